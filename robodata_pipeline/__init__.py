@@ -1,0 +1,1 @@
+"""Robot recordings in, WebDataset training shards out."""

@@ -1,0 +1,181 @@
+"""The settings of one dataset: an entry of datasets.yaml."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from robodata_pipeline import limits
+from robodata_pipeline.errors import RobodataError, did_you_mean
+from robodata_pipeline.hashing import key_of
+
+# A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
+SAFE_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,{limits.NAME_LENGTH - 1}}}")
+
+
+def check_name(name: str) -> str:
+    if not SAFE_NAME.fullmatch(name):
+        raise RobodataError(
+            f"{name!r} is not a safe dataset name. Use up to {limits.NAME_LENGTH} ASCII letters, "
+            f"digits, _ and -, starting with a letter or digit, such as '{derive_name(name)}'."
+        )
+    return name
+
+
+def derive_name(text: str) -> str:
+    """A safe name that resembles `text`."""
+    if SAFE_NAME.fullmatch(text):
+        return text
+    unaccented = "".join(
+        c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
+    )
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", unaccented).strip("_-")[: limits.NAME_LENGTH]
+    return name or f"dataset_{key_of(text)[:6]}"
+
+
+def _folded(value: Any) -> Any:
+    return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _squared(value: Any) -> Any:
+    return [value, value] if isinstance(value, str | int) else value
+
+
+def _distinct(keys: tuple[str, ...]) -> tuple[str, ...]:
+    for key in keys:
+        if keys.count(key) > 1:
+            raise ValueError(f"'{key}' is listed twice")
+    return keys
+
+
+def _local_path(value: Any) -> Any:
+    if isinstance(value, str) and (not value.strip() or "\0" in value or "://" in value):
+        raise ValueError("it should be a path on this machine")
+    return value
+
+
+def _stats_origin(value: Any) -> Any:
+    return _folded(value) if _folded(value) in ("computed", "source") else _local_path(value)
+
+
+Word = BeforeValidator(_folded)
+Listed = BeforeValidator(_listed)
+LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+Keys = Annotated[tuple[str, ...], Listed, AfterValidator(_distinct)]
+Numbers = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Listed]
+Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
+Method = Literal["mean_std", "quantile", "min_max", "none"]
+
+
+class Settings(BaseModel):
+    """Keys match in any letter case, and one without a value keeps its default."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        values: dict[str, Any] = {}
+        for key, value in given.items():
+            name = _folded(str(key))
+            if name in values:
+                raise _key_error(key, "this key is given twice. Keep one.")
+            if name not in cls.model_fields:
+                hint = did_you_mean(name, cls.model_fields)
+                valid = f" The keys here are: {', '.join(cls.model_fields)}."
+                raise _key_error(key, f"unknown key.{hint or valid}")
+            values[name] = value
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _key_error(key: object, problem: str) -> PydanticCustomError:
+    return PydanticCustomError("key", "{problem}", {"problem": problem, "key": str(key)})
+
+
+def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
+    """Each mistake as its place (a path of keys) and a sentence."""
+    found = []
+    for item in error.errors():
+        place = tuple(map(str, item["loc"]))
+        if item["type"] == "key":
+            found.append(((*place, item["ctx"]["key"]), item["msg"]))
+        elif item["type"] == "missing":
+            found.append((place, "this is required."))
+        else:
+            mapping = item["type"] in ("model_type", "dict_type")
+            text = "Input should be `key: value` lines" if mapping else item["msg"]
+            text = (
+                text.removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
+            )
+            found.append((place, f"{text} (got {item['input']!r:.80})."))
+    return found
+
+
+class ImageSettings(Settings):
+    size: Annotated[tuple[Side, Side], BeforeValidator(_squared)] | None = None  # height, width
+    quality: int = Field(default=90, ge=1, le=100)
+
+
+class EpisodeSelection(Settings):
+    include: Numbers | None = None
+    exclude: Numbers = ()
+
+
+class NormalizationSettings(Settings):
+    method: Annotated[Method, Word] = "mean_std"
+    # "computed", "source" or a file's path. None leaves the choice to the format.
+    stats: Annotated[str, BeforeValidator(_stats_origin)] | None = None
+
+    @property
+    def pinned_file(self) -> Path | None:
+        return None if self.stats in (None, "computed", "source") else Path(str(self.stats))
+
+
+class DatasetConfig(Settings):
+    path: LocalPath
+    format: Annotated[str, Word] | None = None
+    state: Annotated[Keys, Field(min_length=1)] | None = None
+    action: Annotated[Keys, Field(min_length=1)] | None = None
+    cameras: Annotated[Keys, Field(max_length=limits.CAMERAS)] | None = None
+    image: ImageSettings = Field(default_factory=ImageSettings)
+    prompts: Annotated[tuple[str, ...], Listed] = ()
+    episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
+    max_bad_fraction: float = Field(0.0, ge=0, le=1)
+    validation_fraction: float = Field(0.0, ge=0, lt=1)
+    normalization: NormalizationSettings = Field(default_factory=NormalizationSettings)
+    chunk: int = Field(50, ge=1, le=limits.CHUNK)
+    max_samples: int = Field(3000, ge=1)
+    shuffle: bool = True
+    seed: int = Field(0, ge=0, lt=2**32)
+    embodiment_id: int = Field(0, ge=0, lt=2**31)
+    missing_camera: Annotated[Literal["empty", "omit"], Word] = "empty"
+
+    def anchored(self, folder: Path) -> "DatasetConfig":
+        """These settings with their relative paths taken from `folder`."""
+        changes: dict[str, object] = {"path": anchor(self.path, folder)}
+        if pinned := self.normalization.pinned_file:
+            stats = str(anchor(pinned, folder))
+            changes["normalization"] = self.normalization.model_copy(update={"stats": stats})
+        return self.model_copy(update=changes)
+
+
+def anchor(path: Path, folder: Path) -> Path:
+    return (folder / os.path.expanduser(path)).resolve()

@@ -1,0 +1,177 @@
+"""The one episode model. Sources produce it, and nothing after them knows a file format.
+
+A source is listed without reading its bulk. The listing holds small, picklable references
+(`Table`, `Reel`) that a worker can read on its own. Their paths are relative to the source's
+root, so that a source can move.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline import limits
+from robodata_pipeline.errors import BadEpisode
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# An encoded still image, a decoded video frame, or None where the source holds no image.
+Picture = Any
+
+# Statistics as files hold them: feature, then statistic, then one value per dimension.
+StatsTable = dict[str, dict[str, Any]]
+
+# Where one JPEG lies in the episode cache. A size of 0 stands for no image.
+FRAME_ADDRESS = np.dtype([("reel", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("check", "<u8")])
+
+MOST_FILLER_STEPS = 2
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """An episode's arrays, un-normalised and in time order."""
+
+    state: Floats  # [T, S]
+    action: Floats  # [T, A]
+    task: Ints  # [T], keys of `Episode.tasks`
+    row: Ints  # [T], each step's row in its table
+    time: Floats  # [T] seconds from the episode's start; NaN where the source has none
+    trimmed: int = 0  # filler steps dropped from the end
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def checked(self) -> "Steps":
+        """These steps without their filler. Raises BadEpisode if they cannot be trained on."""
+        kept = len(self)
+        while (
+            kept > max(len(self) - MOST_FILLER_STEPS, 0) and np.isnan(self.action[kept - 1]).any()
+        ):
+            kept -= 1
+        if kept == 0:
+            raise BadEpisode("it has no steps")
+        if kept > limits.EPISODE_STEPS:
+            raise BadEpisode(f"it has {kept:,} steps; the limit is {limits.EPISODE_STEPS:,}")
+        _check_values("state", self.state[:kept])
+        _check_values("action", self.action[:kept])
+        if kept == len(self):
+            return self
+        arrays = {name: array[:kept] for name, array in self.arrays().items()}
+        return replace(self, **arrays, trimmed=self.trimmed + len(self) - kept)
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("state", "action", "task", "row", "time")}
+
+
+def _check_values(name: str, values: Floats) -> None:
+    if not 0 < values.shape[1] <= limits.DIMENSIONS:
+        raise BadEpisode(
+            f"its {name} has {values.shape[1]:,} dimensions; 1 to {limits.DIMENSIONS:,} are allowed"
+        )
+    usable = np.abs(values) <= FLOAT32_MAX
+    if not usable.all():
+        step, dimension = np.argwhere(~usable)[0]
+        raise BadEpisode(
+            f"its {name} is {values[step, dimension]} at step {step}, dimension {dimension}"
+        )
+
+
+class Readable(Protocol):
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Every file that reading depends on."""
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """All else that reading depends on, as values that JSON can hold."""
+
+
+class Table(Readable, Protocol):
+    """The steps of one or more episodes, best read in one go. Hashable."""
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+        """One result for each part, in order."""
+
+
+class Videos(Protocol):
+    def frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, Picture]]:
+        """The frames of a stretch of video, each with its seconds after `start`."""
+
+
+class Reel(Readable, Protocol):
+    """One camera's pictures that are read in one pass and cached as one entry. Hashable."""
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        """Each picture with its time, or NaN. The message of a BadEpisode follows a file name."""
+
+
+class Footage(Protocol):
+    """Which picture one camera shows at each step of one episode."""
+
+    @property
+    def reels(self) -> tuple[Reel, ...]: ...
+
+    @property
+    def recipe(self) -> tuple[object, ...]: ...
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+        """For each step, the reel and the position in it, given the times of each reel."""
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    number: int  # goes into sample keys
+    identity: str  # unchanged when the source moves or grows
+    table: Table
+    part: int  # which of the table's episodes
+    footage: tuple[Footage | None, ...]  # one for each camera; None where it was not mounted
+    tasks: Mapping[int, str]
+    fault: str | None = None  # already known from the listing
+
+    def files(self) -> list[str]:
+        reels = (reel for footage in self.footage if footage for reel in footage.reels)
+        return list(dict.fromkeys([*self.table.files, *(f for reel in reels for f in reel.files)]))
+
+
+@dataclass(frozen=True)
+class Vector:
+    """The source's keys that are joined into the state or the action."""
+
+    keys: tuple[str, ...]
+    names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
+
+    def names_for(self, width: int) -> list[str]:
+        """Empty unless they fit the data: declared shapes are often wrong."""
+        return list(self.names) if len(self.names) == width else []
+
+
+@dataclass(frozen=True)
+class Camera:
+    key: str
+    required: bool = True  # whether a step without an image makes its episode bad
+    one_size: bool = True  # whether an image of another size does
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    root: Path
+    episodes: Sequence[Episode]
+    state: Vector
+    action: Vector
+    cameras: tuple[Camera, ...]
+    tasks: Mapping[int, str]  # the numbering that the output keeps
+    warnings: tuple[str, ...] = ()
+    # Raises RobodataError, with the reason, where there are none to use.
+    shipped_stats: Callable[[], StatsTable] | None = None
+    prefers_shipped_stats: bool = False
+    carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
+    # The signatures of the data files that the listing read, to notice a change since.
+    listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)

@@ -1,0 +1,51 @@
+"""The failures that users are told about, without a traceback."""
+
+import difflib
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+
+class RobodataError(Exception):
+    """Stops a dataset. The message gives the cause and the remedy."""
+
+
+class BadEpisode(Exception):
+    """Rules out one episode. The message can reach a manifest, so its paths are relative."""
+
+
+class DamagedCache(RobodataError):
+    """A cache entry is gone or fails its checksum. Reading the source again mends it."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Puts `subject` before the message of any failure that is not a bug of ours."""
+    try:
+        yield
+    except RobodataError as error:
+        raise RobodataError(f"{subject}: {error}") from None
+    except OSError as error:
+        raise RobodataError(f"{subject}: {explain_os_error(error)}") from None
+
+
+def explain_os_error(error: OSError) -> str:
+    place = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk is full{place}. Free some space and run again; finished work is kept."
+    return f"{error.strerror or error}{place}. Check the path and its permissions, and run again."
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, with a space before it; empty if none is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def some_of(items: Sequence[object], most: int = 10) -> str:
+    shown = ", ".join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,16 @@
+"""Keys: short names for content."""
+
+import hashlib
+import json
+
+KEY_LENGTH = 32
+
+
+def key_of(*parts: object) -> str:
+    """A key for values that JSON can hold. It is the same on every machine."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:KEY_LENGTH]
+
+
+def seeded_fraction(seed: int, purpose: str, identity: str) -> float:
+    """A number in [0, 1) that looks random and depends on the arguments alone."""
+    return int(key_of(seed, purpose, identity)[:13], 16) / 16**13

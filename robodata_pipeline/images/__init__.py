@@ -1,0 +1,1 @@
+"""Pixels: decoding video, and turning pictures into JPEG."""

@@ -1,0 +1,119 @@
+"""Decodes stretches of video, in order."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+from robodata_pipeline import limits
+from robodata_pipeline.errors import BadEpisode
+
+# FFmpeg also opens playlists, which could lead it to other files or to the network.
+_CONTAINER_OPTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
+# By default a decoder paints over damage and carries on.
+_DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_SIDE**2)}
+
+# How many frames a stretch may claim past the video's end: its bounds are sums of durations.
+_MOST_OVERHANG = 1.5
+
+
+class VideoDecoder:
+    """Keeps its place in the last file, so that consecutive stretches decode no frame twice."""
+
+    def __init__(self) -> None:
+        self._video: _OpenVideo | None = None
+
+    def frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, av.VideoFrame]]:
+        try:
+            if self._video is None or self._video.path != path:
+                self.close()
+                self._video = _OpenVideo(path)
+            yield from self._video.stretch(start, end)
+        except (MemoryError, PermissionError):
+            raise  # no fault of the file's
+        except av.FFmpegError as error:
+            self.close()
+            raise BadEpisode(f"is truncated or undecodable ({error.strerror})") from None
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._video:
+            self._video.container.close()
+        self._video = None
+
+
+class _OpenVideo:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.container: InputContainer = av.open(
+            str(path), container_options=_CONTAINER_OPTIONS, metadata_errors="ignore"
+        )
+        streams = self.container.streams.video
+        rate = (streams[0].guessed_rate or streams[0].average_rate) if streams else None
+        if not rate or not streams[0].codec_context or not streams[0].time_base:
+            self.container.close()
+            raise BadEpisode("holds no video that can be decoded")
+        self._stream = streams[0]
+        self._stream.codec_context.thread_count = 1  # the parallelism is across workers
+        self._stream.codec_context.options = dict(_DECODER_OPTIONS)
+        self._period = float(1 / rate)
+        self._tick = float(streams[0].time_base)
+        self._origin = self._stream.start_time or 0
+        self._ahead = self._decode()
+        self._next: tuple[float, av.VideoFrame] | None = None
+        self._passed = -self._period  # the time of the last frame handed on or passed over
+
+    def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
+        first = start - self._period / 2
+        stop = float("inf") if end is None else end - self._period / 2
+        self._move_to(first)
+        while upcoming := self._peek():
+            time, frame = upcoming
+            if time >= stop:
+                return
+            self._next, self._passed = None, time
+            if time >= first:
+                yield time - start, frame
+        video_end = self._passed + self._period
+        if end is not None and end > video_end + _MOST_OVERHANG * self._period:
+            raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
+
+    def _move_to(self, time: float) -> None:
+        """Seeks, unless the frame at `time` is next or only decoding onwards can reach it."""
+        if self._passed < time and self._keyframe_before(time) <= self._passed + self._period:
+            return
+        # Containers index by decoding time, so a seek can land past frames that are shown earlier.
+        for margin in (0, 1, 10, time):
+            target = max(time - margin, 0)
+            self.container.seek(self._timestamp(target), stream=self._stream)
+            self._ahead, self._next = self._decode(), None
+            landed = self._peek()
+            if target == 0 or (landed and landed[0] < time + self._period):
+                break
+        self._passed = landed[0] - self._period if landed else -self._period
+
+    def _peek(self) -> tuple[float, av.VideoFrame] | None:
+        self._next = self._next or next(self._ahead, None)
+        return self._next
+
+    def _keyframe_before(self, time: float) -> float:
+        entries = self._stream.index_entries
+        position = entries.search_timestamp(self._timestamp(time))
+        return (entries[position].timestamp - self._origin) * self._tick if position >= 0 else 0.0
+
+    def _timestamp(self, time: float) -> int:
+        return self._origin + round((time + self._period / 2) / self._tick)
+
+    def _decode(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        for packet in self.container.demux(self._stream):
+            if packet.is_corrupt:
+                raise BadEpisode("is truncated")
+            for frame in packet.decode():
+                if frame.is_corrupt or frame.pts is None:
+                    raise BadEpisode("holds a damaged frame")
+                yield (frame.pts - self._origin) * self._tick, frame

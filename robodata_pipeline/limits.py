@@ -1,0 +1,13 @@
+"""Sizes past which input is refused. All lie well above real use; docs/config.md lists them."""
+
+CONFIG_BYTES = 4 << 20
+CHUNK = 2_000
+DIMENSIONS = 4_096
+IMAGE_SIDE = 8_192
+WORKERS = 1_024
+
+# Together these keep a member's name within the 100 bytes of a plain tar header.
+NAME_LENGTH = 64
+EPISODE_NUMBER = 2**53
+EPISODE_STEPS = 10_000_000
+CAMERAS = 32

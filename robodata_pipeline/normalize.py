@@ -1,0 +1,103 @@
+"""Between the robot's units and the values in the shards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from robodata_pipeline.manifest import Manifest, Normalization, Scaling
+
+# A dimension that spreads less than this does not move.
+CONSTANT_BELOW = 1e-6
+
+STATS_NEEDED = {
+    "mean_std": ("mean", "std"),
+    "quantile": ("mean", "std", "q01", "q99"),
+    "min_max": ("mean", "std", "min", "max"),
+    "none": (),
+}
+
+
+def scaling_for(method: str, stats: Mapping[str, Any], width: int) -> Scaling:
+    """The offset and scale that `method` takes from one feature's statistics."""
+    if method == "none":
+        return Scaling(offset=[0.0] * width, scale=[1.0] * width)
+    mean, std = np.array(stats["mean"], np.float64), np.array(stats["std"], np.float64)
+    offset, scale = mean, std
+    # Each range takes over where it is wide enough. So a gripper that seldom closes, whose q01
+    # is its q99, falls back on min and max and stays bounded.
+    ranges = {
+        "mean_std": [],
+        "min_max": [("min", "max")],
+        "quantile": [("min", "max"), ("q01", "q99")],
+    }
+    for low_name, high_name in ranges[method]:
+        if low_name in stats and high_name in stats:
+            low, high = np.array(stats[low_name]), np.array(stats[high_name])
+            wide = high - low >= CONSTANT_BELOW
+            offset = np.where(wide, (high + low) / 2, offset)
+            scale = np.where(wide, (high - low) / 2, scale)
+    constant = std < CONSTANT_BELOW
+    return Scaling(
+        offset=np.where(constant, mean, offset).tolist(),
+        scale=np.where(constant, 0.0, scale).tolist(),
+    )
+
+
+@dataclass(frozen=True)
+class _Affine:
+    name: str
+    offset: NDArray[np.float64]
+    scale: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, name: str, scaling: Scaling) -> "_Affine":
+        return cls(name, np.array(scaling.offset), np.array(scaling.scale))
+
+    def forward(self, values: ArrayLike) -> NDArray[np.float32]:
+        centred = self.checked(values) - self.offset
+        scaled = np.divide(centred, self.scale, out=np.zeros_like(centred), where=self.scale != 0)
+        return scaled.astype(np.float32)
+
+    def backward(self, values: ArrayLike) -> NDArray[np.float64]:
+        return self.checked(values) * self.scale + self.offset
+
+    def checked(self, values: ArrayLike) -> NDArray[np.float64]:
+        array = np.asarray(values, np.float64)
+        # Broadcasting would quietly spread one value over every joint.
+        if array.shape[-1:] != self.offset.shape:
+            raise ValueError(
+                f"the {self.name} has {len(self.offset)} dimensions, got shape {array.shape}"
+            )
+        return array
+
+
+class Normalizer:
+    """Applies and undoes a dataset's normalisation, on arrays of shape [..., dimensions].
+
+    Normalised values are float32, as in the shards. Values in the robot's units are float64.
+    """
+
+    def __init__(self, normalization: Normalization) -> None:
+        self._state = _Affine.of("state", normalization.state)
+        self._action = _Affine.of("action", normalization.action)
+
+    @classmethod
+    def from_manifest(cls, path: str | Path) -> "Normalizer":
+        """`path` is a manifest.json or the folder that holds it."""
+        return cls(Manifest.load(path).normalization)
+
+    def normalize_state(self, state: ArrayLike) -> NDArray[np.float32]:
+        return self._state.forward(state)
+
+    def unnormalize_state(self, state: ArrayLike) -> NDArray[np.float64]:
+        return self._state.backward(state)
+
+    def normalize_action(self, action: ArrayLike) -> NDArray[np.float32]:
+        return self._action.forward(action)
+
+    def unnormalize_action(self, action: ArrayLike) -> NDArray[np.float64]:
+        return self._action.backward(action)

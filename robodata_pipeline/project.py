@@ -1,0 +1,157 @@
+"""Finds and reads datasets.yaml."""
+
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import Field, ValidationError
+
+from robodata_pipeline import limits
+from robodata_pipeline.config import (
+    DatasetConfig,
+    LocalPath,
+    Settings,
+    anchor,
+    check_name,
+    problems,
+)
+from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
+
+CONFIG_VARIABLE = "ROBODATA_CONFIG"
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+S = TypeVar("S", bound=Settings)
+
+
+class _ProjectFile(Settings):
+    output: LocalPath = Path("out")
+    cache: LocalPath = Path(".robodata/cache")
+    workers: int | None = Field(None, ge=1, le=limits.WORKERS)
+    datasets: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    output: Path
+    cache: Path
+    workers: int | None
+    # A broken entry holds its error, so that it stops only its own dataset.
+    entries: Mapping[str, DatasetConfig | RobodataError]
+
+    @property
+    def state(self) -> Path:
+        """Where the history of runs is kept."""
+        return self.file.parent / ".robodata"
+
+    def dataset(self, name: str) -> DatasetConfig:
+        if name not in self.entries:
+            known = f" It has: {some_of(list(self.entries)) or 'none'}."
+            hint = did_you_mean(name, self.entries) or known
+            raise RobodataError(f"{self.file} has no dataset {name!r}.{hint}")
+        entry = self.entries[name]
+        if isinstance(entry, RobodataError):
+            raise entry
+        return entry
+
+
+def find_config(given: Path | None = None) -> Path:
+    return Path(given or os.environ.get(CONFIG_VARIABLE) or "datasets.yaml").absolute()
+
+
+def load_project(file: Path) -> Project:
+    if not file.is_file():
+        raise RobodataError(
+            f"{file} does not exist. Start one with `robodata add PATH` or `robodata demo`, "
+            "or point to yours with --config."
+        )
+    if file.stat().st_size > limits.CONFIG_BYTES:
+        raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
+    return parse_project(file.read_bytes(), file)
+
+
+def parse_project(content: bytes, file: Path) -> Project:
+    document = _Document(content, file)
+    top = document.validate(_ProjectFile, document.values or {}, ())
+    entries: dict[str, DatasetConfig | RobodataError] = {}
+    spellings: dict[str, str] = {}
+    for name, values in top.datasets.items():
+        place = ("datasets", name)
+        try:
+            document.check_name(name, spellings.setdefault(name.lower(), name), place)
+            entry = document.validate(DatasetConfig, values or {}, place)
+            entries[name] = entry.anchored(file.parent)
+        except RobodataError as error:
+            entries[name] = error
+    output, cache = anchor(top.output, file.parent), anchor(top.cache, file.parent)
+    return Project(file, output, cache, top.workers, entries)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the settings to interpret: YAML would make `007` 7, `no` false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[Hashable, int] = {}
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                key.tag = self.DEFAULT_SCALAR_TAG
+                if key.value in lines:
+                    problem = f"the key '{key.value}' repeats line {lines[key.value]}; keep one"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                lines[key.value] = key.start_mark.line + 1
+        return node
+
+
+class _Document:
+    """A YAML file that can name the line of a key."""
+
+    def __init__(self, content: bytes, file: Path) -> None:
+        self.file = file
+        try:
+            loader = _TextLoader(content)
+            self.root = loader.get_single_node()
+            self.values = loader.construct_document(self.root) if self.root else None
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+            raise RobodataError(f"{file}{line}: not valid YAML: {error.problem}.{tabs}") from None
+        except yaml.YAMLError:
+            raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except RecursionError:
+            raise RobodataError(f"{file} is nested too deeply to be a config.") from None
+
+    def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            lines = [f"{self._where((*place, *keys))}: {text}" for keys, text in problems(error)]
+            raise RobodataError("\n".join(lines)) from None
+
+    def check_name(self, name: str, first_spelling: str, place: tuple[str, ...]) -> None:
+        try:
+            check_name(name)
+        except RobodataError as error:
+            raise RobodataError(f"{self._where(place)}: {error}") from None
+        if name != first_spelling:
+            raise RobodataError(
+                f"{self._where(place)}: this name differs from '{first_spelling}' in letter case "
+                "alone, so the two would share a folder on some disks. Rename one."
+            )
+
+    def _where(self, place: tuple[str, ...]) -> str:
+        node, line = self.root, 0
+        for name in place:
+            pairs = node.value if isinstance(node, yaml.MappingNode) else []
+            exact = [pair for pair in pairs if pair[0].value == name]
+            for key, value in exact or (p for p in pairs if str(p[0].value).lower() == name):
+                node, line = value, key.start_mark.line
+        return f"{self.file}, line {line + 1}" + (f", {'.'.join(place)}" if place else "")

@@ -1,0 +1,136 @@
+"""Parquet columns as NumPy arrays, with no Python object per value."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import Floats, Ints
+from robodata_pipeline.errors import BadEpisode
+
+
+@contextmanager
+def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
+    """Turns damage, met on opening or on reading, into a BadEpisode that follows a file name."""
+    try:
+        with (
+            pa.OSFile(str(path)) as handle,
+            pq.ParquetFile(
+                handle,
+                buffer_size=1 << 20 if streaming else 0,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            ) as file,
+        ):
+            yield file
+    except FileNotFoundError:
+        raise BadEpisode("is missing") from None
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise  # no fault of the file's
+        raise BadEpisode(_diagnose(path)) from None
+
+
+def _diagnose(path: Path) -> str:
+    with open(path, "rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the data (run `git lfs pull`)"
+    return "is truncated or damaged: it cannot be read as parquet"
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    )
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def _numbers(array: pa.Array) -> NDArray[Any]:
+    """Nulls become NaN."""
+    if array.null_count or pa.types.is_boolean(array.type) or not len(array):
+        return np.asarray(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    return np.from_dlpack(array)  # `to_numpy` would import pandas
+
+
+def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
+    """One number a row. Some writers wrap each in a list."""
+    vectors = Vectors.of(column, name)
+    if np.any(np.diff(vectors.bounds) != 1):
+        raise BadEpisode(f"should have one number a row in its column '{name}'")
+    return vectors.values[vectors.bounds[0] : vectors.bounds[-1]]
+
+
+def integers(column: pa.ChunkedArray, name: str) -> Ints:
+    values = scalars(column, name)
+    if values.dtype.kind == "f" and not np.all(np.isfinite(values) & (values == np.round(values))):
+        raise BadEpisode(f"should have whole numbers in its column '{name}'")
+    return values.astype(np.int64, copy=False)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A column of numbers or of lists, nested to any depth, flattened row by row."""
+
+    name: str
+    values: NDArray[Any]
+    bounds: Ints  # row i is values[bounds[i] : bounds[i + 1]]
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray, name: str) -> "Vectors":
+        array = _whole(column)
+        bounds = np.arange(len(array) + 1)
+        while _is_list(array.type):
+            if pa.types.is_fixed_size_list(array.type):
+                bounds = (bounds + array.offset) * array.type.list_size
+            else:
+                offsets = np.int64 if pa.types.is_large_list(array.type) else np.int32
+                bounds = np.frombuffer(array.buffers()[1], offsets)[bounds + array.offset]
+            array = array.values
+        if not _is_number(array.type):
+            raise BadEpisode(f"holds {array.type}, not numbers, in its column '{name}'")
+        return cls(name, _numbers(array), bounds.astype(np.int64, copy=False))
+
+    def take(self, rows: Ints) -> Floats:
+        starts = self.bounds[rows]
+        widths = self.bounds[rows + 1] - starts
+        if widths.min() != widths.max():
+            raise BadEpisode(
+                f"its '{self.name}' has from {widths.min()} to {widths.max()} values a row"
+            )
+        return self.values[starts[:, None] + np.arange(widths[0])].astype(np.float64, copy=False)
+
+
+def blobs(array: pa.Array) -> Iterator[memoryview | None]:
+    """The values of a binary array, without copying them. Null and empty both give None."""
+    if pa.types.is_null(array.type):
+        yield from [None] * len(array)
+        return
+    if not (pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)):
+        try:
+            array = array.cast(pa.large_binary())
+        except pa.ArrowNotImplementedError:
+            raise BadEpisode(f"holds {array.type} where images should be") from None
+    _, offsets, content = array.buffers()
+    kind = np.int64 if pa.types.is_large_binary(array.type) else np.int32
+    bounds = np.frombuffer(offsets, kind, len(array) + 1, array.offset * kind().itemsize).tolist()
+    view = memoryview(content or b"").cast("B")
+    for start, end in itertools.pairwise(bounds):
+        yield view[start:end] if end > start else None

@@ -1,0 +1,80 @@
+"""The rules that pair pictures with steps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robodata_pipeline.episode import Floats, Ints, Picture, Reel, Steps, Videos
+from robodata_pipeline.errors import BadEpisode
+
+_CLOCK_SLACK = 0.001
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """One episode's stretch of a video. It is both a reel and the footage that consists of it."""
+
+    file: str
+    start: float = 0.0
+    end: float | None = None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "clip", self.start, self.end
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self,)
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        return videos.frames(root / self.file, self.start, self.end)
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+        (frames,) = times
+        recorded = len(steps) + steps.trimmed
+        # Equal counts outrank the clock: recorders' timestamps drift by whole frames.
+        if len(frames) == recorded:
+            return np.zeros(len(steps), np.int64), np.arange(len(steps))
+        mismatch = f"{self.file} has {len(frames):,} frames for {recorded:,} rows"
+        if len(frames) < 2 or np.any(np.diff(frames) <= 0) or np.isnan(steps.time).any():
+            raise BadEpisode(mismatch)
+        nearest = np.searchsorted((frames[1:] + frames[:-1]) / 2, steps.time)
+        apart = np.abs(frames[nearest] - steps.time) > np.median(np.diff(frames)) / 2 + _CLOCK_SLACK
+        if apart.any():
+            step = apart.argmax()
+            raise BadEpisode(f"{mismatch}, and none near step {step} at {steps.time[step]:.3f} s")
+        return np.zeros(len(steps), np.int64), nearest
+
+
+@dataclass(frozen=True, slots=True)
+class ByRow:
+    """A reel with one picture for each row of the episode's table."""
+
+    reel: Reel
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self.reel,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return ("by row",)
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+        return np.zeros(len(steps), np.int64), steps.row
+
+
+def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
+    """`numbers` are sorted, and should count up from `first`."""
+    wrong = numbers != np.arange(first, first + len(numbers))
+    if wrong.any():
+        at = wrong.argmax()
+        if at and numbers[at] == numbers[at - 1]:
+            raise BadEpisode(f"{what} repeats frame {numbers[at]}")
+        raise BadEpisode(f"{what} has a gap: frame {numbers[at]} stands where {first + at} should")

@@ -1,0 +1,146 @@
+"""Steps and images in parquet files, as LeRobot and the shard builder both keep them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from robodata_pipeline.episode import Ints, Picture, Steps, Videos
+from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.sources.arrow import Vectors, blobs, integers, open_parquet, scalars
+from robodata_pipeline.sources.footage import check_frame_numbers
+
+_IMAGE_BATCH_BYTES = 4 << 20
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except BadEpisode as fault:
+        raise BadEpisode(f"{file} {fault}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class ParquetTable:
+    files: tuple[str, ...]
+    state: tuple[str, ...]
+    action: tuple[str, ...]
+    task: str = "task_index"
+    shared: bool = False  # whether rows of several episodes are told apart by `episode_index`
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "parquet", self.state, self.action, self.task, self.shared
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+        try:
+            files = [_Rows(self, root, file) for file in self.files]
+        except BadEpisode as fault:
+            yield from [fault] * len(parts)
+            return
+        for part in parts:
+            try:
+                yield self._steps(files, part)
+            except BadEpisode as fault:
+                yield fault
+
+    def _steps(self, files: list["_Rows"], part: int) -> Steps:
+        pieces = [piece for rows in files if (piece := rows.of_episode(part))]
+        if not pieces:
+            raise BadEpisode(f"it has no steps in {', '.join(self.files)}")
+        if len({(piece["state"].shape[1], piece["action"].shape[1]) for piece in pieces}) > 1:
+            raise BadEpisode("its dimensions differ from file to file")
+        columns = pieces[0]
+        if len(pieces) > 1:
+            columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in columns}
+        if np.any(columns["frame"][1:] < columns["frame"][:-1]):
+            order = np.argsort(columns["frame"], kind="stable")
+            columns = {name: values[order] for name, values in columns.items()}
+        frames = columns.pop("frame")
+        check_frame_numbers(frames, 0 if files[0].counts_from_zero else frames[0], "its table")
+        return Steps(**columns)
+
+
+class _Rows:
+    """The columns of one file."""
+
+    def __init__(self, table: ParquetTable, root: Path, file: str) -> None:
+        with naming(file), open_parquet(root / file) as parquet:
+            present = parquet.schema_arrow.names
+            required = [*table.state, *table.action, *(["episode_index"] if table.shared else [])]
+            for name in required:
+                if name not in present:
+                    raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
+            counter = next((name for name in ("frame_index", "index") if name in present), None)
+            optional = [name for name in (counter, "timestamp", table.task) if name in present]
+            read = parquet.read(list(dict.fromkeys(required + optional)), use_threads=False)
+
+            count = read.num_rows
+            self.counts_from_zero = counter == "frame_index"
+            self._state = [Vectors.of(read[name], name) for name in table.state]
+            self._action = [Vectors.of(read[name], name) for name in table.action]
+            self._frame = integers(read[counter], counter) if counter else None
+            self._task = np.zeros(count, np.int64)
+            if table.task in present:
+                self._task = integers(read[table.task], table.task)
+            self._time = np.full(count, np.nan)
+            if "timestamp" in present:
+                self._time = scalars(read["timestamp"], "timestamp").astype(np.float64)
+            self._groups = None
+            if table.shared:
+                self._groups = group_rows(integers(read["episode_index"], "episode_index"))
+
+    def of_episode(self, part: int) -> dict[str, Any] | None:
+        rows = np.arange(len(self._task)) if self._groups is None else self._groups.get(part)
+        if rows is None or not len(rows):
+            return None
+        return {
+            "state": np.concatenate([column.take(rows) for column in self._state], axis=1),
+            "action": np.concatenate([column.take(rows) for column in self._action], axis=1),
+            "task": self._task[rows],
+            "row": rows,
+            "time": self._time[rows],
+            "frame": np.arange(len(rows)) if self._frame is None else self._frame[rows],
+        }
+
+
+def group_rows(episodes: Ints) -> dict[int, Ints]:
+    """The rows of each episode number, in file order."""
+    order = np.argsort(episodes, kind="stable")
+    starts = np.flatnonzero(np.diff(episodes[order], prepend=episodes[order[:1]] - 1))
+    return dict(zip(episodes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
+
+
+@dataclass(frozen=True, slots=True)
+class ImageColumn:
+    """A reel of encoded images: one column of one file, plain or as LeRobot's {bytes, path}."""
+
+    file: str
+    column: str
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "image column", self.column
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        with open_parquet(root / self.file, streaming=True) as parquet:
+            if self.column not in parquet.schema_arrow.names:
+                raise BadEpisode(f"has no column '{self.column}'")
+            row_bytes = (root / self.file).stat().st_size / max(parquet.metadata.num_rows, 1)
+            rows = min(math.ceil(_IMAGE_BATCH_BYTES / row_bytes), 256)
+            for batch in parquet.iter_batches(rows, columns=[self.column], use_threads=False):
+                images = batch.column(0)
+                if pa.types.is_struct(images.type) and "bytes" in images.type.names:
+                    images = images.field("bytes")
+                for image in blobs(images):
+                    yield math.nan, image

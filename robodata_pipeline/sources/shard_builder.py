@@ -1,0 +1,221 @@
+"""The shard builder's folder: steps in frames-part*.parquet, JPEGs in shards/shard-*.parquet.
+
+Episode and task numbers are global across parts, and rows may come in any order.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline import limits
+from robodata_pipeline.config import DatasetConfig
+from robodata_pipeline.episode import (
+    Camera,
+    Episode,
+    Floats,
+    Ints,
+    Reel,
+    Source,
+    StatsTable,
+    Steps,
+    Vector,
+)
+from robodata_pipeline.errors import BadEpisode, RobodataError
+from robodata_pipeline.manifest import ACTION, STATE
+from robodata_pipeline.sources.arrow import integers, open_parquet
+from robodata_pipeline.sources.cameras import check_known
+from robodata_pipeline.sources.footage import check_frame_numbers
+from robodata_pipeline.sources.metadata import add_task, read_json, reading
+from robodata_pipeline.sources.parquet import ImageColumn, ParquetTable, group_rows
+from robodata_pipeline.store.fingerprints import signature_of
+
+_TABLES, _IMAGES = "frames-part*.parquet", "shards/shard-*.parquet"
+
+# The builder's JPEGs are passed on as they are, and it leaves the wrist camera empty at will.
+_CAMERAS = {
+    "cam0": Camera("cam0", one_size=False),
+    "cam1": Camera("cam1", one_size=False, required=False),
+}
+
+
+def recognise(path: Path) -> bool:
+    return any(path.glob(_TABLES))
+
+
+def open_source(config: DatasetConfig) -> Source:
+    root = config.path
+    table_files, image_files = _files(root, _TABLES), _files(root, _IMAGES)
+    if config.cameras == ():
+        image_files = []
+    elif not image_files:
+        raise RobodataError(
+            f"it has no {_IMAGES}. Fetch them, or set `cameras: []` to pack without images."
+        )
+    signatures = {file: signature_of(root, file) for file in table_files + image_files}
+
+    state, action = Vector(config.state or ("state",)), Vector(config.action or ("action",))
+    tables = _tables(root, table_files, state, action)
+    images = _ImageIndex(root, image_files)
+    keys = images.cameras if config.cameras is None else config.cameras
+    check_known(keys, images.cameras)
+    tasks = _read_tasks(root)
+
+    episodes = []
+    no_table = ParquetTable(tuple(table_files), state.keys, action.keys, shared=True)
+    for number in sorted({*tables, *images.places}):
+        if not 0 <= number < limits.EPISODE_NUMBER:
+            raise RobodataError(f"the episode number {number} is out of range. Mend the source.")
+        footage = tuple(images.footage(number, key) for key in keys)
+        table = tables.get(number, no_table)
+        episodes.append(Episode(number, f"episode {number}", table, number, footage, tasks))
+    return Source(
+        format="shard_builder",
+        root=root,
+        episodes=episodes,
+        state=state,
+        action=action,
+        cameras=tuple(_CAMERAS[key] for key in keys),
+        tasks=tasks,
+        warnings=tuple(images.unreadable),
+        shipped_stats=partial(_read_stats, root),
+        prefers_shipped_stats=not (config.state or config.action),
+        carried_over=_read_manifests(root),
+        listed_from=signatures,
+    )
+
+
+def _files(root: Path, pattern: str) -> list[str]:
+    return sorted(path.relative_to(root).as_posix() for path in root.glob(pattern))
+
+
+def _tables(root: Path, files: list[str], state: Vector, action: Vector) -> dict[int, ParquetTable]:
+    """Each episode's table. An unreadable part stops all: nothing says whose rows it held."""
+    homes = defaultdict(list)
+    for file in files:
+        with reading(file), open_parquet(root / file) as parquet:
+            numbers = parquet.read(["episode_index"], use_threads=False)["episode_index"]
+            for number in set(integers(numbers, "episode_index").tolist()):
+                homes[number].append(file)
+    # Episodes that span parts share one table, so that no part is read once for each of them.
+    spanned = sorted({file for found in homes.values() if len(found) > 1 for file in found})
+    return {
+        number: ParquetTable(
+            tuple(found if len(found) == 1 else spanned), state.keys, action.keys, shared=True
+        )
+        for number, found in homes.items()
+    }
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Some of an episode's images: their rows in one file, and their frame numbers."""
+
+    file: str
+    rows: Ints
+    frames: Ints
+
+
+class _ImageIndex:
+    def __init__(self, root: Path, files: list[str]) -> None:
+        self.places: dict[int, list[_Place]] = defaultdict(list)
+        self.unreadable: list[str] = []
+        self._columns: dict[str, list[str]] = {}
+        for file in files:
+            try:
+                self._add(root, file)
+            except BadEpisode as fault:
+                self.unreadable.append(f"{file} {fault}")
+        wrist = any("cam1" in columns for columns in self._columns.values())
+        self.cameras = ("cam0", "cam1")[: 1 + wrist] if files else ()
+
+    def _add(self, root: Path, file: str) -> None:
+        with open_parquet(root / file) as parquet:
+            columns = parquet.schema_arrow.names
+            if not {"episode_index", "frame_index"} <= set(columns):
+                raise BadEpisode("lacks the column episode_index or frame_index")
+            table = parquet.read(["episode_index", "frame_index"], use_threads=False)
+            frames = integers(table["frame_index"], "frame_index")
+            for number, rows in group_rows(
+                integers(table["episode_index"], "episode_index")
+            ).items():
+                self.places[number].append(_Place(file, rows, frames[rows]))
+            self._columns[file] = columns
+
+    def footage(self, number: int, key: str) -> "_Scattered | None":
+        places = self.places.get(number, [])
+        if not _CAMERAS[key].required and not any(key in self._columns[p.file] for p in places):
+            return None
+        return _Scattered(key, places, self.unreadable)
+
+
+@dataclass(frozen=True)
+class _Scattered:
+    """Footage whose images carry their frame numbers and lie in any files, in any order."""
+
+    column: str
+    places: list[_Place]
+    unreadable: list[str]
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return tuple(ImageColumn(place.file, self.column) for place in self.places)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        layout = b"".join(place.rows.tobytes() + place.frames.tobytes() for place in self.places)
+        return "scattered", hashlib.sha256(layout).hexdigest(), self.unreadable
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+        sizes = [len(place.rows) for place in self.places]
+        if sum(sizes) not in (len(steps), len(steps) + steps.trimmed):
+            mismatch = f"{_IMAGES} hold {sum(sizes):,} images for its {len(steps):,} steps"
+            raise BadEpisode("; ".join([mismatch, *self.unreadable]))
+        frames = np.concatenate([place.frames for place in self.places])
+        order = np.argsort(frames)
+        check_frame_numbers(frames[order], 0, "its list of images")
+        rows = np.concatenate([place.rows for place in self.places])
+        kept = order[: len(steps)]
+        return np.repeat(np.arange(len(sizes)), sizes)[kept], rows[kept]
+
+
+def _read_tasks(root: Path) -> dict[int, str]:
+    tasks: dict[int, str] = {}
+    for file in _files(root, "tasks-part*.json"):
+        with reading(file):
+            for index, text in read_json(root / file).items():
+                add_task(tasks, index, text)
+    return dict(sorted(tasks.items()))
+
+
+def _read_stats(root: Path) -> StatsTable:
+    parts = {}
+    for file in _files(root, "stats-part*.json"):
+        with reading(file):
+            stats = read_json(root / file)
+            parts[file] = {feature: dict(stats[feature]) for feature in (STATE, ACTION)}
+    if not parts:
+        raise RobodataError("the source has no stats-part*.json.")
+    (first, stats), *others = parts.items()
+    for file, other in others:
+        if other != stats:
+            raise RobodataError(f"the source's {first} and {file} disagree.")
+    return stats
+
+
+def _read_manifests(root: Path) -> dict[str, Any]:
+    """Where the parts disagree on a key, its value becomes the list of theirs."""
+    values = defaultdict(list)
+    for file in _files(root, "manifest-part*.json"):
+        with reading(file):
+            for key, value in read_json(root / file).items():
+                values[key].append(value)
+    return {
+        key: found[0] if found.count(found[0]) == len(found) else found
+        for key, found in values.items()
+    }

@@ -1,0 +1,109 @@
+"""Runs independent jobs on all cores."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from multiprocessing.connection import Connection
+from typing import Self, TypeVar
+
+from robodata_pipeline.errors import RobodataError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# Enough batches that no worker idles for long at the end, few enough that each pays its way.
+BATCHES_PER_WORKER = 8
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Workers:
+    """A pool that starts when first needed, and whose processes never outlive their parent."""
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count or usable_cores()
+        self._pool: ProcessPoolExecutor | None = None
+        self._lifeline: tuple[Connection, ...] = ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def run(
+        self, task: Callable[[Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[tuple[Job, Result]]:
+        """Yields each job with its result as it finishes. `task` is a top-level function."""
+        if self.count == 1 or len(jobs) <= 1:
+            yield from ((job, task(job)) for job in jobs)
+            return
+        pool = self._pool or self._start()
+        waiting = iter(jobs)
+        running: dict[Future[Result], Job] = {}
+        try:
+            while True:
+                for job in itertools.islice(waiting, 3 * self.count - len(running)):
+                    running[pool.submit(task, job)] = job
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        except BrokenExecutor:
+            raise RobodataError(
+                "a worker process died, perhaps for lack of memory. Run again, with fewer "
+                "`workers` if it recurs; finished episodes are kept."
+            ) from None
+        finally:
+            if running:
+                self.stop()
+
+    def batches(
+        self, items: Sequence[Job], weights: Iterable[float], heaviest: float
+    ) -> list[list[Job]]:
+        """Cuts `items`, in order, into runs that are worth sending to a worker."""
+        weights = list(weights)
+        target = min(heaviest, sum(weights) / (self.count * BATCHES_PER_WORKER))
+        batches: list[list[Job]] = []
+        load = target
+        for item, weight in zip(items, weights, strict=True):
+            if load >= target:
+                batches.append([])
+                load = 0
+            batches[-1].append(item)
+            load += weight
+        return batches
+
+    def stop(self) -> None:
+        """Ends the workers at once, even in mid-job: all that they write is atomic."""
+        for end in self._lifeline:
+            end.close()
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        self._pool, self._lifeline = None, ()
+
+    def _start(self) -> ProcessPoolExecutor:
+        # Forking is unsafe beside the threads of Dagster and Arrow.
+        context = multiprocessing.get_context("spawn")
+        self._lifeline = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(self.count, context, _serve, (self._lifeline[0],))
+        return self._pool
+
+
+def _serve(lifeline: Connection) -> None:
+    """Runs first in each worker. The lifeline closes when the parent stops, however it stops."""
+
+    def exit_with_parent() -> None:
+        lifeline.poll(None)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=exit_with_parent, daemon=True).start()
