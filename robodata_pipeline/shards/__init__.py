@@ -1,0 +1,1 @@
+"""Packs cached JPEGs and normalised arrays into WebDataset tars."""

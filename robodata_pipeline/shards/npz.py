@@ -1,0 +1,80 @@
+"""Many .npz files of one shape at once.
+
+`np.savez` costs more than all the rest of packing. Files whose arrays have the same names, types
+and shapes differ only in the arrays' bytes and CRCs, so one template serves a whole shard.
+"""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Needs zip 2.0, no flags, stored, dated 1980-01-01; then CRC, sizes, name length, no extra field.
+_ENTRY = struct.Struct("<HHHHHIIIHH")
+_CRC_IN_ENTRY = 10
+
+
+@dataclass(frozen=True)
+class _Slot:
+    data: slice
+    header_crc: int
+    crc_offsets: tuple[int, int]  # in the local header and in the central directory
+
+
+class NpzTemplate:
+    def __init__(self, example: Mapping[str, NDArray[Any]]) -> None:
+        """`example` holds one file's arrays. Those that `fill` is not given keep these values."""
+        body, directory, places = bytearray(), bytearray(), {}
+        for name, array in example.items():
+            header, file_name = _npy_header(array), f"{name}.npy".encode()
+            content = header + array.tobytes()
+            size = len(content)
+            entry = _ENTRY.pack(20, 0, 0, 0, 33, crc32(content), size, size, len(file_name), 0)
+            local_crc, central_crc = (
+                len(body) + 4 + _CRC_IN_ENTRY,
+                len(directory) + 6 + _CRC_IN_ENTRY,
+            )
+            directory += (
+                b"PK\1\2\x14\0" + entry + struct.pack("<HHHII", 0, 0, 0, 0, len(body)) + file_name
+            )
+            body += b"PK\3\4" + entry + file_name + content
+            places[name] = (
+                slice(len(body) - array.nbytes, len(body)),
+                crc32(header),
+                local_crc,
+                central_crc,
+            )
+        end = struct.pack(
+            "<HHHHIIH", 0, 0, len(example), len(example), len(directory), len(body), 0
+        )
+        self._template = np.frombuffer(body + directory + b"PK\5\6" + end, np.uint8)
+        self._slots = {
+            name: _Slot(data, header_crc, (local, len(body) + central))
+            for name, (data, header_crc, local, central) in places.items()
+        }
+        self.size = len(self._template)
+
+    def fill(self, files: NDArray[np.uint8], arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Writes a file into each row of `files`, [N, size]. Each array's first axis is N."""
+        files[:] = self._template
+        for name, array in arrays.items():
+            slot = self._slots[name]
+            rows = np.ascontiguousarray(array).reshape(len(files), -1).view(np.uint8)
+            files[:, slot.data] = rows
+            content, width = rows.reshape(-1).data, rows.shape[1]
+            crcs = [
+                crc32(content[at : at + width], slot.header_crc)
+                for at in range(0, rows.size, width)
+            ]
+            for offset in slot.crc_offsets:
+                files[:, offset : offset + 4] = np.array(crcs, "<u4")[:, None].view(np.uint8)
+
+
+def _npy_header(array: NDArray[Any]) -> bytes:
+    text = f"{{'descr': '{array.dtype.str}', 'fortran_order': False, 'shape': {array.shape}, }}"
+    text += " " * (-(len(text) + 11) % 64) + "\n"
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text.encode()

@@ -1,0 +1,106 @@
+"""Everything in a version but its shards: the manifest and the files beside it."""
+
+import json
+from operator import itemgetter
+from typing import Any
+
+from robodata_pipeline.manifest import FORMAT_VERSION, Manifest, Validation, json_bytes
+from robodata_pipeline.shards.plan import shard_names
+from robodata_pipeline.stages.context import Context
+from robodata_pipeline.stages.episodes import Catalog, count_steps
+from robodata_pipeline.stages.stats import Statistics
+
+# The settings that shape the output as they stand. Paths stay out: a source may move.
+_RECORDED = {
+    "image",
+    "prompts",
+    "validation_fraction",
+    "chunk",
+    "max_samples",
+    "shuffle",
+    "seed",
+    "embodiment_id",
+    "missing_camera",
+}
+
+
+def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Manifest:
+    """The manifest, without its version and what only the written shards can tell."""
+    config, source = context.config, catalog.source
+    cameras = [source.cameras[index].key for index in catalog.cameras]
+    samples, held_out = count_steps(catalog.train), count_steps(catalog.validation)
+    state_width, action_width = catalog.widths
+    selection = config.episodes
+    settings = {
+        "format": source.format,
+        "state": source.state.keys,
+        "action": source.action.keys,
+        "cameras": cameras,
+        "episodes": {
+            "include": None if selection.include is None else sorted(set(selection.include)),
+            "exclude": sorted(set(selection.exclude)),
+        },
+        "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
+        **config.model_dump(mode="json", include=_RECORDED),
+    }
+    carried_over: dict[str, Any] = {
+        f"source_{key}" if key in Manifest.model_fields else key: value
+        for key, value in source.carried_over.items()
+    }
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        name=context.name,
+        version="",
+        samples=samples,
+        episodes=len(catalog.train),
+        chunk=config.chunk,
+        embodiment_id=config.embodiment_id,
+        state_dim=state_width,
+        action_dim=action_width,
+        state_names=source.state.names_for(state_width),
+        action_names=source.action.names_for(action_width),
+        cameras=cameras,
+        image_sizes=[_image_size(catalog, index) for index in catalog.cameras],
+        tasks=catalog.tasks,
+        trimmed_steps=sum(episode.finding.trimmed for episode in catalog.episodes),
+        skipped=catalog.skipped,
+        warnings=catalog.warnings + stats.warnings,
+        settings=settings,
+        normalization=stats.normalization,
+        norm_stats=stats.applied,
+        shards=shard_names("shard", samples, config.max_samples),
+        validation=Validation(
+            samples=held_out,
+            episodes=len(catalog.validation),
+            shards=shard_names("val", held_out, config.max_samples),
+        ),
+        shard_info={},
+        **carried_over,
+    )
+
+
+def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
+    records = [
+        {
+            "episode": accepted.planned.episode.number,
+            "source": accepted.planned.episode.identity,
+            "split": split,
+            "length": accepted.finding.steps,
+            "trimmed": accepted.finding.trimmed,
+            "tasks": list(dict.fromkeys(accepted.tasks.values())),
+            "files": accepted.planned.episode.files(),
+        }
+        for split, side in (("train", catalog.train), ("validation", catalog.validation))
+        for accepted in side
+    ]
+    records.sort(key=itemgetter("episode"))
+    return {
+        "tasks.json": json_bytes(catalog.tasks),
+        "stats.json": json_bytes(stats.exact),
+        "episodes.jsonl": "".join(f"{json.dumps(record)}\n" for record in records).encode(),
+    }
+
+
+def _image_size(catalog: Catalog, camera: int) -> tuple[int, int] | None:
+    sizes = {(h, w) for episode in catalog.episodes for h, w in episode.finding.image_sizes[camera]}
+    return sizes.pop() if len(sizes) == 1 else None

@@ -1,0 +1,135 @@
+"""The `raw_episodes` stage: every selected episode is checked and in the cache, or ruled out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from robodata_pipeline.episode import Episode, Source
+from robodata_pipeline.errors import RobodataError, counted
+from robodata_pipeline.hashing import key_of, seeded_fraction
+from robodata_pipeline.manifest import Skipped
+from robodata_pipeline.stages.context import Context
+from robodata_pipeline.stages.examine import Examiner, Finding
+from robodata_pipeline.stages.extract import Extraction
+from robodata_pipeline.stages.instructions import Instructions
+from robodata_pipeline.stages.plan import Plan, Planned
+from robodata_pipeline.stages.verdicts import enforce_limit, find_faults
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    planned: Planned
+    finding: Finding
+    tasks: Mapping[int, int]  # from its table's task numbers to the output's
+
+
+@dataclass(frozen=True)
+class Catalog:
+    key: str
+    source: Source
+    train: list[Accepted]
+    validation: list[Accepted]
+    skipped: list[Skipped]
+    cameras: list[int]  # those of the source's that have any image
+    tasks: dict[int, str]
+    warnings: list[str]
+    read: int  # episodes whose steps were read just now
+    decoded: int  # episodes whose pictures were
+
+    @property
+    def episodes(self) -> list[Accepted]:
+        return self.train + self.validation
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.train[0].finding.state_width, self.train[0].finding.action_width
+
+
+def count_steps(episodes: list[Accepted]) -> int:
+    return sum(episode.finding.steps for episode in episodes)
+
+
+def catalog_episodes(context: Context, plan: Plan) -> Catalog:
+    config, source = context.config, plan.source
+    findings, extraction = _examine(context, plan)
+    examined = [(planned.episode, findings[planned.key]) for planned in plan.episodes]
+    faults = find_faults(source, config, examined)
+    enforce_limit([episode for episode, _ in examined], faults, config.max_bad_fraction)
+
+    instructions = Instructions(source.tasks, config.prompts, config.seed)
+    train: list[Accepted] = []
+    validation: list[Accepted] = []
+    for planned in plan.episodes:
+        episode, finding = planned.episode, findings[planned.key]
+        if episode.number not in faults:
+            tasks = {task: instructions.number(episode, task) for task in finding.tasks}
+            held_out = is_held_out(episode, config.validation_fraction, config.seed)
+            (validation if held_out else train).append(Accepted(planned, finding, tasks))
+    if not train:
+        raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
+
+    cameras, warnings = _cameras_with_images(source, train + validation)
+    if config.validation_fraction and not validation:
+        warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
+    if not any(instructions.texts.values()):
+        warnings.append(
+            "the source has no instructions, so task.txt is empty; `prompts` gives some"
+        )
+    texts = dict(sorted(instructions.texts.items()))
+    content = [
+        [
+            (e.planned.episode.number, e.planned.episode.identity, e.finding.digest, e.tasks)
+            for e in side
+        ]
+        for side in (train, validation)
+    ]
+    return Catalog(
+        key=key_of(content, texts, faults),
+        source=source,
+        train=train,
+        validation=validation,
+        skipped=[Skipped(episode=number, reason=reason) for number, reason in faults.items()],
+        cameras=cameras,
+        tasks=texts,
+        warnings=plan.warnings + warnings,
+        read=extraction.read,
+        decoded=extraction.decoded,
+    )
+
+
+def is_held_out(episode: Episode, fraction: float, seed: int) -> bool:
+    return fraction > 0 and seeded_fraction(seed, "validation", episode.identity) < fraction
+
+
+def _examine(context: Context, plan: Plan) -> tuple[dict[str, Finding], Extraction]:
+    """Each episode's finding by its key. Only those that are new, or lost an entry, cost work."""
+    cache = context.cache
+    remembered = {key: Finding(*row) for key, row in (cache.recall("findings") or {}).items()}
+    findings: dict[str, Finding] = {}
+    pending = []
+    for planned in plan.episodes:
+        finding = Finding(planned.fault) if planned.fault else remembered.get(planned.key)
+        if finding and (finding.fault or all(map(cache.has, planned.entry_keys()))):
+            findings[planned.key] = finding
+        else:
+            pending.append(planned)
+
+    extraction = Extraction(context, plan, pending)
+    examiner = Examiner(cache, plan.source.cameras)
+    for planned in pending:
+        findings[planned.key] = examiner.examine(planned, extraction.faults)
+    if findings.keys() != remembered.keys() or pending:
+        cache.remember("findings", findings)
+    return findings, extraction
+
+
+def _cameras_with_images(source: Source, episodes: list[Accepted]) -> tuple[list[int], list[str]]:
+    cameras, warnings, steps = [], [], count_steps(episodes)
+    for index, camera in enumerate(source.cameras):
+        images = sum(episode.finding.images[index] for episode in episodes)
+        if images:
+            cameras.append(index)
+        if 0 < images < steps:
+            warnings.append(
+                f"camera '{camera.key}' has no image in {counted(steps - images, 'step')}"
+            )
+    return cameras, warnings

@@ -1,0 +1,113 @@
+"""Puts an episode together from its cache entries, and notes what it is like."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Steps
+from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.stages.plan import Planned
+from robodata_pipeline.store.cache import Cache
+
+# A shard builder's episodes draw on the same few reels again and again.
+_REELS_REMEMBERED = 1024
+
+
+class Finding(NamedTuple):
+    """Small enough to remember for every episode, so that an unchanged one is not opened again."""
+
+    fault: str | None = None
+    steps: int = 0
+    trimmed: int = 0
+    state_width: int = 0
+    action_width: int = 0
+    tasks: Sequence[int] = ()  # in order of appearance
+    arrays_digest: str = ""  # of the state and action
+    digest: str = ""  # of all that reaches a shard
+    image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
+    images: Sequence[int] = ()  # by camera, how many steps have one
+
+
+class Examiner:
+    def __init__(self, cache: Cache, cameras: tuple[Camera, ...]) -> None:
+        self._cache, self._cameras = cache, cameras
+        self._load_reel = lru_cache(_REELS_REMEMBERED)(cache.load_reel)
+
+    def examine(self, planned: Planned, faults: Mapping[str, str]) -> Finding:
+        """`faults` holds the reasons why some entries could not be made."""
+        if planned.steps_key in faults:
+            return Finding(faults[planned.steps_key])
+        unreadable = [
+            f"{reel.files[0]} {faults[key]}"
+            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
+            for reel, key in zip(footage.reels if footage else (), keys, strict=True)
+            if key in faults
+        ]
+        if unreadable:
+            return Finding("; ".join(dict.fromkeys(unreadable)))
+        steps = self._cache.load_steps(planned.steps_key)
+        try:
+            frames, shapes = self.frames(planned, steps)
+        except BadEpisode as fault:
+            return Finding(str(fault))
+
+        arrays_digest = _digest(steps.state, steps.action)
+        shown = frames["size"] > 0
+        return Finding(
+            steps=len(steps),
+            trimmed=steps.trimmed,
+            state_width=steps.state.shape[1],
+            action_width=steps.action.shape[1],
+            tasks=list(dict.fromkeys(steps.task.tolist())),
+            arrays_digest=arrays_digest,
+            digest=arrays_digest + _digest(steps.task, frames["size"], frames["check"]),
+            image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
+            images=shown.sum(axis=0).tolist(),
+        )
+
+    def frames(self, planned: Planned, steps: Steps) -> tuple[NDArray[Any], NDArray[np.uint16]]:
+        """Each step's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
+
+        An address's reel counts through the episode's own reels, camera by camera.
+        """
+        frames = np.zeros((len(steps), len(self._cameras)), FRAME_ADDRESS)
+        shapes = np.zeros((*frames.shape, 2), np.uint16)
+        first_reel = 0
+        for index, (camera, footage) in enumerate(
+            zip(self._cameras, planned.episode.footage, strict=True)
+        ):
+            if footage is None:
+                continue
+            reels = [self._load_reel(key) for key in planned.reel_keys[index]]
+            which, positions = footage.pair(steps, [reel.time for reel in reels])
+            frames["reel"][:, index] = first_reel + which
+            first_reel += len(reels)
+            for number, reel in enumerate(reels):
+                (at,) = np.nonzero(which == number)
+                for name in ("size", "offset", "check"):
+                    frames[name][at, index] = getattr(reel, name)[positions[at]]
+                shapes[at, index] = reel.shape[positions[at]]
+            for step in np.flatnonzero(frames["size"][:, index] == 0).tolist():
+                fault = reels[which[step]].faults.get(int(positions[step]))
+                if fault or camera.required:
+                    file = footage.reels[which[step]].files[0]
+                    raise BadEpisode(
+                        f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
+                    )
+        return frames, shapes
+
+
+def _digest(*arrays: NDArray[Any]) -> str:
+    digest = xxhash.xxh3_128()
+    for array in arrays:
+        digest.update(str(array.shape).encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def _distinct(shapes: NDArray[np.uint16]) -> list[list[int]]:
+    uniform = np.all(shapes == shapes[:1])
+    return list((shapes[:1] if uniform else np.unique(shapes, axis=0)).tolist())

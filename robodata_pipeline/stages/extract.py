@@ -1,0 +1,83 @@
+"""Fills the gaps in the episode cache."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from robodata_pipeline.episode import Readable, Reel, Table
+from robodata_pipeline.stages.context import Context
+from robodata_pipeline.stages.plan import Plan, Planned
+from robodata_pipeline.stages.tasks import (
+    ReelsJob,
+    Signatures,
+    TablesJob,
+    cache_reels,
+    cache_tables,
+)
+
+EPISODES_PER_JOB = 200
+SOURCE_BYTES_PER_JOB = 16 << 20
+
+
+class Extraction:
+    """Reads what the cache lacks of some episodes: first their steps, then their pictures."""
+
+    def __init__(self, context: Context, plan: Plan, episodes: list[Planned]) -> None:
+        self._context, self._plan = context, plan
+        self.faults: dict[str, str] = {}  # by entry key
+        self._attempted: set[str] = set()
+        self._read_tables(episodes)
+        self._decode([planned for planned in episodes if planned.steps_key not in self.faults])
+        self.read = sum(planned.steps_key in self._attempted for planned in episodes)
+        self.decoded = sum(not self._attempted.isdisjoint(p.entry_keys()[1:]) for p in episodes)
+
+    def _claim(self, key: str) -> bool:
+        """Whether this entry is still to be made."""
+        if key in self._attempted or self._context.cache.has(key):
+            return False
+        self._attempted.add(key)
+        return True
+
+    def _signatures(self, readable: Readable) -> Signatures:
+        return {file: self._plan.fingerprints[file].signature for file in readable.files}
+
+    def _read_tables(self, episodes: Iterable[Planned]) -> None:
+        wanted: dict[Table, dict[str, int]] = defaultdict(dict)
+        for planned in episodes:
+            if self._claim(planned.steps_key):
+                wanted[planned.episode.table][planned.steps_key] = planned.episode.part
+        if not wanted:
+            return
+        context, weights = self._context, [len(parts) for parts in wanted.values()]
+        tables = [(table, parts, self._signatures(table)) for table, parts in wanted.items()]
+        batches = context.workers.batches(tables, weights, EPISODES_PER_JOB)
+        jobs = [TablesJob(self._plan.source.root, context.cache, batch) for batch in batches]
+        with context.progress.task("Reading steps", sum(weights), "episodes") as advance:
+            for job, faults in context.workers.run(cache_tables, jobs):
+                self.faults |= faults
+                advance(sum(len(parts) for _, parts, _ in job.tables))
+
+    def _decode(self, episodes: Iterable[Planned]) -> None:
+        wanted: list[tuple[Reel, str, Signatures]] = []
+        for planned in episodes:
+            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True):
+                for reel, key in zip(footage.reels if footage else (), keys, strict=True):
+                    if self._claim(key):
+                        wanted.append((reel, key, self._signatures(reel)))
+        if not wanted:
+            return
+        # Stretches of one file go to one worker in order, which then decodes straight through.
+        wanted.sort(key=lambda item: item[0].files)
+        sharers = Counter(reel.files for reel, _, _ in wanted)
+        weights = {
+            key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[reel.files]
+            for reel, key, signatures in wanted
+        }
+        context, image = self._context, self._context.config.image
+        jobs = [
+            ReelsJob(self._plan.source.root, context.cache, image.size, image.quality, batch)
+            for batch in context.workers.batches(wanted, weights.values(), SOURCE_BYTES_PER_JOB)
+        ]
+        with context.progress.task("Reading images", sum(weights.values()), "B") as advance:
+            for job, faults in context.workers.run(cache_reels, jobs):
+                self.faults |= faults
+                advance(sum(weights[key] for _, key, _ in job.reels))

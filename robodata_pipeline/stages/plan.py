@@ -1,0 +1,102 @@
+"""The keys of a dataset's inputs: all that can be known without reading an episode."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from robodata_pipeline.config import EpisodeSelection, ImageSettings
+from robodata_pipeline.episode import Episode, Readable, Source
+from robodata_pipeline.errors import RobodataError, some_of
+from robodata_pipeline.hashing import key_of
+from robodata_pipeline.sources.registry import open_source
+from robodata_pipeline.stages.context import Context
+from robodata_pipeline.store.fingerprints import Fingerprint, ensure_unchanged, fingerprint_files
+
+# Raise one when its code would now give something else for the same input.
+STEPS_VERSION = 1
+REELS_VERSION = 1
+FINDINGS_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    episode: Episode
+    key: str  # of everything about it
+    steps_key: str = ""
+    reel_keys: tuple[tuple[str, ...], ...] = ()  # by camera
+    fault: str | None = None
+
+    def entry_keys(self) -> list[str]:
+        return [self.steps_key, *(key for camera in self.reel_keys for key in camera)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    fingerprints: Mapping[str, Fingerprint]
+    episodes: list[Planned]
+    warnings: list[str]
+
+
+def make_plan(context: Context) -> Plan:
+    source = open_source(context.config)
+    selected, warnings = select(source.episodes, context.config.episodes)
+
+    known = context.cache.recall("fingerprints") or {}
+    before = dict(known)
+    files = dict.fromkeys(file for episode in selected for file in episode.files())
+    try:
+        fingerprints = fingerprint_files(
+            source.root, files, known, context.workers.count, context.progress
+        )
+    finally:
+        if known != before:
+            context.cache.remember("fingerprints", known)
+    ensure_unchanged(source.root, source.listed_from)
+
+    planned = [_plan(source, episode, fingerprints, context.config.image) for episode in selected]
+    return Plan(source, fingerprints, planned, [*source.warnings, *warnings])
+
+
+def select(
+    episodes: Sequence[Episode], wanted: EpisodeSelection
+) -> tuple[list[Episode], list[str]]:
+    """The episodes that the settings ask for, and warnings."""
+    numbers = {episode.number for episode in episodes}
+    if absent := sorted(set(wanted.include or ()) - numbers):
+        raise RobodataError(
+            f"`episodes.include` names {some_of(absent)}, which the source lacks. "
+            f"Its episodes are {some_of(sorted(numbers))}."
+        )
+    kept = (numbers if wanted.include is None else set(wanted.include)) - set(wanted.exclude)
+    if not kept:
+        raise RobodataError("`episodes` leaves no episode. Select at least one.")
+    absent = sorted(set(wanted.exclude) - numbers)
+    warnings = (
+        [f"`episodes.exclude` names {some_of(absent)}, which the source lacks"] if absent else []
+    )
+    return [episode for episode in episodes if episode.number in kept], warnings
+
+
+def _plan(
+    source: Source, episode: Episode, fingerprints: Mapping[str, Fingerprint], image: ImageSettings
+) -> Planned:
+    files = episode.files()
+    missing = [file for file in files if file not in fingerprints]
+    if fault := episode.fault or (missing and f"missing {some_of(missing)}"):
+        return Planned(episode, key_of(fault), fault=fault)
+
+    def entry_key(readable: Readable, *settings: object) -> str:
+        return key_of(readable.recipe, [fingerprints[f].digest for f in readable.files], settings)
+
+    steps_key = entry_key(episode.table, STEPS_VERSION, episode.part)
+    reel_keys = tuple(
+        tuple(entry_key(reel, REELS_VERSION, image.size, image.quality) for reel in footage.reels)
+        if footage
+        else ()
+        for footage in episode.footage
+    )
+    pairing = [footage and footage.recipe for footage in episode.footage]
+    cameras = [(camera.key, camera.required) for camera in source.cameras]
+    # Entries depend on content alone. A finding also quotes the names of files and cameras.
+    key = key_of(FINDINGS_VERSION, steps_key, reel_keys, pairing, files, cameras)
+    return Planned(episode, key, steps_key, reel_keys)

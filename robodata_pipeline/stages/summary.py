@@ -1,0 +1,59 @@
+"""What a build did, in words."""
+
+from robodata_pipeline.errors import counted
+from robodata_pipeline.stages.episodes import Catalog, count_steps
+from robodata_pipeline.stages.shards import Packed
+from robodata_pipeline.stages.stats import Statistics
+
+
+def episodes_work(catalog: Catalog) -> str:
+    if not catalog.read and not catalog.decoded:
+        return "reused"
+    reused = len(catalog.episodes) - max(catalog.read, catalog.decoded)
+    counts = {"read": catalog.read, "decoded": catalog.decoded, "reused": reused}
+    return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count > 0)
+
+
+def stats_work(stats: Statistics) -> str:
+    return "reused" if stats.reused else "computed"
+
+
+def shards_work(packed: Packed) -> str:
+    if packed.repaired:
+        return (
+            f"repaired {packed.written:,}" if packed.written else "repaired the files beside them"
+        )
+    return "packed" if packed.written else "reused"
+
+
+def summary_lines(
+    catalog: Catalog, stats: Statistics, packed: Packed
+) -> list[tuple[str, str, str]]:
+    """For each stage: its name, what it holds, and what was done."""
+    manifest = packed.manifest
+    episodes = f"{len(catalog.episodes):,} with {counted(count_steps(catalog.episodes), 'step')}"
+    if manifest.trimmed_steps:
+        episodes += f", {counted(manifest.trimmed_steps, 'filler step')} trimmed"
+    if catalog.skipped:
+        episodes += f", {len(catalog.skipped):,} skipped"
+    size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
+    shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
+    if manifest.validation.samples:
+        shards += f" + {manifest.validation.samples:,} for validation"
+    return [
+        ("episodes", episodes, episodes_work(catalog)),
+        (
+            "stats",
+            f"{stats.normalization.method}, from {stats.normalization.stats} stats",
+            stats_work(stats),
+        ),
+        ("shards", f"{shards}, {size}", shards_work(packed)),
+    ]
+
+
+def human_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.2f} TB"

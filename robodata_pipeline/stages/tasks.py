@@ -1,0 +1,84 @@
+"""What workers do for `raw_episodes`: read the source into the cache.
+
+Each task returns the faults that it met, by entry key, and is safe to run twice.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from robodata_pipeline.episode import Picture, Reel, Table
+from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.images.geometry import Jpeg, Size
+from robodata_pipeline.store.cache import Cache, ReelWriter
+from robodata_pipeline.store.fingerprints import Signature, ensure_unchanged
+
+Signatures = dict[str, Signature]
+
+
+@dataclass(frozen=True)
+class TablesJob:
+    root: Path
+    cache: Cache
+    tables: list[tuple[Table, dict[str, int], Signatures]]  # with the part for each entry key
+
+
+@dataclass(frozen=True)
+class ReelsJob:
+    root: Path
+    cache: Cache
+    size: Size | None
+    quality: int
+    reels: list[tuple[Reel, str, Signatures]]  # with its entry key
+
+
+def cache_tables(job: TablesJob) -> dict[str, str]:
+    faults = {}
+    for table, parts, signatures in job.tables:
+        for key, steps in zip(parts, table.read(job.root, list(parts.values())), strict=True):
+            # An entry made from a newer file than its key names would poison the cache for good.
+            ensure_unchanged(job.root, signatures)
+            try:
+                if isinstance(steps, BadEpisode):
+                    raise steps
+                job.cache.save_steps(key, steps.checked())
+            except BadEpisode as fault:
+                faults[key] = str(fault)
+    return faults
+
+
+def cache_reels(job: ReelsJob) -> dict[str, str]:
+    # Imported here, so that a build with nothing to decode loads no codec.
+    from robodata_pipeline.images.frames import FrameEncoder
+    from robodata_pipeline.images.stills import StillEncoder
+    from robodata_pipeline.images.video import VideoDecoder
+
+    stills, frames = StillEncoder(job.size, job.quality), FrameEncoder(job.size, job.quality)
+
+    def encode(picture: Picture) -> Jpeg:
+        return (stills if isinstance(picture, bytes | memoryview) else frames).encode(picture)
+
+    faults = {}
+    with closing(VideoDecoder()) as videos:
+        for reel, key, signatures in job.reels:
+            try:
+                with job.cache.saving_reel(key) as writer:
+                    try:
+                        for time, picture in reel.pictures(job.root, videos):
+                            _add(writer, time, picture, encode)
+                    finally:
+                        ensure_unchanged(job.root, signatures)
+            except BadEpisode as fault:
+                faults[key] = str(fault)
+    return faults
+
+
+def _add(
+    writer: ReelWriter, time: float, picture: Picture, encode: Callable[[Picture], Jpeg]
+) -> None:
+    """A reel can serve many episodes, so a bad picture is noted and spoils only its own."""
+    try:
+        writer.add(time, *(() if picture is None else encode(picture)))
+    except BadEpisode as fault:
+        writer.add_fault(time, str(fault))

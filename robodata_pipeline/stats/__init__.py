@@ -1,0 +1,1 @@
+"""Exact statistics of episodes' arrays, in bounded memory."""

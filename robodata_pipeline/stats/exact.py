@@ -1,0 +1,156 @@
+"""The statistics of one series of numbers that may be far larger than memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from robodata_pipeline.episode import Floats
+
+# Gives the series piece by piece, as often as it is called.
+Series = Callable[[], Iterator[Floats]]
+
+QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
+STATISTICS = ("mean", "std", "min", "max", *QUANTILES)
+
+# Up to this many values are simply sorted. Past it, a sample of about this size guides a search.
+SORTED_AT_ONCE = 2_000_000
+
+
+@dataclass
+class Moments:
+    """Merges pieces by Chan's formula. The mean of squares would lose a small spread."""
+
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0  # summed squared distance from the mean
+    low: float = math.inf
+    high: float = -math.inf
+
+    def add(self, values: Floats) -> None:
+        if not len(values):
+            return
+        low, high = float(values.min()), float(values.max())
+        mean = low if low == high else float(values.mean())
+        total = self.count + len(values)
+        shift = mean - self.mean
+        self.squares += float(np.square(values - mean).sum())
+        self.squares += shift * shift * self.count * len(values) / total
+        self.mean += shift * (len(values) / total)
+        self.count, self.low, self.high = total, min(self.low, low), max(self.high, high)
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.squares / self.count)
+
+
+def summarise(series: Series) -> tuple[int, dict[str, float]]:
+    """The count and, unless it is 0, the STATISTICS: population std, NumPy's linear quantiles."""
+    moments, sampler = Moments(), _Sampler()
+    for values in series():
+        moments.add(values)
+        sampler.add(values)
+    if not moments.count:
+        return 0, {}
+
+    sample = sampler.sorted()
+    positions = [share * (moments.count - 1) for share in QUANTILES.values()]
+    pairs = [(math.floor(position), math.ceil(position)) for position in positions]
+    if len(sample) == moments.count:
+        neighbours = [(float(sample[below]), float(sample[above])) for below, above in pairs]
+    else:
+        neighbours = _select(series, moments.count, sample, pairs)
+
+    summary = {"mean": moments.mean, "std": moments.std, "min": moments.low, "max": moments.high}
+    for name, position, (below, above) in zip(QUANTILES, positions, neighbours, strict=True):
+        weight = position % 1
+        # Measured from the nearer end, as NumPy does.
+        near, step = (below, weight) if weight < 0.5 else (above, weight - 1)
+        summary[name] = near + (above - below) * step
+    return moments.count, summary
+
+
+class _Sampler:
+    """Keeps all values while they are few, then a random share that halves as they grow."""
+
+    def __init__(self) -> None:
+        self._pieces: list[Floats] = []
+        self._held = 0
+        self._share = 1.0
+
+    def add(self, values: Floats) -> None:
+        self._pieces.append(self._thinned(values, self._share))
+        self._held += len(self._pieces[-1])
+        while self._held > SORTED_AT_ONCE:
+            self._pieces = [self._thinned(np.concatenate(self._pieces), 0.5)]
+            self._held = len(self._pieces[0])
+            self._share /= 2
+
+    def sorted(self) -> Floats:
+        sample = np.concatenate(self._pieces)
+        sample.sort()
+        return sample
+
+    def _thinned(self, values: Floats, share: float) -> Floats:
+        if share == 1 or not len(values):
+            return values
+        random = np.random.default_rng(self._held)  # the sample steers the search, not its result
+        return values[random.integers(len(values), size=int(len(values) * share + random.random()))]
+
+
+def _select(
+    series: Series, count: int, sample: Floats, pairs: list[tuple[int, int]]
+) -> list[tuple[float, float]]:
+    """The values at pairs of adjacent ranks, after Floyd and Rivest.
+
+    The sample gives two values that very likely enclose a pair. One pass counts what lies below
+    them and keeps the little that lies between. After a miss, the bounds widen.
+    """
+    found: dict[tuple[int, int], tuple[float, float]] = {}
+    margin = 4 * math.isqrt(len(sample)) + 1
+    while missing := [pair for pair in dict.fromkeys(pairs) if pair not in found]:
+        windows = {
+            pair: _Window(sample, pair[0] * len(sample) // count, margin) for pair in missing
+        }
+        for values in series():
+            for window in windows.values():
+                window.add(values)
+        for pair, window in windows.items():
+            below, above = window.at(pair)
+            if below is not None and above is not None:
+                found[pair] = below, above
+        margin *= 4
+    return [found[pair] for pair in pairs]
+
+
+class _Window:
+    """Values equal to a bound are only counted: a gripper has millions of them."""
+
+    def __init__(self, sample: Floats, centre: int, margin: int) -> None:
+        self._low = float(sample[centre - margin]) if centre >= margin else -math.inf
+        self._high = float(sample[centre + margin]) if centre + margin < len(sample) else math.inf
+        self._under_low = self._up_to_low = self._up_to_high = 0
+        self._between: list[Floats] = []
+
+    def add(self, values: Floats) -> None:
+        under = values < self._low
+        inside = values[(values <= self._high) ^ under]
+        under_low = int(np.count_nonzero(under))
+        self._under_low += under_low
+        self._up_to_low += under_low + int(np.count_nonzero(inside == self._low))
+        self._up_to_high += under_low + len(inside)
+        self._between.append(inside[(inside > self._low) & (inside < self._high)])
+
+    def at(self, ranks: tuple[int, int]) -> list[float | None]:
+        between = np.sort(np.concatenate(self._between))
+
+        def value(rank: int) -> float | None:
+            if not self._under_low <= rank < self._up_to_high:
+                return None
+            if rank < self._up_to_low:
+                return self._low
+            index = rank - self._up_to_low
+            return float(between[index]) if index < len(between) else self._high
+
+        return [value(rank) for rank in ranks]

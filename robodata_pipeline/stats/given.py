@@ -1,0 +1,72 @@
+"""Checks statistics that come from outside: a source's own, or a pinned file."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline.episode import StatsTable
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.manifest import ACTION, STATE
+from robodata_pipeline.normalize import STATS_NEEDED
+from robodata_pipeline.stats.exact import STATISTICS
+
+_SPELLINGS = {STATE: (STATE, "state"), ACTION: (ACTION, "actions")}
+
+
+def read_pinned(file: Path) -> StatsTable:
+    """Takes a stats.json of ours or LeRobot's, a manifest.json, or openpi's norm_stats.json."""
+    try:
+        content = json.loads(file.read_bytes())
+    except FileNotFoundError:
+        raise RobodataError(
+            f"the stats file {file} does not exist. `stats` is computed, source or a file's path."
+        ) from None
+    except ValueError as error:
+        raise RobodataError(
+            f"the stats file {file} is not valid JSON ({error}). Mend it."
+        ) from None
+    features = content.get("norm_stats", content) if isinstance(content, dict) else {}
+    table = {}
+    for feature, spellings in _SPELLINGS.items():
+        found = [
+            features[name] for name in spellings if isinstance(features, dict) and name in features
+        ]
+        if not found or not isinstance(found[0], dict):
+            raise RobodataError(f"the stats file {file} has no '{feature}'. Pin a stats.json.")
+        table[feature] = found[0]
+    return table
+
+
+def usable_for(
+    method: str, given: StatsTable, widths: Mapping[str, int], origin: str
+) -> StatsTable:
+    """The per-dimension statistics in `given`, once they are known to fit this dataset."""
+    table: StatsTable = {}
+    for feature, width in widths.items():
+        if lacking := [name for name in STATS_NEEDED[method] if given[feature].get(name) is None]:
+            raise RobodataError(
+                f"{origin} lack {' and '.join(lacking)} of '{feature}', which {method} needs."
+            )
+        table[feature] = {
+            name: _numbers(given[feature][name], width, f"{origin}: the {name} of '{feature}'")
+            for name in STATISTICS
+            if given[feature].get(name) is not None
+        }
+        if min(table[feature].get("std", [0])) < 0:
+            raise RobodataError(f"{origin}: the std of '{feature}' is negative.")
+    return table
+
+
+def _numbers(values: Any, width: int, what: str) -> list[float]:
+    try:
+        array = np.ravel(np.array(values, np.float64))
+    except (ValueError, TypeError):
+        raise RobodataError(f"{what} is not a list of numbers.") from None
+    if len(array) != width:
+        raise RobodataError(f"{what} has {len(array)} dimensions, but the data has {width}.")
+    if not np.isfinite(array).all():
+        raise RobodataError(f"{what} is not finite in dimension {np.isfinite(array).argmin()}.")
+    return list(array.tolist())
