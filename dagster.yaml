@@ -1,0 +1,17 @@
+# Dagster's settings. `robodata build` and `robodata dev` apply the dagster.yaml beside
+# datasets.yaml on top of built-in ones, which are the same as these.
+telemetry:
+  enabled: false
+
+nux:
+  enabled: false
+
+# Named here so that a plain `dagster dev` keeps its history too, and shares it with robodata.
+storage:
+  sqlite:
+    base_dir: .robodata/dagster
+
+# Capturing stdout would take the terminal from the progress bar. Progress goes to the event log.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager

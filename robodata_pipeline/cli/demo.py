@@ -1,0 +1,25 @@
+"""`robodata demo`."""
+
+from pathlib import Path
+
+from robodata_pipeline.cli.build import build_datasets
+from robodata_pipeline.cli.config_file import append_entry, load_or_start
+from robodata_pipeline.cli.terminal import say, short
+from robodata_pipeline.demo.recording import write_recording
+
+NAME, PATH = "demo", "data/demo"
+
+
+def run_demo(config_file: Path) -> None:
+    project = load_or_start(config_file)
+    folder = config_file.parent / PATH
+    if not folder.exists():
+        write_recording(folder)
+        say(f"Wrote a synthetic LeRobot dataset to {short(folder)}")
+    if NAME not in project.entries:
+        append_entry(config_file, NAME, [f"path: {PATH}"])
+        say(f"Added '{NAME}' to {short(config_file)}")
+    build_datasets(config_file, [NAME])
+    say(
+        "Next: `robodata dev` shows the run in Dagster, and `robodata add PATH` adds your own data."
+    )

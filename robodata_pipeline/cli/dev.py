@@ -1,0 +1,45 @@
+"""`robodata dev`: becomes `dagster dev`, with this project's config and instance."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from robodata_pipeline.cli.terminal import say
+from robodata_pipeline.defs.instance import prepare_home
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.project import CONFIG_VARIABLE, load_project
+
+LOOPBACK = "127.0.0.1"
+
+
+def serve(config_file: Path, port: int) -> None:
+    home = prepare_home(load_project(config_file))
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError as error:
+        raise RobodataError(
+            f"cannot use port {port} ({os.strerror(error.errno or 0)}). Choose another with --port."
+        ) from None
+
+    say(f"Starting Dagster at http://{LOOPBACK}:{port} (Ctrl-C stops it)", bold=True)
+    environment = os.environ | {
+        CONFIG_VARIABLE: str(config_file),
+        "DAGSTER_HOME": str(home),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+    }
+    options = [
+        "--module-name",
+        "robodata_pipeline.definitions",
+        "--host",
+        LOOPBACK,
+        "--port",
+        str(port),
+    ]
+    os.chdir(home)  # elsewhere, Dagster warns that the project's dagster.yaml does not apply
+    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
+    os.execve(
+        sys.executable,
+        [*python, "-m", "dagster", "dev", *options, "--log-level", "warning"],
+        environment,
+    )

@@ -1,0 +1,130 @@
+"""The commands and their options. Each imports its code when it runs, so that all start fast."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from robodata_pipeline.cli.terminal import complain
+from robodata_pipeline.errors import RobodataError, explain_os_error
+
+
+class _Keys(click.ParamType[list[str]]):
+    name = "KEY,..."
+
+    def convert(self, value: str, param: object, ctx: object) -> list[str]:
+        return [key.strip() for key in value.split(",") if key.strip()]
+
+
+PATH, KEYS = click.Path(path_type=Path), _Keys()
+
+state_option = click.option("--state", type=KEYS, help="The source's keys that make up the state.")
+action_option = click.option("--action", type=KEYS, help="Those that make up the action.")
+config_option = click.option(
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    help="The datasets.yaml to use. Default: $ROBODATA_CONFIG, else the one in this folder.",
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RobodataError as error:
+            complain(str(error))
+        except BrokenPipeError:
+            raise  # click's to handle
+        except OSError as error:
+            complain(explain_os_error(error))
+        except KeyboardInterrupt:
+            complain("interrupted. Nothing published is lost, and finished episodes are kept.")
+            sys.exit(130)
+        sys.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="robodata-pipeline")
+@config_option
+def main(config: Path | None) -> None:
+    """Turn robot recordings into WebDataset training shards."""
+    # No matrix is multiplied here, and idle BLAS threads slow every process's start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def _config_file(given: Path | None) -> Path:
+    """--config may stand before or after the command's name."""
+    from robodata_pipeline.project import find_config
+
+    return find_config(given or click.get_current_context().find_root().params["config"])
+
+
+@main.command()
+@config_option
+def demo(config: Path | None) -> None:
+    """Write a small synthetic dataset and build it."""
+    from robodata_pipeline.cli.demo import run_demo
+
+    run_demo(_config_file(config))
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option("--name", help="The dataset's name. Default: derived from the folder's.")
+@state_option
+@action_option
+@click.option("--cameras", type=KEYS, help="The cameras, in order; '' for none. Default: all.")
+@config_option
+def add(path: Path, name: str | None, config: Path | None, **keys: list[str] | None) -> None:
+    """Look at a dataset and add it to datasets.yaml."""
+    from robodata_pipeline.cli.add import add_dataset
+
+    choices = {setting: chosen for setting, chosen in keys.items() if chosen is not None}
+    add_dataset(_config_file(config), path, name, choices)
+
+
+@main.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@config_option
+def build(names: tuple[str, ...], config: Path | None) -> None:
+    """Bring the named datasets up to date, or all of them."""
+    from robodata_pipeline.cli.build import build_datasets
+
+    build_datasets(_config_file(config), names)
+
+
+@main.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@config_option
+def dev(port: int, config: Path | None) -> None:
+    """Serve the Dagster UI and its daemon on this machine."""
+    from robodata_pipeline.cli.dev import serve
+
+    serve(_config_file(config), port)
+
+
+@main.command()
+@click.option("--src", type=PATH, required=True, help="The dataset's folder.")
+@click.option("--out", type=PATH, required=True, help="Where the shards and the manifest go.")
+@click.option("--name", help="Starts every sample's key. Default: derived from the folder's name.")
+@click.option("--chunk", default=50, show_default=True, help="Actions in each sample.")
+@click.option("--maxcount", default=3000, show_default=True, help="Most samples in a shard.")
+@click.option("--embodiment-id", default=0, show_default=True)
+@click.option("--workers", type=click.IntRange(1, 1024), help="Default: one for each core.")
+def pack(
+    src: Path,
+    out: Path,
+    name: str | None,
+    chunk: int,
+    maxcount: int,
+    embodiment_id: int,
+    workers: int | None,
+) -> None:
+    """Pack one dataset straight into a folder, with no config and no Dagster."""
+    from robodata_pipeline.cli.pack import pack_dataset
+
+    settings = {"chunk": chunk, "max_samples": maxcount, "embodiment_id": embodiment_id}
+    pack_dataset(src, out, name, settings, workers)

@@ -1,0 +1,76 @@
+"""Writes to the terminal: results on stdout; progress, warnings and errors on stderr."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from robodata_pipeline.progress import Advance, Progress
+
+# A dataset's text could hold escape sequences, which a terminal would obey.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _plain(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "", *, bold: bool = False) -> None:
+    click.secho(_plain(text), bold=bold or None)
+
+
+def warn(text: str) -> None:
+    click.echo(click.style("warning: ", fg="yellow") + _plain(text), err=True)
+
+
+def complain(text: str) -> None:
+    click.echo(click.style("error: ", fg="red", bold=True) + _plain(text), err=True)
+
+
+def say_table(rows: Sequence[Sequence[str]], *, right_from: int | None = None) -> None:
+    """Aligned columns. Those from `right_from` on hold numbers."""
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    for row in rows:
+        cells = (
+            cell.rjust(width)
+            if right_from is not None and column >= right_from
+            else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        say(f"  {'  '.join(cells)}".rstrip())
+
+
+def short(path: Path) -> str:
+    """The path as one would type it from here."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+class TerminalProgress(Progress):
+    """A bar with the rate and the time left, shown only on a terminal."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    @contextmanager
+    def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
+        if not sys.stderr.isatty():
+            yield lambda done: None
+            return
+        from tqdm import tqdm
+
+        with tqdm(
+            desc=f"{self._subject}: {label}",
+            total=total,
+            unit=unit if unit == "B" else f" {unit}",
+            unit_scale=total > 9999,
+            leave=False,
+            dynamic_ncols=True,
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left",
+        ) as bar:
+            yield bar.update
+
+    def note(self, message: str) -> None:
+        warn(f"{self._subject}: {message}")

@@ -1,0 +1,93 @@
+"""Gives the steps of a run one build to share."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import dagster as dg
+from tqdm import tqdm
+
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.progress import Advance, Progress
+from robodata_pipeline.project import Project
+from robodata_pipeline.stages.build import Build, Outcome, open_build
+
+SECONDS_BETWEEN_LINES = 10
+
+
+@dataclass
+class Watcher:
+    """Lets a command that runs the job in its own process follow it."""
+
+    progress: Progress = field(default_factory=Progress)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+
+class LoggedProgress(Progress):
+    """Writes progress lines to the log of the current step, and passes everything on."""
+
+    def __init__(self, log: logging.Logger, also: Progress) -> None:
+        self.log, self._also = log, also
+
+    @contextmanager
+    def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
+        started = logged = time.monotonic()
+        done = 0
+
+        def advance(count: int) -> None:
+            nonlocal done, logged
+            done += count
+            pass_on(count)
+            if done == total or time.monotonic() - logged >= SECONDS_BETWEEN_LINES:
+                logged = time.monotonic()
+                layout = "{desc}: {n_fmt} of {total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
+                self.log.info(
+                    tqdm.format_meter(
+                        done,
+                        total,
+                        logged - started,
+                        prefix=label,
+                        unit=f" {unit}",
+                        unit_scale=total > 9999,
+                        bar_format=layout,
+                    )
+                )
+
+        with self._also.task(label, total, unit) as pass_on:
+            yield advance
+
+    def note(self, message: str) -> None:
+        self.log.warning(message)
+        self._also.note(message)
+
+
+class Builds:
+    """The run's build opens with its first step and keeps the dataset's lock to the end."""
+
+    def __init__(self, project: Project, watcher: Watcher, run_scope: ExitStack) -> None:
+        self.project, self.watcher, self._run_scope = project, watcher, run_scope
+        self._open: tuple[Build, LoggedProgress] | None = None
+
+    @contextmanager
+    def of(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
+        try:
+            if self._open is None:
+                progress = LoggedProgress(context.log, self.watcher.progress)
+                opening = open_build(self.project, context.partition_key, progress)
+                self._open = self._run_scope.enter_context(opening), progress
+            build, progress = self._open
+            progress.log = context.log
+            yield build
+        except RobodataError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def builds_resource(project: Project, watcher: Watcher) -> dg.ResourceDefinition:
+    @dg.resource(description="Opens the build of the run's dataset.")
+    def builds() -> Iterator[Builds]:
+        with ExitStack() as run_scope:
+            yield Builds(project, watcher, run_scope)
+
+    return builds

@@ -1,0 +1,1 @@
+"""A synthetic robot, for trying the pipeline without any data."""
