@@ -1,5 +1,6 @@
 """Decodes stretches of video, in order."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,10 +29,7 @@ class VideoDecoder:
         self, path: Path, start: float, end: float | None
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         try:
-            if self._video is None or self._video.path != path:
-                self.close()
-                self._video = _OpenVideo(path)
-            yield from self._video.stretch(start, end)
+            yield from self._frames(path, start, end)
         except (MemoryError, PermissionError):
             raise  # no fault of the file's
         except av.FFmpegError as error:
@@ -40,6 +38,26 @@ class VideoDecoder:
         except BaseException:
             self.close()
             raise
+
+    def _frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, av.VideoFrame]]:
+        video = self._video if self._video and self._video.path == path else self._open(path)
+        last = -math.inf
+        try:
+            video.move_to(start)
+            for last, frame in video.stretch(start, end):
+                yield last, frame
+        except av.InvalidDataError:
+            if not video.has_sought:
+                raise
+            # After a seek, an open GOP refers to frames that were passed over. That is no damage.
+            yield from (shown for shown in self._open(path).stretch(start, end) if shown[0] > last)
+
+    def _open(self, path: Path) -> "_OpenVideo":
+        self.close()
+        self._video = _OpenVideo(path)
+        return self._video
 
     def close(self) -> None:
         if self._video:
@@ -50,6 +68,7 @@ class VideoDecoder:
 class _OpenVideo:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.has_sought = False
         self.container: InputContainer = av.open(
             str(path), container_options=_CONTAINER_OPTIONS, metadata_errors="ignore"
         )
@@ -71,7 +90,6 @@ class _OpenVideo:
     def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
         first = start - self._period / 2
         stop = float("inf") if end is None else end - self._period / 2
-        self._move_to(first)
         while upcoming := self._peek():
             time, frame = upcoming
             if time >= stop:
@@ -83,10 +101,12 @@ class _OpenVideo:
         if end is not None and end > video_end + _MOST_OVERHANG * self._period:
             raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
 
-    def _move_to(self, time: float) -> None:
-        """Seeks, unless the frame at `time` is next or only decoding onwards can reach it."""
+    def move_to(self, start: float) -> None:
+        """Seeks, unless the frame at `start` is next or only decoding onwards can reach it."""
+        time = start - self._period / 2
         if self._passed < time and self._keyframe_before(time) <= self._passed + self._period:
             return
+        self.has_sought = True
         # Containers index by decoding time, so a seek can land past frames that are shown earlier.
         for margin in (0, 1, 10, time):
             target = max(time - margin, 0)

@@ -2,20 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
-from robodata_pipeline.episode import Readable, Reel, Table
+from robodata_pipeline.episode import Readable, Table
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.plan import Plan, Planned
 from robodata_pipeline.stages.tasks import (
     ReelsJob,
     Signatures,
     TablesJob,
+    WantedReel,
     cache_reels,
     cache_tables,
 )
 
 EPISODES_PER_JOB = 200
 SOURCE_BYTES_PER_JOB = 16 << 20
+# Each cut of a video costs a seek, and decoding again from the keyframe before it.
+SOURCE_BYTES_PER_SEEK = 2 << 20
 
 
 class Extraction:
@@ -57,7 +61,7 @@ class Extraction:
                 advance(sum(len(parts) for _, parts, _ in job.tables))
 
     def _decode(self, episodes: Iterable[Planned]) -> None:
-        wanted: list[tuple[Reel, str, Signatures]] = []
+        wanted: list[WantedReel] = []
         for planned in episodes:
             for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True):
                 for reel, key in zip(footage.reels if footage else (), keys, strict=True):
@@ -65,7 +69,6 @@ class Extraction:
                         wanted.append((reel, key, self._signatures(reel)))
         if not wanted:
             return
-        # Stretches of one file go to one worker in order, which then decodes straight through.
         wanted.sort(key=lambda item: item[0].files)
         sharers = Counter(reel.files for reel, _, _ in wanted)
         weights = {
@@ -73,11 +76,27 @@ class Extraction:
             for reel, key, signatures in wanted
         }
         context, image = self._context, self._context.config.image
+        runs = _runs(wanted, weights)
+        run_weights = (sum(weights[key] for _, key, _ in run) for run in runs)
+        root = self._plan.source.root
         jobs = [
-            ReelsJob(self._plan.source.root, context.cache, image.size, image.quality, batch)
-            for batch in context.workers.batches(wanted, weights.values(), SOURCE_BYTES_PER_JOB)
+            ReelsJob(root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)])
+            for batch in context.workers.batches(runs, run_weights, SOURCE_BYTES_PER_JOB)
         ]
         with context.progress.task("Reading images", sum(weights.values()), "B") as advance:
             for job, faults in context.workers.run(cache_reels, jobs):
                 self.faults |= faults
                 advance(sum(weights[key] for _, key, _ in job.reels))
+
+
+def _runs(reels: list[WantedReel], weights: dict[str, int]) -> list[list[WantedReel]]:
+    """Neighbouring stretches of one file, for one worker to decode straight through."""
+    runs: list[list[WantedReel]] = []
+    load = 0
+    for reel, key, signatures in reels:
+        if not runs or runs[-1][0][0].files != reel.files or load >= SOURCE_BYTES_PER_SEEK:
+            runs.append([])
+            load = 0
+        runs[-1].append((reel, key, signatures))
+        load += weights[key]
+    return runs

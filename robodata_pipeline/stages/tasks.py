@@ -15,6 +15,7 @@ from robodata_pipeline.store.cache import Cache, ReelWriter
 from robodata_pipeline.store.fingerprints import Signature, ensure_unchanged
 
 Signatures = dict[str, Signature]
+WantedReel = tuple[Reel, str, Signatures]  # with its entry key
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class ReelsJob:
     cache: Cache
     size: Size | None
     quality: int
-    reels: list[tuple[Reel, str, Signatures]]  # with its entry key
+    reels: list[WantedReel]
 
 
 def cache_tables(job: TablesJob) -> dict[str, str]:
