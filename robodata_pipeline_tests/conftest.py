@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("robodata_pipeline_tests.support")
+
+from robodata_pipeline_tests.support.workspace import Workspace  # noqa: E402
+
+RUN_ALL = bool(os.environ.get("ROBODATA_TEST_ALL"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("needs")) and not RUN_ALL:
+        pytest.skip(f"needs {mark.args[0]}; .ci/run provides it and sets ROBODATA_TEST_ALL")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if RUN_ALL and report.skipped:
+        report.outcome, report.longrepr = "failed", f"nothing may skip here: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for variable in ("ROBODATA_CONFIG", "DAGSTER_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Workspace(tmp_path)
+
+
+@pytest.fixture
+def real_data():
+    folder = os.environ.get("ROBODATA_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the real datasets: set ROBODATA_TEST_DATA to their folder")
+    return Path(folder).resolve()

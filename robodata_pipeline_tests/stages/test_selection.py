@@ -1,0 +1,48 @@
+from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.published import assert_stats, joined
+from robodata_pipeline_tests.support.takes import takes
+
+
+def held_out(published):
+    return {row["episode"] for row in published.episodes() if row["split"] == "validation"}
+
+
+def test_validation_episodes_are_packed_apart_with_the_training_stats(workspace):
+    write_v2(workspace.source, takes(12), ["top"])
+    published = workspace.build(validation_fraction=0.3)
+    validation = [one for one in takes(12) if one.number in held_out(published)]
+    train = [one for one in takes(12) if one.number not in held_out(published)]
+    assert validation and train
+    stats = published.json("stats.json")
+    assert_stats(stats["action"], joined(train, "action"))
+    published.assert_holds(train, ["top"])
+    published.assert_holds(validation, ["top"], stats=stats, split="validation")
+    assert published.shards("validation")[0].endswith("/val-00000.tar")
+
+
+def test_an_episode_never_changes_sides(workspace):
+    write_v2(workspace.source, takes(40), [])
+    before = held_out(workspace.build(validation_fraction=0.25))
+    write_v2(workspace.source, takes(200), [])
+    after = held_out(workspace.build(validation_fraction=0.25))
+    assert before == after & set(range(40))
+    assert 35 <= len(after) <= 65
+    assert held_out(workspace.build(validation_fraction=0.25, seed=1)) != after
+
+
+def test_a_selection_that_cannot_be_met(workspace):
+    write_v2(workspace.source, takes(2), [])
+    assert "names 5, which the source lacks" in workspace.refusal(episodes={"include": [1, 5]})
+    assert "leaves no episode" in workspace.refusal(episodes={"exclude": [0, 1]})
+
+
+def test_prompts_are_a_seeded_choice_for_each_episode(workspace):
+    write_v2(workspace.source, takes(12), [])
+
+    def choices(seed):
+        samples = workspace.build(prompts=["lift it", "raise it"], seed=seed).samples()
+        return sorted({(sample["episode"], sample["task.txt"]) for sample in samples})
+
+    assert len(choices(0)) == 12
+    assert {text for _, text in choices(0)} == {b"lift it", b"raise it"}
+    assert choices(0) == choices(0) != choices(1)

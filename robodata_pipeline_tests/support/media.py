@@ -1,0 +1,80 @@
+import io
+import os
+
+import av
+import numpy as np
+from PIL import Image
+
+os.environ["SVT_LOG"] = "1"  # the AV1 encoder's banner
+
+_OPTIONS = {
+    "h264": {"crf": "12", "preset": "ultrafast"},
+    "hevc": {"x265-params": "log-level=none:crf=12:pools=none", "preset": "ultrafast"},
+    "libsvtav1": {"crf": "20", "g": "2", "preset": "12"},
+    "mpeg4": {"qmax": "2"},
+}
+
+
+def write_video(path, images, codec="h264", fps=10, pixels="yuv420p", options=None, colour=None):
+    """`colour` is the matrix and range to convert with and to declare, as FFmpeg numbers them."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, fps, _OPTIONS[codec] | (options or {}))
+        stream.pix_fmt, stream.thread_count = pixels, 1
+        for index, image in enumerate(images):
+            if index == 0:
+                stream.height, stream.width = image.shape[:2]
+                if colour:
+                    stream.codec_context.colorspace, stream.codec_context.color_range = colour
+            frame = av.VideoFrame.from_ndarray(image, "rgb24")
+            if colour:
+                matrix = {1: "ITU709", 6: "ITU601"}[colour[0]]
+                frame = frame.reformat(
+                    format=pixels, dst_colorspace=matrix, dst_color_range=colour[1]
+                )
+            frame.pts = index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def read_video(path):
+    with av.open(str(path)) as container:
+        for frame in container.decode(video=0):
+            yield frame.to_ndarray(format="rgb24")
+
+
+def encode(image, kind="JPEG"):
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, kind, quality=95)
+    return buffer.getvalue()
+
+
+def decode(content):
+    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+
+
+def resized(image, size):
+    """The plain route: Pillow's bilinear filter, centred on black."""
+    ratio = max(image.shape[0] / size[0], image.shape[1] / size[1])
+    height, width = int(image.shape[0] / ratio), int(image.shape[1] / ratio)
+    canvas = Image.new("RGB", size[::-1])
+    scaled = Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR)
+    canvas.paste(scaled, ((size[1] - width) // 2, (size[0] - height) // 2))
+    return np.asarray(canvas)
+
+
+def decibels(image, truth):
+    error = np.mean(np.square(image.astype(np.float64) - truth))
+    return 10 * np.log10(255**2 / max(error, 1e-9))
+
+
+def assert_faithful(image, truth):
+    assert image.shape == truth.shape
+    assert decibels(image, truth) >= 33
+    assert np.abs(image.mean(axis=(0, 1)) - truth.mean(axis=(0, 1))).max() <= 3
+
+
+def scenery(size, seed=0):
+    """Smooth colours over the whole range, like a photograph."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (5, 7, 3), np.uint8)
+    return np.asarray(Image.fromarray(coarse).resize(size[::-1], Image.Resampling.BICUBIC))

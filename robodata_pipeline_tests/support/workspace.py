@@ -1,0 +1,79 @@
+"""A folder in which a test acts as a user."""
+
+import subprocess
+import sys
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from robodata_pipeline.cli.main import main
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.progress import Progress
+from robodata_pipeline.project import load_project
+from robodata_pipeline.stages.build import open_build
+from robodata_pipeline_tests.support.published import Published
+
+ROBODATA = [sys.executable, "-m", "robodata_pipeline"]
+
+
+class Workspace:
+    def __init__(self, folder):
+        self.folder = folder
+        self.source = folder / "source"
+        self.config_file = folder / "datasets.yaml"
+        self.config = {"workers": 1, "datasets": {}}
+
+    def configure(self, name="arm", /, path=None, **settings):
+        self.config["datasets"][name] = {"path": str(path or self.source), **settings}
+        self.save()
+
+    def save(self):
+        self.config_file.write_text(yaml.safe_dump(self.config, sort_keys=False))
+
+    def run_stages(self, name="arm"):
+        """What `robodata build` does, without the second that Dagster's bookkeeping takes."""
+        with open_build(load_project(self.config_file), name, Progress()) as build:
+            return build.publish()
+
+    def build(self, name="arm", /, **settings):
+        self.configure(name, **settings)
+        self.run_stages(name)
+        return self.published(name)
+
+    def refusal(self, name="arm", /, **settings):
+        with pytest.raises(RobodataError) as refused:
+            self.build(name, **settings)
+        assert name in str(refused.value)
+        return str(refused.value)
+
+    def published(self, name="arm"):
+        return Published(self.folder / "out" / name)
+
+    def robodata(self, *arguments, status=0, typed=None):
+        """Runs a command in this process, and returns all that it printed."""
+        result = CliRunner().invoke(main, list(map(str, arguments)), typed, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        assert "Traceback" not in result.output
+        return result.output
+
+    def start(self, *arguments, **options):
+        """Runs a command in a process of its own."""
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(
+            [*ROBODATA, *map(str, arguments)], cwd=self.folder, **output | options
+        )
+
+
+def truncate(path, by=8):
+    path.write_bytes(path.read_bytes()[:-by])
+
+
+def flip_byte(path, at):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 0xFF
+    path.write_bytes(content)
+
+
+def tree(folder):
+    return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}

@@ -1,0 +1,70 @@
+"""Real datasets, read again here with pyarrow and PyAV alone."""
+
+import pytest
+
+from robodata_pipeline_tests.support.media import assert_faithful, decode, read_video, resized
+from robodata_pipeline_tests.support.published import assert_stats, deltas, joined
+from robodata_pipeline_tests.support.real import read_takes, read_tasks
+
+
+def assert_frames_match(published, root, cameras, size=None):
+    samples = {(sample["episode"], sample["frame"]): sample for sample in published.samples()}
+    for episode in {episode for episode, _ in samples}:
+        for index, camera in enumerate(cameras):
+            video = root / f"videos/chunk-000/{camera}/episode_{episode:06d}.mp4"
+            for frame, truth in enumerate(read_video(video)):
+                packed = decode(samples[episode, frame][f"cam{index}.jpg"])
+                assert_faithful(packed, resized(truth, size) if size else truth)
+
+
+@pytest.mark.parametrize("name", ["counter-v30-video", "counter-v30-image"])
+def test_counter_frames_show_their_row(workspace, real_data, name):
+    workspace.configure(name, path=real_data / name)
+    workspace.robodata("build")
+    published, takes = workspace.published(name), read_takes(real_data / name)
+    published.assert_holds(takes, ["top", "wrist"], tasks=read_tasks(real_data / name))
+    assert_stats(published.json("stats.json")["action"], joined(takes, "action"))
+
+
+@pytest.mark.parametrize(
+    ("name", "camera", "size"),
+    [
+        ("cr5-v21-av1", "observation.images.top", None),
+        ("cr5-v21-av1", "observation.images.top", (224, 224)),
+        ("gr00t-gr1-v20", "observation.images.ego_view", None),
+    ],
+)
+def test_recordings_with_video(workspace, real_data, name, camera, size):
+    root = real_data / name
+    published = workspace.build(name, path=root, **{"image": {"size": size}} if size else {})
+    takes = read_takes(root)
+    published.assert_holds(takes, [], tasks=read_tasks(root))
+    stats = published.json("stats.json")
+    assert_stats(stats["observation.state"], joined(takes, "state"))
+    assert_stats(stats["action_delta"], deltas(takes))
+    assert_frames_match(published, root, [camera], size)
+
+
+def test_internvla_needs_keys_and_has_one_whole_episode(workspace, real_data):
+    root = real_data / "internvla-franka-v21"
+    message = workspace.refusal(path=root)
+    assert "state.joints  float64[7]" in message and "action.gripper_close" in message
+
+    cameras = ["video.base_view", "video.base_view_2", "video.ego_view"]
+    state, action = (
+        ["state.joints", "state.gripper_width"],
+        ["action.joints", "action.gripper_close"],
+    )
+    settings = {"path": root, "state": state, "action": action, "cameras": cameras}
+    lines = workspace.refusal(**settings).splitlines()
+    for number, line in zip((0, 1, 3), lines[1:-1], strict=True):
+        files = [f"videos/chunk-000/{camera}/episode_{number:06d}.mp4" for camera in cameras]
+        missing = [file for file in files if not (root / file).exists()]
+        assert line == f"  episode {number}: missing {', '.join(missing)}"
+
+    published = workspace.build(**settings, max_bad_fraction=0.8, image={"size": [224, 224]})
+    whole = [one for one in read_takes(root, state, action) if one.number == 2]
+    assert list(published.skipped) == [0, 1, 3]
+    published.assert_holds(whole, [], tasks=read_tasks(root))
+    assert_stats(published.json("stats.json")["action"], whole[0].action)
+    assert_frames_match(published, root, cameras, (224, 224))
