@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
@@ -31,7 +32,7 @@ class Workers:
     def __init__(self, count: int | None = None) -> None:
         self.count = count or usable_cores()
         self._pool: ProcessPoolExecutor | None = None
-        self._lifeline: tuple[Connection, ...] = ()
+        self._lifeline: tuple[Connection, Connection] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -84,26 +85,29 @@ class Workers:
 
     def stop(self) -> None:
         """Ends the workers at once, even in mid-job: all that they write is atomic."""
-        for end in self._lifeline:
+        for end in self._lifeline or ():
             end.close()
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
-        self._pool, self._lifeline = None, ()
+        self._pool, self._lifeline = None, None
 
     def _start(self) -> ProcessPoolExecutor:
-        # Forking is unsafe beside the threads of Dagster and Arrow.
-        context = multiprocessing.get_context("spawn")
+        # A fork saves each worker a second of imports, but is unsafe beside other threads.
+        alone = sys.platform == "linux" and threading.active_count() == 1
+        context = multiprocessing.get_context("fork" if alone else "spawn")
         self._lifeline = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(self.count, context, _serve, (self._lifeline[0],))
+        self._pool = ProcessPoolExecutor(self.count, context, _serve, self._lifeline)
         return self._pool
 
 
-def _serve(lifeline: Connection) -> None:
+def _serve(lifeline: Connection, parents_end: Connection) -> None:
     """Runs first in each worker. The lifeline closes when the parent stops, however it stops."""
 
     def exit_with_parent() -> None:
         lifeline.poll(None)
         os._exit(0)
 
+    parents_end.close()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=exit_with_parent, daemon=True).start()

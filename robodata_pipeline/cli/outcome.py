@@ -9,7 +9,9 @@ MOST_LISTED = 10
 
 def show_outcome(outcome: Outcome, seconds: float) -> None:
     manifest = outcome.packed.manifest
-    state = "built" if outcome.is_new else "repaired" if outcome.packed.repaired else "up to date"
+    state = "built" if outcome.is_new or outcome.packed.written else "up to date"
+    if outcome.packed.repaired and not outcome.is_new:
+        state = "repaired"
     say(f"{manifest.name}: {state} ({seconds:.1f} s)", bold=True)
     say_table(summary_lines(outcome.catalog, outcome.stats, outcome.packed))
     say(f"  manifest  {short(outcome.manifest_file)} (version {manifest.version})")

@@ -61,6 +61,7 @@ class TerminalProgress(Progress):
             return
         from tqdm import tqdm
 
+        tqdm.monitor_interval = 0  # its thread would keep the workers from forking
         with tqdm(
             desc=f"{self._subject}: {label}",
             total=total,

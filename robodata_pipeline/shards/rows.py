@@ -67,10 +67,10 @@ class RowTable:
     def steps(self, rows: Ints) -> NDArray[Any]:
         return np.asarray(np.memmap(self.folder / "steps", self._step, "r"))[rows]
 
-    def actions(self, rows: Ints) -> Floats:
-        """`rows` may have any shape; the result has one more axis."""
+    def actions(self) -> Floats:
+        """[steps, A], mapped into memory."""
         flat = np.asarray(np.memmap(self.folder / "actions", np.float64, "r"))
-        return flat.reshape(-1, self.action_width).take(rows, axis=0)
+        return flat.reshape(-1, self.action_width)
 
     def reel_paths(self) -> NDArray[np.bytes_]:
         return np.asarray(np.load(self.folder / "reels.npy", mmap_mode="r"))

@@ -57,13 +57,10 @@ class _Assembler:
         self._table, self._sample, self._jpegs = table, sample, jpegs
         self._normalizer = Normalizer(sample.normalization)
         self._tasks = {index: text.encode() for index, text in table.tasks().items()}
-        self._cameras = (
-            2 if table.cameras == 1 else table.cameras
-        )  # a lone camera has an empty cam1
-        self._suffixes = [f".cam{index}.jpg" for index in range(self._cameras)] + [
-            ".meta.npz",
-            ".task.txt",
-        ]
+        self._actions = table.actions()
+        self._cameras = 2 if table.cameras == 1 else table.cameras  # a lone one has an empty cam1
+        images = [f".cam{index}.jpg" for index in range(self._cameras)]
+        self._suffixes = [*images, ".meta.npz", ".task.txt"]
         self._buffer = np.empty((0, tar.BLOCK), np.uint8)
         self._npz = NpzTemplate(
             {
@@ -131,7 +128,7 @@ class _Assembler:
     def _metas(self, rows: Ints, steps: NDArray[Any]) -> NDArray[np.uint8]:
         """Each sample's meta.npz, padded: [N, blocks, BLOCK]."""
         ahead, remaining = np.arange(self._sample.chunk), steps["remaining"][:, None]
-        chunks = self._table.actions(rows[:, None] + np.minimum(ahead, remaining - 1))
+        chunks = self._actions.take(rows[:, None] + np.minimum(ahead, remaining - 1), axis=0)
         files = np.zeros((len(rows), self._npz.size + -self._npz.size % tar.BLOCK), np.uint8)
         arrays = {
             "state": self._normalizer.normalize_state(steps["state"]),

@@ -114,7 +114,7 @@ def open_flat_build(
 ) -> Iterator[Build]:
     """A build straight into `folder`, whose cache lasts only as long as it does."""
     output = FlatOutput(folder)
-    cache = Cache(output.scratch / "cache", output.scratch / "cache")
+    cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)
     with _open(name, config, output, cache, workers, progress) as build:
         yield build
 

@@ -1,7 +1,8 @@
 """The keys of a dataset's inputs: all that can be known without reading an episode."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from robodata_pipeline.config import EpisodeSelection, ImageSettings
 from robodata_pipeline.episode import Episode, Readable, Source
@@ -9,7 +10,12 @@ from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages.context import Context
-from robodata_pipeline.store.fingerprints import Fingerprint, ensure_unchanged, fingerprint_files
+from robodata_pipeline.store.fingerprints import (
+    Fingerprint,
+    ensure_unchanged,
+    fingerprint_files,
+    signature_of,
+)
 
 # Raise one when its code would now give something else for the same input.
 STEPS_VERSION = 1
@@ -41,20 +47,25 @@ def make_plan(context: Context) -> Plan:
     source = open_source(context.config)
     selected, warnings = select(source.episodes, context.config.episodes)
 
-    known = context.cache.recall("fingerprints") or {}
-    before = dict(known)
     files = dict.fromkeys(file for episode in selected for file in episode.files())
-    try:
-        fingerprints = fingerprint_files(
-            source.root, files, known, context.workers.count, context.progress
-        )
-    finally:
-        if known != before:
-            context.cache.remember("fingerprints", known)
+    fingerprints = _fingerprints(context, source.root, files)
     ensure_unchanged(source.root, source.listed_from)
 
     planned = [_plan(source, episode, fingerprints, context.config.image) for episode in selected]
     return Plan(source, fingerprints, planned, [*source.warnings, *warnings])
+
+
+def _fingerprints(context: Context, root: Path, files: Iterable[str]) -> dict[str, Fingerprint]:
+    if not context.cache.lasting:  # within one build, a file's name stands for its content
+        signatures = ((file, signature_of(root, file)) for file in files)
+        return {file: Fingerprint(found, file) for file, found in signatures if found}
+    known = context.cache.recall("fingerprints") or {}
+    before = dict(known)
+    try:
+        return fingerprint_files(root, files, known, context.workers.count, context.progress)
+    finally:
+        if known != before:
+            context.cache.remember("fingerprints", known)
 
 
 def select(

@@ -3,14 +3,13 @@
 Each task returns the faults that it met, by entry key, and is safe to run twice.
 """
 
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from robodata_pipeline.episode import Picture, Reel, Table
 from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.images.geometry import Jpeg, Size
+from robodata_pipeline.images.codecs import Codecs
+from robodata_pipeline.images.geometry import Size
 from robodata_pipeline.store.cache import Cache, ReelWriter
 from robodata_pipeline.store.fingerprints import Signature, ensure_unchanged
 
@@ -50,24 +49,14 @@ def cache_tables(job: TablesJob) -> dict[str, str]:
 
 
 def cache_reels(job: ReelsJob) -> dict[str, str]:
-    # Imported here, so that a build with nothing to decode loads no codec.
-    from robodata_pipeline.images.frames import FrameEncoder
-    from robodata_pipeline.images.stills import StillEncoder
-    from robodata_pipeline.images.video import VideoDecoder
-
-    stills, frames = StillEncoder(job.size, job.quality), FrameEncoder(job.size, job.quality)
-
-    def encode(picture: Picture) -> Jpeg:
-        return (stills if isinstance(picture, bytes | memoryview) else frames).encode(picture)
-
     faults = {}
-    with closing(VideoDecoder()) as videos:
+    with Codecs(job.size, job.quality) as codecs:
         for reel, key, signatures in job.reels:
             try:
                 with job.cache.saving_reel(key) as writer:
                     try:
-                        for time, picture in reel.pictures(job.root, videos):
-                            _add(writer, time, picture, encode)
+                        for time, picture in reel.pictures(job.root, codecs):
+                            _add(writer, time, picture, codecs)
                     finally:
                         ensure_unchanged(job.root, signatures)
             except BadEpisode as fault:
@@ -75,11 +64,9 @@ def cache_reels(job: ReelsJob) -> dict[str, str]:
     return faults
 
 
-def _add(
-    writer: ReelWriter, time: float, picture: Picture, encode: Callable[[Picture], Jpeg]
-) -> None:
+def _add(writer: ReelWriter, time: float, picture: Picture, codecs: Codecs) -> None:
     """A reel can serve many episodes, so a bad picture is noted and spoils only its own."""
     try:
-        writer.add(time, *(() if picture is None else encode(picture)))
+        writer.add(time, *(() if picture is None else codecs.jpeg(picture)))
     except BadEpisode as fault:
         writer.add_fault(time, str(fault))

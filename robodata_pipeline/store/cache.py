@@ -58,6 +58,7 @@ class ReelWriter:
 class Cache:
     root: Path
     home: Path  # one dataset's own folder, which its lock covers
+    lasting: bool = True  # whether it outlives the build
 
     @property
     def scratch(self) -> Path:

@@ -1,0 +1,50 @@
+"""What a worker needs to read reels. Each library loads when a picture first calls for it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robodata_pipeline.episode import Picture
+from robodata_pipeline.images.geometry import Jpeg, Size
+
+if TYPE_CHECKING:
+    from robodata_pipeline.images.frames import FrameEncoder
+    from robodata_pipeline.images.stills import StillEncoder
+    from robodata_pipeline.images.video import VideoDecoder
+
+
+class Codecs(ExitStack):
+    def __init__(self, size: Size | None, quality: int) -> None:
+        super().__init__()
+        self._size, self._quality = size, quality
+
+    def frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, Picture]]:
+        return self._videos.frames(path, start, end)
+
+    def jpeg(self, picture: Picture) -> Jpeg:
+        is_still = isinstance(picture, bytes | memoryview)
+        return (self._stills if is_still else self._frames).encode(picture)
+
+    @cached_property
+    def _videos(self) -> "VideoDecoder":
+        from robodata_pipeline.images.video import VideoDecoder
+
+        decoder = VideoDecoder()
+        self.callback(decoder.close)
+        return decoder
+
+    @cached_property
+    def _frames(self) -> "FrameEncoder":
+        from robodata_pipeline.images.frames import FrameEncoder
+
+        return FrameEncoder(self._size, self._quality)
+
+    @cached_property
+    def _stills(self) -> "StillEncoder":
+        from robodata_pipeline.images.stills import StillEncoder
+
+        return StillEncoder(self._size, self._quality)
