@@ -1,0 +1,1 @@
+"""The same jobs done the plain way, with the stock libraries."""

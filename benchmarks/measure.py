@@ -1,0 +1,84 @@
+"""Times whole processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROBODATA = [sys.executable, "-m", "robodata_pipeline"]
+CHECKOUT = Path(__file__).parents[1]
+ROUNDS = 3
+
+# Prints the peak memory of a command's largest process. Linux lets a child inherit the peak of
+# the process that forks it, so a small one must stand in between.
+_WATCHER = """
+import os, subprocess, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float  # of all its processes
+    megabytes: float  # the peak of its largest process
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    figure: float
+    target: float
+    at_least: bool
+    detail: str
+    unit: str = "x"
+
+    @property
+    def met(self) -> bool:
+        return self.figure >= self.target if self.at_least else self.figure <= self.target
+
+
+def run(command: list[object], cwd: Path) -> Cost:
+    os.sync()  # so that no command pays for what an earlier one wrote
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
+    for variable in ("PYTHONDONTWRITEBYTECODE", "ROBODATA_CONFIG", "DAGSTER_HOME"):
+        environment.pop(variable, None)
+    watched = [sys.executable, "-c", _WATCHER, *map(str, command)]
+    done = subprocess.run(watched, cwd=cwd, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    wall, cpu, peak = map(float, done.stdout.split())
+    return Cost(wall, cpu, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+
+
+def baseline(name: str, *arguments: object) -> list[object]:
+    return [sys.executable, "-m", f"benchmarks.baselines.{name}", *arguments]
+
+
+def best(*measures: Callable[[], Cost], rounds: int = ROUNDS) -> list[Cost]:
+    """The quickest of several rounds of each. They take turns, to share the machine's moods."""
+    costs = [[measure() for measure in measures] for _ in range(rounds)]
+    return [min(column, key=lambda cost: cost.wall) for column in zip(*costs, strict=True)]
+
+
+def afresh(command: list[object], cwd: Path, *outputs: str) -> Callable[[], Cost]:
+    """Measures `command` after deleting its `outputs`."""
+
+    def measure() -> Cost:
+        for output in outputs:
+            shutil.rmtree(cwd / output, ignore_errors=True)
+        return run(command, cwd)
+
+    return measure
+
+
+def let_files_settle() -> None:
+    """A file's hash is remembered only once it is two seconds old."""
+    time.sleep(2.1)
