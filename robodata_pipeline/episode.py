@@ -22,6 +22,9 @@ Ints = NDArray[np.int64]
 # An encoded still image, a decoded video frame, or None where the source holds no image.
 Picture = Any
 
+# For each step, a camera's reel and the position in it.
+Pairing = tuple[Ints, Ints]
+
 # Statistics as files hold them: feature, then statistic, then one value per dimension.
 StatsTable = dict[str, dict[str, Any]]
 
@@ -38,10 +41,12 @@ class Steps:
 
     state: Floats  # [T, S]
     action: Floats  # [T, A]
-    task: Ints  # [T], keys of `Episode.tasks`
+    task: Ints  # [T], keys of `Episode.tasks`, or else positions in `texts`
     row: Ints  # [T], each step's row in its table
     time: Floats  # [T] seconds from the episode's start; NaN where the source has none
-    trimmed: int = 0  # filler steps dropped from the end
+    trimmed: int = 0  # steps dropped from the end
+    texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
+    key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
 
     def __len__(self) -> int:
         return len(self.action)
@@ -59,10 +64,13 @@ class Steps:
             raise BadEpisode(f"it has {kept:,} steps; the limit is {limits.EPISODE_STEPS:,}")
         _check_values("state", self.state[:kept])
         _check_values("action", self.action[:kept])
-        if kept == len(self):
+        return self.first(kept)
+
+    def first(self, count: int) -> "Steps":
+        if count == len(self):
             return self
-        arrays = {name: array[:kept] for name, array in self.arrays().items()}
-        return replace(self, **arrays, trimmed=self.trimmed + len(self) - kept)
+        arrays = {name: array[:count] for name, array in self.arrays().items()}
+        return replace(self, **arrays, trimmed=self.trimmed + len(self) - count)
 
     def arrays(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("state", "action", "task", "row", "time")}
@@ -121,8 +129,11 @@ class Footage(Protocol):
     @property
     def recipe(self) -> tuple[object, ...]: ...
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
-        """For each step, the reel and the position in it, given the times of each reel."""
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        """`times` holds those of each reel's pictures.
+
+        A result that stops short of the last step trims the episode.
+        """
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,15 +1,17 @@
 """manifest.json: what a published version holds. docs/output.md describes every key."""
 
 import json
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.opening import Location, locate
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+# The bytes that each sample takes in its tar, shard after shard, validation last.
+INDEX, INDEX_TYPE = "index.bin", "<u4"
 
 STATE = "observation.state"
 ACTION = "action"
@@ -18,6 +20,11 @@ ACTION_DELTA = "action_delta"
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class FileInfo(_Record):
+    size: int
+    sha256: str
 
 
 class ShardInfo(_Record):
@@ -44,11 +51,25 @@ class Scaling(_Record):
     scale: list[float]
 
 
+class ActionForm(_Record):
+    """What is subtracted from some of an action's dimensions before it is scaled."""
+
+    kind: Literal["absolute", "delta", "relative"]
+    dimensions: list[int]
+    state_dimensions: list[int]  # for `relative`: what each of `dimensions` is measured from
+
+    @property
+    def feature(self) -> str:
+        """Its name in stats.json."""
+        return ACTION if self.kind == "absolute" else f"action_as_{self.kind}"
+
+
 class Normalization(_Record):
     method: str
     stats: str  # "computed", "source" or "pinned"
     state: Scaling
     action: Scaling
+    action_form: ActionForm
 
 
 class Manifest(_Record):
@@ -77,26 +98,16 @@ class Manifest(_Record):
     shards: list[str]
     validation: Validation
     shard_info: dict[str, ShardInfo]
+    file_info: dict[str, FileInfo]  # of the files beside the shards
 
     @classmethod
-    def load(cls, path: str | Path) -> "Manifest":
+    def load(cls, location: Location) -> "Manifest":
         """Reads a manifest file, or the one in a folder."""
-        file = Path(path, MANIFEST) if Path(path).is_dir() else Path(path)
-        try:
-            values = json.loads(file.read_bytes())
-        except FileNotFoundError:
-            raise RobodataError(f"{file} does not exist. Build the dataset first.") from None
-        except ValueError:
-            raise RobodataError(f"{file} is not valid JSON. Build the dataset again.") from None
-        written_as = values.get("format_version") if isinstance(values, dict) else None
-        if not isinstance(written_as, int):
-            raise ForeignManifest(f"{file} was not written by robodata.")
-        if written_as > FORMAT_VERSION:
-            raise ForeignManifest(f"{file} was written by a newer robodata-pipeline.")
-        try:
-            return cls.model_validate(values)
-        except ValidationError:
-            raise RobodataError(f"{file} is damaged. Build the dataset again.") from None
+        return load_record(cls, location, MANIFEST)
+
+    @property
+    def all_files(self) -> dict[str, ShardInfo | FileInfo]:
+        return {**self.shard_info, **self.file_info}
 
     def to_bytes(self) -> bytes:
         return json_bytes(self.model_dump(mode="json"))
@@ -110,12 +121,40 @@ class Manifest(_Record):
                 "shards": [folder + shard for shard in self.shards],
                 "validation": self.validation.model_copy(update=validation),
                 "shard_info": {folder + shard: info for shard, info in self.shard_info.items()},
+                "file_info": {folder + name: info for name, info in self.file_info.items()},
             }
         )
 
 
 class ForeignManifest(RobodataError):
     """A manifest that this release may neither read nor replace."""
+
+
+class NoManifest(RobodataError):
+    """It is missing or damaged, so a build may write it."""
+
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+def load_record(model: type[Record], location: Location, usual_name: str) -> Record:
+    folder, name = locate(location, usual_name)
+    file = folder / name
+    try:
+        values = json.loads(folder.read(name))
+    except (FileNotFoundError, NotADirectoryError):
+        raise NoManifest(f"{file} does not exist. Check the path, or build it first.") from None
+    except ValueError:
+        raise NoManifest(f"{file} is not valid JSON. Build it again.") from None
+    written_as = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(written_as, int):
+        raise ForeignManifest(f"{file} was not written by robodata.")
+    if written_as > FORMAT_VERSION:
+        raise ForeignManifest(f"{file} was written by a newer robodata-pipeline.")
+    try:
+        return model.model_validate(values)
+    except ValidationError:
+        raise NoManifest(f"{file} is damaged. Build it again.") from None
 
 
 def json_bytes(value: object) -> bytes:

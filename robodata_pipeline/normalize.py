@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from robodata_pipeline.folders.opening import Location
 from robodata_pipeline.manifest import Manifest, Normalization, Scaling
 
 # A dimension that spreads less than this does not move.
@@ -59,8 +59,10 @@ class _Affine:
 
     def forward(self, values: ArrayLike) -> NDArray[np.float32]:
         centred = self.checked(values) - self.offset
-        scaled = np.divide(centred, self.scale, out=np.zeros_like(centred), where=self.scale != 0)
-        return scaled.astype(np.float32)
+        constant = self.scale == 0
+        centred[..., constant] = 0
+        centred /= np.where(constant, 1, self.scale)
+        return centred.astype(np.float32)
 
     def backward(self, values: ArrayLike) -> NDArray[np.float64]:
         return self.checked(values) * self.scale + self.offset
@@ -79,14 +81,20 @@ class Normalizer:
     """Applies and undoes a dataset's normalisation, on arrays of shape [..., dimensions].
 
     Normalised values are float32, as in the shards. Values in the robot's units are float64.
+
+    Actions that were packed in another form come as chunks, [..., steps, A], with what they are
+    measured from in the robot's units: `state` [..., S] for the relative form, and
+    `previous_action` [..., A] for the delta form. The one that is not needed is ignored.
     """
 
     def __init__(self, normalization: Normalization) -> None:
         self._state = _Affine.of("state", normalization.state)
         self._action = _Affine.of("action", normalization.action)
+        self._form = normalization.action_form
+        self.state_dim, self.action_dim = len(self._state.offset), len(self._action.offset)
 
     @classmethod
-    def from_manifest(cls, path: str | Path) -> "Normalizer":
+    def from_manifest(cls, path: Location) -> "Normalizer":
         """`path` is a manifest.json or the folder that holds it."""
         return cls(Manifest.load(path).normalization)
 
@@ -96,8 +104,53 @@ class Normalizer:
     def unnormalize_state(self, state: ArrayLike) -> NDArray[np.float64]:
         return self._state.backward(state)
 
-    def normalize_action(self, action: ArrayLike) -> NDArray[np.float32]:
-        return self._action.forward(action)
+    def normalize_action(
+        self,
+        action: ArrayLike,
+        *,
+        state: ArrayLike | None = None,
+        previous_action: ArrayLike | None = None,
+    ) -> NDArray[np.float32]:
+        if self._form.kind == "absolute":
+            return self._action.forward(action)
+        chunk, chosen = self._action.checked(action).copy(), self._form.dimensions
+        offsets = chunk[..., chosen] - self._origin(chunk, state, previous_action)
+        if self._form.kind == "delta":
+            offsets[..., 1:, :] = np.diff(chunk[..., chosen], axis=-2)
+        chunk[..., chosen] = offsets
+        return self._action.forward(chunk)
 
-    def unnormalize_action(self, action: ArrayLike) -> NDArray[np.float64]:
-        return self._action.backward(action)
+    def unnormalize_action(
+        self,
+        action: ArrayLike,
+        *,
+        state: ArrayLike | None = None,
+        previous_action: ArrayLike | None = None,
+    ) -> NDArray[np.float64]:
+        """Robot commands from normalised actions, such as a policy's prediction."""
+        chunk, chosen = self._action.backward(action), self._form.dimensions
+        if self._form.kind != "absolute":
+            origin, offsets = self._origin(chunk, state, previous_action), chunk[..., chosen]
+            is_delta = self._form.kind == "delta"
+            chunk[..., chosen] = origin + (offsets.cumsum(axis=-2) if is_delta else offsets)
+        return chunk
+
+    def _origin(
+        self, chunk: NDArray[np.float64], state: ArrayLike | None, previous_action: ArrayLike | None
+    ) -> NDArray[np.float64]:
+        """[..., 1, chosen dimensions]"""
+        form = self._form
+        name, given, affine, chosen = (
+            ("previous_action", previous_action, self._action, form.dimensions)
+            if form.kind == "delta"
+            else ("state", state, self._state, form.state_dimensions)
+        )
+        if given is None:
+            raise ValueError(f"the actions are {form.kind}: pass {name}=, in the robot's units")
+        origin = affine.checked(given)
+        if chunk.ndim < 2 or origin.shape[:-1] != chunk.shape[:-2]:
+            raise ValueError(
+                f"{form.kind} actions come as chunks [..., steps, A] with one {name} for each; "
+                f"got shapes {chunk.shape} and {origin.shape}"
+            )
+        return origin[..., None, chosen]

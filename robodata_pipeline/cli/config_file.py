@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.atomic import replace_file
 from robodata_pipeline.project import Project, load_project, parse_project
-from robodata_pipeline.store.atomic import replace_file
 
 
 def load_or_start(file: Path) -> Project:

@@ -10,7 +10,7 @@ MOST_LISTED = 10
 def show_outcome(outcome: Outcome, seconds: float) -> None:
     manifest = outcome.packed.manifest
     state = "built" if outcome.is_new or outcome.packed.written else "up to date"
-    if outcome.packed.repaired and not outcome.is_new:
+    if outcome.packed.damage and not outcome.is_new:
         state = "repaired"
     say(f"{manifest.name}: {state} ({seconds:.1f} s)", bold=True)
     say_table(summary_lines(outcome.catalog, outcome.stats, outcome.packed))

@@ -43,9 +43,9 @@ def say_table(rows: Sequence[Sequence[str]], *, right_from: int | None = None) -
         say(f"  {'  '.join(cells)}".rstrip())
 
 
-def short(path: Path) -> str:
+def short(path: object) -> str:
     """The path as one would type it from here."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return str(path).removeprefix(f"{Path.cwd()}/")
 
 
 class TerminalProgress(Progress):

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.atomic import replace_file
 from robodata_pipeline.project import Project
-from robodata_pipeline.store.atomic import replace_file
 
 SETTINGS = "dagster.yaml"
 

@@ -45,7 +45,7 @@ def of_shards(packed: Packed) -> dict[str, Any]:
     manifest = packed.manifest
     return {
         "work": summary.shards_work(packed),
-        "folder": dg.MetadataValue.path(packed.folder),
+        "folder": dg.MetadataValue.path(str(packed.folder)),
         "shards": len(manifest.shard_info),
         "written_shards": packed.written,
         "samples": manifest.samples,
@@ -58,7 +58,7 @@ def of_outcome(outcome: Outcome) -> dict[str, Any]:
     manifest = outcome.packed.manifest
     facts: dict[str, Any] = {
         "work": "published" if outcome.is_new else "reused",
-        "path": dg.MetadataValue.path(outcome.manifest_file),
+        "path": dg.MetadataValue.path(str(outcome.manifest_file)),
         "version": manifest.version,
         "samples": manifest.samples,
     }

@@ -19,6 +19,8 @@ class FrameEncoder:
         self._size = size
         self._quality = quality
         self._scaler = VideoReformatter()
+        self._padded_for: Size | None = None
+        self._canvases: list[NDArray[np.uint8]] = []
 
     def encode(self, frame: av.VideoFrame) -> Jpeg:
         source = frame.height, frame.width
@@ -39,13 +41,16 @@ class FrameEncoder:
         )
         planes = [_pixels(plane) for plane in scaled.planes]
         if (height, width) != size:
-            canvases = [np.full(size, level, np.uint8) for level in _BLACK]
-            for canvas, plane in zip(canvases, planes, strict=True):
+            if source != self._padded_for:
+                self._padded_for = source
+                self._canvases = [np.full(size, level, np.uint8) for level in _BLACK]
+            for canvas, plane in zip(self._canvases, planes, strict=True):
                 canvas[top : top + height, left : left + width] = plane
-            planes = canvases
+            planes = self._canvases
         return Jpeg(simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality), *size)
 
 
 def _pixels(plane: VideoPlane) -> NDArray[np.uint8]:
-    rows = np.asarray(memoryview(plane), np.uint8).reshape(plane.height, plane.line_size)
-    return rows[:, : plane.width]
+    return np.ndarray(
+        (plane.height, plane.width), np.uint8, memoryview(plane), 0, (plane.line_size, 1)
+    )

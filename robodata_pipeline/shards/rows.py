@@ -1,8 +1,11 @@
-"""A scratch table of all steps, from which any worker can pick any sample."""
+"""A scratch table of all steps, from which any worker can pick any sample.
+
+It is read with `pread`, not mapped, so that no process grows with the dataset.
+"""
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.episode import FRAME_ADDRESS, Floats, Ints
+
+_BYTES_AT_ONCE = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -36,44 +41,67 @@ class RowTable:
         return np.dtype(
             [
                 ("episode", "<i8"),
-                ("frame", "<i8"),
-                ("remaining", "<i8"),  # steps from this one to the episode's end
-                ("task", "<i8"),
+                ("frame", "<i4"),
+                ("remaining", "<i4"),  # steps from this one to the episode's end
+                ("task", "<i4"),
                 ("state", "<f8", (self.state_width,)),
                 ("frames", FRAME_ADDRESS, (self.cameras,)),
             ]
         )
 
+    @property
+    def rows_at_once(self) -> int:
+        return max(1, _BYTES_AT_ONCE // self._step.itemsize)
+
     def write(
         self, episodes: Iterable[EpisodeRows], reel_paths: Sequence[str], tasks: Mapping[int, str]
     ) -> None:
+        step = self._step
         with (
-            open(self.folder / "steps", "wb") as steps,
-            open(self.folder / "actions", "wb") as actions,
+            open(self.folder / "steps", "wb", 1 << 20) as steps,
+            open(self.folder / "actions", "wb", 1 << 20) as actions,
         ):
+            actions.write(bytes(8 * self.action_width))  # stands before the first row
             for episode in episodes:
-                rows = np.empty(len(episode.action), self._step)
+                rows = np.empty(len(episode.action), step)
                 rows["episode"], rows["task"] = episode.number, episode.task
                 rows["frame"] = np.arange(len(rows))
                 rows["remaining"] = len(rows) - rows["frame"]
                 rows["state"], rows["frames"] = episode.state, episode.frames
                 steps.write(rows.tobytes())
                 actions.write(episode.action.tobytes())
-        np.save(
-            self.folder / "reels.npy", np.array([os.fsencode(path) for path in reel_paths], bytes)
-        )
+        paths = np.array([os.fsencode(path) for path in reel_paths], bytes)
+        np.save(self.folder / "reels.npy", paths)
         (self.folder / "tasks").write_text(json.dumps(list(tasks.items())))
 
     def steps(self, rows: Ints) -> NDArray[Any]:
-        return np.asarray(np.memmap(self.folder / "steps", self._step, "r"))[rows]
+        size = self._step.itemsize
+        return gather(self.folder / "steps", rows * size, size).view(self._step)[:, 0]
 
-    def actions(self) -> Floats:
-        """[steps, A], mapped into memory."""
-        flat = np.asarray(np.memmap(self.folder / "actions", np.float64, "r"))
-        return flat.reshape(-1, self.action_width)
+    def all_steps(self) -> Iterator[NDArray[Any]]:
+        with open(self.folder / "steps", "rb") as file:
+            while len(steps := np.fromfile(file, self._step, self.rows_at_once)):
+                yield steps
+
+    def actions(self, rows: Ints, chunk: int) -> Floats:
+        """[N, 1 + chunk, A], from the row before each of `rows`, heedless of episodes' bounds."""
+        size = 8 * self.action_width
+        content = gather(self.folder / "actions", rows * size, (1 + chunk) * size)
+        return content.view(np.float64).reshape(len(rows), 1 + chunk, self.action_width)
 
     def reel_paths(self) -> NDArray[np.bytes_]:
         return np.asarray(np.load(self.folder / "reels.npy", mmap_mode="r"))
 
     def tasks(self) -> dict[int, str]:
         return dict(json.loads((self.folder / "tasks").read_bytes()))
+
+
+def gather(path: Path, offsets: Ints, size: int) -> NDArray[np.uint8]:
+    """[N, size]: the file's bytes from each offset, and zeros past its end."""
+    content = np.zeros((len(offsets), size), np.uint8)
+    view = content.reshape(-1).data
+    with open(path, "rb", buffering=0) as file:
+        descriptor = file.fileno()
+        for start, offset in zip(range(0, content.size, size), offsets.tolist(), strict=True):
+            os.preadv(descriptor, (view[start : start + size],), offset)
+    return content

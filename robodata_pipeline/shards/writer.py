@@ -1,140 +1,46 @@
-"""Writes one shard, a batch of samples at a time."""
+"""Writes one shard."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.manifest import Normalization
-from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.folders.atomic import partial_file
+from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.manifest import FileInfo
 from robodata_pipeline.shards import tar
-from robodata_pipeline.shards.jpegs import JpegReader
-from robodata_pipeline.shards.npz import NpzTemplate
+from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
-
-# Large enough to spread NumPy's overhead, small enough to stay in the processor's cache.
-BATCH_BYTES = 4 << 20
-ROWS_AT_ONCE = 4096
+from robodata_pipeline.shards.samples import Assembler, SampleFormat
 
 
 @dataclass(frozen=True)
-class SampleFormat:
-    name: str
-    chunk: int
-    embodiment_id: int
-    omit_missing_camera: bool
-    normalization: Normalization
+class Destination:
+    folder: Folder
+    scratch: Path
+    may_keep: bool  # whether a file that an interrupted build left there may stand
+
+    def put(self, name: str, pieces: Iterable[bytes | memoryview]) -> FileInfo:
+        checksum = hashlib.sha256()
+        with partial_file(self.scratch) as partial:
+            with open(partial, "xb") as file:
+                for piece in pieces:
+                    checksum.update(piece)
+                    file.write(piece)
+                info = FileInfo(size=file.tell(), sha256=checksum.hexdigest())
+            self.folder.take(name, partial, info.sha256 if self.may_keep else None)
+        return info
 
 
 @dataclass(frozen=True)
 class ShardJob:
-    path: Path
+    shard: Shard
     table: RowTable
-    rows: Ints
     format: SampleFormat
+    destination: Destination
 
 
-def write_shard(job: ShardJob) -> tuple[int, str]:
-    """Returns the shard's size and SHA-256."""
-    checksum = hashlib.sha256()
-    with JpegReader(job.table.reel_paths()) as jpegs, open(job.path, "wb") as file:
-        for piece in _Assembler(job.table, job.format, jpegs).pieces(job.rows):
-            checksum.update(piece)
-            file.write(piece)
-        return file.tell(), checksum.hexdigest()
-
-
-class _Assembler:
-    """Lays samples out as tar blocks: each camera's JPEG, then meta.npz, then task.txt."""
-
-    def __init__(self, table: RowTable, sample: SampleFormat, jpegs: JpegReader) -> None:
-        self._table, self._sample, self._jpegs = table, sample, jpegs
-        self._normalizer = Normalizer(sample.normalization)
-        self._tasks = {index: text.encode() for index, text in table.tasks().items()}
-        self._actions = table.actions()
-        self._cameras = 2 if table.cameras == 1 else table.cameras  # a lone one has an empty cam1
-        images = [f".cam{index}.jpg" for index in range(self._cameras)]
-        self._suffixes = [*images, ".meta.npz", ".task.txt"]
-        self._buffer = np.empty((0, tar.BLOCK), np.uint8)
-        self._npz = NpzTemplate(
-            {
-                "state": np.zeros(table.state_width, "<f4"),
-                "action_chunk": np.zeros((sample.chunk, table.action_width), "<f4"),
-                "action_is_pad": np.zeros(sample.chunk, bool),
-                "action_dim": np.array(table.action_width, "<i4"),
-                "state_dim": np.array(table.state_width, "<i4"),
-                "task_index": np.array(0, "<i4"),
-                "embodiment_id": np.array(sample.embodiment_id, "<i4"),
-            }
-        )
-
-    def pieces(self, all_rows: Ints) -> Iterator[bytes | memoryview]:
-        """The shard's bytes. Each piece is valid until the next is asked for."""
-        for first in range(0, len(all_rows), ROWS_AT_ONCE):
-            rows = all_rows[first : first + ROWS_AT_ONCE]
-            steps = self._table.steps(rows)
-            sizes = self._member_sizes(steps)
-            batch_of_row = np.cumsum((sizes + tar.BLOCK).sum(axis=1)) // BATCH_BYTES
-            for batch in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(batch_of_row)) + 1):
-                yield self._assemble(rows[batch], steps[batch], sizes[batch])
-        yield tar.END_OF_ARCHIVE
-
-    def _member_sizes(self, steps: NDArray[Any]) -> Ints:
-        sizes = np.zeros((len(steps), len(self._suffixes)), np.int64)
-        sizes[:, : self._table.cameras] = steps["frames"]["size"]
-        sizes[:, -2] = self._npz.size
-        sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
-        return sizes
-
-    def _assemble(self, rows: Ints, steps: NDArray[Any], sizes: Ints) -> memoryview:
-        present = np.ones(sizes.shape, bool)
-        if self._sample.omit_missing_camera:
-            present[:, : self._cameras] = sizes[:, : self._cameras] > 0
-        lengths = (1 + tar.blocks_for(sizes)) * present
-        ends = np.cumsum(lengths).reshape(sizes.shape)
-        header_at = ends - lengths
-        content_at = (header_at + 1) * tar.BLOCK
-
-        if len(self._buffer) < ends[-1, -1]:
-            self._buffer = np.empty((ends[-1, -1] * 5 // 4, tar.BLOCK), np.uint8)
-        blocks = self._buffer[: ends[-1, -1]]
-        blocks[ends[present] - 1] = 0  # the padding after each member
-        content = blocks.reshape(-1).data
-
-        names = self._member_names(steps)
-        blocks[header_at[present]] = tar.headers(
-            list(compress(names, present.flat)), sizes[present]
-        )
-        self._jpegs.copy(
-            steps["frames"].ravel(), content, content_at[:, : self._table.cameras].ravel()
-        )
-        metas = self._metas(rows, steps)
-        blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
-        for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):
-            content[start : start + len(self._tasks[task])] = self._tasks[task]
-        return content
-
-    def _member_names(self, steps: NDArray[Any]) -> list[str]:
-        numbers = zip(steps["episode"].tolist(), steps["frame"].tolist(), strict=True)
-        keys = [f"{self._sample.name}_{episode:06d}_{frame:05d}" for episode, frame in numbers]
-        return [key + suffix for key in keys for suffix in self._suffixes]
-
-    def _metas(self, rows: Ints, steps: NDArray[Any]) -> NDArray[np.uint8]:
-        """Each sample's meta.npz, padded: [N, blocks, BLOCK]."""
-        ahead, remaining = np.arange(self._sample.chunk), steps["remaining"][:, None]
-        chunks = self._actions.take(rows[:, None] + np.minimum(ahead, remaining - 1), axis=0)
-        files = np.zeros((len(rows), self._npz.size + -self._npz.size % tar.BLOCK), np.uint8)
-        arrays = {
-            "state": self._normalizer.normalize_state(steps["state"]),
-            "action_chunk": self._normalizer.normalize_action(chunks),
-            "action_is_pad": ahead >= remaining,
-            "task_index": steps["task"].astype("<i4"),
-        }
-        self._npz.fill(files[:, : self._npz.size], arrays)
-        return files.reshape(len(rows), -1, tar.BLOCK)
+def write_shard(job: ShardJob) -> FileInfo:
+    samples = Assembler(job.table, job.format).pieces(job.shard.rows())
+    return job.destination.put(job.shard.name, chain(samples, [tar.END_OF_ARCHIVE]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata_pipeline.episode import Floats, Ints, Picture, Reel, Steps, Videos
+from robodata_pipeline.episode import Floats, Ints, Pairing, Picture, Reel, Steps, Videos
 from robodata_pipeline.errors import BadEpisode
 
 _CLOCK_SLACK = 0.001
@@ -35,7 +35,7 @@ class Clip:
     def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
         return videos.frames(root / self.file, self.start, self.end)
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
         (frames,) = times
         recorded = len(steps) + steps.trimmed
         # Equal counts outrank the clock: recorders' timestamps drift by whole frames.
@@ -66,7 +66,7 @@ class ByRow:
     def recipe(self) -> tuple[object, ...]:
         return ("by row",)
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
         return np.zeros(len(steps), np.int64), steps.row
 
 

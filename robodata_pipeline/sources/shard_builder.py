@@ -20,6 +20,7 @@ from robodata_pipeline.episode import (
     Episode,
     Floats,
     Ints,
+    Pairing,
     Reel,
     Source,
     StatsTable,
@@ -171,7 +172,7 @@ class _Scattered:
         layout = b"".join(place.rows.tobytes() + place.frames.tobytes() for place in self.places)
         return "scattered", hashlib.sha256(layout).hexdigest(), self.unreadable
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> tuple[Ints, Ints]:
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
         sizes = [len(place.rows) for place in self.places]
         if sum(sizes) not in (len(steps), len(steps) + steps.trimmed):
             mismatch = f"{_IMAGES} hold {sum(sizes):,} images for its {len(steps):,} steps"

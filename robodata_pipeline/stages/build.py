@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.errors import DamagedCache, RobodataError, about
+from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import MANIFEST
 from robodata_pipeline.progress import Progress
@@ -20,8 +21,8 @@ from robodata_pipeline.stages.plan import Plan, make_plan
 from robodata_pipeline.stages.shards import Packed, pack_shards
 from robodata_pipeline.stages.stats import Statistics, compute_statistics
 from robodata_pipeline.store.cache import Cache
-from robodata_pipeline.store.locking import locked, scratch_folder
-from robodata_pipeline.store.output import FlatOutput, Output, VersionedOutput
+from robodata_pipeline.store.locking import scratch_folder
+from robodata_pipeline.store.output import FlatOutput, LocalOutput, Output
 from robodata_pipeline.workers import Workers
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ class Outcome:
     catalog: Catalog
     stats: Statistics
     packed: Packed
-    manifest_file: Path
+    manifest_file: Folder
     is_new: bool  # whether the current version changed
 
 
@@ -65,7 +66,9 @@ class Build:
     def shards(self) -> Packed:
         if self._packed is None:
             stats = self.stats()
-            self._packed = self._run(lambda: pack_shards(self.context, self.episodes(), stats))
+            self._packed = self._run(
+                lambda: pack_shards(self.context, self.episodes(), stats, False)
+            )
         return self._packed
 
     def publish(self) -> Outcome:
@@ -101,7 +104,7 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     """A build of an entry of datasets.yaml, with its lock held."""
     with about(name):
         config = project.dataset(name)
-    output = VersionedOutput(project.output / name)
+    output = LocalOutput.at(project.output / name)
     with _open(
         name, config, output, project_cache(project, name), project.workers, progress
     ) as build:
@@ -113,7 +116,7 @@ def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
     """A build straight into `folder`, whose cache lasts only as long as it does."""
-    output = FlatOutput(folder)
+    output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)
     with _open(name, config, output, cache, workers, progress) as build:
         yield build
@@ -146,8 +149,8 @@ def _open(
     with ExitStack() as stack:
         with about(name):
             check_exists(config.path)
-            check_apart(config.path, output.folder, cache.root)
-            stack.enter_context(locked(output.folder, progress))
+            check_apart(config.path, output.scratch.parent, cache.root)
+            stack.enter_context(output.held(progress))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))
         pool = stack.enter_context(Workers(workers))

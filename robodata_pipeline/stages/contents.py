@@ -75,6 +75,7 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
             shards=shard_names("val", held_out, config.max_samples),
         ),
         shard_info={},
+        file_info={},
         **carried_over,
     )
 

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from robodata_pipeline.episode import Episode, Source
+import numpy as np
+
+from robodata_pipeline.episode import Episode, Ints, Source, Steps
 from robodata_pipeline.errors import RobodataError, counted
 from robodata_pipeline.hashing import key_of, seeded_fraction
 from robodata_pipeline.manifest import Skipped
@@ -20,6 +22,11 @@ class Accepted:
     planned: Planned
     finding: Finding
     tasks: Mapping[int, int]  # from its table's task numbers to the output's
+
+    def task_numbers(self, steps: Steps) -> Ints:
+        """The output's task number of each step."""
+        own, output = np.array(sorted(self.tasks.items())).T
+        return np.asarray(output[np.searchsorted(own, steps.task)])
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,9 @@ def catalog_episodes(context: Context, plan: Plan) -> Catalog:
     for planned in plan.episodes:
         episode, finding = planned.episode, findings[planned.key]
         if episode.number not in faults:
-            tasks = {task: instructions.number(episode, task) for task in finding.tasks}
+            tasks = {
+                task: instructions.number(episode, task, finding.texts) for task in finding.tasks
+            }
             held_out = is_held_out(episode, config.validation_fraction, config.seed)
             (validation if held_out else train).append(Accepted(planned, finding, tasks))
     if not train:

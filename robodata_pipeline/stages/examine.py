@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Steps
+from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Pairing, Steps
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.stages.plan import Planned
 from robodata_pipeline.store.cache import Cache
@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     state_width: int = 0
     action_width: int = 0
     tasks: Sequence[int] = ()  # in order of appearance
+    texts: Sequence[str] = ()
     arrays_digest: str = ""  # of the state and action
     digest: str = ""  # of all that reaches a shard
     image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
@@ -49,9 +50,8 @@ class Examiner:
         ]
         if unreadable:
             return Finding("; ".join(dict.fromkeys(unreadable)))
-        steps = self._cache.load_steps(planned.steps_key)
         try:
-            frames, shapes = self.frames(planned, steps)
+            steps, frames, shapes = self.assemble(planned)
         except BadEpisode as fault:
             return Finding(str(fault))
 
@@ -63,27 +63,39 @@ class Examiner:
             state_width=steps.state.shape[1],
             action_width=steps.action.shape[1],
             tasks=list(dict.fromkeys(steps.task.tolist())),
+            texts=steps.texts,
             arrays_digest=arrays_digest,
             digest=arrays_digest + _digest(steps.task, frames["size"], frames["check"]),
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
             images=shown.sum(axis=0).tolist(),
         )
 
-    def frames(self, planned: Planned, steps: Steps) -> tuple[NDArray[Any], NDArray[np.uint16]]:
-        """Each step's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
+    def pair(self, planned: Planned) -> tuple[Steps, list[Pairing | None]]:
+        """The steps that all cameras saw, and where each camera's pictures of them lie."""
+        steps = self._cache.load_steps(planned.steps_key)
+        pairings = [
+            footage.pair(steps, [self._load_reel(key).time for key in keys]) if footage else None
+            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
+        ]
+        kept = min((len(pairing[0]) for pairing in pairings if pairing), default=len(steps))
+        return steps.first(kept), [p and (p[0][:kept], p[1][:kept]) for p in pairings]
+
+    def assemble(self, planned: Planned) -> tuple[Steps, NDArray[Any], NDArray[np.uint16]]:
+        """The steps, with each one's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
 
         An address's reel counts through the episode's own reels, camera by camera.
         """
+        steps, pairings = self.pair(planned)
         frames = np.zeros((len(steps), len(self._cameras)), FRAME_ADDRESS)
         shapes = np.zeros((*frames.shape, 2), np.uint16)
         first_reel = 0
-        for index, (camera, footage) in enumerate(
-            zip(self._cameras, planned.episode.footage, strict=True)
+        for index, (camera, footage, pairing) in enumerate(
+            zip(self._cameras, planned.episode.footage, pairings, strict=True)
         ):
-            if footage is None:
+            if footage is None or pairing is None:
                 continue
             reels = [self._load_reel(key) for key in planned.reel_keys[index]]
-            which, positions = footage.pair(steps, [reel.time for reel in reels])
+            which, positions = pairing
             frames["reel"][:, index] = first_reel + which
             first_reel += len(reels)
             for number, reel in enumerate(reels):
@@ -98,7 +110,7 @@ class Examiner:
                     raise BadEpisode(
                         f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
                     )
-        return frames, shapes
+        return steps, frames, shapes
 
 
 def _digest(*arrays: NDArray[Any]) -> str:

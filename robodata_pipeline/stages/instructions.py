@@ -15,14 +15,15 @@ class Instructions:
         self._numbers = {text: number for number, text in self.texts.items()}
         self._next = max(self.texts, default=-1) + 1
 
-    def number(self, episode: Episode, task: int) -> int:
+    def number(self, episode: Episode, task: int, in_table: Sequence[str]) -> int:
         """The output's number for what the episode's table calls `task`."""
         if self._prompts:
             draw = seeded_fraction(self._seed, "prompt", episode.identity)
             return self._numbers[self._prompts[int(draw * len(self._prompts))]]
-        text = episode.tasks.get(task, "")
+        known = episode.tasks or dict(enumerate(in_table))
+        text = known.get(task, "")
         # Tasks without any text still differ by number.
-        if not episode.tasks and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":
+        if not known and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":
             self._next = max(self._next, task + 1)
         if self.texts.get(task) == text:
             return task

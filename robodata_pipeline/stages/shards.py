@@ -1,25 +1,20 @@
-"""The `wds_shards` stage: a complete version on disk, not yet published."""
+"""The `wds_shards` stage: a complete version, not yet published."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-
-import numpy as np
 
 from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.hashing import key_of
-from robodata_pipeline.manifest import MANIFEST, Manifest, ShardInfo
-from robodata_pipeline.shards.plan import deal
-from robodata_pipeline.shards.rows import EpisodeRows, RowTable
-from robodata_pipeline.shards.writer import SampleFormat, ShardJob, write_shard
+from robodata_pipeline.manifest import INDEX, MANIFEST, FileInfo, Manifest, ShardInfo
+from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stages.contents import draft_manifest, side_files
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
-from robodata_pipeline.stages.examine import Examiner
+from robodata_pipeline.stages.packing import write_files
 from robodata_pipeline.stages.stats import Statistics
-from robodata_pipeline.store.atomic import replace_file, sync
-from robodata_pipeline.store.locking import scratch_folder
+from robodata_pipeline.store.integrity import wrong_checksums, wrong_sizes
 
 SHARDS_VERSION = 1
 VERSION_LENGTH = 16
@@ -28,110 +23,85 @@ VERSION_LENGTH = 16
 @dataclass(frozen=True)
 class Packed:
     manifest: Manifest
-    folder: Path
+    folder: Folder
     written: int  # shards; the others were there already
-    repaired: bool  # whether an existing version got files back
+    damage: dict[str, str]  # what was wrong with the files that an existing version got back
 
 
-def pack_shards(context: Context, catalog: Catalog, stats: Statistics) -> Packed:
-    output = context.output
+def draft_version(
+    context: Context, catalog: Catalog, stats: Statistics
+) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest without its checksums, and the files that can be made without packing."""
     draft, files = draft_manifest(context, catalog, stats), side_files(catalog, stats)
     described = hashlib.sha256(b"".join([draft.to_bytes(), *files.values()])).hexdigest()
     version = key_of(SHARDS_VERSION, catalog.key, described)[:VERSION_LENGTH]
-    folder, names = output.version_folder(version), draft.shards + draft.validation.shards
-    for warning in output.check_room_for([*names, *files, MANIFEST]):
+    return draft.model_copy(update={"version": version}), files
+
+
+def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bool) -> Packed:
+    output = context.output
+    draft, files = draft_version(context, catalog, stats)
+    version, shards = draft.version, draft.shards + draft.validation.shards
+    names = [*shards, INDEX, *files]
+    for warning in output.check_room_for([*names, MANIFEST]):
         context.progress.note(warning)
 
-    installed = output.installed(version)
-    infos = dict(installed.shard_info) if installed else {}
-    lacking = {
-        name for name in names if name not in infos or _size(folder / name) != infos[name].size
-    }
-    if installed:
-        files = {
-            name: content for name, content in files.items() if not _holds(folder / name, content)
-        }
-        if not lacking and not files:
-            return Packed(installed, folder, written=0, repaired=False)
-
-    with scratch_folder(output.scratch / version) as staged:
-        for name, info in _write(context, catalog, draft, lacking, staged):
-            if infos.setdefault(name, info) != info:
-                raise RobodataError(
-                    f"{folder / name} came out unlike what its manifest records, so it is not "
-                    f"repaired. Delete {folder} and build again."
-                )
-        shard_info = {name: infos[name] for name in names}
-        manifest = draft.model_copy(update={"version": version, "shard_info": shard_info})
-        for name, content in (files | {MANIFEST: manifest.to_bytes()}).items():
-            replace_file(staged / name, content, output.scratch)
-        output.install(version, staged)
-    return Packed(manifest, folder, written=len(lacking), repaired=installed is not None)
+    folder, manifest = output.version_folder(version), output.installed(version)
+    damage = _find_damage(context, manifest) if manifest else {}
+    lacking = set(damage if manifest and not force else names)
+    if manifest is None or lacking:
+        staging = output.staging(version)
+        destination = Destination(staging, output.scratch, may_keep=manifest is None)
+        written = write_files(context, catalog, draft, lacking, destination)
+        for name in lacking.intersection(files):
+            written[name] = destination.put(name, [files[name]])
+            staging.settle(name)
+        manifest = manifest or _complete(draft, {name: written[name] for name in names})
+        _check_same(folder, manifest, written)
+        staging.write(MANIFEST, manifest.to_bytes())
+        output.install(version)
+        output.mark_damaged(version, [])
+    _remember_sound(context, manifest)
+    return Packed(manifest, folder, len(lacking.intersection(shards)), damage)
 
 
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.is_file() else None
+def _complete(draft: Manifest, written: dict[str, FileInfo]) -> Manifest:
+    shard_info = {}
+    for side in (draft, draft.validation):
+        for number, name in enumerate(side.shards):
+            samples = len(range(number, side.samples, len(side.shards)))
+            shard_info[name] = ShardInfo(samples=samples, **written.pop(name).model_dump())
+    return draft.model_copy(update={"shard_info": shard_info, "file_info": written})
 
 
-def _holds(path: Path, content: bytes) -> bool:
-    return _size(path) == len(content) and path.read_bytes() == content
+def _check_same(folder: Folder, manifest: Manifest, written: dict[str, FileInfo]) -> None:
+    recorded = manifest.all_files
+    for name, info in written.items():
+        if name not in recorded or recorded[name].sha256 != info.sha256:
+            raise RobodataError(
+                f"{folder / name} came out unlike what its manifest records, so it is not "
+                f"repaired. Delete {folder / MANIFEST} and build again."
+            )
 
 
-def _write(
-    context: Context, catalog: Catalog, draft: Manifest, wanted: set[str], staged: Path
-) -> Iterator[tuple[str, ShardInfo]]:
-    if not wanted:
-        return
-    config = context.config
-    sample = SampleFormat(
-        name=context.name,
-        chunk=config.chunk,
-        embodiment_id=config.embodiment_id,
-        omit_missing_camera=config.missing_camera == "omit",
-        normalization=draft.normalization,
-    )
-    seed = config.seed if config.shuffle else None
-    total = draft.samples + draft.validation.samples
-    sides = (
-        (draft.shards, range(draft.samples)),
-        (draft.validation.shards, range(draft.samples, total)),
-    )
-    with scratch_folder(context.cache.scratch / "rows") as folder:
-        table = _write_rows(context, catalog, folder)
-        jobs = [
-            ShardJob(staged / name, table, rows, sample)
-            for names, side in sides
-            for name, rows in zip(names, deal(side, len(names), seed), strict=True)
-            if name in wanted
-        ]
-        samples = sum(len(job.rows) for job in jobs)
-        with context.progress.task("Packing shards", samples, "samples") as advance:
-            for job, (size, sha256) in context.workers.run(write_shard, jobs):
-                sync(job.path)  # here, so that no worker waits for the disk
-                advance(len(job.rows))
-                yield job.path.name, ShardInfo(size=size, samples=len(job.rows), sha256=sha256)
+def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
+    """Hashes only the files that were touched since a build last knew them to be sound."""
+    folder = context.output.version_folder(manifest.version)
+    stored, marked = folder.files(), context.output.marked_damaged(manifest.version)
+    damage = {name: "failed `robodata verify`" for name in marked if name in manifest.all_files}
+    damage |= wrong_sizes(manifest, stored)
+    sound = context.cache.recall(f"sound-{manifest.version}")
+    if sound is None and not isinstance(folder, LocalFolder):
+        return damage  # a new machine should not have to download all
+    touched = [
+        name
+        for name in manifest.all_files
+        if name not in damage and (sound or {}).get(name) != stored[name].modified
+    ]
+    return damage | wrong_checksums(folder, manifest, touched, context.workers, context.progress)
 
 
-def _write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
-    """Training episodes first, then validation."""
-    cache = context.cache
-    examiner = Examiner(cache, catalog.source.cameras)
-    keys = dict.fromkeys(
-        key for episode in catalog.episodes for key in episode.planned.entry_keys()[1:]
-    )
-    reel_numbers = {key: number for number, key in enumerate(keys)}
-
-    def episodes() -> Iterator[EpisodeRows]:
-        for accepted in catalog.episodes:
-            planned = accepted.planned
-            steps = cache.load_steps(planned.steps_key)
-            frames = examiner.frames(planned, steps)[0][:, catalog.cameras]
-            reels = np.array([reel_numbers[key] for key in planned.entry_keys()[1:]] or [0])
-            frames["reel"] = reels[frames["reel"]]
-            old, new = np.array(sorted(accepted.tasks.items())).T
-            task = new[np.searchsorted(old, steps.task)]
-            yield EpisodeRows(planned.episode.number, steps.state, steps.action, task, frames)
-
-    table = RowTable(folder, *catalog.widths, len(catalog.cameras))
-    table.write(episodes(), [cache.path(key) for key in keys], catalog.tasks)
-    return table
+def _remember_sound(context: Context, manifest: Manifest) -> None:
+    stored = context.output.version_folder(manifest.version).files()
+    times = {name: stored[name].modified for name in manifest.all_files if name in stored}
+    context.cache.remember(f"sound-{manifest.version}", times)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from robodata_pipeline.episode import Source, StatsTable, Steps
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import key_of
-from robodata_pipeline.manifest import ACTION, STATE, Normalization
+from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Normalization
 from robodata_pipeline.normalize import CONSTANT_BELOW, scaling_for
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
@@ -53,7 +53,13 @@ def compute_statistics(context: Context, catalog: Catalog) -> Statistics:
         key=key_of(exact_key, method, origin, applied),
         exact=exact,
         applied=applied,
-        normalization=Normalization(method=method, stats=origin, state=state, action=action),
+        normalization=Normalization(
+            method=method,
+            stats=origin,
+            state=state,
+            action=action,
+            action_form=ActionForm(kind="absolute", dimensions=[], state_dimensions=[]),
+        ),
         warnings=warnings,
         reused=remembered_key == exact_key,
     )

@@ -1,6 +1,6 @@
 """What a build did, in words."""
 
-from robodata_pipeline.errors import counted
+from robodata_pipeline.errors import counted, human_bytes
 from robodata_pipeline.stages.episodes import Catalog, count_steps
 from robodata_pipeline.stages.shards import Packed
 from robodata_pipeline.stages.stats import Statistics
@@ -19,7 +19,7 @@ def stats_work(stats: Statistics) -> str:
 
 
 def shards_work(packed: Packed) -> str:
-    if packed.repaired:
+    if packed.damage:
         return (
             f"repaired {packed.written:,}" if packed.written else "repaired the files beside them"
         )
@@ -49,11 +49,3 @@ def summary_lines(
         ),
         ("shards", f"{shards}, {size}", shards_work(packed)),
     ]
-
-
-def human_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.2f} TB"

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.episode import Floats, Steps
 from robodata_pipeline.errors import DamagedCache
-from robodata_pipeline.store.atomic import replacing
+from robodata_pipeline.folders.atomic import replacing
 from robodata_pipeline.store.entries import damaged, finish_entry, read_entry
 
 
@@ -72,11 +72,12 @@ class Cache:
 
     def save_steps(self, key: str, steps: Steps) -> None:
         with self._creating(key) as file:
-            finish_entry(file, steps.trimmed, steps.arrays())
+            facts = {name: getattr(steps, name) for name in ("trimmed", "texts", "key_widths")}
+            finish_entry(file, facts, steps.arrays())
 
     def load_steps(self, key: str) -> Steps:
-        trimmed, arrays = read_entry(self.path(key))
-        return Steps(**arrays, trimmed=trimmed)
+        facts, arrays = read_entry(self.path(key))
+        return Steps(**{**arrays, **facts})
 
     @contextmanager
     def saving_reel(self, key: str) -> Iterator[ReelWriter]:
@@ -106,7 +107,8 @@ class Cache:
 
     def remember(self, name: str, value: Any) -> None:
         """Keeps a value that JSON can hold for this dataset's next build."""
-        with replacing(self.home / name, self.scratch, durable=False) as file:
+        self.home.mkdir(parents=True, exist_ok=True)
+        with replacing(self.home / name, self.home, durable=False) as file:
             finish_entry(file, value, {})
 
     def recall(self, name: str) -> Any:

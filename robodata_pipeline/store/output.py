@@ -4,34 +4,51 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from robodata_pipeline.errors import RobodataError, some_of
-from robodata_pipeline.manifest import MANIFEST, ForeignManifest, Manifest, json_bytes
-from robodata_pipeline.store.atomic import replace_file, sync
+from robodata_pipeline.folders.atomic import sync
+from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.local import LocalFolder
+from robodata_pipeline.manifest import MANIFEST, ForeignManifest, Manifest, NoManifest, json_bytes
+from robodata_pipeline.progress import Progress
+from robodata_pipeline.store.locking import locked
+
+SCRATCH = ".robodata-scratch"
+_DAMAGED = ".robodata-damaged.json"
 
 
 @dataclass(frozen=True)
 class Output(ABC):
-    """One dataset's output folder. Its methods expect the folder's lock to be held."""
+    """One dataset's output folder. The methods that change it expect it to be `held`."""
 
-    folder: Path
-
-    @property
-    def scratch(self) -> Path:
-        return self.folder / ".robodata-scratch"
+    folder: Folder
+    scratch: Path  # for files on their way into the folder
 
     @abstractmethod
-    def version_folder(self, version: str) -> Path: ...
+    def held(self, progress: Progress, *, deleting: bool = False) -> AbstractContextManager[None]:
+        """Waits until no one else would be in the way, and keeps it so."""
+
+    def version_folder(self, version: str) -> Folder:
+        return self.folder / version
 
     @abstractmethod
-    def install(self, version: str, staged: Path) -> None:
-        """Moves the synced files in `staged` into the version's folder, the manifest last."""
+    def staging(self, version: str) -> Folder:
+        """Where a version's new files gather."""
+
+    @abstractmethod
+    def install(self, version: str) -> None:
+        """Brings the staged files into the version's folder, the manifest last."""
 
     def publish(self, manifest: Manifest) -> bool:
         """Makes an installed version the current one. False if it already was."""
-        return False
+        before, after = self.published(), manifest.seen_from_parent()
+        if before is None or before.to_bytes() != after.to_bytes():
+            self.folder.write(MANIFEST, after.to_bytes())
+        return before is None or before.version != manifest.version
 
     def check_room_for(self, names: Collection[str]) -> list[str]:
         """Stops if a version with these files would replace another tool's. Returns warnings."""
@@ -39,62 +56,84 @@ class Output(ABC):
         return []
 
     def published(self) -> Manifest | None:
-        return self._manifest_in(self.folder)
+        return _manifest_in(self.folder)
 
     def installed(self, version: str) -> Manifest | None:
-        manifest = self._manifest_in(self.version_folder(version))
+        manifest = _manifest_in(self.version_folder(version))
         return manifest if manifest and manifest.version == version else None
 
-    def _manifest_in(self, folder: Path) -> Manifest | None:
+    def marked_damaged(self, version: str) -> list[str]:
+        """The files that `verify` wants the next build to replace."""
+        return self._marks().get(version, [])
+
+    def mark_damaged(self, version: str, names: Collection[str]) -> None:
+        before = self._marks()
+        marks = {key: found for key, found in (before | {version: sorted(names)}).items() if found}
+        if marks:
+            self.folder.write(_DAMAGED, json_bytes(marks))
+        elif before:
+            self.folder.remove([_DAMAGED])
+
+    def _marks(self) -> dict[str, list[str]]:
         try:
-            return Manifest.load(folder / MANIFEST)
-        except ForeignManifest as error:
-            raise RobodataError(
-                f"{error} It is left as it is: move it away, or choose another output folder."
-            ) from None
-        except RobodataError:
-            return None
+            return dict(json.loads(self.folder.read(_DAMAGED)))
+        except (FileNotFoundError, ValueError):
+            return {}
 
 
-class VersionedOutput(Output):
+def _manifest_in(folder: Folder) -> Manifest | None:
+    try:
+        return Manifest.load(folder / MANIFEST)
+    except ForeignManifest as error:
+        raise RobodataError(
+            f"{error} It is left as it is: move it away, or choose another output folder."
+        ) from None
+    except NoManifest:
+        return None
+
+
+@dataclass(frozen=True)
+class LocalOutput(Output):
     """Immutable versions side by side, under a manifest that leads into the current one."""
 
-    def version_folder(self, version: str) -> Path:
-        return self.folder / version
+    folder: LocalFolder
 
-    def install(self, version: str, staged: Path) -> None:
-        target = self.version_folder(version)
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(LocalFolder(path), path / SCRATCH)
+
+    def held(self, progress: Progress, *, deleting: bool = False) -> AbstractContextManager[None]:
+        return locked(self.folder.path, progress)
+
+    def staging(self, version: str) -> LocalFolder:
+        return LocalFolder(self.scratch / version)
+
+    def install(self, version: str) -> None:
+        staged, target = self.staging(version).path, self.folder.path / version
         if target.exists():
             _move_files(staged, target)
         else:
-            sync(staged)
             staged.rename(target)
-            sync(self.folder)
-
-    def publish(self, manifest: Manifest) -> bool:
-        before = self.published()
-        replace_file(self.folder / MANIFEST, manifest.seen_from_parent().to_bytes(), self.scratch)
-        return before is None or before.version != manifest.version
+            sync(self.folder.path)
 
 
-class FlatOutput(Output):
+class FlatOutput(LocalOutput):
     """One version straight in the folder, as `robodata pack` writes it.
 
     Files of the same names cannot be swapped in one step. So the old manifest goes first and the
     new one comes last, and in between a journal says which files are ours.
     """
 
-    SIDE_FILES = (MANIFEST, "tasks.json", "stats.json", "episodes.jsonl")
+    JOURNAL = ".robodata-journal.json"
 
-    @property
-    def _journal(self) -> Path:
-        return self.folder / ".robodata-journal.json"
-
-    def version_folder(self, version: str) -> Path:
+    def version_folder(self, version: str) -> Folder:
         return self.folder
 
+    def publish(self, manifest: Manifest) -> bool:
+        return False
+
     def check_room_for(self, names: Collection[str]) -> list[str]:
-        foreign = {path.name for path in self.folder.iterdir()} - self._ours()
+        foreign = set(self.folder.children()) - self._ours()
         if in_the_way := sorted(foreign.intersection(names)):
             raise RobodataError(
                 f"{self.folder} holds files that robodata did not write: {some_of(in_the_way)}. "
@@ -103,24 +142,23 @@ class FlatOutput(Output):
         strays = sorted(name for name in foreign if name.endswith(".tar"))
         return [f"not part of this dataset, and left alone: {some_of(strays)}"] if strays else []
 
-    def install(self, version: str, staged: Path) -> None:
-        kept = {*self.SIDE_FILES, *Manifest.load(staged).shard_info}
-        ours = self._ours()
-        replace_file(self._journal, json_bytes(sorted(ours | kept)), self.scratch)
-        for path in sorted(self.folder.iterdir(), key=lambda path: path.name != MANIFEST):
-            if path.name == MANIFEST or path.name in ours - kept:
-                path.unlink()
-        _move_files(staged, self.folder)
-        self._journal.unlink()
+    def install(self, version: str) -> None:
+        staged = self.staging(version)
+        kept, ours = {MANIFEST, *Manifest.load(staged).all_files}, self._ours()
+        self.folder.write(self.JOURNAL, json_bytes(sorted(ours | kept)))
+        self.folder.remove([MANIFEST, *(ours - kept).intersection(self.folder.children())])
+        _move_files(staged.path, self.folder.path)
+        self.folder.remove([self.JOURNAL])
 
     def _ours(self) -> set[str]:
-        names = set(json.loads(self._journal.read_bytes())) if self._journal.exists() else set()
+        interrupted = self.JOURNAL in self.folder.children()
+        names = set(json.loads(self.folder.read(self.JOURNAL))) if interrupted else set()
         if manifest := self.published():
             if any("/" in shard for shard in manifest.shards):
                 raise RobodataError(
                     f"{self.folder} is the output of `robodata build`. Choose another folder."
                 )
-            names |= {*self.SIDE_FILES, *manifest.shard_info}
+            names |= {MANIFEST, *manifest.all_files}
         return names
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import webdataset
 
-from robodata_pipeline.shards import writer
+from robodata_pipeline.shards import rows
+from robodata_pipeline.shards import samples as assembling
 from robodata_pipeline_tests.support.lerobot import write_v2, write_v3
 from robodata_pipeline_tests.support.published import Published
 from robodata_pipeline_tests.support.takes import take, takes
@@ -41,8 +42,8 @@ def test_batch_borders_leave_no_trace(workspace, monkeypatch):
     write_v2(workspace.source, takes())
     whole = workspace.build().files()
     shutil.rmtree(workspace.folder / "out")
-    monkeypatch.setattr(writer, "BATCH_BYTES", 20_000)
-    monkeypatch.setattr(writer, "ROWS_AT_ONCE", 11)
+    monkeypatch.setattr(assembling, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr(rows, "_BYTES_AT_ONCE", 1000)
     assert workspace.build().files() == whole
 
 

@@ -1,11 +1,22 @@
 """Files that appear whole or not at all."""
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+PARTIAL = ".robodata-partial"
+
+
+@contextmanager
+def partial_file(scratch: Path) -> Iterator[Path]:
+    """A name to write to. What is not moved away by the block's end is deleted."""
+    path = scratch / f".{os.urandom(16).hex()}{PARTIAL}"
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -14,16 +25,12 @@ def replacing(path: Path, scratch: Path, *, durable: bool) -> Iterator[BinaryIO]
 
     `scratch` is a folder on the same disk. `durable` also makes the result survive a power cut.
     """
-    partial = scratch / f".{uuid.uuid4().hex}.partial"
-    try:
+    with partial_file(scratch) as partial:
         with open(partial, "xb", buffering=1 << 18) as file:
             yield file
         if durable:
             sync(partial)
         os.replace(partial, path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
     if durable:
         sync(path.parent)
 

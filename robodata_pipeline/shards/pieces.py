@@ -1,4 +1,4 @@
-"""Copies JPEGs out of the episode cache, checking each."""
+"""Copies pieces out of many files, such as JPEGs out of the episode cache, checking each."""
 
 import os
 from typing import Any, Self
@@ -13,9 +13,9 @@ from robodata_pipeline.store.entries import damaged
 MOST_OPEN_FILES = 64
 
 
-class JpegReader:
-    def __init__(self, reel_paths: NDArray[np.bytes_]) -> None:
-        self._paths = reel_paths
+class PieceReader:
+    def __init__(self, paths: NDArray[np.bytes_]) -> None:
+        self._paths = paths
         self._open: dict[int, int] = {}
 
     def __enter__(self) -> Self:
@@ -26,20 +26,20 @@ class JpegReader:
             os.close(self._open.popitem()[1])
 
     def copy(self, frames: NDArray[Any], target: memoryview, starts: Ints) -> None:
-        """Puts the JPEG at each FRAME_ADDRESS into `target`, from its start."""
+        """Puts the piece at each FRAME_ADDRESS into `target`, from its start."""
         order = np.lexsort((frames["offset"], frames["reel"]))
         for (reel, size, offset, check), start in zip(
             frames[order].tolist(), starts[order].tolist(), strict=True
         ):
             if size:
-                jpeg = target[start : start + size]
-                read = os.preadv(self._open.get(reel) or self._open_reel(reel), (jpeg,), offset)
-                if read != size or xxh3_64_intdigest(jpeg) != check:
+                piece = target[start : start + size]
+                read = os.preadv(self._open.get(reel) or self._open_reel(reel), (piece,), offset)
+                if read != size or xxh3_64_intdigest(piece) != check:
                     raise damaged(os.fsdecode(self._paths[reel]))
 
     def _open_reel(self, reel: int) -> int:
         if len(self._open) >= MOST_OPEN_FILES:
-            # Reels are visited in cycles, so the newest is the one needed last.
+            # Files are visited in cycles, so the newest is the one needed last.
             os.close(self._open.popitem()[1])
         try:
             self._open[reel] = os.open(self._paths[reel], os.O_RDONLY)

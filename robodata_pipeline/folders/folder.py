@@ -1,0 +1,83 @@
+"""What publishing, checking and loading need of a folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+
+class Stored(NamedTuple):
+    size: int
+    modified: float  # seconds, by the clock of whatever stores it
+
+
+class Span(NamedTuple):
+    name: str
+    offset: int
+    size: int
+
+
+class Folder(ABC):
+    """Names are relative and may hold slashes. A missing file raises FileNotFoundError.
+
+    A file appears whole or not at all. Folders can be pickled, to go to workers.
+    """
+
+    @abstractmethod
+    def __truediv__(self, name: str) -> Self: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> Self: ...
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def files(self) -> dict[str, Stored]:
+        """Those at any depth. Empty if the folder does not exist."""
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """The names of the files and folders directly inside."""
+
+    @abstractmethod
+    def open(self, name: str) -> BinaryIO:
+        """For reading from start to end."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
+        """Each span's bytes, in order; fewer where a file ends early."""
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None:
+        """Durable on return."""
+
+    @abstractmethod
+    def take(self, name: str, file: Path, sha256: str | None = None) -> None:
+        """Moves a local file in. With `sha256`, an equal file that is there already may stay."""
+
+    @abstractmethod
+    def settle(self, name: str) -> None:
+        """Waits until a file that was taken would survive a power cut."""
+
+    @abstractmethod
+    def remove(self, names: Iterable[str]) -> None:
+        """Also removes the folders that this leaves empty. A missing file is no error."""
+
+
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
+    """The same bytes in file order, as few spans as possible."""
+    merged: list[Span] = []
+    for span in sorted(spans):
+        last = merged[-1] if merged else None
+        if last and last.name == span.name and span.offset <= last.offset + last.size:
+            size = max(last.size, span.offset + span.size - last.offset)
+            merged[-1] = Span(last.name, last.offset, size)
+        else:
+            merged.append(span)
+    return merged

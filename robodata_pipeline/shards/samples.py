@@ -1,0 +1,142 @@
+"""Lays samples out as tar blocks: each camera's JPEG, then meta.npz, then task.txt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import Ints
+from robodata_pipeline.manifest import Normalization
+from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.shards import tar
+from robodata_pipeline.shards.npz import NpzTemplate
+from robodata_pipeline.shards.pieces import PieceReader
+from robodata_pipeline.shards.rows import RowTable
+
+# Large enough to spread NumPy's overhead, small enough to stay in the processor's cache.
+BATCH_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class SampleFormat:
+    name: str
+    chunk: int
+    embodiment_id: int
+    omit_missing_camera: bool
+    normalization: Normalization
+
+
+def cut(sizes: NDArray[Any], most_bytes: int) -> list[Ints]:
+    """Positions in `sizes`, in runs that add up to about `most_bytes`."""
+    run_of = np.cumsum(sizes, dtype=np.int64) // most_bytes
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_of)) + 1)
+
+
+class Assembler:
+    def __init__(self, table: RowTable, sample: SampleFormat) -> None:
+        self._table, self._sample = table, sample
+        self._normalizer = Normalizer(sample.normalization)
+        self._tasks = {index: text.encode() for index, text in table.tasks().items()}
+        self._cameras = 2 if table.cameras == 1 else table.cameras  # a lone one has an empty cam1
+        images = [f".cam{index}.jpg" for index in range(self._cameras)]
+        self._suffixes = [*images, ".meta.npz", ".task.txt"]
+        self._buffer = np.empty((0, tar.BLOCK), np.uint8)
+        self._is_delta = sample.normalization.action_form.kind == "delta"
+        self._npz = NpzTemplate(
+            {
+                "state": np.zeros(table.state_width, "<f4"),
+                "action_chunk": np.zeros((sample.chunk, table.action_width), "<f4"),
+                "action_is_pad": np.zeros(sample.chunk, bool),
+                "action_dim": np.array(table.action_width, "<i4"),
+                "state_dim": np.array(table.state_width, "<i4"),
+                "task_index": np.array(0, "<i4"),
+                "embodiment_id": np.array(sample.embodiment_id, "<i4"),
+            }
+            | ({"previous_action": np.zeros(table.action_width, "<f4")} if self._is_delta else {})
+        )
+
+    def sample_sizes(self) -> NDArray[np.uint32]:
+        """The bytes that each row of the table will take."""
+        blocks = (self._blocks(self._member_sizes(steps)) for steps in self._table.all_steps())
+        return np.concatenate([(each.sum(axis=1) * tar.BLOCK).astype(np.uint32) for each in blocks])
+
+    def pieces(self, all_rows: Ints) -> Iterator[memoryview]:
+        """These samples' bytes. Each piece is valid until the next is asked for."""
+        with PieceReader(self._table.reel_paths()) as jpegs:
+            for first in range(0, len(all_rows), self._table.rows_at_once):
+                rows = all_rows[first : first + self._table.rows_at_once]
+                steps = self._table.steps(rows)
+                sizes = self._member_sizes(steps)
+                for batch in cut((sizes + tar.BLOCK).sum(axis=1), BATCH_BYTES):
+                    yield self._assemble(rows[batch], steps[batch], sizes[batch], jpegs)
+
+    def _blocks(self, sizes: Ints) -> Ints:
+        """What each member takes with its header: 0 if it is left out."""
+        blocks = 1 + tar.blocks_for(sizes)
+        if self._sample.omit_missing_camera:
+            blocks[:, : self._cameras] *= sizes[:, : self._cameras] > 0
+        return blocks
+
+    def _member_sizes(self, steps: NDArray[Any]) -> Ints:
+        sizes = np.zeros((len(steps), len(self._suffixes)), np.int64)
+        sizes[:, : self._table.cameras] = steps["frames"]["size"]
+        sizes[:, -2] = self._npz.size
+        sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
+        return sizes
+
+    def _assemble(
+        self, rows: Ints, steps: NDArray[Any], sizes: Ints, jpegs: PieceReader
+    ) -> memoryview:
+        lengths = self._blocks(sizes)
+        present = lengths > 0
+        ends = np.cumsum(lengths).reshape(sizes.shape)
+        header_at = ends - lengths
+        content_at = (header_at + 1) * tar.BLOCK
+
+        if len(self._buffer) < ends[-1, -1]:
+            self._buffer = np.empty((ends[-1, -1] * 5 // 4, tar.BLOCK), np.uint8)
+        blocks = self._buffer[: ends[-1, -1]]
+        blocks[ends[present] - 1] = 0  # the padding after each member
+        content = blocks.reshape(-1).data
+
+        names = self._member_names(steps)
+        blocks[header_at[present]] = tar.headers(
+            list(compress(names, present.flat)), sizes[present]
+        )
+        jpegs.copy(steps["frames"].ravel(), content, content_at[:, : self._table.cameras].ravel())
+        metas = self._metas(rows, steps)
+        blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
+        for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):
+            content[start : start + len(self._tasks[task])] = self._tasks[task]
+        return content
+
+    def _member_names(self, steps: NDArray[Any]) -> list[str]:
+        numbers = zip(steps["episode"].tolist(), steps["frame"].tolist(), strict=True)
+        keys = [f"{self._sample.name}_{episode:06d}_{frame:05d}" for episode, frame in numbers]
+        return [key + suffix for key in keys for suffix in self._suffixes]
+
+    def _metas(self, rows: Ints, steps: NDArray[Any]) -> NDArray[np.uint8]:
+        """Each sample's meta.npz, padded: [N, blocks, BLOCK]."""
+        ahead, remaining = np.arange(self._sample.chunk), steps["remaining"][:, None]
+        around = self._table.actions(rows, self._sample.chunk)
+        chunks = around[:, 1:]
+        for row in np.flatnonzero(remaining < self._sample.chunk).tolist():
+            chunks[row, remaining[row, 0] :] = chunks[row, remaining[row, 0] - 1]
+        # An episode's first action stands in for the one before it.
+        previous = np.where(steps["frame"][:, None] > 0, around[:, 0], around[:, 1])
+        files = np.zeros((len(rows), self._npz.size + -self._npz.size % tar.BLOCK), np.uint8)
+        arrays = {
+            "state": self._normalizer.normalize_state(steps["state"]),
+            "action_chunk": self._normalizer.normalize_action(
+                chunks, state=steps["state"], previous_action=previous
+            ),
+            "action_is_pad": ahead >= remaining,
+            "task_index": steps["task"].astype("<i4"),
+        }
+        if self._is_delta:
+            arrays["previous_action"] = previous.astype("<f4")
+        self._npz.fill(files[:, : self._npz.size], arrays)
+        return files.reshape(len(rows), -1, tar.BLOCK)

@@ -1,0 +1,16 @@
+"""Refuses work whose result the disk plainly cannot hold."""
+
+import shutil
+from pathlib import Path
+
+from robodata_pipeline.errors import RobodataError, human_bytes
+
+
+def check_space(folder: Path, needed: int, what: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise RobodataError(
+            f"{what} will take {human_bytes(needed)}, but the disk of {folder} has "
+            f"{human_bytes(free)} free. Free some space (`robodata gc` may), choose another disk, "
+            "or lower `image.size`; finished work is kept."
+        )
