@@ -12,7 +12,7 @@ demo: .venv/installed
 ui: .venv/installed
 	$(BIN)/robodata dev
 
-test: .venv/installed-dev
+test: .venv/installed-$(if $(ROBODATA_TEST_ALL),dev-all,dev)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/installed-dev
@@ -21,12 +21,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev-all
 	$(BIN)/python -m benchmarks
 
 # Pins what is installed now. Upgrade packages in .venv first.
 constraints:
-	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
+	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools \
+		| sed 's/+.*//' > constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -39,3 +40,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	@touch $@ .venv/installed
+
+.venv/installed-dev-all: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev-all]'
+	@touch $@ .venv/installed .venv/installed-dev

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks import building
+from benchmarks import building, statistics
 
 BENCHMARKS = {
     "pack": building.pack,
     "video": building.video,
     "no-op": building.nothing_to_do,
+    "stats": statistics.speed,
+    "stats-memory": statistics.memory,
 }
 
 

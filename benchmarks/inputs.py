@@ -68,6 +68,16 @@ def shard_builder(root: Path, samples: int, steps: int = 300, jpeg_bytes: int = 
     (root / "manifest-part0.json").write_text(json.dumps({"fps": 20}))
 
 
+def tables(root: Path, episodes: int, steps: int, width: int) -> None:
+    """LeRobot v2.1 without cameras."""
+    recorded = (take(number, steps, width, width) for number in range(episodes))
+    lerobot.write_v2(root, [next(recorded)], [])
+    for one in recorded:
+        lerobot.write_table(lerobot.table_path(root, one.number), lerobot.table_of(one))
+    listed = ({"episode_index": number, "length": steps} for number in range(episodes))
+    lerobot.write_lines(root / "meta/episodes.jsonl", listed)
+
+
 def video_dataset(
     root: Path,
     episodes: int,

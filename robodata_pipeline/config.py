@@ -70,6 +70,20 @@ def _local_path(value: Any) -> Any:
     return value
 
 
+def _by_name(value: Any) -> Any:
+    """`a`, `[a, b]` and `{a: , b: {...}}` all name things that have settings."""
+    value = _listed(value)
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+        value = dict.fromkeys(value)
+    if isinstance(value, dict):
+        return {_folded(name): {} if given is None else given for name, given in value.items()}
+    return value
+
+
+def _kind_alone(value: Any) -> Any:
+    return {"kind": value} if isinstance(value, str) else value
+
+
 def _stats_origin(value: Any) -> Any:
     return _folded(value) if _folded(value) in ("computed", "source") else _local_path(value)
 
@@ -78,9 +92,11 @@ Word = BeforeValidator(_folded)
 Listed = BeforeValidator(_listed)
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
 Keys = Annotated[tuple[str, ...], Listed, AfterValidator(_distinct)]
-Numbers = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Listed]
+NumberOrName = Annotated[int | str, Field(union_mode="left_to_right")]
+Choices = Annotated[tuple[NumberOrName, ...], Listed]
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 Method = Literal["mean_std", "quantile", "min_max", "none"]
+StatsFormat = Literal["openpi", "lerobot", "groot", "groot_relative", "openvla", "octo", "genie"]
 
 
 class Settings(BaseModel):
@@ -114,7 +130,7 @@ def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
     """Each mistake as its place (a path of keys) and a sentence."""
     found = []
     for item in error.errors():
-        place = tuple(map(str, item["loc"]))
+        place = tuple(str(key) for key in item["loc"] if key != "[key]")
         if item["type"] == "key":
             found.append(((*place, item["ctx"]["key"]), item["msg"]))
         elif item["type"] == "missing":
@@ -135,8 +151,8 @@ class ImageSettings(Settings):
 
 
 class EpisodeSelection(Settings):
-    include: Numbers | None = None
-    exclude: Numbers = ()
+    include: Choices | None = None
+    exclude: Choices = ()
 
 
 class NormalizationSettings(Settings):
@@ -149,9 +165,22 @@ class NormalizationSettings(Settings):
         return None if self.stats in (None, "computed", "source") else Path(str(self.stats))
 
 
+class ActionFormSettings(Settings):
+    kind: Annotated[Literal["absolute", "delta", "relative"], Word] = "absolute"
+    dimensions: Annotated[Choices, Field(min_length=1)] | None = None
+    state_dimensions: Choices | None = None
+
+
+class StatsFileSettings(Settings):
+    name: str | None = None  # in the file's keys; default: the dataset's
+    space: Annotated[Literal["joint", "eef"], Word] = "joint"
+    unfiltered: bool = False
+
+
 class DatasetConfig(Settings):
     path: LocalPath
     format: Annotated[str, Word] | None = None
+    index: LocalPath | None = None
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
     cameras: Annotated[Keys, Field(max_length=limits.CAMERAS)] | None = None
@@ -161,6 +190,12 @@ class DatasetConfig(Settings):
     max_bad_fraction: float = Field(0.0, ge=0, le=1)
     validation_fraction: float = Field(0.0, ge=0, lt=1)
     normalization: NormalizationSettings = Field(default_factory=NormalizationSettings)
+    action_form: Annotated[ActionFormSettings, BeforeValidator(_kind_alone)] = Field(
+        default_factory=ActionFormSettings
+    )
+    stats_formats: Annotated[dict[StatsFormat, StatsFileSettings], BeforeValidator(_by_name)] = (
+        Field(default_factory=dict)
+    )
     chunk: int = Field(50, ge=1, le=limits.CHUNK)
     max_samples: int = Field(3000, ge=1)
     shuffle: bool = True
@@ -171,6 +206,8 @@ class DatasetConfig(Settings):
     def anchored(self, folder: Path) -> "DatasetConfig":
         """These settings with their relative paths taken from `folder`."""
         changes: dict[str, object] = {"path": anchor(self.path, folder)}
+        if self.index:
+            changes["index"] = anchor(self.index, folder)
         if pinned := self.normalization.pinned_file:
             stats = str(anchor(pinned, folder))
             changes["normalization"] = self.normalization.model_copy(update={"stats": stats})

@@ -81,9 +81,8 @@ def _check_values(name: str, values: Floats) -> None:
         raise BadEpisode(
             f"its {name} has {values.shape[1]:,} dimensions; 1 to {limits.DIMENSIONS:,} are allowed"
         )
-    usable = np.abs(values) <= FLOAT32_MAX
-    if not usable.all():
-        step, dimension = np.argwhere(~usable)[0]
+    if not np.abs(values).max() <= FLOAT32_MAX:
+        step, dimension = np.argwhere(~(np.abs(values) <= FLOAT32_MAX))[0]
         raise BadEpisode(
             f"its {name} is {values[step, dimension]} at step {step}, dimension {dimension}"
         )
@@ -104,6 +103,14 @@ class Table(Readable, Protocol):
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         """One result for each part, in order."""
+
+
+def checked_steps(table: Table, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+    for steps in table.read(root, parts):
+        try:
+            yield steps.checked() if isinstance(steps, Steps) else steps
+        except BadEpisode as fault:
+            yield fault
 
 
 class Videos(Protocol):
@@ -157,6 +164,7 @@ class Vector:
 
     keys: tuple[str, ...]
     names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
+    groups: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # such as "left_arm"
 
     def names_for(self, width: int) -> list[str]:
         """Empty unless they fit the data: declared shapes are often wrong."""
@@ -183,6 +191,8 @@ class Source:
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None
     prefers_shipped_stats: bool = False
+    # Where trainers look statistics up by the source's own keys: those that it ships, by key.
+    stats_by_key: Callable[[], StatsTable] | None = None
     carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
     # The signatures of the data files that the listing read, to notice a change since.
     listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)

@@ -1,10 +1,12 @@
 """Sizes past which input is refused. All lie well above real use; docs/config.md lists them."""
 
 CONFIG_BYTES = 4 << 20
+INDEX_BYTES = 1 << 30
 CHUNK = 2_000
 DIMENSIONS = 4_096
 IMAGE_SIDE = 8_192
 WORKERS = 1_024
+EPISODES = 5_000_000
 
 # Together these keep a member's name within the 100 bytes of a plain tar header.
 NAME_LENGTH = 64

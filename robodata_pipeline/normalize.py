@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.folders.opening import Location
-from robodata_pipeline.manifest import Manifest, Normalization, Scaling
+from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Manifest, Normalization, Scaling
 
 # A dimension that spreads less than this does not move.
 CONSTANT_BELOW = 1e-6
@@ -45,6 +45,16 @@ def scaling_for(method: str, stats: Mapping[str, Any], width: int) -> Scaling:
         offset=np.where(constant, mean, offset).tolist(),
         scale=np.where(constant, 0.0, scale).tolist(),
     )
+
+
+def normalization_for(
+    method: str, origin: str, applied: Mapping[str, Any], form: ActionForm, widths: tuple[int, int]
+) -> Normalization:
+    state, action = (
+        scaling_for(method, applied[feature], width)
+        for feature, width in zip((STATE, ACTION), widths, strict=True)
+    )
+    return Normalization(method=method, stats=origin, state=state, action=action, action_form=form)
 
 
 @dataclass(frozen=True)

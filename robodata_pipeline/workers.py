@@ -67,6 +67,19 @@ class Workers:
             if running:
                 self.stop()
 
+    def map(
+        self,
+        task: Callable[[Job], Result],
+        jobs: Sequence[Job],
+        when_done: Callable[[Job], object] = lambda job: None,
+    ) -> list[Result]:
+        """The results in the order of `jobs`."""
+        results = {}
+        for job, result in self.run(task, jobs):
+            results[id(job)] = result
+            when_done(job)
+        return [results[id(job)] for job in jobs]
+
     def batches(
         self, items: Sequence[Job], weights: Iterable[float], heaviest: float
     ) -> list[list[Job]]:

@@ -68,3 +68,25 @@ def test_internvla_needs_keys_and_has_one_whole_episode(workspace, real_data):
     published.assert_holds(whole, [], tasks=read_tasks(root))
     assert_stats(published.json("stats.json")["action"], whole[0].action)
     assert_frames_match(published, root, cameras, (224, 224))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cr5-v21-av1",
+        "gr00t-gr1-v20",
+        "rerun-reachy2-v30",
+        "counter-v30-video",
+        "counter-v30-image",
+        "internvla-franka-v21",
+    ],
+)
+def test_statistics_alone(workspace, real_data, name):
+    state, action = (
+        ("state.joints", "action.joints") if "intern" in name else ("observation.state", "action")
+    )
+    stats = workspace.stats("--state", state, "--action", action, path=real_data / name)
+    takes = read_takes(real_data / name, [state], [action])
+    assert_stats(stats["observation.state"], joined(takes, "state"))
+    assert_stats(stats["action"], joined(takes, "action"))
+    assert_stats(stats["action_delta"], deltas(takes))

@@ -10,8 +10,7 @@ from robodata_pipeline.cli.terminal import say, say_table, short, warn
 from robodata_pipeline.config import check_name, derive_name
 from robodata_pipeline.episode import Source, Steps, Vector
 from robodata_pipeline.errors import RobodataError, about, counted, some_of
-from robodata_pipeline.sources.registry import open_source
-from robodata_pipeline.stages.build import check_apart
+from robodata_pipeline.sources.registry import check_apart, open_source
 
 EPISODES_TRIED = 20
 

@@ -12,5 +12,6 @@ def settings_from_flags(**values: object) -> DatasetConfig:
     try:
         return DatasetConfig.model_validate(values)
     except ValidationError as error:
-        (key, *_), text = problems(error)[0]
+        place, text = problems(error)[0]
+        key = next(name for name in reversed(place) if not name.isdigit())
         raise RobodataError(f"--{_RENAMED.get(key, key).replace('_', '-')}: {text}") from None

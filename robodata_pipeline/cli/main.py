@@ -1,5 +1,7 @@
 """The commands and their options. Each imports its code when it runs, so that all start fast."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -22,12 +24,19 @@ PATH, KEYS = click.Path(path_type=Path), _Keys()
 
 state_option = click.option("--state", type=KEYS, help="The source's keys that make up the state.")
 action_option = click.option("--action", type=KEYS, help="Those that make up the action.")
+workers_option = click.option(
+    "--workers", type=click.IntRange(1, 1024), help="Default: one for each core."
+)
 config_option = click.option(
     "--config",
     type=PATH,
     metavar="FILE",
     help="The datasets.yaml to use. Default: $ROBODATA_CONFIG, else the one in this folder.",
 )
+
+
+def choice(*words: str) -> "click.Choice[str]":
+    return click.Choice(words, case_sensitive=False)
 
 
 class _Commands(click.Group):
@@ -53,6 +62,9 @@ def main(config: Path | None) -> None:
     """Turn robot recordings into WebDataset training shards."""
     # No matrix is multiplied here, and idle BLAS threads slow every process's start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and listings make many objects and no garbage. Searching them costs a tenth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _config_file(given: Path | None) -> Path:
@@ -113,7 +125,7 @@ def dev(port: int, config: Path | None) -> None:
 @click.option("--chunk", default=50, show_default=True, help="Actions in each sample.")
 @click.option("--maxcount", default=3000, show_default=True, help="Most samples in a shard.")
 @click.option("--embodiment-id", default=0, show_default=True)
-@click.option("--workers", type=click.IntRange(1, 1024), help="Default: one for each core.")
+@workers_option
 def pack(
     src: Path,
     out: Path,
@@ -128,3 +140,50 @@ def pack(
 
     settings = {"chunk": chunk, "max_samples": maxcount, "embodiment_id": embodiment_id}
     pack_dataset(src, out, name, settings, workers)
+
+
+_STATS_FORMATS = [
+    "native",
+    "openpi",
+    "lerobot",
+    "groot",
+    "groot_relative",
+    "openvla",
+    "octo",
+    "genie",
+]
+
+
+@main.command()
+@click.argument("path", type=PATH)
+@click.option("--out", type=PATH, metavar="FILE", help="Without it, the figures are only shown.")
+@click.option("--format", type=choice(*_STATS_FORMATS), default="native", help="Of that file.")
+@click.option("--index", type=PATH, metavar="FILE", help="Pool these episodes of PATH's datasets.")
+@state_option
+@action_option
+@click.option("--name", help="In the keys of openvla, octo and genie. Default: the folder's.")
+@click.option("--space", type=choice("joint", "eef"), help="In genie's keys. Default: joint.")
+@click.option("--unfiltered", is_flag=True, help="For genie: the mean and std of all rows.")
+@click.option("--action-form", type=choice("absolute", "delta", "relative"))
+@click.option("--dimensions", type=KEYS, help="The action's dimensions that take that form.")
+@click.option("--state-dimensions", type=KEYS, help="What relative ones are measured from.")
+@click.option("--chunk", default=50, show_default=True, help="Where figures cover chunks.")
+@click.option("--method", default="mean_std", show_default=True, help="For the warnings' values.")
+@click.option("--sample", type=click.IntRange(1), metavar="N", help="Use N episodes, at random.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--max-bad-fraction", default=0.0, help="The share of episodes that may be skipped.")
+@workers_option
+def stats(
+    path: Path, out: Path | None, sample: int | None, workers: int | None, **flags: Any
+) -> None:
+    """Exact statistics of a dataset, with no config, no Dagster and no video."""
+    from robodata_pipeline.cli.stats import report_stats
+
+    def group(*names: str) -> dict[str, Any]:
+        return {name: flags.pop(name) for name in names}
+
+    format, options = flags.pop("format"), group("name", "space", "unfiltered")
+    flags["stats_formats"] = {} if format == "native" else {format: options}
+    flags["action_form"] = {"kind": flags["action_form"], **group("dimensions", "state_dimensions")}
+    flags["normalization"] = group("method")
+    report_stats(path, out, sample, workers, flags)

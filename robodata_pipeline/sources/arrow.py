@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Floats, Ints
+from robodata_pipeline.episode import Ints
 from robodata_pipeline.errors import BadEpisode
 
 
@@ -58,6 +58,24 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
+def numeric_columns(parquet: Any) -> dict[str, str]:
+    """Each column of numbers or of lists of them, with its type and its first row's shape."""
+    found = {}
+    for column in parquet.schema_arrow:
+        kind = getattr(column.type, "storage_type", column.type)
+        while _is_list(kind):
+            kind = kind.value_type
+        if _is_number(kind):
+            found[column.name] = str(kind)
+    rows = parquet.iter_batches(1, columns=list(found), use_threads=False)
+    first: dict[str, Any] = next((batch.to_pylist()[0] for batch in rows), {})
+    return {name: f"{kind}{_shape(first.get(name)) or [1]}" for name, kind in found.items()}
+
+
+def _shape(value: object) -> list[int]:
+    return [len(value), *_shape(value[0] if value else None)] if isinstance(value, list) else []
+
+
 def _whole(column: pa.ChunkedArray) -> pa.Array:
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return array.storage if isinstance(array, pa.ExtensionArray) else array
@@ -72,6 +90,9 @@ def _numbers(array: pa.Array) -> NDArray[Any]:
 
 def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
     """One number a row. Some writers wrap each in a list."""
+    array = _whole(column)
+    if _is_number(array.type):
+        return _numbers(array)
     vectors = Vectors.of(column, name)
     if np.any(np.diff(vectors.bounds) != 1):
         raise BadEpisode(f"should have one number a row in its column '{name}'")
@@ -108,14 +129,18 @@ class Vectors:
             raise BadEpisode(f"holds {array.type}, not numbers, in its column '{name}'")
         return cls(name, _numbers(array), bounds.astype(np.int64, copy=False))
 
-    def take(self, rows: Ints) -> Floats:
+    def take(self, rows: Ints) -> NDArray[Any]:
+        """`rows` are in rising order."""
         starts = self.bounds[rows]
         widths = self.bounds[rows + 1] - starts
-        if widths.min() != widths.max():
+        width = int(widths[0])
+        if (widths != width).any():
             raise BadEpisode(
                 f"its '{self.name}' has from {widths.min()} to {widths.max()} values a row"
             )
-        return self.values[starts[:, None] + np.arange(widths[0])].astype(np.float64, copy=False)
+        if rows[-1] - rows[0] == len(rows) - 1:
+            return self.values[starts[0] : starts[-1] + width].reshape(len(rows), width)
+        return np.asarray(self.values[starts[:, None] + np.arange(width)])
 
 
 def blobs(array: pa.Array) -> Iterator[memoryview | None]:

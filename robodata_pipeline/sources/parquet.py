@@ -15,6 +15,9 @@ from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.sources.arrow import Vectors, blobs, integers, open_parquet, scalars
 from robodata_pipeline.sources.footage import check_frame_numbers
 
+USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+
 _IMAGE_BATCH_BYTES = 4 << 20
 
 
@@ -33,10 +36,11 @@ class ParquetTable:
     action: tuple[str, ...]
     task: str = "task_index"
     shared: bool = False  # whether rows of several episodes are told apart by `episode_index`
+    timed: bool = False  # whether to read the timestamps, which only serve to pair video
 
     @property
     def recipe(self) -> tuple[object, ...]:
-        return "parquet", self.state, self.action, self.task, self.shared
+        return "parquet", self.state, self.action, self.task, self.shared, self.timed
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         try:
@@ -56,6 +60,7 @@ class ParquetTable:
             raise BadEpisode(f"it has no steps in {', '.join(self.files)}")
         if len({(piece["state"].shape[1], piece["action"].shape[1]) for piece in pieces}) > 1:
             raise BadEpisode("its dimensions differ from file to file")
+        key_widths, *_ = [piece.pop("key_widths") for piece in pieces]
         columns = pieces[0]
         if len(pieces) > 1:
             columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in columns}
@@ -64,7 +69,7 @@ class ParquetTable:
             columns = {name: values[order] for name, values in columns.items()}
         frames = columns.pop("frame")
         check_frame_numbers(frames, 0 if files[0].counts_from_zero else frames[0], "its table")
-        return Steps(**columns)
+        return Steps(**columns, key_widths=key_widths)
 
 
 class _Rows:
@@ -78,7 +83,10 @@ class _Rows:
                 if name not in present:
                     raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
             counter = next((name for name in ("frame_index", "index") if name in present), None)
-            optional = [name for name in (counter, "timestamp", table.task) if name in present]
+            wanted = [counter, table.task, *["timestamp"] * table.timed]
+            if counter != "frame_index":  # nothing else would show a second episode
+                wanted.append("episode_index")
+            optional = [name for name in wanted if name in present]
             read = parquet.read(list(dict.fromkeys(required + optional)), use_threads=False)
 
             count = read.num_rows
@@ -90,19 +98,26 @@ class _Rows:
             if table.task in present:
                 self._task = integers(read[table.task], table.task)
             self._time = np.full(count, np.nan)
-            if "timestamp" in present:
+            if "timestamp" in optional:
                 self._time = scalars(read["timestamp"], "timestamp").astype(np.float64)
             self._groups = None
             if table.shared:
                 self._groups = group_rows(integers(read["episode_index"], "episode_index"))
+            elif "episode_index" in optional and len(read["episode_index"].unique()) > 1:
+                raise BadEpisode("holds the rows of several episodes")
 
     def of_episode(self, part: int) -> dict[str, Any] | None:
         rows = np.arange(len(self._task)) if self._groups is None else self._groups.get(part)
         if rows is None or not len(rows):
             return None
+        state, action = (
+            {column.name: column.take(rows) for column in columns}
+            for columns in (self._state, self._action)
+        )
         return {
-            "state": np.concatenate([column.take(rows) for column in self._state], axis=1),
-            "action": np.concatenate([column.take(rows) for column in self._action], axis=1),
+            "key_widths": {key: values.shape[1] for key, values in (state | action).items()},
+            "state": np.concatenate([*state.values()], axis=1, dtype=np.float64),
+            "action": np.concatenate([*action.values()], axis=1, dtype=np.float64),
             "task": self._task[rows],
             "row": rows,
             "time": self._time[rows],

@@ -1,40 +1,48 @@
 """Tells a source's format from its files, and lists it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
+from robodata_pipeline import limits
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Source
 from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
-from robodata_pipeline.sources import shard_builder
-from robodata_pipeline.sources.lerobot import source as lerobot
 
 
 @dataclass(frozen=True)
 class Format:
-    mark: str  # what gives it away, for messages
-    recognise: Callable[[Path], bool]
-    open: Callable[[DatasetConfig], Source]
+    module: str  # has `open_source`; imported only when needed, with its libraries
+    marks: tuple[str, ...]  # patterns of the files that give it away
+    settings: tuple[str, ...] = ()  # those that only some formats take
+
+    def recognise(self, path: Path) -> bool:
+        return any(any(path.glob(mark)) for mark in self.marks)
 
 
 FORMATS = {
-    "lerobot": Format("meta/info.json", lerobot.recognise, lerobot.open_source),
-    "shard_builder": Format(
-        "frames-part*.parquet", shard_builder.recognise, shard_builder.open_source
-    ),
+    "lerobot": Format("lerobot.source", ("meta/info.json",), ("index",)),
+    "shard_builder": Format("shard_builder", ("frames-part*.parquet",)),
+    "parquet": Format("tables", ("*.parquet", "chunk-*/*.parquet", "data/chunk-*/*.parquet")),
 }
+FORMAT_SETTINGS = {setting for format in FORMATS.values() for setting in format.settings}
 
 
 def open_source(config: DatasetConfig) -> Source:
     check_exists(config.path)
-    name = config.format or _detect(config.path)
+    name = config.format or ("lerobot" if config.index else _detect(config.path))
     if name not in FORMATS:
         hint = did_you_mean(name, FORMATS) or f" The formats are: {', '.join(FORMATS)}."
         raise RobodataError(f"unknown format '{name}'.{hint}")
-    source = FORMATS[name].open(config)
+    for setting in sorted(FORMAT_SETTINGS - set(FORMATS[name].settings)):
+        if getattr(config, setting) is not None:
+            raise RobodataError(f"`{setting}` does not apply to the format {name}. Take it out.")
+    module = "lerobot.pool" if config.index else FORMATS[name].module
+    source: Source = import_module(f"{__package__}.{module}").open_source(config)
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
+    if len(source.episodes) > limits.EPISODES:
+        raise RobodataError(f"it has over {limits.EPISODES:,} episodes, the limit. Split it.")
     return source
 
 
@@ -59,8 +67,17 @@ def _detect(path: Path) -> str:
         for folder in (path.parent, *children[:1000])
         if folder.is_dir() and any(candidate.recognise(folder) for candidate in FORMATS.values())
     ]
-    marks = "; ".join(f"{candidate.mark} for {name}" for name, candidate in FORMATS.items())
+    marks = "; ".join(f"{candidate.marks[0]} for {name}" for name, candidate in FORMATS.items())
     remedy = f"There is one in: {some_of(nearby, 3)}" if nearby else "Check the path"
     raise RobodataError(
         f"{path} holds no dataset of a known format (looked for {marks}). {remedy}."
     )
+
+
+def check_apart(source: Path, *written: Path) -> None:
+    for folder in written:
+        if folder.is_relative_to(source):
+            raise RobodataError(
+                f"{folder} lies inside the source {source}, and nothing is ever written into a "
+                "source. Choose a folder outside it."
+            )

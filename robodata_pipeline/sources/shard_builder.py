@@ -45,10 +45,6 @@ _CAMERAS = {
 }
 
 
-def recognise(path: Path) -> bool:
-    return any(path.glob(_TABLES))
-
-
 def open_source(config: DatasetConfig) -> Source:
     root = config.path
     table_files, image_files = _files(root, _TABLES), _files(root, _IMAGES)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.errors import DamagedCache, RobodataError, about
+from robodata_pipeline.errors import DamagedCache, about
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import MANIFEST
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
-from robodata_pipeline.sources.registry import check_exists
+from robodata_pipeline.sources.registry import check_apart, check_exists
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, catalog_episodes
 from robodata_pipeline.stages.plan import Plan, make_plan
@@ -60,7 +60,9 @@ class Build:
     def stats(self) -> Statistics:
         if self._stats is None:
             self.episodes()
-            self._stats = self._run(lambda: compute_statistics(self.context, self.episodes()))
+            self._stats = self._run(
+                lambda: compute_statistics(self.context, self.episodes(), False)
+            )
         return self._stats
 
     def shards(self) -> Packed:
@@ -126,15 +128,6 @@ def project_cache(project: Project, name: str) -> Cache:
     # Projects may share a cache and a dataset's name, but never that and an output folder.
     home = f"{name}-{key_of(os.path.relpath(project.output, project.cache))[:8]}"
     return Cache(project.cache, project.cache / "datasets" / home)
-
-
-def check_apart(source: Path, *written: Path) -> None:
-    for folder in written:
-        if folder.is_relative_to(source):
-            raise RobodataError(
-                f"{folder} lies inside the source {source}, and nothing is ever written into a "
-                "source. Choose a folder outside it."
-            )
 
 
 @contextmanager

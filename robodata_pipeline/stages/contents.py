@@ -37,8 +37,8 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         "action": source.action.keys,
         "cameras": cameras,
         "episodes": {
-            "include": None if selection.include is None else sorted(set(selection.include)),
-            "exclude": sorted(set(selection.exclude)),
+            "include": selection.include and _in_order(selection.include),
+            "exclude": _in_order(selection.exclude),
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
         **config.model_dump(mode="json", include=_RECORDED),
@@ -97,9 +97,14 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
     records.sort(key=itemgetter("episode"))
     return {
         "tasks.json": json_bytes(catalog.tasks),
-        "stats.json": json_bytes(stats.exact),
+        "stats.json": json_bytes(stats.measured.table),
+        **stats.trainer_files,
         "episodes.jsonl": "".join(f"{json.dumps(record)}\n" for record in records).encode(),
     }
+
+
+def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
+    return sorted(set(chosen), key=lambda one: (isinstance(one, str), one))
 
 
 def _image_size(catalog: Catalog, camera: int) -> tuple[int, int] | None:

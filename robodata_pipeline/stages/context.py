@@ -9,6 +9,10 @@ from robodata_pipeline.store.output import Output
 from robodata_pipeline.workers import Workers
 
 
+class WorkNeeded(Exception):
+    """Ends a look at a dataset. The message says why a build has work to do."""
+
+
 @dataclass(frozen=True)
 class Context:
     name: str
@@ -17,3 +21,8 @@ class Context:
     output: Output
     workers: Workers
     progress: Progress
+    only_looking: bool = False  # whether the stages may only find out that they have nothing to do
+
+    def begin_work(self, reason: str) -> None:
+        if self.only_looking:
+            raise WorkNeeded(reason)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.episode import Episode, Ints, Source, Steps
+from robodata_pipeline.episode import Ints, Source, Steps
 from robodata_pipeline.errors import RobodataError, counted
-from robodata_pipeline.hashing import key_of, seeded_fraction
+from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import Skipped
+from robodata_pipeline.stages.bad_episodes import enforce_limit
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.examine import Examiner, Finding
 from robodata_pipeline.stages.extract import Extraction
 from robodata_pipeline.stages.instructions import Instructions
 from robodata_pipeline.stages.plan import Plan, Planned
-from robodata_pipeline.stages.verdicts import enforce_limit, find_faults
+from robodata_pipeline.stages.selection import is_held_out
+from robodata_pipeline.stages.verdicts import find_faults
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,10 +105,6 @@ def catalog_episodes(context: Context, plan: Plan) -> Catalog:
         read=extraction.read,
         decoded=extraction.decoded,
     )
-
-
-def is_held_out(episode: Episode, fraction: float, seed: int) -> bool:
-    return fraction > 0 and seeded_fraction(seed, "validation", episode.identity) < fraction
 
 
 def _examine(context: Context, plan: Plan) -> tuple[dict[str, Finding], Extraction]:

@@ -27,6 +27,7 @@ class Finding(NamedTuple):
     action_width: int = 0
     tasks: Sequence[int] = ()  # in order of appearance
     texts: Sequence[str] = ()
+    key_widths: Mapping[str, int] = {}
     arrays_digest: str = ""  # of the state and action
     digest: str = ""  # of all that reaches a shard
     image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
@@ -64,6 +65,7 @@ class Examiner:
             action_width=steps.action.shape[1],
             tasks=list(dict.fromkeys(steps.task.tolist())),
             texts=steps.texts,
+            key_widths=steps.key_widths,
             arrays_digest=arrays_digest,
             digest=arrays_digest + _digest(steps.task, frames["size"], frames["check"]),
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],

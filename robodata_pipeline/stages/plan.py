@@ -1,15 +1,16 @@
 """The keys of a dataset's inputs: all that can be known without reading an episode."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from robodata_pipeline.config import EpisodeSelection, ImageSettings
+from robodata_pipeline.config import ImageSettings
 from robodata_pipeline.episode import Episode, Readable, Source
-from robodata_pipeline.errors import RobodataError, some_of
+from robodata_pipeline.errors import some_of
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages.context import Context
+from robodata_pipeline.stages.selection import select
 from robodata_pipeline.store.fingerprints import (
     Fingerprint,
     ensure_unchanged,
@@ -66,26 +67,6 @@ def _fingerprints(context: Context, root: Path, files: Iterable[str]) -> dict[st
     finally:
         if known != before:
             context.cache.remember("fingerprints", known)
-
-
-def select(
-    episodes: Sequence[Episode], wanted: EpisodeSelection
-) -> tuple[list[Episode], list[str]]:
-    """The episodes that the settings ask for, and warnings."""
-    numbers = {episode.number for episode in episodes}
-    if absent := sorted(set(wanted.include or ()) - numbers):
-        raise RobodataError(
-            f"`episodes.include` names {some_of(absent)}, which the source lacks. "
-            f"Its episodes are {some_of(sorted(numbers))}."
-        )
-    kept = (numbers if wanted.include is None else set(wanted.include)) - set(wanted.exclude)
-    if not kept:
-        raise RobodataError("`episodes` leaves no episode. Select at least one.")
-    absent = sorted(set(wanted.exclude) - numbers)
-    warnings = (
-        [f"`episodes.exclude` names {some_of(absent)}, which the source lacks"] if absent else []
-    )
-    return [episode for episode in episodes if episode.number in kept], warnings
 
 
 def _plan(

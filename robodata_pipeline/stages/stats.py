@@ -1,18 +1,26 @@
 """The `norm_stats` stage: exact statistics of the training episodes, and the scaling to apply."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
 
-from robodata_pipeline.episode import Source, StatsTable, Steps
+import numpy as np
+
+from robodata_pipeline.config import DatasetConfig
+from robodata_pipeline.episode import Source, StatsTable
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import key_of
-from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Normalization
-from robodata_pipeline.normalize import CONSTANT_BELOW, scaling_for
+from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Normalization, json_bytes
+from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
-from robodata_pipeline.stats.columns import Columns
-from robodata_pipeline.stats.features import native_stats
+from robodata_pipeline.stats import audit, formats
+from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
+from robodata_pipeline.stats.forms import resolve_form
 from robodata_pipeline.stats.given import read_pinned, usable_for
+from robodata_pipeline.stats.measure import Measured, Request, measure
+from robodata_pipeline.store.cache import Cache
+from robodata_pipeline.store.locking import scratch_folder
 
 STATS_VERSION = 1
 
@@ -20,77 +28,130 @@ STATS_VERSION = 1
 @dataclass(frozen=True)
 class Statistics:
     key: str
-    exact: StatsTable  # stats.json
+    measured: Measured
     applied: StatsTable  # the manifest's norm_stats
     normalization: Normalization
-    warnings: list[str]
+    trainer_files: dict[str, bytes]
+    gaps: list[audit.Gap]
+    odd_dimensions: list[str]
+    other_warnings: list[str]
     reused: bool
 
+    @property
+    def warnings(self) -> list[str]:
+        return self.other_warnings + self.odd_dimensions
 
-def compute_statistics(context: Context, catalog: Catalog) -> Statistics:
-    exact_key = key_of(STATS_VERSION, [episode.finding.arrays_digest for episode in catalog.train])
-    exact: StatsTable
-    remembered_key, exact = context.cache.recall("stats") or (None, {})
-    if remembered_key != exact_key:
-        exact = _compute(context, catalog)
-        context.cache.remember("stats", (exact_key, exact))
 
-    method = context.config.normalization.method
-    widths = dict(zip((STATE, ACTION), catalog.widths, strict=True))
-    origin, given, warnings = _given_stats(context, catalog.source, widths)
-    applied = given or {feature: exact[feature] for feature in widths}
-    state, action = (scaling_for(method, applied[f], width) for f, width in widths.items())
-    for feature, scaling in ((STATE, state), (ACTION, action)):
-        spreads = enumerate(zip(scaling.scale, exact[feature]["std"], strict=True))
+def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Statistics:
+    config, source = context.config, catalog.source
+    form = resolve_form(config.action_form, source, catalog.widths)
+    request = formats.request_for(config, source, form, catalog.widths)
+    digests = [episode.finding.arrays_digest for episode in catalog.train]
+    measured_key = key_of(STATS_VERSION, digests, request)
+    remembered_key, remembered = context.cache.recall("stats") or (None, ())
+    reused = remembered_key == measured_key and not force
+    measured = Measured(*remembered) if reused else _measure(context, catalog, request)
+    if not reused:
+        context.cache.remember("stats", (measured_key, measured))
+
+    origin, given, warnings = _given_stats(config, source, form, catalog.widths)
+    true = {STATE: measured.table[STATE], ACTION: measured.table[form.feature]}
+    applied = given or true
+    normalization = normalization_for(
+        config.normalization.method, origin, applied, form, catalog.widths
+    )
+    warnings += _lost_dimensions(normalization, true)
+    gaps, _ = audit.shipped_gaps(source, measured.table)
+    # Statistics of the whole source rightly differ from those of a part.
+    if origin == "source" or len(catalog.train) == len(source.episodes):
+        warnings += audit.gap_warnings(gaps)
+    if measured.filtered:
+        warnings.append(f"Genie's filter keeps {formats.shares_kept(measured)}")
+
+    files = _trainer_files(context, catalog, measured)
+    return Statistics(
+        key=key_of(measured_key, normalization.model_dump(), [f.decode() for f in files.values()]),
+        measured=measured,
+        applied=applied,
+        normalization=normalization,
+        trainer_files=files,
+        gaps=gaps,
+        odd_dimensions=audit.dimension_warnings(measured, normalization, source),
+        other_warnings=warnings,
+        reused=reused,
+    )
+
+
+@dataclass(frozen=True)
+class _BlocksJob:
+    cache: Cache
+    episodes: list[tuple[str, int]]  # an entry's key, and how many of its steps count
+    scratch: Path
+
+
+def _write_blocks(job: _BlocksJob) -> list[Block]:
+    episodes = (job.cache.load_steps(key).first(count) for key, count in job.episodes)
+    return write_blocks(episodes, job.scratch)
+
+
+def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
+    context.begin_work("the statistics are out of date")
+    episodes = [(e.planned.steps_key, e.finding.steps) for e in catalog.train]
+    # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
+    job_of = np.cumsum([steps * sum(catalog.widths) for _, steps in episodes]) // BLOCK_VALUES
+    cuts = [0, *(np.flatnonzero(np.diff(job_of)) + 1), len(episodes)]
+    with (
+        scratch_folder(context.cache.scratch / "blocks") as scratch,
+        context.progress.task("Computing stats", len(episodes), "episodes") as advance,
+    ):
+        jobs = [_BlocksJob(context.cache, episodes[a:b], scratch) for a, b in pairwise(cuts)]
+        blocks = context.workers.map(_write_blocks, jobs, lambda job: advance(len(job.episodes)))
+        return measure([*chain.from_iterable(blocks)], request, context.workers)
+
+
+def _trainer_files(context: Context, catalog: Catalog, measured: Measured) -> dict[str, bytes]:
+    subject = formats.Subject(context.name, catalog.source, catalog.train[0].finding.key_widths)
+    return {
+        f"stats-{name}.json": json_bytes(formats.render(name, settings, measured, subject))
+        for name, settings in sorted(context.config.stats_formats.items())
+    }
+
+
+def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str]:
+    warnings = []
+    for feature, scaling in ((STATE, normalization.state), (ACTION, normalization.action)):
+        spreads = enumerate(zip(scaling.scale, true[feature]["std"], strict=True))
         if lost := [
             index for index, (scale, std) in spreads if not scale and std >= CONSTANT_BELOW
         ]:
             warnings.append(
-                f"{feature} moves in dimension {some_of(lost)}, which the {origin} stats call "
-                "constant, so it packs as 0; `normalization: {stats: computed}` keeps it"
+                f"{feature} moves in dimension {some_of(lost)}, which the {normalization.stats} "
+                "stats call constant, so it packs as 0; `normalization: {stats: computed}` keeps it"
             )
-    return Statistics(
-        key=key_of(exact_key, method, origin, applied),
-        exact=exact,
-        applied=applied,
-        normalization=Normalization(
-            method=method,
-            stats=origin,
-            state=state,
-            action=action,
-            action_form=ActionForm(kind="absolute", dimensions=[], state_dimensions=[]),
-        ),
-        warnings=warnings,
-        reused=remembered_key == exact_key,
-    )
-
-
-def _compute(context: Context, catalog: Catalog) -> StatsTable:
-    with context.progress.task("Computing stats", len(catalog.train), "episodes") as advance:
-
-        def episodes() -> Iterator[Steps]:
-            for episode in catalog.train:
-                yield context.cache.load_steps(episode.planned.steps_key)
-                advance(1)
-
-        with Columns(episodes(), context.cache.scratch) as columns:
-            return native_stats(columns)
+    return warnings
 
 
 def _given_stats(
-    context: Context, source: Source, widths: dict[str, int]
+    config: DatasetConfig, source: Source, form: ActionForm, widths: tuple[int, int]
 ) -> tuple[str, StatsTable | None, list[str]]:
     """Where the statistics to apply come from; those, unless they are ours; and warnings."""
-    settings = context.config.normalization
+    settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}
     if file := settings.pinned_file:
-        pinned = usable_for(settings.method, read_pinned(file), widths, f"the stats in {file}")
-        return "pinned", pinned, []
-    if settings.stats == "source" or (settings.stats is None and source.prefers_shipped_stats):
+        pinned = read_pinned(file, form)
+        return "pinned", usable_for(settings.method, pinned, by_feature, f"the stats in {file}"), []
+    by_default = settings.stats is None and source.prefers_shipped_stats and form.kind == "absolute"
+    if settings.stats == "source" or by_default:
         try:
             if source.shipped_stats is None:
                 raise RobodataError("the source ships no statistics.")
+            if form.kind != "absolute":
+                raise RobodataError(f"the source's statistics are not of {form.kind} actions.")
             shipped = source.shipped_stats()
-            return "source", usable_for(settings.method, shipped, widths, "the source's stats"), []
+            return (
+                "source",
+                usable_for(settings.method, shipped, by_feature, "the source's stats"),
+                [],
+            )
         except RobodataError as error:
             if settings.stats == "source":
                 raise RobodataError(f"{error} Use `normalization: {{stats: computed}}`.") from None

@@ -6,7 +6,7 @@ Each task returns the faults that it met, by entry key, and is safe to run twice
 from dataclasses import dataclass
 from pathlib import Path
 
-from robodata_pipeline.episode import Picture, Reel, Table
+from robodata_pipeline.episode import Picture, Reel, Table, checked_steps
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.images.codecs import Codecs
 from robodata_pipeline.images.geometry import Size
@@ -36,15 +36,14 @@ class ReelsJob:
 def cache_tables(job: TablesJob) -> dict[str, str]:
     faults = {}
     for table, parts, signatures in job.tables:
-        for key, steps in zip(parts, table.read(job.root, list(parts.values())), strict=True):
+        results = checked_steps(table, job.root, list(parts.values()))
+        for key, steps in zip(parts, results, strict=True):
             # An entry made from a newer file than its key names would poison the cache for good.
             ensure_unchanged(job.root, signatures)
-            try:
-                if isinstance(steps, BadEpisode):
-                    raise steps
-                job.cache.save_steps(key, steps.checked())
-            except BadEpisode as fault:
-                faults[key] = str(fault)
+            if isinstance(steps, BadEpisode):
+                faults[key] = str(steps)
+            else:
+                job.cache.save_steps(key, steps)
     return faults
 
 

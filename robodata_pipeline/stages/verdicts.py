@@ -1,14 +1,11 @@
 """Settles which episodes are in: the rules that compare an episode with the rest."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Episode, Source
-from robodata_pipeline.errors import RobodataError, counted
+from robodata_pipeline.stages.bad_episodes import commonest, other_widths
 from robodata_pipeline.stages.examine import Finding
-
-MOST_LISTED = 200
 
 
 def find_faults(
@@ -16,9 +13,9 @@ def find_faults(
 ) -> dict[int, str]:
     """Why each bad episode is bad, by its number."""
     sound = [finding for _, finding in examined if not finding.fault]
-    widths = _commonest([(finding.state_width, finding.action_width) for finding in sound])
+    widths = commonest([(finding.state_width, finding.action_width) for finding in sound])
     sizes = {
-        index: _commonest([tuple(size) for finding in sound for size in finding.image_sizes[index]])
+        index: commonest([tuple(size) for finding in sound for size in finding.image_sizes[index]])
         for index, camera in enumerate(source.cameras)
         if camera.one_size
     }
@@ -42,36 +39,3 @@ def find_faults(
 
     faults = ((episode.number, fault_of(episode, finding)) for episode, finding in examined)
     return {number: fault for number, fault in faults if fault}
-
-
-def other_widths(own: tuple[int, ...], usual: tuple[int, ...]) -> str:
-    return (
-        f"it has {own[0]} state and {own[1]} action dimensions "
-        f"where the rest have {usual[0]} and {usual[1]}"
-    )
-
-
-def _commonest(values: list[tuple[int, ...]]) -> tuple[int, ...]:
-    return Counter(values).most_common(1)[0][0] if values else ()
-
-
-def enforce_limit(episodes: Sequence[Episode], faults: dict[int, str], allowed: float) -> None:
-    if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
-        return
-    lines = [f"  {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults]
-    if len(lines) > MOST_LISTED:
-        lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
-    remedy = "Mend or fetch their files"
-    if len(faults) < len(episodes):
-        enough = -(-len(faults) * 1000 // len(episodes)) / 1000
-        remedy += (
-            f", exclude them, or raise max_bad_fraction from {allowed:g} to {enough:g} to skip them"
-        )
-    verb = "is" if len(faults) == 1 else "are"
-    heading = f"{len(faults):,} of {counted(len(episodes), 'episode')} {verb} bad:"
-    raise RobodataError("\n".join([heading, *lines, f"{remedy}."]))
-
-
-def label(episode: Episode) -> str:
-    plain = f"episode {episode.number}"
-    return plain if episode.identity == plain else f"{plain} ({episode.identity})"

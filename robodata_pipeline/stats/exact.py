@@ -9,7 +9,7 @@ import numpy as np
 from robodata_pipeline.episode import Floats
 
 # Gives the series piece by piece, as often as it is called.
-Series = Callable[[], Iterator[Floats]]
+Pieces = Callable[[], Iterator[Floats]]
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 STATISTICS = ("mean", "std", "min", "max", *QUANTILES)
@@ -45,7 +45,7 @@ class Moments:
         return math.sqrt(self.squares / self.count)
 
 
-def summarise(series: Series) -> tuple[int, dict[str, float]]:
+def summarise(series: Pieces) -> tuple[int, dict[str, float]]:
     """The count and, unless it is 0, the STATISTICS: population std, NumPy's linear quantiles."""
     moments, sampler = Moments(), _Sampler()
     for values in series():
@@ -100,7 +100,7 @@ class _Sampler:
 
 
 def _select(
-    series: Series, count: int, sample: Floats, pairs: list[tuple[int, int]]
+    series: Pieces, count: int, sample: Floats, pairs: list[tuple[int, int]]
 ) -> list[tuple[float, float]]:
     """The values at pairs of adjacent ranks, after Floyd and Rivest.
 

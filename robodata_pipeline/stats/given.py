@@ -9,14 +9,12 @@ import numpy as np
 
 from robodata_pipeline.episode import StatsTable
 from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.manifest import ACTION, STATE
+from robodata_pipeline.manifest import ACTION, STATE, ActionForm
 from robodata_pipeline.normalize import STATS_NEEDED
 from robodata_pipeline.stats.exact import STATISTICS
 
-_SPELLINGS = {STATE: (STATE, "state"), ACTION: (ACTION, "actions")}
 
-
-def read_pinned(file: Path) -> StatsTable:
+def read_pinned(file: Path, form: ActionForm) -> StatsTable:
     """Takes a stats.json of ours or LeRobot's, a manifest.json, or openpi's norm_stats.json."""
     try:
         content = json.loads(file.read_bytes())
@@ -28,14 +26,19 @@ def read_pinned(file: Path) -> StatsTable:
         raise RobodataError(
             f"the stats file {file} is not valid JSON ({error}). Mend it."
         ) from None
-    features = content.get("norm_stats", content) if isinstance(content, dict) else {}
+    content = content if isinstance(content, dict) else {}
+    features = content.get("norm_stats", content)
+    # Only a manifest and openpi keep the statistics of another form under the plain name.
+    action = (form.feature, "actions")
+    if isinstance(applied := content.get("normalization"), dict):
+        if applied.get("action_form") != form.model_dump():
+            raise RobodataError(f"{file} was packed with another `action_form`. Use the same.")
+        action = (ACTION, "actions")
     table = {}
-    for feature, spellings in _SPELLINGS.items():
-        found = [
-            features[name] for name in spellings if isinstance(features, dict) and name in features
-        ]
+    for feature, spellings in ((STATE, (STATE, "state")), (ACTION, action)):
+        found = [features[n] for n in spellings if isinstance(features, dict) and n in features]
         if not found or not isinstance(found[0], dict):
-            raise RobodataError(f"the stats file {file} has no '{feature}'. Pin a stats.json.")
+            raise RobodataError(f"the stats file {file} has no '{spellings[0]}'. Pin a stats.json.")
         table[feature] = found[0]
     return table
 

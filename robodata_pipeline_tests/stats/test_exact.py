@@ -1,14 +1,20 @@
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from robodata_pipeline.episode import Steps
-from robodata_pipeline.stats import columns, exact
-from robodata_pipeline.stats.features import native_stats
+from robodata_pipeline.stats import blocks, exact
+from robodata_pipeline.stats.measure import Request, measure
+from robodata_pipeline.workers import Workers
 from robodata_pipeline_tests.support.published import assert_stats, deltas, joined
 from robodata_pipeline_tests.support.takes import Take
 
+ABSOLUTE = {"kind": "absolute", "dimensions": [], "state_dimensions": []}
+PLAIN = Request(ABSOLUTE, 0, False, False, {}, True)
 SHAPES = {
     "normal": lambda random, size: random.normal(0, 1, size),
     "far from zero": lambda random, size: random.normal(1000, 0.05, size).astype(np.float32),
@@ -36,10 +42,11 @@ def test_stats_equal_numpy(in_memory, lengths, shapes, seed):
     takes = [Take(0, *(SHAPES[s](random, (n, 2)) for s in shapes)) for n in [*lengths, 2]]
     with pytest.MonkeyPatch.context() as patch:
         if not in_memory:
-            patch.setattr(columns, "BLOCK_VALUES", 300)
+            patch.setattr(blocks, "BLOCK_VALUES", 300)
             patch.setattr(exact, "SORTED_AT_ONCE", 150)
-        with columns.Columns(map(steps_of, takes)) as held:
-            stats = native_stats(held)
+        with tempfile.TemporaryDirectory() as scratch:
+            written = blocks.write_blocks(map(steps_of, takes), Path(scratch))
+            stats = measure(written, PLAIN, Workers(1)).table
     assert_stats(stats["observation.state"], joined(takes, "state"))
     assert_stats(stats["action"], joined(takes, "action"))
     assert_stats(stats["action_delta"], deltas(takes))

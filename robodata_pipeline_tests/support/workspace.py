@@ -1,5 +1,6 @@
 """A folder in which a test acts as a user."""
 
+import json
 import subprocess
 import sys
 
@@ -56,6 +57,14 @@ class Workspace:
         assert result.exit_code == status, result.output
         assert "Traceback" not in result.output
         return result.output
+
+    def stats(self, *options, path=None):
+        """The file that `robodata stats` writes. What it printed is left in `printed`."""
+        out = self.folder / "stats.json"
+        self.printed = self.robodata(
+            "stats", path or self.source, "--out", out, "--workers", 1, *options
+        )
+        return json.loads(out.read_bytes())
 
     def start(self, *arguments, **options):
         """Runs a command in a process of its own."""

@@ -73,6 +73,13 @@ class Info(BaseModel):
         return template
 
     @property
+    def videos(self) -> list[str]:
+        """The keys of the cameras that have video files."""
+        return [
+            key for key, one in self.features.items() if one.dtype == "video" and self.video_path
+        ]
+
+    @property
     def is_v3(self) -> bool:
         return self.codebase_version.startswith("v3.")
 

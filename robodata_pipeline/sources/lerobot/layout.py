@@ -1,7 +1,7 @@
 """Which files, and which stretch of each video, belong to each episode."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.sources.arrow import open_parquet
 from robodata_pipeline.sources.footage import Clip
 from robodata_pipeline.sources.lerobot.info import Info, fill
-from robodata_pipeline.sources.metadata import add_task, read_json, read_json_lines, reading
+from robodata_pipeline.sources.metadata import add_task, read_json_lines, reading
 
 _CLIP_COLUMNS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
 
@@ -20,11 +20,13 @@ class EpisodeFiles:
     table: str
     clips: dict[str, Clip]  # by camera; a camera that the metadata does not place is absent
 
+    def under(self, prefix: str) -> "EpisodeFiles":
+        clips = {key: replace(clip, file=prefix + clip.file) for key, clip in self.clips.items()}
+        return EpisodeFiles(prefix + self.table, clips)
+
 
 def list_episodes(root: Path, info: Info) -> dict[int, EpisodeFiles]:
-    videos = [key for key, feature in info.features.items() if feature.dtype == "video"]
-    if not info.video_path:
-        videos = []
+    videos = info.videos
     episodes: dict[int, EpisodeFiles] = {}
     for file in _listing_files(root, info):
         with reading(file):
@@ -91,17 +93,3 @@ def read_tasks(root: Path) -> dict[int, str]:
             for row in read_json_lines(root / "meta/tasks.jsonl"):
                 add_task(tasks, row["task_index"], row["task"])
     return dict(sorted(tasks.items()))
-
-
-def task_column(root: Path, info: Info) -> str:
-    """GR00T trains on its annotation column; its `task_index` can point to labels like "valid"."""
-    if (root / "meta/modality.json").exists():
-        with reading("meta/modality.json"):
-            for name, details in (
-                read_json(root / "meta/modality.json").get("annotation", {}).items()
-            ):
-                column = (details or {}).get("original_key") or f"annotation.{name}"
-                feature = info.features.get(column)
-                if name.endswith("task_description") and feature and feature.is_numeric:
-                    return str(column)
-    return "task_index"

@@ -1,29 +1,48 @@
 """The statistics that a LeRobot dataset comes with."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from robodata_pipeline.episode import StatsTable
-from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.manifest import ACTION, STATE
 from robodata_pipeline.sources.metadata import read_json, read_json_lines, reading
 
+_WHOLE, _BY_EPISODE = "meta/stats.json", "meta/episodes_stats.jsonl"
 _PER_DIMENSION = ("mean", "std", "min", "max", "q01", "q10", "q50", "q90", "q99")
 
 
-def read_shipped_stats(root: Path, state: tuple[str, ...], action: tuple[str, ...]) -> StatsTable:
-    if (root / "meta/stats.json").exists():
-        with reading("meta/stats.json"):
-            by_key = read_json(root / "meta/stats.json")
-            return {STATE: _joined(by_key, state), ACTION: _joined(by_key, action)}
-    if (root / "meta/episodes_stats.jsonl").exists():
-        with reading("meta/episodes_stats.jsonl"):
-            episodes = [row["stats"] for row in read_json_lines(root / "meta/episodes_stats.jsonl")]
-            by_key = {key: _pooled([stats[key] for stats in episodes]) for key in state + action}
-            return {STATE: _joined(by_key, state), ACTION: _joined(by_key, action)}
-    raise RobodataError("the source has neither meta/stats.json nor meta/episodes_stats.jsonl.")
+def reader(
+    root: Path, state: tuple[str, ...], action: tuple[str, ...]
+) -> Callable[[], StatsTable] | None:
+    """None where the dataset ships none."""
+    if (root / _WHOLE).exists():
+        return cache(partial(_read_whole, root, state, action))
+    if (root / _BY_EPISODE).exists():
+        return cache(partial(_read_by_episode, root, state, action))
+    return None
+
+
+def read_by_key(root: Path) -> StatsTable:
+    with reading(_WHOLE):
+        return dict(read_json(root / _WHOLE)) if (root / _WHOLE).exists() else {}
+
+
+def _read_whole(root: Path, state: tuple[str, ...], action: tuple[str, ...]) -> StatsTable:
+    with reading(_WHOLE):
+        by_key = read_json(root / _WHOLE)
+        return {STATE: _joined(by_key, state), ACTION: _joined(by_key, action)}
+
+
+def _read_by_episode(root: Path, state: tuple[str, ...], action: tuple[str, ...]) -> StatsTable:
+    with reading(_BY_EPISODE):
+        rows = read_json_lines(root / _BY_EPISODE)
+        episodes = [{key: row["stats"][key] for key in state + action} for row in rows]
+        by_key = {key: _pooled([stats[key] for stats in episodes]) for key in state + action}
+        return {STATE: _joined(by_key, state), ACTION: _joined(by_key, action)}
 
 
 def _joined(by_key: StatsTable, keys: tuple[str, ...]) -> dict[str, Any]:

@@ -1,109 +1,86 @@
 """Lists a LeRobot dataset as episodes."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Camera, Episode, Footage, Source, Vector
-from robodata_pipeline.errors import RobodataError, did_you_mean
+from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.sources.cameras import check_known, default_order
 from robodata_pipeline.sources.footage import ByRow
-from robodata_pipeline.sources.lerobot.info import INFO, Info, load_info
-from robodata_pipeline.sources.lerobot.layout import (
-    EpisodeFiles,
-    list_episodes,
-    read_tasks,
-    task_column,
-)
-from robodata_pipeline.sources.lerobot.shipped_stats import read_shipped_stats
-from robodata_pipeline.sources.parquet import ImageColumn, ParquetTable
-
-_USUAL_KEYS = {"state": ("observation.state", "state"), "action": ("action", "actions")}
-_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+from robodata_pipeline.sources.keys import Keys, choose_keys
+from robodata_pipeline.sources.lerobot import modality, shipped_stats
+from robodata_pipeline.sources.lerobot.info import Info, load_info
+from robodata_pipeline.sources.lerobot.layout import EpisodeFiles, list_episodes, read_tasks
+from robodata_pipeline.sources.parquet import BOOKKEEPING, USUAL_KEYS, ImageColumn, ParquetTable
 
 
-def recognise(path: Path) -> bool:
-    return os.path.isfile(path / INFO)
+class Dataset:
+    """One dataset's metadata, and the episodes that it describes."""
+
+    def __init__(self, root: Path, config: DatasetConfig) -> None:
+        self.root, self.info = root, load_info(root)
+        offered = {
+            key: f"{feature.dtype}{feature.shape or [1]}"
+            for key, feature in self.info.features.items()
+            if feature.is_numeric
+            and (key not in BOOKKEEPING or key in (config.state or ()) + (config.action or ()))
+        }
+        state, action = choose_keys(config, offered, *USUAL_KEYS)
+        self.state, self.action = self._vector("state", state), self._vector("action", action)
+        self.tasks = read_tasks(root)
+        self._task_column = modality.task_column(root, self.info)
+
+    def episode(self, number: int, files: EpisodeFiles, cameras: list[str]) -> Episode:
+        shared = self.info.is_v3
+        table = ParquetTable(
+            (files.table,),
+            self.state.keys,
+            self.action.keys,
+            self._task_column,
+            shared,
+            bool(cameras),
+        )
+        footage = tuple(self._footage(files, key) for key in cameras)
+        unplaced = [key for key, shot in zip(cameras, footage, strict=True) if shot is None]
+        fault = f"meta/episodes names no video for {', '.join(unplaced)}" if unplaced else None
+        part = number if shared else 0
+        return Episode(number, f"episode {number}", table, part, footage, self.tasks, fault)
+
+    def _vector(self, role: str, keys: Keys) -> Vector:
+        names = [name for key in keys for name in self.info.features[key].dimension_names(key)]
+        if names == [f"{keys[0]}[{index}]" for index in range(len(names))]:
+            names = []  # they say no more than the numbers do
+        return Vector(keys, tuple(names), modality.groups(self.root, role, keys))
+
+    def _footage(self, files: EpisodeFiles, key: str) -> Footage | None:
+        if self.info.features[key].dtype == "image":
+            return ByRow(ImageColumn(files.table, key))
+        return files.clips.get(key)
 
 
 def open_source(config: DatasetConfig) -> Source:
-    root = config.path
-    info = load_info(root)
-    state, action = _choose_vectors(info, config)
-    listing = list_episodes(root, info)
-    cameras, warnings = (
-        _choose_cameras(root, info, listing, config.cameras) if listing else ([], [])
+    root, dataset = config.path, Dataset(config.path, config)
+    listing = list_episodes(root, dataset.info)
+    cameras, warnings = choose_cameras(
+        root, dataset.info, listing, config.cameras if listing else ()
     )
-    tasks, task = read_tasks(root), task_column(root, info)
-
-    episodes = []
-    for number, files in listing.items():
-        footage = tuple(_footage(info, files, key) for key in cameras)
-        unplaced = [key for key, shot in zip(cameras, footage, strict=True) if shot is None]
-        episodes.append(
-            Episode(
-                number=number,
-                identity=f"episode {number}",
-                table=ParquetTable((files.table,), state.keys, action.keys, task, info.is_v3),
-                part=number if info.is_v3 else 0,
-                footage=footage,
-                tasks=tasks,
-                fault=f"meta/episodes names no video for {', '.join(unplaced)}"
-                if unplaced
-                else None,
-            )
-        )
     return Source(
         format="lerobot",
         root=root,
-        episodes=episodes,
-        state=state,
-        action=action,
+        episodes=[dataset.episode(number, files, cameras) for number, files in listing.items()],
+        state=dataset.state,
+        action=dataset.action,
         cameras=tuple(Camera(key) for key in cameras),
-        tasks=tasks,
+        tasks=dataset.tasks,
         warnings=tuple(warnings),
-        shipped_stats=partial(read_shipped_stats, root, state.keys, action.keys),
+        shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
+        stats_by_key=partial(shipped_stats.read_by_key, root),
     )
 
 
-def _footage(info: Info, files: EpisodeFiles, key: str) -> Footage | None:
-    if info.features[key].dtype == "image":
-        return ByRow(ImageColumn(files.table, key))
-    return files.clips.get(key)
-
-
-def _choose_vectors(info: Info, config: DatasetConfig) -> tuple[Vector, Vector]:
-    numeric = {key: feature for key, feature in info.features.items() if feature.is_numeric}
-    vectors, mistakes = [], []
-    for role, chosen in (("state", config.state), ("action", config.action)):
-        keys = chosen or tuple(key for key in _USUAL_KEYS[role] if key in numeric)[:1]
-        if not keys:
-            mistakes.append(
-                f"no key is evidently the {role}: set `{role}: [key, ...]` (or --{role})."
-            )
-        for key in keys:
-            if key not in numeric:
-                hint = did_you_mean(key, numeric)
-                mistakes.append(
-                    f"`{role}` names '{key}', which is no numeric key of the source.{hint}"
-                )
-        names = (
-            name for key in keys if key in numeric for name in numeric[key].dimension_names(key)
-        )
-        vectors.append(Vector(keys, tuple(names)))
-    if mistakes:
-        offered = [
-            f"  {key}  {feature.dtype}{feature.shape or [1]}"
-            for key, feature in numeric.items()
-            if key not in _BOOKKEEPING
-        ]
-        raise RobodataError("\n".join([*mistakes, "The source's numeric keys are:", *offered]))
-    return vectors[0], vectors[1]
-
-
-def _choose_cameras(
+def choose_cameras(
     root: Path, info: Info, listing: Mapping[int, EpisodeFiles], chosen: tuple[str, ...] | None
 ) -> tuple[list[str], list[str]]:
     """The cameras in order, and warnings of those left out."""

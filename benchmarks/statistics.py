@@ -1,0 +1,34 @@
+"""`robodata stats`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.measure import ROBODATA, Result, afresh, baseline, best, run
+
+STATS = [*ROBODATA, "stats", "source", "--out", "stats.json"]
+
+
+def speed(folder: Path) -> Iterator[Result]:
+    inputs.tables(folder / "source", 1000, 400, 6)
+    for way, options, target, rounds in (
+        ("running_sums", [], 4, 5),
+        ("filtered", ["--format", "genie"], 20, 2),
+    ):
+        plain, ours = best(
+            afresh(baseline("stats", way, "source"), folder),
+            afresh(STATS + options, folder),
+            rounds=rounds,
+        )
+        work = f"`robodata stats`, 1,000 episodes: speed over {way.replace('_', ' ')} with pandas"
+        detail = f"{ours.wall:.2f} s against {plain.wall:.2f} s"
+        yield Result(work, plain.wall / ours.wall, target, True, detail)
+
+
+def memory(folder: Path) -> Iterator[Result]:
+    inputs.tables(folder / "source", 6000, 5000, 14)
+    cost = run([*STATS, "--workers", "2"], folder)
+    work = (
+        "`robodata stats`, 30 million steps of 14 + 14 dimensions: three times its largest process"
+    )
+    yield Result(work, 3 * cost.megabytes, 1000, False, f"two workers, {cost.wall:.0f} s", " MB")

@@ -1,0 +1,83 @@
+"""`robodata stats`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from robodata_pipeline.cli.flags import settings_from_flags
+from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn
+from robodata_pipeline.episode import Source
+from robodata_pipeline.errors import RobodataError, about, counted
+from robodata_pipeline.folders.local import LocalFolder
+from robodata_pipeline.manifest import json_bytes
+from robodata_pipeline.sources.registry import check_apart, open_source
+from robodata_pipeline.stages import selection
+from robodata_pipeline.stages.stats_alone import SourceStats, measure_source
+from robodata_pipeline.stats import audit, formats, tables
+from robodata_pipeline.workers import Workers
+
+
+def report_stats(
+    path: Path,
+    out: Path | None,
+    sample: int | None,
+    workers: int | None,
+    settings: Mapping[str, Any],
+) -> None:
+    name = Path(os.path.abspath(path)).name
+    with about(name):
+        config = settings_from_flags(path=path, cameras=[], **settings).anchored(Path.cwd())
+        source = open_source(config)
+        if out:
+            out = out.resolve()
+            check_apart(source.root, out)
+            if out.is_dir() or out == config.index:
+                raise RobodataError(
+                    f"--out: {out} is a folder or the index. Give a new file's name."
+                )
+            out.parent.mkdir(parents=True, exist_ok=True)
+        episodes = (
+            selection.sample(source.episodes, sample, config.seed) if sample else source.episodes
+        )
+        with Workers(workers) as pool:
+            stats = measure_source(
+                source, episodes, config, out.parent if out else None, pool, TerminalProgress(name)
+            )
+        content = stats.measured.table
+        for format, options in config.stats_formats.items():
+            subject = formats.Subject(name, source, stats.key_widths)
+            content = formats.render(format, options, stats.measured, subject)
+        if out:
+            LocalFolder(out.parent).write(out.name, json_bytes(content))
+
+    _show(name, source, stats)
+    labels = {episode.number: selection.label(episode) for episode in episodes}
+    _warn(name, [f"skipped {labels[number]}: {fault}" for number, fault in stats.faults.items()])
+    if stats.measured.filtered:
+        say(f"\nGenie's filter keeps {formats.shares_kept(stats.measured)}.")
+    if out:
+        say(f"\nWrote {short(out)}")
+
+
+def _show(name: str, source: Source, stats: SourceStats) -> None:
+    measured = stats.measured
+    steps = counted(next(iter(measured.table.values()))["count"], "step")
+    trimmed = f", {counted(stats.trimmed, 'filler step')} trimmed" if stats.trimmed else ""
+    of_all = f"{measured.episodes:,} of " * (measured.episodes < len(source.episodes))
+    say(f"{name}: {of_all}{counted(len(source.episodes), 'episode')}, {steps}{trimmed}", bold=True)
+    for feature, rows in tables.by_dimension(measured.table, source).items():
+        say(f"\n{feature}", bold=True)
+        say_table([tables.DIMENSION_COLUMNS, *rows], right_from=1)
+
+    gaps, unaudited = audit.shipped_gaps(source, measured.table)
+    if gaps:
+        say("\nThe source's own statistics, where each is furthest from these", bold=True)
+        say_table([tables.GAP_COLUMNS, *tables.of_gaps(gaps)], right_from=2)
+    odd = audit.dimension_warnings(measured, stats.normalization, source)
+    _warn(name, [*source.warnings, *unaudited, *([] if of_all else audit.gap_warnings(gaps)), *odd])
+
+
+def _warn(name: str, warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        warn(f"{name}: {warning}")

@@ -1,0 +1,47 @@
+"""Finds a source's files, in the order that a person would count them."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from robodata_pipeline import limits
+
+
+def natural(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts 2 before 10."""
+    pieces = re.split(r"([0-9]{1,18})", text)
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], text
+
+
+def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, with each folder as a prefix like "a/b/". Hidden names are passed over.
+
+    Links are followed, but no folder is entered twice.
+    """
+    seen = set()
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, folders, files in os.walk(root, onerror=fail, followlinks=True):
+        status = os.stat(folder)
+        if (status.st_dev, status.st_ino) in seen:
+            folders.clear()
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        folders[:] = _visible(folders)
+        yield f"{folder}/"[len(str(root)) + 1 :], folders, _visible(files)
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted((name for name in names if not name.startswith(".")), key=natural)
+
+
+def number_episodes(names: Sequence[str]) -> list[int]:
+    """The number that each name ends in, where those are unique; else the positions."""
+    endings = [re.search(r"([0-9]{1,18})$", name) for name in names]
+    numbers = [int(ending[1]) for ending in endings if ending]
+    if len(set(numbers)) == len(names) and max(numbers, default=0) < limits.EPISODE_NUMBER:
+        return numbers
+    return list(range(len(names)))

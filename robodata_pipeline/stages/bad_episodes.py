@@ -1,0 +1,38 @@
+"""How many bad episodes a dataset may have, and what is said of them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from robodata_pipeline.episode import Episode
+from robodata_pipeline.errors import RobodataError, counted
+from robodata_pipeline.stages.selection import label
+
+MOST_LISTED = 200
+
+
+def other_widths(own: tuple[int, ...], usual: tuple[int, ...]) -> str:
+    return (
+        f"it has {own[0]} state and {own[1]} action dimensions "
+        f"where the rest have {usual[0]} and {usual[1]}"
+    )
+
+
+def commonest(values: list[tuple[int, ...]]) -> tuple[int, ...]:
+    return Counter(values).most_common(1)[0][0] if values else ()
+
+
+def enforce_limit(episodes: Sequence[Episode], faults: dict[int, str], allowed: float) -> None:
+    if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
+        return
+    lines = [f"  {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults]
+    if len(lines) > MOST_LISTED:
+        lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
+    remedy = "Mend or fetch their files"
+    if len(faults) < len(episodes):
+        enough = -(-len(faults) * 1000 // len(episodes)) / 1000
+        remedy += (
+            f", exclude them, or raise max_bad_fraction from {allowed:g} to {enough:g} to skip them"
+        )
+    verb = "is" if len(faults) == 1 else "are"
+    heading = f"{len(faults):,} of {counted(len(episodes), 'episode')} {verb} bad:"
+    raise RobodataError("\n".join([heading, *lines, f"{remedy}."]))

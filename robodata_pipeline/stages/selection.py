@@ -1,0 +1,44 @@
+"""Which of a source's episodes the settings ask for, and for which split."""
+
+from collections.abc import Sequence
+
+from robodata_pipeline.config import EpisodeSelection
+from robodata_pipeline.episode import Episode
+from robodata_pipeline.errors import RobodataError, some_of
+from robodata_pipeline.hashing import seeded_fraction
+
+
+def select(
+    episodes: Sequence[Episode], wanted: EpisodeSelection
+) -> tuple[list[Episode], list[str]]:
+    """The episodes, chosen by number or by name, and warnings."""
+    if wanted.include is None and not wanted.exclude:
+        return list(episodes), []
+    numbers = {name: e.number for e in episodes for name in (e.number, e.identity)}
+    if absent := [one for one in wanted.include or () if one not in numbers]:
+        raise RobodataError(
+            f"`episodes.include` names {some_of(absent)}, which the source lacks. "
+            f"Its episodes are {some_of([label(episode) for episode in episodes])}."
+        )
+    kept = {numbers[one] for one in (numbers if wanted.include is None else wanted.include)}
+    kept -= {numbers.get(one) for one in wanted.exclude}
+    if not kept:
+        raise RobodataError("`episodes` leaves no episode. Select at least one.")
+    absent = [one for one in wanted.exclude if one not in numbers]
+    warning = f"`episodes.exclude` names {some_of(absent)}, which the source lacks"
+    return [episode for episode in episodes if episode.number in kept], [warning] * bool(absent)
+
+
+def is_held_out(episode: Episode, fraction: float, seed: int) -> bool:
+    return fraction > 0 and seeded_fraction(seed, "validation", episode.identity) < fraction
+
+
+def sample(episodes: Sequence[Episode], count: int, seed: int) -> list[Episode]:
+    """Up to `count` episodes, none twice, in their order."""
+    drawn = sorted(episodes, key=lambda episode: seeded_fraction(seed, "sample", episode.identity))
+    return sorted(drawn[:count], key=lambda episode: episode.number)
+
+
+def label(episode: Episode) -> str:
+    plain = f"episode {episode.number}"
+    return plain if episode.identity == plain else f"{plain} ({episode.identity})"

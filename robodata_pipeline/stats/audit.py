@@ -1,0 +1,123 @@
+"""What could ruin a policy silently: odd dimensions, and a source's own wrong statistics."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robodata_pipeline.episode import Floats, Source, StatsTable
+from robodata_pipeline.errors import RobodataError, some_of
+from robodata_pipeline.manifest import ACTION, STATE, Normalization
+from robodata_pipeline.normalize import CONSTANT_BELOW
+from robodata_pipeline.stats.exact import STATISTICS
+from robodata_pipeline.stats.measure import Measured
+
+SELDOM_SHARE = 0.001  # of the steps
+OUTLYING_VALUE = 20  # once normalised
+WRAP_SHARE = 0.9  # of a full turn, in one step
+WRONG_BY_STDS = 0.05
+
+
+def dimension_warnings(
+    measured: Measured, normalization: Normalization, source: Source
+) -> list[str]:
+    warnings = []
+    for feature, packed, scaling, vector in (
+        (STATE, STATE, normalization.state, source.state),
+        (ACTION, normalization.action_form.feature, normalization.action, source.action),
+    ):
+        stats, names = measured.table[packed], vector.names_for(len(scaling.scale))
+        offset, scale = np.array(scaling.offset), np.array(scaling.scale)
+        reach = np.maximum(stats["max"] - offset, offset - stats["min"])
+        largest = np.divide(reach, scale, out=np.zeros_like(reach), where=scale != 0)
+        constant = np.flatnonzero(np.array(stats["std"]) < CONSTANT_BELOW).tolist()
+        if constant:
+            warnings.append(
+                f"{packed} is constant in dimension "
+                f"{some_of([label(index, names) for index in constant], 32)}; "
+                f"the largest normalised value is {largest[constant].max():.3g}"
+            )
+        warnings += [
+            f"{feature} dimension {label(index, names)} {oddity}; "
+            f"its largest normalised value is {largest[index]:.3g}"
+            for index in range(len(scale))
+            if index not in constant
+            and (oddity := _oddity(measured, feature, index, largest[index], normalization.method))
+        ]
+    return warnings
+
+
+def label(dimension: int, names: Sequence[str]) -> str:
+    return f"{dimension} ({names[dimension]})" if names else str(dimension)
+
+
+def _oddity(measured: Measured, feature: str, index: int, largest: float, method: str) -> str:
+    stats, motion = measured.table[feature], measured.motion[feature]
+    low, high, jump = stats["min"][index], stats["max"][index], motion["jump"][index]
+    for turn in (2 * math.pi, 360):
+        for start in (-turn / 2, 0):
+            within_a_turn = start - turn / 200 <= low and high <= start + turn + turn / 200
+            if within_a_turn and jump >= WRAP_SHARE * turn:
+                return f"jumps by {jump:.3g} in one step, like an angle that wraps around"
+    moves, steps = motion["moves"][index], stats["count"]
+    resting = stats["q99"][index] - stats["q01"][index] < CONSTANT_BELOW
+    if resting or moves <= SELDOM_SHARE * steps:
+        return f"seldom moves: it changes in {moves:,} of {steps:,} steps"
+    if largest > OUTLYING_VALUE and method != "none":
+        return "seldom moves, or has outliers"
+    return ""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One shipped statistic, in the dimension where it is furthest from the truth."""
+
+    feature: str
+    statistic: str
+    dimension: int
+    shipped: float
+    true: float
+    stds: float
+
+
+def shipped_gaps(source: Source, table: StatsTable) -> tuple[list[Gap], list[str]]:
+    """How far the source's statistics lie from the true ones; and why they cannot be compared."""
+    if source.shipped_stats is None:
+        return [], []
+    try:
+        return list(_gaps(source.shipped_stats(), table)), []
+    except RobodataError as error:
+        return [], [f"the source's own statistics were not audited: {error}"]
+
+
+def _gaps(shipped: StatsTable, table: StatsTable) -> Iterator[Gap]:
+    for feature in (STATE, ACTION):
+        truth = table[feature]
+        # A constant's std is 0, yet float32 may round its value.
+        unit = np.maximum(truth["std"], 1e-3 * np.maximum(np.abs(truth["mean"]), 1e-3))
+        for name in STATISTICS:
+            if shipped[feature].get(name) is not None:
+                values = _as_numbers(shipped[feature][name], len(unit), f"{name} of {feature}")
+                stds = np.nan_to_num(np.abs(values - truth[name]) / unit, nan=math.inf)
+                worst = int(stds.argmax())
+                yield Gap(feature, name, worst, values[worst], truth[name][worst], stds[worst])
+
+
+def _as_numbers(values: object, width: int, what: str) -> Floats:
+    try:
+        return np.array(values, np.float64).reshape(width)
+    except (ValueError, TypeError):
+        raise RobodataError(f"its {what} is not {width} numbers") from None
+
+
+def gap_warnings(gaps: Sequence[Gap]) -> list[str]:
+    wrong = [gap for gap in gaps if gap.stds > WRONG_BY_STDS]
+    if not wrong:
+        return []
+    worst = max(wrong, key=lambda gap: gap.stds)
+    return [
+        f"{len(wrong)} of the {len(gaps)} statistics that the source ships are off; the furthest "
+        f"is the {worst.statistic} of {worst.feature} dimension {worst.dimension}: "
+        f"{worst.shipped:.4g} where the truth is {worst.true:.4g}"
+    ]

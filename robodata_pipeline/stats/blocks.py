@@ -1,0 +1,76 @@
+"""Scratch files that hold every step of a dataset, for reading one dimension at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from robodata_pipeline.episode import Floats, Ints, Steps
+
+Feature = Literal["state", "action"]
+
+BLOCK_VALUES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole episodes of the same widths, stored one dimension after another."""
+
+    path: str
+    dtype: str
+    lengths: Ints
+    widths: tuple[int, int]  # of the state and the action
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
+
+    def width(self, feature: Feature) -> int:
+        return self.widths[feature == "action"]
+
+    def column(self, feature: Feature, dimension: int) -> Floats:
+        index = dimension + (self.widths[0] if feature == "action" else 0)
+        size = self.steps * np.dtype(self.dtype).itemsize
+        with open(self.path, "rb", buffering=0) as file:
+            content = os.pread(file.fileno(), size, index * size)
+        return np.frombuffer(content, self.dtype).astype(np.float64, copy=False)
+
+    def last_steps(self) -> Ints:
+        """For each step, the position of its episode's last."""
+        return np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
+
+
+def write_blocks(episodes: Iterable[Steps], scratch: Path) -> list[Block]:
+    return [_write(run, scratch) for run in _runs(episodes)]
+
+
+def widths_of(steps: Steps) -> tuple[int, int]:
+    return steps.state.shape[1], steps.action.shape[1]
+
+
+def _runs(episodes: Iterable[Steps]) -> Iterator[list[Steps]]:
+    run: list[Steps] = []
+    values = 0
+    for steps in episodes:
+        if run and (values >= BLOCK_VALUES or widths_of(steps) != widths_of(run[0])):
+            yield run
+            run, values = [], 0
+        run.append(steps)
+        values += steps.state.size + steps.action.size
+    if run:
+        yield run
+
+
+def _write(run: list[Steps], scratch: Path) -> Block:
+    widths, lengths = widths_of(run[0]), np.array([len(steps) for steps in run])
+    values = np.empty((sum(widths), lengths.sum()))
+    np.concatenate([steps.state.T for steps in run], axis=1, out=values[: widths[0]])
+    np.concatenate([steps.action.T for steps in run], axis=1, out=values[widths[0] :])
+    narrow = values.astype(np.float32)
+    stored = narrow if np.array_equal(narrow, values) else values
+    path = scratch / f"block-{os.urandom(8).hex()}"
+    path.write_bytes(stored.data)
+    return Block(str(path), stored.dtype.str, lengths, widths)

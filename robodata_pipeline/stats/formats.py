@@ -1,0 +1,129 @@
+"""The statistics files of trainers, each with that trainer's own meaning."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from robodata_pipeline.config import DatasetConfig, StatsFileSettings
+from robodata_pipeline.episode import Source, StatsTable
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
+from robodata_pipeline.stats.exact import STATISTICS
+from robodata_pipeline.stats.forms import relative_groups
+from robodata_pipeline.stats.measure import Measured, Request
+
+_FOUR = ("mean", "std", "q01", "q99")
+_SIX = ("mean", "std", "min", "max", "q01", "q99")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a file says besides numbers."""
+
+    name: str
+    source: Source
+    key_widths: Mapping[str, int]
+
+
+def request_for(
+    config: DatasetConfig, source: Source, form: ActionForm, widths: tuple[int, int]
+) -> Request:
+    formats = config.stats_formats
+    over_chunks = form.kind == "relative" or {"openpi", "groot_relative"} & set(formats)
+    return Request(
+        form=form.model_dump(),
+        chunk=config.chunk if over_chunks else 0,
+        whole_chunks="openpi" in formats,
+        filtered="genie" in formats and not formats["genie"].unfiltered,
+        horizons=relative_groups(source, form, widths) if "groot_relative" in formats else {},
+        histograms=True,
+    )
+
+
+def render(format: str, settings: StatsFileSettings, measured: Measured, subject: Subject) -> Any:
+    return _FORMATS[format](measured, subject, settings)
+
+
+def shares_kept(measured: Measured) -> str:
+    """How much Genie's filter left."""
+    return ", ".join(
+        f"{kept['count'] / max(measured.table[feature]['count'], 1):.1%} of {feature}"
+        for feature, kept in measured.filtered.items()
+    )
+
+
+def _only(stats: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: stats[name] for name in names}
+
+
+def _openpi(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    state, actions = _only(measured.table[STATE], _FOUR), _only(measured.whole_chunks, _FOUR)
+    return {"norm_stats": {"state": state, "actions": actions}}
+
+
+def _by_key(
+    names: tuple[str, ...], measured: Measured, subject: Subject, settings: StatsFileSettings
+) -> StatsTable:
+    """A meta/stats.json. Its readers want every feature, so the source's others are kept."""
+    source = subject.source
+    table = source.stats_by_key() if source.stats_by_key else {}
+    for feature, vector in ((STATE, source.state), (ACTION, source.action)):
+        stats, start = measured.table[feature], 0
+        widths = {feature: len(stats["mean"])}
+        if source.stats_by_key and set(vector.keys) <= set(subject.key_widths):
+            widths = _only(subject.key_widths, vector.keys)
+        for key, width in widths.items():
+            table[key] = {
+                name: [stats[name]] if name == "count" else stats[name][start : start + width]
+                for name in names
+            }
+            start += width
+    return table
+
+
+def _groot_relative(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    if any(not horizon[0]["count"] for horizon in measured.horizons.values()):
+        raise RobodataError("groot_relative needs an episode as long as `chunk`. Lower it.")
+    return {
+        group: {name: [step[name] for step in horizon] for name in _SIX}
+        for group, horizon in measured.horizons.items()
+    }
+
+
+def _open_x(letter: str, measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    def six(feature: str) -> dict[str, Any]:
+        return {name.replace("q", letter): measured.table[feature][name] for name in _SIX}
+
+    counts = {
+        "num_transitions": measured.table[ACTION]["count"],
+        "num_trajectories": measured.episodes,
+    }
+    return {settings.name or subject.name: {"action": six(ACTION), "proprio": six(STATE), **counts}}
+
+
+def _genie(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    content = {}
+    for feature, infix in ((ACTION, ""), (ACTION_DELTA, "_delta"), (STATE, "_state")):
+        stats = measured.table[feature] | measured.filtered.get(feature, {})
+        if not measured.table[feature]["count"]:
+            raise RobodataError("genie needs action deltas, but no episode has two steps.")
+        if not stats["count"]:
+            raise RobodataError(
+                f"no row of {feature} lies inside q01 to q99 in every dimension, so Genie's filter "
+                f"leaves nothing (it keeps {shares_kept(measured)}). Pass --unfiltered, or set "
+                "`stats_formats: {genie: {unfiltered: true}}`."
+            )
+        content[f"{settings.name or subject.name}{infix}_{settings.space}"] = _only(stats, _FOUR)
+    return content
+
+
+_FORMATS: dict[str, Callable[[Measured, Subject, StatsFileSettings], Any]] = {
+    "openpi": _openpi,
+    "lerobot": partial(_by_key, (*STATISTICS, "count")),
+    "groot": partial(_by_key, _SIX),
+    "groot_relative": _groot_relative,
+    "openvla": partial(_open_x, "q"),
+    "octo": partial(_open_x, "p"),
+    "genie": _genie,
+}

@@ -1,0 +1,83 @@
+"""Settles which dimensions an action form covers."""
+
+from collections.abc import Sequence
+
+from robodata_pipeline.config import ActionFormSettings
+from robodata_pipeline.episode import Source
+from robodata_pipeline.errors import RobodataError, did_you_mean
+from robodata_pipeline.manifest import ActionForm
+
+# Action dimensions, each with the state dimension that it is measured from.
+Pairs = Sequence[Sequence[int]]
+
+
+def resolve_form(
+    settings: ActionFormSettings, source: Source, widths: tuple[int, int]
+) -> ActionForm:
+    kind, (state_width, action_width) = settings.kind, widths
+    states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
+    if (kind == "absolute" and settings.dimensions) or (
+        kind != "relative" and settings.state_dimensions
+    ):
+        raise RobodataError(f"the {kind} action form takes no such dimensions. Set its `kind`.")
+    if kind == "absolute":
+        return ActionForm(kind=kind, dimensions=[], state_dimensions=[])
+
+    if settings.dimensions:
+        chosen = _numbers(settings.dimensions, actions, action_width, "action")
+    elif kind == "delta":
+        chosen = list(range(action_width))
+    else:
+        chosen = [index for index, name in enumerate(actions) if "gripper" not in name.lower()]
+        if len(chosen) in (0, action_width):
+            raise RobodataError(
+                "no name tells the gripper, which stays absolute, from the joints. List the "
+                "relative ones: `action_form: {kind: relative, dimensions: [0, 1, ...]}` "
+                "(or --dimensions)."
+            )
+    if kind == "delta":
+        return ActionForm(kind=kind, dimensions=chosen, state_dimensions=[])
+
+    if settings.state_dimensions:
+        paired = _numbers(settings.state_dimensions, states, state_width, "state")
+    elif actions and all(states.count(actions[index]) == 1 for index in chosen):
+        paired = [states.index(actions[index]) for index in chosen]
+    else:
+        aligned = settings.dimensions or state_width == action_width
+        paired = [index for index in chosen if index < state_width and aligned]
+    if len(paired) != len(chosen):
+        raise RobodataError(
+            f"each of the {len(chosen)} relative action dimensions needs one of the state's "
+            f"{state_width}. List them in `state_dimensions` (or --state-dimensions)."
+        )
+    return ActionForm(kind=kind, dimensions=chosen, state_dimensions=paired)
+
+
+def _numbers(chosen: Sequence[int | str], names: list[str], width: int, what: str) -> list[int]:
+    numbers: list[int] = []
+    for one in chosen:
+        number = names.index(one) if isinstance(one, str) and names.count(one) == 1 else one
+        if not isinstance(number, int) or not 0 <= number < width:
+            raise RobodataError(
+                f"{one!r} is not one of the {what}'s dimensions.{did_you_mean(str(one), names)} "
+                f"They are numbered 0 to {width - 1}."
+            )
+        if number in numbers:
+            raise RobodataError(f"the {what} dimension {one!r} is listed twice. Keep one.")
+        numbers.append(number)
+    return numbers
+
+
+def relative_groups(source: Source, form: ActionForm, widths: tuple[int, int]) -> dict[str, Pairs]:
+    """The named parts of the action that the state has too; else the relative form's dimensions."""
+    groups: dict[str, Pairs] = {}
+    for name, bounds in source.action.groups.items():
+        action = range(widths[1])[slice(*bounds)]
+        state = range(widths[0])[slice(*source.state.groups.get(name, (0, 0)))]
+        if len(action) == len(state) > 0:
+            groups[name] = list(zip(action, state, strict=True))
+    if not groups and form.kind != "relative":
+        raise RobodataError(
+            "groot_relative needs the groups of a meta/modality.json, or the relative action form."
+        )
+    return groups or {"action": list(zip(form.dimensions, form.state_dimensions, strict=True))}

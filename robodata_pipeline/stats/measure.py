@@ -1,0 +1,139 @@
+"""Takes all the statistics that a dataset's settings call for, one dimension to a job."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.episode import Floats, StatsTable
+from robodata_pipeline.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
+from robodata_pipeline.stats.blocks import Block, Feature
+from robodata_pipeline.stats.exact import STATISTICS, Moments, summarise
+from robodata_pipeline.stats.forms import Pairs
+from robodata_pipeline.stats.series import Ahead, Chunks, Differences, Series, Values
+from robodata_pipeline.workers import Workers
+
+HISTOGRAM_BINS = 40
+# Fewer values than this are done before a worker could start.
+VALUES_WORTH_A_WORKER = 1_000_000
+
+
+class Request(NamedTuple):
+    """What to measure besides the plain statistics. JSON can hold it, so it can go into a key."""
+
+    form: Mapping[str, Any]  # an ActionForm
+    chunk: int  # 0 where nothing covers chunks
+    whole_chunks: bool
+    filtered: bool
+    horizons: Mapping[str, Pairs]  # by group
+    histograms: bool
+
+
+class Measured(NamedTuple):
+    episodes: int
+    table: StatsTable  # stats.json
+    motion: StatsTable  # of the state and the action: `moves`, `jump` and `histogram`
+    whole_chunks: dict[str, Any]
+    filtered: StatsTable  # `count`, `mean` and `std` of the rows inside q01..q99
+    horizons: dict[str, list[dict[str, Any]]]  # by group, then by steps ahead
+
+
+@dataclass(frozen=True)
+class _Job:
+    blocks: Sequence[Block]
+    series: Series
+    with_motion: bool = False
+    with_histogram: bool = False
+
+    def pieces(self) -> Iterator[Floats]:
+        return (piece for block in self.blocks for piece in self.series.of(block))
+
+
+def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Measured:
+    if sum(block.steps * sum(block.widths) for block in blocks) < VALUES_WORTH_A_WORKER:
+        workers = Workers(1)
+    form, chunk = ActionForm(**request.form), request.chunk
+    states, actions = (range(width) for width in blocks[0].widths)
+
+    def describe(series: Collection[Series], with_motion: bool = False) -> dict[str, Any]:
+        histogram = with_motion and request.histograms
+        return _by_dimension(
+            workers.map(_describe, [_Job(blocks, one, with_motion, histogram) for one in series])
+        )
+
+    plain: dict[str, Sequence[Values | Differences]] = {
+        STATE: [Values("state", dimension) for dimension in states],
+        ACTION: [Values("action", dimension) for dimension in actions],
+        ACTION_DELTA: [Differences("action", dimension) for dimension in actions],
+    }
+    table = {name: describe(series, name != ACTION_DELTA) for name, series in plain.items()}
+    motion = {
+        feature: {name: table[feature].pop(name) for name in ("moves", "jump", "histogram")}
+        for feature in (STATE, ACTION)
+    }
+    whole_chunks = {}
+    if request.whole_chunks or form.kind == "relative":
+        whole_chunks = describe([Chunks(form, chunk, dimension) for dimension in actions])
+    if form.kind == "relative":
+        table[form.feature] = whole_chunks
+    elif form.kind == "delta":
+        table[form.feature] = describe([Chunks(form, 1, dimension) for dimension in actions])
+    filtered = {
+        name: _inside_quantiles(blocks, series, table[name])
+        for name, series in (plain if request.filtered else {}).items()
+    }
+    horizons = {
+        group: [describe([Ahead(ahead, chunk, *pair) for pair in pairs]) for ahead in range(chunk)]
+        for group, pairs in request.horizons.items()
+    }
+    episodes = sum(len(block.lengths) for block in blocks)
+    return Measured(episodes, table, motion, whole_chunks, filtered, horizons)
+
+
+def _describe(job: _Job) -> tuple[int, dict[str, Any]]:
+    count, summary = summarise(job.pieces)
+    if not (job.with_motion and isinstance(job.series, Values)):
+        return count, summary
+    motion = _motion(job.blocks, job.series.feature, job.series.dimension)
+    histogram = _histogram(job.pieces(), summary) if job.with_histogram else []
+    return count, {**summary, **motion, "histogram": histogram}
+
+
+def _by_dimension(described: Sequence[tuple[int, dict[str, Any]]]) -> dict[str, Any]:
+    """`count`, and each statistic as a list by dimension, which is empty if the count is 0."""
+    count, first = described[0]
+    lists = {name: [summary[name] for _, summary in described] for name in first}
+    return {"count": count, **{name: [] for name in STATISTICS}, **lists}
+
+
+def _motion(blocks: Sequence[Block], feature: Feature, dimension: int) -> dict[str, float]:
+    moves, jump = 0, 0.0
+    for block in blocks:
+        for differences in Differences(feature, dimension).of(block):
+            moves += int(np.count_nonzero(differences))
+            jump = max(jump, float(np.abs(differences).max(initial=0)))
+    return {"moves": moves, "jump": jump}
+
+
+def _histogram(pieces: Iterator[Floats], summary: Mapping[str, float]) -> list[int]:
+    low, spread = summary["min"], summary["max"] - summary["min"]
+    counts = np.zeros(HISTOGRAM_BINS, np.int64)
+    for values in pieces:
+        shares = (values - low) / spread if spread else np.full(len(values), 0.5)
+        bins = np.minimum((shares * HISTOGRAM_BINS).astype(np.int64), HISTOGRAM_BINS - 1)
+        counts += np.bincount(bins, minlength=HISTOGRAM_BINS)
+    return list(counts.tolist())
+
+
+def _inside_quantiles(
+    blocks: Sequence[Block], series: Sequence[Values | Differences], stats: Mapping[str, Any]
+) -> dict[str, Any]:
+    moments = [Moments() for _ in series]
+    for block in blocks if stats["count"] else ():
+        columns = np.array([next(one.of(block)) for one in series])
+        inside = (np.c_[stats["q01"]] <= columns) & (columns <= np.c_[stats["q99"]])
+        for moment, column in zip(moments, columns[:, inside.all(axis=0)], strict=True):
+            moment.add(column)
+    kept = moments if moments[0].count else []
+    return {"count": moments[0].count, "mean": [m.mean for m in kept], "std": [m.std for m in kept]}

@@ -1,0 +1,76 @@
+"""The series of numbers that statistics are taken of. Each gives a block's share of one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from robodata_pipeline.episode import Floats
+from robodata_pipeline.manifest import ActionForm
+from robodata_pipeline.stats.blocks import Block, Feature
+
+
+@dataclass(frozen=True)
+class Values:
+    feature: Feature
+    dimension: int
+
+    def of(self, block: Block) -> Iterator[Floats]:
+        yield block.column(self.feature, self.dimension)
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Between consecutive steps of one episode."""
+
+    feature: Feature
+    dimension: int
+
+    def of(self, block: Block) -> Iterator[Floats]:
+        between_episodes = np.cumsum(block.lengths)[:-1] - 1
+        yield np.delete(np.diff(block.column(self.feature, self.dimension)), between_episodes)
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Every value of every step's chunk of actions, padding included, in the given form."""
+
+    form: ActionForm
+    chunk: int
+    dimension: int
+
+    def of(self, block: Block) -> Iterator[Floats]:
+        form, action = self.form, block.column("action", self.dimension)
+        kind = form.kind if self.dimension in form.dimensions else "absolute"
+        origin = np.zeros_like(action)
+        if kind == "relative":
+            paired = form.state_dimensions[form.dimensions.index(self.dimension)]
+            origin = block.column("state", paired)
+        elif kind == "delta":
+            firsts = np.cumsum(block.lengths) - block.lengths
+            origin = np.roll(action, 1)
+            origin[firsts] = action[firsts]
+        steps, lasts = np.arange(len(action)), block.last_steps()
+        for ahead in range(self.chunk):
+            values = action[np.minimum(steps + ahead, lasts)]
+            yield values - origin
+            if kind == "delta":
+                origin = values
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """The action some steps ahead minus the present state, where a whole chunk follows."""
+
+    ahead: int
+    chunk: int
+    dimension: int
+    state_dimension: int
+
+    def of(self, block: Block) -> Iterator[Floats]:
+        starts = np.flatnonzero(np.arange(block.steps) + self.chunk - 1 <= block.last_steps())
+        state = block.column("state", self.state_dimension)
+        yield block.column("action", self.dimension)[starts + self.ahead] - state[starts]
+
+
+Series = Values | Differences | Chunks | Ahead

@@ -1,0 +1,89 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from robodata_pipeline_tests.support.lerobot import write_v2, write_v3
+from robodata_pipeline_tests.support.published import assert_stats, joined
+from robodata_pipeline_tests.support.takes import TASKS, take
+
+OLD = [take(number, 10, 9, 9) for number in (0, 1, 1003)]
+NEW = [take(number, 14, 9, 9) for number in (0, 1, 2)]
+for one in NEW:
+    one.action += 500
+CHOSEN = [("ann/old", 1003), ("bo/new", 2), ("ann/old", 0), ("bo/new", 1), ("ann/old", 0)]
+POOLED = [OLD[0], OLD[2], NEW[1], NEW[2]]
+
+
+def write_index(workspace, chosen=CHOSEN):
+    episodes = [{"dataset": name, "episode_index": number, "score": 1} for name, number in chosen]
+    (workspace.folder / "index.json").write_text(json.dumps({"note": "x", "episodes": episodes}))
+
+
+@pytest.fixture(autouse=True)
+def root(workspace):
+    write_v2(workspace.source / "ann/old", OLD)
+    write_v3(workspace.source / "bo/new", NEW, {"wrist": 2, "top": 9}, tasks=TASKS[::-1])
+    write_index(workspace)
+
+
+def test_statistics_are_those_of_the_concatenation(workspace):
+    stats = workspace.stats("--index", "index.json")
+    assert_stats(stats["action"], joined(POOLED, "action"))
+    shutil.rmtree(workspace.source / "ann/old/meta")
+    assert workspace.stats("--index", "index.json") == stats
+    assert "ann/old/meta/info.json" in workspace.refusal(index="index.json")
+
+
+def test_one_partition_with_unique_numbers_and_merged_tasks(workspace):
+    published = workspace.build(index="index.json")
+    tasks = [0, 1003 % 3, 2 - 1, 2 - 2]
+    expected = [replace(one, number=n, task=tasks[n]) for n, one in enumerate(POOLED)]
+    published.assert_holds(expected)
+    assert sorted(published.json("tasks.json").values()) == sorted(TASKS[:2])
+    names = ["ann/old#0", "ann/old#1003", "bo/new#1", "bo/new#2"]
+    assert [episode["source"] for episode in published.episodes()] == names
+
+    write_index(workspace, [*CHOSEN, ("ann/old", 1)])
+    assert workspace.run_stages().catalog.decoded == 1
+    published = workspace.build(index="index.json", episodes={"exclude": ["ann/old#1"]})
+    assert [episode["source"] for episode in published.episodes()] == names
+
+
+def test_a_dataset_with_fewer_cameras_leaves_its_slot_empty(workspace):
+    write_v2(workspace.source / "cy/lone", [take(0, 10, 9, 9)], ["side"])
+    write_index(workspace, [("ann/old", 0), ("cy/lone", 0)])
+    published = workspace.build(index="index.json")
+    assert {(s["episode"], bool(s["cam1.jpg"])) for s in published.samples()} == {
+        (0, True),
+        (1, False),
+    }
+    assert "no image in 10 steps" in published.manifest["warnings"][0]
+
+
+def test_a_listed_episode_that_is_missing_is_bad(workspace):
+    write_index(workspace, [*CHOSEN, ("ann/old", 7), ("bo/new", 7), ("no/such", 0)])
+    printed = workspace.robodata("stats", "source", "--index", "index.json", status=1)
+    for message in (printed, workspace.refusal(index="index.json")):
+        assert "3 of 7 episodes" in message
+        assert all(name in message for name in ("ann/old#7", "bo/new#7", "no/such#0"))
+
+
+@pytest.mark.parametrize(
+    "entry", [("../out", 0), ("/etc", 0), (None, 0), ("ann/old", -1), ("ann/old", 1.5)]
+)
+def test_a_faulty_entry_is_named(workspace, entry):
+    write_index(workspace, [CHOSEN[0], entry])
+    assert "entry 2" in workspace.refusal(index="index.json")
+
+
+def test_an_index_as_windows_and_pandas_save_it(workspace):
+    clean = workspace.stats("--index", "index.json")
+    episodes = [
+        {"Dataset": f" {n.replace('/', chr(92))}", "episode_index": float(i)} for n, i in CHOSEN
+    ]
+    text = json.dumps({"episodes": episodes}, indent=1).replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        (workspace.folder / "index.json").write_bytes(text.encode(encoding))
+        assert workspace.stats("--index", "index.json") == clean
