@@ -29,6 +29,15 @@ def about(subject: str) -> Iterator[None]:
         raise RobodataError(f"{subject}: {explain_os_error(error)}") from None
 
 
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    """For code whose BadEpisode messages follow a file's name."""
+    try:
+        yield
+    except BadEpisode as fault:
+        raise BadEpisode(f"{file} {fault}") from None
+
+
 def explain_os_error(error: OSError) -> str:
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

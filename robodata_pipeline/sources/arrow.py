@@ -81,6 +81,12 @@ def _whole(column: pa.ChunkedArray) -> pa.Array:
     return array.storage if isinstance(array, pa.ExtensionArray) else array
 
 
+def _offsets(array: pa.Array, is_large: bool) -> Ints:
+    """Where each value of a list or binary array starts, and where the last ends."""
+    kind, size = (np.int64, 8) if is_large else (np.int32, 4)
+    return np.frombuffer(array.buffers()[1] or bytes(8), kind, len(array) + 1, array.offset * size)
+
+
 def _numbers(array: pa.Array) -> NDArray[Any]:
     """Nulls become NaN."""
     if array.null_count or pa.types.is_boolean(array.type) or not len(array):
@@ -117,29 +123,27 @@ class Vectors:
     @classmethod
     def of(cls, column: pa.ChunkedArray, name: str) -> "Vectors":
         array = _whole(column)
-        bounds = np.arange(len(array) + 1)
-        while _is_list(array.type):
-            if pa.types.is_fixed_size_list(array.type):
-                bounds = (bounds + array.offset) * array.type.list_size
+        bounds = None
+        while _is_list(kind := array.type):
+            if pa.types.is_fixed_size_list(kind):
+                offsets = (array.offset + np.arange(len(array) + 1)) * kind.list_size
             else:
-                offsets = np.int64 if pa.types.is_large_list(array.type) else np.int32
-                bounds = np.frombuffer(array.buffers()[1], offsets)[bounds + array.offset]
-            array = array.values
+                offsets = _offsets(array, pa.types.is_large_list(kind))
+            bounds, array = offsets if bounds is None else offsets[bounds], array.values
         if not _is_number(array.type):
             raise BadEpisode(f"holds {array.type}, not numbers, in its column '{name}'")
-        return cls(name, _numbers(array), bounds.astype(np.int64, copy=False))
+        return cls(name, _numbers(array), np.arange(len(array) + 1) if bounds is None else bounds)
 
-    def take(self, rows: Ints) -> NDArray[Any]:
-        """`rows` are in rising order."""
-        starts = self.bounds[rows]
-        widths = self.bounds[rows + 1] - starts
+    def take(self, rows: Ints | slice) -> NDArray[Any]:
+        starts = self.bounds[:-1][rows]
+        widths = self.bounds[1:][rows] - starts
         width = int(widths[0])
-        if (widths != width).any():
+        if np.count_nonzero(widths - width):
             raise BadEpisode(
                 f"its '{self.name}' has from {widths.min()} to {widths.max()} values a row"
             )
-        if rows[-1] - rows[0] == len(rows) - 1:
-            return self.values[starts[0] : starts[-1] + width].reshape(len(rows), width)
+        if isinstance(rows, slice):
+            return self.values[starts[0] : starts[-1] + width].reshape(len(starts), width)
         return np.asarray(self.values[starts[:, None] + np.arange(width)])
 
 
@@ -153,9 +157,7 @@ def blobs(array: pa.Array) -> Iterator[memoryview | None]:
             array = array.cast(pa.large_binary())
         except pa.ArrowNotImplementedError:
             raise BadEpisode(f"holds {array.type} where images should be") from None
-    _, offsets, content = array.buffers()
-    kind = np.int64 if pa.types.is_large_binary(array.type) else np.int32
-    bounds = np.frombuffer(offsets, kind, len(array) + 1, array.offset * kind().itemsize).tolist()
-    view = memoryview(content or b"").cast("B")
+    bounds = _offsets(array, pa.types.is_large_binary(array.type)).tolist()
+    view = memoryview(array.buffers()[2] or b"").cast("B")
     for start, end in itertools.pairwise(bounds):
         yield view[start:end] if end > start else None

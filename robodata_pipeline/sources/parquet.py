@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata_pipeline.episode import Ints, Picture, Steps, Videos
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.errors import BadEpisode, naming
 from robodata_pipeline.sources.arrow import Vectors, blobs, integers, open_parquet, scalars
 from robodata_pipeline.sources.footage import check_frame_numbers
 
@@ -19,14 +18,6 @@ USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
 _IMAGE_BATCH_BYTES = 4 << 20
-
-
-@contextmanager
-def naming(file: str) -> Iterator[None]:
-    try:
-        yield
-    except BadEpisode as fault:
-        raise BadEpisode(f"{file} {fault}") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +55,12 @@ class ParquetTable:
         columns = pieces[0]
         if len(pieces) > 1:
             columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in columns}
-        if np.any(columns["frame"][1:] < columns["frame"][:-1]):
-            order = np.argsort(columns["frame"], kind="stable")
-            columns = {name: values[order] for name, values in columns.items()}
         frames = columns.pop("frame")
-        check_frame_numbers(frames, 0 if files[0].counts_from_zero else frames[0], "its table")
+        if np.count_nonzero(frames - np.arange(len(frames))):
+            order = np.argsort(frames, kind="stable")
+            columns = {name: values[order] for name, values in columns.items()}
+            first = 0 if files[0].counts_from_zero else frames.min()
+            check_frame_numbers(frames[order], first, "its table")
         return Steps(**columns, key_widths=key_widths)
 
 
@@ -94,9 +86,10 @@ class _Rows:
             self._state = [Vectors.of(read[name], name) for name in table.state]
             self._action = [Vectors.of(read[name], name) for name in table.action]
             self._frame = integers(read[counter], counter) if counter else None
-            self._task = np.zeros(count, np.int64)
-            if table.task in present:
-                self._task = integers(read[table.task], table.task)
+            has_tasks = table.task in present
+            self._task = (
+                integers(read[table.task], table.task) if has_tasks else np.zeros(count, np.int64)
+            )
             self._time = np.full(count, np.nan)
             if "timestamp" in optional:
                 self._time = scalars(read["timestamp"], "timestamp").astype(np.float64)
@@ -107,9 +100,11 @@ class _Rows:
                 raise BadEpisode("holds the rows of several episodes")
 
     def of_episode(self, part: int) -> dict[str, Any] | None:
-        rows = np.arange(len(self._task)) if self._groups is None else self._groups.get(part)
-        if rows is None or not len(rows):
+        numbers = np.arange(len(self._task)) if self._groups is None else self._groups.get(part)
+        if numbers is None or not len(numbers):
             return None
+        first, last = int(numbers[0]), int(numbers[-1])
+        rows = slice(first, last + 1) if last - first < len(numbers) else numbers
         state, action = (
             {column.name: column.take(rows) for column in columns}
             for columns in (self._state, self._action)
@@ -119,9 +114,9 @@ class _Rows:
             "state": np.concatenate([*state.values()], axis=1, dtype=np.float64),
             "action": np.concatenate([*action.values()], axis=1, dtype=np.float64),
             "task": self._task[rows],
-            "row": rows,
+            "row": numbers,
             "time": self._time[rows],
-            "frame": np.arange(len(rows)) if self._frame is None else self._frame[rows],
+            "frame": np.arange(len(numbers)) if self._frame is None else self._frame[rows],
         }
 
 

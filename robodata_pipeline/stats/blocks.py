@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ Feature = Literal["state", "action"]
 BLOCK_VALUES = 2_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """Whole episodes of the same widths, stored one dimension after another."""
 
@@ -24,12 +25,9 @@ class Block:
     lengths: Ints
     widths: tuple[int, int]  # of the state and the action
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return int(self.lengths.sum())
-
-    def width(self, feature: Feature) -> int:
-        return self.widths[feature == "action"]
 
     def column(self, feature: Feature, dimension: int) -> Floats:
         index = dimension + (self.widths[0] if feature == "action" else 0)

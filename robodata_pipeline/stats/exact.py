@@ -33,12 +33,15 @@ class Moments:
             return
         low, high = float(values.min()), float(values.max())
         mean = low if low == high else float(values.mean())
-        total = self.count + len(values)
-        shift = mean - self.mean
-        self.squares += float(np.square(values - mean).sum())
-        self.squares += shift * shift * self.count * len(values) / total
-        self.mean += shift * (len(values) / total)
-        self.count, self.low, self.high = total, min(self.low, low), max(self.high, high)
+        self.merge(Moments(len(values), mean, float(np.square(values - mean).sum()), low, high))
+
+    def merge(self, other: "Moments") -> None:
+        total, shift = self.count + other.count, other.mean - self.mean
+        if other.count:
+            self.squares += other.squares + shift * shift * self.count * other.count / total
+            self.mean += shift * (other.count / total)
+            self.count = total
+            self.low, self.high = min(self.low, other.low), max(self.high, other.high)
 
     @property
     def std(self) -> float:

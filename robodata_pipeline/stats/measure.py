@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from robodata_pipeline.workers import Workers
 HISTOGRAM_BINS = 40
 # Fewer values than this are done before a worker could start.
 VALUES_WORTH_A_WORKER = 1_000_000
+
+
+Plain = Values | Differences
 
 
 class Request(NamedTuple):
@@ -62,7 +66,7 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
             workers.map(_describe, [_Job(blocks, one, with_motion, histogram) for one in series])
         )
 
-    plain: dict[str, Sequence[Values | Differences]] = {
+    plain: dict[str, Sequence[Plain]] = {
         STATE: [Values("state", dimension) for dimension in states],
         ACTION: [Values("action", dimension) for dimension in actions],
         ACTION_DELTA: [Differences("action", dimension) for dimension in actions],
@@ -80,7 +84,7 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
     elif form.kind == "delta":
         table[form.feature] = describe([Chunks(form, 1, dimension) for dimension in actions])
     filtered = {
-        name: _inside_quantiles(blocks, series, table[name])
+        name: _inside_quantiles(blocks, series, table[name], workers)
         for name, series in (plain if request.filtered else {}).items()
     }
     horizons = {
@@ -127,13 +131,22 @@ def _histogram(pieces: Iterator[Floats], summary: Mapping[str, float]) -> list[i
 
 
 def _inside_quantiles(
-    blocks: Sequence[Block], series: Sequence[Values | Differences], stats: Mapping[str, Any]
+    blocks: Sequence[Block], series: Sequence[Plain], stats: Mapping[str, Any], workers: Workers
 ) -> dict[str, Any]:
     moments = [Moments() for _ in series]
-    for block in blocks if stats["count"] else ():
-        columns = np.array([next(one.of(block)) for one in series])
-        inside = (np.c_[stats["q01"]] <= columns) & (columns <= np.c_[stats["q99"]])
-        for moment, column in zip(moments, columns[:, inside.all(axis=0)], strict=True):
-            moment.add(column)
+    for of_block in workers.map(partial(_inside, series, stats), blocks if stats["count"] else []):
+        for whole, part in zip(moments, of_block, strict=True):
+            whole.merge(part)
     kept = moments if moments[0].count else []
     return {"count": moments[0].count, "mean": [m.mean for m in kept], "std": [m.std for m in kept]}
+
+
+def _inside(series: Sequence[Plain], stats: Mapping[str, Any], block: Block) -> list[Moments]:
+    columns = [next(one.of(block)) for one in series]
+    inside = np.ones(len(columns[0]), bool)
+    for column, low, high in zip(columns, stats["q01"], stats["q99"], strict=True):
+        inside &= (low <= column) & (column <= high)
+    moments = [Moments() for _ in series]
+    for moment, column in zip(moments, columns, strict=True):
+        moment.add(column[inside])
+    return moments
