@@ -116,7 +116,7 @@ class Settings(BaseModel):
                 raise _key_error(key, "this key is given twice. Keep one.")
             if name not in cls.model_fields:
                 hint = did_you_mean(name, cls.model_fields)
-                valid = f" The keys here are: {', '.join(cls.model_fields)}."
+                valid = f" The keys here are: {', '.join(cls.model_fields) or 'none'}."
                 raise _key_error(key, f"unknown key.{hint or valid}")
             values[name] = value
         return {name: value for name, value in values.items() if value is not None}
@@ -177,6 +177,25 @@ class StatsFileSettings(Settings):
     unfiltered: bool = False
 
 
+class TfrecordSettings(Settings):
+    pass
+
+
+class DemoSettings(Settings):
+    model: str = "facebook/dinov2-base"  # a name on the Hugging Face Hub, or a folder
+    pooling: Annotated[Literal["grid8", "grid4", "mean", "cls"], Word] = "grid8"
+    dtype: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
+
+
+class ExportSettings(Settings):
+    tfrecord: TfrecordSettings | None = None
+    processed_demos: DemoSettings | None = None
+
+    @property
+    def wanted(self) -> list[str]:
+        return [kind for kind, settings in self if settings is not None]
+
+
 class DatasetConfig(Settings):
     path: LocalPath
     format: Annotated[str, Word] | None = None
@@ -184,6 +203,12 @@ class DatasetConfig(Settings):
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
     cameras: Annotated[Keys, Field(max_length=limits.CAMERAS)] | None = None
+    groups: str | None = None
+    instruction: str | None = None
+    mask: str | None = None
+    split: str | None = None
+    swap_red_blue: bool | None = None
+    orientation: Annotated[Literal["upright", "stored", "flip", "rotate_180"], Word] | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
     prompts: Annotated[tuple[str, ...], Listed] = ()
     episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
@@ -202,6 +227,9 @@ class DatasetConfig(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     embodiment_id: int = Field(0, ge=0, lt=2**31)
     missing_camera: Annotated[Literal["empty", "omit"], Word] = "empty"
+    exports: Annotated[ExportSettings, BeforeValidator(_by_name)] = Field(
+        default_factory=ExportSettings
+    )
 
     def anchored(self, folder: Path) -> "DatasetConfig":
         """These settings with their relative paths taken from `folder`."""
@@ -211,6 +239,10 @@ class DatasetConfig(Settings):
         if pinned := self.normalization.pinned_file:
             stats = str(anchor(pinned, folder))
             changes["normalization"] = self.normalization.model_copy(update={"stats": stats})
+        demos = self.exports.processed_demos
+        if demos and (demos.model.startswith((".", "/", "~")) or (folder / demos.model).is_dir()):
+            demos = demos.model_copy(update={"model": str(anchor(Path(demos.model), folder))})
+            changes["exports"] = self.exports.model_copy(update={"processed_demos": demos})
         return self.model_copy(update=changes)
 
 

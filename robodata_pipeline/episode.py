@@ -5,6 +5,7 @@ A source is listed without reading its bulk. The listing holds small, picklable 
 root, so that a source can move.
 """
 
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from robodata_pipeline.errors import BadEpisode
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-# An encoded still image, a decoded video frame, or None where the source holds no image.
+# An encoded still image, a decoded video frame, RGB uint8 [H, W, 3], or None for no image.
 Picture = Any
 
 # For each step, a camera's reel and the position in it.
@@ -45,6 +46,7 @@ class Steps:
     row: Ints  # [T], each step's row in its table
     time: Floats  # [T] seconds from the episode's start; NaN where the source has none
     trimmed: int = 0  # steps dropped from the end
+    skipped: int = 0  # rows that the recorder marked as no steps
     texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
     key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
 
@@ -143,6 +145,18 @@ class Footage(Protocol):
         """
 
 
+class Verbatim(Readable, Protocol):
+    """An episode exactly as it is stored, where its users expect that of an export."""
+
+    def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
+
+
+def place_of(readable: Readable) -> str:
+    """Its file, or the folder of its many."""
+    files = readable.files
+    return files[0] if len(files) == 1 else f"{posixpath.commonpath(files)}/"
+
+
 @dataclass(frozen=True, slots=True)
 class Episode:
     number: int  # goes into sample keys
@@ -152,10 +166,18 @@ class Episode:
     footage: tuple[Footage | None, ...]  # one for each camera; None where it was not mounted
     tasks: Mapping[int, str]
     fault: str | None = None  # already known from the listing
+    stem: str | None = None  # the path of its exported files, where its number would not do
+    verbatim: Verbatim | None = None
+
+    def reels(self) -> list[Reel]:
+        return [reel for footage in self.footage if footage for reel in footage.reels]
 
     def files(self) -> list[str]:
-        reels = (reel for footage in self.footage if footage for reel in footage.reels)
-        return list(dict.fromkeys([*self.table.files, *(f for reel in reels for f in reel.files)]))
+        of_reels = (file for reel in self.reels() for file in reel.files)
+        return list(dict.fromkeys([*self.table.files, *of_reels]))
+
+    def places(self) -> list[str]:
+        return list(dict.fromkeys([*self.table.files, *map(place_of, self.reels())]))
 
 
 @dataclass(frozen=True)
@@ -176,6 +198,12 @@ class Camera:
     key: str
     required: bool = True  # whether a step without an image makes its episode bad
     one_size: bool = True  # whether an image of another size does
+    on_arm: bool | None = None  # where its key does not tell
+
+    @property
+    def is_on_arm(self) -> bool:
+        named_so = any(word in self.key.lower() for word in ("wrist", "hand"))
+        return named_so if self.on_arm is None else self.on_arm
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,13 @@ def explain_os_error(error: OSError) -> str:
     return f"{error.strerror or error}{place}. Check the path and its permissions, and run again."
 
 
+def missing_extra(feature: str, extra: str) -> RobodataError:
+    return RobodataError(
+        f"{feature} needs the extra '{extra}'. In the clone that you installed from, run: "
+        f"pip install '.[{extra}]'"
+    )
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, with a space before it; empty if none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)

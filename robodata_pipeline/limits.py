@@ -7,6 +7,7 @@ DIMENSIONS = 4_096
 IMAGE_SIDE = 8_192
 WORKERS = 1_024
 EPISODES = 5_000_000
+ARRAY_VALUES = 500_000_000  # of one key in one episode
 
 # Together these keep a member's name within the 100 bytes of a plain tar header.
 NAME_LENGTH = 64

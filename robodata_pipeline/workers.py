@@ -41,10 +41,13 @@ class Workers:
         self.stop()
 
     def run(
-        self, task: Callable[[Job], Result], jobs: Sequence[Job]
+        self, task: Callable[[Job], Result], jobs: Sequence[Job], *, alongside: bool = False
     ) -> Iterator[tuple[Job, Result]]:
-        """Yields each job with its result as it finishes. `task` is a top-level function."""
-        if self.count == 1 or len(jobs) <= 1:
+        """Yields each job with its result as it finishes. `task` is a top-level function.
+
+        `alongside` keeps even a lone worker out of this process, which has work of its own.
+        """
+        if (self.count == 1 and not alongside) or len(jobs) <= 1:
             yield from ((job, task(job)) for job in jobs)
             return
         pool = self._pool or self._start()

@@ -1,10 +1,12 @@
 """Real datasets, read again here with pyarrow and PyAV alone."""
 
+import h5py
 import pytest
 
 from robodata_pipeline_tests.support.media import assert_faithful, decode, read_video, resized
 from robodata_pipeline_tests.support.published import assert_stats, deltas, joined
 from robodata_pipeline_tests.support.real import read_takes, read_tasks
+from robodata_pipeline_tests.support.takes import Take
 
 
 def assert_frames_match(published, root, cameras, size=None):
@@ -90,3 +92,18 @@ def test_statistics_alone(workspace, real_data, name):
     assert_stats(stats["observation.state"], joined(takes, "state"))
     assert_stats(stats["action"], joined(takes, "action"))
     assert_stats(stats["action_delta"], deltas(takes))
+
+
+def test_robohive_through_the_plain_hdf5_reader(workspace, real_data):
+    root = real_data / "robohive-trace"
+    with h5py.File(next(root.glob("*.h5"))) as file:
+        takes = [
+            Take(n, file[f"Trial{n}/observations"][:-1], file[f"Trial{n}/actions"][:-1])
+            for n in range(10)
+        ]
+    published = workspace.build(path=root, format="hdf5", groups="Trial*", state="observations")
+    published.assert_holds(takes, [], tasks=[""])
+    assert published.manifest["trimmed_steps"] == 10
+    assert_stats(
+        workspace.stats("--state", "observations", path=root)["action"], joined(takes, "action")
+    )

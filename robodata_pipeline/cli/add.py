@@ -18,10 +18,14 @@ EPISODES_TRIED = 20
 def add_dataset(
     config_file: Path, path: Path, name: str | None, choices: Mapping[str, Sequence[str]]
 ) -> None:
-    """`choices` holds the keys that the user picked for `state`, `action` and `cameras`."""
+    """`choices` holds the settings that the user gave as options."""
     path = Path(os.path.abspath(path))
     project = load_or_start(config_file)
-    name = derive_name(path.name) if name is None else check_name(name)
+    name = (
+        derive_name(path.stem if path.is_file() else path.name)
+        if name is None
+        else check_name(name)
+    )
     if name.lower() in map(str.lower, project.entries):
         raise RobodataError(
             f"{short(config_file)} already has '{name}'. Choose another with --name."
@@ -30,7 +34,7 @@ def add_dataset(
     with about(name):
         config = settings_from_flags(path=path.resolve(), **choices)
         source = open_source(config)
-        check_apart(source.root, project.output / name, project.cache)
+        check_apart(config.path, project.output / name, project.cache)
         _describe(name, source)
 
     inside = path.is_relative_to(config_file.parent)
@@ -43,6 +47,7 @@ def add_dataset(
     ):
         if setting in choices:
             lines.append(f"{setting}: [{', '.join(map(scalar, keys))}]")
+    lines += [f"{key}: {scalar(value)}" for key, value in choices.items() if isinstance(value, str)]
     if cameras:
         lines.append("# image: {size: [224, 224]}  # height, width; without it, the source's size")
     append_entry(config_file, name, lines)
@@ -54,7 +59,9 @@ def _describe(name: str, source: Source) -> None:
     state, action = (steps.state.shape[1], steps.action.shape[1]) if steps else (None, None)
     rows = [("state", _vector(source.state, state)), ("action", _vector(source.action, action))]
     rows += [(f"cam{index}", camera.key) for index, camera in enumerate(source.cameras)]
-    tasks = [repr(text) for text in source.tasks.values()]
+    listed = (text for episode in source.episodes[:1000] for text in episode.tasks.values())
+    texts = source.tasks.values() or dict.fromkeys(listed) or (steps.texts if steps else ())
+    tasks = [repr(text) for text in texts]
     if tasks:
         rows.append(("tasks", some_of(tasks, 3)))
     say(f"{name}: {source.format}, {counted(len(source.episodes), 'episode')}", bold=True)
@@ -67,16 +74,18 @@ def _describe(name: str, source: Source) -> None:
         for file in {f for e in source.episodes for f in e.files()}
         if (source.root / file).is_file()
     }
-    if incomplete := [e.number for e in source.episodes if not present.issuperset(e.files())]:
+    if incomplete := [
+        e.number for e in source.episodes if e.fault or not present.issuperset(e.files())
+    ]:
         warn(
-            f"{name}: files are missing for episode {some_of(incomplete)}. "
+            f"{name}: files are missing or unreadable for episode {some_of(incomplete)}. "
             "Fetch them, or set `episodes` or `max_bad_fraction` in the entry"
         )
 
 
 def _first_steps(source: Source) -> Steps | None:
     for episode in source.episodes[:EPISODES_TRIED]:
-        steps = next(episode.table.read(source.root, [episode.part]))
+        steps = episode.fault or next(episode.table.read(source.root, [episode.part]))
         if isinstance(steps, Steps):
             return steps
     return None

@@ -4,8 +4,9 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -20,13 +21,27 @@ class _Keys(click.ParamType[list[str]]):
         return [key.strip() for key in value.split(",") if key.strip()]
 
 
+F = TypeVar("F", bound=Callable[..., None])
 PATH, KEYS = click.Path(path_type=Path), _Keys()
 
-state_option = click.option("--state", type=KEYS, help="The source's keys that make up the state.")
-action_option = click.option("--action", type=KEYS, help="Those that make up the action.")
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), help="Default: one for each core."
 )
+
+
+def source_options(command: F) -> F:
+    """What a source may need to be told."""
+    for option in (
+        click.option("--mask", help="robomimic: the list of demos to take."),
+        click.option("--split", help="RLDS: the split to take. Default: train."),
+        click.option("--groups", metavar="PATTERN", help="HDF5: the episodes, like 'Trial*'."),
+        click.option("--action", type=KEYS, help="Those that make up the action."),
+        click.option("--state", type=KEYS, help="The source's keys that make up the state."),
+    ):
+        command = option(command)
+    return command
+
+
 config_option = click.option(
     "--config",
     type=PATH,
@@ -86,11 +101,10 @@ def demo(config: Path | None) -> None:
 @main.command()
 @click.argument("path", type=PATH)
 @click.option("--name", help="The dataset's name. Default: derived from the folder's.")
-@state_option
-@action_option
+@source_options
 @click.option("--cameras", type=KEYS, help="The cameras, in order; '' for none. Default: all.")
 @config_option
-def add(path: Path, name: str | None, config: Path | None, **keys: list[str] | None) -> None:
+def add(path: Path, name: str | None, config: Path | None, **keys: list[str] | str | None) -> None:
     """Look at a dataset and add it to datasets.yaml."""
     from robodata_pipeline.cli.add import add_dataset
 
@@ -159,8 +173,7 @@ _STATS_FORMATS = [
 @click.option("--out", type=PATH, metavar="FILE", help="Without it, the figures are only shown.")
 @click.option("--format", type=choice(*_STATS_FORMATS), default="native", help="Of that file.")
 @click.option("--index", type=PATH, metavar="FILE", help="Pool these episodes of PATH's datasets.")
-@state_option
-@action_option
+@source_options
 @click.option("--name", help="In the keys of openvla, octo and genie. Default: the folder's.")
 @click.option("--space", type=choice("joint", "eef"), help="In genie's keys. Default: joint.")
 @click.option("--unfiltered", is_flag=True, help="For genie: the mean and std of all rows.")

@@ -31,7 +31,7 @@ def report_stats(
         source = open_source(config)
         if out:
             out = out.resolve()
-            check_apart(source.root, out)
+            check_apart(config.path, out)
             if out.is_dir() or out == config.index:
                 raise RobodataError(
                     f"--out: {out} is a folder or the index. Give a new file's name."

@@ -6,6 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from robodata_pipeline.episode import Picture
 from robodata_pipeline.images.geometry import Jpeg, Size
 
@@ -15,8 +18,11 @@ if TYPE_CHECKING:
     from robodata_pipeline.images.video import VideoDecoder
 
 
+_STILL = bytes, memoryview, np.ndarray
+
+
 class Codecs(ExitStack):
-    def __init__(self, size: Size | None, quality: int) -> None:
+    def __init__(self, size: Size | None, quality: int = 100) -> None:
         super().__init__()
         self._size, self._quality = size, quality
 
@@ -26,8 +32,14 @@ class Codecs(ExitStack):
         return self._videos.frames(path, start, end)
 
     def jpeg(self, picture: Picture) -> Jpeg:
-        is_still = isinstance(picture, bytes | memoryview)
-        return (self._stills if is_still else self._frames).encode(picture)
+        return (self._stills if isinstance(picture, _STILL) else self._frames).encode(picture)
+
+    def pixels(self, picture: Picture) -> NDArray[np.uint8]:
+        """RGB [H, W, 3], by the plain route and without the loss of JPEG."""
+        from robodata_pipeline.images.stills import to_pixels
+
+        still = picture if isinstance(picture, _STILL) else picture.to_ndarray(format="rgb24")
+        return to_pixels(still, self._size)
 
     @cached_property
     def _videos(self) -> "VideoDecoder":

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.episode import Ints
 from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.sources.metadata import why_unreadable
 
 
 @contextmanager
@@ -35,15 +36,7 @@ def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise  # no fault of the file's
-        raise BadEpisode(_diagnose(path)) from None
-
-
-def _diagnose(path: Path) -> str:
-    with open(path, "rb") as file:
-        start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the data (run `git lfs pull`)"
-    return "is truncated or damaged: it cannot be read as parquet"
+        raise BadEpisode(why_unreadable(path, "parquet")) from None
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -70,6 +70,28 @@ class ByRow:
         return np.zeros(len(steps), np.int64), steps.row
 
 
+@dataclass(frozen=True, slots=True)
+class InOrder:
+    """A reel that must have exactly one picture for each step."""
+
+    reel: Reel
+    label: str
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self.reel,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "in order", self.label
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        frames, recorded = len(times[0]), len(steps) + steps.trimmed
+        if frames != recorded:
+            raise BadEpisode(f"{self.label} has {frames:,} frames for {recorded:,} steps")
+        return np.zeros(len(steps), np.int64), np.arange(len(steps))
+
+
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
     """`numbers` are sorted, and should count up from `first`."""
     wrong = numbers != np.arange(first, first + len(numbers))

@@ -1,8 +1,11 @@
 """Which of a source's keys make up the state and the action."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 
+from robodata_pipeline import limits
 from robodata_pipeline.config import DatasetConfig
+from robodata_pipeline.episode import Vector
 from robodata_pipeline.errors import RobodataError, did_you_mean
 
 Keys = tuple[str, ...]
@@ -18,7 +21,9 @@ def choose_keys(
     """
     found, mistakes = [], []
     for role, chosen, usual in (("state", config.state, state), ("action", config.action, action)):
-        keys = chosen or next((keys for keys in usual if set(keys) <= set(offered)), ())
+        keys = tuple(in_full(key, offered) for key in chosen or ()) or next(
+            (keys for keys in usual if set(keys) <= set(offered)), ()
+        )
         if not keys:
             mistakes.append(
                 f"no key is evidently the {role}: set `{role}: [key, ...]` (or --{role})."
@@ -34,3 +39,29 @@ def choose_keys(
         lines = [f"  {key}  {shape}" for key, shape in offered.items()][:MOST_LISTED]
         raise RobodataError("\n".join([*mistakes, "The source's numeric keys are:", *lines]))
     return found[0], found[1]
+
+
+def in_full(key: str, known: Collection[str]) -> str:
+    """A nested key may be given by its end, where only one ends so."""
+    matches = [name for name in known if name.endswith(f"/{key}")]
+    return matches[0] if key not in known and len(matches) == 1 else key
+
+
+def choose_vectors(
+    config: DatasetConfig,
+    offered: Mapping[str, tuple[str, Sequence[int]]],
+    state: Sequence[Keys],
+    action: Sequence[Keys],
+) -> tuple[Vector, Vector]:
+    """For sources that do not name dimensions. `offered` holds each key's type and step shape."""
+
+    def vector(keys: Keys) -> Vector:
+        names = []
+        for key in keys if len(keys) > 1 else ():
+            last, width = key.split("/")[-1], min(math.prod(offered[key][1]), limits.DIMENSIONS)
+            names += [last] if width == 1 else [f"{last}[{index}]" for index in range(width)]
+        return Vector(keys, tuple(names))
+
+    described = {key: f"{dtype}{list(shape) or [1]}" for key, (dtype, shape) in offered.items()}
+    state_keys, action_keys = choose_keys(config, described, state, action)
+    return vector(state_keys), vector(action_keys)

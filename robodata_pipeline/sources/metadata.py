@@ -34,6 +34,14 @@ def reading(file: str) -> Iterator[None]:
     raise RobodataError(f"{file} {cause}. Mend it, or fetch it again.")
 
 
+def why_unreadable(path: Path, kind: str) -> str:
+    with open(path, "rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the data (run `git lfs pull`)"
+    return f"is truncated or damaged: it cannot be read as {kind}"
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 
 from robodata_pipeline import limits
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Source
 from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, walk
 
 
 @dataclass(frozen=True)
@@ -20,17 +22,32 @@ class Format:
         return any(any(path.glob(mark)) for mark in self.marks)
 
 
+_MOST_FOLDERS_SEARCHED = 10_000
+_OF_HDF5 = ("instruction", "swap_red_blue", "orientation")
 FORMATS = {
     "lerobot": Format("lerobot.source", ("meta/info.json",), ("index",)),
     "shard_builder": Format("shard_builder", ("frames-part*.parquet",)),
+    "rlds": Format(
+        "rlds.source",
+        tuple("*/" * depth + "features.json" for depth in range(3)),
+        ("split", "instruction"),
+    ),
     "parquet": Format("tables", ("*.parquet", "chunk-*/*.parquet", "data/chunk-*/*.parquet")),
+    # These lie at any depth, so `_detect` searches for them.
+    "droid": Format("droid.source", ()),
+    "roboset": Format("hdf5.source", (), _OF_HDF5),
+    "aloha": Format("hdf5.source", (), _OF_HDF5),
+    "robomimic": Format("hdf5.source", (), (*_OF_HDF5, "mask")),
+    "hdf5": Format("hdf5.source", (), (*_OF_HDF5, "groups")),
 }
 FORMAT_SETTINGS = {setting for format in FORMATS.values() for setting in format.settings}
 
 
 def open_source(config: DatasetConfig) -> Source:
     check_exists(config.path)
-    name = config.format or ("lerobot" if config.index else _detect(config.path))
+    name = config.format or (
+        "lerobot" if config.index else "hdf5" if config.groups else _detect(config.path)
+    )
     if name not in FORMATS:
         hint = did_you_mean(name, FORMATS) or f" The formats are: {', '.join(FORMATS)}."
         raise RobodataError(f"unknown format '{name}'.{hint}")
@@ -38,7 +55,9 @@ def open_source(config: DatasetConfig) -> Source:
         if getattr(config, setting) is not None:
             raise RobodataError(f"`{setting}` does not apply to the format {name}. Take it out.")
     module = "lerobot.pool" if config.index else FORMATS[name].module
-    source: Source = import_module(f"{__package__}.{module}").open_source(config)
+    source: Source = import_module(f"{__package__}.{module}").open_source(
+        config.model_copy(update={"format": name})
+    )
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
     if len(source.episodes) > limits.EPISODES:
@@ -51,7 +70,7 @@ def check_exists(path: Path) -> None:
         siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = did_you_mean(path.name, siblings) or " Check the path."
         raise RobodataError(f"{path} does not exist.{hint}")
-    if not path.is_dir():
+    if not path.is_dir() and not path.name.lower().endswith(HDF5_SUFFIXES):
         raise RobodataError(f"{path} is a file. Give the dataset's folder.")
 
 
@@ -59,19 +78,32 @@ def _detect(path: Path) -> str:
     for name, candidate in FORMATS.items():
         if candidate.recognise(path):
             return name
+    if path.is_file():
+        return _tell_hdf5(path)
     children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
     if not children:
         raise RobodataError(f"{path} is empty. Give the folder that holds the dataset's files.")
+    for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
+        if set(files) & set(TRAJECTORY_FILES):
+            return "droid"
+        if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
+            return _tell_hdf5(path)
     nearby = [
         folder
         for folder in (path.parent, *children[:1000])
         if folder.is_dir() and any(candidate.recognise(folder) for candidate in FORMATS.values())
     ]
-    marks = "; ".join(f"{candidate.marks[0]} for {name}" for name, candidate in FORMATS.items())
+    marks = ", ".join(candidate.marks[0] for candidate in FORMATS.values() if candidate.marks)
     remedy = f"There is one in: {some_of(nearby, 3)}" if nearby else "Check the path"
     raise RobodataError(
-        f"{path} holds no dataset of a known format (looked for {marks}). {remedy}."
+        f"{path} holds no dataset of a known format (looked for {marks} and HDF5 files). {remedy}."
     )
+
+
+def _tell_hdf5(path: Path) -> str:
+    from robodata_pipeline.sources.hdf5.source import tell_format
+
+    return tell_format(path)
 
 
 def check_apart(source: Path, *written: Path) -> None:

@@ -41,7 +41,7 @@ _TABLES, _IMAGES = "frames-part*.parquet", "shards/shard-*.parquet"
 # The builder's JPEGs are passed on as they are, and it leaves the wrist camera empty at will.
 _CAMERAS = {
     "cam0": Camera("cam0", one_size=False),
-    "cam1": Camera("cam1", one_size=False, required=False),
+    "cam1": Camera("cam1", one_size=False, required=False, on_arm=True),
 }
 
 

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from robodata_pipeline import limits
 
+HDF5_SUFFIXES = (".h5", ".hdf5")
+TRAJECTORY_FILES = ("trajectory.h5", "traj.h5")
+
 
 def natural(text: str) -> tuple[list[str | int], str]:
     """A sort key that puts 2 before 10."""

@@ -17,6 +17,7 @@ from robodata_pipeline.project import Project
 from robodata_pipeline.sources.registry import check_apart, check_exists
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, catalog_episodes
+from robodata_pipeline.stages.exports import Exported, export_episodes
 from robodata_pipeline.stages.plan import Plan, make_plan
 from robodata_pipeline.stages.shards import Packed, pack_shards
 from robodata_pipeline.stages.stats import Statistics, compute_statistics
@@ -40,7 +41,7 @@ class Outcome:
 class Build:
     """Each stage first brings those before it up to date, so none ever works from stale input.
 
-    A stage runs once in a build, however often it is asked for.
+    A stage runs once in a build, however often it is asked for. `force` makes it reuse nothing.
     """
 
     def __init__(self, context: Context) -> None:
@@ -50,28 +51,36 @@ class Build:
         self._stats: Statistics | None = None
         self._packed: Packed | None = None
 
-    def episodes(self) -> Catalog:
+    def episodes(self, force: bool = False) -> Catalog:
         if self._catalog is None:
+            if force:
+                self.context.cache.remember("fingerprints", {})
             with about(self.context.name):
                 plan = self._plan = make_plan(self.context)
-            self._catalog = self._run(lambda: catalog_episodes(self.context, plan))
+            self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
         return self._catalog
 
-    def stats(self) -> Statistics:
+    def stats(self, force: bool = False) -> Statistics:
         if self._stats is None:
             self.episodes()
             self._stats = self._run(
-                lambda: compute_statistics(self.context, self.episodes(), False)
+                lambda: compute_statistics(self.context, self.episodes(), force)
             )
         return self._stats
 
-    def shards(self) -> Packed:
+    def shards(self, force: bool = False) -> Packed:
         if self._packed is None:
             stats = self.stats()
             self._packed = self._run(
-                lambda: pack_shards(self.context, self.episodes(), stats, False)
+                lambda: pack_shards(self.context, self.episodes(), stats, force)
             )
         return self._packed
+
+    def export(self, kind: str, force: bool = False) -> Exported:
+        self.episodes()
+        plan = self._plan
+        assert plan
+        return self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
 
     def publish(self) -> Outcome:
         packed, output = self.shards(), self.context.output
@@ -96,7 +105,7 @@ class Build:
             for _ in context.workers.run(context.cache.drop_if_damaged, sorted(keys)):
                 advance(1)
         if before := self._catalog:
-            after = catalog_episodes(context, self._plan)
+            after = catalog_episodes(context, self._plan, force=False)
             read, decoded = before.read + after.read, before.decoded + after.decoded
             self._catalog = replace(after, read=read, decoded=decoded)
 

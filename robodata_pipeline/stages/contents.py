@@ -6,6 +6,7 @@ from typing import Any
 
 from robodata_pipeline.manifest import FORMAT_VERSION, Manifest, Validation, json_bytes
 from robodata_pipeline.shards.plan import shard_names
+from robodata_pipeline.sources.registry import FORMAT_SETTINGS
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, count_steps
 from robodata_pipeline.stages.stats import Statistics
@@ -42,6 +43,7 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
         **config.model_dump(mode="json", include=_RECORDED),
+        **config.model_dump(mode="json", include=FORMAT_SETTINGS - {"index"}, exclude_none=True),
     }
     carried_over: dict[str, Any] = {
         f"source_{key}" if key in Manifest.model_fields else key: value
@@ -89,7 +91,7 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
             "length": accepted.finding.steps,
             "trimmed": accepted.finding.trimmed,
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
-            "files": accepted.planned.episode.files(),
+            "files": accepted.planned.episode.places(),
         }
         for split, side in (("train", catalog.train), ("validation", catalog.validation))
         for accepted in side

@@ -57,9 +57,9 @@ def count_steps(episodes: list[Accepted]) -> int:
     return sum(episode.finding.steps for episode in episodes)
 
 
-def catalog_episodes(context: Context, plan: Plan) -> Catalog:
+def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     config, source = context.config, plan.source
-    findings, extraction = _examine(context, plan)
+    findings, extraction = _examine(context, plan, force)
     examined = [(planned.episode, findings[planned.key]) for planned in plan.episodes]
     faults = find_faults(source, config, examined)
     enforce_limit([episode for episode, _ in examined], faults, config.max_bad_fraction)
@@ -85,6 +85,10 @@ def catalog_episodes(context: Context, plan: Plan) -> Catalog:
         warnings.append(
             "the source has no instructions, so task.txt is empty; `prompts` gives some"
         )
+    elif mute := sum(
+        not all(map(instructions.texts.get, e.tasks.values())) for e in train + validation
+    ):
+        warnings.append(f"task.txt is empty in {counted(mute, 'episode')} without an instruction")
     texts = dict(sorted(instructions.texts.items()))
     content = [
         [
@@ -107,10 +111,12 @@ def catalog_episodes(context: Context, plan: Plan) -> Catalog:
     )
 
 
-def _examine(context: Context, plan: Plan) -> tuple[dict[str, Finding], Extraction]:
+def _examine(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Finding], Extraction]:
     """Each episode's finding by its key. Only those that are new, or lost an entry, cost work."""
     cache = context.cache
     remembered = {key: Finding(*row) for key, row in (cache.recall("findings") or {}).items()}
+    if force:
+        remembered = {}
     findings: dict[str, Finding] = {}
     pending = []
     for planned in plan.episodes:
@@ -120,7 +126,7 @@ def _examine(context: Context, plan: Plan) -> tuple[dict[str, Finding], Extracti
         else:
             pending.append(planned)
 
-    extraction = Extraction(context, plan, pending)
+    extraction = Extraction(context, plan, pending, force)
     examiner = Examiner(cache, plan.source.cameras)
     for planned in pending:
         findings[planned.key] = examiner.examine(planned, extraction.faults)

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Pairing, Steps
+from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Pairing, Steps, place_of
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.stages.plan import Planned
 from robodata_pipeline.store.cache import Cache
@@ -44,7 +44,7 @@ class Examiner:
         if planned.steps_key in faults:
             return Finding(faults[planned.steps_key])
         unreadable = [
-            f"{reel.files[0]} {faults[key]}"
+            f"{place_of(reel)} {faults[key]}"
             for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
             for reel, key in zip(footage.reels if footage else (), keys, strict=True)
             if key in faults
@@ -108,7 +108,7 @@ class Examiner:
             for step in np.flatnonzero(frames["size"][:, index] == 0).tolist():
                 fault = reels[which[step]].faults.get(int(positions[step]))
                 if fault or camera.required:
-                    file = footage.reels[which[step]].files[0]
+                    file = place_of(footage.reels[which[step]])
                     raise BadEpisode(
                         f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
                     )

@@ -25,8 +25,8 @@ SOURCE_BYTES_PER_SEEK = 2 << 20
 class Extraction:
     """Reads what the cache lacks of some episodes: first their steps, then their pictures."""
 
-    def __init__(self, context: Context, plan: Plan, episodes: list[Planned]) -> None:
-        self._context, self._plan = context, plan
+    def __init__(self, context: Context, plan: Plan, episodes: list[Planned], force: bool) -> None:
+        self._context, self._plan, self._force = context, plan, force
         self.faults: dict[str, str] = {}  # by entry key
         self._attempted: set[str] = set()
         self._read_tables(episodes)
@@ -36,7 +36,7 @@ class Extraction:
 
     def _claim(self, key: str) -> bool:
         """Whether this entry is still to be made."""
-        if key in self._attempted or self._context.cache.has(key):
+        if key in self._attempted or (not self._force and self._context.cache.has(key)):
             return False
         self._attempted.add(key)
         return True

@@ -49,24 +49,26 @@ def make_plan(context: Context) -> Plan:
     selected, warnings = select(source.episodes, context.config.episodes)
 
     files = dict.fromkeys(file for episode in selected for file in episode.files())
-    fingerprints = _fingerprints(context, source.root, files)
+    fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
 
     planned = [_plan(source, episode, fingerprints, context.config.image) for episode in selected]
     return Plan(source, fingerprints, planned, [*source.warnings, *warnings])
 
 
-def _fingerprints(context: Context, root: Path, files: Iterable[str]) -> dict[str, Fingerprint]:
+def take_fingerprints(
+    context: Context, root: Path, files: Iterable[str], memory: str
+) -> dict[str, Fingerprint]:
     if not context.cache.lasting:  # within one build, a file's name stands for its content
         signatures = ((file, signature_of(root, file)) for file in files)
         return {file: Fingerprint(found, file) for file, found in signatures if found}
-    known = context.cache.recall("fingerprints") or {}
+    known = context.cache.recall(memory) or {}
     before = dict(known)
     try:
         return fingerprint_files(root, files, known, context.workers.count, context.progress)
     finally:
         if known != before:
-            context.cache.remember("fingerprints", known)
+            context.cache.remember(memory, known)
 
 
 def _plan(

@@ -72,7 +72,9 @@ class Cache:
 
     def save_steps(self, key: str, steps: Steps) -> None:
         with self._creating(key) as file:
-            facts = {name: getattr(steps, name) for name in ("trimmed", "texts", "key_widths")}
+            facts = {
+                name: getattr(steps, name) for name in ("trimmed", "skipped", "texts", "key_widths")
+            }
             finish_entry(file, facts, steps.arrays())
 
     def load_steps(self, key: str) -> Steps:

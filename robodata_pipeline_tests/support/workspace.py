@@ -37,6 +37,10 @@ class Workspace:
         with open_build(load_project(self.config_file), name, Progress()) as build:
             return build.publish()
 
+    def export(self, kind, name="arm"):
+        with open_build(load_project(self.config_file), name, Progress()) as build:
+            return build.export(kind)
+
     def build(self, name="arm", /, **settings):
         self.configure(name, **settings)
         self.run_stages(name)

@@ -36,7 +36,13 @@ def open_source(config: DatasetConfig) -> Source:
             footage = episode.footage + (None,) * (len(slots) - len(episode.footage))
             identity = f"{member.name}#{number}"
             episodes.append(
-                replace(episode, number=len(episodes), identity=identity, footage=footage)
+                replace(
+                    episode,
+                    number=len(episodes),
+                    identity=identity,
+                    footage=footage,
+                    stem=f"{member.name}/episode_{number:06d}",
+                )
             )
     datasets = [member.dataset for member in members if member.dataset]
     state, action = _plain_keys(config)

@@ -7,7 +7,13 @@ from pathlib import Path
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Camera, Episode, Footage, Source, Vector
 from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.sources.cameras import check_known, default_order
+from robodata_pipeline.sources.cameras import (
+    absent_warning,
+    check_known,
+    default_order,
+    depth_warning,
+    no_files_error,
+)
 from robodata_pipeline.sources.footage import ByRow
 from robodata_pipeline.sources.keys import Keys, choose_keys
 from robodata_pipeline.sources.lerobot import modality, shipped_stats
@@ -107,10 +113,5 @@ def choose_cameras(
     absent = [key for key in declared if key not in depth and not has_files(key)]
     usable = [key for key in declared if key not in depth + absent]
     if absent and not usable:
-        raise RobodataError(
-            f"no camera has any file ({', '.join(absent)}). "
-            "Fetch the videos, or set `cameras: []` to pack without images."
-        )
-    warnings = [f"camera '{key}' is declared but has no files, so it is left out" for key in absent]
-    warnings += [f"camera '{key}' holds depth, not colour, so it is left out" for key in depth]
-    return default_order(usable), warnings
+        raise no_files_error(absent)
+    return default_order(usable), [*map(absent_warning, absent), *map(depth_warning, depth)]

@@ -1,0 +1,67 @@
+"""processed_demo.npz: an episode's arrays, its frames at 224 px, and their embeddings."""
+
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import Camera, Steps
+from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.exports.embeddings import SIDE, Embedder
+from robodata_pipeline.exports.pixels import Pixels
+
+_FRAME = SIDE, SIDE, 3
+
+
+def camera_roles(cameras: Mapping[int, Camera]) -> dict[str, int]:
+    """Which camera gives each of the file's images."""
+    on = [index for index, camera in cameras.items() if camera.is_on_arm]
+    off = [index for index in cameras if index not in on]
+    wrist = dict(zip(["wrist_image"], on, strict=False))
+    return wrist | dict(zip(["top_image", "right_image"], off, strict=False))
+
+
+def save_frames(path: Path, frames: Iterable[Pixels | None]) -> None:
+    with open(path, "wb") as file:
+        for step, frame in enumerate(frames):
+            if frame is None:
+                raise BadEpisode(f"a camera has no image at step {step}")
+            file.write(frame.data)
+
+
+def write_demo(
+    path: Path, steps: Steps, prompt: str, frames: Mapping[str, Path], embed: Embedder
+) -> None:
+    """`frames` leads to what `save_frames` wrote. Only a batch is in memory at a time."""
+    with zipfile.ZipFile(path, "w") as archive:
+        small = {"state": steps.state, "actions": steps.action, "prompt": np.array(prompt)}
+        for name, array in small.items():
+            _add(archive, name, array.dtype, array.shape, [array])
+        for name, file in frames.items():
+            _add(archive, name, np.dtype(np.uint8), (len(steps), *_FRAME), _batches(file, 64))
+            embeddings = map(embed, _batches(file, embed.batch))
+            shape = len(steps), embed.width
+            _add(archive, f"{name}_embeddings", np.dtype(np.float32), shape, embeddings)
+
+
+def _batches(path: Path, count: int) -> Iterator[Pixels]:
+    with open(path, "rb") as file:
+        while len(batch := np.fromfile(file, np.uint8, count * SIDE * SIDE * 3)):
+            yield batch.reshape(-1, *_FRAME)
+
+
+def _add(
+    archive: zipfile.ZipFile,
+    name: str,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    pieces: Iterable[NDArray[Any]],
+) -> None:
+    header = {"descr": dtype.str, "fortran_order": False, "shape": tuple(shape)}
+    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, header)
+        for piece in pieces:
+            member.write(piece.tobytes())

@@ -1,0 +1,35 @@
+"""One camera's pixels at each step, straight from the source."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import Footage, Pairing, Picture, place_of
+from robodata_pipeline.errors import BadEpisode, naming
+from robodata_pipeline.images.codecs import Codecs
+from robodata_pipeline.images.geometry import Size
+
+Pixels = NDArray[np.uint8]
+
+
+def pixels_by_step(
+    root: Path, footage: Footage, pairing: Pairing, size: Size | None
+) -> Iterator[Pixels | None]:
+    """Reads each reel once, and holds only the pictures that come before their turn."""
+    places = list(zip(*(array.tolist() for array in pairing), strict=True))
+    last_use = {place: step for step, place in enumerate(places)}
+    held: dict[tuple[int, int], Picture] = {}
+    with Codecs(size) as codecs:
+        reels = [enumerate(reel.pictures(root, codecs)) for reel in footage.reels]
+        for step, place in enumerate(places):
+            with naming(place_of(footage.reels[place[0]])):
+                while place not in held:
+                    if (read := next(reels[place[0]], None)) is None:
+                        raise BadEpisode(f"has no picture for step {step}")
+                    position, (_, picture) = read
+                    if (place[0], position) in last_use:
+                        held[place[0], position] = picture
+                picture = held.pop(place) if last_use[place] == step else held[place]
+                yield None if picture is None else codecs.pixels(picture)

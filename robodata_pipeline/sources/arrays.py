@@ -1,0 +1,54 @@
+"""Steps from plain arrays, as HDF5 and RLDS hold them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import Floats, Steps
+from robodata_pipeline.errors import BadEpisode
+
+Arrays = Mapping[str, NDArray[Any]]  # by key; the first axis is time
+
+
+def steps_from(state: Arrays, action: Arrays, texts: Sequence[str], skip: Arrays) -> Steps:
+    """`texts` has an instruction for each row, one for all, or none. `skip` flags rows to drop."""
+    lengths = {key: len(values) for key, values in {**action, **state, **skip}.items()}
+    if len(texts) > 1:
+        lengths["instruction"] = len(texts)
+    (first, count), *others = lengths.items()
+    for key, length in others:
+        if length != count:
+            raise BadEpisode(f"has {length:,} rows of '{key}' but {count:,} of '{first}'")
+    kept = np.ones(count, bool)
+    for flags in skip.values():
+        kept &= ~_flat(flags).any(axis=1)
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+    task = np.resize(np.array([numbers[text] for text in texts] or [0], np.int64), count)
+    (rows,) = np.nonzero(kept)
+    return Steps(
+        state=_joined(state)[rows],
+        action=_joined(action)[rows],
+        task=task[rows],
+        row=rows,
+        time=np.full(len(rows), np.nan),
+        skipped=count - len(rows),
+        texts=tuple(numbers),
+    )
+
+
+def as_text(value: object) -> str:
+    try:
+        return value.decode() if isinstance(value, bytes) else str(value).encode().decode()
+    except UnicodeError:
+        raise BadEpisode("holds an instruction that is not UTF-8") from None
+
+
+def _flat(values: NDArray[Any]) -> NDArray[Any]:
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def _joined(arrays: Arrays) -> Floats:
+    return np.concatenate([_flat(values) for values in arrays.values()], axis=1, dtype=np.float64)

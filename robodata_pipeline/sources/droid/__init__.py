@@ -1,0 +1,1 @@
+"""DROID's demo folders, with their videos or with extracted frames."""

@@ -1,0 +1,98 @@
+"""features.json: what each step holds, and how a record stores it."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline import limits
+from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.sources.metadata import read_json, reading
+
+FEATURES = "features.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    key: str  # like "observation/state"; in a record, "steps/" stands before it
+    kind: str  # "tensor", "image" or "text"
+    dtype: str
+    shape: tuple[int, ...]  # of one step; -1 where it is unknown
+    encoding: str
+
+    @property
+    def is_camera(self) -> bool:
+        is_rgb = self.dtype == "uint8" and len(self.shape) == 3 and self.shape[2] == 3
+        return is_rgb and (self.kind == "image" or min(self.shape) > 0)
+
+    @property
+    def is_numeric(self) -> bool:
+        is_number = self.dtype.startswith(("float", "int", "uint", "bool"))
+        return self.kind == "tensor" and is_number and min(self.shape, default=1) > 0
+
+    def feature_in(self, example: dict[str, Any]) -> Any:
+        if f"steps/{self.key}" not in example:
+            raise BadEpisode(f"has no key '{self.key}' in its record")
+        return example[f"steps/{self.key}"]
+
+    def array(self, example: dict[str, Any]) -> NDArray[Any]:
+        """[T, *shape]"""
+        feature, width = self.feature_in(example), math.prod(self.shape)
+        try:
+            if self.encoding in ("bytes", "zlib"):
+                if len(feature.bytes.value) * width > limits.ARRAY_VALUES:
+                    raise BadEpisode(f"has over {limits.ARRAY_VALUES:,} values in '{self.key}'")
+                return np.array([*self.buffers(example)]).reshape(-1, *self.shape)
+            if self.dtype.startswith("float"):
+                return np.array(feature.floats.value, np.float32).reshape(-1, *self.shape)
+            return (
+                np.array(feature.ints.value, np.int64).astype(self.dtype).reshape(-1, *self.shape)
+            )
+        except (ValueError, TypeError):
+            raise self._misfit() from None
+
+    def buffers(self, example: dict[str, Any]) -> Iterator[NDArray[Any]]:
+        """Each step's array, where it is stored as one run of bytes."""
+        try:
+            size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
+            for content in self.feature_in(example).bytes.value:
+                raw = (
+                    zlib.decompressobj().decompress(content, size + 1)
+                    if self.encoding == "zlib"
+                    else content
+                )
+                yield np.frombuffer(raw, self.dtype).reshape(self.shape)
+        except (ValueError, TypeError, zlib.error):
+            raise self._misfit() from None
+
+    def _misfit(self) -> BadEpisode:
+        return BadEpisode(
+            f"holds values in '{self.key}' that are not {self.dtype}{list(self.shape)}"
+        )
+
+
+def read_leaves(folder: Path) -> dict[str, Leaf]:
+    """Those of the steps, by key. Sequences within a step are left out."""
+    with reading(FEATURES):
+        top = read_json(folder / FEATURES)
+        steps = (top.get("featuresDict") or top["content"])["features"]["steps"]
+        leaves = _leaves(steps["sequence"]["feature"], "")
+        return {leaf.key: leaf for leaf in sorted(leaves, key=lambda leaf: leaf.key)}
+
+
+def _leaves(node: dict[str, Any], key: str) -> Iterator[Leaf]:
+    if "featuresDict" in node:
+        for name, child in node["featuresDict"].get("features", {}).items():
+            yield from _leaves(child, f"{key}/{name}".lstrip("/"))
+    for kind in {"tensor", "image", "text"} & set(node):
+        details = node[kind]
+        shape = tuple(int(side) for side in details.get("shape", {}).get("dimensions", ()))
+        if math.prod(shape) > 3 * limits.IMAGE_SIDE**2:
+            raise ValueError(f"the shape of '{key}' is over the limit")
+        dtype, encoding = details.get("dtype", "string"), details.get("encoding", "none")
+        yield Leaf(key, kind, str(dtype), shape, str(encoding).lower())

@@ -1,0 +1,128 @@
+"""Lists one split of a TFDS folder as episodes."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from robodata_pipeline import limits
+from robodata_pipeline.config import DatasetConfig
+from robodata_pipeline.episode import Camera, Episode, Source
+from robodata_pipeline.errors import BadEpisode, RobodataError, did_you_mean, some_of
+from robodata_pipeline.sources.cameras import choose_cameras
+from robodata_pipeline.sources.footage import InOrder
+from robodata_pipeline.sources.keys import choose_vectors, in_full
+from robodata_pipeline.sources.metadata import read_json, reading
+from robodata_pipeline.sources.rlds.features import Leaf, read_leaves
+from robodata_pipeline.sources.rlds.readers import RecordImages, RecordTable
+from robodata_pipeline.store.fingerprints import signature_of
+from robodata_pipeline.tfrecord.framing import record_offsets
+
+INFO = "dataset_info.json"
+
+_STATE = [("observation/state",), ("observation/proprio",), ("observation/robot_state",)]
+_INSTRUCTIONS = ("language_instruction", "natural_language_instruction")
+_USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+
+
+def open_source(config: DatasetConfig) -> Source:
+    root = _version_folder(config.path)
+    leaves, shards = read_leaves(root), _shards(root, config.split or "train")
+    numeric = {key: (leaf.dtype, leaf.shape) for key, leaf in leaves.items() if leaf.is_numeric}
+    state, action = choose_vectors(config, numeric, _STATE, [("action",), ("actions",)])
+    cameras, warnings = choose_cameras(
+        config.cameras, [k for k, leaf in leaves.items() if leaf.is_camera]
+    )
+    vectors = [tuple(leaves[key] for key in vector.keys) for vector in (state, action)]
+    instruction = _instruction(leaves, config.instruction)
+    signatures = {file: signature_of(root, file) for file in shards}
+
+    episodes: list[Episode] = []
+    for file, declared in shards.items():
+        for position, (offset, fault) in enumerate(_records(root, file, declared)):
+            reels = (RecordImages(file, offset, leaves[key]) for key in cameras)
+            episodes.append(
+                Episode(
+                    number=len(episodes),
+                    identity=f"{file}#{position}",
+                    table=RecordTable(file, offset, vectors[0], vectors[1], instruction),
+                    part=0,
+                    footage=tuple(InOrder(reel, f"its '{reel.leaf.key}'") for reel in reels),
+                    tasks={},
+                    fault=fault,
+                )
+            )
+    return Source(
+        "rlds",
+        root,
+        episodes,
+        state,
+        action,
+        tuple(map(Camera, cameras)),
+        {},
+        tuple(warnings),
+        listed_from=signatures,
+    )
+
+
+def _version_folder(path: Path) -> Path:
+    found = sorted(file.parent for depth in range(3) for file in path.glob("*/" * depth + INFO))
+    if not found:
+        raise RobodataError(f"{path} holds no {INFO}. Give the folder of a TFDS dataset.")
+    if len(found) > 1 and path not in found:
+        raise RobodataError(f"it holds several TFDS datasets. Give one of: {some_of(found)}.")
+    return found[0]
+
+
+def _shards(root: Path, name: str) -> dict[str, int]:
+    """Each file of a split, with the number of episodes that is declared for it."""
+    with reading(INFO):
+        info = read_json(root / INFO)
+        if info.get("fileFormat", "tfrecord") != "tfrecord":
+            raise RobodataError(f"its files are {info['fileFormat']}. Prepare it as tfrecord.")
+        splits = {split["name"]: split for split in info["splits"]}
+        if name not in splits:
+            raise RobodataError(
+                f"it has no split '{name}'. Set `split` to one of: {', '.join(splits)}."
+            )
+        lengths = [int(length) for length in splits[name]["shardLengths"]]
+        if sum(map(abs, lengths)) > limits.EPISODES:
+            raise ValueError(f"it declares over {limits.EPISODES:,} episodes, the limit")
+        shards = {}
+        for index, length in enumerate(lengths):
+            file = splits[name].get("filepathTemplate", _USUAL_TEMPLATE)
+            for field, value in {
+                "DATASET": info["name"],
+                "SPLIT": name,
+                "FILEFORMAT": "tfrecord",
+                "SHARD_X_OF_Y": f"{index:05d}-of-{len(lengths):05d}",
+                "SHARD_INDEX": f"{index:05d}",
+                "NUM_SHARDS": f"{len(lengths):05d}",
+            }.items():
+                file = file.replace(f"{{{field}}}", value)
+            if file.startswith("/") or ".." in file.split("/") or "\0" in file or file in shards:
+                raise ValueError(f"{file!r} is no file of its own in the dataset")
+            shards[file] = length
+        return shards
+
+
+def _records(root: Path, file: str, declared: int) -> Iterator[tuple[int, str | None]]:
+    """Each record's offset. Those that are declared but cannot be found come with the reason."""
+    found = 0
+    try:
+        for offset in record_offsets(root / file):
+            found += 1
+            yield offset, None
+        lost, cause = declared - found, f"is truncated: it holds {found:,} of {declared:,} episodes"
+    except FileNotFoundError:
+        lost, cause = declared, "is missing"
+    except BadEpisode as fault:
+        lost, cause = max(declared - found, 1), str(fault)
+    yield from [(0, f"{file} {cause}")] * lost
+
+
+def _instruction(leaves: Mapping[str, Leaf], chosen: str | None) -> Leaf | None:
+    texts = {key: leaf for key, leaf in leaves.items() if leaf.dtype == "string" and not leaf.shape}
+    if chosen and in_full(chosen, texts) not in texts:
+        hint = did_you_mean(chosen, texts) or f" Its text keys are: {', '.join(texts) or 'none'}."
+        raise RobodataError(f"`instruction` names '{chosen}', which is no text of a step.{hint}")
+    keys = (in_full(key, texts) for key in ([chosen] if chosen else _INSTRUCTIONS))
+    return next((texts[key] for key in keys if key in texts), None)
