@@ -2,3 +2,4 @@
 datasets:
   demo:
     path: data/demo  # written by `make demo`
+    validation_fraction: 0.2

@@ -80,8 +80,25 @@ def _by_name(value: Any) -> Any:
     return value
 
 
-def _kind_alone(value: Any) -> Any:
-    return {"kind": value} if isinstance(value, str) else value
+def _alone(key: str) -> BeforeValidator:
+    """Lets plain text stand for a mapping with this one key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _cron(text: str) -> str:
+    fields = text.split()
+    if len(fields) != 5 and fields not in (["@hourly"], ["@daily"], ["@weekly"], ["@monthly"]):
+        raise ValueError('it should be five cron fields, like "0 2 * * *"')
+    return " ".join(fields)
+
+
+def _timezone(text: str) -> str:
+    from zoneinfo import available_timezones
+
+    zones = {zone.lower(): zone for zone in available_timezones()}
+    if text.strip().lower() not in zones:
+        raise ValueError("it should be a time zone like Europe/Berlin")
+    return zones[text.strip().lower()]
 
 
 def _stats_origin(value: Any) -> Any:
@@ -196,6 +213,11 @@ class ExportSettings(Settings):
         return [kind for kind, settings in self if settings is not None]
 
 
+class ScheduleSettings(Settings):
+    cron: Annotated[str, AfterValidator(_cron)]
+    timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
+
+
 class DatasetConfig(Settings):
     path: LocalPath
     format: Annotated[str, Word] | None = None
@@ -215,7 +237,7 @@ class DatasetConfig(Settings):
     max_bad_fraction: float = Field(0.0, ge=0, le=1)
     validation_fraction: float = Field(0.0, ge=0, lt=1)
     normalization: NormalizationSettings = Field(default_factory=NormalizationSettings)
-    action_form: Annotated[ActionFormSettings, BeforeValidator(_kind_alone)] = Field(
+    action_form: Annotated[ActionFormSettings, _alone("kind")] = Field(
         default_factory=ActionFormSettings
     )
     stats_formats: Annotated[dict[StatsFormat, StatsFileSettings], BeforeValidator(_by_name)] = (
@@ -230,6 +252,8 @@ class DatasetConfig(Settings):
     exports: Annotated[ExportSettings, BeforeValidator(_by_name)] = Field(
         default_factory=ExportSettings
     )
+    schedule: Annotated[ScheduleSettings, _alone("cron")] | None = None
+    watch: bool = False
 
     def anchored(self, folder: Path) -> "DatasetConfig":
         """These settings with their relative paths taken from `folder`."""

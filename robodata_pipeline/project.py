@@ -1,16 +1,17 @@
 """Finds and reads datasets.yaml."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 
 from robodata_pipeline import limits
 from robodata_pipeline.config import (
+    SAFE_NAME,
     DatasetConfig,
     LocalPath,
     Settings,
@@ -19,28 +20,39 @@ from robodata_pipeline.config import (
     problems,
 )
 from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.opening import open_folder
 
 CONFIG_VARIABLE = "ROBODATA_CONFIG"
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
-S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+S = TypeVar("S", bound=BaseModel)
 
 
 class _ProjectFile(Settings):
     output: LocalPath = Path("out")
     cache: LocalPath = Path(".robodata/cache")
     workers: int | None = Field(None, ge=1, le=limits.WORKERS)
+    settle_seconds: float = Field(20, ge=0, le=86_400)
     datasets: dict[str, Any] = Field(default_factory=dict)
+    mixtures: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Weights(RootModel[dict[str, Annotated[float, Field(gt=0, le=1e18)]]]):
+    model_config = ConfigDict(defer_build=True)
 
 
 @dataclass(frozen=True)
 class Project:
     file: Path
-    output: Path
+    output: Folder
     cache: Path
     workers: int | None
-    # A broken entry holds its error, so that it stops only its own dataset.
+    settle_seconds: float
+    # A broken entry holds its error, so that it stops only itself.
     entries: Mapping[str, DatasetConfig | RobodataError]
+    mixtures: Mapping[str, Mapping[str, float] | RobodataError]
 
     @property
     def state(self) -> Path:
@@ -48,14 +60,41 @@ class Project:
         return self.file.parent / ".robodata"
 
     def dataset(self, name: str) -> DatasetConfig:
-        if name not in self.entries:
-            known = f" It has: {some_of(list(self.entries)) or 'none'}."
-            hint = did_you_mean(name, self.entries) or known
-            raise RobodataError(f"{self.file} has no dataset {name!r}.{hint}")
-        entry = self.entries[name]
-        if isinstance(entry, RobodataError):
-            raise entry
-        return entry
+        self.check_known([name], self.entries)
+        return _unless_broken(self.entries[name])
+
+    def mixture(self, name: str) -> Mapping[str, float]:
+        """The weight of each dataset."""
+        self.check_known([name], self.mixtures)
+        return _unless_broken(self.mixtures[name])
+
+    def sound_datasets(self) -> dict[str, DatasetConfig]:
+        return {name: one for name, one in self.entries.items() if isinstance(one, DatasetConfig)}
+
+    def members_of(self, mixture: str) -> list[str]:
+        """None, if its entry is broken."""
+        weights = self.mixtures[mixture]
+        return [] if isinstance(weights, RobodataError) else list(weights)
+
+    def choose(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The datasets and the mixtures among `names`; all of them, if there are none."""
+        if not self.entries:
+            raise RobodataError(f"{self.file} lists no dataset. Add one with `robodata add PATH`.")
+        self.check_known(names, [*self.entries, *self.mixtures])
+        chosen = dict.fromkeys(names or [*self.entries, *self.mixtures])
+        return [n for n in chosen if n in self.entries], [n for n in chosen if n in self.mixtures]
+
+    def check_known(self, names: Sequence[str], known: Collection[str]) -> None:
+        for name in names:
+            if name not in known:
+                hint = did_you_mean(name, known) or f" It has: {some_of(list(known)) or 'none'}."
+                raise RobodataError(f"{self.file} has no dataset {name!r}.{hint}")
+
+
+def _unless_broken(entry: T | RobodataError) -> T:
+    if isinstance(entry, RobodataError):
+        raise entry
+    return entry
 
 
 def find_config(given: Path | None = None) -> Path:
@@ -86,8 +125,15 @@ def parse_project(content: bytes, file: Path) -> Project:
             entries[name] = entry.anchored(file.parent)
         except RobodataError as error:
             entries[name] = error
-    output, cache = anchor(top.output, file.parent), anchor(top.cache, file.parent)
-    return Project(file, output, cache, top.workers, entries)
+    mixtures: dict[str, Mapping[str, float] | RobodataError] = {}
+    for name, values in top.mixtures.items():
+        try:
+            mixtures[name] = document.weights(name, values, entries, taken=spellings)
+        except RobodataError as error:
+            mixtures[name] = error
+        spellings.setdefault(name.lower(), name)
+    output, cache = open_folder(anchor(top.output, file.parent)), anchor(top.cache, file.parent)
+    return Project(file, output, cache, top.workers, top.settle_seconds, entries, mixtures)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -146,6 +192,24 @@ class _Document:
                 f"{self._where(place)}: this name differs from '{first_spelling}' in letter case "
                 "alone, so the two would share a folder on some disks. Rename one."
             )
+
+    def weights(
+        self, name: str, values: Any, datasets: Collection[str], taken: Collection[str]
+    ) -> dict[str, float]:
+        place = ("mixtures", name)
+        self.check_name(name, name, place)
+        if name.lower() in taken:
+            raise RobodataError(f"{self._where(place)}: this name is taken already. Rename one.")
+        weights = self.validate(_Weights, values or {}, place).root
+        if not weights:
+            raise RobodataError(
+                f"{self._where(place)}: it is empty. Write `dataset: weight` lines."
+            )
+        for member in weights:
+            if member not in datasets or not SAFE_NAME.fullmatch(member):
+                hint = did_you_mean(member, datasets) or " Add it under `datasets`."
+                raise RobodataError(f"{self._where((*place, member))}: no such dataset.{hint}")
+        return weights
 
     def _where(self, place: tuple[str, ...]) -> str:
         node, line = self.root, 0

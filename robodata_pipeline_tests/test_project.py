@@ -22,7 +22,7 @@ def entry(text, name="cube"):
 
 def test_paths_are_relative_to_the_file():
     project = parse_project(CLEAN.encode(), FILE)
-    assert project.output == Path("/lab/shards")
+    assert str(project.output) == "/lab/shards"
     assert project.cache == Path("/lab/.robodata/cache")
     assert project.dataset("cube").path == Path("/lab/données/立方体 1")
 

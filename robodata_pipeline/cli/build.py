@@ -1,53 +1,89 @@
 """`robodata build`: runs the job here, recorded in the instance that the UI serves."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
-from robodata_pipeline.cli.outcome import show_outcome
+from robodata_pipeline.cli.outcome import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress, complain
 from robodata_pipeline.config import SAFE_NAME
-from robodata_pipeline.defs.graph import BUILD_JOB, make_definitions
+from robodata_pipeline.defs.assets import EXPORT_ASSETS
+from robodata_pipeline.defs.automation import BUILD_JOB, MIXTURE_JOB
+from robodata_pipeline.defs.graph import make_definitions
 from robodata_pipeline.defs.instance import prepare_home
+from robodata_pipeline.defs.liveness import fail_crashed_runs
 from robodata_pipeline.defs.resources import Watcher
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.project import Project, load_project
-from robodata_pipeline.stages.build import Outcome
 
 # Everything still reaches the run's log in the UI.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_FORCEABLE = ("raw_episodes", "norm_stats", "wds_shards")
 
 
-def build_datasets(config_file: Path, names: Sequence[str]) -> None:
+def build_datasets(config_file: Path, names: Sequence[str], force: bool = False) -> None:
     project = load_project(config_file)
-    if not project.entries:
-        raise RobodataError(f"{config_file} lists no dataset. Add one with `robodata add PATH`.")
-    names = list(dict.fromkeys(names or project.entries))
-    for name in names:
-        if name not in project.entries:
-            project.dataset(name)  # raises, with the nearest name
-
-    watcher = Watcher()
-    job = make_definitions(project, watcher).resolve_job_def(BUILD_JOB)
-    failed = []
+    datasets, mixtures = project.choose(names)
+    members = (member for mixture in mixtures for member in project.members_of(mixture))
+    datasets = list(dict.fromkeys([*datasets, *members]))
     with _open_instance(project) as instance:
-        for name in names:
-            started = time.monotonic()
-            watcher.progress = TerminalProgress(name)
+        fail_crashed_runs(project, instance)
+        runner = _Runner(project, instance, force)
+        for name, build in (
+            *((name, runner.dataset) for name in datasets),
+            *((name, runner.mixture) for name in mixtures),
+        ):
             try:
-                if not SAFE_NAME.fullmatch(name):
-                    project.dataset(name)  # it is no partition, so no run can report it
-                result = job.execute_in_process(_QUIET, instance, name, raise_on_error=False)
-                show_outcome(_outcome_of(result, name, watcher), time.monotonic() - started)
+                build(name)
             except RobodataError as error:
-                if len(names) == 1:
+                if len(datasets + mixtures) == 1:
                     raise
                 complain(str(error))
-                failed.append(name)
-    if failed:
-        raise RobodataError(f"{len(failed)} of {len(names)} datasets failed: {some_of(failed)}.")
+                runner.failed.append(name)
+    if failed := runner.failed:
+        raise RobodataError(
+            f"{len(failed)} of {len(datasets + mixtures)} datasets failed: {some_of(failed)}."
+        )
+
+
+class _Runner:
+    def __init__(self, project: Project, instance: dg.DagsterInstance, force: bool) -> None:
+        self._project, self._instance, self._force = project, instance, force
+        self._watcher = Watcher()
+        self._definitions = make_definitions(project, self._watcher)
+        self.failed: list[str] = []
+
+    def dataset(self, name: str) -> None:
+        if not SAFE_NAME.fullmatch(name):
+            self._project.dataset(name)  # it is no partition, so no run can report it
+        config = self._project.sound_datasets().get(name)
+        assets = [
+            *_FORCEABLE,
+            *(EXPORT_ASSETS[kind] for kind in (config.exports.wanted if config else ())),
+        ]
+        ops = {asset: {"config": {"force": self._force}} for asset in assets}
+        selection = [dg.AssetKey(asset) for asset in (*assets, "manifest")]
+        self._run(BUILD_JOB, name, _QUIET | {"ops": ops}, selection)
+
+    def mixture(self, name: str) -> None:
+        if failed := [member for member in self._project.mixture(name) if member in self.failed]:
+            raise RobodataError(f"{name}: left as it was, since {some_of(failed)} failed.")
+        self._run(MIXTURE_JOB, name, _QUIET, None)
+
+    def _run(
+        self, job: str, name: str, config: Mapping[str, Any], selection: list[dg.AssetKey] | None
+    ) -> None:
+        started = time.monotonic()
+        self._watcher.progress, self._watcher.results = TerminalProgress(name), []
+        result = self._definitions.resolve_job_def(job).execute_in_process(
+            config, self._instance, name, raise_on_error=False, asset_selection=selection
+        )
+        show_results(name, self._watcher.results, time.monotonic() - started)
+        if not result.success:
+            _raise_failure(result, name)
 
 
 def _open_instance(project: Project) -> dg.DagsterInstance:
@@ -58,9 +94,7 @@ def _open_instance(project: Project) -> dg.DagsterInstance:
         raise RobodataError(f"Dagster refuses its settings in {home}: {error}") from None
 
 
-def _outcome_of(result: dg.ExecuteInProcessResult, name: str, watcher: Watcher) -> Outcome:
-    if result.success:
-        return watcher.outcomes.pop(name)
+def _raise_failure(result: dg.ExecuteInProcessResult, name: str) -> None:
     for event in result.get_step_failure_events():
         failure = event.step_failure_data
         if failure.user_failure_data:

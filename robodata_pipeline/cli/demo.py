@@ -17,7 +17,7 @@ def run_demo(config_file: Path) -> None:
         write_recording(folder)
         say(f"Wrote a synthetic LeRobot dataset to {short(folder)}")
     if NAME not in project.entries:
-        append_entry(config_file, NAME, [f"path: {PATH}"])
+        append_entry(config_file, NAME, [f"path: {PATH}", "validation_fraction: 0.2"])
         say(f"Added '{NAME}' to {short(config_file)}")
     build_datasets(config_file, [NAME])
     say(

@@ -114,12 +114,56 @@ def add(path: Path, name: str | None, config: Path | None, **keys: list[str] | s
 
 @main.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--force", is_flag=True, help="Read the source again, and reuse nothing.")
 @config_option
-def build(names: tuple[str, ...], config: Path | None) -> None:
-    """Bring the named datasets up to date, or all of them."""
+def build(names: tuple[str, ...], force: bool, config: Path | None) -> None:
+    """Bring the named datasets and mixtures up to date, or all."""
     from robodata_pipeline.cli.build import build_datasets
 
-    build_datasets(_config_file(config), names)
+    build_datasets(_config_file(config), names, force)
+
+
+@main.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
+@config_option
+def status(names: tuple[str, ...], as_json: bool, config: Path | None) -> None:
+    """Show what is out of date, why, and what a build would take."""
+    from robodata_pipeline.cli.status import show_status
+
+    show_status(_config_file(config), names, as_json)
+
+
+@main.command()
+@click.argument("name")
+@click.option("--source", is_flag=True, help="Also read the source again, and compare.")
+@config_option
+def verify(name: str, source: bool, config: Path | None) -> None:
+    """Check every checksum and count of a published dataset."""
+    from robodata_pipeline.cli.upkeep import verify_dataset
+
+    verify_dataset(_config_file(config), name, source)
+
+
+@main.command()
+@click.argument("name")
+@click.option("--out", type=PATH, metavar="FILE", help="Default: NAME-report.html.")
+@config_option
+def report(name: str, out: Path | None, config: Path | None) -> None:
+    """Write a dataset's frames, figures and checks as an HTML page."""
+    from robodata_pipeline.cli.upkeep import write_report
+
+    write_report(_config_file(config), name, out)
+
+
+@main.command("gc")
+@click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
+@config_option
+def free_space(yes: bool, config: Path | None) -> None:
+    """Delete old versions and unused cache entries, after asking."""
+    from robodata_pipeline.cli.upkeep import collect_garbage
+
+    collect_garbage(_config_file(config), yes)
 
 
 @main.command()

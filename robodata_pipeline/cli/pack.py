@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from robodata_pipeline.cli.flags import settings_from_flags
-from robodata_pipeline.cli.outcome import show_outcome
+from robodata_pipeline.cli.outcome import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress
 from robodata_pipeline.config import check_name, derive_name
 from robodata_pipeline.stages.build import open_flat_build
@@ -20,4 +20,4 @@ def pack_dataset(
     config = settings_from_flags(path=source.resolve(), **settings)
     with open_flat_build(name, config, out.resolve(), workers, TerminalProgress(name)) as build:
         outcome = build.publish()
-    show_outcome(outcome, time.monotonic() - started)
+    show_results(name, [outcome], time.monotonic() - started)

@@ -1,12 +1,12 @@
 """`robodata stats`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from robodata_pipeline.cli.flags import settings_from_flags
-from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn
+from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn_of
 from robodata_pipeline.episode import Source
 from robodata_pipeline.errors import RobodataError, about, counted
 from robodata_pipeline.folders.local import LocalFolder
@@ -53,7 +53,9 @@ def report_stats(
 
     _show(name, source, stats)
     labels = {episode.number: selection.label(episode) for episode in episodes}
-    _warn(name, [f"skipped {labels[number]}: {fault}" for number, fault in stats.faults.items()])
+    warn_of(
+        name, [f"skipped {labels[number]}: {fault}" for number, fault in stats.faults.items()], None
+    )
     if stats.measured.filtered:
         say(f"\nGenie's filter keeps {formats.shares_kept(stats.measured)}.")
     if out:
@@ -75,9 +77,8 @@ def _show(name: str, source: Source, stats: SourceStats) -> None:
         say("\nThe source's own statistics, where each is furthest from these", bold=True)
         say_table([tables.GAP_COLUMNS, *tables.of_gaps(gaps)], right_from=2)
     odd = audit.dimension_warnings(measured, stats.normalization, source)
-    _warn(name, [*source.warnings, *unaudited, *([] if of_all else audit.gap_warnings(gaps)), *odd])
-
-
-def _warn(name: str, warnings: Sequence[str]) -> None:
-    for warning in warnings:
-        warn(f"{name}: {warning}")
+    warn_of(
+        name,
+        [*source.warnings, *unaudited, *([] if of_all else audit.gap_warnings(gaps)), *odd],
+        None,
+    )

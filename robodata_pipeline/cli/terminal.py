@@ -26,6 +26,13 @@ def warn(text: str) -> None:
     click.echo(click.style("warning: ", fg="yellow") + _plain(text), err=True)
 
 
+def warn_of(subject: str, notes: Sequence[str], most: int | None = 10) -> None:
+    for note in notes[:most]:
+        warn(f"{subject}: {note}")
+    if most and len(notes) > most:
+        warn(f"{subject}: and {len(notes) - most:,} more like these")
+
+
 def complain(text: str) -> None:
     click.echo(click.style("error: ", fg="red", bold=True) + _plain(text), err=True)
 

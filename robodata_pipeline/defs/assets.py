@@ -1,58 +1,81 @@
-"""The four assets. Each calls one stage and reports what it found."""
+"""The assets of a dataset. Each calls one stage and reports what it found."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from robodata_pipeline.defs import metadata
+from robodata_pipeline.defs import checks, metadata
 from robodata_pipeline.defs.resources import Builds
 from robodata_pipeline.manifest import FORMAT_VERSION
-from robodata_pipeline.stages.plan import FINDINGS_VERSION, REELS_VERSION, STEPS_VERSION
-from robodata_pipeline.stages.shards import SHARDS_VERSION
-from robodata_pipeline.stages.stats import STATS_VERSION
+from robodata_pipeline.stages import versions
 
 Shared = dg.ResourceParam[Builds]
-Result = dg.MaterializeResult[Any]
+if TYPE_CHECKING:
+    Result = dg.MaterializeResult[Any]
+else:  # Dagster refuses the subscripted type on an asset with checks
+    Result = dg.MaterializeResult
+
+EXPORT_ASSETS = {"tfrecord": "tfrecords", "processed_demos": "processed_demos"}
 
 
-def make_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
+def _force(what: str) -> dict[str, dg.Field]:
+    return {"force": dg.Field(bool, default_value=False, description=f"{what}, reusing nothing.")}
+
+
+def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
     @dg.asset(
         partitions_def=datasets,
         group_name="training_data",
         kinds={"python", "parquet"},
-        code_version=f"{STEPS_VERSION}.{REELS_VERSION}.{FINDINGS_VERSION}",
+        code_version=f"{versions.STEPS_VERSION}.{versions.REELS_VERSION}.{versions.FINDINGS_VERSION}",
+        config_schema=_force("Read and decode the source again"),
+        check_specs=checks.specs_of("raw_episodes", datasets),
     )
     def raw_episodes(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """Every episode, checked and cached: its arrays, instructions and frames as JPEG."""
         with builds.of(context) as build:
-            catalog = build.episodes()
-        return _result(catalog.key, metadata.of_episodes(catalog))
+            catalog = build.episodes(context.op_config["force"])
+            health, sheets = build.health(), build.contact_sheets()
+        builds.watcher.results.append(health)
+        found = checks.results(
+            no_bad_episodes=catalog.skipped_lines(),
+            cameras_are_live=health.dead_cameras,
+            no_duplicate_episodes=health.duplicates,
+        )
+        return result(catalog.key, metadata.of_episodes(catalog, sheets), found)
 
     @dg.asset(
         partitions_def=datasets,
         group_name="training_data",
         kinds={"numpy"},
         deps=[raw_episodes],
-        code_version=str(STATS_VERSION),
+        code_version=str(versions.STATS_VERSION),
+        config_schema=_force("Compute the statistics again"),
+        check_specs=checks.specs_of("norm_stats", datasets),
     )
     def norm_stats(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """Exact statistics of the training episodes, and the normalisation to apply."""
         with builds.of(context) as build:
-            stats = build.stats()
-        return _result(stats.key, metadata.of_stats(stats))
+            stats, source = build.stats(context.op_config["force"]), build.episodes().source
+        found = checks.results(no_suspicious_dimensions=stats.odd_dimensions)
+        return result(stats.key, metadata.of_stats(stats, source), found)
 
     @dg.asset(
         partitions_def=datasets,
         group_name="training_data",
         kinds={"webdataset"},
         deps=[raw_episodes, norm_stats],
-        code_version=str(SHARDS_VERSION),
+        code_version=str(versions.SHARDS_VERSION),
+        config_schema=_force("Write every shard again"),
+        check_specs=checks.specs_of("wds_shards", datasets),
     )
     def wds_shards(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """Shuffled WebDataset tars of self-contained samples, in a version folder."""
         with builds.of(context) as build:
-            packed = build.shards()
-        return _result(packed.manifest.version, metadata.of_shards(packed))
+            packed = build.shards(context.op_config["force"])
+        found = checks.results(shards_were_intact=packed.damage_lines())
+        return result(packed.manifest.version, metadata.of_shards(packed), found)
 
     @dg.asset(
         partitions_def=datasets,
@@ -64,11 +87,45 @@ def make_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefini
     def manifest(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """The manifest.json that training reads. Replacing it publishes a version."""
         with builds.of(context) as build:
-            outcome = builds.watcher.outcomes[context.partition_key] = build.publish()
-        return _result(outcome.packed.manifest.version, metadata.of_outcome(outcome))
+            outcome = build.publish()
+        builds.watcher.results.append(outcome)
+        return result(outcome.packed.manifest.version, metadata.of_outcome(outcome))
 
     return [raw_episodes, norm_stats, wds_shards, manifest]
 
 
-def _result(version: str, facts: dict[str, Any]) -> Result:
-    return dg.MaterializeResult(data_version=dg.DataVersion(version), metadata=facts)
+def export_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
+    def export(kind: str, tool: str, description: str) -> dg.AssetsDefinition:
+        @dg.asset(
+            name=EXPORT_ASSETS[kind],
+            description=f"{description}, for the datasets that ask for it under `exports`.",
+            partitions_def=datasets,
+            group_name="exports",
+            kinds={tool},
+            deps=["raw_episodes"],
+            code_version=str(versions.EXPORTS_VERSION),
+            config_schema=_force("Write every file again"),
+        )
+        def asset(context: dg.AssetExecutionContext, builds: Shared) -> Result:
+            with builds.of(context) as build:
+                # Skipping the step instead would make a backfill end as failed.
+                if kind not in build.context.config.exports.wanted:
+                    return result("none", {"work": "not asked for"})
+                exported = build.export(kind, context.op_config["force"])
+            builds.watcher.results.append(exported)
+            return result(exported.key, metadata.of_export(exported))
+
+        return asset
+
+    return [
+        export("tfrecord", "tensorflow", "A TFRecord file for each episode"),
+        export("processed_demos", "pytorch", "Each episode's frames with their DINOv2 embeddings"),
+    ]
+
+
+def result(
+    version: str, facts: dict[str, Any], found: Sequence[dg.AssetCheckResult] = ()
+) -> Result:
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(version), metadata=facts, check_results=found
+    )

@@ -13,3 +13,20 @@ storage:
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
+
+# A run uses every core, and a second one of the same dataset could only wait for its lock.
+concurrency:
+  runs:
+    max_concurrent_runs: 2
+    tag_concurrency_limits:
+      - key: dagster/partition
+        value: {applyLimitPerUniqueValue: true}
+        limit: 1
+
+# Fails runs that never start. The sensor free_crashed_runs sees to those that die later.
+run_monitoring:
+  enabled: true
+
+retention:
+  sensor:
+    purge_after_days: {skipped: 2, failure: 30, success: -1}

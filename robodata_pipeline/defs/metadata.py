@@ -1,39 +1,78 @@
 """What the UI shows of each asset. A dataset's own text goes only where it is shown as text."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
+from robodata_pipeline.episode import Source
+from robodata_pipeline.preview.charts import dimension_histograms, length_histogram
+from robodata_pipeline.preview.sheets import Sheet
 from robodata_pipeline.stages import summary
 from robodata_pipeline.stages.build import Outcome
 from robodata_pipeline.stages.episodes import Catalog, count_steps
+from robodata_pipeline.stages.exports import Exported
+from robodata_pipeline.stages.mixtures import Mixed
 from robodata_pipeline.stages.shards import Packed
 from robodata_pipeline.stages.stats import Statistics
+from robodata_pipeline.stats import tables
 
 MOST_LISTED = 100
 
 
-def of_episodes(catalog: Catalog) -> dict[str, Any]:
-    source = catalog.source
-    facts = {
+def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
+    return dg.MetadataValue.md("\n".join(f"- {_literal(line)}" for line in lines[:MOST_LISTED]))
+
+
+def _literal(text: str) -> str:
+    """A code span: the one place where Markdown makes nothing of any character, or of a URL."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> dg.TableMetadataValue:
+    records = [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in rows[:MOST_LISTED]]
+    return dg.MetadataValue.table(records, dg.TableSchema([*map(dg.TableColumn, columns)]))
+
+
+def _picture(url: str) -> dg.MarkdownMetadataValue:
+    return dg.MetadataValue.md(f"![]({url})")
+
+
+def _sheet(sheet: Sheet) -> dg.MarkdownMetadataValue:
+    strips = (
+        f"{_literal(f'{strip.episode}: {strip.instruction}'.rstrip(': '))}\n\n![]({strip.image})"
+        for strip in sheet.strips
+    )
+    return dg.MetadataValue.md("\n\n".join([f"### {sheet.camera}: {_literal(sheet.key)}", *strips]))
+
+
+def of_episodes(catalog: Catalog, sheets: Sequence[Sheet]) -> dict[str, Any]:
+    source, lengths = catalog.source, [accepted.finding.steps for accepted in catalog.episodes]
+    return {
         "work": summary.episodes_work(catalog),
-        "source": dg.MetadataValue.path(source.root),
-        "format": source.format,
+        **{f"frames_{sheet.camera}": _sheet(sheet) for sheet in sheets},
+        "episode_lengths": _picture(length_histogram(lengths)),
         "episodes": len(catalog.episodes),
         "steps": count_steps(catalog.episodes),
         "decoded_episodes": catalog.decoded,
         "skipped_episodes": len(catalog.skipped),
-        "cameras": [source.cameras[index].key for index in catalog.cameras],
+        "source": dg.MetadataValue.path(source.root),
+        "format": source.format,
     }
-    if catalog.skipped:
-        facts["skipped"] = [skipped.model_dump() for skipped in catalog.skipped[:MOST_LISTED]]
-    return facts
 
 
-def of_stats(stats: Statistics) -> dict[str, Any]:
-    normalization = stats.normalization
-    return {
-        "work": summary.stats_work(stats),
+def of_stats(stats: Statistics, source: Source) -> dict[str, Any]:
+    normalization, measured = stats.normalization, stats.measured
+    facts: dict[str, Any] = {"work": summary.stats_work(stats)}
+    for feature in measured.motion:
+        facts[f"{feature} histograms"] = _picture(dimension_histograms(measured, feature, source))
+    for feature, rows in tables.by_dimension(measured.table, source).items():
+        facts[f"{feature} stats"] = _table(tables.DIMENSION_COLUMNS, rows)
+    if stats.gaps:
+        facts["shipped stats"] = _table(tables.GAP_COLUMNS, tables.of_gaps(stats.gaps))
+    return facts | {
         "method": normalization.method,
         "stats_from": normalization.stats,
         "constant_state_dimensions": normalization.state.scale.count(0),
@@ -56,12 +95,30 @@ def of_shards(packed: Packed) -> dict[str, Any]:
 
 def of_outcome(outcome: Outcome) -> dict[str, Any]:
     manifest = outcome.packed.manifest
-    facts: dict[str, Any] = {
+    return _warnings(manifest.warnings) | {
         "work": "published" if outcome.is_new else "reused",
         "path": dg.MetadataValue.path(str(outcome.manifest_file)),
         "version": manifest.version,
         "samples": manifest.samples,
     }
-    if manifest.warnings:
-        facts["warnings"] = manifest.warnings[:MOST_LISTED]
-    return facts
+
+
+def of_export(exported: Exported) -> dict[str, Any]:
+    return _warnings(exported.warnings) | {
+        "work": summary.export_work(exported),
+        "folder": dg.MetadataValue.path(str(exported.folder)),
+        "files": exported.files,
+        "written_files": exported.written,
+    }
+
+
+def of_mixture(mixed: Mixed) -> dict[str, Any]:
+    return _warnings(mixed.mixture.warnings) | {
+        "work": "published" if mixed.is_new else "reused",
+        "path": dg.MetadataValue.path(str(mixed.file)),
+        "datasets": _table(summary.MEMBER_COLUMNS, summary.member_rows(mixed.mixture)),
+    }
+
+
+def _warnings(warnings: Sequence[str]) -> dict[str, Any]:
+    return {"warnings": as_lines(warnings)} if warnings else {}

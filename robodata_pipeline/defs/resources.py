@@ -9,12 +9,18 @@ from dataclasses import dataclass, field
 import dagster as dg
 from tqdm import tqdm
 
+from robodata_pipeline.defs.liveness import alive
 from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.progress import Advance, Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.stages.build import Build, Outcome, open_build
+from robodata_pipeline.stages.exports import Exported
+from robodata_pipeline.stages.health import Health
+from robodata_pipeline.stages.mixtures import Mixed
+from robodata_pipeline.stages.stamps import wait_until_at_rest
 
 SECONDS_BETWEEN_LINES = 10
+SETTLE_TAG = "robodata/wait_for_source"
 
 
 @dataclass
@@ -22,7 +28,7 @@ class Watcher:
     """Lets a command that runs the job in its own process follow it."""
 
     progress: Progress = field(default_factory=Progress)
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    results: list[Outcome | Exported | Health | Mixed] = field(default_factory=list)
 
 
 class LoggedProgress(Progress):
@@ -72,22 +78,32 @@ class Builds:
 
     @contextmanager
     def of(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
-        try:
+        with failing_readably():
             if self._open is None:
                 progress = LoggedProgress(context.log, self.watcher.progress)
+                if SETTLE_TAG in context.run.tags:
+                    wait_until_at_rest(self.project, context.partition_key, progress)
                 opening = open_build(self.project, context.partition_key, progress)
                 self._open = self._run_scope.enter_context(opening), progress
             build, progress = self._open
             progress.log = context.log
             yield build
-        except RobodataError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
+
+
+@contextmanager
+def failing_readably() -> Iterator[None]:
+    try:
+        yield
+    except RobodataError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
 
 
 def builds_resource(project: Project, watcher: Watcher) -> dg.ResourceDefinition:
     @dg.resource(description="Opens the build of the run's dataset.")
-    def builds() -> Iterator[Builds]:
+    def builds(context: dg.InitResourceContext) -> Iterator[Builds]:
         with ExitStack() as run_scope:
+            if context.run:
+                run_scope.enter_context(alive(project, context.run.run_id))
             yield Builds(project, watcher, run_scope)
 
     return builds

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.episode import Footage, Pairing, Picture, place_of
 from robodata_pipeline.errors import BadEpisode, naming
+from robodata_pipeline.geometry import Size
 from robodata_pipeline.images.codecs import Codecs
-from robodata_pipeline.images.geometry import Size
 
 Pixels = NDArray[np.uint8]
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +10,7 @@ from typing import BinaryIO
 from robodata_pipeline.folders import page_cache
 from robodata_pipeline.folders.atomic import replace_file, sync
 from robodata_pipeline.folders.folder import Folder, Span, Stored, merge_spans
+from robodata_pipeline.folders.open_files import OpenFiles
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,11 @@ class LocalFolder(Folder):
         return (self.path / name).read_bytes()
 
     def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
-        with ExitStack() as stack:
-            names = {span.name for span in spans}
-            files = {name: stack.enter_context(self.open(name)).fileno() for name in names}
+        with OpenFiles() as files:
             for name, offset, size in merge_spans(spans):
-                page_cache.read_ahead(files[name], offset, size)
+                page_cache.read_ahead(files[f"{self.path}/{name}"], offset, size)
             for name, offset, size in spans:
-                yield os.pread(files[name], size, offset)
+                yield os.pread(files[f"{self.path}/{name}"], size, offset)
 
     def write(self, name: str, content: bytes) -> None:
         path = self._prepared(name)

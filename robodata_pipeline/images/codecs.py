@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.episode import Picture
-from robodata_pipeline.images.geometry import Jpeg, Size
+from robodata_pipeline.geometry import Jpeg, Size
 
 if TYPE_CHECKING:
     from robodata_pipeline.images.frames import FrameEncoder
@@ -36,7 +36,7 @@ class Codecs(ExitStack):
 
     def pixels(self, picture: Picture) -> NDArray[np.uint8]:
         """RGB [H, W, 3], by the plain route and without the loss of JPEG."""
-        from robodata_pipeline.images.stills import to_pixels
+        from robodata_pipeline.pixels import to_pixels
 
         still = picture if isinstance(picture, _STILL) else picture.to_ndarray(format="rgb24")
         return to_pixels(still, self._size)

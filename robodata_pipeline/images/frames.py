@@ -7,7 +7,7 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from robodata_pipeline.images.geometry import Jpeg, Size, check_size, fit
+from robodata_pipeline.geometry import Jpeg, Size, check_size, fit
 
 _BLACK = (0, 128, 128)
 # Without the last two flags, the result depends on the processor's instruction set.

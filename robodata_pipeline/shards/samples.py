@@ -106,7 +106,7 @@ class Assembler:
         blocks[header_at[present]] = tar.headers(
             list(compress(names, present.flat)), sizes[present]
         )
-        jpegs.copy(steps["frames"].ravel(), content, content_at[:, : self._table.cameras].ravel())
+        jpegs.fetch(steps["frames"].ravel(), content, content_at[:, : self._table.cameras].ravel())
         metas = self._metas(rows, steps)
         blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
         for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):

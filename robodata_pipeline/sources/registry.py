@@ -106,9 +106,9 @@ def _tell_hdf5(path: Path) -> str:
     return tell_format(path)
 
 
-def check_apart(source: Path, *written: Path) -> None:
+def check_apart(source: Path, *written: object) -> None:
     for folder in written:
-        if folder.is_relative_to(source):
+        if Path(str(folder)).is_relative_to(source):
             raise RobodataError(
                 f"{folder} lies inside the source {source}, and nothing is ever written into a "
                 "source. Choose a folder outside it."

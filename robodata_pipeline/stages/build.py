@@ -1,6 +1,5 @@
 """One dataset's build, from its source to its published manifest."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,20 +9,24 @@ from typing import TypeVar
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.errors import DamagedCache, about
 from robodata_pipeline.folders.folder import Folder
-from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import MANIFEST
+from robodata_pipeline.preview.sheets import Sheet
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.sources.registry import check_apart, check_exists
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, catalog_episodes
 from robodata_pipeline.stages.exports import Exported, export_episodes
+from robodata_pipeline.stages.health import Health, check_health
+from robodata_pipeline.stages.places import project_cache, project_output, project_workers
 from robodata_pipeline.stages.plan import Plan, make_plan
 from robodata_pipeline.stages.shards import Packed, pack_shards
+from robodata_pipeline.stages.sheets import draw_sheets
+from robodata_pipeline.stages.stamps import record_built, take_stamp
 from robodata_pipeline.stages.stats import Statistics, compute_statistics
 from robodata_pipeline.store.cache import Cache
 from robodata_pipeline.store.locking import scratch_folder
-from robodata_pipeline.store.output import FlatOutput, LocalOutput, Output
+from robodata_pipeline.store.output import FlatOutput
 from robodata_pipeline.workers import Workers
 
 T = TypeVar("T")
@@ -50,13 +53,24 @@ class Build:
         self._catalog: Catalog | None = None
         self._stats: Statistics | None = None
         self._packed: Packed | None = None
+        self._unfinished = {MANIFEST, *context.config.exports.wanted}
+
+    @property
+    def finished_version(self) -> str | None:
+        """The published version, once the exports are done too."""
+        return self._packed.manifest.version if self._packed and not self._unfinished else None
+
+    def plan(self) -> Plan:
+        if self._plan is None:
+            with about(self.context.name):
+                self._plan = make_plan(self.context)
+        return self._plan
 
     def episodes(self, force: bool = False) -> Catalog:
         if self._catalog is None:
             if force:
                 self.context.cache.remember("fingerprints", {})
-            with about(self.context.name):
-                plan = self._plan = make_plan(self.context)
+            plan = self.plan()
             self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
         return self._catalog
 
@@ -77,14 +91,23 @@ class Build:
         return self._packed
 
     def export(self, kind: str, force: bool = False) -> Exported:
+        plan, _ = self.plan(), self.episodes()
+        done = self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
+        self._unfinished.discard(kind)
+        return done
+
+    def health(self) -> Health:
         self.episodes()
-        plan = self._plan
-        assert plan
-        return self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
+        return self._run(lambda: check_health(self.context, self.episodes()))
+
+    def contact_sheets(self) -> list[Sheet]:
+        self.episodes()
+        return self._run(lambda: draw_sheets(self.context, self.episodes()))
 
     def publish(self) -> Outcome:
         packed, output = self.shards(), self.context.output
         is_new = self._run(lambda: output.publish(packed.manifest))
+        self._unfinished.discard(MANIFEST)
         return Outcome(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
 
     def _run(self, stage: Callable[[], T]) -> T:
@@ -97,15 +120,14 @@ class Build:
 
     def _mend_cache(self) -> None:
         """Damage seldom comes alone, so all of this dataset's entries are checked."""
-        assert self._plan
-        context = self.context
-        keys = {key for p in self._plan.episodes if not p.fault for key in p.entry_keys()}
+        context, keys = self.context, self.plan().entry_keys()
+        context.begin_work("the cache is damaged")
         context.progress.note("The cache is damaged; reading what it lost from the source again")
         with context.progress.task("Checking the cache", len(keys), "entries") as advance:
-            for _ in context.workers.run(context.cache.drop_if_damaged, sorted(keys)):
+            for _ in context.workers.run(context.cache.drop_if_damaged, keys):
                 advance(1)
         if before := self._catalog:
-            after = catalog_episodes(context, self._plan, force=False)
+            after = catalog_episodes(context, self.plan(), force=False)
             read, decoded = before.read + after.read, before.decoded + after.decoded
             self._catalog = replace(after, read=read, decoded=decoded)
 
@@ -115,11 +137,14 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     """A build of an entry of datasets.yaml, with its lock held."""
     with about(name):
         config = project.dataset(name)
-    output = LocalOutput.at(project.output / name)
-    with _open(
-        name, config, output, project_cache(project, name), project.workers, progress
-    ) as build:
+    output, cache = project_output(project, name), project_cache(project, name)
+    with _open(Context(name, config, cache, output, project_workers(project), progress)) as build:
+        with about(name):
+            stamp = take_stamp(config)
         yield build
+        if build.finished_version:
+            with about(name):
+                record_built(project, name, stamp, build.finished_version)
 
 
 @contextmanager
@@ -129,31 +154,19 @@ def open_flat_build(
     """A build straight into `folder`, whose cache lasts only as long as it does."""
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)
-    with _open(name, config, output, cache, workers, progress) as build:
+    with _open(Context(name, config, cache, output, Workers(workers), progress)) as build:
         yield build
 
 
-def project_cache(project: Project, name: str) -> Cache:
-    # Projects may share a cache and a dataset's name, but never that and an output folder.
-    home = f"{name}-{key_of(os.path.relpath(project.output, project.cache))[:8]}"
-    return Cache(project.cache, project.cache / "datasets" / home)
-
-
 @contextmanager
-def _open(
-    name: str,
-    config: DatasetConfig,
-    output: Output,
-    cache: Cache,
-    workers: int | None,
-    progress: Progress,
-) -> Iterator[Build]:
+def _open(context: Context) -> Iterator[Build]:
+    source, output, cache = context.config.path, context.output, context.cache
     with ExitStack() as stack:
-        with about(name):
-            check_exists(config.path)
-            check_apart(config.path, output.scratch.parent, cache.root)
-            stack.enter_context(output.held(progress))
+        with about(context.name):
+            check_exists(source)
+            check_apart(source, output.folder, cache.root)
+            stack.enter_context(output.held(context.progress))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))
-        pool = stack.enter_context(Workers(workers))
-        yield Build(Context(name, config, cache, output, pool, progress))
+            stack.enter_context(context.workers)
+        yield Build(context)

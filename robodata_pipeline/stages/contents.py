@@ -12,7 +12,7 @@ from robodata_pipeline.stages.episodes import Catalog, count_steps
 from robodata_pipeline.stages.stats import Statistics
 
 # The settings that shape the output as they stand. Paths stay out: a source may move.
-_RECORDED = {
+RECORDED = {
     "image",
     "prompts",
     "validation_fraction",
@@ -42,7 +42,7 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
             "exclude": _in_order(selection.exclude),
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
-        **config.model_dump(mode="json", include=_RECORDED),
+        **config.model_dump(mode="json", include=RECORDED),
         **config.model_dump(mode="json", include=FORMAT_SETTINGS - {"index"}, exclude_none=True),
     }
     carried_over: dict[str, Any] = {

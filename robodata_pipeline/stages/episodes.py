@@ -11,12 +11,16 @@ from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import Skipped
 from robodata_pipeline.stages.bad_episodes import enforce_limit
 from robodata_pipeline.stages.context import Context
-from robodata_pipeline.stages.examine import Examiner, Finding
+from robodata_pipeline.stages.examine import ExamineJob, Finding, examine_episodes
 from robodata_pipeline.stages.extract import Extraction
 from robodata_pipeline.stages.instructions import Instructions
 from robodata_pipeline.stages.plan import Plan, Planned
 from robodata_pipeline.stages.selection import is_held_out
 from robodata_pipeline.stages.verdicts import find_faults
+from robodata_pipeline.store.cache import IN_USE, Cache
+from robodata_pipeline.workers import Workers
+
+EPISODES_WORTH_A_WORKER = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,9 @@ class Catalog:
     @property
     def widths(self) -> tuple[int, int]:
         return self.train[0].finding.state_width, self.train[0].finding.action_width
+
+    def skipped_lines(self) -> list[str]:
+        return [f"skipped episode {bad.episode}: {bad.reason}" for bad in self.skipped]
 
 
 def count_steps(episodes: list[Accepted]) -> int:
@@ -111,26 +118,41 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     )
 
 
-def _examine(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Finding], Extraction]:
-    """Each episode's finding by its key. Only those that are new, or lost an entry, cost work."""
-    cache = context.cache
-    remembered = {key: Finding(*row) for key, row in (cache.recall("findings") or {}).items()}
-    if force:
-        remembered = {}
+def recall_findings(cache: Cache, plan: Plan) -> tuple[dict[str, Finding], list[Planned]]:
+    """The findings that still hold, by key; and the episodes that are new or lost an entry."""
+    remembered = cache.recall("findings") or {}
     findings: dict[str, Finding] = {}
     pending = []
     for planned in plan.episodes:
-        finding = Finding(planned.fault) if planned.fault else remembered.get(planned.key)
-        if finding and (finding.fault or all(map(cache.has, planned.entry_keys()))):
-            findings[planned.key] = finding
+        row = [planned.fault] if planned.fault else remembered.get(planned.key)
+        if row and (Finding(*row).fault or all(map(cache.has, planned.entry_keys()))):
+            findings[planned.key] = Finding(*row)
         else:
             pending.append(planned)
+    return findings, pending
+
+
+def _examine(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Finding], Extraction]:
+    cache = context.cache
+    findings, pending = recall_findings(cache, plan)
+    if force:
+        pending = [planned for planned in plan.episodes if not planned.fault]
+    if pending:
+        context.begin_work(f"{counted(len(pending), 'episode')} new, changed or not in the cache")
+    if not context.only_looking and (keys := plan.entry_keys()) != cache.recall(IN_USE):
+        cache.remember(IN_USE, keys)
 
     extraction = Extraction(context, plan, pending, force)
-    examiner = Examiner(cache, plan.source.cameras)
-    for planned in pending:
-        findings[planned.key] = examiner.examine(planned, extraction.faults)
-    if findings.keys() != remembered.keys() or pending:
+    if pending:
+        workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER else Workers(1)
+        jobs = [
+            ExamineJob(cache, plan.source.cameras, batch, extraction.faults_of(batch))
+            for batch in workers.batches(pending, [1] * len(pending), EPISODES_WORTH_A_WORKER)
+        ]
+        with context.progress.task("Checking episodes", len(pending), "episodes") as advance:
+            for job, results in workers.run(examine_episodes, jobs):
+                findings |= zip((planned.key for planned in job.episodes), results, strict=True)
+                advance(len(results))
         cache.remember("findings", findings)
     return findings, extraction
 

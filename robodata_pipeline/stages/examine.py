@@ -1,6 +1,7 @@
 """Puts an episode together from its cache entries, and notes what it is like."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -82,6 +83,20 @@ class Examiner:
         kept = min((len(pairing[0]) for pairing in pairings if pairing), default=len(steps))
         return steps.first(kept), [p and (p[0][:kept], p[1][:kept]) for p in pairings]
 
+    def sample_jpegs(self, planned: Planned, count: int) -> list[list[bytes]]:
+        """By camera, the JPEGs of up to `count` steps from first to last."""
+        frames = self.assemble(planned)[1]
+        steps = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
+        keys = planned.entry_keys()[1:]
+        return [
+            [
+                self._cache.load_jpeg(keys[reel], offset, size, check)
+                for reel, size, offset, check in camera
+                if size
+            ]
+            for camera in frames[steps].T.tolist()
+        ]
+
     def assemble(self, planned: Planned) -> tuple[Steps, NDArray[Any], NDArray[np.uint16]]:
         """The steps, with each one's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
 
@@ -113,6 +128,19 @@ class Examiner:
                         f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
                     )
         return steps, frames, shapes
+
+
+@dataclass(frozen=True)
+class ExamineJob:
+    cache: Cache
+    cameras: tuple[Camera, ...]
+    episodes: list[Planned]
+    faults: Mapping[str, str]
+
+
+def examine_episodes(job: ExamineJob) -> list[Finding]:
+    examiner = Examiner(job.cache, job.cameras)
+    return [examiner.examine(planned, job.faults) for planned in job.episodes]
 
 
 def _digest(*arrays: NDArray[Any]) -> str:

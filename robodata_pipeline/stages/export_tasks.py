@@ -8,7 +8,7 @@ from pathlib import Path
 from robodata_pipeline.episode import Camera, Pairing, Steps
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
-from robodata_pipeline.images.geometry import Size
+from robodata_pipeline.geometry import Size
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stages.examine import Examiner
 from robodata_pipeline.stages.plan import Planned

@@ -17,9 +17,8 @@ from robodata_pipeline.stages.episodes import Accepted, Catalog
 from robodata_pipeline.stages.export_tasks import ExportJob, decode_demo, write_tfrecord
 from robodata_pipeline.stages.plan import Plan, take_fingerprints
 from robodata_pipeline.stages.selection import label
+from robodata_pipeline.stages.versions import EXPORTS_VERSION
 from robodata_pipeline.store.export_folder import ExportFolder
-
-EXPORTS_VERSION = 1
 
 
 @dataclass(frozen=True)

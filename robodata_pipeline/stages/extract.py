@@ -34,6 +34,10 @@ class Extraction:
         self.read = sum(planned.steps_key in self._attempted for planned in episodes)
         self.decoded = sum(not self._attempted.isdisjoint(p.entry_keys()[1:]) for p in episodes)
 
+    def faults_of(self, episodes: Iterable[Planned]) -> dict[str, str]:
+        keys = (key for planned in episodes for key in planned.entry_keys())
+        return {key: self.faults[key] for key in keys if key in self.faults}
+
     def _claim(self, key: str) -> bool:
         """Whether this entry is still to be made."""
         if key in self._attempted or (not self._force and self._context.cache.has(key)):

@@ -40,7 +40,7 @@ def write_files(
     )
     written = {}
     with scratch_folder(context.cache.scratch / "rows") as folder:
-        table = _write_rows(context, catalog, folder)
+        table = write_rows(context, catalog, folder)
         sizes = Assembler(table, sample).sample_sizes()
         total = int(sizes.sum(dtype=np.int64)) * len(shards) // len(every_shard)
         if isinstance(destination.folder, LocalFolder):
@@ -68,7 +68,7 @@ def _shards(draft: Manifest, seed: int | None) -> Iterator[Shard]:
         first += side.samples
 
 
-def _write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
+def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
     """Training episodes first, then validation."""
     cache = context.cache
     examiner = Examiner(cache, catalog.source.cameras)

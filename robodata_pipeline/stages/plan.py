@@ -1,5 +1,6 @@
 """The keys of a dataset's inputs: all that can be known without reading an episode."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from robodata_pipeline.hashing import key_of
 from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.selection import select
+from robodata_pipeline.stages.versions import FINDINGS_VERSION, REELS_VERSION, STEPS_VERSION
 from robodata_pipeline.store.fingerprints import (
     Fingerprint,
     ensure_unchanged,
@@ -18,10 +20,7 @@ from robodata_pipeline.store.fingerprints import (
     signature_of,
 )
 
-# Raise one when its code would now give something else for the same input.
-STEPS_VERSION = 1
-REELS_VERSION = 1
-FINDINGS_VERSION = 1
+HASHED_IN_A_LOOK = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +41,9 @@ class Plan:
     fingerprints: Mapping[str, Fingerprint]
     episodes: list[Planned]
     warnings: list[str]
+
+    def entry_keys(self) -> list[str]:
+        return sorted({key for one in self.episodes if not one.fault for key in one.entry_keys()})
 
 
 def make_plan(context: Context) -> Plan:
@@ -64,10 +66,11 @@ def take_fingerprints(
         return {file: Fingerprint(found, file) for file, found in signatures if found}
     known = context.cache.recall(memory) or {}
     before = dict(known)
+    most_bytes = HASHED_IN_A_LOOK if context.only_looking else math.inf
     try:
-        return fingerprint_files(root, files, known, context.workers.count, context.progress)
+        return fingerprint_files(root, files, known, context.workers, context.progress, most_bytes)
     finally:
-        if known != before:
+        if known != before and not context.only_looking:
             context.cache.remember(memory, known)
 
 

@@ -14,9 +14,9 @@ from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
 from robodata_pipeline.stages.packing import write_files
 from robodata_pipeline.stages.stats import Statistics
-from robodata_pipeline.store.integrity import wrong_checksums, wrong_sizes
+from robodata_pipeline.stages.versions import SHARDS_VERSION
+from robodata_pipeline.store.integrity import evident_damage, wrong_checksums
 
-SHARDS_VERSION = 1
 VERSION_LENGTH = 16
 
 
@@ -26,6 +26,9 @@ class Packed:
     folder: Folder
     written: int  # shards; the others were there already
     damage: dict[str, str]  # what was wrong with the files that an existing version got back
+
+    def damage_lines(self) -> list[str]:
+        return [f"{name} was replaced: it {fault}" for name, fault in self.damage.items()]
 
 
 def draft_version(
@@ -47,11 +50,13 @@ def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bo
         context.progress.note(warning)
 
     folder, manifest = output.version_folder(version), output.installed(version)
+    if MANIFEST in output.marked_damaged(version):
+        manifest = None
     damage = _find_damage(context, manifest) if manifest else {}
     lacking = set(damage if manifest and not force else names)
     if manifest is None or lacking:
         staging = output.staging(version)
-        destination = Destination(staging, output.scratch, may_keep=manifest is None)
+        destination = Destination(staging, output.scratch, may_keep=manifest is None and not force)
         written = write_files(context, catalog, draft, lacking, destination)
         for name in lacking.intersection(files):
             written[name] = destination.put(name, [files[name]])
@@ -87,10 +92,9 @@ def _check_same(folder: Folder, manifest: Manifest, written: dict[str, FileInfo]
 def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
     """Hashes only the files that were touched since a build last knew them to be sound."""
     folder = context.output.version_folder(manifest.version)
-    stored, marked = folder.files(), context.output.marked_damaged(manifest.version)
-    damage = {name: "failed `robodata verify`" for name in marked if name in manifest.all_files}
-    damage |= wrong_sizes(manifest, stored)
-    sound = context.cache.recall(f"sound-{manifest.version}")
+    stored = folder.files()
+    damage = evident_damage(context.output, manifest, stored)
+    sound = (context.cache.recall("sound") or {}).get(manifest.version)
     if sound is None and not isinstance(folder, LocalFolder):
         return damage  # a new machine should not have to download all
     touched = [
@@ -104,4 +108,4 @@ def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
 def _remember_sound(context: Context, manifest: Manifest) -> None:
     stored = context.output.version_folder(manifest.version).files()
     times = {name: stored[name].modified for name in manifest.all_files if name in stored}
-    context.cache.remember(f"sound-{manifest.version}", times)
+    context.cache.remember("sound", {manifest.version: times})

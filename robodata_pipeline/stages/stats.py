@@ -14,6 +14,7 @@ from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Normalization,
 from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
+from robodata_pipeline.stages.versions import STATS_VERSION
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
 from robodata_pipeline.stats.forms import resolve_form
@@ -21,8 +22,6 @@ from robodata_pipeline.stats.given import read_pinned, usable_for
 from robodata_pipeline.stats.measure import Measured, Request, measure
 from robodata_pipeline.store.cache import Cache
 from robodata_pipeline.store.locking import scratch_folder
-
-STATS_VERSION = 1
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """What a build did, in words."""
 
 from robodata_pipeline.errors import counted, human_bytes
+from robodata_pipeline.mixture import Mixture
 from robodata_pipeline.stages.episodes import Catalog, count_steps
+from robodata_pipeline.stages.exports import Exported
 from robodata_pipeline.stages.shards import Packed
 from robodata_pipeline.stages.stats import Statistics
 
@@ -24,6 +26,21 @@ def shards_work(packed: Packed) -> str:
             f"repaired {packed.written:,}" if packed.written else "repaired the files beside them"
         )
     return "packed" if packed.written else "reused"
+
+
+def export_work(exported: Exported) -> str:
+    counts = {"wrote": exported.written, "removed": exported.removed}
+    return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count) or "reused"
+
+
+MEMBER_COLUMNS = ("dataset", "version", "samples", "share")
+
+
+def member_rows(mixture: Mixture) -> list[list[str]]:
+    total = sum(member.weight for member in mixture.datasets)
+    return [
+        [m.name, m.version, f"{m.samples:,}", f"{m.weight / total:.1%}"] for m in mixture.datasets
+    ]
 
 
 def summary_lines(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from robodata_pipeline.episode import Picture, Reel, Table, checked_steps
 from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.geometry import Size
 from robodata_pipeline.images.codecs import Codecs
-from robodata_pipeline.images.geometry import Size
 from robodata_pipeline.store.cache import Cache, ReelWriter
 from robodata_pipeline.store.fingerprints import Signature, ensure_unchanged
 

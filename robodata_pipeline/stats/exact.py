@@ -71,7 +71,8 @@ def summarise(series: Pieces) -> tuple[int, dict[str, float]]:
         # Measured from the nearer end, as NumPy does.
         near, step = (below, weight) if weight < 0.5 else (above, weight - 1)
         summary[name] = near + (above - below) * step
-    return moments.count, summary
+    # Adding 0 turns -0 into 0. Which of the two a sort puts first depends on the processor.
+    return moments.count, {name: value + 0.0 for name, value in summary.items()}
 
 
 class _Sampler:

@@ -19,6 +19,8 @@ from robodata_pipeline.errors import DamagedCache
 from robodata_pipeline.folders.atomic import replacing
 from robodata_pipeline.store.entries import damaged, finish_entry, read_entry
 
+IN_USE = "in-use"  # what a dataset remembers the keys of its entries as, for `gc` to spare
+
 
 @dataclass(frozen=True)
 class ReelIndex:
@@ -92,6 +94,16 @@ class Cache:
         faults, arrays = read_entry(self.path(key))
         offset = np.cumsum(arrays["size"], dtype=np.uint64) - arrays["size"]
         return ReelIndex(offset=offset, faults=dict(faults), **arrays)
+
+    def load_jpeg(self, key: str, offset: int, size: int, check: int) -> bytes:
+        try:
+            with open(self.path(key), "rb", buffering=0) as file:
+                jpeg = os.pread(file.fileno(), size, offset)
+        except FileNotFoundError:
+            jpeg = b""
+        if xxh3_64_intdigest(jpeg) != check:
+            raise damaged(self.path(key))
+        return jpeg
 
     def drop_if_damaged(self, key: str) -> None:
         """Checks every byte of an entry."""

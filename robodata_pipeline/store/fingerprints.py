@@ -1,11 +1,11 @@
 """The content hashes of a source's files, taken again only when a file may have changed."""
 
-import hashlib
+import math
 import os
 import stat
 import time
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,16 @@ import xxhash
 
 from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.progress import Progress
+from robodata_pipeline.workers import Workers
 
 # Size, mtime, ctime and inode. An edit that restores the mtime still moves the ctime.
 Signature = tuple[int, ...]
 
 # File times are coarse, so a file this young could change again and keep its signature.
 SETTLED_AFTER_NS = 2 * 10**9
+
+_BYTES_PER_JOB = 128 << 20
+_BYTES_PER_OPEN = 16 << 10  # what could be hashed in that time
 
 
 class Fingerprint(NamedTuple):
@@ -43,16 +47,25 @@ def signature_of(root: Path, file: str) -> Signature | None:
 
 def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:
     for file, signature in signatures.items():
-        if signature_of(root, file) != signature:
+        # Inodes aside: on a cluster, machines may number them differently.
+        if (signature_of(root, file) or ())[:3] != (signature or ())[:3]:
             raise RobodataError(
                 f"{file} changed while it was being read. Run again when the source is at rest."
             )
 
 
 def fingerprint_files(
-    root: Path, files: Iterable[str], known: dict[str, Any], threads: int, progress: Progress
+    root: Path,
+    files: Iterable[str],
+    known: dict[str, Any],
+    workers: Workers,
+    progress: Progress,
+    most_bytes: float = math.inf,
 ) -> dict[str, Fingerprint]:
-    """The fingerprints of those `files` that exist. `known` is the memory between runs."""
+    """The fingerprints of those `files` that exist. `known` is the memory between runs.
+
+    Where more than `most_bytes` would need hashing, those files count as changed instead.
+    """
     now = time.time_ns()
     found: dict[str, Fingerprint] = {}
     unknown: dict[str, Signature] = {}
@@ -64,24 +77,30 @@ def fingerprint_files(
             found[file] = Fingerprint(signature, known[file][1])
         else:
             unknown[file] = signature
-    if not unknown:
-        return found
+    weights = [signature[0] + _BYTES_PER_OPEN for signature in unknown.values()]
+    if not unknown or sum(weights) > most_bytes:
+        return found | {file: Fingerprint(one, f"unread {file}") for file, one in unknown.items()}
 
-    total = sum(signature[0] for signature in unknown.values())
-    with progress.task("Hashing files", total, "B") as advance, ThreadPoolExecutor(threads) as pool:
-        digests = pool.map(_hash_file, (f"{root}/{file}" for file in unknown))
-        try:
-            for (file, signature), digest in zip(unknown.items(), digests, strict=True):
+    workers = workers if sum(weights) > _BYTES_PER_JOB else Workers(1)
+    jobs = workers.batches(list(unknown), weights, _BYTES_PER_JOB)
+    with progress.task("Hashing files", sum(one[0] for one in unknown.values()), "B") as advance:
+        for batch, digests in workers.run(partial(_hash_files, root), jobs):
+            for file, digest in zip(batch, digests, strict=True):
+                signature = unknown[file]
                 ensure_unchanged(root, {file: signature})
                 found[file] = Fingerprint(signature, digest)
                 if now - signature[2] > SETTLED_AFTER_NS:
                     known[file] = [list(signature), digest]
                 advance(signature[0])
-        finally:
-            pool.shutdown(cancel_futures=True)
     return found
 
 
-def _hash_file(path: str) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+def _hash_files(root: Path, files: list[str]) -> list[str]:
+    digests, buffer = [], memoryview(bytearray(1 << 18))
+    for name in files:
+        digest = xxhash.xxh3_128()
+        with open(f"{root}/{name}", "rb", buffering=0) as file:
+            while size := file.readinto(buffer):
+                digest.update(buffer[:size])
+        digests.append(digest.hexdigest())
+    return digests

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from robodata_pipeline.folders.folder import Folder, Stored
 from robodata_pipeline.manifest import Manifest
 from robodata_pipeline.progress import Progress
+from robodata_pipeline.store.output import Output
 from robodata_pipeline.workers import Workers
 
 
@@ -19,6 +20,13 @@ def wrong_sizes(manifest: Manifest, stored: Mapping[str, Stored]) -> dict[str, s
         elif stored[name].size != info.size:
             faults[name] = f"has {stored[name].size:,} bytes instead of {info.size:,}"
     return faults
+
+
+def evident_damage(
+    output: Output, manifest: Manifest, stored: Mapping[str, Stored]
+) -> dict[str, str]:
+    marked = set(output.marked_damaged(manifest.version)) & set(manifest.all_files)
+    return dict.fromkeys(sorted(marked), "failed `robodata verify`") | wrong_sizes(manifest, stored)
 
 
 def wrong_checksums(

@@ -14,7 +14,9 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def test_the_graph(workspace):
-    workspace.configure("one")
+    workspace.config["mixtures"] = {"all": {"one": 1}, "faulty": {"two": 1}}
+    workspace.configure("one", schedule={"cron": "0 2 * * *", "timezone": "europe/berlin"})
+    workspace.configure("late", schedule="0 25 * * *")
     workspace.configure("broken", chunks=1)
     definitions = make_definitions(load_project(workspace.config_file))
     dg.Definitions.validate_loadable(definitions)
@@ -25,10 +27,15 @@ def test_the_graph(workspace):
         "norm_stats": ["raw_episodes"],
         "wds_shards": ["norm_stats", "raw_episodes"],
         "manifest": ["wds_shards"],
+        "tfrecords": ["raw_episodes"],
+        "processed_demos": ["raw_episodes"],
+        "mixtures": ["manifest"],
     }
+    assert [schedule.name for schedule in definitions.schedules] == ["repack_one"]
+    assert [sensor.name for sensor in definitions.sensors] == ["watch_datasets", "free_crashed_runs"]
     for spec in specs.values():
         assert spec.description and spec.code_version and spec.kinds
-    assert specs["manifest"].partitions_def.get_partition_keys() == ["one", "broken"]
+    assert specs["manifest"].partitions_def.get_partition_keys() == ["one", "late", "broken"]
 
 
 def test_the_checkouts_dagster_yaml_is_the_packaged_one():

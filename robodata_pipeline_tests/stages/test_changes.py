@@ -56,7 +56,7 @@ def rebuild(workspace, monkeypatch):
 
 
 def test_nothing(workspace, rebuild, monkeypatch):
-    monkeypatch.setattr(fingerprints.hashlib, "file_digest", None)
+    monkeypatch.setattr(fingerprints, "_hash_files", None)
     manifest = workspace.folder / "out/arm/manifest.json"
     before = manifest.stat().st_mtime_ns
     assert rebuild() == NOTHING

@@ -93,7 +93,7 @@ class ImageRows(_InGroup):
         if picture is None or (self.orientation == "stored" and not self.swap_red_blue):
             return picture
         if isinstance(picture, bytes):
-            from robodata_pipeline.images.stills import to_pixels
+            from robodata_pipeline.pixels import to_pixels
 
             picture = to_pixels(picture, None)
         down = 1 if self.orientation == "stored" else -1

@@ -1,0 +1,45 @@
+"""`robodata status`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from robodata_pipeline.cli.terminal import say, short
+from robodata_pipeline.errors import RobodataError, counted, human_bytes, some_of
+from robodata_pipeline.project import load_project
+from robodata_pipeline.stages.survey import Status, survey_dataset, survey_mixture
+
+_WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be built"}
+
+
+def show_status(config_file: Path, names: Sequence[str], as_json: bool) -> None:
+    project = load_project(config_file)
+    dataset_names, mixture_names = project.choose(names)
+    datasets = [survey_dataset(project, name, estimate=True) for name in dataset_names]
+    mixtures = [survey_mixture(project, name) for name in mixture_names]
+    if as_json:
+        groups = {"datasets": datasets, "mixtures": mixtures}
+        click.echo(
+            json.dumps({k: {s.name: asdict(s) for s in v} for k, v in groups.items()}, indent=2)
+        )
+    else:
+        for status in datasets + mixtures:
+            _show(status)
+    if broken := [status.name for status in datasets + mixtures if status.state == "broken"]:
+        raise RobodataError(f"cannot be built as things stand: {some_of(broken)}.")
+
+
+def _show(status: Status) -> None:
+    say(f"{status.name}: {_WORDS[status.state]}", bold=True)
+    for reason in status.reasons:
+        say("  why      " + reason.replace("\n", "\n           "))
+    if work := status.work:
+        decoding = f"up to {work.episodes_to_decode:,}" if work.episodes_to_decode else "none"
+        say(f"  work     decode {decoding} of {counted(work.episodes, 'episode')}")
+        sizes = map(human_bytes, (work.cache_bytes, work.output_bytes))
+        say("  disk     about {} more cache, and {} for a new version".format(*sizes))
+    if status.folder:
+        say(f"  current  {short(status.folder)}")

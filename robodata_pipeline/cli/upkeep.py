@@ -1,0 +1,79 @@
+"""`robodata verify`, `report` and `gc`."""
+
+import time
+from pathlib import Path
+
+import click
+
+from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short
+from robodata_pipeline.errors import RobodataError, about, counted, human_bytes
+from robodata_pipeline.folders.local import LocalFolder
+from robodata_pipeline.project import load_project
+from robodata_pipeline.sources.registry import check_apart
+from robodata_pipeline.stages.build import open_build
+from robodata_pipeline.stages.garbage import delete_garbage, find_garbage
+from robodata_pipeline.stages.report import report_page
+from robodata_pipeline.stages.verify import verify
+
+MOST_LISTED = 50
+
+
+def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
+    found = verify(load_project(config_file), name, against_source, TerminalProgress(name))
+    manifest, lines = found.manifest, []
+    if found.damage:
+        lines += [
+            f"  {short(found.folder / file)} {fault}"
+            for file, fault in sorted(found.damage.items())
+        ]
+        force = "" if found.marked else " --force"
+        lines.append(f"`robodata build {name}{force}` replaces what is damaged.")
+    if found.differences:
+        lines += [f"  {difference}" for difference in found.differences[:MOST_LISTED]]
+        lines.append(f"The source says otherwise. `robodata build {name} --force` reads it again.")
+    if lines:
+        raise RobodataError("\n".join([f"{name}: version {manifest.version} fails:", *lines]))
+    samples = counted(manifest.samples + manifest.validation.samples, "sample")
+    verdict = "whole, and equal to the source" if against_source else "whole"
+    shards = counted(len(manifest.shard_info), "shard")
+    say(f"{name}: version {manifest.version} is {verdict} ({shards}, {samples})")
+
+
+def write_report(config_file: Path, name: str, out: Path | None) -> None:
+    project, out = load_project(config_file), (out or Path(f"{name}-report.html")).resolve()
+    with open_build(project, name, TerminalProgress(name)) as build:
+        with about(name):
+            check_apart(build.context.config.path, out)
+        page = report_page(build)
+    LocalFolder(out.parent).write(out.name, page.encode(errors="replace"))
+    say(f"Wrote {short(out)}")
+
+
+def collect_garbage(config_file: Path, agreed: bool) -> None:
+    project = load_project(config_file)
+    garbage = find_garbage(project)
+    if not garbage:
+        say("Nothing to free.")
+        return
+    rows = []
+    for one in garbage:
+        written = time.localtime(max(stored.modified for stored in one.files.values()))
+        rows.append(
+            (one.what, time.strftime("written %Y-%m-%d %H:%M", written), human_bytes(one.size))
+        )
+    say_table(rows, right_from=2)
+    if any(one.dataset for one in garbage):
+        say("A training run that still reads a deleted version will fail.")
+    total = human_bytes(sum(one.size for one in garbage))
+    if agreed or _confirmed(f"Delete these, and free {total}?"):
+        say(f"Freed {human_bytes(delete_garbage(project, garbage, TerminalProgress('gc')))}.")
+    else:
+        say("Nothing was deleted. --yes deletes without asking.")
+
+
+def _confirmed(question: str) -> bool:
+    try:
+        return click.confirm(question)
+    except click.Abort:  # no one is there to answer
+        say()
+        return False

@@ -1,0 +1,37 @@
+"""Notices runs whose process died. Dagster would show them as started, and block, for good."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import dagster as dg
+
+from robodata_pipeline.project import Project
+
+
+@contextmanager
+def alive(project: Project, run_id: str) -> Iterator[None]:
+    """Keeps a locked file for the run. If the file outlasts its lock, the run has crashed."""
+    path = project.state / "running" / run_id
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path.with_name(f".{run_id}"), "wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        path.with_name(f".{run_id}").rename(path)  # so that it is never seen unlocked
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def fail_crashed_runs(project: Project, instance: dg.DagsterInstance) -> list[str]:
+    crashed = []
+    for path in project.state.glob("running/[!.]*"):
+        with suppress(BlockingIOError, FileNotFoundError), open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            run = instance.get_run_by_id(path.name)
+            if run is not None:  # or else it is another instance's
+                path.unlink()  # raises if the run ended well in the meantime
+                if not run.is_finished:
+                    instance.report_run_failed(run, "Its process died. Finished episodes are kept.")
+                    crashed.append(run.run_id)
+    return crashed

@@ -1,0 +1,24 @@
+"""A bounded set of open files, for many small reads."""
+
+import os
+from typing import Self
+
+MOST_OPEN = 64
+
+
+class OpenFiles(dict[str | bytes, int]):
+    """Maps a path to its descriptor, which is valid until another path is looked up."""
+
+    def __missing__(self, path: str | bytes) -> int:
+        if len(self) >= MOST_OPEN:
+            # Files are visited in cycles, so the newest is the one needed last.
+            os.close(self.popitem()[1])
+        self[path] = os.open(path, os.O_RDONLY)
+        return self[path]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self:
+            os.close(self.popitem()[1])

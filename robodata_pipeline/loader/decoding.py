@@ -1,0 +1,98 @@
+"""From a sample's bytes to what a training step takes."""
+
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.geometry import Size
+from robodata_pipeline.loader.members import NpzLayout, split_members
+from robodata_pipeline.loader.order import Ints
+from robodata_pipeline.loader.version import Version
+from robodata_pipeline.pixels import to_pixels
+
+Sample = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Padding:
+    """What the samples of a mixture are brought to, so that they batch."""
+
+    chunk: int
+    state_dim: int
+    action_dim: int
+    previous_action: bool  # whether any of its datasets has that field
+
+
+class Decoder:
+    def __init__(
+        self, version: Version, cameras: int, image_size: Size | None, padding: Padding | None
+    ) -> None:
+        """Without an `image_size`, each image keeps its own."""
+        self.version, self._cameras = version, cameras
+        self._image_size, self._padding = image_size, padding
+        self._layout: NpzLayout | None = None
+
+    def samples(self, numbers: Ints) -> Iterator[Sample]:
+        for shard, content in self.version.read(numbers):
+            try:
+                sample = self._decode(content)
+            except (ValueError, TypeError, KeyError, BadEpisode, zipfile.BadZipFile) as error:
+                raise self.version.damaged(shard, f"holds a damaged sample ({error})") from None
+            yield sample
+
+    def _decode(self, content: bytes) -> Sample:
+        key, members = split_members(content)
+        self._layout = self._layout or NpzLayout(members["meta.npz"])
+        jpegs = [members.get(f"cam{camera}.jpg") for camera in range(self._cameras)]
+        sample = {
+            "__key__": key,
+            "images": self._images(jpegs),
+            "image_mask": np.array([bool(jpeg) for jpeg in jpegs], bool),
+            "task": str(members["task.txt"], "utf-8"),
+            **self._layout.read(members["meta.npz"]),
+        }
+        return sample | self._padded(sample, self._padding) if self._padding else sample
+
+    def _images(self, jpegs: list[memoryview | None]) -> Any:
+        if self._image_size is None:
+            blanks = ((*(size or (1, 1)), 3) for size in self.version.manifest.image_sizes)
+            return [
+                simplejpeg.decode_jpeg(jpeg, strict=False) if jpeg else np.zeros(blank, np.uint8)
+                for jpeg, blank in zip(jpegs, blanks, strict=True)
+            ]
+        images = np.empty((len(jpegs), *self._image_size, 3), np.uint8)
+        for image, jpeg in zip(images, jpegs, strict=True):
+            if not jpeg:
+                image.fill(0)
+            elif simplejpeg.decode_jpeg_header(jpeg, strict=False)[:2] == self._image_size:
+                simplejpeg.decode_jpeg(jpeg, buffer=image, strict=False)
+            else:
+                image[:] = to_pixels(jpeg, self._image_size)
+        return images
+
+    def _padded(self, sample: Sample, to: Padding) -> Sample:
+        fields = {
+            "dataset": self.version.manifest.name,
+            "state": _widened(sample["state"], to.state_dim),
+            "state_mask": np.arange(to.state_dim) < sample["state_dim"],
+            "action_chunk": _widened(sample["action_chunk"][: to.chunk], to.action_dim),
+            "action_mask": np.arange(to.action_dim) < sample["action_dim"],
+            "action_is_pad": sample["action_is_pad"][: to.chunk],
+        }
+        if to.previous_action:
+            fields["previous_action"] = _widened(
+                sample.get("previous_action", np.zeros(0)), to.action_dim
+            )
+        return fields
+
+
+def _widened(values: NDArray[Any], width: int) -> NDArray[np.float32]:
+    wide = np.zeros((*values.shape[:-1], width), np.float32)
+    wide[..., : values.shape[-1]] = values
+    return wide

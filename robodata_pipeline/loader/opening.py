@@ -1,0 +1,85 @@
+"""From a path to a dataset that is pinned to the versions found there."""
+
+from importlib.util import find_spec
+
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.opening import Location, locate
+from robodata_pipeline.geometry import Size
+from robodata_pipeline.loader.dataset import Dataset, check_ranks
+from robodata_pipeline.loader.decoding import Decoder, Padding
+from robodata_pipeline.loader.order import quotas
+from robodata_pipeline.loader.version import Version
+from robodata_pipeline.manifest import INDEX, MANIFEST, Manifest
+from robodata_pipeline.mixture import MIXTURE, Mixture
+
+_SPLITS = {"train": "train", "validation": "validation", "val": "validation"}
+
+
+def open_dataset(
+    path: Location,
+    *,
+    split: str = "train",
+    rank: int | None = None,
+    world_size: int | None = None,
+    seed: int = 0,
+    shuffle: bool = True,
+    image_size: Size | None = None,
+    samples_per_epoch: int | None = None,
+) -> Dataset:
+    """Opens a dataset's output folder, one version's folder, or a mixture.
+
+    `rank` and `world_size` default to those of torch.distributed, else of the environment.
+    `image_size` is a height and width to fit all images into. `samples_per_epoch` counts over all
+    ranks, and defaults to as many as there are.
+    """
+    if split not in _SPLITS:
+        raise ValueError(f"split is 'train' or 'validation', not {split!r}")
+    if (rank is None) != (world_size is None):
+        raise ValueError("give both rank and world_size, or neither")
+    if samples_per_epoch is not None and samples_per_epoch < 1:
+        raise ValueError(f"samples_per_epoch cannot be {samples_per_epoch}")
+    split, size = _SPLITS[split], (image_size[0], image_size[1]) if image_size else None
+    folder, name = locate(path, MANIFEST)
+    is_mixture = name == MIXTURE or MIXTURE in folder.children()
+    decoders, weights = (
+        _mixture(folder, split, size) if is_mixture else _single(folder, split, size)
+    )
+    stored = [decoder.version.samples for decoder in decoders]
+    if not sum(stored):
+        raise RobodataError(
+            f"{folder} has no {split} samples. Build it with `validation_fraction`."
+        )
+    # Validation is to see each sample once, whatever the weights.
+    shares = quotas(weights if split == "train" else stored, samples_per_epoch or sum(stored))
+    ranks = None if rank is None or world_size is None else check_ranks(rank, world_size)
+    return _dataset_class()(decoders, shares, split, int(seed) if shuffle else None, ranks)
+
+
+def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
+    manifest = Manifest.load(folder)
+    if INDEX not in manifest.file_info:  # it leads into the current version
+        folder /= manifest.version
+        manifest = Manifest.load(folder)
+    if len(set(manifest.image_sizes)) <= 1:
+        size = size or next(iter(manifest.image_sizes), (0, 0))
+    return [Decoder(Version(folder, manifest, split), len(manifest.cameras), size, None)], [1]
+
+
+def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
+    mixture = Mixture.load(folder)
+    folders = [folder.parent / member.name / member.version for member in mixture.datasets]
+    versions = [Version(one, Manifest.load(one), split) for one in folders]
+    has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
+    padding = Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
+    size = size or mixture.image_size or (0, 0)
+    decoders = [Decoder(version, mixture.cameras, size, padding) for version in versions]
+    return decoders, [member.weight for member in mixture.datasets]
+
+
+def _dataset_class() -> type[Dataset]:
+    if find_spec("torch") is None:
+        return Dataset
+    from robodata_pipeline.loader.pytorch import TorchDataset
+
+    return TorchDataset

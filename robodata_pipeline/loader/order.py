@@ -1,0 +1,69 @@
+"""The order of an epoch. Any stretch of it can be worked out without the rest.
+
+Reading samples one by one at random would be slow on most storage. But shards are shuffled
+already, so it is enough to shuffle short runs of neighbours, and then the samples of a few runs.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.hashing import key_of
+from robodata_pipeline.shuffle import Shuffle
+
+RUN = 16
+WINDOW = 32 * RUN
+
+Ints = NDArray[np.int64]
+
+
+def quotas(weights: Sequence[float], total: int) -> list[int]:
+    """Whole numbers that add up to `total`, in proportion to the weights."""
+    shares = [Fraction(0), *accumulate(map(Fraction, weights))]
+    return [b - a for a, b in pairwise(round(share / shares[-1] * total) for share in shares)]
+
+
+@dataclass(frozen=True)
+class Epoch:
+    sizes: Sequence[int]  # of each dataset
+    quotas: Sequence[int]  # how many samples each gives; past its size, it starts over
+    seed: tuple[int, int] | None  # with the epoch's number. None keeps the stored order
+
+    def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
+        """The dataset and the sample at each of `places` but the first `skip`."""
+        for start in places[skip - skip % WINDOW :: WINDOW]:
+            stop = min(start + WINDOW, places.stop)
+            drawn = [*map(np.arange, self._drawn_before(start), self._drawn_before(stop))]
+            datasets = np.repeat(np.arange(len(drawn)), [len(turns) for turns in drawn])
+            samples = np.concatenate([self._samples(at, turns) for at, turns in enumerate(drawn)])
+            done = max(places.start + skip - start, 0)
+            order = Shuffle(stop - start, self.seed and (self.seed, start)).items_at(
+                np.arange(done, stop - start)
+            )
+            yield datasets[order], samples[order]
+
+    def _drawn_before(self, place: int) -> list[int]:
+        """How many samples each dataset has given by then. They take turns evenly."""
+        drawn, rest = [], sum(self.quotas)
+        for quota in self.quotas:
+            drawn.append(place * quota // rest if rest else 0)
+            place, rest = place - drawn[-1], rest - quota
+        return drawn
+
+    def _samples(self, dataset: int, turns: Ints) -> Ints:
+        if not len(turns):
+            return turns
+        size = self.sizes[dataset]
+        laps, samples = np.divmod(turns, size)
+        for lap in np.unique(laps).tolist() if self.seed else ():
+            seed = self.seed, dataset, lap
+            in_runs = (laps == lap) & (samples < size - size % RUN)
+            runs, within = np.divmod(samples[in_runs], RUN)
+            samples[in_runs] = Shuffle(size // RUN, seed).items_at(runs) * RUN + within
+            # Turned by some steps, so that other neighbours form runs each time.
+            samples[laps == lap] = (samples[laps == lap] + int(key_of(seed), 16) % size) % size
+        return samples

@@ -1,0 +1,1 @@
+"""Pictures and pages that show at a glance whether a dataset is right."""

@@ -1,0 +1,140 @@
+"""Reads a shard back with the stock libraries, and compares it with what it should hold."""
+
+import hashlib
+import io
+import tarfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, BinaryIO
+
+import numpy as np
+import simplejpeg
+
+from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.manifest import Normalization
+from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.shards.pieces import PieceReader
+from robodata_pipeline.shards.rows import RowTable
+
+# Another release of FFmpeg or libjpeg rounds pixels a little differently.
+_SAME_IMAGE_DECIBELS = 42
+EPISODE_PLACES = "episodes.npy"  # in the row table's folder: number, first row and length
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A fresh reading of the source."""
+
+    table: RowTable
+    normalization: Normalization
+    chunk: int
+
+
+@dataclass(frozen=True)
+class InspectionJob:
+    folder: Folder
+    name: str
+    truth: Truth | None
+
+
+@dataclass
+class Inspected:
+    sha256: str = ""
+    sizes: list[int] = field(default_factory=list)  # of each sample
+    differences: dict[int, str] = field(default_factory=dict)  # the first in each episode
+
+
+def inspect_shard(job: InspectionJob) -> Inspected:
+    found = Inspected()
+    judge = _Judge(job.truth) if job.truth else None
+    with job.folder.open(job.name) as file:
+        stream = _Hashing(file)
+        try:
+            for key, members, size in _samples(stream):
+                found.sizes.append(size)
+                if judge:
+                    episode, frame = map(int, key.split("_")[-2:])
+                    if episode not in found.differences and (
+                        why := judge.compare(episode, frame, members)
+                    ):
+                        found.differences[episode] = why
+        except (tarfile.TarError, zipfile.BadZipFile, ValueError, KeyError):
+            pass  # the checksum and the count tell of it
+        while stream.read(1 << 20):
+            pass
+    found.sha256 = stream.checksum.hexdigest()
+    return found
+
+
+class _Hashing(io.RawIOBase):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.checksum = file, hashlib.sha256()
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._file.read(size)
+        self.checksum.update(content)
+        return content
+
+
+def _samples(stream: _Hashing) -> Iterator[tuple[str, dict[str, bytes], int]]:
+    """Each sample's key, its members by suffix, and the bytes that it takes."""
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
+        read = ((one.name, file.read()) for one in tar if (file := tar.extractfile(one)))
+        for key, group in groupby(read, lambda member: member[0].partition(".")[0]):
+            members = {name.partition(".")[2]: content for name, content in group}
+            blocks = sum(1 + -(-len(content) // tarfile.BLOCKSIZE) for content in members.values())
+            yield key, members, blocks * tarfile.BLOCKSIZE
+
+
+class _Judge:
+    def __init__(self, truth: Truth) -> None:
+        self._table, self._chunk = truth.table, truth.chunk
+        self._normalizer, self._tasks = Normalizer(truth.normalization), truth.table.tasks()
+        self._places = np.load(truth.table.folder / EPISODE_PLACES)
+        self._reels = truth.table.reel_paths()
+
+    def compare(self, episode: int, frame: int, members: Mapping[str, bytes]) -> str | None:
+        numbers, firsts, lengths = self._places
+        at = min(int(np.searchsorted(numbers, episode)), len(numbers) - 1)
+        if numbers[at] != episode or frame >= lengths[at]:
+            return None  # the lists of episodes are compared as a whole
+        row = np.array([firsts[at] + frame])
+        step, around = self._table.steps(row)[0], self._table.actions(row, self._chunk)[0]
+        ahead, left = np.arange(self._chunk), lengths[at] - frame
+        chunk = around[1 + np.minimum(ahead, left - 1)]
+        origins = {"state": step["state"], "previous_action": around[0 if frame else 1]}
+        expected = {
+            "state": self._normalizer.normalize_state(step["state"]),
+            "action_chunk": self._normalizer.normalize_action(chunk, **origins),
+            "action_is_pad": ahead >= left,
+        }
+        meta = np.load(io.BytesIO(members["meta.npz"]))
+        wrong = [
+            name for name, values in expected.items() if not np.array_equal(meta[name], values)
+        ]
+        if members["task.txt"] != self._tasks[step["task"]].encode():
+            wrong.append("task.txt")
+        for camera, jpeg in enumerate(self._jpegs(step["frames"])):
+            if not _same_image(members.get(f"cam{camera}.jpg", b""), jpeg):
+                wrong.append(f"cam{camera}.jpg")
+        return f"frame {frame} differs in {', '.join(wrong)}" if wrong else None
+
+    def _jpegs(self, frames: Any) -> list[bytes]:
+        ends = np.cumsum(frames["size"], dtype=np.int64)
+        content, starts = bytearray(int(frames["size"].sum())), ends - frames["size"]
+        with PieceReader(self._reels) as reader:
+            reader.fetch(frames, memoryview(content), starts)
+        return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
+
+
+def _same_image(packed: bytes, fresh: bytes) -> bool:
+    if packed == fresh or not (packed and fresh):
+        return packed == fresh
+    try:
+        one, other = (simplejpeg.decode_jpeg(jpeg).astype(np.float32) for jpeg in (packed, fresh))
+    except ValueError:
+        return False
+    most_error = 255**2 / 10 ** (_SAME_IMAGE_DECIBELS / 10)
+    return one.shape == other.shape and bool(np.square(one - other).mean() <= most_error)

@@ -1,0 +1,117 @@
+"""Finds and deletes what no dataset or mixture needs any more. Only our own files are touched."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from robodata_pipeline.config import SAFE_NAME
+from robodata_pipeline.errors import about
+from robodata_pipeline.folders.atomic import PARTIAL
+from robodata_pipeline.folders.folder import Folder, Stored
+from robodata_pipeline.folders.local import LocalFolder
+from robodata_pipeline.hashing import KEY_LENGTH
+from robodata_pipeline.manifest import MANIFEST
+from robodata_pipeline.mixture import MIXTURE, Mixture
+from robodata_pipeline.progress import Progress
+from robodata_pipeline.project import Project
+from robodata_pipeline.stages.places import cache_homes, project_output
+from robodata_pipeline.stages.shards import VERSION_LENGTH
+from robodata_pipeline.store.cache import IN_USE, Cache
+from robodata_pipeline.store.output import SCRATCH
+
+_VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
+_OF_A_VERSION = re.compile(
+    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl|index\.bin"
+)
+_ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
+
+
+@dataclass(frozen=True)
+class Garbage:
+    what: str
+    folder: Folder
+    files: dict[str, Stored]
+    dataset: str | None = None  # whose lock covers it
+
+    @property
+    def size(self) -> int:
+        return sum(stored.size for stored in self.files.values())
+
+
+def find_garbage(project: Project) -> list[Garbage]:
+    pinned = _pinned(project)
+    names = filter(SAFE_NAME.fullmatch, project.entries)
+    return [
+        *(one for name in names for one in _of_dataset(project, name, pinned)),
+        *_of_cache(project),
+    ]
+
+
+def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -> int:
+    """Returns the bytes freed. What came into use while the user was being asked stays."""
+    freed, by_dataset = 0, defaultdict(list)
+    for garbage in shown:
+        by_dataset[garbage.dataset].append(garbage)
+    for name, agreed in by_dataset.items():
+        with project_output(project, name).held(progress, deleting=True) if name else nullcontext():
+            found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
+            still = {garbage.what: garbage.files for garbage in found}
+            for garbage in agreed:
+                files = garbage.files.keys() & still.get(garbage.what, {}).keys()
+                # The manifest first, so that half a version never passes for a whole one.
+                garbage.folder.remove(file for file in files if file.endswith(MANIFEST))
+                garbage.folder.remove(sorted(files))
+                freed += sum(garbage.files[file].size for file in files)
+    return freed
+
+
+def _pinned(project: Project) -> set[tuple[str, str]]:
+    """By any mixture in the output folder, whether datasets.yaml still has it or not."""
+    pinned = set()
+    for child in project.output.children():
+        if MIXTURE in (project.output / child).children():
+            with about(f"cannot tell which versions the mixture {child} pins"):
+                mixture = Mixture.load(project.output / child / MIXTURE)
+            pinned |= {(member.name, member.version) for member in mixture.datasets}
+    return pinned
+
+
+def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> Iterator[Garbage]:
+    output = project_output(project, name)
+    with about(name):
+        published = output.published()
+        by_folder: dict[str, dict[str, Stored]] = defaultdict(dict)
+        for file, stored in output.folder.files().items():
+            top, _, rest = file.partition("/")
+            if top == SCRATCH or file.endswith(PARTIAL):
+                by_folder[SCRATCH][file] = stored
+            elif _VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
+                by_folder[top][file] = stored
+        for top, files in sorted(by_folder.items()):
+            if top == SCRATCH:
+                yield Garbage(f"{name}: files of an unfinished build", output.folder, files, name)
+            # Without a manifest to say which version is current, any may be.
+            elif published and top != published.version and (name, top) not in pinned:
+                output.installed(top)  # refuses another tool's, or a newer release's
+                yield Garbage(f"{name}: version {top}", output.folder, files, name)
+
+
+def _of_cache(project: Project) -> Iterator[Garbage]:
+    """No lock is needed: a build makes again any entry that it finds missing."""
+    cache, ours = LocalFolder(project.cache), cache_homes(project)
+    in_use, removed = set(), []
+    for home in project.cache.glob("datasets/*/*/"):
+        if home.parent == ours and home.name not in project.entries:
+            removed.append(f"{home.relative_to(project.cache)}/")
+        else:
+            in_use |= set(Cache(project.cache, home).recall(IN_USE) or ())
+    files = {
+        file: stored
+        for file, stored in cache.files().items()
+        if file.startswith(tuple(removed))
+        or (_ENTRY.fullmatch(file) and file[-KEY_LENGTH:] not in in_use)
+    }
+    if files:
+        yield Garbage("cache: entries that no dataset uses", cache, files)

@@ -1,0 +1,18 @@
+"""Each stage's version. Raise one when the same input would now give something else."""
+
+STEPS_VERSION = 1
+REELS_VERSION = 1
+FINDINGS_VERSION = 1
+STATS_VERSION = 1
+SHARDS_VERSION = 1
+EXPORTS_VERSION = 1
+PREVIEW_VERSION = 1
+
+ALL_VERSIONS = (
+    STEPS_VERSION,
+    REELS_VERSION,
+    FINDINGS_VERSION,
+    STATS_VERSION,
+    SHARDS_VERSION,
+    EXPORTS_VERSION,
+)
