@@ -158,7 +158,8 @@ def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
             text = (
                 text.removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
             )
-            found.append((place, f"{text} (got {item['input']!r:.80})."))
+            given = re.sub(r"://.*@", "://...@", repr(item["input"]))  # no password in a log
+            found.append((place, f"{text} (got {given:.80})."))
     return found
 
 

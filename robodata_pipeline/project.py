@@ -1,13 +1,14 @@
 """Finds and reads datasets.yaml."""
 
 import os
+import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, ValidationError
 
 from robodata_pipeline import limits
 from robodata_pipeline.config import (
@@ -19,7 +20,7 @@ from robodata_pipeline.config import (
     check_name,
     problems,
 )
-from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.errors import RobodataError, about, did_you_mean, some_of
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.folders.opening import open_folder
 
@@ -30,10 +31,24 @@ T = TypeVar("T")
 S = TypeVar("S", bound=BaseModel)
 
 
+def _output(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError("it should be a folder, or s3://bucket/prefix")
+    return text
+
+
+def _scheduler(text: str) -> str:
+    if not re.fullmatch(r"(tcp|tls)://[\w.:\[\]-]+:\d{1,5}", text.strip().lower()):
+        raise ValueError("it should be a Dask scheduler, like tcp://host:8786")
+    return text.strip().lower()
+
+
 class _ProjectFile(Settings):
-    output: LocalPath = Path("out")
+    output: Annotated[str, AfterValidator(_output)] = "out"
     cache: LocalPath = Path(".robodata/cache")
     workers: int | None = Field(None, ge=1, le=limits.WORKERS)
+    cluster: Annotated[str, AfterValidator(_scheduler)] | None = None
+    pack_memory_mb: float | None = Field(None, gt=0, le=1e9)
     settle_seconds: float = Field(20, ge=0, le=86_400)
     datasets: dict[str, Any] = Field(default_factory=dict)
     mixtures: dict[str, Any] = Field(default_factory=dict)
@@ -49,6 +64,8 @@ class Project:
     output: Folder
     cache: Path
     workers: int | None
+    cluster: str | None
+    pack_memory_mb: float | None
     settle_seconds: float
     # A broken entry holds its error, so that it stops only itself.
     entries: Mapping[str, DatasetConfig | RobodataError]
@@ -132,8 +149,11 @@ def parse_project(content: bytes, file: Path) -> Project:
         except RobodataError as error:
             mixtures[name] = error
         spellings.setdefault(name.lower(), name)
-    output, cache = open_folder(anchor(top.output, file.parent)), anchor(top.cache, file.parent)
-    return Project(file, output, cache, top.workers, top.settle_seconds, entries, mixtures)
+    with about(f"{file}, output"):
+        output = open_folder(top.output, file.parent)
+    cache = anchor(top.cache, file.parent)
+    plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
+    return Project(file, output, cache, entries=entries, mixtures=mixtures, **plain)
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -4,11 +4,11 @@ import itertools
 import multiprocessing
 import os
 import signal
-import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Self, TypeVar
 
 from robodata_pipeline.errors import RobodataError
@@ -29,6 +29,8 @@ def usable_cores() -> int:
 class Workers:
     """A pool that starts when first needed, and whose processes never outlive their parent."""
 
+    are_local = True
+
     def __init__(self, count: int | None = None) -> None:
         self.count = count or usable_cores()
         self._pool: ProcessPoolExecutor | None = None
@@ -47,20 +49,19 @@ class Workers:
 
         `alongside` keeps even a lone worker out of this process, which has work of its own.
         """
-        if (self.count == 1 and not alongside) or len(jobs) <= 1:
+        if self._runs_here(len(jobs), alongside):
             yield from ((job, task(job)) for job in jobs)
             return
-        pool = self._pool or self._start()
         waiting = iter(jobs)
         running: dict[Future[Result], Job] = {}
         try:
             while True:
                 for job in itertools.islice(waiting, 3 * self.count - len(running)):
-                    running[pool.submit(task, job)] = job
+                    running[self._submit(task, job)] = job
                 if not running:
                     return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
+                for future in self._wait(running):
+                    yield running.pop(future), self._result(future)
         except BrokenExecutor:
             raise RobodataError(
                 "a worker process died, perhaps for lack of memory. Run again, with fewer "
@@ -107,13 +108,34 @@ class Workers:
             self._pool.shutdown(cancel_futures=True)
         self._pool, self._lifeline = None, None
 
+    def _runs_here(self, jobs: int, alongside: bool) -> bool:
+        return jobs <= 1 or (self.count == 1 and not alongside)
+
+    def _submit(self, task: Callable[[Job], Result], job: Job) -> Future[Result]:
+        return (self._pool or self._start()).submit(task, job)
+
+    def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
+        return wait(running, return_when=FIRST_COMPLETED).done
+
+    def _result(self, future: Future[Result]) -> Result:
+        return future.result()
+
     def _start(self) -> ProcessPoolExecutor:
         # A fork saves each worker a second of imports, but is unsafe beside other threads.
-        alone = sys.platform == "linux" and threading.active_count() == 1
-        context = multiprocessing.get_context("fork" if alone else "spawn")
+        context = multiprocessing.get_context("fork" if _is_only_thread() else "spawn")
         self._lifeline = context.Pipe(duplex=False)
         self._pool = ProcessPoolExecutor(self.count, context, _serve, self._lifeline)
         return self._pool
+
+
+def _is_only_thread() -> bool:
+    """Libraries' own threads count too: a forked FFmpeg would wait for its helpers for ever."""
+    try:
+        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    except OSError:
+        return False
+    # pyarrow's allocator keeps a thread, but is made to be forked.
+    return sum(not name.startswith("jemalloc") for name in names) == 1
 
 
 def _serve(lifeline: Connection, parents_end: Connection) -> None:

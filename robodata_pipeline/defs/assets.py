@@ -23,6 +23,10 @@ def _force(what: str) -> dict[str, dg.Field]:
     return {"force": dg.Field(bool, default_value=False, description=f"{what}, reusing nothing.")}
 
 
+def _is_forced(context: dg.AssetExecutionContext) -> bool:
+    return bool(context.op_execution_context.op_config["force"])
+
+
 def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
     @dg.asset(
         partitions_def=datasets,
@@ -35,7 +39,7 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
     def raw_episodes(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """Every episode, checked and cached: its arrays, instructions and frames as JPEG."""
         with builds.of(context) as build:
-            catalog = build.episodes(context.op_config["force"])
+            catalog = build.episodes(_is_forced(context))
             health, sheets = build.health(), build.contact_sheets()
         builds.watcher.results.append(health)
         found = checks.results(
@@ -57,7 +61,7 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
     def norm_stats(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """Exact statistics of the training episodes, and the normalisation to apply."""
         with builds.of(context) as build:
-            stats, source = build.stats(context.op_config["force"]), build.episodes().source
+            stats, source = build.stats(_is_forced(context)), build.episodes().source
         found = checks.results(no_suspicious_dimensions=stats.odd_dimensions)
         return result(stats.key, metadata.of_stats(stats, source), found)
 
@@ -73,7 +77,7 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
     def wds_shards(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """Shuffled WebDataset tars of self-contained samples, in a version folder."""
         with builds.of(context) as build:
-            packed = build.shards(context.op_config["force"])
+            packed = build.shards(_is_forced(context))
         found = checks.results(shards_were_intact=packed.damage_lines())
         return result(packed.manifest.version, metadata.of_shards(packed), found)
 
@@ -111,7 +115,7 @@ def export_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefi
                 # Skipping the step instead would make a backfill end as failed.
                 if kind not in build.context.config.exports.wanted:
                     return result("none", {"work": "not asked for"})
-                exported = build.export(kind, context.op_config["force"])
+                exported = build.export(kind, _is_forced(context))
             builds.watcher.results.append(exported)
             return result(exported.key, metadata.of_export(exported))
 

@@ -1,6 +1,8 @@
 """Hints to the system's file cache. Where it takes none, they do nothing."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 # Linux cuts a longer request short.
 _STEP = 256 << 10
@@ -19,3 +21,23 @@ def forget(descriptor: int) -> None:
     """Frees the memory that holds a synced file, for files that will be read again."""
     if _TAKES_HINTS:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_file_ahead(path: str) -> None:
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        read_ahead(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+
+
+def usable_memory() -> int:
+    """The machine's, or less where a container or a batch job sets a limit."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+            for level in (Path(group), *Path(group).parents) if name else ():
+                with suppress(OSError, ValueError):  # absent, or "max"
+                    limits.append(
+                        int(Path(f"/sys/fs/cgroup/{controller}{level}/{name}").read_text())
+                    )
+    return min(limits)

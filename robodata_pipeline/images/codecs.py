@@ -38,7 +38,7 @@ class Codecs(ExitStack):
         """RGB [H, W, 3], by the plain route and without the loss of JPEG."""
         from robodata_pipeline.pixels import to_pixels
 
-        still = picture if isinstance(picture, _STILL) else picture.to_ndarray(format="rgb24")
+        still = picture if isinstance(picture, _STILL) else self._frames.rgb(picture)
         return to_pixels(still, self._size)
 
     @cached_property

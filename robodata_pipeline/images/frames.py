@@ -49,6 +49,9 @@ class FrameEncoder:
             planes = self._canvases
         return Jpeg(simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality), *size)
 
+    def rgb(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
+        return np.asarray(self._scaler.reformat(frame, format="rgb24", threads=1).to_ndarray())
+
 
 def _pixels(plane: VideoPlane) -> NDArray[np.uint8]:
     return np.ndarray(

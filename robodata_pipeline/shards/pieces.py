@@ -1,6 +1,7 @@
 """Copies pieces out of many files, such as JPEGs out of the episode cache, checking each."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.episode import Ints
+from robodata_pipeline.folders import page_cache
 from robodata_pipeline.folders.open_files import OpenFiles
 from robodata_pipeline.store.entries import damaged
 
@@ -31,3 +33,16 @@ class PieceReader(OpenFiles):
                 read = 0
             if read != size or xxh3_64_intdigest(piece) != check:
                 raise damaged(os.fsdecode(path))
+
+    def read_ahead(self, addresses: NDArray[Any]) -> None:
+        """Asks for each file's stretch from its first piece to its last, in large reads."""
+        addresses = addresses[addresses["size"] > 0]
+        addresses = addresses[np.lexsort((addresses["offset"], addresses["reel"]))]
+        files, firsts, counts = np.unique(addresses["reel"], return_index=True, return_counts=True)
+        lasts = addresses[firsts + counts - 1]
+        starts, ends = addresses["offset"][firsts], lasts["offset"] + lasts["size"]
+        for path, start, end in zip(
+            self._paths[files].tolist(), starts.tolist(), ends.tolist(), strict=True
+        ):
+            with suppress(FileNotFoundError):  # `fetch` will tell
+                page_cache.read_ahead(self[path], start, end - start)

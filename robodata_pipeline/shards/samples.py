@@ -31,7 +31,7 @@ class SampleFormat:
 
 def cut(sizes: NDArray[Any], most_bytes: int) -> list[Ints]:
     """Positions in `sizes`, in runs that add up to about `most_bytes`."""
-    run_of = np.cumsum(sizes, dtype=np.int64) // most_bytes
+    run_of = np.cumsum(sizes, dtype=np.int64) // max(most_bytes, 1)
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_of)) + 1)
 
 

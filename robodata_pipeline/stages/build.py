@@ -138,7 +138,9 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     with about(name):
         config = project.dataset(name)
     output, cache = project_output(project, name), project_cache(project, name)
-    with _open(Context(name, config, cache, output, project_workers(project), progress)) as build:
+    workers = project_workers(project, config.path, [cache.scratch, output.scratch])
+    memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
+    with _open(Context(name, config, cache, output, workers, progress, memory or None)) as build:
         with about(name):
             stamp = take_stamp(config)
         yield build

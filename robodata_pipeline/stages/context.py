@@ -21,6 +21,7 @@ class Context:
     output: Output
     workers: Workers
     progress: Progress
+    pack_memory: int | None = None  # bytes of file cache to count on; default: half the memory
     only_looking: bool = False  # whether the stages may only find out that they have nothing to do
 
     def begin_work(self, reason: str) -> None:

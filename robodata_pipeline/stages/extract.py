@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 from robodata_pipeline.episode import Readable, Table
+from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.plan import Plan, Planned
 from robodata_pipeline.stages.tasks import (
@@ -15,8 +16,10 @@ from robodata_pipeline.stages.tasks import (
     cache_reels,
     cache_tables,
 )
+from robodata_pipeline.store.space import check_space, same_disk
 
 EPISODES_PER_JOB = 200
+JOBS_TO_JUDGE_BY = 3
 SOURCE_BYTES_PER_JOB = 16 << 20
 # Each cut of a video costs a seek, and decoding again from the keyframe before it.
 SOURCE_BYTES_PER_SEEK = 2 << 20
@@ -87,10 +90,26 @@ class Extraction:
             ReelsJob(root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)])
             for batch in context.workers.batches(runs, run_weights, SOURCE_BYTES_PER_JOB)
         ]
-        with context.progress.task("Reading images", sum(weights.values()), "B") as advance:
-            for job, faults in context.workers.run(cache_reels, jobs):
+        total, done, made = sum(weights.values()), 0, 0
+        with context.progress.task("Reading images", total, "B") as advance:
+            for count, (job, faults) in enumerate(context.workers.run(cache_reels, jobs), 1):
                 self.faults |= faults
-                advance(sum(weights[key] for _, key, _ in job.reels))
+                weight = sum(weights[key] for _, key, _ in job.reels)
+                done += weight
+                made += sum(context.cache.size(key) for _, key, _ in job.reels)
+                if count >= JOBS_TO_JUDGE_BY:
+                    self._check_space(made, made * (total - done) // done)
+                advance(weight)
+
+    def _check_space(self, made: int, to_come: int) -> None:
+        """Stops hours of decoding early, if even half of what is expected would not fit."""
+        cache, output = self._context.cache.scratch, self._context.output
+        shards = made + to_come if isinstance(output.folder, LocalFolder) else 0
+        if same_disk(cache, output.scratch):
+            check_space(cache, to_come + shards, "the cache and the shards", 0.5)
+        else:
+            check_space(cache, to_come, "the cache", 0.5)
+            check_space(output.scratch, shards, "the shards", 0.5)
 
 
 def _runs(reels: list[WantedReel], weights: dict[str, int]) -> list[list[WantedReel]]:

@@ -1,21 +1,34 @@
 """Has the workers write a version's shards from the episode cache."""
 
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from robodata_pipeline.episode import Ints
+from robodata_pipeline.folders import page_cache
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.manifest import INDEX, INDEX_TYPE, FileInfo, Manifest
 from robodata_pipeline.shards.plan import Shard, Split
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
-from robodata_pipeline.shards.samples import Assembler, SampleFormat
+from robodata_pipeline.shards.samples import Assembler, SampleFormat, cut
+from robodata_pipeline.shards.waves import (
+    DealJob,
+    RunJob,
+    Runs,
+    deal_shard,
+    read_wave_ahead,
+    write_run,
+)
 from robodata_pipeline.shards.writer import Destination, ShardJob, write_shard
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
 from robodata_pipeline.stages.examine import Examiner
 from robodata_pipeline.store.locking import scratch_folder
-from robodata_pipeline.store.space import check_space
+from robodata_pipeline.store.space import check_space, same_disk
+
+_LARGEST_RUN = 256 << 20
 
 
 def write_files(
@@ -39,25 +52,88 @@ def write_files(
         normalization=draft.normalization,
     )
     written = {}
-    with scratch_folder(context.cache.scratch / "rows") as folder:
+    # Under a new name each time: a job of a failed build may still be running on a cluster.
+    with scratch_folder(context.cache.scratch / f"rows-{os.urandom(8).hex()}") as folder:
         table = write_rows(context, catalog, folder)
-        sizes = Assembler(table, sample).sample_sizes()
-        total = int(sizes.sum(dtype=np.int64)) * len(shards) // len(every_shard)
-        if isinstance(destination.folder, LocalFolder):
-            check_space(destination.scratch, total, "the shards")
+        packer = _Packer(context, table, sample, destination)
         if INDEX in wanted:
-            index = (sizes[shard.rows()].astype(INDEX_TYPE).tobytes() for shard in every_shard)
+            index = (
+                packer.sizes[shard.rows()].astype(INDEX_TYPE).tobytes() for shard in every_shard
+            )
             written[INDEX] = destination.put(INDEX, index)
             destination.folder.settle(INDEX)
-
-        jobs = [ShardJob(shard, table, sample, destination) for shard in shards]
-        samples = sum(shard.samples for shard in shards)
-        with context.progress.task("Packing shards", samples, "samples") as advance:
-            for job, info in context.workers.run(write_shard, jobs):
-                destination.folder.settle(job.shard.name)  # here, so no worker waits for the disk
-                written[job.shard.name] = info
-                advance(job.shard.samples)
+        results = packer.pack(shards)
+        with context.progress.task(
+            "Packing shards", sum(s.samples for s in shards), "samples"
+        ) as advance:
+            for shard, info in results:
+                destination.folder.settle(shard.name)  # here, so that no worker waits for the disk
+                written[shard.name] = info
+                advance(shard.samples)
     return written
+
+
+class _Packer:
+    def __init__(
+        self, context: Context, table: RowTable, sample: SampleFormat, destination: Destination
+    ) -> None:
+        self._context, self._table = context, table
+        self._sample, self._destination = sample, destination
+        self._memory = context.pack_memory or page_cache.usable_memory() // 2
+        self.sizes = Assembler(table, sample).sample_sizes()
+        self._total = int(self.sizes.sum(dtype=np.int64))
+
+    def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, FileInfo]]:
+        """Prepares now, and writes the shards as the result is iterated."""
+        workers, destination = self._context.workers, self._destination
+        sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
+        needed = int(sizes.sum())
+        # The machines of a cluster share no file cache, but they do share the seeks.
+        in_waves = workers.are_local and needed > self._memory
+        if isinstance(destination.folder, LocalFolder):
+            alongside = in_waves and same_disk(destination.scratch, self._table.folder)
+            check_space(destination.scratch, needed * (1 + alongside), "packing the shards")
+        if in_waves:
+            check_space(self._table.folder, needed, "sorting the samples")
+            waves = [[shards[at] for at in wave] for wave in cut(sizes, self._memory // 2)]
+            return self._deal(self._write_runs(waves), waves)
+        if workers.are_local and needed > self._total // 10 and self._total <= self._memory:
+            for path in self._table.reel_paths():
+                page_cache.read_file_ahead(os.fsdecode(path))
+        jobs = [ShardJob(shard, self._table, self._sample, destination) for shard in shards]
+        return ((job.shard, info) for job, info in workers.run(write_shard, jobs))
+
+    def _write_runs(self, waves: list[list[Shard]]) -> Runs:
+        context, jobs = self._context, list[RunJob]()
+        run_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_RUN)
+        length = max(run_bytes * len(self.sizes) // self._total, 1)
+        wave_of: dict[Split, Ints] = {}
+        for number, wave in enumerate(waves):
+            for shard in wave:
+                if shard.split not in wave_of:
+                    wave_of[shard.split] = np.full(shard.split.shards, -1)
+                wave_of[shard.split][shard.number] = number
+        for split, numbers in wave_of.items():
+            for first in split.rows[::length]:
+                rows = range(first, min(first + length, split.rows.stop))
+                sizes = self.sizes[rows.start : rows.stop]
+                jobs.append(
+                    RunJob(len(jobs), rows, sizes, split, numbers, self._table, self._sample)
+                )
+        with context.progress.task(
+            "Sorting samples", sum(len(j.rows) for j in jobs), "samples"
+        ) as advance:
+            for job, _ in context.workers.run(write_run, jobs):
+                advance(len(job.rows))
+        return Runs(self._table.folder, len(jobs))
+
+    def _deal(self, runs: Runs, waves: list[list[Shard]]) -> Iterator[tuple[Shard, FileInfo]]:
+        for wave in waves:
+            read_wave_ahead(runs, wave)
+            jobs = [DealJob(shard, runs, self._destination) for shard in wave]
+            yield from (
+                (job.shard, info) for job, info in self._context.workers.run(deal_shard, jobs)
+            )
 
 
 def _shards(draft: Manifest, seed: int | None) -> Iterator[Shard]:

@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +42,9 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         published = Manifest.load(output.folder)
         folder = output.version_folder(published.version)
         manifest = Manifest.load(folder)
-        workers = stack.enter_context(project_workers(project))
+        workers = stack.enter_context(
+            project_workers(project, config.path if against_source else None, [])
+        )
 
         damage = wrong_sizes(manifest, folder.files())
         beside = [file for file in manifest.file_info if file not in damage]
@@ -60,14 +62,15 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             )
             cache = Cache(scratch, scratch, lasting=False)
             cache.scratch.mkdir()
-            context = Context(name, _as_packed(config, manifest), cache, output, workers, progress)
+            nowhere = replace(output, scratch=scratch)  # the stage that runs publishes nothing
+            context = Context(name, _as_packed(config, manifest), cache, nowhere, workers, progress)
             truth, differences = _read_source(context, folder, manifest)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
         try:
             output.mark_damaged(manifest.version, damage)
             return Verified(manifest, folder, damage, differences, marked=True)
-        except OSError:  # whoever may only read the output may still check it
+        except (OSError, RobodataError):  # whoever may only read the output may still check it
             return Verified(manifest, folder, damage, differences, marked=False)
 
 

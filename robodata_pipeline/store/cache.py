@@ -72,6 +72,9 @@ class Cache:
     def has(self, key: str) -> bool:
         return os.path.exists(self.path(key))
 
+    def size(self, key: str) -> int:
+        return os.path.getsize(self.path(key)) if self.has(key) else 0
+
     def save_steps(self, key: str, steps: Steps) -> None:
         with self._creating(key) as file:
             facts = {

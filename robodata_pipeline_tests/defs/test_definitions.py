@@ -32,7 +32,10 @@ def test_the_graph(workspace):
         "mixtures": ["manifest"],
     }
     assert [schedule.name for schedule in definitions.schedules] == ["repack_one"]
-    assert [sensor.name for sensor in definitions.sensors] == ["watch_datasets", "free_crashed_runs"]
+    assert [sensor.name for sensor in definitions.sensors] == [
+        "watch_datasets",
+        "free_crashed_runs",
+    ]
     for spec in specs.values():
         assert spec.description and spec.code_version and spec.kinds
     assert specs["manifest"].partitions_def.get_partition_keys() == ["one", "late", "broken"]

@@ -82,3 +82,18 @@ def test_the_same_bytes_whatever_the_workers_and_paths(workspace, write):
     workspace.config |= {"workers": 2, "cache": "another cache"}
     moved = workspace.source.rename(workspace.folder / "moved")
     assert workspace.build(path=moved, **settings).files() == alone
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_packing_in_waves_gives_the_same_bytes(workspace, workers, monkeypatch):
+    write_v2(workspace.source, takes(8))
+    settings = {"max_samples": 9, "validation_fraction": 0.3}
+    whole = workspace.build(**settings).files()
+    shutil.rmtree(workspace.folder / "out")
+    workspace.config |= {"workers": workers, "pack_memory_mb": 0.2}
+    monkeypatch.delattr("robodata_pipeline.stages.packing.write_shard")
+    published = workspace.build(**settings)
+    assert published.files() == whole
+    for shard in published.shards()[::2]:
+        (published.folder / shard).unlink()
+    assert workspace.build(**settings).files() == whole

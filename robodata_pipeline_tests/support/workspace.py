@@ -1,8 +1,13 @@
 """A folder in which a test acts as a user."""
 
 import json
+import os
+import signal
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 
 import pytest
 import yaml
@@ -13,6 +18,7 @@ from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import load_project
 from robodata_pipeline.stages.build import open_build
+from robodata_pipeline.stages.mixtures import publish_mixture
 from robodata_pipeline_tests.support.published import Published
 
 ROBODATA = [sys.executable, "-m", "robodata_pipeline"]
@@ -62,6 +68,17 @@ class Workspace:
         assert "Traceback" not in result.output
         return result.output
 
+    def status(self, name="arm", status=0):
+        result = CliRunner().invoke(main, ["status", "--json", name], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        found = json.loads(result.stdout)
+        return (found["datasets"] | found["mixtures"])[name]
+
+    def mix(self, name="mix", /, **weights):
+        self.config.setdefault("mixtures", {})[name] = weights
+        self.save()
+        return publish_mixture(load_project(self.config_file), name, Progress())
+
     def stats(self, *options, path=None):
         """The file that `robodata stats` writes. What it printed is left in `printed`."""
         out = self.folder / "stats.json"
@@ -76,6 +93,46 @@ class Workspace:
         return subprocess.Popen(
             [*ROBODATA, *map(str, arguments)], cwd=self.folder, **output | options
         )
+
+
+def until(condition, seconds=60, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def living(session):
+    """The processes of a session that `start_new_session` began."""
+    listing = subprocess.run(
+        ["ps", "-A", "-o", "pid=,stat="], capture_output=True, text=True
+    ).stdout
+    found = []
+    for pid, state in map(str.split, listing.splitlines()):
+        with suppress(OSError):
+            if state[0] != "Z" and os.getsid(int(pid)) == session:
+                found.append(int(pid))
+    return found
+
+
+@contextmanager
+def running(command, **options):
+    """A process that is ended afterwards, with all that it started."""
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        while pids := living(process.pid):
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        process.wait()
 
 
 def truncate(path, by=8):

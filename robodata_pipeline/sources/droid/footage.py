@@ -33,8 +33,10 @@ class Video:
 
     def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
         for time, frame in videos.frames(root / self.file, 0.0, None):
-            left = slice(frame.width // 2)
-            yield time, frame.to_ndarray(format="rgb24")[:, left] if self.stereo else frame
+            if self.stereo:
+                yield time, frame.to_ndarray(format="rgb24", threads=1)[:, : frame.width // 2]
+            else:
+                yield time, frame
 
     def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
         frames, rows = len(times[0]), len(steps) + steps.trimmed + steps.skipped

@@ -1,0 +1,82 @@
+import os
+import shutil
+
+import pytest
+
+from robodata_pipeline.stages import plan, stamps, survey
+from robodata_pipeline.store import fingerprints
+from robodata_pipeline_tests.support.lerobot import video_path, write_v2
+from robodata_pipeline_tests.support.takes import TASKS, takes
+from robodata_pipeline_tests.support.workspace import tree, truncate
+
+
+@pytest.fixture
+def built(workspace, monkeypatch):
+    for module in (stamps, fingerprints):
+        monkeypatch.setattr(module, "SETTLED_AFTER_NS", 0)
+    write_v2(workspace.source, takes())
+    return workspace.build()
+
+
+def test_before_the_first_build_it_foresees_the_work_and_writes_nothing(workspace):
+    write_v2(workspace.source, takes())
+    workspace.configure()
+    before = tree(workspace.folder)
+    work = workspace.status()["work"]
+    assert "decode up to 4 of 4 episodes" in workspace.robodata("status")
+    assert tree(workspace.folder) == before
+    size = sum(info["size"] for info in workspace.build().manifest["shard_info"].values())
+    assert work["output_bytes"] == pytest.approx(size, rel=0.2)
+
+
+def test_up_to_date_needs_neither_the_cache_nor_a_listing(workspace, built, monkeypatch):
+    shutil.rmtree(workspace.folder / ".robodata/cache")
+    monkeypatch.delattr(survey, "Build")
+    found = workspace.status()
+    assert (found["state"], found["folder"]) == ("current", str(built.version_folder))
+
+
+CHANGES = {
+    "1 episode new": lambda w: write_v2(w.source, takes(5)),
+    "1 episode fewer": lambda w: write_v2(w.source, takes(3)),
+    "settings changed: chunk": lambda w: w.configure(chunk=3),
+    "other settings, normalization": lambda w: w.configure(normalization={"method": "none"}),
+    "other tasks": lambda w: write_v2(w.source, takes(), tasks=TASKS[::-1]),
+    "tfrecord export": lambda w: w.configure(exports=["tfrecord"]),
+    "output is gone": lambda w: shutil.rmtree(w.folder / "out"),
+    "shard-00000.tar is missing": lambda w: (
+        w.published().version_folder / "shard-00000.tar"
+    ).unlink(),
+}
+
+
+@pytest.mark.parametrize("reason", CHANGES)
+def test_each_change_has_its_reason_until_a_build(workspace, built, reason):
+    CHANGES[reason](workspace)
+    found = workspace.status()
+    assert found["state"] == "stale" and reason in " ".join(found["reasons"])
+    assert found["work"]["episodes_to_decode"] == (reason == "1 episode new")
+    workspace.robodata("build")
+    assert workspace.status()["state"] == "current"
+
+
+def test_touching_and_moving_change_nothing(workspace, built):
+    os.utime(video_path(workspace.source, 0))
+    assert workspace.status()["state"] == "current"
+    workspace.configure(path=workspace.source.rename(workspace.folder / "moved"))
+    assert workspace.status()["state"] == "current"
+
+
+def test_a_large_file_is_never_hashed(workspace, built, monkeypatch):
+    os.utime(video_path(workspace.source, 0))
+    monkeypatch.setattr(plan, "HASHED_IN_A_LOOK", 100)
+    monkeypatch.delattr(fingerprints, "_hash_files")
+    assert workspace.status()["work"]["episodes_to_decode"] == 1
+
+
+def test_what_cannot_be_built_says_why(workspace, built):
+    truncate(video_path(workspace.source, 2), 500)
+    workspace.refusal()
+    found = workspace.status(status=1)
+    assert found["state"] == "broken" and "episode 2" in found["reasons"][0]
+    assert found["version"] == built.manifest["version"]

@@ -1,0 +1,96 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from robodata_pipeline.loader import open_dataset
+from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.published import chunk_of
+from robodata_pipeline_tests.support.takes import read_picture, takes
+from robodata_pipeline_tests.support.workspace import tree
+
+RECORDED = {"small": takes(4, state=6, action=6), "large": takes(6, state=14, action=14)}
+CAMERAS = {"small": ["top"], "large": ["top", "wrist", "side"]}
+
+
+@pytest.fixture
+def project(workspace):
+    for name in RECORDED:
+        write_v2(workspace.folder / name, RECORDED[name], CAMERAS[name])
+    workspace.config["mixtures"] = {"mix": {"small": 3, "large": 1}}
+    workspace.configure(
+        "small", path="small", chunk=4, action_form="delta", validation_fraction=0.4
+    )
+    workspace.configure("large", path="large", chunk=9, image={"size": [96, 160]})
+    return workspace.robodata("build", "mix")
+
+
+def test_unlike_datasets_make_one_padded_batch(workspace, project):
+    assert "embodiment_id 0 stands for different widths" in project and "to 4 actions" in project
+    dataset = open_dataset("out/mix")
+    samples = list(dataset)
+    batch = {key: np.array([sample[key] for sample in samples]) for key in samples[0]}
+    assert batch["images"].shape[1:] == (3, 48, 80, 3) and batch["action_chunk"].shape[1:] == (
+        4,
+        14,
+    )
+    assert np.mean(batch["dataset"] == "small") == pytest.approx(0.75, abs=0.01)
+    for sample in samples:
+        name, episode, frame = sample["__key__"].split("_")
+        one, normalizer = RECORDED[name][int(episode)], dataset.normalizers[sample["dataset"]]
+        real, seen = sample["action_mask"], sample["image_mask"]
+        assert real.sum() == sample["state_mask"].sum() == one.action.shape[1]
+        assert not sample["action_chunk"][:, ~real].any() and not sample["images"][~seen].any()
+        shown = [read_picture(image) for image in sample["images"][seen]]
+        assert shown == [(one.marks[int(frame)], camera) for camera in CAMERAS[name]]
+        commands = normalizer.unnormalize_action(
+            sample["action_chunk"][:, real], previous_action=sample["previous_action"][real]
+        )
+        assert np.allclose(commands, chunk_of(one.action, int(frame), 4), atol=1e-4)
+
+    held_out = [
+        sample["__key__"] for sample in open_dataset("out/mix/mixture.json", split="validation")
+    ]
+    assert sorted(held_out) == sorted(
+        s["__key__"] for s in workspace.published("small").samples("validation")
+    )
+
+
+def test_new_weights_repack_nothing_and_a_new_version_needs_a_new_pin(workspace, project):
+    before = tree(workspace.folder / "out/small") | tree(workspace.folder / "out/large")
+    assert workspace.mix(small=1, large=1).is_new
+    assert before == tree(workspace.folder / "out/small") | tree(workspace.folder / "out/large")
+
+    old = workspace.published("large").manifest["version"]
+    workspace.build("large", path="large", seed=5)
+    assert open_dataset("out/mix").manifests["large"].version == old
+    assert workspace.status("mix")["state"] == "stale"
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "expected"),
+    [
+        ("mix", {"smal": 1}, "Did you mean 'small'"),
+        ("mix", {"small": 0}, "greater than 0"),
+        ("mix", {"small": "nan"}, "mixtures.mix.small"),
+        ("mix", {}, "it is empty"),
+        ("Small", {"small": 1}, "taken already"),
+    ],
+)
+def test_a_faulty_mixture_stops_only_itself(workspace, name, weights, expected):
+    write_v2(workspace.source, takes(1), [])
+    workspace.config["mixtures"] = {name: weights}
+    workspace.configure("small")
+    printed = workspace.robodata("build", status=1)
+    assert expected in printed and "small: built" in printed
+
+
+def test_real_datasets_at_three_to_one(workspace, real_data):
+    for name, folder in (("cr5", "cr5-v21-av1"), ("gr1", "gr00t-gr1-v20")):
+        workspace.build(name, path=real_data / folder, image={"size": 64})
+    workspace.mix(cr5=3, gr1=1)
+    shares, shapes = Counter(), set()
+    for sample in open_dataset("out/mix", samples_per_epoch=10_000):
+        shares[sample["dataset"]] += 1
+        shapes.add(tuple((key, np.shape(value)) for key, value in sample.items()))
+    assert shares == {"cr5": 7500, "gr1": 2500} and len(shapes) == 1

@@ -1,0 +1,196 @@
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from robodata_pipeline.loader import open_dataset
+from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.progress import Progress
+from robodata_pipeline.project import load_project
+from robodata_pipeline.stages.places import project_output
+from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.s3 import KEY, SECRET, S3Server
+from robodata_pipeline_tests.support.takes import take, takes
+from robodata_pipeline_tests.support.workspace import (
+    ROBODATA,
+    Workspace,
+    free_port,
+    running,
+    tree,
+    until,
+)
+
+PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+needs_server = pytest.mark.needs("an S3 server")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        server.start()
+        yield server
+
+
+class Prefix:
+    """Looks at what was published with the stock client."""
+
+    def __init__(self, server, name):
+        self.client, self.key, self.url = server.client(), f"{name}/arm/", f"s3://robots/{name}"
+
+    def listing(self):
+        found = self.client.list_objects_v2(Bucket="robots", Prefix=self.key).get("Contents", [])
+        return {
+            one["Key"].removeprefix(self.key): one for one in found if not one["Key"].endswith("/")
+        }
+
+    def read(self, name):
+        return self.client.get_object(Bucket="robots", Key=self.key + name)["Body"].read()
+
+    def version(self, version):
+        names = (name for name in self.listing() if name.startswith(version))
+        return {name.removeprefix(f"{version}/"): self.read(name) for name in names}
+
+
+@pytest.fixture
+def prefix(server, workspace, monkeypatch):
+    for variable, value in server.environment.items():
+        monkeypatch.setenv(variable, value)
+    prefix = Prefix(server, workspace.folder.name)
+    workspace.config["output"] = prefix.url
+    return prefix
+
+
+def build(workspace, **settings):
+    workspace.configure(**settings)
+    return workspace.run_stages().packed.manifest.version
+
+
+@needs_server
+def test_everything_works_there_as_here(workspace, prefix):
+    write_v2(workspace.source, takes())
+    old = build(workspace, chunk=3)
+    workspace.config |= {"workers": 2, "mixtures": {"mix": {"arm": 1}}}
+    workspace.configure(max_samples=20, exports=["tfrecord"])
+    assert f"{prefix.url}/arm/manifest.json" in workspace.robodata("build")
+    version = workspace.status()["version"]
+    assert workspace.status()["state"] == "current"
+    assert len([name for name in prefix.listing() if name.endswith(".tfrecord")]) == 4
+
+    here = Workspace(workspace.folder / "here")
+    here.folder.mkdir()
+    local = here.build(path=workspace.source, max_samples=20)
+    assert prefix.version(version) == local.files()
+    for one, other in zip(
+        open_dataset(f"{prefix.url}/arm"), open_dataset(local.folder), strict=True
+    ):
+        assert one["__key__"] == other["__key__"] and (one["images"] == other["images"]).all()
+    assert len(list(open_dataset(f"{prefix.url}/mix"))) == 54
+    assert Normalizer.from_manifest(f"{prefix.url}/arm").action_dim == 2
+
+    shard = f"{version}/shard-00001.tar"
+    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    assert f"{shard} fails its checksum" in workspace.robodata("verify", "arm", status=1)
+    assert "repaired 1" in workspace.robodata("build", "arm")
+    workspace.robodata("verify", "arm", "--source")
+    assert old in workspace.robodata("gc", "--yes")
+    assert not prefix.version(old) and prefix.version(version) == local.files()
+
+
+@needs_server
+def test_a_server_that_stops_leaves_the_old_version_and_the_upload_resumes(
+    workspace, server, prefix
+):
+    write_v2(workspace.source, [take(number, 500) for number in range(4)], [])
+    old = build(workspace)
+    whole = prefix.version(old)
+    workspace.configure(max_samples=10)
+
+    def uploaded():
+        return {
+            name: one["LastModified"]
+            for name, one in prefix.listing().items()
+            if name.endswith(".tar") and old not in name
+        }
+
+    with running([*ROBODATA, "build"], **PIPED) as process:
+        before = until(lambda: len(found := uploaded()) > 5 and found, pause=0.01)
+        server.kill()
+        printed = process.communicate(timeout=120)[0]
+    server.start()
+    assert (
+        process.returncode == 1 and "cannot reach s3://" in printed and "Traceback" not in printed
+    )
+    assert (
+        f"version {old} is whole" in workspace.robodata("verify", "arm")
+        and prefix.version(old) == whole
+    )
+
+    workspace.run_stages()
+    assert before.items() < uploaded().items() and len(uploaded()) == 200
+    assert "200 shards" in workspace.robodata("verify", "arm")
+
+
+@needs_server
+@pytest.mark.parametrize("other_chunk", [50, 7])
+def test_two_publishers_at_once(workspace, prefix, other_chunk):
+    write_v2(workspace.source, [take(number, 100) for number in range(4)], [])
+    other = Workspace(workspace.folder / "other")
+    other.folder.mkdir()
+    other.config["output"] = prefix.url
+    other.configure(path=workspace.source, max_samples=10, chunk=other_chunk)
+    workspace.configure(max_samples=10)
+    with (
+        running([*ROBODATA, "build"], **PIPED) as one,
+        running([*ROBODATA, "build"], cwd=other.folder, **PIPED) as two,
+    ):
+        assert (one.wait(120), two.wait(120)) == (0, 0)
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
+
+
+@needs_server
+def test_gc_waits_for_a_build_on_another_machine(workspace, prefix):
+    write_v2(workspace.source, takes(), [])
+    old, _ = build(workspace, chunk=3), build(workspace)
+    elsewhere = replace(load_project(workspace.config_file), cache=workspace.folder / "elsewhere")
+    with project_output(elsewhere, "arm").held(Progress()):
+        gc = workspace.start("gc", "--yes")
+        until(lambda: "Waiting for a build" in gc.stdout.readline(), pause=0)
+        assert prefix.version(old)
+    assert gc.wait(60) == 0 and not prefix.version(old)
+
+
+@needs_server
+@pytest.mark.parametrize(
+    ("variable", "value", "expected"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", f"{SECRET}-wrong", "is denied"),
+        ("AWS_ACCESS_KEY_ID", "", "no credentials"),
+        ("AWS_ENDPOINT_URL", f"http://{KEY}:{SECRET}@127.0.0.1:{{port}}", "cannot reach"),
+        ("UNRELATED", "", "arm: built"),
+    ],
+    ids=["denied", "none", "unreachable", "fine"],
+)
+def test_no_secret_reaches_a_log_or_a_file(
+    workspace, prefix, monkeypatch, variable, value, expected
+):
+    write_v2(workspace.source, takes(1), [])
+    workspace.configure()
+    monkeypatch.setenv(variable, value.format(port=free_port()))
+    printed = workspace.start("build").communicate(timeout=120)[0]
+    assert expected in printed
+    stored = [
+        *tree(workspace.folder).values(),
+        *map(prefix.read, prefix.listing()),
+        printed.encode(),
+    ]
+    assert not any(secret.encode() in content for content in stored for secret in (KEY, SECRET))
+
+
+@pytest.mark.parametrize(
+    "url", [f"s3://{KEY}:{SECRET}@robots/x", f"s3://robots/x?key={SECRET}", "gs://robots"]
+)
+def test_a_url_that_will_not_do_is_not_repeated(workspace, url):
+    workspace.config["output"] = url
+    workspace.configure()
+    message = workspace.robodata("build", status=1)
+    assert "s3://bucket/prefix" in message and SECRET not in message
