@@ -1,33 +1,49 @@
 """python -m benchmarks [NAME]...: prints a Markdown table of ratios and their targets."""
 
+import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import click
 
-from benchmarks import building, statistics
+from benchmarks import building, exporting, inputs, loading, scaling, statistics
+from benchmarks.measure import Unavailable
 
 BENCHMARKS = {
-    "pack": building.pack,
+    "pack": partial(building.pack, 30_000, 5),
+    "pack-large": partial(building.pack, 90_000, 8),
+    "repack": building.repack,
     "video": building.video,
     "no-op": building.nothing_to_do,
+    "tenfold": scaling.tenfold,
+    "episodes": scaling.many_episodes,
     "stats": statistics.speed,
     "stats-memory": statistics.memory,
+    "tfrecord": exporting.tfrecords,
+    "frames": exporting.frames,
+    "loader": loading.against_webdataset,
+    "lerobot": loading.against_lerobot,
 }
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--scratch", type=click.Path(exists=True), help="Where inputs are generated.")
-def main(names: tuple[str, ...], scratch: str | None) -> None:
+@click.option(
+    "--clip", type=click.Path(exists=True), help="An MP4 to use as every episode's video."
+)
+def main(names: tuple[str, ...], scratch: str | None, clip: str | None) -> None:
     click.echo("| Work | Measured | Target | Behind the figure |\n|---|---|---|---|")
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory(prefix="robodata-bench-", dir=scratch) as folder:
-            for result in BENCHMARKS[name](Path(folder)):
-                figure = f"{result.figure:,.{0 if result.figure >= 100 else 2}f}{result.unit}"
-                target = f"{'≥' if result.at_least else '≤'} {result.target:,g}{result.unit}"
-                verdict = "" if result.met else ", **missed**"
-                click.echo(f"| {result.work} | {figure} | {target}{verdict} | {result.detail} |")
+            if clip:
+                shutil.copy(clip, Path(folder, inputs.CLIP))
+            try:
+                for result in BENCHMARKS[name](Path(folder)):
+                    click.echo(result.row())
+            except Unavailable as reason:
+                click.echo(f"| {name} | not measured | | {reason} |")
 
 
 main()

@@ -13,8 +13,10 @@ import yaml
 from PIL import Image
 
 from robodata_pipeline_tests.support import lerobot
-from robodata_pipeline_tests.support.media import write_video
+from robodata_pipeline_tests.support.media import read_video, write_video
 from robodata_pipeline_tests.support.takes import take
+
+CLIP = "clip.mp4"
 
 
 def camera_frames(count: int, size: tuple[int, int], seed: int = 0) -> Iterator[np.ndarray]:
@@ -89,14 +91,16 @@ def video_dataset(
 
     One clip is encoded, and each episode gets it under another title, so that all are decoded.
     """
+    clip = root.with_name(CLIP)
+    if not clip.exists():
+        write_video(
+            clip, camera_frames(steps, size), "libsvtav1", options={"crf": "30", "preset": "8"}
+        )
+    steps = sum(1 for _ in read_video(clip))
     recorded = [take(number, steps, 6, 6) for number in range(episodes)]
     lerobot.write_v2(root, recorded, [])
     features = {lerobot.key(camera): {"dtype": "video", "shape": [*size, 3]} for camera in cameras}
     lerobot.edit_json(root / "meta/info.json", lambda info: info["features"].update(features))
-    clip = root / "clip.mp4"
-    if cameras and not clip.exists():
-        options = {"crf": "30", "preset": "8"}
-        write_video(clip, camera_frames(steps, size), "libsvtav1", options=options)
     for number in range(episodes):
         for camera in cameras:
             if not (path := lerobot.video_path(root, number, camera)).exists():
@@ -107,6 +111,12 @@ def video_dataset(
                     file.write((8 + len(title)).to_bytes(4) + b"free" + title)
 
 
-def configure(folder: Path, workers: int | None = None, **settings: object) -> None:
-    config = {"workers": workers, "datasets": {"bench": {"path": "source", **settings}}}
+def configure(
+    folder: Path, workers: int | None = None, memory: int | None = None, **settings: object
+) -> None:
+    config = {
+        "workers": workers,
+        "pack_memory_mb": memory,
+        "datasets": {"bench": {"path": "source", **settings}},
+    }
     (folder / "datasets.yaml").write_text(yaml.safe_dump(config))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROBODATA = [sys.executable, "-m", "robodata_pipeline"]
+BUILD = [*ROBODATA, "build"]
 CHECKOUT = Path(__file__).parents[1]
 ROUNDS = 3
 
@@ -35,14 +36,35 @@ class Cost:
 class Result:
     work: str
     figure: float
-    target: float
+    target: float | None
     at_least: bool
     detail: str
     unit: str = "x"
 
-    @property
-    def met(self) -> bool:
-        return self.figure >= self.target if self.at_least else self.figure <= self.target
+    def row(self) -> str:
+        figure, goal = f"{self.figure:,.{0 if self.figure >= 100 else 2}f}{self.unit}", ""
+        if self.target is not None:
+            met = self.figure >= self.target if self.at_least else self.figure <= self.target
+            goal = f"{'≥' if self.at_least else '≤'} {self.target:,g}{self.unit}{'' if met else ', **missed**'}"
+        return f"| {self.work} | {figure} | {goal} | {self.detail} |"
+
+
+class Unavailable(Exception):
+    """A baseline needs an environment that was not given."""
+
+
+def python_in(variable: str) -> str:
+    if variable not in os.environ:
+        raise Unavailable(f"set {variable} to the Python of an environment that has the baseline")
+    return os.environ[variable]
+
+
+def against(ours: float, theirs: float) -> str:
+    return f"{ours:.3g} s against {theirs:.3g} s"
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def run(command: list[object], cwd: Path) -> Cost:
@@ -58,8 +80,8 @@ def run(command: list[object], cwd: Path) -> Cost:
     return Cost(wall, cpu, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
 
 
-def baseline(name: str, *arguments: object) -> list[object]:
-    return [sys.executable, "-m", f"benchmarks.baselines.{name}", *arguments]
+def baseline(name: str, *arguments: object, python: str = sys.executable) -> list[object]:
+    return [python, "-m", f"benchmarks.baselines.{name}", *arguments]
 
 
 def best(*measures: Callable[[], Cost], rounds: int = ROUNDS) -> list[Cost]:

@@ -10,7 +10,7 @@ import dagster as dg
 from robodata_pipeline.cli.outcome import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress, complain
 from robodata_pipeline.config import SAFE_NAME
-from robodata_pipeline.defs.assets import EXPORT_ASSETS
+from robodata_pipeline.defs.assets import FORCEABLE_ASSETS
 from robodata_pipeline.defs.automation import BUILD_JOB, MIXTURE_JOB
 from robodata_pipeline.defs.graph import make_definitions
 from robodata_pipeline.defs.instance import prepare_home
@@ -21,7 +21,6 @@ from robodata_pipeline.project import Project, load_project
 
 # Everything still reaches the run's log in the UI.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-_FORCEABLE = ("raw_episodes", "norm_stats", "wds_shards")
 
 
 def build_datasets(config_file: Path, names: Sequence[str], force: bool = False) -> None:
@@ -59,27 +58,19 @@ class _Runner:
     def dataset(self, name: str) -> None:
         if not SAFE_NAME.fullmatch(name):
             self._project.dataset(name)  # it is no partition, so no run can report it
-        config = self._project.sound_datasets().get(name)
-        assets = [
-            *_FORCEABLE,
-            *(EXPORT_ASSETS[kind] for kind in (config.exports.wanted if config else ())),
-        ]
-        ops = {asset: {"config": {"force": self._force}} for asset in assets}
-        selection = [dg.AssetKey(asset) for asset in (*assets, "manifest")]
-        self._run(BUILD_JOB, name, _QUIET | {"ops": ops}, selection)
+        ops = {asset: {"config": {"force": self._force}} for asset in FORCEABLE_ASSETS}
+        self._run(BUILD_JOB, name, _QUIET | {"ops": ops})
 
     def mixture(self, name: str) -> None:
         if failed := [member for member in self._project.mixture(name) if member in self.failed]:
             raise RobodataError(f"{name}: left as it was, since {some_of(failed)} failed.")
-        self._run(MIXTURE_JOB, name, _QUIET, None)
+        self._run(MIXTURE_JOB, name, _QUIET)
 
-    def _run(
-        self, job: str, name: str, config: Mapping[str, Any], selection: list[dg.AssetKey] | None
-    ) -> None:
+    def _run(self, job: str, name: str, config: Mapping[str, Any]) -> None:
         started = time.monotonic()
         self._watcher.progress, self._watcher.results = TerminalProgress(name), []
         result = self._definitions.resolve_job_def(job).execute_in_process(
-            config, self._instance, name, raise_on_error=False, asset_selection=selection
+            config, self._instance, name, raise_on_error=False
         )
         show_results(name, self._watcher.results, time.monotonic() - started)
         if not result.success:

@@ -1,6 +1,7 @@
 """`robodata dev`: becomes `dagster dev`, with this project's config and instance."""
 
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -36,6 +37,8 @@ def serve(config_file: Path, port: int) -> None:
         "--port",
         str(port),
     ]
+    # A shell starts background jobs deaf to SIGINT, and Dagster would then ignore `kill` too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(home)  # elsewhere, Dagster warns that the project's dagster.yaml does not apply
     python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
     os.execve(

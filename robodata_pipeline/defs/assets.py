@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 else:  # Dagster refuses the subscripted type on an asset with checks
     Result = dg.MaterializeResult
 
+GROUP = "training_data"  # one for all: with several, the UI folds the graph away
 EXPORT_ASSETS = {"tfrecord": "tfrecords", "processed_demos": "processed_demos"}
+FORCEABLE_ASSETS = ("raw_episodes", "norm_stats", "wds_shards", *EXPORT_ASSETS.values())
 
 
 def _force(what: str) -> dict[str, dg.Field]:
@@ -30,7 +32,7 @@ def _is_forced(context: dg.AssetExecutionContext) -> bool:
 def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
     @dg.asset(
         partitions_def=datasets,
-        group_name="training_data",
+        group_name=GROUP,
         kinds={"python", "parquet"},
         code_version=f"{versions.STEPS_VERSION}.{versions.REELS_VERSION}.{versions.FINDINGS_VERSION}",
         config_schema=_force("Read and decode the source again"),
@@ -51,7 +53,7 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
 
     @dg.asset(
         partitions_def=datasets,
-        group_name="training_data",
+        group_name=GROUP,
         kinds={"numpy"},
         deps=[raw_episodes],
         code_version=str(versions.STATS_VERSION),
@@ -67,9 +69,9 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
 
     @dg.asset(
         partitions_def=datasets,
-        group_name="training_data",
+        group_name=GROUP,
         kinds={"webdataset"},
-        deps=[raw_episodes, norm_stats],
+        deps=[norm_stats],
         code_version=str(versions.SHARDS_VERSION),
         config_schema=_force("Write every shard again"),
         check_specs=checks.specs_of("wds_shards", datasets),
@@ -83,7 +85,7 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
 
     @dg.asset(
         partitions_def=datasets,
-        group_name="training_data",
+        group_name=GROUP,
         kinds={"json"},
         deps=[wds_shards],
         code_version=str(FORMAT_VERSION),
@@ -104,8 +106,9 @@ def export_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefi
             name=EXPORT_ASSETS[kind],
             description=f"{description}, for the datasets that ask for it under `exports`.",
             partitions_def=datasets,
-            group_name="exports",
+            group_name=GROUP,
             kinds={tool},
+            op_tags={"dagster/priority": -1},  # hours of embedding should not hold up the shards
             deps=["raw_episodes"],
             code_version=str(versions.EXPORTS_VERSION),
             config_schema=_force("Write every file again"),

@@ -14,6 +14,10 @@ compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 
+# Keeps each run's step-by-step events off the terminal. They stay in the UI.
+python_logs:
+  python_log_level: INFO
+
 # A run uses every core, and a second one of the same dataset could only wait for its lock.
 concurrency:
   runs:

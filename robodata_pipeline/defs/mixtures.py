@@ -3,7 +3,7 @@
 import dagster as dg
 
 from robodata_pipeline.defs import metadata
-from robodata_pipeline.defs.assets import Result, Shared, result
+from robodata_pipeline.defs.assets import GROUP, Result, Shared, result
 from robodata_pipeline.defs.resources import LoggedProgress, failing_readably
 from robodata_pipeline.errors import about
 from robodata_pipeline.hashing import key_of
@@ -22,7 +22,7 @@ def mixtures_asset(project: Project, names: list[str]) -> dg.AssetsDefinition:
 
     @dg.asset(
         partitions_def=dg.StaticPartitionsDefinition(names),
-        group_name="mixtures",
+        group_name=GROUP,
         kinds={"json"},
         deps=[dg.AssetDep("manifest", partition_mapping=dg.StaticPartitionMapping(mixtures_of))],
         code_version=str(FORMAT_VERSION),

@@ -95,6 +95,7 @@ def failing_readably() -> Iterator[None]:
     try:
         yield
     except RobodataError as error:
+        error.__context__ = None  # Dagster would log it, and a library's error can quote secrets
         raise dg.Failure(str(error), allow_retries=False) from None
 
 

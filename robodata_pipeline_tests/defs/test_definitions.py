@@ -25,7 +25,7 @@ def test_the_graph(workspace):
     assert parents == {
         "raw_episodes": [],
         "norm_stats": ["raw_episodes"],
-        "wds_shards": ["norm_stats", "raw_episodes"],
+        "wds_shards": ["norm_stats"],
         "manifest": ["wds_shards"],
         "tfrecords": ["raw_episodes"],
         "processed_demos": ["raw_episodes"],

@@ -1,0 +1,76 @@
+"""The two exports."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import inputs
+from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, python_in, run
+from robodata_pipeline_tests.support import hdf5
+from robodata_pipeline_tests.support.media import decibels
+from robodata_pipeline_tests.support.takes import take
+
+SHRINK = [sys.executable, "-m", "benchmarks.demo_frames"]
+
+
+def tfrecords(folder: Path) -> Iterator[Result]:
+    plain = baseline("tfrecord", python=python_in("ROBODATA_TEST_TENSORFLOW"))
+    images = np.array(list(inputs.camera_frames(40, (240, 424))))
+    trials = [take(number, 40, 8, 8, np.float16) for number in range(20)]
+    hdf5.write_roboset(folder / "source/a.h5", trials, lambda take, camera: images)
+    shutil.copy(folder / "source/a.h5", folder / "source/b.h5")
+    inputs.configure(folder, cameras=[], exports=["tfrecord"])
+    theirs, ours = best(
+        afresh(plain, folder, "out"), afresh(BUILD, folder, "out", ".robodata/cache"), rounds=2
+    )
+    work = "RoboSet to TFRecord, 40 trials: speed over the plain way with TensorFlow"
+    yield Result(work, theirs.wall / ours.wall, 3, True, against(ours.wall, theirs.wall))
+
+
+def frames(folder: Path) -> Iterator[Result]:
+    jpegs = [inputs.jpeg_of(frame, 90) for frame in inputs.camera_frames(20, (720, 1280))]
+    for name, demos, steps in (("short", 8, 100), ("long", 1, 1000)):
+        for number in range(demos):
+            hdf5.write_droid(
+                demo := folder / name / f"source/demo{number}", take(number, steps, 8, 8)
+            )
+            for camera in hdf5.DROID_CAMERAS:
+                (inside := demo / "recordings/frames" / camera).mkdir(parents=True)
+                for step in range(steps):
+                    (inside / f"{step}.jpg").write_bytes(jpegs[step % len(jpegs)])
+    short = folder / "short"
+    plain, ours = best(afresh(baseline("frames"), short), afresh(SHRINK, short), rounds=2)
+    work = "2,400 JPEG frames from 720p to 224 px"
+    yield Result(
+        f"{work}: speed over a plain loop",
+        plain.wall / ours.wall,
+        6,
+        True,
+        against(ours.wall, plain.wall),
+    )
+    pictures = (
+        np.fromfile(short / f"demo0-hand_camera.{way}", np.uint8).reshape(-1, 224, 224, 3)[
+            :, 49:175
+        ]
+        for way in ("ours", "plain")
+    )
+    yield Result(
+        f"{work}: likeness to its result",
+        min(map(decibels, *pictures)),
+        45,
+        True,
+        "the worst frame, padding aside",
+        " dB",
+    )
+    long = run(SHRINK, folder / "long")
+    detail = f"{long.megabytes:.0f} MB against {ours.megabytes:.0f} MB"
+    yield Result(
+        "The same with ten times longer episodes: largest process",
+        long.megabytes / ours.megabytes,
+        1.1,
+        False,
+        detail,
+    )

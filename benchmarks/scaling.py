@@ -1,0 +1,62 @@
+"""How time and memory grow."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.measure import (
+    BUILD,
+    ROBODATA,
+    Result,
+    afresh,
+    against,
+    baseline,
+    best,
+    let_files_settle,
+    run,
+)
+
+
+def tenfold(folder: Path) -> Iterator[Result]:
+    for name, samples in (("few", 18_000), ("many", 180_000)):
+        inputs.shard_builder(folder / name / "source", samples)
+        inputs.configure(folder / name)
+    few, many = best(
+        *(afresh(BUILD, folder / name, "out", ".robodata/cache") for name in ("few", "many")),
+        rounds=2,
+    )
+    work = "A build of 180,000 samples over one of 18,000"
+    yield Result(f"{work}: time", many.wall / few.wall, 11, False, against(many.wall, few.wall))
+    detail = f"{many.megabytes:.0f} MB against {few.megabytes:.0f} MB"
+    yield Result(f"{work}: largest process", many.megabytes / few.megabytes, 1.5, False, detail)
+
+
+def many_episodes(folder: Path) -> Iterator[Result]:
+    for name, episodes in (("one", 1), ("many", 100_000)):
+        inputs.tables(folder / name / "source", episodes, 5, 6)
+        inputs.configure(folder / name, 2)
+        let_files_settle()
+        cost = run(BUILD, folder / name)
+    work = "100,000 short episodes, tables only"
+    yield Result(
+        f"{work}: three times the build's largest process",
+        3 * cost.megabytes,
+        2000,
+        False,
+        f"two workers, {cost.wall:.0f} s",
+        " MB",
+    )
+
+    commands = [*ROBODATA, "status"], baseline("stat", "source")
+    costs = best(
+        *(afresh(command, folder / name) for command in commands for name in ("many", "one")),
+        rounds=5,
+    )
+    ours, plain = costs[0].wall - costs[1].wall, costs[2].wall - costs[3].wall
+    yield Result(
+        f"{work}: `status` over a bare `stat`, start-up aside",
+        ours / plain,
+        3,
+        False,
+        against(ours, plain),
+    )

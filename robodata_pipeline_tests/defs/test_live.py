@@ -1,0 +1,157 @@
+"""The real webserver and daemon, and a real browser."""
+
+import shutil
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import dagster as dg
+import pytest
+
+from robodata_pipeline_tests.support.lerobot import table_path, write_v2
+from robodata_pipeline_tests.support.takes import takes
+from robodata_pipeline_tests.support.workspace import ROBODATA, free_port, running, truncate, until
+
+HOSTILE = '<script>window.hit=1</script> <img src=x onerror="window.hit=1"> **bold** [a](b) `c`'
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def serving(workspace):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+
+    def answers():
+        with suppress(OSError):
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"{url}/server_info"
+            )
+
+    with running([*ROBODATA, "dev", "--port", port], cwd=workspace.folder):
+        until(answers, 120, 0.5)
+        with dg.DagsterInstance.from_config(
+            str(workspace.folder / ".robodata/dagster")
+        ) as instance:
+            yield url, instance
+
+
+@contextmanager
+def browsing(url):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        page = browser.new_page(base_url=url, viewport={"width": 1600, "height": 900})
+        page.route(lambda asked: not asked.startswith((url, "file:")), lambda route: route.abort())
+        page.set_default_timeout(60_000)
+        yield page
+
+
+def finished(instance, count):
+    """The runs, oldest first, once that many have ended."""
+    until(lambda: sum(run.is_finished for run in instance.get_runs()) >= count, 120, 0.5)
+    return instance.get_runs(ascending=True)
+
+
+def latest(instance, asset, partition):
+    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[partition])
+    (record,) = instance.fetch_materializations(wanted, 1).records
+    return {key: fact.value for key, fact in record.asset_materialization.metadata.items()}
+
+
+@pytest.mark.needs("Chromium and a server")
+def test_materializing_and_a_backfill_in_the_browser(workspace):
+    for name in ("first", "broken", "last"):
+        write_v2(workspace.folder / name, takes(2), tasks=[HOSTILE, "plain"])
+        workspace.configure(name, path=name)
+    truncate(table_path(workspace.folder / "broken", 1))
+
+    with serving(workspace) as (url, instance), browsing(url) as page:
+
+        def open_dialog():
+            page.goto("/asset-groups")
+            page.get_by_text("wds_shards").first.wait_for()
+            page.get_by_role("button", name="Materialize all").click()
+            return page.get_by_role("dialog")
+
+        dialog = open_dialog()
+        dialog.get_by_text("Select a partition or create one").click()
+        page.get_by_role("menuitem", name="first").click()
+        dialog.get_by_text("Launch runs to materialize").click()
+        dialog.get_by_role("button", name="Launch 1 run").click()
+        page.get_by_text("Launched run").wait_for()
+        assert [run.is_success for run in finished(instance, 1)] == [True]
+        workspace.published("first").assert_holds(takes(2), tasks=[HOSTILE, "plain"])
+
+        dialog = open_dialog()
+        dialog.get_by_role("button", name="All", exact=True).click()
+        dialog.get_by_role("button", name="Launch backfill").click()
+        dialog.wait_for(state="hidden")
+        outcomes = {
+            run.tags["dagster/partition"]: run.is_success for run in finished(instance, 4)[1:]
+        }
+        assert outcomes == {"first": True, "broken": False, "last": True}
+        assert latest(instance, "wds_shards", "first")["work"] == "reused"
+
+        page.goto("/assets/raw_episodes?view=partitions&partition=broken")
+        for text in ("Failed (1)", "Materialized (2)", "Missing (0)"):
+            page.get_by_text(text).wait_for()
+        page.screenshot(path=workspace.folder / "partitions.png")
+        page.goto(f"/runs/{next(run.run_id for run in instance.get_runs() if run.is_failure)}")
+        page.get_by_text("episode_000001.parquet is truncated").first.wait_for()
+        page.screenshot(path=workspace.folder / "failure.png")
+
+        page.goto("/assets/raw_episodes?view=partitions&partition=last")
+        page.get_by_text("[Show Markdown]").first.click()
+        assert_shown_as_text(page, page.get_by_role("dialog"))
+        page.screenshot(path=workspace.folder / "preview.png")
+        workspace.robodata("report", "last")
+        page.goto((workspace.folder / "last-report.html").as_uri())
+        assert_shown_as_text(page, page.locator("figure").first)
+
+
+def assert_shown_as_text(page, place):
+    place.get_by_text(HOSTILE).wait_for()
+    assert (
+        place.locator("img").first.evaluate("image => image.decode().then(() => image.width)") > 500
+    )
+    assert place.locator("script, strong, a, img[src=x]").count() == 0
+    assert page.evaluate("window.hit") is None
+
+
+@pytest.mark.needs("a server")
+def test_the_daemon_frees_watches_and_leaves_alone(workspace):
+    write_v2(workspace.source, takes(3))
+    workspace.config["settle_seconds"] = 3
+    workspace.configure(watch=True)
+    workspace.configure("nightly", schedule="* * * * *", episodes={"include": [0]})
+    workspace.configure("crashed", image={"size": 2000})
+    workspace.robodata("build", "arm", "nightly")
+    with running([*ROBODATA, "build", "crashed"]):
+        until(lambda: [*workspace.folder.glob(".robodata/running/[!.]*")], pause=0.005)
+
+    with serving(workspace) as (_, instance):
+
+        def skips(name):
+            states = [
+                state for state in instance.all_instigator_state() if state.instigator_name == name
+            ]
+            ticks = (
+                instance.get_ticks(state.instigator_origin_id, state.selector_id)
+                for state in states
+            )
+            return [tick.skip_reason for some in ticks for tick in some if tick.skip_reason]
+
+        assert finished(instance, 3)[-1].is_failure
+        until(lambda: "arm: up to date" in skips("watch_datasets"), 90, 0.5)
+        write_v2(workspace.source, takes(4))
+        assert finished(instance, 4)[-1].is_success
+        assert latest(instance, "raw_episodes", "arm")["decoded_episodes"] == 1
+        until(lambda: skips("watch_datasets")[0] == "arm: up to date", 90, 0.5)
+        until(lambda: "nightly: up to date" in skips("repack_nightly"), 150, 0.5)
+        assert len(instance.get_runs()) == 4
+    workspace.published().assert_holds(takes(4))
