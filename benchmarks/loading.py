@@ -31,7 +31,8 @@ def against_lerobot(folder: Path) -> Iterator[Result]:
     np.save(folder / "frames.npy", np.array(list(inputs.camera_frames(100, (480, 640)))))
     run(baseline("record", python=python), folder)
     ours, theirs = _race(folder, "lerobot", "source", python, 350)
-    detail = f"{ours:.2f} ms against {theirs:.1f} ms; {_size(folder / 'out')} on disk against {_size(folder / 'source')}"
+    sizes = f"{_size(folder / 'out')} on disk against {_size(folder / 'source')}"
+    detail = f"{ours:.2f} ms against {theirs:.1f} ms; {sizes}"
     yield Result(
         "The loader, two 640x480 cameras: speed over `LeRobotDataset`, shuffled",
         theirs / ours,

@@ -45,7 +45,8 @@ class Result:
         figure, goal = f"{self.figure:,.{0 if self.figure >= 100 else 2}f}{self.unit}", ""
         if self.target is not None:
             met = self.figure >= self.target if self.at_least else self.figure <= self.target
-            goal = f"{'≥' if self.at_least else '≤'} {self.target:,g}{self.unit}{'' if met else ', **missed**'}"
+            goal = f"{'≥' if self.at_least else '≤'} {self.target:,g}{self.unit}"
+            goal += "" if met else ", **missed**"
         return f"| {self.work} | {figure} | {goal} | {self.detail} |"
 
 

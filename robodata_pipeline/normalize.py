@@ -68,11 +68,14 @@ class _Affine:
         return cls(name, np.array(scaling.offset), np.array(scaling.scale))
 
     def forward(self, values: ArrayLike) -> NDArray[np.float32]:
-        centred = self.checked(values) - self.offset
-        constant = self.scale == 0
-        centred[..., constant] = 0
-        centred /= np.where(constant, 1, self.scale)
-        return centred.astype(np.float32)
+        array = self.checked(values)
+        # NumPy is slow along an axis as short as an action, so a chunk counts as one long row.
+        steps = array.shape[-2] if array.ndim > 2 and array.size else 1
+        offset, scale = np.tile(self.offset, steps), np.tile(self.scale, steps)
+        centred = array.reshape(-1, len(offset)) - offset
+        centred[:, scale == 0] = 0
+        centred /= np.where(scale == 0, 1, scale)
+        return centred.astype(np.float32).reshape(array.shape)
 
     def backward(self, values: ArrayLike) -> NDArray[np.float64]:
         return self.checked(values) * self.scale + self.offset

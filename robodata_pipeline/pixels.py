@@ -1,8 +1,6 @@
 """A still image, encoded or raw, as RGB pixels of a chosen size."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +11,15 @@ from robodata_pipeline.geometry import Size, check_size, fit
 
 Still = bytes | memoryview | NDArray[np.uint8]
 
+UNDECODABLE = "is truncated or undecodable"
+
 # Some of Pillow's other formats run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 
 
 def to_pixels(still: Still, size: Size | None) -> NDArray[np.uint8]:
     """RGB [H, W, 3]. With a `size`, scaled to fit and centred on black."""
-    with decoding():
+    try:
         if isinstance(still, np.ndarray):
             check_size(*still.shape[:2])
             if size in (None, still.shape[:2]):
@@ -40,11 +40,5 @@ def to_pixels(still: Still, size: Size | None) -> NDArray[np.uint8]:
         canvas = np.zeros((*(size or source), 3), np.uint8)
         canvas[top : top + height, left : left + width] = np.asarray(scaled)
         return canvas
-
-
-@contextmanager
-def decoding() -> Iterator[None]:
-    try:
-        yield
     except (OSError, ValueError, SyntaxError, ZeroDivisionError, Image.DecompressionBombError):
-        raise BadEpisode("is truncated or undecodable") from None
+        raise BadEpisode(UNDECODABLE) from None

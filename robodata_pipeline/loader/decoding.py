@@ -34,8 +34,9 @@ class Decoder:
         self, version: Version, cameras: int, image_size: Size | None, padding: Padding | None
     ) -> None:
         """Without an `image_size`, each image keeps its own."""
-        self.version, self._cameras = version, cameras
-        self._image_size, self._padding = image_size, padding
+        self.version, self._image_size, self._padding = version, image_size, padding
+        self._all_fit = set(version.manifest.image_sizes) == {image_size}
+        self._suffixes = [f"cam{camera}.jpg" for camera in range(cameras)]
         self._layout: NpzLayout | None = None
 
     def samples(self, numbers: Ints) -> Iterator[Sample]:
@@ -49,7 +50,7 @@ class Decoder:
     def _decode(self, content: bytes) -> Sample:
         key, members = split_members(content)
         self._layout = self._layout or NpzLayout(members["meta.npz"])
-        jpegs = [members.get(f"cam{camera}.jpg") for camera in range(self._cameras)]
+        jpegs = list(map(members.get, self._suffixes))
         sample = {
             "__key__": key,
             "images": self._images(jpegs),
@@ -70,7 +71,10 @@ class Decoder:
         for image, jpeg in zip(images, jpegs, strict=True):
             if not jpeg:
                 image.fill(0)
-            elif simplejpeg.decode_jpeg_header(jpeg, strict=False)[:2] == self._image_size:
+            elif (
+                self._all_fit
+                or simplejpeg.decode_jpeg_header(jpeg, strict=False)[:2] == self._image_size
+            ):
                 simplejpeg.decode_jpeg(jpeg, buffer=image, strict=False)
             else:
                 image[:] = to_pixels(jpeg, self._image_size)
