@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import ROBODATA, Result, afresh, baseline, best, run
+from benchmarks.measure import ROBODATA, Result, afresh, against, baseline, best, run
 
 STATS = [*ROBODATA, "stats", "source", "--out", "stats.json"]
 
@@ -21,7 +21,7 @@ def speed(folder: Path) -> Iterator[Result]:
             rounds=rounds,
         )
         work = f"`robodata stats`, 1,000 episodes: speed over {way.replace('_', ' ')} with pandas"
-        detail = f"{ours.wall:.2f} s against {plain.wall:.2f} s"
+        detail = against(ours.wall, plain.wall)
         yield Result(work, plain.wall / ours.wall, target, True, detail)
 
 

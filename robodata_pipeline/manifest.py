@@ -158,4 +158,4 @@ def load_record(model: type[Record], location: Location, usual_name: str) -> Rec
 
 
 def json_bytes(value: object) -> bytes:
-    return json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n"
+    return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

@@ -31,8 +31,8 @@ def open_folder(location: Location, relative_to: Path = Path()) -> Folder:
 
 def locate(location: Location, usual_name: str) -> tuple[Folder, str]:
     """The folder and name of a JSON file, given the file or the folder that holds it."""
+    if not isinstance(location, Folder) and os.path.isfile(location):
+        above, name = os.path.split(location)  # not resolved: it may be a link into a blob store
+        return open_folder(above), name
     folder = open_folder(location)
-    is_file = folder.name.endswith(".json") or (
-        isinstance(folder, LocalFolder) and folder.path.is_file()
-    )
-    return (folder.parent, folder.name) if is_file else (folder, usual_name)
+    return (folder.parent, folder.name) if folder.name.endswith(".json") else (folder, usual_name)

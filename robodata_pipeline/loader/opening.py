@@ -40,8 +40,11 @@ def open_dataset(
     if samples_per_epoch is not None and samples_per_epoch < 1:
         raise ValueError(f"samples_per_epoch cannot be {samples_per_epoch}")
     split, size = _SPLITS[split], (image_size[0], image_size[1]) if image_size else None
-    folder, name = locate(path, MANIFEST)
-    is_mixture = name == MIXTURE or MIXTURE in folder.children()
+    folder, name = locate(path, "")
+    found = {name} if name else {MANIFEST, MIXTURE}.intersection(folder.children())
+    if len(found) > 1:
+        raise RobodataError(f"{folder} holds both {MANIFEST} and {MIXTURE}. Give one's path.")
+    is_mixture = MIXTURE in found
     decoders, weights = (
         _mixture(folder, split, size) if is_mixture else _single(folder, split, size)
     )

@@ -1,7 +1,7 @@
 """The rules that pair pictures with steps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,21 @@ from robodata_pipeline.episode import Floats, Ints, Pairing, Picture, Reel, Step
 from robodata_pipeline.errors import BadEpisode
 
 _CLOCK_SLACK = 0.001
+
+
+@dataclass(frozen=True)
+class InOneFile:
+    """For tables and reels whose other fields say all about how one file is read."""
+
+    file: str
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return type(self).__name__, *astuple(self)[1:]
 
 
 @dataclass(frozen=True, slots=True)

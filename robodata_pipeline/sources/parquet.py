@@ -12,7 +12,7 @@ import pyarrow as pa
 from robodata_pipeline.episode import Ints, Picture, Steps, Videos
 from robodata_pipeline.errors import BadEpisode, naming
 from robodata_pipeline.sources.arrow import Vectors, blobs, integers, open_parquet, scalars
-from robodata_pipeline.sources.footage import check_frame_numbers
+from robodata_pipeline.sources.footage import InOneFile, check_frame_numbers
 
 USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
@@ -127,20 +127,11 @@ def group_rows(episodes: Ints) -> dict[int, Ints]:
     return dict(zip(episodes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
 
 
-@dataclass(frozen=True, slots=True)
-class ImageColumn:
+@dataclass(frozen=True)
+class ImageColumn(InOneFile):
     """A reel of encoded images: one column of one file, plain or as LeRobot's {bytes, path}."""
 
-    file: str
     column: str
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return (self.file,)
-
-    @property
-    def recipe(self) -> tuple[object, ...]:
-        return "image column", self.column
 
     def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
         with open_parquet(root / self.file, streaming=True) as parquet:

@@ -16,7 +16,7 @@ from robodata_pipeline.manifest import MANIFEST
 from robodata_pipeline.mixture import MIXTURE, Mixture
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
-from robodata_pipeline.stages.places import cache_homes, project_output
+from robodata_pipeline.stages.places import cache_homes, project_cache, project_output
 from robodata_pipeline.stages.shards import VERSION_LENGTH
 from robodata_pipeline.store.cache import IN_USE, Cache
 from robodata_pipeline.store.output import SCRATCH
@@ -89,6 +89,9 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 by_folder[SCRATCH][file] = stored
             elif _VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
                 by_folder[top][file] = stored
+        scratch = LocalFolder(project_cache(project, name).scratch)
+        if files := scratch.files():
+            yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)
         for top, files in sorted(by_folder.items()):
             if top == SCRATCH:
                 yield Garbage(f"{name}: files of an unfinished build", output.folder, files, name)

@@ -1,5 +1,6 @@
 """Which of a source's episodes the settings ask for, and for which split."""
 
+import re
 from collections.abc import Sequence
 
 from robodata_pipeline.config import EpisodeSelection
@@ -20,6 +21,17 @@ def select(
             f"`episodes.include` names {some_of(absent)}, which the source lacks. "
             f"Its episodes are {some_of([label(episode) for episode in episodes])}."
         )
+    # A typing slip like "3, 17" must not pass for the name of an episode that is gone.
+    has_names = any(label(episode) != episode.identity for episode in episodes)
+    for one in wanted.exclude:
+        if (
+            isinstance(one, str)
+            and one not in numbers
+            and not (has_names and re.search(r"[^\d\s,.;-]", one))
+        ):
+            raise RobodataError(
+                f"`episodes.exclude` has {one!r}, which is no episode. Write [3, 17]."
+            )
     kept = {numbers[one] for one in (numbers if wanted.include is None else wanted.include)}
     kept -= {numbers.get(one) for one in wanted.exclude}
     if not kept:

@@ -23,9 +23,7 @@ class ExportFolder:
         self._saved_at = time.monotonic()
         try:
             rows = json.loads(folder.read(JOURNAL))
-            self._made = {
-                name: Made(*row) for name, row in rows.items() if name in self._stored or row[0]
-            }
+            self._made = {name: Made(*row) for name, row in rows.items()}
         except (FileNotFoundError, ValueError):
             self._made = {}
 

@@ -46,3 +46,8 @@ def test_prompts_are_a_seeded_choice_for_each_episode(workspace):
     assert len(choices(0)) == 12
     assert {text for _, text in choices(0)} == {b"lift it", b"raise it"}
     assert choices(0) == choices(0) != choices(1)
+
+
+def test_a_slip_in_a_list_is_not_taken_for_a_name(workspace):
+    write_v2(workspace.source, takes(), [])
+    assert "Write [3, 17]" in workspace.refusal(episodes={"exclude": "1, 2"})

@@ -9,23 +9,14 @@ import numpy as np
 
 from robodata_pipeline.episode import Floats, Pairing, Picture, Reel, Steps, Videos
 from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.sources.footage import InOrder, check_frame_numbers
+from robodata_pipeline.sources.footage import InOneFile, InOrder, check_frame_numbers
 
 
-@dataclass(frozen=True, slots=True)
-class Video:
+@dataclass(frozen=True)
+class Video(InOneFile):
     """One frame for each row, skipped rows included. The last may be missing."""
 
-    file: str
     stereo: bool  # left and right side by side, of which the left is taken
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return (self.file,)
-
-    @property
-    def recipe(self) -> tuple[object, ...]:
-        return "droid video", self.stereo
 
     @property
     def reels(self) -> tuple[Reel, ...]:

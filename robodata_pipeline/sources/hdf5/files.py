@@ -1,5 +1,6 @@
 """Opens HDF5 files from strangers: none may lead out of itself, or claim data that it lacks."""
 
+import errno
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.sources.metadata import why_unreadable
 from robodata_pipeline.sources.walk import natural
 
+_NO_FAULT_OF_THE_FILE = errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOMEM, errno.ESTALE
 _MOST_SOFT_LINKS = 16
 _BLOCK_BYTES = 16 << 20
 
@@ -28,9 +30,9 @@ def open_hdf5(path: Path) -> Iterator[Any]:
             yield file
     except FileNotFoundError:
         raise BadEpisode("is missing") from None
-    except PermissionError:
-        raise  # no fault of the file's
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError):
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        if getattr(error, "errno", None) in _NO_FAULT_OF_THE_FILE:
+            raise
         raise BadEpisode(why_unreadable(path, "HDF5")) from None
 
 

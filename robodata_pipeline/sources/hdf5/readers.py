@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,13 @@ from numpy.typing import NDArray
 from robodata_pipeline.episode import Picture, Steps, Videos
 from robodata_pipeline.errors import BadEpisode, naming
 from robodata_pipeline.sources.arrays import as_text, steps_from
+from robodata_pipeline.sources.footage import InOneFile
 from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, numbers, open_hdf5
 
 
 @dataclass(frozen=True)
-class _InGroup:
-    file: str
+class _InGroup(InOneFile):
     group: str
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return (self.file,)
-
-    @property
-    def recipe(self) -> tuple[object, ...]:
-        return type(self).__name__, *astuple(self)[1:]
 
     def _group_in(self, file: Any) -> Any:
         group = find(file, self.group)

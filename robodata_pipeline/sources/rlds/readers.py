@@ -2,30 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from robodata_pipeline.episode import Picture, Steps, Videos
 from robodata_pipeline.errors import BadEpisode, naming
 from robodata_pipeline.sources.arrays import as_text, steps_from
+from robodata_pipeline.sources.footage import InOneFile
 from robodata_pipeline.sources.rlds.features import Leaf
 from robodata_pipeline.tfrecord.framing import read_record
 from robodata_pipeline.tfrecord.messages import parse_example
 
 
 @dataclass(frozen=True)
-class _InRecord:
-    file: str
+class _InRecord(InOneFile):
     offset: int
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return (self.file,)
-
-    @property
-    def recipe(self) -> tuple[object, ...]:
-        return type(self).__name__, *astuple(self)[1:]
 
     def _example(self, root: Path) -> dict[str, Any]:
         return parse_example(read_record(root / self.file, self.offset))
