@@ -14,6 +14,7 @@ BENCHMARKS = {
     "pack": partial(building.pack, 30_000, 5),
     "pack-large": partial(building.pack, 90_000, 8),
     "repack": building.repack,
+    "jpeg": building.jpeg,
     "video": building.video,
     "no-op": building.nothing_to_do,
     "tenfold": scaling.tenfold,

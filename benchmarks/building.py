@@ -66,6 +66,14 @@ def repack(folder: Path) -> Iterator[Result]:
         yield Result(work, ours.wall / copying.wall, None, False, against(ours.wall, copying.wall))
 
 
+def jpeg(folder: Path) -> Iterator[Result]:
+    inputs.video_dataset(folder / "source", 25, 150)
+    converting = [sys.executable, "-m", "benchmarks.video_frames"]
+    decoding, ours = best(afresh(baseline("decode", "source"), folder), afresh(converting, folder))
+    work = "AV1 640x480 to 224 px JPEG, frames alone: CPU time over decoding alone"
+    yield Result(work, ours.cpu / decoding.cpu, 1.5, False, against(ours.cpu, decoding.cpu))
+
+
 def video(folder: Path) -> Iterator[Result]:
     def first_build(workers: int) -> Cost:
         inputs.configure(folder, workers, image={"size": [224, 224]})
