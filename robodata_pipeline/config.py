@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from robodata_pipeline import limits
-from robodata_pipeline.errors import RobodataError, did_you_mean
+from robodata_pipeline.errors import RobodataError, did_you_mean, without_passwords
 from robodata_pipeline.hashing import key_of
 
 # A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
@@ -158,7 +158,7 @@ def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
             text = (
                 text.removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
             )
-            given = re.sub(r"://.*@", "://...@", repr(item["input"]))  # no password in a log
+            given = without_passwords(repr(item["input"]))
             found.append((place, f"{text} (got {given:.80})."))
     return found
 

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -50,6 +51,10 @@ def missing_extra(feature: str, extra: str) -> RobodataError:
         f"{feature} needs the extra '{extra}'. In the clone that you installed from, run: "
         f"pip install '.[{extra}]'"
     )
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"://.*@", "://...@", text)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from robodata_pipeline.defs.graph import make_definitions
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.defs.liveness import fail_crashed_runs
 from robodata_pipeline.defs.resources import Watcher
-from robodata_pipeline.errors import RobodataError, some_of
+from robodata_pipeline.errors import RobodataError, some_of, without_passwords
 from robodata_pipeline.project import Project, load_project
 
 # Everything still reaches the run's log in the UI.
@@ -81,8 +81,9 @@ def _open_instance(project: Project) -> dg.DagsterInstance:
     home = prepare_home(project)
     try:
         return dg.DagsterInstance.from_config(str(home))
-    except dg.DagsterError as error:
-        raise RobodataError(f"Dagster refuses its settings in {home}: {error}") from None
+    except Exception as error:  # a storage plug-in may raise anything
+        cause = without_passwords(str(error).strip())
+        raise RobodataError(f"Dagster cannot start with the settings in {home}: {cause}") from None
 
 
 def _raise_failure(result: dg.ExecuteInProcessResult, name: str) -> None:
