@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -89,6 +89,9 @@ def _cron(text: str) -> str:
     fields = text.split()
     if len(fields) != 5 and fields not in (["@hourly"], ["@daily"], ["@weekly"], ["@monthly"]):
         raise ValueError('it should be five cron fields, like "0 2 * * *"')
+    for field, highest in zip(fields, (59, 23, 31, 12, 7), strict=False):
+        if any(int(number) > highest for number in re.findall(r"(?<![/\d])\d{1,9}", field)):
+            raise ValueError("its fields are minute, hour, day, month and weekday; one is too high")
     return " ".join(fields)
 
 
@@ -187,6 +190,13 @@ class ActionFormSettings(Settings):
     kind: Annotated[Literal["absolute", "delta", "relative"], Word] = "absolute"
     dimensions: Annotated[Choices, Field(min_length=1)] | None = None
     state_dimensions: Choices | None = None
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        needless = self.state_dimensions or (self.kind == "absolute" and self.dimensions)
+        if needless and self.kind != "relative":
+            raise ValueError(f"the {self.kind} form takes no such dimensions. Set its `kind`")
+        return self
 
 
 class StatsFileSettings(Settings):

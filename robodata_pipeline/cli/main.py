@@ -24,6 +24,9 @@ class _Keys(click.ParamType[list[str]]):
 F = TypeVar("F", bound=Callable[..., None])
 PATH, KEYS = click.Path(path_type=Path), _Keys()
 
+cameras_option = click.option(
+    "--cameras", type=KEYS, help="The cameras, in order; '' for none. Default: all."
+)
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), help="Default: one for each core."
 )
@@ -102,7 +105,7 @@ def demo(config: Path | None) -> None:
 @click.argument("path", type=PATH)
 @click.option("--name", help="The dataset's name. Default: derived from the folder's.")
 @source_options
-@click.option("--cameras", type=KEYS, help="The cameras, in order; '' for none. Default: all.")
+@cameras_option
 @config_option
 def add(path: Path, name: str | None, config: Path | None, **keys: list[str] | str | None) -> None:
     """Look at a dataset and add it to datasets.yaml."""
@@ -183,21 +186,15 @@ def dev(port: int, config: Path | None) -> None:
 @click.option("--chunk", default=50, show_default=True, help="Actions in each sample.")
 @click.option("--maxcount", default=3000, show_default=True, help="Most samples in a shard.")
 @click.option("--embodiment-id", default=0, show_default=True)
+@source_options
+@cameras_option
 @workers_option
-def pack(
-    src: Path,
-    out: Path,
-    name: str | None,
-    chunk: int,
-    maxcount: int,
-    embodiment_id: int,
-    workers: int | None,
-) -> None:
+def pack(src: Path, out: Path, name: str | None, workers: int | None, **flags: Any) -> None:
     """Pack one dataset straight into a folder, with no config and no Dagster."""
     from robodata_pipeline.cli.pack import pack_dataset
 
-    settings = {"chunk": chunk, "max_samples": maxcount, "embodiment_id": embodiment_id}
-    pack_dataset(src, out, name, settings, workers)
+    flags["max_samples"] = flags.pop("maxcount")
+    pack_dataset(src, out, name, flags, workers)
 
 
 _STATS_FORMATS = [

@@ -13,7 +13,7 @@ from robodata_pipeline.stages.build import open_flat_build
 
 
 def pack_dataset(
-    source: Path, out: Path, name: str | None, settings: Mapping[str, int], workers: int | None
+    source: Path, out: Path, name: str | None, settings: Mapping[str, object], workers: int | None
 ) -> None:
     started = time.monotonic()
     name = derive_name(Path(os.path.abspath(source)).name) if name is None else check_name(name)

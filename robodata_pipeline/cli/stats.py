@@ -32,9 +32,9 @@ def report_stats(
         if out:
             out = out.resolve()
             check_apart(config.path, out)
-            if out.is_dir() or out == config.index:
+            if out == config.index or (out.exists() and out.suffix.lower() != ".json"):
                 raise RobodataError(
-                    f"--out: {out} is a folder or the index. Give a new file's name."
+                    f"--out: {out} exists, and is no statistics file. Name another."
                 )
             out.parent.mkdir(parents=True, exist_ok=True)
         episodes = (

@@ -1,6 +1,7 @@
 """`robodata verify`, `report` and `gc`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.project import load_project
 from robodata_pipeline.sources.registry import check_apart
 from robodata_pipeline.stages.build import open_build
-from robodata_pipeline.stages.garbage import delete_garbage, find_garbage
+from robodata_pipeline.stages.garbage import delete_garbage, find_garbage, left_alone
 from robodata_pipeline.stages.report import report_page
 from robodata_pipeline.stages.verify import verify
 
@@ -22,15 +23,14 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
     found = verify(load_project(config_file), name, against_source, TerminalProgress(name))
     manifest, lines = found.manifest, []
     if found.damage:
-        lines += [
-            f"  {short(found.folder / file)} {fault}"
-            for file, fault in sorted(found.damage.items())
-        ]
+        lines += [f"  {short(file)} {fault}" for file, fault in found.damage.items()]
         force = "" if found.marked else " --force"
         lines.append(f"`robodata build {name}{force}` replaces what is damaged.")
     if found.differences:
         lines += [f"  {difference}" for difference in found.differences[:MOST_LISTED]]
-        lines.append(f"The source says otherwise. `robodata build {name} --force` reads it again.")
+        lines.append(
+            f"If the source has changed, run `robodata build {name}`; if not, add --force."
+        )
     if lines:
         raise RobodataError("\n".join([f"{name}: version {manifest.version} fails:", *lines]))
     samples = counted(manifest.samples + manifest.validation.samples, "sample")
@@ -41,6 +41,9 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
 
 def write_report(config_file: Path, name: str, out: Path | None) -> None:
     project, out = load_project(config_file), (out or Path(f"{name}-report.html")).resolve()
+    with about(name):  # bad episodes are what one wants the report for
+        lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
+    project = replace(project, entries={name: lenient})
     with open_build(project, name, TerminalProgress(name)) as build:
         with about(name):
             check_apart(build.context.config.path, out)
@@ -52,6 +55,8 @@ def write_report(config_file: Path, name: str, out: Path | None) -> None:
 def collect_garbage(config_file: Path, agreed: bool) -> None:
     project = load_project(config_file)
     garbage = find_garbage(project)
+    for folder in left_alone(project):
+        say(f"No longer in {config_file.name}, and left for you to delete: {short(folder)}")
     if not garbage:
         say("Nothing to free.")
         return

@@ -24,7 +24,7 @@ def open_dataset(
     world_size: int | None = None,
     seed: int = 0,
     shuffle: bool = True,
-    image_size: Size | None = None,
+    image_size: Size | int | None = None,
     samples_per_epoch: int | None = None,
 ) -> Dataset:
     """Opens a dataset's output folder, one version's folder, or a mixture.
@@ -39,6 +39,8 @@ def open_dataset(
         raise ValueError("give both rank and world_size, or neither")
     if samples_per_epoch is not None and samples_per_epoch < 1:
         raise ValueError(f"samples_per_epoch cannot be {samples_per_epoch}")
+    if isinstance(image_size, int):
+        image_size = image_size, image_size
     split, size = _SPLITS[split], (image_size[0], image_size[1]) if image_size else None
     folder, name = locate(path, "")
     found = {name} if name else {MANIFEST, MIXTURE}.intersection(folder.children())
@@ -63,7 +65,7 @@ def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder
     manifest = Manifest.load(folder)
     if INDEX not in manifest.file_info:  # it leads into the current version
         folder /= manifest.version
-        manifest = Manifest.load(folder)
+        manifest = _manifest_of(folder)
     if len(set(manifest.image_sizes)) <= 1:
         size = size or next(iter(manifest.image_sizes), (0, 0))
     return [Decoder(Version(folder, manifest, split), len(manifest.cameras), size, None)], [1]
@@ -72,12 +74,19 @@ def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder
 def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
     mixture = Mixture.load(folder)
     folders = [folder.parent / member.name / member.version for member in mixture.datasets]
-    versions = [Version(one, Manifest.load(one), split) for one in folders]
+    versions = [Version(one, _manifest_of(one), split) for one in folders]
     has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
     padding = Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
     size = size or mixture.image_size or (0, 0)
     decoders = [Decoder(version, mixture.cameras, size, padding) for version in versions]
     return decoders, [member.weight for member in mixture.datasets]
+
+
+def _manifest_of(version: Folder) -> Manifest:
+    manifest = Manifest.load(version)
+    if manifest.version != version.name:
+        raise RobodataError(f"{version} holds another version, {manifest.version}. Build it again.")
+    return manifest
 
 
 def _dataset_class() -> type[Dataset]:

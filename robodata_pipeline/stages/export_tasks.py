@@ -9,6 +9,7 @@ from robodata_pipeline.episode import Camera, Pairing, Steps
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
 from robodata_pipeline.geometry import Size
+from robodata_pipeline.manifest import FileInfo
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stages.examine import Examiner
 from robodata_pipeline.stages.plan import Planned
@@ -45,8 +46,7 @@ class ExportJob:
         return steps, cameras
 
 
-def write_tfrecord(job: ExportJob) -> int | BadEpisode:
-    """Returns the file's size."""
+def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
     from robodata_pipeline.exports.tfrecords import plain_rows, records
 
     def pieces() -> Iterator[bytes]:
@@ -60,7 +60,7 @@ def write_tfrecord(job: ExportJob) -> int | BadEpisode:
             ensure_unchanged(job.root, job.signatures)
 
     try:
-        return job.destination.put(job.name, pieces()).size
+        return job.destination.put(job.name, pieces())
     except BadEpisode as fault:
         return fault
 

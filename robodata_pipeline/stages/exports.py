@@ -1,5 +1,6 @@
 """The `tfrecords` and `processed_demos` stages: one file for each episode, made when it changes."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from robodata_pipeline.exports import demos, embeddings
 from robodata_pipeline.folders.atomic import partial_file
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.hashing import key_of
+from robodata_pipeline.manifest import FileInfo
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stages.bad_episodes import enforce_limit
 from robodata_pipeline.stages.context import Context
@@ -52,11 +54,14 @@ def export_episodes(
             raise RobodataError(f"{both} would both be exported as {job.name}. Rename one.")
 
     wanted = {name: job.key for name, job in jobs.items()}
-    lacking, surplus = list(wanted) if force else target.lacking(wanted), target.surplus(wanted)
+    marked = set(context.output.marked_damaged(f"exports/{kind}")).intersection(wanted)
+    lacking = list(wanted) if force else sorted(marked.union(target.lacking(wanted)))
+    surplus = target.surplus(wanted)
     faults: dict[int, str] = {}
     if lacking or surplus:
         context.begin_work(f"{counted(len(lacking) + len(surplus), 'exported file')} out of date")
         faults = _bring_up_to_date(context, target, [jobs[n] for n in lacking], surplus, settings)
+        context.output.mark_damaged(f"exports/{kind}", [])
     episodes = [accepted.planned.episode for accepted in catalog.episodes]
     enforce_limit(episodes, faults, context.config.max_bad_fraction)
     warnings += [
@@ -87,12 +92,12 @@ def _bring_up_to_date(
         with context.progress.task(
             f"Exporting {target.folder.name}", len(jobs), "episodes"
         ) as advance:
-            for job, size in results:
-                if isinstance(size, BadEpisode):
-                    faults[job.planned.episode.number] = str(size)
+            for job, info in results:
+                if isinstance(info, BadEpisode):
+                    faults[job.planned.episode.number] = str(info)
                     target.remove([job.name])
                 else:
-                    target.finish(job.name, job.key, size)
+                    target.finish(job.name, job.key, info)
                 advance(1)
     finally:
         target.save()
@@ -101,7 +106,7 @@ def _bring_up_to_date(
 
 def _write_demos(
     context: Context, jobs: list[ExportJob], settings: DemoSettings
-) -> Iterator[tuple[ExportJob, int | BadEpisode]]:
+) -> Iterator[tuple[ExportJob, FileInfo | BadEpisode]]:
     """The model runs here, while the workers decode the episodes that follow."""
     embedder = None
     for job, frames in context.workers.run(decode_demo, jobs, alongside=True):
@@ -112,11 +117,13 @@ def _write_demos(
         steps, _ = job.pair()
         with partial_file(context.output.scratch) as partial:
             demos.write_demo(partial, steps, job.texts[steps.task[0]], frames, embedder)
-            size = partial.stat().st_size
+            with open(partial, "rb") as written:
+                sha256 = hashlib.file_digest(written, "sha256").hexdigest()
+            info = FileInfo(size=partial.stat().st_size, sha256=sha256)
             job.destination.folder.take(job.name, partial)
         for file in frames.values():
             file.unlink()
-        yield job, size
+        yield job, info
 
 
 def _cameras(catalog: Catalog, settings: DemoSettings | None) -> tuple[dict[str, int], list[str]]:

@@ -19,6 +19,7 @@ from robodata_pipeline.project import Project
 from robodata_pipeline.stages.places import cache_homes, project_cache, project_output
 from robodata_pipeline.stages.shards import VERSION_LENGTH
 from robodata_pipeline.store.cache import IN_USE, Cache
+from robodata_pipeline.store.export_folder import JOURNAL
 from robodata_pipeline.store.output import SCRATCH
 
 _VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
@@ -49,6 +50,19 @@ def find_garbage(project: Project) -> list[Garbage]:
     ]
 
 
+def left_alone(project: Project) -> list[Folder]:
+    """Output that datasets.yaml no longer asks for. Only the user knows whether it is in use."""
+    known = {*project.entries, *project.mixtures}
+    others = (project.output / name for name in project.output.children() if name not in known)
+    exports = (
+        project.output / name / "exports" / kind
+        for name, config in project.sound_datasets().items()
+        for kind in (project.output / name / "exports").children()
+        if kind not in config.exports.wanted
+    )
+    return [one for one in (*others, *exports) if {MANIFEST, MIXTURE, JOURNAL} & {*one.children()}]
+
+
 def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -> int:
     """Returns the bytes freed. What came into use while the user was being asked stays."""
     freed, by_dataset = 0, defaultdict(list)
@@ -68,8 +82,9 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
 
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
-    """By any mixture in the output folder, whether datasets.yaml still has it or not."""
-    pinned = set()
+    """By an entry's stats file, or by any mixture in the output, even one not in datasets.yaml."""
+    files = (config.normalization.pinned_file for config in project.sound_datasets().values())
+    pinned = {(file.parent.parent.name, file.parent.name) for file in files if file}
     for child in project.output.children():
         if MIXTURE in (project.output / child).children():
             with about(f"cannot tell which versions the mixture {child} pins"):

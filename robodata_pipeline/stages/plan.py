@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robodata_pipeline.config import ImageSettings
 from robodata_pipeline.episode import Episode, Readable, Source
-from robodata_pipeline.errors import some_of
+from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages.context import Context
@@ -47,6 +47,11 @@ class Plan:
 
 
 def make_plan(context: Context) -> Plan:
+    pinned = context.config.normalization.pinned_file
+    if pinned and not pinned.exists():  # said now, not after hours of decoding
+        raise RobodataError(
+            f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
+        )
     source = open_source(context.config)
     selected, warnings = select(source.episodes, context.config.episodes)
 

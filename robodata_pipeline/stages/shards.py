@@ -102,7 +102,9 @@ def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
         for name in manifest.all_files
         if name not in damage and (sound or {}).get(name) != stored[name].modified
     ]
-    return damage | wrong_checksums(folder, manifest, touched, context.workers, context.progress)
+    return damage | wrong_checksums(
+        folder, manifest.all_files, touched, context.workers, context.progress
+    )
 
 
 def _remember_sound(context: Context, manifest: Manifest) -> None:

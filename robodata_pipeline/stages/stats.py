@@ -60,6 +60,8 @@ def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Stati
         config.normalization.method, origin, applied, form, catalog.widths
     )
     warnings += _lost_dimensions(normalization, true)
+    if origin == "pinned":
+        warnings += audit.misfit_warnings(applied, true)
     gaps, _ = audit.shipped_gaps(source, measured.table)
     # Statistics of the whole source rightly differ from those of a part.
     if origin == "source" or len(catalog.train) == len(source.episodes):

@@ -76,7 +76,8 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
         yield some_of([f"{name} {fault}" for name, fault in damage.items()], 3)
     for kind in config.exports.wanted:
         exports = export_folder(output.folder, kind)
-        if JOURNAL not in exports.folder.children() or exports.lost():
+        marked = output.marked_damaged(f"exports/{kind}")
+        if marked or JOURNAL not in exports.folder.children() or exports.lost():
             yield f"the {kind} export is incomplete"
 
 
@@ -94,7 +95,9 @@ def _changes(build: Build, published: Manifest) -> list[str]:
             )
         draft, _ = draft_version(build.context, catalog, build.stats())
         if draft.version != published.version and not reasons:
-            before, after = (one.model_dump(exclude={"version"}) for one in (published, draft))
+            before, after = (
+                one.model_dump(mode="json", exclude={"version"}) for one in (published, draft)
+            )
             keys = [key for key in after if key not in _OF_FILES and before.get(key) != after[key]]
             reasons.append(f"it would get other {', '.join(keys) or 'samples'}")
         for kind in config.exports.wanted:

@@ -20,6 +20,7 @@ from robodata_pipeline.stages.build import Build
 from robodata_pipeline.stages.contents import RECORDED
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
+from robodata_pipeline.stages.exports import export_folder
 from robodata_pipeline.stages.packing import write_rows
 from robodata_pipeline.stages.places import project_output, project_workers
 from robodata_pipeline.store.cache import Cache
@@ -30,8 +31,7 @@ from robodata_pipeline.workers import Workers
 @dataclass(frozen=True)
 class Verified:
     manifest: Manifest
-    folder: Folder
-    damage: dict[str, str]  # by file
+    damage: dict[Folder, str]  # by file
     differences: list[str]  # from the source
     marked: bool  # whether the next build knows what to replace
 
@@ -46,9 +46,9 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             project_workers(project, config.path if against_source else None, [])
         )
 
-        damage = wrong_sizes(manifest, folder.files())
+        damage = wrong_sizes(manifest.all_files, folder.files())
         beside = [file for file in manifest.file_info if file not in damage]
-        damage |= wrong_checksums(folder, manifest, beside, workers, progress)
+        damage |= wrong_checksums(folder, manifest.file_info, beside, workers, progress)
         if manifest.seen_from_parent().to_bytes() != published.to_bytes():
             damage[MANIFEST] = f"differs from {output.folder / MANIFEST}"
         elif not _counts_add_up(folder, manifest, damage):
@@ -67,11 +67,30 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             truth, differences = _read_source(context, folder, manifest)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
+        by_part = {manifest.version: damage}
+        for kind in config.exports.wanted:
+            by_part[f"exports/{kind}"] = _check_export(output.folder, kind, workers, progress)
+        marked = True
         try:
-            output.mark_damaged(manifest.version, damage)
-            return Verified(manifest, folder, damage, differences, marked=True)
+            for part, faults in by_part.items():
+                output.mark_damaged(part, faults)
         except (OSError, RobodataError):  # whoever may only read the output may still check it
-            return Verified(manifest, folder, damage, differences, marked=False)
+            marked = False
+    found = {
+        output.folder / part / file: fault
+        for part, faults in by_part.items()
+        for file, fault in sorted(faults.items())
+    }
+    return Verified(manifest, found, differences, marked)
+
+
+def _check_export(
+    output: Folder, kind: str, workers: Workers, progress: Progress
+) -> dict[str, str]:
+    export = export_folder(output, kind)
+    infos = export.finished()
+    damage = wrong_sizes(infos, export.folder.files())
+    return damage | wrong_checksums(export.folder, infos, infos.keys() - damage, workers, progress)
 
 
 def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:

@@ -17,6 +17,7 @@ SELDOM_SHARE = 0.001  # of the steps
 OUTLYING_VALUE = 20  # once normalised
 WRAP_SHARE = 0.9  # of a full turn, in one step
 WRONG_BY_STDS = 0.05
+MISFIT_STDS, MISFIT_RATIO = 2, 10
 
 
 def dimension_warnings(
@@ -109,6 +110,23 @@ def _as_numbers(values: object, width: int, what: str) -> Floats:
         return np.array(values, np.float64).reshape(width)
     except (ValueError, TypeError):
         raise RobodataError(f"its {what} is not {width} numbers") from None
+
+
+def misfit_warnings(pinned: StatsTable, true: StatsTable) -> list[str]:
+    """Pinned statistics are meant to differ, but not as other units or another action form do."""
+    warnings = []
+    for feature, given in pinned.items():
+        if "mean" in given and "std" in given:
+            ours, theirs = np.array(true[feature]["std"]), np.array(given["std"])
+            apart = np.abs(np.subtract(given["mean"], true[feature]["mean"])) > MISFIT_STDS * theirs
+            stretched = (ours > MISFIT_RATIO * theirs) | (theirs > MISFIT_RATIO * ours)
+            moving = np.minimum(ours, theirs) >= CONSTANT_BELOW
+            if far := np.flatnonzero(moving & (apart | stretched)).tolist():
+                warnings.append(
+                    f"the pinned statistics are far from {feature} in dimension {some_of(far)}; "
+                    "check that they have the same units and action form"
+                )
+    return warnings
 
 
 def gap_warnings(gaps: Sequence[Gap]) -> list[str]:

@@ -16,10 +16,6 @@ def resolve_form(
 ) -> ActionForm:
     kind, (state_width, action_width) = settings.kind, widths
     states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
-    if (kind == "absolute" and settings.dimensions) or (
-        kind != "relative" and settings.state_dimensions
-    ):
-        raise RobodataError(f"the {kind} action form takes no such dimensions. Set its `kind`.")
     if kind == "absolute":
         return ActionForm(kind=kind, dimensions=[], state_dimensions=[])
 

@@ -18,10 +18,6 @@ def read_pinned(file: Path, form: ActionForm) -> StatsTable:
     """Takes a stats.json of ours or LeRobot's, a manifest.json, or openpi's norm_stats.json."""
     try:
         content = json.loads(file.read_bytes())
-    except FileNotFoundError:
-        raise RobodataError(
-            f"the stats file {file} does not exist. `stats` is computed, source or a file's path."
-        ) from None
     except ValueError as error:
         raise RobodataError(
             f"the stats file {file} is not valid JSON ({error}). Mend it."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.manifest import FileInfo
 
 JOURNAL = ".robodata-export.json"
 SECONDS_BETWEEN_SAVES = 5
@@ -15,6 +16,7 @@ SECONDS_BETWEEN_SAVES = 5
 class Made(NamedTuple):
     key: str = ""  # empty until the file is whole
     size: int = -1
+    sha256: str = ""
 
 
 class ExportFolder:
@@ -35,6 +37,14 @@ class ExportFolder:
             if name not in self._stored or self._stored[name].size != made.size
         ]
 
+    def finished(self) -> dict[str, FileInfo]:
+        """The files that were made, as they were then."""
+        return {
+            name: FileInfo(size=one.size, sha256=one.sha256)
+            for name, one in self._made.items()
+            if one.key
+        }
+
     def lacking(self, wanted: Mapping[str, str]) -> list[str]:
         """`wanted` holds each file's key."""
         lost = set(self.lost())
@@ -53,9 +63,9 @@ class ExportFolder:
         self._made |= dict.fromkeys(names, Made())
         self.save()
 
-    def finish(self, name: str, key: str, size: int) -> None:
+    def finish(self, name: str, key: str, info: FileInfo) -> None:
         self.folder.settle(name)
-        self._made[name] = Made(key, size)
+        self._made[name] = Made(key, info.size, info.sha256)
         if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
             self.save()
 

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from robodata_pipeline.folders.folder import Folder, Stored
-from robodata_pipeline.manifest import Manifest
+from robodata_pipeline.manifest import FileInfo, Manifest, ShardInfo
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.store.output import Output
 from robodata_pipeline.workers import Workers
 
+Infos = Mapping[str, FileInfo | ShardInfo]
 
-def wrong_sizes(manifest: Manifest, stored: Mapping[str, Stored]) -> dict[str, str]:
+
+def wrong_sizes(infos: Infos, stored: Mapping[str, Stored]) -> dict[str, str]:
     """What a listing alone shows to be wrong, by file."""
     faults = {}
-    for name, info in manifest.all_files.items():
+    for name, info in infos.items():
         if name not in stored:
             faults[name] = "is missing"
         elif stored[name].size != info.size:
@@ -26,13 +28,15 @@ def evident_damage(
     output: Output, manifest: Manifest, stored: Mapping[str, Stored]
 ) -> dict[str, str]:
     marked = set(output.marked_damaged(manifest.version)) & set(manifest.all_files)
-    return dict.fromkeys(sorted(marked), "failed `robodata verify`") | wrong_sizes(manifest, stored)
+    return dict.fromkeys(sorted(marked), "failed `robodata verify`") | wrong_sizes(
+        manifest.all_files, stored
+    )
 
 
 def wrong_checksums(
-    folder: Folder, manifest: Manifest, names: Iterable[str], workers: Workers, progress: Progress
+    folder: Folder, infos: Infos, names: Iterable[str], workers: Workers, progress: Progress
 ) -> dict[str, str]:
-    infos, jobs, faults = manifest.all_files, [_File(folder, name) for name in names], {}
+    jobs, faults = [_File(folder, name) for name in names], {}
     if jobs:
         with progress.task("Checking files", sum(infos[j.name].size for j in jobs), "B") as advance:
             for job, sha256 in workers.run(_sha256, jobs):

@@ -62,13 +62,13 @@ class Output(ABC):
         manifest = _manifest_in(self.version_folder(version))
         return manifest if manifest and manifest.version == version else None
 
-    def marked_damaged(self, version: str) -> list[str]:
-        """The files that `verify` wants the next build to replace."""
-        return self._marks().get(version, [])
+    def marked_damaged(self, part: str) -> list[str]:
+        """The files that `verify` wants replaced, in the folder of a version or an export."""
+        return self._marks().get(part, [])
 
-    def mark_damaged(self, version: str, names: Collection[str]) -> None:
+    def mark_damaged(self, part: str, names: Collection[str]) -> None:
         before = self._marks()
-        marks = {key: found for key, found in (before | {version: sorted(names)}).items() if found}
+        marks = {key: found for key, found in (before | {part: sorted(names)}).items() if found}
         if marks:
             self.folder.write(_DAMAGED, json_bytes(marks))
         elif before:
@@ -154,7 +154,7 @@ class FlatOutput(LocalOutput):
         interrupted = self.JOURNAL in self.folder.children()
         names = set(json.loads(self.folder.read(self.JOURNAL))) if interrupted else set()
         if manifest := self.published():
-            if any("/" in shard for shard in manifest.shards):
+            if self.folder.name == manifest.version or any("/" in name for name in manifest.shards):
                 raise RobodataError(
                     f"{self.folder} is the output of `robodata build`. Choose another folder."
                 )

@@ -53,7 +53,14 @@ def test_a_shared_cache_keeps_what_another_project_uses(workspace):
     workspace.run_stages()
     workspace.config = {"workers": 1, "datasets": {}}
     workspace.build()
-    workspace.robodata("gc", "--yes")
+    assert "left for you to delete: out/removed" in workspace.robodata("gc", "--yes")
     assert len(tree(workspace.folder / ".robodata/cache/entries")) == 4 * (1 + 2 + 2)
     workspace.robodata("verify", "arm")
     assert (workspace.folder / "out/removed/manifest.json").exists()
+
+
+def test_a_version_whose_statistics_are_pinned_stays(workspace):
+    first = workspace.build().version_folder
+    workspace.build(normalization={"stats": str(first / "stats.json")}, episodes={"exclude": 0})
+    workspace.robodata("gc", "--yes")
+    assert workspace.status()["state"] == "current" and (first / "stats.json").exists()

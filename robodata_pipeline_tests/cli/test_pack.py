@@ -51,3 +51,12 @@ def test_it_imports_no_dagster(workspace):
     command = [sys.executable, "-X", "importtime", "-m", "robodata_pipeline", "pack"]
     run = subprocess.run([*command, "--src=source", "--out=out"], capture_output=True, check=True)
     assert b"pyarrow" in run.stderr and b"dagster" not in run.stderr
+
+
+def test_a_published_version_is_never_packed_over(workspace):
+    write_shard_builder(workspace.source, takes())
+    published = workspace.build()
+    before = published.files()
+    options = ["--src", workspace.source, "--out", published.version_folder, "--chunk", 3]
+    assert "output of `robodata build`" in workspace.robodata("pack", *options, status=1)
+    assert {name: published.files()[name] for name in before} == before

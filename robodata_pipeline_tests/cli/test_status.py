@@ -80,3 +80,18 @@ def test_what_cannot_be_built_says_why(workspace, built):
     found = workspace.status(status=1)
     assert found["state"] == "broken" and "episode 2" in found["reasons"][0]
     assert found["version"] == built.manifest["version"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"schedule": "0 25 * * *"},
+        {"action_form": {"dimensions": 0}},
+        {"normalization": {"stats": "sorce"}},
+    ],
+    ids=str,
+)
+def test_a_mistake_shows_before_any_build(workspace, settings):
+    write_v2(workspace.source, takes(1), [])
+    workspace.configure(**settings)
+    assert workspace.status(status=1)["state"] == "broken"

@@ -102,3 +102,15 @@ def test_it_looks_past_a_wrong_cache_and_force_mends_that(workspace, built):
     assert "cam0.jpg" in workspace.robodata("verify", "arm", "--source", status=1)
     assert "decoded 5" in workspace.robodata("build", "--force")
     assert workspace.published().manifest == built.manifest
+
+
+def test_exports_are_checked_and_replaced_too(workspace, built):
+    workspace.configure(**SETTINGS, exports="tfrecord")
+    workspace.export("tfrecord")
+    file = built.folder / "exports/tfrecord/episode_000001.tfrecord"
+    whole = file.read_bytes()
+    rot(file)
+    assert f"{file.name} fails its checksum" in workspace.robodata("verify", "arm", status=1)
+    assert workspace.status()["state"] == "stale"
+    assert workspace.export("tfrecord").written == 1 and file.read_bytes() == whole
+    assert workspace.status()["state"] == "current"

@@ -16,7 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
 def test_the_graph(workspace):
     workspace.config["mixtures"] = {"all": {"one": 1}, "faulty": {"two": 1}}
     workspace.configure("one", schedule={"cron": "0 2 * * *", "timezone": "europe/berlin"})
-    workspace.configure("late", schedule="0 25 * * *")
+    workspace.configure("late", schedule="0 x * * *")
     workspace.configure("broken", chunks=1)
     definitions = make_definitions(load_project(workspace.config_file))
     dg.Definitions.validate_loadable(definitions)

@@ -123,3 +123,18 @@ def test_a_chunk_is_not_undone_without_its_origin(workspace):
         normalizer.unnormalize_action(np.zeros((5, 2)))
     with pytest.raises(ValueError, match="one previous_action for each"):
         normalizer.unnormalize_action(np.zeros((5, 2)), previous_action=np.zeros((5, 2)))
+
+
+def test_pinned_statistics_that_do_not_fit_are_reported(workspace):
+    write_v2(workspace.source, takes(), [])
+    workspace.stats("--format", "openpi", "--action-form", "relative", "--dimensions", "0")
+    pinned = {"normalization": {"stats": "stats.json"}}
+    fitting = workspace.build(action_form={"kind": "relative", "dimensions": 0}, **pinned)
+    assert fitting.manifest["warnings"] == []
+    edit_json(
+        workspace.folder / "stats.json", lambda s: s["norm_stats"]["state"].update(std=[99, 2, 2])
+    )
+    assert (
+        "far from observation.state in dimension 0;"
+        in workspace.build(**pinned).manifest["warnings"][0]
+    )
