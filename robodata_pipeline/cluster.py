@@ -33,8 +33,9 @@ class ClusterWorkers(Workers):
         except ImportError:
             raise missing_extra("`cluster`", "dask") from None
         # They would log tracebacks of the failures that are reported here in words.
-        for library in ("distributed", "tornado.application"):
-            logging.getLogger(library).setLevel(logging.CRITICAL)
+        for name in list(logging.root.manager.loggerDict):
+            if name.startswith(("distributed", "tornado", "asyncio")):
+                logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client = distributed.Client(
                 self._address, timeout=CONNECT_SECONDS, set_as_default=False
@@ -53,7 +54,8 @@ class ClusterWorkers(Workers):
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
-        self._client.close()
+        with suppress(OSError, TimeoutError):  # the scheduler may be gone
+            self._client.close()
 
     def stop(self) -> None:
         """Jobs that have begun run to their end, which is harmless."""
