@@ -89,7 +89,7 @@ class Project:
         return {name: one for name, one in self.entries.items() if isinstance(one, DatasetConfig)}
 
     def members_of(self, mixture: str) -> list[str]:
-        """None, if its entry is broken."""
+        """Empty, if its entry is broken."""
         weights = self.mixtures[mixture]
         return [] if isinstance(weights, RobodataError) else list(weights)
 

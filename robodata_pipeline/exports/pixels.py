@@ -21,10 +21,11 @@ def pixels_by_step(
     places = list(zip(*(array.tolist() for array in pairing), strict=True))
     last_use = {place: step for step, place in enumerate(places)}
     held: dict[tuple[int, int], Picture] = {}
+    reel_names = [place_of(reel) for reel in footage.reels]
     with Codecs(size) as codecs:
         reels = [enumerate(reel.pictures(root, codecs)) for reel in footage.reels]
         for step, place in enumerate(places):
-            with naming(place_of(footage.reels[place[0]])):
+            with naming(reel_names[place[0]]):
                 while place not in held:
                     if (read := next(reels[place[0]], None)) is None:
                         raise BadEpisode(f"has no picture for step {step}")

@@ -9,10 +9,10 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from robodata_pipeline.episode import Ints
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.geometry import Size
 from robodata_pipeline.loader.members import NpzLayout, split_members
-from robodata_pipeline.loader.order import Ints
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.pixels import to_pixels
 

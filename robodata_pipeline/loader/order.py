@@ -10,15 +10,13 @@ from fractions import Fraction
 from itertools import accumulate, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
+from robodata_pipeline.episode import Ints
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.shuffle import Shuffle
 
 RUN = 16
 WINDOW = 32 * RUN
-
-Ints = NDArray[np.int64]
 
 
 def quotas(weights: Sequence[float], total: int) -> list[int]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from robodata_pipeline.episode import Ints
 from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.folders.folder import Folder, Span
-from robodata_pipeline.loader.order import Ints
 from robodata_pipeline.manifest import INDEX, INDEX_TYPE, Manifest
 
 
@@ -17,9 +17,9 @@ class Version:
         self.folder, self.manifest = folder, manifest
         side = manifest if split == "train" else manifest.validation
         self._shards, self.samples = side.shards, side.samples
-        stored = folder.files()
+        stored, listed = folder.files(), manifest.all_files
         for name in (*self._shards, INDEX):
-            if name not in stored or stored[name].size != manifest.all_files[name].size:
+            if name not in stored or stored[name].size != listed[name].size:
                 raise self.damaged(name, "is truncated" if name in stored else "is missing")
         index = folder.read(INDEX)
         if hashlib.sha256(index).hexdigest() != manifest.file_info[INDEX].sha256:

@@ -1,4 +1,4 @@
-"""Histograms, side by side. Bars alone do not repay a plotting library's second of start-up."""
+"""Histograms, side by side. Bars alone do not repay a plotting library."""
 
 import math
 from collections.abc import Sequence

@@ -29,9 +29,9 @@ class SampleFormat:
     normalization: Normalization
 
 
-def cut(sizes: NDArray[Any], most_bytes: int) -> list[Ints]:
-    """Positions in `sizes`, in runs that add up to about `most_bytes`."""
-    run_of = np.cumsum(sizes, dtype=np.int64) // max(most_bytes, 1)
+def cut(sizes: NDArray[Any], most: int) -> list[Ints]:
+    """Positions in `sizes`, in runs that add up to about `most`."""
+    run_of = np.cumsum(sizes, dtype=np.int64) // max(most, 1)
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_of)) + 1)
 
 

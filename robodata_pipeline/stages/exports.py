@@ -25,7 +25,6 @@ from robodata_pipeline.store.export_folder import ExportFolder
 
 @dataclass(frozen=True)
 class Exported:
-    kind: str
     key: str
     folder: Folder
     files: int
@@ -68,7 +67,7 @@ def export_episodes(
         f"{kind} skips {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults
     ]
     files, written = len(jobs) - len(faults), len(lacking) - len(faults)
-    return Exported(kind, key_of(wanted), target.folder, files, written, len(surplus), warnings)
+    return Exported(key_of(wanted), target.folder, files, written, len(surplus), warnings)
 
 
 def _bring_up_to_date(

@@ -1,7 +1,7 @@
 """The `norm_stats` stage: exact statistics of the training episodes, and the scaling to apply."""
 
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Normalization, json_bytes
 from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
+from robodata_pipeline.shards.samples import cut
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
 from robodata_pipeline.stages.versions import STATS_VERSION
@@ -99,13 +100,12 @@ def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
     context.begin_work("the statistics are out of date")
     episodes = [(e.planned.steps_key, e.finding.steps) for e in catalog.train]
     # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
-    job_of = np.cumsum([steps * sum(catalog.widths) for _, steps in episodes]) // BLOCK_VALUES
-    cuts = [0, *(np.flatnonzero(np.diff(job_of)) + 1), len(episodes)]
+    runs = cut(np.array([steps * sum(catalog.widths) for _, steps in episodes]), BLOCK_VALUES)
     with (
         scratch_folder(context.cache.scratch / "blocks") as scratch,
         context.progress.task("Computing stats", len(episodes), "episodes") as advance,
     ):
-        jobs = [_BlocksJob(context.cache, episodes[a:b], scratch) for a, b in pairwise(cuts)]
+        jobs = [_BlocksJob(context.cache, [episodes[i] for i in run], scratch) for run in runs]
         blocks = context.workers.map(_write_blocks, jobs, lambda job: advance(len(job.episodes)))
         return measure([*chain.from_iterable(blocks)], request, context.workers)
 

@@ -1,6 +1,6 @@
 """The one answer to "what is out of date?", for `robodata status`, the sensor and the schedules.
 
-It takes no lock, decodes nothing and hashes no large file.
+It takes no lock, hashes no large file and decodes at most a few frames, for an estimate.
 """
 
 from collections.abc import Iterator
