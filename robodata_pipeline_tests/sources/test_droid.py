@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from robodata_pipeline_tests.support.hdf5 import write_droid, write_droid_frames, write_droid_videos
+from robodata_pipeline_tests.support.published import assert_stats
 from robodata_pipeline_tests.support.takes import Take, take
 
 THREE = ["top", "wrist", "side"]
@@ -105,5 +106,8 @@ def test_a_real_trajectory(workspace, real_data):
         kept = rows(whole, ~file["observation/timestamp/skip_action"][:])
         task = file.attrs["current_task"]
     assert len(kept) == 342
+    stats = workspace.stats()
+    assert_stats(stats["observation.state"], kept.state)
+    assert_stats(stats["action"], kept.action)
     write_droid_frames(workspace.source, kept.marks)
     workspace.build().assert_holds([kept], THREE, tasks=[task])
