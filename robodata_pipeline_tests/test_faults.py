@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import dagster as dg
 import pytest
@@ -139,6 +140,30 @@ def test_two_builds_at_once(workspace, undisturbed):
         printed = one.communicate()[0] + other.communicate()[0]
     assert (one.returncode, other.returncode) == (0, 0), printed
     assert printed.count("decoded 24") == printed.count("up to date") == 1
+    assert_recovers(workspace, undisturbed)
+
+
+BUILD_ON_CUE = """
+from pathlib import Path
+from robodata_pipeline.cli.build import build_datasets
+print(flush=True)
+input()
+build_datasets(Path("datasets.yaml").absolute(), [])
+"""
+
+
+def test_first_builds_that_create_the_run_history_together(workspace, undisturbed):
+    command = [sys.executable, "-c", BUILD_ON_CUE]
+    with ExitStack() as stack:
+        builds = [
+            stack.enter_context(running(command, stdin=subprocess.PIPE, **QUIET)) for _ in range(4)
+        ]
+        for build in builds:
+            build.stdout.readline()
+        for build in builds:
+            print(file=build.stdin, flush=True)
+        printed = "".join(build.communicate()[0] for build in builds)
+    assert [build.returncode for build in builds] == [0] * 4, printed
     assert_recovers(workspace, undisturbed)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from filelock import FileLock
 
 from robodata_pipeline.cli.outcome import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress, complain
@@ -80,7 +81,9 @@ class _Runner:
 def _open_instance(project: Project) -> dg.DagsterInstance:
     home = prepare_home(project)
     try:
-        return dg.DagsterInstance.from_config(str(home))
+        # The first opening creates Dagster's tables, and two that do so at once collide.
+        with FileLock(home / ".opening.lock"):
+            return dg.DagsterInstance.from_config(str(home))
     except Exception as error:  # a storage plug-in may raise anything
         cause = without_passwords(str(error).strip())
         raise RobodataError(f"Dagster cannot start with the settings in {home}: {cause}") from None
