@@ -202,7 +202,7 @@ class Camera:
 
     @property
     def is_on_arm(self) -> bool:
-        named_so = any(word in self.key.lower() for word in ("wrist", "hand"))
+        named_so = any(word in self.key.lower() for word in ("wrist", "hand", "gripper"))
         return named_so if self.on_arm is None else self.on_arm
 
 

@@ -12,6 +12,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 # The bytes that each sample takes in its tar, shard after shard, validation last.
 INDEX, INDEX_TYPE = "index.bin", "<u4"
+# The XXH3 of those bytes, in the same order. A version may lack this file.
+CHECKSUMS, CHECKSUM_TYPE = "checksums.bin", "<u8"
 
 STATE = "observation.state"
 ACTION = "action"
@@ -88,9 +90,12 @@ class Manifest(_Record):
     action_names: list[str]
     cameras: list[str]
     image_sizes: list[tuple[int, int] | None]
+    wrist_cameras: list[str] | None = None  # those of `cameras` that ride on an arm
+    left_out_cameras: dict[str, str] = {}  # the source's other images, each with the reason
     tasks: dict[int, str]
     trimmed_steps: int
     skipped: list[Skipped]
+    failed_episodes: list[int] = []  # left out, since the source marks them as failed
     warnings: list[str]
     settings: dict[str, Any]
     normalization: Normalization

@@ -63,6 +63,9 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         action_names=source.action.names_for(action_width),
         cameras=cameras,
         image_sizes=[_image_size(catalog, index) for index in catalog.cameras],
+        wrist_cameras=[
+            source.cameras[at].key for at in catalog.cameras if source.cameras[at].is_on_arm
+        ],
         tasks=catalog.tasks,
         trimmed_steps=sum(episode.finding.trimmed for episode in catalog.episodes),
         skipped=catalog.skipped,
