@@ -116,6 +116,10 @@ NumberOrName = Annotated[int | str, Field(union_mode="left_to_right")]
 Choices = Annotated[tuple[NumberOrName, ...], Listed]
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 Method = Literal["mean_std", "quantile", "min_max", "none"]
+KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
+Orientation = Annotated[
+    Literal["upright", "stored", "flip", "mirror", "rotate_90", "rotate_180", "rotate_270"], Word
+]
 StatsFormat = Literal["openpi", "lerobot", "groot", "groot_relative", "openvla", "octo", "genie"]
 
 
@@ -166,14 +170,23 @@ def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
     return found
 
 
+class CameraSettings(Settings):
+    """What is None here follows the dataset's own key of that name."""
+
+    orientation: Orientation | None = None
+    swap_red_blue: bool | None = None
+
+
 class ImageSettings(Settings):
     size: Annotated[tuple[Side, Side], BeforeValidator(_squared)] | None = None  # height, width
     quality: int = Field(default=90, ge=1, le=100)
+    cameras: dict[str, CameraSettings] = Field(default_factory=dict)
 
 
 class EpisodeSelection(Settings):
     include: Choices | None = None
     exclude: Choices = ()
+    failed: KeepOrDrop = "drop"
 
 
 class NormalizationSettings(Settings):
@@ -233,6 +246,7 @@ class DatasetConfig(Settings):
     path: LocalPath
     format: Annotated[str, Word] | None = None
     index: LocalPath | None = None
+    pool_by: Annotated[Literal["name", "position"], Word] | None = None
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
     cameras: Annotated[Keys, Field(max_length=limits.CAMERAS)] | None = None
@@ -240,13 +254,15 @@ class DatasetConfig(Settings):
     instruction: str | None = None
     mask: str | None = None
     split: str | None = None
+    last_step: KeepOrDrop | None = None
     swap_red_blue: bool | None = None
-    orientation: Annotated[Literal["upright", "stored", "flip", "rotate_180"], Word] | None = None
+    orientation: Orientation | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
     prompts: Annotated[tuple[str, ...], Listed] = ()
     episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
     max_bad_fraction: float = Field(0.0, ge=0, le=1)
     validation_fraction: float = Field(0.0, ge=0, lt=1)
+    validation_seed: int = Field(0, ge=0, lt=2**32)
     normalization: NormalizationSettings = Field(default_factory=NormalizationSettings)
     action_form: Annotated[ActionFormSettings, _alone("kind")] = Field(
         default_factory=ActionFormSettings

@@ -6,10 +6,11 @@ root, so that a source can move.
 """
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,6 @@ Ints = NDArray[np.int64]
 # An encoded still image, a decoded video frame, RGB uint8 [H, W, 3], or None for no image.
 Picture = Any
 
-# For each step, a camera's reel and the position in it.
-Pairing = tuple[Ints, Ints]
-
 # Statistics as files hold them: feature, then statistic, then one value per dimension.
 StatsTable = dict[str, dict[str, Any]]
 
@@ -34,6 +32,33 @@ FRAME_ADDRESS = np.dtype([("reel", "<u4"), ("size", "<u4"), ("offset", "<u8"), (
 
 MOST_FILLER_STEPS = 2
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+# In place of a fault: such an episode is left out and counted, but it is not bad.
+FAILED = "the source marks it as failed"
+NO_TASK = -1  # the task number of steps whose table has none
+
+_ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
+
+
+class UpsideDown(NamedTuple):
+    """A still picture whose recorder wrote the bottom row first."""
+
+    picture: Picture
+
+
+class Pairing(NamedTuple):
+    """Where one camera's picture of each step lies."""
+
+    reels: Ints
+    positions: Ints
+    note: str = ""  # how they were paired, where that deserves a warning
+
+    @classmethod
+    def in_one_reel(cls, positions: Ints, note: str = "") -> "Pairing":
+        return cls(np.zeros(len(positions), np.int64), positions, note)
+
+    def first(self, count: int) -> "Pairing":
+        return Pairing(self.reels[:count], self.positions[:count], self.note)
 
 
 @dataclass(frozen=True)
@@ -47,11 +72,17 @@ class Steps:
     time: Floats  # [T] seconds from the episode's start; NaN where the source has none
     trimmed: int = 0  # steps dropped from the end
     skipped: int = 0  # rows that the recorder marked as no steps
+    first_frame: int = 0  # the number that its table gives the first step
     texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
     key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
 
     def __len__(self) -> int:
         return len(self.action)
+
+    @property
+    def recorded(self) -> int:
+        """How many there were before the end was trimmed."""
+        return len(self) + self.trimmed
 
     def checked(self) -> "Steps":
         """These steps without their filler. Raises BadEpisode if they cannot be trained on."""
@@ -168,6 +199,16 @@ class Episode:
     fault: str | None = None  # already known from the listing
     stem: str | None = None  # the path of its exported files, where its number would not do
     verbatim: Verbatim | None = None
+    instruction: str = ""  # of the whole episode, from outside its table
+    listed_steps: int | None = None  # its length according to the source's metadata
+
+    def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
+        """The instruction of the steps with this task number. None if the source has none."""
+        if task in self.tasks:
+            return self.tasks[task]
+        if self.instruction and (task == NO_TASK or not self.tasks):
+            return self.instruction
+        return in_table[task] if 0 <= task < len(in_table) else None
 
     def reels(self) -> list[Reel]:
         return [reel for footage in self.footage if footage for reel in footage.reels]
@@ -199,11 +240,18 @@ class Camera:
     required: bool = True  # whether a step without an image makes its episode bad
     one_size: bool = True  # whether an image of another size does
     on_arm: bool | None = None  # where its key does not tell
+    orientation: str = "upright"  # as in the settings
+    swap_red_blue: bool | None = False  # None where only the user can tell
+    trusted: bool = False  # whether its JPEGs may be copied without being decoded
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """What its pictures depend on."""
+        return self.orientation, self.swap_red_blue, self.trusted
 
     @property
     def is_on_arm(self) -> bool:
-        named_so = any(word in self.key.lower() for word in ("wrist", "hand", "gripper"))
-        return named_so if self.on_arm is None else self.on_arm
+        return bool(_ON_ARM.search(self.key.lower())) if self.on_arm is None else self.on_arm
 
 
 @dataclass(frozen=True)
@@ -216,6 +264,8 @@ class Source:
     cameras: tuple[Camera, ...]
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
+    numbers_shift: bool = False  # whether they are positions, which a new file would change
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None
     prefers_shipped_stats: bool = False

@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("robodata_pipeline_tests.support")
 from robodata_pipeline_tests.support.workspace import Workspace  # noqa: E402
 
 RUN_ALL = bool(os.environ.get("ROBODATA_TEST_ALL"))
+REAL_DATA = (folder := os.environ.get("ROBODATA_TEST_DATA")) and Path(folder).resolve()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -41,7 +42,6 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.fixture
 def real_data():
-    folder = os.environ.get("ROBODATA_TEST_DATA")
-    if not folder:
+    if not REAL_DATA:
         pytest.skip("needs the real datasets: set ROBODATA_TEST_DATA to their folder")
-    return Path(folder).resolve()
+    return REAL_DATA

@@ -1,24 +1,30 @@
-"""`robodata add`: shows what a dataset holds and writes an entry for it."""
+"""`robodata add`: shows what a dataset holds and writes an entry that builds it."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from robodata_pipeline.cli.config_file import append_entry, load_or_start, scalar
 from robodata_pipeline.cli.flags import settings_from_flags
-from robodata_pipeline.cli.terminal import say, say_table, short, warn
-from robodata_pipeline.config import check_name, derive_name
-from robodata_pipeline.episode import Source, Steps, Vector
+from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn, warn_of
+from robodata_pipeline.config import DatasetConfig, EpisodeSelection, check_name, derive_name
+from robodata_pipeline.episode import FAILED, Source, Vector
 from robodata_pipeline.errors import RobodataError, about, counted, some_of
+from robodata_pipeline.folders.local import LocalFolder
+from robodata_pipeline.preview.colours import draw_both_readings
 from robodata_pipeline.sources.registry import check_apart, open_source
+from robodata_pipeline.stages.bad_episodes import fraction_that_allows
+from robodata_pipeline.stages.build import open_flat_build
+from robodata_pipeline.stages.selection import label
+from robodata_pipeline.stages.trial import Trial, try_source
 
-EPISODES_TRIED = 20
+MOST_EPISODES_LISTED = 100
 
 
-def add_dataset(
-    config_file: Path, path: Path, name: str | None, choices: Mapping[str, Sequence[str]]
-) -> None:
-    """`choices` holds the settings that the user gave as options."""
+def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[str, Any]) -> None:
+    """`flags` holds the settings that the user gave as options."""
     path = Path(os.path.abspath(path))
     project = load_or_start(config_file)
     name = (
@@ -32,64 +38,131 @@ def add_dataset(
         )
 
     with about(name):
-        config = settings_from_flags(path=path.resolve(), **choices)
+        config = settings_from_flags(path=path.resolve(), **flags)
         source = open_source(config)
         check_apart(config.path, project.output / name, project.cache)
-        _describe(name, source)
+    all_failed = all(episode.fault == FAILED for episode in source.episodes)
+    trial = _try(name, config, source, all_failed)
+    _describe(name, source, trial)
 
     inside = path.is_relative_to(config_file.parent)
     lines = [f"path: {scalar(str(path.relative_to(config_file.parent) if inside else path))}"]
-    cameras = [camera.key for camera in source.cameras]
-    for setting, keys in (
-        ("state", source.state.keys),
-        ("action", source.action.keys),
-        ("cameras", cameras),
-    ):
-        if setting in choices:
-            lines.append(f"{setting}: [{', '.join(map(scalar, keys))}]")
-    lines += [f"{key}: {scalar(value)}" for key, value in choices.items() if isinstance(value, str)]
-    if cameras:
+    lines += _flag_lines(source, flags) + _episode_lines(name, source, trial, flags)
+    if trial.image_size:
+        lines.append(f"image: {{size: {list(trial.image_size)}}}  # its images differ in size")
+    elif source.cameras:
         lines.append("# image: {size: [224, 224]}  # height, width; without it, the source's size")
+
+    # What only the user can decide stays a comment, so that the build stops until they have.
+    to_decide = []
+    if all_failed:
+        lines.append("# episodes: {failed: keep}  # the source marks every episode as failed")
+        to_decide.append("Every episode is marked as failed. To train on them, set `failed: keep`.")
+    unknown = [camera.key for camera in source.cameras if camera.swap_red_blue is None]
+    picture = config_file.with_name(f"{name}-colours.png")
+    if unknown:
+        lines.append(f"# swap_red_blue: true  # or false: see {picture.name}")
+        to_decide.append(
+            f"No file says whether red and blue are swapped. Look at {short(picture)}, and set "
+            "`swap_red_blue` to the reading that is right."
+        )
     append_entry(config_file, name, lines)
-    say(f"Added to {short(config_file)}. Next: robodata build {name}")
+    if unknown:
+        jpegs = [trial.frames[key] for key in unknown if key in trial.frames]
+        LocalFolder(picture.parent).write(picture.name, draw_both_readings(jpegs))
+    if to_decide:
+        say(f"Added to {short(config_file)}, but the build stops until you decide there:")
+        say("\n".join(f"  {line}" for line in to_decide))
+        say(f"Then: robodata build {name}")
+    else:
+        say(f"Added to {short(config_file)}. Next: robodata build {name}")
 
 
-def _describe(name: str, source: Source) -> None:
-    steps = _first_steps(source)
-    state, action = (steps.state.shape[1], steps.action.shape[1]) if steps else (None, None)
-    rows = [("state", _vector(source.state, state)), ("action", _vector(source.action, action))]
+def _try(name: str, config: DatasetConfig, source: Source, all_failed: bool) -> Trial:
+    if all_failed:  # they are all that there is to show
+        config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
+        source = open_source(config)
+    with (
+        tempfile.TemporaryDirectory(prefix="robodata-") as scratch,
+        open_flat_build(name, config, Path(scratch), None, TerminalProgress(name)) as build,
+        about(name),
+    ):
+        return try_source(build.context, source)
+
+
+def _describe(name: str, source: Source, trial: Trial) -> None:
+    state, action = map(_vector, (source.state, source.action), trial.widths)
+    rows = [("state", state), ("action", action)]
     rows += [(f"cam{index}", camera.key) for index, camera in enumerate(source.cameras)]
-    listed = (text for episode in source.episodes[:1000] for text in episode.tasks.values())
-    texts = source.tasks.values() or dict.fromkeys(listed) or (steps.texts if steps else ())
-    tasks = [repr(text) for text in texts]
-    if tasks:
-        rows.append(("tasks", some_of(tasks, 3)))
+    if trial.instructions:
+        rows.append(("tasks", some_of([repr(text) for text in trial.instructions], 3)))
+    rows += [("left out", f"'{key}' {reason}") for key, reason in source.left_out.items()]
+    labels = {episode.number: label(episode) for episode in source.episodes}
+    if trial.failed:
+        failed = some_of([labels[number] for number in trial.failed], 3)
+        rows.append(("left out", f"{len(trial.failed):,} marked as failed: {failed}"))
+    unchecked = len(source.episodes) - len({*trial.faults, *trial.failed, *trial.checked})
+    if unchecked:
+        rows.append(("checked", f"{len(trial.checked):,} in full; the build checks the others"))
     say(f"{name}: {source.format}, {counted(len(source.episodes), 'episode')}", bold=True)
     say_table(rows)
 
-    for warning in source.warnings:
-        warn(f"{name}: {warning}")
-    present = {
-        file
-        for file in {f for e in source.episodes for f in e.files()}
-        if (source.root / file).is_file()
+    shown = tuple(f"'{key}' " for key in source.left_out)
+    warn_of(
+        name,
+        [one for one in (*source.warnings, *trial.warnings) if not one.startswith(shown)],
+        None,
+    )
+    warn_of(
+        name, [f"{labels[number]} is bad: {fault}" for number, fault in trial.faults.items()], 5
+    )
+
+
+def _flag_lines(source: Source, flags: Mapping[str, Any]) -> list[str]:
+    in_full = {
+        "state": source.state.keys,
+        "action": source.action.keys,
+        "cameras": [camera.key for camera in source.cameras],
     }
-    if incomplete := [
-        e.number for e in source.episodes if e.fault or not present.issuperset(e.files())
-    ]:
-        warn(
-            f"{name}: files are missing or unreadable for episode {some_of(incomplete)}. "
-            "Fetch them, or set `episodes` or `max_bad_fraction` in the entry"
+    return [
+        f"{key}: {_listed(in_full[key]) if key in in_full else scalar(_text(value))}"
+        for key, value in flags.items()
+        if key != "failed"
+    ]
+
+
+def _episode_lines(name: str, source: Source, trial: Trial, flags: Mapping[str, Any]) -> list[str]:
+    """Leaves out the episodes that would stop the build: by name, unless they are too many."""
+    settings, lines, comment = [f"failed: {flags['failed']}"] if "failed" in flags else [], [], ""
+    if trial.faults:
+        failed = set(trial.failed)
+        meant = [episode for episode in source.episodes if episode.number not in failed]
+        bad, good = (
+            [e for e in meant if (e.number in trial.faults) == side] for side in (True, False)
         )
+        setting, chosen = ("include", good) if len(good) < len(bad) else ("exclude", bad)
+        comment = f"  # {len(bad):,} of {len(meant):,} were bad or incomplete"
+        if len(chosen) <= MOST_EPISODES_LISTED:
+            names = [one.identity if source.numbers_shift else str(one.number) for one in chosen]
+            settings.append(f"{setting}: {_listed(names)}")
+            remedy = "episodes"
+        else:
+            lines.append(f"max_bad_fraction: {fraction_that_allows(len(bad), len(meant))}{comment}")
+            remedy, comment = "max_bad_fraction", ""
+        warn(
+            f"{name}: the entry leaves out {len(bad):,} of {counted(len(meant), 'episode')}. Once "
+            f"they are mended or fetched, take `{remedy}` out of it"
+        )
+    return lines + [f"episodes: {{{', '.join(settings)}}}{comment}"] * bool(settings)
 
 
-def _first_steps(source: Source) -> Steps | None:
-    for episode in source.episodes[:EPISODES_TRIED]:
-        steps = episode.fault or next(episode.table.read(source.root, [episode.part]))
-        if isinstance(steps, Steps):
-            return steps
-    return None
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _vector(vector: Vector, width: int | None) -> str:
-    return " + ".join(vector.keys) + (f" ({counted(width, 'dimension')})" if width else "")
+def _listed(items: Sequence[str]) -> str:
+    return f"[{', '.join(map(scalar, items))}]"
+
+
+def _vector(vector: Vector, width: int) -> str:
+    return f"{' + '.join(vector.keys)} ({counted(width, 'dimension')})"

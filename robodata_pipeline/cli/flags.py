@@ -9,6 +9,7 @@ _RENAMED = {"max_samples": "maxcount"}
 
 
 def settings_from_flags(**values: object) -> DatasetConfig:
+    values["episodes"] = {"failed": values.pop("failed", None)}
     try:
         return DatasetConfig.model_validate(values)
     except ValidationError as error:

@@ -24,9 +24,8 @@ class _Keys(click.ParamType[list[str]]):
 F = TypeVar("F", bound=Callable[..., None])
 PATH, KEYS = click.Path(path_type=Path), _Keys()
 
-cameras_option = click.option(
-    "--cameras", type=KEYS, help="The cameras, in order; '' for none. Default: all."
-)
+KEEP = click.Choice(["drop", "keep"], case_sensitive=False)
+
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), help="Default: one for each core."
 )
@@ -35,11 +34,24 @@ workers_option = click.option(
 def source_options(command: F) -> F:
     """What a source may need to be told."""
     for option in (
+        click.option("--last-step", type=KEEP, help="RLDS: a step marked is_last. Default: drop."),
+        click.option("--failed", type=KEEP, help="Episodes marked as failed. Default: drop."),
         click.option("--mask", help="robomimic: the list of demos to take."),
         click.option("--split", help="RLDS: the split to take. Default: train."),
         click.option("--groups", metavar="PATTERN", help="HDF5: the episodes, like 'Trial*'."),
         click.option("--action", type=KEYS, help="Those that make up the action."),
         click.option("--state", type=KEYS, help="The source's keys that make up the state."),
+    ):
+        command = option(command)
+    return command
+
+
+def sample_options(command: F) -> F:
+    """What a source may need to be told about its images and instructions."""
+    for option in (
+        click.option("--instruction", metavar="KEY", help="HDF5, RLDS: where the text lies."),
+        click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),
+        click.option("--cameras", type=KEYS, help="In order; '' for none. Default: all."),
     ):
         command = option(command)
     return command
@@ -105,9 +117,9 @@ def demo(config: Path | None) -> None:
 @click.argument("path", type=PATH)
 @click.option("--name", help="The dataset's name. Default: derived from the folder's.")
 @source_options
-@cameras_option
+@sample_options
 @config_option
-def add(path: Path, name: str | None, config: Path | None, **keys: list[str] | str | None) -> None:
+def add(path: Path, name: str | None, config: Path | None, **keys: Any) -> None:
     """Look at a dataset and add it to datasets.yaml."""
     from robodata_pipeline.cli.add import add_dataset
 
@@ -187,7 +199,7 @@ def dev(port: int, config: Path | None) -> None:
 @click.option("--maxcount", default=3000, show_default=True, help="Most samples in a shard.")
 @click.option("--embodiment-id", default=0, show_default=True)
 @source_options
-@cameras_option
+@sample_options
 @workers_option
 def pack(src: Path, out: Path, name: str | None, workers: int | None, **flags: Any) -> None:
     """Pack one dataset straight into a folder, with no config and no Dagster."""
@@ -214,6 +226,7 @@ _STATS_FORMATS = [
 @click.option("--out", type=PATH, metavar="FILE", help="Without it, the figures are only shown.")
 @click.option("--format", type=choice(*_STATS_FORMATS), default="native", help="Of that file.")
 @click.option("--index", type=PATH, metavar="FILE", help="Pool these episodes of PATH's datasets.")
+@click.option("--pool-by", type=choice("name", "position"), help="How their dimensions match.")
 @source_options
 @click.option("--name", help="In the keys of openvla, octo and genie. Default: the folder's.")
 @click.option("--space", type=choice("joint", "eef"), help="In genie's keys. Default: joint.")

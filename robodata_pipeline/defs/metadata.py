@@ -58,6 +58,7 @@ def of_episodes(catalog: Catalog, sheets: Sequence[Sheet]) -> dict[str, Any]:
         "steps": count_steps(catalog.episodes),
         "decoded_episodes": catalog.decoded,
         "skipped_episodes": len(catalog.skipped),
+        "failed_episodes": len(catalog.failed),
         "source": dg.MetadataValue.path(source.root),
         "format": source.format,
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Footage, Pairing, Picture, place_of
+from robodata_pipeline.episode import Camera, Footage, Pairing, Picture, place_of
 from robodata_pipeline.errors import BadEpisode, naming
 from robodata_pipeline.geometry import Size
 from robodata_pipeline.images.codecs import Codecs
@@ -15,10 +15,10 @@ Pixels = NDArray[np.uint8]
 
 
 def pixels_by_step(
-    root: Path, footage: Footage, pairing: Pairing, size: Size | None
+    root: Path, camera: Camera, footage: Footage, pairing: Pairing, size: Size | None
 ) -> Iterator[Pixels | None]:
     """Reads each reel once, and holds only the pictures that come before their turn."""
-    places = list(zip(*(array.tolist() for array in pairing), strict=True))
+    places = list(zip(pairing.reels.tolist(), pairing.positions.tolist(), strict=True))
     last_use = {place: step for step, place in enumerate(places)}
     held: dict[tuple[int, int], Picture] = {}
     reel_names = [place_of(reel) for reel in footage.reels]
@@ -33,4 +33,4 @@ def pixels_by_step(
                     if (place[0], position) in last_use:
                         held[place[0], position] = picture
                 picture = held.pop(place) if last_use[place] == step else held[place]
-                yield None if picture is None else codecs.pixels(picture)
+                yield None if picture is None else codecs.pixels(picture, camera)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Picture
+from robodata_pipeline.episode import Camera, Picture, UpsideDown
 from robodata_pipeline.geometry import Jpeg, Size
+from robodata_pipeline.images.turns import TURNS, Turn
 
 if TYPE_CHECKING:
     from robodata_pipeline.images.frames import FrameEncoder
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 
 _STILL = bytes, memoryview, np.ndarray
+_PLAIN = Camera("")
 
 
 class Codecs(ExitStack):
@@ -31,15 +33,37 @@ class Codecs(ExitStack):
     ) -> Iterator[tuple[float, Picture]]:
         return self._videos.frames(path, start, end)
 
-    def jpeg(self, picture: Picture) -> Jpeg:
-        return (self._stills if isinstance(picture, _STILL) else self._frames).encode(picture)
+    def jpeg(self, picture: Picture, camera: Camera = _PLAIN) -> Jpeg:
+        picture, turn = self._with_turn(picture, camera)
+        is_still = isinstance(picture, _STILL)
+        if camera.swap_red_blue or (is_still and any(turn)):
+            return self._stills.encode(self._corrected(picture, turn, camera))
+        if is_still:
+            return self._stills.encode(picture, camera.trusted)
+        return self._frames.encode(picture, turn)
 
-    def pixels(self, picture: Picture) -> NDArray[np.uint8]:
+    def pixels(self, picture: Picture, camera: Camera = _PLAIN) -> NDArray[np.uint8]:
         """RGB [H, W, 3], by the plain route and without the loss of JPEG."""
         from robodata_pipeline.pixels import to_pixels
 
-        still = picture if isinstance(picture, _STILL) else self._frames.rgb(picture)
-        return to_pixels(still, self._size)
+        picture, turn = self._with_turn(picture, camera)
+        if camera.swap_red_blue or any(turn) or not isinstance(picture, _STILL):
+            picture = self._corrected(picture, turn, camera)
+        return to_pixels(picture, self._size)
+
+    def _with_turn(self, picture: Picture, camera: Camera) -> tuple[Picture, Turn]:
+        """The stored picture, and how to turn it."""
+        if isinstance(picture, UpsideDown):
+            picture, upright = picture.picture, TURNS["flip"]
+        else:
+            upright = Turn() if isinstance(picture, _STILL) else self._frames.turn_of(picture)
+        return picture, TURNS.get(camera.orientation, upright)
+
+    def _corrected(self, picture: Picture, turn: Turn, camera: Camera) -> NDArray[np.uint8]:
+        from robodata_pipeline.pixels import to_pixels
+
+        rgb = to_pixels(picture, None) if isinstance(picture, _STILL) else self._frames.rgb(picture)
+        return turn.apply(rgb)[..., :: -1 if camera.swap_red_blue else 1]
 
     @cached_property
     def _videos(self) -> "VideoDecoder":

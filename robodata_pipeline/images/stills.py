@@ -3,11 +3,10 @@
 import numpy as np
 import simplejpeg
 
-from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.geometry import Jpeg, Size, check_size
-from robodata_pipeline.pixels import UNDECODABLE, Still, to_pixels
+from robodata_pipeline.geometry import Jpeg, Size
+from robodata_pipeline.pixels import Still, decode_jpeg, jpeg_size, to_pixels
 
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_END = b"\xff\xd9"
 
 
 class StillEncoder:
@@ -15,17 +14,16 @@ class StillEncoder:
         self._size = size
         self._quality = quality
 
-    def encode(self, image: Still) -> Jpeg:
-        if not isinstance(image, np.ndarray) and image[:2] == _JPEG_START:
-            try:
-                height, width, colours, _ = simplejpeg.decode_jpeg_header(image, strict=False)
-                check_size(height, width)
-                if self._size in (None, (height, width)) and colours not in ("CMYK", "YCCK"):
-                    if image[-2:] != _JPEG_END:  # cut short, or merely padded: decoding tells
-                        simplejpeg.decode_jpeg(image)
-                    return Jpeg(image, height, width)
-            except ValueError:
-                raise BadEpisode(UNDECODABLE) from None
+    def encode(self, image: Still, trusted: bool = False) -> Jpeg:
+        """A `trusted` JPEG is copied on the strength of its header and its end marker."""
+        if (
+            not isinstance(image, np.ndarray)
+            and (size := jpeg_size(image))
+            and self._size in (None, size)
+        ):
+            if not trusted or image[-2:] != _JPEG_END:
+                decode_jpeg(image, size, "GRAY", shrink=8)  # the cheapest way to read all of it
+            return Jpeg(image, *size)
         pixels = to_pixels(image, self._size)
         jpeg = simplejpeg.encode_jpeg(pixels, self._quality, colorsubsampling="444", fastdct=False)
         return Jpeg(jpeg, *pixels.shape[:2])

@@ -2,21 +2,59 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from robodata_pipeline import limits
+from robodata_pipeline.damage import why_unreadable
+from robodata_pipeline.episode import Floats
 from robodata_pipeline.errors import BadEpisode
 
 # FFmpeg also opens playlists, which could lead it to other files or to the network.
 _CONTAINER_OPTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
+# Before version 19, PyAV refuses a video whose title is not UTF-8 unless it is told not to.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 # By default a decoder paints over damage and carries on.
 _DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_SIDE**2)}
 
 # How many frames a stretch may claim past the video's end: its bounds are sums of durations.
 _MOST_OVERHANG = 1.5
+
+
+class VideoFacts(NamedTuple):
+    times: Floats  # of each frame, in order
+    period: float
+    is_depth: bool  # one channel of more than 8 bits
+
+    @property
+    def end(self) -> float:
+        return float(self.times[-1]) + self.period if len(self.times) else 0.0
+
+
+def probe(path: Path) -> VideoFacts:
+    """What can be known without decoding."""
+    with _blaming(path), closing(_OpenVideo(path)) as video:
+        return video.facts()
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Tells damage in the file from a failure of the disk, the network or the memory."""
+    try:
+        yield
+    except av.FFmpegError as error:
+        if isinstance(error, MemoryError):
+            raise MemoryError from None
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise BadEpisode(why_unreadable(path, f"video ({error.strerror})")) from None
 
 
 class VideoDecoder:
@@ -29,12 +67,8 @@ class VideoDecoder:
         self, path: Path, start: float, end: float | None
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         try:
-            yield from self._frames(path, start, end)
-        except (MemoryError, PermissionError):
-            raise  # no fault of the file's
-        except av.FFmpegError as error:
-            self.close()
-            raise BadEpisode(f"is truncated or undecodable ({error.strerror})") from None
+            with _blaming(path):
+                yield from self._frames(path, start, end)
         except BaseException:
             self.close()
             raise
@@ -43,6 +77,8 @@ class VideoDecoder:
         self, path: Path, start: float, end: float | None
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         video = self._video if self._video and self._video.path == path else self._open(path)
+        if video.is_depth:
+            raise BadEpisode("holds depth, which JPEG cannot: choose the others with `cameras`")
         last = -math.inf
         try:
             video.move_to(start)
@@ -61,7 +97,7 @@ class VideoDecoder:
 
     def close(self) -> None:
         if self._video:
-            self._video.container.close()
+            self._video.close()
         self._video = None
 
 
@@ -70,7 +106,7 @@ class _OpenVideo:
         self.path = path
         self.has_sought = False
         self.container: InputContainer = av.open(
-            str(path), container_options=_CONTAINER_OPTIONS, metadata_errors="ignore"
+            str(path), container_options=_CONTAINER_OPTIONS, **_ANY_TAGS
         )
         streams = self.container.streams.video
         rate = (streams[0].guessed_rate or streams[0].average_rate) if streams else None
@@ -80,12 +116,29 @@ class _OpenVideo:
         self._stream = streams[0]
         self._stream.codec_context.thread_count = 1  # the parallelism is across workers
         self._stream.codec_context.options = dict(_DECODER_OPTIONS)
+        pixels = self._stream.codec_context.format
+        self.is_depth = bool(
+            pixels and len(pixels.components) == 1 and pixels.components[0].bits > 8
+        )
         self._period = float(1 / rate)
         self._tick = float(streams[0].time_base)
         self._origin = self._stream.start_time or 0
         self._ahead = self._decode()
         self._next: tuple[float, av.VideoFrame] | None = None
         self._passed = -self._period  # the time of the last frame handed on or passed over
+
+    def close(self) -> None:
+        self.container.close()
+
+    def facts(self) -> VideoFacts:
+        stream, is_depth = self._stream, self.is_depth
+        seconds = (stream.duration or 0) * self._tick
+        steady = abs(stream.frames * self._period - seconds) < self._period / 4
+        if steady and 0 < stream.frames == len(stream.index_entries):
+            return VideoFacts(np.arange(stream.frames) * self._period, self._period, is_depth)
+        packets = (one for one in self.container.demux(stream) if not one.is_discard)
+        ticks = np.sort([packet.pts for packet in packets if packet.pts is not None])
+        return VideoFacts((ticks - self._origin) * self._tick, self._period, is_depth)
 
     def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
         first = start - self._period / 2

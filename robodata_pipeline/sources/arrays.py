@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,29 @@ from robodata_pipeline.episode import Floats, Steps
 from robodata_pipeline.errors import BadEpisode
 
 Arrays = Mapping[str, NDArray[Any]]  # by key; the first axis is time
+
+# In place of the action's keys, for recordings without commands.
+NEXT_STATE = "next_state"
+
+
+def with_final_observation(
+    state: Arrays, action: Arrays, texts: Sequence[str], skip: Arrays
+) -> Steps:
+    """For a state with one row more than the action: what the last action led to. That row goes.
+
+    Without an action, each step's is the next state.
+    """
+    action = action or {key: values[1:] for key, values in state.items()}
+    first, count = next((key, len(values)) for key, values in action.items())
+    for key, values in state.items():
+        if len(values) != count + 1:
+            raise BadEpisode(
+                f"has {len(values):,} rows of '{key}' for {count:,} of '{first}', where the other "
+                "episodes have one more"
+            )
+    before = {key: values[:count] for key, values in state.items()}
+    texts = texts[:count] if len(texts) == count + 1 else texts
+    return replace(steps_from(before, action, texts, skip), trimmed=1)
 
 
 def steps_from(state: Arrays, action: Arrays, texts: Sequence[str], skip: Arrays) -> Steps:

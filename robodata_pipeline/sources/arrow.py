@@ -1,20 +1,24 @@
 """Parquet columns as NumPy arrays, with no Python object per value."""
 
 import itertools
-from collections.abc import Iterator
+import math
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from robodata_pipeline.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.episode import Ints
 from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.sources.metadata import why_unreadable
+
+_DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
 @contextmanager
@@ -22,7 +26,7 @@ def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
     """Turns damage, met on opening or on reading, into a BadEpisode that follows a file name."""
     try:
         with (
-            pa.OSFile(str(path)) as handle,
+            pa.OSFile(os.fsencode(path)) as handle,
             pq.ParquetFile(
                 handle,
                 buffer_size=1 << 20 if streaming else 0,
@@ -34,8 +38,7 @@ def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
     except FileNotFoundError:
         raise BadEpisode("is missing") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise  # no fault of the file's
+        raise_if_passing(error, path)
         raise BadEpisode(why_unreadable(path, "parquet")) from None
 
 
@@ -51,22 +54,69 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
-def numeric_columns(parquet: Any) -> dict[str, str]:
-    """Each column of numbers or of lists of them, with its type and its first row's shape."""
-    found = {}
+def read_columns(parquet: Any, names: Sequence[str]) -> pa.Table:
+    present = parquet.schema_arrow.names
+    for name in names:
+        if name not in present:
+            raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
+        if present.count(name) > 1:
+            raise BadEpisode(f"has two columns named '{name}': write it again with one")
+    return parquet.read(list(dict.fromkeys(names)), use_threads=False)
+
+
+class Column(NamedTuple):
+    kind: str  # "numbers", "bytes" or "other"
+    dtype: str
+    first: Any  # the first row's value: an array, or bytes; None where there is none
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.first.shape if isinstance(self.first, np.ndarray) else ()
+
+
+def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, Column]:
+    """Looking at columns of bytes means reading a page of images, so it is optional."""
+    kinds = {}
     for column in parquet.schema_arrow:
         kind = getattr(column.type, "storage_type", column.type)
         while _is_list(kind):
             kind = kind.value_type
         if _is_number(kind):
-            found[column.name] = str(kind)
-    rows = parquet.iter_batches(1, columns=list(found), use_threads=False)
-    first: dict[str, Any] = next((batch.to_pylist()[0] for batch in rows), {})
-    return {name: f"{kind}{_shape(first.get(name)) or [1]}" for name, kind in found.items()}
+            kinds[column.name] = "numbers", _DTYPES.get(str(kind), str(kind))
+        else:
+            kinds[column.name] = "bytes" if _holds_bytes(column.type) else "other", str(kind)
+    wanted = [
+        name
+        for name, (kind, _) in kinds.items()
+        if kind == "numbers" or (kind == "bytes" and with_bytes)
+    ]
+    batch = next(parquet.iter_batches(1, columns=wanted, use_threads=False), None)
+    arrays = dict(zip(batch.schema.names, batch.columns, strict=True)) if batch else {}
+
+    def first(name: str, kind: str) -> Any:
+        if name not in arrays:
+            return None
+        return next(each_array(arrays[name]) if kind == "numbers" else blobs(arrays[name]))
+
+    return {name: Column(kind, dtype, first(name, kind)) for name, (kind, dtype) in kinds.items()}
 
 
-def _shape(value: object) -> list[int]:
-    return [len(value), *_shape(value[0] if value else None)] if isinstance(value, list) else []
+def _holds_bytes(kind: pa.DataType) -> bool:
+    is_struct = pa.types.is_struct(kind) and "bytes" in kind.names
+    return bool(is_struct or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def each_array(array: pa.Array) -> Iterator[NDArray[Any] | None]:
+    """The rows of a column of nested lists, in their shape. Null and ragged rows give None."""
+    array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    for row in range(len(array)):
+        values, shape = array.slice(row, 1), []
+        while _is_list(values.type) and len(values):
+            inner = values.flatten()
+            shape.append(len(inner) // len(values))
+            values = inner
+        is_whole = len(values) == math.prod(shape) > 0 and _is_number(values.type)
+        yield _numbers(values).reshape(shape) if is_whole else None
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
@@ -141,7 +191,9 @@ class Vectors:
 
 
 def blobs(array: pa.Array) -> Iterator[memoryview | None]:
-    """The values of a binary array, without copying them. Null and empty both give None."""
+    """The values of a binary array or of {bytes, path}, uncopied. Null and empty give None."""
+    if pa.types.is_struct(array.type) and "bytes" in array.type.names:
+        array = array.field("bytes")
     if pa.types.is_null(array.type):
         yield from [None] * len(array)
         return

@@ -1,57 +1,175 @@
-"""Which cameras a dataset gets, and in what order."""
+"""Which of a source's images become cameras, in what order, and why the others do not."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from robodata_pipeline import limits
-from robodata_pipeline.episode import Camera
-from robodata_pipeline.errors import RobodataError, did_you_mean
-from robodata_pipeline.sources.keys import in_full
+from robodata_pipeline.config import CameraSettings, DatasetConfig
+from robodata_pipeline.episode import Camera, Source
+from robodata_pipeline.errors import BadEpisode, RobodataError, did_you_mean, some_of
+from robodata_pipeline.sources.image_arrays import black_and_white, channels_last
 
 
-def default_order(keys: Sequence[str]) -> list[str]:
-    """The first camera that is off the arm, the first that is on it, then the rest."""
-    if len(keys) > limits.CAMERAS:
-        raise RobodataError(
-            f"it has {len(keys)} cameras. Choose up to {limits.CAMERAS} with `cameras`."
-        )
-    off = [key for key in keys if not Camera(key).is_on_arm]
-    on = [key for key in keys if Camera(key).is_on_arm]
-    return list(dict.fromkeys([*off[:1], *on[:1], *keys]))
+class Unfit(NamedTuple):
+    """Why some images are no camera."""
+
+    reason: str  # follows their key
+    can_be_chosen: bool = False
 
 
-def check_known(chosen: Sequence[str], available: Sequence[str]) -> None:
-    for key in chosen:
-        if key not in available:
-            raise RobodataError(
-                f"`cameras` names '{key}', which the source lacks.{did_you_mean(key, available)} "
-                f"Its cameras are: {', '.join(available) or 'none'}."
-            )
+DEPTH = Unfit("holds depth, which JPEG cannot")
+NO_FILES = Unfit("is declared but has no files")
+
+# Such maps are often stored as ordinary images, with only their names to show for it.
+_NO_COLOUR = {
+    "depth": re.compile("depth|disparity"),
+    "a segmentation": re.compile("segmentation|(?<![a-z])(seg|masks?)(?![a-z])"),
+    "surface normals": re.compile("(?<![a-z])normals(?![a-z])"),
+}
+_GREY = re.compile("gr[ae]y|mono|rgb|colou?r")
+
+
+class CameraChoice(NamedTuple):
+    cameras: tuple[Camera, ...]
+    left_out: dict[str, str]  # each with the reason
+    warnings: list[str]
+
+    @property
+    def keys(self) -> list[str]:
+        return [camera.key for camera in self.cameras]
 
 
 def choose_cameras(
-    chosen: Sequence[str] | None, available: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """Among cameras that all have pictures: those to pack, in order, and warnings."""
+    chosen: Sequence[str] | None,
+    found: Mapping[str, Unfit | None],
+    camera: Callable[[str], Camera] = Camera,
+) -> CameraChoice:
+    """`found` holds the key of everything in the source that is like an image."""
+    unfit = {key: why for key, known in found.items() if (why := known or _by_name(key))}
     if chosen is not None:
-        keys = [in_full(key, available) for key in chosen]
-        check_known(keys, available)
-        return keys, []
-    # Depth is often stored as an ordinary image, with only its name to show for it.
-    depth = [key for key in available if "depth" in key.lower()]
-    colour = [key for key in available if key not in depth]
-    return default_order(colour), [depth_warning(key) for key in depth]
+        keys = [find_camera(name, found, "`cameras`") for name in chosen]
+        for key in keys:
+            if key in unfit and not unfit[key].can_be_chosen:
+                raise RobodataError(f"'{key}' {unfit[key].reason}. Take it out of `cameras`.")
+        others = {
+            key: unfit[key].reason if key in unfit else "is not among `cameras`"
+            for key in found
+            if key not in keys
+        }
+        return CameraChoice(tuple(map(camera, keys)), others, [])
+
+    usable = [camera(key) for key in found if key not in unfit]
+    if not usable and (absent := [key for key in unfit if unfit[key] == NO_FILES]):
+        raise RobodataError(
+            f"no camera has any file ({', '.join(absent)}). "
+            "Fetch them, or set `cameras: []` (or --cameras '') to pack without images."
+        )
+    warnings = [
+        f"'{key}' {why.reason}, so it is left out"
+        + "; `cameras` can take it in" * why.can_be_chosen
+        for key, why in unfit.items()
+    ]
+    left_out = {key: why.reason for key, why in unfit.items()}
+    return CameraChoice(_default_order(usable), left_out, warnings)
 
 
-def depth_warning(key: str) -> str:
-    return f"camera '{key}' holds depth, not colour, so it is left out"
+def _by_name(key: str) -> Unfit | None:
+    for what, pattern in _NO_COLOUR.items():
+        if pattern.search(key.lower()):
+            return Unfit(f"is named like {what}, not colour", can_be_chosen=True)
+    return None
 
 
-def absent_warning(key: str) -> str:
-    return f"camera '{key}' is declared but has no files, so it is left out"
+def _default_order(cameras: Sequence[Camera]) -> tuple[Camera, ...]:
+    """The first camera that is off the arm, the first that is on it, then the rest."""
+    if len(cameras) > limits.CAMERAS:
+        raise RobodataError(
+            f"it has {len(cameras)} cameras. Choose up to {limits.CAMERAS} with `cameras`."
+        )
+    off = [camera for camera in cameras if not camera.is_on_arm]
+    on = [camera for camera in cameras if camera.is_on_arm]
+    return tuple(dict.fromkeys([*off[:1], *on[:1], *cameras]))
 
 
-def no_files_error(keys: Sequence[str]) -> RobodataError:
-    return RobodataError(
-        f"no camera has any file ({', '.join(keys)}). "
-        "Fetch them, or set `cameras: []` (or --cameras '') to pack without images."
+def judge_arrays(key: str, frames: Sequence[NDArray[Any]]) -> Unfit | None:
+    """From a few of the frames."""
+    try:
+        frame = channels_last(frames[0])
+        if frame.dtype == np.uint8:
+            return None
+        if frame.shape[2] == 1 and not _GREY.search(key.lower()):
+            return Unfit(f"has one channel of {frame.dtype}, like depth", can_be_chosen=True)
+        # Dark frames prove nothing about the range, so each episode has the last word on those.
+        if any(channels_last(frame).min() < 0 for frame in frames):
+            black_and_white(frames)
+    except BadEpisode as fault:
+        return Unfit(str(fault))
+    return None
+
+
+def judge_encoded(image: bytes | memoryview | None) -> Unfit | None:
+    """One damaged image spoils only its episode, so only depth rules the camera out."""
+    from robodata_pipeline.pixels import is_depth
+
+    try:
+        return DEPTH if image and is_depth(image) else None
+    except BadEpisode:
+        return None
+
+
+def is_encoded_image(content: bytes | memoryview) -> bool:
+    return bool(re.match(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*", content, re.DOTALL))
+
+
+def cameras_named(name: str, keys: Iterable[str]) -> list[str]:
+    """The keys that `name` stands for: itself, else those that end in it, else those with it."""
+    keys, escaped = list(keys), re.escape(name.strip())
+    for pattern in (f"^{escaped}$", f"(?i)(^|[./ ]){escaped}$", f"(?i)(^|[./ ]){escaped}[./ ]"):
+        if found := [key for key in keys if re.search(pattern, key)]:
+            return found
+    return []
+
+
+def find_camera(name: str, keys: Collection[str], setting: str) -> str:
+    found = cameras_named(name, keys)
+    found = [key for key in found if not _by_name(key)] or found
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise RobodataError(f"{setting} names '{name}', which fits {some_of(found)}. Give one.")
+    raise RobodataError(
+        f"{setting} names '{name}', which the source lacks.{did_you_mean(name, keys)} "
+        f"Its cameras are: {', '.join(keys) or 'none'}."
     )
+
+
+def with_settings(source: Source, config: DatasetConfig) -> Source:
+    """A camera's own setting outranks the dataset's, which outranks the format's."""
+    keys = [*(camera.key for camera in source.cameras), *source.left_out]
+    own: dict[str, CameraSettings] = {}
+    for name, settings in config.image.cameras.items() if source.cameras else ():
+        key = find_camera(name, keys, "`image.cameras`")
+        if own.setdefault(key, settings) != settings:
+            raise RobodataError(f"`image.cameras` names '{key}' twice. Keep one.")
+
+    def configured(camera: Camera) -> Camera:
+        for settings in (config, own.get(camera.key, config)):
+            given = settings.model_dump(include=set(CameraSettings.model_fields), exclude_none=True)
+            camera = replace(camera, **given)
+        return camera
+
+    return replace(source, cameras=tuple(map(configured, source.cameras)))
+
+
+def check_colours_known(source: Source) -> None:
+    if any(camera.swap_red_blue is None for camera in source.cameras):
+        raise RobodataError(
+            f"some {source.format} recorders store JPEGs with red and blue swapped, others do not, "
+            "and no file says which. `robodata add` on its path draws both readings. Then set "
+            "`swap_red_blue` to true or false (or --swap-red-blue true)."
+        )

@@ -29,7 +29,7 @@ class InOneFile:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """One episode's stretch of a video. It is both a reel and the footage that consists of it."""
+    """One episode's stretch of a video."""
 
     file: str
     start: float = 0.0
@@ -43,28 +43,45 @@ class Clip:
     def recipe(self) -> tuple[object, ...]:
         return "clip", self.start, self.end
 
-    @property
-    def reels(self) -> tuple[Reel, ...]:
-        return (self,)
-
     def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
         return videos.frames(root / self.file, self.start, self.end)
 
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    """A clip whose frames pair with rows in order if they are as many, and else by time."""
+
+    clip: Clip
+    listed_steps: int | None
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self.clip,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "timed", self.listed_steps
+
     def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
         (frames,) = times
-        recorded = len(steps) + steps.trimmed
         # Equal counts outrank the clock: recorders' timestamps drift by whole frames.
-        if len(frames) == recorded:
-            return np.zeros(len(steps), np.int64), np.arange(len(steps))
-        mismatch = f"{self.file} has {len(frames):,} frames for {recorded:,} rows"
-        if len(frames) < 2 or np.any(np.diff(frames) <= 0) or np.isnan(steps.time).any():
+        if len(frames) == steps.recorded:
+            return Pairing.in_one_reel(np.arange(len(steps)))
+        mismatch = f"{self.clip.file} has {len(frames):,} frames for {steps.recorded:,} rows"
+        if self.listed_steps not in (None, steps.recorded):
+            raise BadEpisode(f"{mismatch}, and the listing gives it {self.listed_steps:,} steps")
+        if np.isnan(steps.time).any() or np.any(np.diff(steps.time) <= 0):
+            raise BadEpisode(f"{mismatch}, and its table has no rising timestamps to pair them by")
+        if len(frames) < 2 or np.any(np.diff(frames) <= 0):
             raise BadEpisode(mismatch)
         nearest = np.searchsorted((frames[1:] + frames[:-1]) / 2, steps.time)
         apart = np.abs(frames[nearest] - steps.time) > np.median(np.diff(frames)) / 2 + _CLOCK_SLACK
         if apart.any():
             step = apart.argmax()
             raise BadEpisode(f"{mismatch}, and none near step {step} at {steps.time[step]:.3f} s")
-        return np.zeros(len(steps), np.int64), nearest
+        more = "more" if len(frames) > steps.recorded else "fewer"
+        note = f"a video has {more} frames than the table has rows, so they are paired by time"
+        return Pairing.in_one_reel(nearest, note)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +99,7 @@ class ByRow:
         return ("by row",)
 
     def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
-        return np.zeros(len(steps), np.int64), steps.row
+        return Pairing.in_one_reel(steps.row)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,10 +118,10 @@ class InOrder:
         return "in order", self.label
 
     def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
-        frames, recorded = len(times[0]), len(steps) + steps.trimmed
+        frames, recorded = len(times[0]), steps.recorded
         if frames != recorded:
             raise BadEpisode(f"{self.label} has {frames:,} frames for {recorded:,} steps")
-        return np.zeros(len(steps), np.int64), np.arange(len(steps))
+        return Pairing.in_one_reel(np.arange(len(steps)))
 
 
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:

@@ -9,16 +9,19 @@ from robodata_pipeline.episode import Vector
 from robodata_pipeline.errors import RobodataError, did_you_mean
 
 Keys = tuple[str, ...]
+Offered = Mapping[str, tuple[str, Sequence[int]]]  # each numeric key's type, and one step's shape
+
 MOST_LISTED = 200
 
 
 def choose_keys(
-    config: DatasetConfig, offered: Mapping[str, str], state: Sequence[Keys], action: Sequence[Keys]
+    config: DatasetConfig,
+    offered: Offered,
+    state: Sequence[Keys],
+    action: Sequence[Keys],
+    hint: str = "",
 ) -> tuple[Keys, Keys]:
-    """The user's keys, else the first of the usual ones that the source has in full.
-
-    `offered` maps each numeric key to its type and shape.
-    """
+    """The user's keys, else the first of the usual ones that the source has in full."""
     found, mistakes = [], []
     for role, chosen, usual in (("state", config.state, state), ("action", config.action, action)):
         keys = tuple(in_full(key, offered) for key in chosen or ()) or next(
@@ -34,10 +37,17 @@ def choose_keys(
             for key in keys
             if key not in offered
         ]
+        width = sum(math.prod(offered[key][1]) for key in keys if key in offered)
+        if width > limits.DIMENSIONS:
+            mistakes.append(
+                f"the {role} ({', '.join(keys)}) has {width:,} dimensions; the limit is "
+                f"{limits.DIMENSIONS:,}. Choose other keys with `{role}` (or --{role})."
+            )
         found.append(keys)
     if mistakes:
-        lines = [f"  {key}  {shape}" for key, shape in offered.items()][:MOST_LISTED]
-        raise RobodataError("\n".join([*mistakes, "The source's numeric keys are:", *lines]))
+        lines = [f"  {key}  {dtype}{list(shape) or [1]}" for key, (dtype, shape) in offered.items()]
+        lines = [*mistakes, hint, "The source's numeric keys are:", *lines[:MOST_LISTED]]
+        raise RobodataError("\n".join(filter(None, lines)))
     return found[0], found[1]
 
 
@@ -49,19 +59,19 @@ def in_full(key: str, known: Collection[str]) -> str:
 
 def choose_vectors(
     config: DatasetConfig,
-    offered: Mapping[str, tuple[str, Sequence[int]]],
+    offered: Offered,
     state: Sequence[Keys],
     action: Sequence[Keys],
+    hint: str = "",
 ) -> tuple[Vector, Vector]:
-    """For sources that do not name dimensions. `offered` holds each key's type and step shape."""
+    """For sources that do not name dimensions."""
 
     def vector(keys: Keys) -> Vector:
         names = []
         for key in keys if len(keys) > 1 else ():
-            last, width = key.split("/")[-1], min(math.prod(offered[key][1]), limits.DIMENSIONS)
+            last, width = key.split("/")[-1], math.prod(offered[key][1])
             names += [last] if width == 1 else [f"{last}[{index}]" for index in range(width)]
         return Vector(keys, tuple(names))
 
-    described = {key: f"{dtype}{list(shape) or [1]}" for key, (dtype, shape) in offered.items()}
-    state_keys, action_keys = choose_keys(config, described, state, action)
+    state_keys, action_keys = choose_keys(config, offered, state, action, hint)
     return vector(state_keys), vector(action_keys)

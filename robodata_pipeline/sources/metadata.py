@@ -13,7 +13,7 @@ from robodata_pipeline.errors import BadEpisode, RobodataError
 
 
 @contextmanager
-def reading(file: str) -> Iterator[None]:
+def reading(file: str, remedy: str = " Mend it, or fetch it again.") -> Iterator[None]:
     """Reports whatever is wrong with a file's content as a fault of that file."""
     try:
         yield
@@ -31,15 +31,7 @@ def reading(file: str) -> Iterator[None]:
         cause = f"lacks {error}"
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         cause = f"is malformed ({error})"
-    raise RobodataError(f"{file} {cause}. Mend it, or fetch it again.")
-
-
-def why_unreadable(path: Path, kind: str) -> str:
-    with open(path, "rb") as file:
-        start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the data (run `git lfs pull`)"
-    return f"is truncated or damaged: it cannot be read as {kind}"
+    raise RobodataError(f"{file} {cause}.{remedy}" if remedy else f"{file} {cause}")
 
 
 def read_json(path: Path) -> Any:

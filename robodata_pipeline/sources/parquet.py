@@ -1,7 +1,8 @@
 """Steps and images in parquet files, as LeRobot and the shard builder both keep them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from robodata_pipeline.episode import Ints, Picture, Steps, Videos
-from robodata_pipeline.errors import BadEpisode, naming
-from robodata_pipeline.sources.arrow import Vectors, blobs, integers, open_parquet, scalars
+from robodata_pipeline.episode import NO_TASK, Ints, Picture, Steps, Videos
+from robodata_pipeline.errors import BadEpisode, RobodataError, naming
+from robodata_pipeline.sources.arrow import (
+    Column,
+    Vectors,
+    blobs,
+    describe_columns,
+    each_array,
+    integers,
+    open_parquet,
+    read_columns,
+    scalars,
+)
 from robodata_pipeline.sources.footage import InOneFile, check_frame_numbers
+from robodata_pipeline.sources.image_arrays import as_rgb
 
 USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
@@ -28,10 +40,14 @@ class ParquetTable:
     task: str = "task_index"
     shared: bool = False  # whether rows of several episodes are told apart by `episode_index`
     timed: bool = False  # whether to read the timestamps, which only serve to pair video
+    # Where each dimension of the state and of the action lies in the table; empty for in order.
+    orders: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    from_zero: bool = False  # whether an episode's frame numbers must start at 0
 
     @property
     def recipe(self) -> tuple[object, ...]:
-        return "parquet", self.state, self.action, self.task, self.shared, self.timed
+        columns = self.state, self.action, self.task, self.orders
+        return "parquet", columns, self.shared, self.timed, self.from_zero
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         try:
@@ -56,12 +72,18 @@ class ParquetTable:
         if len(pieces) > 1:
             columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in columns}
         frames = columns.pop("frame")
-        if np.count_nonzero(frames - np.arange(len(frames))):
+        first = 0 if self.from_zero else int(frames.min())
+        if np.count_nonzero(frames - np.arange(first, first + len(frames))):
             order = np.argsort(frames, kind="stable")
             columns = {name: values[order] for name, values in columns.items()}
-            first = 0 if files[0].counts_from_zero else frames.min()
             check_frame_numbers(frames[order], first, "its table")
-        return Steps(**columns, key_widths=key_widths)
+        for name, order_of in zip(("state", "action"), self.orders, strict=True):
+            if order_of:
+                if (width := columns[name].shape[1]) != len(order_of):
+                    raise BadEpisode(f"its {name} has {width} dimensions for {len(order_of)} names")
+                columns[name] = columns[name][:, order_of]
+        first_frame = first if files[0].numbers_frames else 0
+        return Steps(**columns, first_frame=first_frame, key_widths=key_widths)
 
 
 class _Rows:
@@ -71,24 +93,21 @@ class _Rows:
         with naming(file), open_parquet(root / file) as parquet:
             present = parquet.schema_arrow.names
             required = [*table.state, *table.action, *(["episode_index"] if table.shared else [])]
-            for name in required:
-                if name not in present:
-                    raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
             counter = next((name for name in ("frame_index", "index") if name in present), None)
             wanted = [counter, table.task, *["timestamp"] * table.timed]
             if counter != "frame_index":  # nothing else would show a second episode
                 wanted.append("episode_index")
-            optional = [name for name in wanted if name in present]
-            read = parquet.read(list(dict.fromkeys(required + optional)), use_threads=False)
+            optional = [name for name in wanted if name and name in present]
+            read = read_columns(parquet, required + optional)
 
             count = read.num_rows
-            self.counts_from_zero = counter == "frame_index"
+            self.numbers_frames = counter == "frame_index"
             self._state = [Vectors.of(read[name], name) for name in table.state]
             self._action = [Vectors.of(read[name], name) for name in table.action]
             self._frame = integers(read[counter], counter) if counter else None
             has_tasks = table.task in present
             self._task = (
-                integers(read[table.task], table.task) if has_tasks else np.zeros(count, np.int64)
+                integers(read[table.task], table.task) if has_tasks else np.full(count, NO_TASK)
             )
             self._time = np.full(count, np.nan)
             if "timestamp" in optional:
@@ -127,6 +146,50 @@ def group_rows(episodes: Ints) -> dict[int, Ints]:
     return dict(zip(episodes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
 
 
+def episode_rows(path: Path) -> dict[int, int]:
+    """How many rows each episode has in a table that they share."""
+    with open_parquet(path) as parquet:
+        numbers = integers(read_columns(parquet, ["episode_index"])[0], "episode_index")
+        return {number: len(rows) for number, rows in group_rows(numbers).items()}
+
+
+def first_columns(
+    root: Path, files: Iterable[str], with_bytes: bool, tables: int = 1
+) -> dict[str, Column]:
+    """Those of the first few tables that can be read. The others will be bad episodes."""
+    faults, seen = [], defaultdict(list)
+    for file in files:
+        try:
+            with open_parquet(root / file, streaming=True) as parquet:
+                if not parquet.metadata.num_rows:
+                    raise BadEpisode("has no rows")
+                for name, column in describe_columns(parquet, with_bytes).items():
+                    seen[name].append(column)
+        except BadEpisode as fault:
+            faults.append(f"{file} {fault}")
+        else:
+            if not (tables := tables - 1):
+                break
+    if not seen:
+        cause = faults[0] if faults else "it has no parquet file with an episode's rows"
+        raise RobodataError(f"no table can be read: {cause}. Fetch the files again.")
+    return {name: _most_usual(columns) for name, columns in seen.items()}
+
+
+def _most_usual(columns: list[Column]) -> Column:
+    shapes = [(column.kind, column.shape) for column in columns]
+    return columns[shapes.index(max(shapes, key=shapes.count))]
+
+
+def numeric_shapes(columns: Mapping[str, Column]) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """The type and the first row's shape of each column of numbers."""
+    return {
+        name: (column.dtype, column.shape)
+        for name, column in columns.items()
+        if column.kind == "numbers"
+    }
+
+
 @dataclass(frozen=True)
 class ImageColumn(InOneFile):
     """A reel of encoded images: one column of one file, plain or as LeRobot's {bytes, path}."""
@@ -134,14 +197,47 @@ class ImageColumn(InOneFile):
     column: str
 
     def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
-        with open_parquet(root / self.file, streaming=True) as parquet:
-            if self.column not in parquet.schema_arrow.names:
-                raise BadEpisode(f"has no column '{self.column}'")
-            row_bytes = (root / self.file).stat().st_size / max(parquet.metadata.num_rows, 1)
-            rows = min(math.ceil(_IMAGE_BATCH_BYTES / row_bytes), 256)
-            for batch in parquet.iter_batches(rows, columns=[self.column], use_threads=False):
-                images = batch.column(0)
-                if pa.types.is_struct(images.type) and "bytes" in images.type.names:
-                    images = images.field("bytes")
-                for image in blobs(images):
-                    yield math.nan, image
+        for batch in _batches(root / self.file, self.column):
+            for image in blobs(batch):
+                yield math.nan, image
+
+
+@dataclass(frozen=True)
+class ArrayColumn(InOneFile):
+    """A reel of images as lists of numbers."""
+
+    column: str
+    shape: tuple[int, ...]  # of rows that are stored flat
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        def frames() -> Iterator[Any]:
+            for batch in _batches(root / self.file, self.column):
+                for row in each_array(batch):
+                    if row is not None and row.shape == (math.prod(self.shape),):
+                        row = row.reshape(self.shape)
+                    yield row
+
+        return ((math.nan, frame) for frame in as_rgb(frames))
+
+
+def _batches(path: Path, column: str) -> Iterator[pa.Array]:
+    with open_parquet(path, streaming=True) as parquet:
+        if (count := parquet.schema_arrow.names.count(column)) != 1:
+            raise BadEpisode(f"has {'two columns named' if count else 'no column'} '{column}'")
+        rows = _rows_in_a_batch(parquet.metadata, column)
+        for batch in parquet.iter_batches(rows, columns=[column], use_threads=False):
+            yield batch.column(0)
+
+
+def _rows_in_a_batch(metadata: Any, column: str) -> int:
+    """By the first row group. Plain pixels compress so well that their bytes say too little."""
+    if not metadata.num_row_groups:
+        return 1
+    group = metadata.row_group(0)
+    chunks = (group.column(index) for index in range(group.num_columns))
+    size = sum(
+        max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+        for chunk in chunks
+        if f"{chunk.path_in_schema}.".startswith(f"{column}.")
+    )
+    return int(np.clip(_IMAGE_BATCH_BYTES * group.num_rows // max(size, 1), 1, 256))

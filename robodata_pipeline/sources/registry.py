@@ -5,11 +5,11 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
-from robodata_pipeline import limits
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Source
 from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, walk
+from robodata_pipeline.sources.cameras import with_settings
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
 
 
 @dataclass(frozen=True)
@@ -23,21 +23,26 @@ class Format:
 
 
 _MOST_FOLDERS_SEARCHED = 10_000
-_OF_HDF5 = ("instruction", "swap_red_blue", "orientation")
+_OF_HDF5 = ("instruction",)
+_OF_DEMOS = (*_OF_HDF5, "mask")
 FORMATS = {
-    "lerobot": Format("lerobot.source", ("meta/info.json",), ("index",)),
+    "lerobot": Format("lerobot.source", ("meta/info.json",), ("index", "pool_by")),
     "shard_builder": Format("shard_builder", ("frames-part*.parquet",)),
     "rlds": Format(
         "rlds.source",
         tuple("*/" * depth + "features.json" for depth in range(3)),
-        ("split", "instruction"),
+        ("split", "instruction", "last_step"),
     ),
     "parquet": Format("tables", ("*.parquet", "chunk-*/*.parquet", "data/chunk-*/*.parquet")),
     # These lie at any depth, so `_detect` searches for them.
     "droid": Format("droid.source", ()),
     "roboset": Format("hdf5.source", (), _OF_HDF5),
     "aloha": Format("hdf5.source", (), _OF_HDF5),
-    "robomimic": Format("hdf5.source", (), (*_OF_HDF5, "mask")),
+    "robomimic": Format("hdf5.source", (), _OF_DEMOS),
+    "robocasa": Format("hdf5.source", (), _OF_DEMOS),
+    "isaaclab": Format("hdf5.source", (), _OF_DEMOS),
+    "maniskill": Format("hdf5.source", (), _OF_HDF5),
+    "robotwin": Format("hdf5.source", (), _OF_HDF5),
     "hdf5": Format("hdf5.source", (), (*_OF_HDF5, "groups")),
 }
 FORMAT_SETTINGS = {setting for format in FORMATS.values() for setting in format.settings}
@@ -60,9 +65,8 @@ def open_source(config: DatasetConfig) -> Source:
     )
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
-    if len(source.episodes) > limits.EPISODES:
-        raise RobodataError(f"it has over {limits.EPISODES:,} episodes, the limit. Split it.")
-    return source
+    check_episode_count(len(source.episodes))
+    return with_settings(source, config)
 
 
 def check_exists(path: Path) -> None:
@@ -84,8 +88,6 @@ def _detect(path: Path) -> str:
     if not children:
         raise RobodataError(f"{path} is empty. Give the folder that holds the dataset's files.")
     for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
-        if set(files) & set(TRAJECTORY_FILES):
-            return "droid"
         if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
             return _tell_hdf5(path)
     nearby = [

@@ -29,19 +29,19 @@ from robodata_pipeline.episode import (
 )
 from robodata_pipeline.errors import BadEpisode, RobodataError
 from robodata_pipeline.manifest import ACTION, STATE
-from robodata_pipeline.sources.arrow import integers, open_parquet
-from robodata_pipeline.sources.cameras import check_known
+from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
+from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.footage import check_frame_numbers
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
-from robodata_pipeline.sources.parquet import ImageColumn, ParquetTable, group_rows
+from robodata_pipeline.sources.parquet import ImageColumn, ParquetTable, episode_rows, group_rows
 from robodata_pipeline.store.fingerprints import signature_of
 
 _TABLES, _IMAGES = "frames-part*.parquet", "shards/shard-*.parquet"
 
 # The builder's JPEGs are passed on as they are, and it leaves the wrist camera empty at will.
 _CAMERAS = {
-    "cam0": Camera("cam0", one_size=False),
-    "cam1": Camera("cam1", one_size=False, required=False, on_arm=True),
+    "cam0": Camera("cam0", one_size=False, trusted=True),
+    "cam1": Camera("cam1", one_size=False, required=False, on_arm=True, trusted=True),
 }
 
 
@@ -59,16 +59,15 @@ def open_source(config: DatasetConfig) -> Source:
     state, action = Vector(config.state or ("state",)), Vector(config.action or ("action",))
     tables = _tables(root, table_files, state, action)
     images = _ImageIndex(root, image_files)
-    keys = images.cameras if config.cameras is None else config.cameras
-    check_known(keys, images.cameras)
+    choice = choose_cameras(config.cameras, dict.fromkeys(images.cameras), _CAMERAS.__getitem__)
     tasks = _read_tasks(root)
 
     episodes = []
-    no_table = ParquetTable(tuple(table_files), state.keys, action.keys, shared=True)
+    no_table = _table(table_files, state, action)
     for number in sorted({*tables, *images.places}):
         if not 0 <= number < limits.EPISODE_NUMBER:
             raise RobodataError(f"the episode number {number} is out of range. Mend the source.")
-        footage = tuple(images.footage(number, key) for key in keys)
+        footage = tuple(images.footage(number, key) for key in choice.keys)
         table = tables.get(number, no_table)
         episodes.append(Episode(number, f"episode {number}", table, number, footage, tasks))
     return Source(
@@ -77,7 +76,8 @@ def open_source(config: DatasetConfig) -> Source:
         episodes=episodes,
         state=state,
         action=action,
-        cameras=tuple(_CAMERAS[key] for key in keys),
+        cameras=choice.cameras,
+        left_out=choice.left_out,
         tasks=tasks,
         warnings=tuple(images.unreadable),
         shipped_stats=partial(_read_stats, root),
@@ -91,20 +91,21 @@ def _files(root: Path, pattern: str) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in root.glob(pattern))
 
 
+def _table(files: list[str], state: Vector, action: Vector) -> ParquetTable:
+    return ParquetTable(tuple(files), state.keys, action.keys, shared=True, from_zero=True)
+
+
 def _tables(root: Path, files: list[str], state: Vector, action: Vector) -> dict[int, ParquetTable]:
     """Each episode's table. An unreadable part stops all: nothing says whose rows it held."""
     homes = defaultdict(list)
     for file in files:
-        with reading(file), open_parquet(root / file) as parquet:
-            numbers = parquet.read(["episode_index"], use_threads=False)["episode_index"]
-            for number in set(integers(numbers, "episode_index").tolist()):
+        with reading(file):
+            for number in episode_rows(root / file):
                 homes[number].append(file)
     # Episodes that span parts share one table, so that no part is read once for each of them.
     spanned = sorted({file for found in homes.values() if len(found) > 1 for file in found})
     return {
-        number: ParquetTable(
-            tuple(found if len(found) == 1 else spanned), state.keys, action.keys, shared=True
-        )
+        number: _table(found if len(found) == 1 else spanned, state, action)
         for number, found in homes.items()
     }
 
@@ -134,9 +135,7 @@ class _ImageIndex:
     def _add(self, root: Path, file: str) -> None:
         with open_parquet(root / file) as parquet:
             columns = parquet.schema_arrow.names
-            if not {"episode_index", "frame_index"} <= set(columns):
-                raise BadEpisode("lacks the column episode_index or frame_index")
-            table = parquet.read(["episode_index", "frame_index"], use_threads=False)
+            table = read_columns(parquet, ["episode_index", "frame_index"])
             frames = integers(table["frame_index"], "frame_index")
             for number, rows in group_rows(
                 integers(table["episode_index"], "episode_index")
@@ -170,7 +169,7 @@ class _Scattered:
 
     def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
         sizes = [len(place.rows) for place in self.places]
-        if sum(sizes) not in (len(steps), len(steps) + steps.trimmed):
+        if sum(sizes) not in (len(steps), steps.recorded):
             mismatch = f"{_IMAGES} hold {sum(sizes):,} images for its {len(steps):,} steps"
             raise BadEpisode("; ".join([mismatch, *self.unreadable]))
         frames = np.concatenate([place.frames for place in self.places])
@@ -178,7 +177,7 @@ class _Scattered:
         check_frame_numbers(frames[order], 0, "its list of images")
         rows = np.concatenate([place.rows for place in self.places])
         kept = order[: len(steps)]
-        return np.repeat(np.arange(len(sizes)), sizes)[kept], rows[kept]
+        return Pairing(np.repeat(np.arange(len(sizes)), sizes)[kept], rows[kept])
 
 
 def _read_tasks(root: Path) -> dict[int, str]:

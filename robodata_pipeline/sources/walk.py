@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from robodata_pipeline import limits
+from robodata_pipeline.errors import RobodataError
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 TRAJECTORY_FILES = ("trajectory.h5", "traj.h5")
@@ -41,10 +42,15 @@ def _visible(names: list[str]) -> list[str]:
     return sorted((name for name in names if not name.startswith(".")), key=natural)
 
 
-def number_episodes(names: Sequence[str]) -> list[int]:
-    """The number that each name ends in, where those are unique; else the positions."""
+def number_episodes(names: Sequence[str]) -> tuple[list[int], bool]:
+    """The number that each name ends in, where those are unique; else the positions, and True."""
     endings = [re.search(r"([0-9]{1,18})$", name) for name in names]
     numbers = [int(ending[1]) for ending in endings if ending]
     if len(set(numbers)) == len(names) and max(numbers, default=0) < limits.EPISODE_NUMBER:
-        return numbers
-    return list(range(len(names)))
+        return numbers, False
+    return list(range(len(names))), True
+
+
+def check_episode_count(count: int) -> None:
+    if count > limits.EPISODES:
+        raise RobodataError(f"it has over {limits.EPISODES:,} episodes, the limit. Split it.")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from robodata_pipeline.episode import Episode
+from robodata_pipeline.episode import FAILED, Episode
 from robodata_pipeline.errors import RobodataError, counted
 from robodata_pipeline.stages.selection import label
 
@@ -21,6 +21,23 @@ def commonest(values: list[tuple[int, ...]]) -> tuple[int, ...]:
     return Counter(values).most_common(1)[0][0] if values else ()
 
 
+def set_failed_aside(faults: dict[int, str], episodes: int) -> list[int]:
+    """Takes the failed demonstrations out of `faults`, and returns their numbers."""
+    failed = [number for number, fault in faults.items() if fault == FAILED]
+    if len(failed) == episodes:
+        raise RobodataError(
+            f"the source marks every episode as failed ({episodes:,} in all). "
+            "To train on failures, set `episodes: {failed: keep}` (or --failed keep)."
+        )
+    for number in failed:
+        del faults[number]
+    return sorted(failed)
+
+
+def fraction_that_allows(bad: int, episodes: int) -> float:
+    return -(-bad * 1000 // episodes) / 1000
+
+
 def enforce_limit(episodes: Sequence[Episode], faults: dict[int, str], allowed: float) -> None:
     if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
         return
@@ -29,7 +46,7 @@ def enforce_limit(episodes: Sequence[Episode], faults: dict[int, str], allowed: 
         lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
     remedy = "Mend or fetch their files"
     if len(faults) < len(episodes):
-        enough = -(-len(faults) * 1000 // len(episodes)) / 1000
+        enough = fraction_that_allows(len(faults), len(episodes))
         remedy += (
             f", exclude them, or raise max_bad_fraction from {allowed:g} to {enough:g} to skip them"
         )

@@ -16,6 +16,7 @@ RECORDED = {
     "image",
     "prompts",
     "validation_fraction",
+    "validation_seed",
     "chunk",
     "max_samples",
     "shuffle",
@@ -23,6 +24,8 @@ RECORDED = {
     "embodiment_id",
     "missing_camera",
 }
+# How the source is read. These are recorded where they are set.
+READING = FORMAT_SETTINGS - {"index"} | {"orientation", "swap_red_blue"}
 
 
 def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Manifest:
@@ -40,10 +43,11 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         "episodes": {
             "include": selection.include and _in_order(selection.include),
             "exclude": _in_order(selection.exclude),
+            "failed": selection.failed,
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
         **config.model_dump(mode="json", include=RECORDED),
-        **config.model_dump(mode="json", include=FORMAT_SETTINGS - {"index"}, exclude_none=True),
+        **config.model_dump(mode="json", include=READING, exclude_none=True),
     }
     carried_over: dict[str, Any] = {
         f"source_{key}" if key in Manifest.model_fields else key: value
@@ -66,9 +70,11 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         wrist_cameras=[
             source.cameras[at].key for at in catalog.cameras if source.cameras[at].is_on_arm
         ],
+        left_out_cameras=dict(source.left_out),
         tasks=catalog.tasks,
         trimmed_steps=sum(episode.finding.trimmed for episode in catalog.episodes),
         skipped=catalog.skipped,
+        failed_episodes=catalog.failed,
         warnings=catalog.warnings + stats.warnings,
         settings=settings,
         normalization=stats.normalization,
@@ -113,5 +119,8 @@ def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
 
 
 def _image_size(catalog: Catalog, camera: int) -> tuple[int, int] | None:
-    sizes = {(h, w) for episode in catalog.episodes for h, w in episode.finding.image_sizes[camera]}
+    findings = [episode.finding for episode in catalog.episodes]
+    sizes = {(h, w) for finding in findings for h, w in finding.image_sizes[camera]}
+    placeholders = filter(None, (finding.placeholders[camera] for finding in findings))
+    sizes = sizes or {(h, w) for h, w in placeholders}
     return sizes.pop() if len(sizes) == 1 else None

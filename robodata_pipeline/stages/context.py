@@ -23,6 +23,7 @@ class Context:
     progress: Progress
     pack_memory: int | None = None  # bytes of file cache to count on; default: half the memory
     only_looking: bool = False  # whether the stages may only find out that they have nothing to do
+    verifying: bool = False  # whether the source is read to check a published version
 
     def begin_work(self, reason: str) -> None:
         if self.only_looking:

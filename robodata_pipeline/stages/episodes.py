@@ -1,15 +1,16 @@
 """The `raw_episodes` stage: every selected episode is checked and in the cache, or ruled out."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.episode import Ints, Source, Steps
-from robodata_pipeline.errors import RobodataError, counted
+from robodata_pipeline.episode import FAILED, Episode, Ints, Source, Steps
+from robodata_pipeline.errors import RobodataError, counted, some_of
 from robodata_pipeline.hashing import key_of
 from robodata_pipeline.manifest import Skipped
-from robodata_pipeline.stages.bad_episodes import enforce_limit
+from robodata_pipeline.stages.bad_episodes import enforce_limit, set_failed_aside
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.examine import ExamineJob, Finding, examine_episodes
 from robodata_pipeline.stages.extract import Extraction
@@ -42,7 +43,8 @@ class Catalog:
     train: list[Accepted]
     validation: list[Accepted]
     skipped: list[Skipped]
-    cameras: list[int]  # those of the source's that have any image
+    failed: list[int]  # the numbers of those that the source marks so, which are left out
+    cameras: list[int]  # those of the source's that have any image, or a placeholder
     tasks: dict[int, str]
     warnings: list[str]
     read: int  # episodes whose steps were read just now
@@ -66,26 +68,34 @@ def count_steps(episodes: list[Accepted]) -> int:
 
 def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     config, source = context.config, plan.source
-    findings, extraction = _examine(context, plan, force)
+    findings, extraction = examine_all(context, plan, force)
     examined = [(planned.episode, findings[planned.key]) for planned in plan.episodes]
     faults = find_faults(source, config, examined)
-    enforce_limit([episode for episode, _ in examined], faults, config.max_bad_fraction)
+    left_out, failed = set(faults), set_failed_aside(faults, len(examined))
+    meant = [episode for episode, finding in examined if finding.fault != FAILED]
+    enforce_limit(meant, faults, config.max_bad_fraction)
 
     instructions = Instructions(source.tasks, config.prompts, config.seed)
     train: list[Accepted] = []
     validation: list[Accepted] = []
     for planned in plan.episodes:
         episode, finding = planned.episode, findings[planned.key]
-        if episode.number not in faults:
+        if episode.number not in left_out:
             tasks = {
                 task: instructions.number(episode, task, finding.texts) for task in finding.tasks
             }
-            held_out = is_held_out(episode, config.validation_fraction, config.seed)
+            held_out = is_held_out(episode, config.validation_fraction, config.validation_seed)
             (validation if held_out else train).append(Accepted(planned, finding, tasks))
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
-    cameras, warnings = _cameras_with_images(source, train + validation)
+    sound = [(episode, finding) for episode, finding in examined if episode.number not in left_out]
+    cameras = [
+        index
+        for index in range(len(source.cameras))
+        if any(finding.images[index] or finding.placeholders[index] for _, finding in sound)
+    ]
+    warnings = oddities(source, sound)
     if config.validation_fraction and not validation:
         warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
     if not any(instructions.texts.values()):
@@ -105,11 +115,12 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
         for side in (train, validation)
     ]
     return Catalog(
-        key=key_of(content, texts, faults),
+        key=key_of(content, texts, faults, failed),
         source=source,
         train=train,
         validation=validation,
         skipped=[Skipped(episode=number, reason=reason) for number, reason in faults.items()],
+        failed=failed,
         cameras=cameras,
         tasks=texts,
         warnings=plan.warnings + warnings,
@@ -132,7 +143,7 @@ def recall_findings(cache: Cache, plan: Plan) -> tuple[dict[str, Finding], list[
     return findings, pending
 
 
-def _examine(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Finding], Extraction]:
+def examine_all(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Finding], Extraction]:
     cache = context.cache
     findings, pending = recall_findings(cache, plan)
     if force:
@@ -157,14 +168,23 @@ def _examine(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Findi
     return findings, extraction
 
 
-def _cameras_with_images(source: Source, episodes: list[Accepted]) -> tuple[list[int], list[str]]:
-    cameras, warnings, steps = [], [], count_steps(episodes)
+def oddities(source: Source, examined: list[tuple[Episode, Finding]]) -> list[str]:
+    """Warnings of what is unusual in episodes that are sound."""
+    numbers = defaultdict(list)
+    for episode, finding in examined:
+        for note in finding.notes:
+            numbers[note].append(episode.number)
+    warnings = [f"in episode {some_of(found)}, {note}" for note, found in numbers.items()]
     for index, camera in enumerate(source.cameras):
-        images = sum(episode.finding.images[index] for episode in episodes)
-        if images:
-            cameras.append(index)
+        others = [finding for _, finding in examined if not finding.placeholders[index]]
+        if black := len(examined) - len(others):
+            warnings.append(
+                f"camera '{camera.key}' is a black placeholder in {counted(black, 'episode')}, "
+                "whose samples have no image from it"
+            )
+        images, steps = sum(one.images[index] for one in others), sum(one.steps for one in others)
         if 0 < images < steps:
             warnings.append(
                 f"camera '{camera.key}' has no image in {counted(steps - images, 'step')}"
             )
-    return cameras, warnings
+    return warnings

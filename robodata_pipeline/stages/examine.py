@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Pairing, Steps, place_of
+from robodata_pipeline.episode import FRAME_ADDRESS, Camera, Episode, Pairing, Steps, place_of
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.stages.plan import Planned
 from robodata_pipeline.store.cache import Cache
@@ -33,6 +33,8 @@ class Finding(NamedTuple):
     digest: str = ""  # of all that reaches a shard
     image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
     images: Sequence[int] = ()  # by camera, how many steps have one
+    placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
+    notes: Sequence[str] = ()  # oddities that leave it sound
 
 
 class Examiner:
@@ -53,7 +55,9 @@ class Examiner:
         if unreadable:
             return Finding("; ".join(dict.fromkeys(unreadable)))
         try:
-            steps, frames, shapes = self.assemble(planned)
+            steps, pairings = self.pair(planned)
+            frames, shapes = self._addresses(planned, len(steps), pairings)
+            notes = [*_length_notes(planned.episode, steps), *(p.note for p in pairings if p)]
         except BadEpisode as fault:
             return Finding(str(fault))
 
@@ -71,6 +75,11 @@ class Examiner:
             digest=arrays_digest + _digest(steps.task, frames["size"], frames["check"]),
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
             images=shown.sum(axis=0).tolist(),
+            placeholders=[
+                size if any(size) and not shown[0, c] else None
+                for c, size in enumerate(shapes[0].tolist())
+            ],
+            notes=list(dict.fromkeys(filter(None, notes))),
         )
 
     def pair(self, planned: Planned) -> tuple[Steps, list[Pairing | None]]:
@@ -80,8 +89,8 @@ class Examiner:
             footage.pair(steps, [self._load_reel(key).time for key in keys]) if footage else None
             for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
         ]
-        kept = min((len(pairing[0]) for pairing in pairings if pairing), default=len(steps))
-        return steps.first(kept), [p and (p[0][:kept], p[1][:kept]) for p in pairings]
+        kept = min((len(pairing.positions) for pairing in pairings if pairing), default=len(steps))
+        return steps.first(kept), [p and p.first(kept) for p in pairings]
 
     def sample_jpegs(self, planned: Planned, count: int) -> list[list[bytes]]:
         """By camera, the JPEGs of up to `count` steps from first to last."""
@@ -103,7 +112,12 @@ class Examiner:
         An address's reel counts through the episode's own reels, camera by camera.
         """
         steps, pairings = self.pair(planned)
-        frames = np.zeros((len(steps), len(self._cameras)), FRAME_ADDRESS)
+        return steps, *self._addresses(planned, len(steps), pairings)
+
+    def _addresses(
+        self, planned: Planned, steps: int, pairings: Sequence[Pairing | None]
+    ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
+        frames = np.zeros((steps, len(self._cameras)), FRAME_ADDRESS)
         shapes = np.zeros((*frames.shape, 2), np.uint16)
         first_reel = 0
         for index, (camera, footage, pairing) in enumerate(
@@ -112,7 +126,7 @@ class Examiner:
             if footage is None or pairing is None:
                 continue
             reels = [self._load_reel(key) for key in planned.reel_keys[index]]
-            which, positions = pairing
+            which, positions, _ = pairing
             frames["reel"][:, index] = first_reel + which
             first_reel += len(reels)
             for number, reel in enumerate(reels):
@@ -127,7 +141,26 @@ class Examiner:
                     raise BadEpisode(
                         f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
                     )
-        return steps, frames, shapes
+        self._drop_placeholders(planned, frames)
+        return frames, shapes
+
+    def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
+        """Converters fill in a camera that an episode lacks with one black image, over and over.
+
+        It is told by the other cameras: where all are black, that is what was recorded.
+        """
+        present = frames["size"][0] > 0
+        black = (
+            present & np.all(frames["check"] == frames["check"][0], axis=0) & (present.sum() > 1)
+        )
+        for camera in np.flatnonzero(black):
+            from robodata_pipeline.pixels import is_black
+
+            reel, size, offset, check = frames[0, camera].tolist()
+            key = planned.entry_keys()[1 + reel]
+            black[camera] = is_black(self._cache.load_jpeg(key, offset, size, check))
+        if (present & ~black).any():
+            frames["size"][:, black] = 0
 
 
 @dataclass(frozen=True)
@@ -141,6 +174,19 @@ class ExamineJob:
 def examine_episodes(job: ExamineJob) -> list[Finding]:
     examiner = Examiner(job.cache, job.cameras)
     return [examiner.examine(planned, job.faults) for planned in job.episodes]
+
+
+def _length_notes(episode: Episode, steps: Steps) -> list[str]:
+    listed, first = episode.listed_steps, steps.first_frame
+    if first and listed == first + steps.recorded:
+        raise BadEpisode(
+            f"its table has a gap: it starts at frame {first:,} of the listed {listed:,}"
+        )
+    return [
+        "the listing gives another length than the table has"
+        * (listed not in (None, steps.recorded)),
+        "frame_index does not start at 0" * bool(first),
+    ]
 
 
 def _digest(*arrays: NDArray[Any]) -> str:

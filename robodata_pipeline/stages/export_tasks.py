@@ -39,7 +39,7 @@ class ExportJob:
         for name, index in self.cameras.items():
             footage, pairing = self.planned.episode.footage[index], pairings[index]
             cameras[name] = (
-                pixels_by_step(self.root, footage, pairing, size)
+                pixels_by_step(self.root, self.source_cameras[index], footage, pairing, size)
                 if footage and pairing
                 else iter([None] * len(steps))
             )

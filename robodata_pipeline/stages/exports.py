@@ -165,6 +165,7 @@ def _job(
         readings = [
             one and one.recipe for one in (episode.table, *episode.footage, *episode.reels())
         ]
+        readings += [camera.recipe for camera in catalog.source.cameras]
         recipe = readings, episode.part, accepted.finding.steps, texts, cameras, model
     stem = episode.stem or f"episode_{episode.number:06d}"
     return ExportJob(

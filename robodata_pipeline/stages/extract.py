@@ -70,21 +70,23 @@ class Extraction:
     def _decode(self, episodes: Iterable[Planned]) -> None:
         wanted: list[WantedReel] = []
         for planned in episodes:
-            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True):
+            for camera, footage, keys in zip(
+                self._plan.source.cameras, planned.episode.footage, planned.reel_keys, strict=True
+            ):
                 for reel, key in zip(footage.reels if footage else (), keys, strict=True):
                     if self._claim(key):
-                        wanted.append((reel, key, self._signatures(reel)))
+                        wanted.append(WantedReel(reel, camera, key, self._signatures(reel)))
         if not wanted:
             return
-        wanted.sort(key=lambda item: item[0].files)
-        sharers = Counter(reel.files for reel, _, _ in wanted)
+        wanted.sort(key=lambda item: item.reel.files)
+        sharers = Counter(one.reel.files for one in wanted)
         weights = {
             key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[reel.files]
-            for reel, key, signatures in wanted
+            for reel, _, key, signatures in wanted
         }
         context, image = self._context, self._context.config.image
         runs = _runs(wanted, weights)
-        run_weights = (sum(weights[key] for _, key, _ in run) for run in runs)
+        run_weights = (sum(weights[one.key] for one in run) for run in runs)
         root = self._plan.source.root
         jobs = [
             ReelsJob(root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)])
@@ -94,9 +96,9 @@ class Extraction:
         with context.progress.task("Reading images", total, "B") as advance:
             for count, (job, faults) in enumerate(context.workers.run(cache_reels, jobs), 1):
                 self.faults |= faults
-                weight = sum(weights[key] for _, key, _ in job.reels)
+                weight = sum(weights[one.key] for one in job.reels)
                 done += weight
-                made += sum(context.cache.size(key) for _, key, _ in job.reels)
+                made += sum(context.cache.size(one.key) for one in job.reels)
                 if count >= JOBS_TO_JUDGE_BY:
                     self._check_space(made, made * (total - done) // done)
                 advance(weight)
@@ -116,10 +118,10 @@ def _runs(reels: list[WantedReel], weights: dict[str, int]) -> list[list[WantedR
     """Neighbouring stretches of one file, for one worker to decode straight through."""
     runs: list[list[WantedReel]] = []
     load = 0
-    for reel, key, signatures in reels:
-        if not runs or runs[-1][0][0].files != reel.files or load >= SOURCE_BYTES_PER_SEEK:
+    for one in reels:
+        if not runs or runs[-1][0].reel.files != one.reel.files or load >= SOURCE_BYTES_PER_SEEK:
             runs.append([])
             load = 0
-        runs[-1].append((reel, key, signatures))
-        load += weights[key]
+        runs[-1].append(one)
+        load += weights[one.key]
     return runs

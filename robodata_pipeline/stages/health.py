@@ -50,9 +50,9 @@ def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
         context.cache.remember(memory, faults)
 
     numbers = defaultdict(list)
-    for one in episodes:
-        for camera, fault in zip(cameras, faults[one.key], strict=True):
-            if fault:
+    for one, accepted in zip(episodes, catalog.episodes, strict=True):
+        for at, camera in enumerate(cameras):
+            if fault := "black" if accepted.finding.placeholders[at] else faults[one.key][at]:
                 numbers[camera.key, fault].append(one.episode.number)
     return [
         f"camera '{key}' is {fault} in {len(found):,} of {counted(len(episodes), 'episode')}: "

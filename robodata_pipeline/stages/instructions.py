@@ -20,10 +20,10 @@ class Instructions:
         if self._prompts:
             draw = seeded_fraction(self._seed, "prompt", episode.identity)
             return self._numbers[self._prompts[int(draw * len(self._prompts))]]
-        known = episode.tasks or dict(enumerate(in_table))
-        text = known.get(task, "")
+        known = episode.text_of(task, in_table)
+        text = known or ""
         # Tasks without any text still differ by number.
-        if not known and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":
+        if known is None and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":
             self._next = max(self._next, task + 1)
         if self.texts.get(task) == text:
             return task

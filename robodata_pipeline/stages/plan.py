@@ -1,17 +1,18 @@
 """The keys of a dataset's inputs: all that can be known without reading an episode."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robodata_pipeline.config import ImageSettings
 from robodata_pipeline.episode import Episode, Readable, Source
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import key_of
+from robodata_pipeline.sources.cameras import check_colours_known
 from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages.context import Context
-from robodata_pipeline.stages.selection import select
+from robodata_pipeline.stages.selection import check_names_are_used, select
 from robodata_pipeline.stages.versions import FINDINGS_VERSION, REELS_VERSION, STEPS_VERSION
 from robodata_pipeline.store.fingerprints import (
     Fingerprint,
@@ -53,9 +54,20 @@ def make_plan(context: Context) -> Plan:
             f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
         )
     source = open_source(context.config)
+    check_colours_known(source)
+    if context.verifying:
+        cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
+        source = replace(source, cameras=cameras)
+    else:
+        check_names_are_used(source, context.config.episodes)
     selected, warnings = select(source.episodes, context.config.episodes)
+    return plan_episodes(context, source, selected, warnings)
 
-    files = dict.fromkeys(file for episode in selected for file in episode.files())
+
+def plan_episodes(
+    context: Context, source: Source, selected: Sequence[Episode], warnings: Sequence[str] = ()
+) -> Plan:
+    files = dict.fromkeys(file for one in selected if not one.fault for file in one.files())
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
 
@@ -92,12 +104,13 @@ def _plan(
 
     steps_key = entry_key(episode.table, STEPS_VERSION, episode.part)
     reel_keys = tuple(
-        tuple(entry_key(reel, REELS_VERSION, image.size, image.quality) for reel in footage.reels)
-        if footage
-        else ()
-        for footage in episode.footage
+        tuple(
+            entry_key(reel, REELS_VERSION, image.size, image.quality, camera.recipe)
+            for reel in (footage.reels if footage else ())
+        )
+        for camera, footage in zip(source.cameras, episode.footage, strict=True)
     )
-    pairing = [footage and footage.recipe for footage in episode.footage]
+    pairing = [episode.listed_steps, *(footage and footage.recipe for footage in episode.footage)]
     cameras = [(camera.key, camera.required) for camera in source.cameras]
     # Entries depend on content alone. A finding also quotes the names of files and cameras.
     key = key_of(FINDINGS_VERSION, steps_key, reel_keys, pairing, files, cameras)

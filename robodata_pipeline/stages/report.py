@@ -16,6 +16,7 @@ def report_page(build: Build) -> str:
             "format": source.format,
             "episodes": f"{len(catalog.episodes):,}",
             "for validation": f"{len(catalog.validation):,}",
+            "failed, left out": f"{len(catalog.failed):,}",
             "steps": f"{count_steps(catalog.episodes):,}",
             "instructions": f"{sum(map(bool, catalog.tasks.values())):,}",
             "state": catalog.widths[0],

@@ -1,10 +1,11 @@
 """Which of a source's episodes the settings ask for, and for which split."""
 
+import json
 import re
 from collections.abc import Sequence
 
 from robodata_pipeline.config import EpisodeSelection
-from robodata_pipeline.episode import Episode
+from robodata_pipeline.episode import Episode, Source
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.hashing import seeded_fraction
 
@@ -39,6 +40,21 @@ def select(
     absent = [one for one in wanted.exclude if one not in numbers]
     warning = f"`episodes.exclude` names {some_of(absent)}, which the source lacks"
     return [episode for episode in episodes if episode.number in kept], [warning] * bool(absent)
+
+
+def check_names_are_used(source: Source, wanted: EpisodeSelection) -> None:
+    """A position would come to mean another episode as soon as a file is added before it."""
+    for setting, chosen in (("include", wanted.include), ("exclude", wanted.exclude)):
+        if source.numbers_shift and any(isinstance(one, int) for one in chosen or ()):
+            names: dict[int | str, str] = {one.number: one.identity for one in source.episodes}
+            pasted = [
+                names.get(one, one) for one in chosen or () if one in names or isinstance(one, str)
+            ]
+            raise RobodataError(
+                f"`episodes.{setting}` has numbers, but this source's are only positions, which "
+                "shift when files are added. Name the episodes instead; today those are\n"
+                f"  {setting}: {json.dumps(pasted, ensure_ascii=False)}"
+            )
 
 
 def is_held_out(episode: Episode, fraction: float, seed: int) -> bool:

@@ -27,8 +27,8 @@ def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
     examiner = Examiner(context.cache, catalog.source.cameras)
     seen = [accepted for accepted in catalog.episodes if accepted.finding.images[camera]]
     seen.sort(key=lambda accepted: accepted.planned.episode.number)
-    strips = []
-    for at in dict.fromkeys(np.linspace(0, len(seen) - 1, EPISODES_SHOWN).round().astype(int)):
+    strips, shown = [], min(EPISODES_SHOWN, len(seen))
+    for at in np.linspace(0, len(seen) - 1, shown).round().astype(int):
         planned, said = seen[at].planned, [catalog.tasks[n] for n in seen[at].tasks.values()]
         if jpegs := examiner.sample_jpegs(planned, FRAMES_SHOWN)[camera]:
             instruction = " / ".join(dict.fromkeys(said))[:300]

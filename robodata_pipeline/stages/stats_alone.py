@@ -7,12 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Episode, Source, Steps, Table, checked_steps
+from robodata_pipeline.episode import FAILED, Episode, Source, Steps, Table, checked_steps
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.normalize import normalization_for
 from robodata_pipeline.progress import Progress
-from robodata_pipeline.stages.bad_episodes import commonest, enforce_limit, other_widths
+from robodata_pipeline.stages.bad_episodes import (
+    commonest,
+    enforce_limit,
+    other_widths,
+    set_failed_aside,
+)
 from robodata_pipeline.stats.blocks import Block, widths_of, write_blocks
 from robodata_pipeline.stats.formats import request_for
 from robodata_pipeline.stats.forms import resolve_form
@@ -30,6 +35,7 @@ class SourceStats:
     normalization: Normalization
     key_widths: Mapping[str, int]
     faults: dict[int, str]  # of the episodes that were skipped, by number
+    failed: list[int]
     trimmed: int
 
 
@@ -51,7 +57,9 @@ def measure_source(
         for result in results:
             faults |= result.faults
             faults |= {n: other_widths(w, usual) for n, w in result.widths.items() if w != usual}
-        enforce_limit(episodes, faults, config.max_bad_fraction)
+        meant = [episode for episode in episodes if faults.get(episode.number) != FAILED]
+        failed = set_failed_aside(faults, len(episodes))
+        enforce_limit(meant, faults, config.max_bad_fraction)
 
         blocks = [block for result in results for block in result.blocks if block.widths == usual]
         widths = blocks[0].widths
@@ -65,6 +73,7 @@ def measure_source(
         normalization_for(config.normalization.method, "computed", applied, form, widths),
         next(result.key_widths[widths] for result in results if widths in result.key_widths),
         dict(sorted(faults.items())),
+        failed,
         sum(result.trimmed for result in results),
     )
 

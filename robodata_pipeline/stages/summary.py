@@ -53,6 +53,8 @@ def summary_lines(
         episodes += f", {counted(manifest.trimmed_steps, 'filler step')} trimmed"
     if catalog.skipped:
         episodes += f", {len(catalog.skipped):,} skipped"
+    if catalog.failed:
+        episodes += f", {len(catalog.failed):,} failed and left out"
     size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
     shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:

@@ -1,12 +1,14 @@
 """What workers do for `raw_episodes`: read the source into the cache.
 
-Each task returns the faults that it met, by entry key, and is safe to run twice.
+Each task returns the faults that it met, by entry key, and is safe to run twice. Faults are
+cached, and a library can mistake a failed read for damage, so one counts only if it recurs.
 """
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from robodata_pipeline.episode import Picture, Reel, Table, checked_steps
+from robodata_pipeline.episode import FAILED, Camera, Picture, Reel, Table, checked_steps
 from robodata_pipeline.errors import BadEpisode
 from robodata_pipeline.geometry import Size
 from robodata_pipeline.images.codecs import Codecs
@@ -14,7 +16,13 @@ from robodata_pipeline.store.cache import Cache, ReelWriter
 from robodata_pipeline.store.fingerprints import Signature, ensure_unchanged
 
 Signatures = dict[str, Signature]
-WantedReel = tuple[Reel, str, Signatures]  # with its entry key
+
+
+class WantedReel(NamedTuple):
+    reel: Reel
+    camera: Camera
+    key: str  # of its entry
+    signatures: Signatures
 
 
 @dataclass(frozen=True)
@@ -34,38 +42,53 @@ class ReelsJob:
 
 
 def cache_tables(job: TablesJob) -> dict[str, str]:
-    faults = {}
+    faults: dict[str, str] = {}
     for table, parts, signatures in job.tables:
-        results = checked_steps(table, job.root, list(parts.values()))
-        for key, steps in zip(parts, results, strict=True):
-            # An entry made from a newer file than its key names would poison the cache for good.
-            ensure_unchanged(job.root, signatures)
-            if isinstance(steps, BadEpisode):
-                faults[key] = str(steps)
-            else:
-                job.cache.save_steps(key, steps)
+        found = _cache_table(job, table, parts, signatures)
+        if again := {key: parts[key] for key, fault in found.items() if fault != FAILED}:
+            found = {key: fault for key, fault in found.items() if key not in again}
+            found |= _cache_table(job, table, again, signatures)
+        faults |= found
+    return faults
+
+
+def _cache_table(
+    job: TablesJob, table: Table, parts: dict[str, int], signatures: Signatures
+) -> dict[str, str]:
+    faults = {}
+    for key, steps in zip(parts, checked_steps(table, job.root, list(parts.values())), strict=True):
+        # An entry made from a newer file than its key names would poison the cache for good.
+        ensure_unchanged(job.root, signatures)
+        if isinstance(steps, BadEpisode):
+            faults[key] = str(steps)
+        else:
+            job.cache.save_steps(key, steps)
     return faults
 
 
 def cache_reels(job: ReelsJob) -> dict[str, str]:
-    faults = {}
     with Codecs(job.size, job.quality) as codecs:
-        for reel, key, signatures in job.reels:
+        suspects = [wanted for wanted in job.reels if _cache_reel(job, wanted, codecs)]
+        faults = {wanted.key: _cache_reel(job, wanted, codecs) for wanted in suspects}
+    return {key: fault for key, fault in faults.items() if fault}
+
+
+def _cache_reel(job: ReelsJob, wanted: WantedReel, codecs: Codecs) -> str | None:
+    try:
+        with job.cache.saving_reel(wanted.key) as writer:
             try:
-                with job.cache.saving_reel(key) as writer:
-                    try:
-                        for time, picture in reel.pictures(job.root, codecs):
-                            _add(writer, time, picture, codecs)
-                    finally:
-                        ensure_unchanged(job.root, signatures)
-            except BadEpisode as fault:
-                faults[key] = str(fault)
-    return faults
+                for time, picture in wanted.reel.pictures(job.root, codecs):
+                    _add(writer, time, picture, wanted.camera, codecs)
+            finally:
+                ensure_unchanged(job.root, wanted.signatures)
+    except BadEpisode as fault:
+        return str(fault)
+    return None
 
 
-def _add(writer: ReelWriter, time: float, picture: Picture, codecs: Codecs) -> None:
+def _add(writer: ReelWriter, time: float, picture: Picture, camera: Camera, codecs: Codecs) -> None:
     """A reel can serve many episodes, so a bad picture is noted and spoils only its own."""
     try:
-        writer.add(time, *(() if picture is None else codecs.jpeg(picture)))
+        writer.add(time, *(() if picture is None else codecs.jpeg(picture, camera)))
     except BadEpisode as fault:
         writer.add_fault(time, str(fault))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Episode, Source
+from robodata_pipeline.episode import NO_TASK, Episode, Source
 from robodata_pipeline.stages.bad_episodes import commonest, other_widths
 from robodata_pipeline.stages.examine import Finding
 
@@ -33,7 +33,9 @@ def find_faults(
                         f"{usual[1]}x{usual[0]} (`image: {{size: ...}}` brings all to one size)"
                     )
         for task in finding.tasks if episode.tasks and not config.prompts else ():
-            if task not in episode.tasks:
+            if episode.text_of(task, finding.texts) is None:
+                if task == NO_TASK:
+                    return "its table has no task_index, and the listing gives it no single task"
                 return f"its task {task} is not in the source's list of tasks"
         return None
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.shards.inspection import EPISODE_PLACES, InspectionJob, Truth, inspect_shard
 from robodata_pipeline.stages.build import Build
-from robodata_pipeline.stages.contents import RECORDED
+from robodata_pipeline.stages.contents import READING, RECORDED
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
 from robodata_pipeline.stages.exports import export_folder
@@ -63,7 +64,8 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             cache = Cache(scratch, scratch, lasting=False)
             cache.scratch.mkdir()
             nowhere = replace(output, scratch=scratch)  # the stage that runs publishes nothing
-            context = Context(name, _as_packed(config, manifest), cache, nowhere, workers, progress)
+            as_packed = _as_packed(config, manifest)
+            context = Context(name, as_packed, cache, nowhere, workers, progress, verifying=True)
             truth, differences = _read_source(context, folder, manifest)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
@@ -142,10 +144,32 @@ def _inspect(
 
 def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     """So that a setting that was changed since does not pass for a change in the source."""
-    packed = DatasetConfig.model_validate(
-        {"path": ".", **{key: manifest.settings[key] for key in RECORDED}}
-    )
-    return config.model_copy(update={key: getattr(packed, key) for key in RECORDED})
+    settings = dict(manifest.settings)
+    if "validation_seed" not in settings:
+        settings = _with_earlier_defaults(settings, manifest, is_pool=bool(config.index))
+    # A pool records its keys as a summary of its datasets'.
+    keys = RECORDED | READING | {"format", "episodes"}
+    keys |= set() if config.index else {"state", "action", "cameras"}
+    packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
+    return config.model_copy(update={key: getattr(packed, key) for key in keys})
+
+
+def _with_earlier_defaults(
+    settings: dict[str, Any], manifest: Manifest, is_pool: bool
+) -> dict[str, Any]:
+    """Spells out how a version was packed whose manifest predates these settings."""
+    earlier = {
+        "validation_seed": settings["seed"],
+        "swap_red_blue": False,
+        # Only LIBERO's images were turned.
+        "orientation": None if settings["format"] == "robomimic" else "stored",
+        "last_step": "keep" if settings["format"] == "rlds" else None,
+        "pool_by": "position" if is_pool else None,
+    }
+    settings = earlier | settings | {"episodes": settings["episodes"] | {"failed": "keep"}}
+    if not any(manifest.tasks.values()):  # instructions were looked for in fewer places
+        settings["prompts"] = [""]
+    return settings
 
 
 def _read_source(

@@ -77,10 +77,9 @@ class Cache:
 
     def save_steps(self, key: str, steps: Steps) -> None:
         with self._creating(key) as file:
-            facts = {
-                name: getattr(steps, name) for name in ("trimmed", "skipped", "texts", "key_widths")
-            }
-            finish_entry(file, facts, steps.arrays())
+            arrays = steps.arrays()
+            facts = {name: value for name, value in vars(steps).items() if name not in arrays}
+            finish_entry(file, facts, arrays)
 
     def load_steps(self, key: str) -> Steps:
         facts, arrays = read_entry(self.path(key))

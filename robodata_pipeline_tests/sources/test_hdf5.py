@@ -45,15 +45,16 @@ def test_roboset_trims_its_filler_and_counts_trials_as_numbers(workspace):
 def test_aloha(workspace, jpeg):
     write_aloha(workspace.source, eights(1, 12), jpeg)
     assert "aloha, 2 episodes" in workspace.robodata("add", workspace.source)
-    published = workspace.build(prompts="go")
+    published = workspace.build(prompts="go", swap_red_blue=False if jpeg else None)
     published.assert_holds(eights(1, 12), THREE, tasks=["go"] * 3)
-    assert ("swap_red_blue" in str(published.manifest["warnings"])) == jpeg
     assert all(sample["cam0.jpg"].endswith(b"\xff\xd9") for sample in published.samples())
 
 
-def test_red_that_opencv_encoded_is_red_with_the_setting(workspace):
+def test_jpegs_of_aloha_wait_for_their_colour_order(workspace):
     write_aloha(workspace.source, eights(0), jpeg=True, swapped=True)
-    assert read_picture(decode(workspace.build().samples()[0]["cam0.jpg"]))[1] == "wrist"  # blue
+    assert "set `swap_red_blue`" in workspace.refusal()
+    as_stored = workspace.build(swap_red_blue=False).samples()[0]["cam0.jpg"]
+    assert read_picture(decode(as_stored))[1] == "wrist"  # blue
     workspace.build(swap_red_blue=True).assert_holds(eights(0), THREE, tasks=NO_TEXT)
 
 

@@ -1,6 +1,9 @@
+import yaml
+
+from robodata_pipeline_tests.support.hdf5 import write_libero
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.published import assert_stats, joined
-from robodata_pipeline_tests.support.takes import takes
+from robodata_pipeline_tests.support.takes import take, takes
 
 
 def held_out(published):
@@ -27,7 +30,19 @@ def test_an_episode_never_changes_sides(workspace):
     after = held_out(workspace.build(validation_fraction=0.25))
     assert before == after & set(range(40))
     assert 35 <= len(after) <= 65
-    assert held_out(workspace.build(validation_fraction=0.25, seed=1)) != after
+    assert held_out(workspace.build(validation_fraction=0.25, seed=1)) == after
+    assert held_out(workspace.build(validation_fraction=0.25, validation_seed=1)) != after
+
+
+def test_positions_are_refused_with_the_names_to_paste(workspace):
+    for name in "ac":
+        write_libero(workspace.source / f"{name}.hdf5", [take(0, 5, 8, 8)])
+    message = workspace.refusal(episodes={"exclude": [1]})
+    pasted = yaml.safe_load(message.splitlines()[-1])
+    assert pasted == {"exclude": ["c.hdf5#data/demo_0"]}
+    write_libero(workspace.source / "b.hdf5", [take(0, 5, 8, 8)])
+    packed = [row["source"] for row in workspace.build(episodes=pasted).episodes()]
+    assert packed == ["a.hdf5#data/demo_0", "b.hdf5#data/demo_0"]
 
 
 def test_a_selection_that_cannot_be_met(workspace):

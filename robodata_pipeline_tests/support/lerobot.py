@@ -88,7 +88,10 @@ def write_v2(root, takes, cameras=("top", "wrist"), stills=None, tasks=TASKS, **
     write_lines(
         root / "meta/tasks.jsonl", ({"task_index": i, "task": t} for i, t in enumerate(tasks))
     )
-    episodes = ({"episode_index": take.number, "length": len(take)} for take in takes)
+    episodes = (
+        {"episode_index": take.number, "length": len(take), "tasks": [tasks[take.task]]}
+        for take in takes
+    )
     write_lines(root / "meta/episodes.jsonl", episodes)
     for take in takes:
         if table_path(root, take.number).exists():
@@ -112,7 +115,13 @@ def write_v3(root, takes, per_file=None, task_column="task", tasks=TASKS, **vide
     listed = {"task_index": list(range(len(tasks)))[::-1], task_column: tasks[::-1]}
     write_table(root / "meta/tasks.parquet", pa.table(listed))
     rows = [
-        {"episode_index": take.number, "data/chunk_index": 0, "data/file_index": position // 3}
+        {
+            "episode_index": take.number,
+            "length": len(take),
+            "tasks": [tasks[take.task]],
+            "data/chunk_index": 0,
+            "data/file_index": position // 3,
+        }
         for position, take in enumerate(takes)
     ]
     for first in range(0, len(takes), 3):
@@ -135,8 +144,16 @@ def write_v3(root, takes, per_file=None, task_column="task", tasks=TASKS, **vide
     return root
 
 
-def edit_v3_episode(root, position, changes):
-    path = root / "meta/episodes/chunk-000/file-000.parquet"
-    rows = pq.read_table(path).to_pylist()
-    rows[position] |= changes
-    pq.write_table(pa.Table.from_pylist(rows), path)
+def edit_listing(root, change):
+    """`change` alters the list of the episodes' rows, of either version."""
+    if (path := root / "meta/episodes.jsonl").exists():
+        change(rows := [json.loads(line) for line in path.read_text().splitlines()])
+        write_lines(path, rows)
+    else:
+        path = root / "meta/episodes/chunk-000/file-000.parquet"
+        change(rows := pq.read_table(path).to_pylist())
+        pq.write_table(pa.Table.from_pylist(rows), path)
+
+
+def edit_info(root, **values):
+    edit_json(root / "meta/info.json", lambda info: info.update(values))

@@ -15,12 +15,19 @@ _OPTIONS = {
 }
 
 
-def write_video(path, images, codec="h264", fps=10, pixels="yuv420p", options=None, colour=None):
-    """`colour` is the matrix and range to convert with and to declare, as FFmpeg numbers them."""
+def write_video(
+    path, images, codec="h264", fps=10, pixels="yuv420p", options=None, colour=None, turn=None
+):
+    """`colour` is the matrix and range to convert with and to declare, as FFmpeg numbers them.
+
+    `turn` is what a player is told to do: degrees anticlockwise, and whether to mirror after that.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, _OPTIONS[codec] | (options or {}))
         stream.pix_fmt, stream.thread_count = pixels, 1
+        if turn:
+            stream.set_display_rotation(*turn)
         for index, image in enumerate(images):
             if index == 0:
                 stream.height, stream.width = image.shape[:2]

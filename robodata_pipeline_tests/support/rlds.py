@@ -68,7 +68,7 @@ def tensor(content):
     return np.frombuffer(parts.get(4, b""), dtype).reshape(shape)
 
 
-def _record(take):
+def _record(take, extra):
     def strings(values):
         return field(1, b"".join(field(1, value) for value in values))
 
@@ -84,14 +84,23 @@ def _record(take):
             [TASKS[take.task].encode()] * len(take)
         ),
     }
-    entries = (field(1, field(1, f"steps/{k}".encode()) + field(2, v)) for k, v in features.items())
+    features = {f"steps/{key}": value for key, value in features.items()}
+    for key, values in extra(take).items():
+        is_bytes = isinstance(values[0], bytes)
+        features[key] = (
+            strings(values) if is_bytes else field(3, field(1, b"".join(map(varint, values))))
+        )
+    entries = (field(1, field(1, k.encode()) + field(2, v)) for k, v in features.items())
     payload = field(1, b"".join(entries))
     length = struct.pack("<Q", len(payload))
     return length + masked_crc(length) + payload + masked_crc(payload)
 
 
-def write_rlds(root, splits):
-    """`splits` maps each name to its shards, each a list of takes with whole last actions."""
+def write_rlds(root, splits, extra=lambda take: {}):
+    """`splits` maps each name to its shards, each a list of takes with whole last actions.
+
+    `extra` gives a take's further features, as lists of bytes or of small numbers.
+    """
 
     def leaf(kind, dtype, *shape, encoding="none"):
         return {
@@ -129,4 +138,4 @@ def write_rlds(root, splits):
     for name, shards in splits.items():
         for index, shard in enumerate(shards):
             file = root / f"arm-{name}.tfrecord-{index:05d}-of-{len(shards):05d}"
-            file.write_bytes(b"".join(map(_record, shard)))
+            file.write_bytes(b"".join(_record(take, extra) for take in shard))

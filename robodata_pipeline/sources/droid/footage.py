@@ -30,11 +30,11 @@ class Video(InOneFile):
                 yield time, frame
 
     def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
-        frames, rows = len(times[0]), len(steps) + steps.trimmed + steps.skipped
+        frames, rows = len(times[0]), steps.recorded + steps.skipped
         seen = steps.row[steps.row < frames]
         if frames not in (rows, rows - 1) or not len(seen):
             raise BadEpisode(f"{self.file} has {frames:,} frames for {rows:,} rows")
-        return np.zeros(len(seen), np.int64), seen
+        return Pairing.in_one_reel(seen)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Camera, Episode, Footage, Source
+from robodata_pipeline.episode import FAILED, Episode, Footage, Source
 from robodata_pipeline.errors import BadEpisode, RobodataError
 from robodata_pipeline.sources.arrays import as_text
-from robodata_pipeline.sources.cameras import absent_warning, check_known, no_files_error
+from robodata_pipeline.sources.cameras import NO_FILES, Unfit, choose_cameras
 from robodata_pipeline.sources.droid.footage import Frames, Video
-from robodata_pipeline.sources.hdf5.contents import look_at
+from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, numbers, open_hdf5
+from robodata_pipeline.sources.hdf5.labels import has_failed
 from robodata_pipeline.sources.hdf5.readers import Hdf5Table
 from robodata_pipeline.sources.keys import choose_vectors
 from robodata_pipeline.sources.metadata import read_json, reading
@@ -27,6 +28,9 @@ CAMERAS = {"varied_camera_1": "ext1", "hand_camera": "wrist", "varied_camera_2":
 _STATE = "observation/robot_state/joint_positions", "observation/robot_state/gripper_position"
 _ACTION = "action/joint_velocity", "action/gripper_position"
 _SKIP = "observation/timestamp/skip_action"
+_STEREO = "-stereo.mp4"
+_UNKNOWN = Unfit("is none of DROID's three cameras", can_be_chosen=True)
+_INSIDE = Unfit("lies inside the trajectory, and only recordings/ is read")
 _FRAME = re.compile(r"(?!\.).*?([0-9]{1,18})\.(jpe?g|png)", re.IGNORECASE)
 _PROMPT_FOLDER = re.compile(r"\d{4}-?\d\d-?\d\d_(.*[^\W\d_].*)")
 
@@ -42,38 +46,58 @@ def open_source(config: DatasetConfig) -> Source:
     root, demos = config.path, list(_find_demos(config.path))
     if not demos:
         raise RobodataError(f"{root} holds no trajectory.h5 at any depth. Check the path.")
-    contents = look_at(root, [(demo.trajectory, "") for demo in demos])
+    contents = look_at(root, [Spot(demo.trajectory) for demo in demos], config.cameras != ())
     state, action = choose_vectors(config, contents.numeric, [_STATE], [_ACTION])
-    check_known(config.cameras or (), list(CAMERAS))
-    wanted = list(CAMERAS if config.cameras is None else config.cameras)
-    found = [_footage(root, demo, wanted) for demo in demos]
-    absent = [key for key in wanted if not any(key in footage for footage in found)]
-    if absent and (config.cameras or absent == wanted):
-        raise no_files_error(absent)
-    cameras, annotations = [key for key in wanted if key not in absent], _annotations(root)
+    found = [_footage(root, demo) if config.cameras != () else {} for demo in demos]
+    images = {
+        key: None if any(key in footage for footage in found) else NO_FILES for key in CAMERAS
+    }
+    others = sorted({key for footage in found for key in footage} - set(CAMERAS))
+    images |= dict.fromkeys(others, _UNKNOWN) | dict.fromkeys(contents.images, _INSIDE)
+    choice = choose_cameras(config.cameras, images if config.cameras != () else {})
+    cameras, annotations = choice.keys, _annotations(root)
 
     episodes = []
     for number, (demo, footage) in enumerate(zip(demos, found, strict=True)):
         lacking = ", ".join(key for key in cameras if key not in footage)
+        fault = f"{demo.prefix}recordings has no frames or video of {lacking}" if lacking else None
+        if config.episodes.failed == "drop" and _has_failed(root, demo):
+            fault = FAILED
         said = _folder_prompt(root, demo) or annotations.get(str(demo.metadata.get("uuid")))
         episodes.append(
             Episode(
                 number=number,
                 identity=demo.prefix.rstrip("/") or ".",
-                table=Hdf5Table(
-                    demo.trajectory, "", state.keys, action.keys, "current_task", skip=_SKIP
-                ),
+                table=Hdf5Table(demo.trajectory, "", state.keys, action.keys, skip=_SKIP),
                 part=0,
                 footage=tuple(footage.get(key) for key in cameras),
-                tasks={0: said} if said else {},
-                fault=f"{demo.prefix}recordings has no frames or video of {lacking}"
-                if lacking
-                else None,
+                tasks={},
+                fault=fault,
                 stem=demo.prefix.rstrip("/") or root.name,
+                instruction=said or "",
             )
         )
-    warnings = tuple(map(absent_warning, absent))
-    return Source("droid", root, episodes, state, action, tuple(map(Camera, cameras)), {}, warnings)
+    return Source(
+        format="droid",
+        root=root,
+        episodes=episodes,
+        state=state,
+        action=action,
+        cameras=choice.cameras,
+        tasks={},
+        warnings=tuple(choice.warnings),
+        left_out=choice.left_out,
+        numbers_shift=True,
+    )
+
+
+def _has_failed(root: Path, demo: _Demo) -> bool:
+    """The metadata spares opening the trajectory, which says the same."""
+    if isinstance(success := demo.metadata.get("success"), bool):
+        return not success
+    with suppress(BadEpisode), open_hdf5(root / demo.trajectory) as file:
+        return has_failed(file)
+    return False
 
 
 def _find_demos(root: Path) -> Iterator[_Demo]:
@@ -94,21 +118,24 @@ def _find_demos(root: Path) -> Iterator[_Demo]:
             yield _Demo(prefix, prefix + (trajectories or TRAJECTORY_FILES)[0], metadata)
 
 
-def _footage(root: Path, demo: _Demo, cameras: list[str]) -> dict[str, Footage]:
+def _footage(root: Path, demo: _Demo) -> dict[str, Footage]:
+    """By camera. One that is not among CAMERAS goes by the name of its folder or its video."""
     found: dict[str, Footage] = {}
-    for key in cameras:
+    for key in _names_in(root / demo.prefix / "recordings/frames"):
         folder = f"{demo.prefix}recordings/frames/{key}"
         matches = filter(None, map(_FRAME.fullmatch, _names_in(root / folder)))
         if frames := sorted((int(match[1]), f"{folder}/{match[0]}") for match in matches):
             found[key] = Frames(folder, tuple(f for _, f in frames), tuple(n for n, _ in frames))
 
     folder = f"{demo.prefix}recordings/MP4"
-    videos = set(_names_in(root / folder)) if len(found) < len(cameras) else set()
-    serials = _serials(root, demo) if videos else {}
-    for key in cameras:
-        for name in (f"{serials.get(key)}.mp4", f"{key}.mp4", f"{serials.get(key)}-stereo.mp4"):
-            if name in videos:
-                found.setdefault(key, Video(f"{folder}/{name}", name.endswith("-stereo.mp4")))
+    names = [] if set(found) >= set(CAMERAS) else _names_in(root / folder)
+    videos = [name for name in names if name.endswith(".mp4") and not name.startswith(".")]
+    keys = {serial: key for key, serial in _serials(root, demo).items()} if videos else {}
+    for name in sorted(videos, key=lambda name: name.endswith(_STEREO)):
+        serial = name.removesuffix(_STEREO).removesuffix(".mp4")
+        found.setdefault(
+            keys.get(serial, serial), Video(f"{folder}/{name}", name.endswith(_STEREO))
+        )
     return found
 
 

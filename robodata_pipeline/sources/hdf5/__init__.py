@@ -1,1 +1,1 @@
-"""One HDF5 reader, with presets for RoboSet, ALOHA, robomimic and LIBERO."""
+"""One HDF5 reader, with a preset for each layout that labs use."""

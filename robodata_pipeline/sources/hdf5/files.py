@@ -1,6 +1,5 @@
 """Opens HDF5 files from strangers: none may lead out of itself, or claim data that it lacks."""
 
-import errno
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +11,10 @@ import h5py
 from numpy.typing import NDArray
 
 from robodata_pipeline import limits
+from robodata_pipeline.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.sources.metadata import why_unreadable
 from robodata_pipeline.sources.walk import natural
 
-_NO_FAULT_OF_THE_FILE = errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOMEM, errno.ESTALE
 _MOST_SOFT_LINKS = 16
 _BLOCK_BYTES = 16 << 20
 
@@ -31,8 +29,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
     except FileNotFoundError:
         raise BadEpisode("is missing") from None
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        if getattr(error, "errno", None) in _NO_FAULT_OF_THE_FILE:
-            raise
+        raise_if_passing(error, path)
         raise BadEpisode(why_unreadable(path, "HDF5")) from None
 
 
@@ -79,6 +76,8 @@ def numbers(group: Any, key: str) -> NDArray[Any]:
     if found.dtype.kind not in "fiub" or not found.ndim:
         raise BadEpisode(f"should have numbers for each step in '{key}'")
     check_rows(found)
+    if (width := math.prod(found.shape[1:])) > limits.DIMENSIONS:
+        raise BadEpisode(f"has {width:,} dimensions in '{key}'; the limit is {limits.DIMENSIONS:,}")
     if found.size > limits.ARRAY_VALUES:
         raise BadEpisode(
             f"has {found.size:,} values in '{key}'; the limit is {limits.ARRAY_VALUES:,}"

@@ -1,16 +1,18 @@
 """Where each HDF5 format keeps its episodes, and which keys it trains on."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.sources.arrays import as_text
+import h5py
+
+from robodata_pipeline.sources.arrays import NEXT_STATE, as_text
 from robodata_pipeline.sources.hdf5.files import find, matching_groups
 from robodata_pipeline.sources.keys import Keys
+from robodata_pipeline.sources.metadata import read_json, reading
 
 
 @dataclass(frozen=True)
@@ -25,31 +27,54 @@ class Preset:
     state: Sequence[Keys]  # the first that the source has in full
     action: Sequence[Keys]
     inside: str = ""  # the subgroup of an episode that holds its keys
-    facts: Callable[[Any, str], FileFacts] = lambda file, name: FileFacts()
+    facts: Callable[[Any, Path], FileFacts] = lambda file, path: FileFacts()
     verbatim: tuple[tuple[str, str], ...] = ()  # keys, each with its name in a TFRecord
+    on_arm: tuple[str, ...] = ()  # cameras whose names do not say so
+    may_end_in_observation: bool = True  # else a state with one row more means a lost action
+    success_by_last_step: bool = False
+    jpeg_colours_vary: bool = False  # some recorders hand RGB to OpenCV, which expects BGR
 
 
-def _libero_facts(file: Any, name: str) -> FileFacts:
-    demos = matching_groups(file, "data/demo_*")
-    if not demos:
+def _libero_facts(file: Any, path: Path) -> FileFacts:
+    data = find(file, "data")
+    if not isinstance(data, h5py.Group):
         return FileFacts()
-    attributes = find(file, "data").attrs
-    if "problem_info" in attributes:
-        try:
-            said = json.loads(attributes["problem_info"])["language_instruction"]
-            instruction = as_text(said if isinstance(said, str) else "".join(said)).strip('"')
-        except (ValueError, KeyError, TypeError):
-            raise BadEpisode("has no language_instruction in its problem_info") from None
-    elif find(file, f"{demos[0]}/obs/agentview_rgb") is not None:
+    instruction = ""
+    if "problem_info" not in data.attrs:
+        demo = next((name for name in data if name.startswith("demo_")), "")
+        if find(data, f"{demo}/obs/agentview_rgb") is None:
+            return FileFacts()
         # OpenVLA's regenerated files lose the attributes, and are named after their task.
-        words = re.sub(r"^[A-Z_]+SCENE\d+_|_demo$", "", PurePosixPath(name).stem)
-        instruction = words.replace("_", " ")
-    else:
-        return FileFacts()
+        words = re.sub(r"^[A-Z_]+SCENE\d+_|_demo$", "", path.stem)
+        instruction = words.encode(errors="replace").decode().replace("_", " ")
     return FileFacts(
-        instruction, as_text(attributes.get("macros_image_convention", "")) != "opencv"
+        instruction, as_text(data.attrs.get("macros_image_convention", "")) != "opencv"
     )
 
+
+def _robotwin_facts(file: Any, path: Path) -> FileFacts:
+    """data/episode3.hdf5 has its wordings in instructions/episode3.json."""
+    beside = path.parent.parent / "instructions" / f"{path.stem}.json"
+    with reading(f"instructions/{beside.name}"), suppress(FileNotFoundError):
+        return FileFacts(as_text(next(iter(read_json(beside).get("seen", ())), "")))
+    return FileFacts()
+
+
+_ROBOSUITE_STATE = "obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos"
+_ISAAC_STATE = "obs/eef_pos", "obs/eef_quat", "obs/gripper_pos"
+# `states` is not among these: in a demo it is the simulator's, which no robot can sense.
+_DEMO_STATES = [
+    ("obs/ee_states", "obs/gripper_states"),
+    _ROBOSUITE_STATE,
+    _ISAAC_STATE,
+    ("obs/robot0_joint_pos", "obs/robot0_gripper_qpos"),
+    *((f"obs/{key}",) for key in ("joint_pos", "robot_joint_pos", "state", "qpos", "proprio")),
+]
+_PLAIN_STATES = [
+    (f"{place}{key}",)
+    for key in ("state", "qpos", "proprio", "joint_pos", "joint_positions")
+    for place in ("", "observation.", "observation/", "observations/", "obs/")
+]
 
 PRESETS = {
     "roboset": Preset(
@@ -57,6 +82,7 @@ PRESETS = {
         inside="data",
         state=[("qp_arm", "qp_ee")],
         action=[("ctrl_arm", "ctrl_ee")],
+        may_end_in_observation=False,
         verbatim=(
             ("ctrl_arm", "action"),
             ("ctrl_ee", "action_gripper"),
@@ -67,33 +93,64 @@ PRESETS = {
             *((key, key) for key in ("rgb_left", "rgb_right", "rgb_top")),
         ),
     ),
-    "aloha": Preset(groups="", state=[("observations/qpos",)], action=[("action",)]),
-    "robomimic": Preset(
+    "aloha": Preset(
+        groups="",
+        state=[("observations/qpos",)],
+        action=[("action",)],
+        may_end_in_observation=False,
+        jpeg_colours_vary=True,
+    ),
+    "robomimic": Preset("data/demo_*", _DEMO_STATES, [("actions",)], facts=_libero_facts),
+    "robocasa": Preset(
         groups="data/demo_*",
         state=[
-            ("obs/ee_states", "obs/gripper_states"),
-            ("obs/robot0_eef_pos", "obs/robot0_eef_quat", "obs/robot0_gripper_qpos"),
+            _ROBOSUITE_STATE,
+            ("obs/robot0_base_to_eef_pos", "obs/robot0_base_to_eef_quat", _ROBOSUITE_STATE[2]),
         ],
         action=[("actions",)],
-        facts=_libero_facts,
     ),
-    "hdf5": Preset(groups="", state=[("state",), ("qpos",)], action=[("action",), ("actions",)]),
+    "isaaclab": Preset("data/demo_*", _DEMO_STATES, [("actions",)]),
+    "maniskill": Preset(
+        groups="traj_*",
+        state=[("obs/agent/qpos",), ("obs/state",), ("obs",)],
+        action=[("actions",)],
+        success_by_last_step=True,
+    ),
+    "robotwin": Preset(
+        groups="",
+        state=[
+            ("joint_action/vector",),
+            tuple(
+                f"joint_action/{side}_{part}"
+                for side in ("left", "right")
+                for part in ("arm", "gripper")
+            ),
+        ],
+        action=[(NEXT_STATE,)],  # as its own converters do: it records the joints, not commands
+        facts=_robotwin_facts,
+        on_arm=("observation/left_camera/rgb", "observation/right_camera/rgb"),
+        jpeg_colours_vary=True,
+    ),
+    "hdf5": Preset("", [*_PLAIN_STATES, ("states",)], [("action",), ("actions",)]),
 }
 
 
 def recognise(file: Any) -> str:
-    trials = matching_groups(file, "Trial*")
-    if any(find(file, f"{trial}/data/ctrl_arm") is not None for trial in trials[:3]):
+    def has(path: str) -> bool:
+        return find(file, path) is not None
+
+    if any(has(f"{trial}/data/ctrl_arm") for trial in matching_groups(file, "Trial*")[:3]):
         return "roboset"
-    if find(file, "observations/qpos") is not None:
+    if has("observations/qpos"):
         return "aloha"
-    return "robomimic" if matching_groups(file, "data/demo_*") else "hdf5"
-
-
-def numbered_groups(file: Any) -> str:
-    """A pattern like "Trial*", where the file holds nothing but such groups; else empty."""
-    prefixes = {match and match[1] for match in (re.fullmatch(r"(\D*)\d+", name) for name in file)}
-    if len(prefixes) != 1 or None in prefixes:
-        return ""
-    pattern = f"{prefixes.pop()}*"
-    return pattern if len(matching_groups(file, pattern)) == len(file) else ""
+    if isinstance(find(file, "joint_action"), h5py.Group):
+        return "robotwin"
+    trajectories = matching_groups(file, "traj_*")[:3]
+    if any(has(f"{one}/env_states") or has(f"{one}/terminated") for one in trajectories):
+        return "maniskill"
+    if not (demos := matching_groups(file, "data/demo_*")):
+        return "hdf5"
+    if has(f"{demos[0]}/initial_state") or "Isaac" in str(file["data"].attrs.get("env_args")):
+        return "isaaclab"
+    kitchen = getattr(find(file, demos[0]), "attrs", {}).get("ep_meta", "")
+    return "robocasa" if "layout_id" in str(kitchen) else "robomimic"

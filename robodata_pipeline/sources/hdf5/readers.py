@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Picture, Steps, Videos
+from robodata_pipeline.episode import Picture, Steps, UpsideDown, Videos
 from robodata_pipeline.errors import BadEpisode, naming
-from robodata_pipeline.sources.arrays import as_text, steps_from
+from robodata_pipeline.sources.arrays import steps_from, with_final_observation
+from robodata_pipeline.sources.cameras import is_encoded_image
 from robodata_pipeline.sources.footage import InOneFile
 from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, numbers, open_hdf5
+from robodata_pipeline.sources.hdf5.labels import named_texts, usual_texts
+from robodata_pipeline.sources.image_arrays import as_rgb
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,9 @@ class _InGroup(InOneFile):
 @dataclass(frozen=True)
 class Hdf5Table(_InGroup):
     state: tuple[str, ...]
-    action: tuple[str, ...]
-    instruction: str | None = None  # a key, or an attribute of the group or the file
-    needs_instruction: bool = False
+    action: tuple[str, ...]  # empty for the next state
+    instruction: str | None = None  # a key or an attribute; by default, the usual ones
+    final_observation: bool = False  # whether the state has a row after the last action
     skip: str | None = None  # the key that flags rows to drop
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
@@ -44,70 +47,61 @@ class Hdf5Table(_InGroup):
                     {key: numbers(group, key) for key in keys if key}
                     for keys in (self.state, self.action, [self.skip])
                 )
-                result = steps_from(state, action, self._texts(group), skip)
+                texts = self._texts(group, len(next(iter((action or state).values()))))
+                join = with_final_observation if self.final_observation else steps_from
+                result = join(state, action, texts, skip)
         except BadEpisode as fault:
             result = fault
         yield from [result] * len(parts)
 
-    def _texts(self, group: Any) -> list[str]:
-        if not self.instruction:
-            return []
-        holders = [one for one in (group, group.file) if self.instruction in one.attrs]
-        if holders:
-            values = np.ravel(holders[0].attrs[self.instruction]).tolist()
-        elif self.needs_instruction:
-            found = dataset(group, self.instruction)
-            values = [*each_row(found)] if found.ndim else [found[()]]
-        else:
-            return []
-        if not all(isinstance(value, str | bytes) for value in values):
-            raise BadEpisode(f"should have text in '{self.instruction}'")
-        return [as_text(value) for value in values]
+    def _texts(self, group: Any, rows: int) -> list[str]:
+        return (
+            named_texts(group, self.instruction) if self.instruction else usual_texts(group, rows)
+        )
 
 
 @dataclass(frozen=True)
 class ImageRows(_InGroup):
-    """A reel of raw RGB frames, or of encoded ones that may be padded with zeros."""
+    """A reel of raw frames, or of encoded ones that may be padded with zeros."""
 
     key: str
-    swap_red_blue: bool
-    orientation: str  # "stored", "flip" or "rotate_180"
+    upside_down: bool
 
     def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
         with open_hdf5(root / self.file) as file:
             found = dataset(self._group_in(file), self.key)
-            if not holds_images(found):
-                raise BadEpisode(f"holds no RGB images in '{self.key}'")
-            for row in each_row(found):
-                yield math.nan, self._corrected(row if found.ndim == 4 else _encoded(row))
+            pictures: Iterator[Picture]
+            if found.ndim > 2 and found.dtype.kind in "fiub":
+                pictures = as_rgb(lambda: each_row(found))
+            elif _holds_bytes(found):
+                pictures = map(_encoded, each_row(found))
+            else:
+                raise BadEpisode(f"holds no images in '{self.key}'")
+            for picture in pictures:
+                turned = self.upside_down and picture is not None
+                yield math.nan, UpsideDown(picture) if turned else picture
 
-    def _corrected(self, picture: Any) -> Picture:
-        if picture is None or (self.orientation == "stored" and not self.swap_red_blue):
-            return picture
-        if isinstance(picture, bytes):
-            from robodata_pipeline.pixels import to_pixels
 
-            picture = to_pixels(picture, None)
-        down = 1 if self.orientation == "stored" else -1
-        across = -1 if self.orientation == "rotate_180" else 1
-        return picture[::down, ::across, :: -1 if self.swap_red_blue else 1]
+def _holds_bytes(found: Any) -> bool:
+    is_padded = (found.ndim, found.dtype) == (2, np.uint8)
+    return is_padded or (found.ndim == 1 and found.dtype.kind in "OSV" and not found.dtype.names)
 
 
 def _encoded(row: Any) -> bytes | None:
-    return (row if isinstance(row, bytes) else row.tobytes()).rstrip(b"\0") or None
+    content = row if isinstance(row, bytes) else np.asarray(row).tobytes()
+    # Other formats can end in zeros of their own, and ignore what follows their end.
+    return (
+        content if content.startswith((b"RIFF", b"II", b"MM")) else content.rstrip(b"\0")
+    ) or None
 
 
-def holds_images(found: Any) -> bool:
-    if found.ndim == 4:
-        return bool(found.dtype == np.uint8 and found.shape[3] == 3)
-    padded, ragged = (
-        (found.ndim, found.dtype) == (2, np.uint8),
-        found.ndim == 1 and found.dtype.kind in "OS",
-    )
-    if not (padded or ragged) or not found.size:
-        return False
-    start = _encoded(found[0, :4] if padded else found[0]) or b""
-    return start.startswith((b"\xff\xd8\xff", b"\x89PNG"))
+def first_encoded(found: Any) -> bytes | None:
+    """An image from a dataset of encoded ones. None if it holds something else."""
+    if _holds_bytes(found) and found.size:
+        for at in (0, len(found) // 2, len(found) - 1):
+            if (row := _encoded(found[at])) and is_encoded_image(row):
+                return row
+    return None
 
 
 @dataclass(frozen=True)

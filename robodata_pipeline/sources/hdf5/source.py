@@ -1,143 +1,149 @@
 """Lists a tree of HDF5 files as episodes."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Camera, Episode, Source
-from robodata_pipeline.errors import BadEpisode, RobodataError, naming
-from robodata_pipeline.sources.arrays import as_text
+from robodata_pipeline.episode import FAILED, Camera, Episode, Source, Vector
+from robodata_pipeline.errors import BadEpisode, RobodataError, some_of
+from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.footage import InOrder
 from robodata_pipeline.sources.hdf5 import presets
-from robodata_pipeline.sources.hdf5.contents import Contents, look_at
-from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, matching_groups, open_hdf5
-from robodata_pipeline.sources.hdf5.presets import PRESETS, FileFacts, Preset
+from robodata_pipeline.sources.hdf5.contents import Contents, Spot, look_at
+from robodata_pipeline.sources.hdf5.files import find, open_hdf5
+from robodata_pipeline.sources.hdf5.listing import Listed, list_file
+from robodata_pipeline.sources.hdf5.presets import PRESETS, Preset
 from robodata_pipeline.sources.hdf5.readers import Hdf5Table, ImageRows, StoredRows
 from robodata_pipeline.sources.keys import choose_vectors
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, natural, number_episodes, walk
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, number_episodes, walk
 from robodata_pipeline.store.fingerprints import signature_of
 
 
-@dataclass(frozen=True)
-class _Listed:
-    file: str
-    group: str = ""
-    facts: FileFacts = field(default_factory=FileFacts)
-    fault: str | None = None
-
-    @property
-    def stem(self) -> str:
-        return "_".join([self.file.rpartition(".")[0], *filter(None, self.group.split("/"))])
-
-
-def find_files(path: Path) -> tuple[Path, list[str]]:
+def find_files(path: Path) -> tuple[Path, Iterator[str]]:
     """The source's root, and the files under it. `path` may be a single file."""
     if path.is_file():
-        return path.parent, [path.name]
+        return path.parent, iter([path.name])
     files = (prefix + name for prefix, _, names in walk(path) for name in names)
-    return path, [file for file in files if file.lower().endswith(HDF5_SUFFIXES)]
+    return path, (file for file in files if file.lower().endswith(HDF5_SUFFIXES))
 
 
 def tell_format(path: Path) -> str:
+    """By the first file that opens. Others than DROID call theirs trajectory.h5 too."""
     root, files = find_files(path)
+    guess = "hdf5"
     for file in files:
+        named_like_droid = Path(file).name in TRAJECTORY_FILES and path.is_dir()
+        guess = "droid" if named_like_droid else guess
         with suppress(BadEpisode), open_hdf5(root / file) as opened:
-            return presets.recognise(opened)
-    return "hdf5"
+            is_droid = named_like_droid and find(opened, "observation/robot_state") is not None
+            return "droid" if is_droid else presets.recognise(opened)
+    return guess
 
 
 def open_source(config: DatasetConfig) -> Source:
     assert config.format
     preset, (root, files) = PRESETS[config.format], find_files(config.path)
-    if not files:
+    signatures, warnings = {file: signature_of(root, file) for file in files}, list[str]()
+    if not signatures:
         raise RobodataError(f"{config.path} holds no .h5 or .hdf5 file. Check the path.")
-    signatures = {file: signature_of(root, file) for file in files}
-    listed = [one for file in files for one in _list_file(root, file, preset, config)]
+    listed = [one for file in signatures for one in list_file(root, file, preset, config, warnings)]
 
-    def path_of(one: _Listed) -> str:
-        return f"{one.group}/{preset.inside}".strip("/")
+    def spot_of(one: Listed) -> Spot:
+        return one.spot._replace(group=f"{one.spot.group}/{preset.inside}".strip("/"))
 
-    sound = [(one.file, path_of(one)) for one in listed if not one.fault]
-    contents = look_at(root, sound, [one.fault for one in listed if one.fault])
-    state, action = choose_vectors(config, contents.numeric, preset.state, preset.action)
-    offered = [
-        key for key in sorted(contents.cameras, key=natural) if not key.startswith("next_obs/")
-    ]
-    cameras, warnings = choose_cameras(config.cameras, offered)
+    sound = [one for one in listed if not one.fault] or [o for o in listed if o.fault == FAILED]
+    faults = [one.fault for one in listed if one.fault]
+    contents = look_at(root, [*map(spot_of, sound)], config.cameras != (), faults)
+    state, action = _choose_vectors(config, preset, contents)
+    is_next_state = action.keys == (NEXT_STATE,) and NEXT_STATE not in contents.numeric
+    final_observation = is_next_state or (
+        preset.may_end_in_observation and contents.mostly(state.keys[0], 1, than=action.keys[0])
+    )
 
+    def camera(key: str) -> Camera:
+        unknown = preset.jpeg_colours_vary and key in contents.encoded
+        on_arm = True if key in preset.on_arm else None
+        return Camera(key, on_arm=on_arm, swap_red_blue=None if unknown else False)
+
+    choice = choose_cameras(config.cameras, contents.cameras(state.keys, action.keys), camera)
+    numbers, numbers_shift = number_episodes([one.stem for one in listed])
     episodes = []
-    for number, one in zip(number_episodes([one.stem for one in listed]), listed, strict=True):
-        place = one.file, path_of(one)
-        turn = config.orientation or "upright"
-        turn = turn if turn != "upright" else "flip" if one.facts.upside_down else "stored"
-        reels = (ImageRows(*place, key, bool(config.swap_red_blue), turn) for key in cameras)
-        said = "" if config.instruction else one.facts.instruction
+    for number, one in zip(numbers, listed, strict=True):
+        file, group, key_number = spot_of(one)
+        state_keys, action_keys, camera_keys = (
+            tuple(key.replace("*", key_number) if key_number else key for key in keys)
+            for keys in (state.keys, () if is_next_state else action.keys, choice.keys)
+        )
+        reels = (ImageRows(file, group, key, one.facts.upside_down) for key in camera_keys)
         episodes.append(
             Episode(
                 number=number,
-                identity=f"{one.file}#{one.group}" if one.group else one.file,
-                table=Hdf5Table(*place, state.keys, action.keys, config.instruction, True),
+                identity=one.name,
+                table=Hdf5Table(
+                    file, group, state_keys, action_keys, config.instruction, final_observation
+                ),
                 part=0,
                 footage=tuple(InOrder(reel, f"its '{reel.key}'") for reel in reels),
-                tasks={0: said} if said else {},
+                tasks={},
                 fault=one.fault,
                 stem=one.stem,
-                verbatim=StoredRows(*place, preset.verbatim) if preset.verbatim else None,
+                verbatim=StoredRows(file, group, preset.verbatim) if preset.verbatim else None,
+                instruction="" if config.instruction else one.facts.instruction,
             )
         )
+    if config.format == "aloha" and not config.action and "base_action" in contents.numeric:
+        warnings.append("base_action is left out; `action: [action, base_action]` takes it in")
+    if others := _other_numbers(action.keys[0], contents):
+        hint = _star_hint(contents)
+        warnings.append(f"{some_of(others, 3)} may be further episodes, left out. {hint}".strip())
     return Source(
         format=config.format,
         root=root,
         episodes=episodes,
         state=state,
         action=action,
-        cameras=tuple(map(Camera, cameras)),
+        cameras=choice.cameras,
         tasks={},
-        warnings=(*warnings, *_aloha_warnings(config, contents, cameras)),
+        warnings=(*choice.warnings, *warnings),
+        left_out=choice.left_out,
+        numbers_shift=numbers_shift,
         listed_from=signatures,
     )
 
 
-def _list_file(root: Path, file: str, preset: Preset, config: DatasetConfig) -> list[_Listed]:
-    """A file that cannot be listed counts as one bad episode."""
-    if config.format == "aloha":
-        return [_Listed(file)]
-    try:
-        with naming(file), open_hdf5(root / file) as opened:
-            pattern = config.groups or preset.groups or presets.numbered_groups(opened)
-            groups = matching_groups(opened, pattern)
-            if not groups:
-                raise BadEpisode(f"has no group like '{pattern}'")
-            if config.mask:
-                groups = _masked(opened, config.mask)
-            facts = preset.facts(opened, file)
-            return [_Listed(file, group, facts) for group in groups]
-    except BadEpisode as fault:
-        return [_Listed(file, fault=str(fault))]
+def _choose_vectors(
+    config: DatasetConfig, preset: Preset, contents: Contents
+) -> tuple[Vector, Vector]:
+    offered = {key: shape for key, shape in contents.numeric.items() if key not in contents.encoded}
+    wanted = config.action or preset.action[0]
+    if wanted != (NEXT_STATE,) or NEXT_STATE in offered:
+        return choose_vectors(config, offered, preset.state, preset.action, _star_hint(contents))
+    as_state = config.model_copy(update={"action": config.state})
+    state, _ = choose_vectors(as_state, offered, preset.state, preset.state)
+    return state, Vector((NEXT_STATE,), state.names)
 
 
-def _masked(file: Any, mask: str) -> list[str]:
-    if find(file, f"mask/{mask}") is None:
-        known = ", ".join(find(file, "mask") or ["none"])
-        raise BadEpisode(f"has no mask '{mask}' (it has: {known})")
-    names = {as_text(name) for name in each_row(dataset(file, f"mask/{mask}"))}
-    return [f"data/{name}" for name in sorted(names, key=natural)]
+def _stem(key: str) -> str:
+    return key.rstrip("0123456789")
 
 
-def _aloha_warnings(config: DatasetConfig, contents: Contents, cameras: list[str]) -> list[str]:
-    warnings = []
-    if (
-        config.format == "aloha"
-        and config.swap_red_blue is None
-        and any(map(contents.cameras.get, cameras))
-    ):
-        warnings.append(
-            "ALOHA's recorder stores JPEGs with red and blue swapped, and nothing in a file says "
-            "whether these are. Look at `robodata report`, and set `swap_red_blue` to true or false"
-        )
-    if config.format == "aloha" and not config.action and "base_action" in contents.numeric:
-        warnings.append("base_action is left out; `action: [action, base_action]` takes it in")
-    return warnings
+def _other_numbers(key: str, contents: Contents) -> list[str]:
+    """Keys that differ from this one only in the number at their ends."""
+    alike = (one for one in contents.numeric if _stem(one) == _stem(key) != one)
+    return [one for one in alike if one != key] if _stem(key) != key else []
+
+
+def _star_hint(contents: Contents) -> str:
+    """Suggests keys for a group that holds states_0, actions_0, states_1 and so on."""
+    stems = Counter(_stem(key) for key in contents.numeric if _stem(key) != key)
+    actions = [stem for stem in stems if re.search("(?i)act|command|cmd|ctrl", stem)]
+    others = [stem for stem in stems if stem not in actions[:1]]
+    others.sort(key=lambda stem: not re.search("(?i)state|obs|pos", stem))
+    if len(stems) < 2:
+        return ""
+    action = actions[0] if actions else others.pop()
+    return f"If each number is an episode, give --state '{others[0]}*' --action '{action}*'."

@@ -11,7 +11,7 @@ _SHAPE = '{"episodes": [{"dataset": "user/name", "episode_index": 3}, ...]}'
 
 
 def read_index(file: Path) -> dict[str, list[int]]:
-    """Each dataset's episode numbers, in order and without repeats."""
+    """Each dataset's episode numbers, sorted and without repeats, in the order that it is named."""
     if not file.is_file():
         raise RobodataError(f"the index {file} does not exist. Check the path.")
     if file.stat().st_size > limits.INDEX_BYTES:
@@ -27,7 +27,7 @@ def read_index(file: Path) -> dict[str, list[int]]:
                 wanted[_folder(name)].add(_number(number))
             except ValueError as error:
                 raise ValueError(f"entry {position}: {error}") from None
-    return {name: sorted(numbers) for name, numbers in sorted(wanted.items())}
+    return {name: sorted(numbers) for name, numbers in wanted.items()}
 
 
 def _value(entry: object, key: str) -> object:

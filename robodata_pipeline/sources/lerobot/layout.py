@@ -1,95 +1,178 @@
-"""Which files, and which stretch of each video, belong to each episode."""
+"""Which episodes a dataset has, and which tables hold them.
 
-import math
-from dataclasses import dataclass, replace
+The files outrank the metadata. Where they allow one reading it is taken, with a warning that
+names the difference. Where they allow two, the episode is bad and its fault names both.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from robodata_pipeline import limits
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.sources.arrow import open_parquet
-from robodata_pipeline.sources.footage import Clip
-from robodata_pipeline.sources.lerobot.info import Info, fill
-from robodata_pipeline.sources.metadata import add_task, read_json_lines, reading
-
-_CLIP_COLUMNS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
+from robodata_pipeline.errors import BadEpisode, RobodataError, counted, naming, some_of
+from robodata_pipeline.sources.lerobot.files import TABLE_SUFFIXES, Template, find_files
+from robodata_pipeline.sources.lerobot.info import INFO, Info
+from robodata_pipeline.sources.lerobot.listing import UNLISTED, Entry, read_listing
+from robodata_pipeline.sources.parquet import episode_rows
+from robodata_pipeline.sources.walk import check_episode_count
+from robodata_pipeline.store.fingerprints import signature_of
 
 
 @dataclass(frozen=True, slots=True)
-class EpisodeFiles:
-    table: str
-    clips: dict[str, Clip]  # by camera; a camera that the metadata does not place is absent
-
-    def under(self, prefix: str) -> "EpisodeFiles":
-        clips = {key: replace(clip, file=prefix + clip.file) for key, clip in self.clips.items()}
-        return EpisodeFiles(prefix + self.table, clips)
+class Located:
+    tables: tuple[str, ...]
+    rows: int | None = None  # known where the tables are shared with other episodes
+    fault: str | None = None
 
 
-def list_episodes(root: Path, info: Info) -> dict[int, EpisodeFiles]:
-    videos = info.videos
-    episodes: dict[int, EpisodeFiles] = {}
-    for file in _listing_files(root, info):
-        with reading(file):
-            rows = _v3_rows(root / file) if info.is_v3 else read_json_lines(root / file)
-            for row in rows:
-                number = int(row["episode_index"])
-                if not 0 <= number < limits.EPISODE_NUMBER:
-                    raise ValueError(f"the episode number {number} is out of range")
-                files = (
-                    _v3_files(info, row, videos) if info.is_v3 else v2_files(info, number, videos)
-                )
-                if episodes.setdefault(number, files) != files:
-                    raise ValueError(f"episode {number} is listed twice, with different files")
-    return dict(sorted(episodes.items()))
+class Layout:
+    def __init__(self, root: Path, info: Info, with_unlisted: bool) -> None:
+        """`with_unlisted` is for users who choose the episodes themselves."""
+        self.root, self.info, self.warnings = root, info, list[str]()
+        self._template = Template(info.data_path)
+        files = find_files(root, ["data", self._template.folder or "data"], TABLE_SUFFIXES)
+        files = files or find_files(root, [""], TABLE_SUFFIXES)
+        self._places = {file: self._template.place_of(file) for file in files}
+        self._fits = any(place.as_declared for place in self._places.values())
+        # Beside files that are named as declared, others only stand in for one that is missing.
+        self._main = [f for f, place in self._places.items() if place.as_declared or not self._fits]
+        self.is_shared = any(self._places[file].episode is None for file in self._main)
+        self.listing = read_listing(root, self.is_shared)
+        self.signatures = {
+            file: signature_of(root, file) for file in files if self._places[file].episode is None
+        }
+        self._unreadable: dict[str, str] = {}
+        self._homes = self._find_homes(self._main)
+        self.on_disk = sorted(self._homes)
+        if lacking := self.listing.entries.keys() - self._homes.keys():
+            spare = self._find_homes(sorted(set(files) - set(self._main)))
+            self._homes |= {number: spare[number] for number in lacking & spare.keys()}
 
+        numbers = self._numbers(with_unlisted)
+        check_episode_count(len(numbers))
+        self.episodes = {number: self.locate(number) for number in numbers}
+        self._name_differences()
 
-def _listing_files(root: Path, info: Info) -> list[str]:
-    if not info.is_v3:
-        return ["meta/episodes.jsonl"]
-    files = sorted(root.glob("meta/episodes/*/[!.]*.parquet"))
-    if not files:
-        raise RobodataError("meta/episodes/ holds no parquet file. Fetch the dataset again.")
-    return [file.relative_to(root).as_posix() for file in files]
+    def entry(self, number: int) -> Entry:
+        return self.listing.entries.get(number, UNLISTED)
 
+    def fields(self, number: int, of: str) -> dict[str, int]:
+        """What a template needs for an episode's file. `of` is "data" or "videos/<key>"."""
+        fields = {
+            "episode_index": number,
+            "episode_chunk": number // (self.info.chunks_size or 1000),
+        }
+        if position := self.entry(number).position(of):
+            fields["chunk_index"], fields["file_index"] = position
+        return fields
 
-def v2_files(info: Info, number: int, videos: list[str]) -> EpisodeFiles:
-    place = {"episode_index": number, "episode_chunk": number // info.chunks_size}
-    clips = {key: Clip(fill(info.video_path, video_key=key, **place)) for key in videos}
-    return EpisodeFiles(fill(info.data_path, **place), clips)
+    def _find_homes(self, files: list[str]) -> dict[int, dict[str, int | None]]:
+        """Each episode's tables, with its rows in those that are shared."""
+        homes: dict[int, dict[str, int | None]] = defaultdict(dict)
+        for file in files:
+            if (number := self._places[file].episode) is not None:
+                homes[number][file] = None
+                continue
+            try:
+                with naming(file):
+                    for number, rows in episode_rows(self.root / file).items():
+                        if not 0 <= number < limits.EPISODE_NUMBER:
+                            raise BadEpisode(f"has the episode number {number}, out of range")
+                        homes[number][file] = rows
+            except BadEpisode as fault:
+                self._unreadable[file] = str(fault)
+        return dict(homes)
 
-
-def _v3_rows(path: Path) -> list[dict[str, Any]]:
-    with open_parquet(path) as parquet:
-        wanted = ("episode_index", "data/", "videos/")
-        columns = [name for name in parquet.schema_arrow.names if name.startswith(wanted)]
-        return list(parquet.read(columns, use_threads=False).to_pylist())
-
-
-def _v3_files(info: Info, row: dict[str, Any], videos: list[str]) -> EpisodeFiles:
-    clips = {}
-    for key in videos:
-        place: list[Any] = [row.get(f"videos/{key}/{column}") for column in _CLIP_COLUMNS]
-        if all(value is not None and math.isfinite(value) for value in place):
-            chunk, file, start, end = place
-            path = fill(
-                info.video_path, video_key=key, chunk_index=int(chunk), file_index=int(file)
+    def _numbers(self, with_unlisted: bool) -> list[int]:
+        listing, total = self.listing, self.info.total_episodes
+        known = listing.entries.keys() | self._homes.keys()
+        unlisted = sorted(known - listing.entries.keys())
+        if listing.faults:
+            self.warnings.append(
+                f"{'; '.join(listing.faults)}, so the episodes are taken from the tables"
             )
-            clips[key] = Clip(path, float(start), float(end))
-    chunk, file = int(row["data/chunk_index"]), int(row["data/file_index"])
-    return EpisodeFiles(fill(info.data_path, chunk_index=chunk, file_index=file), clips)
+        elif unlisted and not with_unlisted:
+            counts = f"{listing.name} lists {counted(len(listing.entries), 'episode')}"
+            if total not in (None, len(listing.entries)):
+                raise RobodataError(
+                    f"{counts}, but total_episodes in {INFO} says {total:,} and the tables hold "
+                    f"{len(self._homes):,}. Delete {listing.name} to take them all from the "
+                    "tables, fetch it again, or choose some with `episodes: {include: [...]}`."
+                )
+            self.warnings.append(
+                f"{counts}, and the tables of episode {some_of(unlisted)} are left out as strays"
+            )
+            known = set(listing.entries)
+        return sorted(known | self._lost(known))
 
+    def _lost(self, known: set[int]) -> set[int]:
+        """Episodes that a torn file shows to have existed, though no other file has them."""
+        claimed = (self._expected(number) for number in self.listing.entries if self._unreadable)
+        orphans = (self._unreadable.keys() & self._main) - set(claimed)
+        total = self.info.total_episodes or 0
+        if (orphans or self.listing.is_torn) and len(known) < total <= limits.EPISODES:
+            return set(range(total)) - known
+        unexplained = orphans and self.listing.faults and known <= self._homes.keys()
+        return {max(known, default=-1) + 1} if unexplained else set()
 
-def read_tasks(root: Path) -> dict[int, str]:
-    """Empty where the dataset has no task file."""
-    tasks: dict[int, str] = {}
-    if (root / "meta/tasks.parquet").exists():
-        with reading("meta/tasks.parquet"), open_parquet(root / "meta/tasks.parquet") as parquet:
-            for row in parquet.read(use_threads=False).to_pylist():
-                # pandas names the column after its index, which older writers left unnamed.
-                text = row["task"] if "task" in row else row["__index_level_0__"]
-                add_task(tasks, row["task_index"], text)
-    elif (root / "meta/tasks.jsonl").exists():
-        with reading("meta/tasks.jsonl"):
-            for row in read_json_lines(root / "meta/tasks.jsonl"):
-                add_task(tasks, row["task_index"], row["task"])
-    return dict(sorted(tasks.items()))
+    def _expected(self, number: int) -> str | None:
+        """Where the metadata puts an episode's table, if its template is any good."""
+        usable = self._fits or not self._places
+        return self._template.fill(**self.fields(number, "data")) if usable else None
+
+    def locate(self, number: int) -> Located:
+        homes = self._homes.get(number, {})
+        if len(homes) == 1:
+            ((file, rows),) = homes.items()
+            return Located((file,), rows)
+        expected = self._expected(number)
+        if expected in homes and homes[expected] in (None, self.entry(number).length):
+            return Located((expected,), homes[expected])
+        if homes and None not in homes.values():  # reading them tells parts from copies
+            return Located(tuple(homes), sum(filter(None, homes.values())))
+        if homes:
+            both = " and ".join(homes)
+            return Located(tuple(homes), fault=f"its table is one of {both}: delete the other")
+        if expected in self._unreadable:
+            return Located((expected,), fault=self._unreadable[expected])
+        if expected and expected not in self._places and not self._unreadable:
+            return Located((expected,), fault=f"missing {expected}")
+        causes = "".join(f"; {fault}" for fault in list(self._unreadable.values())[:3])
+        return Located(
+            (), fault=f"no table {'that can be read ' * bool(causes)}has its rows{causes}"
+        )
+
+    def _name_differences(self) -> None:
+        info, found = self.info, {n: one for n, one in self.episodes.items() if not one.fault}
+        layout = "v3" if self.is_shared else "v2"
+        if found and not (info.codebase_version or "").startswith(layout):
+            self.warnings.append(
+                f"{INFO} gives the version {info.codebase_version!r}, but the tables lie as in "
+                f"{layout}"
+            )
+        if info.total_episodes not in (None, len(self.episodes)):
+            self.warnings.append(
+                f"total_episodes in {INFO} says {info.total_episodes:,}, but the dataset has "
+                f"{len(self.episodes):,}"
+            )
+        moved = [
+            number
+            for number, one in found.items()
+            if (number in self.listing.entries or not self._fits)
+            and one.tables != (self._expected(number),)
+        ]
+        if moved:
+            self.warnings.append(
+                f"the rows of episode {some_of(moved)} are not where the metadata puts them, and "
+                f"were found in {found[moved[0]].tables[0]}{' and the like' * (len(moved) > 1)}"
+            )
+        used = {file for one in self.episodes.values() for file in one.tables}
+        named = {
+            file
+            for number in self._homes.keys() - self.episodes.keys()
+            for file in self._homes[number]
+        }
+        if strays := [
+            self._unreadable.get(f, f) for f in self._places if f not in used and f not in named
+        ]:
+            self.warnings.append(f"no episode comes from these tables: {some_of(strays, 3)}")

@@ -1,35 +1,47 @@
 """meta/modality.json, which GR00T adds to a LeRobot dataset."""
 
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from robodata_pipeline.sources.lerobot.info import Info
+from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.sources.metadata import read_json, reading
 
 _FILE = "meta/modality.json"
+_USUAL_KEYS = {"state": "observation.state", "action": "action"}
+
+Groups = dict[str, tuple[int, int]]
 
 
-def _section(root: Path, name: str) -> dict[str, Any]:
-    return dict(read_json(root / _FILE).get(name, {})) if (root / _FILE).exists() else {}
+@dataclass(frozen=True)
+class Modality:
+    # GR00T trains on its annotation column; its `task_index` can point to labels like "valid".
+    task_column: str = "task_index"
+    groups: dict[tuple[str, str], Groups] = field(default_factory=dict)  # by role and key
+    warnings: tuple[str, ...] = ()
 
 
-def task_column(root: Path, info: Info) -> str:
-    """GR00T trains on its annotation column; its `task_index` can point to labels like "valid"."""
-    with reading(_FILE):
-        for name, details in _section(root, "annotation").items():
-            column = (details or {}).get("original_key") or f"annotation.{name}"
-            feature = info.features.get(column)
-            if name.endswith("task_description") and feature and feature.is_numeric:
-                return str(column)
-    return "task_index"
-
-
-def groups(root: Path, role: str, keys: tuple[str, ...]) -> dict[str, tuple[int, int]]:
-    """The named slices of the state or the action, where that is one key of the source."""
-    usual_key = "observation.state" if role == "state" else "action"
-    with reading(_FILE):
-        return {
-            name: (int(group["start"]), int(group["end"]))
-            for name, group in _section(root, role).items()
-            if keys == (group.get("original_key") or usual_key,) and {"start", "end"} <= set(group)
-        }
+def read_modality(root: Path, columns: Collection[str]) -> Modality:
+    """Other tools write files of that name too. What is not GR00T's is ignored, with a warning."""
+    if not (root / _FILE).exists():
+        return Modality()
+    task_column, groups = Modality.task_column, dict[tuple[str, str], Groups]()
+    try:
+        with reading(_FILE, remedy=""):
+            content = read_json(root / _FILE)
+            for name, details in content.get("annotation", {}).items():
+                column = (details or {}).get("original_key") or f"annotation.{name}"
+                if name.endswith("task_description") and column in columns:
+                    task_column = column
+                    break
+            for role, usual_key in _USUAL_KEYS.items():
+                for name, group in content.get(role, {}).items():
+                    key = group.get("original_key") or usual_key
+                    if {"start", "end"} <= set(group):
+                        bounds = int(group["start"]), int(group["end"])
+                        groups.setdefault((role, key), {})[name] = bounds
+    except RobodataError:
+        labels = (name for name in columns if name.endswith(".task_description"))
+        warning = f"{_FILE} is not laid out as GR00T's, so it is ignored"
+        return Modality(next(labels, Modality.task_column), warnings=(warning,))
+    return Modality(task_column, groups)

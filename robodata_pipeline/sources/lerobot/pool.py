@@ -1,18 +1,19 @@
 """Chosen episodes of many LeRobot datasets, as one source."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.episode import Camera, Episode, Source, Vector
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
-from robodata_pipeline.sources.lerobot.layout import list_episodes, v2_files
-from robodata_pipeline.sources.lerobot.source import Dataset, choose_cameras
+from robodata_pipeline.sources.lerobot.source import Dataset
 from robodata_pipeline.sources.parquet import ParquetTable
 
 _STANDARD_TABLE = "{}/data/chunk-{:03d}/episode_{:06d}.parquet"
+
+Order = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -20,41 +21,62 @@ class _Member:
     name: str
     episodes: dict[int, Episode]  # by their own numbers
     dataset: Dataset | None = None
-    cameras: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def cameras(self) -> tuple[Camera, ...]:
+        return self.dataset.cameras.cameras if self.dataset else ()
 
 
 def open_source(config: DatasetConfig) -> Source:
     assert config.index
     members = [_member(config, name, wanted) for name, wanted in read_index(config.index).items()]
-    # Datasets name their cameras as they like, so they line up by position.
-    slots = range(max(len(member.cameras) for member in members))
-    cameras = [_distinct(key for m in members for key in m.cameras[at : at + 1]) for at in slots]
+    datasets = {member.name: member.dataset for member in members if member.dataset}
+    by_name, warnings = config.pool_by != "position", list[str]()
+    state, state_orders = _match(
+        "state", {name: one.state for name, one in datasets.items()}, by_name, warnings
+    )
+    action, action_orders = _match(
+        "action", {name: one.action for name, one in datasets.items()}, by_name, warnings
+    )
+    members.sort(key=lambda member: member.name)
+    cameras, first_slots = _camera_slots(members, by_name and config.cameras is None)
+
     episodes: list[Episode] = []
-    for member in members:
+    for member, first_slot in zip(members, first_slots, strict=True):
+        orders = state_orders.get(member.name, ()), action_orders.get(member.name, ())
         for number, episode in member.episodes.items():
-            footage = episode.footage + (None,) * (len(slots) - len(episode.footage))
-            identity = f"{member.name}#{number}"
+            assert isinstance(episode.table, ParquetTable)
+            footage = (None,) * first_slot + episode.footage
             episodes.append(
                 replace(
                     episode,
                     number=len(episodes),
-                    identity=identity,
-                    footage=footage,
+                    identity=f"{member.name}#{number}",
+                    table=replace(episode.table, orders=orders),
+                    footage=footage + (None,) * (len(cameras) - len(footage)),
                     stem=f"{member.name}/episode_{number:06d}",
                 )
             )
-    datasets = [member.dataset for member in members if member.dataset]
-    state, action = _plain_keys(config)
+    named = sorted(datasets.items())
+    plain_state, plain_action = _plain_keys(config)
     return Source(
         format="lerobot",
         root=config.path,
         episodes=episodes,
-        state=_shared([dataset.state for dataset in datasets], state),
-        action=_shared([dataset.action for dataset in datasets], action),
-        cameras=tuple(Camera(key) for key in cameras),
+        state=state or Vector(plain_state),
+        action=action or Vector(plain_action),
+        cameras=cameras,
         tasks={},
-        warnings=tuple(f"{m.name}: {warning}" for m in members for warning in m.warnings),
+        warnings=(
+            *warnings,
+            *(f"{name}: {line}" for name, one in named for line in one.warnings()),
+        ),
+        left_out={
+            f"{name}/{key}": reason
+            for name, one in named
+            for key, reason in one.cameras.left_out.items()
+        },
+        numbers_shift=True,
         stats_by_key=dict,
     )
 
@@ -68,22 +90,17 @@ def _member(config: DatasetConfig, name: str, wanted: list[int]) -> _Member:
         }
         return _Member(name, episodes)
     try:
-        dataset = Dataset(root, config)
-        info = dataset.info
-        listing = {} if info.is_v3 else {n: v2_files(info, n, info.videos) for n in wanted}
-        if info.is_v3 or (config.cameras != () and (root / "meta/episodes.jsonl").exists()):
-            listing |= list_episodes(root, info)  # all of them tell which cameras have files
-        cameras, warnings = choose_cameras(root, info, listing, config.cameras)
+        dataset = Dataset(root, config, with_unlisted=True)
     except RobodataError as error:
         cause = " ".join(str(error).split())
         return _Member(name, {n: _bare(config, name, n, cause) for n in wanted})
     episodes = {
-        number: dataset.episode(number, listing[number].under(f"{name}/"), cameras)
-        if number in listing
-        else _bare(config, name, number, f"{name}/meta/episodes does not list it")
+        number: dataset.episode(number, f"{name}/")
+        if number in dataset.layout.episodes
+        else _bare(config, name, number, f"{name} has no such episode, in its listing or tables")
         for number in wanted
     }
-    return _Member(name, episodes, dataset, cameras, warnings)
+    return _Member(name, episodes, dataset)
 
 
 def _plain_keys(config: DatasetConfig) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -95,12 +112,59 @@ def _bare(config: DatasetConfig, name: str, number: int, fault: str | None) -> E
     return Episode(number, "", ParquetTable((file,), *_plain_keys(config)), 0, (), {}, fault)
 
 
-def _distinct(keys: Iterable[str]) -> str:
-    return " | ".join(sorted(set(keys)))
+def _camera_slots(
+    members: Sequence[_Member], wrist_second: bool
+) -> tuple[tuple[Camera, ...], list[int]]:
+    """Datasets name their cameras as they like, so they line up by position.
+
+    Returns the pool's cameras, and the slot of each dataset's first.
+    """
+    starts_on_arm = [bool(m.cameras) and m.cameras[0].is_on_arm for m in members]
+    has_others = any(m.cameras and not m.cameras[0].is_on_arm for m in members)
+    firsts = [int(wrist_second and has_others and on_arm) for on_arm in starts_on_arm]
+    slots: dict[int, set[str]] = {}
+    for member, first in zip(members, firsts, strict=True):
+        for slot, camera in enumerate(member.cameras, first):
+            slots.setdefault(slot, set()).add(camera.key)
+    return tuple(Camera(" | ".join(sorted(slots[slot]))) for slot in sorted(slots)), firsts
 
 
-def _shared(vectors: list[Vector], plain: tuple[str, ...]) -> Vector:
-    """Names of dimensions hold only where all datasets agree on them."""
-    if vectors and all(vector == vectors[0] for vector in vectors):
-        return vectors[0]
-    return Vector(plain)
+def _match(
+    role: str, vectors: dict[str, Vector], by_name: bool, warnings: list[str]
+) -> tuple[Vector | None, dict[str, Order]]:
+    """The pool's vector, and where its dimensions lie in each dataset that has another order.
+
+    The first dataset with names sets the order.
+    """
+    named = {name: vector for name, vector in vectors.items() if vector.names}
+    each = list(vectors.values())
+    if each and each.count(each[0]) == len(each):
+        return each[0], {}
+    if not named or not by_name:
+        return None, {}
+    (first, leader), orders = next(iter(named.items())), {}
+    wanted = _folded(leader)
+    for name, vector in named.items():
+        own = _folded(vector)
+        if own == wanted:
+            continue
+        if sorted(own) != sorted(wanted) or len(set(own)) < len(own):
+            raise RobodataError(
+                f"the {role}'s dimensions are {some_of(leader.names, 16)} in {first}, but "
+                f"{some_of(vector.names, 16)} in {name}. If they mean the same in that order, set "
+                "`pool_by: position` (or --pool-by position); else build them apart and mix them."
+            )
+        orders[name] = tuple(map(own.index, wanted))
+    if orders:
+        warnings.append(
+            f"the {role} of {some_of(list(orders))} is put in the order of {first}'s names"
+        )
+    if unnamed := [name for name in vectors if name not in named]:
+        warnings.append(
+            f"{some_of(unnamed)} has no names for its {role}, so it is pooled by position"
+        )
+    return Vector(leader.keys, leader.names), orders
+
+
+def _folded(vector: Vector) -> list[str]:
+    return [name.strip().casefold() for name in vector.names]

@@ -1,117 +1,119 @@
 """Lists a LeRobot dataset as episodes."""
 
-from collections.abc import Mapping
+import math
 from functools import partial
 from pathlib import Path
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Camera, Episode, Footage, Source, Vector
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.sources.cameras import (
-    absent_warning,
-    check_known,
-    default_order,
-    depth_warning,
-    no_files_error,
-)
-from robodata_pipeline.sources.footage import ByRow
+from robodata_pipeline.episode import Episode, Source, Vector
+from robodata_pipeline.errors import some_of
+from robodata_pipeline.sources.cameras import CameraChoice, choose_cameras
 from robodata_pipeline.sources.keys import Keys, choose_keys
-from robodata_pipeline.sources.lerobot import modality, shipped_stats
-from robodata_pipeline.sources.lerobot.info import Info, load_info
-from robodata_pipeline.sources.lerobot.layout import EpisodeFiles, list_episodes, read_tasks
-from robodata_pipeline.sources.parquet import BOOKKEEPING, USUAL_KEYS, ImageColumn, ParquetTable
+from robodata_pipeline.sources.lerobot import shipped_stats
+from robodata_pipeline.sources.lerobot.cameras import Images
+from robodata_pipeline.sources.lerobot.info import INFO, load_info
+from robodata_pipeline.sources.lerobot.layout import Layout
+from robodata_pipeline.sources.lerobot.listing import read_tasks
+from robodata_pipeline.sources.lerobot.modality import read_modality
+from robodata_pipeline.sources.parquet import (
+    BOOKKEEPING,
+    USUAL_KEYS,
+    ParquetTable,
+    first_columns,
+    numeric_shapes,
+)
+
+# Enough that one odd table makes its own episode bad, and does not speak for the rest.
+_TABLES_LOOKED_AT = 3
 
 
 class Dataset:
-    """One dataset's metadata, and the episodes that it describes."""
-
-    def __init__(self, root: Path, config: DatasetConfig) -> None:
-        self.root, self.info = root, load_info(root)
+    def __init__(self, root: Path, config: DatasetConfig, with_unlisted: bool) -> None:
+        self.info, self.tasks = load_info(root), read_tasks(root)
+        self.layout = Layout(root, self.info, with_unlisted)
+        tables = dict.fromkeys(file for one in self.layout.episodes.values() for file in one.tables)
+        wants_images = config.cameras != ()
+        columns = first_columns(root, tables, wants_images, _TABLES_LOOKED_AT)
+        self._shapes = numeric_shapes(columns)
+        chosen = (config.state or ()) + (config.action or ())
         offered = {
-            key: f"{feature.dtype}{feature.shape or [1]}"
-            for key, feature in self.info.features.items()
-            if feature.is_numeric
-            and (key not in BOOKKEEPING or key in (config.state or ()) + (config.action or ()))
+            key: shape
+            for key, shape in self._shapes.items()
+            if key not in BOOKKEEPING or key in chosen
         }
         state, action = choose_keys(config, offered, *USUAL_KEYS)
+        self._modality = read_modality(root, self._shapes)
         self.state, self.action = self._vector("state", state), self._vector("action", action)
-        self.tasks = read_tasks(root)
-        self._task_column = modality.task_column(root, self.info)
+        self._images = Images(self.layout, columns, {*state, *action}) if wants_images else None
+        self.cameras = CameraChoice((), {}, [])
+        if self._images:
+            self.cameras = choose_cameras(config.cameras, self._images.found)
 
-    def episode(self, number: int, files: EpisodeFiles, cameras: list[str]) -> Episode:
-        shared = self.info.is_v3
+    def episode(self, number: int, prefix: str = "") -> Episode:
+        """`prefix` starts every path."""
+        located, entry = self.layout.episodes[number], self.layout.entry(number)
+        is_shared = located.rows is not None
         table = ParquetTable(
-            (files.table,),
+            tuple(prefix + file for file in located.tables),
             self.state.keys,
             self.action.keys,
-            self._task_column,
-            shared,
-            bool(cameras),
+            self._modality.task_column,
+            shared=is_shared,
+            timed=bool(self.cameras.cameras),
         )
-        footage = tuple(self._footage(files, key) for key in cameras)
-        unplaced = [key for key, shot in zip(cameras, footage, strict=True) if shot is None]
-        fault = f"meta/episodes names no video for {', '.join(unplaced)}" if unplaced else None
-        part = number if shared else 0
-        return Episode(number, f"episode {number}", table, part, footage, self.tasks, fault)
+        images = None if located.fault else self._images
+        footage = [
+            images.footage(key, number, prefix) if images else None for key in self.cameras.keys
+        ]
+        faults = [located.fault, *(one for one in footage if isinstance(one, str))]
+        only_task = next(iter(self.tasks.values())) if len(self.tasks) == 1 else ""
+        return Episode(
+            number=number,
+            identity=f"episode {number}",
+            table=table,
+            part=number if is_shared else 0,
+            footage=tuple(None if isinstance(one, str) else one for one in footage),
+            tasks=self.tasks,
+            fault="; ".join(filter(None, faults)) or None,
+            instruction=entry.instruction or only_task,
+            listed_steps=entry.length,
+        )
+
+    def warnings(self) -> list[str]:
+        """Complete once the episodes are made."""
+        found = [*self.layout.warnings, *self._modality.warnings, *self.cameras.warnings]
+        keys = [*self.state.keys, *self.action.keys, *self.cameras.keys]
+        if undeclared := [key for key in keys if key not in (self.info.features or ())]:
+            found.append(f"{INFO} does not declare {some_of(undeclared)}, which the files have")
+        return found + (self._images.videos.warnings if self._images else [])
 
     def _vector(self, role: str, keys: Keys) -> Vector:
-        names = [name for key in keys for name in self.info.features[key].dimension_names(key)]
+        names: list[str] = []
+        for key in keys:
+            width = math.prod(self._shapes[key][1])
+            numbered = [key] if width == 1 else [f"{key}[{index}]" for index in range(width)]
+            names += self.info.feature(key).dimension_names(width) or numbered
         if names == [f"{keys[0]}[{index}]" for index in range(len(names))]:
             names = []  # they say no more than the numbers do
-        return Vector(keys, tuple(names), modality.groups(self.root, role, keys))
-
-    def _footage(self, files: EpisodeFiles, key: str) -> Footage | None:
-        if self.info.features[key].dtype == "image":
-            return ByRow(ImageColumn(files.table, key))
-        return files.clips.get(key)
+        groups = self._modality.groups.get((role, keys[0]), {}) if len(keys) == 1 else {}
+        return Vector(keys, tuple(names), groups)
 
 
 def open_source(config: DatasetConfig) -> Source:
-    root, dataset = config.path, Dataset(config.path, config)
-    listing = list_episodes(root, dataset.info)
-    cameras, warnings = choose_cameras(
-        root, dataset.info, listing, config.cameras if listing else ()
-    )
+    root = config.path
+    dataset = Dataset(root, config, with_unlisted=config.episodes.include is not None)
+    episodes = [dataset.episode(number) for number in dataset.layout.episodes]
     return Source(
         format="lerobot",
         root=root,
-        episodes=[dataset.episode(number, files, cameras) for number, files in listing.items()],
+        episodes=episodes,
         state=dataset.state,
         action=dataset.action,
-        cameras=tuple(Camera(key) for key in cameras),
+        cameras=dataset.cameras.cameras,
         tasks=dataset.tasks,
-        warnings=tuple(warnings),
+        warnings=tuple(dataset.warnings()),
+        left_out=dataset.cameras.left_out,
         shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
         stats_by_key=partial(shipped_stats.read_by_key, root),
+        listed_from=dataset.layout.signatures,
     )
-
-
-def choose_cameras(
-    root: Path, info: Info, listing: Mapping[int, EpisodeFiles], chosen: tuple[str, ...] | None
-) -> tuple[list[str], list[str]]:
-    """The cameras in order, and warnings of those left out."""
-    declared = {key: feature for key, feature in info.features.items() if feature.is_camera}
-
-    def has_files(key: str) -> bool:
-        clips = (files.clips[key] for files in listing.values() if key in files.clips)
-        return declared[key].dtype == "image" or any((root / clip.file).exists() for clip in clips)
-
-    if chosen is not None:
-        check_known(chosen, list(declared))
-        for key in chosen:
-            if declared[key].is_depth or not has_files(key):
-                cause = (
-                    "is a depth map, which JPEG cannot hold"
-                    if declared[key].is_depth
-                    else "has no files"
-                )
-                raise RobodataError(f"the camera '{key}' {cause}. Take it out of `cameras`.")
-        return list(chosen), []
-
-    # Depth is often recorded as ordinary video, with only its name to show for it.
-    depth = [key for key in declared if declared[key].is_depth or "depth" in key.lower()]
-    absent = [key for key in declared if key not in depth and not has_files(key)]
-    usable = [key for key in declared if key not in depth + absent]
-    if absent and not usable:
-        raise no_files_error(absent)
-    return default_order(usable), [*map(absent_warning, absent), *map(depth_warning, depth)]

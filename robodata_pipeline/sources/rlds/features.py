@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline import limits
 from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.metadata import read_json, reading
 
 FEATURES = "features.json"
@@ -20,15 +21,14 @@ FEATURES = "features.json"
 @dataclass(frozen=True, slots=True)
 class Leaf:
     key: str  # like "observation/state"; in a record, "steps/" stands before it
-    kind: str  # "tensor", "image" or "text"
+    kind: str  # "tensor", "image", "text" or "nested"
     dtype: str
     shape: tuple[int, ...]  # of one step; -1 where it is unknown
     encoding: str
 
     @property
-    def is_camera(self) -> bool:
-        is_rgb = self.dtype == "uint8" and len(self.shape) == 3 and self.shape[2] == 3
-        return is_rgb and (self.kind == "image" or min(self.shape) > 0)
+    def is_image(self) -> bool:
+        return self.kind == "image" or (self.is_numeric and is_image(self.shape, self.dtype))
 
     @property
     def is_numeric(self) -> bool:
@@ -77,7 +77,7 @@ class Leaf:
 
 
 def read_leaves(folder: Path) -> dict[str, Leaf]:
-    """Those of the steps, by key. Sequences within a step are left out."""
+    """Those of the steps, by key. Of a sequence within a step, only images are: as "nested"."""
     with reading(FEATURES):
         top = read_json(folder / FEATURES)
         steps = (top.get("featuresDict") or top["content"])["features"]["steps"]
@@ -89,6 +89,9 @@ def _leaves(node: dict[str, Any], key: str) -> Iterator[Leaf]:
     if "featuresDict" in node:
         for name, child in node["featuresDict"].get("features", {}).items():
             yield from _leaves(child, f"{key}/{name}".lstrip("/"))
+    if "sequence" in node:
+        inner = _leaves(node["sequence"]["feature"], key)
+        yield from (replace(leaf, kind="nested") for leaf in inner if leaf.is_image)
     for kind in {"tensor", "image", "text"} & set(node):
         details = node[kind]
         shape = tuple(int(side) for side in details.get("shape", {}).get("dimensions", ()))

@@ -1,15 +1,18 @@
 """The steps and pictures of one record, which is one episode."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.episode import Picture, Steps, Videos
+from numpy.typing import NDArray
+
+from robodata_pipeline.episode import FAILED, Picture, Steps, Videos
 from robodata_pipeline.errors import BadEpisode, naming
 from robodata_pipeline.sources.arrays import as_text, steps_from
 from robodata_pipeline.sources.footage import InOneFile
+from robodata_pipeline.sources.image_arrays import as_rgb
 from robodata_pipeline.sources.rlds.features import Leaf
 from robodata_pipeline.tfrecord.framing import read_record
 from robodata_pipeline.tfrecord.messages import parse_example
@@ -28,21 +31,36 @@ class RecordTable(_InRecord):
     state: tuple[Leaf, ...]
     action: tuple[Leaf, ...]
     instruction: Leaf | None
+    drops_last: bool  # a step that is marked is_last, whose action RLDS declares invalid
+    drops_failed: bool
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         result: Steps | BadEpisode
+        failed = False
         try:
             with naming(self.file):
                 example = self._example(root)
+                failed = self.drops_failed and _has_failed(example)
                 state, action = (
                     {leaf.key: leaf.array(example) for leaf in leaves}
                     for leaves in (self.state, self.action)
                 )
                 said = self.instruction.feature_in(example).bytes.value if self.instruction else ()
                 result = steps_from(state, action, [as_text(text) for text in said], {})
+            flags = example["steps/is_last"].ints.value if "steps/is_last" in example else ()
+            if self.drops_last and flags and flags[-1] and len(result):
+                result = result.first(len(result) - 1)
         except BadEpisode as fault:
             result = fault
-        yield from [result] * len(parts)
+        yield from [BadEpisode(FAILED) if failed else result] * len(parts)
+
+
+def _has_failed(example: dict[str, Any]) -> bool:
+    for key in ("episode_metadata/success", "success"):
+        if key in example:
+            flags = [*example[key].ints.value, *example[key].floats.value]
+            return bool(flags) and not any(flags)
+    return False
 
 
 @dataclass(frozen=True)
@@ -53,5 +71,9 @@ class RecordImages(_InRecord):
         example, leaf = self._example(root), self.leaf
         if leaf.kind == "image":
             return ((math.nan, image or None) for image in leaf.feature_in(example).bytes.value)
-        frames = leaf.array(example) if leaf.encoding == "none" else leaf.buffers(example)
-        return ((math.nan, frame) for frame in frames)
+        return ((math.nan, frame) for frame in as_rgb(lambda: self._arrays(example)))
+
+    def _arrays(self, example: dict[str, Any]) -> Iterable[NDArray[Any]]:
+        return (
+            self.leaf.array(example) if self.leaf.encoding == "none" else self.leaf.buffers(example)
+        )

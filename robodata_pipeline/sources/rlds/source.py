@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from robodata_pipeline import limits
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Camera, Episode, Source
-from robodata_pipeline.errors import BadEpisode, RobodataError, did_you_mean, some_of
-from robodata_pipeline.sources.cameras import choose_cameras
+from robodata_pipeline.episode import Episode, Source
+from robodata_pipeline.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
+from robodata_pipeline.sources.cameras import DEPTH, Unfit, choose_cameras, judge_arrays
 from robodata_pipeline.sources.footage import InOrder
 from robodata_pipeline.sources.keys import choose_vectors, in_full
 from robodata_pipeline.sources.metadata import read_json, reading
@@ -25,12 +27,21 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 def open_source(config: DatasetConfig) -> Source:
     root = _version_folder(config.path)
-    leaves, shards = read_leaves(root), _shards(root, config.split or "train")
+    leaves, (shards, other_splits) = read_leaves(root), _shards(root, config.split or "train")
     numeric = {key: (leaf.dtype, leaf.shape) for key, leaf in leaves.items() if leaf.is_numeric}
     state, action = choose_vectors(config, numeric, _STATE, [("action",), ("actions",)])
-    cameras, warnings = choose_cameras(
-        config.cameras, [k for k, leaf in leaves.items() if leaf.is_camera]
-    )
+    images = {
+        key: _judge(leaf)
+        for key, leaf in leaves.items()
+        if (leaf.is_image or leaf.kind == "nested") and key not in state.keys + action.keys
+    }
+    choice = choose_cameras(config.cameras, images)
+    warnings = [
+        f"the split '{name}' ({counted(count, 'episode')}) is left out; `split` chooses one"
+        for name, count in other_splits.items()
+        if not config.split
+    ]
+    drops = config.last_step != "keep", config.episodes.failed == "drop"
     vectors = [tuple(leaves[key] for key in vector.keys) for vector in (state, action)]
     instruction = _instruction(leaves, config.instruction)
     signatures = {file: signature_of(root, file) for file in shards}
@@ -38,12 +49,12 @@ def open_source(config: DatasetConfig) -> Source:
     episodes: list[Episode] = []
     for file, declared in shards.items():
         for position, (offset, fault) in enumerate(_records(root, file, declared)):
-            reels = (RecordImages(file, offset, leaves[key]) for key in cameras)
+            reels = (RecordImages(file, offset, leaves[key]) for key in choice.keys)
             episodes.append(
                 Episode(
                     number=len(episodes),
                     identity=f"{file}#{position}",
-                    table=RecordTable(file, offset, vectors[0], vectors[1], instruction),
+                    table=RecordTable(file, offset, vectors[0], vectors[1], instruction, *drops),
                     part=0,
                     footage=tuple(InOrder(reel, f"its '{reel.leaf.key}'") for reel in reels),
                     tasks={},
@@ -56,11 +67,21 @@ def open_source(config: DatasetConfig) -> Source:
         episodes,
         state,
         action,
-        tuple(map(Camera, cameras)),
+        choice.cameras,
         {},
-        tuple(warnings),
+        (*choice.warnings, *warnings),
+        left_out=choice.left_out,
         listed_from=signatures,
     )
+
+
+def _judge(leaf: Leaf) -> Unfit | None:
+    if leaf.kind == "nested":
+        return Unfit("has a sequence of images within each step")
+    if leaf.kind == "tensor":
+        return judge_arrays(leaf.key, [np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)])
+    # TFDS spreads a float's bytes over the four channels of a PNG.
+    return None if leaf.dtype == "uint8" or leaf.shape[2:] in ((3,), (4,)) else DEPTH
 
 
 def _version_folder(path: Path) -> Path:
@@ -72,8 +93,8 @@ def _version_folder(path: Path) -> Path:
     return found[0]
 
 
-def _shards(root: Path, name: str) -> dict[str, int]:
-    """Each file of a split, with the number of episodes that is declared for it."""
+def _shards(root: Path, name: str) -> tuple[dict[str, int], dict[str, int]]:
+    """The episodes that are declared for each file of a split, and for each other split."""
     with reading(INFO):
         info = read_json(root / INFO)
         if info.get("fileFormat", "tfrecord") != "tfrecord":
@@ -101,7 +122,9 @@ def _shards(root: Path, name: str) -> dict[str, int]:
             if file.startswith("/") or ".." in file.split("/") or "\0" in file or file in shards:
                 raise ValueError(f"{file!r} is no file of its own in the dataset")
             shards[file] = length
-        return shards
+        others = {one: sum(map(int, splits[one].get("shardLengths", ()))) for one in splits}
+        del others[name]
+        return shards, others
 
 
 def _records(root: Path, file: str, declared: int) -> Iterator[tuple[int, str | None]]:

@@ -1,0 +1,35 @@
+"""Tells what is wrong with a file from what went wrong while reading it.
+
+Only the first may rule an episode out, since that verdict is cached with the file's content.
+"""
+
+import errno
+import os
+import re
+from pathlib import Path
+
+# HDF5 also uses these for what it finds in a file.
+_OF_THE_FILE = None, 0, errno.ENOENT, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG
+
+# Libraries written in C often report a failed system call or allocation in words alone.
+_ERRNO = re.compile(r"errno(?: =)? (\d+)")
+_NO_MEMORY = re.compile(r"memory allocation failed|insufficient memory|out of memory", re.I)
+
+
+def raise_if_passing(error: Exception, path: Path | None = None) -> None:
+    """Raises MemoryError or OSError, unless `error` tells of the content of what was read."""
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        raise MemoryError from None
+    quoted = _ERRNO.search(str(error))
+    number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else None)
+    if number is not None and number not in _OF_THE_FILE:
+        raise OSError(number, os.strerror(number), path and str(path)) from None
+
+
+def why_unreadable(path: Path, kind: str) -> str:
+    """Words that follow the file's name."""
+    with open(path, "rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the data (run `git lfs pull`)"
+    return f"is truncated or damaged: it cannot be read as {kind}"

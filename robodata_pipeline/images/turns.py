@@ -1,0 +1,33 @@
+"""The eight ways to lay a picture down, by rotating and mirroring."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+
+class Turn(NamedTuple):
+    """Applied in this order."""
+
+    transpose: bool = False
+    flip: bool = False  # top to bottom
+    mirror: bool = False  # left to right
+
+    @classmethod
+    def of_matrix(cls, a: int, b: int, c: int, d: int) -> "Turn":
+        """From a video's display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+        return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
+
+    def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
+        return pixels[:: -1 if self.flip else 1, :: -1 if self.mirror else 1]
+
+
+# By the setting `orientation`. Rotations are clockwise.
+TURNS = {
+    "stored": Turn(),
+    "flip": Turn(flip=True),
+    "mirror": Turn(mirror=True),
+    "rotate_90": Turn(transpose=True, mirror=True),
+    "rotate_180": Turn(flip=True, mirror=True),
+    "rotate_270": Turn(transpose=True, flip=True),
+}

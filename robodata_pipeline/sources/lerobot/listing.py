@@ -1,0 +1,143 @@
+"""The metadata's lists of episodes and of tasks, as far as they can be read."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from robodata_pipeline import limits
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.sources.arrow import open_parquet, read_columns
+from robodata_pipeline.sources.metadata import add_task, read_json_lines, reading
+from robodata_pipeline.sources.walk import check_episode_count
+
+_LINES = "meta/episodes.jsonl"
+_COLUMNS = ("episode_index", "length", "tasks", "data/", "videos/")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What the listing says of one episode. A value that makes no sense counts as absent."""
+
+    row: Mapping[str, Any]
+
+    @property
+    def length(self) -> int | None:
+        return _whole(self.row.get("length"))
+
+    @property
+    def instruction(self) -> str:
+        """Empty unless it names exactly one."""
+        tasks = self.row.get("tasks") or self.row.get("task")
+        (only, *others) = tasks if isinstance(tasks, list) else [tasks]
+        return (
+            only.encode(errors="replace").decode() if isinstance(only, str) and not others else ""
+        )
+
+    def position(self, of: str) -> tuple[int, int] | None:
+        """The chunk and the number of a shared file. `of` is "data" or "videos/<key>"."""
+        number = _whole(self.row.get(f"{of}/file_index"))
+        return None if number is None else (_whole(self.row.get(f"{of}/chunk_index")) or 0, number)
+
+    def seconds(self, column: str) -> float | None:
+        value = self.row.get(column)
+        return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+UNLISTED = Entry({})
+
+
+@dataclass
+class Listing:
+    name: str  # of its file or folder
+    entries: dict[int, Entry] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)  # why it may lack episodes
+    is_torn: bool = False  # whether a part of it is there, but cannot be read
+
+
+def read_listing(root: Path, shared_tables: bool) -> Listing:
+    """A converted dataset can have both kinds, so the tables' layout says which comes first."""
+    tables = sorted(root.glob("meta/episodes/**/[!.]*.parquet"))
+    has_lines = (root / _LINES).exists()
+    if has_lines and not (tables and shared_tables):
+        listing, files = Listing(_LINES), [_LINES]
+    else:
+        listing = Listing("meta/episodes" if tables or shared_tables else _LINES)
+        files = [path.relative_to(root).as_posix() for path in tables]
+    check_episode_count(sum(_count_rows(root, file) for file in files))
+    for file in files:
+        try:
+            with reading(file, remedy=""):
+                _add_entries(listing.entries, _rows(root, file))
+        except RobodataError as error:
+            listing.faults.append(str(error))
+            listing.is_torn = True
+    if not listing.entries and not listing.faults:
+        listing.faults.append(f"{listing.name} is {'empty' if files else 'missing'}")
+    return listing
+
+
+def _count_rows(root: Path, file: str) -> int:
+    if file == _LINES:
+        with open(root / file, "rb") as lines:
+            return sum(
+                piece.count(b"}\n") + piece.count(b"}\r")
+                for piece in iter(lambda: lines.read(1 << 22), b"")
+            )
+    try:
+        with reading(file), open_parquet(root / file) as parquet:
+            return int(parquet.metadata.num_rows)
+    except RobodataError:
+        return 0  # reading its rows will say so
+
+
+def _rows(root: Path, file: str) -> Iterator[dict[str, Any]]:
+    if file == _LINES:
+        yield from read_json_lines(root / file)
+        return
+    with open_parquet(root / file) as parquet:
+        columns = [name for name in parquet.schema_arrow.names if name.startswith(_COLUMNS)]
+        yield from read_columns(parquet, columns).to_pylist()
+
+
+def _add_entries(entries: dict[int, Entry], rows: Iterator[dict[str, Any]]) -> None:
+    """Reads on past an entry that makes no sense, and complains at the end."""
+    complaint = None
+    for row in rows:
+        number = _whole(row.get("episode_index"))
+        if number is None:
+            complaint = f"an episode's number is {row.get('episode_index')!r:.40}"
+        elif entries.setdefault(number, Entry(row)).row != row:
+            complaint = f"episode {number} is listed twice, differently"
+            agreed = {key: one for key, one in row.items() if entries[number].row.get(key) == one}
+            entries[number] = Entry(agreed)
+    if complaint:
+        raise ValueError(complaint)
+
+
+def _whole(value: object) -> int | None:
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value[:100])
+    if isinstance(value, int | float) and 0 <= value < limits.EPISODE_NUMBER and value % 1 == 0:
+        return int(value)
+    return None
+
+
+def read_tasks(root: Path) -> dict[int, str]:
+    """Empty where the dataset has no task file."""
+    tasks: dict[int, str] = {}
+    if (root / "meta/tasks.parquet").exists():
+        with reading("meta/tasks.parquet"), open_parquet(root / "meta/tasks.parquet") as parquet:
+            for position, row in enumerate(parquet.read(use_threads=False).to_pylist()):
+                # pandas names the column after its index, which older writers left unnamed.
+                texts = [value for value in row.values() if isinstance(value, str)]
+                text = (
+                    texts[0] if len(texts) == 1 else row.get("task", row.get("__index_level_0__"))
+                )
+                add_task(tasks, row.get("task_index", position), text)
+    elif (root / "meta/tasks.jsonl").exists():
+        with reading("meta/tasks.jsonl"):
+            for position, row in enumerate(read_json_lines(root / "meta/tasks.jsonl")):
+                add_task(tasks, row.get("task_index", position), row["task"])
+    return dict(sorted(tasks.items()))
