@@ -1,6 +1,9 @@
 """Real datasets, read again here with pyarrow and PyAV alone."""
 
+import json
+
 import h5py
+import numpy as np
 import pytest
 
 from robodata_pipeline_tests.support.media import assert_faithful, decode, read_video, resized
@@ -107,3 +110,37 @@ def test_robohive_through_the_plain_hdf5_reader(workspace, real_data):
     assert_stats(
         workspace.stats("--state", "observations", path=root)["action"], joined(takes, "action")
     )
+
+
+def test_isaac_lab_builds_from_its_path(workspace, real_data):
+    root = real_data / "isaaclab-stack"
+    with h5py.File(root / "generated.hdf5") as file:
+        demos = [file[f"data/demo_{number}"] for number in range(10)]
+        keys = "obs/eef_pos", "obs/eef_quat", "obs/gripper_pos"
+        takes = [
+            Take(number, np.hstack([demo[key] for key in keys]), demo["actions"][:])
+            for number, demo in enumerate(demos)
+        ]
+    workspace.robodata("add", root, "--name", "arm")
+    workspace.robodata("build")
+    workspace.published().assert_holds(takes, [], tasks=[""])
+    assert workspace.published().manifest["samples"] == 2328
+
+
+def test_maniskill_has_one_failed_demo(workspace, real_data):
+    root = real_data / "maniskill-so101"
+    with h5py.File(root / "trajectory.h5") as file:
+        one = Take(0, file["traj_0/obs"][:100], file["traj_0/actions"][:])
+    assert "failed: keep" in workspace.refusal(path=root)
+    workspace.build(path=root, episodes={"failed": "keep"}).assert_holds([one], [], tasks=[""])
+
+
+def test_g1_has_two_whole_episodes_and_its_joints_names(workspace, real_data):
+    root = real_data / "g1-v21"
+    workspace.robodata("add", root, "--name", "arm")
+    workspace.robodata("build")
+    published, takes = workspace.published(), read_takes(root)[29:31]
+    published.assert_holds(takes, [], tasks=read_tasks(root))
+    assert_frames_match(published, root, ["observation.images.cam_high"])
+    (names,) = json.loads((root / "meta/info.json").read_text())["features"]["action"]["names"]
+    assert published.manifest["action_names"] == published.manifest["state_names"] == names

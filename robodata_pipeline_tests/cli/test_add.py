@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from robodata_pipeline.project import load_project
-from robodata_pipeline_tests.support.lerobot import write_v2
-from robodata_pipeline_tests.support.takes import takes
+from robodata_pipeline_tests.support.lerobot import video_path, write_v2
+from robodata_pipeline_tests.support.media import write_video
+from robodata_pipeline_tests.support.takes import picture, takes
 
 
 def test_a_dotted_folder_gets_a_safe_name_and_samples_that_stay_apart(workspace):
@@ -47,3 +49,32 @@ def test_refusals_leave_the_file_alone(workspace):
 def test_a_datasets_text_cannot_steer_the_terminal(workspace):
     write_v2(workspace.source, takes(1), [], tasks=["\x1b]0;title\x07"])
     assert "\x1b" not in workspace.robodata("add", "source")
+
+
+@pytest.mark.parametrize("lost", [[1], [0, 1, 3]])
+def test_the_entry_builds_though_episodes_are_bad(workspace, lost):
+    recorded = takes(5)
+    recorded[4].state[2] = np.inf
+    write_v2(workspace.source, recorded, ["top"])
+    for number in lost:
+        video_path(workspace.source, number).unlink()
+    shown = workspace.robodata("add", "source", "--name", "arm")
+    assert "episode 1 is bad: missing videos" in shown and "episode 4 is bad: its state" in shown
+    workspace.robodata("build")
+    workspace.published().assert_holds([t for t in takes() if t.number not in lost], ["top"])
+
+
+def test_the_entry_builds_though_images_differ_in_size(workspace):
+    write_v2(workspace.source, takes(3), ["top"])
+    larger = (picture(mark, size=(96, 160)) for mark in takes(3)[0].marks)
+    write_video(video_path(workspace.source, 0), larger)
+    workspace.robodata("add", "source", "--name", "arm")
+    workspace.robodata("build")
+    workspace.published().assert_holds(takes(3), ["top"])
+
+
+def test_nothing_is_added_where_nothing_would_build(workspace):
+    write_v2(workspace.source, takes(1), ["top"])
+    video_path(workspace.source, 0).write_text("version https://git-lfs.github.com/spec/v1")
+    assert "git lfs pull" in workspace.robodata("add", "source", status=1)
+    assert not workspace.config_file.exists()

@@ -111,3 +111,24 @@ def test_a_real_trajectory(workspace, real_data):
     assert_stats(stats["action"], kept.action)
     write_droid_frames(workspace.source, kept.marks)
     workspace.build().assert_holds([kept], THREE, tasks=[task])
+
+
+@pytest.mark.parametrize("said_in", ["trajectory", "metadata"])
+def test_a_failed_demo_is_left_out_even_if_it_is_incomplete(workspace, demo, said_in):
+    write_droid(failed := demo.with_name("demo2"), WHOLE)
+    write_droid_frames(demo, KEPT.marks)
+    if said_in == "metadata":
+        (failed / "metadata_x.json").write_text(json.dumps({"success": False}))
+    else:
+        with h5py.File(failed / "trajectory.h5", "a") as file:
+            file.attrs["success"] = False
+    published = workspace.build()
+    published.assert_holds([KEPT], THREE, tasks=["stack the cups"])
+    assert published.manifest["failed_episodes"] == [1]
+    assert workspace.build(episodes={"failed": "keep"}, cameras=[]).manifest["episodes"] == 2
+
+
+def test_a_fourth_camera_is_named(workspace, demo):
+    write_droid_videos(demo, WHOLE.marks)
+    shutil.copy(demo / "recordings/MP4/17.mp4", demo / "recordings/MP4/99.mp4")
+    assert list(workspace.build().manifest["left_out_cameras"]) == ["99"]

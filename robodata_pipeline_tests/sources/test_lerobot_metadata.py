@@ -314,7 +314,7 @@ class Vandal:
 
     def totals(self):
         edit_info(self.root, total_episodes=self.random.choice([7, 100]), total_frames=1)
-        return ["has its rows", "missing data/"] * self.is_torn
+        return []
 
     def templates(self):
         name, choices = self.random.choice(
@@ -343,8 +343,8 @@ class Vandal:
         return []
 
     WAYS = (
-        offsets, offsets, whole_stretches, lengths, file_indices, file_indices, columns, rows, totals,
-        templates, templates, features, files,
+        offsets, offsets, whole_stretches, lengths, file_indices, file_indices, columns, rows,
+        totals, templates, templates, features, files,
     )  # fmt: skip
 
 
@@ -368,7 +368,14 @@ def spoil_and_build(workspace, seed):
     )
     if lost:
         lost.unlink()
-        causes += [lost.name, "is missing", "has its rows", "frames for", "no video like"]
+        causes += [
+            lost.stem,
+            "no parquet file",
+            "is missing",
+            "has its rows",
+            "frames for",
+            "no video like",
+        ]
     try:
         published = workspace.build()
     except RobodataError as refusal:

@@ -2,9 +2,10 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from robodata_pipeline_tests.support.lerobot import write_v2, write_v3
+from robodata_pipeline_tests.support.lerobot import edit_json, write_v2, write_v3
 from robodata_pipeline_tests.support.published import assert_stats, joined
 from robodata_pipeline_tests.support.takes import TASKS, take
 
@@ -87,3 +88,41 @@ def test_an_index_as_windows_and_pandas_save_it(workspace):
     for encoding in ("utf-8-sig", "utf-16"):
         (workspace.folder / "index.json").write_bytes(text.encode(encoding))
         assert workspace.stats("--index", "index.json") == clean
+
+
+def rename(workspace, name, names):
+    def edit(info):
+        for feature in ("observation.state", "action"):
+            info["features"][feature]["names"] = names
+
+    edit_json(workspace.source / name / "meta/info.json", edit)
+
+
+def test_dimensions_are_matched_by_name(workspace):
+    rename(workspace, "ann/old", list("abcdefghi"))
+    rename(workspace, "bo/new", list("Iabcdefgh"))
+    turned = [
+        replace(one, state=np.roll(one.state, -1, 1), action=np.roll(one.action, -1, 1))
+        for one in POOLED[2:]
+    ]
+    expected = [replace(one, number=n, task=0) for n, one in enumerate(POOLED[:2] + turned)]
+    published = workspace.build(index="index.json", prompts="go")
+    published.assert_holds(expected, tasks=["go"])
+    assert published.manifest["action_names"] == list("abcdefghi")
+    assert_stats(workspace.stats("--index", "index.json")["action"], joined(expected, "action"))
+
+    rename(workspace, "bo/new", list("rstuvwxyz"))
+    message = workspace.refusal(index="index.json")
+    assert "in ann/old, but r, s" in message and "pool_by: position" in message
+    stats = workspace.stats("--index", "index.json", "--pool-by", "position")
+    assert_stats(stats["action"], joined(POOLED, "action"))
+
+
+def test_a_lone_wrist_camera_keeps_the_second_slot(workspace):
+    write_v2(workspace.source / "cy/lone", [take(0, 10, 9, 9)], ["wrist"])
+    write_index(workspace, [("ann/old", 0), ("cy/lone", 0)])
+    samples = workspace.build(index="index.json").samples()
+    assert {(s["episode"], bool(s["cam0.jpg"]), bool(s["cam1.jpg"])) for s in samples} == {
+        (0, True, True),
+        (1, False, True),
+    }

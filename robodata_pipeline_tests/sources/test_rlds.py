@@ -48,6 +48,26 @@ def test_damage_spoils_only_its_own_episodes(workspace, shard, cause):
     assert cause in published.skipped[2] and shard.name in published.skipped[2]
 
 
+def test_the_last_step_and_failed_episodes_are_dropped_and_counted(workspace):
+    def marks(one):
+        is_last = [0] * (len(one) - 1) + [int(one.number != 2)]
+        return {"steps/is_last": is_last, "episode_metadata/success": [int(one.number != 3)]}
+
+    write_rlds(workspace.source, {"train": [TAKES]}, marks)
+    kept = [replace(one, state=one.state[:-1], action=one.action[:-1]) for one in TAKES[:2]]
+    published = workspace.build(**KEYS)
+    published.assert_holds([*kept, TAKES[2]])
+    assert (published.manifest["trimmed_steps"], published.manifest["failed_episodes"]) == (2, [3])
+    stats = workspace.stats("--action", "move,grip")
+    assert_stats(stats["action"], joined([*kept, TAKES[2]], "action"))
+    workspace.build(**KEYS, last_step="keep", episodes={"failed": "keep"}).assert_holds(TAKES)
+
+
+def test_other_splits_and_depth_are_named(workspace, shard):
+    warnings = str(workspace.build(**KEYS).manifest["warnings"])
+    assert "'val' (1 episode) is left out" in warnings and "observation/depth" in warnings
+
+
 @pytest.mark.needs("TensorFlow")
 def test_tensorflow_reads_bridge_as_we_do(workspace, real_data):
     code = """
@@ -74,7 +94,8 @@ def test_tensorflow_reads_bridge_as_we_do(workspace, real_data):
         takes, [], tasks=[r["steps/language_instruction"][0].decode() for r in records]
     )
     for sample in published.samples():
-        for camera in range(4):
+        for camera in range(3):
             stored = records[sample["episode"]][f"steps/observation/image_{camera}"]
             assert sample[f"cam{camera}.jpg"] == stored[sample["frame"]]
+        assert sample["cam3.jpg"] == b""  # a black placeholder
     assert_stats(workspace.stats(path=root)["action"], joined(takes, "action"))

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robodata_pipeline_tests.support.lerobot import edit_json
-from robodata_pipeline_tests.support.media import encode
+from robodata_pipeline_tests.support.media import encode, noisy, scenery
 from robodata_pipeline_tests.support.shard_builder import builder_stats, write_shard_builder
 from robodata_pipeline_tests.support.takes import picture, takes
 from robodata_pipeline_tests.support.workspace import truncate
@@ -86,3 +86,12 @@ def test_a_fault_spoils_only_its_own_episode(workspace, file, change, cause):
 def test_a_truncated_file_is_named(workspace, file):
     truncate(write_shard_builder(workspace.source, takes()) / file)
     assert f"{file} is truncated" in workspace.refusal()
+
+
+def test_damage_inside_a_jpeg_is_found_by_verify(workspace):
+    path = write_shard_builder(workspace.source, takes(1), parts=1) / "shards/shard-0.parquet"
+    rows = pq.read_table(path).to_pylist()
+    rows[0]["cam0"] = noisy(encode(scenery((240, 320))))
+    pq.write_table(pa.Table.from_pylist(rows), path)
+    workspace.build()
+    assert "undecodable" in workspace.robodata("verify", "arm", "--source", status=1)

@@ -56,6 +56,11 @@ def encode(image, kind="JPEG"):
     return buffer.getvalue()
 
 
+def noisy(jpeg):
+    middle = len(jpeg) // 2
+    return jpeg[:middle] + np.random.default_rng(0).bytes(1024) + jpeg[middle + 1024 :]
+
+
 def decode(content):
     return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
 

@@ -106,6 +106,7 @@ PRESETS = {
         state=[
             _ROBOSUITE_STATE,
             ("obs/robot0_base_to_eef_pos", "obs/robot0_base_to_eef_quat", _ROBOSUITE_STATE[2]),
+            *_DEMO_STATES,
         ],
         action=[("actions",)],
     ),

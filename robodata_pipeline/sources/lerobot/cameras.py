@@ -83,7 +83,7 @@ class Images:
             return ByRow(ImageColumn(prefix + table, key))
         if key not in self._clips:
             self._clips[key] = self.videos.clips(key)
-        if isinstance(clip := self._clips[key][number], str):
+        if isinstance(clip := self._clips[key].get(number, "its table has no rows"), str):
             return clip
         clip = Clip(prefix + clip.file, clip.start, clip.end) if prefix else clip
         return Timed(clip, self._layout.entry(number).length)

@@ -63,10 +63,12 @@ class Template:
             return None
 
     def place_of(self, file: str) -> Place:
-        match = self._pattern.fullmatch(file)
-        fields = match.groupdict() if match else {}
         *folders, stem = file.rpartition(".")[0].split("/")
         shared, own = _SHARED.search(stem), _EPISODE.search(stem)
+        match = self._pattern.fullmatch(file)
+        if (shared or own) and not {"episode_index", "file_index"} & set(self._pattern.groupindex):
+            match = None  # its camera's key would have swallowed the number
+        fields = match.groupdict() if match else {}
         # LeRobot's own names are believed before a template that reads them otherwise.
         number = shared[1] if shared else fields.get("file_index")
         episode = None if number else own[1] if own else fields.get("episode_index")

@@ -106,11 +106,11 @@ class Layout:
         return sorted(known | self._lost(known))
 
     def _lost(self, known: set[int]) -> set[int]:
-        """Episodes that a torn file shows to have existed, though no other file has them."""
+        """Episodes that a torn table shows to have existed, though no other file has them."""
         claimed = (self._expected(number) for number in self.listing.entries if self._unreadable)
         orphans = (self._unreadable.keys() & self._main) - set(claimed)
         total = self.info.total_episodes or 0
-        if (orphans or self.listing.is_torn) and len(known) < total <= limits.EPISODES:
+        if orphans and len(known) < total <= limits.EPISODES:
             return set(range(total)) - known
         unexplained = orphans and self.listing.faults and known <= self._homes.keys()
         return {max(known, default=-1) + 1} if unexplained else set()

@@ -53,7 +53,6 @@ class Listing:
     name: str  # of its file or folder
     entries: dict[int, Entry] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)  # why it may lack episodes
-    is_torn: bool = False  # whether a part of it is there, but cannot be read
 
 
 def read_listing(root: Path, shared_tables: bool) -> Listing:
@@ -72,7 +71,6 @@ def read_listing(root: Path, shared_tables: bool) -> Listing:
                 _add_entries(listing.entries, _rows(root, file))
         except RobodataError as error:
             listing.faults.append(str(error))
-            listing.is_torn = True
     if not listing.entries and not listing.faults:
         listing.faults.append(f"{listing.name} is {'empty' if files else 'missing'}")
     return listing
@@ -81,10 +79,7 @@ def read_listing(root: Path, shared_tables: bool) -> Listing:
 def _count_rows(root: Path, file: str) -> int:
     if file == _LINES:
         with open(root / file, "rb") as lines:
-            return sum(
-                piece.count(b"}\n") + piece.count(b"}\r")
-                for piece in iter(lambda: lines.read(1 << 22), b"")
-            )
+            return sum(not line.isspace() for line in lines)
     try:
         with reading(file), open_parquet(root / file) as parquet:
             return int(parquet.metadata.num_rows)

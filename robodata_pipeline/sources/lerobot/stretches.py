@@ -8,7 +8,7 @@ the videos: then nothing can tell which is right, and the episodes are bad.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ class Stretches:
     def __init__(
         self,
         files: Mapping[str, tuple[int, int] | None],
-        rows: Mapping[int, int | None],
+        rows: dict[int, int | None],
         claims: Mapping[int, Clip],
         fps: float | None,
         probe: Callable[[str], "VideoFacts | None"],
@@ -56,7 +56,9 @@ class Stretches:
     def place(self) -> Placed:
         if self._is_evidently_right():
             return Placed(dict(self._claims), {}, [])
-        everything = self._count(list(self._files), list(self._rows))
+        # Episodes of unknown length at the very end cannot shift the others.
+        numbers = list(dropwhile(lambda number: not self._rows[number], reversed(self._rows)))
+        everything = self._count(list(self._files), numbers[::-1])
         if everything and self._nothing_is_missing():
             self._weigh(everything)
             return self._placed

@@ -130,7 +130,9 @@ class Videos:
                     (start, start + seconds) if start is not None else ((end or 0) - seconds, end)
                 )
             if position:
-                absent = (fits and self._expected(key, number)) or f"video {position} of '{key}'"
+                absent = (
+                    fits and self._expected(key, number)
+                ) or f"file-{position[1]:03d} in chunk-{position[0]:03d} of '{key}'"
                 file = by_position.get(position, absent)
             else:
                 file = next(iter(files)) if len(files) == 1 else ""
