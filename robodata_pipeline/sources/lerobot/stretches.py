@@ -35,6 +35,7 @@ class Placed(NamedTuple):
     clips: dict[int, Clip]
     faults: dict[int, str]
     counted: list[int]  # the episodes that were placed by counting, against the listing
+    partly_used: list[str]  # videos with frames that the listing gives to no episode
 
 
 class Stretches:
@@ -47,15 +48,16 @@ class Stretches:
         probe: Callable[[str], "VideoFacts | None"],
     ) -> None:
         """`files` are in order, with their chunks and numbers. `rows` covers every episode that
-        may have frames in them, in order. `probe` gives None for a video that cannot be read.
+        may have frames in them, and `claims` those that the listing places, both in order.
+        `probe` gives None for a video that cannot be read.
         """
         self._files, self._rows, self._claims = files, rows, claims
         self._fps, self._probe = fps, probe
-        self._placed = Placed({}, {}, [])
+        self._placed = Placed({}, {}, [], [])
 
     def place(self) -> Placed:
         if self._is_evidently_right():
-            return Placed(dict(self._claims), {}, [])
+            return Placed(dict(self._claims), {}, [], [])
         # Episodes of unknown length at the very end cannot shift the others.
         numbers = list(dropwhile(lambda number: not self._rows[number], reversed(self._rows)))
         everything = self._count(list(self._files), numbers[::-1])
@@ -63,14 +65,12 @@ class Stretches:
             self._weigh(everything)
             return self._placed
         by_file = defaultdict(list)
-        for number in self._rows:
-            if number in self._claims:
-                by_file[self._claims[number].file].append(number)
-            else:
-                self._placed.faults[number] = (
-                    "the listing does not say where its frames lie, and "
-                    + self._shortfall(self._files, self._rows)
-                )
+        for number, claim in self._claims.items():
+            by_file[claim.file].append(number)
+        if unclaimed := self._rows.keys() - self._claims.keys():
+            why = self._shortfall(self._files, self._rows)
+            fault = f"the listing does not say where its frames lie, and {why}"
+            self._placed.faults.update(dict.fromkeys(unclaimed, fault))
         for file, numbers in by_file.items():
             if file not in self._files or not self._probe(file):  # reading it will say why
                 self._placed.clips.update({number: self._claims[number] for number in numbers})
@@ -83,25 +83,21 @@ class Stretches:
 
     def _is_evidently_right(self) -> bool:
         """The usual case, told without opening every video: there can be thousands."""
-        claims = [self._claims.get(number) for number in self._rows]
-        if not self._fps or None in claims:
+        if not self._fps or not self._claims or self._claims.keys() != self._rows.keys():
             return False
         slack, ends = 0.5 / self._fps, dict[str, float]()
-        for (file, start, end), rows in zip(
-            ((one.file, one.start, one.end or 0) for one in claims if one),
-            self._rows.values(),
-            strict=True,
-        ):
-            is_next = file not in ends or file == next(reversed(ends))
-            if (
-                not is_next
-                or max(abs(start - ends.get(file, 0)), abs(end - start - (rows or 0) / self._fps))
-                > slack
-            ):
+        for number, claim in self._claims.items():
+            start = ends.get(claim.file, 0.0)
+            end = start + (self._rows[number] or 0) / self._fps
+            goes_back = claim.file in ends and claim.file != next(reversed(ends))
+            if goes_back or max(abs(claim.start - start), abs((claim.end or 0) - end)) > slack:
                 return False
-            ends[file] = end
-        first = self._probe(next(iter(ends))) if ends and list(ends) == list(self._files) else None
-        return bool(first and abs(first.end - next(iter(ends.values()))) <= slack)
+            ends[claim.file] = claim.end or 0
+        if list(ends) != list(self._files):
+            return False
+        # One video shows whether the listing has the right frame rate.
+        file, end = next(iter(ends.items()))
+        return bool((video := self._probe(file)) and abs(video.end - end) <= slack)
 
     def _count(self, files: Sequence[str], numbers: Sequence[int]) -> dict[int, Span] | None:
         """The episodes end to end, if they fill the videos exactly."""
@@ -150,15 +146,16 @@ class Stretches:
         }
         credible = _apart(whole, lengths)
         if len(credible) == len(counted):  # it fills the videos too, in whatever order
-            return self._take(credible, listed)
+            self._take(credible, listed)
+            return
         shortest = min(rows[number] for number in counted if number not in credible)
         has_room_for_the_rest = all(gap >= shortest for gap in _gaps(credible.values(), lengths))
-        fills_otherwise = len(_apart(listed, lengths)) == len(counted) and not _gaps(
-            listed.values(), lengths
-        )
+        all_apart = len(_apart(listed, lengths)) == len(counted)
+        fills_otherwise = all_apart and not _gaps(listed.values(), lengths)
         contradicts = any(span != counted[number] for number, span in credible.items())
         if not fills_otherwise and not (contradicts and has_room_for_the_rest):
-            return self._take(counted, listed)
+            self._take(counted, listed)
+            return
         agreed = {n: span for n, span in counted.items() if listed.get(n) == span}
         self._take(agreed, listed)
         for number in counted.keys() - agreed.keys():
@@ -167,7 +164,6 @@ class Stretches:
                 f"there are two readings of its video: {counted[number]} by counting rows, and "
                 f"{other} by the listing. Mend the listing, or delete it to go by counting"
             )
-        return None
 
     def _take(self, spans: Mapping[int, Span], listed: Mapping[int, Span]) -> None:
         for number, span in spans.items():
@@ -186,11 +182,14 @@ class Stretches:
         assert video
         # A slower video rightly has fewer frames than the table has rows.
         share = min(1, 1 / (video.period * self._fps) + 0.01) if self._fps else 1
-        fitting = [
+        fitting = {
             number
             for number, span in _apart(listed, {file: len(video.times)}).items()
             if span.stop - span.first >= int((self._rows[number] or 0) * share) - (share < 1)
-        ]
+        }
+        why = self._shortfall([file], numbers)
+        if _gaps(listed.values(), {file: len(video.times)}):
+            self._placed.partly_used.append(file)
         # Where one stretch is wrong, the others are believed only if each starts as another ends.
         spans = sorted(listed.values())
         is_chain = all(a.stop == b.first for a, b in pairwise([Span(file, 0, 0), *spans]))
@@ -204,22 +203,23 @@ class Stretches:
                     else f"for its {self._rows[number] or 0:,} rows, which does not fit"
                 )
                 self._placed.faults[number] = (
-                    f"the listing gives it {listed[number]} {doubt}, and "
-                    + self._shortfall([file], numbers)
+                    f"the listing gives it {listed[number]} {doubt}, and {why}"
                 )
 
     def _doubt_file_numbers(self, claimed: Collection[str]) -> None:
         """With one video unclaimed and another missing, the files' numbers may be shifted."""
         files = list(self._files)
         unclaimed = [at for at, file in enumerate(files) if file not in claimed]
-        if unclaimed and any(file not in self._files for file in claimed):
-            doubtful = set(files[unclaimed[0] :]) | (set(claimed) - set(files))
-            for number in [n for n, clip in self._placed.clips.items() if clip.file in doubtful]:
-                self._placed.faults[number] = (
-                    f"the listing puts it in {self._placed.clips.pop(number).file}, but it also "
-                    f"names {some_of(sorted(set(claimed) - set(files)), 3)}, which is missing, and "
-                    f"puts nothing in {files[unclaimed[0]]}"
-                )
+        if unclaimed and (missing := sorted(set(claimed) - set(files))):
+            doubtful = {*files[unclaimed[0] :], *missing}
+            why = (
+                f"but it also names {some_of(missing, 3)}, which is missing, and puts nothing in "
+                f"{files[unclaimed[0]]}"
+            )
+            for number, clip in list(self._placed.clips.items()):
+                if clip.file in doubtful:
+                    del self._placed.clips[number]
+                    self._placed.faults[number] = f"the listing puts it in {clip.file}, {why}"
 
     def _shortfall(self, files: Collection[str], numbers: Collection[int]) -> str:
         """Why counting cannot tell."""

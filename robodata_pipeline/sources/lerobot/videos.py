@@ -144,6 +144,10 @@ class Videos:
                 f"{layout.listing.name} does not fit the videos of '{key}' in episode "
                 f"{some_of(sorted(placed.counted))}, so their frames were found by counting rows"
             )
+        if placed.partly_used:
+            self.warnings.append(
+                f"some frames of {some_of(placed.partly_used, 3)} are no episode's"
+            )
         return {**placed.clips, **placed.faults}
 
     def _rows(self, number: int) -> int | None:
