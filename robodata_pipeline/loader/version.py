@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.episode import Ints
 from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.folders.folder import Folder, Span
-from robodata_pipeline.manifest import INDEX, INDEX_TYPE, Manifest
+from robodata_pipeline.manifest import CHECKSUM_TYPE, CHECKSUMS, INDEX, INDEX_TYPE, Manifest
 
 
 class Version:
@@ -18,15 +21,23 @@ class Version:
         side = manifest if split == "train" else manifest.validation
         self._shards, self.samples = side.shards, side.samples
         stored, listed = folder.files(), manifest.all_files
-        for name in (*self._shards, INDEX):
+        has_checksums = CHECKSUMS in listed
+        for name in (*self._shards, INDEX, *[CHECKSUMS] * has_checksums):
             if name not in stored or stored[name].size != listed[name].size:
                 raise self.damaged(name, "is truncated" if name in stored else "is missing")
-        index = folder.read(INDEX)
-        if hashlib.sha256(index).hexdigest() != manifest.file_info[INDEX].sha256:
-            raise self.damaged(INDEX, "fails its checksum")
         first = 0 if split == "train" else manifest.samples
-        self._sizes = np.frombuffer(index, INDEX_TYPE)[first : first + self.samples]
+        self._sizes = self._by_sample(INDEX, INDEX_TYPE, first)
+        self._checksums = (
+            self._by_sample(CHECKSUMS, CHECKSUM_TYPE, first) if has_checksums else None
+        )
         self._firsts = np.cumsum([0, *(manifest.shard_info[name].samples for name in self._shards)])
+
+    def _by_sample(self, name: str, dtype: str, first: int) -> NDArray[Any]:
+        """This split's part of a file that holds one number for each sample."""
+        content = self.folder.read(name)
+        if hashlib.sha256(content).hexdigest() != self.manifest.file_info[name].sha256:
+            raise self.damaged(name, "fails its checksum")
+        return np.frombuffer(content, dtype)[first : first + self.samples]
 
     def read(self, samples: Ints) -> Iterator[tuple[str, bytes]]:
         """Each sample's shard, and its bytes there."""
@@ -38,10 +49,15 @@ class Version:
             offsets[wanted] = ends[samples[wanted] - first] - sizes[wanted]
         names = [self._shards[shard] for shard in shards]
         spans = list(map(Span, names, offsets.tolist(), sizes.tolist()))
+        checksums = [] if self._checksums is None else self._checksums[samples].tolist()
         try:
-            for span, content in zip(spans, self.folder.read_spans(spans), strict=True):
+            contents = self.folder.read_spans(spans)
+            for at, (span, content) in enumerate(zip(spans, contents, strict=True)):
                 if len(content) != span.size:
                     raise self.damaged(span.name, "is truncated")
+                if checksums and xxh3_64_intdigest(content) != checksums[at]:
+                    fault = f"the one at byte {span.offset:,} fails its checksum"
+                    raise self.damaged(span.name, f"holds a damaged sample ({fault})")
                 yield span.name, content
         except FileNotFoundError:
             raise self.damaged("", "lost a shard while it was being read") from None

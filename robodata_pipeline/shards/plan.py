@@ -45,5 +45,10 @@ class Shard:
     def samples(self) -> int:
         return self.split.start_of(self.number + 1) - self.split.start_of(self.number)
 
+    @property
+    def first(self) -> int:
+        """Where its first sample stands among all of the version, in their stored order."""
+        return self.split.rows.start + self.split.start_of(self.number)
+
     def rows(self) -> Ints:
         return self.split.rows_of(self.number)

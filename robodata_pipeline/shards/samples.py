@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any
+from itertools import compress, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.episode import Ints
 from robodata_pipeline.manifest import Normalization
@@ -27,6 +28,14 @@ class SampleFormat:
     embodiment_id: int
     omit_missing_camera: bool
     normalization: Normalization
+
+
+class Batch(NamedTuple):
+    """Whole samples, one after another."""
+
+    content: memoryview
+    sizes: list[int]
+    checksums: list[int]
 
 
 def cut(sizes: NDArray[Any], most: int) -> list[Ints]:
@@ -63,8 +72,8 @@ class Assembler:
         blocks = (self._blocks(self._member_sizes(steps)) for steps in self._table.all_steps())
         return np.concatenate([(each.sum(axis=1) * tar.BLOCK).astype(np.uint32) for each in blocks])
 
-    def pieces(self, all_rows: Ints) -> Iterator[memoryview]:
-        """These samples' bytes. Each piece is valid until the next is asked for."""
+    def batches(self, all_rows: Ints) -> Iterator[Batch]:
+        """These samples. Each batch's content is valid until the next is asked for."""
         with PieceReader(self._table.reel_paths()) as jpegs:
             for first in range(0, len(all_rows), self._table.rows_at_once):
                 rows = all_rows[first : first + self._table.rows_at_once]
@@ -87,9 +96,7 @@ class Assembler:
         sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
         return sizes
 
-    def _assemble(
-        self, rows: Ints, steps: NDArray[Any], sizes: Ints, jpegs: PieceReader
-    ) -> memoryview:
+    def _assemble(self, rows: Ints, steps: NDArray[Any], sizes: Ints, jpegs: PieceReader) -> Batch:
         lengths = self._blocks(sizes)
         present = lengths > 0
         ends = np.cumsum(lengths).reshape(sizes.shape)
@@ -111,7 +118,9 @@ class Assembler:
         blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
         for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):
             content[start : start + len(self._tasks[task])] = self._tasks[task]
-        return content
+        bounds = [0, *(ends[:, -1] * tar.BLOCK).tolist()]
+        checksums = [xxh3_64_intdigest(content[start:end]) for start, end in pairwise(bounds)]
+        return Batch(content, np.diff(bounds).tolist(), checksums)
 
     def _member_names(self, steps: NDArray[Any]) -> list[str]:
         numbers = zip(steps["episode"].tolist(), steps["frame"].tolist(), strict=True)

@@ -15,23 +15,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.episode import FRAME_ADDRESS, Ints
-from robodata_pipeline.manifest import FileInfo
+from robodata_pipeline.manifest import CHECKSUM_TYPE
 from robodata_pipeline.shards import tar
 from robodata_pipeline.shards.pieces import PieceReader
 from robodata_pipeline.shards.plan import Shard, Split
 from robodata_pipeline.shards.rows import RowTable, gather
 from robodata_pipeline.shards.samples import BATCH_BYTES, Assembler, SampleFormat, cut
-from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.shards.writer import Destination, Written
 
 
 @dataclass(frozen=True)
 class RunJob:
     number: int
     rows: range
-    sizes: NDArray[np.uint32]  # of those rows' samples
     split: Split
     waves: Ints  # of each of the split's shards; -1 for one that is not wanted
     table: RowTable
@@ -62,18 +60,15 @@ def write_run(job: RunJob) -> None:
     with PieceReader(job.table.reel_paths()) as reader:
         reader.read_ahead(job.table.steps(rows[order])["frames"].ravel())
 
-    addresses, sizes = np.zeros(len(rows), FRAME_ADDRESS), iter(job.sizes[order].tolist())
+    addresses = np.zeros(len(rows), FRAME_ADDRESS)
     written = []
     with open(job.table.folder / f"run-{job.number}", "wb") as file:
-        for piece in Assembler(job.table, job.format).pieces(rows[order]):
-            start, at = file.tell(), 0
-            while at < len(piece):
-                size = next(sizes)
-                written.append(
-                    (job.number, size, start + at, xxh3_64_intdigest(piece[at : at + size]))
-                )
-                at += size
-            file.write(piece)
+        for batch in Assembler(job.table, job.format).batches(rows[order]):
+            offset = file.tell()
+            for size, checksum in zip(batch.sizes, batch.checksums, strict=True):
+                written.append((job.number, size, offset, checksum))
+                offset += size
+            file.write(batch.content)
     addresses[order] = np.array(written, FRAME_ADDRESS)
     descriptor = os.open(job.table.folder / "addresses", os.O_WRONLY | os.O_CREAT, 0o666)
     with open(descriptor, "wb") as file:
@@ -85,11 +80,14 @@ def write_run(job: RunJob) -> None:
 class DealJob:
     shard: Shard
     runs: Runs
-    destination: Destination
+    destination: Destination | None  # None where only the checksums are wanted
 
 
-def deal_shard(job: DealJob) -> FileInfo:
+def deal_shard(job: DealJob) -> Written:
     addresses = job.runs.addresses(job.shard.rows())
+    checksums = addresses["check"].astype(CHECKSUM_TYPE).tobytes()
+    if job.destination is None:
+        return Written(None, checksums)
 
     def pieces(reader: PieceReader) -> Iterator[memoryview]:
         batches = [addresses[batch] for batch in cut(addresses["size"], BATCH_BYTES)]
@@ -100,7 +98,8 @@ def deal_shard(job: DealJob) -> FileInfo:
             yield buffer[: ends[-1]]
 
     with PieceReader(job.runs.paths()) as reader:
-        return job.destination.put(job.shard.name, chain(pieces(reader), [tar.END_OF_ARCHIVE]))
+        info = job.destination.put(job.shard.name, chain(pieces(reader), [tar.END_OF_ARCHIVE]))
+    return Written(info, checksums)
 
 
 def read_wave_ahead(runs: Runs, shards: Sequence[Shard]) -> None:

@@ -1,14 +1,16 @@
 """Writes one shard."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from robodata_pipeline.folders.atomic import partial_file
 from robodata_pipeline.folders.folder import Folder
-from robodata_pipeline.manifest import FileInfo
+from robodata_pipeline.manifest import CHECKSUM_TYPE, FileInfo
 from robodata_pipeline.shards import tar
 from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
@@ -33,14 +35,32 @@ class Destination:
         return info
 
 
+class Written(NamedTuple):
+    info: FileInfo | None  # None where only the checksums were wanted
+    checksums: bytes  # the shard's part of checksums.bin
+
+
 @dataclass(frozen=True)
 class ShardJob:
     shard: Shard
     table: RowTable
     format: SampleFormat
-    destination: Destination
+    destination: Destination | None  # None where only the checksums are wanted
 
 
-def write_shard(job: ShardJob) -> FileInfo:
-    samples = Assembler(job.table, job.format).pieces(job.shard.rows())
-    return job.destination.put(job.shard.name, chain(samples, [tar.END_OF_ARCHIVE]))
+def write_shard(job: ShardJob) -> Written:
+    checksums: list[int] = []
+
+    def pieces() -> Iterator[bytes | memoryview]:
+        for batch in Assembler(job.table, job.format).batches(job.shard.rows()):
+            checksums.extend(batch.checksums)
+            yield batch.content
+        yield tar.END_OF_ARCHIVE
+
+    info = None
+    if job.destination:
+        info = job.destination.put(job.shard.name, pieces())
+    else:
+        for _ in pieces():
+            pass
+    return Written(info, np.array(checksums, CHECKSUM_TYPE).tobytes())

@@ -9,7 +9,14 @@ import numpy as np
 from robodata_pipeline.episode import Ints
 from robodata_pipeline.folders import page_cache
 from robodata_pipeline.folders.local import LocalFolder
-from robodata_pipeline.manifest import INDEX, INDEX_TYPE, FileInfo, Manifest
+from robodata_pipeline.manifest import (
+    CHECKSUM_TYPE,
+    CHECKSUMS,
+    INDEX,
+    INDEX_TYPE,
+    FileInfo,
+    Manifest,
+)
 from robodata_pipeline.shards.plan import Shard, Split
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat, cut
@@ -21,7 +28,7 @@ from robodata_pipeline.shards.waves import (
     read_wave_ahead,
     write_run,
 )
-from robodata_pipeline.shards.writer import Destination, ShardJob, write_shard
+from robodata_pipeline.shards.writer import Destination, ShardJob, Written, write_shard
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog
 from robodata_pipeline.stages.examine import Examiner
@@ -38,10 +45,11 @@ def write_files(
     wanted: Collection[str],
     destination: Destination,
 ) -> dict[str, FileInfo]:
-    """Writes those of the shards and the index that are `wanted`."""
+    """Writes those of the shards, the index and the checksums that are `wanted`."""
     config = context.config
     every_shard = list(_shards(draft, config.seed if config.shuffle else None))
-    shards = [shard for shard in every_shard if shard.name in wanted]
+    # The checksums cover every sample, so sound shards are assembled too, but not written.
+    shards = [shard for shard in every_shard if shard.name in wanted or CHECKSUMS in wanted]
     if not shards and INDEX not in wanted:
         return {}
     sample = SampleFormat(
@@ -55,7 +63,7 @@ def write_files(
     # Under a new name each time: a job of a failed build may still be running on a cluster.
     with scratch_folder(context.cache.scratch / f"rows-{os.urandom(8).hex()}") as folder:
         table = write_rows(context, catalog, folder)
-        packer = _Packer(context, table, sample, destination)
+        packer = _Packer(context, table, sample, destination, wanted)
         if INDEX in wanted:
             index = (
                 packer.sizes[shard.rows()].astype(INDEX_TYPE).tobytes() for shard in every_shard
@@ -63,27 +71,44 @@ def write_files(
             written[INDEX] = destination.put(INDEX, index)
             destination.folder.settle(INDEX)
         results = packer.pack(shards)
-        with context.progress.task(
-            "Packing shards", sum(s.samples for s in shards), "samples"
-        ) as advance:
-            for shard, info in results:
-                destination.folder.settle(shard.name)  # here, so that no worker waits for the disk
-                written[shard.name] = info
+        total = sum(shard.samples for shard in shards)
+        with (
+            # Shards finish in any order, and all their checksums may not fit in memory.
+            open(folder / CHECKSUMS, "w+b") as checksums,
+            context.progress.task("Packing shards", total, "samples") as advance,
+        ):
+            for shard, result in results:
+                if result.info:
+                    # Here, so that no worker waits for the disk.
+                    destination.folder.settle(shard.name)
+                    written[shard.name] = result.info
+                checksums.seek(shard.first * np.dtype(CHECKSUM_TYPE).itemsize)
+                checksums.write(result.checksums)
                 advance(shard.samples)
+            if CHECKSUMS in wanted:
+                checksums.seek(0)
+                pieces = iter(lambda: checksums.read(1 << 20), b"")
+                written[CHECKSUMS] = destination.put(CHECKSUMS, pieces)
+                destination.folder.settle(CHECKSUMS)
     return written
 
 
 class _Packer:
     def __init__(
-        self, context: Context, table: RowTable, sample: SampleFormat, destination: Destination
+        self,
+        context: Context,
+        table: RowTable,
+        sample: SampleFormat,
+        destination: Destination,
+        wanted: Collection[str],
     ) -> None:
         self._context, self._table = context, table
-        self._sample, self._destination = sample, destination
+        self._sample, self._destination, self._wanted = sample, destination, wanted
         self._memory = context.pack_memory or page_cache.usable_memory() // 2
         self.sizes = Assembler(table, sample).sample_sizes()
         self._total = int(self.sizes.sum(dtype=np.int64))
 
-    def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, FileInfo]]:
+    def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, Written]]:
         """Prepares now, and writes the shards as the result is iterated."""
         workers, destination = self._context.workers, self._destination
         sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
@@ -92,7 +117,8 @@ class _Packer:
         in_waves = workers.are_local and needed > self._memory
         if isinstance(destination.folder, LocalFolder):
             alongside = in_waves and same_disk(destination.scratch, self._table.folder)
-            check_space(destination.scratch, needed * (1 + alongside), "packing the shards")
+            stored = int(sizes[[shard.name in self._wanted for shard in shards]].sum())
+            check_space(destination.scratch, stored + needed * alongside, "packing the shards")
         if in_waves:
             check_space(self._table.folder, needed, "sorting the samples")
             waves = [[shards[at] for at in wave] for wave in cut(sizes, self._memory // 2)]
@@ -100,8 +126,11 @@ class _Packer:
         if workers.are_local and needed > self._total // 10 and self._total <= self._memory:
             for path in self._table.reel_paths():
                 page_cache.read_file_ahead(os.fsdecode(path))
-        jobs = [ShardJob(shard, self._table, self._sample, destination) for shard in shards]
-        return ((job.shard, info) for job, info in workers.run(write_shard, jobs))
+        jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in shards]
+        return ((job.shard, result) for job, result in workers.run(write_shard, jobs))
+
+    def _place_for(self, shard: Shard) -> Destination | None:
+        return self._destination if shard.name in self._wanted else None
 
     def _write_runs(self, waves: list[list[Shard]]) -> Runs:
         context, jobs = self._context, list[RunJob]()
@@ -116,10 +145,7 @@ class _Packer:
         for split, numbers in wave_of.items():
             for first in split.rows[::length]:
                 rows = range(first, min(first + length, split.rows.stop))
-                sizes = self.sizes[rows.start : rows.stop]
-                jobs.append(
-                    RunJob(len(jobs), rows, sizes, split, numbers, self._table, self._sample)
-                )
+                jobs.append(RunJob(len(jobs), rows, split, numbers, self._table, self._sample))
         with context.progress.task(
             "Sorting samples", sum(len(j.rows) for j in jobs), "samples"
         ) as advance:
@@ -127,13 +153,12 @@ class _Packer:
                 advance(len(job.rows))
         return Runs(self._table.folder, len(jobs))
 
-    def _deal(self, runs: Runs, waves: list[list[Shard]]) -> Iterator[tuple[Shard, FileInfo]]:
+    def _deal(self, runs: Runs, waves: list[list[Shard]]) -> Iterator[tuple[Shard, Written]]:
         for wave in waves:
             read_wave_ahead(runs, wave)
-            jobs = [DealJob(shard, runs, self._destination) for shard in wave]
-            yield from (
-                (job.shard, info) for job, info in self._context.workers.run(deal_shard, jobs)
-            )
+            jobs = [DealJob(shard, runs, self._place_for(shard)) for shard in wave]
+            for job, result in self._context.workers.run(deal_shard, jobs):
+                yield job.shard, result
 
 
 def _shards(draft: Manifest, seed: int | None) -> Iterator[Shard]:

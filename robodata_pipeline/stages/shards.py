@@ -7,7 +7,7 @@ from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.hashing import key_of
-from robodata_pipeline.manifest import INDEX, MANIFEST, FileInfo, Manifest, ShardInfo
+from robodata_pipeline.manifest import CHECKSUMS, INDEX, MANIFEST, FileInfo, Manifest, ShardInfo
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stages.contents import draft_manifest, side_files
 from robodata_pipeline.stages.context import Context
@@ -45,7 +45,7 @@ def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bo
     output = context.output
     draft, files = draft_version(context, catalog, stats)
     version, shards = draft.version, draft.shards + draft.validation.shards
-    names = [*shards, INDEX, *files]
+    names = [*shards, INDEX, CHECKSUMS, *files]
     for warning in output.check_room_for([*names, MANIFEST]):
         context.progress.note(warning)
 
