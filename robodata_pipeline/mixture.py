@@ -17,6 +17,8 @@ class Member(BaseModel):
     version: str
     weight: float
     samples: int
+    # Which of a sample's images each of its cameras becomes. None keeps their order.
+    slots: list[int] | None = None
 
 
 class Mixture(BaseModel):

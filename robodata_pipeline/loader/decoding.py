@@ -1,7 +1,7 @@
 """From a sample's bytes to what a training step takes."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,12 +31,19 @@ class Padding:
 
 class Decoder:
     def __init__(
-        self, version: Version, cameras: int, image_size: Size | None, padding: Padding | None
+        self,
+        version: Version,
+        cameras: Sequence[int | None],
+        image_size: Size | None,
+        padding: Padding | None,
     ) -> None:
-        """Without an `image_size`, each image keeps its own."""
+        """`cameras` has the version's camera for each image, or None for a black one.
+
+        Without an `image_size`, each image keeps its own.
+        """
         self.version, self._image_size, self._padding = version, image_size, padding
         self._all_fit = set(version.manifest.image_sizes) == {image_size}
-        self._suffixes = [f"cam{camera}.jpg" for camera in range(cameras)]
+        self._suffixes = ["" if camera is None else f"cam{camera}.jpg" for camera in cameras]
         self._layout: NpzLayout | None = None
 
     def samples(self, numbers: Ints) -> Iterator[Sample]:
@@ -62,11 +69,7 @@ class Decoder:
 
     def _images(self, jpegs: list[memoryview | None]) -> Any:
         if self._image_size is None:
-            blanks = ((*(size or (1, 1)), 3) for size in self.version.manifest.image_sizes)
-            return [
-                simplejpeg.decode_jpeg(jpeg, strict=False) if jpeg else np.zeros(blank, np.uint8)
-                for jpeg, blank in zip(jpegs, blanks, strict=True)
-            ]
+            return self._as_packed(jpegs)
         images = np.empty((len(jpegs), *self._image_size, 3), np.uint8)
         for image, jpeg in zip(images, jpegs, strict=True):
             if not jpeg:
@@ -79,6 +82,18 @@ class Decoder:
             else:
                 image[:] = to_pixels(jpeg, self._image_size)
         return images
+
+    def _as_packed(self, jpegs: list[memoryview | None]) -> Any:
+        decoded = [simplejpeg.decode_jpeg(jpeg, strict=False) if jpeg else None for jpeg in jpegs]
+        sizes = self.version.manifest.image_sizes
+        # An absent image of unknown size takes that of another camera, so that the two stack.
+        known = [*(image.shape[:2] for image in decoded if image is not None), *filter(None, sizes)]
+        usual = known[0] if known else (1, 1)
+        images = [
+            np.zeros((*(size or usual), 3), np.uint8) if image is None else image
+            for image, size in zip(decoded, sizes, strict=True)
+        ]
+        return np.stack(images) if len({image.shape for image in images}) == 1 else images
 
     def _padded(self, sample: Sample, to: Padding) -> Sample:
         fields = {

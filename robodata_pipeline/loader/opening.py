@@ -68,7 +68,9 @@ def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder
         manifest = _manifest_of(folder)
     if len(set(manifest.image_sizes)) <= 1:
         size = size or next(iter(manifest.image_sizes), (0, 0))
-    return [Decoder(Version(folder, manifest, split), len(manifest.cameras), size, None)], [1]
+    return [Decoder(Version(folder, manifest, split), range(len(manifest.cameras)), size, None)], [
+        1
+    ]
 
 
 def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
@@ -78,7 +80,11 @@ def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decode
     has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
     padding = Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
     size = size or mixture.image_size or (0, 0)
-    decoders = [Decoder(version, mixture.cameras, size, padding) for version in versions]
+    decoders = []
+    for member, version in zip(mixture.datasets, versions, strict=True):
+        slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots
+        cameras = [slots.index(at) if at in slots else None for at in range(mixture.cameras)]
+        decoders.append(Decoder(version, cameras, size, padding))
     return decoders, [member.weight for member in mixture.datasets]
 
 

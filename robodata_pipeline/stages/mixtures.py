@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import count
 
+from robodata_pipeline.episode import Camera
 from robodata_pipeline.errors import RobodataError, about, some_of
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.manifest import FORMAT_VERSION, Manifest, NoManifest
@@ -13,6 +15,8 @@ from robodata_pipeline.mixture import MIXTURE, Member, Mixture
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.stages.places import project_output
+
+_MAIN_SLOT, _WRIST_SLOT = 0, 1
 
 
 @dataclass(frozen=True)
@@ -48,22 +52,53 @@ def draft_mixture(project: Project, name: str) -> Mixture:
     sizes = {size for manifest in each for size in manifest.image_sizes}
     if sizes == {None}:
         raise RobodataError("its datasets' images vary in size. Give them an `image.size`.")
-    image_size = min(sorted(filter(None, sizes)), key=math.prod, default=None)
+    image_size = max(sorted(filter(None, sizes)), key=math.prod, default=None)
     chunk = min(manifest.chunk for manifest in each)
+    slots = _camera_slots(manifests)
     return Mixture(
         format_version=FORMAT_VERSION,
         name=name,
         datasets=[
-            Member(name=member, version=one.version, weight=weights[member], samples=one.samples)
+            Member(
+                name=member,
+                version=one.version,
+                weight=weights[member],
+                samples=one.samples,
+                slots=slots[member],
+            )
             for member, one in manifests.items()
         ],
         chunk=chunk,
         state_dim=max(manifest.state_dim for manifest in each),
         action_dim=max(manifest.action_dim for manifest in each),
-        cameras=max(len(manifest.cameras) for manifest in each),
+        cameras=max((slot + 1 for taken in slots.values() for slot in taken), default=0),
         image_size=image_size,
         warnings=list(_warnings(manifests, chunk, image_size)),
     )
+
+
+def _camera_slots(manifests: Mapping[str, Manifest]) -> dict[str, list[int]]:
+    """A policy tells views apart by position, so a wrist view must have the same one throughout."""
+    wrists = {name: _wrist_cameras(manifest) for name, manifest in manifests.items()}
+    if not any(wrists.values()):
+        return {name: list(range(len(one.cameras))) for name, one in manifests.items()}
+    slots = {}
+    for name, manifest in manifests.items():
+        first_of_kind, further = {False: _MAIN_SLOT, True: _WRIST_SLOT}, count(_WRIST_SLOT + 1)
+        slots[name] = [
+            first_of_kind.pop(on_arm) if on_arm in first_of_kind else next(further)
+            for on_arm in (key in wrists[name] for key in manifest.cameras)
+        ]
+    return slots
+
+
+def _wrist_cameras(manifest: Manifest) -> list[str]:
+    if manifest.wrist_cameras is not None:
+        return manifest.wrist_cameras
+    # The version does not record them, so its keys must tell.
+    if manifest.settings.get("format") == "shard_builder":
+        return [key for key in manifest.cameras if key == "cam1"]
+    return [key for key in manifest.cameras if Camera(key).is_on_arm]
 
 
 def _warnings(

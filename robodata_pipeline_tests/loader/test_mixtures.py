@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from robodata_pipeline.loader import open_dataset
-from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.lerobot import edit_json, write_v2
 from robodata_pipeline_tests.support.published import chunk_of
+from robodata_pipeline_tests.support.shard_builder import write_shard_builder
 from robodata_pipeline_tests.support.takes import read_picture, takes
 from robodata_pipeline_tests.support.workspace import tree
 
@@ -30,7 +31,7 @@ def test_unlike_datasets_make_one_padded_batch(workspace, project):
     dataset = open_dataset("out/mix")
     samples = list(dataset)
     batch = {key: np.array([sample[key] for sample in samples]) for key in samples[0]}
-    assert batch["images"].shape[1:] == (3, 48, 80, 3) and batch["action_chunk"].shape[1:] == (
+    assert batch["images"].shape[1:] == (3, 96, 160, 3) and batch["action_chunk"].shape[1:] == (
         4,
         14,
     )
@@ -83,6 +84,61 @@ def test_a_faulty_mixture_stops_only_itself(workspace, name, weights, expected):
     workspace.configure("small")
     printed = workspace.robodata("build", status=1)
     assert expected in printed and "small: built" in printed
+
+
+def views(path):
+    """For each dataset, the camera that each image shows."""
+    found = {}
+    for sample in open_dataset(path):
+        seen = zip(sample["images"], sample["image_mask"], strict=True)
+        shown = [read_picture(image)[1] if real else None for image, real in seen]
+        assert not sample["images"][~sample["image_mask"]].any()
+        assert found.setdefault(sample["dataset"], shown) == shown
+    return found
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["wrists recorded", "wrists by key"])
+def test_the_wrist_camera_is_always_the_second_image(workspace, recorded):
+    write_v2(workspace.source, takes(1), ["top", "wrist", "side"], stills="JPEG")
+    write_shard_builder(workspace.folder / "builder", takes(1))
+    chosen = {"alone": ["wrist"], "first": ["wrist", "side", "top"], "none": ["top", "side"]}
+    for name, cameras in chosen.items():
+        workspace.build(name, cameras=[f"observation.images.{camera}" for camera in cameras])
+    workspace.build("builder", path="builder", cameras=["cam1", "cam0"])
+    for manifest in () if recorded else workspace.folder.glob("out/**/manifest.json"):
+        edit_json(manifest, lambda values: values.pop("wrist_cameras"))
+
+    workspace.mix(alone=1, first=1, none=1, builder=1)
+    assert views("out/mix") == {
+        "alone": [None, "wrist", None],
+        "first": ["side", "wrist", "top"],
+        "none": ["top", None, "side"],
+        "builder": ["top", "wrist", None],
+    }
+    workspace.mix(alone=1)
+    assert views("out/mix") == {"alone": [None, "wrist"]}
+    workspace.mix(none=1)
+    assert views("out/mix") == {"none": ["top", "side"]}
+
+    workspace.mix(first=1)
+    edit_json(workspace.folder / "out/mix/mixture.json", lambda m: m["datasets"][0].pop("slots"))
+    assert views("out/mix") == {"first": ["wrist", "side", "top"]}
+
+
+@pytest.mark.parametrize("missing", ["empty", "omit"])
+@pytest.mark.parametrize("size", [[48, 80], None])
+def test_a_camera_without_any_image_is_black_and_masked(workspace, missing, size):
+    write_v2(workspace.source, takes(1), ["top"])
+    workspace.build(missing_camera=missing)
+    for manifest in workspace.folder.glob("out/**/manifest.json"):
+        slots = {"cameras": ["top", "side"], "image_sizes": [[48, 80], size]}
+        edit_json(manifest, lambda values, slots=slots: values.update(slots))
+    workspace.mix(arm=1)
+    for path, fitted in (("out/arm", None), ("out/arm", (24, 40)), ("out/mix", None)):
+        sample = next(iter(open_dataset(path, image_size=fitted)))
+        assert sample["images"].shape == (2, *(fitted or (48, 80)), 3)
+        assert sample["image_mask"].tolist() == [True, False]
+        assert read_picture(sample["images"][0])[1] == "top" and not sample["images"][1].any()
 
 
 def test_real_datasets_at_three_to_one(workspace, real_data):
