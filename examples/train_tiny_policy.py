@@ -72,7 +72,6 @@ def main(path: str = "out/demo") -> None:
     optimizer = torch.optim.AdamW(policy.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, EPOCHS * len(batches))
     for epoch in range(EPOCHS):
-        train.set_epoch(epoch)
         for batch in batches:
             optimizer.zero_grad()
             squared_error(policy(batch), batch).backward()

@@ -8,7 +8,6 @@ from robodata_pipeline.folders.opening import Location, locate
 from robodata_pipeline.geometry import Size
 from robodata_pipeline.loader.dataset import Dataset, check_ranks
 from robodata_pipeline.loader.decoding import Decoder, Padding
-from robodata_pipeline.loader.order import quotas
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.manifest import INDEX, MANIFEST, Manifest
 from robodata_pipeline.mixture import MIXTURE, Mixture
@@ -56,9 +55,9 @@ def open_dataset(
             f"{folder} has no {split} samples. Build it with `validation_fraction`."
         )
     # Validation is to see each sample once, whatever the weights.
-    shares = quotas(weights if split == "train" else stored, samples_per_epoch or sum(stored))
+    shares, total = weights if split == "train" else stored, samples_per_epoch or sum(stored)
     ranks = None if rank is None or world_size is None else check_ranks(rank, world_size)
-    return _dataset_class()(decoders, shares, split, int(seed) if shuffle else None, ranks)
+    return _dataset_class()(decoders, shares, total, split, int(seed) if shuffle else None, ranks)
 
 
 def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:

@@ -19,10 +19,25 @@ RUN = 16
 WINDOW = 32 * RUN
 
 
-def quotas(weights: Sequence[float], total: int) -> list[int]:
+def rounded_quotas(weights: Sequence[float], total: int) -> list[int]:
     """Whole numbers that add up to `total`, in proportion to the weights."""
     shares = [Fraction(0), *accumulate(map(Fraction, weights))]
     return [b - a for a, b in pairwise(round(share / shares[-1] * total) for share in shares)]
+
+
+def carried_quotas(weights: Sequence[float], total: int, epoch: int) -> list[int]:
+    """The same, with what rounding takes from one epoch carried into the next.
+
+    So a dataset that is due half a sample an epoch gives one in every second.
+    """
+    quotas, rest = [], sum(map(Fraction, weights), Fraction(0))
+    # Of all the samples since training began, this epoch's run from `first` to `last`.
+    first, last = epoch * total, (epoch + 1) * total
+    for weight in map(Fraction, weights):
+        before, after = (round(place * weight / rest) if rest else 0 for place in (first, last))
+        quotas.append(after - before)
+        first, last, rest = first - before, last - after, rest - weight
+    return quotas
 
 
 @dataclass(frozen=True)

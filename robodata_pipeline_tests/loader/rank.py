@@ -14,8 +14,7 @@ if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
     loader = DataLoader(dataset, batch_size=5, num_workers=2, persistent_workers=True)
     epochs = []
-    for epoch in range(2):
-        dataset.set_epoch(epoch)
+    for _ in range(2):
         epochs.append([])
         for batch in loader:
             torch.distributed.all_reduce(batch["state"].sum())  # hangs if a rank has fewer

@@ -102,6 +102,8 @@ def test_resuming_reads_only_what_is_left(workspace, stop, monkeypatch):
     dataset = open_dataset(published.folder, seed=3)
     dataset.set_epoch(2)
     whole = keys(dataset)
+    following = keys(dataset)
+    dataset.set_epoch(2)
     assert keys(islice(iter(dataset), stop)) == whole[:stop]
     resumed = open_dataset(published.folder, seed=3)
     resumed.load_state_dict(dataset.state_dict())
@@ -109,13 +111,44 @@ def test_resuming_reads_only_what_is_left(workspace, stop, monkeypatch):
     monkeypatch.setattr(os, "pread", lambda *arguments: reads.append(1) or pread(*arguments))
     assert resumed.epoch == 2
     assert keys(resumed) == whole[stop:] and len(reads) == SAMPLES - stop
-    assert keys(resumed) == whole
+    assert keys(resumed) == following
+
+
+def test_only_a_whole_pass_of_training_advances_the_epoch(workspace):
+    folder = build(workspace, validation_fraction=0.5).folder
+
+    def epoch(number):
+        fresh = open_dataset(folder)
+        fresh.set_epoch(number)
+        return keys(fresh)
+
+    dataset = open_dataset(folder)
+    next(iter(dataset))
+    assert keys(dataset) == epoch(0) != epoch(1)
+    assert keys(islice(iter(dataset), len(dataset))) == epoch(1)
+    assert keys(dataset) == epoch(2)
+    after_the_pass = dataset.state_dict()
+    for _ in range(2):
+        dataset.set_epoch(7)
+        assert keys(dataset) == epoch(7)
+    assert keys(dataset) == epoch(8)
+
+    dataset.set_epoch(0)
+    dataset.load_state_dict(after_the_pass)
+    assert dataset.epoch == 3 and keys(dataset) == epoch(3)
+    dataset.load_state_dict(after_the_pass)
+    dataset.set_epoch(2)
+    assert keys(dataset) == []
+
+    held_out = open_dataset(folder, split="validation", samples_per_epoch=50)
+    assert keys(held_out) == keys(held_out)
 
 
 def test_it_keeps_its_version_and_resumes_in_no_other(workspace):
     dataset = open_dataset(build(workspace).folder)
     before = keys(dataset)
     newer = build(workspace, seed=1)
+    dataset.set_epoch(0)
     assert keys(dataset) == before
     with pytest.raises(RobodataError, match="saved with versions"):
         open_dataset(newer.folder).load_state_dict(dataset.state_dict())

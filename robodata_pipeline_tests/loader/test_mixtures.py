@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -84,6 +85,53 @@ def test_a_faulty_mixture_stops_only_itself(workspace, name, weights, expected):
     workspace.configure("small")
     printed = workspace.robodata("build", status=1)
     assert expected in printed and "small: built" in printed
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+@pytest.mark.parametrize("weights", [(1, 0.004, 0.0007), (0.004, 0.0007, 1)])
+def test_tiny_weights_are_met_over_epochs(workspace, weights, world_size):
+    write_v2(workspace.source, takes(2), [])
+    for name in "abc":
+        workspace.build(name, chunk=1)
+    workspace.mix(**dict(zip("abc", weights, strict=True)))
+    drawn = Counter()
+    for rank in range(world_size):
+        dataset = open_dataset("out/mix", samples_per_epoch=100, rank=rank, world_size=world_size)
+        for _ in range(100):
+            names = [sample["dataset"] for sample in dataset]
+            assert len(names) == 100 // world_size
+            drawn.update(names)
+    due = np.array(weights) / sum(weights) * drawn.total()
+    assert np.abs([drawn[name] for name in "abc"] - due).max() <= 1
+
+
+def test_an_epoch_resumes_with_the_quotas_that_it_began_with(workspace):
+    write_v2(workspace.source, takes(1), [])
+    versions = [f"{name}/{workspace.build(name).manifest['version']}" for name in "ab"]
+    workspace.mix(a=1, b=0.04)
+
+    def rest_of(state):
+        resumed = open_dataset("out/mix", samples_per_epoch=10)
+        resumed.load_state_dict(state)
+        first = next(samples := iter(resumed))
+        again = open_dataset("out/mix", samples_per_epoch=10)
+        again.load_state_dict(resumed.state_dict())
+        rest = [sample["__key__"] for sample in samples]
+        assert [sample["__key__"] for sample in again] == rest
+        return [first["__key__"], *rest]
+
+    dataset = open_dataset("out/mix", samples_per_epoch=10)
+    dataset.set_epoch(1)
+    whole = [sample["__key__"] for sample in dataset]
+    assert sum(key.startswith("b") for key in whole) == 1
+    dataset.set_epoch(1)
+    list(islice(iter(dataset), 3))
+    assert rest_of(dataset.state_dict()) == whole[3:]
+
+    # A state of the first release, and the frames that it went on to give.
+    state = {"epoch": 1, "position": 3, "versions": versions, "split": "train", "seed": 0}
+    state |= {"quotas": [10, 0], "world_size": 1, "worker": [0, 1]}
+    assert rest_of(state) == [f"a_000000_{frame:05d}" for frame in [7, 2, 3, 1, 8, 0, 5]]
 
 
 def views(path):

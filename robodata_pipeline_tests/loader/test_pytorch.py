@@ -1,8 +1,12 @@
+import copy
 import json
+import multiprocessing
 import os
+import pickle
 import re
 import subprocess
 import sys
+import time
 from itertools import chain, islice
 from pathlib import Path
 
@@ -46,27 +50,128 @@ def test_two_ranks_with_two_workers_each(workspace, folder):
     assert ranks[0][0] != ranks[0][1]
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("stop", [5, None])
-def test_a_stateful_loader_resumes_as_if_unbroken(folder, workers, stop):
+def keys(batches):
+    return [batch["__key__"] for batch in batches]
+
+
+def stateful(folder, epoch=None, batch_size=4, **options):
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    def make(epoch=None):
-        dataset = open_dataset(folder)
-        if epoch is not None:
+    dataset = open_dataset(folder)
+    if epoch is not None:
+        dataset.set_epoch(epoch)
+    return StatefulDataLoader(dataset, batch_size=batch_size, **options)
+
+
+LOADERS = [
+    {},
+    {"drop_last": True},
+    {"num_workers": 2},
+    {"num_workers": 2, "drop_last": True},
+    {"num_workers": 2, "persistent_workers": True},
+]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *LOADERS,
+        {"num_workers": 2, "batch_size": 32},  # one worker can finish before the other starts
+        {"num_workers": 2, "multiprocessing_context": "spawn"},
+        {"num_workers": 1, "multiprocessing_context": "forkserver", "persistent_workers": True},
+    ],
+    ids=str,
+)
+def test_a_whole_pass_advances_the_epoch_unless_it_is_set(folder, options):
+    import torch
+
+    options = {"batch_size": 4} | options
+    dataset = open_dataset(folder)
+    loader = torch.utils.data.DataLoader(dataset, **options)
+    forked = options | {"multiprocessing_context": None}
+    if options["batch_size"] == 4:
+        next(iter(loader))  # a look at one batch is no pass
+    for epoch, is_set in ((0, False), (1, False), (1, True), (2, False)):
+        expected = keys(stateful(folder, epoch, **forked))
+        torch.manual_seed(0)  # so the workers' seeds do not tell passes apart
+        if is_set:
             dataset.set_epoch(epoch)
-        return StatefulDataLoader(dataset, batch_size=4, num_workers=workers)
+        assert keys(loader) == expected
 
-    def keys(batches):
-        return [batch["__key__"] for batch in batches]
 
-    loader = make(1)
-    assert keys(islice(loader, stop)) == keys(make(1))[:stop]
-    resumed = make(None if stop else 2)
+def test_a_worker_that_starts_late_keeps_step(folder):
+    from torch.utils.data import DataLoader
+
+    options = {"batch_size": 4, "num_workers": 2, "persistent_workers": True}
+    loader = DataLoader(open_dataset(folder), worker_init_fn=lambda n: time.sleep(n / 2), **options)
+    next(iter(loader))
+    for epoch in (5, 3, 9, 2):
+        loader.dataset.set_epoch(epoch)
+        assert keys(loader) == keys(stateful(folder, epoch, **options))
+
+
+@pytest.mark.parametrize("options", LOADERS, ids=str)
+@pytest.mark.parametrize("stop", ["midway", "at the last batch", "after the pass"])
+def test_a_stateful_loader_resumes_as_if_unbroken(folder, options, stop):
+    epochs = [keys(stateful(folder, epoch, **options)) for epoch in range(4)]
+    count = {"midway": 5, "at the last batch": len(epochs[1]), "after the pass": None}[stop]
+    loader = stateful(folder, 1, **options)
+    assert keys(islice(loader, count)) == epochs[1][:count]
+
+    def resumed(epoch=None):
+        again = stateful(folder, **options)
+        again.load_state_dict(copy.deepcopy(loader.state_dict()))
+        if epoch is not None:
+            again.dataset.set_epoch(epoch)
+        return again
+
+    again = resumed()
+    if count:
+        assert keys(again) == keys(resumed(1)) == epochs[1][count:]
+    assert keys(again) == epochs[2]
+    again = resumed(2)
+    assert sorted(keys(again)) == sorted(epochs[2])  # either worker may have the first turn
+    assert keys(again) == epochs[3]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_pass_that_a_stateful_loader_drops_leaves_the_epoch_as_set(folder, persistent):
+    options = {"batch_size": 32, "num_workers": 2, "persistent_workers": persistent}
+    loader, resumed = stateful(folder, **options), stateful(folder, 5, **options)
+    list(loader)
     resumed.load_state_dict(loader.state_dict())
-    assert keys(resumed) == (keys(make(1))[stop:] if stop else keys(make(2)))
-    resumed.dataset.set_epoch(3)
-    assert keys(resumed) == keys(make(3))
+    assert keys(resumed) == keys(stateful(folder, 5, **options))
+
+
+@pytest.mark.parametrize("way", [copy.copy, copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d))])
+def test_a_copy_has_an_epoch_of_its_own(folder, way):
+    from torch.utils.data import DataLoader
+
+    original = open_dataset(folder)
+    original.set_epoch(3)
+    dataset = way(original)
+    loader = DataLoader(dataset, batch_size=4, num_workers=2, persistent_workers=True)
+    assert keys(loader) == keys(stateful(folder, 3, num_workers=2))
+    dataset.set_epoch(7)
+    assert original.epoch == 3
+    original.set_epoch(9)
+    assert keys(loader) == keys(stateful(folder, 7, num_workers=2))
+
+
+def test_ranks_that_inherit_one_dataset_do_not_advance_each_other(folder):
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(open_dataset(folder), batch_size=4, num_workers=1)
+    expected = [keys(stateful(folder, epoch)) for epoch in range(2)]
+
+    def train():
+        assert [keys(loader), keys(loader)] == expected
+
+    for _ in range(2):
+        rank = multiprocessing.get_context("fork").Process(target=train)
+        rank.start()
+        rank.join()
+        assert rank.exitcode == 0
 
 
 def test_a_position_that_only_spawned_workers_know_is_not_made_up(folder):
