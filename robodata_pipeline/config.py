@@ -203,6 +203,9 @@ class StatsFileSettings(Settings):
     name: str | None = None  # in the file's keys; default: the dataset's
     space: Annotated[Literal["joint", "eef"], Word] = "joint"
     unfiltered: bool = False
+    grippers: Choices | None = None  # the action's dimensions that OpenVLA and Octo leave raw
+    layout: Annotated[Literal["nested", "flat"], Word] | None = None  # default: the trainer's
+    fingerprints: bool = True  # GR00T N1 and N1.5 do not accept them
 
 
 class TfrecordSettings(Settings):

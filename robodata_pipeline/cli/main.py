@@ -218,6 +218,9 @@ _STATS_FORMATS = [
 @click.option("--name", help="In the keys of openvla, octo and genie. Default: the folder's.")
 @click.option("--space", type=choice("joint", "eef"), help="In genie's keys. Default: joint.")
 @click.option("--unfiltered", is_flag=True, help="For genie: the mean and std of all rows.")
+@click.option("--grippers", type=KEYS, help="For openvla and octo: dimensions that stay raw.")
+@click.option("--layout", type=choice("nested", "flat"), help="For those two: under --name or not.")
+@click.option("--fingerprints/--no-fingerprints", default=True, help="For groot. N1.5 wants none.")
 @click.option("--action-form", type=choice("absolute", "delta", "relative"))
 @click.option("--dimensions", type=KEYS, help="The action's dimensions that take that form.")
 @click.option("--state-dimensions", type=KEYS, help="What relative ones are measured from.")
@@ -236,7 +239,8 @@ def stats(
     def group(*names: str) -> dict[str, Any]:
         return {name: flags.pop(name) for name in names}
 
-    format, options = flags.pop("format"), group("name", "space", "unfiltered")
+    format = flags.pop("format")
+    options = group("name", "space", "unfiltered", "grippers", "layout", "fingerprints")
     flags["stats_formats"] = {} if format == "native" else {format: options}
     flags["action_form"] = {"kind": flags["action_form"], **group("dimensions", "state_dimensions")}
     flags["normalization"] = group("method")
