@@ -25,6 +25,9 @@ class SharedPassRecord(PassRecord):
     not advance each other's epoch, so it holds an entry for each process that trains.
     """
 
+    _file: int
+    _trainer: int  # the process whose entry a new one starts from
+
     def __init__(self, passes: Passes) -> None:
         self._adopt(_nameless_file(), os.getpid())
         os.write(self._file, pickle.dumps({self._trainer: passes}))
