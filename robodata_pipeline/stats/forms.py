@@ -1,11 +1,12 @@
 """Settles which dimensions an action form covers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from robodata_pipeline.config import ActionFormSettings
-from robodata_pipeline.episode import Source
-from robodata_pipeline.errors import RobodataError, did_you_mean
+from robodata_pipeline.episode import Source, Vector
+from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.manifest import ActionForm
+from robodata_pipeline.stats.quantities import FORCES, POSITIONS, VELOCITIES, quantities
 
 # Action dimensions, each with the state dimension that it is measured from.
 Pairs = Sequence[Sequence[int]]
@@ -20,11 +21,14 @@ def resolve_form(
         return ActionForm(kind=kind, dimensions=[], state_dimensions=[])
 
     if settings.dimensions:
-        chosen = _numbers(settings.dimensions, actions, action_width, "action")
+        chosen = dimension_numbers(settings.dimensions, actions, action_width, "action")
     elif kind == "delta":
         chosen = list(range(action_width))
     else:
-        chosen = [index for index, name in enumerate(actions) if "gripper" not in name.lower()]
+        grippers = named_grippers(source.action, action_width)
+        chosen = [index for index in range(action_width) if index not in grippers]
+        # Now, so that no one is asked for the dimensions of an action that cannot be relative.
+        _check_alike(source, widths, dict.fromkeys(chosen, range(state_width)))
         if len(chosen) in (0, action_width):
             raise RobodataError(
                 "no name tells the gripper, which stays absolute, from the joints. List the "
@@ -35,7 +39,7 @@ def resolve_form(
         return ActionForm(kind=kind, dimensions=chosen, state_dimensions=[])
 
     if settings.state_dimensions:
-        paired = _numbers(settings.state_dimensions, states, state_width, "state")
+        paired = dimension_numbers(settings.state_dimensions, states, state_width, "state")
     elif actions and all(states.count(actions[index]) == 1 for index in chosen):
         paired = [states.index(actions[index]) for index in chosen]
     else:
@@ -46,10 +50,46 @@ def resolve_form(
             f"each of the {len(chosen)} relative action dimensions needs one of the state's "
             f"{state_width}. List them in `state_dimensions` (or --state-dimensions)."
         )
+    _check_alike(source, widths, {at: [one] for at, one in zip(chosen, paired, strict=True)})
     return ActionForm(kind=kind, dimensions=chosen, state_dimensions=paired)
 
 
-def _numbers(chosen: Sequence[int | str], names: list[str], width: int, what: str) -> list[int]:
+def named_grippers(vector: Vector, width: int) -> list[int]:
+    """The dimensions whose own name, or whose group's, calls them a gripper."""
+    names = vector.names_for(width)
+    found = {index for index, name in enumerate(names) if "gripper" in name.lower()}
+    for group, bounds in vector.groups.items():
+        if "gripper" in group.lower():
+            found.update(range(width)[slice(*bounds)])
+    return sorted(found)
+
+
+def _check_alike(
+    source: Source, widths: tuple[int, int], pairs: Mapping[int, Iterable[int]]
+) -> None:
+    """`pairs` has each action dimension with the state's that it could be measured from."""
+    states, actions = quantities(source.state, widths[0]), quantities(source.action, widths[1])
+
+    def fit(action: str | None, state: str | None) -> bool:
+        if action == POSITIONS:
+            return state not in (VELOCITIES, FORCES)
+        return action in (None, state)
+
+    unlike = [at for at in pairs if not any(fit(actions[at], states[one]) for one in pairs[at])]
+    if unlike:
+        kind = actions[unlike[0]]
+        raise RobodataError(
+            f"the action ({', '.join(source.action.keys)}) holds {kind} in dimension "
+            f"{some_of([at for at in unlike if actions[at] == kind])}, going by its keys and "
+            f"names, and the relative form would subtract a state that does not. Use "
+            "`action_form: absolute`, choose an `action` and a `state` of positions, or leave "
+            "these out of `dimensions`."
+        )
+
+
+def dimension_numbers(
+    chosen: Sequence[int | str], names: list[str], width: int, what: str
+) -> list[int]:
     numbers: list[int] = []
     for one in chosen:
         number = names.index(one) if isinstance(one, str) and names.count(one) == 1 else one

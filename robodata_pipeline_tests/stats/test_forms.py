@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 
@@ -96,6 +97,57 @@ def test_relative_joints_are_matched_by_name_and_the_gripper_stays(workspace):
 def test_dimensions_that_do_not_fit(workspace, form, expected):
     write_v2(workspace.source, takes(state=3, action=4), [])
     assert expected in workspace.refusal(action_form=form)
+
+
+@pytest.mark.parametrize(
+    ("action", "state", "refused"),
+    [
+        ("joint_0_vel", "joint_0", "velocities"),
+        ("kLeftElbowVelocity", "kLeftElbow", "velocities"),
+        ("delta_pos_x", "pos_x", "deltas"),
+        ("dx", "x", "deltas"),
+        ("elbow.torque", "elbow.pos", "forces"),
+        ("elbow.pos", "elbow.vel", "positions"),
+        ("x.vel", "x.vel", None),
+        ("swivel_level", "swivel_level", None),
+    ],
+)
+def test_only_like_is_subtracted_from_like(workspace, action, state, refused):
+    def name(info):
+        info["features"]["observation.state"]["names"] = ["lift", state, "gripper"]
+        info["features"]["action"]["names"] = ["lift", action, "gripper"]
+
+    write_v2(workspace.source, takes(state=3, action=3), [])
+    edit_json(workspace.source / "meta/info.json", name)
+    for form in ("relative", {"kind": "relative", "dimensions": [0, 1]}):
+        if refused:
+            assert f"holds {refused} in dimension 1," in workspace.refusal(action_form=form)
+        else:
+            applied = workspace.build(action_form=form).manifest["normalization"]["action_form"]
+            assert applied["dimensions"] == [0, 1]
+    workspace.build(action_form={"kind": "relative", "dimensions": [0]})
+
+
+def test_droids_velocities_cannot_be_relative_but_its_positions_can(workspace):
+    workspace.source.mkdir()
+    random = np.random.default_rng(0)
+    with h5py.File(workspace.source / "trajectory.h5", "w") as file:
+        for key in (
+            "observation/robot_state/joint_positions",
+            "action/joint_position",
+            "action/joint_velocity",
+        ):
+            file[key] = random.normal(size=(9, 7))
+        for key in ("observation/robot_state/gripper_position", "action/gripper_position"):
+            file[key] = random.random(9)
+        file["observation/timestamp/skip_action"] = np.zeros(9, bool)
+    settings = {"cameras": [], "prompts": "wave", "action_form": "relative"}
+    for action in (None, "action/joint_velocity"):
+        assert "holds velocities in dimension 0, 1," in workspace.refusal(action=action, **settings)
+    published = workspace.build(
+        action=["action/joint_position", "action/gripper_position"], **settings
+    )
+    assert published.manifest["normalization"]["action_form"]["dimensions"] == list(range(7))
 
 
 def test_statistics_of_another_form_are_refused(workspace):

@@ -1,0 +1,40 @@
+"""What a dimension measures, as far as its key and its name tell."""
+
+import re
+
+from robodata_pipeline.episode import Vector
+
+POSITIONS, VELOCITIES, DELTAS, FORCES = "positions", "velocities", "deltas", "forces"
+
+# The first match counts: "delta_position" is a delta.
+_WORDS = {
+    VELOCITIES: r"(q|lin|ang)?vels?|velocit(y|ies)|qv|qd|dq|qdot|speeds?|twist|[vw][xyz]",
+    DELTAS: r"deltas?|diffs?|displacements?|rel(ative)? actions?|world vector"
+    r"|d(x|y|z|rx|ry|rz|roll|pitch|yaw|pos|rot)",
+    FORCES: r"torques?|efforts?|forces?|wrench",
+    POSITIONS: r"q?pos|positions?|poses?|angles?",
+}
+
+
+def quantities(vector: Vector, width: int) -> list[str | None]:
+    """For each dimension, one of the quantities above, or None where nothing tells."""
+    of_keys = {_named_in(key) for key in vector.keys if "gripper" not in key.lower()}
+    found = [of_keys.pop() if len(of_keys) == 1 else None] * width
+    for group, bounds in vector.groups.items():
+        for index in range(width)[slice(*bounds)]:
+            found[index] = _narrowed(found[index], _named_in(group))
+    for index, name in enumerate(vector.names_for(width)):
+        is_apart = len(vector.keys) > 1 and "gripper" in name.lower()
+        found[index] = _narrowed(None if is_apart else found[index], _named_in(name))
+    return found
+
+
+def _narrowed(whole: str | None, part: str | None) -> str | None:
+    """A name such as "pos_x" does not undo a key such as "delta_action"."""
+    return whole if whole and part in (None, POSITIONS) else part
+
+
+def _named_in(text: str) -> str | None:
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)).lower()
+    matches = (name for name, pattern in _WORDS.items() if re.search(rf"\b({pattern})\b", words))
+    return next(matches, None)
