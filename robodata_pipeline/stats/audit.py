@@ -11,11 +11,16 @@ from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.stats.exact import STATISTICS
+from robodata_pipeline.stats.forms import named_grippers
 from robodata_pipeline.stats.measure import Measured
 
 SELDOM_SHARE = 0.001  # of the steps
 OUTLYING_VALUE = 20  # once normalised
 WRAP_SHARE = 0.9  # of a full turn, in one step
+JITTER_RATIO = 100  # how much further the other dimensions must move
+JITTER_RANGE = 0.002  # no task moves so little, be the unit a metre, a radian or a smaller one
+JITTER_RANGE_IN_DEGREES = math.degrees(JITTER_RANGE)
+JITTER_JUMP = 1 / 3  # of its range, in one step
 WRONG_BY_STDS = 0.05
 MISFIT_STDS, MISFIT_RATIO = 2, 10
 
@@ -39,12 +44,13 @@ def dimension_warnings(
                 f"{some_of([label(index, names) for index in constant], 32)}; "
                 f"the largest normalised value is {largest[constant].max():.3g}"
             )
+        method, grippers = normalization.method, named_grippers(vector, len(scale))
         warnings += [
             f"{feature} dimension {label(index, names)} {oddity}; "
             f"its largest normalised value is {largest[index]:.3g}"
             for index in range(len(scale))
             if index not in constant
-            and (oddity := _oddity(measured, feature, index, largest[index], normalization.method))
+            and (oddity := _oddity(measured, feature, index, largest[index], method, grippers))
         ]
     return warnings
 
@@ -53,7 +59,9 @@ def label(dimension: int, names: Sequence[str]) -> str:
     return f"{dimension} ({names[dimension]})" if names else str(dimension)
 
 
-def _oddity(measured: Measured, feature: str, index: int, largest: float, method: str) -> str:
+def _oddity(
+    measured: Measured, feature: str, index: int, largest: float, method: str, grippers: list[int]
+) -> str:
     stats, motion = measured.table[feature], measured.motion[feature]
     low, high, jump = stats["min"][index], stats["max"][index], motion["jump"][index]
     for turn in (2 * math.pi, 360):
@@ -65,9 +73,36 @@ def _oddity(measured: Measured, feature: str, index: int, largest: float, method
     resting = stats["q99"][index] - stats["q01"][index] < CONSTANT_BELOW
     if resting or moves <= SELDOM_SHARE * steps:
         return f"seldom moves: it changes in {moves:,} of {steps:,} steps"
+    if others := _dwarfing_range(measured, feature, index, index in grippers):
+        return (
+            f"only jitters: it spans {high - low:.3g} where others span {others:.3g}, so its "
+            "values are noise"
+        )
     if largest > OUTLYING_VALUE and method != "none":
         return "seldom moves, or has outliers"
     return ""
+
+
+def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bool) -> float | None:
+    """How far the other dimensions move, if beside them this one is only noise.
+
+    A small range is not enough, since a gripper in metres may stand beside joints in degrees.
+    It must also be tiny in any unit; or tiny in degrees, and crossed back and forth as by noise.
+    """
+    stats, motion = measured.table[feature], measured.motion[feature]
+    ranges = np.subtract(stats["max"], stats["min"])
+    moving = np.array(stats["std"]) >= CONSTANT_BELOW
+    own, others = ranges[index], np.delete(ranges, index)[np.delete(moving, index)]
+    is_restless = motion["moves"][index] > stats["count"] / 2
+    is_noisy = is_restless and motion["jump"][index] >= JITTER_JUMP * own
+    if own < JITTER_RANGE:
+        share = 3 / 4  # against the larger ones, since a whole arm may stand idle
+    elif own < JITTER_RANGE_IN_DEGREES and is_noisy and not is_gripper:
+        share = 1 / 3  # against the smaller ones, which may share its unit
+    else:
+        return None
+    usual = float(np.quantile(others, share, method="lower")) if len(others) else 0
+    return usual if usual > JITTER_RATIO * own else None
 
 
 @dataclass(frozen=True)

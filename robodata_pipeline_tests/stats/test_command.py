@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -91,6 +92,41 @@ def test_odd_dimensions_are_named_with_their_largest_value(workspace):
     ]
     built = workspace.robodata("build")
     assert all(warning in workspace.printed and warning in built for warning in warnings)
+
+
+def jittering(printed):
+    return [int(n) for n in re.findall(r"state dimension (\d+)\D[^\n]*only jitters", printed)]
+
+
+@pytest.mark.parametrize(
+    ("smooth", "noisy", "flagged"),
+    [
+        ([0.2, 0.2, 0.6, 0.8], [0.0008, 0.0004], [4, 5]),
+        ([12, 12, 35, 46], [0.05, 0.02], [4, 5]),  # the same in degrees
+        ([1, 1, 1, 0.001, 0.001, 0.001], [], [3, 4, 5]),  # an idle arm that drifts
+        ([90, 120, 60, 180, 0.04], [], []),  # degrees, and a gripper in metres
+        ([], [0.01, 0.01, 0.01, 5, 5, 5, 1], []),  # steps in metres and in degrees
+        ([190, 120, 160, 180], [1], []),  # degrees, and a restless gripper
+        ([0.001, 0.0005], [0.001], []),  # all small alike
+    ],
+    ids=str,
+)
+def test_jitter_is_told_from_a_small_unit(workspace, smooth, noisy, flagged):
+    wave, random = np.sin(np.linspace(0, 9, 400)) / 2, np.random.default_rng(0)
+    columns = [span * wave for span in smooth] + [span * random.random(400) for span in noisy]
+    record(workspace, np.array(columns).T - 1.6)
+    workspace.stats()
+    assert jittering(workspace.printed) == flagged
+    assert jittering("\n".join(workspace.build().manifest["warnings"])) == flagged
+
+
+@pytest.mark.parametrize(
+    ("folder", "flagged"),
+    [("cr5-v21-av1", [4, 5]), ("g1-v21", []), ("rlds-bridge", []), ("droid-trajectory-h5", [])],
+)
+def test_jitter_in_real_datasets(workspace, real_data, folder, flagged):
+    workspace.stats(path=real_data / folder)
+    assert jittering(workspace.printed) == flagged
 
 
 def test_shipped_statistics_are_audited(workspace):
