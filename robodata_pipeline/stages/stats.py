@@ -69,6 +69,8 @@ def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Stati
         warnings += audit.gap_warnings(gaps)
     if measured.filtered:
         warnings.append(f"Genie's filter keeps {formats.shares_kept(measured)}")
+    for name, settings in sorted(config.stats_formats.items()):
+        warnings += formats.warnings(name, settings, measured, source)
 
     files = _trainer_files(context, catalog, measured)
     return Statistics(
@@ -138,7 +140,7 @@ def _given_stats(
     """Where the statistics to apply come from; those, unless they are ours; and warnings."""
     settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}
     if file := settings.pinned_file:
-        pinned = read_pinned(file, form)
+        pinned = read_pinned(file, form, by_feature)
         return "pinned", usable_for(settings.method, pinned, by_feature, f"the stats in {file}"), []
     by_default = settings.stats is None and source.prefers_shipped_stats and form.kind == "absolute"
     if settings.stats == "source" or by_default:

@@ -9,12 +9,12 @@ from robodata_pipeline.config import DatasetConfig, StatsFileSettings
 from robodata_pipeline.episode import Source, StatsTable
 from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
+from robodata_pipeline.stats import groot, open_x
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.forms import relative_groups
 from robodata_pipeline.stats.measure import Measured, Request
 
 _FOUR = ("mean", "std", "q01", "q99")
-_SIX = ("mean", "std", "min", "max", "q01", "q99")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,15 @@ def render(format: str, settings: StatsFileSettings, measured: Measured, subject
     return _FORMATS[format](measured, subject, settings)
 
 
+def warnings(
+    format: str, settings: StatsFileSettings, measured: Measured, source: Source
+) -> list[str]:
+    """What the file's user should check."""
+    if format not in open_x.TRAINERS:
+        return []
+    return list(open_x.warnings(format, settings, measured, source.action))
+
+
 def shares_kept(measured: Measured) -> str:
     """How much Genie's filter left."""
     return ", ".join(
@@ -62,12 +71,21 @@ def _openpi(measured: Measured, subject: Subject, settings: StatsFileSettings) -
     return {"norm_stats": {"state": state, "actions": actions}}
 
 
-def _by_key(
-    names: tuple[str, ...], measured: Measured, subject: Subject, settings: StatsFileSettings
-) -> StatsTable:
-    """A meta/stats.json. Its readers want every feature, so the source's others are kept."""
-    source = subject.source
-    table = source.stats_by_key() if source.stats_by_key else {}
+def _lerobot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    """LeRobot wants every feature, so the source's figures of the others are kept."""
+    shipped = subject.source.stats_by_key() if subject.source.stats_by_key else {}
+    shipped.pop(groot.FINGERPRINTS, None)  # LeRobot would take them for a feature
+    return shipped | _by_key((*STATISTICS, "count"), measured, subject)
+
+
+def _groot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    table = _by_key(groot.FIGURES, measured, subject)
+    return groot.completed(table, subject.source, settings.fingerprints)
+
+
+def _by_key(names: tuple[str, ...], measured: Measured, subject: Subject) -> StatsTable:
+    """The state's and the action's figures, under the source's own keys."""
+    source, table = subject.source, {}
     for feature, vector in ((STATE, source.state), (ACTION, source.action)):
         stats, start = measured.table[feature], 0
         widths = {feature: len(stats["mean"])}
@@ -86,20 +104,14 @@ def _groot_relative(measured: Measured, subject: Subject, settings: StatsFileSet
     if any(not horizon[0]["count"] for horizon in measured.horizons.values()):
         raise RobodataError("groot_relative needs an episode as long as `chunk`. Lower it.")
     return {
-        group: {name: [step[name] for step in horizon] for name in _SIX}
+        group: {name: [step[name] for step in horizon] for name in groot.FIGURES}
         for group, horizon in measured.horizons.items()
     }
 
 
-def _open_x(letter: str, measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
-    def six(feature: str) -> dict[str, Any]:
-        return {name.replace("q", letter): measured.table[feature][name] for name in _SIX}
-
-    counts = {
-        "num_transitions": measured.table[ACTION]["count"],
-        "num_trajectories": measured.episodes,
-    }
-    return {settings.name or subject.name: {"action": six(ACTION), "proprio": six(STATE), **counts}}
+def _open_x(format: str, measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+    name = settings.name or subject.name
+    return open_x.render(format, settings, measured, subject.source.action, name)
 
 
 def _genie(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
@@ -120,10 +132,10 @@ def _genie(measured: Measured, subject: Subject, settings: StatsFileSettings) ->
 
 _FORMATS: dict[str, Callable[[Measured, Subject, StatsFileSettings], Any]] = {
     "openpi": _openpi,
-    "lerobot": partial(_by_key, (*STATISTICS, "count")),
-    "groot": partial(_by_key, _SIX),
+    "lerobot": _lerobot,
+    "groot": _groot,
     "groot_relative": _groot_relative,
-    "openvla": partial(_open_x, "q"),
-    "octo": partial(_open_x, "p"),
+    "openvla": partial(_open_x, "openvla"),
+    "octo": partial(_open_x, "octo"),
     "genie": _genie,
 }

@@ -13,8 +13,10 @@ from robodata_pipeline.manifest import ACTION, STATE, ActionForm
 from robodata_pipeline.normalize import STATS_NEEDED
 from robodata_pipeline.stats.exact import STATISTICS
 
+OPENPI_WIDTH = 32  # what its models pad the state and the actions to
 
-def read_pinned(file: Path, form: ActionForm) -> StatsTable:
+
+def read_pinned(file: Path, form: ActionForm, widths: Mapping[str, int]) -> StatsTable:
     """Takes a stats.json of ours or LeRobot's, a manifest.json, or openpi's norm_stats.json."""
     try:
         content = json.loads(file.read_bytes())
@@ -36,7 +38,24 @@ def read_pinned(file: Path, form: ActionForm) -> StatsTable:
         if not found or not isinstance(found[0], dict):
             raise RobodataError(f"the stats file {file} has no '{spellings[0]}'. Pin a stats.json.")
         table[feature] = found[0]
+    if "norm_stats" in content and not applied:
+        return {feature: _unpadded(stats, widths[feature]) for feature, stats in table.items()}
     return table
+
+
+def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
+    """Figures past the data's width that are no padding belong to another robot, and stay."""
+    try:
+        mean, std = (np.array(stats[name], float).reshape(OPENPI_WIDTH) for name in ("mean", "std"))
+    except (KeyError, ValueError, TypeError):
+        return stats
+    is_blank = np.isclose(mean, 0, atol=1e-5) & np.isin(std.round(5), (0, 1))
+    if not is_blank[width:].all():
+        return stats
+    return {
+        name: values[:width] if isinstance(values, list) and len(values) == OPENPI_WIDTH else values
+        for name, values in stats.items()
+    }
 
 
 def usable_for(

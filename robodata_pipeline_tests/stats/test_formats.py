@@ -1,5 +1,6 @@
 """Each file against its trainer's own formula, worked out with NumPy."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -61,7 +62,9 @@ def test_lerobot_and_groot_are_by_source_key_and_keep_other_features(workspace):
         lambda info: info["features"].update(grip={"dtype": "float32"}),
     )
     camera = {"mean": [[[0.5]], [[0.4]], [[0.3]]]}
-    (workspace.source / "meta/stats.json").write_text(json.dumps({"camera": camera, "action": {}}))
+    (workspace.source / "meta/stats.json").write_text(
+        json.dumps({"camera": camera, "action": {}, "__fingerprints__": {"action": "sha256:0"}})
+    )
 
     stats = workspace.stats("--format", "lerobot", "--state", "grip,observation.state")
     assert stats.pop("camera") == camera
@@ -73,6 +76,37 @@ def test_lerobot_and_groot_are_by_source_key_and_keep_other_features(workspace):
     ):
         assert_exactly(stats[key], values, [*SIX, "q10", "q50", "q90"])
     assert_exactly(workspace.stats("--format", "groot")["action"], ACTIONS, SIX)
+
+
+def test_groot_finds_nothing_to_recompute_or_to_drop(workspace):
+    for one in TAKES:
+        pairs = [[row[:2].tolist(), row[1:].tolist()] for row in one.state]
+        extra = {"force": vectors(one.state[:, :2] ** 2), "pairs": pairs}
+        extra["reward"] = np.full(len(one), np.nan)
+        write_table(table_path(workspace.source, one.number), table_of(one, **extra))
+    shapes = {"force": [2], "timestamp": [1], "pairs": [2, 2], "reward": [1], "absent": [1]}
+    declared = {key: {"dtype": "float32", "shape": shape} for key, shape in shapes.items()}
+    declared["task_index"] = {"dtype": "int64", "shape": [1]}
+    edit_json(workspace.source / "meta/info.json", lambda info: info["features"].update(declared))
+    stale = {"timestamp": {name: [7] for name in SIX}, "task_index": {"mean": [1]}}
+    (workspace.source / "meta/stats.json").write_text(json.dumps(stale))
+
+    stats = workspace.stats("--format", "groot")
+    assert workspace.build(stats_formats="groot").json("stats-groot.json") == stats
+    fingerprints = stats.pop("__fingerprints__")
+    assert workspace.stats("--format", "groot", "--no-fingerprints") == stats
+    expected = {
+        "observation.state": ("[3]", STATES),
+        "action": ("[3]", ACTIONS),
+        "force": ("[2]", np.float32(STATES[:, :2]) ** 2),
+        "timestamp": ("[1]", np.float32([[f / 10] for t in TAKES for f in range(len(t))])),
+        "pairs": ("[2,2]", np.r_[STATES[:, :2], STATES[:, 1:]]),
+    }
+    assert stats.keys() == fingerprints.keys() == expected.keys()
+    for key, (shape, values) in expected.items():
+        assert_exactly(stats[key], values, SIX)
+        described = f'{{"dtype":"float32","feature":"{key}","shape":{shape}}}'
+        assert fingerprints[key] == f"sha256:{hashlib.sha256(described.encode()).hexdigest()}"
 
 
 def test_groots_relative_file_covers_complete_chunks(workspace):
@@ -96,12 +130,65 @@ def test_groots_relative_file_covers_complete_chunks(workspace):
 
 @pytest.mark.parametrize(("format", "letter"), [("openvla", "q"), ("octo", "p")])
 def test_openvla_and_octo(workspace, format, letter):
-    stats = workspace.stats("--format", format, "--name", "cube")["cube"]
+    stats = workspace.stats("--format", format, "--layout", "flat")
+    nested = workspace.stats("--format", format, "--layout", "nested", "--name", "cube")
+    assert nested == {"cube": stats}
+    usual = workspace.stats("--format", format, "--name", "cube")
+    assert usual == (nested if format == "openvla" else stats)
+    assert stats["action"].pop("mask") == [True] * 3
     assert (stats.pop("num_transitions"), stats.pop("num_trajectories")) == (len(STATES), 4)
     assert list(stats) == ["action", "proprio"]
     for found, values in zip(stats.values(), (ACTIONS, STATES), strict=True):
         found["q01"], found["q99"] = found.pop(f"{letter}01"), found.pop(f"{letter}99")
         assert_exactly(found, values, SIX)
+
+
+@pytest.mark.parametrize(
+    ("format", "width", "hint", "raw"),
+    [
+        ("openvla", 7, {}, [6]),
+        ("openvla", 14, {}, []),
+        ("octo", 14, {}, [6, 13]),
+        ("octo", 7, {"switch": (0, 1)}, [2]),
+        ("openvla", 5, {"switch": (-1, 1)}, [2]),
+        ("openvla", 5, {"switch": (-1, 0, 1)}, []),
+        ("openvla", 7, {"name": "Left_Gripper", "switch": (0, 1)}, [1]),
+        ("octo", 7, {"group": "gripper"}, [3, 4]),
+        ("octo", 7, {"name": "gripper", "grippers": [0, "a5"]}, [0, 5]),
+        ("openvla", 7, {"grippers": []}, []),
+    ],
+    ids=str,
+)
+def test_the_mask_leaves_the_gripper_raw(workspace, format, width, hint, raw):
+    one = take(0, 30, 3, width)
+    one.action = np.tanh(one.action / 9)
+    if "switch" in hint:
+        one.action[:, 2] = np.resize(hint["switch"], 30)
+    source = write_v2(workspace.folder / "robot", [one], [])
+    names = ["a0", hint.get("name", "a1"), *(f"a{index}" for index in range(2, width))]
+    edit_json(source / "meta/info.json", lambda i: i["features"]["action"].update(names=names))
+    groups = {"action": {hint.get("group", "wrist"): {"start": 3, "end": 5}}}
+    (source / "meta/modality.json").write_text(json.dumps(groups))
+
+    given = hint.get("grippers")
+    options = [] if given is None else ["--grippers", ",".join(map(str, given))]
+    stats = workspace.stats("--format", format, "--layout", "flat", *options, path=source)
+    assert stats["action"]["mask"] == [index not in raw for index in range(width)]
+    settings = {format: {"layout": "flat", "grippers": given}}
+    published = workspace.build(path=source, stats_formats=settings)
+    assert published.json(f"stats-{format}.json") == stats
+    is_guess = hint.keys() <= {"switch"}
+    assert is_guess == any("no name tells" in line for line in published.manifest["warnings"])
+
+
+def test_a_raw_gripper_that_a_trainer_would_clip_is_reported(workspace):
+    names = ["x", "y", "gripper"]
+    edit_json(
+        workspace.source / "meta/info.json", lambda i: i["features"]["action"].update(names=names)
+    )
+    (warning,) = workspace.build(stats_formats="openvla").manifest["warnings"]
+    assert "dimension 2 raw, though it goes beyond -1 to 1" in warning
+    assert "numbered 0 to 2" in workspace.refusal(stats_formats={"octo": {"grippers": 3}})
 
 
 def test_genie_filters_whole_rows(workspace):

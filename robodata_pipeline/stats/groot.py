@@ -1,0 +1,99 @@
+"""A meta/stats.json that GR00T takes as it is.
+
+GR00T computes the file anew unless it covers every float feature of meta/info.json. Newer
+releases also want a fingerprint of each, and rewrite a file that holds anything else.
+"""
+
+import hashlib
+import json
+import math
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline import limits
+from robodata_pipeline.episode import Episode, Floats, Source, StatsTable, Steps
+from robodata_pipeline.stats.blocks import Block, write_blocks
+from robodata_pipeline.stats.exact import summarise
+
+FIGURES = ("mean", "std", "min", "max", "q01", "q99")
+FINGERPRINTS = "__fingerprints__"
+
+Features = Mapping[str, Mapping[str, Any]]  # as in meta/info.json
+
+
+def completed(measured: StatsTable, source: Source, with_fingerprints: bool) -> dict[str, Any]:
+    """`measured` has the keys of the state and the action. The other float features are read."""
+    features = _float_features(source)
+    others = {key: feature for key, feature in features.items() if key not in measured}
+    content: dict[str, Any] = measured | _measure(source, others)
+    if features and with_fingerprints:
+        content[FINGERPRINTS] = {
+            key: _fingerprint(key, feature) for key, feature in features.items() if key in content
+        }
+    return content
+
+
+def _float_features(source: Source) -> Features:
+    info = source.root / "meta/info.json"
+    if source.format != "lerobot" or not info.exists():
+        return {}
+    features = json.loads(info.read_bytes())["features"]
+    return {key: feature for key, feature in features.items() if "float" in feature["dtype"]}
+
+
+def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:
+    described = {"dtype": feature["dtype"], "feature": key, "shape": feature.get("shape")}
+    return (
+        "sha256:"
+        + hashlib.sha256(json.dumps(described, separators=(",", ":")).encode()).hexdigest()
+    )
+
+
+def _measure(source: Source, features: Features) -> StatsTable:
+    """Over all episodes, as GR00T would. A feature that has no finite figures is left to it."""
+    episodes = [episode for episode in source.episodes if not episode.fault]
+    widths = {}
+    for key, feature in features.items():
+        shape = [side or 1 for side in feature.get("shape") or []]
+        if len(shape) <= 2 and math.prod(shape) <= limits.DIMENSIONS:
+            # A few episodes show whether the tables have the column that is declared.
+            for steps in _read(source.root, episodes[:3], [key]):
+                widths[key] = steps.state.shape[1]
+    if not widths:
+        return {}
+    table, start = {}, 0
+    with tempfile.TemporaryDirectory(prefix="robodata-stats-") as scratch:
+        blocks = write_blocks(_read(source.root, episodes, list(widths)), Path(scratch))
+        blocks = [block for block in blocks if block.widths[0] == sum(widths.values())]
+        for key, width in widths.items():
+            columns, start = range(start, start + width), start + width
+            shape = features[key].get("shape") or []
+            # GR00T takes the rows of a matrix for samples.
+            row = shape[1] if len(shape) == 2 and shape[1] and width % shape[1] == 0 else width
+            found = [_summary(blocks, columns[at::row]) for at in range(row)]
+            if all(found):
+                table[key] = {name: [one[name] for one in found] for name in FIGURES}
+    return table
+
+
+def _read(root: Path, episodes: Sequence[Episode], keys: list[str]) -> Iterator[Steps]:
+    """The episodes that can be read, with those columns in the place of their state."""
+    parts: dict[Any, list[int]] = defaultdict(list)
+    for episode in episodes:
+        parts[episode.table].append(episode.part)
+    for table, wanted in parts.items():
+        results = replace(table, state=tuple(keys)).read(root, wanted)
+        yield from (steps for steps in results if isinstance(steps, Steps))
+
+
+def _summary(blocks: Sequence[Block], columns: range) -> dict[str, float]:
+    def pieces() -> Iterator[Floats]:
+        return (block.column("state", column) for block in blocks for column in columns)
+
+    return summarise(pieces)[1] if all(np.isfinite(piece).all() for piece in pieces()) else {}
