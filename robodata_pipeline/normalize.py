@@ -1,5 +1,6 @@
 """Between the robot's units and the values in the shards."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robodata_pipeline.folders.opening import Location
-from robodata_pipeline.manifest import ACTION, STATE, ActionForm, Manifest, Normalization, Scaling
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.opening import Location, locate
+from robodata_pipeline.manifest import (
+    ACTION,
+    STATE,
+    ActionForm,
+    Manifest,
+    NoManifest,
+    Normalization,
+    Scaling,
+)
 
 # A dimension that spreads less than this does not move.
 CONSTANT_BELOW = 1e-6
@@ -109,7 +119,11 @@ class Normalizer:
     @classmethod
     def from_manifest(cls, path: Location) -> "Normalizer":
         """`path` is a manifest.json or the folder that holds it."""
-        return cls(Manifest.load(path).normalization)
+        try:
+            return cls(Manifest.load(path).normalization)
+        except NoManifest:
+            _refuse_mixture(path)
+            raise
 
     def normalize_state(self, state: ArrayLike) -> NDArray[np.float32]:
         return self._state.forward(state)
@@ -167,3 +181,18 @@ class Normalizer:
                 f"got shapes {chunk.shape} and {origin.shape}"
             )
         return origin[..., None, chosen]
+
+
+def _refuse_mixture(path: Location) -> None:
+    """Raises if `path` is a mixture's file or folder."""
+    folder, name = locate(path, "mixture.json")
+    try:
+        members = json.loads(folder.read(name))["datasets"]
+        versions = [str(folder.parent / one["name"] / one["version"]) for one in members]
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    raise RobodataError(
+        f"{folder / name} is a mixture, and each of its datasets has a normalisation of its own. "
+        f"Give the version of the robot that you run: {', '.join(versions)}. In training, use "
+        "`dataset.normalizers`."
+    ) from None

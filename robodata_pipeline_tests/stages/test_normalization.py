@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline_tests.support.lerobot import write_lines, write_v2
 from robodata_pipeline_tests.support.published import assert_stats, deltas, joined, numpy_stats
@@ -113,3 +114,38 @@ def test_pinned_stats_follow_their_file(workspace):
         workspace.build(**settings).assert_holds(takes(), [], stats=stats)
     pinned.write_text(json.dumps(GIVEN | {"action": {"mean": [9], "std": [1]}}))
     assert "has 1 dimensions, but the data has 2" in workspace.refusal(**settings)
+
+
+def test_openpis_padding_is_cut_but_not_another_robots_joints(workspace):
+    def pin(width, mean=0.0, std=0.0):
+        state, actions = (
+            {"q01": None}
+            | {
+                name: stats[name] + [filler] * (width - len(stats[name]))
+                for name, filler in (("mean", mean), ("std", std))
+            }
+            for stats in GIVEN.values()
+        )
+        content = {"norm_stats": {"state": state, "actions": actions}}
+        (workspace.folder / "norm_stats.json").write_text(json.dumps(content))
+        return {"normalization": {"stats": "norm_stats.json"}}
+
+    write_v2(workspace.source, takes(), [])
+    for std in (0.0, 1.0):
+        published = workspace.build(**pin(32, std=std))
+        published.assert_holds(takes(), [], stats=GIVEN)
+        assert published.manifest["norm_stats"] == GIVEN
+    assert "has 14 dimensions, but the data has 3" in workspace.refusal(**pin(14))
+    assert "has 32 dimensions, but the data has 3" in workspace.refusal(**pin(32, 0.3, 0.2))
+
+
+def test_a_mixture_has_no_one_normalizer_and_says_where_they_are(workspace):
+    write_v2(workspace.source, takes(), [])
+    version = workspace.build().version_folder
+    workspace.mix(arm=1)
+    for path in ("out/mix", "out/mix/mixture.json"):
+        with pytest.raises(RobodataError, match="is a mixture") as refused:
+            Normalizer.from_manifest(workspace.folder / path)
+        assert str(version) in str(refused.value)
+    with pytest.raises(RobodataError, match=r"manifest\.json does not exist"):
+        Normalizer.from_manifest(workspace.folder / "out")
