@@ -8,7 +8,6 @@ from robodata_pipeline.folders.opening import Location, locate
 from robodata_pipeline.geometry import Size
 from robodata_pipeline.loader.dataset import Dataset, check_ranks
 from robodata_pipeline.loader.decoding import Decoder, Padding
-from robodata_pipeline.loader.order import quotas
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.manifest import INDEX, MANIFEST, Manifest
 from robodata_pipeline.mixture import MIXTURE, Mixture
@@ -56,9 +55,9 @@ def open_dataset(
             f"{folder} has no {split} samples. Build it with `validation_fraction`."
         )
     # Validation is to see each sample once, whatever the weights.
-    shares = quotas(weights if split == "train" else stored, samples_per_epoch or sum(stored))
+    shares, total = weights if split == "train" else stored, samples_per_epoch or sum(stored)
     ranks = None if rank is None or world_size is None else check_ranks(rank, world_size)
-    return _dataset_class()(decoders, shares, split, int(seed) if shuffle else None, ranks)
+    return _dataset_class()(decoders, shares, total, split, int(seed) if shuffle else None, ranks)
 
 
 def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
@@ -68,7 +67,9 @@ def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder
         manifest = _manifest_of(folder)
     if len(set(manifest.image_sizes)) <= 1:
         size = size or next(iter(manifest.image_sizes), (0, 0))
-    return [Decoder(Version(folder, manifest, split), len(manifest.cameras), size, None)], [1]
+    return [Decoder(Version(folder, manifest, split), range(len(manifest.cameras)), size, None)], [
+        1
+    ]
 
 
 def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
@@ -78,7 +79,11 @@ def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decode
     has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
     padding = Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
     size = size or mixture.image_size or (0, 0)
-    decoders = [Decoder(version, mixture.cameras, size, padding) for version in versions]
+    decoders = []
+    for member, version in zip(mixture.datasets, versions, strict=True):
+        slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots
+        cameras = [slots.index(at) if at in slots else None for at in range(mixture.cameras)]
+        decoders.append(Decoder(version, cameras, size, padding))
     return decoders, [member.weight for member in mixture.datasets]
 
 

@@ -1,11 +1,13 @@
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pytest
 
 from robodata_pipeline.loader import open_dataset
-from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.lerobot import edit_json, write_v2
 from robodata_pipeline_tests.support.published import chunk_of
+from robodata_pipeline_tests.support.shard_builder import write_shard_builder
 from robodata_pipeline_tests.support.takes import read_picture, takes
 from robodata_pipeline_tests.support.workspace import tree
 
@@ -30,7 +32,7 @@ def test_unlike_datasets_make_one_padded_batch(workspace, project):
     dataset = open_dataset("out/mix")
     samples = list(dataset)
     batch = {key: np.array([sample[key] for sample in samples]) for key in samples[0]}
-    assert batch["images"].shape[1:] == (3, 48, 80, 3) and batch["action_chunk"].shape[1:] == (
+    assert batch["images"].shape[1:] == (3, 96, 160, 3) and batch["action_chunk"].shape[1:] == (
         4,
         14,
     )
@@ -83,6 +85,108 @@ def test_a_faulty_mixture_stops_only_itself(workspace, name, weights, expected):
     workspace.configure("small")
     printed = workspace.robodata("build", status=1)
     assert expected in printed and "small: built" in printed
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+@pytest.mark.parametrize("weights", [(1, 0.004, 0.0007), (0.004, 0.0007, 1)])
+def test_tiny_weights_are_met_over_epochs(workspace, weights, world_size):
+    write_v2(workspace.source, takes(2), [])
+    for name in "abc":
+        workspace.build(name, chunk=1)
+    workspace.mix(**dict(zip("abc", weights, strict=True)))
+    drawn = Counter()
+    for rank in range(world_size):
+        dataset = open_dataset("out/mix", samples_per_epoch=100, rank=rank, world_size=world_size)
+        for _ in range(100):
+            names = [sample["dataset"] for sample in dataset]
+            assert len(names) == 100 // world_size
+            drawn.update(names)
+    due = np.array(weights) / sum(weights) * drawn.total()
+    assert np.abs([drawn[name] for name in "abc"] - due).max() <= 1
+
+
+def test_an_epoch_resumes_with_the_quotas_that_it_began_with(workspace):
+    write_v2(workspace.source, takes(1), [])
+    versions = [f"{name}/{workspace.build(name).manifest['version']}" for name in "ab"]
+    workspace.mix(a=1, b=0.04)
+
+    def rest_of(state):
+        resumed = open_dataset("out/mix", samples_per_epoch=10)
+        resumed.load_state_dict(state)
+        first = next(samples := iter(resumed))
+        again = open_dataset("out/mix", samples_per_epoch=10)
+        again.load_state_dict(resumed.state_dict())
+        rest = [sample["__key__"] for sample in samples]
+        assert [sample["__key__"] for sample in again] == rest
+        return [first["__key__"], *rest]
+
+    dataset = open_dataset("out/mix", samples_per_epoch=10)
+    dataset.set_epoch(1)
+    whole = [sample["__key__"] for sample in dataset]
+    assert sum(key.startswith("b") for key in whole) == 1
+    dataset.set_epoch(1)
+    list(islice(iter(dataset), 3))
+    assert rest_of(dataset.state_dict()) == whole[3:]
+
+    # A state of the first release, and the frames that it went on to give.
+    state = {"epoch": 1, "position": 3, "versions": versions, "split": "train", "seed": 0}
+    state |= {"quotas": [10, 0], "world_size": 1, "worker": [0, 1]}
+    assert rest_of(state) == [f"a_000000_{frame:05d}" for frame in [7, 2, 3, 1, 8, 0, 5]]
+
+
+def views(path):
+    """For each dataset, the camera that each image shows."""
+    found = {}
+    for sample in open_dataset(path):
+        seen = zip(sample["images"], sample["image_mask"], strict=True)
+        shown = [read_picture(image)[1] if real else None for image, real in seen]
+        assert not sample["images"][~sample["image_mask"]].any()
+        assert found.setdefault(sample["dataset"], shown) == shown
+    return found
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["wrists recorded", "wrists by key"])
+def test_the_wrist_camera_is_always_the_second_image(workspace, recorded):
+    write_v2(workspace.source, takes(1), ["top", "wrist", "side"], stills="JPEG")
+    write_shard_builder(workspace.folder / "builder", takes(1))
+    chosen = {"alone": ["wrist"], "first": ["wrist", "side", "top"], "none": ["top", "side"]}
+    for name, cameras in chosen.items():
+        workspace.build(name, cameras=[f"observation.images.{camera}" for camera in cameras])
+    workspace.build("builder", path="builder", cameras=["cam1", "cam0"])
+    for manifest in () if recorded else workspace.folder.glob("out/**/manifest.json"):
+        edit_json(manifest, lambda values: values.pop("wrist_cameras"))
+
+    workspace.mix(alone=1, first=1, none=1, builder=1)
+    assert views("out/mix") == {
+        "alone": [None, "wrist", None],
+        "first": ["side", "wrist", "top"],
+        "none": ["top", None, "side"],
+        "builder": ["top", "wrist", None],
+    }
+    workspace.mix(alone=1)
+    assert views("out/mix") == {"alone": [None, "wrist"]}
+    workspace.mix(none=1)
+    assert views("out/mix") == {"none": ["top", "side"]}
+
+    workspace.mix(first=1)
+    edit_json(workspace.folder / "out/mix/mixture.json", lambda m: m["datasets"][0].pop("slots"))
+    assert views("out/mix") == {"first": ["wrist", "side", "top"]}
+
+
+@pytest.mark.parametrize("missing", ["empty", "omit"])
+@pytest.mark.parametrize("size", [[48, 80], None])
+def test_a_camera_without_any_image_is_black_and_masked(workspace, missing, size):
+    write_v2(workspace.source, takes(1), ["top"])
+    workspace.build(missing_camera=missing)
+    for manifest in workspace.folder.glob("out/**/manifest.json"):
+        slots = {"cameras": ["top", "side"], "image_sizes": [[48, 80], size]}
+        edit_json(manifest, lambda values, slots=slots: values.update(slots))
+    workspace.mix(arm=1)
+    for path, fitted in (("out/arm", None), ("out/arm", (24, 40)), ("out/mix", None)):
+        sample = next(iter(open_dataset(path, image_size=fitted)))
+        assert sample["images"].shape == (2, *(fitted or (48, 80)), 3)
+        assert sample["image_mask"].tolist() == [True, False]
+        assert read_picture(sample["images"][0])[1] == "top" and not sample["images"][1].any()
 
 
 def test_real_datasets_at_three_to_one(workspace, real_data):
