@@ -271,6 +271,8 @@ class Source:
     prefers_shipped_stats: bool = False
     # Where trainers look statistics up by the source's own keys: those that it ships, by key.
     stats_by_key: Callable[[], StatsTable] | None = None
+    # The `dtype` and `shape` that it declares for each key of floats, for trainers that check them.
+    float_features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
     # The signatures of the data files that the listing read, to notice a change since.
     listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)

@@ -52,6 +52,8 @@ def report_stats(
             LocalFolder(out.parent).write(out.name, json_bytes(content))
 
     _show(name, source, stats)
+    for format, options in config.stats_formats.items():
+        warn_of(name, formats.warnings(format, options, stats.measured, source), None)
     labels = {episode.number: selection.label(episode) for episode in episodes}
     warn_of(
         name, [f"skipped {labels[number]}: {fault}" for number, fault in stats.faults.items()], None

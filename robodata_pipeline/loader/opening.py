@@ -67,9 +67,8 @@ def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder
         manifest = _manifest_of(folder)
     if len(set(manifest.image_sizes)) <= 1:
         size = size or next(iter(manifest.image_sizes), (0, 0))
-    return [Decoder(Version(folder, manifest, split), range(len(manifest.cameras)), size, None)], [
-        1
-    ]
+    cameras = range(len(manifest.cameras))
+    return [Decoder(Version(folder, manifest, split), cameras, size, None)], [1]
 
 
 def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:

@@ -15,6 +15,7 @@ import simplejpeg
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.manifest import Normalization
 from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.pixels import is_black
 from robodata_pipeline.shards.pieces import PieceReader
 from robodata_pipeline.shards.rows import RowTable
 
@@ -131,7 +132,7 @@ class _Judge:
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:
     if packed == fresh or not (packed and fresh):
-        return packed == fresh
+        return packed == fresh or bool(packed and is_black(packed))  # a placeholder either way
     try:
         one, other = (simplejpeg.decode_jpeg(jpeg).astype(np.float32) for jpeg in (packed, fresh))
     except ValueError:

@@ -29,7 +29,7 @@ Features = Mapping[str, Mapping[str, Any]]  # as in meta/info.json
 
 def completed(measured: StatsTable, source: Source, with_fingerprints: bool) -> dict[str, Any]:
     """`measured` has the keys of the state and the action. The other float features are read."""
-    features = _float_features(source)
+    features = source.float_features
     others = {key: feature for key, feature in features.items() if key not in measured}
     content: dict[str, Any] = measured | _measure(source, others)
     if features and with_fingerprints:
@@ -37,14 +37,6 @@ def completed(measured: StatsTable, source: Source, with_fingerprints: bool) -> 
             key: _fingerprint(key, feature) for key, feature in features.items() if key in content
         }
     return content
-
-
-def _float_features(source: Source) -> Features:
-    info = source.root / "meta/info.json"
-    if source.format != "lerobot" or not info.exists():
-        return {}
-    features = json.loads(info.read_bytes())["features"]
-    return {key: feature for key, feature in features.items() if "float" in feature["dtype"]}
 
 
 def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:

@@ -22,7 +22,14 @@ def test_a_flat_folder_that_a_shorter_run_leaves_clean(workspace):
     published = workspace.published("flat")
     published.assert_holds(takes(), stats=builder_stats(takes()))
     assert published.shards() == ["shard-00000.tar", "shard-00001.tar"]
-    side_files = ["episodes.jsonl", "index.bin", "manifest.json", "stats.json", "tasks.json"]
+    side_files = [
+        "episodes.jsonl",
+        "checksums.bin",
+        "index.bin",
+        "manifest.json",
+        "stats.json",
+        "tasks.json",
+    ]
     assert listing(workspace) == sorted(published.shards() + side_files)
     assert [published.manifest[key] for key in ("name", "chunk", "embodiment_id")] == ["arm", 4, 9]
 

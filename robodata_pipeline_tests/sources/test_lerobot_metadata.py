@@ -106,7 +106,9 @@ def test_spare_frames_without_a_listing_are_not_guessed_at(workspace):
     write_v3(workspace.source, EQUAL, {"top": 9})
     video = workspace.source / V3_VIDEO.format(video_key=key("top"), chunk_index=0, file_index=0)
     write_video(video, map(picture, [*np.concatenate([one.marks for one in EQUAL]), 1, 2, 3]))
-    workspace.build().assert_holds(EQUAL, ["top"])
+    published = workspace.build()
+    published.assert_holds(EQUAL, ["top"])
+    assert "are no episode's" in warned(published)
     (workspace.source / LISTING).unlink()
     assert "43 frames for 40 rows" in workspace.refusal()
 
@@ -370,6 +372,7 @@ def spoil_and_build(workspace, seed):
         lost.unlink()
         causes += [
             lost.stem,
+            "missing videos/",
             "no parquet file",
             "is missing",
             "has its rows",

@@ -170,7 +170,7 @@ def test_bare_tables_with_other_keys(workspace):
     for one in takes():
         table = table_of(one).rename_columns({"observation.state": "joints"})
         write_table(workspace.source / f"run {one.number}.parquet", table.drop(["frame_index"]))
-    assert "joints  float[3]" in workspace.robodata("stats", "source", status=1)
+    assert "joints  float32[3]" in workspace.robodata("stats", "source", status=1)
     assert_all(workspace.stats("--state", "joints"), takes())
 
 

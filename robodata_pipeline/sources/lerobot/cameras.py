@@ -43,7 +43,8 @@ class Images:
         self.found = {key: self._judge(key) for key in in_order}
 
     def _array_shape(self, key: str) -> tuple[int, ...] | None:
-        column, declared = self._columns[key], self._layout.info.feature(key).shape or ()
+        column, feature = self._columns[key], self._layout.info.feature(key)
+        declared = tuple(side or 0 for side in feature.shape or ())
         if column.kind != "numbers" or column.first is None:
             return None
         is_flat = column.first.shape == (math.prod(declared),)

@@ -26,7 +26,7 @@ class Feature(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     dtype: Annotated[str | None, _Lenient] = None
-    shape: Annotated[tuple[int, ...] | None, _Lenient] = None
+    shape: Annotated[tuple[int | None, ...] | None, _Lenient] = None
     names: Any = None
     info: Annotated[dict[str, Any] | None, _Lenient] = None
     video_info: Annotated[dict[str, Any] | None, _Lenient] = None
@@ -88,6 +88,14 @@ class Info(BaseModel):
     @property
     def cameras(self) -> list[str]:
         return [key for key in self.features or () if self.feature(key).is_camera]
+
+    def float_features(self) -> dict[str, dict[str, Any]]:
+        features = {key: self.feature(key) for key in self.features or ()}
+        return {
+            key: one.model_dump(mode="json", include={"dtype", "shape"})
+            for key, one in features.items()
+            if "float" in (one.dtype or "")
+        }
 
 
 def load_info(root: Path) -> Info:

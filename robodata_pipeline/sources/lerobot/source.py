@@ -115,5 +115,6 @@ def open_source(config: DatasetConfig) -> Source:
         left_out=dataset.cameras.left_out,
         shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
         stats_by_key=partial(shipped_stats.read_by_key, root),
+        float_features=dataset.info.float_features(),
         listed_from=dataset.layout.signatures,
     )
