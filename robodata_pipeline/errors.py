@@ -6,6 +6,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+OUT_OF_MEMORY = (
+    "ran out of memory. Run again with more of it, or with fewer `workers`; finished work is kept."
+)
+
 
 class RobodataError(Exception):
     """Stops a dataset. The message gives the cause and the remedy."""
@@ -28,6 +32,8 @@ def about(subject: str) -> Iterator[None]:
         raise RobodataError(f"{subject}: {error}") from None
     except OSError as error:
         raise RobodataError(f"{subject}: {explain_os_error(error)}") from None
+    except MemoryError:
+        raise RobodataError(f"{subject}: {OUT_OF_MEMORY}") from None
 
 
 @contextmanager
@@ -40,6 +46,8 @@ def naming(file: str) -> Iterator[None]:
 
 
 def explain_os_error(error: OSError) -> str:
+    if error.errno == errno.ENOMEM:
+        return OUT_OF_MEMORY
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full{place}. Free some space and run again; finished work is kept."

@@ -30,7 +30,7 @@ def mixtures_asset(project: Project, names: list[str]) -> dg.AssetsDefinition:
     def mixtures(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """A small file that pins some datasets' versions and weights, for the loader."""
         name, progress = context.partition_key, LoggedProgress(context.log, builds.watcher.progress)
-        with failing_readably():
+        with failing_readably(name):
             with about(name):
                 for member in project.mixture(name):
                     if survey_dataset(project, member).state != "current":

@@ -10,7 +10,7 @@ import dagster as dg
 from tqdm import tqdm
 
 from robodata_pipeline.defs.liveness import alive
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.errors import OUT_OF_MEMORY, RobodataError
 from robodata_pipeline.progress import Advance, Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.stages.build import Build, Outcome, open_build
@@ -78,7 +78,7 @@ class Builds:
 
     @contextmanager
     def of(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
-        with failing_readably():
+        with failing_readably(context.partition_key):
             if self._open is None:
                 progress = LoggedProgress(context.log, self.watcher.progress)
                 if SETTLE_TAG in context.run.tags:
@@ -91,12 +91,14 @@ class Builds:
 
 
 @contextmanager
-def failing_readably() -> Iterator[None]:
+def failing_readably(name: str) -> Iterator[None]:
     try:
         yield
     except RobodataError as error:
         error.__context__ = None  # Dagster would log it, and a library's error can quote secrets
         raise dg.Failure(str(error), allow_retries=False) from None
+    except MemoryError:
+        raise dg.Failure(f"{name}: {OUT_OF_MEMORY}", allow_retries=False) from None
 
 
 def builds_resource(project: Project, watcher: Watcher) -> dg.ResourceDefinition:
