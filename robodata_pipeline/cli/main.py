@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from robodata_pipeline.cli.terminal import complain
-from robodata_pipeline.errors import RobodataError, explain_os_error
+from robodata_pipeline.errors import OUT_OF_MEMORY, RobodataError, explain_os_error
 
 
 class _Keys(click.ParamType[list[str]]):
@@ -67,6 +67,8 @@ class _Commands(click.Group):
             raise  # click's to handle
         except OSError as error:
             complain(explain_os_error(error))
+        except MemoryError:
+            complain(OUT_OF_MEMORY)
         except KeyboardInterrupt:
             complain("interrupted. Nothing published is lost, and finished episodes are kept.")
             sys.exit(130)
