@@ -62,7 +62,8 @@ def missing_extra(feature: str, extra: str) -> RobodataError:
 
 
 def without_passwords(text: str) -> str:
-    return re.sub(r"://.*@", "://...@", text)
+    # From a line's first URL only: trying each in turn takes quadratic time.
+    return re.sub(r"(?m)^((?>.*?://)).*@", r"\1...@", text)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Finds and reads datasets.yaml."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -25,6 +26,7 @@ from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.folders.opening import open_folder
 
 CONFIG_VARIABLE = "ROBODATA_CONFIG"
+MOST_PROBLEMS_SHOWN = 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 T = TypeVar("T")
@@ -156,7 +158,38 @@ def parse_project(content: bytes, file: Path) -> Project:
     return Project(file, output, cache, entries=entries, mixtures=mixtures, **plain)
 
 
-class _TextLoader(yaml.SafeLoader):
+class BoundedLoader(yaml.SafeLoader):
+    """Counts what aliases repeat. Nested ones make a few lines stand for gigabytes."""
+
+    _BYTES_PER_NODE = 16  # so that many tiny values count too
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._size = self._repeated = 0.0  # in bytes, with every alias written out
+        self._anchor_sizes: dict[str, float] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+        node = super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):
+            # An alias inside its own anchor finds no size yet, and has no end.
+            size = self._anchor_sizes.get(str(event.anchor), math.inf)
+            self._size += size
+            self._repeated += size
+            if self._repeated > limits.CONFIG_BYTES:
+                problem = (
+                    f"with *{event.anchor}, its aliases repeat over {limits.CONFIG_BYTES >> 20} "
+                    "MiB, the limit. Use fewer aliases inside anchors"
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        else:
+            self._size += self._BYTES_PER_NODE + len(getattr(event, "value", ""))
+            if event.anchor:
+                self._anchor_sizes[event.anchor] = self._size - before
+        return node
+
+
+class _TextLoader(BoundedLoader):
     """Leaves scalars as text for the settings to interpret: YAML would make `007` 7, `no` false."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
@@ -199,7 +232,8 @@ class _Document:
         try:
             return model.model_validate(values)
         except ValidationError as error:
-            lines = [f"{self._where((*place, *keys))}: {text}" for keys, text in problems(error)]
+            first = problems(error)[:MOST_PROBLEMS_SHOWN]
+            lines = [f"{self._where((*place, *keys))}: {text}" for keys, text in first]
             raise RobodataError("\n".join(lines)) from None
 
     def check_name(self, name: str, first_spelling: str, place: tuple[str, ...]) -> None:

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -84,3 +85,40 @@ def test_an_unsafe_name_spoils_only_its_own_entry(name):
     assert entry(text).chunk == 20
     with pytest.raises(RobodataError, match="not a safe dataset name"):
         entry(text, name)
+
+
+def nested(first, pattern, levels=9):
+    """Each anchor repeats the one before it nine times."""
+    lines = [f"a0: &a0 {first}"]
+    for level in range(1, levels):
+        lines.append(f"a{level}: &a{level} " + pattern.format(", ".join([f"*a{level - 1}"] * 9)))
+    return "datasets:\n" + "".join(f"  {line}\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        nested("[x]", "[{}]"),
+        nested("[]", "[{}]"),
+        nested("{path: x}", "{{<<: [{}]}}"),
+        nested("x" * 100_000, "[{}]", levels=4),
+        "datasets: &all {cube: *all}",
+    ],
+    ids=["lists", "empty lists", "merge keys", "long text", "cycle"],
+)
+def test_aliases_that_multiply_are_refused_at_once(text):
+    started = time.process_time()
+    with pytest.raises(RobodataError, match=r"line \d+: .*aliases repeat over 4 MiB"):
+        parse_project(text.encode(), FILE)
+    assert time.process_time() - started < 2
+
+
+def test_anchors_share_settings():
+    text = (
+        "datasets:\n"
+        "  base: &base {path: a, chunk: 20, cameras: &both [top, wrist]}\n"
+        "  small: &small {<<: *base, image: {size: 64}, prompts: *both}\n"
+    ) + "".join(f"  cube{n}: {{<<: *small, path: c{n}}}\n" for n in range(1000))
+    config = entry(text, "cube999")
+    assert (config.path.name, config.chunk, config.image.size) == ("c999", 20, (64, 64))
+    assert config.cameras == config.prompts == ("top", "wrist")

@@ -8,7 +8,7 @@ import yaml
 
 from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.folders.atomic import replace_file
-from robodata_pipeline.project import Project
+from robodata_pipeline.project import BoundedLoader, Project
 
 SETTINGS = "dagster.yaml"
 
@@ -26,7 +26,7 @@ def prepare_home(project: Project) -> Path:
     own_file = project.file.with_name(SETTINGS)
     if own_file.exists() and not chosen:
         try:
-            settings |= yaml.safe_load(own_file.read_bytes()) or {}
+            settings |= yaml.load(own_file.read_bytes(), BoundedLoader) or {}
             sqlite = settings.get("storage", {}).get("sqlite", {})
             if isinstance(sqlite.get("base_dir"), str):
                 sqlite["base_dir"] = str(own_file.parent / sqlite["base_dir"])
