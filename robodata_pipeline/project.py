@@ -22,7 +22,9 @@ from robodata_pipeline.config import (
     problems,
 )
 from robodata_pipeline.errors import RobodataError, about, did_you_mean, some_of
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.folders.opening import open_folder
 
 CONFIG_VARIABLE = "ROBODATA_CONFIG"
@@ -72,11 +74,23 @@ class Project:
     # A broken entry holds its error, so that it stops only itself.
     entries: Mapping[str, DatasetConfig | RobodataError]
     mixtures: Mapping[str, Mapping[str, float] | RobodataError]
+    sources: Mapping[str, Path]  # of broken entries too
 
     @property
     def state(self) -> Path:
         """Where the history of runs is kept."""
         return self.file.parent / ".robodata"
+
+    def check_sources_are_apart(self) -> None:
+        """Stops the whole project, since building one dataset could write into another's source."""
+        written = [self.state, *self.state.glob("*")]
+        written += [self.cache, self.cache / "entries", self.cache / "datasets"]
+        if isinstance(self.output, LocalFolder):
+            for name in filter(SAFE_NAME.fullmatch, [*self.entries, *self.mixtures]):
+                folder = self.output.path / name
+                # With a star, `glob` also finds a link whose target does not exist yet.
+                written += [folder, *folder.glob("exports*"), *folder.glob("exports/*")]
+        check_apart(self.sources, *written)
 
     def dataset(self, name: str) -> DatasetConfig:
         self.check_known([name], self.entries)
@@ -128,7 +142,9 @@ def load_project(file: Path) -> Project:
         )
     if file.stat().st_size > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
-    return parse_project(file.read_bytes(), file)
+    project = parse_project(file.read_bytes(), file)
+    project.check_sources_are_apart()
+    return project
 
 
 def parse_project(content: bytes, file: Path) -> Project:
@@ -155,7 +171,21 @@ def parse_project(content: bytes, file: Path) -> Project:
         output = open_folder(top.output, file.parent)
     cache = anchor(top.cache, file.parent)
     plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
-    return Project(file, output, cache, entries=entries, mixtures=mixtures, **plain)
+    sources = _sources(top.datasets, file.parent)
+    return Project(
+        file, output, cache, entries=entries, mixtures=mixtures, sources=sources, **plain
+    )
+
+
+def _sources(datasets: Mapping[str, Any], folder: Path) -> dict[str, Path]:
+    """Read from the raw entries: a mistake in another key must not leave a source unguarded."""
+    return {
+        name: anchor(Path(path), folder)
+        for name, values in datasets.items()
+        if isinstance(values, dict)
+        for key, path in values.items()
+        if str(key).lower() == "path" and isinstance(path, str) and path and "\0" not in path
+    }
 
 
 class BoundedLoader(yaml.SafeLoader):

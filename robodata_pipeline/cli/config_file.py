@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.atomic import replace_file
 from robodata_pipeline.project import Project, load_project, parse_project
 
@@ -37,6 +38,8 @@ def append_entry(file: Path, name: str, lines: Sequence[str]) -> None:
         raise RobodataError(
             f"cannot edit {file} as it is written. Add this under `datasets:`\n{entry}"
         )
+    after.check_sources_are_apart()
+    check_apart(after.sources, file)
     file.parent.mkdir(parents=True, exist_ok=True)
     target = file.resolve()
     mode = target.stat().st_mode if target.exists() else None

@@ -6,6 +6,7 @@ from robodata_pipeline.cli.build import build_datasets
 from robodata_pipeline.cli.config_file import append_entry, load_or_start
 from robodata_pipeline.cli.terminal import say, short
 from robodata_pipeline.demo.recording import write_recording
+from robodata_pipeline.folders.apart import check_apart
 
 NAME, PATH = "demo", "data/demo"
 
@@ -14,6 +15,7 @@ def run_demo(config_file: Path) -> None:
     project = load_or_start(config_file)
     folder = config_file.parent / PATH
     if not folder.exists():
+        check_apart({n: path for n, path in project.sources.items() if n != NAME}, folder)
         write_recording(folder)
         say(f"Wrote a synthetic LeRobot dataset to {short(folder)}")
     if NAME not in project.entries:

@@ -8,9 +8,9 @@ import click
 
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short
 from robodata_pipeline.errors import RobodataError, about, counted, human_bytes
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.project import load_project
-from robodata_pipeline.sources.registry import check_apart
 from robodata_pipeline.stages.build import open_build
 from robodata_pipeline.stages.garbage import delete_garbage, find_garbage, left_alone
 from robodata_pipeline.stages.report import report_page
@@ -41,12 +41,11 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
 
 def write_report(config_file: Path, name: str, out: Path | None) -> None:
     project, out = load_project(config_file), (out or Path(f"{name}-report.html")).resolve()
+    check_apart(project.sources, out)
     with about(name):  # bad episodes are what one wants the report for
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
     project = replace(project, entries={name: lenient})
     with open_build(project, name, TerminalProgress(name)) as build:
-        with about(name):
-            check_apart(build.context.config.path, out)
         page = report_page(build)
     LocalFolder(out.parent).write(out.name, page.encode(errors="replace"))
     say(f"Wrote {short(out)}")

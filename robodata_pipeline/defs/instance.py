@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.atomic import replace_file
 from robodata_pipeline.project import BoundedLoader, Project
 
@@ -17,6 +18,7 @@ def prepare_home(project: Project) -> Path:
     """The folder to use as DAGSTER_HOME. Dagster reads its settings from there alone."""
     chosen = os.environ.get("DAGSTER_HOME")
     home = Path(chosen).expanduser().absolute() if chosen else project.state / "dagster"
+    check_apart(project.sources, home)
     home.mkdir(parents=True, exist_ok=True)
     if chosen and any(home.glob("dagster.y*ml")):
         return home  # an instance that someone set up stays as it is
@@ -30,6 +32,7 @@ def prepare_home(project: Project) -> Path:
             sqlite = settings.get("storage", {}).get("sqlite", {})
             if isinstance(sqlite.get("base_dir"), str):
                 sqlite["base_dir"] = str(own_file.parent / sqlite["base_dir"])
+                check_apart(project.sources, Path(sqlite["base_dir"]))
         except (yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
             raise RobodataError(f"{own_file} is not a valid Dagster config: {error}") from None
     replace_file(home / SETTINGS, yaml.safe_dump(settings).encode(), home)

@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.errors import DamagedCache, about
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.manifest import MANIFEST
 from robodata_pipeline.preview.sheets import Sheet
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
-from robodata_pipeline.sources.registry import check_apart, check_exists
+from robodata_pipeline.sources.registry import check_exists
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, catalog_episodes
 from robodata_pipeline.stages.exports import Exported, export_episodes
@@ -154,6 +155,7 @@ def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
     """A build straight into `folder`, whose cache lasts only as long as it does."""
+    check_apart({name: config.path}, folder)
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)
     with _open(Context(name, config, cache, output, Workers(workers), progress)) as build:
@@ -166,7 +168,6 @@ def _open(context: Context) -> Iterator[Build]:
     with ExitStack() as stack:
         with about(context.name):
             check_exists(source)
-            check_apart(source, output.folder, cache.root)
             stack.enter_context(output.held(context.progress))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))
