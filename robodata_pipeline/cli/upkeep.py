@@ -55,7 +55,7 @@ def collect_garbage(config_file: Path, agreed: bool) -> None:
     project = load_project(config_file)
     garbage = find_garbage(project)
     for folder in left_alone(project):
-        say(f"No longer in {config_file.name}, and left for you to delete: {short(folder)}")
+        say(f"Not in {config_file.name}, and left for you to delete: {short(folder)}")
     if not garbage:
         say("Nothing to free.")
         return

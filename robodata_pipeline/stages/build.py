@@ -19,7 +19,12 @@ from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, catalog_episodes
 from robodata_pipeline.stages.exports import Exported, export_episodes
 from robodata_pipeline.stages.health import Health, check_health
-from robodata_pipeline.stages.places import project_cache, project_output, project_workers
+from robodata_pipeline.stages.places import (
+    ensure_project_id,
+    project_cache,
+    project_output,
+    project_workers,
+)
 from robodata_pipeline.stages.plan import Plan, make_plan
 from robodata_pipeline.stages.shards import Packed, pack_shards
 from robodata_pipeline.stages.sheets import draw_sheets
@@ -138,6 +143,7 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     """A build of an entry of datasets.yaml, with its lock held."""
     with about(name):
         config = project.dataset(name)
+        ensure_project_id(project)
     output, cache = project_output(project, name), project_cache(project, name)
     workers = project_workers(project, config.path, [cache.scratch, output.scratch])
     memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from robodata_pipeline.folders.atomic import PARTIAL
 from robodata_pipeline.folders.folder import Folder, Stored
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.hashing import KEY_LENGTH
-from robodata_pipeline.manifest import MANIFEST
+from robodata_pipeline.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.mixture import MIXTURE, Mixture
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
@@ -24,7 +24,8 @@ from robodata_pipeline.store.output import SCRATCH
 
 _VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
 _OF_A_VERSION = re.compile(
-    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl|index\.bin"
+    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
+    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}"
 )
 _ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
 
@@ -116,9 +117,22 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 yield Garbage(f"{name}: version {top}", output.folder, files, name)
 
 
+class _CacheFolder(LocalFolder):
+    def remove(self, names: Iterable[str]) -> None:
+        """Leaves the entries' folders, into which another build may be about to move a file."""
+        for name in names:
+            if _ENTRY.fullmatch(name):
+                (self.path / name).unlink(missing_ok=True)
+            else:
+                super().remove([name])
+
+
 def _of_cache(project: Project) -> Iterator[Garbage]:
-    """No lock is needed: a build makes again any entry that it finds missing."""
-    cache, ours = LocalFolder(project.cache), cache_homes(project)
+    """Any project's use of an entry keeps it."""
+    cache, ours = _CacheFolder(project.cache), cache_homes(project)
+    # Listed first: a build records its entries as in use before it makes them, so none that is
+    # made from here on can be taken for unused.
+    listed = cache.files()
     in_use, removed = set(), []
     for home in project.cache.glob("datasets/*/*/"):
         if home.parent == ours and home.name not in project.entries:
@@ -127,7 +141,7 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
             in_use |= set(Cache(project.cache, home).recall(IN_USE) or ())
     files = {
         file: stored
-        for file, stored in cache.files().items()
+        for file, stored in listed.items()
         if file.startswith(tuple(removed))
         or (_ENTRY.fullmatch(file) and file[-KEY_LENGTH:] not in in_use)
     }

@@ -1,16 +1,21 @@
 """Where a project keeps what belongs to one dataset."""
 
 import os
+import uuid
 from pathlib import Path
 
 from robodata_pipeline.cluster import ClusterWorkers
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.hashing import key_of
+from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.store.cache import Cache
+from robodata_pipeline.store.locking import locked
 from robodata_pipeline.store.output import LocalOutput, Output
 from robodata_pipeline.store.remote import RemoteOutput
 from robodata_pipeline.workers import Workers
+
+_ID = "id"
 
 
 def project_output(project: Project, name: str) -> Output:
@@ -24,12 +29,32 @@ def project_cache(project: Project, name: str) -> Cache:
 
 
 def cache_homes(project: Project) -> Path:
-    """Projects may share a cache and a dataset's name, but never that and an output folder."""
+    """This project's own part of a cache that others may share.
+
+    Paths are relative, so that a project can move with its cache. The id tells apart projects
+    that have the same paths, as they do in containers.
+    """
+    file = os.path.relpath(project.file.parent.resolve() / project.file.name, project.cache)
     output = project.output
     place = (
         os.path.relpath(output.path, project.cache) if isinstance(output, LocalFolder) else output
     )
-    return project.cache / "datasets" / key_of(str(place))[:8]
+    return project.cache / "datasets" / key_of(_project_id(project), file, str(place))[:16]
+
+
+def ensure_project_id(project: Project) -> None:
+    if not _project_id(project):
+        with locked(project.state, Progress()):  # two first builds must agree on it
+            if not _project_id(project):
+                LocalFolder(project.state).write(_ID, uuid.uuid4().hex.encode())
+
+
+def _project_id(project: Project) -> str:
+    """Empty before the first build."""
+    try:
+        return (project.state / _ID).read_text()
+    except FileNotFoundError:
+        return ""
 
 
 def project_workers(project: Project, source: Path | None, written: list[Path]) -> Workers:
