@@ -198,12 +198,13 @@ class BoundedLoader(yaml.SafeLoader):
         self._size = self._repeated = 0.0  # in bytes, with every alias written out
         self._anchor_sizes: dict[str, float] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
-        event, before = self.peek_event(), self._size  # type: ignore[no-untyped-call]
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        event: Any = self.peek_event()
+        is_alias, before = self.check_event(yaml.AliasEvent), self._size
         node = super().compose_node(parent, index)
-        if isinstance(event, yaml.AliasEvent):
+        if is_alias:
             # An alias inside its own anchor finds no size yet, and has no end.
-            size = self._anchor_sizes.get(str(event.anchor), math.inf)
+            size = self._anchor_sizes.get(event.anchor, math.inf)
             self._size += size
             self._repeated += size
             if self._repeated > limits.CONFIG_BYTES:
