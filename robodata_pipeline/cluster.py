@@ -3,7 +3,7 @@
 import logging
 import pickle
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from functools import cache
@@ -16,6 +16,7 @@ from robodata_pipeline.workers import Job, Result, Workers
 
 CONNECT_SECONDS = 5
 SECONDS_WITHOUT_WORKERS = 120
+_RECOUNT_SECONDS = 1
 
 
 class ClusterWorkers(Workers):
@@ -26,6 +27,7 @@ class ClusterWorkers(Workers):
         self._address, self._source, self._written = address, source, written
         self._shared: list[str] = []
         self._submitted: set[Future[Any]] = set()
+        self._counted_at = self._staffed_at = time.monotonic()
 
     def __enter__(self) -> Self:
         try:
@@ -62,6 +64,22 @@ class ClusterWorkers(Workers):
         while self._submitted:
             self._submitted.pop().cancel()
 
+    def batches(
+        self, items: Sequence[Job], weights: Iterable[float], heaviest: float
+    ) -> list[list[Job]]:
+        self._recount()
+        return super().batches(items, weights, heaviest)
+
+    def _recount(self) -> None:
+        """Workers come and go, and `count` sets how many jobs are sent ahead."""
+        if time.monotonic() - self._counted_at >= _RECOUNT_SECONDS:
+            if self._client.status != "running":
+                raise self._lost()
+            with suppress(OSError):
+                if threads := sum(self._client.nthreads().values()):
+                    self.count, self._staffed_at = threads, time.monotonic()
+            self._counted_at = time.monotonic()
+
     def _check_workers(self) -> None:
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=CONNECT_SECONDS)
@@ -94,15 +112,15 @@ class ClusterWorkers(Workers):
         return future
 
     def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
-        staffed = time.monotonic()
-        while not (done := wait(running, CONNECT_SECONDS, FIRST_COMPLETED).done):
-            if self._client.status != "running":
+        """Returns early, with none done, when workers have joined and need jobs."""
+        before, self._staffed_at = self.count, time.monotonic()
+        while True:
+            done = wait(running, _RECOUNT_SECONDS, FIRST_COMPLETED).done
+            self._recount()
+            if done or self.count > before:
+                return done
+            if time.monotonic() - self._staffed_at > SECONDS_WITHOUT_WORKERS:
                 raise self._lost()
-            with suppress(OSError):
-                staffed = time.monotonic() if self._client.nthreads() else staffed
-            if time.monotonic() - staffed > SECONDS_WITHOUT_WORKERS:
-                raise self._lost()
-        return done
 
     def _result(self, future: Future[Result]) -> Result:
         import distributed

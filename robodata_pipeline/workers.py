@@ -56,7 +56,8 @@ class Workers:
         running: dict[Future[Result], Job] = {}
         try:
             while True:
-                for job in itertools.islice(waiting, 3 * self.count - len(running)):
+                room = max(3 * self.count - len(running), 0)  # a cluster may have shrunk
+                for job in itertools.islice(waiting, room):
                     running[self._submit(task, job)] = job
                 if not running:
                     return

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import robodata_pipeline
+from robodata_pipeline.cluster import ClusterWorkers
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.takes import take
 from robodata_pipeline_tests.support.workspace import ROBODATA, free_port, running, until
@@ -35,9 +37,9 @@ class Cluster(ExitStack):
     def start_scheduler(self):
         return self._start([], "scheduler", "--port", self.port)
 
-    def start_worker(self, wrapper=(), **options):
+    def start_worker(self, wrapper=(), threads=1, **options):
         worker = self._start(
-            wrapper, "worker", self.address, "--nthreads", 1, "--no-nanny", **options
+            wrapper, "worker", self.address, "--nthreads", threads, "--no-nanny", **options
         )
         until(lambda: "Registered to" in worker.stdout.readline(), pause=0)
         return worker
@@ -94,6 +96,27 @@ def test_the_same_bytes_as_here_even_if_a_worker_is_killed(workspace, cluster, m
     workspace.save()
     workspace.robodata("build")
     assert outputs(workspace) == undisturbed
+
+
+def test_workers_that_join_later_get_work_and_may_leave(workspace, cluster):
+    cluster.start_scheduler()
+    cluster.start_worker()
+    started = workspace.folder / "started"
+    started.mkdir()
+    script = f"touch {started}/$$; while [ ! -e {started}.go ]; do sleep 0.1; done"
+    with ClusterWorkers(cluster.address, None, []) as workers, ThreadPoolExecutor() as beside:
+        results = beside.submit(
+            workers.map, subprocess.call, [["sh", "-c", script] for _ in range(60)]
+        )
+        try:
+            until(lambda: [*started.iterdir()])
+            late = cluster.start_worker(threads=7)
+            until(lambda: len([*started.iterdir()]) == 8, 30)
+            late.kill()
+            until(lambda: workers.count == 1, 30)
+        finally:
+            started.with_suffix(".go").touch()
+        assert results.result(60) == [0] * 60
 
 
 def test_a_scheduler_that_is_absent_idle_or_lost(workspace, cluster):
