@@ -1,8 +1,11 @@
 """A prefix in an S3 bucket. Credentials and the endpoint come from the standard AWS settings."""
 
 import io
+import os
+import random
+import time
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +14,8 @@ from typing import Any, BinaryIO
 from robodata_pipeline.errors import RobodataError, missing_extra
 from robodata_pipeline.folders.folder import Folder, Span, Stored, merge_spans
 
+RETRY_SECONDS = 60
+_LONGEST_PAUSE = 5
 _READ_BYTES = 16 << 20
 
 
@@ -100,9 +105,8 @@ class S3Folder(Folder):
         failure: Exception
         try:
             # fsspec keeps one of these for each process and thread.
-            return getattr(s3fs.S3FileSystem(use_listings_cache=False), method)(
-                *arguments, **options
-            )
+            call = getattr(s3fs.S3FileSystem(use_listings_cache=False), method)
+            return _retrying(lambda: call(*arguments, **options))
         except FileNotFoundError:
             failure = FileNotFoundError(2, "No such object", str(self))
         except (
@@ -130,6 +134,52 @@ class S3Folder(Folder):
                 "AWS_ENDPOINT_URL, and run again; what is uploaded already is kept."
             )
         raise failure
+
+
+def _retrying(call: Callable[[], Any]) -> Any:
+    """Outlasts a short outage. Every call that a folder makes is safe to repeat.
+
+    More attempts in botocore would not do: it never repeats a download that broke off, and
+    parallel requests soon use up its budget of retries.
+    """
+    deadline, pause = None, 0.25
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            deadline = deadline or time.monotonic() + RETRY_SECONDS
+            if not _may_pass(error) or time.monotonic() > deadline or _user_chose_retries():
+                raise
+        time.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _may_pass(error: Exception) -> bool:
+    import aiohttp
+    from botocore import exceptions, parsers
+
+    answer = error.__cause__  # s3fs raises the server's answers as OSError
+    if isinstance(answer, exceptions.ClientError):
+        status = answer.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return status in (408, 429, 500, 502, 503, 504) or isinstance(error, TimeoutError)
+    broken_off = (
+        exceptions.ConnectionError,
+        exceptions.HTTPClientError,
+        exceptions.IncompleteReadError,
+        parsers.ResponseParserError,
+        aiohttp.ClientError,
+        ConnectionError,
+        TimeoutError,
+    )
+    return isinstance(error, broken_off) and not isinstance(error, exceptions.SSLError)
+
+
+def _user_chose_retries() -> bool:
+    from botocore.session import Session
+
+    profile = Session().get_scoped_config()
+    settings = ("max_attempts", "retry_mode")
+    return any(name in profile or f"AWS_{name.upper()}" in os.environ for name in settings)
 
 
 class _Download(io.RawIOBase):

@@ -1,9 +1,13 @@
-"""A real S3 server, SeaweedFS, on loopback."""
+"""A real S3 server, SeaweedFS, and a proxy that fails on demand. Both on loopback."""
 
+import http.client
 import json
 import os
 import subprocess
-from contextlib import ExitStack
+import threading
+import time
+from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from robodata_pipeline_tests.support.workspace import free_port, running, until
 
@@ -78,3 +82,51 @@ class S3Server(ExitStack):
             return client.get_object(Bucket="robots", Key="ready")["Body"].read()
         except (BotoCoreError, ClientError):
             return False
+
+
+class FlakyProxy(ThreadingHTTPServer):
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.target = target.removeprefix("http://")
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.on_request = lambda method, path: None
+        self.fault, self.failing_until, self.failures = None, 0, 0
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def fail(self, fault, seconds):
+        """`fault` is an HTTP status, "no answer" or "half an answer"."""
+        self.fault, self.failing_until = fault, time.monotonic() + seconds
+
+
+class _Relay(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # for "Expect: 100-continue"
+
+    def relay(self):
+        proxy, self.close_connection = self.server, True
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.on_request(self.command, self.path)
+        fault = proxy.fault if time.monotonic() < proxy.failing_until else None
+        proxy.failures += bool(fault)
+        if isinstance(fault, int):
+            self.send_error(fault)
+        elif fault != "no answer":
+            with closing(http.client.HTTPConnection(proxy.target)) as upstream:
+                upstream.request(self.command, self.path, sent, dict(self.headers))
+                answer = upstream.getresponse()
+                body = answer.read()
+            self.send_response_only(answer.status)
+            for name, value in answer.getheaders():
+                if name.lower() not in ("transfer-encoding", "connection"):
+                    self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(body[: len(body) // 2] if fault else body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def log_message(self, *arguments):
+        pass
