@@ -1,15 +1,18 @@
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
 
+from robodata_pipeline.errors import RobodataError
 from robodata_pipeline.loader import open_dataset
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import load_project
+from robodata_pipeline.stages.build import open_build
 from robodata_pipeline.stages.places import project_output
 from robodata_pipeline_tests.support.lerobot import write_v2
-from robodata_pipeline_tests.support.s3 import KEY, SECRET, S3Server
+from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy, S3Server
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import (
     ROBODATA,
@@ -45,6 +48,13 @@ class Prefix:
 
     def read(self, name):
         return self.client.get_object(Bucket="robots", Key=self.key + name)["Body"].read()
+
+    def delete(self, *names):
+        for name in names:
+            self.client.delete_object(Bucket="robots", Key=self.key + name)
+
+    def leases(self):
+        return [name for name in self.listing() if name.startswith(".robodata-leases/")]
 
     def version(self, version):
         names = (name for name in self.listing() if name.startswith(version))
@@ -157,6 +167,125 @@ def test_gc_waits_for_a_build_on_another_machine(workspace, prefix):
         until(lambda: "Waiting for a build" in gc.stdout.readline(), pause=0)
         assert prefix.version(old)
     assert gc.wait(60) == 0 and not prefix.version(old)
+
+
+@needs_server
+@pytest.mark.parametrize("mishap", ["shard", "lease deleted", "lease expired"])
+def test_a_build_that_lost_something_publishes_nothing(workspace, prefix, monkeypatch, mishap):
+    write_v2(workspace.source, takes(), [])
+    old = build(workspace, chunk=3)
+    workspace.configure()
+    with open_build(load_project(workspace.config_file), "arm", Progress()) as running_build:
+        shard = f"{running_build.shards().manifest.version}/shard-00000.tar"
+        with monkeypatch.context() as patch:
+            if mishap == "lease expired":
+                patch.setattr("robodata_pipeline.store.remote.LEASE_SECONDS", 1)
+                time.sleep(3)
+            else:
+                prefix.delete(*([shard] if mishap == "shard" else prefix.leases()))
+            message = "shard-00000.tar of version" if mishap == "shard" else "lease on .* lapsed"
+            for _ in range(2):  # a renewal does not undo a lapse
+                with pytest.raises(RobodataError, match=f"arm: .*{message}"):
+                    running_build.publish()
+    assert f"version {old} is whole" in workspace.robodata("verify", "arm")
+    assert f"version {build(workspace)} is whole" in workspace.robodata("verify", "arm")
+
+
+@needs_server
+def test_gc_stops_when_its_lease_lapses(workspace, prefix, proxy):
+    write_v2(workspace.source, takes(), [])
+    old, _ = build(workspace, max_samples=10), build(workspace)
+    before = prefix.version(old)
+
+    def sleep_through_the_lease(method, path):
+        if method == "DELETE" and old in path:
+            prefix.delete(*prefix.leases())
+            time.sleep(1.1)
+
+    proxy.on_request = sleep_through_the_lease
+    assert "lapsed" in workspace.robodata("gc", "--yes", status=1)
+    assert before.keys() - prefix.version(old).keys() == {"manifest.json"}
+
+
+@needs_server
+def test_publishers_of_exports_take_turns(workspace, prefix):
+    other = Workspace(workspace.folder / "other")
+    other.config["output"] = prefix.url
+    write_v2(workspace.source, takes(2), [])
+    write_v2(other.source, [take(number, state=5) for number in range(3)], [])
+    for one in (workspace, other):
+        one.configure(exports=["tfrecord"])
+    with open_build(load_project(workspace.config_file), "arm", Progress()) as first:
+        second = other.start("build")
+        assert "Waiting for a build" in second.stdout.readline()
+        first.publish(), first.export("tfrecord")
+    assert second.wait(60) == 0
+    assert "equal" in other.robodata("verify", "arm", "--source", "--config", other.config_file)
+
+
+@pytest.fixture
+def proxy(server, prefix, monkeypatch):
+    """Stands before the server, for a client that has no retry settings."""
+    import s3fs
+
+    with FlakyProxy(server.endpoint) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+        monkeypatch.delenv("AWS_RETRY_MODE", raising=False)
+        s3fs.S3FileSystem.clear_instance_cache()  # each keeps the settings that it began with
+        yield proxy
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+@needs_server
+@pytest.mark.parametrize("fault", [500, 503, "no answer", "half an answer"])
+def test_training_outlasts_an_outage(workspace, prefix, proxy, monkeypatch, fault):
+    write_v2(workspace.source, takes(), [])
+    build(workspace, max_samples=20)
+    dataset = open_dataset(f"{prefix.url}/arm")
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)  # so that a short outage outlasts s3fs
+    proxy.fail(fault, seconds=3)
+    assert len({sample["__key__"] for sample in dataset}) == 54 and proxy.failures
+
+
+@needs_server
+def test_a_build_outlasts_an_outage(workspace, prefix, proxy):
+    write_v2(workspace.source, takes(), [])
+
+    def fail_at_the_first_shard(method, path):
+        if method == "PUT" and path.endswith(".tar") and not proxy.failures:
+            proxy.fail(500, seconds=2)
+
+    proxy.on_request = fail_at_the_first_shard
+    build(workspace)
+    assert proxy.failures and "is whole" in workspace.robodata("verify", "arm")
+
+
+@needs_server
+@pytest.mark.parametrize(
+    ("setting", "attempts"),
+    [("AWS_MAX_ATTEMPTS=2", 2), ("AWS_RETRY_MODE=standard", 3), ("max_attempts=1", 1)],
+)
+def test_the_users_retry_settings_win(workspace, prefix, proxy, monkeypatch, setting, attempts):
+    if setting.startswith("AWS_"):
+        monkeypatch.setenv(*setting.split("="))
+    else:
+        (file := workspace.folder / "aws-config").write_text(f"[default]\n{setting}")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(file))
+    proxy.fail(500, seconds=600)
+    with pytest.raises(RobodataError, match="cannot reach"):
+        Normalizer.from_manifest(f"{prefix.url}/arm")
+    assert proxy.failures == attempts
+
+
+@needs_server
+def test_a_long_outage_ends_in_an_error(prefix, proxy, monkeypatch):
+    monkeypatch.setattr("robodata_pipeline.folders.s3.RETRY_SECONDS", 2)
+    proxy.fail(503, seconds=600)
+    started = time.monotonic()
+    with pytest.raises(RobodataError, match="cannot reach"):
+        Normalizer.from_manifest(f"{prefix.url}/arm")
+    assert 2 < time.monotonic() - started < 30
 
 
 @needs_server

@@ -98,7 +98,9 @@ class Build:
 
     def export(self, kind: str, force: bool = False) -> Exported:
         plan, _ = self.plan(), self.episodes()
+        self._run(self.context.output.check_held)
         done = self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
+        self._run(self.context.output.check_held)
         self._unfinished.discard(kind)
         return done
 
@@ -171,10 +173,11 @@ def open_flat_build(
 @contextmanager
 def _open(context: Context) -> Iterator[Build]:
     source, output, cache = context.config.path, context.output, context.cache
+    exports = context.config.exports.wanted
     with ExitStack() as stack:
         with about(context.name):
             check_exists(source)
-            stack.enter_context(output.held(context.progress))
+            stack.enter_context(output.held(context.progress, "export" if exports else "build"))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))
             stack.enter_context(context.workers)

@@ -70,14 +70,17 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
     for garbage in shown:
         by_dataset[garbage.dataset].append(garbage)
     for name, agreed in by_dataset.items():
-        with project_output(project, name).held(progress, deleting=True) if name else nullcontext():
+        output = project_output(project, name) if name else None
+        with output.held(progress, "gc") if output else nullcontext():
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
             still = {garbage.what: garbage.files for garbage in found}
             for garbage in agreed:
                 files = garbage.files.keys() & still.get(garbage.what, {}).keys()
                 # The manifest first, so that half a version never passes for a whole one.
-                garbage.folder.remove(file for file in files if file.endswith(MANIFEST))
-                garbage.folder.remove(sorted(files))
+                for file in sorted(files, key=lambda file: (not file.endswith(MANIFEST), file)):
+                    if output:
+                        output.check_held(trusted_seconds=1)
+                    garbage.folder.remove([file])
                 freed += sum(garbage.files[file].size for file in files)
     return freed
 

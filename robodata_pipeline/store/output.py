@@ -3,15 +3,15 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from robodata_pipeline.errors import RobodataError, some_of
 from robodata_pipeline.folders.atomic import sync
-from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.folder import Folder, Stored
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.manifest import MANIFEST, ForeignManifest, Manifest, NoManifest, json_bytes
 from robodata_pipeline.progress import Progress
@@ -19,6 +19,8 @@ from robodata_pipeline.store.locking import locked
 
 SCRATCH = ".robodata-scratch"
 _DAMAGED = ".robodata-damaged.json"
+
+Purpose = Literal["build", "export", "gc"]  # "export" is a build that also writes exports
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,12 @@ class Output(ABC):
     scratch: Path  # for files on their way into the folder
 
     @abstractmethod
-    def held(self, progress: Progress, *, deleting: bool = False) -> AbstractContextManager[None]:
+    def held(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
         """Waits until no one else would be in the way, and keeps it so."""
+
+    @abstractmethod
+    def check_held(self, trusted_seconds: float = 0) -> None:
+        """Stops if the hold was lost at any time. An answer that recent may stand for a new one."""
 
     def version_folder(self, version: str) -> Folder:
         return self.folder / version
@@ -46,6 +52,9 @@ class Output(ABC):
     def publish(self, manifest: Manifest) -> bool:
         """Makes an installed version the current one. False if it already was."""
         before, after = self.published(), manifest.seen_from_parent()
+        stored = self.version_folder(manifest.version).files()
+        self.check_held()
+        _check_whole(manifest, stored)
         if before is None or before.to_bytes() != after.to_bytes():
             self.folder.write(MANIFEST, after.to_bytes())
         return before is None or before.version != manifest.version
@@ -81,6 +90,20 @@ class Output(ABC):
             return {}
 
 
+def _check_whole(manifest: Manifest, stored: Mapping[str, Stored]) -> None:
+    """Hours may pass between the writing of the first shard and publishing."""
+    lost = [
+        name
+        for name, info in manifest.all_files.items()
+        if name not in stored or stored[name].size != info.size
+    ]
+    if lost := lost + ([] if MANIFEST in stored else [MANIFEST]):
+        raise RobodataError(
+            f"something deleted or changed {some_of(lost, 3)} of version {manifest.version} "
+            "during the build, so it is not published. Run again to replace what is lost."
+        )
+
+
 def _manifest_in(folder: Folder) -> Manifest | None:
     try:
         return Manifest.load(folder / MANIFEST)
@@ -102,8 +125,11 @@ class LocalOutput(Output):
     def at(cls, path: Path) -> Self:
         return cls(LocalFolder(path), path / SCRATCH)
 
-    def held(self, progress: Progress, *, deleting: bool = False) -> AbstractContextManager[None]:
+    def held(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
         return locked(self.folder.path, progress)
+
+    def check_held(self, trusted_seconds: float = 0) -> None:
+        pass  # a lock lasts as long as its process
 
     def staging(self, version: str) -> LocalFolder:
         return LocalFolder(self.scratch / version)
@@ -144,7 +170,11 @@ class FlatOutput(LocalOutput):
 
     def install(self, version: str) -> None:
         staged = self.staging(version)
-        kept, ours = {MANIFEST, *Manifest.load(staged).all_files}, self._ours()
+        manifest = Manifest.load(staged)
+        # A repair stages only the files that it replaces.
+        staying = self.folder.files() if self.installed(version) else {}
+        _check_whole(manifest, staying | staged.files())
+        kept, ours = {MANIFEST, *manifest.all_files}, self._ours()
         self.folder.write(self.JOURNAL, json_bytes(sorted(ours | kept)))
         self.folder.remove([MANIFEST, *(ours - kept).intersection(self.folder.children())])
         _move_files(staged.path, self.folder.path)

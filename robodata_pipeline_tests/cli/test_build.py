@@ -1,10 +1,16 @@
 import os
 import pty
 import termios
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
+from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.folders.local import LocalFolder
+from robodata_pipeline.progress import Progress
+from robodata_pipeline.project import load_project
+from robodata_pipeline.stages.build import open_build
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import tree, truncate
@@ -71,6 +77,34 @@ def test_a_mistake_gets_a_message_and_loses_nothing(workspace, message):
     before = tree(workspace.folder / "out")
     MISTAKES[message](workspace)
     assert message in workspace.robodata("build", status=1)
+    assert tree(workspace.folder / "out") == before
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, truncate])
+def test_a_version_that_lost_a_shard_during_the_build_is_not_published(workspace, harm):
+    write_v2(workspace.source, takes(2), [])
+    old = workspace.build(chunk=3).manifest["version"]
+    workspace.configure()
+    with open_build(load_project(workspace.config_file), "arm", Progress()) as build:
+        harm(build.shards().folder.path / "shard-00000.tar")
+        with pytest.raises(RobodataError, match=r"arm: .* shard-00000.tar .* not published"):
+            build.publish()
+    assert workspace.published().manifest["version"] == old
+    workspace.build().assert_holds(takes(2), [])
+
+
+def test_pack_keeps_the_old_shards_if_a_new_one_is_lost(workspace, monkeypatch):
+    write_v2(workspace.source, takes(2), [])
+    pack = ["pack", "--src", "source", "--out", "out", "--workers", 1]
+    workspace.robodata(*pack)
+    before = tree(workspace.folder / "out")
+
+    def lose_shards(folder, name):
+        if name.endswith(".tar"):
+            folder.remove([name])
+
+    monkeypatch.setattr(LocalFolder, "settle", lose_shards)
+    assert "not published" in workspace.robodata(*pack, "--embodiment-id", 1, status=1)
     assert tree(workspace.folder / "out") == before
 
 
