@@ -14,6 +14,9 @@ OUT_OF_MEMORY = (
 class RobodataError(Exception):
     """Stops a dataset. The message gives the cause and the remedy."""
 
+    def __str__(self) -> str:
+        return readable(super().__str__())
+
 
 class BadEpisode(Exception):
     """Rules out one episode. The message can reach a manifest, so its paths are relative."""
@@ -64,6 +67,12 @@ def missing_extra(feature: str, extra: str) -> RobodataError:
 def without_passwords(text: str) -> str:
     # From a line's first URL only: trying each in turn takes quadratic time.
     return re.sub(r"(?m)^((?>.*?://)).*@", r"\1...@", text)
+
+
+def readable(text: str) -> str:
+    """Python holds the bytes of a name that is not UTF-8 as surrogates, which cannot be encoded."""
+    text = re.sub(r"[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

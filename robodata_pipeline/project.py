@@ -199,7 +199,7 @@ class BoundedLoader(yaml.SafeLoader):
         self._anchor_sizes: dict[str, float] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        event: Any = self.peek_event()
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
         is_alias, before = self.check_event(yaml.AliasEvent), self._size
         node = super().compose_node(parent, index)
         if is_alias:

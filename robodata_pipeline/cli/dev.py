@@ -39,7 +39,8 @@ def serve(config_file: Path, port: int) -> None:
     ]
     # A shell starts background jobs deaf to SIGINT, and Dagster would then ignore `kill` too.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.chdir(home)  # elsewhere, Dagster warns that the project's dagster.yaml does not apply
+    # Dagster warns of a dagster.yaml in a working folder whose real path is not DAGSTER_HOME.
+    os.chdir(home if home.resolve() == home else "/")
     python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]
     os.execve(
         sys.executable,

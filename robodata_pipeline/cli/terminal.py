@@ -8,14 +8,15 @@ from pathlib import Path
 
 import click
 
+from robodata_pipeline.errors import readable
 from robodata_pipeline.progress import Advance, Progress
 
 # A dataset's text could hold escape sequences, which a terminal would obey.
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def _plain(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], readable(text))
 
 
 def say(text: str = "", *, bold: bool = False) -> None:

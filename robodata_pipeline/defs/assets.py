@@ -7,6 +7,7 @@ import dagster as dg
 
 from robodata_pipeline.defs import checks, metadata
 from robodata_pipeline.defs.resources import Builds
+from robodata_pipeline.errors import readable
 from robodata_pipeline.manifest import FORMAT_VERSION
 from robodata_pipeline.stages import versions
 
@@ -133,6 +134,7 @@ def export_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefi
 def result(
     version: str, facts: dict[str, Any], found: Sequence[dg.AssetCheckResult] = ()
 ) -> Result:
+    shown = {readable(label): metadata.encodable(fact) for label, fact in facts.items()}
     return dg.MaterializeResult(
-        data_version=dg.DataVersion(version), metadata=facts, check_results=found
+        data_version=dg.DataVersion(version), metadata=shown, check_results=found
     )

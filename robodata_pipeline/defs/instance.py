@@ -1,6 +1,7 @@
 """The persistent Dagster instance that `robodata build` and `robodata dev` share."""
 
 import os
+import re
 from importlib import resources
 from pathlib import Path
 
@@ -12,16 +13,22 @@ from robodata_pipeline.folders.atomic import replace_file
 from robodata_pipeline.project import BoundedLoader, Project
 
 SETTINGS = "dagster.yaml"
+_HISTORY_VARIABLE = "ROBODATA_HISTORY"
+# Dagster puts its folder, unescaped, into a database URL and into a glob pattern.
+_MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[?*\[]")
 
 
 def prepare_home(project: Project) -> Path:
-    """The folder to use as DAGSTER_HOME. Dagster reads its settings from there alone."""
+    """The folder to use as DAGSTER_HOME. Dagster reads its settings from there alone.
+
+    The path may be valid only while this process lives.
+    """
     chosen = os.environ.get("DAGSTER_HOME")
     home = Path(chosen).expanduser().absolute() if chosen else project.state / "dagster"
     check_apart(project.sources, home)
     home.mkdir(parents=True, exist_ok=True)
     if chosen and any(home.glob("dagster.y*ml")):
-        return home  # an instance that someone set up stays as it is
+        return _plain_path(home)  # an instance that someone set up stays as it is
 
     settings = yaml.safe_load(resources.files(__package__).joinpath(SETTINGS).read_bytes())
     del settings["storage"]  # unset, the history lies in the home
@@ -31,9 +38,33 @@ def prepare_home(project: Project) -> Path:
             settings |= yaml.load(own_file.read_bytes(), BoundedLoader) or {}
             sqlite = settings.get("storage", {}).get("sqlite", {})
             if isinstance(sqlite.get("base_dir"), str):
-                sqlite["base_dir"] = str(own_file.parent / sqlite["base_dir"])
-                check_apart(project.sources, Path(sqlite["base_dir"]))
+                sqlite["base_dir"] = _history_setting(project, own_file.parent / sqlite["base_dir"])
         except (yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
             raise RobodataError(f"{own_file} is not a valid Dagster config: {error}") from None
     replace_file(home / SETTINGS, yaml.safe_dump(settings).encode(), home)
-    return home
+    return _plain_path(home)
+
+
+def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:
+    check_apart(project.sources, folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    if (plain := _plain_path(folder)) == folder:
+        return str(folder)
+    # Other processes read the same settings file, and each has a path of its own.
+    os.environ[_HISTORY_VARIABLE] = str(plain)
+    return {"env": _HISTORY_VARIABLE}
+
+
+def _plain_path(folder: Path) -> Path:
+    """A path to `folder` that Dagster cannot misread. Linux has one for every open folder."""
+    if not (misread := _MISREAD.search(str(folder))):
+        return folder
+    descriptor = os.open(folder, os.O_RDONLY)
+    os.set_inheritable(descriptor, True)  # `robodata dev` keeps it as it becomes Dagster
+    plain = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+    if not plain.is_dir():
+        raise RobodataError(
+            f"Dagster cannot keep its history in {folder}, because of the '{misread[0]}' in that "
+            "path. Rename the folder, or set DAGSTER_HOME to one with a plain name."
+        )
+    return plain

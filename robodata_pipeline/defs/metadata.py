@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from robodata_pipeline.episode import Source
+from robodata_pipeline.errors import readable
 from robodata_pipeline.preview.charts import dimension_histograms, length_histogram
 from robodata_pipeline.preview.sheets import Sheet
 from robodata_pipeline.stages import summary
@@ -21,6 +22,13 @@ from robodata_pipeline.stats import tables
 MOST_LISTED = 100
 
 
+def encodable(fact: Any) -> Any:
+    """The UI fails to serve a whole page if a path on it is not UTF-8."""
+    if isinstance(fact, dg.PathMetadataValue):
+        return dg.MetadataValue.path(readable(fact.value))
+    return readable(fact) if isinstance(fact, str) else fact
+
+
 def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md("\n".join(f"- {_literal(line)}" for line in lines[:MOST_LISTED]))
 
@@ -28,11 +36,14 @@ def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
 def _literal(text: str) -> str:
     """A code span: the one place where Markdown makes nothing of any character, or of a URL."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {' '.join(text.split())} {fence}"
+    return f"{fence} {' '.join(readable(text).split())} {fence}"
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> dg.TableMetadataValue:
-    records = [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in rows[:MOST_LISTED]]
+    records = [
+        dg.TableRecord(dict(zip(columns, map(readable, row), strict=True)))
+        for row in rows[:MOST_LISTED]
+    ]
     return dg.MetadataValue.table(records, dg.TableSchema([*map(dg.TableColumn, columns)]))
 
 

@@ -10,7 +10,7 @@ import dagster as dg
 from tqdm import tqdm
 
 from robodata_pipeline.defs.liveness import alive
-from robodata_pipeline.errors import OUT_OF_MEMORY, RobodataError
+from robodata_pipeline.errors import OUT_OF_MEMORY, RobodataError, readable
 from robodata_pipeline.progress import Advance, Progress
 from robodata_pipeline.project import Project
 from robodata_pipeline.stages.build import Build, Outcome, open_build
@@ -65,7 +65,7 @@ class LoggedProgress(Progress):
             yield advance
 
     def note(self, message: str) -> None:
-        self.log.warning(message)
+        self.log.warning(readable(message))
         self._also.note(message)
 
 
