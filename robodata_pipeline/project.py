@@ -142,7 +142,13 @@ def load_project(file: Path) -> Project:
         )
     if file.stat().st_size > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
-    project = parse_project(file.read_bytes(), file)
+    try:
+        project = parse_project(file.read_bytes(), file)
+    except UnicodeEncodeError as error:
+        raise RobodataError(
+            f"{file} has a path that the locale's encoding, {error.encoding}, cannot spell: "
+            f"{error.object!a}. Use a UTF-8 locale, or set PYTHONUTF8=1."
+        ) from None
     project.check_sources_are_apart()
     return project
 
@@ -241,6 +247,17 @@ class _TextLoader(BoundedLoader):
         return node
 
 
+def _likely_cause(error: yaml.MarkedYAMLError) -> str:
+    """For what comes along when a config is pasted from a web page or a chat."""
+    if "'\\t'" in str(error.problem):
+        return " Indent with spaces, not tabs."
+    if "'`'" in str(error.problem):
+        return " Take out the ``` lines."
+    before, space, _ = str(error.problem_mark and error.problem_mark.buffer).partition("\xa0")
+    line = before.count("\n") + 1
+    return f" Line {line} holds a no-break space; type a plain one." if space else ""
+
+
 class _Document:
     """A YAML file that can name the line of a key."""
 
@@ -252,10 +269,12 @@ class _Document:
             self.values = loader.construct_document(self.root) if self.root else None
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-            raise RobodataError(f"{file}{line}: not valid YAML: {error.problem}.{tabs}") from None
+            problem = f"{error.problem}.{_likely_cause(error)}"
+            raise RobodataError(f"{file}{line}: not valid YAML: {problem}") from None
         except yaml.YAMLError:
             raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, KeyError) as error:  # a value that does not fit its tag, like `!!int a`
+            raise RobodataError(f"{file}: not valid YAML: {error}.") from None
         except RecursionError:
             raise RobodataError(f"{file} is nested too deeply to be a config.") from None
 

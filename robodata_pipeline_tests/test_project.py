@@ -1,3 +1,4 @@
+import os
 import time
 from pathlib import Path
 
@@ -69,6 +70,9 @@ def test_names_and_prompts_stay_text(name):
         (CLEAN.replace("min_max", "zscore"), "'mean_std', 'quantile', 'min_max' or 'none'"),
         (CLEAN.replace("    path", "    #"), "cube.path: this is required"),
         (CLEAN.replace("    chunk", "\tchunk"), "spaces, not tabs"),
+        (CLEAN.replace("output: ", "output:\xa0"), "Line 1 holds a no-break space"),
+        (f"```yaml\n{CLEAN}```", "Take out the ``` lines"),
+        (CLEAN.replace("20", "!!int many"), "not valid YAML: .*'many'"),
         ("datasets: [cube]", "`key: value` lines"),
         (CLEAN.replace("立方体", "").encode("latin-1"), "not UTF-8"),
         ("datasets: !!python/object/apply:os.getcwd []", "not valid YAML"),
@@ -85,6 +89,13 @@ def test_an_unsafe_name_spoils_only_its_own_entry(name):
     assert entry(text).chunk == 20
     with pytest.raises(RobodataError, match="not a safe dataset name"):
         entry(text, name)
+
+
+def test_a_path_that_the_locale_cannot_spell(workspace):
+    workspace.config_file.write_text(CLEAN, "utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    printed = workspace.start("status", env=ascii_only).communicate(timeout=60)[0]
+    assert "Use a UTF-8 locale" in printed and "Traceback" not in printed
 
 
 def nested(first, pattern, levels=9):
