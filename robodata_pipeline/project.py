@@ -74,7 +74,9 @@ class Project:
     # A broken entry holds its error, so that it stops only itself.
     entries: Mapping[str, DatasetConfig | RobodataError]
     mixtures: Mapping[str, Mapping[str, float] | RobodataError]
-    sources: Mapping[str, Path]  # of broken entries too
+    # These cover broken entries too: a typing mistake must not leave their files unguarded.
+    sources: Mapping[str, Path]
+    stats_files: Mapping[str, Path]
 
     @property
     def state(self) -> Path:
@@ -177,21 +179,30 @@ def parse_project(content: bytes, file: Path) -> Project:
         output = open_folder(top.output, file.parent)
     cache = anchor(top.cache, file.parent)
     plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
-    sources = _sources(top.datasets, file.parent)
+    sources = _raw_paths(top.datasets, file.parent, "path")
+    stats_files = _raw_paths(top.datasets, file.parent, "normalization", "stats")
     return Project(
-        file, output, cache, entries=entries, mixtures=mixtures, sources=sources, **plain
+        file,
+        output,
+        cache,
+        **plain,
+        entries=entries,
+        mixtures=mixtures,
+        sources=sources,
+        stats_files=stats_files,
     )
 
 
-def _sources(datasets: Mapping[str, Any], folder: Path) -> dict[str, Path]:
-    """Read from the raw entries: a mistake in another key must not leave a source unguarded."""
-    return {
-        name: anchor(Path(path), folder)
-        for name, values in datasets.items()
-        if isinstance(values, dict)
-        for key, path in values.items()
-        if str(key).lower() == "path" and isinstance(path, str) and path and "\0" not in path
-    }
+def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:
+    """Each entry's path under these nested keys, whatever is wrong with the rest of it."""
+    paths = {}
+    for name, value in datasets.items():
+        for key in keys:
+            pairs = value.items() if isinstance(value, dict) else ()
+            value = next((inner for given, inner in pairs if str(given).lower() == key), None)
+        if isinstance(value, str) and value and "\0" not in value:
+            paths[name] = anchor(Path(value), folder)
+    return paths
 
 
 class BoundedLoader(yaml.SafeLoader):

@@ -87,8 +87,7 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
     """By an entry's stats file, or by any mixture in the output, even one not in datasets.yaml."""
-    files = (config.normalization.pinned_file for config in project.sound_datasets().values())
-    pinned = {(file.parent.parent.name, file.parent.name) for file in files if file}
+    pinned = {(file.parent.parent.name, file.parent.name) for file in project.stats_files.values()}
     for child in project.output.children():
         if MIXTURE in (project.output / child).children():
             with about(f"cannot tell which versions the mixture {child} pins"):

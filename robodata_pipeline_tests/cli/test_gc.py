@@ -71,6 +71,9 @@ def test_a_version_whose_statistics_are_pinned_stays(workspace):
     workspace.build(normalization={"stats": str(first / "stats.json")}, episodes={"exclude": 0})
     workspace.robodata("gc", "--yes")
     assert workspace.status()["state"] == "current" and (first / "stats.json").exists()
+    workspace.configure(normalization={"stats": str(first / "stats.json")}, chunks="misspelt")
+    workspace.robodata("gc", "--yes")
+    assert (first / "stats.json").exists()
 
 
 def project_in(folder, name, **settings):
