@@ -33,8 +33,7 @@ def take_stamp(config: DatasetConfig) -> Stamp:
     model = demos.model if demos and os.path.isabs(demos.model) else None
     paths = (config.path, config.index, config.normalization.pinned_file, model)
     survey.add([str(path) for path in paths if path], None)
-    # Pydantic's own JSON mode refuses a path that is not UTF-8.
-    settings = json.dumps(config.model_dump(exclude={"schedule", "watch"}), default=str)
+    settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
     key = key_of(ALL_VERSIONS, settings, survey.digest.hexdigest())
     return Stamp(key, now - survey.newest > SETTLED_AFTER_NS)
 
