@@ -3,6 +3,7 @@
 import os
 import re
 from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
@@ -23,6 +24,7 @@ def prepare_home(project: Project) -> Path:
 
     The path may be valid only while this process lives.
     """
+    _check_installation()
     chosen = os.environ.get("DAGSTER_HOME")
     home = Path(chosen).expanduser().absolute() if chosen else project.state / "dagster"
     check_apart(project.sources, home)
@@ -43,6 +45,16 @@ def prepare_home(project: Project) -> Path:
             raise RobodataError(f"{own_file} is not a valid Dagster config: {error}") from None
     replace_file(home / SETTINGS, yaml.safe_dump(settings).encode(), home)
     return _plain_path(home)
+
+
+def _check_installation() -> None:
+    """Dagster hands its own path to a config parser, which takes a % for a placeholder."""
+    if (spec := find_spec("dagster")) and "%" in str(spec.origin):
+        raise RobodataError(
+            f"Dagster cannot run from {Path(str(spec.origin)).parent}, because of the '%' in that "
+            "path. Install robodata-pipeline in a virtual environment whose path has none; the "
+            "project can stay where it is."
+        )
 
 
 def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:

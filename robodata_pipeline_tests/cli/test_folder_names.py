@@ -6,6 +6,7 @@ import subprocess
 import urllib.request
 from contextlib import suppress
 
+import dagster
 import pytest
 
 from robodata_pipeline_tests.support.hdf5 import write_libero
@@ -55,6 +56,15 @@ def test_a_name_that_is_not_utf_8_in_the_config_and_in_messages(workspace):
     assert "arm: built" in workspace.robodata("build")
     (workspace.folder / LATIN_1).rename(workspace.folder / "moved")
     assert r"caf\xe9 does not exist" in workspace.robodata("build", status=1)
+
+
+def test_dagster_installed_under_a_percent_sign(workspace):
+    (packages := workspace.folder / "my%20env").mkdir()
+    (packages / "dagster").symlink_to(dagster.__path__[0])
+    workspace.configure()
+    path = os.pathsep.join([str(packages), os.environ.get("PYTHONPATH", "")])
+    build = workspace.start("build", env=os.environ | {"PYTHONPATH": path})
+    assert "environment whose path has none" in build.communicate(timeout=60)[0]
 
 
 @pytest.mark.needs("a server")
