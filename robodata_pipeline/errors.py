@@ -6,9 +6,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+OUT_OF_MEMORY = (
+    "ran out of memory. Run again with more of it, or with fewer `workers`; finished work is kept."
+)
+
 
 class RobodataError(Exception):
     """Stops a dataset. The message gives the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return readable(super().__str__())
 
 
 class BadEpisode(Exception):
@@ -28,6 +35,8 @@ def about(subject: str) -> Iterator[None]:
         raise RobodataError(f"{subject}: {error}") from None
     except OSError as error:
         raise RobodataError(f"{subject}: {explain_os_error(error)}") from None
+    except MemoryError:
+        raise RobodataError(f"{subject}: {OUT_OF_MEMORY}") from None
 
 
 @contextmanager
@@ -40,6 +49,8 @@ def naming(file: str) -> Iterator[None]:
 
 
 def explain_os_error(error: OSError) -> str:
+    if error.errno == errno.ENOMEM:
+        return OUT_OF_MEMORY
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full{place}. Free some space and run again; finished work is kept."
@@ -54,7 +65,14 @@ def missing_extra(feature: str, extra: str) -> RobodataError:
 
 
 def without_passwords(text: str) -> str:
-    return re.sub(r"://.*@", "://...@", text)
+    # From a line's first URL only: trying each in turn takes quadratic time.
+    return re.sub(r"(?m)^((?>.*?://)).*@", r"\1...@", text)
+
+
+def readable(text: str) -> str:
+    """Python holds the bytes of a name that is not UTF-8 as surrogates, which cannot be encoded."""
+    text = re.sub(r"[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

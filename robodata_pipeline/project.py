@@ -1,5 +1,6 @@
 """Finds and reads datasets.yaml."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -21,10 +22,13 @@ from robodata_pipeline.config import (
     problems,
 )
 from robodata_pipeline.errors import RobodataError, about, did_you_mean, some_of
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.folder import Folder
+from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.folders.opening import open_folder
 
 CONFIG_VARIABLE = "ROBODATA_CONFIG"
+MOST_PROBLEMS_SHOWN = 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 T = TypeVar("T")
@@ -70,11 +74,25 @@ class Project:
     # A broken entry holds its error, so that it stops only itself.
     entries: Mapping[str, DatasetConfig | RobodataError]
     mixtures: Mapping[str, Mapping[str, float] | RobodataError]
+    # These cover broken entries too: a typing mistake must not leave their files unguarded.
+    sources: Mapping[str, Path]
+    stats_files: Mapping[str, Path]
 
     @property
     def state(self) -> Path:
         """Where the history of runs is kept."""
         return self.file.parent / ".robodata"
+
+    def check_sources_are_apart(self) -> None:
+        """Stops the whole project, since building one dataset could write into another's source."""
+        written = [self.state, *self.state.glob("*")]
+        written += [self.cache, self.cache / "entries", self.cache / "datasets"]
+        if isinstance(self.output, LocalFolder):
+            for name in filter(SAFE_NAME.fullmatch, [*self.entries, *self.mixtures]):
+                folder = self.output.path / name
+                # With a star, `glob` also finds a link whose target does not exist yet.
+                written += [folder, *folder.glob("exports*"), *folder.glob("exports/*")]
+        check_apart(self.sources, *written)
 
     def dataset(self, name: str) -> DatasetConfig:
         self.check_known([name], self.entries)
@@ -126,7 +144,15 @@ def load_project(file: Path) -> Project:
         )
     if file.stat().st_size > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
-    return parse_project(file.read_bytes(), file)
+    try:
+        project = parse_project(file.read_bytes(), file)
+    except UnicodeEncodeError as error:
+        raise RobodataError(
+            f"{file} has a path that the locale's encoding, {error.encoding}, cannot spell: "
+            f"{error.object!a}. Use a UTF-8 locale, or set PYTHONUTF8=1."
+        ) from None
+    project.check_sources_are_apart()
+    return project
 
 
 def parse_project(content: bytes, file: Path) -> Project:
@@ -153,10 +179,65 @@ def parse_project(content: bytes, file: Path) -> Project:
         output = open_folder(top.output, file.parent)
     cache = anchor(top.cache, file.parent)
     plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
-    return Project(file, output, cache, entries=entries, mixtures=mixtures, **plain)
+    sources = _raw_paths(top.datasets, file.parent, "path")
+    stats_files = _raw_paths(top.datasets, file.parent, "normalization", "stats")
+    return Project(
+        file,
+        output,
+        cache,
+        **plain,
+        entries=entries,
+        mixtures=mixtures,
+        sources=sources,
+        stats_files=stats_files,
+    )
 
 
-class _TextLoader(yaml.SafeLoader):
+def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:
+    """Each entry's path under these nested keys, whatever is wrong with the rest of it."""
+    paths = {}
+    for name, value in datasets.items():
+        for key in keys:
+            pairs = value.items() if isinstance(value, dict) else ()
+            value = next((inner for given, inner in pairs if str(given).lower() == key), None)
+        if isinstance(value, str) and value and "\0" not in value:
+            paths[name] = anchor(Path(value), folder)
+    return paths
+
+
+class BoundedLoader(yaml.SafeLoader):
+    """Counts what aliases repeat. Nested ones make a few lines stand for gigabytes."""
+
+    _BYTES_PER_NODE = 16  # so that many tiny values count too
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._size = self._repeated = 0.0  # in bytes, with every alias written out
+        self._anchor_sizes: dict[str, float] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        is_alias, before = self.check_event(yaml.AliasEvent), self._size
+        node = super().compose_node(parent, index)
+        if is_alias:
+            # An alias inside its own anchor finds no size yet, and has no end.
+            size = self._anchor_sizes.get(event.anchor, math.inf)
+            self._size += size
+            self._repeated += size
+            if self._repeated > limits.CONFIG_BYTES:
+                problem = (
+                    f"with *{event.anchor}, its aliases repeat over {limits.CONFIG_BYTES >> 20} "
+                    "MiB, the limit. Use fewer aliases inside anchors"
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        else:
+            self._size += self._BYTES_PER_NODE + len(getattr(event, "value", ""))
+            if event.anchor:
+                self._anchor_sizes[event.anchor] = self._size - before
+        return node
+
+
+class _TextLoader(BoundedLoader):
     """Leaves scalars as text for the settings to interpret: YAML would make `007` 7, `no` false."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
@@ -177,6 +258,17 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
 
+def _likely_cause(error: yaml.MarkedYAMLError) -> str:
+    """For what comes along when a config is pasted from a web page or a chat."""
+    if "'\\t'" in str(error.problem):
+        return " Indent with spaces, not tabs."
+    if "'`'" in str(error.problem):
+        return " Take out the ``` lines."
+    before, space, _ = str(error.problem_mark and error.problem_mark.buffer).partition("\xa0")
+    line = before.count("\n") + 1
+    return f" Line {line} holds a no-break space; type a plain one." if space else ""
+
+
 class _Document:
     """A YAML file that can name the line of a key."""
 
@@ -188,10 +280,12 @@ class _Document:
             self.values = loader.construct_document(self.root) if self.root else None
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            tabs = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-            raise RobodataError(f"{file}{line}: not valid YAML: {error.problem}.{tabs}") from None
+            problem = f"{error.problem}.{_likely_cause(error)}"
+            raise RobodataError(f"{file}{line}: not valid YAML: {problem}") from None
         except yaml.YAMLError:
             raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, KeyError) as error:  # a value that does not fit its tag, like `!!int a`
+            raise RobodataError(f"{file}: not valid YAML: {error}.") from None
         except RecursionError:
             raise RobodataError(f"{file} is nested too deeply to be a config.") from None
 
@@ -199,7 +293,8 @@ class _Document:
         try:
             return model.model_validate(values)
         except ValidationError as error:
-            lines = [f"{self._where((*place, *keys))}: {text}" for keys, text in problems(error)]
+            first = problems(error)[:MOST_PROBLEMS_SHOWN]
+            lines = [f"{self._where((*place, *keys))}: {text}" for keys, text in first]
             raise RobodataError("\n".join(lines)) from None
 
     def check_name(self, name: str, first_spelling: str, place: tuple[str, ...]) -> None:

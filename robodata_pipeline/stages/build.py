@@ -8,17 +8,23 @@ from typing import TypeVar
 
 from robodata_pipeline.config import DatasetConfig
 from robodata_pipeline.errors import DamagedCache, about
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.folder import Folder
 from robodata_pipeline.manifest import MANIFEST
 from robodata_pipeline.preview.sheets import Sheet
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
-from robodata_pipeline.sources.registry import check_apart, check_exists
+from robodata_pipeline.sources.registry import check_exists
 from robodata_pipeline.stages.context import Context
 from robodata_pipeline.stages.episodes import Catalog, catalog_episodes
 from robodata_pipeline.stages.exports import Exported, export_episodes
 from robodata_pipeline.stages.health import Health, check_health
-from robodata_pipeline.stages.places import project_cache, project_output, project_workers
+from robodata_pipeline.stages.places import (
+    ensure_project_id,
+    project_cache,
+    project_output,
+    project_workers,
+)
 from robodata_pipeline.stages.plan import Plan, make_plan
 from robodata_pipeline.stages.shards import Packed, pack_shards
 from robodata_pipeline.stages.sheets import draw_sheets
@@ -92,7 +98,9 @@ class Build:
 
     def export(self, kind: str, force: bool = False) -> Exported:
         plan, _ = self.plan(), self.episodes()
+        self._run(self.context.output.check_held)
         done = self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
+        self._run(self.context.output.check_held)
         self._unfinished.discard(kind)
         return done
 
@@ -137,6 +145,7 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     """A build of an entry of datasets.yaml, with its lock held."""
     with about(name):
         config = project.dataset(name)
+        ensure_project_id(project)
     output, cache = project_output(project, name), project_cache(project, name)
     workers = project_workers(project, config.path, [cache.scratch, output.scratch])
     memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
@@ -154,6 +163,7 @@ def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
     """A build straight into `folder`, whose cache lasts only as long as it does."""
+    check_apart({name: config.path}, folder)
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)
     with _open(Context(name, config, cache, output, Workers(workers), progress)) as build:
@@ -163,11 +173,11 @@ def open_flat_build(
 @contextmanager
 def _open(context: Context) -> Iterator[Build]:
     source, output, cache = context.config.path, context.output, context.cache
+    exports = context.config.exports.wanted
     with ExitStack() as stack:
         with about(context.name):
             check_exists(source)
-            check_apart(source, output.folder, cache.root)
-            stack.enter_context(output.held(context.progress))
+            stack.enter_context(output.held(context.progress, "export" if exports else "build"))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))
             stack.enter_context(context.workers)

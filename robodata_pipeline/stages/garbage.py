@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from robodata_pipeline.folders.atomic import PARTIAL
 from robodata_pipeline.folders.folder import Folder, Stored
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.hashing import KEY_LENGTH
-from robodata_pipeline.manifest import MANIFEST
+from robodata_pipeline.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.mixture import MIXTURE, Mixture
 from robodata_pipeline.progress import Progress
 from robodata_pipeline.project import Project
@@ -24,7 +24,8 @@ from robodata_pipeline.store.output import SCRATCH
 
 _VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
 _OF_A_VERSION = re.compile(
-    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl|index\.bin"
+    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
+    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}"
 )
 _ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
 
@@ -69,22 +70,24 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
     for garbage in shown:
         by_dataset[garbage.dataset].append(garbage)
     for name, agreed in by_dataset.items():
-        with project_output(project, name).held(progress, deleting=True) if name else nullcontext():
+        output = project_output(project, name) if name else None
+        with output.held(progress, "gc") if output else nullcontext():
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
             still = {garbage.what: garbage.files for garbage in found}
             for garbage in agreed:
                 files = garbage.files.keys() & still.get(garbage.what, {}).keys()
                 # The manifest first, so that half a version never passes for a whole one.
-                garbage.folder.remove(file for file in files if file.endswith(MANIFEST))
-                garbage.folder.remove(sorted(files))
+                for file in sorted(files, key=lambda file: (not file.endswith(MANIFEST), file)):
+                    if output:
+                        output.check_held(trusted_seconds=1)
+                    garbage.folder.remove([file])
                 freed += sum(garbage.files[file].size for file in files)
     return freed
 
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
     """By an entry's stats file, or by any mixture in the output, even one not in datasets.yaml."""
-    files = (config.normalization.pinned_file for config in project.sound_datasets().values())
-    pinned = {(file.parent.parent.name, file.parent.name) for file in files if file}
+    pinned = {(file.parent.parent.name, file.parent.name) for file in project.stats_files.values()}
     for child in project.output.children():
         if MIXTURE in (project.output / child).children():
             with about(f"cannot tell which versions the mixture {child} pins"):
@@ -116,9 +119,22 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 yield Garbage(f"{name}: version {top}", output.folder, files, name)
 
 
+class _CacheFolder(LocalFolder):
+    def remove(self, names: Iterable[str]) -> None:
+        """Leaves the entries' folders, into which another build may be about to move a file."""
+        for name in names:
+            if _ENTRY.fullmatch(name):
+                (self.path / name).unlink(missing_ok=True)
+            else:
+                super().remove([name])
+
+
 def _of_cache(project: Project) -> Iterator[Garbage]:
-    """No lock is needed: a build makes again any entry that it finds missing."""
-    cache, ours = LocalFolder(project.cache), cache_homes(project)
+    """Any project's use of an entry keeps it."""
+    cache, ours = _CacheFolder(project.cache), cache_homes(project)
+    # Listed first: a build records its entries as in use before it makes them, so none that is
+    # made from here on can be taken for unused.
+    listed = cache.files()
     in_use, removed = set(), []
     for home in project.cache.glob("datasets/*/*/"):
         if home.parent == ours and home.name not in project.entries:
@@ -127,7 +143,7 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
             in_use |= set(Cache(project.cache, home).recall(IN_USE) or ())
     files = {
         file: stored
-        for file, stored in cache.files().items()
+        for file, stored in listed.items()
         if file.startswith(tuple(removed))
         or (_ENTRY.fullmatch(file) and file[-KEY_LENGTH:] not in in_use)
     }
