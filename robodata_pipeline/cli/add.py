@@ -14,7 +14,7 @@ from robodata_pipeline.episode import FAILED, Source, Vector
 from robodata_pipeline.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.preview.colours import draw_both_readings
-from robodata_pipeline.sources.registry import check_apart, open_source
+from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages.bad_episodes import fraction_that_allows
 from robodata_pipeline.stages.build import open_flat_build
 from robodata_pipeline.stages.selection import label
@@ -40,7 +40,6 @@ def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[
     with about(name):
         config = settings_from_flags(path=path.resolve(), **flags)
         source = open_source(config)
-        check_apart(config.path, project.output / name, project.cache)
     all_failed = all(episode.fault == FAILED for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
     _describe(name, source, trial)

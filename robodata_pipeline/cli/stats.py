@@ -9,9 +9,10 @@ from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn_of
 from robodata_pipeline.episode import Source
 from robodata_pipeline.errors import RobodataError, about, counted
+from robodata_pipeline.folders.apart import check_apart
 from robodata_pipeline.folders.local import LocalFolder
 from robodata_pipeline.manifest import json_bytes
-from robodata_pipeline.sources.registry import check_apart, open_source
+from robodata_pipeline.sources.registry import open_source
 from robodata_pipeline.stages import selection
 from robodata_pipeline.stages.stats_alone import SourceStats, measure_source
 from robodata_pipeline.stats import audit, formats, tables
@@ -26,12 +27,12 @@ def report_stats(
     settings: Mapping[str, Any],
 ) -> None:
     name = Path(os.path.abspath(path)).name
+    check_apart({name: path}, *[out.absolute()] if out else [])
     with about(name):
         config = settings_from_flags(path=path, cameras=[], **settings).anchored(Path.cwd())
         source = open_source(config)
         if out:
             out = out.resolve()
-            check_apart(config.path, out)
             if out == config.index or (out.exists() and out.suffix.lower() != ".json"):
                 raise RobodataError(
                     f"--out: {out} exists, and is no statistics file. Name another."

@@ -57,15 +57,17 @@ def _write_table(path: Path, episode: Demonstration, number: int, first_row: int
         "task_index": np.full_like(frames, episode.task),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.table(columns), path)
+    with open(path, "wb") as file:  # pyarrow itself takes only paths that are UTF-8
+        pq.write_table(pa.table(columns), file)
 
 
 def _write_video(path: Path, episode: Demonstration, camera: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", FPS, {"crf": "18", "preset": "veryfast"})
-        stream.height, stream.width, stream.pix_fmt = HEIGHT, WIDTH, "yuv420p"
-        stream.thread_count = 1  # the encoder's bytes depend on it
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = HEIGHT, WIDTH, "yuv420p"
+        encoder.thread_count = 1  # the encoder's bytes depend on it
         for state in episode.state:
             image = np.asarray(render(state, episode.cubes, camera))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))

@@ -106,12 +106,3 @@ def _tell_hdf5(path: Path) -> str:
     from robodata_pipeline.sources.hdf5.source import tell_format
 
     return tell_format(path)
-
-
-def check_apart(source: Path, *written: object) -> None:
-    for folder in written:
-        if Path(str(folder)).is_relative_to(source):
-            raise RobodataError(
-                f"{folder} lies inside the source {source}, and nothing is ever written into a "
-                "source. Choose a folder outside it."
-            )

@@ -29,11 +29,14 @@ class Mixed:
 def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
     with about(name), ExitStack() as locks:
         # Held, so that `gc` cannot take a version between its being read and being pinned.
-        for member in sorted(project.mixture(name)):
-            locks.enter_context(project_output(project, member).held(progress))
+        outputs = [project_output(project, member) for member in sorted(project.mixture(name))]
+        for output in outputs:
+            locks.enter_context(output.held(progress))
         mixture = draft_mixture(project, name)
         is_new = mixture != published_mixture(project.output / name)
         if is_new:
+            for output in outputs:
+                output.check_held()
             (project.output / name).write(MIXTURE, mixture.to_bytes())
     return Mixed(mixture, project.output / name / MIXTURE, is_new)
 

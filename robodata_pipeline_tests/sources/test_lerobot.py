@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import av
@@ -255,3 +256,10 @@ def test_one_image_size_for_episodes_that_differ(workspace):
     published = workspace.build(image={"size": [64, 64]})
     published.assert_holds(takes(2), ["top"])
     assert {decode(sample["cam0.jpg"]).shape for sample in published.samples()} == {(64, 64, 3)}
+
+
+def test_a_folder_whose_name_is_not_utf_8(workspace):
+    root = write_v3(workspace.source, takes(2)).rename(workspace.folder / os.fsdecode(b"caf\xe9"))
+    workspace.robodata("add", root, "--name", "arm")
+    workspace.robodata("build")
+    workspace.published().assert_holds(takes(2))

@@ -25,14 +25,15 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, _OPTIONS[codec] | (options or {}))
-        stream.pix_fmt, stream.thread_count = pixels, 1
+        encoder = stream.codec_context
+        encoder.pix_fmt, encoder.thread_count = pixels, 1
         if turn:
             stream.set_display_rotation(*turn)
         for index, image in enumerate(images):
             if index == 0:
-                stream.height, stream.width = image.shape[:2]
+                encoder.height, encoder.width = image.shape[:2]
                 if colour:
-                    stream.codec_context.colorspace, stream.codec_context.color_range = colour
+                    encoder.colorspace, encoder.color_range = colour
             frame = av.VideoFrame.from_ndarray(image, "rgb24")
             if colour:
                 matrix = {1: "ITU709", 6: "ITU601"}[colour[0]]
