@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Footage
+from robodata_pipeline.episode import Camera, Footage, Pairing
 from robodata_pipeline.exports.demos import save_frames
 from robodata_pipeline.exports.pixels import pixels_by_step
 from robodata_pipeline.sources.registry import open_source
@@ -16,8 +16,8 @@ ROOT = Path("source").absolute()
 
 def shrink(job: tuple[str, Footage]) -> None:
     name, footage = job
-    steps = np.arange(len(footage.reels[0].files))
-    save_frames(Path(name), pixels_by_step(ROOT, footage, (steps * 0, steps), (224, 224)))
+    pairing = Pairing.in_one_reel(np.arange(len(footage.reels[0].files)))
+    save_frames(Path(name), pixels_by_step(ROOT, Camera(name), footage, pairing, (224, 224)))
 
 
 if __name__ == "__main__":

@@ -196,7 +196,7 @@ def test_a_damaged_cache_entry(workspace, undisturbed):
     ("cache_too", "room", "expected"),
     [
         (True, 100, "the disk is full"),
-        (True, 4000, "will take about"),
+        (True, 6000, "will take about"),
         (False, 2000, "will take about"),
     ],
 )
