@@ -108,15 +108,27 @@ def _holds_bytes(kind: pa.DataType) -> bool:
 
 def each_array(array: pa.Array) -> Iterator[NDArray[Any] | None]:
     """The rows of a column of nested lists, in their shape. Null and ragged rows give None."""
-    array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    levels, leaves = _nesting(array)
+    values = _numbers(leaves) if _is_number(leaves.type) else np.zeros(0)
     for row in range(len(array)):
-        values, shape = array.slice(row, 1), []
-        while _is_list(values.type) and len(values):
-            inner = values.flatten()
-            shape.append(len(inner) // len(values))
-            values = inner
-        is_whole = len(values) == math.prod(shape) > 0 and _is_number(values.type)
-        yield _numbers(values).reshape(shape) if is_whole else None
+        start, stop, shape = row, row + 1, []
+        for offsets in levels:
+            outer, start, stop = stop - start, int(offsets[start]), int(offsets[stop])
+            shape.append((stop - start) // max(outer, 1))
+        found = values[start:stop]
+        yield found.reshape(shape) if len(found) == math.prod(shape) > 0 else None
+
+
+def _nesting(array: pa.Array) -> tuple[list[Ints], pa.Array]:
+    """The offsets of each level of lists, outermost first, and what the innermost lists hold."""
+    array, levels = array.storage if isinstance(array, pa.ExtensionArray) else array, []
+    while _is_list(kind := array.type):
+        if pa.types.is_fixed_size_list(kind):
+            levels.append((array.offset + np.arange(len(array) + 1)) * kind.list_size)
+        else:
+            levels.append(_offsets(array, pa.types.is_large_list(kind)))
+        array = array.values
+    return levels, array
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
@@ -165,14 +177,10 @@ class Vectors:
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, name: str) -> "Vectors":
-        array = _whole(column)
+        levels, array = _nesting(_whole(column))
         bounds = None
-        while _is_list(kind := array.type):
-            if pa.types.is_fixed_size_list(kind):
-                offsets = (array.offset + np.arange(len(array) + 1)) * kind.list_size
-            else:
-                offsets = _offsets(array, pa.types.is_large_list(kind))
-            bounds, array = offsets if bounds is None else offsets[bounds], array.values
+        for offsets in levels:
+            bounds = offsets if bounds is None else offsets[bounds]
         if not _is_number(array.type):
             raise BadEpisode(f"holds {array.type}, not numbers, in its column '{name}'")
         return cls(name, _numbers(array), np.arange(len(array) + 1) if bounds is None else bounds)
