@@ -18,7 +18,7 @@ from benchmarks.measure import (
     let_files_settle,
     run,
 )
-from robodata_pipeline.folders import page_cache
+from robodata_pipeline.storage import page_cache
 
 PACK = [*ROBODATA, "pack", "--src", "source", "--out", "out"]
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Camera, Footage, Pairing
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.source import Camera, Footage, Pairing
+from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.demos import save_frames
 from robodata_pipeline.exports.pixels import pixels_by_step
 from robodata_pipeline.sources.registry import open_source
-from robodata_pipeline.workers import Workers
 
 ROOT = Path("source").absolute()
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from robodata_pipeline.images.codecs import Codecs
+from robodata_pipeline.media.codecs import Codecs
 
 if __name__ == "__main__":
     with Codecs((224, 224), 90) as codecs:

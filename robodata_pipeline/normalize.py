@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.folders.opening import Location, locate
-from robodata_pipeline.manifest import (
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.format.manifest import (
     ACTION,
     STATE,
     ActionForm,
@@ -19,6 +18,7 @@ from robodata_pipeline.manifest import (
     Normalization,
     Scaling,
 )
+from robodata_pipeline.storage.opening import Location, locate
 
 # A dimension that spreads less than this does not move.
 CONSTANT_BELOW = 1e-6

@@ -6,19 +6,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.cli.config_file import append_entry, load_or_start, scalar
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn, warn_of
-from robodata_pipeline.config import DatasetConfig, EpisodeSelection, check_name, derive_name
-from robodata_pipeline.episode import FAILED, Source, Vector
-from robodata_pipeline.errors import RobodataError, about, counted, some_of
-from robodata_pipeline.folders.local import LocalFolder
-from robodata_pipeline.preview.colours import draw_both_readings
+from robodata_pipeline.config.dataset import (
+    DatasetConfig,
+    EpisodeSelection,
+    check_name,
+    derive_name,
+)
+from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
+from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
+from robodata_pipeline.core.source import FAILED, Source, Vector
+from robodata_pipeline.ingest.bad_episodes import fraction_that_allows
+from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.pipeline.build import open_flat_build
+from robodata_pipeline.pipeline.trial import Trial, try_source
+from robodata_pipeline.review.colours import draw_both_readings
 from robodata_pipeline.sources.registry import open_source
-from robodata_pipeline.stages.bad_episodes import fraction_that_allows
-from robodata_pipeline.stages.build import open_flat_build
-from robodata_pipeline.stages.selection import label
-from robodata_pipeline.stages.trial import Trial, try_source
+from robodata_pipeline.storage.local import LocalFolder
 
 MOST_EPISODES_LISTED = 100
 

@@ -8,17 +8,17 @@ from typing import Any
 import dagster as dg
 from filelock import FileLock
 
-from robodata_pipeline.cli.outcome import show_results
+from robodata_pipeline.cli.results import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress, complain
-from robodata_pipeline.config import SAFE_NAME
+from robodata_pipeline.config.dataset import SAFE_NAME
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.core.errors import RobodataError, some_of, without_passwords
 from robodata_pipeline.defs.assets import FORCEABLE_ASSETS
 from robodata_pipeline.defs.automation import BUILD_JOB, MIXTURE_JOB
 from robodata_pipeline.defs.graph import make_definitions
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.defs.liveness import fail_crashed_runs
 from robodata_pipeline.defs.resources import Watcher
-from robodata_pipeline.errors import RobodataError, some_of, without_passwords
-from robodata_pipeline.project import Project, load_project
 
 # Everything still reaches the run's log in the UI.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from robodata_pipeline.cli.build import build_datasets
-from robodata_pipeline.cli.config_file import append_entry, load_or_start
 from robodata_pipeline.cli.terminal import say, short
+from robodata_pipeline.config.editing import append_entry, load_or_start
 from robodata_pipeline.demo.recording import write_recording
-from robodata_pipeline.folders.apart import check_apart
+from robodata_pipeline.storage.apart import check_apart
 
 NAME, PATH = "demo", "data/demo"
 

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from robodata_pipeline.cli.terminal import say
+from robodata_pipeline.config.project import CONFIG_VARIABLE, load_project
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.defs.instance import prepare_home
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.project import CONFIG_VARIABLE, load_project
 
 LOOPBACK = "127.0.0.1"
 

@@ -2,8 +2,8 @@
 
 from pydantic import ValidationError
 
-from robodata_pipeline.config import DatasetConfig, problems
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.config.dataset import DatasetConfig, problems
+from robodata_pipeline.core.errors import RobodataError
 
 _RENAMED = {"max_samples": "maxcount"}
 

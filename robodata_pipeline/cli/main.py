@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from robodata_pipeline.cli.terminal import complain
-from robodata_pipeline.errors import OUT_OF_MEMORY, RobodataError, explain_os_error
+from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, explain_os_error
 
 
 class _Keys(click.ParamType[list[str]]):
@@ -101,7 +101,7 @@ def main(config: Path | None) -> None:
 
 def _config_file(given: Path | None) -> Path:
     """--config may stand before or after the command's name."""
-    from robodata_pipeline.project import find_config
+    from robodata_pipeline.config.project import find_config
 
     return find_config(given or click.get_current_context().find_root().params["config"])
 

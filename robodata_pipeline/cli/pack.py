@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from robodata_pipeline.cli.flags import settings_from_flags
-from robodata_pipeline.cli.outcome import show_results
+from robodata_pipeline.cli.results import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress
-from robodata_pipeline.config import check_name, derive_name
-from robodata_pipeline.stages.build import open_flat_build
+from robodata_pipeline.config.dataset import check_name, derive_name
+from robodata_pipeline.pipeline.build import open_flat_build
 
 
 def pack_dataset(

@@ -7,16 +7,17 @@ from typing import Any
 
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn_of
-from robodata_pipeline.episode import Source
-from robodata_pipeline.errors import RobodataError, about, counted
-from robodata_pipeline.folders.apart import check_apart
-from robodata_pipeline.folders.local import LocalFolder
-from robodata_pipeline.manifest import json_bytes
+from robodata_pipeline.core.errors import RobodataError, about, counted
+from robodata_pipeline.core.source import Source
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.format.manifest import json_bytes
+from robodata_pipeline.ingest import selection
+from robodata_pipeline.review import tables
 from robodata_pipeline.sources.registry import open_source
-from robodata_pipeline.stages import selection
-from robodata_pipeline.stages.stats_alone import SourceStats, measure_source
-from robodata_pipeline.stats import audit, formats, tables
-from robodata_pipeline.workers import Workers
+from robodata_pipeline.stats import audit, formats
+from robodata_pipeline.stats.standalone import SourceStats, measure_source
+from robodata_pipeline.storage.apart import check_apart
+from robodata_pipeline.storage.local import LocalFolder
 
 
 def report_stats(

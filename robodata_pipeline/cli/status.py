@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from robodata_pipeline.cli.terminal import say, short
-from robodata_pipeline.errors import RobodataError, counted, human_bytes, some_of
-from robodata_pipeline.project import load_project
-from robodata_pipeline.stages.survey import Status, survey_dataset, survey_mixture
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.core.errors import RobodataError, counted, human_bytes, some_of
+from robodata_pipeline.pipeline.status import Status, survey_dataset, survey_mixture
 
 _WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be built"}
 

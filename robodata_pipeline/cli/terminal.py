@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from robodata_pipeline.errors import readable
-from robodata_pipeline.progress import Advance, Progress
+from robodata_pipeline.core.errors import readable
+from robodata_pipeline.core.progress import Advance, Progress
 
 # A dataset's text could hold escape sequences, which a terminal would obey.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")

@@ -7,14 +7,14 @@ from pathlib import Path
 import click
 
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short
-from robodata_pipeline.errors import RobodataError, about, counted, human_bytes
-from robodata_pipeline.folders.apart import check_apart
-from robodata_pipeline.folders.local import LocalFolder
-from robodata_pipeline.project import load_project
-from robodata_pipeline.stages.build import open_build
-from robodata_pipeline.stages.garbage import delete_garbage, find_garbage, left_alone
-from robodata_pipeline.stages.report import report_page
-from robodata_pipeline.stages.verify import verify
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.core.errors import RobodataError, about, counted, human_bytes
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.pipeline.gc import delete_garbage, find_garbage, left_alone
+from robodata_pipeline.pipeline.verify import verify
+from robodata_pipeline.review.report import report_page
+from robodata_pipeline.storage.apart import check_apart
+from robodata_pipeline.storage.local import LocalFolder
 
 MOST_LISTED = 50
 
@@ -46,7 +46,9 @@ def write_report(config_file: Path, name: str, out: Path | None) -> None:
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
     project = replace(project, entries={name: lenient})
     with open_build(project, name, TerminalProgress(name)) as build:
-        page = report_page(build)
+        page = report_page(
+            name, build.episodes(), build.stats(), build.health(), build.contact_sheets()
+        )
     LocalFolder(out.parent).write(out.name, page.encode(errors="replace"))
     say(f"Wrote {short(out)}")
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from robodata_pipeline.core import versions
+from robodata_pipeline.core.errors import readable
 from robodata_pipeline.defs import checks, metadata
 from robodata_pipeline.defs.resources import Builds
-from robodata_pipeline.errors import readable
-from robodata_pipeline.manifest import FORMAT_VERSION
-from robodata_pipeline.stages import versions
+from robodata_pipeline.format.manifest import FORMAT_VERSION
 
 Shared = dg.ResourceParam[Builds]
 if TYPE_CHECKING:

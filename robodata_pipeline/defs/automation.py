@@ -7,15 +7,15 @@ from typing import Any
 
 import dagster as dg
 
-from robodata_pipeline.config import ScheduleSettings
+from robodata_pipeline.config.dataset import ScheduleSettings
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs.liveness import fail_crashed_runs
 from robodata_pipeline.defs.resources import SETTLE_TAG
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.hashing import key_of
-from robodata_pipeline.project import Project, load_project
-from robodata_pipeline.stages.mixtures import draft_mixture
-from robodata_pipeline.stages.stamps import take_stamp
-from robodata_pipeline.stages.survey import survey_dataset, survey_mixture
+from robodata_pipeline.pipeline.mixtures import draft_mixture
+from robodata_pipeline.pipeline.status import survey_dataset, survey_mixture
+from robodata_pipeline.pipeline.tree_fingerprint import take_stamp
 
 BUILD_JOB, MIXTURE_JOB = "build_dataset", "build_mixture"
 MOST_ATTEMPTS = 3

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import dagster as dg
 
-from robodata_pipeline.config import SAFE_NAME
+from robodata_pipeline.config.dataset import SAFE_NAME
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.defs import automation
 from robodata_pipeline.defs.assets import export_assets, training_assets
 from robodata_pipeline.defs.mixtures import mixtures_asset
 from robodata_pipeline.defs.resources import Watcher, builds_resource
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.project import Project
 
 
 def make_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.folders.apart import check_apart
-from robodata_pipeline.folders.atomic import replace_file
-from robodata_pipeline.project import BoundedLoader, Project
+from robodata_pipeline.config.project import BoundedLoader, Project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.storage.apart import check_apart
+from robodata_pipeline.storage.atomic import replace_file
 
 SETTINGS = "dagster.yaml"
 _HISTORY_VARIABLE = "ROBODATA_HISTORY"

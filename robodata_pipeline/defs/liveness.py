@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import dagster as dg
 
-from robodata_pipeline.project import Project
+from robodata_pipeline.config.project import Project
 
 
 @contextmanager

@@ -6,18 +6,17 @@ from typing import Any
 
 import dagster as dg
 
-from robodata_pipeline.episode import Source
-from robodata_pipeline.errors import readable
-from robodata_pipeline.preview.charts import dimension_histograms, length_histogram
-from robodata_pipeline.preview.sheets import Sheet
-from robodata_pipeline.stages import summary
-from robodata_pipeline.stages.build import Outcome
-from robodata_pipeline.stages.episodes import Catalog, count_steps
-from robodata_pipeline.stages.exports import Exported
-from robodata_pipeline.stages.mixtures import Mixed
-from robodata_pipeline.stages.shards import Packed
-from robodata_pipeline.stages.stats import Statistics
-from robodata_pipeline.stats import tables
+from robodata_pipeline.core.errors import readable
+from robodata_pipeline.core.source import Source
+from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.ingest.catalog import Catalog, count_steps
+from robodata_pipeline.pipeline.build import Outcome
+from robodata_pipeline.pipeline.mixtures import Mixed
+from robodata_pipeline.review import summary, tables
+from robodata_pipeline.review.charts import dimension_histograms, length_histogram
+from robodata_pipeline.review.strips import Sheet
+from robodata_pipeline.shards.stage import Packed
+from robodata_pipeline.stats.stage import Statistics
 
 MOST_LISTED = 100
 

@@ -2,16 +2,16 @@
 
 import dagster as dg
 
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import about
+from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs import metadata
 from robodata_pipeline.defs.assets import GROUP, Result, Shared, result
 from robodata_pipeline.defs.resources import LoggedProgress, failing_readably
-from robodata_pipeline.errors import about
-from robodata_pipeline.hashing import key_of
-from robodata_pipeline.manifest import FORMAT_VERSION
-from robodata_pipeline.project import Project
-from robodata_pipeline.stages.build import open_build
-from robodata_pipeline.stages.mixtures import publish_mixture
-from robodata_pipeline.stages.survey import survey_dataset
+from robodata_pipeline.format.manifest import FORMAT_VERSION
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.pipeline.mixtures import publish_mixture
+from robodata_pipeline.pipeline.status import survey_dataset
 
 
 def mixtures_asset(project: Project, names: list[str]) -> dg.AssetsDefinition:

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import dagster as dg
 from tqdm import tqdm
 
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, readable
+from robodata_pipeline.core.progress import Advance, Progress
 from robodata_pipeline.defs.liveness import alive
-from robodata_pipeline.errors import OUT_OF_MEMORY, RobodataError, readable
-from robodata_pipeline.progress import Advance, Progress
-from robodata_pipeline.project import Project
-from robodata_pipeline.stages.build import Build, Outcome, open_build
-from robodata_pipeline.stages.exports import Exported
-from robodata_pipeline.stages.health import Health
-from robodata_pipeline.stages.mixtures import Mixed
-from robodata_pipeline.stages.stamps import wait_until_at_rest
+from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.pipeline.build import Build, Outcome, open_build
+from robodata_pipeline.pipeline.mixtures import Mixed
+from robodata_pipeline.pipeline.tree_fingerprint import wait_until_at_rest
+from robodata_pipeline.review.health import Health
 
 SECONDS_BETWEEN_LINES = 10
 SETTLE_TAG = "robodata/wait_for_source"

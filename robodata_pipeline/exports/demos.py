@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Camera, Steps
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Camera, Steps
 from robodata_pipeline.exports.embeddings import SIDE, Embedder
 from robodata_pipeline.exports.pixels import Pixels
 

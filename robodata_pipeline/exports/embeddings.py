@@ -6,8 +6,8 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.config import DemoSettings
-from robodata_pipeline.errors import RobodataError, missing_extra
+from robodata_pipeline.config.dataset import DemoSettings
+from robodata_pipeline.core.errors import RobodataError, missing_extra
 from robodata_pipeline.exports.pixels import Pixels
 
 SIDE = 224

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Camera, Footage, Pairing, Picture, place_of
-from robodata_pipeline.errors import BadEpisode, naming
-from robodata_pipeline.geometry import Size
-from robodata_pipeline.images.codecs import Codecs
+from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.source import Camera, Footage, Pairing, Picture, place_of
+from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.media.geometry import Size
 
 Pixels = NDArray[np.uint8]
 

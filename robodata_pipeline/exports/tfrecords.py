@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Steps
+from robodata_pipeline.core.source import Steps
 from robodata_pipeline.exports.pixels import Pixels
-from robodata_pipeline.tfrecord.framing import framed
-from robodata_pipeline.tfrecord.messages import serialize_example, serialize_tensor
+from robodata_pipeline.media.tfrecord.framing import framed
+from robodata_pipeline.media.tfrecord.messages import serialize_example, serialize_tensor
 
 Row = Mapping[str, NDArray[Any] | str]
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader.decoding import Decoder, Sample
 from robodata_pipeline.loader.order import Epoch, carried_quotas, rounded_quotas
 from robodata_pipeline.loader.passes import Passes, PassRecord, State, Worker

@@ -9,12 +9,12 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.errors import BadEpisode
-from robodata_pipeline.geometry import Size
-from robodata_pipeline.loader.members import NpzLayout, split_members
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.members import NpzLayout, split_members
 from robodata_pipeline.loader.version import Version
-from robodata_pipeline.pixels import to_pixels
+from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.media.pixels import to_pixels
 
 Sample = dict[str, Any]
 

@@ -2,15 +2,15 @@
 
 from importlib.util import find_spec
 
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.folders.folder import Folder
-from robodata_pipeline.folders.opening import Location, locate
-from robodata_pipeline.geometry import Size
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
+from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.loader.dataset import Dataset, check_ranks
 from robodata_pipeline.loader.decoding import Decoder, Padding
 from robodata_pipeline.loader.version import Version
-from robodata_pipeline.manifest import INDEX, MANIFEST, Manifest
-from robodata_pipeline.mixture import MIXTURE, Mixture
+from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.storage.folder import Folder
+from robodata_pipeline.storage.opening import Location, locate
 
 _SPLITS = {"train": "train", "validation": "validation", "val": "validation"}
 

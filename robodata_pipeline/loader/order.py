@@ -11,9 +11,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.hashing import key_of
-from robodata_pipeline.shuffle import Shuffle
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.shuffle import Shuffle
 
 RUN = 16
 WINDOW = 32 * RUN

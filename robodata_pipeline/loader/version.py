@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.folders.folder import Folder, Span
-from robodata_pipeline.manifest import CHECKSUM_TYPE, CHECKSUMS, INDEX, INDEX_TYPE, Manifest
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.manifest import CHECKSUM_TYPE, CHECKSUMS, INDEX, INDEX_TYPE, Manifest
+from robodata_pipeline.storage.folder import Folder, Span
 
 
 class Version:

@@ -1,1 +1,1 @@
-"""Packs cached JPEGs and normalised arrays into WebDataset tars."""
+"""The asset `wds_shards`: packs cached JPEGs and normalised arrays into WebDataset tars."""

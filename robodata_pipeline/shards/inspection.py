@@ -12,12 +12,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import simplejpeg
 
-from robodata_pipeline.folders.folder import Folder
-from robodata_pipeline.manifest import Normalization
+from robodata_pipeline.format.manifest import Normalization
+from robodata_pipeline.media.pixels import is_black
 from robodata_pipeline.normalize import Normalizer
-from robodata_pipeline.pixels import is_black
 from robodata_pipeline.shards.pieces import PieceReader
 from robodata_pipeline.shards.rows import RowTable
+from robodata_pipeline.storage.folder import Folder
 
 # Another release of FFmpeg or libjpeg rounds pixels a little differently.
 _SAME_IMAGE_DECIBELS = 42

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.shuffle import Shuffle
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.shuffle import Shuffle
 
 
 def shard_names(prefix: str, samples: int, max_samples: int) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import FRAME_ADDRESS, Floats, Ints
+from robodata_pipeline.core.source import FRAME_ADDRESS, Floats, Ints
 
 _BYTES_AT_ONCE = 4 << 20
 

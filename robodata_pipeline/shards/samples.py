@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.manifest import Normalization
+from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format import tar
+from robodata_pipeline.format.manifest import Normalization
+from robodata_pipeline.format.npz import NpzTemplate
 from robodata_pipeline.normalize import Normalizer
-from robodata_pipeline.shards import tar
-from robodata_pipeline.shards.npz import NpzTemplate
 from robodata_pipeline.shards.pieces import PieceReader
 from robodata_pipeline.shards.rows import RowTable
 
@@ -36,12 +37,6 @@ class Batch(NamedTuple):
     content: memoryview
     sizes: list[int]
     checksums: list[int]
-
-
-def cut(sizes: NDArray[Any], most: int) -> list[Ints]:
-    """Positions in `sizes`, in runs that add up to about `most`."""
-    run_of = np.cumsum(sizes, dtype=np.int64) // max(most, 1)
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_of)) + 1)
 
 
 class Assembler:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robodata_pipeline.folders.atomic import partial_file
-from robodata_pipeline.folders.folder import Folder
-from robodata_pipeline.manifest import CHECKSUM_TYPE, FileInfo
-from robodata_pipeline.shards import tar
+from robodata_pipeline.format import tar
+from robodata_pipeline.format.manifest import CHECKSUM_TYPE, FileInfo
 from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
+from robodata_pipeline.storage.atomic import partial_file
+from robodata_pipeline.storage.folder import Folder
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Floats, Steps
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Floats, Steps
 
 Arrays = Mapping[str, NDArray[Any]]  # by key; the first axis is time
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robodata_pipeline.damage import raise_if_passing, why_unreadable
-from robodata_pipeline.episode import Ints
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Ints
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline import limits
-from robodata_pipeline.config import CameraSettings, DatasetConfig
-from robodata_pipeline.episode import Camera, Source
-from robodata_pipeline.errors import BadEpisode, RobodataError, did_you_mean, some_of
+from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.source import Camera, Source
 from robodata_pipeline.sources.image_arrays import black_and_white, channels_last
 
 
@@ -114,7 +114,7 @@ def judge_arrays(key: str, frames: Sequence[NDArray[Any]]) -> Unfit | None:
 
 def judge_encoded(image: bytes | memoryview | None) -> Unfit | None:
     """One damaged image spoils only its episode, so only depth rules the camera out."""
-    from robodata_pipeline.pixels import is_depth
+    from robodata_pipeline.media.pixels import is_depth
 
     try:
         return DEPTH if image and is_depth(image) else None

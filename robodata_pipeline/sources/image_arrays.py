@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode
 
 Frames = Iterable[NDArray[Any] | None]
 

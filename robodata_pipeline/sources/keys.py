@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from robodata_pipeline import limits
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Vector
-from robodata_pipeline.errors import RobodataError, did_you_mean
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import RobodataError, did_you_mean
+from robodata_pipeline.core.source import Vector
 
 Keys = tuple[str, ...]
 Offered = Mapping[str, tuple[str, Sequence[int]]]  # each numeric key's type, and one step's shape

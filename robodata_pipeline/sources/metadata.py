@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from robodata_pipeline.config import problems
-from robodata_pipeline.errors import BadEpisode, RobodataError
+from robodata_pipeline.config.dataset import problems
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
 
 
 @contextmanager

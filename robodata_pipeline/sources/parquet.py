@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from robodata_pipeline.episode import NO_TASK, Ints, Picture, Steps, Videos
-from robodata_pipeline.errors import BadEpisode, RobodataError, naming
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
+from robodata_pipeline.core.source import NO_TASK, Ints, Picture, Steps, Videos
 from robodata_pipeline.sources.arrow import (
     Column,
     Vectors,
@@ -23,8 +23,8 @@ from robodata_pipeline.sources.arrow import (
     read_columns,
     scalars,
 )
-from robodata_pipeline.sources.footage import InOneFile, check_frame_numbers
 from robodata_pipeline.sources.image_arrays import as_rgb
+from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
 
 USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")

@@ -5,9 +5,9 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Source
-from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.source import Source
 from robodata_pipeline.sources.cameras import with_settings
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from robodata_pipeline import limits
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import (
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.source import (
     Camera,
     Episode,
     Floats,
@@ -27,14 +28,13 @@ from robodata_pipeline.episode import (
     Steps,
     Vector,
 )
-from robodata_pipeline.errors import BadEpisode, RobodataError
-from robodata_pipeline.manifest import ACTION, STATE
+from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.cameras import choose_cameras
-from robodata_pipeline.sources.footage import check_frame_numbers
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
 from robodata_pipeline.sources.parquet import ImageColumn, ParquetTable, episode_rows, group_rows
-from robodata_pipeline.store.fingerprints import signature_of
+from robodata_pipeline.sources.tracks import check_frame_numbers
+from robodata_pipeline.storage.fingerprints import signature_of
 
 _TABLES, _IMAGES = "frames-part*.parquet", "shards/shard-*.parquet"
 

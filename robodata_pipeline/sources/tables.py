@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Episode, Source, Vector
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import Episode, Source, Vector
 from robodata_pipeline.sources.keys import choose_keys
 from robodata_pipeline.sources.metadata import reading
 from robodata_pipeline.sources.parquet import (

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from robodata_pipeline import limits
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import RobodataError
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 TRAJECTORY_FILES = ("trajectory.h5", "traj.h5")

@@ -1,1 +1,1 @@
-"""Exact statistics of episodes' arrays, in bounded memory."""
+"""The asset `norm_stats`: exact statistics of episodes, in bounded memory."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.episode import Floats, Source, StatsTable
-from robodata_pipeline.errors import RobodataError, some_of
-from robodata_pipeline.manifest import ACTION, STATE, Normalization
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.source import Floats, Source, StatsTable
+from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.forms import named_grippers

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from robodata_pipeline.episode import Floats, Ints, Steps
+from robodata_pipeline.core.source import Floats, Ints, Steps
 
 Feature = Literal["state", "action"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from robodata_pipeline.config import DatasetConfig, StatsFileSettings
-from robodata_pipeline.episode import Source, StatsTable
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
+from robodata_pipeline.config.dataset import DatasetConfig, StatsFileSettings
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import Source, StatsTable
+from robodata_pipeline.format.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
 from robodata_pipeline.stats import groot, open_x
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.forms import relative_groups

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from robodata_pipeline.config import ActionFormSettings
-from robodata_pipeline.episode import Source, Vector
-from robodata_pipeline.errors import RobodataError, did_you_mean, some_of
-from robodata_pipeline.manifest import ActionForm
+from robodata_pipeline.config.dataset import ActionFormSettings
+from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.source import Source, Vector
+from robodata_pipeline.format.manifest import ActionForm
 from robodata_pipeline.stats.quantities import FORCES, POSITIONS, VELOCITIES, quantities
 
 # Action dimensions, each with the state dimension that it is measured from.

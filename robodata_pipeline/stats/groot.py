@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from robodata_pipeline import limits
-from robodata_pipeline.episode import Episode, Floats, Source, StatsTable, Steps
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.source import Episode, Floats, Source, StatsTable, Steps
 from robodata_pipeline.stats.blocks import Block, write_blocks
 from robodata_pipeline.stats.exact import summarise
 

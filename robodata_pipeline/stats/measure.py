@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robodata_pipeline.episode import Floats, StatsTable
-from robodata_pipeline.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
+from robodata_pipeline.core.source import Floats, StatsTable
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.format.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
 from robodata_pipeline.stats.blocks import Block, Feature
 from robodata_pipeline.stats.exact import STATISTICS, Moments, summarise
 from robodata_pipeline.stats.forms import Pairs
 from robodata_pipeline.stats.series import Ahead, Chunks, Differences, Series, Values
-from robodata_pipeline.workers import Workers
 
 HISTOGRAM_BINS = 40
 # Fewer values than this are done before a worker could start.

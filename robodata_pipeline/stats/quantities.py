@@ -2,7 +2,7 @@
 
 import re
 
-from robodata_pipeline.episode import Vector
+from robodata_pipeline.core.source import Vector
 
 POSITIONS, VELOCITIES, DELTAS, FORCES = "positions", "velocities", "deltas", "forces"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.episode import Floats
-from robodata_pipeline.manifest import ActionForm
+from robodata_pipeline.core.source import Floats
+from robodata_pipeline.format.manifest import ActionForm
 from robodata_pipeline.stats.blocks import Block, Feature
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robodata_pipeline.project import load_project
+from robodata_pipeline.config.project import load_project
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.takes import picture, takes

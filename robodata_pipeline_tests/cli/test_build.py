@@ -6,11 +6,11 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.folders.local import LocalFolder
-from robodata_pipeline.progress import Progress
-from robodata_pipeline.project import load_project
-from robodata_pipeline.stages.build import open_build
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import tree, truncate

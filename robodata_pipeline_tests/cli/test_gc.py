@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from robodata_pipeline.manifest import CHECKSUMS
-from robodata_pipeline.progress import Progress
-from robodata_pipeline.project import load_project
-from robodata_pipeline.stages.build import open_build
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.format.manifest import CHECKSUMS
+from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import Workspace, tree

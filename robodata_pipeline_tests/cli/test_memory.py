@@ -21,7 +21,7 @@ def test_a_build_that_runs_out_of_memory_can_be_run_again(workspace, monkeypatch
     workspace.configure()
     with monkeypatch.context() as patch:
         patch.setattr(
-            "robodata_pipeline.stages.build.compute_statistics",
+            "robodata_pipeline.pipeline.build.compute_statistics",
             lambda *_: allocate(MORE_THAN_ANY_MACHINE),
         )
         assert "arm: ran out of memory. Run again" in workspace.robodata("build", status=1)

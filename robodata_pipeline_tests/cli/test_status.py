@@ -3,8 +3,10 @@ import shutil
 
 import pytest
 
-from robodata_pipeline.stages import plan, stamps, survey
-from robodata_pipeline.store import fingerprints
+from robodata_pipeline.ingest import plan
+from robodata_pipeline.pipeline import status as survey
+from robodata_pipeline.pipeline import tree_fingerprint as stamps
+from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.takes import TASKS, takes
 from robodata_pipeline_tests.support.workspace import tree, truncate

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from robodata_pipeline.store.cache import Cache
+from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline_tests.support.lerobot import (
     edit_json,
     table_of,

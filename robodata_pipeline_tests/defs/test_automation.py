@@ -7,9 +7,9 @@ import time
 import dagster as dg
 import pytest
 
+from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.graph import make_definitions
 from robodata_pipeline.defs.instance import prepare_home
-from robodata_pipeline.project import load_project
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import truncate

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.graph import make_definitions
-from robodata_pipeline.project import load_project
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.media import decode, write_video
 from robodata_pipeline_tests.support.takes import picture, read_picture, takes

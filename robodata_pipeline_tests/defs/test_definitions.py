@@ -5,8 +5,8 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
+from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.graph import make_definitions
-from robodata_pipeline.project import load_project
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.takes import takes
 

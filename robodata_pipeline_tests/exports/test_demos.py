@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline_tests.support.hdf5 import DROID_CAMERAS, write_droid, write_droid_frames
 from robodata_pipeline_tests.support.media import decibels, decode, resized, scenery
 from robodata_pipeline_tests.support.takes import take

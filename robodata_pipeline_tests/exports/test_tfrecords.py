@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline_tests.support.hdf5 import write_roboset
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2, write_v3
 from robodata_pipeline_tests.support.media import decode, encode, read_video

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset
 from robodata_pipeline.loader.order import Epoch
 from robodata_pipeline_tests.support.lerobot import write_v2

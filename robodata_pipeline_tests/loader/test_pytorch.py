@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.takes import take, takes

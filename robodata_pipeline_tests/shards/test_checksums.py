@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.takes import takes

@@ -91,7 +91,7 @@ def test_packing_in_waves_gives_the_same_bytes(workspace, workers, monkeypatch):
     whole = workspace.build(**settings).files()
     shutil.rmtree(workspace.folder / "out")
     workspace.config |= {"workers": workers, "pack_memory_mb": 0.2}
-    monkeypatch.delattr("robodata_pipeline.stages.packing.write_shard")
+    monkeypatch.delattr("robodata_pipeline.shards.packing.write_shard")
     published = workspace.build(**settings)
     assert published.files() == whole
     for shard in published.shards()[::2]:

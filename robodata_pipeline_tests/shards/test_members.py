@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robodata_pipeline.shards import tar
-from robodata_pipeline.shards.npz import NpzTemplate
+from robodata_pipeline.format import tar
+from robodata_pipeline.format.npz import NpzTemplate
 
 NAMES = st.text("abzAZ09_-.", min_size=1, max_size=100)
 

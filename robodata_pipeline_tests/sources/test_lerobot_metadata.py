@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline_tests.support.lerobot import (
     V2_DATA,
     V2_VIDEO,

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robodata_pipeline.episode import Steps
+from robodata_pipeline.core.source import Steps
+from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.stats import blocks, exact
 from robodata_pipeline.stats.measure import Request, measure
-from robodata_pipeline.workers import Workers
 from robodata_pipeline_tests.support.published import assert_stats, deltas, joined
 from robodata_pipeline_tests.support.takes import Take
 

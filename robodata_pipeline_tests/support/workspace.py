@@ -14,11 +14,11 @@ import yaml
 from click.testing import CliRunner
 
 from robodata_pipeline.cli.main import main
-from robodata_pipeline.errors import RobodataError
-from robodata_pipeline.progress import Progress
-from robodata_pipeline.project import load_project
-from robodata_pipeline.stages.build import open_build
-from robodata_pipeline.stages.mixtures import publish_mixture
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.pipeline.mixtures import publish_mixture
 from robodata_pipeline_tests.support.published import Published
 
 ROBODATA = [sys.executable, "-m", "robodata_pipeline"]

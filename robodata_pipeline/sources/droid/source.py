@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import FAILED, Episode, Footage, Source
-from robodata_pipeline.errors import BadEpisode, RobodataError
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.source import FAILED, Episode, Footage, Source
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.cameras import NO_FILES, Unfit, choose_cameras
-from robodata_pipeline.sources.droid.footage import Frames, Video
+from robodata_pipeline.sources.droid.tracks import Frames, Video
 from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, numbers, open_hdf5
 from robodata_pipeline.sources.hdf5.labels import has_failed

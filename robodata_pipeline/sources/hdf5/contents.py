@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import h5py
 
-from robodata_pipeline import limits
-from robodata_pipeline.errors import BadEpisode, RobodataError, naming
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.sources.cameras import Unfit, judge_arrays, judge_encoded
 from robodata_pipeline.sources.hdf5.files import check_rows, dataset, find, open_hdf5
 from robodata_pipeline.sources.hdf5.readers import first_encoded

@@ -10,9 +10,9 @@ from typing import Any
 import h5py
 from numpy.typing import NDArray
 
-from robodata_pipeline import limits
-from robodata_pipeline.damage import raise_if_passing, why_unreadable
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.sources.walk import natural
 
 _MOST_SOFT_LINKS = 16

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, numbers
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import h5py
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import FAILED
-from robodata_pipeline.errors import BadEpisode, naming, some_of
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import BadEpisode, naming, some_of
+from robodata_pipeline.core.source import FAILED
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.hdf5.contents import Spot
 from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, matching_groups, open_hdf5

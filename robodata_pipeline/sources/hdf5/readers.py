@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import Picture, Steps, UpsideDown, Videos
-from robodata_pipeline.errors import BadEpisode, naming
+from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.source import Picture, Steps, UpsideDown, Videos
 from robodata_pipeline.sources.arrays import steps_from, with_final_observation
 from robodata_pipeline.sources.cameras import is_encoded_image
-from robodata_pipeline.sources.footage import InOneFile
 from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, numbers, open_hdf5
 from robodata_pipeline.sources.hdf5.labels import named_texts, usual_texts
 from robodata_pipeline.sources.image_arrays import as_rgb
+from robodata_pipeline.sources.tracks import InOneFile
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import FAILED, Camera, Episode, Source, Vector
-from robodata_pipeline.errors import BadEpisode, RobodataError, some_of
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
+from robodata_pipeline.core.source import FAILED, Camera, Episode, Source, Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.cameras import choose_cameras
-from robodata_pipeline.sources.footage import InOrder
 from robodata_pipeline.sources.hdf5 import presets
 from robodata_pipeline.sources.hdf5.contents import Contents, Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, open_hdf5
@@ -19,8 +18,9 @@ from robodata_pipeline.sources.hdf5.listing import Listed, list_file
 from robodata_pipeline.sources.hdf5.presets import PRESETS, Preset
 from robodata_pipeline.sources.hdf5.readers import Hdf5Table, ImageRows, StoredRows
 from robodata_pipeline.sources.keys import choose_vectors
+from robodata_pipeline.sources.tracks import InOrder
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, number_episodes, walk
-from robodata_pipeline.store.fingerprints import signature_of
+from robodata_pipeline.storage.fingerprints import signature_of
 
 
 def find_files(path: Path) -> tuple[Path, Iterator[str]]:

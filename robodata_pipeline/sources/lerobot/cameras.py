@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from robodata_pipeline.episode import Footage
+from robodata_pipeline.core.source import Footage
 from robodata_pipeline.sources.arrow import Column
 from robodata_pipeline.sources.cameras import (
     DEPTH,
@@ -13,12 +13,12 @@ from robodata_pipeline.sources.cameras import (
     judge_arrays,
     judge_encoded,
 )
-from robodata_pipeline.sources.footage import ByRow, Clip, Timed
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.videos import Videos
 from robodata_pipeline.sources.parquet import ArrayColumn, ImageColumn
+from robodata_pipeline.sources.tracks import ByRow, Clip, Timed
 
 _PARTLY_THERE = Unfit(f"is not in {INFO}, and lacks some episodes' videos", can_be_chosen=True)
 _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images themselves")

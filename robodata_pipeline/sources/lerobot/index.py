@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from robodata_pipeline import limits
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.metadata import read_json, reading
 
 _SHAPE = '{"episodes": [{"dataset": "user/name", "episode_index": 3}, ...]}'

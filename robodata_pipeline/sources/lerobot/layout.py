@@ -8,14 +8,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from robodata_pipeline import limits
-from robodata_pipeline.errors import BadEpisode, RobodataError, counted, naming, some_of
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, naming, some_of
 from robodata_pipeline.sources.lerobot.files import TABLE_SUFFIXES, Template, find_files
 from robodata_pipeline.sources.lerobot.info import INFO, Info
 from robodata_pipeline.sources.lerobot.listing import UNLISTED, Entry, read_listing
 from robodata_pipeline.sources.parquet import episode_rows
 from robodata_pipeline.sources.walk import check_episode_count
-from robodata_pipeline.store.fingerprints import signature_of
+from robodata_pipeline.storage.fingerprints import signature_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline import limits
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.arrow import open_parquet, read_columns
 from robodata_pipeline.sources.metadata import add_task, read_json_lines, reading
 from robodata_pipeline.sources.walk import check_episode_count

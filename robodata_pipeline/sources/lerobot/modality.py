@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robodata_pipeline.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.metadata import read_json, reading
 
 _FILE = "meta/modality.json"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Camera, Episode, Source, Vector
-from robodata_pipeline.errors import RobodataError, some_of
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.source import Camera, Episode, Source, Vector
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.source import Dataset

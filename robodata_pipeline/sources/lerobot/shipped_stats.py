@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from robodata_pipeline.episode import StatsTable
-from robodata_pipeline.manifest import ACTION, STATE
+from robodata_pipeline.core.source import StatsTable
+from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.metadata import read_json, read_json_lines, reading
 
 _WHOLE, _BY_EPISODE = "meta/stats.json", "meta/episodes_stats.jsonl"

@@ -4,9 +4,9 @@ import math
 from functools import partial
 from pathlib import Path
 
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Episode, Source, Vector
-from robodata_pipeline.errors import some_of
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import some_of
+from robodata_pipeline.core.source import Episode, Source, Vector
 from robodata_pipeline.sources.cameras import CameraChoice, choose_cameras
 from robodata_pipeline.sources.keys import Keys, choose_keys
 from robodata_pipeline.sources.lerobot import shipped_stats

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from robodata_pipeline.errors import some_of
-from robodata_pipeline.sources.footage import Clip
+from robodata_pipeline.core.errors import some_of
+from robodata_pipeline.sources.tracks import Clip
 
 if TYPE_CHECKING:
-    from robodata_pipeline.images.video import VideoFacts
+    from robodata_pipeline.media.video import VideoFacts
 
 
 class Span(NamedTuple):

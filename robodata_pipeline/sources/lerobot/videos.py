@@ -5,17 +5,17 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.errors import BadEpisode, some_of
+from robodata_pipeline.core.errors import BadEpisode, some_of
 from robodata_pipeline.sources.arrow import open_parquet
 from robodata_pipeline.sources.cameras import cameras_named
-from robodata_pipeline.sources.footage import Clip
 from robodata_pipeline.sources.lerobot.files import VIDEO_SUFFIXES, Place, Template, find_files
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.stretches import Stretches
-from robodata_pipeline.store.fingerprints import signature_of
+from robodata_pipeline.sources.tracks import Clip
+from robodata_pipeline.storage.fingerprints import signature_of
 
 if TYPE_CHECKING:
-    from robodata_pipeline.images.video import VideoFacts
+    from robodata_pipeline.media.video import VideoFacts
 
 
 class Videos:
@@ -42,7 +42,7 @@ class Videos:
         return keys[0] if len(keys) == 1 else name or "videos"
 
     def _probe(self, file: str) -> "VideoFacts | None":
-        from robodata_pipeline.images.video import probe
+        from robodata_pipeline.media.video import probe
 
         signature = self._layout.signatures[file] = signature_of(self._layout.root, file)
         with suppress(BadEpisode):

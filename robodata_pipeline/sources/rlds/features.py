@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline import limits
-from robodata_pipeline.errors import BadEpisode
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.metadata import read_json, reading
 

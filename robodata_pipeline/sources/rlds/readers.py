@@ -8,14 +8,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from robodata_pipeline.episode import FAILED, Picture, Steps, Videos
-from robodata_pipeline.errors import BadEpisode, naming
+from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.source import FAILED, Picture, Steps, Videos
+from robodata_pipeline.media.tfrecord.framing import read_record
+from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.arrays import as_text, steps_from
-from robodata_pipeline.sources.footage import InOneFile
 from robodata_pipeline.sources.image_arrays import as_rgb
 from robodata_pipeline.sources.rlds.features import Leaf
-from robodata_pipeline.tfrecord.framing import read_record
-from robodata_pipeline.tfrecord.messages import parse_example
+from robodata_pipeline.sources.tracks import InOneFile
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata_pipeline import limits
-from robodata_pipeline.config import DatasetConfig
-from robodata_pipeline.episode import Episode, Source
-from robodata_pipeline.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
+from robodata_pipeline.core.source import Episode, Source
+from robodata_pipeline.media.tfrecord.framing import record_offsets
 from robodata_pipeline.sources.cameras import DEPTH, Unfit, choose_cameras, judge_arrays
-from robodata_pipeline.sources.footage import InOrder
 from robodata_pipeline.sources.keys import choose_vectors, in_full
 from robodata_pipeline.sources.metadata import read_json, reading
 from robodata_pipeline.sources.rlds.features import Leaf, read_leaves
 from robodata_pipeline.sources.rlds.readers import RecordImages, RecordTable
-from robodata_pipeline.store.fingerprints import signature_of
-from robodata_pipeline.tfrecord.framing import record_offsets
+from robodata_pipeline.sources.tracks import InOrder
+from robodata_pipeline.storage.fingerprints import signature_of
 
 INFO = "dataset_info.json"
 

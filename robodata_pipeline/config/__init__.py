@@ -1,0 +1,1 @@
+"""The settings: datasets.yaml, and the registries that its keys derive from."""

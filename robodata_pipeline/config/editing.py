@@ -1,0 +1,82 @@
+"""Adds an entry to datasets.yaml as text, so that its comments and layout stay as they are."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from robodata_pipeline.config.project import Project, load_project, parse_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.storage.apart import check_apart
+from robodata_pipeline.storage.atomic import replace_file
+
+
+def load_or_start(file: Path) -> Project:
+    return load_project(file) if file.exists() else parse_project(b"", file)
+
+
+def scalar(text: str) -> str:
+    """`text` in YAML, quoted unless it is plainly a word or a path."""
+    if re.fullmatch(r"[\w/.][\w/.-]*", text) and text.lower() != "null":
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
+
+
+def append_entry(file: Path, name: str, lines: Sequence[str]) -> None:
+    before = load_or_start(file)
+    try:
+        text = file.read_bytes().decode() if file.exists() else ""
+        content = _with_entry(text, name, lines).encode()
+        after = parse_project(content, file)
+        after.dataset(name)
+    except (RobodataError, UnicodeDecodeError):
+        after = before
+    if list(after.entries) != [*before.entries, name]:
+        entry = "\n".join([f"  {scalar(name)}:", *(f"    {line}" for line in lines)])
+        raise RobodataError(
+            f"cannot edit {file} as it is written. Add this under `datasets:`\n{entry}"
+        )
+    after.check_sources_are_apart()
+    check_apart(after.sources, file)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    target = file.resolve()
+    mode = target.stat().st_mode if target.exists() else None
+    replace_file(target, content, target.parent)
+    if mode:
+        target.chmod(mode)
+
+
+def _with_entry(text: str, name: str, lines: Sequence[str]) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    if text and not text.endswith("\n"):
+        text += newline
+    rows = text.split("\n")[:-1]
+    root = yaml.compose(text, yaml.SafeLoader)
+    pairs = root.value if isinstance(root, yaml.MappingNode) else []
+    position = next(
+        (at for at, (key, _) in enumerate(pairs) if key.value.lower() == "datasets"), None
+    )
+    indent, end, heading = 2, len(rows), []
+    if position is None:
+        heading = ["datasets:"]
+    else:
+        key, entries = pairs[position]
+        if isinstance(entries, yaml.MappingNode) and entries.value:
+            indent = entries.value[0][0].start_mark.column
+        else:
+            rows[key.start_mark.line] = re.sub(
+                r":\s*(\{\s*\}|null|~)", ":", rows[key.start_mark.line], count=1
+            )
+        end = pairs[position + 1][0].start_mark.line if position + 1 < len(pairs) else len(rows)
+        # Blank lines and unindented comments belong to what follows.
+        while not rows[end - 1].strip() or rows[end - 1].startswith("#"):
+            end -= 1
+    entry = [
+        *heading,
+        f"{' ' * indent}{scalar(name)}:",
+        *(" " * 2 * indent + line for line in lines),
+    ]
+    rows[end:end] = [line + newline[:-1] for line in entry]
+    return "\n".join(rows) + "\n"

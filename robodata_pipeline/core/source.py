@@ -1,0 +1,278 @@
+"""The one episode model. Sources produce it, and nothing after them knows a file format.
+
+A source is listed without reading its bulk. The listing holds small, picklable references
+(`Table`, `Reel`) that a worker can read on its own. Their paths are relative to the source's
+root, so that a source can move.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# An encoded still image, a decoded video frame, RGB uint8 [H, W, 3], or None for no image.
+Picture = Any
+
+# Statistics as files hold them: feature, then statistic, then one value per dimension.
+StatsTable = dict[str, dict[str, Any]]
+
+# Where one JPEG lies in the episode cache. A size of 0 stands for no image.
+FRAME_ADDRESS = np.dtype([("reel", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("check", "<u8")])
+
+MOST_FILLER_STEPS = 2
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+# In place of a fault: such an episode is left out and counted, but it is not bad.
+FAILED = "the source marks it as failed"
+NO_TASK = -1  # the task number of steps whose table has none
+
+_ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
+
+
+class UpsideDown(NamedTuple):
+    """A still picture whose recorder wrote the bottom row first."""
+
+    picture: Picture
+
+
+class Pairing(NamedTuple):
+    """Where one camera's picture of each step lies."""
+
+    reels: Ints
+    positions: Ints
+    note: str = ""  # how they were paired, where that deserves a warning
+
+    @classmethod
+    def in_one_reel(cls, positions: Ints, note: str = "") -> "Pairing":
+        return cls(np.zeros(len(positions), np.int64), positions, note)
+
+    def first(self, count: int) -> "Pairing":
+        return Pairing(self.reels[:count], self.positions[:count], self.note)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """An episode's arrays, un-normalised and in time order."""
+
+    state: Floats  # [T, S]
+    action: Floats  # [T, A]
+    task: Ints  # [T], keys of `Episode.tasks`, or else positions in `texts`
+    row: Ints  # [T], each step's row in its table
+    time: Floats  # [T] seconds from the episode's start; NaN where the source has none
+    trimmed: int = 0  # steps dropped from the end
+    skipped: int = 0  # rows that the recorder marked as no steps
+    first_frame: int = 0  # the number that its table gives the first step
+    texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
+    key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    @property
+    def recorded(self) -> int:
+        """How many there were before the end was trimmed."""
+        return len(self) + self.trimmed
+
+    def checked(self) -> "Steps":
+        """These steps without their filler. Raises BadEpisode if they cannot be trained on."""
+        kept = len(self)
+        while (
+            kept > max(len(self) - MOST_FILLER_STEPS, 0) and np.isnan(self.action[kept - 1]).any()
+        ):
+            kept -= 1
+        if kept == 0:
+            raise BadEpisode("it has no steps")
+        if kept > limits.EPISODE_STEPS:
+            raise BadEpisode(f"it has {kept:,} steps; the limit is {limits.EPISODE_STEPS:,}")
+        _check_values("state", self.state[:kept])
+        _check_values("action", self.action[:kept])
+        return self.first(kept)
+
+    def first(self, count: int) -> "Steps":
+        if count == len(self):
+            return self
+        arrays = {name: array[:count] for name, array in self.arrays().items()}
+        return replace(self, **arrays, trimmed=self.trimmed + len(self) - count)
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("state", "action", "task", "row", "time")}
+
+
+def _check_values(name: str, values: Floats) -> None:
+    if not 0 < values.shape[1] <= limits.DIMENSIONS:
+        raise BadEpisode(
+            f"its {name} has {values.shape[1]:,} dimensions; 1 to {limits.DIMENSIONS:,} are allowed"
+        )
+    if not np.abs(values).max() <= FLOAT32_MAX:
+        step, dimension = np.argwhere(~(np.abs(values) <= FLOAT32_MAX))[0]
+        raise BadEpisode(
+            f"its {name} is {values[step, dimension]} at step {step}, dimension {dimension}"
+        )
+
+
+class Readable(Protocol):
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Every file that reading depends on."""
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """All else that reading depends on, as values that JSON can hold."""
+
+
+class Table(Readable, Protocol):
+    """The steps of one or more episodes, best read in one go. Hashable."""
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+        """One result for each part, in order."""
+
+
+def checked_steps(table: Table, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+    for steps in table.read(root, parts):
+        try:
+            yield steps.checked() if isinstance(steps, Steps) else steps
+        except BadEpisode as fault:
+            yield fault
+
+
+class Videos(Protocol):
+    def frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, Picture]]:
+        """The frames of a stretch of video, each with its seconds after `start`."""
+
+
+class Reel(Readable, Protocol):
+    """One camera's pictures that are read in one pass and cached as one entry. Hashable."""
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        """Each picture with its time, or NaN. The message of a BadEpisode follows a file name."""
+
+
+class Footage(Protocol):
+    """Which picture one camera shows at each step of one episode."""
+
+    @property
+    def reels(self) -> tuple[Reel, ...]: ...
+
+    @property
+    def recipe(self) -> tuple[object, ...]: ...
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        """`times` holds those of each reel's pictures.
+
+        A result that stops short of the last step trims the episode.
+        """
+
+
+class Verbatim(Readable, Protocol):
+    """An episode exactly as it is stored, where its users expect that of an export."""
+
+    def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
+
+
+def place_of(readable: Readable) -> str:
+    """Its file, or the folder of its many."""
+    files = readable.files
+    return files[0] if len(files) == 1 else f"{posixpath.commonpath(files)}/"
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    number: int  # goes into sample keys
+    identity: str  # unchanged when the source moves or grows
+    table: Table
+    part: int  # which of the table's episodes
+    footage: tuple[Footage | None, ...]  # one for each camera; None where it was not mounted
+    tasks: Mapping[int, str]
+    fault: str | None = None  # already known from the listing
+    stem: str | None = None  # the path of its exported files, where its number would not do
+    verbatim: Verbatim | None = None
+    instruction: str = ""  # of the whole episode, from outside its table
+    listed_steps: int | None = None  # its length according to the source's metadata
+
+    def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
+        """The instruction of the steps with this task number. None if the source has none."""
+        if task in self.tasks:
+            return self.tasks[task]
+        if self.instruction and (task == NO_TASK or not self.tasks):
+            return self.instruction
+        return in_table[task] if 0 <= task < len(in_table) else None
+
+    def reels(self) -> list[Reel]:
+        return [reel for footage in self.footage if footage for reel in footage.reels]
+
+    def files(self) -> list[str]:
+        of_reels = (file for reel in self.reels() for file in reel.files)
+        return list(dict.fromkeys([*self.table.files, *of_reels]))
+
+    def places(self) -> list[str]:
+        return list(dict.fromkeys([*self.table.files, *map(place_of, self.reels())]))
+
+
+@dataclass(frozen=True)
+class Vector:
+    """The source's keys that are joined into the state or the action."""
+
+    keys: tuple[str, ...]
+    names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
+    groups: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # such as "left_arm"
+
+    def names_for(self, width: int) -> list[str]:
+        """Empty unless they fit the data: declared shapes are often wrong."""
+        return list(self.names) if len(self.names) == width else []
+
+
+@dataclass(frozen=True)
+class Camera:
+    key: str
+    required: bool = True  # whether a step without an image makes its episode bad
+    one_size: bool = True  # whether an image of another size does
+    on_arm: bool | None = None  # where its key does not tell
+    orientation: str = "upright"  # as in the settings
+    swap_red_blue: bool | None = False  # None where only the user can tell
+    trusted: bool = False  # whether its JPEGs may be copied without being decoded
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """What its pictures depend on."""
+        return self.orientation, self.swap_red_blue, self.trusted
+
+    @property
+    def is_on_arm(self) -> bool:
+        return bool(_ON_ARM.search(self.key.lower())) if self.on_arm is None else self.on_arm
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    root: Path
+    episodes: Sequence[Episode]
+    state: Vector
+    action: Vector
+    cameras: tuple[Camera, ...]
+    tasks: Mapping[int, str]  # the numbering that the output keeps
+    warnings: tuple[str, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
+    numbers_shift: bool = False  # whether they are positions, which a new file would change
+    # Raises RobodataError, with the reason, where there are none to use.
+    shipped_stats: Callable[[], StatsTable] | None = None
+    prefers_shipped_stats: bool = False
+    # Where trainers look statistics up by the source's own keys: those that it ships, by key.
+    stats_by_key: Callable[[], StatsTable] | None = None
+    # The `dtype` and `shape` that it declares for each key of floats, for trainers that check them.
+    float_features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
+    # The signatures of the data files that the listing read, to notice a change since.
+    listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)

@@ -1,0 +1,152 @@
+"""Runs independent jobs on all cores."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Self, TypeVar
+
+from robodata_pipeline.core.errors import RobodataError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# Enough batches that no worker idles for long at the end, few enough that each pays its way.
+BATCHES_PER_WORKER = 8
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Workers:
+    """A pool that starts when first needed, and whose processes never outlive their parent."""
+
+    are_local = True
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count or usable_cores()
+        self._pool: ProcessPoolExecutor | None = None
+        self._lifeline: tuple[Connection, Connection] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def run(
+        self, task: Callable[[Job], Result], jobs: Sequence[Job], *, alongside: bool = False
+    ) -> Iterator[tuple[Job, Result]]:
+        """Yields each job with its result as it finishes. `task` is a top-level function.
+
+        `alongside` keeps even a lone worker out of this process, which has work of its own.
+        """
+        if self._runs_here(len(jobs), alongside):
+            yield from ((job, task(job)) for job in jobs)
+            return
+        waiting = iter(jobs)
+        running: dict[Future[Result], Job] = {}
+        try:
+            while True:
+                room = max(3 * self.count - len(running), 0)  # a cluster may have shrunk
+                for job in itertools.islice(waiting, room):
+                    running[self._submit(task, job)] = job
+                if not running:
+                    return
+                for future in self._wait(running):
+                    yield running.pop(future), self._result(future)
+        except BrokenExecutor:
+            raise RobodataError(
+                "a worker process died, perhaps for lack of memory. Run again, with fewer "
+                "`workers` if it recurs; finished episodes are kept."
+            ) from None
+        finally:
+            if running:
+                self.stop()
+
+    def map(
+        self,
+        task: Callable[[Job], Result],
+        jobs: Sequence[Job],
+        when_done: Callable[[Job], object] = lambda job: None,
+    ) -> list[Result]:
+        """The results in the order of `jobs`."""
+        results = {}
+        for job, result in self.run(task, jobs):
+            results[id(job)] = result
+            when_done(job)
+        return [results[id(job)] for job in jobs]
+
+    def batches(
+        self, items: Sequence[Job], weights: Iterable[float], heaviest: float
+    ) -> list[list[Job]]:
+        """Cuts `items`, in order, into runs that are worth sending to a worker."""
+        weights = list(weights)
+        target = min(heaviest, sum(weights) / (self.count * BATCHES_PER_WORKER))
+        batches: list[list[Job]] = []
+        load = target
+        for item, weight in zip(items, weights, strict=True):
+            if load >= target:
+                batches.append([])
+                load = 0
+            batches[-1].append(item)
+            load += weight
+        return batches
+
+    def stop(self) -> None:
+        """Ends the workers at once, even in mid-job: all that they write is atomic."""
+        for end in self._lifeline or ():
+            end.close()
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        self._pool, self._lifeline = None, None
+
+    def _runs_here(self, jobs: int, alongside: bool) -> bool:
+        return jobs <= 1 or (self.count == 1 and not alongside)
+
+    def _submit(self, task: Callable[[Job], Result], job: Job) -> Future[Result]:
+        return (self._pool or self._start()).submit(task, job)
+
+    def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
+        return wait(running, return_when=FIRST_COMPLETED).done
+
+    def _result(self, future: Future[Result]) -> Result:
+        return future.result()
+
+    def _start(self) -> ProcessPoolExecutor:
+        # A fork saves each worker a second of imports, but is unsafe beside other threads.
+        context = multiprocessing.get_context("fork" if _is_only_thread() else "spawn")
+        self._lifeline = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(self.count, context, _serve, self._lifeline)
+        return self._pool
+
+
+def _is_only_thread() -> bool:
+    """Libraries' own threads count too: a forked FFmpeg would wait for its helpers for ever."""
+    try:
+        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    except OSError:
+        return False
+    # pyarrow's allocator keeps a thread, but is made to be forked.
+    return sum(not name.startswith("jemalloc") for name in names) == 1
+
+
+def _serve(lifeline: Connection, parents_end: Connection) -> None:
+    """Runs first in each worker. The lifeline closes when the parent stops, however it stops."""
+
+    def exit_with_parent() -> None:
+        lifeline.poll(None)
+        os._exit(0)
+
+    parents_end.close()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=exit_with_parent, daemon=True).start()

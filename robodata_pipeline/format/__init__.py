@@ -1,0 +1,1 @@
+"""The published format, for its writers and its readers alike."""

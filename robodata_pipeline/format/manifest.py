@@ -1,0 +1,166 @@
+"""manifest.json: what a published version holds. docs/output.md describes every key."""
+
+import json
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.storage.opening import Location, locate
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+# The bytes that each sample takes in its tar, shard after shard, validation last.
+INDEX, INDEX_TYPE = "index.bin", "<u4"
+# The XXH3 of those bytes, in the same order. A version may lack this file.
+CHECKSUMS, CHECKSUM_TYPE = "checksums.bin", "<u8"
+
+STATE = "observation.state"
+ACTION = "action"
+ACTION_DELTA = "action_delta"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class FileInfo(_Record):
+    size: int
+    sha256: str
+
+
+class ShardInfo(_Record):
+    size: int
+    samples: int
+    sha256: str
+
+
+class Skipped(_Record):
+    episode: int
+    reason: str
+
+
+class Validation(_Record):
+    samples: int
+    episodes: int
+    shards: list[str]
+
+
+class Scaling(_Record):
+    """packed = (value - offset) / scale. A scale of 0 marks a constant, which packs as 0."""
+
+    offset: list[float]
+    scale: list[float]
+
+
+class ActionForm(_Record):
+    """What is subtracted from some of an action's dimensions before it is scaled."""
+
+    kind: Literal["absolute", "delta", "relative"]
+    dimensions: list[int]
+    state_dimensions: list[int]  # for `relative`: what each of `dimensions` is measured from
+
+    @property
+    def feature(self) -> str:
+        """Its name in stats.json."""
+        return ACTION if self.kind == "absolute" else f"action_as_{self.kind}"
+
+
+class Normalization(_Record):
+    method: str
+    stats: str  # "computed", "source" or "pinned"
+    state: Scaling
+    action: Scaling
+    action_form: ActionForm
+
+
+class Manifest(_Record):
+    model_config = ConfigDict(extra="allow")  # a shard builder's own keys
+
+    format_version: int
+    name: str
+    version: str
+    samples: int
+    episodes: int
+    chunk: int
+    embodiment_id: int
+    state_dim: int
+    action_dim: int
+    state_names: list[str]
+    action_names: list[str]
+    cameras: list[str]
+    image_sizes: list[tuple[int, int] | None]
+    wrist_cameras: list[str] | None = None  # those of `cameras` that ride on an arm
+    left_out_cameras: dict[str, str] = {}  # the source's other images, each with the reason
+    tasks: dict[int, str]
+    trimmed_steps: int
+    skipped: list[Skipped]
+    failed_episodes: list[int] = []  # left out, since the source marks them as failed
+    warnings: list[str]
+    settings: dict[str, Any]
+    normalization: Normalization
+    norm_stats: dict[str, dict[str, Any]]
+    shards: list[str]
+    validation: Validation
+    shard_info: dict[str, ShardInfo]
+    file_info: dict[str, FileInfo]  # of the files beside the shards
+
+    @classmethod
+    def load(cls, location: Location) -> "Manifest":
+        """Reads a manifest file, or the one in a folder."""
+        return load_record(cls, location, MANIFEST)
+
+    @property
+    def all_files(self) -> dict[str, ShardInfo | FileInfo]:
+        return {**self.shard_info, **self.file_info}
+
+    def to_bytes(self) -> bytes:
+        return json_bytes(self.model_dump(mode="json"))
+
+    def seen_from_parent(self) -> "Manifest":
+        """This version's manifest as it stands one folder up."""
+        folder = f"{self.version}/"
+        validation = {"shards": [folder + shard for shard in self.validation.shards]}
+        return self.model_copy(
+            update={
+                "shards": [folder + shard for shard in self.shards],
+                "validation": self.validation.model_copy(update=validation),
+                "shard_info": {folder + shard: info for shard, info in self.shard_info.items()},
+                "file_info": {folder + name: info for name, info in self.file_info.items()},
+            }
+        )
+
+
+class ForeignManifest(RobodataError):
+    """A manifest that this release may neither read nor replace."""
+
+
+class NoManifest(RobodataError):
+    """It is missing or damaged, so a build may write it."""
+
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+def load_record(model: type[Record], location: Location, usual_name: str) -> Record:
+    folder, name = locate(location, usual_name)
+    file = folder / name
+    try:
+        values = json.loads(folder.read(name))
+    except (FileNotFoundError, NotADirectoryError):
+        raise NoManifest(f"{file} does not exist. Check the path, or build it first.") from None
+    except ValueError:
+        raise NoManifest(f"{file} is not valid JSON. Build it again.") from None
+    written_as = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(written_as, int):
+        raise ForeignManifest(f"{file} was not written by robodata.")
+    if written_as > FORMAT_VERSION:
+        raise ForeignManifest(f"{file} was written by a newer robodata-pipeline.")
+    try:
+        return model.model_validate(values)
+    except ValidationError:
+        raise NoManifest(f"{file} is damaged. Build it again.") from None
+
+
+def json_bytes(value: object) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

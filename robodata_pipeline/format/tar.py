@@ -1,0 +1,45 @@
+"""Many tar headers at once, the same as `tarfile` writes for plain files dated 1970."""
+
+import tarfile
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.source import Ints
+
+BLOCK = tarfile.BLOCKSIZE
+END_OF_ARCHIVE = bytes(2 * BLOCK)
+
+_NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
+
+
+def _blank_header() -> NDArray[np.uint8]:
+    header = np.frombuffer(tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT), np.uint8).copy()
+    header[_SIZE] = 0
+    header[148:156] = ord(" ")  # how the checksum's own field is counted
+    return header
+
+
+_BLANK = _blank_header()
+
+
+def headers(names: Sequence[str], sizes: Ints) -> NDArray[np.uint8]:
+    """[N, BLOCK]. Names are ASCII, of at most 100 characters."""
+    blocks = np.tile(_BLANK, (len(names), 1))
+    blocks[:, _NAME] = np.array(names, "S100")[:, None].view(np.uint8)
+    blocks[:, _SIZE] = _octal(sizes, 11)
+    written = blocks[:, _NAME].sum(axis=1, dtype=np.int64) + blocks[:, _SIZE].sum(
+        axis=1, dtype=np.int64
+    )
+    blocks[:, _CHECKSUM] = _octal(written + int(_BLANK.sum()), 6)
+    blocks[:, _CHECKSUM.stop] = 0
+    return blocks
+
+
+def blocks_for(sizes: Ints) -> Ints:
+    return -(-sizes // BLOCK)
+
+
+def _octal(values: Ints, digits: int) -> Ints:
+    return (values[:, None] >> (3 * np.arange(digits)[::-1]) & 7) + ord("0")

@@ -1,1 +1,0 @@
-"""Pixels: decoding video, and turning pictures into JPEG."""

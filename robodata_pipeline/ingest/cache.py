@@ -1,0 +1,142 @@
+"""The episode cache. Entries are named by the key of their inputs, so datasets can share them.
+
+Nothing here is synced to disk: every byte is under a checksum, and all can be made again.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from robodata_pipeline.core.errors import DamagedCache
+from robodata_pipeline.core.source import Floats, Steps
+from robodata_pipeline.ingest.entries import damaged, finish_entry, read_entry
+from robodata_pipeline.storage.atomic import replacing
+
+IN_USE = "in-use"  # what a dataset remembers the keys of its entries as, for `gc` to spare
+
+
+@dataclass(frozen=True)
+class ReelIndex:
+    """The table of a cached reel, one row for each picture."""
+
+    offset: NDArray[np.uint64]
+    size: NDArray[np.uint32]  # 0 where there is no image
+    check: NDArray[np.uint64]
+    shape: NDArray[np.uint16]  # [N, 2]: height, width
+    time: Floats
+    faults: dict[int, str]  # why the picture at a position is unusable
+
+
+class ReelWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._rows: list[tuple[int, int, int, int, float]] = []
+        self._faults: list[tuple[int, str]] = []
+
+    def add(
+        self, time: float, jpeg: bytes | memoryview = b"", height: int = 0, width: int = 0
+    ) -> None:
+        self._rows.append((self._file.write(jpeg), xxh3_64_intdigest(jpeg), height, width, time))
+
+    def add_fault(self, time: float, reason: str) -> None:
+        self._faults.append((len(self._rows), reason))
+        self.add(time)
+
+    def finish(self) -> None:
+        columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2"), ("time", "<f8")]
+        rows = np.array(self._rows, columns)
+        arrays = {name: rows[name] for name in ("size", "check", "time")}
+        finish_entry(self._file, self._faults, arrays | {"shape": np.c_[rows["h"], rows["w"]]})
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    home: Path  # one dataset's own folder, which its lock covers
+    lasting: bool = True  # whether it outlives the build
+
+    @property
+    def scratch(self) -> Path:
+        return self.home / "scratch"
+
+    def path(self, key: str) -> str:
+        return f"{self.root}/entries/{key[:2]}/{key}"
+
+    def has(self, key: str) -> bool:
+        return os.path.exists(self.path(key))
+
+    def size(self, key: str) -> int:
+        return os.path.getsize(self.path(key)) if self.has(key) else 0
+
+    def save_steps(self, key: str, steps: Steps) -> None:
+        with self._creating(key) as file:
+            arrays = steps.arrays()
+            facts = {name: value for name, value in vars(steps).items() if name not in arrays}
+            finish_entry(file, facts, arrays)
+
+    def load_steps(self, key: str) -> Steps:
+        facts, arrays = read_entry(self.path(key))
+        return Steps(**{**arrays, **facts})
+
+    @contextmanager
+    def saving_reel(self, key: str) -> Iterator[ReelWriter]:
+        with self._creating(key) as file:
+            writer = ReelWriter(file)
+            yield writer
+            writer.finish()
+
+    def load_reel(self, key: str) -> ReelIndex:
+        faults, arrays = read_entry(self.path(key))
+        offset = np.cumsum(arrays["size"], dtype=np.uint64) - arrays["size"]
+        return ReelIndex(offset=offset, faults=dict(faults), **arrays)
+
+    def load_jpeg(self, key: str, offset: int, size: int, check: int) -> bytes:
+        try:
+            with open(self.path(key), "rb", buffering=0) as file:
+                jpeg = os.pread(file.fileno(), size, offset)
+        except FileNotFoundError:
+            jpeg = b""
+        if xxh3_64_intdigest(jpeg) != check:
+            raise damaged(self.path(key))
+        return jpeg
+
+    def drop_if_damaged(self, key: str) -> None:
+        """Checks every byte of an entry."""
+        path = self.path(key)
+        try:
+            _, arrays = read_entry(path)
+            with open(path, "rb") as file:
+                for size, check in zip(
+                    arrays.get("size", ()), arrays.get("check", ()), strict=True
+                ):
+                    if xxh3_64_intdigest(file.read(size)) != int(check):
+                        raise damaged(path)
+        except DamagedCache:
+            Path(path).unlink(missing_ok=True)
+
+    def remember(self, name: str, value: Any) -> None:
+        """Keeps a value that JSON can hold for this dataset's next build."""
+        self.home.mkdir(parents=True, exist_ok=True)
+        with replacing(self.home / name, self.home, durable=False) as file:
+            finish_entry(file, value, {})
+
+    def recall(self, name: str) -> Any:
+        """What `remember` kept, or None."""
+        try:
+            return read_entry(str(self.home / name))[0]
+        except DamagedCache:
+            return None
+
+    @contextmanager
+    def _creating(self, key: str) -> Iterator[BinaryIO]:
+        path = Path(self.path(key))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path, self.scratch, durable=False) as file:
+            yield file

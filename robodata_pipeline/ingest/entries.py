@@ -1,0 +1,66 @@
+"""The file format of a cache entry: any payload, then named arrays and facts under a checksum.
+
+    payload | JSON of the facts and the arrays' types | the arrays | footer
+
+The description comes last so that a reel's JPEGs can be written as they are made.
+"""
+
+import json
+import math
+import os
+import struct
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.errors import DamagedCache
+
+# The bytes of payload, of JSON and of arrays; then the checksum of the last two.
+_FOOTER = struct.Struct("<QQQQ")
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def finish_entry(file: BinaryIO, facts: Any, arrays: Arrays) -> None:
+    """Ends an entry whose payload, if it has one, is already in `file`."""
+    types = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+    description = json.dumps([facts, types]).encode()
+    body = b"".join([description, *(array.tobytes() for array in arrays.values())])
+    sizes = file.tell(), len(description), len(body) - len(description)
+    file.write(body)
+    file.write(_FOOTER.pack(*sizes, xxhash.xxh3_64_intdigest(body)))
+
+
+def read_entry(path: str) -> tuple[Any, Arrays]:
+    """An entry's facts and arrays, without its payload."""
+    try:
+        with open(path, "rb") as file:
+            end = file.seek(0, os.SEEK_END) - _FOOTER.size
+            if end < 0:
+                raise damaged(path)
+            file.seek(end)
+            payload, described, held, checksum = _FOOTER.unpack(file.read())
+            if payload + described + held != end:
+                raise damaged(path)
+            file.seek(payload)
+            body = file.read(described + held)
+    except FileNotFoundError:
+        raise damaged(path) from None
+    if xxhash.xxh3_64_intdigest(body) != checksum:
+        raise damaged(path)
+
+    facts, types = json.loads(body[:described])
+    arrays, offset = {}, described
+    for name, (dtype, shape) in types.items():
+        arrays[name] = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
+        offset += arrays[name].nbytes
+    return facts, arrays
+
+
+def damaged(path: str) -> DamagedCache:
+    return DamagedCache(
+        f"the cache entry {path} is missing or damaged. Run again; if it recurs, check the disk."
+    )

@@ -1,0 +1,201 @@
+"""Puts an episode together from its cache entries, and notes what it is like."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import FRAME_ADDRESS, Camera, Episode, Pairing, Steps, place_of
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.plan import Planned
+
+# A shard builder's episodes draw on the same few reels again and again.
+_REELS_REMEMBERED = 1024
+
+
+class Finding(NamedTuple):
+    """Small enough to remember for every episode, so that an unchanged one is not opened again."""
+
+    fault: str | None = None
+    steps: int = 0
+    trimmed: int = 0
+    state_width: int = 0
+    action_width: int = 0
+    tasks: Sequence[int] = ()  # in order of appearance
+    texts: Sequence[str] = ()
+    key_widths: Mapping[str, int] = {}
+    arrays_digest: str = ""  # of the state and action
+    digest: str = ""  # of all that reaches a shard
+    image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
+    images: Sequence[int] = ()  # by camera, how many steps have one
+    placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
+    notes: Sequence[str] = ()  # oddities that leave it sound
+
+
+class Examiner:
+    def __init__(self, cache: Cache, cameras: tuple[Camera, ...]) -> None:
+        self._cache, self._cameras = cache, cameras
+        self._load_reel = lru_cache(_REELS_REMEMBERED)(cache.load_reel)
+
+    def examine(self, planned: Planned, faults: Mapping[str, str]) -> Finding:
+        """`faults` holds the reasons why some entries could not be made."""
+        if planned.steps_key in faults:
+            return Finding(faults[planned.steps_key])
+        unreadable = [
+            f"{place_of(reel)} {faults[key]}"
+            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
+            for reel, key in zip(footage.reels if footage else (), keys, strict=True)
+            if key in faults
+        ]
+        if unreadable:
+            return Finding("; ".join(dict.fromkeys(unreadable)))
+        try:
+            steps, pairings = self.pair(planned)
+            frames, shapes = self._addresses(planned, len(steps), pairings)
+            notes = [*_length_notes(planned.episode, steps), *(p.note for p in pairings if p)]
+        except BadEpisode as fault:
+            return Finding(str(fault))
+
+        arrays_digest = _digest(steps.state, steps.action)
+        shown = frames["size"] > 0
+        return Finding(
+            steps=len(steps),
+            trimmed=steps.trimmed,
+            state_width=steps.state.shape[1],
+            action_width=steps.action.shape[1],
+            tasks=list(dict.fromkeys(steps.task.tolist())),
+            texts=steps.texts,
+            key_widths=steps.key_widths,
+            arrays_digest=arrays_digest,
+            digest=arrays_digest + _digest(steps.task, frames["size"], frames["check"]),
+            image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
+            images=shown.sum(axis=0).tolist(),
+            placeholders=[
+                size if any(size) and not shown[0, c] else None
+                for c, size in enumerate(shapes[0].tolist())
+            ],
+            notes=list(dict.fromkeys(filter(None, notes))),
+        )
+
+    def pair(self, planned: Planned) -> tuple[Steps, list[Pairing | None]]:
+        """The steps that all cameras saw, and where each camera's pictures of them lie."""
+        steps = self._cache.load_steps(planned.steps_key)
+        pairings = [
+            footage.pair(steps, [self._load_reel(key).time for key in keys]) if footage else None
+            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
+        ]
+        kept = min((len(pairing.positions) for pairing in pairings if pairing), default=len(steps))
+        return steps.first(kept), [p and p.first(kept) for p in pairings]
+
+    def sample_jpegs(self, planned: Planned, count: int) -> list[list[bytes]]:
+        """By camera, the JPEGs of up to `count` steps from first to last."""
+        frames = self.assemble(planned)[1]
+        steps = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
+        keys = planned.entry_keys()[1:]
+        return [
+            [
+                self._cache.load_jpeg(keys[reel], offset, size, check)
+                for reel, size, offset, check in camera
+                if size
+            ]
+            for camera in frames[steps].T.tolist()
+        ]
+
+    def assemble(self, planned: Planned) -> tuple[Steps, NDArray[Any], NDArray[np.uint16]]:
+        """The steps, with each one's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
+
+        An address's reel counts through the episode's own reels, camera by camera.
+        """
+        steps, pairings = self.pair(planned)
+        return steps, *self._addresses(planned, len(steps), pairings)
+
+    def _addresses(
+        self, planned: Planned, steps: int, pairings: Sequence[Pairing | None]
+    ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
+        frames = np.zeros((steps, len(self._cameras)), FRAME_ADDRESS)
+        shapes = np.zeros((*frames.shape, 2), np.uint16)
+        first_reel = 0
+        for index, (camera, footage, pairing) in enumerate(
+            zip(self._cameras, planned.episode.footage, pairings, strict=True)
+        ):
+            if footage is None or pairing is None:
+                continue
+            reels = [self._load_reel(key) for key in planned.reel_keys[index]]
+            which, positions, _ = pairing
+            frames["reel"][:, index] = first_reel + which
+            first_reel += len(reels)
+            for number, reel in enumerate(reels):
+                (at,) = np.nonzero(which == number)
+                for name in ("size", "offset", "check"):
+                    frames[name][at, index] = getattr(reel, name)[positions[at]]
+                shapes[at, index] = reel.shape[positions[at]]
+            for step in np.flatnonzero(frames["size"][:, index] == 0).tolist():
+                fault = reels[which[step]].faults.get(int(positions[step]))
+                if fault or camera.required:
+                    file = place_of(footage.reels[which[step]])
+                    raise BadEpisode(
+                        f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
+                    )
+        self._drop_placeholders(planned, frames)
+        return frames, shapes
+
+    def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
+        """Converters fill in a camera that an episode lacks with one black image, over and over.
+
+        It is told by the other cameras: where all are black, that is what was recorded.
+        """
+        present = frames["size"][0] > 0
+        black = (
+            present & np.all(frames["check"] == frames["check"][0], axis=0) & (present.sum() > 1)
+        )
+        for camera in np.flatnonzero(black):
+            from robodata_pipeline.media.pixels import is_black
+
+            reel, size, offset, check = frames[0, camera].tolist()
+            key = planned.entry_keys()[1 + reel]
+            black[camera] = is_black(self._cache.load_jpeg(key, offset, size, check))
+        if (present & ~black).any():
+            frames["size"][:, black] = 0
+
+
+@dataclass(frozen=True)
+class ExamineJob:
+    cache: Cache
+    cameras: tuple[Camera, ...]
+    episodes: list[Planned]
+    faults: Mapping[str, str]
+
+
+def examine_episodes(job: ExamineJob) -> list[Finding]:
+    examiner = Examiner(job.cache, job.cameras)
+    return [examiner.examine(planned, job.faults) for planned in job.episodes]
+
+
+def _length_notes(episode: Episode, steps: Steps) -> list[str]:
+    listed, first = episode.listed_steps, steps.first_frame
+    if first and listed == first + steps.recorded:
+        raise BadEpisode(
+            f"its table has a gap: it starts at frame {first:,} of the listed {listed:,}"
+        )
+    return [
+        "the listing gives another length than the table has"
+        * (listed not in (None, steps.recorded)),
+        "frame_index does not start at 0" * bool(first),
+    ]
+
+
+def _digest(*arrays: NDArray[Any]) -> str:
+    digest = xxhash.xxh3_128()
+    for array in arrays:
+        digest.update(str(array.shape).encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def _distinct(shapes: NDArray[np.uint16]) -> list[list[int]]:
+    uniform = np.all(shapes == shapes[:1])
+    return list((shapes[:1] if uniform else np.unique(shapes, axis=0)).tolist())

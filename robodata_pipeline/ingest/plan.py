@@ -1,0 +1,117 @@
+"""The keys of a dataset's inputs: all that can be known without reading an episode."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robodata_pipeline.config.dataset import ImageSettings
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.source import Episode, Readable, Source
+from robodata_pipeline.core.versions import FINDINGS_VERSION, REELS_VERSION, STEPS_VERSION
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.selection import check_names_are_used, select
+from robodata_pipeline.sources.cameras import check_colours_known
+from robodata_pipeline.sources.registry import open_source
+from robodata_pipeline.storage.fingerprints import (
+    Fingerprint,
+    ensure_unchanged,
+    fingerprint_files,
+    signature_of,
+)
+
+HASHED_IN_A_LOOK = 64 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    episode: Episode
+    key: str  # of everything about it
+    steps_key: str = ""
+    reel_keys: tuple[tuple[str, ...], ...] = ()  # by camera
+    fault: str | None = None
+
+    def entry_keys(self) -> list[str]:
+        return [self.steps_key, *(key for camera in self.reel_keys for key in camera)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    fingerprints: Mapping[str, Fingerprint]
+    episodes: list[Planned]
+    warnings: list[str]
+
+    def entry_keys(self) -> list[str]:
+        return sorted({key for one in self.episodes if not one.fault for key in one.entry_keys()})
+
+
+def make_plan(context: Context) -> Plan:
+    pinned = context.config.normalization.pinned_file
+    if pinned and not pinned.exists():  # said now, not after hours of decoding
+        raise RobodataError(
+            f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
+        )
+    source = open_source(context.config)
+    check_colours_known(source)
+    if context.verifying:
+        cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
+        source = replace(source, cameras=cameras)
+    else:
+        check_names_are_used(source, context.config.episodes)
+    selected, warnings = select(source.episodes, context.config.episodes)
+    return plan_episodes(context, source, selected, warnings)
+
+
+def plan_episodes(
+    context: Context, source: Source, selected: Sequence[Episode], warnings: Sequence[str] = ()
+) -> Plan:
+    files = dict.fromkeys(file for one in selected if not one.fault for file in one.files())
+    fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
+    ensure_unchanged(source.root, source.listed_from)
+
+    planned = [_plan(source, episode, fingerprints, context.config.image) for episode in selected]
+    return Plan(source, fingerprints, planned, [*source.warnings, *warnings])
+
+
+def take_fingerprints(
+    context: Context, root: Path, files: Iterable[str], memory: str
+) -> dict[str, Fingerprint]:
+    if not context.cache.lasting:  # within one build, a file's name stands for its content
+        signatures = ((file, signature_of(root, file)) for file in files)
+        return {file: Fingerprint(found, file) for file, found in signatures if found}
+    known = context.cache.recall(memory) or {}
+    before = dict(known)
+    most_bytes = HASHED_IN_A_LOOK if context.only_looking else math.inf
+    try:
+        return fingerprint_files(root, files, known, context.workers, context.progress, most_bytes)
+    finally:
+        if known != before and not context.only_looking:
+            context.cache.remember(memory, known)
+
+
+def _plan(
+    source: Source, episode: Episode, fingerprints: Mapping[str, Fingerprint], image: ImageSettings
+) -> Planned:
+    files = episode.files()
+    missing = [file for file in files if file not in fingerprints]
+    if fault := episode.fault or (missing and f"missing {some_of(missing)}"):
+        return Planned(episode, key_of(fault), fault=fault)
+
+    def entry_key(readable: Readable, *settings: object) -> str:
+        return key_of(readable.recipe, [fingerprints[f].digest for f in readable.files], settings)
+
+    steps_key = entry_key(episode.table, STEPS_VERSION, episode.part)
+    reel_keys = tuple(
+        tuple(
+            entry_key(reel, REELS_VERSION, image.size, image.quality, camera.recipe)
+            for reel in (footage.reels if footage else ())
+        )
+        for camera, footage in zip(source.cameras, episode.footage, strict=True)
+    )
+    pairing = [episode.listed_steps, *(footage and footage.recipe for footage in episode.footage)]
+    cameras = [(camera.key, camera.required) for camera in source.cameras]
+    # Entries depend on content alone. A finding also quotes the names of files and cameras.
+    key = key_of(FINDINGS_VERSION, steps_key, reel_keys, pairing, files, cameras)
+    return Planned(episode, key, steps_key, reel_keys)

@@ -1,0 +1,1 @@
+"""Pixels and their containers: decoding video, and turning frames into JPEG."""

@@ -1,0 +1,127 @@
+"""A still image, encoded or raw, as RGB pixels of a chosen size."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import Image
+
+from robodata_pipeline.core.damage import raise_if_passing
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.media.geometry import Size, check_size, fit
+
+Encoded = bytes | memoryview
+Still = Encoded | NDArray[np.uint8]
+
+# Some of Pillow's other formats run outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+
+# What libjpeg complains of in sound files. Webcams pad before a marker, but damage in the pixels
+# also leaves bytes over before the end marker, D9.
+_HARMLESS = re.compile(r"JFIF revision|Adobe color|Invalid SOS|bytes before marker 0x(?!d)")
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd")
+_MOST_PADDING = 8
+
+
+def to_pixels(still: Still, size: Size | None) -> NDArray[np.uint8]:
+    """RGB [H, W, 3]. With a `size`, scaled to fit and centred on black."""
+    with _decoding():
+        shrink = 1
+        if isinstance(still, np.ndarray):
+            pixels, source = still, (still.shape[0], still.shape[1])
+            check_size(*source)
+        elif stored := jpeg_size(still):
+            source, (_, _, height, width) = stored, fit(stored, size or stored)
+            # A JPEG decodes at a half, a quarter or an eighth of its size for a part of the cost.
+            most = min(source[0] // height, source[1] // width)
+            shrink = next((factor for factor in (8, 4, 2) if factor <= most), 1)
+            pixels = decode_jpeg(still, source, "RGB", shrink)
+        else:
+            image = _open(still)
+            source = image.height, image.width
+            if _is_deep(image):
+                raise BadEpisode("has more than 8 bits a pixel, like a depth map, and JPEG cannot")
+            pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        if size is None or size == source:
+            return np.ascontiguousarray(pixels)
+        top, left, height, width = fit(source, size)
+        box = 0, 0, source[1] / shrink, source[0] / shrink
+        scaled = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR, box)
+        canvas = np.zeros((*size, 3), np.uint8)
+        canvas[top : top + height, left : left + width] = np.asarray(scaled)
+        return canvas
+
+
+def jpeg_size(image: Encoded) -> Size | None:
+    """None unless it is a colour or grey JPEG, as opposed to one for print."""
+    if image[:2] != b"\xff\xd8":
+        return None
+    with _decoding():
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(image, strict=False)
+    check_size(height, width)
+    return None if colours in ("CMYK", "YCCK") else (height, width)
+
+
+def decode_jpeg(jpeg: Encoded, size: Size, colours: str, shrink: int) -> NDArray[np.uint8]:
+    """Refuses damage, which Pillow and libjpeg would paint over."""
+    height, width = (math.ceil(side / shrink) for side in size)
+    options = {"min_height": height, "min_width": width} if shrink > 1 else {}
+    with _decoding():
+        try:
+            pixels = simplejpeg.decode_jpeg(jpeg, colours, **options)
+        except ValueError as complaint:
+            if not _is_harmless(str(complaint), jpeg):
+                raise
+            pixels = simplejpeg.decode_jpeg(jpeg, colours, strict=False, **options)
+    return np.asarray(pixels)
+
+
+def is_depth(image: Encoded) -> bool:
+    """Whether it has one channel of more than 8 bits. Raises BadEpisode if it is no image."""
+    with _decoding():
+        return _is_deep(_open(image))
+
+
+def is_black(jpeg: Encoded) -> bool:
+    """Whether it has no light at all, as no real sensor gives."""
+    try:
+        return bool(to_pixels(jpeg, None).max() <= 1)
+    except BadEpisode:
+        return False
+
+
+def _is_harmless(complaint: str, jpeg: Encoded) -> bool:
+    if left_over := _LEFT_OVER.search(complaint):
+        count = int(left_over[1])
+        return count <= _MOST_PADDING or not any(jpeg[-2 - count : -2])
+    return bool(_HARMLESS.search(complaint))
+
+
+def _open(image: Encoded) -> Image.Image:
+    opened = Image.open(io.BytesIO(image), formats=_FORMATS)
+    check_size(opened.height, opened.width)
+    return opened
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        ZeroDivisionError,
+        Image.DecompressionBombError,
+    ) as error:
+        raise_if_passing(error)
+        raise BadEpisode("is truncated or undecodable") from None

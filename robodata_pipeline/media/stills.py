@@ -1,0 +1,29 @@
+"""A still image, encoded or raw, to JPEG. A JPEG of the right size is not touched."""
+
+import numpy as np
+import simplejpeg
+
+from robodata_pipeline.media.geometry import Jpeg, Size
+from robodata_pipeline.media.pixels import Still, decode_jpeg, jpeg_size, to_pixels
+
+_JPEG_END = b"\xff\xd9"
+
+
+class StillEncoder:
+    def __init__(self, size: Size | None, quality: int) -> None:
+        self._size = size
+        self._quality = quality
+
+    def encode(self, image: Still, trusted: bool = False) -> Jpeg:
+        """A `trusted` JPEG is copied on the strength of its header and its end marker."""
+        if (
+            not isinstance(image, np.ndarray)
+            and (size := jpeg_size(image))
+            and self._size in (None, size)
+        ):
+            if not trusted or image[-2:] != _JPEG_END:
+                decode_jpeg(image, size, "GRAY", shrink=8)  # the cheapest way to read all of it
+            return Jpeg(image, *size)
+        pixels = to_pixels(image, self._size)
+        jpeg = simplejpeg.encode_jpeg(pixels, self._quality, colorsubsampling="444", fastdct=False)
+        return Jpeg(jpeg, *pixels.shape[:2])

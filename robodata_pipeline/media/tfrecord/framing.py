@@ -1,0 +1,53 @@
+"""A record is its length, a CRC of that, the payload, and a CRC of the payload."""
+
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import google_crc32c
+
+from robodata_pipeline.core.errors import BadEpisode
+
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+
+
+def _masked_crc(content: bytes) -> int:
+    crc: int = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def framed(payload: bytes) -> tuple[bytes, bytes, bytes]:
+    header = _HEADER.pack(len(payload), _masked_crc(len(payload).to_bytes(8, "little")))
+    return header, payload, _FOOTER.pack(_masked_crc(payload))
+
+
+def record_offsets(path: Path) -> Iterator[int]:
+    """Raises BadEpisode, with words that follow a file name, where the chain of records breaks."""
+    with open(path, "rb", buffering=0) as file:
+        offset, size = 0, os.fstat(file.fileno()).st_size
+        while offset < size:
+            length = _length_at(file, offset)
+            yield offset
+            offset += _HEADER.size + length + _FOOTER.size
+
+
+def read_record(path: Path, offset: int) -> bytes:
+    with open(path, "rb") as file:
+        payload = file.read(_length_at(file, offset))
+        if file.read(_FOOTER.size) != _FOOTER.pack(_masked_crc(payload)):
+            raise BadEpisode(f"is damaged: the record at byte {offset:,} fails its CRC")
+    return payload
+
+
+def _length_at(file: BinaryIO, offset: int) -> int:
+    file.seek(offset)
+    header = file.read(_HEADER.size)
+    if len(header) == _HEADER.size:
+        length, crc = _HEADER.unpack(header)
+        if crc != _masked_crc(header[:8]):
+            raise BadEpisode(f"is damaged: the record's length at byte {offset:,} fails its CRC")
+        if file.tell() + length + _FOOTER.size <= os.fstat(file.fileno()).st_size:
+            return int(length)
+    raise BadEpisode(f"is truncated in the record at byte {offset:,}")

@@ -1,0 +1,192 @@
+"""Decodes stretches of video, in order."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.damage import why_unreadable
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Floats
+
+# FFmpeg also opens playlists, which could lead it to other files or to the network.
+_CONTAINER_OPTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
+# Before version 19, PyAV refuses a video whose title is not UTF-8 unless it is told not to.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
+# By default a decoder paints over damage and carries on.
+_DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_SIDE**2)}
+
+# How many frames a stretch may claim past the video's end: its bounds are sums of durations.
+_MOST_OVERHANG = 1.5
+
+
+class VideoFacts(NamedTuple):
+    times: Floats  # of each frame, in order
+    period: float
+    is_depth: bool  # one channel of more than 8 bits
+
+    @property
+    def end(self) -> float:
+        return float(self.times[-1]) + self.period if len(self.times) else 0.0
+
+
+def probe(path: Path) -> VideoFacts:
+    """What can be known without decoding."""
+    with _blaming(path), closing(_OpenVideo(path)) as video:
+        return video.facts()
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Tells damage in the file from a failure of the disk, the network or the memory."""
+    try:
+        yield
+    except av.FFmpegError as error:
+        if isinstance(error, MemoryError):
+            raise MemoryError from None
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise BadEpisode(why_unreadable(path, f"video ({error.strerror})")) from None
+
+
+class VideoDecoder:
+    """Keeps its place in the last file, so that consecutive stretches decode no frame twice."""
+
+    def __init__(self) -> None:
+        self._video: _OpenVideo | None = None
+
+    def frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, av.VideoFrame]]:
+        try:
+            with _blaming(path):
+                yield from self._frames(path, start, end)
+        except BaseException:
+            self.close()
+            raise
+
+    def _frames(
+        self, path: Path, start: float, end: float | None
+    ) -> Iterator[tuple[float, av.VideoFrame]]:
+        video = self._video if self._video and self._video.path == path else self._open(path)
+        if video.is_depth:
+            raise BadEpisode("holds depth, which JPEG cannot: choose the others with `cameras`")
+        last = -math.inf
+        try:
+            video.move_to(start)
+            for last, frame in video.stretch(start, end):
+                yield last, frame
+        except av.InvalidDataError:
+            if not video.has_sought:
+                raise
+            # After a seek, an open GOP refers to frames that were passed over. That is no damage.
+            yield from (shown for shown in self._open(path).stretch(start, end) if shown[0] > last)
+
+    def _open(self, path: Path) -> "_OpenVideo":
+        self.close()
+        self._video = _OpenVideo(path)
+        return self._video
+
+    def close(self) -> None:
+        if self._video:
+            self._video.close()
+        self._video = None
+
+
+class _OpenVideo:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.has_sought = False
+        self.container: InputContainer = av.open(
+            str(path), container_options=_CONTAINER_OPTIONS, **_ANY_TAGS
+        )
+        streams = self.container.streams.video
+        rate = (streams[0].guessed_rate or streams[0].average_rate) if streams else None
+        if not rate or not streams[0].codec_context or not streams[0].time_base:
+            self.container.close()
+            raise BadEpisode("holds no video that can be decoded")
+        self._stream = streams[0]
+        self._stream.codec_context.thread_count = 1  # the parallelism is across workers
+        self._stream.codec_context.options = dict(_DECODER_OPTIONS)
+        pixels = self._stream.codec_context.format
+        self.is_depth = bool(
+            pixels and len(pixels.components) == 1 and pixels.components[0].bits > 8
+        )
+        self._period = float(1 / rate)
+        self._tick = float(streams[0].time_base)
+        self._origin = self._stream.start_time or 0
+        self._ahead = self._decode()
+        self._next: tuple[float, av.VideoFrame] | None = None
+        self._passed = -self._period  # the time of the last frame handed on or passed over
+
+    def close(self) -> None:
+        self.container.close()
+
+    def facts(self) -> VideoFacts:
+        stream, is_depth = self._stream, self.is_depth
+        seconds = (stream.duration or 0) * self._tick
+        steady = abs(stream.frames * self._period - seconds) < self._period / 4
+        if steady and 0 < stream.frames == len(stream.index_entries):
+            return VideoFacts(np.arange(stream.frames) * self._period, self._period, is_depth)
+        packets = (one for one in self.container.demux(stream) if not one.is_discard)
+        ticks = np.sort([packet.pts for packet in packets if packet.pts is not None])
+        return VideoFacts((ticks - self._origin) * self._tick, self._period, is_depth)
+
+    def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
+        first = start - self._period / 2
+        stop = float("inf") if end is None else end - self._period / 2
+        while upcoming := self._peek():
+            time, frame = upcoming
+            if time >= stop:
+                return
+            self._next, self._passed = None, time
+            if time >= first:
+                yield time - start, frame
+        video_end = self._passed + self._period
+        if end is not None and end > video_end + _MOST_OVERHANG * self._period:
+            raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
+
+    def move_to(self, start: float) -> None:
+        """Seeks, unless the frame at `start` is next or only decoding onwards can reach it."""
+        time = start - self._period / 2
+        if self._passed < time and self._keyframe_before(time) <= self._passed + self._period:
+            return
+        self.has_sought = True
+        # Containers index by decoding time, so a seek can land past frames that are shown earlier.
+        for margin in (0, 1, 10, time):
+            target = max(time - margin, 0)
+            self.container.seek(self._timestamp(target), stream=self._stream)
+            self._ahead, self._next = self._decode(), None
+            landed = self._peek()
+            if target == 0 or (landed and landed[0] < time + self._period):
+                break
+        self._passed = landed[0] - self._period if landed else -self._period
+
+    def _peek(self) -> tuple[float, av.VideoFrame] | None:
+        self._next = self._next or next(self._ahead, None)
+        return self._next
+
+    def _keyframe_before(self, time: float) -> float:
+        entries = self._stream.index_entries
+        position = entries.search_timestamp(self._timestamp(time))
+        return (entries[position].timestamp - self._origin) * self._tick if position >= 0 else 0.0
+
+    def _timestamp(self, time: float) -> int:
+        return self._origin + round((time + self._period / 2) / self._tick)
+
+    def _decode(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        for packet in self.container.demux(self._stream):
+            if packet.is_corrupt:
+                raise BadEpisode("is truncated")
+            for frame in packet.decode():
+                if frame.is_corrupt or frame.pts is None:
+                    raise BadEpisode("holds a damaged frame")
+                yield (frame.pts - self._origin) * self._tick, frame

@@ -1,0 +1,1 @@
+"""Operations on a whole dataset: build, status, verify, gc and mixtures."""

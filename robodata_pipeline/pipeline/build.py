@@ -1,0 +1,184 @@
+"""One dataset's build, from its source to its published manifest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import DamagedCache, about
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.exports.stage import Exported, export_episodes
+from robodata_pipeline.format.manifest import MANIFEST
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.catalog import Catalog, catalog_episodes
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.plan import Plan, make_plan
+from robodata_pipeline.pipeline.paths import (
+    ensure_project_id,
+    project_cache,
+    project_output,
+    project_workers,
+)
+from robodata_pipeline.pipeline.tree_fingerprint import record_built, take_stamp
+from robodata_pipeline.publish.output import FlatOutput
+from robodata_pipeline.review.health import Health, check_health
+from robodata_pipeline.review.sheets import draw_sheets
+from robodata_pipeline.review.strips import Sheet
+from robodata_pipeline.shards.stage import Packed, pack_shards
+from robodata_pipeline.sources.registry import check_exists
+from robodata_pipeline.stats.stage import Statistics, compute_statistics
+from robodata_pipeline.storage.apart import check_apart
+from robodata_pipeline.storage.folder import Folder
+from robodata_pipeline.storage.locking import scratch_folder
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    catalog: Catalog
+    stats: Statistics
+    packed: Packed
+    manifest_file: Folder
+    is_new: bool  # whether the current version changed
+
+
+class Build:
+    """Each stage first brings those before it up to date, so none ever works from stale input.
+
+    A stage runs once in a build, however often it is asked for. `force` makes it reuse nothing.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._plan: Plan | None = None
+        self._catalog: Catalog | None = None
+        self._stats: Statistics | None = None
+        self._packed: Packed | None = None
+        self._unfinished = {MANIFEST, *context.config.exports.wanted}
+
+    @property
+    def finished_version(self) -> str | None:
+        """The published version, once the exports are done too."""
+        return self._packed.manifest.version if self._packed and not self._unfinished else None
+
+    def plan(self) -> Plan:
+        if self._plan is None:
+            with about(self.context.name):
+                self._plan = make_plan(self.context)
+        return self._plan
+
+    def episodes(self, force: bool = False) -> Catalog:
+        if self._catalog is None:
+            if force:
+                self.context.cache.remember("fingerprints", {})
+            plan = self.plan()
+            self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
+        return self._catalog
+
+    def stats(self, force: bool = False) -> Statistics:
+        if self._stats is None:
+            self.episodes()
+            self._stats = self._run(
+                lambda: compute_statistics(self.context, self.episodes(), force)
+            )
+        return self._stats
+
+    def shards(self, force: bool = False) -> Packed:
+        if self._packed is None:
+            stats = self.stats()
+            self._packed = self._run(
+                lambda: pack_shards(self.context, self.episodes(), stats, force)
+            )
+        return self._packed
+
+    def export(self, kind: str, force: bool = False) -> Exported:
+        plan, _ = self.plan(), self.episodes()
+        self._run(self.context.output.check_held)
+        done = self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
+        self._run(self.context.output.check_held)
+        self._unfinished.discard(kind)
+        return done
+
+    def health(self) -> Health:
+        self.episodes()
+        return self._run(lambda: check_health(self.context, self.episodes()))
+
+    def contact_sheets(self) -> list[Sheet]:
+        self.episodes()
+        return self._run(lambda: draw_sheets(self.context, self.episodes()))
+
+    def publish(self) -> Outcome:
+        packed, output = self.shards(), self.context.output
+        is_new = self._run(lambda: output.publish(packed.manifest))
+        self._unfinished.discard(MANIFEST)
+        return Outcome(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
+
+    def _run(self, stage: Callable[[], T]) -> T:
+        with about(self.context.name):
+            try:
+                return stage()
+            except DamagedCache:
+                self._mend_cache()
+                return stage()
+
+    def _mend_cache(self) -> None:
+        """Damage seldom comes alone, so all of this dataset's entries are checked."""
+        context, keys = self.context, self.plan().entry_keys()
+        context.begin_work("the cache is damaged")
+        context.progress.note("The cache is damaged; reading what it lost from the source again")
+        with context.progress.task("Checking the cache", len(keys), "entries") as advance:
+            for _ in context.workers.run(context.cache.drop_if_damaged, keys):
+                advance(1)
+        if before := self._catalog:
+            after = catalog_episodes(context, self.plan(), force=False)
+            read, decoded = before.read + after.read, before.decoded + after.decoded
+            self._catalog = replace(after, read=read, decoded=decoded)
+
+
+@contextmanager
+def open_build(project: Project, name: str, progress: Progress) -> Iterator[Build]:
+    """A build of an entry of datasets.yaml, with its lock held."""
+    with about(name):
+        config = project.dataset(name)
+        ensure_project_id(project)
+    output, cache = project_output(project, name), project_cache(project, name)
+    workers = project_workers(project, config.path, [cache.scratch, output.scratch])
+    memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
+    with _open(Context(name, config, cache, output, workers, progress, memory or None)) as build:
+        with about(name):
+            stamp = take_stamp(config)
+        yield build
+        if build.finished_version:
+            with about(name):
+                record_built(project, name, stamp, build.finished_version)
+
+
+@contextmanager
+def open_flat_build(
+    name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
+) -> Iterator[Build]:
+    """A build straight into `folder`, whose cache lasts only as long as it does."""
+    check_apart({name: config.path}, folder)
+    output = FlatOutput.at(folder)
+    cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)
+    with _open(Context(name, config, cache, output, Workers(workers), progress)) as build:
+        yield build
+
+
+@contextmanager
+def _open(context: Context) -> Iterator[Build]:
+    source, output, cache = context.config.path, context.output, context.cache
+    exports = context.config.exports.wanted
+    with ExitStack() as stack:
+        with about(context.name):
+            check_exists(source)
+            stack.enter_context(output.held(context.progress, "export" if exports else "build"))
+            stack.enter_context(scratch_folder(output.scratch))
+            stack.enter_context(scratch_folder(cache.scratch))
+            stack.enter_context(context.workers)
+        yield Build(context)

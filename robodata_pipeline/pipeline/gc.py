@@ -1,0 +1,151 @@
+"""Finds and deletes what no dataset or mixture needs any more. Only our own files are touched."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from robodata_pipeline.config.dataset import SAFE_NAME
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import about
+from robodata_pipeline.core.hashing import KEY_LENGTH
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.exports.folder import JOURNAL
+from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
+from robodata_pipeline.format.mixture import MIXTURE, Mixture
+from robodata_pipeline.ingest.cache import IN_USE, Cache
+from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
+from robodata_pipeline.publish.output import SCRATCH
+from robodata_pipeline.shards.stage import VERSION_LENGTH
+from robodata_pipeline.storage.atomic import PARTIAL
+from robodata_pipeline.storage.folder import Folder, Stored
+from robodata_pipeline.storage.local import LocalFolder
+
+_VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
+_OF_A_VERSION = re.compile(
+    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
+    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}"
+)
+_ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
+
+
+@dataclass(frozen=True)
+class Garbage:
+    what: str
+    folder: Folder
+    files: dict[str, Stored]
+    dataset: str | None = None  # whose lock covers it
+
+    @property
+    def size(self) -> int:
+        return sum(stored.size for stored in self.files.values())
+
+
+def find_garbage(project: Project) -> list[Garbage]:
+    pinned = _pinned(project)
+    names = filter(SAFE_NAME.fullmatch, project.entries)
+    return [
+        *(one for name in names for one in _of_dataset(project, name, pinned)),
+        *_of_cache(project),
+    ]
+
+
+def left_alone(project: Project) -> list[Folder]:
+    """Output that datasets.yaml no longer asks for. Only the user knows whether it is in use."""
+    known = {*project.entries, *project.mixtures}
+    others = (project.output / name for name in project.output.children() if name not in known)
+    exports = (
+        project.output / name / "exports" / kind
+        for name, config in project.sound_datasets().items()
+        for kind in (project.output / name / "exports").children()
+        if kind not in config.exports.wanted
+    )
+    return [one for one in (*others, *exports) if {MANIFEST, MIXTURE, JOURNAL} & {*one.children()}]
+
+
+def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -> int:
+    """Returns the bytes freed. What came into use while the user was being asked stays."""
+    freed, by_dataset = 0, defaultdict(list)
+    for garbage in shown:
+        by_dataset[garbage.dataset].append(garbage)
+    for name, agreed in by_dataset.items():
+        output = project_output(project, name) if name else None
+        with output.held(progress, "gc") if output else nullcontext():
+            found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
+            still = {garbage.what: garbage.files for garbage in found}
+            for garbage in agreed:
+                files = garbage.files.keys() & still.get(garbage.what, {}).keys()
+                # The manifest first, so that half a version never passes for a whole one.
+                for file in sorted(files, key=lambda file: (not file.endswith(MANIFEST), file)):
+                    if output:
+                        output.check_held(trusted_seconds=1)
+                    garbage.folder.remove([file])
+                freed += sum(garbage.files[file].size for file in files)
+    return freed
+
+
+def _pinned(project: Project) -> set[tuple[str, str]]:
+    """By an entry's stats file, or by any mixture in the output, even one not in datasets.yaml."""
+    pinned = {(file.parent.parent.name, file.parent.name) for file in project.stats_files.values()}
+    for child in project.output.children():
+        if MIXTURE in (project.output / child).children():
+            with about(f"cannot tell which versions the mixture {child} pins"):
+                mixture = Mixture.load(project.output / child / MIXTURE)
+            pinned |= {(member.name, member.version) for member in mixture.datasets}
+    return pinned
+
+
+def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> Iterator[Garbage]:
+    output = project_output(project, name)
+    with about(name):
+        published = output.published()
+        by_folder: dict[str, dict[str, Stored]] = defaultdict(dict)
+        for file, stored in output.folder.files().items():
+            top, _, rest = file.partition("/")
+            if top == SCRATCH or file.endswith(PARTIAL):
+                by_folder[SCRATCH][file] = stored
+            elif _VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
+                by_folder[top][file] = stored
+        scratch = LocalFolder(project_cache(project, name).scratch)
+        if files := scratch.files():
+            yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)
+        for top, files in sorted(by_folder.items()):
+            if top == SCRATCH:
+                yield Garbage(f"{name}: files of an unfinished build", output.folder, files, name)
+            # Without a manifest to say which version is current, any may be.
+            elif published and top != published.version and (name, top) not in pinned:
+                output.installed(top)  # refuses another tool's, or a newer release's
+                yield Garbage(f"{name}: version {top}", output.folder, files, name)
+
+
+class _CacheFolder(LocalFolder):
+    def remove(self, names: Iterable[str]) -> None:
+        """Leaves the entries' folders, into which another build may be about to move a file."""
+        for name in names:
+            if _ENTRY.fullmatch(name):
+                (self.path / name).unlink(missing_ok=True)
+            else:
+                super().remove([name])
+
+
+def _of_cache(project: Project) -> Iterator[Garbage]:
+    """Any project's use of an entry keeps it."""
+    cache, ours = _CacheFolder(project.cache), cache_homes(project)
+    # Listed first: a build records its entries as in use before it makes them, so none that is
+    # made from here on can be taken for unused.
+    listed = cache.files()
+    in_use, removed = set(), []
+    for home in project.cache.glob("datasets/*/*/"):
+        if home.parent == ours and home.name not in project.entries:
+            removed.append(f"{home.relative_to(project.cache)}/")
+        else:
+            in_use |= set(Cache(project.cache, home).recall(IN_USE) or ())
+    files = {
+        file: stored
+        for file, stored in listed.items()
+        if file.startswith(tuple(removed))
+        or (_ENTRY.fullmatch(file) and file[-KEY_LENGTH:] not in in_use)
+    }
+    if files:
+        yield Garbage("cache: entries that no dataset uses", cache, files)

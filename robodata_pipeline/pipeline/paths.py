@@ -1,0 +1,64 @@
+"""Where a project keeps what belongs to one dataset."""
+
+import os
+import uuid
+from pathlib import Path
+
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.cluster import ClusterWorkers
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.publish.output import LocalOutput, Output
+from robodata_pipeline.publish.remote import RemoteOutput
+from robodata_pipeline.storage.local import LocalFolder
+from robodata_pipeline.storage.locking import locked
+
+_ID = "id"
+
+
+def project_output(project: Project, name: str) -> Output:
+    if isinstance(project.output, LocalFolder):
+        return LocalOutput.at(project.output.path / name)
+    return RemoteOutput(project.output / name, project_cache(project, name).home / "uploads")
+
+
+def project_cache(project: Project, name: str) -> Cache:
+    return Cache(project.cache, cache_homes(project) / name)
+
+
+def cache_homes(project: Project) -> Path:
+    """This project's own part of a cache that others may share.
+
+    Paths are relative, so that a project can move with its cache. The id tells apart projects
+    that have the same paths, as they do in containers.
+    """
+    file = os.path.relpath(project.file.parent.resolve() / project.file.name, project.cache)
+    output = project.output
+    place = (
+        os.path.relpath(output.path, project.cache) if isinstance(output, LocalFolder) else output
+    )
+    return project.cache / "datasets" / key_of(_project_id(project), file, str(place))[:16]
+
+
+def ensure_project_id(project: Project) -> None:
+    if not _project_id(project):
+        with locked(project.state, Progress()):  # two first builds must agree on it
+            if not _project_id(project):
+                LocalFolder(project.state).write(_ID, uuid.uuid4().hex.encode())
+
+
+def _project_id(project: Project) -> str:
+    """Empty before the first build."""
+    try:
+        return (project.state / _ID).read_text()
+    except FileNotFoundError:
+        return ""
+
+
+def project_workers(project: Project, source: Path | None, written: list[Path]) -> Workers:
+    """On a cluster, the workers must see the source and the scratch folders in `written`."""
+    if project.cluster is None:
+        return Workers(project.workers)
+    return ClusterWorkers(project.cluster, source, written)

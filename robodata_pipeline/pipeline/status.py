@@ -1,0 +1,127 @@
+"""The one answer to "what is out of date?", for `robodata status`, the sensor and the schedules.
+
+It takes no lock, hashes no large file and decodes at most a few frames, for an estimate.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.exports.folder import JOURNAL
+from robodata_pipeline.exports.stage import export_folder
+from robodata_pipeline.format.manifest import MANIFEST, Manifest
+from robodata_pipeline.ingest.context import Context, WorkNeeded
+from robodata_pipeline.pipeline.build import Build
+from robodata_pipeline.pipeline.estimate import Work, estimate_work
+from robodata_pipeline.pipeline.mixtures import draft_mixture, published_mixture
+from robodata_pipeline.pipeline.paths import project_cache, project_output
+from robodata_pipeline.pipeline.tree_fingerprint import Stamp, is_recorded, record_built, take_stamp
+from robodata_pipeline.publish.integrity import evident_damage
+from robodata_pipeline.publish.output import Output
+from robodata_pipeline.shards.contents import RECORDED
+from robodata_pipeline.shards.stage import draft_version
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    state: Literal["current", "stale", "broken"]
+    reasons: list[str] = field(default_factory=list)
+    version: str | None = None  # the published one
+    folder: str | None = None
+    work: Work | None = None
+
+
+def survey_dataset(
+    project: Project, name: str, stamp: Stamp | None = None, *, estimate: bool = False
+) -> Status:
+    version = folder = None
+    try:
+        with about(name):
+            config, output = project.dataset(name), project_output(project, name)
+            published, stamp = output.published(), stamp or take_stamp(config)
+            reasons = ["it was never built, or its output is gone"]
+            if published:
+                version, folder = published.version, str(output.version_folder(published.version))
+                reasons = list(_output_faults(output, config, published.version))
+            if version and not reasons and is_recorded(project, name, stamp, version):
+                return Status(name, "current", [], version, folder)
+        cache = project_cache(project, name)
+        build = Build(
+            Context(name, config, cache, output, Workers(1), Progress(), only_looking=True)
+        )
+        if published:
+            reasons += _changes(build, published)
+        if version and not reasons:
+            with suppress(OSError):  # it only spares the next look some time
+                record_built(project, name, stamp, version)
+            return Status(name, "current", [], version, folder)
+        work = estimate_work(build.context, build.plan(), published) if estimate else None
+        return Status(name, "stale", reasons, version, folder, work)
+    except RobodataError as error:
+        return Status(name, "broken", [str(error).removeprefix(f"{name}: ")], version, folder)
+
+
+def _output_faults(output: Output, config: DatasetConfig, version: str) -> Iterator[str]:
+    manifest = output.installed(version)
+    if manifest is None or MANIFEST in output.marked_damaged(version):
+        yield f"{version}/{MANIFEST} is missing or damaged"
+    elif damage := evident_damage(output, manifest, output.version_folder(version).files()):
+        yield some_of([f"{name} {fault}" for name, fault in damage.items()], 3)
+    for kind in config.exports.wanted:
+        exports = export_folder(output.folder, kind)
+        marked = output.marked_damaged(f"exports/{kind}")
+        if marked or JOURNAL not in exports.folder.children() or exports.lost():
+            yield f"the {kind} export is incomplete"
+
+
+def _changes(build: Build, published: Manifest) -> list[str]:
+    """Runs the stages themselves, which stop where they would begin to work."""
+    config = build.context.config
+    settings = config.model_dump(mode="json", include=RECORDED)
+    changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
+    reasons = [f"settings changed: {', '.join(changed)}"] if changed else []
+    try:
+        catalog = build.episodes()
+        if more := len(catalog.episodes) - published.episodes - published.validation.episodes:
+            reasons.append(
+                f"it has {counted(abs(more), 'episode')} {'more' if more > 0 else 'fewer'}"
+            )
+        draft, _ = draft_version(build.context, catalog, build.stats())
+        if draft.version != published.version and not reasons:
+            before, after = (
+                one.model_dump(mode="json", exclude={"version"}) for one in (published, draft)
+            )
+            keys = [key for key in after if key not in _OF_FILES and before.get(key) != after[key]]
+            reasons.append(f"it would get other {', '.join(keys) or 'samples'}")
+        for kind in config.exports.wanted:
+            build.export(kind)
+    except WorkNeeded as needed:
+        reasons.append(str(needed))
+    return reasons
+
+
+_OF_FILES = ("shards", "validation", "shard_info", "file_info")
+
+
+def survey_mixture(project: Project, name: str) -> Status:
+    """Against the versions that its datasets have published, be those current or not."""
+    folder = project.output / name
+    try:
+        with about(name):
+            weights, published = project.mixture(name), published_mixture(folder)
+            if unbuilt := [one for one in weights if not project_output(project, one).published()]:
+                return Status(name, "stale", [f"{some_of(unbuilt)} must be built first"])
+            draft = draft_mixture(project, name)
+    except RobodataError as error:
+        return Status(name, "broken", [str(error).removeprefix(f"{name}: ")])
+    if published == draft:
+        return Status(name, "current", folder=str(folder))
+    reason = "its datasets' versions or weights changed" if published else "it was never built"
+    return Status(name, "stale", [reason], folder=str(folder) if published else None)

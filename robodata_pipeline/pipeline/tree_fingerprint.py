@@ -1,0 +1,100 @@
+"""The quick proof that a dataset is up to date: nothing was touched since it was last built."""
+
+import json
+import os
+import stat
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import xxhash
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.versions import ALL_VERSIONS
+from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS
+from robodata_pipeline.storage.local import LocalFolder
+
+_NO_DATA = {".git", ".cache", ".DS_Store"}
+_LONGEST_WAIT = 6 * 3600
+
+
+class Stamp(NamedTuple):
+    key: str  # of the settings, the code's versions, and every file's size, times and inode
+    settled: bool  # whether a further change would be sure to show
+
+
+def take_stamp(config: DatasetConfig) -> Stamp:
+    now, survey = time.time_ns(), _Survey()
+    demos = config.exports.processed_demos
+    model = demos.model if demos and os.path.isabs(demos.model) else None
+    paths = (config.path, config.index, config.normalization.pinned_file, model)
+    survey.add([str(path) for path in paths if path], None)
+    settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
+    key = key_of(ALL_VERSIONS, settings, survey.digest.hexdigest())
+    return Stamp(key, now - survey.newest > SETTLED_AFTER_NS)
+
+
+class _Survey:
+    """Stats whole trees, so it needs to know no format, and notices files that are added."""
+
+    def __init__(self) -> None:
+        self.digest, self.newest = xxhash.xxh3_128(), 0
+        self._seen: set[tuple[int, int]] = set()
+
+    def add(self, names: list[str], folder: int | None) -> None:
+        facts = []
+        for name in names:
+            try:
+                status = os.stat(name, dir_fd=folder)
+            except OSError:  # gone since, or a broken link: the build will say if it matters
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                self._add_folder(name, folder, (status.st_dev, status.st_ino))
+            else:
+                facts.append(
+                    (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+                )
+        self.newest = max(self.newest, max(facts, default=[0])[0])
+        self.digest.update(repr((names, facts)).encode())
+
+    def _add_folder(self, name: str, parent: int | None, identity: tuple[int, int]) -> None:
+        if identity not in self._seen:
+            self._seen.add(identity)
+            with suppress(FileNotFoundError, PermissionError):
+                folder = os.open(name, os.O_RDONLY, dir_fd=parent)
+                try:
+                    self.add(sorted(set(os.listdir(folder)) - _NO_DATA), folder)
+                finally:
+                    os.close(folder)
+
+
+def wait_until_at_rest(project: Project, name: str, progress: Progress) -> None:
+    config, deadline = project.dataset(name), time.monotonic() + _LONGEST_WAIT
+    before = take_stamp(config).key
+    while time.monotonic() < deadline:
+        time.sleep(project.settle_seconds)
+        if before == (before := take_stamp(config).key):
+            return
+        progress.note("Waiting for the source's files to come to rest")
+    raise RobodataError(f"{name}: its files kept changing for hours. Schedule it for a quiet time.")
+
+
+def record_built(project: Project, name: str, stamp: Stamp, version: str) -> None:
+    """`stamp` was taken before the source was read. The record outlives the cache."""
+    if stamp.settled:
+        _records(project).write(f"{name}.json", json.dumps([stamp.key, version]).encode())
+
+
+def is_recorded(project: Project, name: str, stamp: Stamp, version: str) -> bool:
+    try:
+        return bool(json.loads(_records(project).read(f"{name}.json")) == [stamp.key, version])
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def _records(project: Project) -> LocalFolder:
+    return LocalFolder(project.state / "built")

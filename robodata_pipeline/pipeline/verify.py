@@ -1,0 +1,203 @@
+"""Checks a published version against its manifest, and on request against its source."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import RobodataError, about, some_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.exports.stage import export_folder
+from robodata_pipeline.format.manifest import INDEX, INDEX_TYPE, MANIFEST, Manifest
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.pipeline.build import Build
+from robodata_pipeline.pipeline.paths import project_output, project_workers
+from robodata_pipeline.publish.integrity import wrong_checksums, wrong_sizes
+from robodata_pipeline.shards.contents import READING, RECORDED
+from robodata_pipeline.shards.inspection import EPISODE_PLACES, InspectionJob, Truth, inspect_shard
+from robodata_pipeline.shards.packing import write_rows
+from robodata_pipeline.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Verified:
+    manifest: Manifest
+    damage: dict[Folder, str]  # by file
+    differences: list[str]  # from the source
+    marked: bool  # whether the next build knows what to replace
+
+
+def verify(project: Project, name: str, against_source: bool, progress: Progress) -> Verified:
+    with about(name), ExitStack() as stack:
+        config, output = project.dataset(name), project_output(project, name)
+        published = Manifest.load(output.folder)
+        folder = output.version_folder(published.version)
+        manifest = Manifest.load(folder)
+        workers = stack.enter_context(
+            project_workers(project, config.path if against_source else None, [])
+        )
+
+        damage = wrong_sizes(manifest.all_files, folder.files())
+        beside = [file for file in manifest.file_info if file not in damage]
+        damage |= wrong_checksums(folder, manifest.file_info, beside, workers, progress)
+        if manifest.seen_from_parent().to_bytes() != published.to_bytes():
+            damage[MANIFEST] = f"differs from {output.folder / MANIFEST}"
+        elif not _counts_add_up(folder, manifest, damage):
+            damage[MANIFEST] = "has counts that do not add up"
+
+        truth, differences = None, list[str]()
+        if against_source and "episodes.jsonl" not in damage:
+            project.cache.mkdir(parents=True, exist_ok=True)
+            scratch = Path(
+                stack.enter_context(tempfile.TemporaryDirectory("", "verify-", project.cache))
+            )
+            cache = Cache(scratch, scratch, lasting=False)
+            cache.scratch.mkdir()
+            nowhere = replace(output, scratch=scratch)  # the stage that runs publishes nothing
+            as_packed = _as_packed(config, manifest)
+            context = Context(name, as_packed, cache, nowhere, workers, progress, verifying=True)
+            truth, differences = _read_source(context, folder, manifest)
+        differences += _inspect(folder, manifest, truth, damage, workers, progress)
+
+        by_part = {manifest.version: damage}
+        for kind in config.exports.wanted:
+            by_part[f"exports/{kind}"] = _check_export(output.folder, kind, workers, progress)
+        marked = True
+        try:
+            for part, faults in by_part.items():
+                output.mark_damaged(part, faults)
+        except (OSError, RobodataError):  # whoever may only read the output may still check it
+            marked = False
+    found = {
+        output.folder / part / file: fault
+        for part, faults in by_part.items()
+        for file, fault in sorted(faults.items())
+    }
+    return Verified(manifest, found, differences, marked)
+
+
+def _check_export(
+    output: Folder, kind: str, workers: Workers, progress: Progress
+) -> dict[str, str]:
+    export = export_folder(output, kind)
+    infos = export.finished()
+    damage = wrong_sizes(infos, export.folder.files())
+    return damage | wrong_checksums(export.folder, infos, infos.keys() - damage, workers, progress)
+
+
+def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:
+    lines = [] if "episodes.jsonl" in damage else folder.read("episodes.jsonl").splitlines()
+    episodes = [json.loads(line) for line in lines]
+    for split, side in (("train", manifest), ("validation", manifest.validation)):
+        lengths = [episode["length"] for episode in episodes if episode["split"] == split]
+        infos = [manifest.shard_info.get(shard) for shard in side.shards]
+        if not all(infos) or sum(info.samples for info in infos if info) != side.samples:
+            return False
+        if episodes and (len(lengths), sum(lengths)) != (side.episodes, side.samples):
+            return False
+    return True
+
+
+def _inspect(
+    folder: Folder,
+    manifest: Manifest,
+    truth: Truth | None,
+    damage: dict[str, str],
+    workers: Workers,
+    progress: Progress,
+) -> list[str]:
+    """Adds the shards' faults to `damage`, and returns how sound ones differ from `truth`."""
+    infos, differences = manifest.shard_info, dict[int, str]()
+    indexed = {}
+    if INDEX not in damage:
+        ends = np.cumsum([info.samples for info in infos.values()])
+        indexed = dict(
+            zip(infos, np.split(np.frombuffer(folder.read(INDEX), INDEX_TYPE), ends), strict=False)
+        )
+    jobs = [InspectionJob(folder, name, truth) for name in infos if name not in damage]
+    with progress.task(
+        "Checking shards", sum(infos[job.name].size for job in jobs), "B"
+    ) as advance:
+        for job, found in workers.run(inspect_shard, jobs):
+            info = infos[job.name]
+            if found.sha256 != info.sha256:
+                damage[job.name] = "fails its checksum"
+            elif len(found.sizes) != info.samples:
+                damage[job.name] = f"has {len(found.sizes):,} samples instead of {info.samples:,}"
+            elif indexed and found.sizes != indexed[job.name].tolist():
+                damage[job.name] = f"does not match {INDEX}"
+            else:
+                differences |= {n: f"{why} ({job.name})" for n, why in found.differences.items()}
+            advance(info.size)
+    return [f"episode {number}: {why}" for number, why in sorted(differences.items())]
+
+
+def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
+    """So that a setting that was changed since does not pass for a change in the source."""
+    settings = dict(manifest.settings)
+    if "validation_seed" not in settings:
+        settings = _with_earlier_defaults(settings, manifest, is_pool=bool(config.index))
+    # A pool records its keys as a summary of its datasets'.
+    keys = RECORDED | READING | {"format", "episodes"}
+    keys |= set() if config.index else {"state", "action", "cameras"}
+    packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
+    return config.model_copy(update={key: getattr(packed, key) for key in keys})
+
+
+def _with_earlier_defaults(
+    settings: dict[str, Any], manifest: Manifest, is_pool: bool
+) -> dict[str, Any]:
+    """Spells out how a version was packed whose manifest predates these settings."""
+    earlier = {
+        "validation_seed": settings["seed"],
+        "swap_red_blue": False,
+        # Only LIBERO's images were turned.
+        "orientation": None if settings["format"] == "robomimic" else "stored",
+        "last_step": "keep" if settings["format"] == "rlds" else None,
+        "pool_by": "position" if is_pool else None,
+    }
+    settings = earlier | settings | {"episodes": settings["episodes"] | {"failed": "keep"}}
+    if not any(manifest.tasks.values()):  # instructions were looked for in fewer places
+        settings["prompts"] = [""]
+    return settings
+
+
+def _read_source(
+    context: Context, folder: Folder, manifest: Manifest
+) -> tuple[Truth | None, list[str]]:
+    try:
+        catalog = Build(context).episodes()
+    except RobodataError as error:
+        return None, [str(error).removeprefix(f"{context.name}: ")]
+    packed = manifest.state_dim, manifest.action_dim, len(manifest.cameras)
+    if (*catalog.widths, len(catalog.cameras)) != packed:
+        return None, ["the source now gives other dimensions or cameras"]
+    table = write_rows(context, catalog, context.cache.scratch)
+    lengths = np.array([accepted.finding.steps for accepted in catalog.episodes])
+    numbers = np.array([accepted.planned.episode.number for accepted in catalog.episodes])
+    places = np.array([numbers, np.cumsum(lengths) - lengths, lengths])
+    np.save(table.folder / EPISODE_PLACES, places[:, np.argsort(numbers)])
+    return Truth(table, manifest.normalization, manifest.chunk), [*_other_episodes(folder, catalog)]
+
+
+def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
+    records = map(json.loads, folder.read("episodes.jsonl").splitlines())
+    packed = {record["episode"]: record["length"] for record in records}
+    fresh = {one.planned.episode.number: one.finding.steps for one in catalog.episodes}
+    for numbers, what in (
+        (fresh.keys() - packed.keys(), "is in the source, but not packed"),
+        (packed.keys() - fresh.keys(), "is packed, but gone from the source or bad"),
+        ({n for n in fresh.keys() & packed.keys() if fresh[n] != packed[n]}, "has another length"),
+    ):
+        if numbers:
+            yield f"episode {some_of(sorted(numbers))} {what}"

@@ -1,1 +1,0 @@
-"""Pictures and pages that show at a glance whether a dataset is right."""

@@ -1,0 +1,1 @@
+"""Checks, pictures and pages that show at a glance whether a dataset is right."""

@@ -1,0 +1,70 @@
+"""What a build did, in words."""
+
+from robodata_pipeline.core.errors import counted, human_bytes
+from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.format.mixture import Mixture
+from robodata_pipeline.ingest.catalog import Catalog, count_steps
+from robodata_pipeline.shards.stage import Packed
+from robodata_pipeline.stats.stage import Statistics
+
+
+def episodes_work(catalog: Catalog) -> str:
+    if not catalog.read and not catalog.decoded:
+        return "reused"
+    reused = len(catalog.episodes) - max(catalog.read, catalog.decoded)
+    counts = {"read": catalog.read, "decoded": catalog.decoded, "reused": reused}
+    return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count > 0)
+
+
+def stats_work(stats: Statistics) -> str:
+    return "reused" if stats.reused else "computed"
+
+
+def shards_work(packed: Packed) -> str:
+    if packed.damage:
+        return (
+            f"repaired {packed.written:,}" if packed.written else "repaired the files beside them"
+        )
+    return "packed" if packed.written else "reused"
+
+
+def export_work(exported: Exported) -> str:
+    counts = {"wrote": exported.written, "removed": exported.removed}
+    return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count) or "reused"
+
+
+MEMBER_COLUMNS = ("dataset", "version", "samples", "share")
+
+
+def member_rows(mixture: Mixture) -> list[list[str]]:
+    total = sum(member.weight for member in mixture.datasets)
+    return [
+        [m.name, m.version, f"{m.samples:,}", f"{m.weight / total:.1%}"] for m in mixture.datasets
+    ]
+
+
+def summary_lines(
+    catalog: Catalog, stats: Statistics, packed: Packed
+) -> list[tuple[str, str, str]]:
+    """For each stage: its name, what it holds, and what was done."""
+    manifest = packed.manifest
+    episodes = f"{len(catalog.episodes):,} with {counted(count_steps(catalog.episodes), 'step')}"
+    if manifest.trimmed_steps:
+        episodes += f", {counted(manifest.trimmed_steps, 'filler step')} trimmed"
+    if catalog.skipped:
+        episodes += f", {len(catalog.skipped):,} skipped"
+    if catalog.failed:
+        episodes += f", {len(catalog.failed):,} failed and left out"
+    size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
+    shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
+    if manifest.validation.samples:
+        shards += f" + {manifest.validation.samples:,} for validation"
+    return [
+        ("episodes", episodes, episodes_work(catalog)),
+        (
+            "stats",
+            f"{stats.normalization.method}, from {stats.normalization.stats} stats",
+            stats_work(stats),
+        ),
+        ("shards", f"{shards}, {size}", shards_work(packed)),
+    ]

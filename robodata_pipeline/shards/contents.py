@@ -1,0 +1,126 @@
+"""Everything in a version but its shards: the manifest and the files beside it."""
+
+import json
+from operator import itemgetter
+from typing import Any
+
+from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, Validation, json_bytes
+from robodata_pipeline.ingest.catalog import Catalog, count_steps
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.shards.plan import shard_names
+from robodata_pipeline.sources.registry import FORMAT_SETTINGS
+from robodata_pipeline.stats.stage import Statistics
+
+# The settings that shape the output as they stand. Paths stay out: a source may move.
+RECORDED = {
+    "image",
+    "prompts",
+    "validation_fraction",
+    "validation_seed",
+    "chunk",
+    "max_samples",
+    "shuffle",
+    "seed",
+    "embodiment_id",
+    "missing_camera",
+}
+# How the source is read. These are recorded where they are set.
+READING = FORMAT_SETTINGS - {"index"} | {"orientation", "swap_red_blue"}
+
+
+def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Manifest:
+    """The manifest, without its version and what only the written shards can tell."""
+    config, source = context.config, catalog.source
+    cameras = [source.cameras[index].key for index in catalog.cameras]
+    samples, held_out = count_steps(catalog.train), count_steps(catalog.validation)
+    state_width, action_width = catalog.widths
+    selection = config.episodes
+    settings = {
+        "format": source.format,
+        "state": source.state.keys,
+        "action": source.action.keys,
+        "cameras": cameras,
+        "episodes": {
+            "include": selection.include and _in_order(selection.include),
+            "exclude": _in_order(selection.exclude),
+            "failed": selection.failed,
+        },
+        "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
+        **config.model_dump(mode="json", include=RECORDED),
+        **config.model_dump(mode="json", include=READING, exclude_none=True),
+    }
+    carried_over: dict[str, Any] = {
+        f"source_{key}" if key in Manifest.model_fields else key: value
+        for key, value in source.carried_over.items()
+    }
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        name=context.name,
+        version="",
+        samples=samples,
+        episodes=len(catalog.train),
+        chunk=config.chunk,
+        embodiment_id=config.embodiment_id,
+        state_dim=state_width,
+        action_dim=action_width,
+        state_names=source.state.names_for(state_width),
+        action_names=source.action.names_for(action_width),
+        cameras=cameras,
+        image_sizes=[_image_size(catalog, index) for index in catalog.cameras],
+        wrist_cameras=[
+            source.cameras[at].key for at in catalog.cameras if source.cameras[at].is_on_arm
+        ],
+        left_out_cameras=dict(source.left_out),
+        tasks=catalog.tasks,
+        trimmed_steps=sum(episode.finding.trimmed for episode in catalog.episodes),
+        skipped=catalog.skipped,
+        failed_episodes=catalog.failed,
+        warnings=catalog.warnings + stats.warnings,
+        settings=settings,
+        normalization=stats.normalization,
+        norm_stats=stats.applied,
+        shards=shard_names("shard", samples, config.max_samples),
+        validation=Validation(
+            samples=held_out,
+            episodes=len(catalog.validation),
+            shards=shard_names("val", held_out, config.max_samples),
+        ),
+        shard_info={},
+        file_info={},
+        **carried_over,
+    )
+
+
+def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
+    records = [
+        {
+            "episode": accepted.planned.episode.number,
+            "source": accepted.planned.episode.identity,
+            "split": split,
+            "length": accepted.finding.steps,
+            "trimmed": accepted.finding.trimmed,
+            "tasks": list(dict.fromkeys(accepted.tasks.values())),
+            "files": accepted.planned.episode.places(),
+        }
+        for split, side in (("train", catalog.train), ("validation", catalog.validation))
+        for accepted in side
+    ]
+    records.sort(key=itemgetter("episode"))
+    return {
+        "tasks.json": json_bytes(catalog.tasks),
+        "stats.json": json_bytes(stats.measured.table),
+        **stats.trainer_files,
+        "episodes.jsonl": "".join(f"{json.dumps(record)}\n" for record in records).encode(),
+    }
+
+
+def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
+    return sorted(set(chosen), key=lambda one: (isinstance(one, str), one))
+
+
+def _image_size(catalog: Catalog, camera: int) -> tuple[int, int] | None:
+    findings = [episode.finding for episode in catalog.episodes]
+    sizes = {(h, w) for finding in findings for h, w in finding.image_sizes[camera]}
+    placeholders = filter(None, (finding.placeholders[camera] for finding in findings))
+    sizes = sizes or {(h, w) for h, w in placeholders}
+    return sizes.pop() if len(sizes) == 1 else None

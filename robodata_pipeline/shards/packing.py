@@ -1,0 +1,194 @@
+"""Has the workers write a version's shards from the episode cache."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.manifest import (
+    CHECKSUM_TYPE,
+    CHECKSUMS,
+    INDEX,
+    INDEX_TYPE,
+    FileInfo,
+    Manifest,
+)
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.load import Examiner
+from robodata_pipeline.shards.buckets import (
+    DealJob,
+    RunJob,
+    Runs,
+    deal_shard,
+    read_wave_ahead,
+    write_run,
+)
+from robodata_pipeline.shards.plan import Shard, Split
+from robodata_pipeline.shards.rows import EpisodeRows, RowTable
+from robodata_pipeline.shards.samples import Assembler, SampleFormat
+from robodata_pipeline.shards.writer import Destination, ShardJob, Written, write_shard
+from robodata_pipeline.storage import page_cache
+from robodata_pipeline.storage.local import LocalFolder
+from robodata_pipeline.storage.locking import scratch_folder
+from robodata_pipeline.storage.space import check_space, same_disk
+
+_LARGEST_RUN = 256 << 20
+
+
+def write_files(
+    context: Context,
+    catalog: Catalog,
+    draft: Manifest,
+    wanted: Collection[str],
+    destination: Destination,
+) -> dict[str, FileInfo]:
+    """Writes those of the shards, the index and the checksums that are `wanted`."""
+    config = context.config
+    every_shard = list(_shards(draft, config.seed if config.shuffle else None))
+    # The checksums cover every sample, so sound shards are assembled too, but not written.
+    shards = [shard for shard in every_shard if shard.name in wanted or CHECKSUMS in wanted]
+    if not shards and INDEX not in wanted:
+        return {}
+    sample = SampleFormat(
+        name=context.name,
+        chunk=config.chunk,
+        embodiment_id=config.embodiment_id,
+        omit_missing_camera=config.missing_camera == "omit",
+        normalization=draft.normalization,
+    )
+    written = {}
+    # Under a new name each time: a job of a failed build may still be running on a cluster.
+    with scratch_folder(context.cache.scratch / f"rows-{os.urandom(8).hex()}") as folder:
+        table = write_rows(context, catalog, folder)
+        packer = _Packer(context, table, sample, destination, wanted)
+        if INDEX in wanted:
+            index = (
+                packer.sizes[shard.rows()].astype(INDEX_TYPE).tobytes() for shard in every_shard
+            )
+            written[INDEX] = destination.put(INDEX, index)
+            destination.folder.settle(INDEX)
+        results = packer.pack(shards)
+        total = sum(shard.samples for shard in shards)
+        with (
+            # Shards finish in any order, and all their checksums may not fit in memory.
+            open(folder / CHECKSUMS, "w+b") as checksums,
+            context.progress.task("Packing shards", total, "samples") as advance,
+        ):
+            for shard, result in results:
+                if result.info:
+                    # Here, so that no worker waits for the disk.
+                    destination.folder.settle(shard.name)
+                    written[shard.name] = result.info
+                checksums.seek(shard.first * np.dtype(CHECKSUM_TYPE).itemsize)
+                checksums.write(result.checksums)
+                advance(shard.samples)
+            if CHECKSUMS in wanted:
+                checksums.seek(0)
+                pieces = iter(lambda: checksums.read(1 << 20), b"")
+                written[CHECKSUMS] = destination.put(CHECKSUMS, pieces)
+                destination.folder.settle(CHECKSUMS)
+    return written
+
+
+class _Packer:
+    def __init__(
+        self,
+        context: Context,
+        table: RowTable,
+        sample: SampleFormat,
+        destination: Destination,
+        wanted: Collection[str],
+    ) -> None:
+        self._context, self._table = context, table
+        self._sample, self._destination, self._wanted = sample, destination, wanted
+        self._memory = context.pack_memory or page_cache.usable_memory() // 2
+        self.sizes = Assembler(table, sample).sample_sizes()
+        self._total = int(self.sizes.sum(dtype=np.int64))
+
+    def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, Written]]:
+        """Prepares now, and writes the shards as the result is iterated."""
+        workers, destination = self._context.workers, self._destination
+        sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
+        needed = int(sizes.sum())
+        # The machines of a cluster share no file cache, but they do share the seeks.
+        in_waves = workers.are_local and needed > self._memory
+        if isinstance(destination.folder, LocalFolder):
+            alongside = in_waves and same_disk(destination.scratch, self._table.folder)
+            stored = int(sizes[[shard.name in self._wanted for shard in shards]].sum())
+            check_space(destination.scratch, stored + needed * alongside, "packing the shards")
+        if in_waves:
+            check_space(self._table.folder, needed, "sorting the samples")
+            waves = [[shards[at] for at in wave] for wave in cut(sizes, self._memory // 2)]
+            return self._deal(self._write_runs(waves), waves)
+        if workers.are_local and needed > self._total // 10 and self._total <= self._memory:
+            for path in self._table.reel_paths():
+                page_cache.read_file_ahead(os.fsdecode(path))
+        jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in shards]
+        return ((job.shard, result) for job, result in workers.run(write_shard, jobs))
+
+    def _place_for(self, shard: Shard) -> Destination | None:
+        return self._destination if shard.name in self._wanted else None
+
+    def _write_runs(self, waves: list[list[Shard]]) -> Runs:
+        context, jobs = self._context, list[RunJob]()
+        run_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_RUN)
+        length = max(run_bytes * len(self.sizes) // self._total, 1)
+        wave_of: dict[Split, Ints] = {}
+        for number, wave in enumerate(waves):
+            for shard in wave:
+                if shard.split not in wave_of:
+                    wave_of[shard.split] = np.full(shard.split.shards, -1)
+                wave_of[shard.split][shard.number] = number
+        for split, numbers in wave_of.items():
+            for first in split.rows[::length]:
+                rows = range(first, min(first + length, split.rows.stop))
+                jobs.append(RunJob(len(jobs), rows, split, numbers, self._table, self._sample))
+        with context.progress.task(
+            "Sorting samples", sum(len(j.rows) for j in jobs), "samples"
+        ) as advance:
+            for job, _ in context.workers.run(write_run, jobs):
+                advance(len(job.rows))
+        return Runs(self._table.folder, len(jobs))
+
+    def _deal(self, runs: Runs, waves: list[list[Shard]]) -> Iterator[tuple[Shard, Written]]:
+        for wave in waves:
+            read_wave_ahead(runs, wave)
+            jobs = [DealJob(shard, runs, self._place_for(shard)) for shard in wave]
+            for job, result in self._context.workers.run(deal_shard, jobs):
+                yield job.shard, result
+
+
+def _shards(draft: Manifest, seed: int | None) -> Iterator[Shard]:
+    first = 0
+    for side in (draft, draft.validation):
+        split = Split(range(first, first + side.samples), len(side.shards), seed)
+        yield from (Shard(name, split, number) for number, name in enumerate(side.shards))
+        first += side.samples
+
+
+def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
+    """Training episodes first, then validation."""
+    cache = context.cache
+    examiner = Examiner(cache, catalog.source.cameras)
+    keys = dict.fromkeys(
+        key for episode in catalog.episodes for key in episode.planned.entry_keys()[1:]
+    )
+    reel_numbers = {key: number for number, key in enumerate(keys)}
+
+    def episodes() -> Iterator[EpisodeRows]:
+        for accepted in catalog.episodes:
+            planned = accepted.planned
+            steps, frames, _ = examiner.assemble(planned)
+            frames = frames[:, catalog.cameras]
+            reels = np.array([reel_numbers[key] for key in planned.entry_keys()[1:]] or [0])
+            frames["reel"] = reels[frames["reel"]]
+            task = accepted.task_numbers(steps)
+            yield EpisodeRows(planned.episode.number, steps.state, steps.action, task, frames)
+
+    table = RowTable(folder, *catalog.widths, len(catalog.cameras))
+    table.write(episodes(), [cache.path(key) for key in keys], catalog.tasks)
+    return table

@@ -1,0 +1,63 @@
+"""DROID's cameras. Pictures pair with rows by number: its videos state a wrong frame rate."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Floats, Pairing, Picture, Reel, Steps, Videos
+from robodata_pipeline.sources.tracks import InOneFile, InOrder, check_frame_numbers
+
+
+@dataclass(frozen=True)
+class Video(InOneFile):
+    """One frame for each row, skipped rows included. The last may be missing."""
+
+    stereo: bool  # left and right side by side, of which the left is taken
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self,)
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        for time, frame in videos.frames(root / self.file, 0.0, None):
+            if self.stereo:
+                yield time, frame.to_ndarray(format="rgb24", threads=1)[:, : frame.width // 2]
+            else:
+                yield time, frame
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        frames, rows = len(times[0]), steps.recorded + steps.skipped
+        seen = steps.row[steps.row < frames]
+        if frames not in (rows, rows - 1) or not len(seen):
+            raise BadEpisode(f"{self.file} has {frames:,} frames for {rows:,} rows")
+        return Pairing.in_one_reel(seen)
+
+
+@dataclass(frozen=True, slots=True)
+class Frames:
+    """A folder with one image for each kept step."""
+
+    folder: str
+    files: tuple[str, ...]  # in the order of their numbers
+    numbers: tuple[int, ...]
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "frames", self.numbers[0], self.numbers[-1]
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self,)
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        return ((math.nan, (root / file).read_bytes()) for file in self.files)
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        pairing = InOrder(self, self.folder).pair(steps, times)
+        if not np.array_equal(self.numbers[: len(steps)], steps.row):  # named after their rows
+            check_frame_numbers(np.array(self.numbers), min(self.numbers[0], 1), self.folder)
+        return pairing

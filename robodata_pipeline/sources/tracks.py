@@ -1,0 +1,134 @@
+"""The rules that pair pictures with steps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Floats, Ints, Pairing, Picture, Reel, Steps, Videos
+
+_CLOCK_SLACK = 0.001
+
+
+@dataclass(frozen=True)
+class InOneFile:
+    """For tables and reels whose other fields say all about how one file is read."""
+
+    file: str
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return type(self).__name__, *astuple(self)[1:]
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """One episode's stretch of a video."""
+
+    file: str
+    start: float = 0.0
+    end: float | None = None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "clip", self.start, self.end
+
+    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+        return videos.frames(root / self.file, self.start, self.end)
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    """A clip whose frames pair with rows in order if they are as many, and else by time."""
+
+    clip: Clip
+    listed_steps: int | None
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self.clip,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "timed", self.listed_steps
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        (frames,) = times
+        # Equal counts outrank the clock: recorders' timestamps drift by whole frames.
+        if len(frames) == steps.recorded:
+            return Pairing.in_one_reel(np.arange(len(steps)))
+        mismatch = f"{self.clip.file} has {len(frames):,} frames for {steps.recorded:,} rows"
+        if self.listed_steps not in (None, steps.recorded):
+            raise BadEpisode(f"{mismatch}, and the listing gives it {self.listed_steps:,} steps")
+        if np.isnan(steps.time).any() or np.any(np.diff(steps.time) <= 0):
+            raise BadEpisode(f"{mismatch}, and its table has no rising timestamps to pair them by")
+        if len(frames) < 2 or np.any(np.diff(frames) <= 0):
+            raise BadEpisode(mismatch)
+        nearest = np.searchsorted((frames[1:] + frames[:-1]) / 2, steps.time)
+        apart = np.abs(frames[nearest] - steps.time) > np.median(np.diff(frames)) / 2 + _CLOCK_SLACK
+        if apart.any():
+            step = apart.argmax()
+            raise BadEpisode(f"{mismatch}, and none near step {step} at {steps.time[step]:.3f} s")
+        more = "more" if len(frames) > steps.recorded else "fewer"
+        note = f"a video has {more} frames than the table has rows, so they are paired by time"
+        return Pairing.in_one_reel(nearest, note)
+
+
+@dataclass(frozen=True, slots=True)
+class ByRow:
+    """A reel with one picture for each row of the episode's table."""
+
+    reel: Reel
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self.reel,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return ("by row",)
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        return Pairing.in_one_reel(steps.row)
+
+
+@dataclass(frozen=True, slots=True)
+class InOrder:
+    """A reel that must have exactly one picture for each step."""
+
+    reel: Reel
+    label: str
+
+    @property
+    def reels(self) -> tuple[Reel, ...]:
+        return (self.reel,)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return "in order", self.label
+
+    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+        frames, recorded = len(times[0]), steps.recorded
+        if frames != recorded:
+            raise BadEpisode(f"{self.label} has {frames:,} frames for {recorded:,} steps")
+        return Pairing.in_one_reel(np.arange(len(steps)))
+
+
+def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
+    """`numbers` are sorted, and should count up from `first`."""
+    wrong = numbers != np.arange(first, first + len(numbers))
+    if wrong.any():
+        at = wrong.argmax()
+        if at and numbers[at] == numbers[at - 1]:
+            raise BadEpisode(f"{what} repeats frame {numbers[at]}")
+        raise BadEpisode(f"{what} has a gap: frame {numbers[at]} stands where {first + at} should")

@@ -1,1 +1,0 @@
-"""The only place that decides between reusing and rebuilding. `build.Build` is the way in."""

@@ -1,0 +1,162 @@
+"""The `norm_stats` stage: exact statistics of the training episodes, and the scaling to apply."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.source import Source, StatsTable
+from robodata_pipeline.core.versions import STATS_VERSION
+from robodata_pipeline.format.manifest import ACTION, STATE, ActionForm, Normalization, json_bytes
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
+from robodata_pipeline.stats import audit, formats
+from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
+from robodata_pipeline.stats.forms import resolve_form
+from robodata_pipeline.stats.given import read_pinned, usable_for
+from robodata_pipeline.stats.measure import Measured, Request, measure
+from robodata_pipeline.storage.locking import scratch_folder
+
+
+@dataclass(frozen=True)
+class Statistics:
+    key: str
+    measured: Measured
+    applied: StatsTable  # the manifest's norm_stats
+    normalization: Normalization
+    trainer_files: dict[str, bytes]
+    gaps: list[audit.Gap]
+    odd_dimensions: list[str]
+    other_warnings: list[str]
+    reused: bool
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.other_warnings + self.odd_dimensions
+
+
+def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Statistics:
+    config, source = context.config, catalog.source
+    form = resolve_form(config.action_form, source, catalog.widths)
+    request = formats.request_for(config, source, form, catalog.widths)
+    digests = [episode.finding.arrays_digest for episode in catalog.train]
+    measured_key = key_of(STATS_VERSION, digests, request)
+    remembered_key, remembered = context.cache.recall("stats") or (None, ())
+    reused = remembered_key == measured_key and not force
+    measured = Measured(*remembered) if reused else _measure(context, catalog, request)
+    if not reused:
+        context.cache.remember("stats", (measured_key, measured))
+
+    origin, given, warnings = _given_stats(config, source, form, catalog.widths)
+    true = {STATE: measured.table[STATE], ACTION: measured.table[form.feature]}
+    applied = given or true
+    normalization = normalization_for(
+        config.normalization.method, origin, applied, form, catalog.widths
+    )
+    warnings += _lost_dimensions(normalization, true)
+    if origin == "pinned":
+        warnings += audit.misfit_warnings(applied, true)
+    gaps, _ = audit.shipped_gaps(source, measured.table)
+    # Statistics of the whole source rightly differ from those of a part.
+    if origin == "source" or len(catalog.train) == len(source.episodes):
+        warnings += audit.gap_warnings(gaps)
+    if measured.filtered:
+        warnings.append(f"Genie's filter keeps {formats.shares_kept(measured)}")
+    for name, settings in sorted(config.stats_formats.items()):
+        warnings += formats.warnings(name, settings, measured, source)
+
+    files = _trainer_files(context, catalog, measured)
+    return Statistics(
+        key=key_of(measured_key, normalization.model_dump(), [f.decode() for f in files.values()]),
+        measured=measured,
+        applied=applied,
+        normalization=normalization,
+        trainer_files=files,
+        gaps=gaps,
+        odd_dimensions=audit.dimension_warnings(measured, normalization, source),
+        other_warnings=warnings,
+        reused=reused,
+    )
+
+
+@dataclass(frozen=True)
+class _BlocksJob:
+    cache: Cache
+    episodes: list[tuple[str, int]]  # an entry's key, and how many of its steps count
+    scratch: Path
+
+
+def _write_blocks(job: _BlocksJob) -> list[Block]:
+    episodes = (job.cache.load_steps(key).first(count) for key, count in job.episodes)
+    return write_blocks(episodes, job.scratch)
+
+
+def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
+    context.begin_work("the statistics are out of date")
+    episodes = [(e.planned.steps_key, e.finding.steps) for e in catalog.train]
+    # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
+    runs = cut(np.array([steps * sum(catalog.widths) for _, steps in episodes]), BLOCK_VALUES)
+    with (
+        scratch_folder(context.cache.scratch / "blocks") as scratch,
+        context.progress.task("Computing stats", len(episodes), "episodes") as advance,
+    ):
+        jobs = [_BlocksJob(context.cache, [episodes[i] for i in run], scratch) for run in runs]
+        blocks = context.workers.map(_write_blocks, jobs, lambda job: advance(len(job.episodes)))
+        return measure([*chain.from_iterable(blocks)], request, context.workers)
+
+
+def _trainer_files(context: Context, catalog: Catalog, measured: Measured) -> dict[str, bytes]:
+    subject = formats.Subject(context.name, catalog.source, catalog.train[0].finding.key_widths)
+    return {
+        f"stats-{name}.json": json_bytes(formats.render(name, settings, measured, subject))
+        for name, settings in sorted(context.config.stats_formats.items())
+    }
+
+
+def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str]:
+    warnings = []
+    for feature, scaling in ((STATE, normalization.state), (ACTION, normalization.action)):
+        spreads = enumerate(zip(scaling.scale, true[feature]["std"], strict=True))
+        if lost := [
+            index for index, (scale, std) in spreads if not scale and std >= CONSTANT_BELOW
+        ]:
+            warnings.append(
+                f"{feature} moves in dimension {some_of(lost)}, which the {normalization.stats} "
+                "stats call constant, so it packs as 0; `normalization: {stats: computed}` keeps it"
+            )
+    return warnings
+
+
+def _given_stats(
+    config: DatasetConfig, source: Source, form: ActionForm, widths: tuple[int, int]
+) -> tuple[str, StatsTable | None, list[str]]:
+    """Where the statistics to apply come from; those, unless they are ours; and warnings."""
+    settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}
+    if file := settings.pinned_file:
+        pinned = read_pinned(file, form, by_feature)
+        return "pinned", usable_for(settings.method, pinned, by_feature, f"the stats in {file}"), []
+    by_default = settings.stats is None and source.prefers_shipped_stats and form.kind == "absolute"
+    if settings.stats == "source" or by_default:
+        try:
+            if source.shipped_stats is None:
+                raise RobodataError("the source ships no statistics.")
+            if form.kind != "absolute":
+                raise RobodataError(f"the source's statistics are not of {form.kind} actions.")
+            shipped = source.shipped_stats()
+            return (
+                "source",
+                usable_for(settings.method, shipped, by_feature, "the source's stats"),
+                [],
+            )
+        except RobodataError as error:
+            if settings.stats == "source":
+                raise RobodataError(f"{error} Use `normalization: {{stats: computed}}`.") from None
+            return "computed", None, [f"{error} Computed statistics are applied instead"]
+    return "computed", None, []

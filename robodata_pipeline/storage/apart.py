@@ -1,0 +1,34 @@
+"""Keeps all that robodata writes out of the sources."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from robodata_pipeline.core.errors import RobodataError
+
+
+def check_apart(sources: Mapping[str, Path], *written: Path) -> None:
+    """Stops if any of `written` is, lies in or links into a source. None of them need exist.
+
+    `sources` holds each dataset's path by its name.
+    """
+    names = {_identity(Path(os.path.realpath(path))): name for name, path in sources.items()}
+    for path in written:
+        real = Path(os.path.realpath(path))
+        for above in (real, *real.parents):
+            if (name := names.get(_identity(above))) is not None:
+                relation = "lies inside" if real == path else f"leads to {real}, inside"
+                raise RobodataError(
+                    f"{name}: {path} {relation} the source {sources[name]}, and nothing is ever "
+                    "written into a source. Keep datasets.yaml, the output and the cache outside "
+                    "it, or give the path of the dataset's own folder."
+                )
+
+
+def _identity(real: Path) -> object:
+    """The inode, since a second mount or another letter case gives one folder two real paths."""
+    try:
+        status = real.stat()
+    except OSError:
+        return real
+    return (status.st_dev, status.st_ino) if status.st_ino else real

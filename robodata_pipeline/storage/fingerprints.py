@@ -1,0 +1,106 @@
+"""The content hashes of a source's files, taken again only when a file may have changed."""
+
+import math
+import os
+import stat
+import time
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.workers import Workers
+
+# Size, mtime, ctime and inode. An edit that restores the mtime still moves the ctime.
+Signature = tuple[int, ...]
+
+# File times are coarse, so a file this young could change again and keep its signature.
+SETTLED_AFTER_NS = 2 * 10**9
+
+_BYTES_PER_JOB = 128 << 20
+_BYTES_PER_OPEN = 16 << 10  # what could be hashed in that time
+
+
+class Fingerprint(NamedTuple):
+    signature: Signature
+    digest: str
+
+    @property
+    def size(self) -> int:
+        return self.signature[0]
+
+
+def signature_of(root: Path, file: str) -> Signature | None:
+    """None where there is no regular file. Links are followed."""
+    try:
+        status = os.stat(f"{root}/{file}")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:
+    for file, signature in signatures.items():
+        # Inodes aside: on a cluster, machines may number them differently.
+        if (signature_of(root, file) or ())[:3] != (signature or ())[:3]:
+            raise RobodataError(
+                f"{file} changed while it was being read. Run again when the source is at rest."
+            )
+
+
+def fingerprint_files(
+    root: Path,
+    files: Iterable[str],
+    known: dict[str, Any],
+    workers: Workers,
+    progress: Progress,
+    most_bytes: float = math.inf,
+) -> dict[str, Fingerprint]:
+    """The fingerprints of those `files` that exist. `known` is the memory between runs.
+
+    Where more than `most_bytes` would need hashing, those files count as changed instead.
+    """
+    now = time.time_ns()
+    found: dict[str, Fingerprint] = {}
+    unknown: dict[str, Signature] = {}
+    for file in files:
+        signature = signature_of(root, file)
+        if signature is None:
+            known.pop(file, None)
+        elif file in known and tuple(known[file][0]) == signature:
+            found[file] = Fingerprint(signature, known[file][1])
+        else:
+            unknown[file] = signature
+    weights = [signature[0] + _BYTES_PER_OPEN for signature in unknown.values()]
+    if not unknown or sum(weights) > most_bytes:
+        return found | {file: Fingerprint(one, f"unread {file}") for file, one in unknown.items()}
+
+    workers = workers if sum(weights) > _BYTES_PER_JOB else Workers(1)
+    jobs = workers.batches(list(unknown), weights, _BYTES_PER_JOB)
+    with progress.task("Hashing files", sum(one[0] for one in unknown.values()), "B") as advance:
+        for batch, digests in workers.run(partial(_hash_files, root), jobs):
+            for file, digest in zip(batch, digests, strict=True):
+                signature = unknown[file]
+                ensure_unchanged(root, {file: signature})
+                found[file] = Fingerprint(signature, digest)
+                if now - signature[2] > SETTLED_AFTER_NS:
+                    known[file] = [list(signature), digest]
+                advance(signature[0])
+    return found
+
+
+def _hash_files(root: Path, files: list[str]) -> list[str]:
+    digests, buffer = [], memoryview(bytearray(1 << 18))
+    for name in files:
+        digest = xxhash.xxh3_128()
+        with open(f"{root}/{name}", "rb", buffering=0) as file:
+            while size := file.readinto(buffer):
+                digest.update(buffer[:size])
+        digests.append(digest.hexdigest())
+    return digests

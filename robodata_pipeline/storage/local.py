@@ -1,0 +1,83 @@
+"""A folder on a disk."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from robodata_pipeline.storage import page_cache
+from robodata_pipeline.storage.atomic import replace_file, sync
+from robodata_pipeline.storage.folder import Folder, Span, Stored, merge_spans
+from robodata_pipeline.storage.open_files import OpenFiles
+
+
+@dataclass(frozen=True)
+class LocalFolder(Folder):
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __truediv__(self, name: str) -> "LocalFolder":
+        return LocalFolder(self.path / name)
+
+    @property
+    def parent(self) -> "LocalFolder":
+        return LocalFolder(self.path.parent)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def files(self) -> dict[str, Stored]:
+        found = {}
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    status = os.stat(f"{folder}/{name}")
+                    relative = f"{folder}/{name}"[len(str(self.path)) + 1 :]
+                    found[relative] = Stored(status.st_size, status.st_mtime)
+        return found
+
+    def children(self) -> list[str]:
+        return sorted(os.listdir(self.path)) if self.path.is_dir() else []
+
+    def open(self, name: str) -> BinaryIO:
+        return open(self.path / name, "rb")
+
+    def read(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+    def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
+        with OpenFiles() as files:
+            for name, offset, size in merge_spans(spans):
+                page_cache.read_ahead(files[f"{self.path}/{name}"], offset, size)
+            for name, offset, size in spans:
+                yield os.pread(files[f"{self.path}/{name}"], size, offset)
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self._prepared(name)
+        replace_file(path, content, path.parent)
+
+    def take(self, name: str, file: Path, sha256: str | None = None) -> None:
+        os.replace(file, self._prepared(name))
+
+    def settle(self, name: str) -> None:
+        with self.open(name) as file:
+            os.fsync(file.fileno())
+            page_cache.forget(file.fileno())
+        sync((self.path / name).parent)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                for folder in Path(name).parents[:-1]:
+                    (self.path / folder).rmdir()
+
+    def _prepared(self, name: str) -> Path:
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path

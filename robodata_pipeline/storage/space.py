@@ -1,0 +1,20 @@
+"""Refuses work whose result the disk plainly cannot hold."""
+
+import shutil
+from pathlib import Path
+
+from robodata_pipeline.core.errors import RobodataError, human_bytes
+
+
+def check_space(folder: Path, needed: int, what: str, certain_share: float = 1) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed * certain_share > free:
+        raise RobodataError(
+            f"{what} will take about {human_bytes(needed)}, but the disk of {folder} has "
+            f"{human_bytes(free)} free. Free some space (`robodata gc` may), choose another disk, "
+            "or lower `image.size`; finished work is kept."
+        )
+
+
+def same_disk(one: Path, other: Path) -> bool:
+    return one.stat().st_dev == other.stat().st_dev

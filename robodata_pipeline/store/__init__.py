@@ -1,1 +1,0 @@
-"""Everything that is kept on disk: the cache and the published versions."""

@@ -1,0 +1,325 @@
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.loader import open_dataset
+from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.pipeline.paths import project_output
+from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy, S3Server
+from robodata_pipeline_tests.support.takes import take, takes
+from robodata_pipeline_tests.support.workspace import (
+    ROBODATA,
+    Workspace,
+    free_port,
+    running,
+    tree,
+    until,
+)
+
+PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+needs_server = pytest.mark.needs("an S3 server")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        server.start()
+        yield server
+
+
+class Prefix:
+    """Looks at what was published with the stock client."""
+
+    def __init__(self, server, name):
+        self.client, self.key, self.url = server.client(), f"{name}/arm/", f"s3://robots/{name}"
+
+    def listing(self):
+        found = self.client.list_objects_v2(Bucket="robots", Prefix=self.key).get("Contents", [])
+        return {
+            one["Key"].removeprefix(self.key): one for one in found if not one["Key"].endswith("/")
+        }
+
+    def read(self, name):
+        return self.client.get_object(Bucket="robots", Key=self.key + name)["Body"].read()
+
+    def delete(self, *names):
+        for name in names:
+            self.client.delete_object(Bucket="robots", Key=self.key + name)
+
+    def leases(self):
+        return [name for name in self.listing() if name.startswith(".robodata-leases/")]
+
+    def version(self, version):
+        names = (name for name in self.listing() if name.startswith(version))
+        return {name.removeprefix(f"{version}/"): self.read(name) for name in names}
+
+
+@pytest.fixture
+def prefix(server, workspace, monkeypatch):
+    for variable, value in server.environment.items():
+        monkeypatch.setenv(variable, value)
+    prefix = Prefix(server, workspace.folder.name)
+    workspace.config["output"] = prefix.url
+    return prefix
+
+
+def build(workspace, **settings):
+    workspace.configure(**settings)
+    return workspace.run_stages().packed.manifest.version
+
+
+@needs_server
+def test_everything_works_there_as_here(workspace, prefix):
+    write_v2(workspace.source, takes())
+    old = build(workspace, chunk=3)
+    workspace.config |= {"workers": 2, "mixtures": {"mix": {"arm": 1}}}
+    workspace.configure(max_samples=20, exports=["tfrecord"])
+    assert f"{prefix.url}/arm/manifest.json" in workspace.robodata("build")
+    version = workspace.status()["version"]
+    assert workspace.status()["state"] == "current"
+    assert len([name for name in prefix.listing() if name.endswith(".tfrecord")]) == 4
+
+    here = Workspace(workspace.folder / "here")
+    here.folder.mkdir()
+    local = here.build(path=workspace.source, max_samples=20)
+    assert prefix.version(version) == local.files()
+    for one, other in zip(
+        open_dataset(f"{prefix.url}/arm"), open_dataset(local.folder), strict=True
+    ):
+        assert one["__key__"] == other["__key__"] and (one["images"] == other["images"]).all()
+    assert len(list(open_dataset(f"{prefix.url}/mix"))) == 54
+    assert Normalizer.from_manifest(f"{prefix.url}/arm").action_dim == 2
+
+    shard = f"{version}/shard-00001.tar"
+    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    assert f"{shard} fails its checksum" in workspace.robodata("verify", "arm", status=1)
+    assert "repaired 1" in workspace.robodata("build", "arm")
+    workspace.robodata("verify", "arm", "--source")
+    assert old in workspace.robodata("gc", "--yes")
+    assert not prefix.version(old) and prefix.version(version) == local.files()
+
+
+@needs_server
+def test_a_server_that_stops_leaves_the_old_version_and_the_upload_resumes(
+    workspace, server, prefix
+):
+    write_v2(workspace.source, [take(number, 500) for number in range(4)], [])
+    old = build(workspace)
+    whole = prefix.version(old)
+    workspace.configure(max_samples=10)
+
+    def uploaded():
+        return {
+            name: one["LastModified"]
+            for name, one in prefix.listing().items()
+            if name.endswith(".tar") and old not in name
+        }
+
+    with running([*ROBODATA, "build"], **PIPED) as process:
+        before = until(lambda: len(found := uploaded()) > 5 and found, pause=0.01)
+        server.kill()
+        printed = process.communicate(timeout=120)[0]
+    server.start()
+    assert (
+        process.returncode == 1 and "cannot reach s3://" in printed and "Traceback" not in printed
+    )
+    assert (
+        f"version {old} is whole" in workspace.robodata("verify", "arm")
+        and prefix.version(old) == whole
+    )
+
+    workspace.run_stages()
+    assert before.items() < uploaded().items() and len(uploaded()) == 200
+    assert "200 shards" in workspace.robodata("verify", "arm")
+
+
+@needs_server
+@pytest.mark.parametrize("other_chunk", [50, 7])
+def test_two_publishers_at_once(workspace, prefix, other_chunk):
+    write_v2(workspace.source, [take(number, 100) for number in range(4)], [])
+    other = Workspace(workspace.folder / "other")
+    other.folder.mkdir()
+    other.config["output"] = prefix.url
+    other.configure(path=workspace.source, max_samples=10, chunk=other_chunk)
+    workspace.configure(max_samples=10)
+    with (
+        running([*ROBODATA, "build"], **PIPED) as one,
+        running([*ROBODATA, "build"], cwd=other.folder, **PIPED) as two,
+    ):
+        assert (one.wait(120), two.wait(120)) == (0, 0)
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
+
+
+@needs_server
+def test_gc_waits_for_a_build_on_another_machine(workspace, prefix):
+    write_v2(workspace.source, takes(), [])
+    old, _ = build(workspace, chunk=3), build(workspace)
+    elsewhere = replace(load_project(workspace.config_file), cache=workspace.folder / "elsewhere")
+    with project_output(elsewhere, "arm").held(Progress()):
+        gc = workspace.start("gc", "--yes")
+        until(lambda: "Waiting for a build" in gc.stdout.readline(), pause=0)
+        assert prefix.version(old)
+    assert gc.wait(60) == 0 and not prefix.version(old)
+
+
+@needs_server
+@pytest.mark.parametrize("mishap", ["shard", "lease deleted", "lease expired"])
+def test_a_build_that_lost_something_publishes_nothing(workspace, prefix, monkeypatch, mishap):
+    write_v2(workspace.source, takes(), [])
+    old = build(workspace, chunk=3)
+    workspace.configure()
+    with open_build(load_project(workspace.config_file), "arm", Progress()) as running_build:
+        shard = f"{running_build.shards().manifest.version}/shard-00000.tar"
+        with monkeypatch.context() as patch:
+            if mishap == "lease expired":
+                patch.setattr("robodata_pipeline.publish.remote.LEASE_SECONDS", 1)
+                time.sleep(3)
+            else:
+                prefix.delete(*([shard] if mishap == "shard" else prefix.leases()))
+            message = "shard-00000.tar of version" if mishap == "shard" else "lease on .* lapsed"
+            for _ in range(2):  # a renewal does not undo a lapse
+                with pytest.raises(RobodataError, match=f"arm: .*{message}"):
+                    running_build.publish()
+    assert f"version {old} is whole" in workspace.robodata("verify", "arm")
+    assert f"version {build(workspace)} is whole" in workspace.robodata("verify", "arm")
+
+
+@needs_server
+def test_gc_stops_when_its_lease_lapses(workspace, prefix, proxy):
+    write_v2(workspace.source, takes(), [])
+    old, _ = build(workspace, max_samples=10), build(workspace)
+    before = prefix.version(old)
+
+    def sleep_through_the_lease(method, path):
+        if method == "DELETE" and old in path:
+            prefix.delete(*prefix.leases())
+            time.sleep(1.1)
+
+    proxy.on_request = sleep_through_the_lease
+    assert "lapsed" in workspace.robodata("gc", "--yes", status=1)
+    assert before.keys() - prefix.version(old).keys() == {"manifest.json"}
+
+
+@needs_server
+def test_publishers_of_exports_take_turns(workspace, prefix):
+    other = Workspace(workspace.folder / "other")
+    other.config["output"] = prefix.url
+    write_v2(workspace.source, takes(2), [])
+    write_v2(other.source, [take(number, state=5) for number in range(3)], [])
+    for one in (workspace, other):
+        one.configure(exports=["tfrecord"])
+    with open_build(load_project(workspace.config_file), "arm", Progress()) as first:
+        second = other.start("build")
+        assert "Waiting for a build" in second.stdout.readline()
+        first.publish(), first.export("tfrecord")
+    assert second.wait(60) == 0
+    assert "equal" in other.robodata("verify", "arm", "--source", "--config", other.config_file)
+
+
+@pytest.fixture
+def proxy(server, prefix, monkeypatch):
+    """Stands before the server, for a client that has no retry settings."""
+    import s3fs
+
+    with FlakyProxy(server.endpoint) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+        monkeypatch.delenv("AWS_RETRY_MODE", raising=False)
+        s3fs.S3FileSystem.clear_instance_cache()  # each keeps the settings that it began with
+        yield proxy
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+@needs_server
+@pytest.mark.parametrize("fault", [500, 503, "no answer", "half an answer"])
+def test_training_outlasts_an_outage(workspace, prefix, proxy, monkeypatch, fault):
+    write_v2(workspace.source, takes(), [])
+    build(workspace, max_samples=20)
+    dataset = open_dataset(f"{prefix.url}/arm")
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)  # so that a short outage outlasts s3fs
+    proxy.fail(fault, seconds=3)
+    assert len({sample["__key__"] for sample in dataset}) == 54 and proxy.failures
+
+
+@needs_server
+def test_a_build_outlasts_an_outage(workspace, prefix, proxy):
+    write_v2(workspace.source, takes(), [])
+
+    def fail_at_the_first_shard(method, path):
+        if method == "PUT" and path.endswith(".tar") and not proxy.failures:
+            proxy.fail(500, seconds=2)
+
+    proxy.on_request = fail_at_the_first_shard
+    build(workspace)
+    assert proxy.failures and "is whole" in workspace.robodata("verify", "arm")
+
+
+@needs_server
+@pytest.mark.parametrize(
+    ("setting", "attempts"),
+    [("AWS_MAX_ATTEMPTS=2", 2), ("AWS_RETRY_MODE=standard", 3), ("max_attempts=1", 1)],
+)
+def test_the_users_retry_settings_win(workspace, prefix, proxy, monkeypatch, setting, attempts):
+    if setting.startswith("AWS_"):
+        monkeypatch.setenv(*setting.split("="))
+    else:
+        (file := workspace.folder / "aws-config").write_text(f"[default]\n{setting}")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(file))
+    proxy.fail(500, seconds=600)
+    with pytest.raises(RobodataError, match="cannot reach"):
+        Normalizer.from_manifest(f"{prefix.url}/arm")
+    assert proxy.failures == attempts
+
+
+@needs_server
+def test_a_long_outage_ends_in_an_error(prefix, proxy, monkeypatch):
+    monkeypatch.setattr("robodata_pipeline.storage.s3.RETRY_SECONDS", 2)
+    proxy.fail(503, seconds=600)
+    started = time.monotonic()
+    with pytest.raises(RobodataError, match="cannot reach"):
+        Normalizer.from_manifest(f"{prefix.url}/arm")
+    assert 2 < time.monotonic() - started < 30
+
+
+@needs_server
+@pytest.mark.parametrize(
+    ("variable", "value", "expected"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", f"{SECRET}-wrong", "is denied"),
+        ("AWS_ACCESS_KEY_ID", "", "no credentials"),
+        ("AWS_ENDPOINT_URL", f"http://{KEY}:{SECRET}@127.0.0.1:{{port}}", "cannot reach"),
+        ("UNRELATED", "", "arm: built"),
+    ],
+    ids=["denied", "none", "unreachable", "fine"],
+)
+def test_no_secret_reaches_a_log_or_a_file(
+    workspace, prefix, monkeypatch, variable, value, expected
+):
+    write_v2(workspace.source, takes(1), [])
+    workspace.configure()
+    monkeypatch.setenv(variable, value.format(port=free_port()))
+    printed = workspace.start("build").communicate(timeout=120)[0]
+    assert expected in printed
+    stored = [
+        *tree(workspace.folder).values(),
+        *map(prefix.read, prefix.listing()),
+        printed.encode(),
+    ]
+    assert not any(secret.encode() in content for content in stored for secret in (KEY, SECRET))
+
+
+@pytest.mark.parametrize(
+    "url", [f"s3://{KEY}:{SECRET}@robots/x", f"s3://robots/x?key={SECRET}", "gs://robots"]
+)
+def test_a_url_that_will_not_do_is_not_repeated(workspace, url):
+    workspace.config["output"] = url
+    workspace.configure()
+    message = workspace.robodata("build", status=1)
+    assert "s3://bucket/prefix" in message and SECRET not in message
