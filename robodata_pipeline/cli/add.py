@@ -16,7 +16,7 @@ from robodata_pipeline.config.dataset import (
 )
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
-from robodata_pipeline.core.source import FAILED, Source, Vector
+from robodata_pipeline.core.source import FAILED, SourceIndex, Vector
 from robodata_pipeline.ingest.bad_episodes import fraction_that_allows
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.pipeline.build import open_flat_build
@@ -82,7 +82,7 @@ def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[
         say(f"Added to {short(config_file)}. Next: robodata build {name}")
 
 
-def _try(name: str, config: DatasetConfig, source: Source, all_failed: bool) -> Trial:
+def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool) -> Trial:
     if all_failed:  # they are all that there is to show
         config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
         source = open_source(config)
@@ -94,7 +94,7 @@ def _try(name: str, config: DatasetConfig, source: Source, all_failed: bool) -> 
         return try_source(build.context, source)
 
 
-def _describe(name: str, source: Source, trial: Trial) -> None:
+def _describe(name: str, source: SourceIndex, trial: Trial) -> None:
     state, action = map(_vector, (source.state, source.action), trial.widths)
     rows = [("state", state), ("action", action)]
     rows += [(f"cam{index}", camera.key) for index, camera in enumerate(source.cameras)]
@@ -122,7 +122,7 @@ def _describe(name: str, source: Source, trial: Trial) -> None:
     )
 
 
-def _flag_lines(source: Source, flags: Mapping[str, Any]) -> list[str]:
+def _flag_lines(source: SourceIndex, flags: Mapping[str, Any]) -> list[str]:
     in_full = {
         "state": source.state.keys,
         "action": source.action.keys,
@@ -135,7 +135,9 @@ def _flag_lines(source: Source, flags: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _episode_lines(name: str, source: Source, trial: Trial, flags: Mapping[str, Any]) -> list[str]:
+def _episode_lines(
+    name: str, source: SourceIndex, trial: Trial, flags: Mapping[str, Any]
+) -> list[str]:
     """Leaves out the episodes that would stop the build: by name, unless they are too many."""
     settings, lines, comment = [f"failed: {flags['failed']}"] if "failed" in flags else [], [], ""
     if trial.faults:
@@ -147,7 +149,7 @@ def _episode_lines(name: str, source: Source, trial: Trial, flags: Mapping[str, 
         setting, chosen = ("include", good) if len(good) < len(bad) else ("exclude", bad)
         comment = f"  # {len(bad):,} of {len(meant):,} were bad or incomplete"
         if len(chosen) <= MOST_EPISODES_LISTED:
-            names = [one.identity if source.numbers_shift else str(one.number) for one in chosen]
+            names = [one.name if source.numbers_shift else str(one.number) for one in chosen]
             settings.append(f"{setting}: {_listed(names)}")
             remedy = "episodes"
         else:

@@ -19,5 +19,5 @@ def pack_dataset(
     name = derive_name(Path(os.path.abspath(source)).name) if name is None else check_name(name)
     config = settings_from_flags(path=source.resolve(), **settings)
     with open_flat_build(name, config, out.resolve(), workers, TerminalProgress(name)) as build:
-        outcome = build.publish()
-    show_results(name, [outcome], time.monotonic() - started)
+        built = build.publish()
+    show_results(name, [built], time.monotonic() - started)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from robodata_pipeline.cli.terminal import say, say_table, short, warn_of
 from robodata_pipeline.core.errors import counted
 from robodata_pipeline.exports.stage import Exported
-from robodata_pipeline.pipeline.build import Outcome
+from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary
 from robodata_pipeline.review.health import Health
@@ -15,8 +15,8 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
     """`results` are those of the stages that ended well."""
     exports = [result for result in results if isinstance(result, Exported)]
     for result in results:
-        if isinstance(result, Outcome):
-            _show_outcome(result, exports, seconds)
+        if isinstance(result, BuildResult):
+            _show_build(result, exports, seconds)
         elif isinstance(result, Mixed):
             say(f"{name}: {'pinned' if result.is_new else 'up to date'}", bold=True)
             say_table(summary.member_rows(result.mixture), right_from=2)
@@ -30,19 +30,19 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
             warn_of(name, result.warnings)
 
 
-def _show_outcome(outcome: Outcome, exports: Sequence[Exported], seconds: float) -> None:
-    packed, manifest = outcome.packed, outcome.packed.manifest
-    worked = outcome.is_new or packed.written or any(one.written or one.removed for one in exports)
+def _show_build(built: BuildResult, exports: Sequence[Exported], seconds: float) -> None:
+    packed, manifest = built.packed, built.packed.manifest
+    worked = built.is_new or packed.written or any(one.written or one.removed for one in exports)
     state = (
-        "repaired" if packed.damage and not outcome.is_new else "built" if worked else "up to date"
+        "repaired" if packed.damage and not built.is_new else "built" if worked else "up to date"
     )
     say(f"{manifest.name}: {state} ({seconds:.1f} s)", bold=True)
-    rows = summary.summary_lines(outcome.catalog, outcome.stats, packed)
+    rows = summary.summary_lines(built.catalog, built.stats, packed)
     rows += [
         ("export", f"{counted(one.files, 'file')} in {short(one.folder)}", summary.export_work(one))
         for one in exports
     ]
     say_table(rows)
-    say(f"  manifest  {short(outcome.manifest_file)} (version {manifest.version})")
-    for notes in (outcome.catalog.skipped_lines(), packed.damage_lines(), manifest.warnings):
+    say(f"  manifest  {short(built.manifest_file)} (version {manifest.version})")
+    for notes in (built.catalog.skipped_lines(), packed.damage_lines(), manifest.warnings):
         warn_of(manifest.name, notes)

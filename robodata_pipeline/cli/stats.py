@@ -8,7 +8,7 @@ from typing import Any
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn_of
 from robodata_pipeline.core.errors import RobodataError, about, counted
-from robodata_pipeline.core.source import Source
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import json_bytes
 from robodata_pipeline.ingest import selection
@@ -66,7 +66,7 @@ def report_stats(
         say(f"\nWrote {short(out)}")
 
 
-def _show(name: str, source: Source, stats: SourceStats) -> None:
+def _show(name: str, source: SourceIndex, stats: SourceStats) -> None:
     measured = stats.measured
     steps = counted(next(iter(measured.table.values()))["count"], "step")
     trimmed = f", {counted(stats.trimmed, 'filler step')} trimmed" if stats.trimmed else ""

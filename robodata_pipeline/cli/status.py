@@ -10,7 +10,7 @@ import click
 from robodata_pipeline.cli.terminal import say, short
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError, counted, human_bytes, some_of
-from robodata_pipeline.pipeline.status import Status, survey_dataset, survey_mixture
+from robodata_pipeline.pipeline.status import Status, dataset_status, mixture_status
 
 _WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be built"}
 
@@ -18,8 +18,8 @@ _WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be 
 def show_status(config_file: Path, names: Sequence[str], as_json: bool) -> None:
     project = load_project(config_file)
     dataset_names, mixture_names = project.choose(names)
-    datasets = [survey_dataset(project, name, estimate=True) for name in dataset_names]
-    mixtures = [survey_mixture(project, name) for name in mixture_names]
+    datasets = [dataset_status(project, name, estimate=True) for name in dataset_names]
+    mixtures = [mixture_status(project, name) for name in mixture_names]
     if as_json:
         groups = {"datasets": datasets, "mixtures": mixtures}
         click.echo(

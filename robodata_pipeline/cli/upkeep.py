@@ -34,9 +34,9 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
     if lines:
         raise RobodataError("\n".join([f"{name}: version {manifest.version} fails:", *lines]))
     samples = counted(manifest.samples + manifest.validation.samples, "sample")
-    verdict = "whole, and equal to the source" if against_source else "whole"
+    state = "whole, and equal to the source" if against_source else "whole"
     shards = counted(len(manifest.shard_info), "shard")
-    say(f"{name}: version {manifest.version} is {verdict} ({shards}, {samples})")
+    say(f"{name}: version {manifest.version} is {state} ({shards}, {samples})")
 
 
 def write_report(config_file: Path, name: str, out: Path | None) -> None:

@@ -1,6 +1,6 @@
 """Tells what is wrong with a file from what went wrong while reading it.
 
-Only the first may rule an episode out, since that verdict is cached with the file's content.
+Only the first may rule an episode out, since that fault is cached with the file's content.
 """
 
 import errno

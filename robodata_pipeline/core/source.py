@@ -1,8 +1,7 @@
-"""The one episode model. Sources produce it, and nothing after them knows a file format.
+"""What a source says of itself. Nothing after the sources knows a file format.
 
-A source is listed without reading its bulk. The listing holds small, picklable references
-(`Table`, `Reel`) that a worker can read on its own. Their paths are relative to the source's
-root, so that a source can move.
+A source is listed without reading its bulk. Its index holds small, picklable references that a
+worker can read on its own. Their paths are relative to the source's root, so that it can move.
 """
 
 import posixpath
@@ -22,13 +21,13 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 # An encoded still image, a decoded video frame, RGB uint8 [H, W, 3], or None for no image.
-Picture = Any
+Frame = Any
 
 # Statistics as files hold them: feature, then statistic, then one value per dimension.
 StatsTable = dict[str, dict[str, Any]]
 
 # Where one JPEG lies in the episode cache. A size of 0 stands for no image.
-FRAME_ADDRESS = np.dtype([("reel", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("check", "<u8")])
+FRAME_ADDRESS = np.dtype([("stream", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("check", "<u8")])
 
 MOST_FILLER_STEPS = 2
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -41,24 +40,24 @@ _ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
 
 
 class UpsideDown(NamedTuple):
-    """A still picture whose recorder wrote the bottom row first."""
+    """A still frame whose recorder wrote the bottom row first."""
 
-    picture: Picture
+    frame: Frame
 
 
-class Pairing(NamedTuple):
-    """Where one camera's picture of each step lies."""
+class Alignment(NamedTuple):
+    """Where one camera's frame of each step lies."""
 
-    reels: Ints
+    streams: Ints
     positions: Ints
     note: str = ""  # how they were paired, where that deserves a warning
 
     @classmethod
-    def in_one_reel(cls, positions: Ints, note: str = "") -> "Pairing":
+    def in_one_stream(cls, positions: Ints, note: str = "") -> "Alignment":
         return cls(np.zeros(len(positions), np.int64), positions, note)
 
-    def first(self, count: int) -> "Pairing":
-        return Pairing(self.reels[:count], self.positions[:count], self.note)
+    def first(self, count: int) -> "Alignment":
+        return Alignment(self.streams[:count], self.positions[:count], self.note)
 
 
 @dataclass(frozen=True)
@@ -127,18 +126,20 @@ class Readable(Protocol):
         """Every file that reading depends on."""
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         """All else that reading depends on, as values that JSON can hold."""
 
 
-class Table(Readable, Protocol):
+class StepReader(Readable, Protocol):
     """The steps of one or more episodes, best read in one go. Hashable."""
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         """One result for each part, in order."""
 
 
-def checked_steps(table: Table, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+def checked_steps(
+    table: StepReader, root: Path, parts: Sequence[int]
+) -> Iterator[Steps | BadEpisode]:
     for steps in table.read(root, parts):
         try:
             yield steps.checked() if isinstance(steps, Steps) else steps
@@ -147,30 +148,28 @@ def checked_steps(table: Table, root: Path, parts: Sequence[int]) -> Iterator[St
 
 
 class Videos(Protocol):
-    def frames(
-        self, path: Path, start: float, end: float | None
-    ) -> Iterator[tuple[float, Picture]]:
+    def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
         """The frames of a stretch of video, each with its seconds after `start`."""
 
 
-class Reel(Readable, Protocol):
-    """One camera's pictures that are read in one pass and cached as one entry. Hashable."""
+class FrameStream(Readable, Protocol):
+    """One camera's frames that are read in one pass and cached as one entry. Hashable."""
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
-        """Each picture with its time, or NaN. The message of a BadEpisode follows a file name."""
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
+        """Each frame with its time, or NaN. The message of a BadEpisode follows a file name."""
 
 
-class Footage(Protocol):
-    """Which picture one camera shows at each step of one episode."""
-
-    @property
-    def reels(self) -> tuple[Reel, ...]: ...
+class CameraTrack(Protocol):
+    """Which frame one camera shows at each step of one episode."""
 
     @property
-    def recipe(self) -> tuple[object, ...]: ...
+    def streams(self) -> tuple[FrameStream, ...]: ...
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
-        """`times` holds those of each reel's pictures.
+    @property
+    def cache_key(self) -> tuple[object, ...]: ...
+
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        """`times` holds those of each frame stream's frames.
 
         A result that stops short of the last step trims the episode.
         """
@@ -182,19 +181,19 @@ class Verbatim(Readable, Protocol):
     def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
 
 
-def place_of(readable: Readable) -> str:
+def path_of(readable: Readable) -> str:
     """Its file, or the folder of its many."""
     files = readable.files
     return files[0] if len(files) == 1 else f"{posixpath.commonpath(files)}/"
 
 
 @dataclass(frozen=True, slots=True)
-class Episode:
+class EpisodeRef:
     number: int  # goes into sample keys
-    identity: str  # unchanged when the source moves or grows
-    table: Table
+    name: str  # unchanged when the source moves or grows
+    step_reader: StepReader
     part: int  # which of the table's episodes
-    footage: tuple[Footage | None, ...]  # one for each camera; None where it was not mounted
+    tracks: tuple[CameraTrack | None, ...]  # one for each camera; None where it was not mounted
     tasks: Mapping[int, str]
     fault: str | None = None  # already known from the listing
     stem: str | None = None  # the path of its exported files, where its number would not do
@@ -210,15 +209,15 @@ class Episode:
             return self.instruction
         return in_table[task] if 0 <= task < len(in_table) else None
 
-    def reels(self) -> list[Reel]:
-        return [reel for footage in self.footage if footage for reel in footage.reels]
+    def streams(self) -> list[FrameStream]:
+        return [stream for track in self.tracks if track for stream in track.streams]
 
     def files(self) -> list[str]:
-        of_reels = (file for reel in self.reels() for file in reel.files)
-        return list(dict.fromkeys([*self.table.files, *of_reels]))
+        of_streams = (file for stream in self.streams() for file in stream.files)
+        return list(dict.fromkeys([*self.step_reader.files, *of_streams]))
 
-    def places(self) -> list[str]:
-        return list(dict.fromkeys([*self.table.files, *map(place_of, self.reels())]))
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys([*self.step_reader.files, *map(path_of, self.streams())]))
 
 
 @dataclass(frozen=True)
@@ -245,8 +244,8 @@ class Camera:
     trusted: bool = False  # whether its JPEGs may be copied without being decoded
 
     @property
-    def recipe(self) -> tuple[object, ...]:
-        """What its pictures depend on."""
+    def cache_key(self) -> tuple[object, ...]:
+        """What its frames depend on."""
         return self.orientation, self.swap_red_blue, self.trusted
 
     @property
@@ -255,10 +254,10 @@ class Camera:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceIndex:
     format: str
     root: Path
-    episodes: Sequence[Episode]
+    episodes: Sequence[EpisodeRef]
     state: Vector
     action: Vector
     cameras: tuple[Camera, ...]

@@ -35,7 +35,7 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
         partitions_def=datasets,
         group_name=GROUP,
         kinds={"python", "parquet"},
-        code_version=f"{versions.STEPS_VERSION}.{versions.REELS_VERSION}.{versions.FINDINGS_VERSION}",
+        code_version=f"{versions.STEPS_VERSION}.{versions.STREAMS_VERSION}.{versions.INFOS_VERSION}",
         config_schema=_force("Read and decode the source again"),
         check_specs=checks.specs_of("raw_episodes", datasets),
     )
@@ -94,9 +94,9 @@ def training_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDe
     def manifest(context: dg.AssetExecutionContext, builds: Shared) -> Result:
         """The manifest.json that training reads. Replacing it publishes a version."""
         with builds.of(context) as build:
-            outcome = build.publish()
-        builds.watcher.results.append(outcome)
-        return result(outcome.packed.manifest.version, metadata.of_outcome(outcome))
+            built = build.publish()
+        builds.watcher.results.append(built)
+        return result(built.packed.manifest.version, metadata.of_build(built))
 
     return [raw_episodes, norm_stats, wds_shards, manifest]
 

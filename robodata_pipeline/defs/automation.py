@@ -1,4 +1,4 @@
-"""Schedules and sensors. They launch only what `survey` finds out of date."""
+"""Schedules and sensors. They launch only what `status` finds out of date."""
 
 import json
 import time
@@ -14,8 +14,8 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs.liveness import fail_crashed_runs
 from robodata_pipeline.defs.resources import SETTLE_TAG
 from robodata_pipeline.pipeline.mixtures import draft_mixture
-from robodata_pipeline.pipeline.status import survey_dataset, survey_mixture
-from robodata_pipeline.pipeline.tree_fingerprint import take_stamp
+from robodata_pipeline.pipeline.status import dataset_status, mixture_status
+from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
 
 BUILD_JOB, MIXTURE_JOB = "build_dataset", "build_mixture"
 MOST_ATTEMPTS = 3
@@ -83,11 +83,11 @@ def dataset_schedule(project: Project, name: str, when: ScheduleSettings) -> dg.
     def repack(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         now = load_project(project.file)
         fail_crashed_runs(now, context.instance)
-        stamp = take_stamp(now.dataset(name))
-        history = _History(context.instance, name, stamp.key)
+        tree = fingerprint_tree(now.dataset(name))
+        history = _History(context.instance, name, tree.key)
         if reason := history.reason_to_wait(0):
             return dg.SkipReason(f"{name}: {reason}")
-        if survey_dataset(now, name, stamp).state == "current":
+        if dataset_status(now, name, tree).state == "current":
             return dg.SkipReason(f"{name}: up to date")
         # The next tick may be a day away, so it is the run that waits for the source.
         return history.request(BUILD_JOB, {SETTLE_TAG: "true"})
@@ -123,22 +123,22 @@ def watch_sensor(project: Project, jobs: list[Any]) -> dg.SensorDefinition:
 def _watch_datasets(
     loaded: Project, now: Project, instance: dg.DagsterInstance, seen: dict[str, tuple[str, float]]
 ) -> Iterator[dg.RunRequest | str]:
-    """`seen` holds each dataset's last stamp, and since when it has had it."""
+    """`seen` holds each dataset's last tree fingerprint, and since when it has had it."""
     for name, entry in now.entries.items():
         if isinstance(entry, RobodataError):
             yield str(entry)
         elif entry.watch and name not in loaded.entries:
             yield f"{name}: reload the definitions to make it a partition"
         elif entry.watch:
-            stamp = take_stamp(entry)
-            if seen.get(name, [None])[0] != stamp.key:
-                seen[name] = stamp.key, time.time()
-            history = _History(instance, name, stamp.key)
+            tree = fingerprint_tree(entry)
+            if seen.get(name, [None])[0] != tree.key:
+                seen[name] = tree.key, time.time()
+            history = _History(instance, name, tree.key)
             if time.time() - seen[name][1] < now.settle_seconds:
                 yield f"{name}: waiting for its files to come to rest"
             elif reason := history.reason_to_wait(now.settle_seconds):
                 yield f"{name}: {reason}"
-            elif survey_dataset(now, name, stamp).state == "current":
+            elif dataset_status(now, name, tree).state == "current":
                 yield f"{name}: up to date"
             else:
                 yield history.request(BUILD_JOB, {})
@@ -150,9 +150,9 @@ def _watch_mixtures(
     automated = {name for name, one in now.sound_datasets().items() if one.watch or one.schedule}
     for name in filter(loaded.members_of, filter(now.mixtures.__contains__, loaded.mixtures)):
         members = now.members_of(name)
-        if automated.isdisjoint(members) or survey_mixture(now, name).state != "stale":
+        if automated.isdisjoint(members) or mixture_status(now, name).state != "stale":
             continue
-        if any(survey_dataset(now, member).state != "current" for member in members):
+        if any(dataset_status(now, member).state != "current" for member in members):
             yield f"{name}: waiting for its datasets"
             continue
         history = _History(instance, name, key_of(draft_mixture(now, name).model_dump()))

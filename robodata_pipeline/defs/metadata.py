@@ -7,10 +7,10 @@ from typing import Any
 import dagster as dg
 
 from robodata_pipeline.core.errors import readable
-from robodata_pipeline.core.source import Source
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.exports.stage import Exported
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
-from robodata_pipeline.pipeline.build import Outcome
+from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary, tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
@@ -59,7 +59,7 @@ def _sheet(sheet: Sheet) -> dg.MarkdownMetadataValue:
 
 
 def of_episodes(catalog: Catalog, sheets: Sequence[Sheet]) -> dict[str, Any]:
-    source, lengths = catalog.source, [accepted.finding.steps for accepted in catalog.episodes]
+    source, lengths = catalog.source, [accepted.info.steps for accepted in catalog.episodes]
     return {
         "work": summary.episodes_work(catalog),
         **{f"frames_{sheet.camera}": _sheet(sheet) for sheet in sheets},
@@ -74,7 +74,7 @@ def of_episodes(catalog: Catalog, sheets: Sequence[Sheet]) -> dict[str, Any]:
     }
 
 
-def of_stats(stats: Statistics, source: Source) -> dict[str, Any]:
+def of_stats(stats: Statistics, source: SourceIndex) -> dict[str, Any]:
     normalization, measured = stats.normalization, stats.measured
     facts: dict[str, Any] = {"work": summary.stats_work(stats)}
     for feature in measured.motion:
@@ -104,11 +104,11 @@ def of_shards(packed: Packed) -> dict[str, Any]:
     }
 
 
-def of_outcome(outcome: Outcome) -> dict[str, Any]:
-    manifest = outcome.packed.manifest
+def of_build(built: BuildResult) -> dict[str, Any]:
+    manifest = built.packed.manifest
     return _warnings(manifest.warnings) | {
-        "work": "published" if outcome.is_new else "reused",
-        "path": dg.MetadataValue.path(str(outcome.manifest_file)),
+        "work": "published" if built.is_new else "reused",
+        "path": dg.MetadataValue.path(str(built.manifest_file)),
         "version": manifest.version,
         "samples": manifest.samples,
     }

@@ -11,7 +11,7 @@ from robodata_pipeline.defs.resources import LoggedProgress, failing_readably
 from robodata_pipeline.format.manifest import FORMAT_VERSION
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.mixtures import publish_mixture
-from robodata_pipeline.pipeline.status import survey_dataset
+from robodata_pipeline.pipeline.status import dataset_status
 
 
 def mixtures_asset(project: Project, names: list[str]) -> dg.AssetsDefinition:
@@ -33,7 +33,7 @@ def mixtures_asset(project: Project, names: list[str]) -> dg.AssetsDefinition:
         with failing_readably(name):
             with about(name):
                 for member in project.mixture(name):
-                    if survey_dataset(project, member).state != "current":
+                    if dataset_status(project, member).state != "current":
                         with open_build(project, member, progress) as build:
                             build.publish()
             mixed = publish_mixture(project, name, progress)

@@ -14,7 +14,7 @@ from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, readable
 from robodata_pipeline.core.progress import Advance, Progress
 from robodata_pipeline.defs.liveness import alive
 from robodata_pipeline.exports.stage import Exported
-from robodata_pipeline.pipeline.build import Build, Outcome, open_build
+from robodata_pipeline.pipeline.build import Build, BuildResult, open_build
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.pipeline.tree_fingerprint import wait_until_at_rest
 from robodata_pipeline.review.health import Health
@@ -28,7 +28,7 @@ class Watcher:
     """Lets a command that runs the job in its own process follow it."""
 
     progress: Progress = field(default_factory=Progress)
-    results: list[Outcome | Exported | Health | Mixed] = field(default_factory=list)
+    results: list[BuildResult | Exported | Health | Mixed] = field(default_factory=list)
 
 
 class LoggedProgress(Progress):

@@ -64,7 +64,7 @@ class ExportFolder:
         self.save()
 
     def finish(self, name: str, key: str, info: FileInfo) -> None:
-        self.folder.settle(name)
+        self.folder.fsync(name)
         self._made[name] = Made(key, info.size, info.sha256)
         if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
             self.save()

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Camera, Pairing, Steps
+from robodata_pipeline.core.source import Alignment, Camera, Steps
 from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
 from robodata_pipeline.format.manifest import FileInfo
 from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.ingest.load import Examiner
+from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.shards.writer import Destination
@@ -30,17 +30,17 @@ class ExportJob:
     cache: Cache
     destination: Destination
 
-    def pair(self) -> tuple[Steps, list[Pairing | None]]:
-        return Examiner(self.cache, self.source_cameras).pair(self.planned)
+    def align(self) -> tuple[Steps, list[Alignment | None]]:
+        return EpisodeLoader(self.cache, self.source_cameras).align(self.planned)
 
     def pixels(self, size: Size | None) -> tuple[Steps, dict[str, Iterator[Pixels | None]]]:
-        steps, pairings = self.pair()
+        steps, alignments = self.align()
         cameras: dict[str, Iterator[Pixels | None]] = {}
         for name, index in self.cameras.items():
-            footage, pairing = self.planned.episode.footage[index], pairings[index]
+            track, alignment = self.planned.episode.tracks[index], alignments[index]
             cameras[name] = (
-                pixels_by_step(self.root, self.source_cameras[index], footage, pairing, size)
-                if footage and pairing
+                pixels_by_step(self.root, self.source_cameras[index], track, alignment, size)
+                if track and alignment
                 else iter([None] * len(steps))
             )
         return steps, cameras

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
-from robodata_pipeline.core.source import Camera, Footage, Pairing, Picture, place_of
+from robodata_pipeline.core.source import Alignment, Camera, CameraTrack, Frame, path_of
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 
@@ -15,22 +15,22 @@ Pixels = NDArray[np.uint8]
 
 
 def pixels_by_step(
-    root: Path, camera: Camera, footage: Footage, pairing: Pairing, size: Size | None
+    root: Path, camera: Camera, track: CameraTrack, alignment: Alignment, size: Size | None
 ) -> Iterator[Pixels | None]:
-    """Reads each reel once, and holds only the pictures that come before their turn."""
-    places = list(zip(pairing.reels.tolist(), pairing.positions.tolist(), strict=True))
+    """Reads each frame stream once, and holds only the frames that come before their turn."""
+    places = list(zip(alignment.streams.tolist(), alignment.positions.tolist(), strict=True))
     last_use = {place: step for step, place in enumerate(places)}
-    held: dict[tuple[int, int], Picture] = {}
-    reel_names = [place_of(reel) for reel in footage.reels]
+    held: dict[tuple[int, int], Frame] = {}
+    stream_names = [path_of(stream) for stream in track.streams]
     with Codecs(size) as codecs:
-        reels = [enumerate(reel.pictures(root, codecs)) for reel in footage.reels]
+        streams = [enumerate(stream.frames(root, codecs)) for stream in track.streams]
         for step, place in enumerate(places):
-            with naming(reel_names[place[0]]):
+            with naming(stream_names[place[0]]):
                 while place not in held:
-                    if (read := next(reels[place[0]], None)) is None:
-                        raise BadEpisode(f"has no picture for step {step}")
-                    position, (_, picture) = read
+                    if (read := next(streams[place[0]], None)) is None:
+                        raise BadEpisode(f"has no frame for step {step}")
+                    position, (_, frame) = read
                     if (place[0], position) in last_use:
-                        held[place[0], position] = picture
-                picture = held.pop(place) if last_use[place] == step else held[place]
-                yield None if picture is None else codecs.pixels(picture, camera)
+                        held[place[0], position] = frame
+                frame = held.pop(place) if last_use[place] == step else held[place]
+                yield None if frame is None else codecs.pixels(frame, camera)

@@ -43,11 +43,11 @@ def export_episodes(
     settings = context.config.exports.processed_demos if kind == "processed_demos" else None
     target = export_folder(context.output.folder, kind)
     cameras, warnings = _cameras(catalog, settings)
-    recipe = settings and _model_recipe(context, settings)
+    cache_key = settings and _model_key(context, settings)
     destination = Destination(target.folder, context.output.scratch, may_keep=False)
     jobs: dict[str, ExportJob] = {}
     for accepted in catalog.episodes:
-        job = _job(context, plan, catalog, accepted, cameras, recipe, destination)
+        job = _job(context, plan, catalog, accepted, cameras, cache_key, destination)
         if (other := jobs.setdefault(job.name, job)) is not job:
             both = " and ".join(label(one.planned.episode) for one in (other, job))
             raise RobodataError(f"{both} would both be exported as {job.name}. Rename one.")
@@ -113,13 +113,13 @@ def _write_demos(
             yield job, frames
             continue
         embedder = embedder or embeddings.Embedder(settings)
-        steps, _ = job.pair()
+        steps, _ = job.align()
         with partial_file(context.output.scratch) as partial:
             demos.write_demo(partial, steps, job.texts[steps.task[0]], frames, embedder)
             with open(partial, "rb") as written:
                 sha256 = hashlib.file_digest(written, "sha256").hexdigest()
             info = FileInfo(size=partial.stat().st_size, sha256=sha256)
-            job.destination.folder.take(job.name, partial)
+            job.destination.folder.move_in(job.name, partial)
         for file in frames.values():
             file.unlink()
         yield job, info
@@ -136,7 +136,7 @@ def _cameras(catalog: Catalog, settings: DemoSettings | None) -> tuple[dict[str,
     return roles, [] if len(roles) == len(cameras) == 3 else [f"processed_demos holds only {found}"]
 
 
-def _model_recipe(context: Context, settings: DemoSettings) -> object:
+def _model_key(context: Context, settings: DemoSettings) -> object:
     model: object = settings.model
     if (folder := Path(settings.model)).is_absolute():
         if not folder.is_dir():
@@ -158,19 +158,20 @@ def _job(
     episode = accepted.planned.episode
     fingerprints = {file: plan.fingerprints[file] for file in episode.files()}
     texts = {task: catalog.tasks[number] for task, number in accepted.tasks.items()}
-    recipe: object
+    cache_key: object
     if episode.verbatim and not model:
-        recipe = episode.verbatim.recipe
+        cache_key = episode.verbatim.cache_key
     else:
         readings = [
-            one and one.recipe for one in (episode.table, *episode.footage, *episode.reels())
+            one and one.cache_key
+            for one in (episode.step_reader, *episode.tracks, *episode.streams())
         ]
-        readings += [camera.recipe for camera in catalog.source.cameras]
-        recipe = readings, episode.part, accepted.finding.steps, texts, cameras, model
+        readings += [camera.cache_key for camera in catalog.source.cameras]
+        cache_key = readings, episode.part, accepted.info.steps, texts, cameras, model
     stem = episode.stem or f"episode_{episode.number:06d}"
     return ExportJob(
         name=f"{stem}/processed_demo.npz" if model else f"{stem}.tfrecord",
-        key=key_of(EXPORTS_VERSION, [one.digest for one in fingerprints.values()], recipe),
+        key=key_of(EXPORTS_VERSION, [one.digest for one in fingerprints.values()], cache_key),
         planned=accepted.planned,
         texts=texts,
         cameras=cameras,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from robodata_pipeline.core.errors import RobodataError, counted
-from robodata_pipeline.core.source import FAILED, Episode
+from robodata_pipeline.core.source import FAILED, EpisodeRef
 from robodata_pipeline.ingest.selection import label
 
 MOST_LISTED = 200
@@ -38,7 +38,7 @@ def fraction_that_allows(bad: int, episodes: int) -> float:
     return -(-bad * 1000 // episodes) / 1000
 
 
-def enforce_limit(episodes: Sequence[Episode], faults: dict[int, str], allowed: float) -> None:
+def enforce_limit(episodes: Sequence[EpisodeRef], faults: dict[int, str], allowed: float) -> None:
     if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
         return
     lines = [f"  {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults]

@@ -23,18 +23,18 @@ IN_USE = "in-use"  # what a dataset remembers the keys of its entries as, for `g
 
 
 @dataclass(frozen=True)
-class ReelIndex:
-    """The table of a cached reel, one row for each picture."""
+class StreamIndex:
+    """The table of a cached frame stream, one row for each frame."""
 
     offset: NDArray[np.uint64]
     size: NDArray[np.uint32]  # 0 where there is no image
     check: NDArray[np.uint64]
     shape: NDArray[np.uint16]  # [N, 2]: height, width
     time: Floats
-    faults: dict[int, str]  # why the picture at a position is unusable
+    faults: dict[int, str]  # why the frame at a position is unusable
 
 
-class ReelWriter:
+class StreamWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._rows: list[tuple[int, int, int, int, float]] = []
@@ -86,16 +86,16 @@ class Cache:
         return Steps(**{**arrays, **facts})
 
     @contextmanager
-    def saving_reel(self, key: str) -> Iterator[ReelWriter]:
+    def saving_stream(self, key: str) -> Iterator[StreamWriter]:
         with self._creating(key) as file:
-            writer = ReelWriter(file)
+            writer = StreamWriter(file)
             yield writer
             writer.finish()
 
-    def load_reel(self, key: str) -> ReelIndex:
+    def load_stream(self, key: str) -> StreamIndex:
         faults, arrays = read_entry(self.path(key))
         offset = np.cumsum(arrays["size"], dtype=np.uint64) - arrays["size"]
-        return ReelIndex(offset=offset, faults=dict(faults), **arrays)
+        return StreamIndex(offset=offset, faults=dict(faults), **arrays)
 
     def load_jpeg(self, key: str, offset: int, size: int, check: int) -> bytes:
         try:
@@ -121,13 +121,13 @@ class Cache:
         except DamagedCache:
             Path(path).unlink(missing_ok=True)
 
-    def remember(self, name: str, value: Any) -> None:
+    def put(self, name: str, value: Any) -> None:
         """Keeps a value that JSON can hold for this dataset's next build."""
         self.home.mkdir(parents=True, exist_ok=True)
         with replacing(self.home / name, self.home, durable=False) as file:
             finish_entry(file, value, {})
 
-    def recall(self, name: str) -> Any:
+    def get(self, name: str) -> Any:
         """What `remember` kept, or None."""
         try:
             return read_entry(str(self.home / name))[0]

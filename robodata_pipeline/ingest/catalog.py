@@ -8,7 +8,7 @@ import numpy as np
 
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import FAILED, Episode, Ints, Source, Steps
+from robodata_pipeline.core.source import FAILED, EpisodeRef, Ints, SourceIndex, Steps
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import Skipped
 from robodata_pipeline.ingest.bad_episodes import enforce_limit, set_failed_aside
@@ -16,7 +16,7 @@ from robodata_pipeline.ingest.cache import IN_USE, Cache
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.extract import Extraction
 from robodata_pipeline.ingest.instructions import Instructions
-from robodata_pipeline.ingest.load import ExamineJob, Finding, examine_episodes
+from robodata_pipeline.ingest.load import EpisodeInfo, LoadJob, load_episodes
 from robodata_pipeline.ingest.plan import Plan, Planned
 from robodata_pipeline.ingest.selection import is_held_out
 from robodata_pipeline.ingest.validation import find_faults
@@ -27,7 +27,7 @@ EPISODES_WORTH_A_WORKER = 500
 @dataclass(frozen=True, slots=True)
 class Accepted:
     planned: Planned
-    finding: Finding
+    info: EpisodeInfo
     tasks: Mapping[int, int]  # from its table's task numbers to the output's
 
     def task_numbers(self, steps: Steps) -> Ints:
@@ -39,7 +39,7 @@ class Accepted:
 @dataclass(frozen=True)
 class Catalog:
     key: str
-    source: Source
+    source: SourceIndex
     train: list[Accepted]
     validation: list[Accepted]
     skipped: list[Skipped]
@@ -48,7 +48,7 @@ class Catalog:
     tasks: dict[int, str]
     warnings: list[str]
     read: int  # episodes whose steps were read just now
-    decoded: int  # episodes whose pictures were
+    decoded: int  # episodes whose frames were
 
     @property
     def episodes(self) -> list[Accepted]:
@@ -56,44 +56,42 @@ class Catalog:
 
     @property
     def widths(self) -> tuple[int, int]:
-        return self.train[0].finding.state_width, self.train[0].finding.action_width
+        return self.train[0].info.state_width, self.train[0].info.action_width
 
     def skipped_lines(self) -> list[str]:
         return [f"skipped episode {bad.episode}: {bad.reason}" for bad in self.skipped]
 
 
 def count_steps(episodes: list[Accepted]) -> int:
-    return sum(episode.finding.steps for episode in episodes)
+    return sum(episode.info.steps for episode in episodes)
 
 
 def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     config, source = context.config, plan.source
-    findings, extraction = examine_all(context, plan, force)
-    examined = [(planned.episode, findings[planned.key]) for planned in plan.episodes]
-    faults = find_faults(source, config, examined)
-    left_out, failed = set(faults), set_failed_aside(faults, len(examined))
-    meant = [episode for episode, finding in examined if finding.fault != FAILED]
+    infos, extraction = load_all(context, plan, force)
+    loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
+    faults = find_faults(source, config, loaded)
+    left_out, failed = set(faults), set_failed_aside(faults, len(loaded))
+    meant = [episode for episode, info in loaded if info.fault != FAILED]
     enforce_limit(meant, faults, config.max_bad_fraction)
 
     instructions = Instructions(source.tasks, config.prompts, config.seed)
     train: list[Accepted] = []
     validation: list[Accepted] = []
     for planned in plan.episodes:
-        episode, finding = planned.episode, findings[planned.key]
+        episode, info = planned.episode, infos[planned.key]
         if episode.number not in left_out:
-            tasks = {
-                task: instructions.number(episode, task, finding.texts) for task in finding.tasks
-            }
+            tasks = {task: instructions.number(episode, task, info.texts) for task in info.tasks}
             held_out = is_held_out(episode, config.validation_fraction, config.validation_seed)
-            (validation if held_out else train).append(Accepted(planned, finding, tasks))
+            (validation if held_out else train).append(Accepted(planned, info, tasks))
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
-    sound = [(episode, finding) for episode, finding in examined if episode.number not in left_out]
+    sound = [(episode, info) for episode, info in loaded if episode.number not in left_out]
     cameras = [
         index
         for index in range(len(source.cameras))
-        if any(finding.images[index] or finding.placeholders[index] for _, finding in sound)
+        if any(info.images[index] or info.placeholders[index] for _, info in sound)
     ]
     warnings = oddities(source, sound)
     if config.validation_fraction and not validation:
@@ -108,10 +106,7 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
         warnings.append(f"task.txt is empty in {counted(mute, 'episode')} without an instruction")
     texts = dict(sorted(instructions.texts.items()))
     content = [
-        [
-            (e.planned.episode.number, e.planned.episode.identity, e.finding.digest, e.tasks)
-            for e in side
-        ]
+        [(e.planned.episode.number, e.planned.episode.name, e.info.digest, e.tasks) for e in side]
         for side in (train, validation)
     ]
     return Catalog(
@@ -129,55 +124,57 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     )
 
 
-def recall_findings(cache: Cache, plan: Plan) -> tuple[dict[str, Finding], list[Planned]]:
-    """The findings that still hold, by key; and the episodes that are new or lost an entry."""
-    remembered = cache.recall("findings") or {}
-    findings: dict[str, Finding] = {}
+def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
+    """The infos that still hold, by key; and the episodes that are new or lost an entry."""
+    cached = cache.get("findings") or {}
+    infos: dict[str, EpisodeInfo] = {}
     pending = []
     for planned in plan.episodes:
-        row = [planned.fault] if planned.fault else remembered.get(planned.key)
-        if row and (Finding(*row).fault or all(map(cache.has, planned.entry_keys()))):
-            findings[planned.key] = Finding(*row)
+        row = [planned.fault] if planned.fault else cached.get(planned.key)
+        if row and (EpisodeInfo(*row).fault or all(map(cache.has, planned.entry_keys()))):
+            infos[planned.key] = EpisodeInfo(*row)
         else:
             pending.append(planned)
-    return findings, pending
+    return infos, pending
 
 
-def examine_all(context: Context, plan: Plan, force: bool) -> tuple[dict[str, Finding], Extraction]:
+def load_all(
+    context: Context, plan: Plan, force: bool
+) -> tuple[dict[str, EpisodeInfo], Extraction]:
     cache = context.cache
-    findings, pending = recall_findings(cache, plan)
+    infos, pending = cached_infos(cache, plan)
     if force:
         pending = [planned for planned in plan.episodes if not planned.fault]
     if pending:
         context.begin_work(f"{counted(len(pending), 'episode')} new, changed or not in the cache")
-    if not context.only_looking and (keys := plan.entry_keys()) != cache.recall(IN_USE):
-        cache.remember(IN_USE, keys)
+    if not context.dry_run and (keys := plan.entry_keys()) != cache.get(IN_USE):
+        cache.put(IN_USE, keys)
 
     extraction = Extraction(context, plan, pending, force)
     if pending:
         workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER else Workers(1)
         jobs = [
-            ExamineJob(cache, plan.source.cameras, batch, extraction.faults_of(batch))
+            LoadJob(cache, plan.source.cameras, batch, extraction.faults_of(batch))
             for batch in workers.batches(pending, [1] * len(pending), EPISODES_WORTH_A_WORKER)
         ]
         with context.progress.task("Checking episodes", len(pending), "episodes") as advance:
-            for job, results in workers.run(examine_episodes, jobs):
-                findings |= zip((planned.key for planned in job.episodes), results, strict=True)
+            for job, results in workers.run(load_episodes, jobs):
+                infos |= zip((planned.key for planned in job.episodes), results, strict=True)
                 advance(len(results))
-        cache.remember("findings", findings)
-    return findings, extraction
+        cache.put("findings", infos)
+    return infos, extraction
 
 
-def oddities(source: Source, examined: list[tuple[Episode, Finding]]) -> list[str]:
+def oddities(source: SourceIndex, loaded: list[tuple[EpisodeRef, EpisodeInfo]]) -> list[str]:
     """Warnings of what is unusual in episodes that are sound."""
     numbers = defaultdict(list)
-    for episode, finding in examined:
-        for note in finding.notes:
+    for episode, info in loaded:
+        for note in info.notes:
             numbers[note].append(episode.number)
     warnings = [f"in episode {some_of(found)}, {note}" for note, found in numbers.items()]
     for index, camera in enumerate(source.cameras):
-        others = [finding for _, finding in examined if not finding.placeholders[index]]
-        if black := len(examined) - len(others):
+        others = [info for _, info in loaded if not info.placeholders[index]]
+        if black := len(loaded) - len(others):
             warnings.append(
                 f"camera '{camera.key}' is a black placeholder in {counted(black, 'episode')}, "
                 "whose samples have no image from it"

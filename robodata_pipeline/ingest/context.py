@@ -22,9 +22,9 @@ class Context:
     workers: Workers
     progress: Progress
     pack_memory: int | None = None  # bytes of file cache to count on; default: half the memory
-    only_looking: bool = False  # whether the stages may only find out that they have nothing to do
+    dry_run: bool = False  # whether the stages may only find out that they have nothing to do
     verifying: bool = False  # whether the source is read to check a published version
 
     def begin_work(self, reason: str) -> None:
-        if self.only_looking:
+        if self.dry_run:
             raise WorkNeeded(reason)

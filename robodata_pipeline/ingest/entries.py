@@ -2,7 +2,7 @@
 
     payload | JSON of the facts and the arrays' types | the arrays | footer
 
-The description comes last so that a reel's JPEGs can be written as they are made.
+The description comes last so that a frame stream's JPEGs can be written as they are made.
 """
 
 import json

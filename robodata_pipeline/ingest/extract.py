@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-from robodata_pipeline.core.source import Readable, Table
+from robodata_pipeline.core.source import Readable, StepReader
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.jobs import (
-    ReelsJob,
     Signatures,
-    TablesJob,
-    WantedReel,
-    cache_reels,
-    cache_tables,
+    StepsJob,
+    StreamsJob,
+    WantedStream,
+    cache_steps,
+    cache_streams,
 )
 from robodata_pipeline.ingest.plan import Plan, Planned
 from robodata_pipeline.storage.local import LocalFolder
@@ -26,7 +26,7 @@ SOURCE_BYTES_PER_SEEK = 2 << 20
 
 
 class Extraction:
-    """Reads what the cache lacks of some episodes: first their steps, then their pictures."""
+    """Reads what the cache lacks of some episodes: first their steps, then their frames."""
 
     def __init__(self, context: Context, plan: Plan, episodes: list[Planned], force: bool) -> None:
         self._context, self._plan, self._force = context, plan, force
@@ -52,53 +52,55 @@ class Extraction:
         return {file: self._plan.fingerprints[file].signature for file in readable.files}
 
     def _read_tables(self, episodes: Iterable[Planned]) -> None:
-        wanted: dict[Table, dict[str, int]] = defaultdict(dict)
+        wanted: dict[StepReader, dict[str, int]] = defaultdict(dict)
         for planned in episodes:
             if self._claim(planned.steps_key):
-                wanted[planned.episode.table][planned.steps_key] = planned.episode.part
+                wanted[planned.episode.step_reader][planned.steps_key] = planned.episode.part
         if not wanted:
             return
         context, weights = self._context, [len(parts) for parts in wanted.values()]
         tables = [(table, parts, self._signatures(table)) for table, parts in wanted.items()]
         batches = context.workers.batches(tables, weights, EPISODES_PER_JOB)
-        jobs = [TablesJob(self._plan.source.root, context.cache, batch) for batch in batches]
+        jobs = [StepsJob(self._plan.source.root, context.cache, batch) for batch in batches]
         with context.progress.task("Reading steps", sum(weights), "episodes") as advance:
-            for job, faults in context.workers.run(cache_tables, jobs):
+            for job, faults in context.workers.run(cache_steps, jobs):
                 self.faults |= faults
                 advance(sum(len(parts) for _, parts, _ in job.tables))
 
     def _decode(self, episodes: Iterable[Planned]) -> None:
-        wanted: list[WantedReel] = []
+        wanted: list[WantedStream] = []
         for planned in episodes:
-            for camera, footage, keys in zip(
-                self._plan.source.cameras, planned.episode.footage, planned.reel_keys, strict=True
+            for camera, track, keys in zip(
+                self._plan.source.cameras, planned.episode.tracks, planned.stream_keys, strict=True
             ):
-                for reel, key in zip(footage.reels if footage else (), keys, strict=True):
+                for stream, key in zip(track.streams if track else (), keys, strict=True):
                     if self._claim(key):
-                        wanted.append(WantedReel(reel, camera, key, self._signatures(reel)))
+                        wanted.append(WantedStream(stream, camera, key, self._signatures(stream)))
         if not wanted:
             return
-        wanted.sort(key=lambda item: item.reel.files)
-        sharers = Counter(one.reel.files for one in wanted)
+        wanted.sort(key=lambda item: item.stream.files)
+        sharers = Counter(one.stream.files for one in wanted)
         weights = {
-            key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[reel.files]
-            for reel, _, key, signatures in wanted
+            key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[stream.files]
+            for stream, _, key, signatures in wanted
         }
         context, image = self._context, self._context.config.image
         runs = _runs(wanted, weights)
         run_weights = (sum(weights[one.key] for one in run) for run in runs)
         root = self._plan.source.root
         jobs = [
-            ReelsJob(root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)])
+            StreamsJob(
+                root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)]
+            )
             for batch in context.workers.batches(runs, run_weights, SOURCE_BYTES_PER_JOB)
         ]
         total, done, made = sum(weights.values()), 0, 0
         with context.progress.task("Reading images", total, "B") as advance:
-            for count, (job, faults) in enumerate(context.workers.run(cache_reels, jobs), 1):
+            for count, (job, faults) in enumerate(context.workers.run(cache_streams, jobs), 1):
                 self.faults |= faults
-                weight = sum(weights[one.key] for one in job.reels)
+                weight = sum(weights[one.key] for one in job.streams)
                 done += weight
-                made += sum(context.cache.size(one.key) for one in job.reels)
+                made += sum(context.cache.size(one.key) for one in job.streams)
                 if count >= JOBS_TO_JUDGE_BY:
                     self._check_space(made, made * (total - done) // done)
                 advance(weight)
@@ -114,12 +116,16 @@ class Extraction:
             check_space(output.scratch, shards, "the shards", 0.5)
 
 
-def _runs(reels: list[WantedReel], weights: dict[str, int]) -> list[list[WantedReel]]:
+def _runs(streams: list[WantedStream], weights: dict[str, int]) -> list[list[WantedStream]]:
     """Neighbouring stretches of one file, for one worker to decode straight through."""
-    runs: list[list[WantedReel]] = []
+    runs: list[list[WantedStream]] = []
     load = 0
-    for one in reels:
-        if not runs or runs[-1][0].reel.files != one.reel.files or load >= SOURCE_BYTES_PER_SEEK:
+    for one in streams:
+        if (
+            not runs
+            or runs[-1][0].stream.files != one.stream.files
+            or load >= SOURCE_BYTES_PER_SEEK
+        ):
             runs.append([])
             load = 0
         runs[-1].append(one)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from robodata_pipeline.core.hashing import seeded_fraction
-from robodata_pipeline.core.source import Episode
+from robodata_pipeline.core.source import EpisodeRef
 
 
 class Instructions:
@@ -15,10 +15,10 @@ class Instructions:
         self._numbers = {text: number for number, text in self.texts.items()}
         self._next = max(self.texts, default=-1) + 1
 
-    def number(self, episode: Episode, task: int, in_table: Sequence[str]) -> int:
+    def number(self, episode: EpisodeRef, task: int, in_table: Sequence[str]) -> int:
         """The output's number for what the episode's table calls `task`."""
         if self._prompts:
-            draw = seeded_fraction(self._seed, "prompt", episode.identity)
+            draw = seeded_fraction(self._seed, "prompt", episode.name)
             return self._numbers[self._prompts[int(draw * len(self._prompts))]]
         known = episode.text_of(task, in_table)
         text = known or ""

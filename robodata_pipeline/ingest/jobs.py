@@ -9,8 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import FAILED, Camera, Picture, Reel, Table, checked_steps
-from robodata_pipeline.ingest.cache import Cache, ReelWriter
+from robodata_pipeline.core.source import (
+    FAILED,
+    Camera,
+    Frame,
+    FrameStream,
+    StepReader,
+    checked_steps,
+)
+from robodata_pipeline.ingest.cache import Cache, StreamWriter
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
@@ -18,42 +25,42 @@ from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
 Signatures = dict[str, Signature]
 
 
-class WantedReel(NamedTuple):
-    reel: Reel
+class WantedStream(NamedTuple):
+    stream: FrameStream
     camera: Camera
     key: str  # of its entry
     signatures: Signatures
 
 
 @dataclass(frozen=True)
-class TablesJob:
+class StepsJob:
     root: Path
     cache: Cache
-    tables: list[tuple[Table, dict[str, int], Signatures]]  # with the part for each entry key
+    tables: list[tuple[StepReader, dict[str, int], Signatures]]  # with the part for each entry key
 
 
 @dataclass(frozen=True)
-class ReelsJob:
+class StreamsJob:
     root: Path
     cache: Cache
     size: Size | None
     quality: int
-    reels: list[WantedReel]
+    streams: list[WantedStream]
 
 
-def cache_tables(job: TablesJob) -> dict[str, str]:
+def cache_steps(job: StepsJob) -> dict[str, str]:
     faults: dict[str, str] = {}
     for table, parts, signatures in job.tables:
-        found = _cache_table(job, table, parts, signatures)
+        found = _cache_steps(job, table, parts, signatures)
         if again := {key: parts[key] for key, fault in found.items() if fault != FAILED}:
             found = {key: fault for key, fault in found.items() if key not in again}
-            found |= _cache_table(job, table, again, signatures)
+            found |= _cache_steps(job, table, again, signatures)
         faults |= found
     return faults
 
 
-def _cache_table(
-    job: TablesJob, table: Table, parts: dict[str, int], signatures: Signatures
+def _cache_steps(
+    job: StepsJob, table: StepReader, parts: dict[str, int], signatures: Signatures
 ) -> dict[str, str]:
     faults = {}
     for key, steps in zip(parts, checked_steps(table, job.root, list(parts.values())), strict=True):
@@ -66,19 +73,19 @@ def _cache_table(
     return faults
 
 
-def cache_reels(job: ReelsJob) -> dict[str, str]:
+def cache_streams(job: StreamsJob) -> dict[str, str]:
     with Codecs(job.size, job.quality) as codecs:
-        suspects = [wanted for wanted in job.reels if _cache_reel(job, wanted, codecs)]
-        faults = {wanted.key: _cache_reel(job, wanted, codecs) for wanted in suspects}
+        suspects = [wanted for wanted in job.streams if _cache_stream(job, wanted, codecs)]
+        faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in suspects}
     return {key: fault for key, fault in faults.items() if fault}
 
 
-def _cache_reel(job: ReelsJob, wanted: WantedReel, codecs: Codecs) -> str | None:
+def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str | None:
     try:
-        with job.cache.saving_reel(wanted.key) as writer:
+        with job.cache.saving_stream(wanted.key) as writer:
             try:
-                for time, picture in wanted.reel.pictures(job.root, codecs):
-                    _add(writer, time, picture, wanted.camera, codecs)
+                for time, frame in wanted.stream.frames(job.root, codecs):
+                    _add(writer, time, frame, wanted.camera, codecs)
             finally:
                 ensure_unchanged(job.root, wanted.signatures)
     except BadEpisode as fault:
@@ -86,9 +93,9 @@ def _cache_reel(job: ReelsJob, wanted: WantedReel, codecs: Codecs) -> str | None
     return None
 
 
-def _add(writer: ReelWriter, time: float, picture: Picture, camera: Camera, codecs: Codecs) -> None:
-    """A reel can serve many episodes, so a bad picture is noted and spoils only its own."""
+def _add(writer: StreamWriter, time: float, frame: Frame, camera: Camera, codecs: Codecs) -> None:
+    """A frame stream can serve many episodes, so a bad frame is noted and spoils only its own."""
     try:
-        writer.add(time, *(() if picture is None else codecs.jpeg(picture, camera)))
+        writer.add(time, *(() if frame is None else codecs.jpeg(frame, camera)))
     except BadEpisode as fault:
         writer.add_fault(time, str(fault))

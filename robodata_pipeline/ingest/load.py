@@ -10,15 +10,22 @@ import xxhash
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import FRAME_ADDRESS, Camera, Episode, Pairing, Steps, place_of
+from robodata_pipeline.core.source import (
+    FRAME_ADDRESS,
+    Alignment,
+    Camera,
+    EpisodeRef,
+    Steps,
+    path_of,
+)
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.plan import Planned
 
-# A shard builder's episodes draw on the same few reels again and again.
-_REELS_REMEMBERED = 1024
+# A shard builder's episodes draw on the same few frame streams again and again.
+_STREAMS_CACHED = 1024
 
 
-class Finding(NamedTuple):
+class EpisodeInfo(NamedTuple):
     """Small enough to remember for every episode, so that an unchanged one is not opened again."""
 
     fault: str | None = None
@@ -37,33 +44,33 @@ class Finding(NamedTuple):
     notes: Sequence[str] = ()  # oddities that leave it sound
 
 
-class Examiner:
+class EpisodeLoader:
     def __init__(self, cache: Cache, cameras: tuple[Camera, ...]) -> None:
         self._cache, self._cameras = cache, cameras
-        self._load_reel = lru_cache(_REELS_REMEMBERED)(cache.load_reel)
+        self._load_stream = lru_cache(_STREAMS_CACHED)(cache.load_stream)
 
-    def examine(self, planned: Planned, faults: Mapping[str, str]) -> Finding:
+    def load(self, planned: Planned, faults: Mapping[str, str]) -> EpisodeInfo:
         """`faults` holds the reasons why some entries could not be made."""
         if planned.steps_key in faults:
-            return Finding(faults[planned.steps_key])
+            return EpisodeInfo(faults[planned.steps_key])
         unreadable = [
-            f"{place_of(reel)} {faults[key]}"
-            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
-            for reel, key in zip(footage.reels if footage else (), keys, strict=True)
+            f"{path_of(stream)} {faults[key]}"
+            for track, keys in zip(planned.episode.tracks, planned.stream_keys, strict=True)
+            for stream, key in zip(track.streams if track else (), keys, strict=True)
             if key in faults
         ]
         if unreadable:
-            return Finding("; ".join(dict.fromkeys(unreadable)))
+            return EpisodeInfo("; ".join(dict.fromkeys(unreadable)))
         try:
-            steps, pairings = self.pair(planned)
-            frames, shapes = self._addresses(planned, len(steps), pairings)
-            notes = [*_length_notes(planned.episode, steps), *(p.note for p in pairings if p)]
+            steps, alignments = self.align(planned)
+            frames, shapes = self._addresses(planned, len(steps), alignments)
+            notes = [*_length_notes(planned.episode, steps), *(p.note for p in alignments if p)]
         except BadEpisode as fault:
-            return Finding(str(fault))
+            return EpisodeInfo(str(fault))
 
         arrays_digest = _digest(steps.state, steps.action)
         shown = frames["size"] > 0
-        return Finding(
+        return EpisodeInfo(
             steps=len(steps),
             trimmed=steps.trimmed,
             state_width=steps.state.shape[1],
@@ -82,15 +89,17 @@ class Examiner:
             notes=list(dict.fromkeys(filter(None, notes))),
         )
 
-    def pair(self, planned: Planned) -> tuple[Steps, list[Pairing | None]]:
-        """The steps that all cameras saw, and where each camera's pictures of them lie."""
+    def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:
+        """The steps that all cameras saw, and where each camera's frames of them lie."""
         steps = self._cache.load_steps(planned.steps_key)
-        pairings = [
-            footage.pair(steps, [self._load_reel(key).time for key in keys]) if footage else None
-            for footage, keys in zip(planned.episode.footage, planned.reel_keys, strict=True)
+        alignments = [
+            track.align(steps, [self._load_stream(key).time for key in keys]) if track else None
+            for track, keys in zip(planned.episode.tracks, planned.stream_keys, strict=True)
         ]
-        kept = min((len(pairing.positions) for pairing in pairings if pairing), default=len(steps))
-        return steps.first(kept), [p and p.first(kept) for p in pairings]
+        kept = min(
+            (len(alignment.positions) for alignment in alignments if alignment), default=len(steps)
+        )
+        return steps.first(kept), [p and p.first(kept) for p in alignments]
 
     def sample_jpegs(self, planned: Planned, count: int) -> list[list[bytes]]:
         """By camera, the JPEGs of up to `count` steps from first to last."""
@@ -99,8 +108,8 @@ class Examiner:
         keys = planned.entry_keys()[1:]
         return [
             [
-                self._cache.load_jpeg(keys[reel], offset, size, check)
-                for reel, size, offset, check in camera
+                self._cache.load_jpeg(keys[stream], offset, size, check)
+                for stream, size, offset, check in camera
                 if size
             ]
             for camera in frames[steps].T.tolist()
@@ -109,35 +118,35 @@ class Examiner:
     def assemble(self, planned: Planned) -> tuple[Steps, NDArray[Any], NDArray[np.uint16]]:
         """The steps, with each one's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
 
-        An address's reel counts through the episode's own reels, camera by camera.
+        An address's frame stream counts through the episode's own frame streams, camera by camera.
         """
-        steps, pairings = self.pair(planned)
-        return steps, *self._addresses(planned, len(steps), pairings)
+        steps, alignments = self.align(planned)
+        return steps, *self._addresses(planned, len(steps), alignments)
 
     def _addresses(
-        self, planned: Planned, steps: int, pairings: Sequence[Pairing | None]
+        self, planned: Planned, steps: int, alignments: Sequence[Alignment | None]
     ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
         frames = np.zeros((steps, len(self._cameras)), FRAME_ADDRESS)
         shapes = np.zeros((*frames.shape, 2), np.uint16)
-        first_reel = 0
-        for index, (camera, footage, pairing) in enumerate(
-            zip(self._cameras, planned.episode.footage, pairings, strict=True)
+        first_stream = 0
+        for index, (camera, track, alignment) in enumerate(
+            zip(self._cameras, planned.episode.tracks, alignments, strict=True)
         ):
-            if footage is None or pairing is None:
+            if track is None or alignment is None:
                 continue
-            reels = [self._load_reel(key) for key in planned.reel_keys[index]]
-            which, positions, _ = pairing
-            frames["reel"][:, index] = first_reel + which
-            first_reel += len(reels)
-            for number, reel in enumerate(reels):
+            streams = [self._load_stream(key) for key in planned.stream_keys[index]]
+            which, positions, _ = alignment
+            frames["stream"][:, index] = first_stream + which
+            first_stream += len(streams)
+            for number, stream in enumerate(streams):
                 (at,) = np.nonzero(which == number)
                 for name in ("size", "offset", "check"):
-                    frames[name][at, index] = getattr(reel, name)[positions[at]]
-                shapes[at, index] = reel.shape[positions[at]]
+                    frames[name][at, index] = getattr(stream, name)[positions[at]]
+                shapes[at, index] = stream.shape[positions[at]]
             for step in np.flatnonzero(frames["size"][:, index] == 0).tolist():
-                fault = reels[which[step]].faults.get(int(positions[step]))
+                fault = streams[which[step]].faults.get(int(positions[step]))
                 if fault or camera.required:
-                    file = place_of(footage.reels[which[step]])
+                    file = path_of(track.streams[which[step]])
                     raise BadEpisode(
                         f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
                     )
@@ -156,27 +165,27 @@ class Examiner:
         for camera in np.flatnonzero(black):
             from robodata_pipeline.media.pixels import is_black
 
-            reel, size, offset, check = frames[0, camera].tolist()
-            key = planned.entry_keys()[1 + reel]
+            stream, size, offset, check = frames[0, camera].tolist()
+            key = planned.entry_keys()[1 + stream]
             black[camera] = is_black(self._cache.load_jpeg(key, offset, size, check))
         if (present & ~black).any():
             frames["size"][:, black] = 0
 
 
 @dataclass(frozen=True)
-class ExamineJob:
+class LoadJob:
     cache: Cache
     cameras: tuple[Camera, ...]
     episodes: list[Planned]
     faults: Mapping[str, str]
 
 
-def examine_episodes(job: ExamineJob) -> list[Finding]:
-    examiner = Examiner(job.cache, job.cameras)
-    return [examiner.examine(planned, job.faults) for planned in job.episodes]
+def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
+    loader = EpisodeLoader(job.cache, job.cameras)
+    return [loader.load(planned, job.faults) for planned in job.episodes]
 
 
-def _length_notes(episode: Episode, steps: Steps) -> list[str]:
+def _length_notes(episode: EpisodeRef, steps: Steps) -> list[str]:
     listed, first = episode.listed_steps, steps.first_frame
     if first and listed == first + steps.recorded:
         raise BadEpisode(

@@ -8,8 +8,8 @@ from pathlib import Path
 from robodata_pipeline.config.dataset import ImageSettings
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import Episode, Readable, Source
-from robodata_pipeline.core.versions import FINDINGS_VERSION, REELS_VERSION, STEPS_VERSION
+from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
+from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.selection import check_names_are_used, select
 from robodata_pipeline.sources.cameras import check_colours_known
@@ -21,24 +21,24 @@ from robodata_pipeline.storage.fingerprints import (
     signature_of,
 )
 
-HASHED_IN_A_LOOK = 64 << 20
+HASHED_IN_A_DRY_RUN = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
 class Planned:
-    episode: Episode
+    episode: EpisodeRef
     key: str  # of everything about it
     steps_key: str = ""
-    reel_keys: tuple[tuple[str, ...], ...] = ()  # by camera
+    stream_keys: tuple[tuple[str, ...], ...] = ()  # by camera
     fault: str | None = None
 
     def entry_keys(self) -> list[str]:
-        return [self.steps_key, *(key for camera in self.reel_keys for key in camera)]
+        return [self.steps_key, *(key for camera in self.stream_keys for key in camera)]
 
 
 @dataclass(frozen=True)
 class Plan:
-    source: Source
+    source: SourceIndex
     fingerprints: Mapping[str, Fingerprint]
     episodes: list[Planned]
     warnings: list[str]
@@ -65,7 +65,10 @@ def make_plan(context: Context) -> Plan:
 
 
 def plan_episodes(
-    context: Context, source: Source, selected: Sequence[Episode], warnings: Sequence[str] = ()
+    context: Context,
+    source: SourceIndex,
+    selected: Sequence[EpisodeRef],
+    warnings: Sequence[str] = (),
 ) -> Plan:
     files = dict.fromkeys(file for one in selected if not one.fault for file in one.files())
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
@@ -81,18 +84,21 @@ def take_fingerprints(
     if not context.cache.lasting:  # within one build, a file's name stands for its content
         signatures = ((file, signature_of(root, file)) for file in files)
         return {file: Fingerprint(found, file) for file, found in signatures if found}
-    known = context.cache.recall(memory) or {}
+    known = context.cache.get(memory) or {}
     before = dict(known)
-    most_bytes = HASHED_IN_A_LOOK if context.only_looking else math.inf
+    most_bytes = HASHED_IN_A_DRY_RUN if context.dry_run else math.inf
     try:
         return fingerprint_files(root, files, known, context.workers, context.progress, most_bytes)
     finally:
-        if known != before and not context.only_looking:
-            context.cache.remember(memory, known)
+        if known != before and not context.dry_run:
+            context.cache.put(memory, known)
 
 
 def _plan(
-    source: Source, episode: Episode, fingerprints: Mapping[str, Fingerprint], image: ImageSettings
+    source: SourceIndex,
+    episode: EpisodeRef,
+    fingerprints: Mapping[str, Fingerprint],
+    image: ImageSettings,
 ) -> Planned:
     files = episode.files()
     missing = [file for file in files if file not in fingerprints]
@@ -100,18 +106,20 @@ def _plan(
         return Planned(episode, key_of(fault), fault=fault)
 
     def entry_key(readable: Readable, *settings: object) -> str:
-        return key_of(readable.recipe, [fingerprints[f].digest for f in readable.files], settings)
-
-    steps_key = entry_key(episode.table, STEPS_VERSION, episode.part)
-    reel_keys = tuple(
-        tuple(
-            entry_key(reel, REELS_VERSION, image.size, image.quality, camera.recipe)
-            for reel in (footage.reels if footage else ())
+        return key_of(
+            readable.cache_key, [fingerprints[f].digest for f in readable.files], settings
         )
-        for camera, footage in zip(source.cameras, episode.footage, strict=True)
+
+    steps_key = entry_key(episode.step_reader, STEPS_VERSION, episode.part)
+    stream_keys = tuple(
+        tuple(
+            entry_key(stream, STREAMS_VERSION, image.size, image.quality, camera.cache_key)
+            for stream in (track.streams if track else ())
+        )
+        for camera, track in zip(source.cameras, episode.tracks, strict=True)
     )
-    pairing = [episode.listed_steps, *(footage and footage.recipe for footage in episode.footage)]
+    alignment = [episode.listed_steps, *(track and track.cache_key for track in episode.tracks)]
     cameras = [(camera.key, camera.required) for camera in source.cameras]
-    # Entries depend on content alone. A finding also quotes the names of files and cameras.
-    key = key_of(FINDINGS_VERSION, steps_key, reel_keys, pairing, files, cameras)
-    return Planned(episode, key, steps_key, reel_keys)
+    # Entries depend on content alone. A info also quotes the names of files and cameras.
+    key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras)
+    return Planned(episode, key, steps_key, stream_keys)

@@ -1,4 +1,4 @@
-"""What a worker needs to read reels. Each library loads when a picture first calls for it."""
+"""What a worker needs to read frame streams. Each library loads when a frame first calls for it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.source import Camera, Picture, UpsideDown
+from robodata_pipeline.core.source import Camera, Frame, UpsideDown
 from robodata_pipeline.media.geometry import Jpeg, Size
 from robodata_pipeline.media.turns import TURNS, Turn
 
@@ -28,41 +28,39 @@ class Codecs(ExitStack):
         super().__init__()
         self._size, self._quality = size, quality
 
-    def frames(
-        self, path: Path, start: float, end: float | None
-    ) -> Iterator[tuple[float, Picture]]:
+    def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
         return self._videos.frames(path, start, end)
 
-    def jpeg(self, picture: Picture, camera: Camera = _PLAIN) -> Jpeg:
-        picture, turn = self._with_turn(picture, camera)
-        is_still = isinstance(picture, _STILL)
+    def jpeg(self, frame: Frame, camera: Camera = _PLAIN) -> Jpeg:
+        frame, turn = self._with_turn(frame, camera)
+        is_still = isinstance(frame, _STILL)
         if camera.swap_red_blue or (is_still and any(turn)):
-            return self._stills.encode(self._corrected(picture, turn, camera))
+            return self._stills.encode(self._corrected(frame, turn, camera))
         if is_still:
-            return self._stills.encode(picture, camera.trusted)
-        return self._frames.encode(picture, turn)
+            return self._stills.encode(frame, camera.trusted)
+        return self._frames.encode(frame, turn)
 
-    def pixels(self, picture: Picture, camera: Camera = _PLAIN) -> NDArray[np.uint8]:
+    def pixels(self, frame: Frame, camera: Camera = _PLAIN) -> NDArray[np.uint8]:
         """RGB [H, W, 3], by the plain route and without the loss of JPEG."""
         from robodata_pipeline.media.pixels import to_pixels
 
-        picture, turn = self._with_turn(picture, camera)
-        if camera.swap_red_blue or any(turn) or not isinstance(picture, _STILL):
-            picture = self._corrected(picture, turn, camera)
-        return to_pixels(picture, self._size)
+        frame, turn = self._with_turn(frame, camera)
+        if camera.swap_red_blue or any(turn) or not isinstance(frame, _STILL):
+            frame = self._corrected(frame, turn, camera)
+        return to_pixels(frame, self._size)
 
-    def _with_turn(self, picture: Picture, camera: Camera) -> tuple[Picture, Turn]:
-        """The stored picture, and how to turn it."""
-        if isinstance(picture, UpsideDown):
-            picture, upright = picture.picture, TURNS["flip"]
+    def _with_turn(self, frame: Frame, camera: Camera) -> tuple[Frame, Turn]:
+        """The stored frame, and how to turn it."""
+        if isinstance(frame, UpsideDown):
+            frame, upright = frame.frame, TURNS["flip"]
         else:
-            upright = Turn() if isinstance(picture, _STILL) else self._frames.turn_of(picture)
-        return picture, TURNS.get(camera.orientation, upright)
+            upright = Turn() if isinstance(frame, _STILL) else self._frames.turn_of(frame)
+        return frame, TURNS.get(camera.orientation, upright)
 
-    def _corrected(self, picture: Picture, turn: Turn, camera: Camera) -> NDArray[np.uint8]:
+    def _corrected(self, frame: Frame, turn: Turn, camera: Camera) -> NDArray[np.uint8]:
         from robodata_pipeline.media.pixels import to_pixels
 
-        rgb = to_pixels(picture, None) if isinstance(picture, _STILL) else self._frames.rgb(picture)
+        rgb = to_pixels(frame, None) if isinstance(frame, _STILL) else self._frames.rgb(frame)
         return turn.apply(rgb)[..., :: -1 if camera.swap_red_blue else 1]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Where a picture lies on a padded canvas."""
+"""Where a frame lies on a padded canvas."""
 
 from typing import NamedTuple
 
@@ -21,10 +21,10 @@ class Placement(NamedTuple):
     width: int
 
 
-def fit(picture: Size, canvas: Size) -> Placement:
+def fit(frame: Size, canvas: Size) -> Placement:
     """Scaled to fit and centred, rounding as openpi's `resize_with_pad` does."""
-    ratio = max(picture[0] / canvas[0], picture[1] / canvas[1])
-    height, width = (max(1, int(side / ratio)) for side in picture)
+    ratio = max(frame[0] / canvas[0], frame[1] / canvas[1])
+    height, width = (max(1, int(side / ratio)) for side in frame)
     return Placement((canvas[0] - height) // 2, (canvas[1] - width) // 2, height, width)
 
 

@@ -1,4 +1,4 @@
-"""The eight ways to lay a picture down, by rotating and mirroring."""
+"""The eight ways to lay a frame down, by rotating and mirroring."""
 
 from typing import Any, NamedTuple
 

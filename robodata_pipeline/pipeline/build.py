@@ -23,7 +23,7 @@ from robodata_pipeline.pipeline.paths import (
     project_output,
     project_workers,
 )
-from robodata_pipeline.pipeline.tree_fingerprint import record_built, take_stamp
+from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree, record_built
 from robodata_pipeline.publish.output import FlatOutput
 from robodata_pipeline.review.health import Health, check_health
 from robodata_pipeline.review.sheets import draw_sheets
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BuildResult:
     catalog: Catalog
     stats: Statistics
     packed: Packed
@@ -75,7 +75,7 @@ class Build:
     def episodes(self, force: bool = False) -> Catalog:
         if self._catalog is None:
             if force:
-                self.context.cache.remember("fingerprints", {})
+                self.context.cache.put("fingerprints", {})
             plan = self.plan()
             self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
         return self._catalog
@@ -98,9 +98,9 @@ class Build:
 
     def export(self, kind: str, force: bool = False) -> Exported:
         plan, _ = self.plan(), self.episodes()
-        self._run(self.context.output.check_held)
+        self._run(self.context.output.check_lock)
         done = self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
-        self._run(self.context.output.check_held)
+        self._run(self.context.output.check_lock)
         self._unfinished.discard(kind)
         return done
 
@@ -112,11 +112,11 @@ class Build:
         self.episodes()
         return self._run(lambda: draw_sheets(self.context, self.episodes()))
 
-    def publish(self) -> Outcome:
+    def publish(self) -> BuildResult:
         packed, output = self.shards(), self.context.output
         is_new = self._run(lambda: output.publish(packed.manifest))
         self._unfinished.discard(MANIFEST)
-        return Outcome(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
+        return BuildResult(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
 
     def _run(self, stage: Callable[[], T]) -> T:
         with about(self.context.name):
@@ -151,11 +151,11 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
     with _open(Context(name, config, cache, output, workers, progress, memory or None)) as build:
         with about(name):
-            stamp = take_stamp(config)
+            tree = fingerprint_tree(config)
         yield build
         if build.finished_version:
             with about(name):
-                record_built(project, name, stamp, build.finished_version)
+                record_built(project, name, tree, build.finished_version)
 
 
 @contextmanager
@@ -177,7 +177,7 @@ def _open(context: Context) -> Iterator[Build]:
     with ExitStack() as stack:
         with about(context.name):
             check_exists(source)
-            stack.enter_context(output.held(context.progress, "export" if exports else "build"))
+            stack.enter_context(output.lock(context.progress, "export" if exports else "build"))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))
             stack.enter_context(context.workers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from robodata_pipeline.core.errors import BadEpisode, about
-from robodata_pipeline.core.source import Episode, Steps
+from robodata_pipeline.core.source import EpisodeRef, Steps
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
@@ -40,22 +40,22 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 
 
 def _glance(
-    context: Context, plan: Plan, episodes: Sequence[Episode]
+    context: Context, plan: Plan, episodes: Sequence[EpisodeRef]
 ) -> tuple[float, float, float]:
     """An episode's mean steps, and a sample's mean bytes of arrays and of JPEGs."""
     root, config, seen = plan.source.root, context.config, []
     with Codecs(config.image.size, config.image.quality) as codecs:
         for episode in episodes:
-            steps = next(episode.table.read(root, [episode.part]))
+            steps = next(episode.step_reader.read(root, [episode.part]))
             if not isinstance(steps, Steps):
                 continue
             jpegs = 0
-            for reel in (
-                reel for footage in episode.footage if footage for reel in footage.reels[:1]
+            for stream in (
+                stream for track in episode.tracks if track for stream in track.streams[:1]
             ):
                 with suppress(BadEpisode):
-                    _, picture = next(reel.pictures(root, codecs), (0, None))
-                    jpegs += 0 if picture is None else len(codecs.jpeg(picture).content)
+                    _, frame = next(stream.frames(root, codecs), (0, None))
+                    jpegs += 0 if frame is None else len(codecs.jpeg(frame).content)
             arrays = 4 * (steps.state.shape[1] + config.chunk * steps.action.shape[1])
             seen.append((len(steps), arrays, jpegs))
     lengths, arrays_each, jpegs_each = zip(*seen or [(0, 0, 0)], strict=True)

@@ -71,7 +71,7 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
         by_dataset[garbage.dataset].append(garbage)
     for name, agreed in by_dataset.items():
         output = project_output(project, name) if name else None
-        with output.held(progress, "gc") if output else nullcontext():
+        with output.lock(progress, "gc") if output else nullcontext():
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
             still = {garbage.what: garbage.files for garbage in found}
             for garbage in agreed:
@@ -79,7 +79,7 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
                 # The manifest first, so that half a version never passes for a whole one.
                 for file in sorted(files, key=lambda file: (not file.endswith(MANIFEST), file)):
                     if output:
-                        output.check_held(trusted_seconds=1)
+                        output.check_lock(trusted_seconds=1)
                     garbage.folder.remove([file])
                 freed += sum(garbage.files[file].size for file in files)
     return freed
@@ -140,7 +140,7 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
         if home.parent == ours and home.name not in project.entries:
             removed.append(f"{home.relative_to(project.cache)}/")
         else:
-            in_use |= set(Cache(project.cache, home).recall(IN_USE) or ())
+            in_use |= set(Cache(project.cache, home).get(IN_USE) or ())
     files = {
         file: stored
         for file, stored in listed.items()

@@ -31,12 +31,12 @@ def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
         # Held, so that `gc` cannot take a version between its being read and being pinned.
         outputs = [project_output(project, member) for member in sorted(project.mixture(name))]
         for output in outputs:
-            locks.enter_context(output.held(progress))
+            locks.enter_context(output.lock(progress))
         mixture = draft_mixture(project, name)
         is_new = mixture != published_mixture(project.output / name)
         if is_new:
             for output in outputs:
-                output.check_held()
+                output.check_lock()
             (project.output / name).write(MIXTURE, mixture.to_bytes())
     return Mixed(mixture, project.output / name / MIXTURE, is_new)
 

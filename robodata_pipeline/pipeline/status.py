@@ -21,7 +21,12 @@ from robodata_pipeline.pipeline.build import Build
 from robodata_pipeline.pipeline.estimate import Work, estimate_work
 from robodata_pipeline.pipeline.mixtures import draft_mixture, published_mixture
 from robodata_pipeline.pipeline.paths import project_cache, project_output
-from robodata_pipeline.pipeline.tree_fingerprint import Stamp, is_recorded, record_built, take_stamp
+from robodata_pipeline.pipeline.tree_fingerprint import (
+    TreeFingerprint,
+    fingerprint_tree,
+    is_recorded,
+    record_built,
+)
 from robodata_pipeline.publish.integrity import evident_damage
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.shards.contents import RECORDED
@@ -38,29 +43,27 @@ class Status:
     work: Work | None = None
 
 
-def survey_dataset(
-    project: Project, name: str, stamp: Stamp | None = None, *, estimate: bool = False
+def dataset_status(
+    project: Project, name: str, tree: TreeFingerprint | None = None, *, estimate: bool = False
 ) -> Status:
     version = folder = None
     try:
         with about(name):
             config, output = project.dataset(name), project_output(project, name)
-            published, stamp = output.published(), stamp or take_stamp(config)
+            published, tree = output.published(), tree or fingerprint_tree(config)
             reasons = ["it was never built, or its output is gone"]
             if published:
                 version, folder = published.version, str(output.version_folder(published.version))
                 reasons = list(_output_faults(output, config, published.version))
-            if version and not reasons and is_recorded(project, name, stamp, version):
+            if version and not reasons and is_recorded(project, name, tree, version):
                 return Status(name, "current", [], version, folder)
         cache = project_cache(project, name)
-        build = Build(
-            Context(name, config, cache, output, Workers(1), Progress(), only_looking=True)
-        )
+        build = Build(Context(name, config, cache, output, Workers(1), Progress(), dry_run=True))
         if published:
             reasons += _changes(build, published)
         if version and not reasons:
             with suppress(OSError):  # it only spares the next look some time
-                record_built(project, name, stamp, version)
+                record_built(project, name, tree, version)
             return Status(name, "current", [], version, folder)
         work = estimate_work(build.context, build.plan(), published) if estimate else None
         return Status(name, "stale", reasons, version, folder, work)
@@ -110,7 +113,7 @@ def _changes(build: Build, published: Manifest) -> list[str]:
 _OF_FILES = ("shards", "validation", "shard_info", "file_info")
 
 
-def survey_mixture(project: Project, name: str) -> Status:
+def mixture_status(project: Project, name: str) -> Status:
     """Against the versions that its datasets have published, be those current or not."""
     folder = project.output / name
     try:

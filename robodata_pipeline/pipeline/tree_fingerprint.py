@@ -22,23 +22,23 @@ _NO_DATA = {".git", ".cache", ".DS_Store"}
 _LONGEST_WAIT = 6 * 3600
 
 
-class Stamp(NamedTuple):
+class TreeFingerprint(NamedTuple):
     key: str  # of the settings, the code's versions, and every file's size, times and inode
     settled: bool  # whether a further change would be sure to show
 
 
-def take_stamp(config: DatasetConfig) -> Stamp:
-    now, survey = time.time_ns(), _Survey()
+def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
+    now, tree = time.time_ns(), _TreeHash()
     demos = config.exports.processed_demos
     model = demos.model if demos and os.path.isabs(demos.model) else None
     paths = (config.path, config.index, config.normalization.pinned_file, model)
-    survey.add([str(path) for path in paths if path], None)
+    tree.add([str(path) for path in paths if path], None)
     settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
-    key = key_of(ALL_VERSIONS, settings, survey.digest.hexdigest())
-    return Stamp(key, now - survey.newest > SETTLED_AFTER_NS)
+    key = key_of(ALL_VERSIONS, settings, tree.digest.hexdigest())
+    return TreeFingerprint(key, now - tree.newest > SETTLED_AFTER_NS)
 
 
-class _Survey:
+class _TreeHash:
     """Stats whole trees, so it needs to know no format, and notices files that are added."""
 
     def __init__(self) -> None:
@@ -74,24 +74,24 @@ class _Survey:
 
 def wait_until_at_rest(project: Project, name: str, progress: Progress) -> None:
     config, deadline = project.dataset(name), time.monotonic() + _LONGEST_WAIT
-    before = take_stamp(config).key
+    before = fingerprint_tree(config).key
     while time.monotonic() < deadline:
         time.sleep(project.settle_seconds)
-        if before == (before := take_stamp(config).key):
+        if before == (before := fingerprint_tree(config).key):
             return
         progress.note("Waiting for the source's files to come to rest")
     raise RobodataError(f"{name}: its files kept changing for hours. Schedule it for a quiet time.")
 
 
-def record_built(project: Project, name: str, stamp: Stamp, version: str) -> None:
-    """`stamp` was taken before the source was read. The record outlives the cache."""
-    if stamp.settled:
-        _records(project).write(f"{name}.json", json.dumps([stamp.key, version]).encode())
+def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
+    """`tree fingerprint` was taken before the source was read. The record outlives the cache."""
+    if tree.settled:
+        _records(project).write(f"{name}.json", json.dumps([tree.key, version]).encode())
 
 
-def is_recorded(project: Project, name: str, stamp: Stamp, version: str) -> bool:
+def is_recorded(project: Project, name: str, tree: TreeFingerprint, version: str) -> bool:
     try:
-        return bool(json.loads(_records(project).read(f"{name}.json")) == [stamp.key, version])
+        return bool(json.loads(_records(project).read(f"{name}.json")) == [tree.key, version])
     except (FileNotFoundError, ValueError):
         return False
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from robodata_pipeline.core.source import FAILED, Episode, Source
+from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.bad_episodes import commonest, enforce_limit, set_failed_aside
-from robodata_pipeline.ingest.catalog import examine_all, oddities
+from robodata_pipeline.ingest.catalog import load_all, oddities
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import Examiner, Finding
+from robodata_pipeline.ingest.load import EpisodeInfo, EpisodeLoader
 from robodata_pipeline.ingest.plan import plan_episodes
 from robodata_pipeline.ingest.validation import find_faults
 from robodata_pipeline.media.geometry import Size
@@ -33,38 +33,38 @@ class Trial:
     frames: dict[str, bytes]  # a JPEG from each camera
 
 
-def try_source(context: Context, source: Source) -> Trial:
+def try_source(context: Context, source: SourceIndex) -> Trial:
     """Looks for every episode's files, reads many tables, and decodes a few episodes."""
     plan = plan_episodes(context, source, source.episodes)
-    found = {one.episode.number: Finding(one.fault) for one in plan.episodes if one.fault}
+    found = {one.episode.number: EpisodeInfo(one.fault) for one in plan.episodes if one.fault}
     whole = [one for one in plan.episodes if not one.fault]
 
-    blind = [replace(one.episode, footage=()) for one in _spread(whole, TABLES_TRIED)]
+    blind = [replace(one.episode, tracks=()) for one in _spread(whole, TABLES_TRIED)]
     tables = plan_episodes(context, replace(source, cameras=()), blind)
-    findings, _ = examine_all(context, tables, force=False)
-    found |= {one.episode.number: findings[one.key] for one in tables.episodes}
+    infos, _ = load_all(context, tables, force=False)
+    found |= {one.episode.number: infos[one.key] for one in tables.episodes}
 
-    read = [one for one in whole if not found.get(one.episode.number, Finding("unread")).fault]
+    read = [one for one in whole if not found.get(one.episode.number, EpisodeInfo("unread")).fault]
     frames = sum(found[one.episode.number].steps for one in read) * len(source.cameras)
     chosen = _spread(read, max(len(read) * FRAMES_TRIED // max(frames, 1), 2))
-    findings, _ = examine_all(context, replace(plan, episodes=chosen), force=False)
-    found |= {one.episode.number: findings[one.key] for one in chosen}
+    infos, _ = load_all(context, replace(plan, episodes=chosen), force=False)
+    found |= {one.episode.number: infos[one.key] for one in chosen}
 
     # Sizes that differ are no fault here: the entry can bring them to one.
     any_size = replace(source, cameras=())
-    examined = [(one, found[one.number]) for one in source.episodes if one.number in found]
-    faults = find_faults(any_size, context.config, examined)
+    loaded = [(one, found[one.number]) for one in source.episodes if one.number in found]
+    faults = find_faults(any_size, context.config, loaded)
     failed = [number for number, fault in faults.items() if fault == FAILED]
     faults = {number: fault for number, fault in faults.items() if fault != FAILED}
     sound = [one for one in chosen if one.episode.number not in faults]
     if not sound:
         if not faults:
             set_failed_aside(dict.fromkeys(failed, FAILED), len(failed))
-        tried = [episode for episode, _ in examined if episode.number in faults]
+        tried = [episode for episode, _ in loaded if episode.number in faults]
         enforce_limit(tried, faults, 0)
-    good = [(one, finding) for one, finding in examined if not finding.fault]
+    good = [(one, info) for one, info in loaded if not info.fault]
     first = found[sound[0].episode.number]
-    jpegs = Examiner(context.cache, source.cameras).sample_jpegs(sound[0], 3)
+    jpegs = EpisodeLoader(context.cache, source.cameras).sample_jpegs(sound[0], 3)
     return Trial(
         faults=faults,
         failed=failed,
@@ -88,16 +88,14 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
     return [items[at * (len(items) - 1) // (count - 1)] for at in range(count)]
 
 
-def _instructions(examined: Sequence[tuple[Episode, Finding]]) -> list[str]:
-    texts = (
-        one.text_of(task, finding.texts) for one, finding in examined for task in finding.tasks
-    )
+def _instructions(loaded: Sequence[tuple[EpisodeRef, EpisodeInfo]]) -> list[str]:
+    texts = (one.text_of(task, info.texts) for one, info in loaded for task in info.tasks)
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def _one_size(source: Source, findings: Sequence[Finding]) -> Size | None:
+def _one_size(source: SourceIndex, infos: Sequence[EpisodeInfo]) -> Size | None:
     for index, camera in enumerate(source.cameras):
-        sizes = [tuple(size) for finding in findings for size in finding.image_sizes[index]]
+        sizes = [tuple(size) for info in infos for size in info.image_sizes[index]]
         if camera.one_size and len(set(sizes)) > 1:
             height, width = commonest(sizes)
             return height, width

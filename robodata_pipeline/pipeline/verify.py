@@ -183,7 +183,7 @@ def _read_source(
     if (*catalog.widths, len(catalog.cameras)) != packed:
         return None, ["the source now gives other dimensions or cameras"]
     table = write_rows(context, catalog, context.cache.scratch)
-    lengths = np.array([accepted.finding.steps for accepted in catalog.episodes])
+    lengths = np.array([accepted.info.steps for accepted in catalog.episodes])
     numbers = np.array([accepted.planned.episode.number for accepted in catalog.episodes])
     places = np.array([numbers, np.cumsum(lengths) - lengths, lengths])
     np.save(table.folder / EPISODE_PLACES, places[:, np.argsort(numbers)])
@@ -193,7 +193,7 @@ def _read_source(
 def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
     records = map(json.loads, folder.read("episodes.jsonl").splitlines())
     packed = {record["episode"]: record["length"] for record in records}
-    fresh = {one.planned.episode.number: one.finding.steps for one in catalog.episodes}
+    fresh = {one.planned.episode.number: one.info.steps for one in catalog.episodes}
     for numbers, what in (
         (fresh.keys() - packed.keys(), "is in the source, but not packed"),
         (packed.keys() - fresh.keys(), "is packed, but gone from the source or bad"),

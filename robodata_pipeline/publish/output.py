@@ -37,11 +37,11 @@ class Output(ABC):
     scratch: Path  # for files on their way into the folder
 
     @abstractmethod
-    def held(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
+    def lock(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
         """Waits until no one else would be in the way, and keeps it so."""
 
     @abstractmethod
-    def check_held(self, trusted_seconds: float = 0) -> None:
+    def check_lock(self, trusted_seconds: float = 0) -> None:
         """Stops if the hold was lost at any time. An answer that recent may stand for a new one."""
 
     def version_folder(self, version: str) -> Folder:
@@ -59,7 +59,7 @@ class Output(ABC):
         """Makes an installed version the current one. False if it already was."""
         before, after = self.published(), manifest.seen_from_parent()
         stored = self.version_folder(manifest.version).files()
-        self.check_held()
+        self.check_lock()
         _check_whole(manifest, stored)
         if before is None or before.to_bytes() != after.to_bytes():
             self.folder.write(MANIFEST, after.to_bytes())
@@ -131,10 +131,10 @@ class LocalOutput(Output):
     def at(cls, path: Path) -> Self:
         return cls(LocalFolder(path), path / SCRATCH)
 
-    def held(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
+    def lock(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
         return locked(self.folder.path, progress)
 
-    def check_held(self, trusted_seconds: float = 0) -> None:
+    def check_lock(self, trusted_seconds: float = 0) -> None:
         pass  # a lock lasts as long as its process
 
     def staging(self, version: str) -> LocalFolder:

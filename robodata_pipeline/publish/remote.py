@@ -34,18 +34,18 @@ class RemoteOutput(Output):
     _leases: list["_Lease"] = field(default_factory=list, compare=False)  # one, while it is held
 
     @contextmanager
-    def held(self, progress: Progress, purpose: Purpose = "build") -> Iterator[None]:
+    def lock(self, progress: Progress, purpose: Purpose = "build") -> Iterator[None]:
         # Named after the local lock, so that its next holder takes over a crashed one's lease.
         holder = key_of(socket.gethostname(), str(self.scratch))
         lease = _Lease(self.folder / ".robodata-leases", holder, purpose)
-        with locked(self.scratch.parent, progress), lease.held(progress):
+        with locked(self.scratch.parent, progress), lease.lock(progress):
             self._leases.append(lease)
             try:
                 yield
             finally:
                 self._leases.clear()
 
-    def check_held(self, trusted_seconds: float = 0) -> None:
+    def check_lock(self, trusted_seconds: float = 0) -> None:
         for lease in self._leases:
             lease.renew(trusted_seconds)
 
@@ -68,7 +68,7 @@ class _Lease:
         self._lapsed = False
 
     @contextmanager
-    def held(self, progress: Progress) -> Iterator[None]:
+    def lock(self, progress: Progress) -> Iterator[None]:
         if rival := self._claim():
             what = "gc" if rival.startswith("gc-") else "build"
             progress.note(f"Waiting for a {what} that is at work in {self._folder.parent}")

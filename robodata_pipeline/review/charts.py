@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from robodata_pipeline.core.source import Source
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.review.strips import data_url
 from robodata_pipeline.review.tables import dimension_labels
@@ -26,7 +26,7 @@ class _Chart(NamedTuple):
     is_odd: bool = False
 
 
-def dimension_histograms(measured: Measured, feature: str, source: Source) -> str:
+def dimension_histograms(measured: Measured, feature: str, source: SourceIndex) -> str:
     """A data URL. Dimensions that are constant, or nearly always are, stand out in red."""
     stats, counts = measured.table[feature], measured.motion[feature]["histogram"]
     resting = np.subtract(stats["q99"], stats["q01"]) < CONSTANT_BELOW

@@ -11,7 +11,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import EPISODES_WORTH_A_WORKER, Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import Examiner
+from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.cameras import FRAMES_LOOKED_AT, camera_fault
@@ -26,7 +26,7 @@ class Health:
 def check_health(context: Context, catalog: Catalog) -> Health:
     alike = defaultdict(list)
     for accepted in catalog.episodes:
-        alike[accepted.finding.arrays_digest].append(label(accepted.planned.episode))
+        alike[accepted.info.arrays_digest].append(label(accepted.planned.episode))
     duplicates = [
         f"{some_of(group)} have the same states and actions"
         for group in alike.values()
@@ -37,9 +37,9 @@ def check_health(context: Context, catalog: Catalog) -> Health:
 
 def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
     cameras, memory = catalog.source.cameras, f"cameras-{PREVIEW_VERSION}"
-    remembered = context.cache.recall(memory) or {}
+    cached = context.cache.get(memory) or {}
     episodes = [accepted.planned for accepted in catalog.episodes]
-    faults = {one.key: remembered[one.key] for one in episodes if one.key in remembered}
+    faults = {one.key: cached[one.key] for one in episodes if one.key in cached}
     if pending := [one for one in episodes if one.key not in faults]:
         workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER // 10 else Workers(1)
         jobs = workers.batches(pending, [1] * len(pending), EPISODES_WORTH_A_WORKER)
@@ -47,12 +47,12 @@ def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
             for _, found in workers.run(partial(_look, context.cache, cameras), jobs):
                 faults |= found
                 advance(len(found))
-        context.cache.remember(memory, faults)
+        context.cache.put(memory, faults)
 
     numbers = defaultdict(list)
     for one, accepted in zip(episodes, catalog.episodes, strict=True):
         for at, camera in enumerate(cameras):
-            if fault := "black" if accepted.finding.placeholders[at] else faults[one.key][at]:
+            if fault := "black" if accepted.info.placeholders[at] else faults[one.key][at]:
                 numbers[camera.key, fault].append(one.episode.number)
     return [
         f"camera '{key}' is {fault} in {len(found):,} of {counted(len(episodes), 'episode')}: "
@@ -64,8 +64,8 @@ def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
 def _look(
     cache: Cache, cameras: tuple[Camera, ...], episodes: list[Planned]
 ) -> dict[str, list[str | None]]:
-    examiner = Examiner(cache, cameras)
+    loader = EpisodeLoader(cache, cameras)
     return {
-        one.key: [*map(camera_fault, examiner.sample_jpegs(one, FRAMES_LOOKED_AT))]
+        one.key: [*map(camera_fault, loader.sample_jpegs(one, FRAMES_LOOKED_AT))]
         for one in episodes
     }

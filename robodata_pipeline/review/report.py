@@ -39,7 +39,7 @@ def report_page(
         stats_columns=tables.DIMENSION_COLUMNS,
         stats=tables.by_dimension(measured.table, source),
         histograms={name: dimension_histograms(measured, name, source) for name in measured.motion},
-        lengths=length_histogram([accepted.finding.steps for accepted in catalog.episodes]),
+        lengths=length_histogram([accepted.info.steps for accepted in catalog.episodes]),
         gap_columns=tables.GAP_COLUMNS,
         gaps=tables.of_gaps(stats.gaps),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robodata_pipeline.core.source import Source, StatsTable
+from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.format.manifest import ACTION_DELTA, STATE
 from robodata_pipeline.stats.audit import Gap
 
@@ -10,12 +10,12 @@ DIMENSION_COLUMNS = ("dimension", "mean", "std", "min", "q01", "q50", "q99", "ma
 GAP_COLUMNS = ("feature", "statistic", "dimension", "shipped", "true", "off by (std)")
 
 
-def dimension_labels(feature: str, width: int, source: Source) -> list[str]:
+def dimension_labels(feature: str, width: int, source: SourceIndex) -> list[str]:
     names = (source.state if feature == STATE else source.action).names_for(width) or [""] * width
     return [f"{index} {name}".rstrip() for index, name in enumerate(names)]
 
 
-def by_dimension(table: StatsTable, source: Source) -> dict[str, list[list[str]]]:
+def by_dimension(table: StatsTable, source: SourceIndex) -> dict[str, list[list[str]]]:
     """Rows of DIMENSION_COLUMNS, by feature."""
     return {
         feature: [

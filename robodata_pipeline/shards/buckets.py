@@ -1,9 +1,9 @@
 """Packing in two passes, for an episode cache that is larger than memory.
 
 A shuffled shard draws on all episodes, so writing it straight away takes a seek for each JPEG.
-Instead, the shards are divided into waves that fit in memory. The first pass reads the cache in
-order and writes runs of finished samples, sorted by wave. The second reads one wave's stretch of
-every run at a time, and deals its samples out. The shards' bytes are the same either way.
+Instead, the shards are divided into buckets that fit in memory. The first pass reads the cache in
+order and writes spill files of finished samples, sorted by bucket. The second reads one bucket's
+part of every spill file, and merges those into its shards. Their bytes are the same either way.
 """
 
 import os
@@ -20,7 +20,7 @@ from robodata_pipeline.core.batching import cut
 from robodata_pipeline.core.source import FRAME_ADDRESS, Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import CHECKSUM_TYPE
-from robodata_pipeline.shards.pieces import PieceReader
+from robodata_pipeline.shards.pieces import SpanReader
 from robodata_pipeline.shards.plan import Shard, Split
 from robodata_pipeline.shards.rows import RowTable, gather
 from robodata_pipeline.shards.samples import BATCH_BYTES, Assembler, SampleFormat
@@ -28,17 +28,17 @@ from robodata_pipeline.shards.writer import Destination, Written
 
 
 @dataclass(frozen=True)
-class RunJob:
+class SpillJob:
     number: int
     rows: range
     split: Split
-    waves: Ints  # of each of the split's shards; -1 for one that is not wanted
+    buckets: Ints  # of each of the split's shards; -1 for one that is not wanted
     table: RowTable
     format: SampleFormat
 
 
 @dataclass(frozen=True)
-class Runs:
+class SpillFiles:
     """The first pass's files, and where each row's sample lies in them."""
 
     folder: Path
@@ -46,7 +46,7 @@ class Runs:
 
     def paths(self) -> NDArray[np.bytes_]:
         return np.array(
-            [os.fsencode(f"{self.folder}/run-{number}") for number in range(self.count)]
+            [os.fsencode(f"{self.folder}/spill-{number}") for number in range(self.count)]
         )
 
     def addresses(self, rows: Ints) -> NDArray[Any]:
@@ -54,16 +54,16 @@ class Runs:
         return gather(self.folder / "addresses", rows * size, size).view(FRAME_ADDRESS)[:, 0]
 
 
-def write_run(job: RunJob) -> None:
+def write_spill_file(job: SpillJob) -> None:
     rows = np.arange(job.rows.start, job.rows.stop)
-    waves = job.waves[job.split.shards_of(rows)]
-    order = np.argsort(waves, kind="stable")[np.count_nonzero(waves < 0) :]
-    with PieceReader(job.table.reel_paths()) as reader:
+    buckets = job.buckets[job.split.shards_of(rows)]
+    order = np.argsort(buckets, kind="stable")[np.count_nonzero(buckets < 0) :]
+    with SpanReader(job.table.stream_paths()) as reader:
         reader.read_ahead(job.table.steps(rows[order])["frames"].ravel())
 
     addresses = np.zeros(len(rows), FRAME_ADDRESS)
     written = []
-    with open(job.table.folder / f"run-{job.number}", "wb") as file:
+    with open(job.table.folder / f"spill-{job.number}", "wb") as file:
         for batch in Assembler(job.table, job.format).batches(rows[order]):
             offset = file.tell()
             for size, checksum in zip(batch.sizes, batch.checksums, strict=True):
@@ -78,19 +78,19 @@ def write_run(job: RunJob) -> None:
 
 
 @dataclass(frozen=True)
-class DealJob:
+class MergeJob:
     shard: Shard
-    runs: Runs
+    spills: SpillFiles
     destination: Destination | None  # None where only the checksums are wanted
 
 
-def deal_shard(job: DealJob) -> Written:
-    addresses = job.runs.addresses(job.shard.rows())
+def merge_shard(job: MergeJob) -> Written:
+    addresses = job.spills.addresses(job.shard.rows())
     checksums = addresses["check"].astype(CHECKSUM_TYPE).tobytes()
     if job.destination is None:
         return Written(None, checksums)
 
-    def pieces(reader: PieceReader) -> Iterator[memoryview]:
+    def pieces(reader: SpanReader) -> Iterator[memoryview]:
         batches = [addresses[batch] for batch in cut(addresses["size"], BATCH_BYTES)]
         buffer = memoryview(bytearray(max(int(batch["size"].sum()) for batch in batches)))
         for batch in batches:
@@ -98,11 +98,11 @@ def deal_shard(job: DealJob) -> Written:
             reader.fetch(batch, buffer, ends - batch["size"])
             yield buffer[: ends[-1]]
 
-    with PieceReader(job.runs.paths()) as reader:
+    with SpanReader(job.spills.paths()) as reader:
         info = job.destination.put(job.shard.name, chain(pieces(reader), [tar.END_OF_ARCHIVE]))
     return Written(info, checksums)
 
 
-def read_wave_ahead(runs: Runs, shards: Sequence[Shard]) -> None:
-    with PieceReader(runs.paths()) as reader:
-        reader.read_ahead(np.concatenate([runs.addresses(shard.rows()) for shard in shards]))
+def read_bucket_ahead(spills: SpillFiles, shards: Sequence[Shard]) -> None:
+    with SpanReader(spills.paths()) as reader:
+        reader.read_ahead(np.concatenate([spills.addresses(shard.rows()) for shard in shards]))

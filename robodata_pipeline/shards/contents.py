@@ -72,7 +72,7 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         ],
         left_out_cameras=dict(source.left_out),
         tasks=catalog.tasks,
-        trimmed_steps=sum(episode.finding.trimmed for episode in catalog.episodes),
+        trimmed_steps=sum(episode.info.trimmed for episode in catalog.episodes),
         skipped=catalog.skipped,
         failed_episodes=catalog.failed,
         warnings=catalog.warnings + stats.warnings,
@@ -95,12 +95,12 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
     records = [
         {
             "episode": accepted.planned.episode.number,
-            "source": accepted.planned.episode.identity,
+            "source": accepted.planned.episode.name,
             "split": split,
-            "length": accepted.finding.steps,
-            "trimmed": accepted.finding.trimmed,
+            "length": accepted.info.steps,
+            "trimmed": accepted.info.trimmed,
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
-            "files": accepted.planned.episode.places(),
+            "files": accepted.planned.episode.paths(),
         }
         for split, side in (("train", catalog.train), ("validation", catalog.validation))
         for accepted in side
@@ -119,8 +119,8 @@ def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
 
 
 def _image_size(catalog: Catalog, camera: int) -> tuple[int, int] | None:
-    findings = [episode.finding for episode in catalog.episodes]
-    sizes = {(h, w) for finding in findings for h, w in finding.image_sizes[camera]}
-    placeholders = filter(None, (finding.placeholders[camera] for finding in findings))
+    infos = [episode.info for episode in catalog.episodes]
+    sizes = {(h, w) for info in infos for h, w in info.image_sizes[camera]}
+    placeholders = filter(None, (info.placeholders[camera] for info in infos))
     sizes = sizes or {(h, w) for h, w in placeholders}
     return sizes.pop() if len(sizes) == 1 else None

@@ -15,7 +15,7 @@ import simplejpeg
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.media.pixels import is_black
 from robodata_pipeline.normalize import Normalizer
-from robodata_pipeline.shards.pieces import PieceReader
+from robodata_pipeline.shards.pieces import SpanReader
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.storage.folder import Folder
 
@@ -94,7 +94,7 @@ class _Judge:
         self._table, self._chunk = truth.table, truth.chunk
         self._normalizer, self._tasks = Normalizer(truth.normalization), truth.table.tasks()
         self._places = np.load(truth.table.folder / EPISODE_PLACES)
-        self._reels = truth.table.reel_paths()
+        self._streams = truth.table.stream_paths()
 
     def compare(self, episode: int, frame: int, members: Mapping[str, bytes]) -> str | None:
         numbers, firsts, lengths = self._places
@@ -125,7 +125,7 @@ class _Judge:
     def _jpegs(self, frames: Any) -> list[bytes]:
         ends = np.cumsum(frames["size"], dtype=np.int64)
         content, starts = bytearray(int(frames["size"].sum())), ends - frames["size"]
-        with PieceReader(self._reels) as reader:
+        with SpanReader(self._streams) as reader:
             reader.fetch(frames, memoryview(content), starts)
         return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
 

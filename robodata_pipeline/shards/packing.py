@@ -18,14 +18,14 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import Examiner
+from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.shards.buckets import (
-    DealJob,
-    RunJob,
-    Runs,
-    deal_shard,
-    read_wave_ahead,
-    write_run,
+    MergeJob,
+    SpillFiles,
+    SpillJob,
+    merge_shard,
+    read_bucket_ahead,
+    write_spill_file,
 )
 from robodata_pipeline.shards.plan import Shard, Split
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
@@ -36,7 +36,7 @@ from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import scratch_folder
 from robodata_pipeline.storage.space import check_space, same_disk
 
-_LARGEST_RUN = 256 << 20
+_LARGEST_SPILL = 256 << 20
 
 
 def write_files(
@@ -70,7 +70,7 @@ def write_files(
                 packer.sizes[shard.rows()].astype(INDEX_TYPE).tobytes() for shard in every_shard
             )
             written[INDEX] = destination.put(INDEX, index)
-            destination.folder.settle(INDEX)
+            destination.folder.fsync(INDEX)
         results = packer.pack(shards)
         total = sum(shard.samples for shard in shards)
         with (
@@ -81,7 +81,7 @@ def write_files(
             for shard, result in results:
                 if result.info:
                     # Here, so that no worker waits for the disk.
-                    destination.folder.settle(shard.name)
+                    destination.folder.fsync(shard.name)
                     written[shard.name] = result.info
                 checksums.seek(shard.first * np.dtype(CHECKSUM_TYPE).itemsize)
                 checksums.write(result.checksums)
@@ -90,7 +90,7 @@ def write_files(
                 checksums.seek(0)
                 pieces = iter(lambda: checksums.read(1 << 20), b"")
                 written[CHECKSUMS] = destination.put(CHECKSUMS, pieces)
-                destination.folder.settle(CHECKSUMS)
+                destination.folder.fsync(CHECKSUMS)
     return written
 
 
@@ -115,17 +115,17 @@ class _Packer:
         sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
         needed = int(sizes.sum())
         # The machines of a cluster share no file cache, but they do share the seeks.
-        in_waves = workers.are_local and needed > self._memory
+        in_buckets = workers.are_local and needed > self._memory
         if isinstance(destination.folder, LocalFolder):
-            alongside = in_waves and same_disk(destination.scratch, self._table.folder)
+            alongside = in_buckets and same_disk(destination.scratch, self._table.folder)
             stored = int(sizes[[shard.name in self._wanted for shard in shards]].sum())
             check_space(destination.scratch, stored + needed * alongside, "packing the shards")
-        if in_waves:
+        if in_buckets:
             check_space(self._table.folder, needed, "sorting the samples")
-            waves = [[shards[at] for at in wave] for wave in cut(sizes, self._memory // 2)]
-            return self._deal(self._write_runs(waves), waves)
+            buckets = [[shards[at] for at in bucket] for bucket in cut(sizes, self._memory // 2)]
+            return self._merge(self._spill(buckets), buckets)
         if workers.are_local and needed > self._total // 10 and self._total <= self._memory:
-            for path in self._table.reel_paths():
+            for path in self._table.stream_paths():
                 page_cache.read_file_ahead(os.fsdecode(path))
         jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in shards]
         return ((job.shard, result) for job, result in workers.run(write_shard, jobs))
@@ -133,32 +133,34 @@ class _Packer:
     def _place_for(self, shard: Shard) -> Destination | None:
         return self._destination if shard.name in self._wanted else None
 
-    def _write_runs(self, waves: list[list[Shard]]) -> Runs:
-        context, jobs = self._context, list[RunJob]()
-        run_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_RUN)
-        length = max(run_bytes * len(self.sizes) // self._total, 1)
-        wave_of: dict[Split, Ints] = {}
-        for number, wave in enumerate(waves):
-            for shard in wave:
-                if shard.split not in wave_of:
-                    wave_of[shard.split] = np.full(shard.split.shards, -1)
-                wave_of[shard.split][shard.number] = number
-        for split, numbers in wave_of.items():
+    def _spill(self, buckets: list[list[Shard]]) -> SpillFiles:
+        context, jobs = self._context, list[SpillJob]()
+        spill_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_SPILL)
+        length = max(spill_bytes * len(self.sizes) // self._total, 1)
+        bucket_of: dict[Split, Ints] = {}
+        for number, bucket in enumerate(buckets):
+            for shard in bucket:
+                if shard.split not in bucket_of:
+                    bucket_of[shard.split] = np.full(shard.split.shards, -1)
+                bucket_of[shard.split][shard.number] = number
+        for split, numbers in bucket_of.items():
             for first in split.rows[::length]:
                 rows = range(first, min(first + length, split.rows.stop))
-                jobs.append(RunJob(len(jobs), rows, split, numbers, self._table, self._sample))
+                jobs.append(SpillJob(len(jobs), rows, split, numbers, self._table, self._sample))
         with context.progress.task(
             "Sorting samples", sum(len(j.rows) for j in jobs), "samples"
         ) as advance:
-            for job, _ in context.workers.run(write_run, jobs):
+            for job, _ in context.workers.run(write_spill_file, jobs):
                 advance(len(job.rows))
-        return Runs(self._table.folder, len(jobs))
+        return SpillFiles(self._table.folder, len(jobs))
 
-    def _deal(self, runs: Runs, waves: list[list[Shard]]) -> Iterator[tuple[Shard, Written]]:
-        for wave in waves:
-            read_wave_ahead(runs, wave)
-            jobs = [DealJob(shard, runs, self._place_for(shard)) for shard in wave]
-            for job, result in self._context.workers.run(deal_shard, jobs):
+    def _merge(
+        self, spills: SpillFiles, buckets: list[list[Shard]]
+    ) -> Iterator[tuple[Shard, Written]]:
+        for bucket in buckets:
+            read_bucket_ahead(spills, bucket)
+            jobs = [MergeJob(shard, spills, self._place_for(shard)) for shard in bucket]
+            for job, result in self._context.workers.run(merge_shard, jobs):
                 yield job.shard, result
 
 
@@ -173,19 +175,19 @@ def _shards(draft: Manifest, seed: int | None) -> Iterator[Shard]:
 def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
     """Training episodes first, then validation."""
     cache = context.cache
-    examiner = Examiner(cache, catalog.source.cameras)
+    loader = EpisodeLoader(cache, catalog.source.cameras)
     keys = dict.fromkeys(
         key for episode in catalog.episodes for key in episode.planned.entry_keys()[1:]
     )
-    reel_numbers = {key: number for number, key in enumerate(keys)}
+    stream_numbers = {key: number for number, key in enumerate(keys)}
 
     def episodes() -> Iterator[EpisodeRows]:
         for accepted in catalog.episodes:
             planned = accepted.planned
-            steps, frames, _ = examiner.assemble(planned)
+            steps, frames, _ = loader.assemble(planned)
             frames = frames[:, catalog.cameras]
-            reels = np.array([reel_numbers[key] for key in planned.entry_keys()[1:]] or [0])
-            frames["reel"] = reels[frames["reel"]]
+            streams = np.array([stream_numbers[key] for key in planned.entry_keys()[1:]] or [0])
+            frames["stream"] = streams[frames["stream"]]
             task = accepted.task_numbers(steps)
             yield EpisodeRows(planned.episode.number, steps.state, steps.action, task, frames)
 

@@ -14,15 +14,15 @@ from robodata_pipeline.storage import page_cache
 from robodata_pipeline.storage.open_files import OpenFiles
 
 
-class PieceReader(OpenFiles):
+class SpanReader(OpenFiles):
     def __init__(self, paths: NDArray[np.bytes_]) -> None:
         self._paths = paths
 
     def fetch(self, addresses: NDArray[Any], target: memoryview, starts: Ints) -> None:
         """Puts the piece at each FRAME_ADDRESS into `target`, from its start."""
-        order = np.lexsort((addresses["offset"], addresses["reel"]))
+        order = np.lexsort((addresses["offset"], addresses["stream"]))
         order = order[addresses["size"][order] > 0]
-        paths = self._paths[addresses["reel"][order]].tolist()
+        paths = self._paths[addresses["stream"][order]].tolist()
         for path, (_, size, offset, check), start in zip(
             paths, addresses[order].tolist(), starts[order].tolist(), strict=True
         ):
@@ -37,8 +37,10 @@ class PieceReader(OpenFiles):
     def read_ahead(self, addresses: NDArray[Any]) -> None:
         """Asks for each file's stretch from its first piece to its last, in large reads."""
         addresses = addresses[addresses["size"] > 0]
-        addresses = addresses[np.lexsort((addresses["offset"], addresses["reel"]))]
-        files, firsts, counts = np.unique(addresses["reel"], return_index=True, return_counts=True)
+        addresses = addresses[np.lexsort((addresses["offset"], addresses["stream"]))]
+        files, firsts, counts = np.unique(
+            addresses["stream"], return_index=True, return_counts=True
+        )
         lasts = addresses[firsts + counts - 1]
         starts, ends = addresses["offset"][firsts], lasts["offset"] + lasts["size"]
         for path, start, end in zip(

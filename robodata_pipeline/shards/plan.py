@@ -15,7 +15,7 @@ def shard_names(prefix: str, samples: int, max_samples: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Split:
-    """A range of the row table, dealt into shards whose sizes differ by at most one."""
+    """A range of the row table, divided into shards whose sizes differ by at most one."""
 
     rows: range
     shards: int

@@ -54,7 +54,7 @@ class RowTable:
         return max(1, _BYTES_AT_ONCE // self._step.itemsize)
 
     def write(
-        self, episodes: Iterable[EpisodeRows], reel_paths: Sequence[str], tasks: Mapping[int, str]
+        self, episodes: Iterable[EpisodeRows], stream_paths: Sequence[str], tasks: Mapping[int, str]
     ) -> None:
         step = self._step
         with (
@@ -70,8 +70,8 @@ class RowTable:
                 rows["state"], rows["frames"] = episode.state, episode.frames
                 steps.write(rows.tobytes())
                 actions.write(episode.action.tobytes())
-        paths = np.array([os.fsencode(path) for path in reel_paths], bytes)
-        np.save(self.folder / "reels.npy", paths)
+        paths = np.array([os.fsencode(path) for path in stream_paths], bytes)
+        np.save(self.folder / "streams.npy", paths)
         (self.folder / "tasks").write_text(json.dumps(list(tasks.items())))
 
     def steps(self, rows: Ints) -> NDArray[Any]:
@@ -89,8 +89,8 @@ class RowTable:
         content = gather(self.folder / "actions", rows * size, (1 + chunk) * size)
         return content.view(np.float64).reshape(len(rows), 1 + chunk, self.action_width)
 
-    def reel_paths(self) -> NDArray[np.bytes_]:
-        return np.asarray(np.load(self.folder / "reels.npy", mmap_mode="r"))
+    def stream_paths(self) -> NDArray[np.bytes_]:
+        return np.asarray(np.load(self.folder / "streams.npy", mmap_mode="r"))
 
     def tasks(self) -> dict[int, str]:
         return dict(json.loads((self.folder / "tasks").read_bytes()))

@@ -15,7 +15,7 @@ from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.npz import NpzTemplate
 from robodata_pipeline.normalize import Normalizer
-from robodata_pipeline.shards.pieces import PieceReader
+from robodata_pipeline.shards.pieces import SpanReader
 from robodata_pipeline.shards.rows import RowTable
 
 # Large enough to spread NumPy's overhead, small enough to stay in the processor's cache.
@@ -69,7 +69,7 @@ class Assembler:
 
     def batches(self, all_rows: Ints) -> Iterator[Batch]:
         """These samples. Each batch's content is valid until the next is asked for."""
-        with PieceReader(self._table.reel_paths()) as jpegs:
+        with SpanReader(self._table.stream_paths()) as jpegs:
             for first in range(0, len(all_rows), self._table.rows_at_once):
                 rows = all_rows[first : first + self._table.rows_at_once]
                 steps = self._table.steps(rows)
@@ -91,7 +91,7 @@ class Assembler:
         sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
         return sizes
 
-    def _assemble(self, rows: Ints, steps: NDArray[Any], sizes: Ints, jpegs: PieceReader) -> Batch:
+    def _assemble(self, rows: Ints, steps: NDArray[Any], sizes: Ints, jpegs: SpanReader) -> Batch:
         lengths = self._blocks(sizes)
         present = lengths > 0
         ends = np.cumsum(lengths).reshape(sizes.shape)

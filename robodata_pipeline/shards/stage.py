@@ -67,13 +67,13 @@ def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bo
         written = write_files(context, catalog, draft, lacking, destination)
         for name in lacking.intersection(files):
             written[name] = destination.put(name, [files[name]])
-            staging.settle(name)
+            staging.fsync(name)
         manifest = manifest or _complete(draft, {name: written[name] for name in names})
         _check_same(folder, manifest, written)
         staging.write(MANIFEST, manifest.to_bytes())
         output.install(version)
         output.mark_damaged(version, [])
-    _remember_sound(context, manifest)
+    _record_sound(context, manifest)
     return Packed(manifest, folder, len(lacking.intersection(shards)), damage)
 
 
@@ -101,7 +101,7 @@ def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
     folder = context.output.version_folder(manifest.version)
     stored = folder.files()
     damage = evident_damage(context.output, manifest, stored)
-    sound = (context.cache.recall("sound") or {}).get(manifest.version)
+    sound = (context.cache.get("sound") or {}).get(manifest.version)
     if sound is None and not isinstance(folder, LocalFolder):
         return damage  # a new machine should not have to download all
     touched = [
@@ -114,7 +114,7 @@ def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
     )
 
 
-def _remember_sound(context: Context, manifest: Manifest) -> None:
+def _record_sound(context: Context, manifest: Manifest) -> None:
     stored = context.output.version_folder(manifest.version).files()
     times = {name: stored[name].modified for name in manifest.all_files if name in stored}
-    context.cache.remember("sound", {manifest.version: times})
+    context.cache.put("sound", {manifest.version: times})

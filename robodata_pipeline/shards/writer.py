@@ -31,7 +31,7 @@ class Destination:
                     checksum.update(piece)
                     file.write(piece)
                 info = FileInfo(size=file.tell(), sha256=checksum.hexdigest())
-            self.folder.take(name, partial, info.sha256 if self.may_keep else None)
+            self.folder.move_in(name, partial, info.sha256 if self.may_keep else None)
         return info
 
 

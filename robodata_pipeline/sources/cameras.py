@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean, some_of
-from robodata_pipeline.core.source import Camera, Source
+from robodata_pipeline.core.source import Camera, SourceIndex
 from robodata_pipeline.sources.image_arrays import black_and_white, channels_last
 
 
@@ -148,7 +148,7 @@ def find_camera(name: str, keys: Collection[str], setting: str) -> str:
     )
 
 
-def with_settings(source: Source, config: DatasetConfig) -> Source:
+def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
     """A camera's own setting outranks the dataset's, which outranks the format's."""
     keys = [*(camera.key for camera in source.cameras), *source.left_out]
     own: dict[str, CameraSettings] = {}
@@ -166,7 +166,7 @@ def with_settings(source: Source, config: DatasetConfig) -> Source:
     return replace(source, cameras=tuple(map(configured, source.cameras)))
 
 
-def check_colours_known(source: Source) -> None:
+def check_colours_known(source: SourceIndex) -> None:
     if any(camera.swap_red_blue is None for camera in source.cameras):
         raise RobodataError(
             f"some {source.format} recorders store JPEGs with red and blue swapped, others do not, "

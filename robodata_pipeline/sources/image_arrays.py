@@ -22,7 +22,7 @@ _OVERSHOOT = 0.1  # of white: resizing with a sharp filter leaves some
 
 
 def is_image(shape: Sequence[int], dtype: str) -> bool:
-    """Whether an array of this shape is a picture of some kind, usable or not."""
+    """Whether an array of this shape is a frame of some kind, usable or not."""
     if len(shape) == 3 and shape[2] == 3 and dtype == "uint8":
         return min(shape) > 0
     in_colour = len(shape) == 3 and (shape[0] in (3, 4) or shape[2] in (3, 4))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
-from robodata_pipeline.core.source import NO_TASK, Ints, Picture, Steps, Videos
+from robodata_pipeline.core.source import NO_TASK, Frame, Ints, Steps, Videos
 from robodata_pipeline.sources.arrow import (
     Column,
     Vectors,
@@ -33,7 +33,7 @@ _IMAGE_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class ParquetTable:
+class ParquetSteps:
     files: tuple[str, ...]
     state: tuple[str, ...]
     action: tuple[str, ...]
@@ -45,7 +45,7 @@ class ParquetTable:
     from_zero: bool = False  # whether an episode's frame numbers must start at 0
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         columns = self.state, self.action, self.task, self.orders
         return "parquet", columns, self.shared, self.timed, self.from_zero
 
@@ -89,7 +89,7 @@ class ParquetTable:
 class _Rows:
     """The columns of one file."""
 
-    def __init__(self, table: ParquetTable, root: Path, file: str) -> None:
+    def __init__(self, table: ParquetSteps, root: Path, file: str) -> None:
         with naming(file), open_parquet(root / file) as parquet:
             present = parquet.schema_arrow.names
             required = [*table.state, *table.action, *(["episode_index"] if table.shared else [])]
@@ -192,11 +192,11 @@ def numeric_shapes(columns: Mapping[str, Column]) -> dict[str, tuple[str, tuple[
 
 @dataclass(frozen=True)
 class ImageColumn(InOneFile):
-    """A reel of encoded images: one column of one file, plain or as LeRobot's {bytes, path}."""
+    """Encoded images in one column of one file, plain or as LeRobot's {bytes, path}."""
 
     column: str
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         for batch in _batches(root / self.file, self.column):
             for image in blobs(batch):
                 yield math.nan, image
@@ -204,12 +204,12 @@ class ImageColumn(InOneFile):
 
 @dataclass(frozen=True)
 class ArrayColumn(InOneFile):
-    """A reel of images as lists of numbers."""
+    """A frame stream of images as lists of numbers."""
 
     column: str
     shape: tuple[int, ...]  # of rows that are stored flat
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         def frames() -> Iterator[Any]:
             for batch in _batches(root / self.file, self.column):
                 for row in each_array(batch):

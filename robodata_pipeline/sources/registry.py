@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
-from robodata_pipeline.core.source import Source
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.cameras import with_settings
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
 
@@ -48,7 +48,7 @@ FORMATS = {
 FORMAT_SETTINGS = {setting for format in FORMATS.values() for setting in format.settings}
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     check_exists(config.path)
     name = config.format or (
         "lerobot" if config.index else "hdf5" if config.groups else _detect(config.path)
@@ -60,7 +60,7 @@ def open_source(config: DatasetConfig) -> Source:
         if getattr(config, setting) is not None:
             raise RobodataError(f"`{setting}` does not apply to the format {name}. Take it out.")
     module = "lerobot.pool" if config.index else FORMATS[name].module
-    source: Source = import_module(f"{__package__}.{module}").open_source(
+    source: SourceIndex = import_module(f"{__package__}.{module}").open_source(
         config.model_copy(update={"format": name})
     )
     if not source.episodes:

@@ -17,13 +17,13 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.source import (
+    Alignment,
     Camera,
-    Episode,
+    EpisodeRef,
     Floats,
+    FrameStream,
     Ints,
-    Pairing,
-    Reel,
-    Source,
+    SourceIndex,
     StatsTable,
     Steps,
     Vector,
@@ -32,7 +32,7 @@ from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
-from robodata_pipeline.sources.parquet import ImageColumn, ParquetTable, episode_rows, group_rows
+from robodata_pipeline.sources.parquet import ImageColumn, ParquetSteps, episode_rows, group_rows
 from robodata_pipeline.sources.tracks import check_frame_numbers
 from robodata_pipeline.storage.fingerprints import signature_of
 
@@ -45,7 +45,7 @@ _CAMERAS = {
 }
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     root = config.path
     table_files, image_files = _files(root, _TABLES), _files(root, _IMAGES)
     if config.cameras == ():
@@ -67,10 +67,10 @@ def open_source(config: DatasetConfig) -> Source:
     for number in sorted({*tables, *images.places}):
         if not 0 <= number < limits.EPISODE_NUMBER:
             raise RobodataError(f"the episode number {number} is out of range. Mend the source.")
-        footage = tuple(images.footage(number, key) for key in choice.keys)
+        track = tuple(images.track(number, key) for key in choice.keys)
         table = tables.get(number, no_table)
-        episodes.append(Episode(number, f"episode {number}", table, number, footage, tasks))
-    return Source(
+        episodes.append(EpisodeRef(number, f"episode {number}", table, number, track, tasks))
+    return SourceIndex(
         format="shard_builder",
         root=root,
         episodes=episodes,
@@ -91,11 +91,11 @@ def _files(root: Path, pattern: str) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in root.glob(pattern))
 
 
-def _table(files: list[str], state: Vector, action: Vector) -> ParquetTable:
-    return ParquetTable(tuple(files), state.keys, action.keys, shared=True, from_zero=True)
+def _table(files: list[str], state: Vector, action: Vector) -> ParquetSteps:
+    return ParquetSteps(tuple(files), state.keys, action.keys, shared=True, from_zero=True)
 
 
-def _tables(root: Path, files: list[str], state: Vector, action: Vector) -> dict[int, ParquetTable]:
+def _tables(root: Path, files: list[str], state: Vector, action: Vector) -> dict[int, ParquetSteps]:
     """Each episode's table. An unreadable part stops all: nothing says whose rows it held."""
     homes = defaultdict(list)
     for file in files:
@@ -143,7 +143,7 @@ class _ImageIndex:
                 self.places[number].append(_Place(file, rows, frames[rows]))
             self._columns[file] = columns
 
-    def footage(self, number: int, key: str) -> "_Scattered | None":
+    def track(self, number: int, key: str) -> "_Scattered | None":
         places = self.places.get(number, [])
         if not _CAMERAS[key].required and not any(key in self._columns[p.file] for p in places):
             return None
@@ -152,22 +152,22 @@ class _ImageIndex:
 
 @dataclass(frozen=True)
 class _Scattered:
-    """Footage whose images carry their frame numbers and lie in any files, in any order."""
+    """A camera track whose images carry their frame numbers and lie in any files, in any order."""
 
     column: str
     places: list[_Place]
     unreadable: list[str]
 
     @property
-    def reels(self) -> tuple[Reel, ...]:
+    def streams(self) -> tuple[FrameStream, ...]:
         return tuple(ImageColumn(place.file, self.column) for place in self.places)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         layout = b"".join(place.rows.tobytes() + place.frames.tobytes() for place in self.places)
         return "scattered", hashlib.sha256(layout).hexdigest(), self.unreadable
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
         sizes = [len(place.rows) for place in self.places]
         if sum(sizes) not in (len(steps), steps.recorded):
             mismatch = f"{_IMAGES} hold {sum(sizes):,} images for its {len(steps):,} steps"
@@ -177,7 +177,7 @@ class _Scattered:
         check_frame_numbers(frames[order], 0, "its list of images")
         rows = np.concatenate([place.rows for place in self.places])
         kept = order[: len(steps)]
-        return Pairing(np.repeat(np.arange(len(sizes)), sizes)[kept], rows[kept])
+        return Alignment(np.repeat(np.arange(len(sizes)), sizes)[kept], rows[kept])
 
 
 def _read_tasks(root: Path) -> dict[int, str]:

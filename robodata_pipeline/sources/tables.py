@@ -4,13 +4,13 @@ from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import Episode, Source, Vector
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.keys import choose_keys
 from robodata_pipeline.sources.metadata import reading
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
     USUAL_KEYS,
-    ParquetTable,
+    ParquetSteps,
     episode_rows,
     first_columns,
     numeric_shapes,
@@ -20,7 +20,7 @@ from robodata_pipeline.sources.walk import natural, number_episodes
 PLACES = ("[!.]*.parquet", "chunk-*/[!.]*.parquet", "data/chunk-*/[!.]*.parquet")
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     root = config.path
     if config.cameras != ():
         above = [folder for folder in root.parents[:2] if (folder / "meta/info.json").exists()]
@@ -35,20 +35,20 @@ def open_source(config: DatasetConfig) -> Source:
     offered = {name: shape for name, shape in numeric.items() if name not in BOOKKEEPING}
     state, action = choose_keys(config, offered, *USUAL_KEYS)
 
-    found: list[tuple[str, ParquetTable, int]] = []
+    found: list[tuple[str, ParquetSteps, int]] = []
     for file in files:
         # LeRobot v3 calls a file that holds many episodes file-000.parquet.
         if Path(file).name.startswith("file-"):
-            table = ParquetTable((file,), state, action, shared=True)
+            table = ParquetSteps((file,), state, action, shared=True)
             found += [(f"{file}#{part}", table, part) for part in _episodes_in(root, file)]
         else:
-            found.append((file, ParquetTable((file,), state, action), 0))
+            found.append((file, ParquetSteps((file,), state, action), 0))
     numbers, shift = number_episodes([name.removesuffix(".parquet") for name, _, _ in found])
     episodes = [
-        Episode(number, name, table, part, (), {})
+        EpisodeRef(number, name, table, part, (), {})
         for number, (name, table, part) in zip(numbers, found, strict=True)
     ]
-    return Source(
+    return SourceIndex(
         "parquet", root, episodes, Vector(state), Vector(action), (), {}, numbers_shift=shift
     )
 

@@ -1,4 +1,4 @@
-"""The rules that pair pictures with steps."""
+"""The rules that pair frames with steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Floats, Ints, Pairing, Picture, Reel, Steps, Videos
+from robodata_pipeline.core.source import Alignment, Floats, Frame, FrameStream, Ints, Steps, Videos
 
 _CLOCK_SLACK = 0.001
 
 
 @dataclass(frozen=True)
 class InOneFile:
-    """For tables and reels whose other fields say all about how one file is read."""
+    """For tables and frame streams whose other fields say all about how one file is read."""
 
     file: str
 
@@ -23,7 +23,7 @@ class InOneFile:
         return (self.file,)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         return type(self).__name__, *astuple(self)[1:]
 
 
@@ -40,10 +40,10 @@ class Clip:
         return (self.file,)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         return "clip", self.start, self.end
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         return videos.frames(root / self.file, self.start, self.end)
 
 
@@ -55,18 +55,18 @@ class Timed:
     listed_steps: int | None
 
     @property
-    def reels(self) -> tuple[Reel, ...]:
+    def streams(self) -> tuple[FrameStream, ...]:
         return (self.clip,)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         return "timed", self.listed_steps
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
         (frames,) = times
         # Equal counts outrank the clock: recorders' timestamps drift by whole frames.
         if len(frames) == steps.recorded:
-            return Pairing.in_one_reel(np.arange(len(steps)))
+            return Alignment.in_one_stream(np.arange(len(steps)))
         mismatch = f"{self.clip.file} has {len(frames):,} frames for {steps.recorded:,} rows"
         if self.listed_steps not in (None, steps.recorded):
             raise BadEpisode(f"{mismatch}, and the listing gives it {self.listed_steps:,} steps")
@@ -81,47 +81,47 @@ class Timed:
             raise BadEpisode(f"{mismatch}, and none near step {step} at {steps.time[step]:.3f} s")
         more = "more" if len(frames) > steps.recorded else "fewer"
         note = f"a video has {more} frames than the table has rows, so they are paired by time"
-        return Pairing.in_one_reel(nearest, note)
+        return Alignment.in_one_stream(nearest, note)
 
 
 @dataclass(frozen=True, slots=True)
 class ByRow:
-    """A reel with one picture for each row of the episode's table."""
+    """A frame stream with one frame for each row of the episode's table."""
 
-    reel: Reel
-
-    @property
-    def reels(self) -> tuple[Reel, ...]:
-        return (self.reel,)
+    stream: FrameStream
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def streams(self) -> tuple[FrameStream, ...]:
+        return (self.stream,)
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
         return ("by row",)
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
-        return Pairing.in_one_reel(steps.row)
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        return Alignment.in_one_stream(steps.row)
 
 
 @dataclass(frozen=True, slots=True)
 class InOrder:
-    """A reel that must have exactly one picture for each step."""
+    """A frame stream that must have exactly one frame for each step."""
 
-    reel: Reel
+    stream: FrameStream
     label: str
 
     @property
-    def reels(self) -> tuple[Reel, ...]:
-        return (self.reel,)
+    def streams(self) -> tuple[FrameStream, ...]:
+        return (self.stream,)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         return "in order", self.label
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
         frames, recorded = len(times[0]), steps.recorded
         if frames != recorded:
             raise BadEpisode(f"{self.label} has {frames:,} frames for {recorded:,} steps")
-        return Pairing.in_one_reel(np.arange(len(steps)))
+        return Alignment.in_one_stream(np.arange(len(steps)))
 
 
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:

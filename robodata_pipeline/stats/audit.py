@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.source import Floats, Source, StatsTable
+from robodata_pipeline.core.source import Floats, SourceIndex, StatsTable
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.stats.exact import STATISTICS
@@ -26,7 +26,7 @@ MISFIT_STDS, MISFIT_RATIO = 2, 10
 
 
 def dimension_warnings(
-    measured: Measured, normalization: Normalization, source: Source
+    measured: Measured, normalization: Normalization, source: SourceIndex
 ) -> list[str]:
     warnings = []
     for feature, packed, scaling, vector in (
@@ -117,7 +117,7 @@ class Gap:
     stds: float
 
 
-def shipped_gaps(source: Source, table: StatsTable) -> tuple[list[Gap], list[str]]:
+def shipped_gaps(source: SourceIndex, table: StatsTable) -> tuple[list[Gap], list[str]]:
     """How far the source's statistics lie from the true ones; and why they cannot be compared."""
     if source.shipped_stats is None:
         return [], []

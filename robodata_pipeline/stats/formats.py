@@ -7,7 +7,7 @@ from typing import Any
 
 from robodata_pipeline.config.dataset import DatasetConfig, StatsFileSettings
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import Source, StatsTable
+from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.format.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
 from robodata_pipeline.stats import groot, open_x
 from robodata_pipeline.stats.exact import STATISTICS
@@ -22,12 +22,12 @@ class Subject:
     """What a file says besides numbers."""
 
     name: str
-    source: Source
+    source: SourceIndex
     key_widths: Mapping[str, int]
 
 
 def request_for(
-    config: DatasetConfig, source: Source, form: ActionForm, widths: tuple[int, int]
+    config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> Request:
     formats = config.stats_formats
     over_chunks = form.kind == "relative" or {"openpi", "groot_relative"} & set(formats)
@@ -46,7 +46,7 @@ def render(format: str, settings: StatsFileSettings, measured: Measured, subject
 
 
 def warnings(
-    format: str, settings: StatsFileSettings, measured: Measured, source: Source
+    format: str, settings: StatsFileSettings, measured: Measured, source: SourceIndex
 ) -> list[str]:
     """What the file's user should check."""
     if format not in open_x.TRAINERS:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from robodata_pipeline.config.dataset import ActionFormSettings
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
-from robodata_pipeline.core.source import Source, Vector
+from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.format.manifest import ActionForm
 from robodata_pipeline.stats.quantities import FORCES, POSITIONS, VELOCITIES, quantities
 
@@ -13,7 +13,7 @@ Pairs = Sequence[Sequence[int]]
 
 
 def resolve_form(
-    settings: ActionFormSettings, source: Source, widths: tuple[int, int]
+    settings: ActionFormSettings, source: SourceIndex, widths: tuple[int, int]
 ) -> ActionForm:
     kind, (state_width, action_width) = settings.kind, widths
     states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
@@ -65,7 +65,7 @@ def named_grippers(vector: Vector, width: int) -> list[int]:
 
 
 def _check_alike(
-    source: Source, widths: tuple[int, int], pairs: Mapping[int, Iterable[int]]
+    source: SourceIndex, widths: tuple[int, int], pairs: Mapping[int, Iterable[int]]
 ) -> None:
     """`pairs` has each action dimension with the state's that it could be measured from."""
     states, actions = quantities(source.state, widths[0]), quantities(source.action, widths[1])
@@ -104,7 +104,9 @@ def dimension_numbers(
     return numbers
 
 
-def relative_groups(source: Source, form: ActionForm, widths: tuple[int, int]) -> dict[str, Pairs]:
+def relative_groups(
+    source: SourceIndex, form: ActionForm, widths: tuple[int, int]
+) -> dict[str, Pairs]:
     """The named parts of the action that the state has too; else the relative form's dimensions."""
     groups: dict[str, Pairs] = {}
     for name, bounds in source.action.groups.items():

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.source import Episode, Floats, Source, StatsTable, Steps
+from robodata_pipeline.core.source import EpisodeRef, Floats, SourceIndex, StatsTable, Steps
 from robodata_pipeline.stats.blocks import Block, write_blocks
 from robodata_pipeline.stats.exact import summarise
 
@@ -27,7 +27,7 @@ FINGERPRINTS = "__fingerprints__"
 Features = Mapping[str, Mapping[str, Any]]  # as in meta/info.json
 
 
-def completed(measured: StatsTable, source: Source, with_fingerprints: bool) -> dict[str, Any]:
+def completed(measured: StatsTable, source: SourceIndex, with_fingerprints: bool) -> dict[str, Any]:
     """`measured` has the keys of the state and the action. The other float features are read."""
     features = source.float_features
     others = {key: feature for key, feature in features.items() if key not in measured}
@@ -47,7 +47,7 @@ def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:
     )
 
 
-def _measure(source: Source, features: Features) -> StatsTable:
+def _measure(source: SourceIndex, features: Features) -> StatsTable:
     """Over all episodes, as GR00T would. A feature that has no finite figures is left to it."""
     episodes = [episode for episode in source.episodes if not episode.fault]
     widths = {}
@@ -74,11 +74,11 @@ def _measure(source: Source, features: Features) -> StatsTable:
     return table
 
 
-def _read(root: Path, episodes: Sequence[Episode], keys: list[str]) -> Iterator[Steps]:
+def _read(root: Path, episodes: Sequence[EpisodeRef], keys: list[str]) -> Iterator[Steps]:
     """The episodes that can be read, with those columns in the place of their state."""
     parts: dict[Any, list[int]] = defaultdict(list)
     for episode in episodes:
-        parts[episode.table].append(episode.part)
+        parts[episode.step_reader].append(episode.part)
     for table, wanted in parts.items():
         results = replace(table, state=tuple(keys)).read(root, wanted)
         yield from (steps for steps in results if isinstance(steps, Steps))

@@ -10,7 +10,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import cut
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import Source, StatsTable
+from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.core.versions import STATS_VERSION
 from robodata_pipeline.format.manifest import ACTION, STATE, ActionForm, Normalization, json_bytes
 from robodata_pipeline.ingest.cache import Cache
@@ -46,13 +46,13 @@ def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Stati
     config, source = context.config, catalog.source
     form = resolve_form(config.action_form, source, catalog.widths)
     request = formats.request_for(config, source, form, catalog.widths)
-    digests = [episode.finding.arrays_digest for episode in catalog.train]
+    digests = [episode.info.arrays_digest for episode in catalog.train]
     measured_key = key_of(STATS_VERSION, digests, request)
-    remembered_key, remembered = context.cache.recall("stats") or (None, ())
-    reused = remembered_key == measured_key and not force
-    measured = Measured(*remembered) if reused else _measure(context, catalog, request)
+    cached_key, cached = context.cache.get("stats") or (None, ())
+    reused = cached_key == measured_key and not force
+    measured = Measured(*cached) if reused else _measure(context, catalog, request)
     if not reused:
-        context.cache.remember("stats", (measured_key, measured))
+        context.cache.put("stats", (measured_key, measured))
 
     origin, given, warnings = _given_stats(config, source, form, catalog.widths)
     true = {STATE: measured.table[STATE], ACTION: measured.table[form.feature]}
@@ -100,7 +100,7 @@ def _write_blocks(job: _BlocksJob) -> list[Block]:
 
 def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
     context.begin_work("the statistics are out of date")
-    episodes = [(e.planned.steps_key, e.finding.steps) for e in catalog.train]
+    episodes = [(e.planned.steps_key, e.info.steps) for e in catalog.train]
     # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
     runs = cut(np.array([steps * sum(catalog.widths) for _, steps in episodes]), BLOCK_VALUES)
     with (
@@ -113,7 +113,7 @@ def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
 
 
 def _trainer_files(context: Context, catalog: Catalog, measured: Measured) -> dict[str, bytes]:
-    subject = formats.Subject(context.name, catalog.source, catalog.train[0].finding.key_widths)
+    subject = formats.Subject(context.name, catalog.source, catalog.train[0].info.key_widths)
     return {
         f"stats-{name}.json": json_bytes(formats.render(name, settings, measured, subject))
         for name, settings in sorted(context.config.stats_formats.items())
@@ -135,7 +135,7 @@ def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str
 
 
 def _given_stats(
-    config: DatasetConfig, source: Source, form: ActionForm, widths: tuple[int, int]
+    config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> tuple[str, StatsTable | None, list[str]]:
     """Where the statistics to apply come from; those, unless they are ours; and warnings."""
     settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}

@@ -1,4 +1,4 @@
-"""Statistics straight from a source's tables, with no cache and no picture."""
+"""Statistics straight from a source's tables, with no cache and no frame."""
 
 import tempfile
 from collections import defaultdict
@@ -9,7 +9,14 @@ from pathlib import Path
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import FAILED, Episode, Source, Steps, Table, checked_steps
+from robodata_pipeline.core.source import (
+    FAILED,
+    EpisodeRef,
+    SourceIndex,
+    StepReader,
+    Steps,
+    checked_steps,
+)
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.ingest.bad_episodes import (
@@ -40,8 +47,8 @@ class SourceStats:
 
 
 def measure_source(
-    source: Source,
-    episodes: Sequence[Episode],
+    source: SourceIndex,
+    episodes: Sequence[EpisodeRef],
     config: DatasetConfig,
     scratch_in: Path | None,
     workers: Workers,
@@ -82,7 +89,7 @@ def measure_source(
 class _Job:
     root: Path
     scratch: Path
-    tables: list[tuple[Table, dict[int, int]]] = field(default_factory=list)  # parts by number
+    tables: list[tuple[StepReader, dict[int, int]]] = field(default_factory=list)  # parts by number
     episodes: int = 0
 
 
@@ -95,11 +102,11 @@ class _Result:
     trimmed: int = 0
 
 
-def _jobs(root: Path, episodes: Sequence[Episode], scratch: Path) -> list[_Job]:
+def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Job]:
     """The same for any number of workers: where sums are cut shows in their last bits."""
-    tables: dict[Table, dict[int, int]] = defaultdict(dict)
+    tables: dict[StepReader, dict[int, int]] = defaultdict(dict)
     for episode in episodes:
-        tables[episode.table][episode.number] = episode.part
+        tables[episode.step_reader][episode.number] = episode.part
     enough = min(max(len(episodes) // JOBS_WANTED, EPISODES_PER_JOB.start), EPISODES_PER_JOB.stop)
     jobs: list[_Job] = []
     for table, parts in tables.items():

@@ -58,11 +58,11 @@ class Folder(ABC):
         """Durable on return."""
 
     @abstractmethod
-    def take(self, name: str, file: Path, sha256: str | None = None) -> None:
+    def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
         """Moves a local file in. With `sha256`, an equal file that is there already may stay."""
 
     @abstractmethod
-    def settle(self, name: str) -> None:
+    def fsync(self, name: str) -> None:
         """Waits until a file that was taken would survive a power cut."""
 
     @abstractmethod

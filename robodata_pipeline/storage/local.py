@@ -61,10 +61,10 @@ class LocalFolder(Folder):
         path = self._prepared(name)
         replace_file(path, content, path.parent)
 
-    def take(self, name: str, file: Path, sha256: str | None = None) -> None:
+    def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
         os.replace(file, self._prepared(name))
 
-    def settle(self, name: str) -> None:
+    def fsync(self, name: str) -> None:
         with self.open(name) as file:
             os.fsync(file.fileno())
             page_cache.forget(file.fileno())

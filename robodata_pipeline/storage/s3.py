@@ -75,13 +75,13 @@ class S3Folder(Folder):
         except FileNotFoundError:
             raise RobodataError(f"the bucket of {self} does not exist. Create it first.") from None
 
-    def take(self, name: str, file: Path, sha256: str | None = None) -> None:
+    def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
         key = f"{self.path}/{name}"
         if not (sha256 and self._sha256_of(key) == sha256):
             self._ask("put_file", str(file), key, Metadata={"sha256": sha256 or "unknown"})
         file.unlink()
 
-    def settle(self, name: str) -> None:
+    def fsync(self, name: str) -> None:
         pass  # an upload is durable once it ends
 
     def remove(self, names: Iterable[str]) -> None:

@@ -103,7 +103,7 @@ def test_pack_keeps_the_old_shards_if_a_new_one_is_lost(workspace, monkeypatch):
         if name.endswith(".tar"):
             folder.remove([name])
 
-    monkeypatch.setattr(LocalFolder, "settle", lose_shards)
+    monkeypatch.setattr(LocalFolder, "fsync", lose_shards)
     assert "not published" in workspace.robodata(*pack, "--embodiment-id", 1, status=1)
     assert tree(workspace.folder / "out") == before
 

@@ -4,8 +4,7 @@ import shutil
 import pytest
 
 from robodata_pipeline.ingest import plan
-from robodata_pipeline.pipeline import status as survey
-from robodata_pipeline.pipeline import tree_fingerprint as stamps
+from robodata_pipeline.pipeline import status, tree_fingerprint
 from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.takes import TASKS, takes
@@ -14,7 +13,7 @@ from robodata_pipeline_tests.support.workspace import tree, truncate
 
 @pytest.fixture
 def built(workspace, monkeypatch):
-    for module in (stamps, fingerprints):
+    for module in (tree_fingerprint, fingerprints):
         monkeypatch.setattr(module, "SETTLED_AFTER_NS", 0)
     write_v2(workspace.source, takes())
     return workspace.build()
@@ -33,7 +32,7 @@ def test_before_the_first_build_it_foresees_the_work_and_writes_nothing(workspac
 
 def test_up_to_date_needs_neither_the_cache_nor_a_listing(workspace, built, monkeypatch):
     shutil.rmtree(workspace.folder / ".robodata/cache")
-    monkeypatch.delattr(survey, "Build")
+    monkeypatch.delattr(status, "Build")
     found = workspace.status()
     assert (found["state"], found["folder"]) == ("current", str(built.version_folder))
 
@@ -71,7 +70,7 @@ def test_touching_and_moving_change_nothing(workspace, built):
 
 def test_a_large_file_is_never_hashed(workspace, built, monkeypatch):
     os.utime(video_path(workspace.source, 0))
-    monkeypatch.setattr(plan, "HASHED_IN_A_LOOK", 100)
+    monkeypatch.setattr(plan, "HASHED_IN_A_DRY_RUN", 100)
     monkeypatch.delattr(fingerprints, "_hash_files")
     assert workspace.status()["work"]["episodes_to_decode"] == 1
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import dagster as dg
 import pytest
 
-from robodata_pipeline.ingest import jobs as tasks
+from robodata_pipeline.ingest import jobs
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.takes import take
 from robodata_pipeline_tests.support.workspace import (
@@ -168,16 +168,16 @@ def test_first_builds_that_create_the_run_history_together(workspace, undisturbe
 
 
 def test_a_file_that_changes_in_mid_build(workspace, undisturbed, monkeypatch):
-    file, cache_reels = video_path(workspace.source, 20), tasks.cache_reels
+    file, cache_streams = video_path(workspace.source, 20), jobs.cache_streams
     original = file.read_bytes()
 
     def overwriting(job):
         file.write_bytes(video_path(workspace.source, 21).read_bytes())
-        return cache_reels(job)
+        return cache_streams(job)
 
     workspace.config["workers"] = 1
     with monkeypatch.context() as patch:
-        patch.setattr("robodata_pipeline.ingest.extract.cache_reels", overwriting)
+        patch.setattr("robodata_pipeline.ingest.extract.cache_streams", overwriting)
         assert "episode_000020.mp4 changed while" in workspace.refusal(**SETTINGS)
     file.write_bytes(original)
     assert_recovers(workspace, undisturbed)

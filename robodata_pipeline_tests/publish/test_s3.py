@@ -162,7 +162,7 @@ def test_gc_waits_for_a_build_on_another_machine(workspace, prefix):
     write_v2(workspace.source, takes(), [])
     old, _ = build(workspace, chunk=3), build(workspace)
     elsewhere = replace(load_project(workspace.config_file), cache=workspace.folder / "elsewhere")
-    with project_output(elsewhere, "arm").held(Progress()):
+    with project_output(elsewhere, "arm").lock(Progress()):
         gc = workspace.start("gc", "--yes")
         until(lambda: "Waiting for a build" in gc.stdout.readline(), pause=0)
         assert prefix.version(old)

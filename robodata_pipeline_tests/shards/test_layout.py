@@ -85,7 +85,7 @@ def test_the_same_bytes_whatever_the_workers_and_paths(workspace, write):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_packing_in_waves_gives_the_same_bytes(workspace, workers, monkeypatch):
+def test_packing_in_buckets_gives_the_same_bytes(workspace, workers, monkeypatch):
     write_v2(workspace.source, takes(8))
     settings = {"max_samples": 9, "validation_fraction": 0.3}
     whole = workspace.build(**settings).files()

@@ -10,14 +10,14 @@ from typing import Any
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
-from robodata_pipeline.core.source import FAILED, Episode, Footage, Source
+from robodata_pipeline.core.source import FAILED, CameraTrack, EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.cameras import NO_FILES, Unfit, choose_cameras
 from robodata_pipeline.sources.droid.tracks import Frames, Video
 from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, numbers, open_hdf5
 from robodata_pipeline.sources.hdf5.labels import has_failed
-from robodata_pipeline.sources.hdf5.readers import Hdf5Table
+from robodata_pipeline.sources.hdf5.readers import Hdf5Steps
 from robodata_pipeline.sources.keys import choose_vectors
 from robodata_pipeline.sources.metadata import read_json, reading
 from robodata_pipeline.sources.walk import TRAJECTORY_FILES, natural, walk
@@ -42,42 +42,40 @@ class _Demo:
     metadata: Mapping[str, Any]
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     root, demos = config.path, list(_find_demos(config.path))
     if not demos:
         raise RobodataError(f"{root} holds no trajectory.h5 at any depth. Check the path.")
     contents = look_at(root, [Spot(demo.trajectory) for demo in demos], config.cameras != ())
     state, action = choose_vectors(config, contents.numeric, [_STATE], [_ACTION])
-    found = [_footage(root, demo) if config.cameras != () else {} for demo in demos]
-    images = {
-        key: None if any(key in footage for footage in found) else NO_FILES for key in CAMERAS
-    }
-    others = sorted({key for footage in found for key in footage} - set(CAMERAS))
+    found = [_track(root, demo) if config.cameras != () else {} for demo in demos]
+    images = {key: None if any(key in track for track in found) else NO_FILES for key in CAMERAS}
+    others = sorted({key for track in found for key in track} - set(CAMERAS))
     images |= dict.fromkeys(others, _UNKNOWN) | dict.fromkeys(contents.images, _INSIDE)
     choice = choose_cameras(config.cameras, images if config.cameras != () else {})
     cameras, annotations = choice.keys, _annotations(root)
 
     episodes = []
-    for number, (demo, footage) in enumerate(zip(demos, found, strict=True)):
-        lacking = ", ".join(key for key in cameras if key not in footage)
+    for number, (demo, track) in enumerate(zip(demos, found, strict=True)):
+        lacking = ", ".join(key for key in cameras if key not in track)
         fault = f"{demo.prefix}recordings has no frames or video of {lacking}" if lacking else None
         if config.episodes.failed == "drop" and _has_failed(root, demo):
             fault = FAILED
         said = _folder_prompt(root, demo) or annotations.get(str(demo.metadata.get("uuid")))
         episodes.append(
-            Episode(
+            EpisodeRef(
                 number=number,
-                identity=demo.prefix.rstrip("/") or ".",
-                table=Hdf5Table(demo.trajectory, "", state.keys, action.keys, skip=_SKIP),
+                name=demo.prefix.rstrip("/") or ".",
+                step_reader=Hdf5Steps(demo.trajectory, "", state.keys, action.keys, skip=_SKIP),
                 part=0,
-                footage=tuple(footage.get(key) for key in cameras),
+                tracks=tuple(track.get(key) for key in cameras),
                 tasks={},
                 fault=fault,
                 stem=demo.prefix.rstrip("/") or root.name,
                 instruction=said or "",
             )
         )
-    return Source(
+    return SourceIndex(
         format="droid",
         root=root,
         episodes=episodes,
@@ -118,9 +116,9 @@ def _find_demos(root: Path) -> Iterator[_Demo]:
             yield _Demo(prefix, prefix + (trajectories or TRAJECTORY_FILES)[0], metadata)
 
 
-def _footage(root: Path, demo: _Demo) -> dict[str, Footage]:
+def _track(root: Path, demo: _Demo) -> dict[str, CameraTrack]:
     """By camera. One that is not among CAMERAS goes by the name of its folder or its video."""
-    found: dict[str, Footage] = {}
+    found: dict[str, CameraTrack] = {}
     for key in _names_in(root / demo.prefix / "recordings/frames"):
         folder = f"{demo.prefix}recordings/frames/{key}"
         matches = filter(None, map(_FRAME.fullmatch, _names_in(root / folder)))

@@ -1,4 +1,4 @@
-"""DROID's cameras. Pictures pair with rows by number: its videos state a wrong frame rate."""
+"""DROID's cameras. Frames pair with rows by number: its videos state a wrong frame rate."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Floats, Pairing, Picture, Reel, Steps, Videos
+from robodata_pipeline.core.source import Alignment, Floats, Frame, FrameStream, Steps, Videos
 from robodata_pipeline.sources.tracks import InOneFile, InOrder, check_frame_numbers
 
 
@@ -19,22 +19,22 @@ class Video(InOneFile):
     stereo: bool  # left and right side by side, of which the left is taken
 
     @property
-    def reels(self) -> tuple[Reel, ...]:
+    def streams(self) -> tuple[FrameStream, ...]:
         return (self,)
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         for time, frame in videos.frames(root / self.file, 0.0, None):
             if self.stereo:
                 yield time, frame.to_ndarray(format="rgb24", threads=1)[:, : frame.width // 2]
             else:
                 yield time, frame
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
         frames, rows = len(times[0]), steps.recorded + steps.skipped
         seen = steps.row[steps.row < frames]
         if frames not in (rows, rows - 1) or not len(seen):
             raise BadEpisode(f"{self.file} has {frames:,} frames for {rows:,} rows")
-        return Pairing.in_one_reel(seen)
+        return Alignment.in_one_stream(seen)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,18 +46,18 @@ class Frames:
     numbers: tuple[int, ...]
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def cache_key(self) -> tuple[object, ...]:
         return "frames", self.numbers[0], self.numbers[-1]
 
     @property
-    def reels(self) -> tuple[Reel, ...]:
+    def streams(self) -> tuple[FrameStream, ...]:
         return (self,)
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         return ((math.nan, (root / file).read_bytes()) for file in self.files)
 
-    def pair(self, steps: Steps, times: Sequence[Floats]) -> Pairing:
-        pairing = InOrder(self, self.folder).pair(steps, times)
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        alignment = InOrder(self, self.folder).align(steps, times)
         if not np.array_equal(self.numbers[: len(steps)], steps.row):  # named after their rows
             check_frame_numbers(np.array(self.numbers), min(self.numbers[0], 1), self.folder)
-        return pairing
+        return alignment

@@ -1,4 +1,4 @@
-"""The steps and pictures of one episode's group."""
+"""The steps and frames of one episode's group."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
-from robodata_pipeline.core.source import Picture, Steps, UpsideDown, Videos
+from robodata_pipeline.core.source import Frame, Steps, UpsideDown, Videos
 from robodata_pipeline.sources.arrays import steps_from, with_final_observation
 from robodata_pipeline.sources.cameras import is_encoded_image
 from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, numbers, open_hdf5
@@ -31,7 +31,7 @@ class _InGroup(InOneFile):
 
 
 @dataclass(frozen=True)
-class Hdf5Table(_InGroup):
+class Hdf5Steps(_InGroup):
     state: tuple[str, ...]
     action: tuple[str, ...]  # empty for the next state
     instruction: str | None = None  # a key or an attribute; by default, the usual ones
@@ -62,24 +62,24 @@ class Hdf5Table(_InGroup):
 
 @dataclass(frozen=True)
 class ImageRows(_InGroup):
-    """A reel of raw frames, or of encoded ones that may be padded with zeros."""
+    """A frame stream of raw frames, or of encoded ones that may be padded with zeros."""
 
     key: str
     upside_down: bool
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         with open_hdf5(root / self.file) as file:
             found = dataset(self._group_in(file), self.key)
-            pictures: Iterator[Picture]
+            frames: Iterator[Frame]
             if found.ndim > 2 and found.dtype.kind in "fiub":
-                pictures = as_rgb(lambda: each_row(found))
+                frames = as_rgb(lambda: each_row(found))
             elif _holds_bytes(found):
-                pictures = map(_encoded, each_row(found))
+                frames = map(_encoded, each_row(found))
             else:
                 raise BadEpisode(f"holds no images in '{self.key}'")
-            for picture in pictures:
-                turned = self.upside_down and picture is not None
-                yield math.nan, UpsideDown(picture) if turned else picture
+            for frame in frames:
+                turned = self.upside_down and frame is not None
+                yield math.nan, UpsideDown(frame) if turned else frame
 
 
 def _holds_bytes(found: Any) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
-from robodata_pipeline.core.source import FAILED, Camera, Episode, Source, Vector
+from robodata_pipeline.core.source import FAILED, Camera, EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.hdf5 import presets
@@ -16,7 +16,7 @@ from robodata_pipeline.sources.hdf5.contents import Contents, Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, open_hdf5
 from robodata_pipeline.sources.hdf5.listing import Listed, list_file
 from robodata_pipeline.sources.hdf5.presets import PRESETS, Preset
-from robodata_pipeline.sources.hdf5.readers import Hdf5Table, ImageRows, StoredRows
+from robodata_pipeline.sources.hdf5.readers import Hdf5Steps, ImageRows, StoredRows
 from robodata_pipeline.sources.keys import choose_vectors
 from robodata_pipeline.sources.tracks import InOrder
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, number_episodes, walk
@@ -44,7 +44,7 @@ def tell_format(path: Path) -> str:
     return guess
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     assert config.format
     preset, (root, files) = PRESETS[config.format], find_files(config.path)
     signatures, warnings = {file: signature_of(root, file) for file in files}, list[str]()
@@ -78,16 +78,16 @@ def open_source(config: DatasetConfig) -> Source:
             tuple(key.replace("*", key_number) if key_number else key for key in keys)
             for keys in (state.keys, () if is_next_state else action.keys, choice.keys)
         )
-        reels = (ImageRows(file, group, key, one.facts.upside_down) for key in camera_keys)
+        streams = (ImageRows(file, group, key, one.facts.upside_down) for key in camera_keys)
         episodes.append(
-            Episode(
+            EpisodeRef(
                 number=number,
-                identity=one.name,
-                table=Hdf5Table(
+                name=one.name,
+                step_reader=Hdf5Steps(
                     file, group, state_keys, action_keys, config.instruction, final_observation
                 ),
                 part=0,
-                footage=tuple(InOrder(reel, f"its '{reel.key}'") for reel in reels),
+                tracks=tuple(InOrder(stream, f"its '{stream.key}'") for stream in streams),
                 tasks={},
                 fault=one.fault,
                 stem=one.stem,
@@ -100,7 +100,7 @@ def open_source(config: DatasetConfig) -> Source:
     if others := _other_numbers(action.keys[0], contents):
         hint = _star_hint(contents)
         warnings.append(f"{some_of(others, 3)} may be further episodes, left out. {hint}".strip())
-    return Source(
+    return SourceIndex(
         format=config.format,
         root=root,
         episodes=episodes,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from robodata_pipeline.core.source import Footage
+from robodata_pipeline.core.source import CameraTrack
 from robodata_pipeline.sources.arrow import Column
 from robodata_pipeline.sources.cameras import (
     DEPTH,
@@ -73,7 +73,7 @@ class Images:
         in_colour = self._layout.info.feature(key).is_colour
         return DEPTH if not in_colour and self.videos.is_depth(key) else None
 
-    def footage(self, key: str, number: int, prefix: str) -> Footage | str:
+    def track(self, key: str, number: int, prefix: str) -> CameraTrack | str:
         """One camera's of one episode, or why there is none. `prefix` starts every path."""
         if self._in_table(key):
             table, *others = self._layout.episodes[number].tables

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.source import Camera, Episode, Source, Vector
+from robodata_pipeline.core.source import Camera, EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.source import Dataset
-from robodata_pipeline.sources.parquet import ParquetTable
+from robodata_pipeline.sources.parquet import ParquetSteps
 
 _STANDARD_TABLE = "{}/data/chunk-{:03d}/episode_{:06d}.parquet"
 
@@ -19,7 +19,7 @@ Order = tuple[int, ...]
 @dataclass(frozen=True)
 class _Member:
     name: str
-    episodes: dict[int, Episode]  # by their own numbers
+    episodes: dict[int, EpisodeRef]  # by their own numbers
     dataset: Dataset | None = None
 
     @property
@@ -27,7 +27,7 @@ class _Member:
         return self.dataset.cameras.cameras if self.dataset else ()
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     assert config.index
     members = [_member(config, name, wanted) for name, wanted in read_index(config.index).items()]
     datasets = {member.name: member.dataset for member in members if member.dataset}
@@ -41,25 +41,25 @@ def open_source(config: DatasetConfig) -> Source:
     members.sort(key=lambda member: member.name)
     cameras, first_slots = _camera_slots(members, by_name and config.cameras is None)
 
-    episodes: list[Episode] = []
+    episodes: list[EpisodeRef] = []
     for member, first_slot in zip(members, first_slots, strict=True):
         orders = state_orders.get(member.name, ()), action_orders.get(member.name, ())
         for number, episode in member.episodes.items():
-            assert isinstance(episode.table, ParquetTable)
-            footage = (None,) * first_slot + episode.footage
+            assert isinstance(episode.step_reader, ParquetSteps)
+            track = (None,) * first_slot + episode.tracks
             episodes.append(
                 replace(
                     episode,
                     number=len(episodes),
-                    identity=f"{member.name}#{number}",
-                    table=replace(episode.table, orders=orders),
-                    footage=footage + (None,) * (len(cameras) - len(footage)),
+                    name=f"{member.name}#{number}",
+                    step_reader=replace(episode.step_reader, orders=orders),
+                    tracks=track + (None,) * (len(cameras) - len(track)),
                     stem=f"{member.name}/episode_{number:06d}",
                 )
             )
     named = sorted(datasets.items())
     plain_state, plain_action = _plain_keys(config)
-    return Source(
+    return SourceIndex(
         format="lerobot",
         root=config.path,
         episodes=episodes,
@@ -107,9 +107,9 @@ def _plain_keys(config: DatasetConfig) -> tuple[tuple[str, ...], tuple[str, ...]
     return config.state or ("observation.state",), config.action or ("action",)
 
 
-def _bare(config: DatasetConfig, name: str, number: int, fault: str | None) -> Episode:
+def _bare(config: DatasetConfig, name: str, number: int, fault: str | None) -> EpisodeRef:
     file = _STANDARD_TABLE.format(name, number // 1000, number)
-    return Episode(number, "", ParquetTable((file,), *_plain_keys(config)), 0, (), {}, fault)
+    return EpisodeRef(number, "", ParquetSteps((file,), *_plain_keys(config)), 0, (), {}, fault)
 
 
 def _camera_slots(

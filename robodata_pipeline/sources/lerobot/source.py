@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import some_of
-from robodata_pipeline.core.source import Episode, Source, Vector
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.cameras import CameraChoice, choose_cameras
 from robodata_pipeline.sources.keys import Keys, choose_keys
 from robodata_pipeline.sources.lerobot import shipped_stats
@@ -18,7 +18,7 @@ from robodata_pipeline.sources.lerobot.modality import read_modality
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
     USUAL_KEYS,
-    ParquetTable,
+    ParquetSteps,
     first_columns,
     numeric_shapes,
 )
@@ -49,11 +49,11 @@ class Dataset:
         if self._images:
             self.cameras = choose_cameras(config.cameras, self._images.found)
 
-    def episode(self, number: int, prefix: str = "") -> Episode:
+    def episode(self, number: int, prefix: str = "") -> EpisodeRef:
         """`prefix` starts every path."""
         located, entry = self.layout.episodes[number], self.layout.entry(number)
         is_shared = located.rows is not None
-        table = ParquetTable(
+        table = ParquetSteps(
             tuple(prefix + file for file in located.tables),
             self.state.keys,
             self.action.keys,
@@ -62,17 +62,15 @@ class Dataset:
             timed=bool(self.cameras.cameras),
         )
         images = None if located.fault else self._images
-        footage = [
-            images.footage(key, number, prefix) if images else None for key in self.cameras.keys
-        ]
-        faults = [located.fault, *(one for one in footage if isinstance(one, str))]
+        track = [images.track(key, number, prefix) if images else None for key in self.cameras.keys]
+        faults = [located.fault, *(one for one in track if isinstance(one, str))]
         only_task = next(iter(self.tasks.values())) if len(self.tasks) == 1 else ""
-        return Episode(
+        return EpisodeRef(
             number=number,
-            identity=f"episode {number}",
-            table=table,
+            name=f"episode {number}",
+            step_reader=table,
             part=number if is_shared else 0,
-            footage=tuple(None if isinstance(one, str) else one for one in footage),
+            tracks=tuple(None if isinstance(one, str) else one for one in track),
             tasks=self.tasks,
             fault="; ".join(filter(None, faults)) or None,
             instruction=entry.instruction or only_task,
@@ -99,11 +97,11 @@ class Dataset:
         return Vector(keys, tuple(names), groups)
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     root = config.path
     dataset = Dataset(root, config, with_unlisted=config.episodes.include is not None)
     episodes = [dataset.episode(number) for number in dataset.layout.episodes]
-    return Source(
+    return SourceIndex(
         format="lerobot",
         root=root,
         episodes=episodes,

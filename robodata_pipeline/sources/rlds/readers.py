@@ -1,4 +1,4 @@
-"""The steps and pictures of one record, which is one episode."""
+"""The steps and frames of one record, which is one episode."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
-from robodata_pipeline.core.source import FAILED, Picture, Steps, Videos
+from robodata_pipeline.core.source import FAILED, Frame, Steps, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.arrays import as_text, steps_from
@@ -27,7 +27,7 @@ class _InRecord(InOneFile):
 
 
 @dataclass(frozen=True)
-class RecordTable(_InRecord):
+class RecordSteps(_InRecord):
     state: tuple[Leaf, ...]
     action: tuple[Leaf, ...]
     instruction: Leaf | None
@@ -67,7 +67,7 @@ def _has_failed(example: dict[str, Any]) -> bool:
 class RecordImages(_InRecord):
     leaf: Leaf
 
-    def pictures(self, root: Path, videos: Videos) -> Iterator[tuple[float, Picture]]:
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         example, leaf = self._example(root), self.leaf
         if leaf.kind == "image":
             return ((math.nan, image or None) for image in leaf.feature_in(example).bytes.value)

@@ -8,13 +8,13 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
-from robodata_pipeline.core.source import Episode, Source
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.media.tfrecord.framing import record_offsets
 from robodata_pipeline.sources.cameras import DEPTH, Unfit, choose_cameras, judge_arrays
 from robodata_pipeline.sources.keys import choose_vectors, in_full
 from robodata_pipeline.sources.metadata import read_json, reading
 from robodata_pipeline.sources.rlds.features import Leaf, read_leaves
-from robodata_pipeline.sources.rlds.readers import RecordImages, RecordTable
+from robodata_pipeline.sources.rlds.readers import RecordImages, RecordSteps
 from robodata_pipeline.sources.tracks import InOrder
 from robodata_pipeline.storage.fingerprints import signature_of
 
@@ -25,7 +25,7 @@ _INSTRUCTIONS = ("language_instruction", "natural_language_instruction")
 _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-def open_source(config: DatasetConfig) -> Source:
+def open_source(config: DatasetConfig) -> SourceIndex:
     root = _version_folder(config.path)
     leaves, (shards, other_splits) = read_leaves(root), _shards(root, config.split or "train")
     numeric = {key: (leaf.dtype, leaf.shape) for key, leaf in leaves.items() if leaf.is_numeric}
@@ -46,22 +46,24 @@ def open_source(config: DatasetConfig) -> Source:
     instruction = _instruction(leaves, config.instruction)
     signatures = {file: signature_of(root, file) for file in shards}
 
-    episodes: list[Episode] = []
+    episodes: list[EpisodeRef] = []
     for file, declared in shards.items():
         for position, (offset, fault) in enumerate(_records(root, file, declared)):
-            reels = (RecordImages(file, offset, leaves[key]) for key in choice.keys)
+            streams = (RecordImages(file, offset, leaves[key]) for key in choice.keys)
             episodes.append(
-                Episode(
+                EpisodeRef(
                     number=len(episodes),
-                    identity=f"{file}#{position}",
-                    table=RecordTable(file, offset, vectors[0], vectors[1], instruction, *drops),
+                    name=f"{file}#{position}",
+                    step_reader=RecordSteps(
+                        file, offset, vectors[0], vectors[1], instruction, *drops
+                    ),
                     part=0,
-                    footage=tuple(InOrder(reel, f"its '{reel.leaf.key}'") for reel in reels),
+                    tracks=tuple(InOrder(stream, f"its '{stream.leaf.key}'") for stream in streams),
                     tasks={},
                     fault=fault,
                 )
             )
-    return Source(
+    return SourceIndex(
         "rlds",
         root,
         episodes,
