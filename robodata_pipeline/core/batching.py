@@ -1,14 +1,33 @@
 """Cuts work into batches."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from robodata_pipeline.core.source import Ints
+T = TypeVar("T")
 
 
-def cut(sizes: NDArray[Any], most: int) -> list[Ints]:
-    """Positions in `sizes`, in runs that add up to about `most`."""
-    run_of = np.cumsum(sizes, dtype=np.int64) // max(most, 1)
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_of)) + 1)
+def batched(
+    items: Iterable[T],
+    weight: Callable[[T], float],
+    enough: float,
+    kind: Callable[[T], object] = lambda item: None,
+) -> Iterator[list[T]]:
+    """Keeps the order. A batch ends once it weighs `enough`, or before an item of another kind."""
+    batch: list[T] = []
+    load, kind_of_batch = 0.0, None
+    for item in items:
+        if batch and (load >= enough or kind(item) != kind_of_batch):
+            yield batch
+            batch, load = [], 0
+        if not batch:
+            kind_of_batch = kind(item)
+        batch.append(item)
+        load += weight(item)
+    if batch:
+        yield batch
+
+
+def slices(weights: list[int], enough: float) -> Iterator[slice]:
+    """The same cuts, for arrays."""
+    for batch in batched(range(len(weights)), weights.__getitem__, enough):
+        yield slice(batch[0], batch[-1] + 1)

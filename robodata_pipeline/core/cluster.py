@@ -3,7 +3,7 @@
 import logging
 import pickle
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from functools import cache
@@ -65,10 +65,10 @@ class ClusterWorkers(Workers):
             self._submitted.pop().cancel()
 
     def batches(
-        self, items: Sequence[Job], weights: Iterable[float], heaviest: float
+        self, items: Sequence[Job], heaviest: float, weight: Callable[[Job], float] = lambda _: 1
     ) -> list[list[Job]]:
         self._recount()
-        return super().batches(items, weights, heaviest)
+        return super().batches(items, heaviest, weight)
 
     def _recount(self) -> None:
         """Workers come and go, and `count` sets how many jobs are sent ahead."""

@@ -1,9 +1,13 @@
-"""How long work tells of itself, without knowing who listens."""
+"""How long work reports its progress, without knowing who listens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 Advance = Callable[[int], object]
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 class Progress:
@@ -15,3 +19,24 @@ class Progress:
 
     def note(self, message: str) -> None:
         pass
+
+    def meter(self, label: str, unit: str, size: Callable[[Any], int] = lambda job: 1) -> "Meter":
+        """`size` says how many units a job is."""
+        return Meter(self, label, unit, size)
+
+
+class Meter(NamedTuple):
+    """A progress bar that advances as jobs finish."""
+
+    progress: Progress
+    label: str
+    unit: str
+    size: Callable[[Any], int]
+
+    def follow(
+        self, jobs: Iterable[Job], results: Iterable[tuple[Job, Result]]
+    ) -> Iterator[tuple[Job, Result]]:
+        with self.progress.task(self.label, sum(map(self.size, jobs)), self.unit) as advance:
+            for job, result in results:
+                yield job, result
+                advance(self.size(job))

@@ -5,13 +5,15 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Self, TypeVar
 
+from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.progress import Meter
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -43,12 +45,23 @@ class Workers:
         self.stop()
 
     def run(
-        self, task: Callable[[Job], Result], jobs: Sequence[Job], *, alongside: bool = False
+        self,
+        task: Callable[[Job], Result],
+        jobs: Sequence[Job],
+        meter: Meter | None = None,
+        *,
+        alongside: bool = False,
     ) -> Iterator[tuple[Job, Result]]:
         """Yields each job with its result as it finishes. `task` is a top-level function.
 
         `alongside` keeps even a lone worker out of this process, which has work of its own.
         """
+        results = self._run(task, jobs, alongside)
+        return meter.follow(jobs, results) if meter and jobs else results
+
+    def _run(
+        self, task: Callable[[Job], Result], jobs: Sequence[Job], alongside: bool
+    ) -> Iterator[tuple[Job, Result]]:
         if self._runs_here(len(jobs), alongside):
             yield from ((job, task(job)) for job in jobs)
             return
@@ -73,33 +86,18 @@ class Workers:
                 self.stop()
 
     def map(
-        self,
-        task: Callable[[Job], Result],
-        jobs: Sequence[Job],
-        when_done: Callable[[Job], object] = lambda job: None,
+        self, task: Callable[[Job], Result], jobs: Sequence[Job], meter: Meter | None = None
     ) -> list[Result]:
         """The results in the order of `jobs`."""
-        results = {}
-        for job, result in self.run(task, jobs):
-            results[id(job)] = result
-            when_done(job)
+        results = {id(job): result for job, result in self.run(task, jobs, meter)}
         return [results[id(job)] for job in jobs]
 
     def batches(
-        self, items: Sequence[Job], weights: Iterable[float], heaviest: float
+        self, items: Sequence[Job], heaviest: float, weight: Callable[[Job], float] = lambda _: 1
     ) -> list[list[Job]]:
-        """Cuts `items`, in order, into runs that are worth sending to a worker."""
-        weights = list(weights)
-        target = min(heaviest, sum(weights) / (self.count * BATCHES_PER_WORKER))
-        batches: list[list[Job]] = []
-        load = target
-        for item, weight in zip(items, weights, strict=True):
-            if load >= target:
-                batches.append([])
-                load = 0
-            batches[-1].append(item)
-            load += weight
-        return batches
+        """Cuts `items`, in order, into batches that are worth sending to a worker."""
+        share = sum(map(weight, items)) / (self.count * BATCHES_PER_WORKER)
+        return list(batched(items, weight, min(heaviest, share)))
 
     def stop(self) -> None:
         """Ends the workers at once, even in mid-job: all that they write is atomic."""

@@ -88,16 +88,13 @@ def _bring_up_to_date(
         else context.workers.run(write_tfrecord, jobs)
     )
     try:
-        with context.progress.task(
-            f"Exporting {target.folder.name}", len(jobs), "episodes"
-        ) as advance:
-            for job, info in results:
-                if isinstance(info, BadEpisode):
-                    faults[job.planned.episode.number] = str(info)
-                    target.remove([job.name])
-                else:
-                    target.finish(job.name, job.key, info)
-                advance(1)
+        meter = context.progress.meter(f"Exporting {target.folder.name}", "episodes")
+        for job, info in meter.follow(jobs, results):
+            if isinstance(info, BadEpisode):
+                faults[job.planned.episode.number] = str(info)
+                target.remove([job.name])
+            else:
+                target.finish(job.name, job.key, info)
     finally:
         target.save()
     return faults

@@ -20,40 +20,40 @@ ACTION = "action"
 ACTION_DELTA = "action_delta"
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class FileInfo(_Record):
+class FileInfo(Record):
     size: int
     sha256: str
 
 
-class ShardInfo(_Record):
+class ShardInfo(Record):
     size: int
     samples: int
     sha256: str
 
 
-class Skipped(_Record):
+class Skipped(Record):
     episode: int
     reason: str
 
 
-class Validation(_Record):
+class Validation(Record):
     samples: int
     episodes: int
     shards: list[str]
 
 
-class Scaling(_Record):
+class Scaling(Record):
     """packed = (value - offset) / scale. A scale of 0 marks a constant, which packs as 0."""
 
     offset: list[float]
     scale: list[float]
 
 
-class ActionForm(_Record):
+class ActionForm(Record):
     """What is subtracted from some of an action's dimensions before it is scaled."""
 
     kind: Literal["absolute", "delta", "relative"]
@@ -66,7 +66,7 @@ class ActionForm(_Record):
         return ACTION if self.kind == "absolute" else f"action_as_{self.kind}"
 
 
-class Normalization(_Record):
+class Normalization(Record):
     method: str
     stats: str  # "computed", "source" or "pinned"
     state: Scaling
@@ -74,7 +74,7 @@ class Normalization(_Record):
     action_form: ActionForm
 
 
-class Manifest(_Record):
+class Manifest(Record):
     model_config = ConfigDict(extra="allow")  # a shard builder's own keys
 
     format_version: int
@@ -139,10 +139,10 @@ class NoManifest(RobodataError):
     """It is missing or damaged, so a build may write it."""
 
 
-Record = TypeVar("Record", bound=BaseModel)
+R = TypeVar("R", bound=Record)
 
 
-def load_record(model: type[Record], location: Location, usual_name: str) -> Record:
+def load_record(model: type[R], location: Location, usual_name: str) -> R:
     folder, name = locate(location, usual_name)
     file = folder / name
     try:

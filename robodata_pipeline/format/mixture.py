@@ -1,17 +1,13 @@
 """mixture.json: the versions and weights of datasets that are trained on together."""
 
-from pydantic import BaseModel, ConfigDict
-
-from robodata_pipeline.format.manifest import json_bytes, load_record
+from robodata_pipeline.format.manifest import Record, json_bytes, load_record
 from robodata_pipeline.storage.opening import Location
 
 MIXTURE = "mixture.json"
 
 
-class Member(BaseModel):
+class Member(Record):
     """Its version lies at ../<name>/<version> from the mixture's folder."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
     version: str
@@ -21,9 +17,7 @@ class Member(BaseModel):
     slots: list[int] | None = None
 
 
-class Mixture(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
+class Mixture(Record):
     format_version: int
     name: str
     datasets: list[Member]

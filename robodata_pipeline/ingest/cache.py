@@ -4,7 +4,7 @@ Nothing here is synced to disk: every byte is under a checksum, and all can be m
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.source import Floats, Steps
 from robodata_pipeline.ingest.entries import damaged, finish_entry, read_entry
+from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.storage.atomic import replacing
 
 IN_USE = "in-use"  # what a dataset remembers the keys of its entries as, for `gc` to spare
@@ -97,15 +98,10 @@ class Cache:
         offset = np.cumsum(arrays["size"], dtype=np.uint64) - arrays["size"]
         return StreamIndex(offset=offset, faults=dict(faults), **arrays)
 
-    def load_jpeg(self, key: str, offset: int, size: int, check: int) -> bytes:
-        try:
-            with open(self.path(key), "rb", buffering=0) as file:
-                jpeg = os.pread(file.fileno(), size, offset)
-        except FileNotFoundError:
-            jpeg = b""
-        if xxh3_64_intdigest(jpeg) != check:
-            raise damaged(self.path(key))
-        return jpeg
+    def load_jpegs(self, keys: Sequence[str], addresses: NDArray[Any]) -> list[bytes]:
+        """The stream of each FRAME_ADDRESS is a position in `keys`."""
+        with SpanReader(np.array([os.fsencode(self.path(key)) for key in keys], bytes)) as reader:
+            return reader.contents(addresses)
 
     def drop_if_damaged(self, key: str) -> None:
         """Checks every byte of an entry."""
@@ -128,7 +124,7 @@ class Cache:
             finish_entry(file, value, {})
 
     def get(self, name: str) -> Any:
-        """What `remember` kept, or None."""
+        """What `put` kept, or None."""
         try:
             return read_entry(str(self.home / name))[0]
         except DamagedCache:

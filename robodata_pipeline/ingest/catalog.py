@@ -155,12 +155,11 @@ def load_all(
         workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER else Workers(1)
         jobs = [
             LoadJob(cache, plan.source.cameras, batch, extraction.faults_of(batch))
-            for batch in workers.batches(pending, [1] * len(pending), EPISODES_WORTH_A_WORKER)
+            for batch in workers.batches(pending, EPISODES_WORTH_A_WORKER)
         ]
-        with context.progress.task("Checking episodes", len(pending), "episodes") as advance:
-            for job, results in workers.run(load_episodes, jobs):
-                infos |= zip((planned.key for planned in job.episodes), results, strict=True)
-                advance(len(results))
+        meter = context.progress.meter("Checking episodes", "episodes", lambda j: len(j.episodes))
+        for job, results in workers.run(load_episodes, jobs, meter):
+            infos |= zip((planned.key for planned in job.episodes), results, strict=True)
         cache.put("findings", infos)
     return infos, extraction
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
+from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.source import Readable, StepReader
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.jobs import (
@@ -32,7 +33,7 @@ class Extraction:
         self._context, self._plan, self._force = context, plan, force
         self.faults: dict[str, str] = {}  # by entry key
         self._attempted: set[str] = set()
-        self._read_tables(episodes)
+        self._read_steps(episodes)
         self._decode([planned for planned in episodes if planned.steps_key not in self.faults])
         self.read = sum(planned.steps_key in self._attempted for planned in episodes)
         self.decoded = sum(not self._attempted.isdisjoint(p.entry_keys()[1:]) for p in episodes)
@@ -51,21 +52,22 @@ class Extraction:
     def _signatures(self, readable: Readable) -> Signatures:
         return {file: self._plan.fingerprints[file].signature for file in readable.files}
 
-    def _read_tables(self, episodes: Iterable[Planned]) -> None:
+    def _read_steps(self, episodes: Iterable[Planned]) -> None:
         wanted: dict[StepReader, dict[str, int]] = defaultdict(dict)
         for planned in episodes:
             if self._claim(planned.steps_key):
                 wanted[planned.episode.step_reader][planned.steps_key] = planned.episode.part
         if not wanted:
             return
-        context, weights = self._context, [len(parts) for parts in wanted.values()]
+        context = self._context
         tables = [(table, parts, self._signatures(table)) for table, parts in wanted.items()]
-        batches = context.workers.batches(tables, weights, EPISODES_PER_JOB)
+        batches = context.workers.batches(tables, EPISODES_PER_JOB, lambda table: len(table[1]))
         jobs = [StepsJob(self._plan.source.root, context.cache, batch) for batch in batches]
-        with context.progress.task("Reading steps", sum(weights), "episodes") as advance:
-            for job, faults in context.workers.run(cache_steps, jobs):
-                self.faults |= faults
-                advance(sum(len(parts) for _, parts, _ in job.tables))
+        meter = context.progress.meter(
+            "Reading steps", "episodes", lambda job: sum(len(parts) for _, parts, _ in job.tables)
+        )
+        for faults in context.workers.map(cache_steps, jobs, meter):
+            self.faults |= faults
 
     def _decode(self, episodes: Iterable[Planned]) -> None:
         wanted: list[WantedStream] = []
@@ -84,26 +86,33 @@ class Extraction:
             key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[stream.files]
             for stream, _, key, signatures in wanted
         }
-        context, image = self._context, self._context.config.image
-        runs = _runs(wanted, weights)
-        run_weights = (sum(weights[one.key] for one in run) for run in runs)
-        root = self._plan.source.root
+
+        def weigh(streams: list[WantedStream]) -> int:
+            return sum(weights[one.key] for one in streams)
+
+        # One worker decodes neighbouring stretches of a file straight through.
+        neighbours = batched(
+            wanted,
+            lambda one: weights[one.key],
+            SOURCE_BYTES_PER_SEEK,
+            lambda one: one.stream.files,
+        )
+        context, root = self._context, self._plan.source.root
+        image = context.config.image
         jobs = [
             StreamsJob(
                 root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)]
             )
-            for batch in context.workers.batches(runs, run_weights, SOURCE_BYTES_PER_JOB)
+            for batch in context.workers.batches([*neighbours], SOURCE_BYTES_PER_JOB, weigh)
         ]
-        total, done, made = sum(weights.values()), 0, 0
-        with context.progress.task("Reading images", total, "B") as advance:
-            for count, (job, faults) in enumerate(context.workers.run(cache_streams, jobs), 1):
-                self.faults |= faults
-                weight = sum(weights[one.key] for one in job.streams)
-                done += weight
-                made += sum(context.cache.size(one.key) for one in job.streams)
-                if count >= JOBS_TO_JUDGE_BY:
-                    self._check_space(made, made * (total - done) // done)
-                advance(weight)
+        meter = context.progress.meter("Reading images", "B", lambda job: weigh(job.streams))
+        total, done, made = weigh(wanted), 0, 0
+        for count, (job, faults) in enumerate(context.workers.run(cache_streams, jobs, meter), 1):
+            self.faults |= faults
+            done += weigh(job.streams)
+            made += sum(context.cache.size(one.key) for one in job.streams)
+            if count >= JOBS_TO_JUDGE_BY:
+                self._check_space(made, made * (total - done) // done)
 
     def _check_space(self, made: int, to_come: int) -> None:
         """Stops hours of decoding early, if even half of what is expected would not fit."""
@@ -114,20 +123,3 @@ class Extraction:
         else:
             check_space(cache, to_come, "the cache", 0.5)
             check_space(output.scratch, shards, "the shards", 0.5)
-
-
-def _runs(streams: list[WantedStream], weights: dict[str, int]) -> list[list[WantedStream]]:
-    """Neighbouring stretches of one file, for one worker to decode straight through."""
-    runs: list[list[WantedStream]] = []
-    load = 0
-    for one in streams:
-        if (
-            not runs
-            or runs[-1][0].stream.files != one.stream.files
-            or load >= SOURCE_BYTES_PER_SEEK
-        ):
-            runs.append([])
-            load = 0
-        runs[-1].append(one)
-        load += weights[one.key]
-    return runs

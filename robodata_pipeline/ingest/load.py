@@ -106,14 +106,7 @@ class EpisodeLoader:
         frames = self.assemble(planned)[1]
         steps = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
         keys = planned.entry_keys()[1:]
-        return [
-            [
-                self._cache.load_jpeg(keys[stream], offset, size, check)
-                for stream, size, offset, check in camera
-                if size
-            ]
-            for camera in frames[steps].T.tolist()
-        ]
+        return [self._cache.load_jpegs(keys, one[one["size"] > 0]) for one in frames[steps].T]
 
     def assemble(self, planned: Planned) -> tuple[Steps, NDArray[Any], NDArray[np.uint16]]:
         """The steps, with each one's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
@@ -165,9 +158,8 @@ class EpisodeLoader:
         for camera in np.flatnonzero(black):
             from robodata_pipeline.media.pixels import is_black
 
-            stream, size, offset, check = frames[0, camera].tolist()
-            key = planned.entry_keys()[1 + stream]
-            black[camera] = is_black(self._cache.load_jpeg(key, offset, size, check))
+            (jpeg,) = self._cache.load_jpegs(planned.entry_keys()[1:], frames[:1, camera])
+            black[camera] = is_black(jpeg)
         if (present & ~black).any():
             frames["size"][:, black] = 0
 

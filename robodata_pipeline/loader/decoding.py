@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.members import NpzLayout, split_members
+from robodata_pipeline.format.sample import META, TASK, image_member
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.media.pixels import to_pixels
@@ -43,7 +44,7 @@ class Decoder:
         """
         self.version, self._image_size, self._padding = version, image_size, padding
         self._all_fit = set(version.manifest.image_sizes) == {image_size}
-        self._suffixes = ["" if camera is None else f"cam{camera}.jpg" for camera in cameras]
+        self._suffixes = ["" if camera is None else image_member(camera) for camera in cameras]
         self._layout: NpzLayout | None = None
 
     def samples(self, numbers: Ints) -> Iterator[Sample]:
@@ -56,14 +57,14 @@ class Decoder:
 
     def _decode(self, content: bytes) -> Sample:
         key, members = split_members(content)
-        self._layout = self._layout or NpzLayout(members["meta.npz"])
+        self._layout = self._layout or NpzLayout(members[META])
         jpegs = list(map(members.get, self._suffixes))
         sample = {
             "__key__": key,
             "images": self._images(jpegs),
             "image_mask": np.array([bool(jpeg) for jpeg in jpegs], bool),
-            "task": str(members["task.txt"], "utf-8"),
-            **self._layout.read(members["meta.npz"]),
+            "task": str(members[TASK], "utf-8"),
+            **self._layout.read(members[META]),
         }
         return sample | self._padded(sample, self._padding) if self._padding else sample
 

@@ -131,9 +131,8 @@ class Build:
         context, keys = self.context, self.plan().entry_keys()
         context.begin_work("the cache is damaged")
         context.progress.note("The cache is damaged; reading what it lost from the source again")
-        with context.progress.task("Checking the cache", len(keys), "entries") as advance:
-            for _ in context.workers.run(context.cache.drop_if_damaged, keys):
-                advance(1)
+        meter = context.progress.meter("Checking the cache", "entries")
+        context.workers.map(context.cache.drop_if_damaged, keys, meter)
         if before := self._catalog:
             after = catalog_episodes(context, self.plan(), force=False)
             read, decoded = before.read + after.read, before.decoded + after.decoded

@@ -7,14 +7,17 @@ from statistics import fmean
 
 from robodata_pipeline.core.errors import BadEpisode, about
 from robodata_pipeline.core.source import EpisodeRef, Steps
+from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.format.npz import NpzTemplate
+from robodata_pipeline.format.sample import blank_meta, members
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.stats.blocks import widths_of
 
 EPISODES_GLANCED_AT = 5
-_TAR_BYTES_PER_MEMBER = 768
-_NPZ_HEADERS = 1800
+_TAR_BYTES_PER_MEMBER = 3 * tar.BLOCK // 2  # its header, and on average half a block of padding
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
     to_decode = sum(not all(map(context.cache.has, one.entry_keys()[1:])) for one in sound)
     glanced = [one.episode for one in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
     with about(context.name):
-        steps, arrays, jpegs = _glance(context, plan, glanced)
+        steps, meta, jpegs = _glance(context, plan, glanced)
     if published:
         steps = published.samples / published.episodes
-    sample = jpegs + arrays + _NPZ_HEADERS + _TAR_BYTES_PER_MEMBER * (len(plan.source.cameras) + 2)
+    sample = jpegs + meta + _TAR_BYTES_PER_MEMBER * len(members(len(plan.source.cameras)))
     return Work(
         len(sound), to_decode, round(to_decode * steps * jpegs), round(len(sound) * steps * sample)
     )
@@ -42,7 +45,7 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 def _glance(
     context: Context, plan: Plan, episodes: Sequence[EpisodeRef]
 ) -> tuple[float, float, float]:
-    """An episode's mean steps, and a sample's mean bytes of arrays and of JPEGs."""
+    """An episode's mean steps, and a sample's mean bytes of meta.npz and of JPEGs."""
     root, config, seen = plan.source.root, context.config, []
     with Codecs(config.image.size, config.image.quality) as codecs:
         for episode in episodes:
@@ -50,13 +53,12 @@ def _glance(
             if not isinstance(steps, Steps):
                 continue
             jpegs = 0
-            for stream in (
-                stream for track in episode.tracks if track for stream in track.streams[:1]
-            ):
+            for stream in (track.streams[0] for track in episode.tracks if track and track.streams):
                 with suppress(BadEpisode):
                     _, frame = next(stream.frames(root, codecs), (0, None))
                     jpegs += 0 if frame is None else len(codecs.jpeg(frame).content)
-            arrays = 4 * (steps.state.shape[1] + config.chunk * steps.action.shape[1])
-            seen.append((len(steps), arrays, jpegs))
-    lengths, arrays_each, jpegs_each = zip(*seen or [(0, 0, 0)], strict=True)
-    return fmean(lengths), fmean(arrays_each), fmean(jpegs_each)
+            widths, is_delta = widths_of(steps), config.action_form.kind == "delta"
+            meta = NpzTemplate(blank_meta(*widths, config.chunk, config.embodiment_id, is_delta))
+            seen.append((len(steps), meta.size, jpegs))
+    lengths, meta_each, jpegs_each = zip(*seen or [(0, 0, 0)], strict=True)
+    return fmean(lengths), fmean(meta_each), fmean(jpegs_each)

@@ -125,20 +125,17 @@ def _inspect(
             zip(infos, np.split(np.frombuffer(folder.read(INDEX), INDEX_TYPE), ends), strict=False)
         )
     jobs = [InspectionJob(folder, name, truth) for name in infos if name not in damage]
-    with progress.task(
-        "Checking shards", sum(infos[job.name].size for job in jobs), "B"
-    ) as advance:
-        for job, found in workers.run(inspect_shard, jobs):
-            info = infos[job.name]
-            if found.sha256 != info.sha256:
-                damage[job.name] = "fails its checksum"
-            elif len(found.sizes) != info.samples:
-                damage[job.name] = f"has {len(found.sizes):,} samples instead of {info.samples:,}"
-            elif indexed and found.sizes != indexed[job.name].tolist():
-                damage[job.name] = f"does not match {INDEX}"
-            else:
-                differences |= {n: f"{why} ({job.name})" for n, why in found.differences.items()}
-            advance(info.size)
+    meter = progress.meter("Checking shards", "B", lambda job: infos[job.name].size)
+    for job, found in workers.run(inspect_shard, jobs, meter):
+        info = infos[job.name]
+        if found.sha256 != info.sha256:
+            damage[job.name] = "fails its checksum"
+        elif len(found.sizes) != info.samples:
+            damage[job.name] = f"has {len(found.sizes):,} samples instead of {info.samples:,}"
+        elif indexed and found.sizes != indexed[job.name].tolist():
+            damage[job.name] = f"does not match {INDEX}"
+        else:
+            differences |= {n: f"{why} ({job.name})" for n, why in found.differences.items()}
     return [f"episode {number}: {why}" for number, why in sorted(differences.items())]
 
 

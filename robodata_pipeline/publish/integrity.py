@@ -1,8 +1,10 @@
 """Whether a version's files are what its manifest says."""
 
 import hashlib
+import io
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
@@ -36,25 +38,11 @@ def evident_damage(
 def wrong_checksums(
     folder: Folder, infos: Infos, names: Iterable[str], workers: Workers, progress: Progress
 ) -> dict[str, str]:
-    jobs, faults = [_File(folder, name) for name in names], {}
-    if jobs:
-        with progress.task("Checking files", sum(infos[j.name].size for j in jobs), "B") as advance:
-            for job, sha256 in workers.run(_sha256, jobs):
-                if sha256 != infos[job.name].sha256:
-                    faults[job.name] = "fails its checksum"
-                advance(infos[job.name].size)
-    return faults
+    meter = progress.meter("Checking files", "B", lambda name: infos[name].size)
+    found = workers.run(partial(sha256_of, folder), list(names), meter)
+    return {name: "fails its checksum" for name, sha256 in found if sha256 != infos[name].sha256}
 
 
-@dataclass(frozen=True)
-class _File:
-    folder: Folder
-    name: str
-
-
-def _sha256(job: _File) -> str:
-    checksum = hashlib.sha256()
-    with job.folder.open(job.name) as file:
-        while piece := file.read(1 << 20):
-            checksum.update(piece)
-    return checksum.hexdigest()
+def sha256_of(folder: Folder, name: str) -> str:
+    with folder.open(name) as file:
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()

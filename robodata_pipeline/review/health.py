@@ -42,11 +42,10 @@ def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
     faults = {one.key: cached[one.key] for one in episodes if one.key in cached}
     if pending := [one for one in episodes if one.key not in faults]:
         workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER // 10 else Workers(1)
-        jobs = workers.batches(pending, [1] * len(pending), EPISODES_WORTH_A_WORKER)
-        with context.progress.task("Checking cameras", len(pending), "episodes") as advance:
-            for _, found in workers.run(partial(_look, context.cache, cameras), jobs):
-                faults |= found
-                advance(len(found))
+        jobs = workers.batches(pending, EPISODES_WORTH_A_WORKER)
+        meter = context.progress.meter("Checking cameras", "episodes", len)
+        for found in workers.map(partial(_look, context.cache, cameras), jobs, meter):
+            faults |= found
         context.cache.put(memory, faults)
 
     numbers = defaultdict(list)

@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import FRAME_ADDRESS, Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import CHECKSUM_TYPE
-from robodata_pipeline.shards.pieces import SpanReader
+from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.shards.plan import Shard, Split
 from robodata_pipeline.shards.rows import RowTable, gather
 from robodata_pipeline.shards.samples import BATCH_BYTES, Assembler, SampleFormat
@@ -91,7 +91,7 @@ def merge_shard(job: MergeJob) -> Written:
         return Written(None, checksums)
 
     def pieces(reader: SpanReader) -> Iterator[memoryview]:
-        batches = [addresses[batch] for batch in cut(addresses["size"], BATCH_BYTES)]
+        batches = [addresses[batch] for batch in slices(addresses["size"].tolist(), BATCH_BYTES)]
         buffer = memoryview(bytearray(max(int(batch["size"].sum()) for batch in batches)))
         for batch in batches:
             ends = np.cumsum(batch["size"], dtype=np.int64)

@@ -7,15 +7,16 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import simplejpeg
 
 from robodata_pipeline.format.manifest import Normalization
+from robodata_pipeline.format.sample import META, TASK, episode_and_step, image_member
+from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.pixels import is_black
 from robodata_pipeline.normalize import Normalizer
-from robodata_pipeline.shards.pieces import SpanReader
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.storage.folder import Folder
 
@@ -56,7 +57,7 @@ def inspect_shard(job: InspectionJob) -> Inspected:
             for key, members, size in _samples(stream):
                 found.sizes.append(size)
                 if judge:
-                    episode, frame = map(int, key.split("_")[-2:])
+                    episode, frame = episode_and_step(key)
                     if episode not in found.differences and (
                         why := judge.compare(episode, frame, members)
                     ):
@@ -111,23 +112,18 @@ class _Judge:
             "action_chunk": self._normalizer.normalize_action(chunk, **origins),
             "action_is_pad": ahead >= left,
         }
-        meta = np.load(io.BytesIO(members["meta.npz"]))
+        meta = np.load(io.BytesIO(members[META]))
         wrong = [
             name for name, values in expected.items() if not np.array_equal(meta[name], values)
         ]
-        if members["task.txt"] != self._tasks[step["task"]].encode():
-            wrong.append("task.txt")
-        for camera, jpeg in enumerate(self._jpegs(step["frames"])):
-            if not _same_image(members.get(f"cam{camera}.jpg", b""), jpeg):
-                wrong.append(f"cam{camera}.jpg")
-        return f"frame {frame} differs in {', '.join(wrong)}" if wrong else None
-
-    def _jpegs(self, frames: Any) -> list[bytes]:
-        ends = np.cumsum(frames["size"], dtype=np.int64)
-        content, starts = bytearray(int(frames["size"].sum())), ends - frames["size"]
+        if members[TASK] != self._tasks[step["task"]].encode():
+            wrong.append(TASK)
         with SpanReader(self._streams) as reader:
-            reader.fetch(frames, memoryview(content), starts)
-        return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
+            jpegs = reader.contents(step["frames"])
+        for camera, jpeg in enumerate(jpegs):
+            if not _same_image(members.get(image_member(camera), b""), jpeg):
+                wrong.append(image_member(camera))
+        return f"frame {frame} differs in {', '.join(wrong)}" if wrong else None
 
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:

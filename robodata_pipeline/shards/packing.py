@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.manifest import (
     CHECKSUM_TYPE,
@@ -27,7 +27,7 @@ from robodata_pipeline.shards.buckets import (
     read_bucket_ahead,
     write_spill_file,
 )
-from robodata_pipeline.shards.plan import Shard, Split
+from robodata_pipeline.shards.plan import Shard, Split, shards_of
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
 from robodata_pipeline.shards.writer import Destination, ShardJob, Written, write_shard
@@ -48,7 +48,7 @@ def write_files(
 ) -> dict[str, FileInfo]:
     """Writes those of the shards, the index and the checksums that are `wanted`."""
     config = context.config
-    every_shard = list(_shards(draft, config.seed if config.shuffle else None))
+    every_shard = list(shards_of(draft, config.seed if config.shuffle else None))
     # The checksums cover every sample, so sound shards are assembled too, but not written.
     shards = [shard for shard in every_shard if shard.name in wanted or CHECKSUMS in wanted]
     if not shards and INDEX not in wanted:
@@ -72,20 +72,16 @@ def write_files(
             written[INDEX] = destination.put(INDEX, index)
             destination.folder.fsync(INDEX)
         results = packer.pack(shards)
-        total = sum(shard.samples for shard in shards)
-        with (
-            # Shards finish in any order, and all their checksums may not fit in memory.
-            open(folder / CHECKSUMS, "w+b") as checksums,
-            context.progress.task("Packing shards", total, "samples") as advance,
-        ):
-            for shard, result in results:
+        meter = context.progress.meter("Packing shards", "samples", lambda shard: shard.samples)
+        # Shards finish in any order, and all their checksums may not fit in memory.
+        with open(folder / CHECKSUMS, "w+b") as checksums:
+            for shard, result in meter.follow(shards, results):
                 if result.info:
                     # Here, so that no worker waits for the disk.
                     destination.folder.fsync(shard.name)
                     written[shard.name] = result.info
                 checksums.seek(shard.first * np.dtype(CHECKSUM_TYPE).itemsize)
                 checksums.write(result.checksums)
-                advance(shard.samples)
             if CHECKSUMS in wanted:
                 checksums.seek(0)
                 pieces = iter(lambda: checksums.read(1 << 20), b"")
@@ -122,7 +118,7 @@ class _Packer:
             check_space(destination.scratch, stored + needed * alongside, "packing the shards")
         if in_buckets:
             check_space(self._table.folder, needed, "sorting the samples")
-            buckets = [[shards[at] for at in bucket] for bucket in cut(sizes, self._memory // 2)]
+            buckets = [shards[bucket] for bucket in slices(sizes.tolist(), self._memory // 2)]
             return self._merge(self._spill(buckets), buckets)
         if workers.are_local and needed > self._total // 10 and self._total <= self._memory:
             for path in self._table.stream_paths():
@@ -147,11 +143,8 @@ class _Packer:
             for first in split.rows[::length]:
                 rows = range(first, min(first + length, split.rows.stop))
                 jobs.append(SpillJob(len(jobs), rows, split, numbers, self._table, self._sample))
-        with context.progress.task(
-            "Sorting samples", sum(len(j.rows) for j in jobs), "samples"
-        ) as advance:
-            for job, _ in context.workers.run(write_spill_file, jobs):
-                advance(len(job.rows))
+        meter = context.progress.meter("Sorting samples", "samples", lambda job: len(job.rows))
+        context.workers.map(write_spill_file, jobs, meter)
         return SpillFiles(self._table.folder, len(jobs))
 
     def _merge(
@@ -162,14 +155,6 @@ class _Packer:
             jobs = [MergeJob(shard, spills, self._place_for(shard)) for shard in bucket]
             for job, result in self._context.workers.run(merge_shard, jobs):
                 yield job.shard, result
-
-
-def _shards(draft: Manifest, seed: int | None) -> Iterator[Shard]:
-    first = 0
-    for side in (draft, draft.validation):
-        split = Split(range(first, first + side.samples), len(side.shards), seed)
-        yield from (Shard(name, split, number) for number, name in enumerate(side.shards))
-        first += side.samples
 
 
 def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:

@@ -1,11 +1,13 @@
 """Which sample goes where."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.format.shuffle import Shuffle
 
 
@@ -52,3 +54,11 @@ class Shard:
 
     def rows(self) -> Ints:
         return self.split.rows_of(self.number)
+
+
+def shards_of(draft: Manifest, seed: int | None) -> Iterator[Shard]:
+    first = 0
+    for side in (draft, draft.validation):
+        split = Split(range(first, first + side.samples), len(side.shards), seed)
+        yield from (Shard(name, split, number) for number, name in enumerate(side.shards))
+        first += side.samples

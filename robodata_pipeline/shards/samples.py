@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.npz import NpzTemplate
+from robodata_pipeline.format.sample import blank_meta, members, sample_key
+from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.normalize import Normalizer
-from robodata_pipeline.shards.pieces import SpanReader
 from robodata_pipeline.shards.rows import RowTable
 
 # Large enough to spread NumPy's overhead, small enough to stay in the processor's cache.
@@ -44,22 +45,12 @@ class Assembler:
         self._table, self._sample = table, sample
         self._normalizer = Normalizer(sample.normalization)
         self._tasks = {index: text.encode() for index, text in table.tasks().items()}
-        self._cameras = 2 if table.cameras == 1 else table.cameras  # a lone one has an empty cam1
-        images = [f".cam{index}.jpg" for index in range(self._cameras)]
-        self._suffixes = [*images, ".meta.npz", ".task.txt"]
+        self._suffixes = [f".{member}" for member in members(table.cameras)]
         self._buffer = np.empty((0, tar.BLOCK), np.uint8)
         self._is_delta = sample.normalization.action_form.kind == "delta"
+        widths = table.state_width, table.action_width
         self._npz = NpzTemplate(
-            {
-                "state": np.zeros(table.state_width, "<f4"),
-                "action_chunk": np.zeros((sample.chunk, table.action_width), "<f4"),
-                "action_is_pad": np.zeros(sample.chunk, bool),
-                "action_dim": np.array(table.action_width, "<i4"),
-                "state_dim": np.array(table.state_width, "<i4"),
-                "task_index": np.array(0, "<i4"),
-                "embodiment_id": np.array(sample.embodiment_id, "<i4"),
-            }
-            | ({"previous_action": np.zeros(table.action_width, "<f4")} if self._is_delta else {})
+            blank_meta(*widths, sample.chunk, sample.embodiment_id, self._is_delta)
         )
 
     def sample_sizes(self) -> NDArray[np.uint32]:
@@ -74,14 +65,14 @@ class Assembler:
                 rows = all_rows[first : first + self._table.rows_at_once]
                 steps = self._table.steps(rows)
                 sizes = self._member_sizes(steps)
-                for batch in cut((sizes + tar.BLOCK).sum(axis=1), BATCH_BYTES):
+                for batch in slices((sizes + tar.BLOCK).sum(axis=1).tolist(), BATCH_BYTES):
                     yield self._assemble(rows[batch], steps[batch], sizes[batch], jpegs)
 
     def _blocks(self, sizes: Ints) -> Ints:
         """What each member takes with its header: 0 if it is left out."""
         blocks = 1 + tar.blocks_for(sizes)
         if self._sample.omit_missing_camera:
-            blocks[:, : self._cameras] *= sizes[:, : self._cameras] > 0
+            blocks[:, :-2] *= sizes[:, :-2] > 0
         return blocks
 
     def _member_sizes(self, steps: NDArray[Any]) -> Ints:
@@ -119,7 +110,7 @@ class Assembler:
 
     def _member_names(self, steps: NDArray[Any]) -> list[str]:
         numbers = zip(steps["episode"].tolist(), steps["frame"].tolist(), strict=True)
-        keys = [f"{self._sample.name}_{episode:06d}_{frame:05d}" for episode, frame in numbers]
+        keys = [sample_key(self._sample.name, episode, step) for episode, step in numbers]
         return [key + suffix for key in keys for suffix in self._suffixes]
 
     def _metas(self, rows: Ints, steps: NDArray[Any]) -> NDArray[np.uint8]:

@@ -19,6 +19,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.integrity import evident_damage, wrong_checksums
 from robodata_pipeline.shards.contents import draft_manifest, side_files
 from robodata_pipeline.shards.packing import write_files
+from robodata_pipeline.shards.plan import shards_of
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stats.stage import Statistics
 from robodata_pipeline.storage.folder import Folder
@@ -78,11 +79,10 @@ def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bo
 
 
 def _complete(draft: Manifest, written: dict[str, FileInfo]) -> Manifest:
-    shard_info = {}
-    for side in (draft, draft.validation):
-        for number, name in enumerate(side.shards):
-            samples = len(range(number, side.samples, len(side.shards)))
-            shard_info[name] = ShardInfo(samples=samples, **written.pop(name).model_dump())
+    shard_info = {
+        shard.name: ShardInfo(samples=shard.samples, **written.pop(shard.name).model_dump())
+        for shard in shards_of(draft, seed=None)
+    }
     return draft.model_copy(update={"shard_info": shard_info, "file_info": written})
 
 

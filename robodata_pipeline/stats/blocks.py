@@ -1,7 +1,7 @@
 """Scratch files that hold every step of a dataset, for reading one dimension at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.source import Floats, Ints, Steps
 
 Feature = Literal["state", "action"]
@@ -42,31 +43,23 @@ class Block:
 
 
 def write_blocks(episodes: Iterable[Steps], scratch: Path) -> list[Block]:
-    return [_write(run, scratch) for run in _runs(episodes)]
+    batches = batched(episodes, _values_in, BLOCK_VALUES, widths_of)
+    return [_write(batch, scratch) for batch in batches]
 
 
 def widths_of(steps: Steps) -> tuple[int, int]:
     return steps.state.shape[1], steps.action.shape[1]
 
 
-def _runs(episodes: Iterable[Steps]) -> Iterator[list[Steps]]:
-    run: list[Steps] = []
-    values = 0
-    for steps in episodes:
-        if run and (values >= BLOCK_VALUES or widths_of(steps) != widths_of(run[0])):
-            yield run
-            run, values = [], 0
-        run.append(steps)
-        values += steps.state.size + steps.action.size
-    if run:
-        yield run
+def _values_in(steps: Steps) -> int:
+    return steps.state.size + steps.action.size
 
 
-def _write(run: list[Steps], scratch: Path) -> Block:
-    widths, lengths = widths_of(run[0]), np.array([len(steps) for steps in run])
+def _write(episodes: list[Steps], scratch: Path) -> Block:
+    widths, lengths = widths_of(episodes[0]), np.array([len(steps) for steps in episodes])
     values = np.empty((sum(widths), lengths.sum()))
-    np.concatenate([steps.state.T for steps in run], axis=1, out=values[: widths[0]])
-    np.concatenate([steps.action.T for steps in run], axis=1, out=values[widths[0] :])
+    np.concatenate([steps.state.T for steps in episodes], axis=1, out=values[: widths[0]])
+    np.concatenate([steps.action.T for steps in episodes], axis=1, out=values[widths[0] :])
     narrow = values.astype(np.float32)
     stored = narrow if np.array_equal(narrow, values) else values
     path = scratch / f"block-{os.urandom(8).hex()}"

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.batching import cut
+from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex, StatsTable
@@ -102,13 +100,11 @@ def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
     context.begin_work("the statistics are out of date")
     episodes = [(e.planned.steps_key, e.info.steps) for e in catalog.train]
     # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
-    runs = cut(np.array([steps * sum(catalog.widths) for _, steps in episodes]), BLOCK_VALUES)
-    with (
-        scratch_folder(context.cache.scratch / "blocks") as scratch,
-        context.progress.task("Computing stats", len(episodes), "episodes") as advance,
-    ):
-        jobs = [_BlocksJob(context.cache, [episodes[i] for i in run], scratch) for run in runs]
-        blocks = context.workers.map(_write_blocks, jobs, lambda job: advance(len(job.episodes)))
+    batches = batched(episodes, lambda one: one[1] * sum(catalog.widths), BLOCK_VALUES)
+    meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
+    with scratch_folder(context.cache.scratch / "blocks") as scratch:
+        jobs = [_BlocksJob(context.cache, batch, scratch) for batch in batches]
+        blocks = context.workers.map(_write_blocks, jobs, meter)
         return measure([*chain.from_iterable(blocks)], request, context.workers)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import (
@@ -57,8 +58,8 @@ def measure_source(
     faults = {episode.number: episode.fault for episode in episodes if episode.fault}
     with tempfile.TemporaryDirectory(prefix=".robodata-stats-", dir=scratch_in) as scratch:
         jobs = _jobs(source.root, [e for e in episodes if not e.fault], Path(scratch))
-        with progress.task("Reading steps", len(episodes) - len(faults), "episodes") as advance:
-            results = workers.map(_read, jobs, lambda job: advance(job.episodes))
+        meter = progress.meter("Reading steps", "episodes", lambda job: job.episodes)
+        results = workers.map(_read, jobs, meter)
 
         usual = commonest([widths for result in results for widths in result.widths.values()])
         for result in results:
@@ -108,13 +109,8 @@ def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Jo
     for episode in episodes:
         tables[episode.step_reader][episode.number] = episode.part
     enough = min(max(len(episodes) // JOBS_WANTED, EPISODES_PER_JOB.start), EPISODES_PER_JOB.stop)
-    jobs: list[_Job] = []
-    for table, parts in tables.items():
-        if not jobs or jobs[-1].episodes >= enough:
-            jobs.append(_Job(root, scratch))
-        jobs[-1].tables.append((table, parts))
-        jobs[-1].episodes += len(parts)
-    return jobs
+    batches = batched(tables.items(), lambda table: len(table[1]), enough)
+    return [_Job(root, scratch, one, sum(len(parts) for _, parts in one)) for one in batches]
 
 
 def _read(job: _Job) -> _Result:

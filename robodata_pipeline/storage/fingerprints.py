@@ -77,25 +77,25 @@ def fingerprint_files(
             found[file] = Fingerprint(signature, known[file][1])
         else:
             unknown[file] = signature
-    weights = [signature[0] + _BYTES_PER_OPEN for signature in unknown.values()]
-    if not unknown or sum(weights) > most_bytes:
+    weights = {file: signature[0] + _BYTES_PER_OPEN for file, signature in unknown.items()}
+    if not unknown or sum(weights.values()) > most_bytes:
         return found | {file: Fingerprint(one, f"unread {file}") for file, one in unknown.items()}
 
-    workers = workers if sum(weights) > _BYTES_PER_JOB else Workers(1)
-    jobs = workers.batches(list(unknown), weights, _BYTES_PER_JOB)
-    with progress.task("Hashing files", sum(one[0] for one in unknown.values()), "B") as advance:
-        for batch, digests in workers.run(partial(_hash_files, root), jobs):
-            for file, digest in zip(batch, digests, strict=True):
-                signature = unknown[file]
-                ensure_unchanged(root, {file: signature})
-                found[file] = Fingerprint(signature, digest)
-                if now - signature[2] > SETTLED_AFTER_NS:
-                    known[file] = [list(signature), digest]
-                advance(signature[0])
+    workers = workers if sum(weights.values()) > _BYTES_PER_JOB else Workers(1)
+    jobs = workers.batches(list(unknown), _BYTES_PER_JOB, weights.__getitem__)
+    meter = progress.meter("Hashing files", "B", lambda job: sum(unknown[file][0] for file in job))
+    for batch, digests in workers.run(partial(_hash_files, root), jobs, meter):
+        for file, digest in zip(batch, digests, strict=True):
+            signature = unknown[file]
+            ensure_unchanged(root, {file: signature})
+            found[file] = Fingerprint(signature, digest)
+            if now - signature[2] > SETTLED_AFTER_NS:
+                known[file] = [list(signature), digest]
     return found
 
 
 def _hash_files(root: Path, files: list[str]) -> list[str]:
+    # `hashlib.file_digest` would clear a new buffer for each of many small files.
     digests, buffer = [], memoryview(bytearray(1 << 18))
     for name in files:
         digest = xxhash.xxh3_128()

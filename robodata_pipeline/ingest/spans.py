@@ -1,4 +1,4 @@
-"""Copies pieces out of many files, such as JPEGs out of the episode cache, checking each."""
+"""Copies spans of bytes out of many files, such as JPEGs out of the cache, checking each."""
 
 import os
 from contextlib import suppress
@@ -19,23 +19,30 @@ class SpanReader(OpenFiles):
         self._paths = paths
 
     def fetch(self, addresses: NDArray[Any], target: memoryview, starts: Ints) -> None:
-        """Puts the piece at each FRAME_ADDRESS into `target`, from its start."""
+        """Puts the bytes at each FRAME_ADDRESS into `target`, from its start."""
         order = np.lexsort((addresses["offset"], addresses["stream"]))
         order = order[addresses["size"][order] > 0]
         paths = self._paths[addresses["stream"][order]].tolist()
         for path, (_, size, offset, check), start in zip(
             paths, addresses[order].tolist(), starts[order].tolist(), strict=True
         ):
-            piece = target[start : start + size]
+            span = target[start : start + size]
             try:
-                read = os.preadv(self[path], (piece,), offset)
+                read = os.preadv(self[path], (span,), offset)
             except FileNotFoundError:
                 read = 0
-            if read != size or xxh3_64_intdigest(piece) != check:
+            if read != size or xxh3_64_intdigest(span) != check:
                 raise damaged(os.fsdecode(path))
 
+    def contents(self, addresses: NDArray[Any]) -> list[bytes]:
+        """The bytes at each FRAME_ADDRESS."""
+        ends = np.cumsum(addresses["size"], dtype=np.int64)
+        content, starts = bytearray(int(addresses["size"].sum())), ends - addresses["size"]
+        self.fetch(addresses, memoryview(content), starts)
+        return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
+
     def read_ahead(self, addresses: NDArray[Any]) -> None:
-        """Asks for each file's stretch from its first piece to its last, in large reads."""
+        """Asks for each file's stretch from its first span to its last, in large reads."""
         addresses = addresses[addresses["size"] > 0]
         addresses = addresses[np.lexsort((addresses["offset"], addresses["stream"]))]
         files, firsts, counts = np.unique(

@@ -1,0 +1,41 @@
+"""What a sample holds. The writer, the loader, `verify` and the size estimate all go by this."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+META, TASK = "meta.npz", "task.txt"
+
+
+def sample_key(dataset: str, episode: int, step: int) -> str:
+    return f"{dataset}_{episode:06d}_{step:05d}"
+
+
+def episode_and_step(key: str) -> tuple[int, int]:
+    episode, step = key.split("_")[-2:]
+    return int(episode), int(step)
+
+
+def image_member(camera: int) -> str:
+    return f"cam{camera}.jpg"
+
+
+def members(cameras: int) -> list[str]:
+    """In their stored order. A lone camera has an empty cam1 beside it."""
+    return [*map(image_member, range(2 if cameras == 1 else cameras)), META, TASK]
+
+
+def blank_meta(
+    state_width: int, action_width: int, chunk: int, embodiment_id: int, is_delta: bool
+) -> dict[str, NDArray[Any]]:
+    """The arrays of meta.npz. Those that differ from sample to sample hold zeros."""
+    return {
+        "state": np.zeros(state_width, "<f4"),
+        "action_chunk": np.zeros((chunk, action_width), "<f4"),
+        "action_is_pad": np.zeros(chunk, bool),
+        "action_dim": np.array(action_width, "<i4"),
+        "state_dim": np.array(state_width, "<i4"),
+        "task_index": np.array(0, "<i4"),
+        "embodiment_id": np.array(embodiment_id, "<i4"),
+    } | ({"previous_action": np.zeros(action_width, "<f4")} if is_delta else {})
