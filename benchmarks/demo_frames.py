@@ -7,9 +7,9 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.source import Alignment, Camera, CameraTrack
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.demos import save_frames
+from robodata_pipeline.exports.demos.npz import save_frames
 from robodata_pipeline.exports.pixels import pixels_by_step
-from robodata_pipeline.sources.registry import open_source
+from robodata_pipeline.sources.opening import open_source
 
 ROOT = Path("source").absolute()
 

@@ -24,7 +24,7 @@ def pytest_runtest_setup(item):
 def pytest_runtest_makereport():
     report = yield
     if RUN_ALL and report.skipped:
-        report.built, report.longrepr = "failed", f"nothing may skip here: {report.longrepr[2]}"
+        report.outcome, report.longrepr = "failed", f"nothing may skip here: {report.longrepr[2]}"
     return report
 
 

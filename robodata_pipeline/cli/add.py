@@ -17,12 +17,12 @@ from robodata_pipeline.config.dataset import (
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.source import FAILED, SourceIndex, Vector
-from robodata_pipeline.ingest.bad_episodes import fraction_that_allows
 from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.ingest.validation import fraction_that_allows
 from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
-from robodata_pipeline.sources.registry import open_source
+from robodata_pipeline.sources.opening import open_source
 from robodata_pipeline.storage.local import LocalFolder
 
 MOST_EPISODES_LISTED = 100
@@ -51,7 +51,9 @@ def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[
 
     inside = path.is_relative_to(config_file.parent)
     lines = [f"path: {scalar(str(path.relative_to(config_file.parent) if inside else path))}"]
-    lines += _flag_lines(source, flags) + _episode_lines(name, source, trial, flags)
+    lines += _flag_lines(source, {**flags, **config.format_options}) + _episode_lines(
+        name, source, trial, flags
+    )
     if trial.image_size:
         lines.append(f"image: {{size: {list(trial.image_size)}}}  # its images differ in size")
     elif source.cameras:

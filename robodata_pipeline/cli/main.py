@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from robodata_pipeline.cli.terminal import complain
+from robodata_pipeline.config.registries import STATS_FORMATS
 from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, explain_os_error
 
 
@@ -31,14 +32,20 @@ workers_option = click.option(
 )
 
 
+class _OnSource(click.Command):
+    """A command that takes every format's options. They are looked up only when it is used."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from robodata_pipeline.cli.flags import format_flags
+
+        *own, help = super().get_params(ctx)
+        return [*own, *format_flags(), help]
+
+
 def source_options(command: F) -> F:
-    """What a source may need to be told."""
+    """What any source may need to be told."""
     for option in (
-        click.option("--last-step", type=KEEP, help="RLDS: a step marked is_last. Default: drop."),
         click.option("--failed", type=KEEP, help="Episodes marked as failed. Default: drop."),
-        click.option("--mask", help="robomimic: the list of demos to take."),
-        click.option("--split", help="RLDS: the split to take. Default: train."),
-        click.option("--groups", metavar="PATTERN", help="HDF5: the episodes, like 'Trial*'."),
         click.option("--action", type=KEYS, help="Those that make up the action."),
         click.option("--state", type=KEYS, help="The source's keys that make up the state."),
     ):
@@ -47,9 +54,8 @@ def source_options(command: F) -> F:
 
 
 def sample_options(command: F) -> F:
-    """What a source may need to be told about its images and instructions."""
+    """What a source may need to be told about its images."""
     for option in (
-        click.option("--instruction", metavar="KEY", help="HDF5, RLDS: where the text lies."),
         click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),
         click.option("--cameras", type=KEYS, help="In order; '' for none. Default: all."),
     ):
@@ -115,7 +121,7 @@ def demo(config: Path | None) -> None:
     run_demo(_config_file(config))
 
 
-@main.command()
+@main.command(cls=_OnSource)
 @click.argument("path", type=PATH)
 @click.option("--name", help="The dataset's name. Default: derived from the folder's.")
 @source_options
@@ -193,7 +199,7 @@ def dev(port: int, config: Path | None) -> None:
     serve(_config_file(config), port)
 
 
-@main.command()
+@main.command(cls=_OnSource)
 @click.option("--src", type=PATH, required=True, help="The dataset's folder.")
 @click.option("--out", type=PATH, required=True, help="Where the shards and the manifest go.")
 @click.option("--name", help="Starts every sample's key. Default: derived from the folder's name.")
@@ -211,24 +217,12 @@ def pack(src: Path, out: Path, name: str | None, workers: int | None, **flags: A
     pack_dataset(src, out, name, flags, workers)
 
 
-_STATS_FORMATS = [
-    "native",
-    "openpi",
-    "lerobot",
-    "groot",
-    "groot_relative",
-    "openvla",
-    "octo",
-    "genie",
-]
-
-
-@main.command()
+@main.command(cls=_OnSource)
 @click.argument("path", type=PATH)
 @click.option("--out", type=PATH, metavar="FILE", help="Without it, the figures are only shown.")
-@click.option("--format", type=choice(*_STATS_FORMATS), default="native", help="Of that file.")
-@click.option("--index", type=PATH, metavar="FILE", help="Pool these episodes of PATH's datasets.")
-@click.option("--pool-by", type=choice("name", "position"), help="How their dimensions match.")
+@click.option(
+    "--format", type=choice("native", *STATS_FORMATS), default="native", help="Of that file."
+)
 @source_options
 @click.option("--name", help="In the keys of openvla, octo and genie. Default: the folder's.")
 @click.option("--space", type=choice("joint", "eef"), help="In genie's keys. Default: joint.")

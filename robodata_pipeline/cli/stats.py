@@ -13,7 +13,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import json_bytes
 from robodata_pipeline.ingest import selection
 from robodata_pipeline.review import tables
-from robodata_pipeline.sources.registry import open_source
+from robodata_pipeline.sources.opening import open_source
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.standalone import SourceStats, measure_source
 from robodata_pipeline.storage.apart import check_apart
@@ -30,11 +30,11 @@ def report_stats(
     name = Path(os.path.abspath(path)).name
     check_apart({name: path}, *[out.absolute()] if out else [])
     with about(name):
-        config = settings_from_flags(path=path, cameras=[], **settings).anchored(Path.cwd())
+        config = settings_from_flags(path=path, cameras=[], **settings)
         source = open_source(config)
         if out:
             out = out.resolve()
-            if out == config.index or (out.exists() and out.suffix.lower() != ".json"):
+            if out in config.paths() or (out.exists() and out.suffix.lower() != ".json"):
                 raise RobodataError(
                     f"--out: {out} exists, and is no statistics file. Name another."
                 )

@@ -1,24 +1,41 @@
 """The settings of one dataset: an entry of datasets.yaml."""
 
-import os
 import re
 import unicodedata
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
+    PlainSerializer,
+    PlainValidator,
+    create_model,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
 
+from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.config.registries import EXPORTERS, FORMATS, STATS_FORMATS, TRANSFORMS
+from robodata_pipeline.config.settings import (
+    Choices,
+    KeepOrDrop,
+    Keys,
+    Listed,
+    LocalPath,
+    Settings,
+    Word,
+    alone,
+    anchor,
+    folded,
+    listed,
+    local_path,
+    named_in,
+)
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.errors import RobodataError, did_you_mean, without_passwords
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 
 # A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
@@ -45,44 +62,8 @@ def derive_name(text: str) -> str:
     return name or f"dataset_{key_of(text)[:6]}"
 
 
-def _folded(value: Any) -> Any:
-    return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
 def _squared(value: Any) -> Any:
     return [value, value] if isinstance(value, str | int) else value
-
-
-def _distinct(keys: tuple[str, ...]) -> tuple[str, ...]:
-    for key in keys:
-        if keys.count(key) > 1:
-            raise ValueError(f"'{key}' is listed twice")
-    return keys
-
-
-def _local_path(value: Any) -> Any:
-    if isinstance(value, str) and (not value.strip() or "\0" in value or "://" in value):
-        raise ValueError("it should be a path on this machine")
-    return value
-
-
-def _by_name(value: Any) -> Any:
-    """`a`, `[a, b]` and `{a: , b: {...}}` all name things that have settings."""
-    value = _listed(value)
-    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
-        value = dict.fromkeys(value)
-    if isinstance(value, dict):
-        return {_folded(name): {} if given is None else given for name, given in value.items()}
-    return value
-
-
-def _alone(key: str) -> BeforeValidator:
-    """Lets plain text stand for a mapping with this one key."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 def _cron(text: str) -> str:
@@ -95,79 +76,54 @@ def _cron(text: str) -> str:
     return " ".join(fields)
 
 
-def _timezone(text: str) -> str:
+@cache
+def _timezones() -> dict[str, str]:
     from zoneinfo import available_timezones
 
-    zones = {zone.lower(): zone for zone in available_timezones()}
-    if text.strip().lower() not in zones:
+    return {zone.lower(): zone for zone in available_timezones()}
+
+
+def _timezone(text: str) -> str:
+    if text.strip().lower() not in _timezones():
         raise ValueError("it should be a time zone like Europe/Berlin")
-    return zones[text.strip().lower()]
+    return _timezones()[text.strip().lower()]
 
 
 def _stats_origin(value: Any) -> Any:
-    return _folded(value) if _folded(value) in ("computed", "source") else _local_path(value)
+    return folded(value) if folded(value) in ("computed", "source") else local_path(value)
 
 
-Word = BeforeValidator(_folded)
-Listed = BeforeValidator(_listed)
-LocalPath = Annotated[Path, BeforeValidator(_local_path)]
-Keys = Annotated[tuple[str, ...], Listed, AfterValidator(_distinct)]
-NumberOrName = Annotated[int | str, Field(union_mode="left_to_right")]
-Choices = Annotated[tuple[NumberOrName, ...], Listed]
+def _format(value: Any) -> str | UserFunction:
+    is_name = isinstance(value, str) and not re.search(r"(?i):|\.py", value)
+    return str(folded(value)) if is_name else UserFunction.parse(value)
+
+
+def _format_record(value: str | UserFunction) -> object:
+    return value.record() if isinstance(value, UserFunction) else value
+
+
+def _in_turn(value: Any) -> Any:
+    """A mapping keeps its order too."""
+    return [{key: one} for key, one in value.items()] if isinstance(value, dict) else listed(value)
+
+
+def _one_transform(named: dict[str, Any]) -> dict[str, Any]:
+    if len(named) != 1:
+        raise ValueError("each item should be one transform, with its options indented under it")
+    return named
+
+
+FormatChoice = Annotated[
+    str | UserFunction, PlainValidator(_format), PlainSerializer(_format_record)
+]
+# The values are a `Transform` and an `Exporter`, which are defined further up the imports.
+NamedTransform = Annotated[dict[str, Any], named_in(TRANSFORMS), AfterValidator(_one_transform)]
+NamedExporters = Annotated[dict[str, Any], named_in(EXPORTERS)]
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 Method = Literal["mean_std", "quantile", "min_max", "none"]
-KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
 Orientation = Annotated[
     Literal["upright", "stored", "flip", "mirror", "rotate_90", "rotate_180", "rotate_270"], Word
 ]
-StatsFormat = Literal["openpi", "lerobot", "groot", "groot_relative", "openvla", "octo", "genie"]
-
-
-class Settings(BaseModel):
-    """Keys match in any letter case, and one without a value keeps its default."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        values: dict[str, Any] = {}
-        for key, value in given.items():
-            name = _folded(str(key))
-            if name in values:
-                raise _key_error(key, "this key is given twice. Keep one.")
-            if name not in cls.model_fields:
-                hint = did_you_mean(name, cls.model_fields)
-                valid = f" The keys here are: {', '.join(cls.model_fields) or 'none'}."
-                raise _key_error(key, f"unknown key.{hint or valid}")
-            values[name] = value
-        return {name: value for name, value in values.items() if value is not None}
-
-
-def _key_error(key: object, problem: str) -> PydanticCustomError:
-    return PydanticCustomError("key", "{problem}", {"problem": problem, "key": str(key)})
-
-
-def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
-    """Each mistake as its place (a path of keys) and a sentence."""
-    found = []
-    for item in error.errors():
-        place = tuple(str(key) for key in item["loc"] if key != "[key]")
-        if item["type"] == "key":
-            found.append(((*place, item["ctx"]["key"]), item["msg"]))
-        elif item["type"] == "missing":
-            found.append((place, "this is required."))
-        else:
-            mapping = item["type"] in ("model_type", "dict_type")
-            text = "Input should be `key: value` lines" if mapping else item["msg"]
-            text = (
-                text.removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
-            )
-            given = without_passwords(repr(item["input"]))
-            found.append((place, f"{text} (got {given:.80})."))
-    return found
 
 
 class CameraSettings(Settings):
@@ -198,6 +154,13 @@ class NormalizationSettings(Settings):
     def pinned_file(self) -> Path | None:
         return None if self.stats in (None, "computed", "source") else Path(str(self.stats))
 
+    def anchored(self, folder: Path) -> Self:
+        file = self.pinned_file
+        return self.model_copy(update={"stats": str(anchor(file, folder))}) if file else self
+
+    def paths(self) -> Iterator[Path]:
+        return filter(None, [self.pinned_file])
+
 
 class ActionFormSettings(Settings):
     kind: Annotated[Literal["absolute", "delta", "relative"], Word] = "absolute"
@@ -221,84 +184,59 @@ class StatsFileSettings(Settings):
     fingerprints: bool = True  # GR00T N1 and N1.5 do not accept them
 
 
-class TfrecordSettings(Settings):
-    pass
-
-
-class DemoSettings(Settings):
-    model: str = "facebook/dinov2-base"  # a name on the Hugging Face Hub, or a folder
-    pooling: Annotated[Literal["grid8", "grid4", "mean", "cls"], Word] = "grid8"
-    dtype: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
-
-
-class ExportSettings(Settings):
-    tfrecord: TfrecordSettings | None = None
-    processed_demos: DemoSettings | None = None
-
-    @property
-    def wanted(self) -> list[str]:
-        return [kind for kind, settings in self if settings is not None]
-
-
 class ScheduleSettings(Settings):
     cron: Annotated[str, AfterValidator(_cron)]
     timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
 
 
-class DatasetConfig(Settings):
+# The formats' own options stand beside the other keys of an entry.
+FORMAT_OPTIONS: dict[str, Any] = {
+    name: field for format in FORMATS.values() for name, field in format.model_fields.items()
+}
+_fields: dict[str, Any] = {name: (one.annotation, one) for name, one in FORMAT_OPTIONS.items()}
+_FormatOptions: Any = create_model("FormatOptions", __base__=Settings, **_fields)
+
+
+class DatasetConfig(_FormatOptions):  # type: ignore[misc]
     path: LocalPath
-    format: Annotated[str, Word] | None = None
-    index: LocalPath | None = None
-    pool_by: Annotated[Literal["name", "position"], Word] | None = None
+    format: FormatChoice | None = None
+    fps: float | None = Field(None, gt=0, lt=limits.FPS)
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
     cameras: Annotated[Keys, Field(max_length=limits.CAMERAS)] | None = None
-    groups: str | None = None
-    instruction: str | None = None
-    mask: str | None = None
-    split: str | None = None
-    last_step: KeepOrDrop | None = None
     swap_red_blue: bool | None = None
     orientation: Orientation | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
     prompts: Annotated[tuple[str, ...], Listed] = ()
     episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
+    transforms: Annotated[
+        tuple[NamedTransform, ...], BeforeValidator(_in_turn), Field(max_length=limits.TRANSFORMS)
+    ] = ()
     max_bad_fraction: float = Field(0.0, ge=0, le=1)
     validation_fraction: float = Field(0.0, ge=0, lt=1)
     validation_seed: int = Field(0, ge=0, lt=2**32)
     normalization: NormalizationSettings = Field(default_factory=NormalizationSettings)
-    action_form: Annotated[ActionFormSettings, _alone("kind")] = Field(
+    action_form: Annotated[ActionFormSettings, alone("kind")] = Field(
         default_factory=ActionFormSettings
     )
-    stats_formats: Annotated[dict[StatsFormat, StatsFileSettings], BeforeValidator(_by_name)] = (
-        Field(default_factory=dict)
-    )
+    stats_formats: Annotated[
+        dict[str, StatsFileSettings], named_in(STATS_FORMATS, validate=False)
+    ] = Field(default_factory=dict)
     chunk: int = Field(50, ge=1, le=limits.CHUNK)
     max_samples: int = Field(3000, ge=1)
     shuffle: bool = True
     seed: int = Field(0, ge=0, lt=2**32)
     embodiment_id: int = Field(0, ge=0, lt=2**31)
     missing_camera: Annotated[Literal["empty", "omit"], Word] = "empty"
-    exports: Annotated[ExportSettings, BeforeValidator(_by_name)] = Field(
-        default_factory=ExportSettings
-    )
-    schedule: Annotated[ScheduleSettings, _alone("cron")] | None = None
+    exports: NamedExporters = Field(default_factory=dict)
+    schedule: Annotated[ScheduleSettings, alone("cron")] | None = None
     watch: bool = False
 
-    def anchored(self, folder: Path) -> "DatasetConfig":
-        """These settings with their relative paths taken from `folder`."""
-        changes: dict[str, object] = {"path": anchor(self.path, folder)}
-        if self.index:
-            changes["index"] = anchor(self.index, folder)
-        if pinned := self.normalization.pinned_file:
-            stats = str(anchor(pinned, folder))
-            changes["normalization"] = self.normalization.model_copy(update={"stats": stats})
-        demos = self.exports.processed_demos
-        if demos and (demos.model.startswith((".", "/", "~")) or (folder / demos.model).is_dir()):
-            demos = demos.model_copy(update={"model": str(anchor(Path(demos.model), folder))})
-            changes["exports"] = self.exports.model_copy(update={"processed_demos": demos})
-        return self.model_copy(update=changes)
+    @property
+    def format_options(self) -> dict[str, Any]:
+        """Those that are set."""
+        return {name: one for name in FORMAT_OPTIONS if (one := getattr(self, name)) is not None}
 
-
-def anchor(path: Path, folder: Path) -> Path:
-    return (folder / os.path.expanduser(path)).resolve()
+    def transform_records(self) -> list[dict[str, Any]]:
+        """As manifests and cache keys hold them."""
+        return list(self.model_dump(mode="json", include={"transforms"})["transforms"])

@@ -11,15 +11,8 @@ from typing import Annotated, Any, TypeVar
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, ValidationError
 
-from robodata_pipeline.config.dataset import (
-    SAFE_NAME,
-    DatasetConfig,
-    LocalPath,
-    Settings,
-    anchor,
-    check_name,
-    problems,
-)
+from robodata_pipeline.config.dataset import SAFE_NAME, DatasetConfig, check_name
+from robodata_pipeline.config.settings import LocalPath, Settings, anchor, problems
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, about, did_you_mean, some_of
 from robodata_pipeline.storage.apart import check_apart
@@ -329,6 +322,10 @@ class _Document:
     def _where(self, place: tuple[str, ...]) -> str:
         node, line = self.root, 0
         for name in place:
+            if isinstance(node, yaml.SequenceNode) and name.isdigit():
+                node = node.value[int(name)]
+                line = node.start_mark.line
+                continue
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
             exact = [pair for pair in pairs if pair[0].value == name]
             for key, value in exact or (p for p in pairs if str(p[0].value).lower() == name):

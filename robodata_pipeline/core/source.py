@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -56,8 +57,8 @@ class Alignment(NamedTuple):
     def in_one_stream(cls, positions: Ints, note: str = "") -> "Alignment":
         return cls(np.zeros(len(positions), np.int64), positions, note)
 
-    def first(self, count: int) -> "Alignment":
-        return Alignment(self.streams[:count], self.positions[:count], self.note)
+    def take(self, steps: slice | Ints) -> "Alignment":
+        return Alignment(self.streams[steps], self.positions[steps], self.note)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Steps:
 
     state: Floats  # [T, S]
     action: Floats  # [T, A]
-    task: Ints  # [T], keys of `Episode.tasks`, or else positions in `texts`
+    task: Ints  # [T], keys of `EpisodeRef.tasks`, or else positions in `texts`
     row: Ints  # [T], each step's row in its table
     time: Floats  # [T] seconds from the episode's start; NaN where the source has none
     trimmed: int = 0  # steps dropped from the end
@@ -94,8 +95,8 @@ class Steps:
             raise BadEpisode("it has no steps")
         if kept > limits.EPISODE_STEPS:
             raise BadEpisode(f"it has {kept:,} steps; the limit is {limits.EPISODE_STEPS:,}")
-        _check_values("state", self.state[:kept])
-        _check_values("action", self.action[:kept])
+        check_values("state", self.state[:kept])
+        check_values("action", self.action[:kept])
         return self.first(kept)
 
     def first(self, count: int) -> "Steps":
@@ -108,7 +109,7 @@ class Steps:
         return {name: getattr(self, name) for name in ("state", "action", "task", "row", "time")}
 
 
-def _check_values(name: str, values: Floats) -> None:
+def check_values(name: str, values: Floats) -> None:
     if not 0 < values.shape[1] <= limits.DIMENSIONS:
         raise BadEpisode(
             f"its {name} has {values.shape[1]:,} dimensions; 1 to {limits.DIMENSIONS:,} are allowed"
@@ -181,6 +182,13 @@ class Verbatim(Readable, Protocol):
     def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
 
 
+def as_fps(value: object) -> float | None:
+    """A rate from a source's metadata, if that is what it is."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return None
+    return float(value) if 0 < float(value) < limits.FPS else None
+
+
 def path_of(readable: Readable) -> str:
     """Its file, or the folder of its many."""
     files = readable.files
@@ -200,6 +208,7 @@ class EpisodeRef:
     verbatim: Verbatim | None = None
     instruction: str = ""  # of the whole episode, from outside its table
     listed_steps: int | None = None  # its length according to the source's metadata
+    fps: float | None = None  # steps in a second, where the source says
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
         """The instruction of the steps with this task number. None if the source has none."""

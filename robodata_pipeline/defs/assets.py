@@ -117,7 +117,7 @@ def export_assets(datasets: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefi
         def asset(context: dg.AssetExecutionContext, builds: Shared) -> Result:
             with builds.of(context) as build:
                 # Skipping the step instead would make a backfill end as failed.
-                if kind not in build.context.config.exports.wanted:
+                if kind not in build.context.config.exports:
                     return result("none", {"work": "not asked for"})
                 exported = build.export(kind, _is_forced(context))
             builds.watcher.results.append(exported)

@@ -84,6 +84,9 @@ class Manifest(Record):
     episodes: int
     chunk: int
     embodiment_id: int
+    # A shard builder's own keys of these two names can hold anything, and were once carried over.
+    fps: Any = None  # steps in a second
+    transforms: Any = []
     state_dim: int
     action_dim: int
     state_names: list[str]
@@ -96,6 +99,7 @@ class Manifest(Record):
     trimmed_steps: int
     skipped: list[Skipped]
     failed_episodes: list[int] = []  # left out, since the source marks them as failed
+    dropped_episodes: list[int] = []  # by a transform
     warnings: list[str]
     settings: dict[str, Any]
     normalization: Normalization
@@ -116,6 +120,16 @@ class Manifest(Record):
 
     def to_bytes(self) -> bytes:
         return json_bytes(self.model_dump(mode="json"))
+
+    def without_notes(self) -> "Manifest":
+        """Without the sentences that are for people to read. They are no part of a version."""
+        return self.model_copy(
+            update={
+                "warnings": [],
+                "skipped": [Skipped(episode=one.episode, reason="") for one in self.skipped],
+                "left_out_cameras": dict.fromkeys(self.left_out_cameras, ""),
+            }
+        )
 
     def seen_from_parent(self) -> "Manifest":
         """This version's manifest as it stands one folder up."""

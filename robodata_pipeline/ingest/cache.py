@@ -14,13 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.source import Floats, Steps
 from robodata_pipeline.ingest.entries import damaged, finish_entry, read_entry
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.storage.atomic import replacing
 
-IN_USE = "in-use"  # what a dataset remembers the keys of its entries as, for `gc` to spare
+# A dataset keeps the keys of its entries under these names, so that `gc` spares them.
+IN_USE, TRANSFORMED_IN_USE = "in-use", "transformed-in-use"
+
+_OF_STEPS = "state", "action", "frames", "source_steps", "tasks"  # the arrays of an Episode
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,30 @@ class Cache:
     def load_steps(self, key: str) -> Steps:
         facts, arrays = read_entry(self.path(key))
         return Steps(**{**arrays, **facts})
+
+    def save_episode(self, key: str, episode: Episode) -> None:
+        facts = {name: value for name, value in vars(episode).items() if name not in _OF_STEPS}
+        arrays = {name: getattr(episode, name) for name in _OF_STEPS}
+        arrays["frames"] = np.array([*episode.frames.values()], np.int64)
+        with self._creating(key) as file:
+            finish_entry(
+                file, [facts | {"texts": [*episode.texts.items()]}, [*episode.frames]], arrays
+            )
+
+    def load_episode(self, key: str) -> Episode:
+        (facts, cameras), arrays = read_entry(self.path(key))
+        names = {name: tuple(facts[name]) for name in ("state_names", "action_names")}
+        frames = dict(zip(cameras, arrays["frames"], strict=True))
+        return Episode(
+            **{**facts, **arrays, **names, "frames": frames, "texts": dict(facts["texts"])}
+        )
+
+    def in_use(self) -> list[str]:
+        return [key for name in (IN_USE, TRANSFORMED_IN_USE) for key in self.get(name) or ()]
+
+    def mark_in_use(self, name: str, keys: list[str]) -> None:
+        if keys != (self.get(name) or []):
+            self.put(name, keys)
 
     @contextmanager
     def saving_stream(self, key: str) -> Iterator[StreamWriter]:

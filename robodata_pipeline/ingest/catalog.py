@@ -2,53 +2,40 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import FAILED, EpisodeRef, Ints, SourceIndex, Steps
-from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.format.manifest import Skipped
-from robodata_pipeline.ingest.bad_episodes import enforce_limit, set_failed_aside
-from robodata_pipeline.ingest.cache import IN_USE, Cache
+from robodata_pipeline.ingest import transforming
+from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.extract import Extraction
-from robodata_pipeline.ingest.instructions import Instructions
-from robodata_pipeline.ingest.load import EpisodeInfo, LoadJob, load_episodes
-from robodata_pipeline.ingest.plan import Plan, Planned
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.instructions import Instructions, texts_of
+from robodata_pipeline.ingest.inventory import cached_infos, load_all
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import is_held_out
-from robodata_pipeline.ingest.validation import find_faults
-
-EPISODES_WORTH_A_WORKER = 500
-
-
-@dataclass(frozen=True, slots=True)
-class Accepted:
-    planned: Planned
-    info: EpisodeInfo
-    tasks: Mapping[int, int]  # from its table's task numbers to the output's
-
-    def task_numbers(self, steps: Steps) -> Ints:
-        """The output's task number of each step."""
-        own, output = np.array(sorted(self.tasks.items())).T
-        return np.asarray(output[np.searchsorted(own, steps.task)])
+from robodata_pipeline.ingest.validation import Loaded, RuledOut, validate
 
 
 @dataclass(frozen=True)
 class Catalog:
     key: str
-    source: SourceIndex
+    source: SourceIndex  # what it says of the state and the action holds after the transforms
     train: list[Accepted]
     validation: list[Accepted]
     skipped: list[Skipped]
     failed: list[int]  # the numbers of those that the source marks so, which are left out
+    dropped: list[int]  # by a transform
     cameras: list[int]  # those of the source's that have any image, or a placeholder
     tasks: dict[int, str]
+    fps: float | None  # None where it is unknown, or differs between episodes
     warnings: list[str]
-    read: int  # episodes whose steps were read just now
-    decoded: int  # episodes whose frames were
+    read: int = 0  # episodes whose steps were read just now
+    decoded: int = 0  # episodes whose frames were
 
     @property
     def episodes(self) -> list[Accepted]:
@@ -56,7 +43,10 @@ class Catalog:
 
     @property
     def widths(self) -> tuple[int, int]:
-        return self.train[0].info.state_width, self.train[0].info.action_width
+        return self.train[0].info.widths
+
+    def reader(self, cache: Cache) -> EpisodeReader:
+        return EpisodeReader.of(cache, self.source)
 
     def skipped_lines(self) -> list[str]:
         return [f"skipped episode {bad.episode}: {bad.reason}" for bad in self.skipped]
@@ -67,104 +57,105 @@ def count_steps(episodes: list[Accepted]) -> int:
 
 
 def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
-    config, source = context.config, plan.source
     infos, extraction = load_all(context, plan, force)
-    loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
-    faults = find_faults(source, config, loaded)
-    left_out, failed = set(faults), set_failed_aside(faults, len(loaded))
-    meant = [episode for episode, info in loaded if info.fault != FAILED]
-    enforce_limit(meant, faults, config.max_bad_fraction)
+    sound, ruled_out = _accept(context.config, plan, infos)
+    keys = transforming.input_keys(context.config, plan.source, sound)
+    by_key = dict(zip(keys, sound, strict=False))
+    results = transforming.transform_all(context, plan.source, by_key, force)
+    catalog = _catalog(context.config, plan, sound, ruled_out, [results[key] for key in keys])
+    return replace(catalog, read=extraction.read, decoded=extraction.decoded)
 
-    instructions = Instructions(source.tasks, config.prompts, config.seed)
+
+def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
+    """The catalog if that takes no work; else the work, in words."""
+    infos, pending = cached_infos(context.cache, plan)
+    if pending:
+        return f"{counted(len(pending), 'episode')} new, changed or not in the cache"
+    sound, ruled_out = _accept(context.config, plan, infos)
+    keys = transforming.input_keys(context.config, plan.source, sound)
+    results = transforming.cached_results(context.cache, keys)
+    if lacking := len(keys) - len(results):
+        return f"{counted(lacking, 'episode')} to transform"
+    return _catalog(context.config, plan, sound, ruled_out, [results[key] for key in keys])
+
+
+def _accept(
+    config: DatasetConfig, plan: Plan, infos: Mapping[str, EpisodeInfo]
+) -> tuple[list[Accepted], RuledOut]:
+    loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
+    ruled_out = validate(plan.source, config, loaded)
+    left_out = ruled_out.numbers
+    return [
+        Accepted(planned, info, texts_of(episode, info, config), fps=config.fps or episode.fps)
+        for planned, (episode, info) in zip(plan.episodes, loaded, strict=True)
+        if episode.number not in left_out
+    ], ruled_out
+
+
+def _catalog(
+    config: DatasetConfig,
+    plan: Plan,
+    sound: list[Accepted],
+    ruled_out: RuledOut,
+    transformed: list[transforming.Transformed | None],
+) -> Catalog:
+    source, kept = plan.source, sound
+    made = list(zip(sound, transformed, strict=False))
+    dropped = [accepted.planned.episode.number for accepted, result in made if not result]
+    if config.transforms:
+        source, kept = transforming.after_transforms(source, made)
+
+    instructions = Instructions(source.tasks, config.prompts)
     train: list[Accepted] = []
     validation: list[Accepted] = []
-    for planned in plan.episodes:
-        episode, info = planned.episode, infos[planned.key]
-        if episode.number not in left_out:
-            tasks = {task: instructions.number(episode, task, info.texts) for task in info.tasks}
-            held_out = is_held_out(episode, config.validation_fraction, config.validation_seed)
-            (validation if held_out else train).append(Accepted(planned, info, tasks))
+    for one in kept:
+        tasks = {task: instructions.number(task, text) for task, text in one.texts.items()}
+        seed, fraction = config.validation_seed, config.validation_fraction
+        side = validation if is_held_out(one.planned.episode, fraction, seed) else train
+        side.append(replace(one, tasks=tasks))
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
-    sound = [(episode, info) for episode, info in loaded if episode.number not in left_out]
-    cameras = [
-        index
-        for index in range(len(source.cameras))
-        if any(info.images[index] or info.placeholders[index] for _, info in sound)
-    ]
-    warnings = oddities(source, sound)
+    warnings = oddities(source, [(one.planned.episode, one.info) for one in sound])
     if config.validation_fraction and not validation:
         warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
     if not any(instructions.texts.values()):
         warnings.append(
             "the source has no instructions, so task.txt is empty; `prompts` gives some"
         )
-    elif mute := sum(
-        not all(map(instructions.texts.get, e.tasks.values())) for e in train + validation
-    ):
+    elif mute := sum(not all(one.texts.values()) for one in kept):
         warnings.append(f"task.txt is empty in {counted(mute, 'episode')} without an instruction")
+    if config.fps and (own := {one.planned.episode.fps for one in kept} - {None, config.fps}):
+        warnings.append(
+            f"`fps: {config.fps:g}` stands in for the source's own {own.pop():g}; no step is "
+            "added or dropped for it"
+        )
+    rates = {one.fps for one in kept}
     texts = dict(sorted(instructions.texts.items()))
     content = [
         [(e.planned.episode.number, e.planned.episode.name, e.info.digest, e.tasks) for e in side]
         for side in (train, validation)
     ]
     return Catalog(
-        key=key_of(content, texts, faults, failed),
+        key=key_of(content, texts, sorted(ruled_out.faults), ruled_out.failed),
         source=source,
         train=train,
         validation=validation,
-        skipped=[Skipped(episode=number, reason=reason) for number, reason in faults.items()],
-        failed=failed,
-        cameras=cameras,
+        skipped=[Skipped(episode=at, reason=reason) for at, reason in ruled_out.faults.items()],
+        failed=ruled_out.failed,
+        dropped=dropped,
+        cameras=[
+            index
+            for index in range(len(source.cameras))
+            if any(one.info.images[index] or one.info.placeholders[index] for one in kept)
+        ],
         tasks=texts,
+        fps=rates.pop() if len(rates) == 1 else None,
         warnings=plan.warnings + warnings,
-        read=extraction.read,
-        decoded=extraction.decoded,
     )
 
 
-def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
-    """The infos that still hold, by key; and the episodes that are new or lost an entry."""
-    cached = cache.get("findings") or {}
-    infos: dict[str, EpisodeInfo] = {}
-    pending = []
-    for planned in plan.episodes:
-        row = [planned.fault] if planned.fault else cached.get(planned.key)
-        if row and (EpisodeInfo(*row).fault or all(map(cache.has, planned.entry_keys()))):
-            infos[planned.key] = EpisodeInfo(*row)
-        else:
-            pending.append(planned)
-    return infos, pending
-
-
-def load_all(
-    context: Context, plan: Plan, force: bool
-) -> tuple[dict[str, EpisodeInfo], Extraction]:
-    cache = context.cache
-    infos, pending = cached_infos(cache, plan)
-    if force:
-        pending = [planned for planned in plan.episodes if not planned.fault]
-    if pending:
-        context.begin_work(f"{counted(len(pending), 'episode')} new, changed or not in the cache")
-    if not context.dry_run and (keys := plan.entry_keys()) != cache.get(IN_USE):
-        cache.put(IN_USE, keys)
-
-    extraction = Extraction(context, plan, pending, force)
-    if pending:
-        workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER else Workers(1)
-        jobs = [
-            LoadJob(cache, plan.source.cameras, batch, extraction.faults_of(batch))
-            for batch in workers.batches(pending, EPISODES_WORTH_A_WORKER)
-        ]
-        meter = context.progress.meter("Checking episodes", "episodes", lambda j: len(j.episodes))
-        for job, results in workers.run(load_episodes, jobs, meter):
-            infos |= zip((planned.key for planned in job.episodes), results, strict=True)
-        cache.put("findings", infos)
-    return infos, extraction
-
-
-def oddities(source: SourceIndex, loaded: list[tuple[EpisodeRef, EpisodeInfo]]) -> list[str]:
+def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:
     """Warnings of what is unusual in episodes that are sound."""
     numbers = defaultdict(list)
     for episode, info in loaded:

@@ -36,7 +36,7 @@ class Extraction:
         self._read_steps(episodes)
         self._decode([planned for planned in episodes if planned.steps_key not in self.faults])
         self.read = sum(planned.steps_key in self._attempted for planned in episodes)
-        self.decoded = sum(not self._attempted.isdisjoint(p.entry_keys()[1:]) for p in episodes)
+        self.decoded = sum(not self._attempted.isdisjoint(p.frame_keys()) for p in episodes)
 
     def faults_of(self, episodes: Iterable[Planned]) -> dict[str, str]:
         keys = (key for planned in episodes for key in planned.entry_keys())

@@ -2,25 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.hashing import seeded_fraction
 from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.ingest.info import EpisodeInfo
+
+
+def texts_of(
+    episode: EpisodeRef, info: EpisodeInfo, config: DatasetConfig
+) -> dict[int, str | None]:
+    """The instruction of each of the episode's own task numbers."""
+    if prompts := config.prompts:
+        draw = seeded_fraction(config.seed, "prompt", episode.name)
+        return dict.fromkeys(info.tasks, prompts[int(draw * len(prompts))])
+    return {task: episode.text_of(task, info.texts) for task in info.tasks}
 
 
 class Instructions:
     """Keeps the source's task numbers where it has them, and numbers other texts as they come."""
 
-    def __init__(self, source_tasks: Mapping[int, str], prompts: Sequence[str], seed: int) -> None:
-        self._prompts, self._seed = prompts, seed
+    def __init__(self, source_tasks: Mapping[int, str], prompts: Sequence[str]) -> None:
         self.texts = dict(enumerate(dict.fromkeys(prompts))) if prompts else dict(source_tasks)
         self._numbers = {text: number for number, text in self.texts.items()}
         self._next = max(self.texts, default=-1) + 1
 
-    def number(self, episode: EpisodeRef, task: int, in_table: Sequence[str]) -> int:
-        """The output's number for what the episode's table calls `task`."""
-        if self._prompts:
-            draw = seeded_fraction(self._seed, "prompt", episode.name)
-            return self._numbers[self._prompts[int(draw * len(self._prompts))]]
-        known = episode.text_of(task, in_table)
+    def number(self, task: int, known: str | None) -> int:
+        """The output's number for an episode's own `task`, which has this instruction."""
         text = known or ""
         # Tasks without any text still differ by number.
         if known is None and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":

@@ -1,12 +1,11 @@
-"""Puts an episode together from its cache entries, and notes what it is like."""
+"""Pairs a recorded episode's cached steps with its cached frames, and checks the result."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
@@ -19,29 +18,11 @@ from robodata_pipeline.core.source import (
     path_of,
 )
 from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.info import EpisodeInfo, digest_of
 from robodata_pipeline.ingest.plan import Planned
 
 # A shard builder's episodes draw on the same few frame streams again and again.
 _STREAMS_CACHED = 1024
-
-
-class EpisodeInfo(NamedTuple):
-    """Small enough to remember for every episode, so that an unchanged one is not opened again."""
-
-    fault: str | None = None
-    steps: int = 0
-    trimmed: int = 0
-    state_width: int = 0
-    action_width: int = 0
-    tasks: Sequence[int] = ()  # in order of appearance
-    texts: Sequence[str] = ()
-    key_widths: Mapping[str, int] = {}
-    arrays_digest: str = ""  # of the state and action
-    digest: str = ""  # of all that reaches a shard
-    image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
-    images: Sequence[int] = ()  # by camera, how many steps have one
-    placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
-    notes: Sequence[str] = ()  # oddities that leave it sound
 
 
 class EpisodeLoader:
@@ -63,12 +44,12 @@ class EpisodeLoader:
             return EpisodeInfo("; ".join(dict.fromkeys(unreadable)))
         try:
             steps, alignments = self.align(planned)
-            frames, shapes = self._addresses(planned, len(steps), alignments)
+            frames, shapes = self.addresses(planned, len(steps), alignments)
             notes = [*_length_notes(planned.episode, steps), *(p.note for p in alignments if p)]
         except BadEpisode as fault:
             return EpisodeInfo(str(fault))
 
-        arrays_digest = _digest(steps.state, steps.action)
+        arrays_digest = digest_of(steps.state, steps.action)
         shown = frames["size"] > 0
         return EpisodeInfo(
             steps=len(steps),
@@ -79,7 +60,7 @@ class EpisodeLoader:
             texts=steps.texts,
             key_widths=steps.key_widths,
             arrays_digest=arrays_digest,
-            digest=arrays_digest + _digest(steps.task, frames["size"], frames["check"]),
+            digest=arrays_digest + digest_of(steps.task, frames["size"], frames["check"]),
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
             images=shown.sum(axis=0).tolist(),
             placeholders=[
@@ -99,26 +80,15 @@ class EpisodeLoader:
         kept = min(
             (len(alignment.positions) for alignment in alignments if alignment), default=len(steps)
         )
-        return steps.first(kept), [p and p.first(kept) for p in alignments]
+        return steps.first(kept), [p and p.take(slice(kept)) for p in alignments]
 
-    def sample_jpegs(self, planned: Planned, count: int) -> list[list[bytes]]:
-        """By camera, the JPEGs of up to `count` steps from first to last."""
-        frames = self.assemble(planned)[1]
-        steps = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
-        keys = planned.entry_keys()[1:]
-        return [self._cache.load_jpegs(keys, one[one["size"] > 0]) for one in frames[steps].T]
-
-    def assemble(self, planned: Planned) -> tuple[Steps, NDArray[Any], NDArray[np.uint16]]:
-        """The steps, with each one's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
-
-        An address's frame stream counts through the episode's own frame streams, camera by camera.
-        """
-        steps, alignments = self.align(planned)
-        return steps, *self._addresses(planned, len(steps), alignments)
-
-    def _addresses(
+    def addresses(
         self, planned: Planned, steps: int, alignments: Sequence[Alignment | None]
     ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
+        """Each step's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
+
+        An address's stream is a position in `planned.frame_keys()`.
+        """
         frames = np.zeros((steps, len(self._cameras)), FRAME_ADDRESS)
         shapes = np.zeros((*frames.shape, 2), np.uint16)
         first_stream = 0
@@ -149,7 +119,7 @@ class EpisodeLoader:
     def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
         """Converters fill in a camera that an episode lacks with one black image, over and over.
 
-        It is told by the other cameras: where all are black, that is what was recorded.
+        That takes another camera with a picture: if all are black, that is what was recorded.
         """
         present = frames["size"][0] > 0
         black = (
@@ -158,7 +128,7 @@ class EpisodeLoader:
         for camera in np.flatnonzero(black):
             from robodata_pipeline.media.pixels import is_black
 
-            (jpeg,) = self._cache.load_jpegs(planned.entry_keys()[1:], frames[:1, camera])
+            (jpeg,) = self._cache.load_jpegs(planned.frame_keys(), frames[:1, camera])
             black[camera] = is_black(jpeg)
         if (present & ~black).any():
             frames["size"][:, black] = 0
@@ -188,13 +158,6 @@ def _length_notes(episode: EpisodeRef, steps: Steps) -> list[str]:
         * (listed not in (None, steps.recorded)),
         "frame_index does not start at 0" * bool(first),
     ]
-
-
-def _digest(*arrays: NDArray[Any]) -> str:
-    digest = xxhash.xxh3_128()
-    for array in arrays:
-        digest.update(str(array.shape).encode() + array.tobytes())
-    return digest.hexdigest()
 
 
 def _distinct(shapes: NDArray[np.uint16]) -> list[list[int]]:

@@ -1,9 +1,11 @@
 """The keys of a dataset's inputs: all that can be known without reading an episode."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from robodata_pipeline.config.dataset import ImageSettings
 from robodata_pipeline.core.errors import RobodataError, some_of
@@ -12,8 +14,9 @@ from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.selection import check_names_are_used, select
+from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.cameras import check_colours_known
-from robodata_pipeline.sources.registry import open_source
+from robodata_pipeline.sources.opening import open_source
 from robodata_pipeline.storage.fingerprints import (
     Fingerprint,
     ensure_unchanged,
@@ -33,7 +36,10 @@ class Planned:
     fault: str | None = None
 
     def entry_keys(self) -> list[str]:
-        return [self.steps_key, *(key for camera in self.stream_keys for key in camera)]
+        return [self.steps_key, *self.frame_keys()]
+
+    def frame_keys(self) -> list[str]:
+        return [key for camera in self.stream_keys for key in camera]
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ def make_plan(context: Context) -> Plan:
         raise RobodataError(
             f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
         )
-    source = open_source(context.config)
+    source = open_source(context.config, partial(_cached_map, context))
     check_colours_known(source)
     if context.verifying:
         cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
@@ -62,6 +68,21 @@ def make_plan(context: Context) -> Plan:
         check_names_are_used(source, context.config.episodes)
     selected, warnings = select(source.episodes, context.config.episodes)
     return plan_episodes(context, source, selected, warnings)
+
+
+def _cached_map(
+    context: Context, task: Callable[[Any], Any], jobs: Mapping[str, Any]
+) -> dict[str, Any]:
+    cached = context.cache.get("listing") or {}
+    results = {key: cached[key] for key in jobs if key in cached}
+    if pending := [key for key in jobs if key not in results]:
+        meter = context.progress.meter("Listing episodes", "recordings")
+        found = context.workers.map(task, [jobs[key] for key in pending], meter)
+        results |= zip(pending, found, strict=True)
+        settled = {key: one for key, one in results.items() if not key.startswith(UNSETTLED)}
+        if not context.dry_run:
+            context.cache.put("listing", settled)
+    return results
 
 
 def plan_episodes(
@@ -79,19 +100,19 @@ def plan_episodes(
 
 
 def take_fingerprints(
-    context: Context, root: Path, files: Iterable[str], memory: str
+    context: Context, root: Path, files: Iterable[str], kept_as: str
 ) -> dict[str, Fingerprint]:
     if not context.cache.lasting:  # within one build, a file's name stands for its content
         signatures = ((file, signature_of(root, file)) for file in files)
         return {file: Fingerprint(found, file) for file, found in signatures if found}
-    known = context.cache.get(memory) or {}
+    known = context.cache.get(kept_as) or {}
     before = dict(known)
     most_bytes = HASHED_IN_A_DRY_RUN if context.dry_run else math.inf
     try:
         return fingerprint_files(root, files, known, context.workers, context.progress, most_bytes)
     finally:
         if known != before and not context.dry_run:
-            context.cache.put(memory, known)
+            context.cache.put(kept_as, known)
 
 
 def _plan(
@@ -120,6 +141,6 @@ def _plan(
     )
     alignment = [episode.listed_steps, *(track and track.cache_key for track in episode.tracks)]
     cameras = [(camera.key, camera.required) for camera in source.cameras]
-    # Entries depend on content alone. A info also quotes the names of files and cameras.
+    # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
     key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras)
     return Planned(episode, key, steps_key, stream_keys)

@@ -1,19 +1,45 @@
-"""Settles which episodes are in: the rules that compare an episode with the rest."""
+"""Settles which episodes are in: compares each with the rest, and limits how many may be bad."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.source import NO_TASK, EpisodeRef, SourceIndex
-from robodata_pipeline.ingest.bad_episodes import commonest, other_widths
-from robodata_pipeline.ingest.load import EpisodeInfo
+from robodata_pipeline.core.errors import RobodataError, counted
+from robodata_pipeline.core.source import FAILED, NO_TASK, EpisodeRef, SourceIndex
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.selection import label
+
+MOST_LISTED = 200
+
+Loaded = Sequence[tuple[EpisodeRef, EpisodeInfo]]
 
 
-def find_faults(
-    source: SourceIndex, config: DatasetConfig, loaded: Sequence[tuple[EpisodeRef, EpisodeInfo]]
-) -> dict[int, str]:
-    """Why each bad episode is bad, by its number."""
+class RuledOut(NamedTuple):
+    faults: dict[int, str]  # why each bad episode is bad, by its number
+    failed: list[int]  # those that the source marks as failed
+
+    @property
+    def numbers(self) -> set[int]:
+        return {*self.faults, *self.failed}
+
+
+def validate(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
+    """Stops unless enough episodes are left."""
+    ruled_out = rule_out(source, config, loaded)
+    if len(ruled_out.failed) == len(loaded):
+        raise RobodataError(
+            f"the source marks every episode as failed ({len(loaded):,} in all). "
+            "To train on failures, set `episodes: {failed: keep}` (or --failed keep)."
+        )
+    meant = [episode for episode, info in loaded if info.fault != FAILED]
+    enforce_limit(meant, ruled_out.faults, config.max_bad_fraction)
+    return ruled_out
+
+
+def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
     sound = [info for _, info in loaded if not info.fault]
-    widths = commonest([(info.state_width, info.action_width) for info in sound])
+    widths = commonest([info.widths for info in sound])
     sizes = {
         index: commonest([tuple(size) for info in sound for size in info.image_sizes[index]])
         for index, camera in enumerate(source.cameras)
@@ -23,8 +49,11 @@ def find_faults(
     def fault_of(episode: EpisodeRef, info: EpisodeInfo) -> str | None:
         if info.fault:
             return info.fault
-        if (info.state_width, info.action_width) != widths:
-            return other_widths((info.state_width, info.action_width), widths)
+        if info.widths != widths:
+            return (
+                f"it has {info.state_width} state and {info.action_width} action dimensions "
+                f"where the rest have {widths[0]} and {widths[1]}"
+            )
         for index, usual in sizes.items():
             for height, width in info.image_sizes[index]:
                 if (height, width) != usual:
@@ -39,5 +68,31 @@ def find_faults(
                 return f"its task {task} is not in the source's list of tasks"
         return None
 
-    faults = ((episode.number, fault_of(episode, info)) for episode, info in loaded)
-    return {number: fault for number, fault in faults if fault}
+    found = {episode.number: fault_of(episode, info) for episode, info in loaded}
+    faults = {number: fault for number, fault in found.items() if fault and fault != FAILED}
+    return RuledOut(faults, sorted(number for number in found if found[number] == FAILED))
+
+
+def commonest(values: list[tuple[int, ...]]) -> tuple[int, ...]:
+    return Counter(values).most_common(1)[0][0] if values else ()
+
+
+def fraction_that_allows(bad: int, episodes: int) -> float:
+    return -(-bad * 1000 // episodes) / 1000
+
+
+def enforce_limit(episodes: Sequence[EpisodeRef], faults: dict[int, str], allowed: float) -> None:
+    if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
+        return
+    lines = [f"  {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults]
+    if len(lines) > MOST_LISTED:
+        lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
+    remedy = "Mend or fetch their files"
+    if len(faults) < len(episodes):
+        enough = fraction_that_allows(len(faults), len(episodes))
+        remedy += (
+            f", exclude them, or raise max_bad_fraction from {allowed:g} to {enough:g} to skip them"
+        )
+    verb = "is" if len(faults) == 1 else "are"
+    heading = f"{len(faults):,} of {counted(len(episodes), 'episode')} {verb} bad:"
+    raise RobodataError("\n".join([heading, *lines, f"{remedy}."]))

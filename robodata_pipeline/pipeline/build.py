@@ -11,7 +11,7 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import DamagedCache, about
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.stage import Exported, export_episodes
+from robodata_pipeline.exports.stage import Export, Exported
 from robodata_pipeline.format.manifest import MANIFEST
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog, catalog_episodes
@@ -29,7 +29,7 @@ from robodata_pipeline.review.health import Health, check_health
 from robodata_pipeline.review.sheets import draw_sheets
 from robodata_pipeline.review.strips import Sheet
 from robodata_pipeline.shards.stage import Packed, pack_shards
-from robodata_pipeline.sources.registry import check_exists
+from robodata_pipeline.sources.opening import check_exists
 from robodata_pipeline.stats.stage import Statistics, compute_statistics
 from robodata_pipeline.storage.apart import check_apart
 from robodata_pipeline.storage.folder import Folder
@@ -58,8 +58,9 @@ class Build:
         self._plan: Plan | None = None
         self._catalog: Catalog | None = None
         self._stats: Statistics | None = None
+        self._health: Health | None = None
         self._packed: Packed | None = None
-        self._unfinished = {MANIFEST, *context.config.exports.wanted}
+        self._unfinished = {MANIFEST, *context.config.exports}
 
     @property
     def finished_version(self) -> str | None:
@@ -76,6 +77,7 @@ class Build:
         if self._catalog is None:
             if force:
                 self.context.cache.put("fingerprints", {})
+                self.context.cache.put("listing", {})
             plan = self.plan()
             self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
         return self._catalog
@@ -90,23 +92,25 @@ class Build:
 
     def shards(self, force: bool = False) -> Packed:
         if self._packed is None:
-            stats = self.stats()
+            stats, warnings = self.stats(), self.health().warnings
             self._packed = self._run(
-                lambda: pack_shards(self.context, self.episodes(), stats, force)
+                lambda: pack_shards(self.context, self.episodes(), stats, warnings, force)
             )
         return self._packed
 
     def export(self, kind: str, force: bool = False) -> Exported:
         plan, _ = self.plan(), self.episodes()
         self._run(self.context.output.check_lock)
-        done = self._run(lambda: export_episodes(self.context, plan, self.episodes(), kind, force))
+        done = self._run(lambda: Export(self.context, plan, self.episodes(), kind, force).run())
         self._run(self.context.output.check_lock)
         self._unfinished.discard(kind)
         return done
 
     def health(self) -> Health:
-        self.episodes()
-        return self._run(lambda: check_health(self.context, self.episodes()))
+        if self._health is None:
+            self.episodes()
+            self._health = self._run(lambda: check_health(self.context, self.episodes()))
+        return self._health
 
     def contact_sheets(self) -> list[Sheet]:
         self.episodes()
@@ -128,8 +132,7 @@ class Build:
 
     def _mend_cache(self) -> None:
         """Damage seldom comes alone, so all of this dataset's entries are checked."""
-        context, keys = self.context, self.plan().entry_keys()
-        context.begin_work("the cache is damaged")
+        context, keys = self.context, self.context.cache.in_use()
         context.progress.note("The cache is damaged; reading what it lost from the source again")
         meter = context.progress.meter("Checking the cache", "entries")
         context.workers.map(context.cache.drop_if_damaged, keys, meter)
@@ -171,11 +174,11 @@ def open_flat_build(
 
 @contextmanager
 def _open(context: Context) -> Iterator[Build]:
-    source, output, cache = context.config.path, context.output, context.cache
-    exports = context.config.exports.wanted
+    output, cache = context.output, context.cache
+    exports = context.config.exports
     with ExitStack() as stack:
         with about(context.name):
-            check_exists(source)
+            check_exists(context.config)
             stack.enter_context(output.lock(context.progress, "export" if exports else "build"))
             stack.enter_context(scratch_folder(output.scratch))
             stack.enter_context(scratch_folder(cache.scratch))

@@ -30,7 +30,7 @@ class Work:
 
 def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> Work:
     sound = [planned for planned in plan.episodes if not planned.fault]
-    to_decode = sum(not all(map(context.cache.has, one.entry_keys()[1:])) for one in sound)
+    to_decode = sum(not all(map(context.cache.has, one.frame_keys())) for one in sound)
     glanced = [one.episode for one in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
     with about(context.name):
         steps, meta, jpegs = _glance(context, plan, glanced)

@@ -14,7 +14,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.exports.folder import JOURNAL
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
-from robodata_pipeline.ingest.cache import IN_USE, Cache
+from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
 from robodata_pipeline.publish.output import SCRATCH
 from robodata_pipeline.shards.stage import VERSION_LENGTH
@@ -59,7 +59,7 @@ def left_alone(project: Project) -> list[Folder]:
         project.output / name / "exports" / kind
         for name, config in project.sound_datasets().items()
         for kind in (project.output / name / "exports").children()
-        if kind not in config.exports.wanted
+        if kind not in config.exports
     )
     return [one for one in (*others, *exports) if {MANIFEST, MIXTURE, JOURNAL} & {*one.children()}]
 
@@ -140,7 +140,7 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
         if home.parent == ours and home.name not in project.entries:
             removed.append(f"{home.relative_to(project.cache)}/")
         else:
-            in_use |= set(Cache(project.cache, home).get(IN_USE) or ())
+            in_use |= set(Cache(project.cache, home).in_use())
     files = {
         file: stored
         for file, stored in listed.items()

@@ -14,10 +14,11 @@ from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.folder import JOURNAL
-from robodata_pipeline.exports.stage import export_folder
+from robodata_pipeline.exports.stage import Export, export_folder
 from robodata_pipeline.format.manifest import MANIFEST, Manifest
-from robodata_pipeline.ingest.context import Context, WorkNeeded
-from robodata_pipeline.pipeline.build import Build
+from robodata_pipeline.ingest.catalog import cached_catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.plan import Plan, make_plan
 from robodata_pipeline.pipeline.estimate import Work, estimate_work
 from robodata_pipeline.pipeline.mixtures import draft_mixture, published_mixture
 from robodata_pipeline.pipeline.paths import project_cache, project_output
@@ -31,6 +32,7 @@ from robodata_pipeline.publish.integrity import evident_damage
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.shards.contents import RECORDED
 from robodata_pipeline.shards.stage import draft_version
+from robodata_pipeline.stats.stage import cached_statistics
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,18 @@ def dataset_status(
             if version and not reasons and is_recorded(project, name, tree, version):
                 return Status(name, "current", [], version, folder)
         cache = project_cache(project, name)
-        build = Build(Context(name, config, cache, output, Workers(1), Progress(), dry_run=True))
-        if published:
-            reasons += _changes(build, published)
+        context = Context(name, config, cache, output, Workers(1), Progress(), dry_run=True)
+        if not published and not estimate:
+            return Status(name, "stale", reasons)
+        with about(name):
+            plan = make_plan(context)
+            if published:
+                reasons += _changes(context, plan, published)
         if version and not reasons:
-            with suppress(OSError):  # it only spares the next look some time
+            with suppress(OSError):  # the record only makes the next status quicker
                 record_built(project, name, tree, version)
             return Status(name, "current", [], version, folder)
-        work = estimate_work(build.context, build.plan(), published) if estimate else None
+        work = estimate_work(context, plan, published) if estimate else None
         return Status(name, "stale", reasons, version, folder, work)
     except RobodataError as error:
         return Status(name, "broken", [str(error).removeprefix(f"{name}: ")], version, folder)
@@ -77,37 +83,43 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
         yield f"{version}/{MANIFEST} is missing or damaged"
     elif damage := evident_damage(output, manifest, output.version_folder(version).files()):
         yield some_of([f"{name} {fault}" for name, fault in damage.items()], 3)
-    for kind in config.exports.wanted:
+    for kind in config.exports:
         exports = export_folder(output.folder, kind)
         marked = output.marked_damaged(f"exports/{kind}")
         if marked or JOURNAL not in exports.folder.children() or exports.lost():
             yield f"the {kind} export is incomplete"
 
 
-def _changes(build: Build, published: Manifest) -> list[str]:
-    """Runs the stages themselves, which stop where they would begin to work."""
-    config = build.context.config
+def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]:
+    """Asks each stage for its cached result, as far as the first that has none."""
+    config = context.config
     settings = config.model_dump(mode="json", include=RECORDED)
     changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
-    reasons = [f"settings changed: {', '.join(changed)}"] if changed else []
-    try:
-        catalog = build.episodes()
-        if more := len(catalog.episodes) - published.episodes - published.validation.episodes:
-            reasons.append(
-                f"it has {counted(abs(more), 'episode')} {'more' if more > 0 else 'fewer'}"
-            )
-        draft, _ = draft_version(build.context, catalog, build.stats())
-        if draft.version != published.version and not reasons:
-            before, after = (
-                one.model_dump(mode="json", exclude={"version"}) for one in (published, draft)
-            )
-            keys = [key for key in after if key not in _OF_FILES and before.get(key) != after[key]]
-            reasons.append(f"it would get other {', '.join(keys) or 'samples'}")
-        for kind in config.exports.wanted:
-            build.export(kind)
-    except WorkNeeded as needed:
-        reasons.append(str(needed))
-    return reasons
+    changed += ["transforms"] * (config.transform_records() != published.transforms)
+    if changed:
+        yield f"settings changed: {', '.join(changed)}"
+    catalog = cached_catalog(context, plan)
+    if isinstance(catalog, str):
+        yield catalog
+        return
+    if more := len(catalog.episodes) - published.episodes - published.validation.episodes:
+        yield f"it has {counted(abs(more), 'episode')} {'more' if more > 0 else 'fewer'}"
+    stats = cached_statistics(context, catalog)
+    if stats is None:
+        yield "the statistics are out of date"
+        return
+    draft, _ = draft_version(context, catalog, stats)
+    if draft.version != published.version and not (changed or more):
+        before, after = (
+            one.without_notes().model_dump(mode="json", exclude={"version", *_OF_FILES})
+            for one in (published, draft)
+        )
+        keys = [key for key in after if before.get(key) != after[key]]
+        yield f"it would get other {', '.join(keys) or 'samples'}"
+    for kind in config.exports:
+        export = Export(context, plan, catalog, kind)
+        if files := len(export.lacking) + len(export.surplus):
+            yield f"{counted(files, 'exported file')} out of date"
 
 
 _OF_FILES = ("shards", "validation", "shard_info", "file_info")

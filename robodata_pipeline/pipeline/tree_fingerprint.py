@@ -29,10 +29,7 @@ class TreeFingerprint(NamedTuple):
 
 def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
     now, tree = time.time_ns(), _TreeHash()
-    demos = config.exports.processed_demos
-    model = demos.model if demos and os.path.isabs(demos.model) else None
-    paths = (config.path, config.index, config.normalization.pinned_file, model)
-    tree.add([str(path) for path in paths if path], None)
+    tree.add([str(path) for path in config.paths()], None)
     settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
     key = key_of(ALL_VERSIONS, settings, tree.digest.hexdigest())
     return TreeFingerprint(key, now - tree.newest > SETTLED_AFTER_NS)
@@ -84,7 +81,7 @@ def wait_until_at_rest(project: Project, name: str, progress: Progress) -> None:
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
-    """`tree fingerprint` was taken before the source was read. The record outlives the cache."""
+    """`tree` was taken before the source was read. The record outlives the cache."""
     if tree.settled:
         _records(project).write(f"{name}.json", json.dumps([tree.key, version]).encode())
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
-from robodata_pipeline.ingest.bad_episodes import commonest, enforce_limit, set_failed_aside
-from robodata_pipeline.ingest.catalog import load_all, oddities
+from robodata_pipeline.ingest.catalog import oddities
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import EpisodeInfo, EpisodeLoader
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.inventory import load_all
 from robodata_pipeline.ingest.plan import plan_episodes
-from robodata_pipeline.ingest.validation import find_faults
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.ingest.validation import commonest, rule_out, validate
 from robodata_pipeline.media.geometry import Size
 
 TABLES_TRIED = 200
@@ -23,9 +24,7 @@ T = TypeVar("T")
 class Trial:
     faults: dict[int, str]  # by episode number
     failed: list[int]
-    checked: list[
-        int
-    ]  # those that were decoded; the others may have faults that only a build finds
+    checked: list[int]  # those that were decoded; a build may find faults in the others
     widths: tuple[int, int]
     instructions: list[str]
     warnings: list[str]
@@ -53,23 +52,20 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     # Sizes that differ are no fault here: the entry can bring them to one.
     any_size = replace(source, cameras=())
     loaded = [(one, found[one.number]) for one in source.episodes if one.number in found]
-    faults = find_faults(any_size, context.config, loaded)
-    failed = [number for number, fault in faults.items() if fault == FAILED]
-    faults = {number: fault for number, fault in faults.items() if fault != FAILED}
+    faults, failed = rule_out(any_size, context.config, loaded)
     sound = [one for one in chosen if one.episode.number not in faults]
-    if not sound:
-        if not faults:
-            set_failed_aside(dict.fromkeys(failed, FAILED), len(failed))
-        tried = [episode for episode, _ in loaded if episode.number in faults]
-        enforce_limit(tried, faults, 0)
+    if not sound:  # stop as a build would
+        why = dict.fromkeys(failed, FAILED) | faults
+        left_out = [(one, EpisodeInfo(why[one.number])) for one, _ in loaded if one.number in why]
+        validate(any_size, context.config, left_out)
     good = [(one, info) for one, info in loaded if not info.fault]
     first = found[sound[0].episode.number]
-    jpegs = EpisodeLoader(context.cache, source.cameras).sample_jpegs(sound[0], 3)
+    jpegs = EpisodeReader.of(context.cache, source).sample_jpegs(Accepted(sound[0], first, {}), 3)
     return Trial(
         faults=faults,
         failed=failed,
         checked=[one.episode.number for one in chosen],
-        widths=(first.state_width, first.action_width),
+        widths=first.widths,
         instructions=_instructions(good),
         warnings=oddities(source, [(one.episode, found[one.episode.number]) for one in sound]),
         image_size=_one_size(source, [found[one.episode.number] for one in sound]),

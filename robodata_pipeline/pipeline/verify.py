@@ -12,20 +12,32 @@ import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.stage import export_folder
-from robodata_pipeline.format.manifest import INDEX, INDEX_TYPE, MANIFEST, Manifest
+from robodata_pipeline.format.manifest import (
+    ACTION,
+    INDEX,
+    INDEX_TYPE,
+    MANIFEST,
+    STATE,
+    ActionForm,
+    Manifest,
+)
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.pipeline.build import Build
 from robodata_pipeline.pipeline.paths import project_output, project_workers
 from robodata_pipeline.publish.integrity import wrong_checksums, wrong_sizes
-from robodata_pipeline.shards.contents import READING, RECORDED
+from robodata_pipeline.shards.contents import RECORDED, reading_keys
 from robodata_pipeline.shards.inspection import EPISODE_PLACES, InspectionJob, Truth, inspect_shard
 from robodata_pipeline.shards.packing import write_rows
+from robodata_pipeline.stats.exact import STATISTICS
+from robodata_pipeline.stats.measure import Request
+from robodata_pipeline.stats.stage import measure_episodes
 from robodata_pipeline.storage.folder import Folder
 
 
@@ -50,7 +62,8 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         damage = wrong_sizes(manifest.all_files, folder.files())
         beside = [file for file in manifest.file_info if file not in damage]
         damage |= wrong_checksums(folder, manifest.file_info, beside, workers, progress)
-        if manifest.seen_from_parent().to_bytes() != published.to_bytes():
+        as_published = manifest.seen_from_parent().without_notes()
+        if as_published.to_bytes() != published.without_notes().to_bytes():
             damage[MANIFEST] = f"differs from {output.folder / MANIFEST}"
         elif not _counts_add_up(folder, manifest, damage):
             damage[MANIFEST] = "has counts that do not add up"
@@ -66,11 +79,11 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             nowhere = replace(output, scratch=scratch)  # the stage that runs publishes nothing
             as_packed = _as_packed(config, manifest)
             context = Context(name, as_packed, cache, nowhere, workers, progress, verifying=True)
-            truth, differences = _read_source(context, folder, manifest)
+            truth, differences = _read_source(context, folder, manifest, damage)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
         by_part = {manifest.version: damage}
-        for kind in config.exports.wanted:
+        for kind in config.exports:
             by_part[f"exports/{kind}"] = _check_export(output.folder, kind, workers, progress)
         marked = True
         try:
@@ -141,13 +154,16 @@ def _inspect(
 
 def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     """So that a setting that was changed since does not pass for a change in the source."""
-    settings = dict(manifest.settings)
+    settings, is_pool = dict(manifest.settings), "index" in config.format_options
     if "validation_seed" not in settings:
-        settings = _with_earlier_defaults(settings, manifest, is_pool=bool(config.index))
+        settings = _with_earlier_defaults(settings, manifest, is_pool)
     # A pool records its keys as a summary of its datasets'.
-    keys = RECORDED | READING | {"format", "episodes"}
-    keys |= set() if config.index else {"state", "action", "cameras"}
+    keys = RECORDED | reading_keys(config) | {"episodes"}
+    # Only datasets.yaml may name code.
+    keys |= {"format"} if settings["format"] in FORMATS.keys() - {USER_FORMAT} else set()
+    keys |= set() if is_pool else {"state", "action", "cameras"}
     packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
+    keys |= set() if _transforms_of(manifest) else {"transforms"}
     return config.model_copy(update={key: getattr(packed, key) for key in keys})
 
 
@@ -170,8 +186,10 @@ def _with_earlier_defaults(
 
 
 def _read_source(
-    context: Context, folder: Folder, manifest: Manifest
+    context: Context, folder: Folder, manifest: Manifest, damage: dict[str, str]
 ) -> tuple[Truth | None, list[str]]:
+    if _transforms_of(manifest) != context.config.transform_records():
+        return None, ["it was packed with other `transforms`, or other code for them"]
     try:
         catalog = Build(context).episodes()
     except RobodataError as error:
@@ -184,7 +202,28 @@ def _read_source(
     numbers = np.array([accepted.planned.episode.number for accepted in catalog.episodes])
     places = np.array([numbers, np.cumsum(lengths) - lengths, lengths])
     np.save(table.folder / EPISODE_PLACES, places[:, np.argsort(numbers)])
-    return Truth(table, manifest.normalization, manifest.chunk), [*_other_episodes(folder, catalog)]
+    differences = [*_other_episodes(folder, catalog)]
+    if not differences and "stats.json" not in damage:
+        differences += _other_statistics(context, folder, catalog)
+    return Truth(table, manifest.normalization, manifest.chunk), differences
+
+
+def _transforms_of(manifest: Manifest) -> Any:
+    """Where `dropped_episodes` is absent too, the key can only be a shard builder's own."""
+    return manifest.transforms if "dropped_episodes" in manifest.model_fields_set else []
+
+
+def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Iterator[str]:
+    stored = json.loads(folder.read("stats.json"))
+    absolute = ActionForm(kind="absolute", dimensions=[], state_dimensions=[])
+    fresh = measure_episodes(context, catalog, Request(absolute.model_dump())).table
+    for feature in (STATE, ACTION):
+        rounding = 1e-9 * np.abs([fresh[feature]["min"], fresh[feature]["max"]]).max(axis=0)
+        gaps = {
+            name: np.subtract(stored[feature][name], fresh[feature][name]) for name in STATISTICS
+        }
+        if wrong := [name for name, gap in gaps.items() if (np.abs(gap) > rounding).any()]:
+            yield f"stats.json differs in the {', '.join(wrong)} of {feature}"
 
 
 def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:

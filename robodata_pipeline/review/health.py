@@ -5,22 +5,25 @@ from dataclasses import dataclass
 from functools import partial
 
 from robodata_pipeline.core.errors import counted, some_of
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.core.versions import PREVIEW_VERSION
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.ingest.catalog import EPISODES_WORTH_A_WORKER, Catalog
+from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import EpisodeLoader
-from robodata_pipeline.ingest.plan import Planned
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.cameras import FRAMES_LOOKED_AT, camera_fault
+
+_EPISODES_WORTH_A_WORKER, _EPISODES_PER_JOB = 50, 500
 
 
 @dataclass(frozen=True)
 class Health:
     dead_cameras: list[str]
     duplicates: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.dead_cameras + self.duplicates
 
 
 def check_health(context: Context, catalog: Catalog) -> Health:
@@ -36,23 +39,24 @@ def check_health(context: Context, catalog: Catalog) -> Health:
 
 
 def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
-    cameras, memory = catalog.source.cameras, f"cameras-{PREVIEW_VERSION}"
-    cached = context.cache.get(memory) or {}
-    episodes = [accepted.planned for accepted in catalog.episodes]
-    faults = {one.key: cached[one.key] for one in episodes if one.key in cached}
-    if pending := [one for one in episodes if one.key not in faults]:
-        workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER // 10 else Workers(1)
-        jobs = workers.batches(pending, EPISODES_WORTH_A_WORKER)
+    kept_as, episodes = f"cameras-{PREVIEW_VERSION}", catalog.episodes
+    cached = context.cache.get(kept_as) or {}
+    faults = {key: cached[key] for one in episodes if (key := one.info.digest) in cached}
+    if pending := [one for one in episodes if one.info.digest not in faults]:
+        workers = context.workers if len(pending) > _EPISODES_WORTH_A_WORKER else Workers(1)
+        jobs = workers.batches(pending, _EPISODES_PER_JOB)
         meter = context.progress.meter("Checking cameras", "episodes", len)
-        for found in workers.map(partial(_look, context.cache, cameras), jobs, meter):
+        for found in workers.map(
+            partial(_camera_faults, catalog.reader(context.cache)), jobs, meter
+        ):
             faults |= found
-        context.cache.put(memory, faults)
+        context.cache.put(kept_as, faults)
 
     numbers = defaultdict(list)
-    for one, accepted in zip(episodes, catalog.episodes, strict=True):
-        for at, camera in enumerate(cameras):
-            if fault := "black" if accepted.info.placeholders[at] else faults[one.key][at]:
-                numbers[camera.key, fault].append(one.episode.number)
+    for one in episodes:
+        for at, camera in enumerate(catalog.source.cameras):
+            if fault := "black" if one.info.placeholders[at] else faults[one.info.digest][at]:
+                numbers[camera.key, fault].append(one.planned.episode.number)
     return [
         f"camera '{key}' is {fault} in {len(found):,} of {counted(len(episodes), 'episode')}: "
         + some_of(sorted(found))
@@ -60,11 +64,8 @@ def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
     ]
 
 
-def _look(
-    cache: Cache, cameras: tuple[Camera, ...], episodes: list[Planned]
-) -> dict[str, list[str | None]]:
-    loader = EpisodeLoader(cache, cameras)
+def _camera_faults(reader: EpisodeReader, episodes: list[Accepted]) -> dict[str, list[str | None]]:
     return {
-        one.key: [*map(camera_fault, loader.sample_jpegs(one, FRAMES_LOOKED_AT))]
+        one.info.digest: [*map(camera_fault, reader.sample_jpegs(one, FRAMES_LOOKED_AT))]
         for one in episodes
     }

@@ -6,7 +6,6 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import PREVIEW_VERSION
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.strips import EPISODES_SHOWN, FRAMES_SHOWN, Sheet, Strip, draw_strip
 
@@ -24,13 +23,13 @@ def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
 
 
 def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
-    loader = EpisodeLoader(context.cache, catalog.source.cameras)
+    reader = catalog.reader(context.cache)
     seen = [accepted for accepted in catalog.episodes if accepted.info.images[camera]]
     seen.sort(key=lambda accepted: accepted.planned.episode.number)
     strips, shown = [], min(EPISODES_SHOWN, len(seen))
     for at in np.linspace(0, len(seen) - 1, shown).round().astype(int):
         planned, said = seen[at].planned, [catalog.tasks[n] for n in seen[at].tasks.values()]
-        if jpegs := loader.sample_jpegs(planned, FRAMES_SHOWN)[camera]:
+        if jpegs := reader.sample_jpegs(seen[at], FRAMES_SHOWN)[camera]:
             instruction = " / ".join(dict.fromkeys(said))[:300]
             strips.append(Strip(label(planned.episode), instruction, draw_strip(jpegs)))
     return strips

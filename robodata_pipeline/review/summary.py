@@ -55,6 +55,8 @@ def summary_lines(
         episodes += f", {len(catalog.skipped):,} skipped"
     if catalog.failed:
         episodes += f", {len(catalog.failed):,} failed and left out"
+    if catalog.dropped:
+        episodes += f", {len(catalog.dropped):,} dropped by transforms"
     size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
     shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:

@@ -1,14 +1,16 @@
 """Everything in a version but its shards: the manifest and the files beside it."""
 
 import json
+from collections.abc import Sequence
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
+from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, Validation, json_bytes
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.shards.plan import shard_names
-from robodata_pipeline.sources.registry import FORMAT_SETTINGS
 from robodata_pipeline.stats.stage import Statistics
 
 # The settings that shape the output as they stand. Paths stay out: a source may move.
@@ -24,17 +26,23 @@ RECORDED = {
     "embodiment_id",
     "missing_camera",
 }
-# How the source is read. These are recorded where they are set.
-READING = FORMAT_SETTINGS - {"index"} | {"orientation", "swap_red_blue"}
 
 
-def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Manifest:
+def reading_keys(config: DatasetConfig) -> set[str]:
+    """The settings of how the source is read. They are recorded where they are set."""
+    keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "fps"}
+    return {key for key in keys if not isinstance(getattr(config, key), Path)}
+
+
+def draft_manifest(
+    context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str]
+) -> Manifest:
     """The manifest, without its version and what only the written shards can tell."""
     config, source = context.config, catalog.source
     cameras = [source.cameras[index].key for index in catalog.cameras]
     samples, held_out = count_steps(catalog.train), count_steps(catalog.validation)
     state_width, action_width = catalog.widths
-    selection = config.episodes
+    selection, fps = config.episodes, catalog.fps
     settings = {
         "format": source.format,
         "state": source.state.keys,
@@ -47,7 +55,7 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
         **config.model_dump(mode="json", include=RECORDED),
-        **config.model_dump(mode="json", include=READING, exclude_none=True),
+        **config.model_dump(mode="json", include=reading_keys(config), exclude_none=True),
     }
     carried_over: dict[str, Any] = {
         f"source_{key}" if key in Manifest.model_fields else key: value
@@ -61,6 +69,8 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         episodes=len(catalog.train),
         chunk=config.chunk,
         embodiment_id=config.embodiment_id,
+        fps=int(fps) if fps and fps.is_integer() else fps,
+        transforms=config.transform_records(),
         state_dim=state_width,
         action_dim=action_width,
         state_names=source.state.names_for(state_width),
@@ -75,7 +85,8 @@ def draft_manifest(context: Context, catalog: Catalog, stats: Statistics) -> Man
         trimmed_steps=sum(episode.info.trimmed for episode in catalog.episodes),
         skipped=catalog.skipped,
         failed_episodes=catalog.failed,
-        warnings=catalog.warnings + stats.warnings,
+        dropped_episodes=catalog.dropped,
+        warnings=[*catalog.warnings, *warnings, *stats.warnings],
         settings=settings,
         normalization=stats.normalization,
         norm_stats=stats.applied,
@@ -101,6 +112,7 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
             "trimmed": accepted.info.trimmed,
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
             "files": accepted.planned.episode.paths(),
+            **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
         }
         for split, side in (("train", catalog.train), ("validation", catalog.validation))
         for accepted in side

@@ -18,7 +18,6 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.shards.buckets import (
     MergeJob,
     SpillFiles,
@@ -160,21 +159,21 @@ class _Packer:
 def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
     """Training episodes first, then validation."""
     cache = context.cache
-    loader = EpisodeLoader(cache, catalog.source.cameras)
+    reader = catalog.reader(cache)
     keys = dict.fromkeys(
-        key for episode in catalog.episodes for key in episode.planned.entry_keys()[1:]
+        key for episode in catalog.episodes for key in episode.planned.frame_keys()
     )
     stream_numbers = {key: number for number, key in enumerate(keys)}
 
     def episodes() -> Iterator[EpisodeRows]:
         for accepted in catalog.episodes:
             planned = accepted.planned
-            steps, frames, _ = loader.assemble(planned)
+            episode, frames = reader.read_with_jpegs(accepted)
             frames = frames[:, catalog.cameras]
-            streams = np.array([stream_numbers[key] for key in planned.entry_keys()[1:]] or [0])
+            streams = np.array([stream_numbers[key] for key in planned.frame_keys()] or [0])
             frames["stream"] = streams[frames["stream"]]
-            task = accepted.task_numbers(steps)
-            yield EpisodeRows(planned.episode.number, steps.state, steps.action, task, frames)
+            task = accepted.task_numbers(episode)
+            yield EpisodeRows(episode.number, episode.state, episode.action, task, frames)
 
     table = RowTable(folder, *catalog.widths, len(catalog.cameras))
     table.write(episodes(), [cache.path(key) for key in keys], catalog.tasks)

@@ -1,6 +1,7 @@
 """The `wds_shards` stage: a complete version, not yet published."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robodata_pipeline.core.errors import RobodataError
@@ -40,18 +41,23 @@ class Packed:
 
 
 def draft_version(
-    context: Context, catalog: Catalog, stats: Statistics
+    context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str] = ()
 ) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest without its checksums, and the files that can be made without packing."""
-    draft, files = draft_manifest(context, catalog, stats), side_files(catalog, stats)
-    described = hashlib.sha256(b"".join([draft.to_bytes(), *files.values()])).hexdigest()
+    draft, files = draft_manifest(context, catalog, stats, warnings), side_files(catalog, stats)
+    described = hashlib.sha256(
+        b"".join([draft.without_notes().to_bytes(), *files.values()])
+    ).hexdigest()
     version = key_of(SHARDS_VERSION, catalog.key, described)[:VERSION_LENGTH]
     return draft.model_copy(update={"version": version}), files
 
 
-def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bool) -> Packed:
+def pack_shards(
+    context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str], force: bool
+) -> Packed:
+    """`warnings` go into the manifest beside those of the earlier stages."""
     output = context.output
-    draft, files = draft_version(context, catalog, stats)
+    draft, files = draft_version(context, catalog, stats, warnings)
     version, shards = draft.version, draft.shards + draft.validation.shards
     names = [*shards, INDEX, CHECKSUMS, *files]
     for warning in output.check_room_for([*names, MANIFEST]):
@@ -74,6 +80,11 @@ def pack_shards(context: Context, catalog: Catalog, stats: Statistics, force: bo
         staging.write(MANIFEST, manifest.to_bytes())
         output.install(version)
         output.mark_damaged(version, [])
+    files_of = {"shard_info": manifest.shard_info, "file_info": manifest.file_info}
+    if (reworded := draft.model_copy(update=files_of)).to_bytes() != manifest.to_bytes():
+        manifest = reworded
+        output.check_lock()
+        folder.write(MANIFEST, manifest.to_bytes())
     _record_sound(context, manifest)
     return Packed(manifest, folder, len(lacking.intersection(shards)), damage)
 

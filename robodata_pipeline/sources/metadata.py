@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from robodata_pipeline.config.dataset import problems
+from robodata_pipeline.config.settings import problems
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from robodata_pipeline.core.batching import batched
+from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.source import Floats, Ints, Steps
 
 Feature = Literal["state", "action"]
@@ -42,20 +43,20 @@ class Block:
         return np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
 
 
-def write_blocks(episodes: Iterable[Steps], scratch: Path) -> list[Block]:
+def write_blocks(episodes: Iterable[Episode | Steps], scratch: Path) -> list[Block]:
     batches = batched(episodes, _values_in, BLOCK_VALUES, widths_of)
     return [_write(batch, scratch) for batch in batches]
 
 
-def widths_of(steps: Steps) -> tuple[int, int]:
+def widths_of(steps: Episode | Steps) -> tuple[int, int]:
     return steps.state.shape[1], steps.action.shape[1]
 
 
-def _values_in(steps: Steps) -> int:
+def _values_in(steps: Episode | Steps) -> int:
     return steps.state.size + steps.action.size
 
 
-def _write(episodes: list[Steps], scratch: Path) -> Block:
+def _write(episodes: list[Episode | Steps], scratch: Path) -> Block:
     widths, lengths = widths_of(episodes[0]), np.array([len(steps) for steps in episodes])
     values = np.empty((sum(widths), lengths.sum()))
     np.concatenate([steps.state.T for steps in episodes], axis=1, out=values[: widths[0]])

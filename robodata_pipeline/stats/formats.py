@@ -1,11 +1,12 @@
 """The statistics files of trainers, each with that trainer's own meaning."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from robodata_pipeline.config.dataset import DatasetConfig, StatsFileSettings
+from robodata_pipeline.config.registries import STATS_FORMATS
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.format.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
@@ -42,7 +43,7 @@ def request_for(
 
 
 def render(format: str, settings: StatsFileSettings, measured: Measured, subject: Subject) -> Any:
-    return _FORMATS[format](measured, subject, settings)
+    return STATS_FORMATS[format](measured, subject, settings)
 
 
 def warnings(
@@ -66,19 +67,19 @@ def _only(stats: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: stats[name] for name in names}
 
 
-def _openpi(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+def for_openpi(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
     state, actions = _only(measured.table[STATE], _FOUR), _only(measured.whole_chunks, _FOUR)
     return {"norm_stats": {"state": state, "actions": actions}}
 
 
-def _lerobot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+def for_lerobot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
     """LeRobot wants every feature, so the source's figures of the others are kept."""
     shipped = subject.source.stats_by_key() if subject.source.stats_by_key else {}
     shipped.pop(groot.FINGERPRINTS, None)  # LeRobot would take them for a feature
     return shipped | _by_key((*STATISTICS, "count"), measured, subject)
 
 
-def _groot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+def for_groot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
     table = _by_key(groot.FIGURES, measured, subject)
     return groot.completed(table, subject.source, settings.fingerprints)
 
@@ -100,7 +101,7 @@ def _by_key(names: tuple[str, ...], measured: Measured, subject: Subject) -> Sta
     return table
 
 
-def _groot_relative(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+def for_groot_relative(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
     if any(not horizon[0]["count"] for horizon in measured.horizons.values()):
         raise RobodataError("groot_relative needs an episode as long as `chunk`. Lower it.")
     return {
@@ -114,7 +115,10 @@ def _open_x(format: str, measured: Measured, subject: Subject, settings: StatsFi
     return open_x.render(format, settings, measured, subject.source.action, name)
 
 
-def _genie(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
+for_openvla, for_octo = partial(_open_x, "openvla"), partial(_open_x, "octo")
+
+
+def for_genie(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
     content = {}
     for feature, infix in ((ACTION, ""), (ACTION_DELTA, "_delta"), (STATE, "_state")):
         stats = measured.table[feature] | measured.filtered.get(feature, {})
@@ -128,14 +132,3 @@ def _genie(measured: Measured, subject: Subject, settings: StatsFileSettings) ->
             )
         content[f"{settings.name or subject.name}{infix}_{settings.space}"] = _only(stats, _FOUR)
     return content
-
-
-_FORMATS: dict[str, Callable[[Measured, Subject, StatsFileSettings], Any]] = {
-    "openpi": _openpi,
-    "lerobot": _lerobot,
-    "groot": _groot,
-    "groot_relative": _groot_relative,
-    "openvla": partial(_open_x, "openvla"),
-    "octo": partial(_open_x, "octo"),
-    "genie": _genie,
-}

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from robodata_pipeline.config.dataset import ActionFormSettings
-from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.dimensions import dimension_numbers
+from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.format.manifest import ActionForm
 from robodata_pipeline.stats.quantities import FORCES, POSITIONS, VELOCITIES, quantities
@@ -85,23 +86,6 @@ def _check_alike(
             "`action_form: absolute`, choose an `action` and a `state` of positions, or leave "
             "these out of `dimensions`."
         )
-
-
-def dimension_numbers(
-    chosen: Sequence[int | str], names: list[str], width: int, what: str
-) -> list[int]:
-    numbers: list[int] = []
-    for one in chosen:
-        number = names.index(one) if isinstance(one, str) and names.count(one) == 1 else one
-        if not isinstance(number, int) or not 0 <= number < width:
-            raise RobodataError(
-                f"{one!r} is not one of the {what}'s dimensions.{did_you_mean(str(one), names)} "
-                f"They are numbered 0 to {width - 1}."
-            )
-        if number in numbers:
-            raise RobodataError(f"the {what} dimension {one!r} is listed twice. Keep one.")
-        numbers.append(number)
-    return numbers
 
 
 def relative_groups(

@@ -27,11 +27,11 @@ class Request(NamedTuple):
     """What to measure besides the plain statistics. JSON can hold it, so it can go into a key."""
 
     form: Mapping[str, Any]  # an ActionForm
-    chunk: int  # 0 where nothing covers chunks
-    whole_chunks: bool
-    filtered: bool
-    horizons: Mapping[str, Pairs]  # by group
-    histograms: bool
+    chunk: int = 0  # 0 where nothing covers chunks
+    whole_chunks: bool = False
+    filtered: bool = False
+    horizons: Mapping[str, Pairs] = {}  # by group
+    histograms: bool = False
 
 
 class Measured(NamedTuple):

@@ -11,9 +11,9 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.core.versions import STATS_VERSION
 from robodata_pipeline.format.manifest import ACTION, STATE, ActionForm, Normalization, json_bytes
-from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
@@ -41,17 +41,40 @@ class Statistics:
 
 
 def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Statistics:
-    config, source = context.config, catalog.source
-    form = resolve_form(config.action_form, source, catalog.widths)
-    request = formats.request_for(config, source, form, catalog.widths)
-    digests = [episode.info.arrays_digest for episode in catalog.train]
-    measured_key = key_of(STATS_VERSION, digests, request)
-    cached_key, cached = context.cache.get("stats") or (None, ())
-    reused = cached_key == measured_key and not force
-    measured = Measured(*cached) if reused else _measure(context, catalog, request)
-    if not reused:
-        context.cache.put("stats", (measured_key, measured))
+    if cached := None if force else cached_statistics(context, catalog):
+        return cached
+    request, key = _request(context.config, catalog)
+    measured = measure_episodes(context, catalog, request)
+    context.cache.put("stats", (key, measured))
+    return _statistics(context, catalog, request, key, measured, reused=False)
 
+
+def cached_statistics(context: Context, catalog: Catalog) -> Statistics | None:
+    """None where the episodes would have to be measured."""
+    request, key = _request(context.config, catalog)
+    cached_key, cached = context.cache.get("stats") or (None, ())
+    if cached_key != key:
+        return None
+    return _statistics(context, catalog, request, key, Measured(*cached), reused=True)
+
+
+def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
+    """What to measure, and the key of the result."""
+    form = resolve_form(config.action_form, catalog.source, catalog.widths)
+    request = formats.request_for(config, catalog.source, form, catalog.widths)
+    digests = [episode.info.arrays_digest for episode in catalog.train]
+    return request, key_of(STATS_VERSION, digests, request)
+
+
+def _statistics(
+    context: Context,
+    catalog: Catalog,
+    request: Request,
+    measured_key: str,
+    measured: Measured,
+    reused: bool,
+) -> Statistics:
+    config, source, form = context.config, catalog.source, ActionForm(**request.form)
     origin, given, warnings = _given_stats(config, source, form, catalog.widths)
     true = {STATE: measured.table[STATE], ACTION: measured.table[form.feature]}
     applied = given or true
@@ -86,24 +109,22 @@ def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Stati
 
 @dataclass(frozen=True)
 class _BlocksJob:
-    cache: Cache
-    episodes: list[tuple[str, int]]  # an entry's key, and how many of its steps count
+    reader: EpisodeReader
+    episodes: list[Accepted]
     scratch: Path
 
 
 def _write_blocks(job: _BlocksJob) -> list[Block]:
-    episodes = (job.cache.load_steps(key).first(count) for key, count in job.episodes)
-    return write_blocks(episodes, job.scratch)
+    return write_blocks(map(job.reader.read, job.episodes), job.scratch)
 
 
-def _measure(context: Context, catalog: Catalog, request: Request) -> Measured:
-    context.begin_work("the statistics are out of date")
-    episodes = [(e.planned.steps_key, e.info.steps) for e in catalog.train]
+def measure_episodes(context: Context, catalog: Catalog, request: Request) -> Measured:
+    reader, width = catalog.reader(context.cache), sum(catalog.widths)
     # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
-    batches = batched(episodes, lambda one: one[1] * sum(catalog.widths), BLOCK_VALUES)
+    batches = batched(catalog.train, lambda one: one.info.steps * width, BLOCK_VALUES)
     meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
     with scratch_folder(context.cache.scratch / "blocks") as scratch:
-        jobs = [_BlocksJob(context.cache, batch, scratch) for batch in batches]
+        jobs = [_BlocksJob(reader, batch, scratch) for batch in batches]
         blocks = context.workers.map(_write_blocks, jobs, meter)
         return measure([*chain.from_iterable(blocks)], request, context.workers)
 

@@ -3,15 +3,15 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import (
-    FAILED,
     EpisodeRef,
     SourceIndex,
     StepReader,
@@ -20,12 +20,8 @@ from robodata_pipeline.core.source import (
 )
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
-from robodata_pipeline.ingest.bad_episodes import (
-    commonest,
-    enforce_limit,
-    other_widths,
-    set_failed_aside,
-)
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.validation import validate
 from robodata_pipeline.normalize import normalization_for
 from robodata_pipeline.stats.blocks import Block, widths_of, write_blocks
 from robodata_pipeline.stats.formats import request_for
@@ -55,22 +51,19 @@ def measure_source(
     workers: Workers,
     progress: Progress,
 ) -> SourceStats:
-    faults = {episode.number: episode.fault for episode in episodes if episode.fault}
+    infos = {episode.number: EpisodeInfo(episode.fault) for episode in episodes if episode.fault}
     with tempfile.TemporaryDirectory(prefix=".robodata-stats-", dir=scratch_in) as scratch:
         jobs = _jobs(source.root, [e for e in episodes if not e.fault], Path(scratch))
         meter = progress.meter("Reading steps", "episodes", lambda job: job.episodes)
         results = workers.map(_read, jobs, meter)
-
-        usual = commonest([widths for result in results for widths in result.widths.values()])
         for result in results:
-            faults |= result.faults
-            faults |= {n: other_widths(w, usual) for n, w in result.widths.items() if w != usual}
-        meant = [episode for episode in episodes if faults.get(episode.number) != FAILED]
-        failed = set_failed_aside(faults, len(episodes))
-        enforce_limit(meant, faults, config.max_bad_fraction)
+            infos |= result.infos
+        ruled_out = validate(source, config, [(one, infos[one.number]) for one in episodes])
+        left_out = ruled_out.numbers
+        sound = [info for number, info in infos.items() if number not in left_out]
 
-        blocks = [block for result in results for block in result.blocks if block.widths == usual]
-        widths = blocks[0].widths
+        widths = sound[0].widths
+        blocks = [block for result in results for block in result.blocks if block.widths == widths]
         form = resolve_form(config.action_form, source, widths)
         request = request_for(config, source, form, widths)._replace(histograms=False)
         measured = measure(blocks, request, workers)
@@ -79,28 +72,23 @@ def measure_source(
     return SourceStats(
         measured,
         normalization_for(config.normalization.method, "computed", applied, form, widths),
-        next(result.key_widths[widths] for result in results if widths in result.key_widths),
-        dict(sorted(faults.items())),
-        failed,
-        sum(result.trimmed for result in results),
+        sound[0].key_widths,
+        ruled_out.faults,
+        ruled_out.failed,
+        sum(info.trimmed for info in sound),
     )
 
 
-@dataclass
-class _Job:
+class _Job(NamedTuple):
     root: Path
     scratch: Path
-    tables: list[tuple[StepReader, dict[int, int]]] = field(default_factory=list)  # parts by number
-    episodes: int = 0
+    tables: list[tuple[StepReader, dict[int, int]]]  # each with its parts, by episode number
+    episodes: int
 
 
-@dataclass
-class _Result:
-    blocks: list[Block] = field(default_factory=list)
-    widths: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by episode number
-    key_widths: dict[tuple[int, int], Mapping[str, int]] = field(default_factory=dict)
-    faults: dict[int, str] = field(default_factory=dict)
-    trimmed: int = 0
+class _Result(NamedTuple):
+    blocks: list[Block]
+    infos: dict[int, EpisodeInfo]  # by episode number
 
 
 def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Job]:
@@ -114,7 +102,7 @@ def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Jo
 
 
 def _read(job: _Job) -> _Result:
-    result = _Result()
+    infos = {}
 
     def sound_episodes() -> Iterator[Steps]:
         for table, parts in job.tables:
@@ -123,13 +111,11 @@ def _read(job: _Job) -> _Result:
                 parts, checked_steps(table, job.root, list(parts.values())), strict=True
             ):
                 if isinstance(steps, BadEpisode):
-                    result.faults[number] = str(steps)
-                    continue
-                result.widths[number] = widths_of(steps)
-                result.key_widths[widths_of(steps)] = steps.key_widths
-                result.trimmed += steps.trimmed
-                yield steps
+                    infos[number] = EpisodeInfo(str(steps))
+                else:  # without its tasks: statistics need no instructions
+                    facts = len(steps), steps.trimmed, *widths_of(steps)
+                    infos[number] = EpisodeInfo(None, *facts, key_widths=steps.key_widths)
+                    yield steps
             ensure_unchanged(job.root, signatures)
 
-    result.blocks = write_blocks(sound_episodes(), job.scratch)
-    return result
+    return _Result(write_blocks(sound_episodes(), job.scratch), infos)

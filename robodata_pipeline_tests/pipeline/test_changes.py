@@ -170,3 +170,29 @@ def test_v3_decodes_only_the_episodes_of_changed_files(workspace):
     write_v3(workspace.source, takes(6), {"top": 2})
     assert workspace.run_stages().catalog.decoded == 2
     workspace.published().assert_holds(takes(6), ["top"])
+
+
+def test_a_warnings_wording_is_no_part_of_a_version(workspace, monkeypatch):
+    from robodata_pipeline.ingest import catalog
+
+    write_v2(workspace.source, takes())
+    before = workspace.build().manifest
+    monkeypatch.setattr(catalog, "oddities", lambda *_: ["said another way"])
+    assert workspace.run_stages().packed.written == 0
+    after = workspace.published()
+    assert after.manifest["version"] == before["version"]
+    assert (
+        after.manifest["warnings"] == after.json("manifest.json")["warnings"] != before["warnings"]
+    )
+    assert "is whole" in workspace.robodata("verify", "arm")
+
+
+def test_the_manifest_warns_of_a_dead_camera_until_it_is_mended(workspace):
+    write_v2(workspace.source, recorded := takes())
+    path = video_path(workspace.source, 1)
+    live = path.read_bytes()
+    write_video(path, [picture(7)] * len(recorded[1]))
+    warning = "camera 'observation.images.top' is frozen in 1 of 4 episodes: 1"
+    assert warning in workspace.build().manifest["warnings"]
+    path.write_bytes(live)
+    assert warning not in workspace.build().manifest["warnings"]

@@ -1,1 +1,32 @@
 """One HDF5 reader, with a preset for each layout that labs use."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from robodata_pipeline.sources.base import CachedMap, InstructionKey, SourceFormat
+
+if TYPE_CHECKING:
+    from robodata_pipeline.config.dataset import DatasetConfig
+    from robodata_pipeline.core.source import SourceIndex
+
+
+class Hdf5(SourceFormat):
+    """Such files lie at any depth and tell their layout only inside, so there are no marks."""
+
+    instruction: InstructionKey = None
+
+    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+        from robodata_pipeline.sources.hdf5.source import open_source
+
+        return open_source(config)
+
+
+class Demos(Hdf5):
+    mask: str | None = Field(None, description="robomimic: the list of demos to take.")
+
+
+class AnyLayout(Hdf5):
+    implied_by = "groups"
+
+    groups: str | None = Field(None, description="HDF5: the episodes' groups, like 'Trial*'.")

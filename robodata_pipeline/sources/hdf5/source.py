@@ -45,7 +45,7 @@ def tell_format(path: Path) -> str:
 
 
 def open_source(config: DatasetConfig) -> SourceIndex:
-    assert config.format
+    assert isinstance(config.format, str)
     preset, (root, files) = PRESETS[config.format], find_files(config.path)
     signatures, warnings = {file: signature_of(root, file) for file in files}, list[str]()
     if not signatures:

@@ -1,1 +1,29 @@
 """LeRobot v2.0, v2.1 and v3.0."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from robodata_pipeline.config.settings import LocalPath, Word
+from robodata_pipeline.sources.base import CachedMap, SourceFormat
+
+if TYPE_CHECKING:
+    from robodata_pipeline.config.dataset import DatasetConfig
+    from robodata_pipeline.core.source import SourceIndex
+
+
+class LeRobot(SourceFormat):
+    marks = ("meta/info.json",)
+    implied_by = "index"
+
+    index: LocalPath | None = Field(
+        None, description="LeRobot: a file of the episodes to pool, from PATH's datasets."
+    )
+    pool_by: Annotated[Literal["name", "position"], Word] | None = Field(
+        None, description="LeRobot: match a pool's dimensions by name (default) or position."
+    )
+
+    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+        from robodata_pipeline.sources.lerobot import pool, source
+
+        return pool.open_source(config) if self.index else source.open_source(config)

@@ -1,4 +1,4 @@
-"""A bare folder of LeRobot-style parquet files: steps without metadata or cameras."""
+"""Lists a folder of parquet files as episodes."""
 
 from pathlib import Path
 
@@ -15,9 +15,8 @@ from robodata_pipeline.sources.parquet import (
     first_columns,
     numeric_shapes,
 )
+from robodata_pipeline.sources.tables import Tables
 from robodata_pipeline.sources.walk import natural, number_episodes
-
-PLACES = ("[!.]*.parquet", "chunk-*/[!.]*.parquet", "data/chunk-*/[!.]*.parquet")
 
 
 def open_source(config: DatasetConfig) -> SourceIndex:
@@ -29,7 +28,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
             f"{root} holds tables but no meta/info.json, which would say where the images are. "
             f"{remedy}. Or set `cameras: []` to pack without images."
         )
-    paths = (path for pattern in PLACES for path in root.glob(pattern))
+    paths = (path for pattern in Tables.marks for path in root.glob(pattern))
     files = sorted((path.relative_to(root).as_posix() for path in paths), key=natural)
     numeric = numeric_shapes(first_columns(root, files, with_bytes=False))
     offered = {name: shape for name, shape in numeric.items() if name not in BOOKKEEPING}

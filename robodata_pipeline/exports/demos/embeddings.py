@@ -6,8 +6,8 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.config.dataset import DemoSettings
 from robodata_pipeline.core.errors import RobodataError, missing_extra
+from robodata_pipeline.exports.demos import Demos
 from robodata_pipeline.exports.pixels import Pixels
 
 SIDE = 224
@@ -22,7 +22,7 @@ def check_installed() -> None:
 
 
 class Embedder:
-    def __init__(self, settings: DemoSettings) -> None:
+    def __init__(self, settings: Demos) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         import torch
         import transformers

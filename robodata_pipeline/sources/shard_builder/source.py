@@ -1,7 +1,4 @@
-"""The shard builder's folder: steps in frames-part*.parquet, JPEGs in shards/shard-*.parquet.
-
-Episode and task numbers are global across parts, and rows may come in any order.
-"""
+"""Lists a shard builder's folder as episodes."""
 
 import hashlib
 from collections import defaultdict
@@ -27,16 +24,18 @@ from robodata_pipeline.core.source import (
     StatsTable,
     Steps,
     Vector,
+    as_fps,
 )
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
 from robodata_pipeline.sources.parquet import ImageColumn, ParquetSteps, episode_rows, group_rows
+from robodata_pipeline.sources.shard_builder import TABLES
 from robodata_pipeline.sources.tracks import check_frame_numbers
 from robodata_pipeline.storage.fingerprints import signature_of
 
-_TABLES, _IMAGES = "frames-part*.parquet", "shards/shard-*.parquet"
+_IMAGES = "shards/shard-*.parquet"
 
 # The builder's JPEGs are passed on as they are, and it leaves the wrist camera empty at will.
 _CAMERAS = {
@@ -47,7 +46,7 @@ _CAMERAS = {
 
 def open_source(config: DatasetConfig) -> SourceIndex:
     root = config.path
-    table_files, image_files = _files(root, _TABLES), _files(root, _IMAGES)
+    table_files, image_files = _files(root, TABLES), _files(root, _IMAGES)
     if config.cameras == ():
         image_files = []
     elif not image_files:
@@ -60,7 +59,8 @@ def open_source(config: DatasetConfig) -> SourceIndex:
     tables = _tables(root, table_files, state, action)
     images = _ImageIndex(root, image_files)
     choice = choose_cameras(config.cameras, dict.fromkeys(images.cameras), _CAMERAS.__getitem__)
-    tasks = _read_tasks(root)
+    tasks, carried_over = _read_tasks(root), _read_manifests(root)
+    fps = as_fps(carried_over.get("fps"))
 
     episodes = []
     no_table = _table(table_files, state, action)
@@ -69,7 +69,9 @@ def open_source(config: DatasetConfig) -> SourceIndex:
             raise RobodataError(f"the episode number {number} is out of range. Mend the source.")
         track = tuple(images.track(number, key) for key in choice.keys)
         table = tables.get(number, no_table)
-        episodes.append(EpisodeRef(number, f"episode {number}", table, number, track, tasks))
+        episodes.append(
+            EpisodeRef(number, f"episode {number}", table, number, track, tasks, fps=fps)
+        )
     return SourceIndex(
         format="shard_builder",
         root=root,
@@ -82,7 +84,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         warnings=tuple(images.unreadable),
         shipped_stats=partial(_read_stats, root),
         prefers_shipped_stats=not (config.state or config.action),
-        carried_over=_read_manifests(root),
+        carried_over=carried_over,
         listed_from=signatures,
     )
 

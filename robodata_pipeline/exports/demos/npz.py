@@ -8,20 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Camera, Steps
-from robodata_pipeline.exports.embeddings import SIDE, Embedder
+from robodata_pipeline.exports.demos.embeddings import SIDE, Embedder
 from robodata_pipeline.exports.pixels import Pixels
 
 _FRAME = SIDE, SIDE, 3
-
-
-def camera_roles(cameras: Mapping[int, Camera]) -> dict[str, int]:
-    """Which camera gives each of the file's images."""
-    on = [index for index, camera in cameras.items() if camera.is_on_arm]
-    off = [index for index in cameras if index not in on]
-    wrist = dict(zip(["wrist_image"], on, strict=False))
-    return wrist | dict(zip(["top_image", "right_image"], off, strict=False))
 
 
 def save_frames(path: Path, frames: Iterable[Pixels | None]) -> None:
@@ -32,18 +24,17 @@ def save_frames(path: Path, frames: Iterable[Pixels | None]) -> None:
             file.write(frame.data)
 
 
-def write_demo(
-    path: Path, steps: Steps, prompt: str, frames: Mapping[str, Path], embed: Embedder
-) -> None:
+def write_demo(path: Path, episode: Episode, frames: Mapping[str, Path], embed: Embedder) -> None:
     """`frames` leads to what `save_frames` wrote. Only a batch is in memory at a time."""
+    prompt = np.array(episode.instructions[0])
     with zipfile.ZipFile(path, "w") as archive:
-        small = {"state": steps.state, "actions": steps.action, "prompt": np.array(prompt)}
+        small = {"state": episode.state, "actions": episode.action, "prompt": prompt}
         for name, array in small.items():
             _add(archive, name, array.dtype, array.shape, [array])
         for name, file in frames.items():
-            _add(archive, name, np.dtype(np.uint8), (len(steps), *_FRAME), _batches(file, 64))
+            _add(archive, name, np.dtype(np.uint8), (len(episode), *_FRAME), _batches(file, 64))
             embeddings = map(embed, _batches(file, embed.batch))
-            shape = len(steps), embed.width
+            shape = len(episode), embed.width
             _add(archive, f"{name}_embeddings", np.dtype(np.float32), shape, embeddings)
 
 

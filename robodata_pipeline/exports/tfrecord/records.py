@@ -7,14 +7,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.source import Steps
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.exports.jobs import ExportJob
 from robodata_pipeline.exports.pixels import Pixels
+from robodata_pipeline.format.manifest import FileInfo
 from robodata_pipeline.media.tfrecord.framing import framed
 from robodata_pipeline.media.tfrecord.messages import serialize_example, serialize_tensor
 
 Row = Mapping[str, NDArray[Any] | str]
 
 _NO_IMAGE = np.zeros((0, 0, 3), np.uint8)
+
+
+def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
+    def content() -> Iterator[bytes]:
+        with job.reading_source():
+            if job.verbatim:
+                yield from records(job.verbatim.rows(job.root))
+            else:
+                episode, cameras = job.pixels(None)
+                yield from records(plain_rows(episode, list(cameras.values())))
+
+    try:
+        return job.destination.put(job.name, content())
+    except BadEpisode as fault:
+        return fault
 
 
 def records(rows: Iterable[Row]) -> Iterator[bytes]:
@@ -27,11 +45,9 @@ def records(rows: Iterable[Row]) -> Iterator[bytes]:
         yield from framed(serialize_example(features))
 
 
-def plain_rows(
-    steps: Steps, texts: Mapping[int, str], cameras: Sequence[Iterator[Pixels | None]]
-) -> Iterator[Row]:
-    for state, action, task, *images in zip(
-        steps.state, steps.action, steps.task, *cameras, strict=True
+def plain_rows(episode: Episode, cameras: Sequence[Iterator[Pixels | None]]) -> Iterator[Row]:
+    for state, action, instruction, *images in zip(
+        episode.state, episode.action, episode.instructions, *cameras, strict=True
     ):
         yield {
             "state": state.astype(np.float32),
@@ -40,5 +56,5 @@ def plain_rows(
                 f"rgb_cam{at}": _NO_IMAGE if image is None else image
                 for at, image in enumerate(images)
             },
-            "instruction": texts[task],
+            "instruction": instruction,
         }

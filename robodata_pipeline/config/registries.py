@@ -1,0 +1,52 @@
+"""All that datasets.yaml can name. Its keys, the commands' options and the assets follow these."""
+
+from robodata_pipeline.core.registry import Registry
+
+USER_FORMAT = "file.py:function"
+
+# Each is a `SourceFormat`. The first whose files are found is taken.
+FORMATS = Registry(
+    "format",
+    "sources",
+    {
+        "lerobot": "lerobot:LeRobot",
+        "shard_builder": "shard_builder:ShardBuilder",
+        "rlds": "rlds:Rlds",
+        "parquet": "tables:Tables",
+        "droid": "droid:Droid",
+        "roboset": "hdf5:Hdf5",
+        "aloha": "hdf5:Hdf5",
+        "robomimic": "hdf5:Demos",
+        "robocasa": "hdf5:Demos",
+        "isaaclab": "hdf5:Demos",
+        "maniskill": "hdf5:Hdf5",
+        "robotwin": "hdf5:Hdf5",
+        "hdf5": "hdf5:AnyLayout",
+        USER_FORMAT: "user:UserFormat",
+    },
+)
+
+# Each is a `Transform`.
+TRANSFORMS = Registry(
+    "transform", "transforms", {"select": "select:Select", "python": "python:Python"}
+)
+
+# Each is an `Exporter`.
+EXPORTERS = Registry(
+    "export", "exports", {"tfrecord": "tfrecord:Tfrecord", "processed_demos": "demos:Demos"}
+)
+
+# Each is a function that gives the content of a trainer's statistics file.
+STATS_FORMATS = Registry(
+    "statistics format",
+    "stats",
+    {
+        "openpi": "formats:for_openpi",
+        "lerobot": "formats:for_lerobot",
+        "groot": "formats:for_groot",
+        "groot_relative": "formats:for_groot_relative",
+        "openvla": "formats:for_openvla",
+        "octo": "formats:for_octo",
+        "genie": "formats:for_genie",
+    },
+)

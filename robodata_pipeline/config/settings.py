@@ -1,0 +1,182 @@
+"""What all settings share: how their keys match, their field types, and their error messages."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.core.errors import did_you_mean, without_passwords
+from robodata_pipeline.core.registry import Registry
+
+
+def folded(value: Any) -> Any:
+    return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _distinct(keys: tuple[str, ...]) -> tuple[str, ...]:
+    for key in keys:
+        if keys.count(key) > 1:
+            raise ValueError(f"'{key}' is listed twice")
+    return keys
+
+
+def local_path(value: Any) -> Any:
+    if isinstance(value, str) and (not value.strip() or "\0" in value or "://" in value):
+        raise ValueError("it should be a path on this machine")
+    return value
+
+
+def alone(key: str) -> BeforeValidator:
+    """Lets plain text stand for a mapping with this one key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
+    """For a mapping from the registry's names to their options. `a` and `[a, b]` name some too.
+
+    With `validate`, the registry holds the classes of the options.
+    """
+
+    def check(value: Any) -> Any:
+        value = listed(value)
+        if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+            value = dict.fromkeys(value)
+        if not isinstance(value, dict):
+            return value
+        chosen: dict[str, Any] = {}
+        for key, options in value.items():
+            name, options = folded(str(key)), {} if options is None else options
+            if name not in registry:
+                raise _key_error(key, registry.unknown(name))
+            if name in chosen:
+                raise _key_error(key, _TWICE)
+            one = {name: options}
+            chosen |= _by_name(registry[name]).validate_python(one) if validate else one
+        return chosen
+
+    return BeforeValidator(check)
+
+
+@cache
+def _by_name(options: type[BaseModel]) -> TypeAdapter[dict[str, Any]]:
+    """Validated inside a mapping, a mistake gets the name in its place."""
+    options.model_rebuild()  # else an instance could not be dumped
+    return TypeAdapter(dict[str, options])  # type: ignore[valid-type]
+
+
+_TWICE = "this key is given twice. Keep one."
+
+Word = BeforeValidator(folded)
+Listed = BeforeValidator(listed)
+LocalPath = Annotated[Path, BeforeValidator(local_path)]
+Keys = Annotated[tuple[str, ...], Listed, AfterValidator(_distinct)]
+NumberOrName = Annotated[int | str, Field(union_mode="left_to_right")]
+Choices = Annotated[tuple[NumberOrName, ...], Listed]
+KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
+
+
+class Settings(BaseModel):
+    """Keys match in any letter case, and one without a value keeps its default."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        values: dict[str, Any] = {}
+        for key, value in given.items():
+            name = folded(str(key))
+            if name in values:
+                raise _key_error(key, _TWICE)
+            if name not in cls.model_fields:
+                hint = did_you_mean(name, cls.model_fields)
+                valid = f" The keys here are: {', '.join(cls.model_fields) or 'none'}."
+                raise _key_error(key, f"unknown key.{hint or valid}")
+            values[name] = value
+        return {name: value for name, value in values.items() if value is not None}
+
+    def anchored(self, folder: Path) -> Self:
+        """These settings with their relative paths taken from `folder`."""
+        return self.model_copy(update={name: _anchored(value, folder) for name, value in self})
+
+    def paths(self) -> Iterator[Path]:
+        """Every file and folder that these settings name."""
+        for _, value in self:
+            yield from _paths(value)
+
+
+def anchor(path: Path, folder: Path) -> Path:
+    return (folder / os.path.expanduser(path)).resolve()
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    match value:
+        case Path():
+            return anchor(value, folder)
+        case UserFunction():
+            return value.read_from(anchor(value.file, folder))
+        case Settings():
+            return value.anchored(folder)
+        case dict():
+            return {key: _anchored(one, folder) for key, one in value.items()}
+        case tuple():
+            return tuple(_anchored(one, folder) for one in value)
+    return value
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    match value:
+        case Path():
+            yield value
+        case UserFunction():
+            yield value.file
+        case Settings():
+            yield from value.paths()
+        case dict() | tuple():
+            for one in value.values() if isinstance(value, dict) else value:
+                yield from _paths(one)
+
+
+def _key_error(key: object, problem: str) -> PydanticCustomError:
+    return PydanticCustomError("key", "{problem}", {"problem": problem, "key": str(key)})
+
+
+def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
+    """Each mistake as its place (a path of keys) and a sentence."""
+    found = []
+    for item in error.errors():
+        place = tuple(str(key) for key in item["loc"] if key != "[key]")
+        if item["type"] == "key":
+            found.append(((*place, item["ctx"]["key"]), item["msg"]))
+        elif item["type"] == "missing":
+            found.append((place, "this is required."))
+        else:
+            mapping = item["type"] in ("model_type", "dict_type")
+            text = "Input should be `key: value` lines" if mapping else item["msg"]
+            text = (
+                text.removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
+            )
+            given = without_passwords(repr(item["input"]))
+            found.append((place, f"{text} (got {given:.80})."))
+    return found

@@ -1,0 +1,140 @@
+"""An episode, as transforms get it and as statistics, shards and exports are made from it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import NO_TASK, Floats, Ints, as_fps, check_values
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """T steps, un-normalised. `take` and `replace` give a new episode and leave this one alone."""
+
+    name: str
+    number: int
+    fps: float | None
+    state: Floats  # [T, S]
+    action: Floats  # [T, A]
+    state_names: tuple[str, ...]  # one for each dimension, or none
+    action_names: tuple[str, ...]
+    # By camera, which of its frames each step shows. The source's step N was recorded with frame N.
+    frames: Mapping[str, Ints]
+    source_steps: Ints  # [T], the step of the source that each was made from
+    tasks: Ints  # [T], keys of `texts`
+    texts: Mapping[int, str | None]  # None for a task that the source gives no instruction
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    @property
+    def instructions(self) -> list[str]:
+        """One for each step."""
+        return [self.texts[task] or "" for task in self.tasks.tolist()]
+
+    def take(self, steps: slice | ArrayLike) -> "Episode":
+        """These steps, with all that belongs to them: a slice, step numbers, or a mask."""
+        every = np.arange(len(self))
+        if isinstance(steps, slice):
+            at = every[steps]
+        else:  # an empty list would become floats
+            at = every[np.asarray(steps)] if np.size(steps) else every[:0]
+        if at.ndim != 1:
+            raise ValueError("`take` wants a slice, a list of step numbers, or a mask of the steps")
+        return dataclasses.replace(
+            self,
+            state=self.state[at],
+            action=self.action[at],
+            frames={camera: frames[at] for camera, frames in self.frames.items()},
+            source_steps=self.source_steps[at],
+            tasks=self.tasks[at],
+        )
+
+    def replace(
+        self,
+        *,
+        state: ArrayLike | None = None,
+        action: ArrayLike | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        instructions: str | Sequence[str] | None = None,
+        frames: Mapping[str, ArrayLike] | None = None,
+        fps: float | None = None,
+    ) -> "Episode":
+        """The same steps with other values. An array of another width loses its old names."""
+        state, state_names = _replaced(self.state, self.state_names, state, state_names)
+        action, action_names = _replaced(self.action, self.action_names, action, action_names)
+        tasks, texts = self._with_instructions(instructions)
+        return dataclasses.replace(
+            self,
+            state=state,
+            action=action,
+            state_names=state_names,
+            action_names=action_names,
+            frames={**self.frames, **{key: np.asarray(at) for key, at in (frames or {}).items()}},
+            fps=self.fps if fps is None else fps,
+            tasks=tasks,
+            texts=texts,
+        )
+
+    def _with_instructions(
+        self, given: str | Sequence[str] | None
+    ) -> tuple[Ints, Mapping[int, str | None]]:
+        if given is None:
+            return self.tasks, self.texts
+        each = [given] * len(self) if isinstance(given, str) else list(given)
+        if len(each) != len(self) or not all(isinstance(text, str) for text in each):
+            raise ValueError(
+                f"`instructions` should be a text, or {len(self):,}: one for each step"
+            )
+        # New texts count down, so that none takes the number of one of the source's tasks.
+        first = min(NO_TASK, *self.texts) - 1
+        new = {text: first - at for at, text in enumerate(dict.fromkeys(each))}
+        tasks = [
+            task if text == before else new[text]
+            for task, before, text in zip(self.tasks.tolist(), self.instructions, each, strict=True)
+        ]
+        texts = {**self.texts, **{task: str(text) for text, task in new.items()}}
+        return np.array(tasks, np.int64), texts
+
+    def check_made_from(self, source: "Episode") -> None:
+        """Raises BadEpisode unless its parts fit each other, and the episode that was recorded."""
+        if len(self) > limits.EPISODE_STEPS:
+            raise BadEpisode(f"it has {len(self):,} steps; the limit is {limits.EPISODE_STEPS:,}")
+        if self.frames.keys() != source.frames.keys():
+            raise BadEpisode(f"its cameras are not the source's ({', '.join(source.frames)})")
+        if self.fps is not None and as_fps(self.fps) is None:
+            raise BadEpisode(f"its fps is {self.fps!r}")
+        steps = len(self.source_steps)
+        for what, values, names in (
+            ("state", self.state, self.state_names),
+            ("action", self.action, self.action_names),
+        ):
+            if values.ndim != 2 or len(values) != steps:
+                raise BadEpisode(
+                    f"its {what} has the shape {list(values.shape)} for {steps:,} steps "
+                    "(`take` changes the steps, and `replace` their values)"
+                )
+            if names and len(names) != values.shape[1]:
+                raise BadEpisode(f"its {what} has {len(names)} names for {values.shape[1]} values")
+            check_values(what, values)
+        for camera, at in self.frames.items():
+            if at.shape != (steps,) or at.dtype.kind not in "iu":
+                raise BadEpisode(f"its frames of '{camera}' are not one whole number for each step")
+            if not 0 <= at.min() <= at.max() < len(source):
+                raise BadEpisode(f"its frames of '{camera}' are not within 0 to {len(source) - 1}")
+
+
+def _replaced(
+    values: Floats, names: tuple[str, ...], new: ArrayLike | None, new_names: Sequence[str] | None
+) -> tuple[Floats, tuple[str, ...]]:
+    array = values if new is None else np.array(new, np.float64)
+    array = array[:, None] if array.ndim == 1 else array
+    if new_names is not None:
+        return array, tuple(map(str, new_names))
+    return array, names if array.shape[1:] == values.shape[1:] else ()

@@ -1,0 +1,47 @@
+"""Workers decode episodes, while the model embeds those that are ready."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.exports.base import Written
+from robodata_pipeline.exports.demos import Demos
+from robodata_pipeline.exports.demos.embeddings import SIDE, Embedder
+from robodata_pipeline.exports.demos.npz import save_frames, write_demo
+from robodata_pipeline.exports.jobs import ExportJob
+from robodata_pipeline.format.manifest import FileInfo
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.publish.integrity import sha256_of
+from robodata_pipeline.storage.atomic import partial_file
+from robodata_pipeline.storage.local import LocalFolder
+
+
+def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) -> Written:
+    embedder = None
+    for job, frames in context.workers.run(_decode, jobs, alongside=True):
+        if isinstance(frames, BadEpisode):
+            yield job, frames
+            continue
+        embedder = embedder or Embedder(settings)
+        with partial_file(context.output.scratch) as partial:
+            write_demo(partial, job.reader.read(job.accepted), frames, embedder)
+            sha256 = sha256_of(LocalFolder(partial.parent), partial.name)
+            info = FileInfo(size=partial.stat().st_size, sha256=sha256)
+            job.destination.folder.move_in(job.name, partial)
+        for file in frames.values():
+            file.unlink()
+        yield job, info
+
+
+def _decode(job: ExportJob) -> dict[str, Path] | BadEpisode:
+    """Returns the scratch file of each camera's frames."""
+    files = {}
+    with job.reading_source():
+        try:
+            for name, frames in job.pixels((SIDE, SIDE))[1].items():
+                files[name] = job.reader.cache.scratch / f"frames-{os.urandom(8).hex()}"
+                save_frames(files[name], frames)
+        except BadEpisode as fault:
+            return fault
+    return files

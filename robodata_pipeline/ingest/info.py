@@ -1,0 +1,37 @@
+"""What is known of an episode once it has been read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import xxhash
+from numpy.typing import NDArray
+
+
+class EpisodeInfo(NamedTuple):
+    """Small enough to keep for every episode, so that an unchanged one is not opened again."""
+
+    fault: str | None = None
+    steps: int = 0
+    trimmed: int = 0
+    state_width: int = 0
+    action_width: int = 0
+    tasks: Sequence[int] = ()  # in order of appearance
+    texts: Sequence[str] = ()
+    key_widths: Mapping[str, int] = {}
+    arrays_digest: str = ""  # of the state and action
+    digest: str = ""  # of all that reaches a shard
+    image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
+    images: Sequence[int] = ()  # by camera, how many steps have one
+    placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
+    notes: Sequence[str] = ()  # oddities that leave it sound
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.state_width, self.action_width
+
+
+def digest_of(*arrays: NDArray[Any]) -> str:
+    digest = xxhash.xxh3_128()
+    for array in arrays:
+        digest.update(str(array.shape).encode() + array.tobytes())
+    return digest.hexdigest()

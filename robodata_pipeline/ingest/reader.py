@@ -1,0 +1,101 @@
+"""The one way from the cache to an episode, so that no two consumers can see different ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.source import Alignment, Camera, Ints, SourceIndex, Steps, Vector
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.load import EpisodeLoader
+from robodata_pipeline.ingest.plan import Planned
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """An episode that passed its checks. The reader takes it as a ticket."""
+
+    planned: Planned
+    info: EpisodeInfo  # after the transforms, but for what it says of images
+    texts: Mapping[int, str | None]  # by its own task numbers, in order of appearance
+    tasks: Mapping[int, int] = field(default_factory=dict)  # from those numbers to the output's
+    fps: float | None = None
+    transformed: str | None = None  # the key of the cache entry that the transforms made
+    source_ranges: list[list[int]] | None = None  # its source steps then, as [start, stop]
+
+    def task_numbers(self, episode: Episode) -> Ints:
+        """The output's task number of each step."""
+        own, output = np.array(sorted(self.tasks.items())).T
+        return np.asarray(output[np.searchsorted(own, episode.tasks)])
+
+
+@dataclass(frozen=True)
+class EpisodeReader:
+    cache: Cache
+    cameras: tuple[Camera, ...]
+    state: Vector
+    action: Vector
+
+    @classmethod
+    def of(cls, cache: Cache, source: SourceIndex) -> Self:
+        return cls(cache, source.cameras, source.state, source.action)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets it without the loader's memory of frame streams."""
+        return type(self), (self.cache, self.cameras, self.state, self.action)
+
+    def read(self, accepted: Accepted) -> Episode:
+        if accepted.transformed:
+            return self.cache.load_episode(accepted.transformed)
+        steps = self.cache.load_steps(accepted.planned.steps_key)
+        return self._episode(accepted, steps.first(accepted.info.steps))
+
+    def read_with_jpegs(self, accepted: Accepted) -> tuple[Episode, NDArray[Any]]:
+        """Also each step's FRAME_ADDRESS [T, cameras], into `accepted.planned.frame_keys()`."""
+        steps, alignments = self._loader.align(accepted.planned)
+        episode = self._episode(accepted, steps)
+        addresses, _ = self._loader.addresses(accepted.planned, len(steps), alignments)
+        if accepted.transformed and self.cameras:
+            addresses = np.take_along_axis(addresses, np.stack([*episode.frames.values()], 1), 0)
+        return episode, addresses
+
+    def read_with_alignments(self, accepted: Accepted) -> tuple[Episode, list[Alignment | None]]:
+        """Also, by camera, where each step's frame lies in the source."""
+        steps, alignments = self._loader.align(accepted.planned)
+        episode = self._episode(accepted, steps)
+        pairs = zip(alignments, episode.frames.values(), strict=True)
+        return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
+
+    def sample_jpegs(self, accepted: Accepted, count: int) -> list[list[bytes]]:
+        """By camera, the JPEGs of up to `count` steps from first to last."""
+        episode, addresses = self.read_with_jpegs(accepted)
+        steps = np.linspace(0, len(episode) - 1, min(count, len(episode))).round().astype(int)
+        keys = accepted.planned.frame_keys()
+        return [self.cache.load_jpegs(keys, one[one["size"] > 0]) for one in addresses[steps].T]
+
+    @cached_property
+    def _loader(self) -> EpisodeLoader:
+        return EpisodeLoader(self.cache, self.cameras)
+
+    def _episode(self, accepted: Accepted, recorded: Steps) -> Episode:
+        if accepted.transformed:
+            return self.read(accepted)
+        every = np.arange(len(recorded))
+        return Episode(
+            name=accepted.planned.episode.name,
+            number=accepted.planned.episode.number,
+            fps=accepted.fps,
+            state=recorded.state,
+            action=recorded.action,
+            state_names=tuple(self.state.names_for(recorded.state.shape[1])),
+            action_names=tuple(self.action.names_for(recorded.action.shape[1])),
+            frames={camera.key: every for camera in self.cameras},
+            source_steps=every,
+            tasks=recorded.task,
+            texts=accepted.texts,
+        )

@@ -1,0 +1,82 @@
+"""Tells a source's format from its files, and lists it."""
+
+from itertools import islice
+from pathlib import Path
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
+from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.sources.base import CachedMap, SourceFormat, uncached_map
+from robodata_pipeline.sources.cameras import with_settings
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
+
+_MOST_FOLDERS_SEARCHED = 10_000
+
+
+def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
+    check_exists(config)
+    options = config.format_options
+    implied = (name for name, format in FORMATS.items() if format.implied_by in options)
+    chosen = config.format or next(implied, None) or _detect(config.path)
+    name = chosen if isinstance(chosen, str) else USER_FORMAT
+    if name not in FORMATS:
+        raise RobodataError(FORMATS.unknown(name))
+    for option in sorted(options.keys() - FORMATS[name].model_fields.keys()):
+        raise RobodataError(f"`{option}` does not apply to the format {chosen}. Take it out.")
+    format: SourceFormat = FORMATS[name].model_construct(**options)
+    source = format.open(config.model_copy(update={"format": chosen}), cached_map)
+    if not source.episodes:
+        raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
+    check_episode_count(len(source.episodes))
+    return with_settings(source, config)
+
+
+def check_exists(config: DatasetConfig) -> None:
+    path = config.path
+    if not path.exists():
+        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = did_you_mean(path.name, siblings) or " Check the path."
+        raise RobodataError(f"{path} does not exist.{hint}")
+    may_be_file = isinstance(config.format, UserFunction) or path.name.lower().endswith(
+        HDF5_SUFFIXES
+    )
+    if not path.is_dir() and not may_be_file:
+        raise RobodataError(f"{path} is a file. Give the dataset's folder.")
+
+
+def _detect(path: Path) -> str:
+    for name, candidate in FORMATS.items():
+        if candidate.recognises(path):
+            return name
+    if path.is_file():
+        return _tell_hdf5(path)
+    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
+    if not children:
+        raise RobodataError(f"{path} is empty. Give the folder that holds the dataset's files.")
+    for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
+        if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
+            return _tell_hdf5(path)
+    nearby = [
+        folder
+        for folder in (path.parent, *children[:1000])
+        if folder.is_dir() and any(candidate.recognises(folder) for candidate in FORMATS.values())
+    ]
+    marks = ", ".join(
+        candidate.marks[0].removeprefix("[!.]") for candidate in FORMATS.values() if candidate.marks
+    )
+    remedy = (
+        f"There is one in: {some_of(nearby, 3)}"
+        if nearby
+        else "Check the path, or give `format` a reader of your own"
+    )
+    raise RobodataError(
+        f"{path} holds no dataset of a known format (looked for {marks} and HDF5 files). {remedy}."
+    )
+
+
+def _tell_hdf5(path: Path) -> str:
+    from robodata_pipeline.sources.hdf5.source import tell_format
+
+    return tell_format(path)

@@ -1,0 +1,26 @@
+"""Recordings of any kind, read by the user's own function."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator
+
+from robodata_pipeline.sources.base import CachedMap, SourceFormat
+
+if TYPE_CHECKING:
+    from robodata_pipeline.config.dataset import DatasetConfig
+    from robodata_pipeline.core.source import SourceIndex
+
+
+def _inside(pattern: str) -> str:
+    if not pattern.strip() or pattern.startswith("/") or ".." in pattern.split("/"):
+        raise ValueError('it should be a pattern inside the dataset\'s folder, like "*.npz"')
+    return pattern.strip()
+
+
+class UserFormat(SourceFormat):
+    recordings: Annotated[str, AfterValidator(_inside)] | None = None
+
+    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+        from robodata_pipeline.sources.user.source import open_source
+
+        return open_source(config, self.recordings or "*", cached_map)

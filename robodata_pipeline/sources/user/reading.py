@@ -1,0 +1,206 @@
+"""Calls the user's reader on a recording, and checks what it gives."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.core.damage import raise_if_passing
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean
+from robodata_pipeline.core.source import Frame, Steps, Videos
+from robodata_pipeline.sources.arrays import as_text, steps_from, with_final_observation
+
+Given = Mapping[str, Any]  # an episode, as the reader gives it
+
+KEYS = (
+    *("state", "action", "frames", "instruction"),
+    *("name", "fps", "failed", "state_names", "action_names"),
+)
+
+
+@dataclass(frozen=True)
+class Recording:
+    function: UserFunction
+    path: str
+    files: tuple[str, ...]
+    shared: str  # a key of the dataset's files that belong to no recording
+    signature: str  # a key of all these files' sizes and times
+    in_folder: bool  # whether the dataset is a folder, rather than this one file
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        """With the names of the files: a reader may take an instruction from one."""
+        return self.function.record(), self.path, self.files, self.shared
+
+    @property
+    def stem(self) -> str:
+        """A file's path without its suffix; a folder's in full."""
+        return os.path.splitext(self.path)[0] if self.path in self.files else self.path
+
+    def episodes(self, root: Path) -> Iterator[Given]:
+        read = self.function.load()
+        with self.blaming_the_file(root):
+            result = read(root / self.path)
+            for given in [result] if isinstance(result, Mapping) else result or ():
+                yield self._checked(given)
+
+    @contextmanager
+    def blaming_the_file(self, root: Path) -> Iterator[None]:
+        """What the reader raises makes the episode bad, unless the machine is at fault."""
+        try:
+            yield
+        except (BadEpisode, RobodataError):
+            raise
+        except ImportError as error:
+            raise RobodataError(f"{self.function.explain(error)}. Install it.") from None
+        except (Exception, SystemExit) as error:
+            raise_if_passing(error if isinstance(error, Exception) else Exception())
+            why = self.function.explain(error).replace(f"{root}/", "")
+            raise BadEpisode(f"cannot be read ({why})") from None
+
+    def _checked(self, given: object) -> Given:
+        if not isinstance(given, Mapping):
+            raise RobodataError(
+                f"{self.function} gives a {type(given).__name__} for {self.path}. "
+                "Return a dict for the episode, or yield one for each."
+            )
+        for key in given.keys() - KEYS:
+            hint = did_you_mean(str(key), KEYS) or f" The keys are: {', '.join(KEYS)}."
+            raise RobodataError(f"{self.function} gives the unknown key {key!r}.{hint}")
+        if not isinstance(given.get("frames", {}), Mapping):
+            raise RobodataError(f"{self.function} should give `frames` as a dict, by camera.")
+        return given
+
+
+@dataclass(frozen=True)
+class UserSteps:
+    recording: Recording
+    next_state: bool  # whether that stands in for the action
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.recording.files
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return "user steps", self.recording.cache_key, self.next_state
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+        for part in parts:
+            try:
+                given = _cursor.episode(root, self.recording, part, None)
+                with self.recording.blaming_the_file(root):
+                    steps = self._steps(given)
+            except BadEpisode as fault:
+                yield BadEpisode(f"{self.recording.path} {fault}")
+            else:
+                yield steps
+
+    def _steps(self, given: Given) -> Steps:
+        said = given.get("instruction")
+        is_one = isinstance(said, str | bytes) or np.ndim(said) == 0  # type: ignore[arg-type]
+        each = [] if said is None else [np.asarray(said).item()] if is_one else list(said)
+        texts, state = [as_text(text) for text in each], _numbers(given, "state")
+        if self.next_state:
+            return with_final_observation(state, {}, texts, {})
+        return steps_from(state, _numbers(given, "action"), texts, {})
+
+
+def _numbers(given: Given, key: str) -> dict[str, NDArray[Any]]:
+    if given.get(key) is None:
+        raise BadEpisode(f"gets no `{key}` from the reader")
+    values = np.asarray(given[key])
+    if values.ndim == 0 or values.dtype.kind not in "biuf":
+        raise BadEpisode(f"gets a `{key}` from the reader that is no array of numbers by step")
+    return {key: values}
+
+
+@dataclass(frozen=True)
+class UserFrames:
+    recording: Recording
+    part: int
+    camera: str
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.recording.files
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return "user frames", self.recording.cache_key, self.part, self.camera
+
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
+        given = _cursor.episode(root, self.recording, self.part, self.camera)
+        frames = {str(camera): one for camera, one in given["frames"].items()}[self.camera]
+        if isinstance(frames, str | Path):
+            yield from videos.frames(self._inside(root, frames), 0, None)
+            return
+        with self.recording.blaming_the_file(root):
+            for frame in frames:
+                yield np.nan, self._frame(root, frame)
+
+    def _frame(self, root: Path, frame: Any) -> Frame:
+        if isinstance(frame, str | Path):
+            return self._inside(root, frame).read_bytes()
+        if isinstance(frame, bytes | bytearray | memoryview):
+            return bytes(frame)
+        # A copy, since a reader may fill one buffer again and again.
+        pixels = np.array(frame.convert("RGB") if hasattr(frame, "convert") else frame, order="C")
+        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+            raise BadEpisode(
+                f"gets frames of '{self.camera}' from the reader as {pixels.dtype}"
+                f"{list(pixels.shape)}, not as RGB uint8[height, width, 3]"
+            )
+        return pixels
+
+    def _inside(self, root: Path, file: str | Path) -> Path:
+        path = Path(os.path.abspath(root / file))
+        if not path.is_relative_to(
+            root if self.recording.in_folder else root / self.recording.path
+        ):
+            raise RobodataError(
+                f"{self.recording.function} names {path}, where a change would go unnoticed. "
+                "Make `path` a folder that holds it, or a link to it."
+            )
+        if not path.is_file():
+            raise BadEpisode(f"lacks {path.relative_to(root)}")
+        return path
+
+
+@dataclass
+class _Cursor(threading.local):
+    """Keeps the reader's place, so that a recording of many episodes is not read once for each."""
+
+    place: tuple[object, ...] = ()
+    episodes: Iterator[Given] = field(default_factory=lambda: iter(()))
+    part: int = -1
+    given: Given = field(default_factory=dict)
+    used: set[str | None] = field(default_factory=set)  # a generator of frames runs only once
+
+    def episode(self, root: Path, recording: Recording, part: int, camera: str | None) -> Given:
+        # A forked worker must not go on with files that its parent has open.
+        place = os.getpid(), root, recording
+        if place != self.place or part < self.part or (part == self.part and camera in self.used):
+            self.episodes, self.part = recording.episodes(root), -1
+        if part > self.part:
+            self.place = ()  # until the reader has got there
+            found = next(islice(self.episodes, part - self.part - 1, None), None)
+            if found is None:
+                raise RobodataError(
+                    f"{recording.function} gives fewer episodes of {recording.path} than it did "
+                    "before. It must give the same each time."
+                )
+            self.place, self.part, self.given, self.used = place, part, found, set()
+        self.used.add(camera)
+        return self.given
+
+
+_cursor = _Cursor()

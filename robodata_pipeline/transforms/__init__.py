@@ -1,0 +1,1 @@
+"""Changes to episodes, between the cache and all that is made from it."""
