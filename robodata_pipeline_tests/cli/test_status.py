@@ -32,7 +32,7 @@ def test_before_the_first_build_it_foresees_the_work_and_writes_nothing(workspac
 
 def test_up_to_date_needs_neither_the_cache_nor_a_listing(workspace, built, monkeypatch):
     shutil.rmtree(workspace.folder / ".robodata/cache")
-    monkeypatch.delattr(status, "Build")
+    monkeypatch.delattr(status, "make_plan")
     found = workspace.status()
     assert (found["state"], found["folder"]) == ("current", str(built.version_folder))
 
