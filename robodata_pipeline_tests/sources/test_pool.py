@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from robodata_pipeline_tests.support.lerobot import edit_json, write_v2, write_v3
+from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.published import assert_stats, joined
-from robodata_pipeline_tests.support.takes import TASKS, take
+from robodata_pipeline_tests.support.takes import TASKS, read_picture, take
 
 OLD = [take(number, 10, 9, 9) for number in (0, 1, 1003)]
 NEW = [take(number, 14, 9, 9) for number in (0, 1, 2)]
@@ -116,6 +117,48 @@ def test_dimensions_are_matched_by_name(workspace):
     assert "in ann/old, but r, s" in message and "pool_by: position" in message
     stats = workspace.stats("--index", "index.json", "--pool-by", "position")
     assert_stats(stats["action"], joined(POOLED, "action"))
+
+
+def write_pool(workspace, *cameras):
+    for at, own in enumerate(cameras):
+        write_v2(workspace.source / f"set{at}", [take(0, 10, 9, 9)], own.split())
+    write_index(workspace, [(f"set{at}", 0) for at in range(len(cameras))])
+
+
+@pytest.mark.parametrize(
+    ("cameras", "pool_by", "expected"),
+    [
+        (["top side", "side top"], "name", ["top side", "top side"]),
+        (["side", "top side"], "name", ["- side", "top side"]),
+        (["side wrist", "top wrist side"], "name", ["- wrist side", "top wrist side"]),
+        (["top", "side", "top side"], "name", ["top -", "- side", "top side"]),
+        (["top side", "side top"], "position", ["top side", "side top"]),
+    ],
+)
+def test_cameras_of_one_name_share_a_slot(workspace, cameras, pool_by, expected):
+    write_pool(workspace, *cameras)
+    shown = {}
+    for sample in workspace.build(index="index.json", pool_by=pool_by).samples():
+        images = (sample[name] for name in sorted(sample) if name.endswith(".jpg"))
+        shown[sample["episode"]] = " ".join(
+            read_picture(decode(i))[1] if i else "-" for i in images
+        )
+    assert shown == dict(enumerate(expected))
+
+
+def test_a_cameras_setting_never_reaches_another_in_its_slot(workspace):
+    write_pool(workspace, "top", "side")
+    swapped = {"swap_red_blue": True}
+    message = workspace.refusal(index="index.json", image={"cameras": {"side": swapped}})
+    assert "observation.images.top in the same slot" in message
+    published = workspace.build(
+        index="index.json", image={"cameras": {"side": swapped, "top": swapped}}
+    )
+    # With red and blue swapped, the top camera has the wrist's colour.
+    assert {read_picture(decode(s["cam0.jpg"]))[1] for s in published.samples()} == {
+        "wrist",
+        "side",
+    }
 
 
 def test_a_lone_wrist_camera_keeps_the_second_slot(workspace):

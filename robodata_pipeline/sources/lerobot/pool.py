@@ -1,6 +1,5 @@
 """Chosen episodes of many LeRobot datasets, as one source."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -8,6 +7,7 @@ from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import Camera, EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
+from robodata_pipeline.sources.lerobot.slots import assign_slots, check_settings
 from robodata_pipeline.sources.lerobot.source import Dataset
 from robodata_pipeline.sources.parquet import ParquetSteps
 
@@ -39,21 +39,23 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         "action", {name: one.action for name, one in datasets.items()}, by_name, warnings
     )
     members.sort(key=lambda member: member.name)
-    cameras, first_slots = _camera_slots(members, by_name and config.cameras is None)
+    keys, slots = assign_slots([one.cameras for one in members], by_name and config.cameras is None)
+    check_settings(keys, config.image.cameras)
+    cameras = tuple(Camera(" | ".join(of_slot)) for of_slot in keys)
 
     episodes: list[EpisodeRef] = []
-    for member, first_slot in zip(members, first_slots, strict=True):
+    for member, own_slots in zip(members, slots, strict=True):
         orders = state_orders.get(member.name, ()), action_orders.get(member.name, ())
         for number, episode in member.episodes.items():
             assert isinstance(episode.step_reader, ParquetSteps)
-            track = (None,) * first_slot + episode.tracks
+            tracks = dict(zip(own_slots, episode.tracks, strict=False))  # a missing one has none
             episodes.append(
                 replace(
                     episode,
                     number=len(episodes),
                     name=f"{member.name}#{number}",
                     step_reader=replace(episode.step_reader, orders=orders),
-                    tracks=track + (None,) * (len(cameras) - len(track)),
+                    tracks=tuple(map(tracks.get, range(len(cameras)))),
                     stem=f"{member.name}/episode_{number:06d}",
                 )
             )
@@ -110,23 +112,6 @@ def _plain_keys(config: DatasetConfig) -> tuple[tuple[str, ...], tuple[str, ...]
 def _bare(config: DatasetConfig, name: str, number: int, fault: str | None) -> EpisodeRef:
     file = _STANDARD_TABLE.format(name, number // 1000, number)
     return EpisodeRef(number, "", ParquetSteps((file,), *_plain_keys(config)), 0, (), {}, fault)
-
-
-def _camera_slots(
-    members: Sequence[_Member], wrist_second: bool
-) -> tuple[tuple[Camera, ...], list[int]]:
-    """Datasets name their cameras as they like, so they line up by position.
-
-    Returns the pool's cameras, and the slot of each dataset's first.
-    """
-    starts_on_arm = [bool(m.cameras) and m.cameras[0].is_on_arm for m in members]
-    has_others = any(m.cameras and not m.cameras[0].is_on_arm for m in members)
-    firsts = [int(wrist_second and has_others and on_arm) for on_arm in starts_on_arm]
-    slots: dict[int, set[str]] = {}
-    for member, first in zip(members, firsts, strict=True):
-        for slot, camera in enumerate(member.cameras, first):
-            slots.setdefault(slot, set()).add(camera.key)
-    return tuple(Camera(" | ".join(sorted(slots[slot]))) for slot in sorted(slots)), firsts
 
 
 def _match(

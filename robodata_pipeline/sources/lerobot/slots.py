@@ -1,0 +1,57 @@
+"""Which camera slot of a pool each dataset's cameras go to."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.source import Camera
+from robodata_pipeline.sources.cameras import cameras_named
+
+
+def assign_slots(
+    datasets: Sequence[Sequence[Camera]], by_name: bool
+) -> tuple[list[list[str]], list[list[int]]]:
+    """The keys in each slot, and the slots of each dataset's cameras."""
+    of_key = _slots_by_key(datasets) if by_name else {}
+    wanted = [[of_key.get(one.key, at) for at, one in enumerate(cameras)] for cameras in datasets]
+    keys = defaultdict(set)
+    for cameras, slots in zip(datasets, wanted, strict=True):
+        for camera, slot in zip(cameras, slots, strict=True):
+            keys[slot].add(camera.key)
+    used = sorted(keys)
+    return [sorted(keys[slot]) for slot in used], [[used.index(s) for s in one] for one in wanted]
+
+
+def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
+    """A key has one slot throughout. Datasets name cameras as they like, so different keys line
+    up by position, unless some dataset has both.
+    """
+    has_others = any(cameras and not cameras[0].is_on_arm for cameras in datasets)
+    beside, wishes = defaultdict[str, set[str]](set), []
+    for cameras in sorted(datasets, key=len, reverse=True):
+        first = int(has_others and bool(cameras) and cameras[0].is_on_arm)
+        wishes += enumerate(cameras, first)
+        for camera in cameras:
+            beside[camera.key].update(other.key for other in cameras)
+    slots: dict[str, int] = {}
+    # Those on the arm choose first, so that no other is pushed into the wrist's slot.
+    for wish, camera in sorted(wishes, key=lambda one: not one[1].is_on_arm):
+        if camera.key not in slots:
+            taken = {slots.get(key) for key in beside[camera.key]}
+            slots[camera.key] = next(slot for slot in count(wish) if slot not in taken)
+    return slots
+
+
+def check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
+    """`settings` is `image.cameras`. They act on a whole slot, so its cameras must agree."""
+    keys = {key for slot in slots for key in slot}
+    own = {key: one for name, one in settings.items() for key in cameras_named(name, keys)}
+    for slot in slots:
+        named = next((key for key in slot if key in own), None)
+        if named and (others := [key for key in slot if own.get(key) != own[named]]):
+            raise RobodataError(
+                f"`image.cameras` sets '{named}', but the pool has {some_of(others)} in the same "
+                "slot, and a slot has one setting. Give them all the same, or build the datasets "
+                "apart and mix them."
+            )
