@@ -1,5 +1,6 @@
 """The rules that pair frames with steps."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -44,7 +45,14 @@ class Clip:
         return "clip", self.start, self.end
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        return videos.frames(root / self.file, self.start, self.end)
+        last = -math.inf
+        for time, frame in videos.frames(root / self.file, self.start, self.end):
+            if time < last and self.end is not None:
+                raise BadEpisode(
+                    "gives its frames' times out of order, as AVI does with B-frames, so no "
+                    "episode can be cut out of it. Encode it again as MP4"
+                )
+            yield (last := time), frame
 
 
 @dataclass(frozen=True, slots=True)

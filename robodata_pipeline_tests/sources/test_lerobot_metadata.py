@@ -102,15 +102,82 @@ def test_two_readings_are_both_named(workspace):
     assert "two readings" in message and "frames 0 to 9" in message and "frames 10 to 19" in message
 
 
+def refilm(root, file, lengths, **video):
+    """Writes a shared video anew, with so many frames of each episode."""
+    marks = [mark for number, length in lengths.items() for mark in take(number, length).marks]
+    write_video(root / f"{TOP}/chunk-000/{file}", map(picture, marks), **video)
+
+
 def test_spare_frames_without_a_listing_are_not_guessed_at(workspace):
     write_v3(workspace.source, EQUAL, {"top": 9})
-    video = workspace.source / V3_VIDEO.format(video_key=key("top"), chunk_index=0, file_index=0)
-    write_video(video, map(picture, [*np.concatenate([one.marks for one in EQUAL]), 1, 2, 3]))
-    published = workspace.build()
-    published.assert_holds(EQUAL, ["top"])
-    assert "are no episode's" in warned(published)
+    refilm(workspace.source, "file-000.mp4", {0: 10, 1: 10, 2: 10, 3: 13})
     (workspace.source / LISTING).unlink()
     assert "43 frames for 40 rows" in workspace.refusal()
+
+
+@pytest.mark.parametrize(
+    ("file", "lengths", "fps", "bad"),
+    [
+        (0, {0: 12, 1: 10}, 10, [1]),
+        (0, {0: 8, 1: 10}, 10, [0, 1]),
+        (1, {2: 11, 3: 10}, 10, [3]),
+        (1, {2: 9, 3: 10}, 10, [2, 3]),
+        (1, {2: 12, 3: 12}, 5, [2, 3]),
+        (1, {2: 10, 3: 10}, 5, []),
+        (1, {2: 10, 3: 10}, 30, []),
+    ],
+)
+def test_every_video_must_bear_out_times_that_are_sums_of_rows(workspace, file, lengths, fps, bad):
+    write_v3(workspace.source, EQUAL, {"top": 2})
+    refilm(workspace.source, f"file-00{file}.mp4", lengths, fps=fps)
+    published = workspace.build(max_bad_fraction=1)
+    published.assert_holds([one for one in EQUAL if one.number not in bad], ["top"])
+    assert list(published.skipped) == bad
+    counts = f"{sum(lengths.values())} frames for 20 rows"
+    assert all(counts in cause for cause in published.skipped.values())
+
+
+def test_measured_times_place_episodes_among_spare_frames(workspace):
+    write_v3(workspace.source, EQUAL[:2], {"top": 2})
+    refilm(workspace.source, "file-000.mp4", {0: 12, 1: 13})
+    times = {f"{TOP}/from_timestamp": 1.2, f"{TOP}/to_timestamp": 2.2}
+    edit_listing(workspace.source, setting(1, times))
+    published = workspace.build()
+    published.assert_holds(EQUAL[:2], ["top"])
+    assert "are no episode's" in warned(published)
+
+
+def test_episodes_that_were_cut_off_explain_spare_frames(workspace):
+    edit_info(write_v3(workspace.source, EQUAL[:3], {"top": 9}), total_episodes=4)
+    refilm(workspace.source, "file-000.mp4", dict.fromkeys(range(4), 10))
+    workspace.build().assert_holds(EQUAL[:3], ["top"])
+
+
+@pytest.mark.parametrize(("per_file", "start"), [(9, 1), (2, 0)], ids=["late", "running on"])
+def test_a_listing_in_order_whose_clock_starts_elsewhere(workspace, per_file, start):
+    write_v3(workspace.source, EQUAL, {"top": per_file})
+    for number in range(4):
+        times = {f"{TOP}/from_timestamp": start + number, f"{TOP}/to_timestamp": start + number + 1}
+        edit_listing(workspace.source, setting(number, times))
+    published = workspace.build()
+    published.assert_holds(EQUAL, ["top"])
+    assert "by counting rows" in warned(published)
+
+
+def test_videos_that_roll_over_earlier_than_listed(workspace):
+    write_v3(workspace.source, EQUAL[:3], {"top": 2})
+    refilm(workspace.source, "file-000.mp4", {0: 10})
+    refilm(workspace.source, "file-001.mp4", {1: 10, 2: 10})
+    workspace.build().assert_holds(EQUAL[:3], ["top"])
+
+
+def test_a_shared_avi_with_b_frames_is_refused_for_that(workspace):
+    write_v3(workspace.source, EQUAL, {"top": 9})
+    (workspace.source / f"{TOP}/chunk-000/file-000.mp4").unlink()
+    options = {"preset": "medium", "x264-params": "bframes=3:b-adapt=0:scenecut=0"}
+    refilm(workspace.source, "file-000.avi", dict.fromkeys(range(4), 10), options=options)
+    message = workspace.refusal(max_bad_fraction=1)
+    assert "4 of 4" in message and "Encode it again as MP4" in message
 
 
 def test_a_lost_table_and_a_lost_video_do_not_cancel_out(workspace):

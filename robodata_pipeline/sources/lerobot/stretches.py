@@ -3,11 +3,13 @@
 There are two witnesses. The listing gives a file and two times. Counting lays the episodes end to
 end in order, and speaks only if their rows fill the videos exactly. A listing that fits the files
 is followed. One that does not gives way to counting, unless it points to another way of filling
-the videos: then nothing can tell which is right, and the episodes are bad.
+the videos: then nothing can tell which is right, and the episodes are bad. A listing whose times
+are only the rows added up is no second witness, so it fails wherever counting does.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from itertools import dropwhile, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -45,6 +47,7 @@ class Stretches:
         rows: dict[int, int | None],
         claims: Mapping[int, Clip],
         fps: float | None,
+        declared_episodes: int,
         probe: Callable[[str], "VideoFacts | None"],
     ) -> None:
         """`files` are in order, with their chunks and numbers. `rows` covers every episode that
@@ -52,7 +55,8 @@ class Stretches:
         `probe` gives None for a video that cannot be read.
         """
         self._files, self._rows, self._claims = files, rows, claims
-        self._fps, self._probe = fps, probe
+        self._fps, self._probe_once, self._probe = fps, probe, cache(probe)
+        self._episode_count = max(declared_episodes, max(rows, default=-1) + 1)
         self._placed = Placed({}, {}, [], [])
 
     def place(self) -> Placed:
@@ -76,28 +80,35 @@ class Stretches:
                 self._placed.clips.update({number: self._claims[number] for number in numbers})
             elif counted := self._count([file], numbers):
                 self._weigh(counted)
+            elif self._sums_miss_the_end(file, numbers):
+                self._doubt_sums(file, numbers)
             else:
                 self._follow_listing(file, numbers)
         self._doubt_file_numbers(by_file)
         return self._placed
 
     def _is_evidently_right(self) -> bool:
-        """The usual case, told without opening every video: there can be thousands."""
+        """The usual case, told without keeping the time of every frame: there can be millions."""
         if not self._fps or not self._claims or self._claims.keys() != self._rows.keys():
             return False
-        slack, ends = 0.5 / self._fps, dict[str, float]()
+        slack, bounds = 0.5 / self._fps, dict[str, list[int]]()
         for number, claim in self._claims.items():
-            start = ends.get(claim.file, 0.0)
-            end = start + (self._rows[number] or 0) / self._fps
-            goes_back = claim.file in ends and claim.file != next(reversed(ends))
-            if goes_back or max(abs(claim.start - start), abs((claim.end or 0) - end)) > slack:
+            if claim.file in bounds and claim.file != next(reversed(bounds)):
                 return False
-            ends[claim.file] = claim.end or 0
-        if list(ends) != list(self._files):
+            frames = bounds.setdefault(claim.file, [0])
+            frames.append(frames[-1] + (self._rows[number] or 0))
+            start, end = frames[-2] / self._fps, frames[-1] / self._fps
+            if max(abs(claim.start - start), abs((claim.end or 0) - end)) > slack:
+                return False
+        if list(bounds) != list(self._files):
             return False
-        # One video shows whether the listing has the right frame rate.
-        file, end = next(iter(ends.items()))
-        return bool((video := self._probe(file)) and abs(video.end - end) <= slack)
+        for file, frames in bounds.items():
+            if not (video := self._probe_once(file)) or len(video.times) != frames[-1]:
+                return False
+            times = np.append(video.times, video.end)[frames]
+            if np.abs(times - np.divide(frames, self._fps)).max() >= slack:
+                return False
+        return True
 
     def _count(self, files: Sequence[str], numbers: Sequence[int]) -> dict[int, Span] | None:
         """The episodes end to end, if they fill the videos exactly."""
@@ -153,7 +164,8 @@ class Stretches:
         all_apart = len(_apart(listed, lengths)) == len(counted)
         fills_otherwise = all_apart and not _gaps(listed.values(), lengths)
         contradicts = any(span != counted[number] for number, span in credible.items())
-        if not fills_otherwise and not (contradicts and has_room_for_the_rest):
+        is_displaced = len(whole) == len(counted) and self._runs_in_order(list(whole.values()))
+        if not fills_otherwise and (is_displaced or not (contradicts and has_room_for_the_rest)):
             self._take(counted, listed)
             return
         agreed = {n: span for n, span in counted.items() if listed.get(n) == span}
@@ -165,6 +177,19 @@ class Stretches:
                 f"{other} by the listing. Mend the listing, or delete it to go by counting"
             )
 
+    def _runs_in_order(self, spans: Sequence[Span]) -> bool:
+        """Whether the listing lays the episodes end to end too, and only starts elsewhere.
+
+        A clock that runs on from video to video does that. After a deleted episode, though, a
+        late start may be right.
+        """
+        return len(self._rows) == max(self._rows) + 1 and all(
+            a.stop == b.first
+            if a.file == b.file
+            else (self._files[a.file] or (0, 0)) < (self._files[b.file] or (0, 0))
+            for a, b in pairwise(spans)
+        )
+
     def _take(self, spans: Mapping[int, Span], listed: Mapping[int, Span]) -> None:
         for number, span in spans.items():
             if listed.get(number) == span:
@@ -175,6 +200,49 @@ class Stretches:
                     span.file, float(video.times[span.first]), float(end)
                 )
                 self._placed.counted.append(number)
+
+    def _sums_miss_the_end(self, file: str, numbers: list[int]) -> bool:
+        """Whether the listing's times are the rows added up, and the video ends at another."""
+        video = self._probe(file)
+        assert video
+        numbers = sorted(numbers, key=lambda number: self._claims[number].start)
+        listed = np.array([(self._claims[n].start, self._claims[n].end or 0) for n in numbers])
+        sums = np.cumsum([0, *(self._rows[number] or 0 for number in numbers)])
+        end = float(listed[-1, 1])
+        pace = end / max(sums[-1], 1)  # seconds a row: the declared rate may be wrong
+        if len(numbers) < 2 or np.abs(listed - np.c_[sums[:-1], sums[1:]] * pace).max() >= pace / 2:
+            return False
+        # A video at another rate than the table's may end up to a frame apart from it.
+        if abs(video.end - end) < 0.9 * max(pace, video.period):
+            return False
+        return not self._others_follow(numbers[-1], len(video.times) - _frame_at(video, end))
+
+    def _others_follow(self, last: int, spare: int) -> bool:
+        """Whether the next episodes, which the listing lacks, account for the spare frames."""
+        for number in range(last + 1, self._episode_count):
+            if spare <= 0 or number in self._claims:
+                break
+            spare -= self._rows.get(number) or spare
+            if not spare:
+                return True
+        return False
+
+    def _doubt_sums(self, file: str, numbers: list[int]) -> None:
+        """Any episode may be the one with more or fewer frames, which shifts all after it."""
+        video, listed = self._probe(file), self._listed(numbers)
+        assert video
+        has_spare = max(span.stop for span in listed.values()) < len(video.times)
+        why = self._shortfall([file], numbers)
+        remedy = "cut spare frames off the video" if has_spare else "fetch the video again"
+        for number, span in listed.items():
+            # The first has nothing before it, so it is like an episode whose own video is longer.
+            if has_spare and span == Span(file, 0, self._rows[number] or 0):
+                self._placed.clips[number] = self._claims[number]
+            else:
+                self._placed.faults[number] = (
+                    f"the listing gives it {span} only by adding up rows, but {why}. "
+                    f"Write the episodes' true times into the listing, or {remedy}"
+                )
 
     def _follow_listing(self, file: str, numbers: list[int]) -> None:
         """For a video with more or fewer frames than its episodes have rows."""
@@ -230,11 +298,11 @@ class Stretches:
         counts = f"there are {frames:,} frames for {rows:,} rows in {some_of(list(files), 3)}"
         if frames > rows:
             return f"{counts}: the spare {frames - rows:,} could lie before it or after it"
-        return (
-            counts
-            if frames < rows
-            else f"{counts}, but a table or a video between them is missing or cut short"
-        )
+        if frames < rows:
+            return counts
+        if not all(self._files[file] for file in files):
+            return f"{counts}, whose names give no order: number them like file-000.mp4"
+        return f"{counts}, but a table or a video between them is missing or cut short"
 
 
 def _frame_at(video: "VideoFacts", seconds: float) -> int:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING
 
 from robodata_pipeline.core.errors import BadEpisode, some_of
@@ -31,7 +30,6 @@ class Videos:
             place = self._template.place_of(file)
             by_name[place.camera][file] = place
         self.by_camera = {self._key_of(name, by_name): found for name, found in by_name.items()}
-        self.probe = cache(self._probe)
 
     def _key_of(self, name: str, on_disk: dict[str, dict[str, Place]]) -> str:
         """A folder may go by the end of its camera's key; a lone camera's videos need none."""
@@ -50,7 +48,7 @@ class Videos:
         return None
 
     def is_depth(self, key: str) -> bool:
-        first = self.probe(next(iter(self.by_camera[key])))
+        first = self._probe(next(iter(self.by_camera[key])))
         return bool(first and first.is_depth)
 
     def covers_all(self, key: str) -> bool:
@@ -138,7 +136,9 @@ class Videos:
                 file = next(iter(files)) if len(files) == 1 else ""
             if file and start is not None and end is not None:
                 claims[number] = Clip(file, start, end)
-        placed = Stretches(files, rows, claims, layout.info.fps, self.probe).place()
+        placed = Stretches(
+            files, rows, claims, layout.info.fps, layout.info.total_episodes or 0, self._probe
+        ).place()
         if placed.counted:
             self.warnings.append(
                 f"{layout.listing.name} does not fit the videos of '{key}' in episode "
