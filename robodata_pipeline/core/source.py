@@ -200,6 +200,7 @@ class EpisodeRef:
     verbatim: Verbatim | None = None
     instruction: str = ""  # of the whole episode, from outside its table
     listed_steps: int | None = None  # its length according to the source's metadata
+    listed_tasks: tuple[str, ...] = ()  # likewise, which of `tasks` it shows
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
         """The instruction of the steps with this task number. None if the source has none."""

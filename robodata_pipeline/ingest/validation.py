@@ -37,6 +37,13 @@ def find_faults(
                 if task == NO_TASK:
                     return "its table has no task_index, and the listing gives it no single task"
                 return f"its task {task} is not in the source's list of tasks"
+        if episode.listed_tasks and not config.prompts:
+            texts = [episode.text_of(task, info.texts) for task in info.tasks]
+            if set(texts).isdisjoint(episode.listed_tasks):
+                return (
+                    f"its task is {texts[0]!r} by its table, but {episode.listed_tasks[0]!r} by "
+                    "the listing. Mend the one that is wrong, or set `prompts`"
+                )
         return None
 
     faults = ((episode.number, fault_of(episode, info)) for episode, info in loaded)

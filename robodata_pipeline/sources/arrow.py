@@ -19,6 +19,7 @@ from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Ints
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def read_columns(parquet: Any, names: Sequence[str]) -> pa.Table:
 class Column(NamedTuple):
     kind: str  # "numbers", "bytes" or "other"
     dtype: str
-    first: Any  # the first row's value: an array, or bytes; None where there is none
+    first: Any  # the first row's array, or the first bytes in any row; None where there is none
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,9 +97,17 @@ def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, Column]:
     def first(name: str, kind: str) -> Any:
         if name not in arrays:
             return None
-        return next(each_array(arrays[name]) if kind == "numbers" else blobs(arrays[name]))
+        if kind == "numbers":
+            return next(each_array(arrays[name]))
+        # Later rows tell a column that lacks one image from one that has none.
+        return next(blobs(arrays[name])) or _first_blob(parquet, name)
 
     return {name: Column(kind, dtype, first(name, kind)) for name, (kind, dtype) in kinds.items()}
+
+
+def _first_blob(parquet: Any, name: str) -> memoryview | None:
+    batches = parquet.iter_batches(64, columns=[name], use_threads=False)
+    return next((blob for batch in batches for blob in blobs(batch.column(0)) if blob), None)
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -160,6 +169,18 @@ def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
     return vectors.values[vectors.bounds[0] : vectors.bounds[-1]]
 
 
+def seconds(column: pa.ChunkedArray, name: str) -> NDArray[np.float64]:
+    """From numbers or Arrow's types of time. NaN for any other, such as text."""
+    kind = column.type
+    if unit := getattr(kind, "unit", None):
+        ticks = column.cast(pa.int64() if kind.bit_width == 64 else pa.int32())
+        return scalars(ticks, name).astype(np.float64) / _TICKS_A_SECOND[unit]
+    try:
+        return scalars(column, name).astype(np.float64)
+    except BadEpisode:
+        return np.full(len(column), np.nan)
+
+
 def integers(column: pa.ChunkedArray, name: str) -> Ints:
     values = scalars(column, name)
     if values.dtype.kind == "f" and not np.all(np.isfinite(values) & (values == np.round(values))):
@@ -199,7 +220,11 @@ class Vectors:
 
 
 def blobs(array: pa.Array) -> Iterator[memoryview | None]:
-    """The values of a binary array or of {bytes, path}, uncopied. Null and empty give None."""
+    """The values of a binary array, {bytes, path} or lists of bytes. Null and empty give None."""
+    if _is_list(array.type):
+        for row in each_array(array):
+            yield None if row is None else row.ravel().astype(np.uint8).data
+        return
     if pa.types.is_struct(array.type) and "bytes" in array.type.names:
         array = array.field("bytes")
     if pa.types.is_null(array.type):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from robodata_pipeline.sources.arrow import (
     integers,
     open_parquet,
     read_columns,
-    scalars,
+    seconds,
 )
 from robodata_pipeline.sources.image_arrays import as_rgb
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
@@ -43,11 +44,13 @@ class ParquetSteps:
     # Where each dimension of the state and of the action lies in the table; empty for in order.
     orders: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     from_zero: bool = False  # whether an episode's frame numbers must start at 0
+    by_run: bool = False  # whether, for want of `episode_index`, a part is a position in `runs`
+    number: int | None = None  # what `episode_index` must be in a table of one episode
 
     @property
     def cache_key(self) -> tuple[object, ...]:
         columns = self.state, self.action, self.task, self.orders
-        return "parquet", columns, self.shared, self.timed, self.from_zero
+        return "parquet", columns, self.shared, self.timed, self.from_zero, self.by_run, self.number
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         try:
@@ -92,10 +95,12 @@ class _Rows:
     def __init__(self, table: ParquetSteps, root: Path, file: str) -> None:
         with naming(file), open_parquet(root / file) as parquet:
             present = parquet.schema_arrow.names
-            required = [*table.state, *table.action, *(["episode_index"] if table.shared else [])]
+            divider = "frame_index" if table.by_run else "episode_index"
+            required = [*table.state, *table.action, *[divider] * table.shared]
             counter = next((name for name in ("frame_index", "index") if name in present), None)
             wanted = [counter, table.task, *["timestamp"] * table.timed]
-            if counter != "frame_index":  # nothing else would show a second episode
+            # Without frame numbers, nothing else would show a second episode.
+            if counter != "frame_index" or table.number is not None:
                 wanted.append("episode_index")
             optional = [name for name in wanted if name and name in present]
             read = read_columns(parquet, required + optional)
@@ -111,12 +116,22 @@ class _Rows:
             )
             self._time = np.full(count, np.nan)
             if "timestamp" in optional:
-                self._time = scalars(read["timestamp"], "timestamp").astype(np.float64)
+                self._time = seconds(read["timestamp"], "timestamp")
             self._groups = None
             if table.shared:
-                self._groups = group_rows(integers(read["episode_index"], "episode_index"))
-            elif "episode_index" in optional and len(read["episode_index"].unique()) > 1:
-                raise BadEpisode("holds the rows of several episodes")
+                numbers = integers(read[divider], divider)
+                self._groups = _runs(numbers) if table.by_run else group_rows(numbers)
+            elif "episode_index" in optional:
+                if counter != "frame_index" and len(read["episode_index"].unique()) > 1:
+                    raise BadEpisode("holds the rows of several episodes")
+                if table.number is not None and (own := _sole_number(read)) not in (
+                    None,
+                    table.number,
+                ):
+                    raise BadEpisode(
+                        f"has the episode_index {own}, so its images may be those of episode {own} "
+                        f"or {table.number}. Rename the table, or mend the column"
+                    )
 
     def of_episode(self, part: int) -> dict[str, Any] | None:
         numbers = np.arange(len(self._task)) if self._groups is None else self._groups.get(part)
@@ -153,6 +168,41 @@ def episode_rows(path: Path) -> dict[int, int]:
         return {number: len(rows) for number, rows in group_rows(numbers).items()}
 
 
+def _runs(frames: Ints) -> dict[int, Ints]:
+    """The rows from each frame 0 to the next."""
+    return group_rows(np.cumsum(frames == 0))
+
+
+def runs(path: Path) -> dict[tuple[int, int], int]:
+    """For a table without `episode_index`: each run of frames, by its range of `index`."""
+    with open_parquet(path) as parquet:
+        names = parquet.schema_arrow.names
+        if "episode_index" in names or not {"frame_index", "index"} <= set(names):
+            return {}
+        read = read_columns(parquet, ["frame_index", "index"])
+        frames, index = (integers(read[name], name) for name in ("frame_index", "index"))
+    return {
+        (int(index[rows[0]]), int(index[rows[-1]]) + 1): run
+        for run, rows in _runs(frames).items()
+        if np.all(np.diff(index[rows]) == 1)
+    }
+
+
+def own_number(path: Path) -> int | None:
+    """The episode that a table says it holds. None where it does not say, or cannot be read."""
+    with suppress(BadEpisode), open_parquet(path) as parquet:
+        return _sole_number(read_columns(parquet, ["episode_index"]))
+    return None
+
+
+def _sole_number(table: pa.Table) -> int | None:
+    with suppress(BadEpisode):
+        numbers = integers(table["episode_index"], "episode_index")
+        if len(numbers) and numbers.min() == numbers.max():
+            return int(numbers[0])
+    return None
+
+
 def first_columns(
     root: Path, files: Iterable[str], with_bytes: bool, tables: int = 1
 ) -> dict[str, Column]:
@@ -177,6 +227,7 @@ def first_columns(
 
 
 def _most_usual(columns: list[Column]) -> Column:
+    columns = [column for column in columns if column.first is not None] or columns
     shapes = [(column.kind, column.shape) for column in columns]
     return columns[shapes.index(max(shapes, key=shapes.count))]
 
@@ -200,6 +251,29 @@ class ImageColumn(InOneFile):
         for batch in _batches(root / self.file, self.column):
             for image in blobs(batch):
                 yield math.nan, image
+
+
+@dataclass(frozen=True)
+class RawColumn(InOneFile):
+    """Images as the bytes of their pixels, as NumPy's `tobytes` gives them."""
+
+    column: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
+        def frames() -> Iterator[Any]:
+            for batch in _batches(root / self.file, self.column):
+                yield from (raw_pixels(row, self.shape, self.dtype) for row in blobs(batch))
+
+        return ((math.nan, frame) for frame in as_rgb(frames))
+
+
+def raw_pixels(content: memoryview | None, shape: tuple[int, ...], dtype: str) -> Any:
+    """None unless `content` has just the size for that."""
+    if content is None or len(content) != math.prod(shape) * np.dtype(dtype).itemsize:
+        return None
+    return np.frombuffer(content, dtype).reshape(shape)
 
 
 @dataclass(frozen=True)

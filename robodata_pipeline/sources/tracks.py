@@ -132,6 +132,32 @@ class InOrder:
         return Alignment.in_one_stream(np.arange(len(steps)))
 
 
+@dataclass(frozen=True, slots=True)
+class Frames:
+    """A folder with one image for each kept step."""
+
+    folder: str
+    files: tuple[str, ...]  # in the order of their numbers
+    numbers: tuple[int, ...]
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return "frames", self.numbers[0], self.numbers[-1]
+
+    @property
+    def streams(self) -> tuple[FrameStream, ...]:
+        return (self,)
+
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
+        return ((math.nan, (root / file).read_bytes()) for file in self.files)
+
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        alignment = InOrder(self, self.folder).align(steps, times)
+        if not np.array_equal(self.numbers[: len(steps)], steps.row):  # named after their rows
+            check_frame_numbers(np.array(self.numbers), min(self.numbers[0], 1), self.folder)
+        return alignment
+
+
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
     """`numbers` are sorted, and should count up from `first`."""
     wrong = numbers != np.arange(first, first + len(numbers))

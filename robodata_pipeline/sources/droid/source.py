@@ -13,13 +13,14 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.source import FAILED, CameraTrack, EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.cameras import NO_FILES, Unfit, choose_cameras
-from robodata_pipeline.sources.droid.tracks import Frames, Video
+from robodata_pipeline.sources.droid.tracks import Video
 from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, numbers, open_hdf5
 from robodata_pipeline.sources.hdf5.labels import has_failed
 from robodata_pipeline.sources.hdf5.readers import Hdf5Steps
 from robodata_pipeline.sources.keys import choose_vectors
 from robodata_pipeline.sources.metadata import read_json, reading
+from robodata_pipeline.sources.tracks import Frames
 from robodata_pipeline.sources.walk import TRAJECTORY_FILES, natural, walk
 
 # Each camera, with its name in a demo's metadata.

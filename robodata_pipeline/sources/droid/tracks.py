@@ -1,15 +1,12 @@
 """DROID's cameras. Frames pair with rows by number: its videos state a wrong frame rate."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Alignment, Floats, Frame, FrameStream, Steps, Videos
-from robodata_pipeline.sources.tracks import InOneFile, InOrder, check_frame_numbers
+from robodata_pipeline.sources.tracks import InOneFile
 
 
 @dataclass(frozen=True)
@@ -35,29 +32,3 @@ class Video(InOneFile):
         if frames not in (rows, rows - 1) or not len(seen):
             raise BadEpisode(f"{self.file} has {frames:,} frames for {rows:,} rows")
         return Alignment.in_one_stream(seen)
-
-
-@dataclass(frozen=True, slots=True)
-class Frames:
-    """A folder with one image for each kept step."""
-
-    folder: str
-    files: tuple[str, ...]  # in the order of their numbers
-    numbers: tuple[int, ...]
-
-    @property
-    def cache_key(self) -> tuple[object, ...]:
-        return "frames", self.numbers[0], self.numbers[-1]
-
-    @property
-    def streams(self) -> tuple[FrameStream, ...]:
-        return (self,)
-
-    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        return ((math.nan, (root / file).read_bytes()) for file in self.files)
-
-    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        alignment = InOrder(self, self.folder).align(steps, times)
-        if not np.array_equal(self.numbers[: len(steps)], steps.row):  # named after their rows
-            check_frame_numbers(np.array(self.numbers), min(self.numbers[0], 1), self.folder)
-        return alignment

@@ -14,6 +14,7 @@ VIDEO_SUFFIXES = (".mp4", ".mkv", ".avi", ".mov", ".webm")
 _EPISODE = re.compile(r"(?:^|[_.-])?episode[_-]?([0-9]{1,15})$", re.IGNORECASE)
 _SHARED = re.compile(r"(?:^|[_.-])?file[_-]?([0-9]{1,15})$", re.IGNORECASE)
 _CHUNK = re.compile(r"chunk[_-]?([0-9]{1,15})", re.IGNORECASE)
+_EPISODE_FIRST = re.compile(r"episode[_-]?([0-9]{1,15})(?:[_.-](.+))?", re.IGNORECASE)
 
 
 class Place(NamedTuple):
@@ -83,6 +84,23 @@ class Template:
             position if number else None,
             bool(match),
         )
+
+
+def loose_place(path: str, bare_numbers: bool) -> Place | None:
+    """For a folder of images, or a video without its suffix, that is not named as usual.
+
+    Its episode may be a folder, the start of its name, or with `bare_numbers` all of its name.
+    """
+    top, *words = path.split("/")
+    words = [top, *words] if _EPISODE_FIRST.fullmatch(top) or not words else words
+    words = [word for word in words if not _CHUNK.fullmatch(word)]
+    for at, word in enumerate(words):
+        if named := _EPISODE_FIRST.fullmatch(word):
+            camera = filter(None, [*words[:at], named[2], *words[at + 1 :]])
+            return Place("/".join(camera), int(named[1]), None, False)
+    if bare_numbers and words and re.fullmatch("[0-9]{1,15}", words[-1]):
+        return Place("/".join(words[:-1]), int(words[-1]), None, False)
+    return None
 
 
 def find_files(root: Path, folders: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:

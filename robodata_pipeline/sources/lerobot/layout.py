@@ -5,15 +5,18 @@ names the difference. Where they allow two, the episode is bad and its fault nam
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, naming, some_of
+from robodata_pipeline.sources.arrow import open_parquet
 from robodata_pipeline.sources.lerobot.files import TABLE_SUFFIXES, Template, find_files
 from robodata_pipeline.sources.lerobot.info import INFO, Info
 from robodata_pipeline.sources.lerobot.listing import UNLISTED, Entry, read_listing
-from robodata_pipeline.sources.parquet import episode_rows
+from robodata_pipeline.sources.parquet import episode_rows, runs
 from robodata_pipeline.sources.walk import check_episode_count
 from robodata_pipeline.storage.fingerprints import signature_of
 
@@ -23,6 +26,7 @@ class Located:
     tables: tuple[str, ...]
     rows: int | None = None  # known where the tables are shared with other episodes
     fault: str | None = None
+    run: int | None = None  # which run of frames, in a shared table without `episode_index`
 
 
 class Layout:
@@ -42,6 +46,7 @@ class Layout:
             file: signature_of(root, file) for file in files if self._places[file].episode is None
         }
         self._unreadable: dict[str, str] = {}
+        self._runs: dict[tuple[str, int], int] = {}
         self._homes = self._find_homes(self._main)
         self.on_disk = sorted(self._homes)
         if lacking := self.listing.entries.keys() - self._homes.keys():
@@ -75,13 +80,44 @@ class Layout:
                 continue
             try:
                 with naming(file):
-                    for number, rows in episode_rows(self.root / file).items():
+                    for number, rows in self._episode_rows(file).items():
                         if not 0 <= number < limits.EPISODE_NUMBER:
                             raise BadEpisode(f"has the episode number {number}, out of range")
                         homes[number][file] = rows
             except BadEpisode as fault:
                 self._unreadable[file] = str(fault)
         return dict(homes)
+
+    def _episode_rows(self, file: str) -> dict[int, int]:
+        try:
+            return episode_rows(self.root / file)
+        except BadEpisode:
+            # The listing's row numbers can stand in for the column, if the frame numbers agree.
+            found = runs(self.root / file)
+            if not found:
+                raise
+        if not found.keys() <= self._by_row_numbers.keys():
+            raise BadEpisode(
+                "has no column 'episode_index', and the listing's dataset_from_index and "
+                "dataset_to_index do not fit its rows: write it again with that column"
+            )
+        self._runs |= {(file, self._by_row_numbers[rows]): run for rows, run in found.items()}
+        return {self._by_row_numbers[first, stop]: stop - first for first, stop in found}
+
+    @cached_property
+    def _by_row_numbers(self) -> dict[tuple[int | None, int | None], int]:
+        """Empty where two episodes claim the same rows, as when `index` restarts in each table."""
+        entries = self.listing.entries
+        numbers = {entry.row_numbers: number for number, entry in entries.items()}
+        return numbers if len(numbers) == len(entries) else {}
+
+    def rows(self, number: int) -> int | None:
+        """From its table, else from the listing."""
+        located = self.locate(number)
+        if located.rows is None and not located.fault:
+            with suppress(BadEpisode), open_parquet(self.root / located.tables[0]) as table:
+                return int(table.metadata.num_rows)
+        return located.rows or self.entry(number).length
 
     def _numbers(self, with_unlisted: bool) -> list[int]:
         listing, total = self.listing, self.info.total_episodes
@@ -124,10 +160,10 @@ class Layout:
         homes = self._homes.get(number, {})
         if len(homes) == 1:
             ((file, rows),) = homes.items()
-            return Located((file,), rows)
+            return Located((file,), rows, run=self._runs.get((file, number)))
         expected = self._expected(number)
         if expected in homes and homes[expected] in (None, self.entry(number).length):
-            return Located((expected,), homes[expected])
+            return Located((expected,), homes[expected], run=self._runs.get((expected, number)))
         if homes and None not in homes.values():  # reading them tells parts from copies
             return Located(tuple(homes), sum(filter(None, homes.values())))
         if homes:
@@ -149,6 +185,10 @@ class Layout:
             self.warnings.append(
                 f"{INFO} gives the version {info.codebase_version!r}, but the tables lie as in "
                 f"{layout}"
+            )
+        if divided := sorted({file for file, _ in self._runs}):
+            self.warnings.append(
+                f"the listing divides the rows of {some_of(divided, 3)}, for want of episode_index"
             )
         if info.total_episodes not in (None, len(self.episodes)):
             self.warnings.append(

@@ -13,7 +13,7 @@ from robodata_pipeline.sources.metadata import add_task, read_json_lines, readin
 from robodata_pipeline.sources.walk import check_episode_count
 
 _LINES = "meta/episodes.jsonl"
-_COLUMNS = ("episode_index", "length", "tasks", "data/", "videos/")
+_COLUMNS = ("episode_index", "length", "tasks", "data/", "dataset_", "videos/")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +27,23 @@ class Entry:
         return _whole(self.row.get("length"))
 
     @property
+    def tasks(self) -> list[str]:
+        tasks = self.row.get("tasks") or self.row.get("task")
+        return [
+            text.encode(errors="replace").decode()
+            for text in (tasks if isinstance(tasks, list) else [tasks])
+            if isinstance(text, str)
+        ]
+
+    @property
     def instruction(self) -> str:
         """Empty unless it names exactly one."""
-        tasks = self.row.get("tasks") or self.row.get("task")
-        (only, *others) = tasks if isinstance(tasks, list) else [tasks]
-        return (
-            only.encode(errors="replace").decode() if isinstance(only, str) and not others else ""
-        )
+        return tasks[0] if len(tasks := self.tasks) == 1 else ""
+
+    @property
+    def row_numbers(self) -> tuple[int | None, int | None]:
+        """Its first value of the `index` column, and the one after its last."""
+        return _whole(self.row.get("dataset_from_index")), _whole(self.row.get("dataset_to_index"))
 
     def position(self, of: str) -> tuple[int, int] | None:
         """The chunk and the number of a shared file. `of` is "data" or "videos/<key>"."""

@@ -28,7 +28,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
     up by position, unless some dataset has both.
     """
     has_others = any(cameras and not cameras[0].is_on_arm for cameras in datasets)
-    beside, wishes = defaultdict[str, set[str]](set), []
+    beside, wishes = defaultdict[str, set[str]](set), list[tuple[int, Camera]]()
     for cameras in sorted(datasets, key=len, reverse=True):
         first = int(has_others and bool(cameras) and cameras[0].is_on_arm)
         wishes += enumerate(cameras, first)

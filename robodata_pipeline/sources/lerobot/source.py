@@ -14,7 +14,7 @@ from robodata_pipeline.sources.lerobot.cameras import Images
 from robodata_pipeline.sources.lerobot.info import INFO, load_info
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.listing import read_tasks
-from robodata_pipeline.sources.lerobot.modality import read_modality
+from robodata_pipeline.sources.lerobot.modality import Modality, read_modality
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
     USUAL_KEYS,
@@ -43,8 +43,17 @@ class Dataset:
         }
         state, action = choose_keys(config, offered, *USUAL_KEYS)
         self._modality = read_modality(root, self._shapes)
+        # GR00T's annotation column rightly differs from the listing, which follows `task_index`.
+        self._texts = (
+            set(self.tasks.values())
+            if self._modality.task_column == Modality.task_column
+            else set()
+        )
+        self._reworded: list[int] = []
         self.state, self.action = self._vector("state", state), self._vector("action", action)
-        self._images = Images(self.layout, columns, {*state, *action}) if wants_images else None
+        self._images = (
+            Images(self.layout, tables, columns, {*state, *action}) if wants_images else None
+        )
         self.cameras = CameraChoice((), {}, [])
         if self._images:
             self.cameras = choose_cameras(config.cameras, self._images.found)
@@ -53,6 +62,8 @@ class Dataset:
         """`prefix` starts every path."""
         located, entry = self.layout.episodes[number], self.layout.entry(number)
         is_shared = located.rows is not None
+        images = None if located.fault else self._images
+        track = [images.track(key, number, prefix) if images else None for key in self.cameras.keys]
         table = ParquetSteps(
             tuple(prefix + file for file in located.tables),
             self.state.keys,
@@ -60,21 +71,25 @@ class Dataset:
             self._modality.task_column,
             shared=is_shared,
             timed=bool(self.cameras.cameras),
+            by_run=located.run is not None,
+            number=number if images and not is_shared and images.numbering.is_trusted else None,
         )
-        images = None if located.fault else self._images
-        track = [images.track(key, number, prefix) if images else None for key in self.cameras.keys]
+        listed_tasks = tuple(text for text in entry.tasks if text in self._texts)
+        if self._texts and entry.tasks and not listed_tasks:
+            self._reworded.append(number)
         faults = [located.fault, *(one for one in track if isinstance(one, str))]
         only_task = next(iter(self.tasks.values())) if len(self.tasks) == 1 else ""
         return EpisodeRef(
             number=number,
             name=f"episode {number}",
             step_reader=table,
-            part=number if is_shared else 0,
+            part=located.run if located.run is not None else number if is_shared else 0,
             tracks=tuple(None if isinstance(one, str) else one for one in track),
             tasks=self.tasks,
             fault="; ".join(filter(None, faults)) or None,
             instruction=entry.instruction or only_task,
             listed_steps=entry.length,
+            listed_tasks=listed_tasks,
         )
 
     def warnings(self) -> list[str]:
@@ -83,7 +98,12 @@ class Dataset:
         keys = [*self.state.keys, *self.action.keys, *self.cameras.keys]
         if undeclared := [key for key in keys if key not in (self.info.features or ())]:
             found.append(f"{INFO} does not declare {some_of(undeclared)}, which the files have")
-        return found + (self._images.videos.warnings if self._images else [])
+        if self._reworded:
+            found.append(
+                f"{self.layout.listing.name} gives episode {some_of(self._reworded)} a task that "
+                "the tasks file lacks, so the text comes from the tasks file"
+            )
+        return found + (self._images.warnings if self._images else [])
 
     def _vector(self, role: str, keys: Keys) -> Vector:
         names: list[str] = []

@@ -5,10 +5,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from robodata_pipeline.core.errors import BadEpisode, some_of
-from robodata_pipeline.sources.arrow import open_parquet
 from robodata_pipeline.sources.cameras import cameras_named
-from robodata_pipeline.sources.lerobot.files import VIDEO_SUFFIXES, Place, Template, find_files
+from robodata_pipeline.sources.lerobot.files import (
+    VIDEO_SUFFIXES,
+    Place,
+    Template,
+    find_files,
+    loose_place,
+)
 from robodata_pipeline.sources.lerobot.layout import Layout
+from robodata_pipeline.sources.lerobot.numbering import Numbering
 from robodata_pipeline.sources.lerobot.stretches import Stretches
 from robodata_pipeline.sources.tracks import Clip
 from robodata_pipeline.storage.fingerprints import signature_of
@@ -18,16 +24,22 @@ if TYPE_CHECKING:
 
 
 class Videos:
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self.warnings = layout, list[str]()
+    def __init__(self, layout: Layout, numbering: Numbering) -> None:
+        self._layout, self._numbering, self.warnings = layout, numbering, list[str]()
         root, info = layout.root, layout.info
         self._template = Template(info.video_path)
         files = find_files(root, ["videos", self._template.folder or "videos"], VIDEO_SUFFIXES)
         if not files and any(info.feature(key).dtype == "video" for key in info.cameras):
             files = find_files(root, [""], VIDEO_SUFFIXES)
         by_name: dict[str, dict[str, Place]] = defaultdict(dict)
-        for file in files:
-            place = self._template.place_of(file)
+        places = {file: self._template.place_of(file) for file in files}
+        # Beside videos that are named as usual, one like "episode_000001_old.mp4" is a stray.
+        usual = {p.camera for p in places.values() if p.episode is not None or p.position}
+        for file, place in places.items():
+            if place.camera not in usual:
+                place = (
+                    loose_place(file.rpartition(".")[0], bare_numbers=not layout.is_shared) or place
+                )
             by_name[place.camera][file] = place
         self.by_camera = {self._key_of(name, by_name): found for name, found in by_name.items()}
 
@@ -79,14 +91,22 @@ class Videos:
     def _own_clips(self, key: str, fits: bool) -> dict[int, Clip | str]:
         places, by_episode = self.by_camera[key], defaultdict(list)
         for file, place in places.items():
-            by_episode[place.episode].append(file)
+            if place.episode is not None:
+                by_episode[place.episode].append(file)
+
+        def frames(number: int) -> int | None:
+            video = self._probe(by_episode[number][0]) if number in by_episode else None
+            return len(video.times) if video else None
+
+        pairing = self._numbering.pair(key, by_episode.keys(), frames)
         clips: dict[int, Clip | str] = {}
         moved = []
         for number in self._layout.episodes:
-            found, expected = (
-                by_episode.get(number, []),
-                self._expected(key, number) if fits else None,
-            )
+            if isinstance(own := pairing.get(number, number), str):
+                clips[number] = own
+                continue
+            found = by_episode.get(own, [])
+            expected = self._expected(key, own) if fits else None
             if expected and (expected in found or not found):
                 clips[number] = Clip(expected)
             elif len(found) == 1:
@@ -101,6 +121,12 @@ class Videos:
                 f"these videos are not where the metadata puts them: {some_of(moved, 3)}"
             )
         used = {clip.file for clip in clips.values() if isinstance(clip, Clip)}
+        used.update(
+            file
+            for n, one in clips.items()
+            if n in pairing and isinstance(one, str)
+            for file in by_episode.get(n, ())
+        )
         self._warn_of_strays(key, [file for file in places if file not in used])
         return clips
 
@@ -115,7 +141,7 @@ class Videos:
         files = {file: place.position for file, place in places.items()}
         by_position = {position: file for file, position in files.items()}
         rows = {
-            number: self._rows(number) for number in sorted({*layout.episodes, *layout.on_disk})
+            number: layout.rows(number) for number in sorted({*layout.episodes, *layout.on_disk})
         }
         claims = {}
         for number, count in rows.items():
@@ -149,11 +175,3 @@ class Videos:
                 f"some frames of {some_of(placed.partly_used, 3)} are no episode's"
             )
         return {**placed.clips, **placed.faults}
-
-    def _rows(self, number: int) -> int | None:
-        """From its table, else from the listing."""
-        located = self._layout.locate(number)
-        if located.rows is None and not located.fault:
-            with suppress(BadEpisode), open_parquet(self._layout.root / located.tables[0]) as table:
-                return int(table.metadata.num_rows)
-        return located.rows or self._layout.entry(number).length

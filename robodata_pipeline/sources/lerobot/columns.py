@@ -1,0 +1,109 @@
+"""Which columns of a LeRobot dataset's tables hold images, and in what form."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import FrameStream
+from robodata_pipeline.sources.arrow import Column
+from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_arrays, judge_encoded
+from robodata_pipeline.sources.image_arrays import is_image
+from robodata_pipeline.sources.lerobot.info import INFO, Feature
+from robodata_pipeline.sources.lerobot.numbering import sample_of
+from robodata_pipeline.sources.parquet import (
+    ArrayColumn,
+    ImageColumn,
+    RawColumn,
+    first_columns,
+    raw_pixels,
+)
+
+_NAMED_LIKE_IMAGES = re.compile(r"(?<![a-z])(images?|imgs?|rgb|pixels)(?![a-z])", re.IGNORECASE)
+_FEWEST_PIXEL_VALUES = 8 * 8 * 3
+_PIXEL_TYPES = ("uint8", "uint16", "float16", "float32", "float64")
+_PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images themselves")
+
+
+class Pictures(NamedTuple):
+    unfit: Unfit | None
+    stream: Callable[[str], FrameStream] | None = None  # of a table; None if they cannot be read
+
+
+def later_columns(
+    root: Path, tables: Collection[str], known: Mapping[str, Column]
+) -> dict[str, Column]:
+    """The columns that the first tables lack or leave empty.
+
+    Opening every table is slow. Images make a table large, so the largest joins a sample.
+    """
+
+    def size(table: str) -> int:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return os.stat(f"{root}/{table}").st_size
+        return 0
+
+    found: dict[str, Column] = {}
+    for table in dict.fromkeys([max(tables, key=size), *sample_of(list(tables))[1:]]):
+        with suppress(RobodataError):  # its episodes will be bad
+            for key, column in first_columns(root, [table], with_bytes=True).items():
+                earlier = found.get(key) or known.get(key)
+                if not earlier or (earlier.first is None and column.first is not None):
+                    found[key] = column
+    return found
+
+
+def pictures_in(key: str, column: Column, feature: Feature) -> Pictures | None:
+    """None for a column that is not like images."""
+    declared = tuple(side or 0 for side in feature.shape or ())
+    if column.first is not None and (readable := _readable(key, column, feature, declared)):
+        return readable
+    if feature.is_camera and column.kind == "bytes" and column.first:
+        return Pictures(judge_encoded(column.first), partial(ImageColumn, column=key))
+    is_declared = feature.is_camera or is_image(declared, feature.dtype or "")
+    if not is_declared and not _NAMED_LIKE_IMAGES.search(key):
+        return None
+    if column.first is None:
+        if "path" in column.dtype or (is_declared and "string" in column.dtype):
+            return Pictures(_PATHS_ONLY)
+        if column.kind == "numbers" and not is_declared:
+            return None
+        what = column.dtype if column.kind == "other" else "empty values"
+        return Pictures(Unfit(f"holds {what}, not images"))
+    size = len(column.first) if column.kind == "bytes" else column.first.size
+    if size < _FEWEST_PIXEL_VALUES and not is_declared:
+        return None
+    return Pictures(
+        Unfit(
+            f"holds {size:,} {column.kind} a row that are no JPEG, PNG, WebP or TIFF, and {INFO} "
+            "gives no image's shape that fits them"
+        )
+    )
+
+
+def _readable(
+    key: str, column: Column, feature: Feature, declared: tuple[int, ...]
+) -> Pictures | None:
+    content = column.first
+    if column.kind == "numbers":
+        shape = declared if content.shape == (math.prod(declared),) else content.shape
+        if is_image(shape, column.dtype):
+            unfit = judge_arrays(key, [content.reshape(shape)])
+            return Pictures(unfit, partial(ArrayColumn, column=key, shape=shape))
+        if content.ndim != 1 or content.dtype.kind not in "iu":
+            return None
+        content = content.astype(np.uint8).data  # perhaps a file, as a list of its bytes
+    if is_encoded_image(content):
+        return Pictures(judge_encoded(content), partial(ImageColumn, column=key))
+    dtype = feature.dtype if feature.dtype in _PIXEL_TYPES else "uint8"
+    if is_image(declared, dtype) and (pixels := raw_pixels(content, declared, dtype)) is not None:
+        stream = partial(RawColumn, column=key, shape=declared, dtype=dtype)
+        return Pictures(judge_arrays(key, [pixels]), stream)
+    return None

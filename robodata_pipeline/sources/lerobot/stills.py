@@ -1,0 +1,55 @@
+"""Folders of image files, as LeRobot's recorder leaves them until it encodes or embeds them."""
+
+import re
+from collections import defaultdict
+
+from robodata_pipeline.sources.cameras import cameras_named
+from robodata_pipeline.sources.lerobot.files import loose_place
+from robodata_pipeline.sources.lerobot.layout import Layout
+from robodata_pipeline.sources.lerobot.numbering import Numbering
+from robodata_pipeline.sources.tracks import Frames
+from robodata_pipeline.sources.walk import walk
+
+_FOLDER = "images"
+_FRAME = re.compile(r"\D*([0-9]{1,15})\.(png|jpe?g|webp)", re.IGNORECASE)
+
+
+class Stills:
+    def __init__(self, layout: Layout, numbering: Numbering, found_elsewhere: set[str]) -> None:
+        """The recorder can leave folders behind for cameras that are in `found_elsewhere`."""
+        self._layout, self._numbering = layout, numbering
+        self.by_camera: dict[str, dict[int, list[Frames]]] = defaultdict(dict)
+        top, known = layout.root / _FOLDER, sorted({*layout.info.cameras, *found_elsewhere})
+        for prefix, inner, names in walk(top) if top.is_dir() else ():
+            inner[:] = [name for name in inner if name not in found_elsewhere]
+            folder = f"{_FOLDER}/{prefix}".rstrip("/")
+            place = loose_place(folder, bare_numbers=True)
+            frames = sorted((int(m[1]), m[0]) for m in map(_FRAME.fullmatch, names) if m)
+            if not place or place.episode is None or not frames:
+                continue
+            # A folder may go by the end of its camera's key; a lone camera's need none.
+            keys = cameras_named(place.camera, known) if place.camera else known
+            key = keys[0] if len(keys) == 1 else place.camera or _FOLDER
+            if key not in found_elsewhere:
+                files = tuple(f"{folder}/{name}" for _, name in frames)
+                self.by_camera[key].setdefault(place.episode, []).append(
+                    Frames(folder, files, tuple(number for number, _ in frames))
+                )
+
+    def tracks(self, key: str) -> dict[int, Frames | str]:
+        """Each episode's frames, or why it has none."""
+        folders = self.by_camera[key]
+        pairing = self._numbering.pair(
+            key, folders, lambda n: len(folders[n][0].files) if n in folders else None
+        )
+
+        def track(own: int | str) -> Frames | str:
+            if isinstance(own, str):
+                return own
+            if own not in folders:
+                return f"it has no folder like {next(iter(folders.values()))[0].folder}"
+            first, *others = folders[own]
+            both = " and ".join(one.folder for one in folders[own])
+            return f"its images are one of {both}: delete the other" if others else first
+
+        return {number: track(pairing.get(number, number)) for number in self._layout.episodes}
