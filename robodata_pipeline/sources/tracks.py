@@ -1,5 +1,6 @@
 """The rules that pair frames with steps."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -44,7 +45,14 @@ class Clip:
         return "clip", self.start, self.end
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        return videos.frames(root / self.file, self.start, self.end)
+        last = -math.inf
+        for time, frame in videos.frames(root / self.file, self.start, self.end):
+            if time < last and self.end is not None:
+                raise BadEpisode(
+                    "gives its frames' times out of order, as AVI does with B-frames, so no "
+                    "episode can be cut out of it. Encode it again as MP4"
+                )
+            yield (last := time), frame
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +130,32 @@ class InOrder:
         if frames != recorded:
             raise BadEpisode(f"{self.label} has {frames:,} frames for {recorded:,} steps")
         return Alignment.in_one_stream(np.arange(len(steps)))
+
+
+@dataclass(frozen=True, slots=True)
+class Frames:
+    """A folder with one image for each kept step."""
+
+    folder: str
+    files: tuple[str, ...]  # in the order of their numbers
+    numbers: tuple[int, ...]
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return "frames", self.numbers[0], self.numbers[-1]
+
+    @property
+    def streams(self) -> tuple[FrameStream, ...]:
+        return (self,)
+
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
+        return ((math.nan, (root / file).read_bytes()) for file in self.files)
+
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        alignment = InOrder(self, self.folder).align(steps, times)
+        if not np.array_equal(self.numbers[: len(steps)], steps.row):  # named after their rows
+            check_frame_numbers(np.array(self.numbers), min(self.numbers[0], 1), self.folder)
+        return alignment
 
 
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
