@@ -39,6 +39,8 @@ def with_final_observation(
 
 def steps_from(state: Arrays, action: Arrays, texts: Sequence[str], skip: Arrays) -> Steps:
     """`texts` has an instruction for each row, one for all, or none. `skip` flags rows to drop."""
+    if not any(texts[1:]):  # some recorders write it in the first row only
+        texts = texts[:1]
     lengths = {key: len(values) for key, values in {**action, **state, **skip}.items()}
     if len(texts) > 1:
         lengths["instruction"] = len(texts)

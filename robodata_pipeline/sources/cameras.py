@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,13 @@ from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.source import Camera, SourceIndex
-from robodata_pipeline.sources.image_arrays import black_and_white, channels_last
+from robodata_pipeline.sources.image_arrays import (
+    Levels,
+    Span,
+    black_and_white,
+    channels_last,
+    span_of,
+)
 
 
 class Unfit(NamedTuple):
@@ -24,12 +32,17 @@ class Unfit(NamedTuple):
 
 DEPTH = Unfit("holds depth, which JPEG cannot")
 NO_FILES = Unfit("is declared but has no files")
+_CENTRED = Unfit("has lost its colours by having each frame's mean taken off", can_be_chosen=True)
+
+_FRAMES_SAMPLED, _FEWEST_OF_AN_EPISODE = 128, 3
 
 # Such maps are often stored as ordinary images, with only their names to show for it.
 _NO_COLOUR = {
     "depth": re.compile("depth|disparity"),
     "a segmentation": re.compile("segmentation|(?<![a-z])(seg|masks?)(?![a-z])"),
-    "surface normals": re.compile("(?<![a-z])normals(?![a-z])"),
+    "surface normals": re.compile(
+        r"(?<![a-z])normals(?![a-z])|(^|[./]|surface_)normal$|normal_?map"
+    ),
 }
 _GREY = re.compile("gr[ae]y|mono|rgb|colou?r")
 
@@ -52,7 +65,8 @@ def choose_cameras(
     """`found` holds the key of everything in the source that is like an image."""
     unfit = {key: why for key, known in found.items() if (why := known or _by_name(key))}
     if chosen is not None:
-        keys = [find_camera(name, found, "`cameras`") for name in chosen]
+        never = {key for key, why in unfit.items() if not why.can_be_chosen}
+        keys = [find_camera(name, found, "`cameras`", never) for name in chosen]
         for key in keys:
             if key in unfit and not unfit[key].can_be_chosen:
                 raise RobodataError(f"'{key}' {unfit[key].reason}. Take it out of `cameras`.")
@@ -78,6 +92,33 @@ def choose_cameras(
     return CameraChoice(_default_order(usable), left_out, warnings)
 
 
+class Sampled(Protocol):
+    def span(self, root: Path, frames: int) -> Span | None:
+        """Of so many frames of one episode. None for uint8, whose range is known."""
+
+
+def choose_with_levels(
+    chosen: Sequence[str] | None,
+    found: Mapping[str, Unfit | None],
+    root: Path,
+    sampled: Callable[[str], Sequence[Sampled]],
+    camera: Callable[[str], Camera] = Camera,
+) -> tuple[CameraChoice, dict[str, Levels]]:
+    """As `choose_cameras`, with one range of pixels for each camera, from some of its episodes."""
+    judged, levels = dict(found), {}
+    for key in choose_cameras(chosen, found, camera).keys:
+        streams, spans = sampled(key), []
+        for stream in streams:
+            frames = max(_FRAMES_SAMPLED // len(streams), _FEWEST_OF_AN_EPISODE)
+            with suppress(BadEpisode):  # reading that episode will say why
+                spans += [span] if (span := stream.span(root, frames)) else []
+        if spans:
+            judged[key] = why = _judge_range(spans) or found[key]
+            if not why or why.can_be_chosen:
+                levels[key] = black_and_white(spans)
+    return choose_cameras(chosen, judged, camera), levels
+
+
 def _by_name(key: str) -> Unfit | None:
     for what, pattern in _NO_COLOUR.items():
         if pattern.search(key.lower()):
@@ -97,19 +138,29 @@ def _default_order(cameras: Sequence[Camera]) -> tuple[Camera, ...]:
 
 
 def judge_arrays(key: str, frames: Sequence[NDArray[Any]]) -> Unfit | None:
-    """From a few of the frames."""
+    """From a few of one episode's frames."""
+    if why := judge_shape(key, frames[0]):
+        return why
+    # Dark frames prove nothing about the range, so each episode has the last word on those.
+    return _judge_range([span]) if (span := span_of(frames)).low < 0 else None
+
+
+def judge_shape(key: str, frame: NDArray[Any]) -> Unfit | None:
     try:
-        frame = channels_last(frames[0])
-        if frame.dtype == np.uint8:
-            return None
-        if frame.shape[2] == 1 and not _GREY.search(key.lower()):
-            return Unfit(f"has one channel of {frame.dtype}, like depth", can_be_chosen=True)
-        # Dark frames prove nothing about the range, so each episode has the last word on those.
-        if any(channels_last(frame).min() < 0 for frame in frames):
-            black_and_white(frames)
+        frame = channels_last(frame)
     except BadEpisode as fault:
         return Unfit(str(fault))
+    if frame.dtype != np.uint8 and frame.shape[2] == 1 and not _GREY.search(key.lower()):
+        return Unfit(f"has one channel of {frame.dtype}, like depth", can_be_chosen=True)
     return None
+
+
+def _judge_range(spans: Sequence[Span]) -> Unfit | None:
+    try:
+        black_and_white(spans)
+    except BadEpisode as fault:
+        return Unfit(str(fault))
+    return _CENTRED if 2 * sum(span.is_centred for span in spans) > len(spans) else None
 
 
 def judge_encoded(image: bytes | memoryview | None) -> Unfit | None:
@@ -123,7 +174,8 @@ def judge_encoded(image: bytes | memoryview | None) -> Unfit | None:
 
 
 def is_encoded_image(content: bytes | memoryview) -> bool:
-    return bool(re.match(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*", content, re.DOTALL))
+    signatures = rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0"
+    return bool(re.match(signatures, content, re.DOTALL))
 
 
 def cameras_named(name: str, keys: Iterable[str]) -> list[str]:
@@ -135,8 +187,12 @@ def cameras_named(name: str, keys: Iterable[str]) -> list[str]:
     return []
 
 
-def find_camera(name: str, keys: Collection[str], setting: str) -> str:
+def find_camera(
+    name: str, keys: Collection[str], setting: str, unlikely: Collection[str] = ()
+) -> str:
+    """The `unlikely` keys give way to others that fit as well."""
     found = cameras_named(name, keys)
+    found = [key for key in found if key not in unlikely] or found
     found = [key for key in found if not _by_name(key)] or found
     if len(found) == 1:
         return found[0]
@@ -153,7 +209,7 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
     keys = [*(camera.key for camera in source.cameras), *source.left_out]
     own: dict[str, CameraSettings] = {}
     for name, settings in config.image.cameras.items() if source.cameras else ():
-        key = find_camera(name, keys, "`image.cameras`")
+        key = find_camera(name, keys, "`image.cameras`", source.left_out)
         if own.setdefault(key, settings) != settings:
             raise RobodataError(f"`image.cameras` names '{key}' twice. Keep one.")
 

@@ -1,7 +1,7 @@
 """Images that are stored as arrays of numbers, in any usual type, range and axis order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.errors import BadEpisode
 
 Frames = Iterable[NDArray[Any] | None]
+Levels = tuple[int, int]  # the values of black and of white
 
 _CHANNELS = (1, 3, 4)
 # Anything smaller is more likely a matrix, or a list of points.
@@ -16,9 +17,38 @@ _SHORTEST_SIDE, _SHORTEST_COLOUR_SIDE = 16, 8
 
 # The values of black and of white, and what the brightest value must reach for that to be
 # believed. Between them lie standardised images and 12-bit ones, whose white cannot be known.
-_FLOAT_RANGES = ((0, 1, 0), (-1, 1, -1), (0, 255, 8))
-_INTEGER_RANGES = ((0, 255, 0), (0, 65535, 4096))
+_FLOAT_RANGES = {(0, 1): -1, (-1, 1): -1, (0, 255): 8}
+_INTEGER_RANGES = {(0, 255): 0, (0, 65535): 4096}
 _OVERSHOOT = 0.1  # of white: resizing with a sharp filter leaves some
+_ZERO_MEAN = 1e-4  # of a frame's range: no scene comes so close by chance
+
+
+class Span(NamedTuple):
+    """The values in some frames."""
+
+    low: float
+    high: float
+    is_float: bool
+    is_centred: bool  # whether each frame has had its own mean taken off
+
+    @property
+    def ranges(self) -> dict[Levels, int]:
+        return _FLOAT_RANGES if self.is_float else _INTEGER_RANGES
+
+    @property
+    def is_blank(self) -> bool:
+        return self.low == self.high == 0
+
+    def fits(self, levels: Levels) -> bool:
+        """Values that keep to a narrower usual range are more likely stored in that one."""
+        black, white = levels
+        slack = _OVERSHOOT * white * self.is_float
+        narrower = (
+            one for one in self.ranges if one != levels and black <= one[0] < one[1] <= white
+        )
+        return black - slack <= self.low <= self.high <= white + slack and not any(
+            low <= self.low and self.high <= high for low, high in narrower
+        )
 
 
 def is_image(shape: Sequence[int], dtype: str) -> bool:
@@ -44,8 +74,13 @@ def channels_last(frame: NDArray[Any]) -> NDArray[Any]:
     raise BadEpisode(f"has the shape {list(shape)}, which is no image of 1, 3 or 4 channels")
 
 
-def as_rgb(read: Callable[[], Frames]) -> Iterator[NDArray[np.uint8] | None]:
-    """uint8 [H, W, 3]. Other types are read twice: no single frame shows their range."""
+def as_rgb(
+    read: Callable[[], Frames], usual: Levels | None = None
+) -> Iterator[NDArray[np.uint8] | None]:
+    """uint8 [H, W, 3]. Other types are read twice: no single frame shows their range.
+
+    `usual` is the range of this camera in the whole dataset, where that is known.
+    """
     levels = None
     for stored in read():
         if stored is None:
@@ -53,22 +88,55 @@ def as_rgb(read: Callable[[], Frames]) -> Iterator[NDArray[np.uint8] | None]:
             continue
         frame = channels_last(stored)
         if frame.dtype != np.uint8:
-            black, white = levels = levels or black_and_white(read())
+            black, white = levels = levels or _levels_of(span_of(read()), usual)
             scaled = (frame.astype(np.float32) - black) * (255 / (white - black))
             frame = np.rint(scaled).clip(0, 255).astype(np.uint8)
         yield frame if frame.shape[2] == 3 else frame.repeat(3, axis=2)
 
 
-def black_and_white(frames: Frames) -> tuple[int, int]:
-    """The usual range that these frames' values lie in."""
-    low, high, is_float = np.inf, -np.inf, False
+def _levels_of(span: Span, usual: Levels | None) -> Levels:
+    if usual is None or span.is_blank:  # zeros stand in for a camera that is not there
+        return black_and_white([span])
+    if not span.fits(usual):
+        raise BadEpisode(
+            f"has pixels from {span.low:.4g} to {span.high:.4g}, where this camera's run from "
+            f"{usual[0]} to {usual[1]} in the other episodes"
+        )
+    return usual
+
+
+def span_of(frames: Frames) -> Span:
+    low, high, is_float, is_centred = np.inf, -np.inf, False, True
     for frame in (channels_last(frame) for frame in frames if frame is not None):
-        low, high = np.minimum(low, float(frame.min())), np.maximum(high, float(frame.max()))
-        is_float = frame.dtype.kind in "fb"
-    for black, white, brightest in _FLOAT_RANGES if is_float else _INTEGER_RANGES:
-        slack = _OVERSHOOT * white * is_float
-        if black - slack <= low and brightest <= high <= white + slack:
-            return black, white
+        least, most = float(frame.min()), float(frame.max())
+        low, high, is_float = (
+            np.minimum(low, least),
+            np.maximum(high, most),
+            frame.dtype.kind in "fb",
+        )
+        is_centred = is_centred and bool(
+            abs(frame.mean(dtype=np.float64)) <= _ZERO_MEAN * (most - least)
+        )
+    return Span(float(low), float(high), is_float, is_centred and low < 0)
+
+
+def sampled_span(frames: Any, count: int) -> Span | None:
+    """Of up to `count` frames, from the first to the last."""
+    if not len(frames):
+        return None
+    chosen = np.linspace(0, len(frames) - 1, min(count, len(frames)), dtype=int)
+    return span_of(frames[at] for at in chosen.tolist())
+
+
+def black_and_white(spans: Sequence[Span]) -> Levels:
+    """The usual range that most of these episodes lie in."""
+    spans = [span for span in spans if not span.is_blank] or spans
+    ranges = {levels: bright for span in spans for levels, bright in span.ranges.items()}
+    fitting = {levels: [span for span in spans if span.fits(levels)] for levels in ranges}
+    best = max(fitting, key=lambda levels: len(fitting[levels]))
+    if any(span.high >= ranges[best] for span in fitting[best]):
+        return best
+    low, high = min(span.low for span in spans), max(span.high for span in spans)
     raise BadEpisode(
         f"has pixels from {low:.4g} to {high:.4g}, which is none of the ranges 0 to 1, -1 to 1, "
         "0 to 255 and 0 to 65535"

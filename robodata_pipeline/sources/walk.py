@@ -4,12 +4,18 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 TRAJECTORY_FILES = ("trajectory.h5", "traj.h5")
+
+# More than one, so that a key which the first lacks makes that episode bad, not the settings.
+_EPISODES_LOOKED_AT = 16
+
+_Item = TypeVar("_Item")
 
 
 def natural(text: str) -> tuple[list[str | int], str]:
@@ -40,6 +46,11 @@ def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
 
 def _visible(names: list[str]) -> list[str]:
     return sorted((name for name in names if not name.startswith(".")), key=natural)
+
+
+def spread(episodes: Sequence[_Item]) -> Sequence[_Item]:
+    """Those that are looked at to learn what a source holds, from its start to its end."""
+    return episodes[:: max(len(episodes) // _EPISODES_LOOKED_AT, 1)]
 
 
 def number_episodes(names: Sequence[str]) -> tuple[list[int], bool]:

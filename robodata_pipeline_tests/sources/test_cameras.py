@@ -1,5 +1,7 @@
 """Every array of images is a camera, or is named with the reason."""
 
+import base64
+
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -43,11 +45,20 @@ STORED = {
     "alpha first, 0 to 1": RGBA.transpose(0, 3, 1, 2) / 255,
     "a batch of one": RGB[:, None],
 }
+JPEGS = [encode(frame) for frame in RGB]
 
 
-def write_hdf5(root, **arrays):
-    with create(root / "episode_0.h5") as file:
-        file.update({"state": ONE.state, "action": ONE.action, **arrays})
+def write_hdf5(root, one=ONE, **arrays):
+    with create(root / f"episode_{one.number}.h5") as file:
+        file.update({"state": one.state, "action": one.action, **arrays})
+
+
+def rows_of(contents):
+    """Each as an array of bytes of its own length."""
+    rows = np.empty(len(contents), h5py.vlen_dtype(np.uint8))
+    for at, content in enumerate(contents):
+        rows[at] = np.frombuffer(content, np.uint8)
+    return rows
 
 
 def write_columns(root, **arrays):
@@ -79,6 +90,11 @@ def test_flat_rows_take_their_declared_shape(workspace):
     holds(workspace.build())
 
 
+def test_flat_rows_without_a_shape_are_named(workspace):
+    write_columns(workspace.source, front=RGB.reshape(len(RGB), -1))
+    assert "the shape [11520]" in workspace.build().manifest["left_out_cameras"]["front"]
+
+
 def test_a_dark_frame_keeps_the_range_of_its_episode(workspace):
     stored = np.full((6, 48, 80, 3), 1.0)
     stored[4] = 200
@@ -101,11 +117,24 @@ UNFIT = {
     "flow": (RGB[..., :2] / 9, "no image of 1, 3 or 4 channels"),
     "views": (np.stack([RGB, RGB], axis=1), "no image of 1, 3 or 4 channels"),
     "standardised": (RGB / 57 - 2.1, "none of the ranges"),
+    "centred": ((RGB - RGB.mean((1, 2), keepdims=True)) / 255, "mean taken off"),
+    "normal": (RGB / 127.5 - 1, "surface normals"),
 }
 ONLY_IN_HDF5 = {
     "goal": (RGB[0], "a single image"),
     "blob": (RGB.reshape(len(RGB), -1), "flat rows"),
     "png": (np.array([encode(np.ones((48, 80), np.uint16), "PNG")] * 6), "holds depth"),
+    "flat": (RGB.reshape(len(RGB), -1) / 255, "flat rows"),
+    "goal_first": (RGB[0].transpose(2, 0, 1), "not a row for each step"),
+    "goal_floats": (RGB[0] / 255, "not a row for each step"),
+    "time_last": (RGB.transpose(1, 2, 3, 0), "not a row for each step"),
+    "raw": (rows_of([frame.tobytes() for frame in RGB]), "no known encoding"),
+    "text": (np.array([*map(base64.b64encode, JPEGS)]), "base64"),
+    "paths": (np.array([b"top/%d.png" % step for step in range(6)]), "paths of images"),
+    "joined": (np.frombuffer(b"".join(JPEGS), np.uint8), "not one in each row"),
+    "film": (np.void(b"\0\0\0 ftypisom" + bytes(99)), "video file"),
+    "fields": (np.array([(one,) for one in RGB], [("rgb", "u1", RGB.shape[1:])]), "field 'rgb'"),
+    "linked": (h5py.ExternalLink("other.h5", "rgb"), "link to another file"),
 }
 
 
@@ -124,6 +153,62 @@ def test_what_is_no_camera_is_named(workspace, write, unfit):
             assert any(f"'{name}'" in line and reason in line for line in lines)
     chosen = workspace.build(cameras=["table_segmentation"]).manifest
     assert chosen["left_out_cameras"]["front"] == "is not among `cameras`"
+
+
+def test_series_of_images_are_named_once(workspace):
+    by_key = {f"top/{step}": np.frombuffer(jpeg, np.uint8) for step, jpeg in enumerate(JPEGS)}
+    write_hdf5(workspace.source, **by_key, **{"obs/side/rgb": RGB})
+    write_video(workspace.source / "videos/side/episode_0.mp4", RGB)
+    for name in ("0.jpg", "1.jpg", "plot.jpg"):
+        (workspace.source / name).write_bytes(JPEGS[0])
+    published = workspace.build(cameras=["side"])
+    holds(published)
+    assert {*published.manifest["left_out_cameras"]} == {
+        "top/*",
+        "*.jpg",
+        "videos/side/episode_*.mp4",
+    }
+
+
+def test_a_camera_of_a_few_episodes_is_named(workspace):
+    for number in range(32):
+        write_hdf5(workspace.source, take(number, 6), **{"wrist": RGB} if number == 31 else {})
+    assert "episode_31.h5" in workspace.build().manifest["left_out_cameras"]["wrist"]
+    assert workspace.build(cameras=["wrist"], episodes={"include": [31]}).manifest["samples"] == 6
+
+
+def test_bitmaps_and_array_types_are_cameras(workspace):
+    write_hdf5(workspace.source, front=rows_of([encode(frame, "BMP") for frame in RGB]))
+    with h5py.File(workspace.source / "episode_0.h5", "a") as file:
+        file.create_dataset("wrist", (6,), np.dtype(("u1", RGB.shape[1:])))[...] = frames(
+            ONE, "wrist"
+        )
+    holds(workspace.build(), ["top", "wrist"])
+
+
+@pytest.mark.parametrize(
+    ("store", "level"),
+    [
+        (lambda pixels: pixels / 127.5 - 1, 125),
+        (lambda pixels: pixels.astype(np.float32), 5),
+        (lambda pixels: pixels.astype(np.uint16) * 257, 4),
+    ],
+    ids=["-1 to 1", "0 to 255", "16 bits"],
+)
+def test_a_dull_episode_keeps_the_range_of_its_camera(workspace, store, level):
+    write_hdf5(workspace.source, front=store(np.full_like(RGB, level)))
+    write_hdf5(workspace.source, take(1, 6), front=store(RGB))
+    assert decode(workspace.build(shuffle=False).samples()[0]["cam0.jpg"]).max() == level
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"), [(RGB / 255, RGB / 1), (RGB / 1, RGB / 255), (RGB / 127.5 - 1, RGB / 255)]
+)
+def test_an_episode_in_another_range_is_bad(workspace, usual, odd):
+    for number, stored in enumerate([odd, usual, usual]):
+        write_hdf5(workspace.source, take(number, 6), front=stored)
+    skipped = workspace.build(max_bad_fraction=0.4).skipped
+    assert list(skipped) == [0] and "in the other episodes" in skipped[0]
 
 
 def test_depth_in_lerobot_is_known_by_its_type(workspace):

@@ -63,6 +63,21 @@ def test_metadata_names_the_cameras_and_annotations_the_task(workspace):
     workspace.build().assert_holds([WHOLE], THREE[::-1], tasks=["wipe"])
 
 
+def test_serial_numbers_that_fit_no_video(workspace, demo):
+    write_droid_videos(demo, WHOLE.marks)
+    serials = {f"{role}_cam_serial": f"9{at}" for at, role in enumerate(("ext1", "wrist", "ext2"))}
+    (demo / "metadata_a.json").write_text(json.dumps(serials))
+    published = workspace.build()
+    published.assert_holds([KEPT], THREE, tasks=["stack the cups"])
+    assert "`camera_type`" in published.manifest["warnings"][0]
+
+    with h5py.File(demo / "trajectory.h5", "a") as file:
+        del file["observation/camera_type"]
+        file["observation/camera_type"] = np.zeros(16)
+    assert "has recordings of 17, 20, 28" in workspace.refusal()
+    workspace.build(cameras=["20", "17"]).assert_holds([KEPT], tasks=["stack the cups"])
+
+
 def test_other_keys_and_no_cameras(workspace, demo):
     assert "cameras: []" in workspace.refusal()
     published = workspace.build(cameras=[], action=["cartesian_velocity"])

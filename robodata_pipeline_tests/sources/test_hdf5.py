@@ -58,6 +58,13 @@ def test_jpegs_of_aloha_wait_for_their_colour_order(workspace):
     workspace.build(swap_red_blue=True).assert_holds(eights(0), THREE, tasks=NO_TEXT)
 
 
+def test_a_stray_file_does_not_decide_the_format(workspace):
+    write_aloha(workspace.source, eights(0), jpeg=True)
+    with create(workspace.source / "calibration.h5") as file:
+        file["intrinsics"] = np.eye(3)
+    assert "set `swap_red_blue`" in workspace.refusal(max_bad_fraction=0.5)
+
+
 def test_libero_has_its_instruction_masks_and_upright_images(workspace):
     recorded = [replace(one, task=1) for one in eights(0, 2, 10)]
     file = workspace.source / "task_demo.hdf5"

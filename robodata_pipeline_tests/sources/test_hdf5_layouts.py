@@ -23,6 +23,25 @@ def write_demos(path, recorded, state="obs/joint_pos", **attributes):
     return path
 
 
+def write_keys(path, keys):
+    """A key like "group@name" is an attribute."""
+    with create(path) as file:
+        for key, value in keys.items():
+            group, is_attribute, name = key.partition("@")
+            if is_attribute:
+                file.require_group(group or "/").attrs[name] = value
+            else:
+                file[key] = value
+
+
+def in_groups(paths):
+    return {
+        f"{path}/{key}": getattr(one, key)
+        for path, one in zip(paths, takes(len(paths)), strict=True)
+        for key in ("state", "action")
+    }
+
+
 def without_last(one):
     return Take(one.number, one.state[:-1], one.action[:-1], one.task, one.marks[:-1])
 
@@ -128,6 +147,15 @@ def test_robotwin_from_add_to_shards(workspace):
         ("data/demo_1/obs/language_instruction", False, [TASKS[1]] * 12),
         ("data/demo_1/task", False, TASKS[1]),
         ("prompt", False, np.array([[TASKS[1].encode()]])),
+        ("data/demo_1/instructions", False, [TASKS[1]]),
+        ("data/demo_1/task_name", True, TASKS[1]),
+        ("data/demo_1/task/lang", False, TASKS[1]),
+        ("data/demo_1/instruction", False, np.frombuffer(TASKS[1].encode() + bytes(3), np.uint8)),
+        ("data/demo_1/instruction", False, [TASKS[1]] + [""] * 11),
+        ("data/demo_1/instruction", False, [TASKS[1]] * 13),
+        ("data/demo_1/instruction", True, json.dumps([TASKS[1], "in other words"])),
+        ("data/demo_1/metadata", True, json.dumps({"instruction": [TASKS[1], "in other words"]})),
+        ("data/problem_info", True, json.dumps({"language_instruction": [*TASKS[1]]})),
     ],
 )
 def test_instructions_in_their_usual_places(workspace, place, is_attribute, stored):
@@ -174,6 +202,129 @@ def test_numbered_keys(workspace):
     workspace.published().assert_holds(recorded, ["top"], tasks=NO_TEXT)
     published = workspace.build(state="states_0", action="actions_0", cameras=[])
     assert "actions_1, actions_11 may be further episodes" in published.manifest["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["pick/demo_0", "pick/demo_1", "pour/demo_0"],
+        ["task_0/demo_0", "task_0/demo_1", "task_1/demo_0"],
+        ["lab/a/episodes/0", "lab/b/run_0", "other/0"],
+    ],
+)
+def test_episodes_under_several_parents(workspace, paths):
+    keys = in_groups([*paths, "failed/demo_0"]) | {
+        "shortlist/demo_0": h5py.SoftLink(f"/{paths[0]}")
+    }
+    write_keys(workspace.source / "a.h5", keys)
+    published = workspace.build()
+    published.assert_holds(takes(3), [], tasks=NO_TEXT)
+    assert "also has actions in failed" in published.manifest["warnings"][0]
+
+
+def test_demos_outside_data_are_named(workspace):
+    with h5py.File(write_demos(workspace.source / "a.hdf5", takes(3)), "a") as file:
+        file.move("data/demo_2", "more/demo_0")
+    assert "also has actions in more" in workspace.build().manifest["warnings"][0]
+
+
+def test_keys_that_pick_one_of_several_episodes(workspace):
+    write_keys(workspace.source / "a.h5", in_groups(["task_0/demo_0", "task_0/demo_1"]))
+    published = workspace.build(state="demo_0/state", action="demo_0/action")
+    assert "demo_1/action may be further episodes" in published.manifest["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("marks", "failed"),
+    [
+        ({"data/ep_1/info/success": np.zeros(12, bool)}, [1]),
+        ({"data/ep_1/metadata@is_success": False}, [1]),
+        ({"data/ep_1/success": "False", "data/ep_2@success": "failure"}, [1, 2]),
+        ({"@success": False, "data/ep_0@success": True}, [1, 2]),
+        ({"data/success": [True, True, False]}, [2]),
+    ],
+)
+def test_marks_of_failure_in_their_usual_places(workspace, marks, failed):
+    write_keys(workspace.source / "a.h5", in_groups([f"data/ep_{n}" for n in range(3)]) | marks)
+    assert workspace.build().manifest["failed_episodes"] == failed
+
+
+def test_marks_that_fit_no_episode_stop_the_build(workspace):
+    write_keys(workspace.source / "a.h5", in_groups(["ep_0", "ep_1"]) | {"success": [1, 0, 1]})
+    assert "3 flags in 'success' for 2 episodes" in workspace.refusal()
+    workspace.build(episodes={"failed": "keep"}).assert_holds(takes(2), [], tasks=NO_TEXT)
+
+
+def test_maniskill_has_its_outcomes_beside_it(workspace):
+    write_maniskill(workspace.source / "t.h5", takes(3), [[1]] * 3)
+    outcomes = [{"episode_id": number, "success": number != 2} for number in range(3)]
+    (workspace.source / "t.json").write_text(json.dumps({"episodes": outcomes}))
+    assert workspace.build().manifest["failed_episodes"] == [2]
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ({"instructions": TASKS[:2]}, TASKS),
+        ({"instructions": TASKS[:3]}, NO_TEXT),
+        ({"@task": "Lift", "@ep_meta": json.dumps({"lang": "lift it"})}, ["lift it"] * 3),
+    ],
+)
+def test_instructions_that_episodes_share(workspace, texts, expected):
+    write_keys(workspace.source / "a.h5", in_groups(["ep_0", "ep_1"]) | texts)
+    workspace.build().assert_holds(takes(2), [], tasks=expected)
+
+
+@pytest.mark.parametrize("instruction", [None, "instruction_*"])
+@pytest.mark.parametrize("pattern", ["{key}_{number}", "{key}/{number}"])
+def test_numbered_keys_have_their_own_labels_and_cameras(workspace, pattern, instruction):
+    keys = {}
+    for one in takes(3):
+        own = {"state": one.state, "action": one.action, "success": one.number != 1}
+        keys |= {pattern.format(key=key, number=one.number): own[key] for key in own}
+        keys[f"instruction_{one.number}"] = TASKS[one.task]
+        keys[f"images_{one.number}/cam0"] = frames(one)
+    write_keys(workspace.source / "a.h5", keys)
+    starred = {key: pattern.format(key=key, number="*") for key in ("state", "action")}
+    workspace.build(**starred, instruction=instruction).assert_holds(takes(3)[::2], ["top"])
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"meta/episode_ends": [6, 12]},
+        {"episode_lengths": [6, 6]},
+        {"episode_index": np.arange(12) // 6},
+        {"is_first": np.arange(12) % 6 == 0},
+        {"terminals": np.arange(12) % 6 == 5},
+    ],
+    ids=lambda sign: next(iter(sign)),
+)
+def test_episodes_end_to_end_are_not_taken_as_one(workspace, sign):
+    ((key, values),) = sign.items()
+    write_keys(workspace.source / "a.h5", in_groups([""]) | sign)
+    assert f"several episodes end to end, as '{key}' shows" in workspace.refusal()
+    write_keys(workspace.source / "a.h5", in_groups([""]) | {key: values[: len(values) // 2]})
+    workspace.build().assert_holds(takes(1), [], tasks=NO_TEXT)
+
+
+def test_stacked_episodes_are_not_taken_as_steps(workspace):
+    write_keys(workspace.source / "a.h5", dict.fromkeys(["state", "action"], np.ones((3, 10, 2))))
+    assert "like a whole episode" in workspace.refusal()
+    assert workspace.build(action="action").manifest["samples"] == 3
+
+
+@pytest.mark.parametrize("longer", ["state", "rgb"])
+def test_only_some_observations_follow_the_last_action(workspace, longer):
+    for one in takes(3):
+        whole = {"state": one.state, "action": one.action, "rgb": frames(one)}
+        keys = {key: values if key == longer else values[:-1] for key, values in whole.items()}
+        keys["rgb"] = keys["rgb"][int(one.number == 2) :]
+        write_keys(workspace.source / f"{one.number}.h5", keys)
+    published = workspace.build(max_bad_fraction=0.4)
+    published.assert_holds([*map(without_last, takes(2))], ["top"], tasks=NO_TEXT)
+    assert "where the other episodes have one" in published.skipped[2]
+    assert "start together" in str(published.manifest["warnings"])
 
 
 def test_too_many_dimensions_are_refused_before_they_are_read(workspace):

@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
 from robodata_pipeline.core.source import FAILED, CameraTrack, EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.cameras import NO_FILES, Unfit, choose_cameras
 from robodata_pipeline.sources.droid.tracks import Frames, Video
 from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import find, numbers, open_hdf5
-from robodata_pipeline.sources.hdf5.labels import has_failed
+from robodata_pipeline.sources.hdf5.places import Seat
 from robodata_pipeline.sources.hdf5.readers import Hdf5Steps
+from robodata_pipeline.sources.hdf5.success import has_failed
 from robodata_pipeline.sources.keys import choose_vectors
 from robodata_pipeline.sources.metadata import read_json, reading
 from robodata_pipeline.sources.walk import TRAJECTORY_FILES, natural, walk
@@ -48,12 +51,25 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         raise RobodataError(f"{root} holds no trajectory.h5 at any depth. Check the path.")
     contents = look_at(root, [Spot(demo.trajectory) for demo in demos], config.cameras != ())
     state, action = choose_vectors(config, contents.numeric, [_STATE], [_ACTION])
-    found = [_track(root, demo) if config.cameras != () else {} for demo in demos]
+    misnamed: list[str] = []
+    found = [_track(root, demo, misnamed) if config.cameras != () else {} for demo in demos]
     images = {key: None if any(key in track for track in found) else NO_FILES for key in CAMERAS}
     others = sorted({key for track in found for key in track} - set(CAMERAS))
-    images |= dict.fromkeys(others, _UNKNOWN) | dict.fromkeys(contents.images, _INSIDE)
+    if others and config.cameras is None and all(images.values()):
+        raise RobodataError(
+            f"it has recordings of {some_of(others)}, but neither the metadata nor `camera_type` "
+            "says which of DROID's cameras they are. Put them in order with `cameras`."
+        )
+    inside = contents.cameras(state.keys, action.keys)
+    images |= dict.fromkeys(others, _UNKNOWN) | dict.fromkeys(inside, _INSIDE)
     choice = choose_cameras(config.cameras, images if config.cameras != () else {})
     cameras, annotations = choice.keys, _annotations(root)
+    warnings = [*choice.warnings]
+    if misnamed:
+        warnings.append(
+            f"the serial numbers in the metadata of {some_of(misnamed, 3)} are not those of the "
+            "videos, so the cameras are told by the trajectory's `camera_type`"
+        )
 
     episodes = []
     for number, (demo, track) in enumerate(zip(demos, found, strict=True)):
@@ -83,7 +99,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         action=action,
         cameras=choice.cameras,
         tasks={},
-        warnings=tuple(choice.warnings),
+        warnings=tuple(warnings),
         left_out=choice.left_out,
         numbers_shift=True,
     )
@@ -94,7 +110,7 @@ def _has_failed(root: Path, demo: _Demo) -> bool:
     if isinstance(success := demo.metadata.get("success"), bool):
         return not success
     with suppress(BadEpisode), open_hdf5(root / demo.trajectory) as file:
-        return has_failed(file)
+        return has_failed(file, Seat())
     return False
 
 
@@ -116,8 +132,11 @@ def _find_demos(root: Path) -> Iterator[_Demo]:
             yield _Demo(prefix, prefix + (trajectories or TRAJECTORY_FILES)[0], metadata)
 
 
-def _track(root: Path, demo: _Demo) -> dict[str, CameraTrack]:
-    """By camera. One that is not among CAMERAS goes by the name of its folder or its video."""
+def _track(root: Path, demo: _Demo, misnamed: list[str]) -> dict[str, CameraTrack]:
+    """By camera. One that is not among CAMERAS goes by the name of its folder or its video.
+
+    A demo whose metadata does not fit its videos is added to `misnamed`.
+    """
     found: dict[str, CameraTrack] = {}
     for key in _names_in(root / demo.prefix / "recordings/frames"):
         folder = f"{demo.prefix}recordings/frames/{key}"
@@ -128,9 +147,10 @@ def _track(root: Path, demo: _Demo) -> dict[str, CameraTrack]:
     folder = f"{demo.prefix}recordings/MP4"
     names = [] if set(found) >= set(CAMERAS) else _names_in(root / folder)
     videos = [name for name in names if name.endswith(".mp4") and not name.startswith(".")]
-    keys = {serial: key for key, serial in _serials(root, demo).items()} if videos else {}
+    serials = {name: name.removesuffix(_STEREO).removesuffix(".mp4") for name in videos}
+    keys = _cameras_by_serial(root, demo, set(serials.values()), misnamed) if videos else {}
     for name in sorted(videos, key=lambda name: name.endswith(_STEREO)):
-        serial = name.removesuffix(_STEREO).removesuffix(".mp4")
+        serial = serials[name]
         found.setdefault(
             keys.get(serial, serial), Video(f"{folder}/{name}", name.endswith(_STEREO))
         )
@@ -141,12 +161,26 @@ def _names_in(folder: Path) -> list[str]:
     return os.listdir(folder) if folder.is_dir() else []
 
 
-def _serials(root: Path, demo: _Demo) -> dict[str, str]:
+def _cameras_by_serial(
+    root: Path, demo: _Demo, on_disk: set[str], misnamed: list[str]
+) -> dict[str, str]:
+    """By the metadata, unless the trajectory accounts for more of the videos."""
     serials = {key: demo.metadata.get(f"{role}_cam_serial") for key, role in CAMERAS.items()}
-    if all(serials.values()):
-        return {key: str(serial) for key, serial in serials.items()}
+    stated = {str(serial): key for key, serial in serials.items()} if all(serials.values()) else {}
+    if on_disk <= stated.keys() or len(on_disk & stated.keys()) == len(CAMERAS):
+        return stated
+    recorded = {serial: key for key, serial in _recorded_serials(root, demo).items()}
+    if len(on_disk & recorded.keys()) <= len(on_disk & stated.keys()):
+        return stated
+    if stated:
+        misnamed.append(demo.prefix.rstrip("/") or ".")
+    return recorded
+
+
+def _recorded_serials(root: Path, demo: _Demo) -> dict[str, str]:
     with suppress(BadEpisode), open_hdf5(root / demo.trajectory) as file:
-        types = find(file, "observation/camera_type") or {}
+        if not isinstance(types := find(file, "observation/camera_type"), h5py.Group):
+            return {}
         on_arm = [serial for serial in sorted(types) if not numbers(types, serial).any()]
         off_arm = [serial for serial in sorted(types) if serial not in on_arm]
         varied = zip(("varied_camera_1", "varied_camera_2"), off_arm, strict=False)

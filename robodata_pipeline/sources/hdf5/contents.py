@@ -9,20 +9,24 @@ from typing import Any, NamedTuple
 
 import h5py
 
-from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
-from robodata_pipeline.sources.cameras import Unfit, judge_arrays, judge_encoded
-from robodata_pipeline.sources.hdf5.files import check_rows, dataset, find, open_hdf5
+from robodata_pipeline.sources.cameras import Unfit, judge_encoded, judge_shape
+from robodata_pipeline.sources.hdf5.files import (
+    check_rows,
+    dataset,
+    find,
+    holds_numbers,
+    names_under,
+    open_hdf5,
+)
+from robodata_pipeline.sources.hdf5.numbered import keys_by_episode
+from robodata_pipeline.sources.hdf5.pictures import holds_frames, unless_by_step, why_unread
 from robodata_pipeline.sources.hdf5.readers import first_encoded
-from robodata_pipeline.sources.image_arrays import is_image
-from robodata_pipeline.sources.walk import natural
+from robodata_pipeline.sources.unread_images import IMAGE_FILES, SINGLE
+from robodata_pipeline.sources.walk import natural, spread
 
-# More than one, so that a key which the first lacks makes that episode bad, not the settings.
-EPISODES_LOOKED_AT = 16
-
-_SINGLE = Unfit("is a single image, not one for each step")
-_FLAT = Unfit("has flat rows of bytes, and nothing gives their height and width")
-_VIDEO = Unfit("is a whole video file inside HDF5, which is not read")
+_LINK = Unfit("is a link to another file or to itself, which is not followed")
+_KEY_FOR_EACH = Unfit("has a key for each image, not one array with a row for each step")
 
 
 class Spot(NamedTuple):
@@ -30,50 +34,57 @@ class Spot(NamedTuple):
 
     file: str
     group: str = ""
-    number: str = ""  # what ends its keys, where episodes share a group
+    number: str = ""  # what its keys carry, where episodes share a group
 
 
 @dataclass
 class Contents:
     with_images: bool
     numeric: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)  # type, shape
-    images: dict[str, Unfit | None] = field(default_factory=dict)
+    images: dict[str, Unfit | None] = field(default_factory=dict)  # keys with one in each row
     encoded: set[str] = field(default_factory=set)  # the images that are JPEG or the like
     rows: list[dict[str, int]] = field(default_factory=list)  # by episode, then by key
+    unread: dict[str, Unfit] = field(default_factory=dict)  # images in any other form
+    unless_by_step: dict[str, Unfit] = field(default_factory=dict)
 
-    def add(self, group: Any, number: str) -> None:
-        names: list[str | bytes] = []
-        group.visit_links(names.append)
+    def add(self, group: Any, names: dict[str, str]) -> None:
+        """`names` holds what each key is called in this episode."""
         self.rows.append({})
-        for name in sorted((name for name in names if isinstance(name, str)), key=natural):
-            key = starred(name, number) if number else name
-            with suppress(BadEpisode):
-                if key and isinstance(found := find(group, name), h5py.Dataset) and found.shape:
-                    self.rows[-1][key] = len(found)
-                    if found.dtype.kind in "fiub":
-                        self.numeric.setdefault(key, (found.dtype.name, found.shape[1:]))
-                    if self.with_images and key not in self.images:
-                        self._look_for_images(group, name, key, found)
+        for key in sorted(names, key=natural):
+            try:
+                found = find(group, names[key])
+            except BadEpisode:
+                self.unread |= {key: _LINK} if self.with_images else {}
+                continue
+            if not isinstance(found, h5py.Dataset) or found.shape is None:
+                continue
+            if found.shape:
+                self.rows[-1][key] = len(found)
+                if found.dtype.kind in "fiub":
+                    self.numeric.setdefault(key, (found.dtype.name, found.shape[1:]))
+            if self.with_images and key not in self.images:
+                with suppress(BadEpisode):
+                    self._look_for_images(group, names[key], key, found)
 
     def _look_for_images(self, group: Any, name: str, key: str, found: Any) -> None:
-        dtype, is_numeric = found.dtype.name, found.dtype.kind in "fiub"
-        if is_numeric and is_image(found.shape[1:], dtype) and not _is_one_image(found):
+        if why := unless_by_step(key, found):
+            self.unless_by_step.setdefault(key, why)
+        if holds_frames(found):
             self.images[key] = None  # if it cannot be read, its episode will say why
             check_rows(dataset(group, name))
-            some = dict.fromkeys([0, len(found) // 2, len(found) - 1] if len(found) else [])
-            self.images[key] = judge_arrays(key, [found[at] for at in some]) if some else None
-        elif _is_one_image(found):
-            self.images[re.sub(r"[0-9]+$", "*", key)] = _SINGLE
-        elif dtype == "uint8" or not is_numeric:
+            self.images[key] = judge_shape(key, found[0]) if len(found) else None
+            return
+        if found.dtype == "uint8" or not holds_numbers(found):
             # Telling these takes a read, so they must pass the checks first.
-            check_rows(dataset(group, name))
+            dataset(group, name)
+            if found.ndim > 1 or (found.ndim and not holds_numbers(found)):
+                check_rows(found)
             if image := first_encoded(found):
                 self.images[key] = judge_encoded(image)
                 self.encoded.add(key)
-            elif dtype == "uint8" and found.ndim == 1 and found[4:8].tobytes() == b"ftyp":
-                self.images[key] = _VIDEO
-            elif dtype == "uint8" and found.ndim == 2 and found.shape[1] > limits.DIMENSIONS:
-                self.images[key] = _FLAT
+                return
+        if key not in self.unread and (why := why_unread(key, found)):
+            self.unread[key] = why
 
     def mostly(self, key: str, extra_rows: int, than: str) -> bool:
         """Whether `key` has that many rows more than another in most episodes."""
@@ -81,44 +92,68 @@ class Contents:
         return 2 * both.count(extra_rows) > len(both)
 
     def cameras(self, state: Sequence[str], action: Sequence[str]) -> dict[str, Unfit | None]:
-        found = {key: why for key, why in self.images.items() if key not in (*state, *action)}
-        for key in found:
+        found = self._unread() | self.images
+        for key in (*self.images, *self.unless_by_step):
             lengths = [(rows[key], rows.get(state[0], 0)) for rows in self.rows if key in rows]
-            if key.startswith("next_obs/"):
+            by_step = any(abs(own - steps) <= 1 for own, steps in lengths)
+            if key in self.unless_by_step and key not in self.unread and not by_step:
+                found[key] = self.unless_by_step[key]
+            elif key in self.images and key.startswith("next_obs/"):
                 found[key] = Unfit("repeats the observations a step later", can_be_chosen=True)
-            elif lengths and all(own == 1 and steps > 2 for own, steps in lengths):
-                found[key] = _SINGLE
-        return dict(sorted(found.items(), key=lambda item: natural(item[0])))
+            elif (
+                key in self.images
+                and lengths
+                and all(own == 1 and steps > 2 for own, steps in lengths)
+            ):
+                found[key] = SINGLE
+        keys = sorted(found.keys() - {*state, *action}, key=natural)
+        return {key: found[key] for key in keys}
 
-
-def _is_one_image(found: Any) -> bool:
-    return bool(
-        found.dtype.name == "uint8"
-        and found.ndim == 3
-        and found.shape[2] in (3, 4)
-        and is_image(found.shape, "")
-    )
-
-
-def starred(key: str, number: str) -> str | None:
-    """`key` with a star for this episode's number at its end. None for another episode's key."""
-    stem = key.rstrip("0123456789")
-    return key if stem == key else f"{stem}*" if key == stem + number else None
+    def _unread(self) -> dict[str, Unfit | None]:
+        """Keys like "top/0" and "top/1" that hold an image each are named once, as "top/*"."""
+        found: dict[str, Unfit | None] = {}
+        for key, why in self.unread.items():
+            series = (
+                re.sub(r"[0-9]+(?=(\.\w+)?$)", "*", key) if why in (SINGLE, IMAGE_FILES) else key
+            )
+            found[series] = _KEY_FOR_EACH if series in found else why
+        return found
 
 
 def look_at(
-    root: Path, spots: Sequence[Spot], with_images: bool, faults: Sequence[str] = ()
+    root: Path,
+    spots: Sequence[Spot],
+    with_images: bool,
+    faults: Sequence[str] = (),
+    starred: Sequence[str] = (),
+    unusual: Sequence[Spot] = (),
 ) -> Contents:
-    """`faults` says why other episodes were not listed."""
-    contents, faults = Contents(with_images), list(faults)
-    for file, path, number in spots[:: max(len(spots) // EPISODES_LOOKED_AT, 1)]:
+    """`faults` says why other episodes were not listed. `starred` are the keys with a star.
+
+    The `unusual` episodes have keys that the earlier ones lack, and are searched for images.
+    """
+    contents, faults, usual = Contents(with_images), list(faults), spread(spots)
+
+    def add(to: Contents, spot: Spot) -> None:
         try:
-            with naming(file), open_hdf5(root / file) as opened:
-                if isinstance(group := find(opened, path), h5py.Group):
-                    contents.add(group, number)
+            with naming(spot.file), open_hdf5(root / spot.file) as opened:
+                if isinstance(group := find(opened, spot.group), h5py.Group):
+                    to.add(group, keys_by_episode(names_under(group), starred).get(spot.number, {}))
         except BadEpisode as fault:
             faults.append(str(fault))
+
+    for spot in usual:
+        add(contents, spot)
     if not contents.numeric:
         cause = faults[0] if faults else "its groups hold no arrays"
         raise RobodataError(f"no episode can be read: {cause}. Check the files and the settings.")
+    for spot in (spot for spot in unusual if with_images and spot not in usual):
+        add(rare := Contents(with_images), spot)
+        # As a camera, it would make all the episodes bad that lack it.
+        few = Unfit(f"is in only some episodes, as in {spot.file}", can_be_chosen=True)
+        contents.images |= {
+            k: why or few for k, why in rare.images.items() if k not in contents.images
+        }
+        contents.encoded |= rare.encoded
+        contents.unread = rare.unread | contents.unread
     return contents

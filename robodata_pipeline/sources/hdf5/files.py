@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,30 @@ def find(group: Any, path: str, links_left: int = _MOST_SOFT_LINKS) -> Any:
     return found
 
 
+def child(group: Any, path: str) -> Any:
+    """As `find`, for a search in which a link that leads out of the file is just no match."""
+    with suppress(BadEpisode):
+        first = path.partition("/")[0]  # asking for its link is quick, and most searches fail
+        return find(group, path) if not first or group.id.links.exists(first.encode()) else None
+    return None
+
+
+def names_under(group: Any) -> list[str]:
+    """The paths of all that a group holds, at any depth."""
+    names: list[str | bytes] = []
+    group.visit_links(names.append)
+    return [name for name in names if isinstance(name, str)]
+
+
+def shape_of(found: Any) -> tuple[int, ...]:
+    """As it is read: a dataset's type can be an array itself."""
+    return (*found.shape, *found.dtype.shape)
+
+
+def holds_numbers(found: Any) -> bool:
+    return found.dtype.base.kind in "fiub"
+
+
 def dataset(group: Any, key: str) -> Any:
     found = find(group, key)
     name = f"{group.name}/{key}".lstrip("/")
@@ -87,8 +111,9 @@ def numbers(group: Any, key: str) -> NDArray[Any]:
 
 
 def check_rows(found: Any) -> None:
-    if len(found) > limits.EPISODE_STEPS or math.prod(found.shape[1:]) > 3 * limits.IMAGE_SIDE**2:
-        raise BadEpisode(f"has the shape {found.shape} at '{found.name}', which is over the limit")
+    shape = shape_of(found)
+    if len(found) > limits.EPISODE_STEPS or math.prod(shape[1:]) > 3 * limits.IMAGE_SIDE**2:
+        raise BadEpisode(f"has the shape {shape} at '{found.name}', which is over the limit")
 
 
 def each_row(found: Any) -> Iterator[Any]:

@@ -1,26 +1,25 @@
 """Finds the episodes in one HDF5 file: the file itself, groups, or numbered keys."""
 
-import glob
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode, naming, some_of
 from robodata_pipeline.core.source import FAILED
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.hdf5.contents import Spot
-from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, matching_groups, open_hdf5
-from robodata_pipeline.sources.hdf5.labels import has_failed
+from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, names_under, open_hdf5
+from robodata_pipeline.sources.hdf5.groups import episode_patterns, groups_of, passed_over
+from robodata_pipeline.sources.hdf5.joined import joined_end_to_end
+from robodata_pipeline.sources.hdf5.numbered import keys_by_episode
+from robodata_pipeline.sources.hdf5.places import Seat
 from robodata_pipeline.sources.hdf5.presets import FileFacts, Preset
+from robodata_pipeline.sources.hdf5.success import has_failed
 from robodata_pipeline.sources.walk import check_episode_count, natural
-
-_NUMBERED = re.compile(r"(.*?)[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Listed:
     spot: Spot
     facts: FileFacts = field(default_factory=FileFacts)
     fault: str | None = None
+    seat: Seat = field(default_factory=Seat)
+    has_new_keys: bool = False  # that no earlier episode has
 
     @property
     def name(self) -> str:
@@ -41,99 +42,81 @@ class Listed:
         return "_".join(filter(None, [file.rpartition(".")[0], *group.split("/"), number]))
 
 
-def list_file(
-    root: Path, file: str, preset: Preset, config: DatasetConfig, warnings: list[str]
-) -> list[Listed]:
-    """A file that cannot be listed counts as one bad episode."""
-    actions = [
-        key for keys in ([config.action] if config.action else preset.action) for key in keys
-    ]
-    try:
-        with naming(file), open_hdf5(root / file) as opened:
-            pattern = config.groups or preset.groups
-            if not pattern and config.format == "hdf5":
-                pattern = _numbered_groups(opened, actions)
-            groups = matching_groups(opened, pattern)
-            check_episode_count(len(groups))
-            if not groups:
-                raise BadEpisode(f"has no group like '{pattern}'")
-            if others := _passed_over(opened, groups, actions) if not config.groups else []:
-                warnings.append(
-                    f"{file} also has actions in {some_of(others, 3)}, which are left out: only "
-                    f"'{pattern}' are episodes. `format: hdf5` with `groups` takes others"
-                )
-            if config.mask:
-                groups = _masked(opened, config.mask)
-            facts, listed = preset.facts(opened, root / file), []
-            for path in groups:
-                group = find(opened, path)
-                failed = config.episodes.failed == "drop" and _has_failed(group, preset)
-                listed += [
-                    Listed(Spot(file, path, number), facts, FAILED if failed else None)
-                    for number in _key_numbers(group, config)
+class Lister:
+    def __init__(self, root: Path, preset: Preset, config: DatasetConfig) -> None:
+        self._root, self._preset, self._config = root, preset, config
+        self._actions = config.action or [key for keys in preset.action for key in keys]
+        self._seen_keys: set[str] = set()
+        self.starred = [key for key in (*(config.state or ()), *self._actions) if "*" in key]
+        self.warnings: list[str] = []
+
+    def list_file(self, file: str) -> list[Listed]:
+        """A file that cannot be listed counts as one bad episode."""
+        try:
+            with naming(file), open_hdf5(self._root / file) as opened:
+                seats = _seats(self._groups(file, opened))
+                paths = _masked(opened, self._config.mask) if self._config.mask else seats
+                facts = self._preset.facts(opened, self._root / file)
+                return [
+                    one
+                    for path in paths
+                    for one in self._episodes(
+                        Spot(file, path), find(opened, path), seats.get(path, Seat()), facts
+                    )
                 ]
-            return listed
-    except BadEpisode as fault:
-        return [Listed(Spot(file), fault=str(fault))]
+        except BadEpisode as fault:
+            return [Listed(Spot(file), fault=str(fault))]
 
-
-def _has_failed(group: Any, preset: Preset) -> bool:
-    try:
-        return group is not None and has_failed(group, preset.success_by_last_step)
-    except BadEpisode:  # recording broke off, and reading the episode will say so
-        return False
-
-
-def _holds(group: Any, keys: Sequence[str]) -> bool:
-    """Whether it has one of these keys, which may be given by their ends."""
-    endings = tuple(f"/{key}" for key in keys)
-    return isinstance(group, h5py.Group) and bool(
-        group.visit_links(lambda name: f"/{name}".endswith(endings) or None)
-    )
-
-
-def _numbered_groups(file: Any, actions: Sequence[str]) -> str:
-    """A pattern like "data/run*" for the commonest numbered groups with actions; else empty."""
-    if any(find(file, key) is not None for key in actions):
-        return ""
-    tops = [name for name in file if isinstance(name, str)]
-    for parent in ("", *(name for name in tops if not _NUMBERED.fullmatch(name))):
-        if isinstance(group := find(file, parent), h5py.Group):
-            prefixes = Counter(
-                match[1] for name in group if (match := _NUMBERED.fullmatch(str(name)))
+    def _groups(self, file: str, opened: Any) -> list[str]:
+        patterns = [self._config.groups or self._preset.groups]
+        if patterns == [""] and self._config.format == "hdf5":
+            patterns = episode_patterns(opened, self._actions) or patterns
+        groups = groups_of(opened, patterns)
+        check_episode_count(len(groups))
+        if not groups:
+            raise BadEpisode(f"has no group like '{patterns[0]}'")
+        if not self._config.groups and (others := passed_over(opened, groups, self._actions)):
+            self.warnings.append(
+                f"{file} also has actions in {some_of(others, 3)}, which are left out: only "
+                f"'{some_of(patterns, 3)}' are episodes. `format: hdf5` with `groups` takes others"
             )
-            for prefix, count in prefixes.most_common(3):
-                pattern = f"{parent}/{glob.escape(prefix)}[0-9]*".lstrip("/")
-                members = matching_groups(file, pattern)
-                is_all = not parent and len(members) == count == len(file)
-                if is_all or any(_holds(find(file, one), actions) for one in members[:3]):
-                    return pattern
-    return ""
+        return groups
+
+    def _episodes(self, spot: Spot, group: Any, seat: Seat, facts: FileFacts) -> Iterator[Listed]:
+        """Those of one group."""
+        if group is None:  # reading it will say so
+            yield Listed(spot, facts)
+            return
+        episodes = keys_by_episode(self._names(spot, group), self.starred)
+        for position, (number, names) in enumerate(episodes.items()):
+            seat = Seat(number, position, len(episodes)) if number else seat
+            joined = None if number else joined_end_to_end(group, names)
+            fault = joined and f"{spot.file} {joined}"
+            if not fault and self._config.episodes.failed == "drop":
+                by_last_step = self._preset.success_by_last_step
+                failed = spot.group in facts.failed or has_failed(group, seat, by_last_step)
+                fault = FAILED if failed else None
+            has_new_keys = not fault and not self._seen_keys.issuperset(names)
+            self._seen_keys.update(names if has_new_keys else ())
+            yield Listed(spot._replace(number=number), facts, fault, seat, has_new_keys)
+
+    def _names(self, spot: Spot, group: Any) -> list[str]:
+        try:
+            return names_under(group)
+        except (OSError, KeyError, RuntimeError) as error:
+            if self.starred:
+                raise
+            raise_if_passing(error, self._root / spot.file)
+            return []  # damage to one group spoils only its episode, when that is read
 
 
-def _passed_over(file: Any, groups: list[str], actions: Sequence[str]) -> list[str]:
-    """Groups beside the episodes that look like episodes too."""
-    if groups == [""]:
-        return []
-    parent, taken = groups[0].rpartition("/")[0], set(groups)
-    beside = (f"{parent}/{name}".lstrip("/") for name in find(file, parent))
-    return [path for path in beside if path not in taken and _holds(find(file, path), actions)]
-
-
-def _key_numbers(group: Any, config: DatasetConfig) -> list[str]:
-    """What the star stands for in keys like "actions_*". One empty text where there is none."""
-    stems = [
-        key[:-1] for key in (*(config.state or ()), *(config.action or ())) if key.endswith("*")
-    ]
-    if not stems or group is None:
-        return [""]
-    names: list[str] = []
-    group.visit_links(names.append)
-    ending = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, stems))})([0-9]+)$")
-    numbers = {match[1] for name in names if (match := ending.search(str(name)))}
-    if not numbers:
-        raise BadEpisode(f"has no key like '{stems[0]}*', where the star stands for a number")
-    return sorted(numbers, key=natural)
+def _seats(groups: Sequence[str]) -> dict[str, Seat]:
+    parents = {path: path.rpartition("/")[0] for path in groups}
+    counts, seated, seats = Counter(parents.values()), Counter[str](), {}
+    for path, parent in parents.items():
+        seats[path] = Seat("", seated[parent], counts[parent])
+        seated[parent] += 1
+    return seats
 
 
 def _masked(file: Any, mask: str) -> list[str]:

@@ -19,6 +19,7 @@ from robodata_pipeline.sources.metadata import read_json, reading
 class FileFacts:
     instruction: str = ""
     upside_down: bool = False
+    failed: frozenset[str] = frozenset()  # groups
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,19 @@ def _robotwin_facts(file: Any, path: Path) -> FileFacts:
     beside = path.parent.parent / "instructions" / f"{path.stem}.json"
     with reading(f"instructions/{beside.name}"), suppress(FileNotFoundError):
         return FileFacts(as_text(next(iter(read_json(beside).get("seen", ())), "")))
+    return FileFacts()
+
+
+def _maniskill_facts(file: Any, path: Path) -> FileFacts:
+    """trajectory.h5 has its outcomes in trajectory.json."""
+    beside = path.with_suffix(".json")
+    with reading(beside.name), suppress(FileNotFoundError):
+        episodes = read_json(beside).get("episodes", ())
+        # Older versions keep the outcome in `info`.
+        failed = (
+            one for one in episodes if ((one.get("info") or {}) | one).get("success") is False
+        )
+        return FileFacts(failed=frozenset(f"traj_{one['episode_id']}" for one in failed))
     return FileFacts()
 
 
@@ -115,6 +129,7 @@ PRESETS = {
         groups="traj_*",
         state=[("obs/agent/qpos",), ("obs/state",), ("obs",)],
         action=[("actions",)],
+        facts=_maniskill_facts,
         success_by_last_step=True,
     ),
     "robotwin": Preset(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
-from robodata_pipeline.core.source import Frame, Steps, UpsideDown, Videos
+from robodata_pipeline.core.source import (
+    Alignment,
+    Floats,
+    Frame,
+    FrameStream,
+    Steps,
+    UpsideDown,
+    Videos,
+)
 from robodata_pipeline.sources.arrays import steps_from, with_final_observation
 from robodata_pipeline.sources.cameras import is_encoded_image
-from robodata_pipeline.sources.hdf5.files import dataset, each_row, find, numbers, open_hdf5
-from robodata_pipeline.sources.hdf5.labels import named_texts, usual_texts
-from robodata_pipeline.sources.image_arrays import as_rgb
+from robodata_pipeline.sources.hdf5.files import (
+    check_rows,
+    dataset,
+    each_row,
+    find,
+    holds_numbers,
+    numbers,
+    open_hdf5,
+    shape_of,
+)
+from robodata_pipeline.sources.hdf5.instructions import named_texts, usual_texts
+from robodata_pipeline.sources.hdf5.places import Seat
+from robodata_pipeline.sources.image_arrays import Levels, Span, as_rgb, sampled_span
 from robodata_pipeline.sources.tracks import InOneFile
 
 
@@ -37,6 +55,7 @@ class Hdf5Steps(_InGroup):
     instruction: str | None = None  # a key or an attribute; by default, the usual ones
     final_observation: bool = False  # whether the state has a row after the last action
     skip: str | None = None  # the key that flags rows to drop
+    seat: Seat = field(default_factory=Seat)
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         result: Steps | BadEpisode
@@ -55,9 +74,11 @@ class Hdf5Steps(_InGroup):
         yield from [result] * len(parts)
 
     def _texts(self, group: Any, rows: int) -> list[str]:
-        return (
-            named_texts(group, self.instruction) if self.instruction else usual_texts(group, rows)
-        )
+        if self.instruction:
+            texts = named_texts(group, self.seat, self.instruction)
+        else:
+            texts = usual_texts(group, self.seat, rows)
+        return texts[:rows] if len(texts) == rows + 1 else texts  # one for each observation
 
 
 @dataclass(frozen=True)
@@ -65,14 +86,23 @@ class ImageRows(_InGroup):
     """A frame stream of raw frames, or of encoded ones that may be padded with zeros."""
 
     key: str
-    upside_down: bool
+    upside_down: bool = False
+    levels: Levels | None = None
+
+    def span(self, root: Path, frames: int) -> Span | None:
+        with open_hdf5(root / self.file) as file:
+            found = dataset(self._group_in(file), self.key)
+            if not _holds_arrays(found) or found.dtype.base == np.uint8:
+                return None
+            check_rows(found)
+            return sampled_span(found, frames)
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         with open_hdf5(root / self.file) as file:
             found = dataset(self._group_in(file), self.key)
             frames: Iterator[Frame]
-            if found.ndim > 2 and found.dtype.kind in "fiub":
-                frames = as_rgb(lambda: each_row(found))
+            if _holds_arrays(found):
+                frames = as_rgb(lambda: each_row(found), self.levels)
             elif _holds_bytes(found):
                 frames = map(_encoded, each_row(found))
             else:
@@ -80,6 +110,35 @@ class ImageRows(_InGroup):
             for frame in frames:
                 turned = self.upside_down and frame is not None
                 yield math.nan, UpsideDown(frame) if turned else frame
+
+
+@dataclass(frozen=True, slots=True)
+class OneApart:
+    """A camera that saw what the last action led to while the state did not, or the reverse."""
+
+    stream: ImageRows
+    extra: int  # its frames less the rows of the state: 1 or -1
+
+    @property
+    def streams(self) -> tuple[FrameStream, ...]:
+        return (self.stream,)
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return "one apart", self.extra
+
+    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        frames, usual = len(times[0]), steps.recorded + self.extra
+        if frames != usual:
+            raise BadEpisode(
+                f"its '{self.stream.key}' has {frames:,} frames for {steps.recorded:,} states, "
+                f"where the other episodes have one {'more' if self.extra > 0 else 'fewer'}"
+            )
+        return Alignment.in_one_stream(np.arange(len(steps)))
+
+
+def _holds_arrays(found: Any) -> bool:
+    return bool(found.ndim) and len(shape_of(found)) > 2 and holds_numbers(found)
 
 
 def _holds_bytes(found: Any) -> bool:
@@ -91,7 +150,7 @@ def _encoded(row: Any) -> bytes | None:
     content = row if isinstance(row, bytes) else np.asarray(row).tobytes()
     # Other formats can end in zeros of their own, and ignore what follows their end.
     return (
-        content if content.startswith((b"RIFF", b"II", b"MM")) else content.rstrip(b"\0")
+        content if content.startswith((b"RIFF", b"II", b"MM", b"BM")) else content.rstrip(b"\0")
     ) or None
 
 

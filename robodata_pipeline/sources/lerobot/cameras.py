@@ -19,6 +19,7 @@ from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.videos import Videos
 from robodata_pipeline.sources.parquet import ArrayColumn, ImageColumn
 from robodata_pipeline.sources.tracks import ByRow, Clip, Timed
+from robodata_pipeline.sources.unread_images import is_flat_image
 
 _PARTLY_THERE = Unfit(f"is not in {INFO}, and lacks some episodes' videos", can_be_chosen=True)
 _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images themselves")
@@ -49,7 +50,8 @@ class Images:
             return None
         is_flat = column.first.shape == (math.prod(declared),)
         shape = declared if is_flat else column.first.shape
-        return shape if is_image(shape, column.dtype) else None
+        is_like = is_image(shape, column.dtype) or is_flat_image(key, shape, column.dtype)
+        return shape if is_like else None
 
     def _in_table(self, key: str) -> bool:
         column = self._columns.get(key)

@@ -1,0 +1,63 @@
+"""Tells whether one HDF5 dataset is like images, and why it makes no camera."""
+
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline.sources.cameras import Unfit
+from robodata_pipeline.sources.hdf5.files import holds_numbers, shape_of
+from robodata_pipeline.sources.image_arrays import is_image
+from robodata_pipeline.sources.unread_images import (
+    FLAT,
+    SINGLE,
+    is_flat_image,
+    judge_bytes,
+    may_be_pixels,
+)
+
+_SIGNATURE_BYTES = 16
+
+
+def holds_frames(found: Any) -> bool:
+    """Whether each row is an array like an image."""
+    is_frame = holds_numbers(found) and is_image(shape_of(found)[1:], found.dtype.base.name)
+    return bool(found.ndim and is_frame and not _is_one_image(found))
+
+
+def why_unread(key: str, found: Any) -> Unfit | None:
+    """For a dataset without an image in each row. None if it is unlike images."""
+    dtype, shape = found.dtype.base, shape_of(found)
+    if dtype.names:
+        for name in dtype.names:
+            if is_image(dtype[name].shape, dtype[name].base.name):
+                return Unfit(f"has images in the field '{name}' of a compound type, not an array")
+        return None
+    if _is_one_image(found):
+        return SINGLE
+    if not found.size:
+        return None
+    if not holds_numbers(found):
+        value = found[(0,) * found.ndim]
+        if isinstance(value, np.ndarray | np.void):
+            value = value.tobytes()
+        return judge_bytes(key, bytes(value)) if isinstance(value, bytes) else None
+    if dtype == np.uint8 and found.shape == shape and len(shape) == 1:
+        return judge_bytes(key, found[:_SIGNATURE_BYTES].tobytes())
+    return FLAT if is_flat_image(key, shape[1:], dtype.name) else None
+
+
+def unless_by_step(key: str, found: Any) -> Unfit | None:
+    """For an array that is like images as a whole, should its first axis not be the steps."""
+    shape, dtype = shape_of(found), found.dtype.base.name
+    if holds_frames(found):
+        is_like = len(shape) == 3 and shape[0] in (3, 4)  # one image, with its channels first
+    else:
+        is_like = (len(shape) > 2 and is_image(shape, "")) or may_be_pixels(key, found.size, dtype)
+    reason = f"has the shape {list(shape)}, like images, but not a row for each step"
+    return Unfit(reason) if is_like and holds_numbers(found) else None
+
+
+def _is_one_image(found: Any) -> bool:
+    shape = shape_of(found)
+    is_colour = len(shape) == 3 and shape[2] in (3, 4)
+    return bool(found.dtype.base == np.uint8 and is_colour and is_image(shape, ""))

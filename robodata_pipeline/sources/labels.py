@@ -1,0 +1,31 @@
+"""The usual names of instructions and of marks of success, and what such a mark says."""
+
+from collections.abc import Sequence
+
+PLURALS = ("language_instructions", "instructions")
+INSTRUCTIONS = (
+    "language_instruction",
+    "natural_language_instruction",
+    "instruction",
+    "task_description",
+    "language_raw",
+    "language",
+    "lang",
+    "prompt",
+    *PLURALS,
+)
+# These often hold only a name, like "Lift", so a text under one of the above outranks them.
+TASKS = ("current_task", "task")
+SUCCESS = ("success", "successful", "is_success")
+
+_NO = ("false", "no", "0", "fail", "failed", "failure", "unsuccessful")
+
+
+def says_failed(flags: Sequence[object]) -> bool:
+    """Whether there are flags, numbers or words, and none of them is set."""
+    return bool(flags) and not any(map(_is_set, flags))
+
+
+def _is_set(flag: object) -> bool:
+    flag = flag.decode(errors="replace") if isinstance(flag, bytes) else flag
+    return flag.strip().lower() not in _NO if isinstance(flag, str) else bool(flag)
