@@ -3,9 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from robodata_pipeline_tests.support.hdf5 import frames
+from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.published import assert_stats, joined
-from robodata_pipeline_tests.support.rlds import write_rlds
-from robodata_pipeline_tests.support.takes import Take, take
+from robodata_pipeline_tests.support.rlds import leaf, nested, write_rlds
+from robodata_pipeline_tests.support.takes import TASKS, Take, take
 from robodata_pipeline_tests.support.tensorflow import ask_tensorflow
 from robodata_pipeline_tests.support.workspace import flip_byte, truncate
 
@@ -61,6 +63,68 @@ def test_the_last_step_and_failed_episodes_are_dropped_and_counted(workspace):
     stats = workspace.stats("--action", "move,grip")
     assert_stats(stats["action"], joined([*kept, TAKES[2]], "action"))
     workspace.build(**KEYS, last_step="keep", episodes={"failed": "keep"}).assert_holds(TAKES)
+
+
+@pytest.mark.parametrize(
+    ("key", "yes", "no"),
+    [
+        ("episode_metadata/is_success", [1], [0]),
+        ("successful", [b"True"], [b"False"]),
+        ("steps/observation/success", [0, 1, 0], [0, 0, 0]),
+        ("episode_metadata/file_path", [b"lab/success/a/t.h5"], [b"lab/failure/a/t.h5"]),
+    ],
+)
+def test_other_marks_of_failure(workspace, key, yes, no):
+    write_rlds(workspace.source, {"train": [TAKES]}, lambda one: {key: no if one.number else yes})
+    assert workspace.build(**KEYS).manifest["failed_episodes"] == [1, 2, 3]
+
+
+def test_images_that_are_not_declared_as_such(workspace):
+    observed = {
+        "image": leaf("tensor", "string"),
+        "any": leaf("tensor", "uint8", -1, -1, 3, encoding="bytes"),
+        "flat": leaf("tensor", "float32", 48 * 80 * 3),
+    }
+    goal = {"goal": leaf("image", "uint8", 48, 80, 3)}
+    write_rlds(workspace.source, {"train": [TAKES]}, observed=observed, of_episode=goal)
+    published = workspace.build(**KEYS)
+    published.assert_holds(TAKES)
+    left_out = {key.split("/")[-1] for key in published.manifest["left_out_cameras"]}
+    assert left_out == {"any", "flat", "depth", "goal"}
+
+
+def test_a_dark_episode_keeps_the_range_of_its_camera(workspace):
+    def wrist(one):
+        shown = frames(one, "wrist") / (1 if one.number else 51)
+        return {"steps/observation/wrist": [frame.tobytes() for frame in shown]}
+
+    observed = {"wrist": leaf("tensor", "float64", 48, 80, 3, encoding="bytes")}
+    write_rlds(workspace.source, {"train": [TAKES[:2]]}, wrist, observed)
+    for sample in workspace.build(**KEYS).samples():
+        assert (decode(sample["cam1.jpg"]).max() < 9) == (sample["episode"] == 0)
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("key", ["steps/observation/instruction", "about/language_instruction"])
+def test_instructions_of_steps_or_of_the_episode(workspace, key, named):
+    in_steps, text = key.startswith("steps/"), {"text": {}}
+    write_rlds(
+        workspace.source,
+        {"train": [TAKES]},
+        lambda one: {key: [TASKS[one.task].encode()] * (len(one) if in_steps else 1)},
+        {"natural_language_instruction": None, "instruction": in_steps and text},
+        {} if in_steps else {"about": nested(language_instruction=text)},
+    )
+    instruction = key.removeprefix("steps/") if named else None
+    workspace.build(**KEYS, instruction=instruction).assert_holds(TAKES)
+
+
+def test_a_renamed_dataset_is_found_by_its_files(workspace, shard):
+    info = shard.with_name("dataset_info.json")
+    info.write_text(info.read_text().replace('"arm"', '"other"'))
+    published = workspace.build(**KEYS)
+    published.assert_holds(TAKES[:3])
+    assert "files are named 'arm'" in str(published.manifest["warnings"])
 
 
 def test_other_splits_and_depth_are_named(workspace, shard):

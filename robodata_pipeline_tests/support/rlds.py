@@ -96,40 +96,40 @@ def _record(take, extra):
     return length + masked_crc(length) + payload + masked_crc(payload)
 
 
-def write_rlds(root, splits, extra=lambda take: {}):
+def leaf(kind, dtype, *shape, encoding="none"):
+    return {
+        kind: {"dtype": dtype, "shape": {"dimensions": [*map(str, shape)]}, "encoding": encoding}
+    }
+
+
+def nested(**features):
+    return {"featuresDict": {"features": features}}
+
+
+def write_rlds(root, splits, extra=lambda take: {}, observed=None, of_episode=None):
     """`splits` maps each name to its shards, each a list of takes with whole last actions.
 
-    `extra` gives a take's further features, as lists of bytes or of small numbers.
+    `extra` gives a take's further features, as lists of bytes or of small numbers. `observed` and
+    `of_episode` declare such features, or with None take a usual one out.
     """
-
-    def leaf(kind, dtype, *shape, encoding="none"):
-        return {
-            kind: {
-                "dtype": dtype,
-                "shape": {"dimensions": [*map(str, shape)]},
-                "encoding": encoding,
-            }
-        }
-
-    def nested(**features):
-        return {"featuresDict": {"features": features}}
-
     example = next(iter(splits.values()))[0][0]
+    observation = {
+        "state": leaf("tensor", example.state.dtype.name, example.state.shape[1], encoding="zlib"),
+        "image": leaf("image", "uint8", 48, 80, 3),
+        "wrist": leaf("tensor", "uint8", 48, 80, 3, encoding="zlib"),
+        "depth": leaf("image", "uint16", 48, 80, 1),
+        "natural_language_instruction": {"text": {}},
+    } | (observed or {})
     step = nested(
         action=nested(
             move=leaf("tensor", "float32", example.action.shape[1] - 1),
             grip=leaf("tensor", "int32"),
         ),
-        observation=nested(
-            state=leaf("tensor", example.state.dtype.name, example.state.shape[1], encoding="zlib"),
-            image=leaf("image", "uint8", 48, 80, 3),
-            wrist=leaf("tensor", "uint8", 48, 80, 3, encoding="zlib"),
-            depth=leaf("image", "uint16", 48, 80, 1),
-            natural_language_instruction={"text": {}},
-        ),
+        observation=nested(**{key: node for key, node in observation.items() if node}),
     )
     root.mkdir(parents=True)
-    (root / "features.json").write_text(json.dumps(nested(steps={"sequence": {"feature": step}})))
+    features = nested(steps={"sequence": {"feature": step}}, **of_episode or {})
+    (root / "features.json").write_text(json.dumps(features))
     listed = [
         {"name": name, "shardLengths": [str(len(s)) for s in shards]}
         for name, shards in splits.items()

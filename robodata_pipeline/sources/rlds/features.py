@@ -16,29 +16,41 @@ from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.metadata import read_json, reading
 
 FEATURES = "features.json"
+STEPS = "steps/"
+
+_ANY_SIDE = 64  # stands for a side that is not declared
 
 
 @dataclass(frozen=True, slots=True)
 class Leaf:
-    key: str  # like "observation/state"; in a record, "steps/" stands before it
+    key: str  # like "observation/state"; in a record, `prefix` stands before it
     kind: str  # "tensor", "image", "text" or "nested"
     dtype: str
     shape: tuple[int, ...]  # of one step; -1 where it is unknown
     encoding: str
+    prefix: str = STEPS  # empty for what belongs to the whole episode
 
     @property
     def is_image(self) -> bool:
-        return self.kind == "image" or (self.is_numeric and is_image(self.shape, self.dtype))
+        shape = [side if side >= 0 else _ANY_SIDE for side in self.shape]
+        return self.kind == "image" or (self._holds_numbers and is_image(shape, self.dtype))
 
     @property
     def is_numeric(self) -> bool:
-        is_number = self.dtype.startswith(("float", "int", "uint", "bool"))
-        return self.kind == "tensor" and is_number and min(self.shape, default=1) > 0
+        return self._holds_numbers and min(self.shape, default=1) > 0
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == "string" and not self.shape and self.kind != "nested"
+
+    @property
+    def _holds_numbers(self) -> bool:
+        return self.kind == "tensor" and self.dtype.startswith(("float", "int", "uint", "bool"))
 
     def feature_in(self, example: dict[str, Any]) -> Any:
-        if f"steps/{self.key}" not in example:
+        if self.prefix + self.key not in example:
             raise BadEpisode(f"has no key '{self.key}' in its record")
-        return example[f"steps/{self.key}"]
+        return example[self.prefix + self.key]
 
     def array(self, example: dict[str, Any]) -> NDArray[Any]:
         """[T, *shape]"""
@@ -77,11 +89,13 @@ class Leaf:
 
 
 def read_leaves(folder: Path) -> dict[str, Leaf]:
-    """Those of the steps, by key. Of a sequence within a step, only images are: as "nested"."""
+    """By key; a step's outranks the episode's. Of other sequences, only images are: as "nested"."""
     with reading(FEATURES):
         top = read_json(folder / FEATURES)
-        steps = (top.get("featuresDict") or top["content"])["features"]["steps"]
-        leaves = _leaves(steps["sequence"]["feature"], "")
+        features = dict((top.get("featuresDict") or top["content"])["features"])
+        of_steps = _leaves(features.pop("steps")["sequence"]["feature"], "")
+        others = (leaf for name, node in features.items() for leaf in _leaves(node, name))
+        leaves = [*(replace(leaf, prefix="") for leaf in others), *of_steps]
         return {leaf.key: leaf for leaf in sorted(leaves, key=lambda leaf: leaf.key)}
 
 
@@ -92,6 +106,8 @@ def _leaves(node: dict[str, Any], key: str) -> Iterator[Leaf]:
     if "sequence" in node:
         inner = _leaves(node["sequence"]["feature"], key)
         yield from (replace(leaf, kind="nested") for leaf in inner if leaf.is_image)
+    if "video" in node:
+        yield Leaf(key, "nested", "uint8", (), "none")
     for kind in {"tensor", "image", "text"} & set(node):
         details = node[kind]
         shape = tuple(int(side) for side in details.get("shape", {}).get("dimensions", ()))

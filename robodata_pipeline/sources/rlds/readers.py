@@ -1,6 +1,7 @@
 """The steps and frames of one record, which is one episode."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,21 +14,25 @@ from robodata_pipeline.core.source import FAILED, Frame, Steps, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.arrays import as_text, steps_from
-from robodata_pipeline.sources.image_arrays import as_rgb
-from robodata_pipeline.sources.rlds.features import Leaf
+from robodata_pipeline.sources.image_arrays import Levels, Span, as_rgb, sampled_span
+from robodata_pipeline.sources.labels import SUCCESS, says_failed
+from robodata_pipeline.sources.rlds.features import STEPS, Leaf
 from robodata_pipeline.sources.tracks import InOneFile
+
+# DROID's records have no flag, only the path of the recording: .../failure/<date>/...
+_RECORDING, _FILED_AS_FAILED = "episode_metadata/file_path", re.compile(rb"(^|/)failure/")
 
 
 @dataclass(frozen=True)
-class _InRecord(InOneFile):
+class InRecord(InOneFile):
     offset: int
 
-    def _example(self, root: Path) -> dict[str, Any]:
+    def example(self, root: Path) -> dict[str, Any]:
         return parse_example(read_record(root / self.file, self.offset))
 
 
 @dataclass(frozen=True)
-class RecordSteps(_InRecord):
+class RecordSteps(InRecord):
     state: tuple[Leaf, ...]
     action: tuple[Leaf, ...]
     instruction: Leaf | None
@@ -39,7 +44,7 @@ class RecordSteps(_InRecord):
         failed = False
         try:
             with naming(self.file):
-                example = self._example(root)
+                example = self.example(root)
                 failed = self.drops_failed and _has_failed(example)
                 state, action = (
                     {leaf.key: leaf.array(example) for leaf in leaves}
@@ -56,22 +61,29 @@ class RecordSteps(_InRecord):
 
 
 def _has_failed(example: dict[str, Any]) -> bool:
-    for key in ("episode_metadata/success", "success"):
-        if key in example:
-            flags = [*example[key].ints.value, *example[key].floats.value]
-            return bool(flags) and not any(flags)
-    return False
+    """By the episode's own mark, else by that of its steps."""
+    marks = (key for key in example if key.rpartition("/")[2] in SUCCESS)
+    for key in sorted(marks, key=lambda key: (key.startswith(STEPS), key.count("/") > 1, key)):
+        mark = example[key]
+        if flags := [*mark.ints.value, *mark.floats.value, *mark.bytes.value]:
+            return says_failed(flags)
+    paths = example[_RECORDING].bytes.value if _RECORDING in example else ()
+    return any(map(_FILED_AS_FAILED.search, paths))
 
 
 @dataclass(frozen=True)
-class RecordImages(_InRecord):
+class RecordImages(InRecord):
     leaf: Leaf
+    levels: Levels | None = None
+
+    def span(self, root: Path, frames: int) -> Span | None:
+        return sampled_span(list(self._arrays(self.example(root))), frames)
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        example, leaf = self._example(root), self.leaf
+        example, leaf = self.example(root), self.leaf
         if leaf.kind == "image":
             return ((math.nan, image or None) for image in leaf.feature_in(example).bytes.value)
-        return ((math.nan, frame) for frame in as_rgb(lambda: self._arrays(example)))
+        return ((math.nan, frame) for frame in as_rgb(lambda: self._arrays(example), self.levels))
 
     def _arrays(self, example: dict[str, Any]) -> Iterable[NDArray[Any]]:
         return (
