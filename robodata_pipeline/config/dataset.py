@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -193,11 +193,14 @@ class ScheduleSettings(Settings):
 FORMAT_OPTIONS: dict[str, Any] = {
     name: field for format in FORMATS.values() for name, field in format.model_fields.items()
 }
-_fields: dict[str, Any] = {name: (one.annotation, one) for name, one in FORMAT_OPTIONS.items()}
-_FormatOptions: Any = create_model("FormatOptions", __base__=Settings, **_fields)
+if TYPE_CHECKING:  # a format reads its options from its own class
+    _FormatOptions = Settings
+else:
+    _fields = {name: (field.annotation, field) for name, field in FORMAT_OPTIONS.items()}
+    _FormatOptions = create_model("FormatOptions", __base__=Settings, **_fields)
 
 
-class DatasetConfig(_FormatOptions):  # type: ignore[misc]
+class DatasetConfig(_FormatOptions):
     path: LocalPath
     format: FormatChoice | None = None
     fps: float | None = Field(None, gt=0, lt=limits.FPS)

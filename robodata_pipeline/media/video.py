@@ -26,6 +26,7 @@ _DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_SIDE
 
 # How many frames a stretch may claim past the video's end: its bounds are sums of durations.
 _MOST_OVERHANG = 1.5
+_ENTRIES_CHECKED = 100
 
 
 class VideoFacts(NamedTuple):
@@ -134,11 +135,18 @@ class _OpenVideo:
         stream, is_depth = self._stream, self.is_depth
         seconds = (stream.duration or 0) * self._tick
         steady = abs(stream.frames * self._period - seconds) < self._period / 4
-        if steady and 0 < stream.frames == len(stream.index_entries):
+        if steady and 0 < stream.frames == len(stream.index_entries) and self._is_evenly_indexed():
             return VideoFacts(np.arange(stream.frames) * self._period, self._period, is_depth)
         packets = (one for one in self.container.demux(stream) if not one.is_discard)
         ticks = np.sort([packet.pts for packet in packets if packet.pts is not None])
         return VideoFacts((ticks - self._origin) * self._tick, self._period, is_depth)
+
+    def _is_evenly_indexed(self) -> bool:
+        """A variable rate can have the right mean. Some entries of the index show it cheaply."""
+        entries = self._stream.index_entries
+        positions = np.unique(np.linspace(0, len(entries) - 1, _ENTRIES_CHECKED, dtype=int))
+        times = np.array([entries[at].timestamp for at in positions.tolist()]) * self._tick
+        return bool(np.ptp(times - positions * self._period) < self._period / 4)
 
     def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
         first = start - self._period / 2

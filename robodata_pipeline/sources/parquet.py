@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from robodata_pipeline.sources.arrow import (
     read_columns,
     seconds,
 )
-from robodata_pipeline.sources.image_arrays import as_rgb
+from robodata_pipeline.sources.image_arrays import Levels, Span, as_rgb, span_of
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
 
 USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
@@ -254,19 +255,37 @@ class ImageColumn(InOneFile):
 
 
 @dataclass(frozen=True)
-class RawColumn(InOneFile):
-    """Images as the bytes of their pixels, as NumPy's `tobytes` gives them."""
+class ArrayColumn(InOneFile):
+    """A frame stream of images as lists of numbers."""
 
     column: str
-    shape: tuple[int, ...]
-    dtype: str
+    shape: tuple[int, ...]  # of rows that are stored flat
+    levels: Levels | None = None  # the camera's, where the pixels are not uint8
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        def frames() -> Iterator[Any]:
-            for batch in _batches(root / self.file, self.column):
-                yield from (raw_pixels(row, self.shape, self.dtype) for row in blobs(batch))
+        return ((math.nan, frame) for frame in as_rgb(lambda: self._stored(root), self.levels))
 
-        return ((math.nan, frame) for frame in as_rgb(frames))
+    def span(self, root: Path, frames: int) -> Span | None:
+        """Of its first frames: reaching later ones costs as much as reading all."""
+        some = [frame for frame in islice(self._stored(root), frames) if frame is not None]
+        return span_of(some) if some else None
+
+    def _stored(self, root: Path) -> Iterator[Any]:
+        for batch in _batches(root / self.file, self.column):
+            for row in each_array(batch):
+                is_flat = row is not None and row.shape == (math.prod(self.shape),)
+                yield row.reshape(self.shape) if row is not None and is_flat else row
+
+
+@dataclass(frozen=True)
+class RawColumn(ArrayColumn):
+    """Images as the bytes of their pixels, as NumPy's `tobytes` gives them."""
+
+    dtype: str = "uint8"
+
+    def _stored(self, root: Path) -> Iterator[Any]:
+        for batch in _batches(root / self.file, self.column):
+            yield from (raw_pixels(row, self.shape, self.dtype) for row in blobs(batch))
 
 
 def raw_pixels(content: memoryview | None, shape: tuple[int, ...], dtype: str) -> Any:
@@ -274,24 +293,6 @@ def raw_pixels(content: memoryview | None, shape: tuple[int, ...], dtype: str) -
     if content is None or len(content) != math.prod(shape) * np.dtype(dtype).itemsize:
         return None
     return np.frombuffer(content, dtype).reshape(shape)
-
-
-@dataclass(frozen=True)
-class ArrayColumn(InOneFile):
-    """A frame stream of images as lists of numbers."""
-
-    column: str
-    shape: tuple[int, ...]  # of rows that are stored flat
-
-    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        def frames() -> Iterator[Any]:
-            for batch in _batches(root / self.file, self.column):
-                for row in each_array(batch):
-                    if row is not None and row.shape == (math.prod(self.shape),):
-                        row = row.reshape(self.shape)
-                    yield row
-
-        return ((math.nan, frame) for frame in as_rgb(frames))
 
 
 def _batches(path: Path, column: str) -> Iterator[pa.Array]:

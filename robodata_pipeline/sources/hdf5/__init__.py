@@ -1,6 +1,6 @@
 """One HDF5 reader, with a preset for each layout that labs use."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +11,15 @@ if TYPE_CHECKING:
     from robodata_pipeline.core.source import SourceIndex
 
 
+class Options(NamedTuple):
+    """Those of all HDF5 formats."""
+
+    format: str
+    instruction: str | None = None
+    mask: str | None = None
+    groups: str | None = None
+
+
 class Hdf5(SourceFormat):
     """Such files lie at any depth and tell their layout only inside, so there are no marks."""
 
@@ -19,7 +28,7 @@ class Hdf5(SourceFormat):
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         from robodata_pipeline.sources.hdf5.source import open_source
 
-        return open_source(config)
+        return open_source(config, Options(str(config.format), **dict(self)))
 
 
 class Demos(Hdf5):

@@ -26,4 +26,6 @@ class LeRobot(SourceFormat):
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         from robodata_pipeline.sources.lerobot import pool, source
 
-        return pool.open_source(config) if self.index else source.open_source(config)
+        if self.index:
+            return pool.open_source(config, self.index, by_name=self.pool_by != "position")
+        return source.open_source(config)

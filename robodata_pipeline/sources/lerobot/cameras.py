@@ -1,14 +1,23 @@
 """Everything in a LeRobot dataset that is like an image: columns, videos and image files."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from robodata_pipeline.core.source import CameraTrack
 from robodata_pipeline.sources.arrow import Column
-from robodata_pipeline.sources.cameras import DEPTH, NO_FILES, Unfit, judge_encoded
+from robodata_pipeline.sources.cameras import (
+    DEPTH,
+    NO_FILES,
+    CameraChoice,
+    Unfit,
+    choose_with_levels,
+    judge_encoded,
+)
 from robodata_pipeline.sources.lerobot.columns import later_columns, pictures_in
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.layout import Layout
-from robodata_pipeline.sources.lerobot.numbering import Numbering
+from robodata_pipeline.sources.lerobot.numbering import Numbering, sample_of
 from robodata_pipeline.sources.lerobot.stills import Stills
 from robodata_pipeline.sources.lerobot.videos import Videos
 from robodata_pipeline.sources.tracks import ByRow, Clip, Frames, Timed
@@ -50,7 +59,20 @@ class Images:
         }
         self._undeclared = sorted(keys - set(layout.info.features or ()))
         in_order = [*(key for key in layout.info.features or () if key in keys), *self._undeclared]
-        self.found = {key: self._judge(key) for key in in_order}
+        self._tables = tables
+        self._found = {key: self._judge(key) for key in in_order}
+
+    def choose(self, chosen: Sequence[str] | None) -> CameraChoice:
+        """Call this before `track`."""
+
+        def sampled(key: str) -> list[Any]:
+            has_range = key in self._in_table and self._columns[key].has_range
+            return [*map(self._in_table[key], sample_of(list(self._tables)))] if has_range else []
+
+        choice, levels = choose_with_levels(chosen, self._found, self._layout.root, sampled)
+        for key, of_camera in levels.items():
+            self._in_table[key] = partial(self._in_table[key], levels=of_camera)
+        return choice
 
     @property
     def warnings(self) -> list[str]:

@@ -25,6 +25,7 @@ from robodata_pipeline.sources.parquet import (
     first_columns,
     raw_pixels,
 )
+from robodata_pipeline.sources.unread_images import is_flat_image
 
 _NAMED_LIKE_IMAGES = re.compile(r"(?<![a-z])(images?|imgs?|rgb|pixels)(?![a-z])", re.IGNORECASE)
 _FEWEST_PIXEL_VALUES = 8 * 8 * 3
@@ -34,7 +35,8 @@ _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images t
 
 class Pictures(NamedTuple):
     unfit: Unfit | None
-    stream: Callable[[str], FrameStream] | None = None  # of a table; None if they cannot be read
+    stream: Callable[..., FrameStream] | None = None  # of a table; None if they cannot be read
+    has_range: bool = False  # whether black and white must be told from the values
 
 
 def later_columns(
@@ -94,9 +96,11 @@ def _readable(
     content = column.first
     if column.kind == "numbers":
         shape = declared if content.shape == (math.prod(declared),) else content.shape
-        if is_image(shape, column.dtype):
+        if is_image(shape, column.dtype) or is_flat_image(key, shape, column.dtype):
             unfit = judge_arrays(key, [content.reshape(shape)])
-            return Pictures(unfit, partial(ArrayColumn, column=key, shape=shape))
+            return Pictures(
+                unfit, partial(ArrayColumn, column=key, shape=shape), column.dtype != "uint8"
+            )
         if content.ndim != 1 or content.dtype.kind not in "iu":
             return None
         content = content.astype(np.uint8).data  # perhaps a file, as a list of its bytes
@@ -105,5 +109,5 @@ def _readable(
     dtype = feature.dtype if feature.dtype in _PIXEL_TYPES else "uint8"
     if is_image(declared, dtype) and (pixels := raw_pixels(content, declared, dtype)) is not None:
         stream = partial(RawColumn, column=key, shape=declared, dtype=dtype)
-        return Pictures(judge_arrays(key, [pixels]), stream)
+        return Pictures(judge_arrays(key, [pixels]), stream, dtype != "uint8")
     return None

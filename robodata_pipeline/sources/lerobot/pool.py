@@ -1,6 +1,7 @@
 """Chosen episodes of many LeRobot datasets, as one source."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, some_of
@@ -27,11 +28,10 @@ class _Member:
         return self.dataset.cameras.cameras if self.dataset else ()
 
 
-def open_source(config: DatasetConfig) -> SourceIndex:
-    assert config.index
-    members = [_member(config, name, wanted) for name, wanted in read_index(config.index).items()]
+def open_source(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
+    members = [_member(config, name, wanted) for name, wanted in read_index(index).items()]
     datasets = {member.name: member.dataset for member in members if member.dataset}
-    by_name, warnings = config.pool_by != "position", list[str]()
+    warnings: list[str] = []
     state, state_orders = _match(
         "state", {name: one.state for name, one in datasets.items()}, by_name, warnings
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
-from robodata_pipeline.sources.cameras import CameraChoice, choose_cameras
+from robodata_pipeline.sources.cameras import CameraChoice
 from robodata_pipeline.sources.keys import Keys, choose_keys
 from robodata_pipeline.sources.lerobot import shipped_stats
 from robodata_pipeline.sources.lerobot.cameras import Images
@@ -56,7 +56,7 @@ class Dataset:
         )
         self.cameras = CameraChoice((), {}, [])
         if self._images:
-            self.cameras = choose_cameras(config.cameras, self._images.found)
+            self.cameras = self._images.choose(config.cameras)
 
     def episode(self, number: int, prefix: str = "") -> EpisodeRef:
         """`prefix` starts every path."""
@@ -89,6 +89,7 @@ class Dataset:
             fault="; ".join(filter(None, faults)) or None,
             instruction=entry.instruction or only_task,
             listed_steps=entry.length,
+            fps=self.info.fps,
             listed_tasks=listed_tasks,
         )
 

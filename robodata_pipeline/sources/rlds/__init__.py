@@ -24,4 +24,4 @@ class Rlds(SourceFormat):
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         from robodata_pipeline.sources.rlds.source import open_source
 
-        return open_source(config)
+        return open_source(config, self)
