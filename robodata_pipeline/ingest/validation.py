@@ -66,7 +66,7 @@ def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> Rule
                 if task == NO_TASK:
                     return "its table has no task_index, and the listing gives it no single task"
                 return f"its task {task} is not in the source's list of tasks"
-        if episode.listed_tasks and not config.prompts:
+        if episode.listed_tasks and info.tasks and not config.prompts:
             texts = [episode.text_of(task, info.texts) for task in info.tasks]
             if set(texts).isdisjoint(episode.listed_tasks):
                 return (

@@ -211,6 +211,15 @@ def test_an_episode_in_another_range_is_bad(workspace, usual, odd):
     assert list(skipped) == [0] and "in the other episodes" in skipped[0]
 
 
+def test_a_dull_table_keeps_the_range_of_its_camera(workspace):
+    recorded = [take(number, 6) for number in range(2)]
+    write_v2(workspace.source, recorded, cameras=())
+    for one, pixels in zip(recorded, [np.full_like(RGB, 125), RGB], strict=True):
+        column = (pixels / 127.5 - 1).tolist()
+        write_table(table_path(workspace.source, one.number), table_of(one, front=column))
+    assert decode(workspace.build(shuffle=False).samples()[0]["cam0.jpg"]).max() == 125
+
+
 def test_depth_in_lerobot_is_known_by_its_type(workspace):
     write_v2(workspace.source, [ONE], ["top", "side"])
     write_video(video_path(workspace.source, 0, "side"), RGB, "hevc", pixels="gray12le")

@@ -1,5 +1,6 @@
 import io
 import os
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -16,17 +17,28 @@ _OPTIONS = {
 
 
 def write_video(
-    path, images, codec="h264", fps=10, pixels="yuv420p", options=None, colour=None, turn=None
+    path,
+    images,
+    codec="h264",
+    fps=10,
+    pixels="yuv420p",
+    options=None,
+    colour=None,
+    turn=None,
+    ticks=None,
 ):
     """`colour` is the matrix and range to convert with and to declare, as FFmpeg numbers them.
 
     `turn` is what a player is told to do: degrees anticlockwise, and whether to mirror after that.
+    `ticks` are the frames' times in milliseconds, for a variable rate.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, _OPTIONS[codec] | (options or {}))
         encoder = stream.codec_context
         encoder.pix_fmt, encoder.thread_count = pixels, 1
+        if ticks:
+            stream.time_base = encoder.time_base = Fraction(1, 1000)
         if turn:
             stream.set_display_rotation(*turn)
         for index, image in enumerate(images):
@@ -40,7 +52,7 @@ def write_video(
                 frame = frame.reformat(
                     format=pixels, dst_colorspace=matrix, dst_color_range=colour[1]
                 )
-            frame.pts = index
+            frame.pts = ticks[index] if ticks else index
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
 

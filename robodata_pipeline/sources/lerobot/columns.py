@@ -70,7 +70,9 @@ def pictures_in(key: str, column: Column, feature: Feature) -> Pictures | None:
     if feature.is_camera and column.kind == "bytes" and column.first:
         return Pictures(judge_encoded(column.first), partial(ImageColumn, column=key))
     is_declared = feature.is_camera or is_image(declared, feature.dtype or "")
-    if not is_declared and not _NAMED_LIKE_IMAGES.search(key):
+    has_numbers = column.kind == "numbers" and column.first is not None
+    is_flat = has_numbers and is_flat_image(key, column.first.shape, column.dtype)
+    if not (is_declared or is_flat or _NAMED_LIKE_IMAGES.search(key)):
         return None
     if column.first is None:
         if "path" in column.dtype or (is_declared and "string" in column.dtype):
@@ -96,7 +98,7 @@ def _readable(
     content = column.first
     if column.kind == "numbers":
         shape = declared if content.shape == (math.prod(declared),) else content.shape
-        if is_image(shape, column.dtype) or is_flat_image(key, shape, column.dtype):
+        if is_image(shape, column.dtype):
             unfit = judge_arrays(key, [content.reshape(shape)])
             return Pictures(
                 unfit, partial(ArrayColumn, column=key, shape=shape), column.dtype != "uint8"
