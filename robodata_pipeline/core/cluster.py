@@ -86,7 +86,7 @@ class ClusterWorkers(Workers):
         self.count = sum(self._client.nthreads().values())
         if not self.count:
             raise RobodataError(f"the cluster at {self._address} has no workers. Start some.")
-        # A folder of the same name proves nothing, so each must show something that is in it.
+        # A worker could have another folder of this name, so it must see a file inside.
         if source := self._source:
             self._shared.append(str(next(source.iterdir(), source) if source.is_dir() else source))
         for folder in self._written:
@@ -145,7 +145,7 @@ class ClusterWorkers(Workers):
 
 @cache
 def code_version() -> str:
-    """Of the code itself: two clones can differ under one version number."""
+    """A hash of the code: two clones can differ under one version number."""
     package = Path(__file__).parents[1]
     return key_of([file.read_text("utf-8") for file in sorted(package.rglob("*.py"))])[:8]
 

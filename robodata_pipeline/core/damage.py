@@ -1,6 +1,6 @@
-"""Tells what is wrong with a file from what went wrong while reading it.
+"""Tells damage in a file from a passing failure of the disk, the network or the memory.
 
-Only the first may rule an episode out, since that fault is cached with the file's content.
+Only damage may rule an episode out, since that fault is cached with the file's content.
 """
 
 import errno
@@ -27,7 +27,7 @@ def raise_if_passing(error: Exception, path: Path | None = None) -> None:
 
 
 def why_unreadable(path: Path, kind: str) -> str:
-    """Words that follow the file's name."""
+    """The rest of a sentence that starts with the file's name."""
     with open(path, "rb") as file:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):

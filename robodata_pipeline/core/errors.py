@@ -41,7 +41,7 @@ def about(subject: str) -> Iterator[None]:
 
 @contextmanager
 def naming(file: str) -> Iterator[None]:
-    """For code whose BadEpisode messages follow a file's name."""
+    """Puts `file` before the message of a BadEpisode, such as "is truncated"."""
     try:
         yield
     except BadEpisode as fault:

@@ -1,4 +1,4 @@
-"""What a source says of itself. Nothing after the sources knows a file format.
+"""How every source is described. Nothing after the sources knows a file format.
 
 A source is listed without reading its bulk. Its index holds small, picklable references that a
 worker can read on its own. Their paths are relative to the source's root, so that it can move.
@@ -71,7 +71,7 @@ class Steps:
     row: Ints  # [T], each step's row in its table
     time: Floats  # [T] seconds from the episode's start; NaN where the source has none
     trimmed: int = 0  # steps dropped from the end
-    skipped: int = 0  # rows that the recorder marked as no steps
+    skipped: int = 0  # rows that the recorder flagged to be left out
     first_frame: int = 0  # the number that its table gives the first step
     texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
     key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
@@ -170,14 +170,14 @@ class CameraTrack(Protocol):
     def cache_key(self) -> tuple[object, ...]: ...
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        """`times` holds those of each frame stream's frames.
+        """`times` has, for each of `streams`, the time of every frame.
 
         A result that stops short of the last step trims the episode.
         """
 
 
 class Verbatim(Readable, Protocol):
-    """An episode exactly as it is stored, where its users expect that of an export."""
+    """An episode's rows exactly as stored, for an export that must copy them."""
 
     def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
 
@@ -190,7 +190,7 @@ def as_fps(value: object) -> float | None:
 
 
 def path_of(readable: Readable) -> str:
-    """Its file, or the folder of its many."""
+    """Its one file, or the folder that holds its files."""
     files = readable.files
     return files[0] if len(files) == 1 else f"{posixpath.commonpath(files)}/"
 
@@ -200,11 +200,11 @@ class EpisodeRef:
     number: int  # goes into sample keys
     name: str  # unchanged when the source moves or grows
     step_reader: StepReader
-    part: int  # which of the table's episodes
+    part: int  # which of the step reader's episodes
     tracks: tuple[CameraTrack | None, ...]  # one for each camera; None where it was not mounted
     tasks: Mapping[int, str]
     fault: str | None = None  # already known from the listing
-    stem: str | None = None  # the path of its exported files, where its number would not do
+    stem: str | None = None  # names its exported files; default: its number
     verbatim: Verbatim | None = None
     instruction: str = ""  # of the whole episode, from outside its table
     listed_steps: int | None = None  # its length according to the source's metadata
@@ -247,7 +247,7 @@ class Vector:
 class Camera:
     key: str
     required: bool = True  # whether a step without an image makes its episode bad
-    one_size: bool = True  # whether an image of another size does
+    one_size: bool = True  # whether an image of an unusual size makes its episode bad
     on_arm: bool | None = None  # where its key does not tell
     orientation: str = "upright"  # as in the settings
     swap_red_blue: bool | None = False  # None where only the user can tell
@@ -274,11 +274,11 @@ class SourceIndex:
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
-    numbers_shift: bool = False  # whether they are positions, which a new file would change
+    numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None
     prefers_shipped_stats: bool = False
-    # Where trainers look statistics up by the source's own keys: those that it ships, by key.
+    # The statistics that it ships, by its own keys. Set only where trainers look them up so.
     stats_by_key: Callable[[], StatsTable] | None = None
     # The `dtype` and `shape` that it declares for each key of floats, for trainers that check them.
     float_features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

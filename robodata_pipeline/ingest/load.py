@@ -119,7 +119,7 @@ class EpisodeLoader:
     def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
         """Converters fill in a camera that an episode lacks with one black image, over and over.
 
-        That takes another camera with a picture: if all are black, that is what was recorded.
+        That takes another camera that shows something: if all are black, that is what was recorded.
         """
         present = frames["size"][0] > 0
         black = (

@@ -50,7 +50,7 @@ class Passes:
         return restored if restored and restored["epoch"] == self.start["epoch"] else self.start
 
     def end(self, number: int) -> None:
-        """One worker speaks for all: their shares are equal, and are read in turn."""
+        """One worker stands for all: their shares are equal, and are read in turn."""
         if number == self.number:
             self.has_ended = True
 

@@ -88,7 +88,7 @@ def is_depth(image: Encoded) -> bool:
 
 
 def is_black(jpeg: Encoded) -> bool:
-    """Whether it has no light at all, as no real sensor gives."""
+    """Whether it is pure black, which a real sensor never gives."""
     try:
         return bool(to_pixels(jpeg, None).max() <= 1)
     except BadEpisode:

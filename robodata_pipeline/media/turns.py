@@ -1,4 +1,4 @@
-"""The eight ways to lay a frame down, by rotating and mirroring."""
+"""The eight orientations of a frame, by rotating and mirroring."""
 
 from typing import Any, NamedTuple
 

@@ -28,7 +28,7 @@ class Mixed:
 
 def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
     with about(name), ExitStack() as locks:
-        # Held, so that `gc` cannot take a version between its being read and being pinned.
+        # Locked, so that `gc` cannot delete a version that is read here but not yet pinned.
         outputs = [project_output(project, member) for member in sorted(project.mixture(name))]
         for output in outputs:
             locks.enter_context(output.lock(progress))

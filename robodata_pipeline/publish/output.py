@@ -31,18 +31,18 @@ Purpose = Literal["build", "export", "gc"]  # "export" is a build that also writ
 
 @dataclass(frozen=True)
 class Output(ABC):
-    """One dataset's output folder. The methods that change it expect it to be `held`."""
+    """One dataset's output folder. The methods that change it expect its `lock` to be held."""
 
     folder: Folder
     scratch: Path  # for files on their way into the folder
 
     @abstractmethod
     def lock(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
-        """Waits until no one else would be in the way, and keeps it so."""
+        """Waits for those who would be in the way, and keeps them out until the block ends."""
 
     @abstractmethod
     def check_lock(self, trusted_seconds: float = 0) -> None:
-        """Stops if the hold was lost at any time. An answer that recent may stand for a new one."""
+        """Stops if the lock was ever lost. A check within the last `trusted_seconds` counts."""
 
     def version_folder(self, version: str) -> Folder:
         return self.folder / version

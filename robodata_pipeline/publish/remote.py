@@ -31,7 +31,7 @@ _RELEASE_SECONDS = 10
 class RemoteOutput(Output):
     """`scratch` lies in the dataset's own folder of the cache."""
 
-    _leases: list["_Lease"] = field(default_factory=list, compare=False)  # one, while it is held
+    _leases: list["_Lease"] = field(default_factory=list, compare=False)  # one while locked
 
     @contextmanager
     def lock(self, progress: Progress, purpose: Purpose = "build") -> Iterator[None]:
@@ -75,7 +75,9 @@ class _Lease:
         while rival:
             if self._alone:  # one side must give way, or both would wait
                 self._folder.remove([self._name])
-            time.sleep(_POLL_SECONDS * random.uniform(0.5, 1.5))  # so that two do not keep step
+            time.sleep(
+                _POLL_SECONDS * random.uniform(0.5, 1.5)
+            )  # so that two do not keep colliding
             rival = self._claim()
         done = threading.Event()
         keeper = threading.Thread(target=self._keep, args=(done,), daemon=True)
@@ -87,7 +89,7 @@ class _Lease:
             keeper.join(_RELEASE_SECONDS)  # if the server is down, the lease will expire
 
     def renew(self, trusted_seconds: float = 0) -> None:
-        """A lease that lapsed stays so: others may have changed the folder in the meantime."""
+        """A lease that lapsed is not renewed: others may have changed the folder in the meantime."""
         with self._renewing:
             if not self._lapsed and abs(time.time() - self._confirmed) >= trusted_seconds:
                 before = self._written
@@ -123,7 +125,7 @@ class _Lease:
 
     def _keep(self, done: threading.Event) -> None:
         while not done.wait(_RENEW_SECONDS):
-            with suppress(RobodataError):  # the holder learns of a lapse from `check_held`
+            with suppress(RobodataError):  # the holder learns of a lapse from `check_lock`
                 self.renew()
         with suppress(RobodataError):
             self._folder.remove([self._name])

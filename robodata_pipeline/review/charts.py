@@ -1,4 +1,4 @@
-"""Histograms, side by side. Bars alone do not repay a plotting library."""
+"""Histograms, side by side. Plain bars need no plotting library."""
 
 import math
 from collections.abc import Sequence

@@ -63,7 +63,7 @@ def inspect_shard(job: InspectionJob) -> Inspected:
                     ):
                         found.differences[episode] = why
         except (tarfile.TarError, zipfile.BadZipFile, ValueError, KeyError):
-            pass  # the checksum and the count tell of it
+            pass  # the checksum and the count of samples will show the damage
         while stream.read(1 << 20):
             pass
     found.sha256 = stream.checksum.hexdigest()
@@ -128,7 +128,9 @@ class _Judge:
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:
     if packed == fresh or not (packed and fresh):
-        return packed == fresh or bool(packed and is_black(packed))  # a placeholder either way
+        return packed == fresh or bool(
+            packed and is_black(packed)
+        )  # older versions kept placeholders
     try:
         one, other = (simplejpeg.decode_jpeg(jpeg).astype(np.float32) for jpeg in (packed, fresh))
     except ValueError:

@@ -76,7 +76,7 @@ def write_files(
         with open(folder / CHECKSUMS, "w+b") as checksums:
             for shard, result in meter.follow(shards, results):
                 if result.info:
-                    # Here, so that no worker waits for the disk.
+                    # Synced here, so that no worker waits for the disk.
                     destination.folder.fsync(shard.name)
                     written[shard.name] = result.info
                 checksums.seek(shard.first * np.dtype(CHECKSUM_TYPE).itemsize)
@@ -109,7 +109,7 @@ class _Packer:
         workers, destination = self._context.workers, self._destination
         sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
         needed = int(sizes.sum())
-        # The machines of a cluster share no file cache, but they do share the seeks.
+        # Two passes rely on one machine's file cache, which a cluster does not have.
         in_buckets = workers.are_local and needed > self._memory
         if isinstance(destination.folder, LocalFolder):
             alongside = in_buckets and same_disk(destination.scratch, self._table.folder)

@@ -84,7 +84,7 @@ class RowTable:
                 yield steps
 
     def actions(self, rows: Ints, chunk: int) -> Floats:
-        """[N, 1 + chunk, A], from the row before each of `rows`, heedless of episodes' bounds."""
+        """[N, 1 + chunk, A], from the row before each of `rows`, even across episodes."""
         size = 8 * self.action_width
         content = gather(self.folder / "actions", rows * size, (1 + chunk) * size)
         return content.view(np.float64).reshape(len(rows), 1 + chunk, self.action_width)

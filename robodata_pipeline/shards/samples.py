@@ -59,7 +59,7 @@ class Assembler:
         return np.concatenate([(each.sum(axis=1) * tar.BLOCK).astype(np.uint32) for each in blocks])
 
     def batches(self, all_rows: Ints) -> Iterator[Batch]:
-        """These samples. Each batch's content is valid until the next is asked for."""
+        """The samples of these rows. Each batch's content is valid until the next is asked for."""
         with SpanReader(self._table.stream_paths()) as jpegs:
             for first in range(0, len(all_rows), self._table.rows_at_once):
                 rows = all_rows[first : first + self._table.rows_at_once]

@@ -34,7 +34,7 @@ class Packed:
     manifest: Manifest
     folder: Folder
     written: int  # shards; the others were there already
-    damage: dict[str, str]  # what was wrong with the files that an existing version got back
+    damage: dict[str, str]  # by repaired file, what was wrong with it
 
     def damage_lines(self) -> list[str]:
         return [f"{name} was replaced: it {fault}" for name, fault in self.damage.items()]

@@ -1,1 +1,1 @@
-"""Readers of each recording format. `registry.open_source` is the way in."""
+"""Readers of each recording format. `opening.open_source` is the way in."""

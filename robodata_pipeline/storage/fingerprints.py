@@ -22,7 +22,7 @@ Signature = tuple[int, ...]
 SETTLED_AFTER_NS = 2 * 10**9
 
 _BYTES_PER_JOB = 128 << 20
-_BYTES_PER_OPEN = 16 << 10  # what could be hashed in that time
+_BYTES_PER_OPEN = 16 << 10  # opening a file takes as long as hashing this much
 
 
 class Fingerprint(NamedTuple):
@@ -47,7 +47,7 @@ def signature_of(root: Path, file: str) -> Signature | None:
 
 def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:
     for file, signature in signatures.items():
-        # Inodes aside: on a cluster, machines may number them differently.
+        # Without the inode, which a cluster's machines may number differently.
         if (signature_of(root, file) or ())[:3] != (signature or ())[:3]:
             raise RobodataError(
                 f"{file} changed while it was being read. Run again when the source is at rest."
@@ -62,7 +62,7 @@ def fingerprint_files(
     progress: Progress,
     most_bytes: float = math.inf,
 ) -> dict[str, Fingerprint]:
-    """The fingerprints of those `files` that exist. `known` is the memory between runs.
+    """The fingerprints of those `files` that exist. `known` keeps them between builds.
 
     Where more than `most_bytes` would need hashing, those files count as changed instead.
     """

@@ -63,7 +63,7 @@ class Folder(ABC):
 
     @abstractmethod
     def fsync(self, name: str) -> None:
-        """Waits until a file that was taken would survive a power cut."""
+        """Waits until a file that was moved in would survive a power cut."""
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None:

@@ -92,7 +92,7 @@ def test_flat_rows_take_their_declared_shape(workspace):
 
 def test_flat_rows_without_a_shape_are_named(workspace):
     write_columns(workspace.source, front=RGB.reshape(len(RGB), -1))
-    assert "the shape [11520]" in workspace.build().manifest["left_out_cameras"]["front"]
+    assert "11,520 numbers a row" in workspace.build().manifest["left_out_cameras"]["front"]
 
 
 def test_a_dark_frame_keeps_the_range_of_its_episode(workspace):

@@ -231,6 +231,7 @@ def test_the_listing_divides_a_shared_table_without_episode_index(workspace):
 
 
 def test_a_variable_rate_with_the_right_mean_is_not_taken_for_steady(workspace):
-    ticks = [*range(0, 830, 83), *range(830, 2000, 117), *range(2000, 4000, 100)]
-    write_v3(workspace.source, EQUAL, per_file={"top": 4}, ticks=ticks)
-    workspace.build().assert_holds(EQUAL, cameras=["top"])
+    gaps = np.random.default_rng(0).uniform(60, 140, 29)
+    ticks = np.r_[0, gaps.cumsum()].round().astype(int).tolist()
+    write_v3(workspace.source, EQUAL[:3], per_file={"top": 3}, ticks=ticks)
+    workspace.build().assert_holds(EQUAL[:3], cameras=["top"])

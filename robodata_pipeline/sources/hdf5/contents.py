@@ -1,4 +1,4 @@
-"""What the episodes of an HDF5 source hold, from a look at some of them."""
+"""What the episodes of an HDF5 source hold, judging by some of them."""
 
 import re
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from robodata_pipeline.sources.hdf5.files import (
     names_under,
     open_hdf5,
 )
+from robodata_pipeline.sources.hdf5.images import holds_frames, unless_by_step, why_unread
 from robodata_pipeline.sources.hdf5.numbered import keys_by_episode
-from robodata_pipeline.sources.hdf5.pictures import holds_frames, unless_by_step, why_unread
 from robodata_pipeline.sources.hdf5.readers import first_encoded
 from robodata_pipeline.sources.unread_images import IMAGE_FILES, SINGLE
 from robodata_pipeline.sources.walk import natural, spread

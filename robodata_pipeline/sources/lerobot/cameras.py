@@ -14,7 +14,7 @@ from robodata_pipeline.sources.cameras import (
     choose_with_levels,
     judge_encoded,
 )
-from robodata_pipeline.sources.lerobot.columns import later_columns, pictures_in
+from robodata_pipeline.sources.lerobot.columns import images_in, later_columns
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.numbering import Numbering, sample_of
@@ -40,14 +40,14 @@ class Images:
         self._videos = Videos(layout, self.numbering)
         self._later = later_columns(layout.root, tables, columns)
         self._columns = {
-            key: pictures
+            key: images
             for key, column in {**columns, **self._later}.items()
-            if key not in taken and (pictures := pictures_in(key, column, layout.info.feature(key)))
+            if key not in taken and (images := images_in(key, column, layout.info.feature(key)))
         }
         self._in_table = {
-            key: pictures.stream
-            for key, pictures in self._columns.items()
-            if pictures.stream and not (key in self._later and key in self._videos.by_camera)
+            key: images.stream
+            for key, images in self._columns.items()
+            if images.stream and not (key in self._later and key in self._videos.by_camera)
         }
         self._stills = Stills(layout, self.numbering, {*self._in_table, *self._videos.by_camera})
         self._in_files: dict[str, Mapping[int, Clip | Frames | str]] = {}
@@ -97,7 +97,7 @@ class Images:
         return self._columns[key].unfit if key in self._columns else NO_FILES
 
     def track(self, key: str, number: int, prefix: str) -> CameraTrack | str:
-        """One camera's of one episode, or why there is none. `prefix` starts every path."""
+        """One camera's track in one episode, or why there is none. `prefix` starts every path."""
         if stream := self._in_table.get(key):
             table, *others = self._layout.episodes[number].tables
             if others:

@@ -33,7 +33,7 @@ _PIXEL_TYPES = ("uint8", "uint16", "float16", "float32", "float64")
 _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images themselves")
 
 
-class Pictures(NamedTuple):
+class ColumnImages(NamedTuple):
     unfit: Unfit | None
     stream: Callable[..., FrameStream] | None = None  # of a table; None if they cannot be read
     has_range: bool = False  # whether black and white must be told from the values
@@ -62,13 +62,13 @@ def later_columns(
     return found
 
 
-def pictures_in(key: str, column: Column, feature: Feature) -> Pictures | None:
+def images_in(key: str, column: Column, feature: Feature) -> ColumnImages | None:
     """None for a column that is not like images."""
     declared = tuple(side or 0 for side in feature.shape or ())
     if column.first is not None and (readable := _readable(key, column, feature, declared)):
         return readable
     if feature.is_camera and column.kind == "bytes" and column.first:
-        return Pictures(judge_encoded(column.first), partial(ImageColumn, column=key))
+        return ColumnImages(judge_encoded(column.first), partial(ImageColumn, column=key))
     is_declared = feature.is_camera or is_image(declared, feature.dtype or "")
     has_numbers = column.kind == "numbers" and column.first is not None
     is_flat = has_numbers and is_flat_image(key, column.first.shape, column.dtype)
@@ -76,15 +76,15 @@ def pictures_in(key: str, column: Column, feature: Feature) -> Pictures | None:
         return None
     if column.first is None:
         if "path" in column.dtype or (is_declared and "string" in column.dtype):
-            return Pictures(_PATHS_ONLY)
+            return ColumnImages(_PATHS_ONLY)
         if column.kind == "numbers" and not is_declared:
             return None
         what = column.dtype if column.kind == "other" else "empty values"
-        return Pictures(Unfit(f"holds {what}, not images"))
+        return ColumnImages(Unfit(f"holds {what}, not images"))
     size = len(column.first) if column.kind == "bytes" else column.first.size
     if size < _FEWEST_PIXEL_VALUES and not is_declared:
         return None
-    return Pictures(
+    return ColumnImages(
         Unfit(
             f"holds {size:,} {column.kind} a row that are no JPEG, PNG, WebP or TIFF, and {INFO} "
             "gives no image's shape that fits them"
@@ -94,22 +94,22 @@ def pictures_in(key: str, column: Column, feature: Feature) -> Pictures | None:
 
 def _readable(
     key: str, column: Column, feature: Feature, declared: tuple[int, ...]
-) -> Pictures | None:
+) -> ColumnImages | None:
     content = column.first
     if column.kind == "numbers":
         shape = declared if content.shape == (math.prod(declared),) else content.shape
         if is_image(shape, column.dtype):
             unfit = judge_arrays(key, [content.reshape(shape)])
-            return Pictures(
+            return ColumnImages(
                 unfit, partial(ArrayColumn, column=key, shape=shape), column.dtype != "uint8"
             )
         if content.ndim != 1 or content.dtype.kind not in "iu":
             return None
         content = content.astype(np.uint8).data  # perhaps a file, as a list of its bytes
     if is_encoded_image(content):
-        return Pictures(judge_encoded(content), partial(ImageColumn, column=key))
+        return ColumnImages(judge_encoded(content), partial(ImageColumn, column=key))
     dtype = feature.dtype if feature.dtype in _PIXEL_TYPES else "uint8"
     if is_image(declared, dtype) and (pixels := raw_pixels(content, declared, dtype)) is not None:
         stream = partial(RawColumn, column=key, shape=declared, dtype=dtype)
-        return Pictures(judge_arrays(key, [pixels]), stream, dtype != "uint8")
+        return ColumnImages(judge_arrays(key, [pixels]), stream, dtype != "uint8")
     return None

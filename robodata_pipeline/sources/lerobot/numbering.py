@@ -17,7 +17,7 @@ T = TypeVar("T")
 _SAMPLED = 16
 
 # For each episode, the number of the file with its images, or why that cannot be told.
-Pairing = dict[int, int | str]
+FileNumbers = dict[int, int | str]
 
 
 def sample_of(items: Sequence[T]) -> list[T]:
@@ -34,7 +34,7 @@ class Numbering:
 
     def pair(
         self, key: str, files: Collection[int], frames: Callable[[int], int | None]
-    ) -> Pairing:
+    ) -> FileNumbers:
         """The episodes whose images are not simply the file of their own number.
 
         `files` holds the numbers of one camera's files, and `frames` counts those of one.
@@ -47,19 +47,19 @@ class Numbering:
                 frames(file) == rows[number] for number, file in pairs.items()
             )
 
-        pairing = self._mend_shift(key, files, fits)
+        file_numbers = self._mend_shift(key, files, fits)
         exchanged = self._exchanged
         if exchanged and (fits(exchanged) or not fits({n: n for n in exchanged if n in files})):
             for number, own in exchanged.items():
-                pairing[number] = (
+                file_numbers[number] = (
                     f"its table has the episode_index {own}, so its '{key}' may be that of episode "
                     f"{own} or {number}. Rename the table, or mend the column"
                 )
-        return pairing
+        return file_numbers
 
     def _mend_shift(
         self, key: str, files: Collection[int], fits: Callable[[Mapping[int, int]], bool]
-    ) -> Pairing:
+    ) -> FileNumbers:
         """An episode without a file and a file without an episode: all between may be shifted."""
         episodes = {*self._layout.episodes, *self._layout.on_disk}
         lacking, spare = sorted(episodes - set(files)), sorted(set(files) - episodes)
@@ -104,7 +104,7 @@ class Numbering:
             said = ((number, own_number(layout.root / tables[number])) for number in numbers)
             return {number: own for number, own in said if own is not None and own != number}
 
-        # Opening every table is slow, so it takes a reason.
+        # Opening every table is slow, so it is done only on suspicion.
         self.is_trusted = not differing(sample_of(list(tables)))
         if self.is_trusted:
             return {}

@@ -39,7 +39,7 @@ class Stills:
     def tracks(self, key: str) -> dict[int, Frames | str]:
         """Each episode's frames, or why it has none."""
         folders = self.by_camera[key]
-        pairing = self._numbering.pair(
+        file_numbers = self._numbering.pair(
             key, folders, lambda n: len(folders[n][0].files) if n in folders else None
         )
 
@@ -52,4 +52,4 @@ class Stills:
             both = " and ".join(one.folder for one in folders[own])
             return f"its images are one of {both}: delete the other" if others else first
 
-        return {number: track(pairing.get(number, number)) for number in self._layout.episodes}
+        return {number: track(file_numbers.get(number, number)) for number in self._layout.episodes}

@@ -98,11 +98,11 @@ class Videos:
             video = self._probe(by_episode[number][0]) if number in by_episode else None
             return len(video.times) if video else None
 
-        pairing = self._numbering.pair(key, by_episode.keys(), frames)
+        file_numbers = self._numbering.pair(key, by_episode.keys(), frames)
         clips: dict[int, Clip | str] = {}
         moved = []
         for number in self._layout.episodes:
-            if isinstance(own := pairing.get(number, number), str):
+            if isinstance(own := file_numbers.get(number, number), str):
                 clips[number] = own
                 continue
             found = by_episode.get(own, [])
@@ -124,7 +124,7 @@ class Videos:
         used.update(
             file
             for n, one in clips.items()
-            if n in pairing and isinstance(one, str)
+            if n in file_numbers and isinstance(one, str)
             for file in by_episode.get(n, ())
         )
         self._warn_of_strays(key, [file for file in places if file not in used])
