@@ -89,7 +89,7 @@ class _Lease:
             keeper.join(_RELEASE_SECONDS)  # if the server is down, the lease will expire
 
     def renew(self, trusted_seconds: float = 0) -> None:
-        """A lease that lapsed is not renewed: others may have changed the folder in the meantime."""
+        """A lease that lapsed is not renewed: others may have changed the folder since."""
         with self._renewing:
             if not self._lapsed and abs(time.time() - self._confirmed) >= trusted_seconds:
                 before = self._written

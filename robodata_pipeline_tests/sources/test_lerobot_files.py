@@ -233,5 +233,5 @@ def test_the_listing_divides_a_shared_table_without_episode_index(workspace):
 def test_a_variable_rate_with_the_right_mean_is_not_taken_for_steady(workspace):
     gaps = np.random.default_rng(0).uniform(60, 140, 29)
     ticks = np.r_[0, gaps.cumsum()].round().astype(int).tolist()
-    write_v3(workspace.source, EQUAL[:3], per_file={"top": 3}, ticks=ticks)
+    write_v3(workspace.source, EQUAL[:3], per_file={"top": 3}, ticks=ticks, options={"bf": "3"})
     workspace.build().assert_holds(EQUAL[:3], cameras=["top"])

@@ -1,10 +1,10 @@
 """Where each episode lies in a camera's shared videos.
 
-There are two kinds of evidence. The listing gives a file and two times. Counting lays the episodes end to
-end in order, and applies only if their rows fill the videos exactly. A listing that fits the files
-is followed. One that does not gives way to counting, unless it points to another way of filling
-the videos: then nothing can tell which is right, and the episodes are bad. A listing whose times
-are only the rows added up adds no evidence, so it fails wherever counting does.
+There are two kinds of evidence. The listing gives a file and two times. Counting lays the episodes
+end to end in order, and applies only if their rows fill the videos exactly. A listing that fits the
+files is followed. One that does not gives way to counting, unless it points to another way of
+filling the videos: then nothing can tell which is right, and the episodes are bad. A listing whose
+times are only the rows added up adds no evidence, so it fails wherever counting does.
 """
 
 from collections import defaultdict
