@@ -1,11 +1,14 @@
 """A function in one of the user's own files, as `file.py:function` names it in datasets.yaml."""
 
+import ast
+import builtins
 import hashlib
 import re
 import sys
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
@@ -16,14 +19,16 @@ from pydantic import PlainSerializer, PlainValidator
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, did_you_mean
 
+Code = tuple[tuple[Path, bytes], ...]  # a file, then those beside it that it imports
+
 
 @dataclass(frozen=True)
 class UserFunction:
-    """It carries the file's content, so what a worker runs is what the cache key was made from."""
+    """It carries the files' content, so what a worker runs is what the cache key was made from."""
 
     file: Path
     name: str
-    code: bytes = field(default=b"", repr=False)
+    code: Code = field(default=(), repr=False)
 
     def __str__(self) -> str:
         return f"{self.file.name}:{self.name}"
@@ -36,20 +41,21 @@ class UserFunction:
         return cls(Path(found[1]), found[2])
 
     def read_from(self, file: Path) -> "UserFunction":
-        try:
-            with open(file, "rb") as opened:
-                code = opened.read(limits.CONFIG_BYTES + 1)
-        except OSError as error:
-            raise RobodataError(
-                f"cannot read {file}: {error.strerror}. Its path starts at datasets.yaml's folder."
-            ) from None
-        if len(code) > limits.CONFIG_BYTES:
-            raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit.")
-        return replace(self, file=file, code=code)
+        code, waiting = {}, [file]
+        while waiting:
+            if (path := waiting.pop()) not in code:
+                code[path] = _read(path)
+                beside = (file.with_name(f"{name}.py") for name in _imports(code[path]))
+                waiting += filter(Path.is_file, beside)
+        return UserFunction(file, self.name, tuple(code.items()))
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for file, _ in self.code]
 
     @cached_property
     def sha256(self) -> str:
-        return hashlib.sha256(self.code).hexdigest()
+        return hashlib.sha256(b"\0".join(content for _, content in self.code)).hexdigest()
 
     def record(self) -> dict[str, str]:
         """For manifests and cache keys. The folder stays out, so that a project can move."""
@@ -58,7 +64,7 @@ class UserFunction:
     def load(self) -> Callable[..., Any]:
         """Runs the file, once in each process."""
         try:
-            names = vars(_run_file(self.file, self.code))
+            names = vars(_run(self.code))
         except (Exception, SystemExit) as error:
             raise RobodataError(f"cannot load {self.explain(error)}. Mend the file.") from None
         if not callable(names.get(self.name)):
@@ -68,20 +74,58 @@ class UserFunction:
         return function
 
     def explain(self, error: BaseException) -> str:
-        """The error, after the line of the user's file that it came from."""
-        stack = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in stack if frame.filename == str(self.file)]
-        place = f"{self.file.name}, line {lines[-1]}" if lines else self.file.name
+        """The error, after the line of the user's code that it came from."""
+        places = [
+            f"{Path(frame.filename).name}, line {frame.lineno}"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename) in self.files
+        ]
+        place = places[-1] if places else self.file.name
         return f"{place}: {type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
 
 
+def _read(file: Path) -> bytes:
+    try:
+        with open(file, "rb") as opened:
+            content = opened.read(limits.CONFIG_BYTES + 1)
+    except OSError as error:
+        raise RobodataError(
+            f"cannot read {file}: {error.strerror}. Its path starts at datasets.yaml's folder."
+        ) from None
+    if len(content) > limits.CONFIG_BYTES:
+        raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit.")
+    return content
+
+
+def _imports(content: bytes) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError, RecursionError):  # running the file will tell
+        for node in ast.walk(ast.parse(content)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield node.module
+
+
 @cache
-def _run_file(file: Path, code: bytes) -> ModuleType:
-    module = ModuleType(f"robodata_user_{len(sys.modules)}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module  # dataclasses look their module up there
-    exec(compile(code, file, "exec"), vars(module))
-    return module
+def _run(code: Code) -> ModuleType:
+    """The first file's module. Its neighbours come from `code`, not from `sys.path` or a disk."""
+    neighbours = {file.stem: (file, content) for file, content in code[1:]}
+    modules: dict[Path, ModuleType] = {}
+
+    def run(file: Path, content: bytes) -> ModuleType:
+        if file not in modules:
+            module = modules[file] = ModuleType(f"robodata_user_{len(sys.modules)}")
+            sys.modules[module.__name__] = module  # dataclasses look their module up there
+            own_builtins = vars(builtins) | {"__import__": import_module}
+            vars(module).update(__file__=str(file), __builtins__=own_builtins)
+            exec(compile(content, file, "exec"), vars(module))
+        return modules[file]
+
+    def import_module(name: str, *arguments: Any, **options: Any) -> ModuleType:
+        is_neighbour = name in neighbours
+        return run(*neighbours[name]) if is_neighbour else __import__(name, *arguments, **options)
+
+    return run(*code[0])
 
 
 Function = Annotated[

@@ -150,7 +150,7 @@ def _paths(value: Any) -> Iterator[Path]:
         case Path():
             yield value
         case UserFunction():
-            yield value.file
+            yield from value.files
         case Settings():
             yield from value.paths()
         case dict() | tuple():

@@ -123,11 +123,12 @@ class Episode:
             if names and len(names) != values.shape[1]:
                 raise BadEpisode(f"its {what} has {len(names)} names for {values.shape[1]} values")
             check_values(what, values)
-        for camera, at in self.frames.items():
+        numbered = {f"frames of '{camera}'": at for camera, at in self.frames.items()}
+        for what, at in {**numbered, "source_steps": self.source_steps}.items():
             if at.shape != (steps,) or at.dtype.kind not in "iu":
-                raise BadEpisode(f"its frames of '{camera}' are not one whole number for each step")
+                raise BadEpisode(f"its {what} are not one whole number for each step")
             if not 0 <= at.min() <= at.max() < len(source):
-                raise BadEpisode(f"its frames of '{camera}' are not within 0 to {len(source) - 1}")
+                raise BadEpisode(f"its {what} are not within 0 to {len(source) - 1}")
 
 
 def _replaced(

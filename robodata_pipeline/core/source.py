@@ -237,6 +237,7 @@ class Vector:
     keys: tuple[str, ...]
     names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
     groups: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # such as "left_arm"
+    renamed: bool = False  # by a transform, so that the keys no longer say what it measures
 
     def names_for(self, width: int) -> list[str]:
         """Empty unless they fit the data: declared shapes are often wrong."""

@@ -54,9 +54,9 @@ class Export:
 
         self._keys = {name: job.key for name, job in self._jobs.items()}
         marked = set(context.output.marked_damaged(f"exports/{kind}")).intersection(self._keys)
-        self.lacking = (
-            list(self._keys) if force else sorted(marked.union(self._target.lacking(self._keys)))
-        )
+        stale = marked.union(self._target.lacking(self._keys))
+        # In the source's order, which is the quickest to read.
+        self.lacking = [name for name in self._keys if force or name in stale]
         self.surplus = self._target.surplus(self._keys)
 
     def run(self) -> Exported:

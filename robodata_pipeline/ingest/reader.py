@@ -60,8 +60,9 @@ class EpisodeReader:
         steps, alignments = self._loader.align(accepted.planned)
         episode = self._episode(accepted, steps)
         addresses, _ = self._loader.addresses(accepted.planned, len(steps), alignments)
-        if accepted.transformed and self.cameras:
-            addresses = np.take_along_axis(addresses, np.stack([*episode.frames.values()], 1), 0)
+        if accepted.transformed:
+            shown = np.array([*episode.frames.values()], np.int64).reshape(-1, len(episode))
+            addresses = np.take_along_axis(addresses, shown.T, axis=0)
         return episode, addresses
 
     def read_with_alignments(self, accepted: Accepted) -> tuple[Episode, list[Alignment | None]]:

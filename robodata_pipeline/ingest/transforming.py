@@ -182,8 +182,19 @@ def after_transforms(
     changed = [any(result.changed[at] for _, result in kept) for at in (0, 1)]
 
     def vector(before: Vector, names: tuple[str, ...], is_changed: bool) -> Vector:
-        """Groups are ranges of dimensions, which may have moved."""
-        return Vector(before.keys, names, {} if is_changed else before.groups)
+        groups = {} if is_changed else before.groups  # their dimensions may have moved
+        return Vector(before.keys, names, groups, renamed=not set(names) <= set(before.names))
+
+    # Trainers' files list figures by the source's keys, which needs each key's width.
+    key_widths, float_features = dict(first.info.key_widths), source.float_features
+    for before, recorded, width, names in (
+        (source.state, first.info.state_width, layout.state_width, layout.state_names),
+        (source.action, first.info.action_width, layout.action_width, layout.action_names),
+    ):
+        if (width, list(names)) != (recorded, before.names_for(recorded)):
+            key_widths = {key: one for key, one in key_widths.items() if key not in before.keys}
+            key_widths |= {before.keys[0]: width} if len(before.keys) == 1 else {}
+            float_features = {}
 
     source = replace(
         source,
@@ -191,21 +202,23 @@ def after_transforms(
         action=vector(source.action, layout.action_names, changed[1]),
         shipped_stats=source.shipped_stats and _no_shipped_stats,
         prefers_shipped_stats=False,
+        float_features=float_features,
     )
-    if any(changed):
-        source = replace(source, stats_by_key=None, float_features={})
-    return source, [_as_transformed(accepted, result) for accepted, result in kept]
+    return source, [_as_transformed(accepted, result, key_widths) for accepted, result in kept]
 
 
 def _no_shipped_stats() -> StatsTable:
     raise RobodataError("the source's statistics are of the episodes before `transforms`.")
 
 
-def _as_transformed(accepted: Accepted, result: Transformed) -> Accepted:
+def _as_transformed(
+    accepted: Accepted, result: Transformed, key_widths: Mapping[str, int]
+) -> Accepted:
     info = accepted.info._replace(
         steps=sum(stop - start for start, stop in result.source_ranges),
         state_width=result.layout.state_width,
         action_width=result.layout.action_width,
+        key_widths=key_widths,
         arrays_digest=result.arrays_digest,
         digest=accepted.info.digest + result.entry,
     )

@@ -19,7 +19,7 @@ _WORDS = {
 def quantities(vector: Vector, width: int) -> list[str | None]:
     """For each dimension, one of the quantities above, or None where nothing tells."""
     of_keys = {_named_in(key) for key in vector.keys if "gripper" not in key.lower()}
-    found = [of_keys.pop() if len(of_keys) == 1 else None] * width
+    found = [of_keys.pop() if len(of_keys) == 1 and not vector.renamed else None] * width
     for group, bounds in vector.groups.items():
         for index in range(width)[slice(*bounds)]:
             found[index] = _narrowed(found[index], _named_in(group))

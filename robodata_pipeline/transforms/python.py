@@ -1,6 +1,6 @@
 """`python`: the user's own function."""
 
-import copy
+from dataclasses import replace
 from typing import Any
 
 from pydantic import model_validator
@@ -22,8 +22,7 @@ class Python(Transform):
     def __call__(self, episode: Episode) -> Episode | None:
         function = self.function.load()
         try:
-            # A copy, so that the function may also write into the arrays.
-            result = function(copy.deepcopy(episode))
+            result = function(_writable(episode))
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
@@ -34,3 +33,9 @@ class Python(Transform):
                 "Return an Episode, or None to drop it."
             )
         return result
+
+
+def _writable(episode: Episode) -> Episode:
+    """A copy in which no two arrays share memory, since a function may write into any."""
+    copy = episode.take(range(len(episode)))
+    return replace(copy, texts=dict(episode.texts))

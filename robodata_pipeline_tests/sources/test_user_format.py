@@ -76,11 +76,13 @@ def test_only_what_changed_is_read_again(pickles, monkeypatch):
     pickles.build(**READER).assert_holds(takes(5), tasks=["go"] * 3)
 
 
-def test_a_file_of_no_recording_counts_for_all(pickles):
-    said = "{'instruction': (path.parent / 'labels.txt').read_text()}"
+@pytest.mark.parametrize("labels", ["labels.txt", ".meta/labels.txt"])
+def test_a_file_of_no_recording_counts_for_all(pickles, labels):
+    (pickles.source / labels).parent.mkdir(exist_ok=True)
+    said = f"{{'instruction': (path.parent / {labels!r}).read_text()}}"
     write_reader(pickles, f"return pickle.loads(path.read_bytes()) | {said}")
     for text in ("one", "two"):
-        (pickles.source / "labels.txt").write_text(text)
+        (pickles.source / labels).write_text(text)
         pickles.build(**READER, recordings="*.pkl").assert_holds(takes(), tasks=[text] * 3)
 
 
@@ -126,6 +128,48 @@ def test_folders_of_images_with_hidden_attributes(workspace):
     workspace.build(**READER).assert_holds(takes(), cameras=["top"])
 
 
+def test_a_folder_that_is_linked_into_several_recordings_counts_for_each(workspace):
+    (common := workspace.folder / "common").mkdir()
+    for one in takes(2):
+        (folder := workspace.source / str(one.number)).mkdir(parents=True)
+        (folder / "steps").write_bytes(pickle.dumps(as_dict(one)))
+        (folder / "common").symlink_to(common)
+        (folder / "circle").symlink_to(folder)
+    said = "{'instruction': (path / 'common/task').read_text()}"
+    write_reader(workspace, f"return pickle.loads((path / 'steps').read_bytes()) | {said}")
+    for text in ("one", "two"):
+        (common / "task").write_text(text)
+        workspace.build(**READER).assert_holds(takes(2), tasks=[text] * 3)
+    (workspace.source / "2").mkdir()
+    assert "2 is empty" in workspace.refusal(**READER)
+
+
+def test_values_as_numpy_and_h5py_give_them(workspace):
+    given = {"fps": np.array(30), "name": np.array(b"demo"), "state_names": None}
+    given["action_names"] = np.array([b"arm", b"gripper"])
+    save(workspace, "0.pkl", as_dict(one := take(0), **given))
+    said = "{'instruction': (b'go' for _ in range(12))}"
+    write_reader(workspace, f"return pickle.loads(path.read_bytes()) | {said}")
+    published = workspace.build(**READER, recordings="./*")
+    published.assert_holds([one], tasks=["go"])
+    assert published.episodes()[0]["source"] == "0/demo"
+    assert (published.manifest["fps"], published.manifest["action_names"][1]) == (30, "gripper")
+
+
+def test_exports_read_a_recording_in_its_own_order(workspace):
+    save(workspace, "all.pkl", [as_dict(one, name=f"demo_{29 - one.number}") for one in takes(30)])
+    write_reader(workspace, "return pickle.loads(path.read_bytes())")
+    workspace.configure(**READER, exports=["tfrecord"])
+    assert workspace.export("tfrecord").written == 30
+    assert len((workspace.folder / "calls").read_text().split()) <= 5
+
+
+def test_a_reader_that_breaks_off_says_what_is_lost(workspace):
+    save(workspace, "all.pkl", as_dict(take(0)))
+    write_reader(workspace, "yield pickle.loads(path.read_bytes())\nraise EOFError")
+    assert "later episodes in it are lost too" in workspace.refusal(**READER)
+
+
 def test_the_next_state_can_stand_in_for_the_action(workspace):
     one = take(0)
     save(workspace, "0.pkl", {"state": one.state.tolist(), "frames": {"top": frames(one)}})
@@ -144,7 +188,11 @@ def test_the_next_state_can_stand_in_for_the_action(workspace):
         ({"state": ["a"] * 12}, "no array of numbers"),
         ({"state": np.full((12, 3), np.inf)}, "state is inf at step 0"),
         ({"state": np.zeros((12, 4))}, "4 state and 2 action dimensions"),
-        ({"state_names": "abc"}, "other names"),
+        ({"state_names": [*"abc"]}, "other names"),
+        ({"state_names": ["a", "b"]}, "2 `state_names` from the reader for 3 values"),
+        ({"instruction": ["go", None] * 6}, "gets None in `instruction`"),
+        ({"instruction": np.nan}, "gets nan in `instruction`"),
+        ({"fps": "fast"}, "no rate"),
         ({"instruction": ["a", "b"]}, "2 rows of 'instruction'"),
         ({"frames": {"top": frames(take(1))}}, "no frames of wrist"),
         ({"frames": dict.fromkeys(["top", "wrist"], frames(take(1, 11)))}, "11 frames for 12"),
@@ -184,6 +232,8 @@ def test_what_the_reader_raises_spoils_only_its_recording(pickles):
         ),
         ("pass", {"recordings": "*.bag"}, "nothing in"),
         ("pass", {"recordings": "../*"}, "inside the dataset's folder"),
+        ("pass", {"recordings": "**.pkl"}, "whole folders"),
+        ("return 3", {}, "Return a dict"),
         ("pass", {"state": ["joints"]}, "`select`"),
         ("pass", {"mask": "train"}, "does not apply"),
     ],

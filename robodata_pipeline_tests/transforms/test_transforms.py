@@ -12,7 +12,15 @@ from hypothesis import strategies as st
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline_tests.support.docs import write_example
 from robodata_pipeline_tests.support.hdf5 import write_roboset
-from robodata_pipeline_tests.support.lerobot import edit_json, write_v2, write_v3
+from robodata_pipeline_tests.support.lerobot import (
+    edit_json,
+    table_of,
+    table_path,
+    vectors,
+    write_table,
+    write_v2,
+    write_v3,
+)
 from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.published import assert_stats, deltas, joined
 from robodata_pipeline_tests.support.rlds import read_examples, tensor
@@ -104,8 +112,8 @@ def test_a_function_may_write_into_the_arrays_and_move_one_camera(workspace):
     write_fix(
         workspace,
         "episode.action[:, 0] *= -1",
-        "late = {key: at + 1 for key, at in episode.frames.items() if 'wrist' in key}",
-        "return episode.replace(frames=late, fps=5).take(slice(-1))",
+        "[*episode.frames.values()][1][:] += 1",
+        "return episode.replace(fps=5).take(slice(-1))",
     )
     published = workspace.build(transforms=FIX, normalization={"method": "none"})
     for sample in published.samples():
@@ -114,6 +122,43 @@ def test_a_function_may_write_into_the_arrays_and_move_one_camera(workspace):
         marks = [read_picture(decode(sample[f"cam{at}.jpg"]))[0] for at in (0, 1)]
         assert marks == one.marks[step : step + 2].tolist()
     assert published.manifest["fps"] == 5
+    assert published.episodes()[0]["source_steps"] == [[0, 13]]
+
+
+def test_a_module_beside_the_file_is_part_of_the_code(workspace):
+    write_v2(workspace.source, LONG, cameras=())
+    write_fix(workspace, "from bounds import FIRST", "return episode.take(slice(FIRST, None))")
+    for first in (4, 7):
+        (workspace.folder / "bounds.py").write_text(f"\ufeffFIRST = {first}\r\n", "utf-8")
+        expected = [steps_of(one, slice(first, None)) for one in LONG]
+        workspace.build(transforms=FIX).assert_holds(expected, cameras=())
+
+
+def test_trainers_files_keep_the_sources_keys(workspace):
+    write_v2(workspace.source, LONG, cameras=())
+    for one in LONG:
+        table = table_of(one, arm=vectors(one.action), joints=vectors(one.state))
+        write_table(table_path(workspace.source, one.number), table)
+    write_fix(workspace, "return episode.replace(action=episode.action + 1)")
+    transforms = [*FIX, {"select": {"state": [2]}}]
+    keys = {"state": "joints", "action": ["arm", "action"]}
+    published = workspace.build(transforms=transforms, stats_formats="lerobot", **keys)
+    written = published.json("stats-lerobot.json")
+    assert_stats(written["arm"], joined(LONG, "action") + 1, ["mean", "q99"])
+    assert_stats(written["joints"], joined(LONG, "state")[:, [2]], ["mean", "q99"])
+
+
+def test_new_names_say_what_an_action_measures(workspace):
+    write_v2(workspace.source, LONG, cameras=())
+    for one in LONG:
+        table = table_of(one, velocity=vectors(one.action))
+        write_table(table_path(workspace.source, one.number), table)
+    form = {"kind": "relative", "dimensions": [0]}
+    chosen = {"action": "velocity", "action_form": form, "transforms": FIX}
+    write_fix(workspace, "return episode.replace(action=episode.action * 2)")
+    assert "holds velocities" in workspace.refusal(**chosen)
+    write_fix(workspace, "return episode.replace(action_names=['position', 'gripper'])")
+    assert workspace.build(**chosen).manifest["normalization"]["action_form"]["kind"] == "relative"
 
 
 def test_a_new_instruction_outranks_the_prompts(workspace):

@@ -1,5 +1,6 @@
 """Recordings of any kind, read by the user's own function."""
 
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
@@ -12,9 +13,12 @@ if TYPE_CHECKING:
 
 
 def _inside(pattern: str) -> str:
-    if not pattern.strip() or pattern.startswith("/") or ".." in pattern.split("/"):
+    path = PurePosixPath(pattern.strip())
+    if not pattern.strip() or path.is_absolute() or ".." in path.parts:
         raise ValueError('it should be a pattern inside the dataset\'s folder, like "*.npz"')
-    return pattern.strip()
+    if any("**" in part and part != "**" for part in path.parts):
+        raise ValueError('** stands for whole folders, as in "**/*.npz"')
+    return str(path)
 
 
 class UserFormat(SourceFormat):

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -49,7 +49,8 @@ class Recording:
         read = self.function.load()
         with self.blaming_the_file(root):
             result = read(root / self.path)
-            for given in [result] if isinstance(result, Mapping) else result or ():
+            is_several = isinstance(result, Iterable) and not isinstance(result, Mapping)
+            for given in result if is_several else () if result is None else [result]:
                 yield self._checked(given)
 
     @contextmanager
@@ -75,9 +76,13 @@ class Recording:
         for key in given.keys() - KEYS:
             hint = did_you_mean(str(key), KEYS) or f" The keys are: {', '.join(KEYS)}."
             raise RobodataError(f"{self.function} gives the unknown key {key!r}.{hint}")
+        given = {key: value for key, value in given.items() if value is not None}
         if not isinstance(given.get("frames", {}), Mapping):
             raise RobodataError(f"{self.function} should give `frames` as a dict, by camera.")
-        return given
+        frames = {
+            as_text(key): one for key, one in given.get("frames", {}).items() if one is not None
+        }
+        return {**given, "frames": frames}
 
 
 @dataclass(frozen=True)
@@ -105,17 +110,27 @@ class UserSteps:
                 yield steps
 
     def _steps(self, given: Given) -> Steps:
-        said = given.get("instruction")
-        is_one = isinstance(said, str | bytes) or np.ndim(said) == 0  # type: ignore[arg-type]
-        each = [] if said is None else [np.asarray(said).item()] if is_one else list(said)
-        texts, state = [as_text(text) for text in each], _numbers(given, "state")
+        texts, state = texts_in(given, "instruction"), _numbers(given, "state")
         if self.next_state:
             return with_final_observation(state, {}, texts, {})
         return steps_from(state, _numbers(given, "action"), texts, {})
 
 
+def texts_in(given: Given, key: str) -> list[str]:
+    """One text or several, as str or bytes, plain or in an array."""
+    value = given.get(key, ())
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    each = (
+        [value] if isinstance(value, str | bytes) or not isinstance(value, Iterable) else [*value]
+    )
+    for one in each:
+        if not isinstance(one, str | bytes):
+            raise BadEpisode(f"gets {one!r:.40} in `{key}` from the reader, which is no text")
+    return [as_text(one) for one in each]
+
+
 def _numbers(given: Given, key: str) -> dict[str, NDArray[Any]]:
-    if given.get(key) is None:
+    if key not in given:
         raise BadEpisode(f"gets no `{key}` from the reader")
     values = np.asarray(given[key])
     if values.ndim == 0 or values.dtype.kind not in "biuf":
@@ -139,7 +154,7 @@ class UserFrames:
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         given = _cursor.episode(root, self.recording, self.part, self.camera)
-        frames = {str(camera): one for camera, one in given["frames"].items()}[self.camera]
+        frames = given["frames"][self.camera]
         if isinstance(frames, str | Path):
             yield from videos.frames(self._inside(root, frames), 0, None)
             return

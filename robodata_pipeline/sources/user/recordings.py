@@ -11,8 +11,11 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.user.reading import Recording
-from robodata_pipeline.sources.walk import natural, walk
+from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, Signature, signature_of
+
+# Written by other programs, at any time.
+_NO_DATA = {".git", ".cache", ".DS_Store", "__pycache__"}
 
 
 def find_recordings(
@@ -25,10 +28,10 @@ def find_recordings(
     """
     now, root = time.time_ns(), path if path.is_dir() else path.parent
     if path.is_dir():
-        files = [file for file in _files(root) if root / file != function.file]
+        files = [file for file in _files(root, "", ()) if root / file not in function.files]
         matches = [root] if pattern == "." else root.glob(pattern)
-        visible = (one for one in matches if one == root or not one.name.startswith("."))
-        paths = {match.relative_to(root).as_posix() for match in visible}
+        relative = (one.relative_to(root) for one in matches if one not in function.files)
+        paths = {str(one) for one in relative if not any(map(_is_hidden, one.parts))}
     else:
         files, paths = [path.name], {path.name}
     signatures = {file: found for file in files if (found := signature_of(root, file))}
@@ -40,24 +43,33 @@ def find_recordings(
         owner = next((one for one in around if one in paths), None)
         owned[owner or by_stem.get(os.path.splitext(file)[0])].append(file)
     common = {file: signatures[file] for file in owned.pop(None, ())}
-    if not owned:
+    if not paths:
         raise RobodataError(
             f"nothing in {root} matches `recordings: {pattern}`. Check the pattern."
         )
 
     shared, last_shared = key_of(common), max((one[2] for one in common.values()), default=0)
     recordings = {}
-    for name in sorted(filter(None, owned), key=natural):
+    for name in sorted(paths, key=natural):
         own = [signatures[file] for file in owned[name]]
         recording = Recording(function, name, tuple(owned[name]), shared, key_of(own), path == root)
-        is_settled = now - max(last_shared, *(one[2] for one in own)) > SETTLED_AFTER_NS
+        is_settled = now - max([last_shared, *(one[2] for one in own)]) > SETTLED_AFTER_NS
         key = key_of(recording.cache_key, recording.signature)
         recordings[key if is_settled else UNSETTLED + key] = recording
     return recordings, signatures
 
 
-def _files(root: Path) -> Iterator[str]:
-    """Hidden ones too, since Zarr keeps its attributes there; but not those that macOS leaves."""
-    for prefix, _, _ in walk(root):
-        names = sorted(os.listdir(root / prefix))
-        yield from (prefix + name for name in names if not name.startswith(("._", ".DS_Store")))
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _NO_DATA
+
+
+def _files(root: Path, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Hidden ones too, where Zarr keeps its attributes; and a linked folder's under each link."""
+    if (real := os.path.realpath(root / prefix)) in above:
+        return
+    with os.scandir(real) as entries:
+        found = sorted((entry.name, entry.is_dir()) for entry in entries)
+    for name, is_folder in found:
+        if name not in _NO_DATA and not name.startswith("._"):
+            inside = prefix + name
+            yield from _files(root, f"{inside}/", (*above, real)) if is_folder else [inside]

@@ -1,18 +1,21 @@
 """Lists the episodes that the user's reader gives."""
 
+import math
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector, as_fps
-from robodata_pipeline.sources.arrays import NEXT_STATE
+from robodata_pipeline.sources.arrays import NEXT_STATE, as_text
 from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.tracks import InOrder
-from robodata_pipeline.sources.user.reading import Recording, UserFrames, UserSteps
+from robodata_pipeline.sources.user.reading import Given, Recording, UserFrames, UserSteps, texts_in
 from robodata_pipeline.sources.user.recordings import find_recordings
 from robodata_pipeline.sources.walk import check_episode_count, number_episodes
 
@@ -108,23 +111,38 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
     )
 
 
-def _list(job: tuple[Path, Recording]) -> list[Any]:
+def _list(job: tuple[Path, Recording]) -> list[_Listed]:
     root, recording = job
+    if not recording.files:
+        return [_Listed(f"{recording.path} is empty")]
     listed: list[_Listed] = []
     try:
         for given in recording.episodes(root):
-            with recording.blaming_the_file(root):
-                names = (given.get(f"{key}_names", ()) for key in ("state", "action"))
-                one = _Listed(
-                    name=str(given.get("name", "")),
-                    fps=as_fps(given.get("fps")),
-                    failed=bool(given.get("failed")),
-                    cameras=tuple(map(str, given.get("frames", ()))),
-                    names=tuple(tuple(map(str, some)) for some in names),
-                )
-            listed.append(one)
+            try:
+                with recording.blaming_the_file(root):
+                    listed.append(_describe(given))
+            except BadEpisode as fault:
+                listed.append(_Listed(f"{recording.path} {fault}"))
             check_episode_count(len(listed))
-    except BadEpisode as fault:  # how many episodes would have followed is unknown
-        listed.append(_Listed(f"{recording.path} {fault}"))
+    except BadEpisode as fault:
+        rest = ", and any later episodes in it are lost too" * bool(listed)
+        listed.append(_Listed(f"{recording.path} {fault}{rest}"))
     hint = "gives no episode (`recordings` says which files are recordings)"
     return listed or [_Listed(f"{recording.path} {hint}")]
+
+
+def _describe(given: Given) -> _Listed:
+    names = {key: tuple(texts_in(given, f"{key}_names")) for key in ("state", "action")}
+    for key, some in names.items():
+        if some and key in given and len(some) != (width := math.prod(np.shape(given[key])[1:])):
+            raise BadEpisode(f"gets {len(some)} `{key}_names` from the reader for {width} values")
+    fps = None
+    if "fps" in given and not (fps := as_fps(np.asarray(given["fps"]).item())):
+        raise BadEpisode(f"gets the `fps` {given['fps']!r:.40} from the reader, which is no rate")
+    return _Listed(
+        name=as_text(np.asarray(given.get("name", "")).item()),
+        fps=fps,
+        failed=bool(given.get("failed")),
+        cameras=tuple(given["frames"]),
+        names=tuple(names.values()),
+    )
