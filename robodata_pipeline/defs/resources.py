@@ -13,10 +13,10 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, readable
 from robodata_pipeline.core.progress import Advance, Progress
 from robodata_pipeline.defs.liveness import alive
+from robodata_pipeline.defs.settling import wait_until_at_rest
 from robodata_pipeline.exports.stage import Exported
 from robodata_pipeline.pipeline.build import Build, BuildResult, open_build
 from robodata_pipeline.pipeline.mixtures import Mixed
-from robodata_pipeline.pipeline.tree_fingerprint import wait_until_at_rest
 from robodata_pipeline.review.health import Health
 
 SECONDS_BETWEEN_LINES = 10

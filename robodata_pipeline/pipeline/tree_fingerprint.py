@@ -11,15 +11,12 @@ import xxhash
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.versions import ALL_VERSIONS
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS
 from robodata_pipeline.storage.local import LocalFolder
 
 _NO_DATA = {".git", ".cache", ".DS_Store"}
-_LONGEST_WAIT = 6 * 3600
 
 
 class TreeFingerprint(NamedTuple):
@@ -70,17 +67,6 @@ class _TreeHash:
                     self.add(sorted(set(os.listdir(folder)) - _NO_DATA), folder)
                 finally:
                     os.close(folder)
-
-
-def wait_until_at_rest(project: Project, name: str, progress: Progress) -> None:
-    config, deadline = project.dataset(name), time.monotonic() + _LONGEST_WAIT
-    before = fingerprint_tree(config).key
-    while time.monotonic() < deadline:
-        time.sleep(project.settle_seconds)
-        if before == (before := fingerprint_tree(config).key):
-            return
-        progress.note("Waiting for the source's files to come to rest")
-    raise RobodataError(f"{name}: its files kept changing for hours. Schedule it for a quiet time.")
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
