@@ -1,3 +1,5 @@
+# Dagster's settings for `robodata build` and `robodata dev`. A dagster.yaml beside datasets.yaml
+# overrides them key by key. The one at the top of the repository links here, for `dagster dev`.
 telemetry:
   enabled: false
 

@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import dagster as dg
-import yaml
 
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.graph import make_definitions
@@ -43,7 +42,7 @@ def test_the_graph(workspace):
 
 def test_the_checkouts_dagster_yaml_is_the_packaged_one():
     ours, packaged = CHECKOUT / "dagster.yaml", CHECKOUT / "robodata_pipeline/defs/dagster.yaml"
-    assert yaml.safe_load(ours.read_text()) == yaml.safe_load(packaged.read_text())
+    assert ours.samefile(packaged) and not packaged.is_symlink()  # a wheel holds no links
 
 
 def test_a_projects_own_dagster_yaml_applies(workspace):
