@@ -8,7 +8,7 @@ from robodata_pipeline.exports.stage import Exported
 from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary
-from robodata_pipeline.review.health import Health
+from robodata_pipeline.review.checks import run_checks
 
 
 def show_results(name: str, results: Sequence[object], seconds: float) -> None:
@@ -21,21 +21,31 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
             say(f"{name}: {'pinned' if result.is_new else 'up to date'}", bold=True)
             say_table(summary.member_rows(result.mixture), right_from=2)
             say(f"  mixture  {short(result.file)}")
-            warn_of(name, result.mixture.warnings)
+    shown: set[str] = set()  # a manifest repeats some of the checks' findings
     for result in results:
-        if isinstance(result, Health):
-            warn_of(name, result.dead_cameras)
-            warn_of(name, result.duplicates)
-        elif isinstance(result, Exported):
-            warn_of(name, result.warnings)
+        for notes in _warnings(result):
+            warn_of(name, [note for note in notes if note not in shown])
+            shown.update(notes)
+
+
+def _warnings(result: object) -> list[Sequence[str]]:
+    """In groups, so that a long one is cut short without hiding the next."""
+    if isinstance(result, BuildResult):
+        findings = run_checks(result.catalog, result.packed)
+        return [*findings.values(), result.packed.manifest.warnings]
+    if isinstance(result, Mixed):
+        return [result.mixture.warnings]
+    if isinstance(result, Exported):
+        return [result.warnings]
+    return list(run_checks(result).values())
 
 
 def _show_build(built: BuildResult, exports: Sequence[Exported], seconds: float) -> None:
     packed, manifest = built.packed, built.packed.manifest
     worked = built.is_new or packed.written or any(one.written or one.removed for one in exports)
-    state = (
-        "repaired" if packed.damage and not built.is_new else "built" if worked else "up to date"
-    )
+    state = "built" if worked else "up to date"
+    if packed.damage and not built.is_new:
+        state = "repaired"
     say(f"{manifest.name}: {state} ({seconds:.1f} s)", bold=True)
     rows = summary.summary_lines(built.catalog, built.stats, packed)
     rows += [
@@ -44,5 +54,3 @@ def _show_build(built: BuildResult, exports: Sequence[Exported], seconds: float)
     ]
     say_table(rows)
     say(f"  manifest  {short(built.manifest_file)} (version {manifest.version})")
-    for notes in (built.catalog.skipped_lines(), packed.damage_lines(), manifest.warnings):
-        warn_of(manifest.name, notes)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
 from robodata_pipeline.review import tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
+from robodata_pipeline.review.checks import run_checks
 from robodata_pipeline.review.health import Health
 from robodata_pipeline.review.page import render_report
 from robodata_pipeline.review.strips import Sheet
@@ -29,10 +30,7 @@ def report_page(
             "normalisation": stats.normalization.method,
         },
         checks={
-            "Bad episodes": catalog.skipped_lines(),
-            "Suspicious dimensions": stats.odd_dimensions,
-            "Black or frozen cameras": health.dead_cameras,
-            "Duplicate episodes": health.duplicates,
+            **{check.title: found for check, found in run_checks(catalog, health, stats).items()},
             "Other warnings": catalog.warnings + stats.other_warnings,
         },
         sheets=sheets,

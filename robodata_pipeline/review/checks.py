@@ -1,0 +1,82 @@
+"""The checks that the UI, the report and the terminal show.
+
+They only warn: what must not be packed, the stages refuse themselves.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.review.health import Health
+from robodata_pipeline.shards.stage import Packed
+from robodata_pipeline.stats.stage import Statistics
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Check(Generic[T]):
+    name: str
+    asset: str  # the asset that it is shown on
+    title: str  # what it finds
+    description: str  # what holds if it finds nothing
+    reads: type[T]  # the result of a build that it looks at
+    find: Callable[[T], Sequence[str]]
+
+
+CHECKS: tuple[Check[Any], ...] = (
+    Check(
+        name="no_bad_episodes",
+        asset="raw_episodes",
+        title="Bad episodes",
+        description="No episode was skipped as bad.",
+        reads=Catalog,
+        find=lambda catalog: catalog.skipped_lines(),
+    ),
+    Check(
+        name="cameras_are_live",
+        asset="raw_episodes",
+        title="Black or frozen cameras",
+        description="No camera is black or frozen throughout an episode.",
+        reads=Health,
+        find=lambda health: health.dead_cameras,
+    ),
+    Check(
+        name="no_duplicate_episodes",
+        asset="raw_episodes",
+        title="Duplicate episodes",
+        description="No two episodes have the same states and actions.",
+        reads=Health,
+        find=lambda health: health.duplicates,
+    ),
+    Check(
+        name="no_suspicious_dimensions",
+        asset="norm_stats",
+        title="Suspicious dimensions",
+        description="No dimension is constant, seldom moves, or wraps around.",
+        reads=Statistics,
+        find=lambda stats: stats.odd_dimensions,
+    ),
+    Check(
+        name="shards_were_intact",
+        asset="wds_shards",
+        title="Damaged files",
+        description="Every file had its size, and its checksum if it was touched since it was "
+        "written. Those that did not have been replaced.",
+        reads=Packed,
+        find=lambda packed: packed.damage_lines(),
+    ),
+)
+
+Findings = dict[Check[Any], Sequence[str]]
+
+
+def run_checks(*results: object) -> Findings:
+    """Runs every check that reads one of `results`. No findings means that it passed."""
+    return {
+        check: check.find(result)
+        for check in CHECKS
+        for result in results
+        if isinstance(result, check.reads)
+    }
