@@ -10,67 +10,61 @@ from filelock import FileLock
 
 from robodata_pipeline.cli.results import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress, complain
-from robodata_pipeline.config.dataset import SAFE_NAME
 from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.core.errors import RobodataError, some_of, without_passwords
-from robodata_pipeline.defs.assets import FORCEABLE_ASSETS
-from robodata_pipeline.defs.automation import BUILD_JOB, MIXTURE_JOB
-from robodata_pipeline.defs.graph import make_definitions
+from robodata_pipeline.defs.graph import force_config, make_jobs
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.defs.liveness import fail_crashed_runs
+from robodata_pipeline.defs.mount import BUILD_JOB, MIXTURE_JOB, Mount
 from robodata_pipeline.defs.resources import Watcher
-
-# Everything still reaches the run's log in the UI.
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+from robodata_pipeline.defs.schedules import with_cron_checked
+from robodata_pipeline.defs.side_runs import QUIET
 
 
 def build_datasets(config_file: Path, names: Sequence[str], force: bool = False) -> None:
-    project = load_project(config_file)
+    project = with_cron_checked(load_project(config_file))
     datasets, mixtures = project.choose(names)
     members = (member for mixture in mixtures for member in project.members_of(mixture))
     datasets = list(dict.fromkeys([*datasets, *members]))
     with _open_instance(project) as instance:
         fail_crashed_runs(project, instance)
         runner = _Runner(project, instance, force)
-        for name, build in (
-            *((name, runner.dataset) for name in datasets),
-            *((name, runner.mixture) for name in mixtures),
-        ):
+        builds = [(name, runner.dataset) for name in datasets]
+        builds += [(name, runner.mixture) for name in mixtures]
+        for name, build in builds:
             try:
                 build(name)
             except RobodataError as error:
-                if len(datasets + mixtures) == 1:
+                if len(builds) == 1:
                     raise
                 complain(str(error))
                 runner.failed.append(name)
     if failed := runner.failed:
-        raise RobodataError(
-            f"{len(failed)} of {len(datasets + mixtures)} datasets failed: {some_of(failed)}."
-        )
+        raise RobodataError(f"{len(failed)} of {len(builds)} datasets failed: {some_of(failed)}.")
 
 
 class _Runner:
     def __init__(self, project: Project, instance: dg.DagsterInstance, force: bool) -> None:
         self._project, self._instance, self._force = project, instance, force
         self._watcher = Watcher()
-        self._definitions = make_definitions(project, self._watcher)
+        self._mount = Mount(project, standalone=True)
+        self._jobs = make_jobs(self._mount, self._watcher)
         self.failed: list[str] = []
 
     def dataset(self, name: str) -> None:
-        if not SAFE_NAME.fullmatch(name):
-            self._project.dataset(name)  # it is no partition, so no run can report it
-        ops = {asset: {"config": {"force": self._force}} for asset in FORCEABLE_ASSETS}
-        self._run(BUILD_JOB, name, _QUIET | {"ops": ops})
+        if not self._mount.datasets.has_partition_key(name):
+            self._project.dataset(name)  # raises: no run could report the mistake in its name
+        self._run(BUILD_JOB, name, QUIET | force_config(self._mount, self._force))
 
     def mixture(self, name: str) -> None:
         if failed := [member for member in self._project.mixture(name) if member in self.failed]:
             raise RobodataError(f"{name}: left as it was, since {some_of(failed)} failed.")
-        self._run(MIXTURE_JOB, name, _QUIET)
+        self._run(MIXTURE_JOB, name, QUIET)
 
     def _run(self, job: str, name: str, config: Mapping[str, Any]) -> None:
         started = time.monotonic()
         self._watcher.progress, self._watcher.results = TerminalProgress(name), []
-        result = self._definitions.resolve_job_def(job).execute_in_process(
+        result = self._jobs.resolve_job_def(job).execute_in_process(
             config, self._instance, name, raise_on_error=False
         )
         show_results(name, self._watcher.results, time.monotonic() - started)

@@ -1,4 +1,4 @@
-"""`robodata dev`: becomes `dagster dev`, with this project's config and instance."""
+"""`robodata dev`: starts `dagster dev` in its place, with this project's config and instance."""
 
 import os
 import signal
@@ -6,16 +6,19 @@ import socket
 import sys
 from pathlib import Path
 
-from robodata_pipeline.cli.terminal import say
+from robodata_pipeline.cli.terminal import say, warn
 from robodata_pipeline.config.project import CONFIG_VARIABLE, load_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.defs.instance import prepare_home
+from robodata_pipeline.defs.mistakes import mistakes_in
+from robodata_pipeline.defs.schedules import with_cron_checked
 
 LOOPBACK = "127.0.0.1"
 
 
 def serve(config_file: Path, port: int) -> None:
-    home = prepare_home(load_project(config_file))
+    project = load_project(config_file)
+    home = prepare_home(project)
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
@@ -23,6 +26,8 @@ def serve(config_file: Path, port: int) -> None:
             f"cannot use port {port} ({os.strerror(error.errno or 0)}). Choose another with --port."
         ) from None
 
+    for mistake in mistakes_in(with_cron_checked(project)):
+        warn(mistake)
     say(f"Starting Dagster at http://{LOOPBACK}:{port} (Ctrl-C stops it)", bold=True)
     environment = os.environ | {
         CONFIG_VARIABLE: str(config_file),
@@ -37,7 +42,7 @@ def serve(config_file: Path, port: int) -> None:
         "--port",
         str(port),
     ]
-    # A shell starts background jobs deaf to SIGINT, and Dagster would then ignore `kill` too.
+    # A shell's background jobs ignore SIGINT. Dagster would inherit that, and ignore `kill` too.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Dagster warns of a dagster.yaml in a working folder whose real path is not DAGSTER_HOME.
     os.chdir(home if home.resolve() == home else "/")

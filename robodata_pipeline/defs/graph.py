@@ -1,59 +1,81 @@
 """Puts the definitions of one project together."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import dagster as dg
 
-from robodata_pipeline.config.dataset import SAFE_NAME
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.defs import automation
-from robodata_pipeline.defs.assets import export_assets, training_assets
+from robodata_pipeline.defs.assets import stage_asset
+from robodata_pipeline.defs.exports import export_asset, only_where_wanted, wanted_exports
+from robodata_pipeline.defs.mistakes import mistake_definitions
 from robodata_pipeline.defs.mixtures import mixtures_asset
-from robodata_pipeline.defs.resources import Watcher, builds_resource
+from robodata_pipeline.defs.mount import BUILD_JOB, MIXTURE_JOB, Mount, partition_keys
+from robodata_pipeline.defs.resources import BuildsResource, Watcher
+from robodata_pipeline.defs.schedules import dataset_schedules, with_cron_checked
+from robodata_pipeline.defs.sensors import crash_sensor, watch_sensor
+from robodata_pipeline.defs.stages import STAGES
 
 
-def make_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:
-    project, schedules = _schedules(project)
-    # An entry with a mistake in it is a partition too: its runs fail and say why.
-    datasets = dg.StaticPartitionsDefinition(list(filter(SAFE_NAME.fullmatch, project.entries)))
-    assets = training_assets(datasets) + export_assets(datasets)
-    jobs = [
-        dg.define_asset_job(
-            automation.BUILD_JOB, [*assets], description="Brings one dataset up to date."
-        )
-    ]
-    if names := list(filter(SAFE_NAME.fullmatch, project.mixtures)):
-        assets.append(mixtures_asset(project, names))
-        jobs.append(
-            dg.define_asset_job(
-                automation.MIXTURE_JOB, assets[-1:], description="Pins one mixture."
-            )
-        )
-    return dg.Definitions(
-        assets=assets,
-        jobs=jobs,
-        schedules=schedules,
-        sensors=[automation.watch_sensor(project, jobs), automation.crash_sensor(project)],
-        resources={
-            "builds": builds_resource(project, watcher or Watcher()),
-            "io_manager": dg.mem_io_manager,
-        },
-        # The steps share a lock and a pool of workers; the parallelism is inside them.
-        executor=dg.in_process_executor,
+def standalone_definitions(project: Project) -> dg.Definitions:
+    """For a code location that holds nothing else, where the executor is ours to choose."""
+    return dg.Definitions.merge(
+        make_definitions(Mount(project, standalone=True)),
+        dg.Definitions(executor=dg.in_process_executor),
     )
 
 
-def _schedules(project: Project) -> tuple[Project, list[dg.ScheduleDefinition]]:
-    """A schedule that Dagster refuses breaks its own entry, not the project."""
-    entries, schedules = dict(project.entries), []
-    for name, config in project.sound_datasets().items():
-        if config.schedule:
-            try:
-                schedules.append(automation.dataset_schedule(project, name, config.schedule))
-            except dg.DagsterInvalidDefinitionError:
-                entries[name] = RobodataError(
-                    f"{project.file}: the schedule {config.schedule.cron!r} is not valid cron. "
-                    "Its fields are minute, hour, day, month and weekday."
-                )
-    return replace(project, entries=entries), schedules
+def make_definitions(mount: Mount) -> dg.Definitions:
+    """They set no executor and no IO manager, so that they merge with anyone's."""
+    mount = replace(mount, project=with_cron_checked(mount.project))
+    inner = make_jobs(mount)
+    # Resolved here, so that the jobs keep their own view of the exports' partitions.
+    jobs = [inner.resolve_job_def(job.name) for job in inner.jobs or ()]
+    assets = {one.key: one for one in inner.assets or () if isinstance(one, dg.AssetsDefinition)}
+    for export in wanted_exports(mount.project):
+        key = mount.key(export.asset)
+        assets[key] = only_where_wanted(mount, export, assets[key])
+    definitions = dg.Definitions(
+        assets=list(assets.values()),
+        jobs=jobs,
+        schedules=dataset_schedules(mount),
+        sensors=[watch_sensor(mount, jobs), crash_sensor(mount)],
+        resources={mount.resource_key: BuildsResource(mount=mount, watcher=None)},
+    )
+    return dg.Definitions.merge(definitions, mistake_definitions(mount))
+
+
+def make_jobs(mount: Mount, watcher: Watcher | None = None) -> dg.Definitions:
+    """Only the jobs and what they need."""
+    assets = [stage_asset(mount, asset) for asset in STAGES]
+    assets += [export_asset(mount, export) for export in wanted_exports(mount.project)]
+    jobs = [_job(mount, BUILD_JOB, assets, "Brings one dataset up to date.")]
+    if partition_keys(mount.project.mixtures):
+        mixtures = mixtures_asset(mount)
+        assets.append(mixtures)
+        jobs.append(_job(mount, MIXTURE_JOB, [mixtures], "Pins one mixture."))
+    resources = {
+        mount.resource_key: BuildsResource(mount=mount, watcher=watcher),
+        "io_manager": dg.mem_io_manager,  # every job needs one, though ours store nothing in it
+    }
+    return dg.Definitions(assets=[*assets, *mount.upstream_specs], jobs=jobs, resources=resources)
+
+
+def force_config(mount: Mount, force: bool) -> dict[str, Any]:
+    """The run config that sets `force` on every asset of the build job."""
+    assets = [asset for asset, stage in STAGES.items() if stage.can_force]
+    assets += [export.asset for export in wanted_exports(mount.project)]
+    return {"ops": {mount.name(asset): {"config": {"force": force}} for asset in assets}}
+
+
+def _job(mount: Mount, name: str, assets: Sequence[dg.AssetsDefinition], description: str) -> Any:
+    """Dagster does not export the type of what it returns."""
+    return dg.define_asset_job(
+        mount.name(name),
+        list(assets),
+        description=description,
+        run_tags=mount.run_tags,
+        # The steps share a lock and a pool of workers; the parallelism is inside them.
+        executor_def=dg.in_process_executor,
+    )

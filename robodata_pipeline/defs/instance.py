@@ -33,7 +33,7 @@ def prepare_home(project: Project) -> Path:
         return _plain_path(home)  # an instance that someone set up stays as it is
 
     settings = yaml.safe_load(resources.files(__package__).joinpath(SETTINGS).read_bytes())
-    del settings["storage"]  # unset, the history lies in the home
+    del settings["storage"]  # without it, Dagster keeps the history in its home
     own_file = project.file.with_name(SETTINGS)
     if own_file.exists() and not chosen:
         try:
@@ -68,11 +68,11 @@ def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:
 
 
 def _plain_path(folder: Path) -> Path:
-    """A path to `folder` that Dagster cannot misread. Linux has one for every open folder."""
+    """A path to `folder` that Dagster cannot misread: if need be, its alias under /proc."""
     if not (misread := _MISREAD.search(str(folder))):
         return folder
     descriptor = os.open(folder, os.O_RDONLY)
-    os.set_inheritable(descriptor, True)  # `robodata dev` keeps it as it becomes Dagster
+    os.set_inheritable(descriptor, True)  # it must outlast the exec in `robodata dev`
     plain = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
     if not plain.is_dir():
         raise RobodataError(

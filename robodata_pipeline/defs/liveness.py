@@ -26,12 +26,14 @@ def alive(project: Project, run_id: str) -> Iterator[None]:
 def fail_crashed_runs(project: Project, instance: dg.DagsterInstance) -> list[str]:
     crashed = []
     for path in project.state.glob("running/[!.]*"):
+        # A run that is alive holds the lock, and one that has just ended has removed its file.
         with suppress(BlockingIOError, FileNotFoundError), open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             run = instance.get_run_by_id(path.name)
-            if run is not None:  # or else it is another instance's
-                path.unlink()  # raises if the run ended well in the meantime
-                if not run.is_finished:
-                    instance.report_run_failed(run, "Its process died. Finished episodes are kept.")
-                    crashed.append(run.run_id)
+            if run is None:  # it is in another instance's history
+                continue
+            path.unlink()
+            if not run.is_finished:
+                instance.report_run_failed(run, "Its process died. Finished episodes are kept.")
+                crashed.append(run.run_id)
     return crashed

@@ -21,8 +21,12 @@ from robodata_pipeline.stats.stage import Statistics
 MOST_LISTED = 100
 
 
-def encodable(fact: Any) -> Any:
+def encodable(facts: dict[str, Any]) -> dict[str, Any]:
     """The UI fails to serve a whole page if a path on it is not UTF-8."""
+    return {readable(label): _encodable(fact) for label, fact in facts.items()}
+
+
+def _encodable(fact: Any) -> Any:
     if isinstance(fact, dg.PathMetadataValue):
         return dg.MetadataValue.path(readable(fact.value))
     return readable(fact) if isinstance(fact, str) else fact
@@ -111,6 +115,7 @@ def of_build(built: BuildResult) -> dict[str, Any]:
         "path": dg.MetadataValue.path(str(built.manifest_file)),
         "version": manifest.version,
         "samples": manifest.samples,
+        "validation_samples": manifest.validation.samples,
     }
 
 

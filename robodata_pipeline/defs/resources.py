@@ -1,25 +1,21 @@
-"""Gives the steps of a run one build to share."""
+"""Gives the steps of a run their dataset's build."""
 
-import logging
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import dagster as dg
-from tqdm import tqdm
 
-from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, readable
-from robodata_pipeline.core.progress import Advance, Progress
+from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError
+from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.defs.liveness import alive
+from robodata_pipeline.defs.mount import Mount
+from robodata_pipeline.defs.progress import LoggedProgress
 from robodata_pipeline.defs.settling import wait_until_at_rest
-from robodata_pipeline.exports.stage import Exported
-from robodata_pipeline.pipeline.build import Build, BuildResult, open_build
-from robodata_pipeline.pipeline.mixtures import Mixed
-from robodata_pipeline.review.health import Health
+from robodata_pipeline.defs.side_runs import update_upstream
+from robodata_pipeline.defs.stages import Report, Result
+from robodata_pipeline.pipeline.build import Build, open_build
 
-SECONDS_BETWEEN_LINES = 10
 SETTLE_TAG = "robodata/wait_for_source"
 
 
@@ -28,66 +24,78 @@ class Watcher:
     """Lets a command that runs the job in its own process follow it."""
 
     progress: Progress = field(default_factory=Progress)
-    results: list[BuildResult | Exported | Health | Mixed] = field(default_factory=list)
-
-
-class LoggedProgress(Progress):
-    """Writes progress lines to the log of the current step, and passes everything on."""
-
-    def __init__(self, log: logging.Logger, also: Progress) -> None:
-        self.log, self._also = log, also
-
-    @contextmanager
-    def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
-        started = logged = time.monotonic()
-        done = 0
-
-        def advance(count: int) -> None:
-            nonlocal done, logged
-            done += count
-            pass_on(count)
-            if done == total or time.monotonic() - logged >= SECONDS_BETWEEN_LINES:
-                logged = time.monotonic()
-                layout = "{desc}: {n_fmt} of {total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
-                self.log.info(
-                    tqdm.format_meter(
-                        done,
-                        total,
-                        logged - started,
-                        prefix=label,
-                        unit=f" {unit}",
-                        unit_scale=total > 9999,
-                        bar_format=layout,
-                    )
-                )
-
-        with self._also.task(label, total, unit) as pass_on:
-            yield advance
-
-    def note(self, message: str) -> None:
-        self.log.warning(readable(message))
-        self._also.note(message)
+    results: list[object] = field(default_factory=list)
 
 
 class Builds:
-    """The run's build opens with its first step and keeps the dataset's lock to the end."""
+    """The steps of our own runs share one build, and so its lock and its workers.
 
-    def __init__(self, project: Project, watcher: Watcher, run_scope: ExitStack) -> None:
-        self.project, self.watcher, self._run_scope = project, watcher, run_scope
-        self._open: tuple[Build, LoggedProgress] | None = None
+    In anyone else's run each step opens its own. It may have a process to itself, and the lock
+    must not be held while the run goes on to other work, such as training.
+    """
+
+    def __init__(self, mount: Mount, watcher: Watcher, run_scope: ExitStack) -> None:
+        self.watcher, self._mount, self._run_scope = watcher, mount, run_scope
+        self._shared: tuple[Build, LoggedProgress] | None = None
+        self._reported: set[str] = set()  # the assets of the shared build that the UI has
+
+    def materialize(
+        self,
+        context: dg.AssetExecutionContext,
+        asset: str,
+        upstream: Sequence[str],
+        run: Callable[[Build], Report],
+    ) -> Result:
+        """Brings the `upstream` stages up to date, and then calls `run`."""
+        dataset = context.partition_key
+        with failing_readably(dataset), self._build(context) as build:
+            unreported = [name for name in upstream if name not in self._reported]
+            tags = update_upstream(context, self._mount, dataset, build, unreported)
+            report = run(build)
+        if self._shared:
+            self._reported.update(upstream, [asset])
+        if report.for_terminal:
+            self.watcher.results.append(report.for_terminal)
+        return report.as_result(self._mount.key(asset), tags)
 
     @contextmanager
-    def of(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
-        with failing_readably(context.partition_key):
-            if self._open is None:
-                progress = LoggedProgress(context.log, self.watcher.progress)
-                if SETTLE_TAG in context.run.tags:
-                    wait_until_at_rest(self.project, context.partition_key, progress)
-                opening = open_build(self.project, context.partition_key, progress)
-                self._open = self._run_scope.enter_context(opening), progress
-            build, progress = self._open
+    def _build(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
+        if self._shared:
+            build, progress = self._shared
             progress.log = context.log
             yield build
+            return
+        project, dataset = self._mount.project, context.partition_key
+        progress = LoggedProgress(context.log, self.watcher.progress)
+        if SETTLE_TAG in context.run.tags:
+            wait_until_at_rest(project, dataset, progress)
+        if self._mount.owns(context.run):
+            build = self._run_scope.enter_context(open_build(project, dataset, progress))
+            self._shared = build, progress
+            yield build
+        else:
+            with open_build(project, dataset, progress) as build:
+                yield build
+
+
+class BuildsResource(dg.ConfigurableResource[Builds]):
+    """Opens the build of the run's dataset."""
+
+    mount: dg.ResourceDependency[Mount]
+    watcher: dg.ResourceDependency[Watcher | None]
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Builds]:
+        with ExitStack() as run_scope:
+            if context.run and self.mount.owns(context.run):
+                run_scope.enter_context(alive(self.mount.project, context.run.run_id))
+            yield Builds(self.mount, self.watcher or Watcher(), run_scope)
+
+
+def builds_of(context: dg.AssetExecutionContext, mount: Mount) -> Builds:
+    """Not a parameter of the asset, because the resource's key depends on the prefix."""
+    builds: Builds = getattr(context.resources, mount.resource_key)
+    return builds
 
 
 @contextmanager
@@ -99,14 +107,3 @@ def failing_readably(name: str) -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
     except MemoryError:
         raise dg.Failure(f"{name}: {OUT_OF_MEMORY}", allow_retries=False) from None
-
-
-def builds_resource(project: Project, watcher: Watcher) -> dg.ResourceDefinition:
-    @dg.resource(description="Opens the build of the run's dataset.")
-    def builds(context: dg.InitResourceContext) -> Iterator[Builds]:
-        with ExitStack() as run_scope:
-            if context.run:
-                run_scope.enter_context(alive(project, context.run.run_id))
-            yield Builds(project, watcher, run_scope)
-
-    return builds

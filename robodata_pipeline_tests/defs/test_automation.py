@@ -1,5 +1,6 @@
 """The sensor and the schedules, ticked by hand against a real instance."""
 
+import errno
 import shutil
 import threading
 import time
@@ -8,11 +9,11 @@ import dagster as dg
 import pytest
 
 from robodata_pipeline.config.project import load_project
-from robodata_pipeline.defs.graph import make_definitions
-from robodata_pipeline.defs.instance import prepare_home
+from robodata_pipeline.defs import background, sensors
+from robodata_pipeline.defs.graph import standalone_definitions
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.takes import takes
-from robodata_pipeline_tests.support.workspace import truncate
+from robodata_pipeline_tests.support.workspace import truncate, until
 
 
 class Daemon:
@@ -24,17 +25,18 @@ class Daemon:
 
     @property
     def definitions(self):
-        return make_definitions(load_project(self.workspace.config_file))
+        return standalone_definitions(load_project(self.workspace.config_file))
 
-    def watch(self):
-        definitions = self.definitions
+    def watch(self, loaded=None):
+        """`loaded` are definitions from before a change. Without them, a tick follows a Reload."""
+        definitions = loaded or self.definitions
         context = dg.build_sensor_context(self.instance, self.cursor, definitions=definitions)
         tick = definitions.resolve_sensor_def("watch_datasets").evaluate_tick(context)
         self.cursor = tick.cursor
         return self.launch(tick)
 
-    def schedule(self):
-        repository = self.definitions.get_repository_def()
+    def schedule(self, loaded=None):
+        repository = (loaded or self.definitions).get_repository_def()
         context = dg.build_schedule_context(self.instance, repository_def=repository)
         return self.launch(repository.get_schedule_def("repack_arm").evaluate_tick(context))
 
@@ -54,15 +56,12 @@ class Daemon:
 
 
 @pytest.fixture
-def daemon(workspace):
+def daemon(workspace, instance):
     write_v2(workspace.source, takes(2), [])
     workspace.config["settle_seconds"] = 0
     workspace.configure("unwatched")
     workspace.configure(watch=True, schedule="0 2 * * *")
-    with dg.DagsterInstance.from_config(
-        str(prepare_home(load_project(workspace.config_file)))
-    ) as instance:
-        yield Daemon(workspace, instance)
+    return Daemon(workspace, instance)
 
 
 def test_there_and_back_again_and_deleted_output(workspace, daemon):
@@ -116,3 +115,69 @@ def test_a_mixture_follows_its_watched_dataset(workspace, daemon):
     workspace.config["mixtures"] = {"mix": {"arm": 1}}
     workspace.save()
     assert [daemon.watch() for _ in range(3)] == [[("arm", True)], [("mix", True)], []]
+
+
+@pytest.mark.parametrize(
+    ("name", "schedule", "fate"),
+    [
+        ("arm", None, "removed"),
+        ("renamed", "0 2 * * *", "removed"),
+        ("arm", "0 3 * * *", "changed"),
+        ("arm", {"cron": "0 2 * * *", "timezone": "Asia/Tokyo"}, "changed"),
+    ],
+)
+def test_a_schedule_that_left_the_file_stops_at_once(workspace, daemon, name, schedule, fate):
+    loaded = daemon.definitions
+    del workspace.config["datasets"]["arm"]
+    workspace.configure(name, schedule=schedule)
+    assert daemon.schedule(loaded) == []
+    assert f"arm: its schedule was {fate} in datasets.yaml. Press Reload" in daemon.reason
+
+
+def test_a_slow_source_holds_up_no_other(workspace, daemon, monkeypatch):
+    answers, calls, fingerprint_tree = threading.Event(), [], sensors.fingerprint_tree
+
+    def slow_for_arm(config):
+        if config.schedule:
+            calls.append(config)
+            assert answers.wait(30)
+        return fingerprint_tree(config)
+
+    monkeypatch.setattr(sensors, "fingerprint_tree", slow_for_arm)
+    monkeypatch.setattr(background, "SECONDS_FOR_ONE", 0.2)
+    workspace.configure("quick", watch=True)
+    loaded = daemon.definitions
+    assert until(lambda: daemon.watch(loaded)) == [("quick", True)]
+    assert daemon.watch(loaded) == [] and "arm: still checking" in daemon.reason
+    answers.set()
+    assert until(lambda: daemon.watch(loaded)) == [("arm", True)]
+    assert len(calls) == 1
+
+
+def test_a_source_that_cannot_be_read_holds_up_no_other(workspace, daemon, monkeypatch):
+    fingerprint_tree = sensors.fingerprint_tree
+
+    def failing_for_arm(config):
+        if config.schedule:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return fingerprint_tree(config)
+
+    monkeypatch.setattr(sensors, "fingerprint_tree", failing_for_arm)
+    workspace.configure("sound", watch=True)
+    assert daemon.watch() == [("sound", True)]
+    assert daemon.watch() == [] and "arm: Stale file handle" in daemon.reason
+
+
+def test_a_sensor_tells_of_a_bad_cron_until_it_is_mended(workspace, daemon):
+    workspace.configure(schedule="0 x * * *")
+    sensor = daemon.definitions.resolve_sensor_def("mistakes_in_config")
+    assert "arm.schedule: '0 x * * *' is not valid cron" in sensor().skip_message
+    workspace.configure(schedule="0 2 * * *")
+    assert "Press Reload" in sensor().skip_message
+
+
+def test_the_materialize_button_counts_as_a_run_of_the_dataset(daemon):
+    job = daemon.definitions.resolve_job_def("__ASSET_JOB")
+    selection, tags = {dg.AssetKey("manifest")}, {"dagster/partition": "arm"}
+    daemon.instance.create_run_for_job(job, asset_selection=selection, tags=tags)
+    assert daemon.watch() == [] and daemon.reason == "arm: a run is under way"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from robodata_pipeline.config.project import load_project
-from robodata_pipeline.defs.graph import make_definitions
+from robodata_pipeline.defs.graph import standalone_definitions
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.media import decode, write_video
 from robodata_pipeline_tests.support.takes import picture, read_picture, takes
@@ -16,7 +16,9 @@ HOSTILE = "<script>alert(1)</script> **bold** `x` [a](http://example.invalid)"
 
 
 def materialize(workspace, **run_config):
-    job = make_definitions(load_project(workspace.config_file)).resolve_job_def("build_dataset")
+    job = standalone_definitions(load_project(workspace.config_file)).resolve_job_def(
+        "build_dataset"
+    )
     result = job.execute_in_process(run_config, partition_key="arm")
     failed = {
         check.check_name: check.metadata["findings"].value
@@ -32,8 +34,7 @@ def materialize(workspace, **run_config):
 def test_each_check_passes_on_sound_data_and_fails_on_its_fault(workspace):
     write_v2(workspace.source, takes(3))
     workspace.configure(max_bad_fraction=0.5)
-    failed, facts = materialize(workspace)
-    assert failed == {} and facts["tfrecords"]["work"] == "not asked for"
+    assert materialize(workspace)[0] == {}
 
     recorded = [*takes(4), replace(takes()[0], number=4)]
     for one in recorded:

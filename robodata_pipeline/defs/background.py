@@ -1,0 +1,45 @@
+"""Lets a sensor's slow calls outlast a tick, which Dagster ends after 60 seconds."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+SECONDS_FOR_ONE = 10
+SECONDS_FOR_ALL = 30
+
+
+class Background(Generic[T]):
+    """Runs each call in a thread. One that takes too long goes on, and a later tick collects it."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, Future[T]] = {}
+        self._deadline = 0.0
+
+    def begin_tick(self) -> None:
+        self._deadline = time.monotonic() + SECONDS_FOR_ALL
+
+    def result(self, name: str, call: Callable[[], T]) -> T | None:
+        """None, if it is not there yet. A name has one call at a time, so none pile up."""
+        if name not in self._calls:
+            self._calls[name] = _start(call)
+            left = max(self._deadline - time.monotonic(), 0)
+            wait([self._calls[name]], min(SECONDS_FOR_ONE, left))
+        return self._calls.pop(name).result() if self._calls[name].done() else None
+
+
+def _start(call: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    # Not a ThreadPoolExecutor: Python waits for its threads on exit, even one stuck on a mount.
+    threading.Thread(target=run, daemon=True).start()
+    return future

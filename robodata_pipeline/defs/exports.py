@@ -1,0 +1,89 @@
+"""The assets of the exports. All that the Dagster side knows of them is in this file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import dagster as dg
+
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.versions import EXPORTS_VERSION
+from robodata_pipeline.defs import metadata
+from robodata_pipeline.defs.mount import Mount
+from robodata_pipeline.defs.resources import builds_of
+from robodata_pipeline.defs.stages import ForceConfig, Report, Result
+from robodata_pipeline.pipeline.build import Build
+
+_PARENT = "raw_episodes"
+
+
+@dataclass(frozen=True)
+class Export:
+    kind: str  # its key under `exports` in datasets.yaml
+    asset: str
+    description: str
+    tool: str  # the logo on the asset
+
+
+EXPORTS = (
+    Export("tfrecord", "tfrecords", "A TFRecord file for each episode", "tensorflow"),
+    Export(
+        "processed_demos",
+        "processed_demos",
+        "Each episode's frames with their DINOv2 embeddings",
+        "pytorch",
+    ),
+)
+
+
+def datasets_wanting(project: Project, export: Export) -> list[str]:
+    datasets = project.sound_datasets()
+    return [name for name, config in datasets.items() if export.kind in config.exports.wanted]
+
+
+def wanted_exports(project: Project) -> list[Export]:
+    """An export that no dataset asks for has no asset."""
+    return [export for export in EXPORTS if datasets_wanting(project, export)]
+
+
+def export_asset(mount: Mount, export: Export) -> dg.AssetsDefinition:
+    """With every dataset as a partition, since all assets of a job must have the same ones."""
+    wanting = datasets_wanting(mount.project, export)
+
+    @dg.asset(
+        key=mount.key(export.asset),
+        description=f"{export.description}, for the datasets that ask for it under `exports`.",
+        partitions_def=mount.datasets,
+        group_name=mount.group,
+        kinds={export.tool},
+        op_tags={"dagster/priority": -1},  # hours of embedding should not hold up the shards
+        deps=[mount.key(_PARENT)],
+        code_version=str(EXPORTS_VERSION),
+        required_resource_keys={mount.resource_key},
+        output_required=False,
+    )
+    def asset(context: dg.AssetExecutionContext, config: ForceConfig) -> Iterator[Result]:
+        def run(build: Build) -> Report:
+            exported = build.export(export.kind, config.force)
+            return Report(exported.key, metadata.of_export(exported), for_terminal=exported)
+
+        if context.partition_key in wanting:
+            yield builds_of(context, mount).materialize(context, export.asset, [_PARENT], run)
+
+    return asset
+
+
+def only_where_wanted(
+    mount: Mount, export: Export, asset: dg.AssetsDefinition
+) -> dg.AssetsDefinition:
+    """The asset as the UI and backfills see it: its partitions are the datasets that ask for it.
+
+    A backfill would count a partition that it asked for, and that made nothing, as failed.
+    """
+    wanting = datasets_wanting(mount.project, export)
+    same_name = dg.StaticPartitionMapping({name: name for name in wanting})
+    return asset.map_asset_specs(
+        lambda spec: spec.replace_attributes(
+            partitions_def=dg.StaticPartitionsDefinition(wanting),
+            deps=[dg.AssetDep(mount.key(_PARENT), partition_mapping=same_name)],
+        )
+    )

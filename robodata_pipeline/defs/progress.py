@@ -1,0 +1,51 @@
+"""Progress, as lines in a run's log."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from robodata_pipeline.core.errors import readable
+from robodata_pipeline.core.progress import Advance, Progress
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class LoggedProgress(Progress):
+    """Writes progress lines to the log of the current step, and passes everything on."""
+
+    def __init__(self, log: logging.Logger, also: Progress) -> None:
+        self.log, self._also = log, also
+
+    @contextmanager
+    def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
+        started = logged = time.monotonic()
+        done = 0
+
+        def advance(count: int) -> None:
+            nonlocal done, logged
+            done += count
+            pass_on(count)
+            if done == total or time.monotonic() - logged >= SECONDS_BETWEEN_LINES:
+                logged = time.monotonic()
+                layout = "{desc}: {n_fmt} of {total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
+                self.log.info(
+                    tqdm.format_meter(
+                        done,
+                        total,
+                        logged - started,
+                        prefix=label,
+                        unit=f" {unit}",
+                        unit_scale=total > 9999,
+                        bar_format=layout,
+                    )
+                )
+
+        with self._also.task(label, total, unit) as pass_on:
+            yield advance
+
+    def note(self, message: str) -> None:
+        self.log.warning(readable(message))
+        self._also.note(message)

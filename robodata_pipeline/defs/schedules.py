@@ -1,0 +1,68 @@
+"""A schedule for each dataset that has one. It launches only what `status` finds out of date."""
+
+from dataclasses import replace
+
+import dagster as dg
+
+from robodata_pipeline.config.dataset import ScheduleSettings
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.defs.history import History
+from robodata_pipeline.defs.mount import BUILD_JOB, Mount
+from robodata_pipeline.defs.resources import SETTLE_TAG
+from robodata_pipeline.pipeline.status import dataset_status
+from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
+
+
+def with_cron_checked(project: Project) -> Project:
+    """A schedule that Dagster refuses breaks its own entry, not the project."""
+    entries = dict(project.entries)
+    for name, config in project.sound_datasets().items():
+        if config.schedule:
+            try:
+                _schedule(Mount(project), name, config.schedule)
+            except dg.DagsterInvalidDefinitionError:
+                entries[name] = RobodataError(
+                    f"{project.file}, datasets.{name}.schedule: {config.schedule.cron!r} is not "
+                    'valid cron. Its fields are minute, hour, day, month and weekday: "0 2 * * *".'
+                )
+    return replace(project, entries=entries)
+
+
+def dataset_schedules(mount: Mount) -> list[dg.ScheduleDefinition]:
+    datasets = mount.project.sound_datasets()
+    return [_schedule(mount, name, one.schedule) for name, one in datasets.items() if one.schedule]
+
+
+def _schedule(mount: Mount, name: str, when: ScheduleSettings) -> dg.ScheduleDefinition:
+    # Dagster's names have no hyphen, and a-b must not collide with a_b.
+    plain = name.replace("-", "_") + (f"_{key_of(name)[:4]}" if "-" in name else "")
+
+    @dg.schedule(
+        name=mount.name(f"repack_{plain}"),
+        description=f"Builds {name} if it is out of date.",
+        job_name=mount.name(BUILD_JOB),
+        cron_schedule=when.cron,
+        execution_timezone=when.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+    def repack(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        # Dagster keeps to the schedule that it loaded, whatever the file says by now.
+        project = load_project(mount.project.file)
+        written = project.dataset(name).schedule if name in project.entries else None
+        if written != when:
+            return dg.SkipReason(
+                f"{name}: its schedule was {'changed' if written else 'removed'} in "
+                f"{project.file.name}. Press Reload definitions."
+            )
+        tree = fingerprint_tree(project.dataset(name))
+        history = History.read(context.instance, mount, name)
+        if reason := history.reason_to_wait(tree.key, pause=0):
+            return dg.SkipReason(f"{name}: {reason}")
+        if dataset_status(project, name, tree).state == "current":
+            return dg.SkipReason(f"{name}: up to date")
+        # The next tick may be a day away, so it is the run that waits for the source.
+        return history.request(BUILD_JOB, tree.key, {SETTLE_TAG: "true"})
+
+    return repack

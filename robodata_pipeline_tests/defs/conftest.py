@@ -1,0 +1,13 @@
+import dagster as dg
+import pytest
+
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.defs.instance import prepare_home
+
+
+@pytest.fixture
+def instance(workspace):
+    workspace.save()
+    home = prepare_home(load_project(workspace.config_file))
+    with dg.DagsterInstance.from_config(str(home)) as opened:
+        yield opened
