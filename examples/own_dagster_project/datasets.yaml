@@ -1,0 +1,3 @@
+datasets:
+  arm:
+    path: data/arm  # written by the asset `recordings`
