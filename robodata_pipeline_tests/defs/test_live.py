@@ -1,17 +1,23 @@
 """The real webserver and daemon, and a real browser."""
 
+import re
 import shutil
 import urllib.request
 from contextlib import contextmanager, suppress
 
 import dagster as dg
+import numpy as np
 import pytest
 
-from robodata_pipeline_tests.support.lerobot import table_path, write_v2
+from robodata_pipeline.defs.stages import STAGES
+from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
+from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import ROBODATA, free_port, running, truncate, until
 
 HOSTILE = '<script>window.hit=1</script> <img src=x onerror="window.hit=1"> **bold** [a](b) `c`'
+BACKFILL = """mutation ($asked: LaunchBackfillParams!) {
+  launchPartitionBackfill(backfillParams: $asked) { __typename } }"""
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -52,9 +58,13 @@ def browsing(url):
 
 
 def finished(instance, count):
-    """The runs, oldest first, once that many have ended."""
-    until(lambda: sum(run.is_finished for run in instance.get_runs()) >= count, 120, 0.5)
-    return instance.get_runs(ascending=True)
+    """The runs but for side runs, oldest first, once that many have ended."""
+
+    def runs():
+        return [r for r in instance.get_runs(ascending=True) if "robodata/for_run" not in r.tags]
+
+    until(lambda: sum(run.is_finished for run in runs()) >= count, 120, 0.5)
+    return runs()
 
 
 def latest(instance, asset, partition):
@@ -112,6 +122,47 @@ def test_materializing_and_a_backfill_in_the_browser(workspace):
         workspace.robodata("report", "last")
         page.goto((workspace.folder / "last-report.html").as_uri())
         assert_shown_as_text(page, page.locator("figure").first)
+
+
+@pytest.mark.needs("Chromium and a server")
+def test_the_pages_show_exports_checks_and_mistakes_as_they_are(workspace):
+    write_v2(workspace.source, takes(3))
+    workspace.configure("plain", validation_fraction=0.3)
+    workspace.configure("exported", exports={"tfrecord": {}})
+    workspace.configure("lost", path="nowhere")
+    workspace.configure("pick_v1.5")
+    workspace.configure("late", schedule="0 x * * *")
+    workspace.robodata("build", "lost", status=1)
+
+    with serving(workspace) as (url, instance), browsing(url) as page:
+
+        def visit(address, *texts):
+            page.goto(address)
+            for text in texts:
+                page.get_by_text(text).first.wait_for()
+            page.screenshot(path=workspace.folder / f"{re.sub(r'[^a-z_]+', '-', address[1:])}.png")
+
+        assets = [dg.AssetKey(name).to_graphql_input() for name in (*STAGES, "tfrecords")]
+        backfill = {"assetSelection": assets, "partitionNames": ["plain", "exported"]}
+        page.request.post("/graphql", data={"query": BACKFILL, "variables": {"asked": backfill}})
+        until(lambda: instance.get_backfills()[0].status.name.startswith("COMPLETED"), 240, 1)
+        assert instance.get_backfills()[0].status.name == "COMPLETED_SUCCESS"
+        visit("/assets/tfrecords?view=partitions", "Materialized (1)", "Missing (0)")
+        visit("/assets/manifest?view=partitions&partition=plain", "validation_samples")
+        visit("/assets/raw_episodes?view=checks", "cameras_are_live", "Skipped")
+        assert page.get_by_text("Failed", exact=True).count() == 0
+        visit("/asset-groups", "mistakes_in_config", "1 partition")
+        visit("/assets/mistakes_in_config", "such as 'pick_v1_5'", "is not valid cron")
+        visit("/automation", "mistakes_in_config")
+
+        runs = len(finished(instance, 1))
+        write_video(video_path(workspace.source, 1), [np.zeros((48, 80, 3), np.uint8)] * 12)
+        page.goto("/assets/manifest?view=partitions&partition=plain")
+        page.get_by_role("button", name="Materialize").first.click()
+        page.get_by_role("dialog").get_by_role("button", name="Launch 1 run").click()
+        page.get_by_text("Launched run").wait_for()
+        assert finished(instance, runs + 1)[-1].asset_selection == {dg.AssetKey("manifest")}
+        visit("/assets/raw_episodes?view=checks&checkDetail=cameras_are_live", "Failed")
 
 
 def assert_shown_as_text(page, place):
