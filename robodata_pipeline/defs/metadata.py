@@ -14,15 +14,19 @@ from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary, tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
-from robodata_pipeline.review.strips import Sheet
+from robodata_pipeline.review.sheets import Sheet
 from robodata_pipeline.shards.stage import Packed
 from robodata_pipeline.stats.stage import Statistics
 
 MOST_LISTED = 100
 
 
-def encodable(fact: Any) -> Any:
+def encodable(facts: dict[str, Any]) -> dict[str, Any]:
     """The UI fails to serve a whole page if a path on it is not UTF-8."""
+    return {readable(label): _encodable(fact) for label, fact in facts.items()}
+
+
+def _encodable(fact: Any) -> Any:
     if isinstance(fact, dg.PathMetadataValue):
         return dg.MetadataValue.path(readable(fact.value))
     return readable(fact) if isinstance(fact, str) else fact
@@ -69,6 +73,7 @@ def of_episodes(catalog: Catalog, sheets: Sequence[Sheet]) -> dict[str, Any]:
         "decoded_episodes": catalog.decoded,
         "skipped_episodes": len(catalog.skipped),
         "failed_episodes": len(catalog.failed),
+        "dropped_episodes": len(catalog.dropped),
         "source": dg.MetadataValue.path(source.root),
         "format": source.format,
     }
@@ -111,6 +116,7 @@ def of_build(built: BuildResult) -> dict[str, Any]:
         "path": dg.MetadataValue.path(str(built.manifest_file)),
         "version": manifest.version,
         "samples": manifest.samples,
+        "validation_samples": manifest.validation.samples,
     }
 
 

@@ -35,7 +35,8 @@ class Catalog:
     fps: float | None  # None where it is unknown, or differs between episodes
     warnings: list[str]
     read: int = 0  # episodes whose steps were read just now
-    decoded: int = 0  # episodes whose frames were
+    decoded: int = 0  # episodes whose frames were decoded
+    transformed: int = 0
 
     @property
     def episodes(self) -> list[Accepted]:
@@ -61,9 +62,9 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     sound, ruled_out = _accept(context.config, plan, infos)
     keys = transforming.input_keys(context.config, plan.source, sound)
     by_key = dict(zip(keys, sound, strict=False))
-    results = transforming.transform_all(context, plan.source, by_key, force)
+    results, count = transforming.transform_all(context, plan.source, by_key, force)
     catalog = _catalog(context.config, plan, sound, ruled_out, [results[key] for key in keys])
-    return replace(catalog, read=extraction.read, decoded=extraction.decoded)
+    return replace(catalog, read=extraction.read, decoded=extraction.decoded, transformed=count)
 
 
 def cached_catalog(context: Context, plan: Plan) -> Catalog | str:

@@ -82,8 +82,8 @@ def _keep_results(cache: Cache, results: Results) -> None:
 
 def transform_all(
     context: Context, source: SourceIndex, episodes: Mapping[str, Accepted], force: bool
-) -> Results:
-    """`episodes` come under their `input_keys`."""
+) -> tuple[Results, int]:
+    """`episodes` come under their `input_keys`. Also returns how many were not cached."""
     cache = context.cache
     results = {} if force else cached_results(cache, list(episodes))
     if pending := [(key, one) for key, one in episodes.items() if key not in results]:
@@ -98,7 +98,7 @@ def transform_all(
         finally:
             _keep_results(cache, results)
     cache.mark_in_use(TRANSFORMED_IN_USE, sorted(one.entry for one in results.values() if one))
-    return results
+    return results, len(pending)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,7 @@ from robodata_pipeline.pipeline.paths import (
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree, record_built
 from robodata_pipeline.publish.output import FlatOutput
 from robodata_pipeline.review.health import Health, check_health
-from robodata_pipeline.review.sheets import draw_sheets
-from robodata_pipeline.review.strips import Sheet
+from robodata_pipeline.review.sheets import Sheet, draw_sheets
 from robodata_pipeline.shards.stage import Packed, pack_shards
 from robodata_pipeline.sources.opening import check_exists
 from robodata_pipeline.stats.stage import Statistics, compute_statistics
@@ -146,7 +145,8 @@ class Build:
 def open_build(project: Project, name: str, progress: Progress) -> Iterator[Build]:
     """A build of an entry of datasets.yaml, with its lock held."""
     with about(name):
-        config = project.dataset(name)
+        # This reads the user's code anew: Dagster's definitions can outlive an edit to it.
+        config = project.dataset(name).anchored(project.file.parent)
         ensure_project_id(project)
     output, cache = project_output(project, name), project_cache(project, name)
     workers = project_workers(project, config.path, [cache.scratch, output.scratch])

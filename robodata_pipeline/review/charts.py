@@ -1,5 +1,7 @@
 """Histograms, side by side. Plain bars need no plotting library."""
 
+import base64
+import io
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +11,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.normalize import CONSTANT_BELOW
-from robodata_pipeline.review.strips import data_url
 from robodata_pipeline.review.tables import dimension_labels
 from robodata_pipeline.stats.measure import HISTOGRAM_BINS, Measured
 
@@ -68,3 +69,9 @@ def _draw(charts: Sequence[_Chart], width: int, height: int) -> str:
             draw.text((left, floor + 2), f"{chart.low:.5g}", _FAINT, font)
             draw.text((right, floor + 2), f"{chart.high:.5g}", _FAINT, font, "ra")
     return data_url(image, "png")
+
+
+def data_url(image: Image.Image, kind: str) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
 from robodata_pipeline.review import tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
+from robodata_pipeline.review.checks import run_checks
 from robodata_pipeline.review.health import Health
 from robodata_pipeline.review.page import render_report
-from robodata_pipeline.review.strips import Sheet
+from robodata_pipeline.review.sheets import Sheet
 from robodata_pipeline.stats.stage import Statistics
 
 
@@ -22,6 +23,7 @@ def report_page(
             "episodes": f"{len(catalog.episodes):,}",
             "for validation": f"{len(catalog.validation):,}",
             "failed, left out": f"{len(catalog.failed):,}",
+            **({"dropped by transforms": f"{len(catalog.dropped):,}"} if catalog.dropped else {}),
             "steps": f"{count_steps(catalog.episodes):,}",
             "instructions": f"{sum(map(bool, catalog.tasks.values())):,}",
             "state": catalog.widths[0],
@@ -29,10 +31,7 @@ def report_page(
             "normalisation": stats.normalization.method,
         },
         checks={
-            "Bad episodes": catalog.skipped_lines(),
-            "Suspicious dimensions": stats.odd_dimensions,
-            "Black or frozen cameras": health.dead_cameras,
-            "Duplicate episodes": health.duplicates,
+            **{check.title: found for check, found in run_checks(catalog, health, stats).items()},
             "Other warnings": catalog.warnings + stats.other_warnings,
         },
         sheets=sheets,

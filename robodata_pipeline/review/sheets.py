@@ -1,13 +1,35 @@
-"""Picks the frames for a dataset's contact sheets, from the very JPEGs that are packed."""
+"""Contact sheets: for each camera, a few episodes from first frame to last, as they are packed."""
+
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import PREVIEW_VERSION
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.selection import label
-from robodata_pipeline.review.strips import EPISODES_SHOWN, FRAMES_SHOWN, Sheet, Strip, draw_strip
+from robodata_pipeline.review.charts import data_url
+
+EPISODES_SHOWN = 3
+FRAMES_SHOWN = 6
+_SIDE, _GAP = 144, 4
+
+
+class Strip(NamedTuple):
+    episode: str
+    instruction: str
+    image: str  # a data URL
+
+
+class Sheet(NamedTuple):
+    camera: str  # like "cam0"
+    key: str
+    strips: Sequence[Strip]
 
 
 def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
@@ -31,5 +53,21 @@ def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
         planned, said = seen[at].planned, [catalog.tasks[n] for n in seen[at].tasks.values()]
         if jpegs := reader.sample_jpegs(seen[at], FRAMES_SHOWN)[camera]:
             instruction = " / ".join(dict.fromkeys(said))[:300]
-            strips.append(Strip(label(planned.episode), instruction, draw_strip(jpegs)))
+            strips.append(Strip(label(planned.episode), instruction, _draw_strip(jpegs)))
     return strips
+
+
+def _draw_strip(jpegs: Sequence[bytes]) -> str:
+    frames = []
+    for jpeg in jpegs:
+        frame = Image.new("RGB", (_SIDE, _SIDE * 3 // 4), "magenta")  # if it cannot be decoded
+        with suppress(OSError, ValueError):
+            opened = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+            opened.draft("RGB", (_SIDE, _SIDE))
+            frame = ImageOps.contain(opened.convert("RGB"), (_SIDE, _SIDE))
+        frames.append(frame)
+    size = len(frames) * (_SIDE + _GAP) - _GAP, max(frame.height for frame in frames)
+    strip = Image.new("RGB", size, "white")
+    for index, frame in enumerate(frames):
+        strip.paste(frame, (index * (_SIDE + _GAP), 0))
+    return data_url(strip, "jpeg")

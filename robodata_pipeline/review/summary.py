@@ -9,10 +9,10 @@ from robodata_pipeline.stats.stage import Statistics
 
 
 def episodes_work(catalog: Catalog) -> str:
-    if not catalog.read and not catalog.decoded:
+    counts = {"read": catalog.read, "decoded": catalog.decoded, "transformed": catalog.transformed}
+    if not (most := max(counts.values())):
         return "reused"
-    reused = len(catalog.episodes) - max(catalog.read, catalog.decoded)
-    counts = {"read": catalog.read, "decoded": catalog.decoded, "reused": reused}
+    counts["reused"] = len(catalog.episodes) - most
     return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count > 0)
 
 

@@ -70,7 +70,7 @@ def test_every_consumer_sees_the_transformed_episodes(workspace, write):
         with pytest.MonkeyPatch.context() as patch:
             patch.delattr(Codecs, "jpeg")  # so that no frame can enter the cache
             printed = workspace.robodata("build")
-        assert "decoded" not in printed
+        assert "transformed 4\n" in printed and "decoded" not in printed
         assert_everything_holds(workspace, [steps_of(one, slice(dropped, None)) for one in LONG])
         ranges = [episode["source_steps"] for episode in workspace.published().episodes()]
         assert ranges == [[[dropped, len(one)]] for one in LONG]
@@ -132,6 +132,18 @@ def test_a_module_beside_the_file_is_part_of_the_code(workspace):
         (workspace.folder / "bounds.py").write_text(f"\ufeffFIRST = {first}\r\n", "utf-8")
         expected = [steps_of(one, slice(first, None)) for one in LONG]
         workspace.build(transforms=FIX).assert_holds(expected, cameras=())
+
+
+def test_definitions_that_were_loaded_before_an_edit_run_the_new_code(workspace):
+    from robodata_pipeline.defs import definitions_for
+
+    write_v2(workspace.source, LONG, cameras=())
+    write_fix(workspace, "return episode")
+    workspace.configure(transforms=FIX)
+    job = definitions_for(workspace.config_file).resolve_job_def("build_dataset")
+    write_fix(workspace, "return episode.take([0])")
+    assert job.execute_in_process(partition_key="arm").success
+    assert workspace.published().manifest["samples"] == len(LONG)
 
 
 def test_trainers_files_keep_the_sources_keys(workspace):
