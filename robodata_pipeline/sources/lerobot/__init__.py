@@ -24,8 +24,10 @@ class LeRobot(SourceFormat):
     )
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.lerobot import pool, source
-
         if self.index:
-            return pool.open_source(config, self.index, by_name=self.pool_by != "position")
-        return source.open_source(config)
+            from robodata_pipeline.sources.lerobot.pool import open_pool
+
+            return open_pool(config, self.index, by_name=self.pool_by != "position")
+        from robodata_pipeline.sources.lerobot.source import open_source
+
+        return open_source(config)

@@ -28,7 +28,7 @@ class _Member:
         return self.dataset.cameras.cameras if self.dataset else ()
 
 
-def open_source(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
+def open_pool(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
     members = [_member(config, name, wanted) for name, wanted in read_index(index).items()]
     datasets = {member.name: member.dataset for member in members if member.dataset}
     warnings: list[str] = []

@@ -10,7 +10,6 @@ from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.cameras import CameraChoice
 from robodata_pipeline.sources.keys import Keys, choose_keys
 from robodata_pipeline.sources.lerobot import shipped_stats
-from robodata_pipeline.sources.lerobot.cameras import Images
 from robodata_pipeline.sources.lerobot.info import INFO, load_info
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.listing import read_tasks
@@ -51,11 +50,11 @@ class Dataset:
         )
         self._reworded: list[int] = []
         self.state, self.action = self._vector("state", state), self._vector("action", action)
-        self._images = (
-            Images(self.layout, tables, columns, {*state, *action}) if wants_images else None
-        )
-        self.cameras = CameraChoice((), {}, [])
-        if self._images:
+        self._images, self.cameras = None, CameraChoice((), {}, [])
+        if wants_images:  # `robodata stats` is spared these imports
+            from robodata_pipeline.sources.lerobot.cameras import Images
+
+            self._images = Images(self.layout, tables, columns, {*state, *action})
             self.cameras = self._images.choose(config.cameras)
 
     def episode(self, number: int, prefix: str = "") -> EpisodeRef:
