@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,16 @@ def test_nothing_is_added_where_nothing_would_build(workspace):
     video_path(workspace.source, 0).write_text("version https://git-lfs.github.com/spec/v1")
     assert "git lfs pull" in workspace.robodata("add", "source", status=1)
     assert not workspace.config_file.exists()
+
+
+def test_a_formats_own_options_reach_add_and_pack(workspace):
+    write_v2(workspace.source / "set", takes())
+    chosen = {"episodes": [{"dataset": "set", "episode_index": 0}]}
+    (workspace.folder / "index.json").write_text(json.dumps(chosen))
+    options = "--index", "index.json", "--pool-by", "Position"
+    workspace.robodata("add", "source", "--name", "arm", *options)
+    workspace.run_stages()
+    workspace.published().assert_holds(takes(1))
+    assert "1 with 9 steps" in workspace.robodata("pack", "--src", "source", "--out", "o", *options)
+    refusal = workspace.robodata("add", "source", "--last-step", "maybe", status=1)
+    assert "--last-step: it should be 'drop' or 'keep'" in refusal

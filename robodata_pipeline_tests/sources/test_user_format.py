@@ -170,6 +170,15 @@ def test_a_reader_that_breaks_off_says_what_is_lost(workspace):
     assert "later episodes in it are lost too" in workspace.refusal(**READER)
 
 
+def test_the_whole_folder_can_be_one_recording(pickles):
+    write_reader(
+        pickles, "return (pickle.loads(one.read_bytes()) for one in sorted(path.iterdir()))"
+    )
+    published = pickles.build(**READER, recordings=".", episodes={"exclude": 3})
+    published.assert_holds(takes(3))
+    assert published.episodes()[1]["source"] == "episode 1"
+
+
 def test_the_next_state_can_stand_in_for_the_action(workspace):
     one = take(0)
     save(workspace, "0.pkl", {"state": one.state.tolist(), "frames": {"top": frames(one)}})

@@ -53,12 +53,7 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
         for part, row in enumerate(results[key])
     ]
     several = {recording.path for recording, part, _ in found if part}
-    stems = [
-        f"{recording.stem}/{listed.name or part}"
-        if listed.name or recording.path in several
-        else recording.stem
-        for recording, part, listed in found
-    ]
+    stems = [_name(one, part, listed, one.path in several) for one, part, listed in found]
     if twice := [stem for stem, count in Counter(stems).items() if count > 1]:
         raise RobodataError(
             f"several episodes are called {some_of(twice, 3)}. Give each a `name` of its own, or "
@@ -109,6 +104,14 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
         numbers_shift=numbers_shift,
         listed_from=signatures,
     )
+
+
+def _name(recording: Recording, part: int, listed: _Listed, has_others: bool) -> str:
+    if recording.path == ".":
+        return listed.name or f"episode {part}"
+    if listed.name or has_others:
+        return f"{recording.stem}/{listed.name or part}"
+    return recording.stem
 
 
 def _list(job: tuple[Path, Recording]) -> list[_Listed]:
