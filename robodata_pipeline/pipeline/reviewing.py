@@ -1,0 +1,57 @@
+"""Reviews a dataset: brings its episodes into the cache, and gives each a row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import RobodataError, about
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.inventory import cached_infos
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.validation import rule_out
+from robodata_pipeline.pipeline.build import Build, open_build
+from robodata_pipeline.review.episodes import episode_rows, with_left_out
+from robodata_pipeline.review.rows import Row
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    rows: list[Row]  # one for every episode of the source, in its order
+    config: DatasetConfig
+    plan: Plan
+    catalog: Catalog | None  # None if no episode is left
+    cache: Cache
+
+
+def review_dataset(project: Project, name: str, progress: Progress) -> Reviewed:
+    """Publishes nothing, and holds the dataset's lock only until it returns."""
+    with _open_leniently(project, name, progress) as build:
+        return _review(build)
+
+
+@contextmanager
+def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator[Build]:
+    with about(name):  # bad episodes are what one wants a review for
+        lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
+    with open_build(replace(project, entries={name: lenient}), name, progress) as build:
+        yield build
+
+
+def _review(build: Build) -> Reviewed:
+    config, cache, plan = build.context.config, build.context.cache, build.plan()
+    try:
+        catalog = build.episodes()
+    except RobodataError:
+        infos, pending = cached_infos(cache, plan)
+        if pending:
+            raise
+        loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
+        ruled_out = rule_out(plan.source, config, loaded)
+        if len(ruled_out.numbers) < len(loaded):
+            raise
+        return Reviewed([*with_left_out(plan, ruled_out, {})], config, plan, None, cache)
+    return Reviewed(episode_rows(plan, catalog), config, plan, catalog, cache)

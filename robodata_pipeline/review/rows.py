@@ -1,0 +1,85 @@
+"""A row for each episode, as the terminal, the checks, the report and the review page show it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+Status = Literal["train", "validation", "bad", "excluded", "failed", "dropped"]
+
+FlagKind = Literal[
+    "idle_start",
+    "idle_end",
+    "pause",
+    "still",
+    "short",
+    "long",
+    "lag",
+    "jerk",
+    "jump",
+    "stuck",
+    "time_gap",
+    "black",
+    "frozen",
+    "blurred",
+    "undecodable",
+    "duplicate",
+]
+
+
+class Flag(NamedTuple):
+    """One way in which an episode stands out from the others of its dataset."""
+
+    kind: FlagKind
+    message: str  # follows the episode's label, and names the steps and the dimension
+    severity: float  # 1 just earns a flag
+    start: int | None = None  # source steps, as in the edits file; None for the whole episode
+    stop: int | None = None  # excluded
+    feature: Literal["state", "action"] | None = None
+    dimension: int | None = None  # after the transforms
+    camera: str | None = None  # its key
+    other: int | None = None  # the number of the episode that it repeats
+
+
+class Row(NamedTuple):
+    """Measures describe the episode as it is packed, and count its steps.
+
+    They are None where they do not apply, and for an episode that is left out.
+    """
+
+    episode: int
+    name: str
+    status: Status
+    reason: str = ""  # why it is left out
+    instruction: str = ""  # several are joined with " / "
+    length: int | None = None
+    length_ratio: float | None = None  # to the median
+    idle_start: int | None = None
+    idle_end: int | None = None
+    pauses: int | None = None  # idle steps between those two
+    lag: int | None = None  # of the state behind the action
+    jerk: float | None = None  # in its roughest dimension, as a multiple of the usual
+    jump: float | None = None  # the largest in one step, as a share of its dimension's usual range
+    stuck: int | None = None  # the longest that a state dimension stood still when it should move
+    missing_steps: int | None = None  # by the gaps in the source's timestamps
+    black: int | None = None  # these three count the frames of the worst camera
+    frozen: int | None = None
+    blurred: int | None = None
+    duplicate_of: int | None = None
+    score: float = 0  # 0 without flags; higher is worse
+    flags: Sequence[Flag] = ()  # worst first
+
+    @property
+    def is_packed(self) -> bool:
+        return self.status in ("train", "validation")
+
+    @property
+    def label(self) -> str:
+        plain = f"episode {self.episode}"
+        return plain if self.name == plain else f"{plain} ({self.name})"
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"flags": [flag._asdict() for flag in self.flags]}
+
+
+def worst_first(rows: Iterable[Row]) -> list[Row]:
+    """Bad episodes, then flagged ones, then sound ones, then those left out on purpose."""
+    return sorted(rows, key=lambda row: (row.status != "bad", not row.is_packed, -row.score))
