@@ -33,10 +33,13 @@ class SourceFormat(Settings):
     """
 
     marks: ClassVar[tuple[str, ...]] = ()  # patterns of the files that give it away
+    suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case, of a file that is a whole source
     implied_by: ClassVar[str | None] = None  # an option that settles the format
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
+        if path.is_file():
+            return path.name.lower().endswith(cls.suffixes)
         return any(any(path.glob(mark)) for mark in cls.marks)
 
     @abstractmethod

@@ -39,9 +39,8 @@ def check_exists(config: DatasetConfig) -> None:
         siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = did_you_mean(path.name, siblings) or " Check the path."
         raise RobodataError(f"{path} does not exist.{hint}")
-    may_be_file = isinstance(config.format, UserFunction) or path.name.lower().endswith(
-        HDF5_SUFFIXES
-    )
+    suffixes = (*HDF5_SUFFIXES, *(one for format in FORMATS.values() for one in format.suffixes))
+    may_be_file = isinstance(config.format, UserFunction) or path.name.lower().endswith(suffixes)
     if not path.is_dir() and not may_be_file:
         raise RobodataError(f"{path} is a file. Give the dataset's folder.")
 
