@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -145,10 +145,16 @@ class EpisodeSelection(Settings):
     failed: KeepOrDrop = "drop"
 
 
+class Dimensions(Settings):
+    state: Choices = ()
+    action: Choices = ()
+
+
 class NormalizationSettings(Settings):
     method: Annotated[Method, Word] = "mean_std"
     # "computed", "source" or a file's path. None leaves the choice to the format.
     stats: Annotated[str, BeforeValidator(_stats_origin)] | None = None
+    keep_raw: Dimensions = Field(default_factory=Dimensions)
 
     @property
     def pinned_file(self) -> Path | None:
@@ -212,6 +218,7 @@ class DatasetConfig(_FormatOptions):
     image: ImageSettings = Field(default_factory=ImageSettings)
     prompts: Annotated[tuple[str, ...], Listed] = ()
     episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
+    edits: LocalPath | None = None
     transforms: Annotated[
         tuple[NamedTransform, ...], BeforeValidator(_in_turn), Field(max_length=limits.TRANSFORMS)
     ] = ()
@@ -235,10 +242,21 @@ class DatasetConfig(_FormatOptions):
     schedule: Annotated[ScheduleSettings, alone("cron")] | None = None
     watch: bool = False
 
+    _transform_lines: tuple[str, ...] = ()
+
     @property
     def format_options(self) -> dict[str, Any]:
         """Those that are set."""
         return {name: one for name in FORMAT_OPTIONS if (one := getattr(self, name)) is not None}
+
+    def with_transform_lines(self, lines: Iterable[str]) -> Self:
+        copy = self.model_copy()
+        copy._transform_lines = tuple(lines)
+        return copy
+
+    def transform_line(self, position: int) -> str | None:
+        """The file and the line that name a transform, for messages."""
+        return self._transform_lines[position] if self._transform_lines else None
 
     def transform_records(self) -> list[dict[str, Any]]:
         """As manifests and cache keys hold them."""

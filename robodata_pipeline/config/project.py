@@ -1,18 +1,17 @@
 """Finds and reads datasets.yaml."""
 
-import math
 import os
 import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, RootModel
 
 from robodata_pipeline.config.dataset import SAFE_NAME, DatasetConfig, check_name
-from robodata_pipeline.config.settings import LocalPath, Settings, anchor, problems
+from robodata_pipeline.config.document import Document, read_bounded
+from robodata_pipeline.config.settings import LocalPath, Settings, anchor
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, about, did_you_mean, some_of
 from robodata_pipeline.storage.apart import check_apart
@@ -21,11 +20,8 @@ from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.opening import open_folder
 
 CONFIG_VARIABLE = "ROBODATA_CONFIG"
-MOST_PROBLEMS_SHOWN = 20
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 T = TypeVar("T")
-S = TypeVar("S", bound=BaseModel)
 
 
 def _output(text: str) -> str:
@@ -135,10 +131,8 @@ def load_project(file: Path) -> Project:
             f"{file} does not exist. Start one with `robodata add PATH` or `robodata demo`, "
             "or point to yours with --config."
         )
-    if file.stat().st_size > limits.CONFIG_BYTES:
-        raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
     try:
-        project = parse_project(file.read_bytes(), file)
+        project = parse_project(read_bounded(file), file)
     except UnicodeEncodeError as error:
         raise RobodataError(
             f"{file} has a path that the locale's encoding, {error.encoding}, cannot spell: "
@@ -149,22 +143,24 @@ def load_project(file: Path) -> Project:
 
 
 def parse_project(content: bytes, file: Path) -> Project:
-    document = _Document(content, file)
+    document = Document(content, file)
     top = document.validate(_ProjectFile, document.values or {}, ())
     entries: dict[str, DatasetConfig | RobodataError] = {}
     spellings: dict[str, str] = {}
     for name, values in top.datasets.items():
         place = ("datasets", name)
         try:
-            document.check_name(name, spellings.setdefault(name.lower(), name), place)
+            _check_name(document, name, spellings.setdefault(name.lower(), name), place)
             entry = document.validate(DatasetConfig, values or {}, place)
-            entries[name] = entry.anchored(file.parent)
+            positions = map(str, range(len(entry.transforms)))
+            lines = [document.line_of((*place, "transforms", at)) for at in positions]
+            entries[name] = entry.anchored(file.parent).with_transform_lines(lines)
         except RobodataError as error:
             entries[name] = error
     mixtures: dict[str, Mapping[str, float] | RobodataError] = {}
     for name, values in top.mixtures.items():
         try:
-            mixtures[name] = document.weights(name, values, entries, taken=spellings)
+            mixtures[name] = _weights(document, name, values, entries, taken=spellings)
         except RobodataError as error:
             mixtures[name] = error
         spellings.setdefault(name.lower(), name)
@@ -198,136 +194,30 @@ def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[st
     return paths
 
 
-class BoundedLoader(yaml.SafeLoader):
-    """Counts what aliases repeat. Nested ones make a few lines stand for gigabytes."""
-
-    _BYTES_PER_NODE = 16  # so that many tiny values count too
-
-    def __init__(self, content: bytes) -> None:
-        super().__init__(content)
-        self._size = self._repeated = 0.0  # in bytes, with every alias written out
-        self._anchor_sizes: dict[str, float] = {}
-
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
-        is_alias, before = self.check_event(yaml.AliasEvent), self._size
-        node = super().compose_node(parent, index)
-        if is_alias:
-            # An alias inside its own anchor finds no size yet, and has no end.
-            size = self._anchor_sizes.get(event.anchor, math.inf)
-            self._size += size
-            self._repeated += size
-            if self._repeated > limits.CONFIG_BYTES:
-                problem = (
-                    f"with *{event.anchor}, its aliases repeat over {limits.CONFIG_BYTES >> 20} "
-                    "MiB, the limit. Use fewer aliases inside anchors"
-                )
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-        else:
-            self._size += self._BYTES_PER_NODE + len(getattr(event, "value", ""))
-            if event.anchor:
-                self._anchor_sizes[event.anchor] = self._size - before
-        return node
+def _check_name(document: Document, name: str, first_spelling: str, place: tuple[str, ...]) -> None:
+    try:
+        check_name(name)
+    except RobodataError as error:
+        raise RobodataError(f"{document.where(place)}: {error}") from None
+    if name != first_spelling:
+        raise RobodataError(
+            f"{document.where(place)}: this name differs from '{first_spelling}' in letter case "
+            "alone, so the two would share a folder on some disks. Rename one."
+        )
 
 
-class _TextLoader(BoundedLoader):
-    """Leaves scalars as text for the settings to interpret: YAML would make `007` 7, `no` false."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        lines: dict[Hashable, int] = {}
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
-                key.tag = self.DEFAULT_SCALAR_TAG
-                if key.value in lines:
-                    problem = f"the key '{key.value}' repeats line {lines[key.value]}; keep one"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                lines[key.value] = key.start_mark.line + 1
-        return node
-
-
-def _likely_cause(error: yaml.MarkedYAMLError) -> str:
-    """For what comes along when a config is pasted from a web page or a chat."""
-    if "'\\t'" in str(error.problem):
-        return " Indent with spaces, not tabs."
-    if "'`'" in str(error.problem):
-        return " Take out the ``` lines."
-    before, space, _ = str(error.problem_mark and error.problem_mark.buffer).partition("\xa0")
-    line = before.count("\n") + 1
-    return f" Line {line} holds a no-break space; type a plain one." if space else ""
-
-
-class _Document:
-    """A YAML file that can name the line of a key."""
-
-    def __init__(self, content: bytes, file: Path) -> None:
-        self.file = file
-        try:
-            loader = _TextLoader(content)
-            self.root = loader.get_single_node()
-            self.values = loader.construct_document(self.root) if self.root else None
-        except yaml.MarkedYAMLError as error:
-            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            problem = f"{error.problem}.{_likely_cause(error)}"
-            raise RobodataError(f"{file}{line}: not valid YAML: {problem}") from None
-        except yaml.YAMLError:
-            raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-        except (ValueError, KeyError) as error:  # a value that does not fit its tag, like `!!int a`
-            raise RobodataError(f"{file}: not valid YAML: {error}.") from None
-        except RecursionError:
-            raise RobodataError(f"{file} is nested too deeply to be a config.") from None
-
-    def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:
-        try:
-            return model.model_validate(values)
-        except ValidationError as error:
-            first = problems(error)[:MOST_PROBLEMS_SHOWN]
-            lines = [f"{self._where((*place, *keys))}: {text}" for keys, text in first]
-            raise RobodataError("\n".join(lines)) from None
-
-    def check_name(self, name: str, first_spelling: str, place: tuple[str, ...]) -> None:
-        try:
-            check_name(name)
-        except RobodataError as error:
-            raise RobodataError(f"{self._where(place)}: {error}") from None
-        if name != first_spelling:
-            raise RobodataError(
-                f"{self._where(place)}: this name differs from '{first_spelling}' in letter case "
-                "alone, so the two would share a folder on some disks. Rename one."
-            )
-
-    def weights(
-        self, name: str, values: Any, datasets: Collection[str], taken: Collection[str]
-    ) -> dict[str, float]:
-        place = ("mixtures", name)
-        self.check_name(name, name, place)
-        if name.lower() in taken:
-            raise RobodataError(f"{self._where(place)}: this name is taken already. Rename one.")
-        weights = self.validate(_Weights, values or {}, place).root
-        if not weights:
-            raise RobodataError(
-                f"{self._where(place)}: it is empty. Write `dataset: weight` lines."
-            )
-        for member in weights:
-            if member not in datasets or not SAFE_NAME.fullmatch(member):
-                hint = did_you_mean(member, datasets) or " Add it under `datasets`."
-                raise RobodataError(f"{self._where((*place, member))}: no such dataset.{hint}")
-        return weights
-
-    def _where(self, place: tuple[str, ...]) -> str:
-        node, line = self.root, 0
-        for name in place:
-            if isinstance(node, yaml.SequenceNode) and name.isdigit():
-                node = node.value[int(name)]
-                line = node.start_mark.line
-                continue
-            pairs = node.value if isinstance(node, yaml.MappingNode) else []
-            exact = [pair for pair in pairs if pair[0].value == name]
-            for key, value in exact or (p for p in pairs if str(p[0].value).lower() == name):
-                node, line = value, key.start_mark.line
-        return f"{self.file}, line {line + 1}" + (f", {'.'.join(place)}" if place else "")
+def _weights(
+    document: Document, name: str, values: Any, datasets: Collection[str], taken: Collection[str]
+) -> dict[str, float]:
+    place = ("mixtures", name)
+    _check_name(document, name, name, place)
+    if name.lower() in taken:
+        raise RobodataError(f"{document.where(place)}: this name is taken already. Rename one.")
+    weights = document.validate(_Weights, values or {}, place).root
+    if not weights:
+        raise RobodataError(f"{document.where(place)}: it is empty. Write `dataset: weight` lines.")
+    for member in weights:
+        if member not in datasets or not SAFE_NAME.fullmatch(member):
+            hint = did_you_mean(member, datasets) or " Add it under `datasets`."
+            raise RobodataError(f"{document.where((*place, member))}: no such dataset.{hint}")
+    return weights

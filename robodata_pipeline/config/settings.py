@@ -97,21 +97,22 @@ KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
 class Settings(BaseModel):
     """Keys match in any letter case, and one without a value keeps its default."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         values: dict[str, Any] = {}
         for key, value in given.items():
             name = folded(str(key))
             if name in values:
                 raise _key_error(key, _TWICE)
-            if name not in cls.model_fields:
-                hint = did_you_mean(name, cls.model_fields)
-                valid = f" The keys here are: {', '.join(cls.model_fields) or 'none'}."
+            if name not in known:
+                hint = did_you_mean(name, known)
+                valid = f" The keys here are: {', '.join(known) or 'none'}."
                 raise _key_error(key, f"unknown key.{hint or valid}")
             values[name] = value
         return {name: value for name, value in values.items() if value is not None}

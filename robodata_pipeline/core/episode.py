@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
@@ -28,6 +28,7 @@ class Episode:
     source_steps: Ints  # [T], the step of the source that each was made from
     tasks: Ints  # [T], keys of `texts`
     texts: Mapping[int, str | None]  # None for a task that the source gives no instruction
+    starts_sample: NDArray[np.bool_]  # [T]. The other steps are only read by action chunks
 
     def __len__(self) -> int:
         return len(self.action)
@@ -53,6 +54,7 @@ class Episode:
             frames={camera: frames[at] for camera, frames in self.frames.items()},
             source_steps=self.source_steps[at],
             tasks=self.tasks[at],
+            starts_sample=self.starts_sample[at],
         )
 
     def replace(
@@ -65,6 +67,7 @@ class Episode:
         instructions: str | Sequence[str] | None = None,
         frames: Mapping[str, ArrayLike] | None = None,
         fps: float | None = None,
+        starts_sample: ArrayLike | None = None,
     ) -> "Episode":
         """The same steps with other values. An array of another width loses its old names."""
         state, state_names = _replaced(self.state, self.state_names, state, state_names)
@@ -80,6 +83,9 @@ class Episode:
             fps=self.fps if fps is None else fps,
             tasks=tasks,
             texts=texts,
+            starts_sample=np.array(
+                self.starts_sample if starts_sample is None else starts_sample, bool
+            ),
         )
 
     def _with_instructions(
@@ -123,6 +129,8 @@ class Episode:
             if names and len(names) != values.shape[1]:
                 raise BadEpisode(f"its {what} has {len(names)} names for {values.shape[1]} values")
             check_values(what, values)
+        if self.starts_sample.shape != (steps,):
+            raise BadEpisode("its starts_sample is not one true or false for each step")
         numbered = {f"frames of '{camera}'": at for camera, at in self.frames.items()}
         for what, at in {**numbered, "source_steps": self.source_steps}.items():
             if at.shape != (steps,) or at.dtype.kind not in "iu":

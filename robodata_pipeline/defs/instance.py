@@ -8,7 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from robodata_pipeline.config.project import BoundedLoader, Project
+from robodata_pipeline.config.document import BoundedLoader
+from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.apart import check_apart
 from robodata_pipeline.storage.atomic import replace_file

@@ -40,6 +40,18 @@ class Skipped(Record):
     reason: str
 
 
+class Removed(Record):
+    by: str  # "edits", or a transform's name
+    episodes: int
+    steps: int  # those of the episodes included
+    samples: int
+
+
+class Curation(Record):
+    edits: dict[str, dict[str, Any]] = {}  # by episode number
+    removed: list[Removed] = []
+
+
 class Validation(Record):
     samples: int
     episodes: int
@@ -99,7 +111,8 @@ class Manifest(Record):
     trimmed_steps: int
     skipped: list[Skipped]
     failed_episodes: list[int] = []  # left out, since the source marks them as failed
-    dropped_episodes: list[int] = []  # by a transform
+    dropped_episodes: list[int] = []  # by an edit or a transform
+    curation: Curation = Curation()
     warnings: list[str]
     settings: dict[str, Any]
     normalization: Normalization

@@ -24,7 +24,8 @@ from robodata_pipeline.storage.atomic import replacing
 # A dataset keeps the keys of its entries under these names, so that `gc` spares them.
 IN_USE, TRANSFORMED_IN_USE = "in-use", "transformed-in-use"
 
-_OF_STEPS = "state", "action", "frames", "source_steps", "tasks"  # the arrays of an Episode
+# The arrays of an Episode.
+_OF_STEPS = "state", "action", "frames", "source_steps", "tasks", "starts_sample"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex
-from robodata_pipeline.format.manifest import Skipped
+from robodata_pipeline.format.manifest import Curation, Skipped
 from robodata_pipeline.ingest import transforming
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.context import Context
@@ -18,6 +18,12 @@ from robodata_pipeline.ingest.inventory import cached_infos, load_all
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import is_held_out
+from robodata_pipeline.ingest.transformed import (
+    Result,
+    as_transformed,
+    count_removed,
+    source_after_transforms,
+)
 from robodata_pipeline.ingest.validation import Loaded, RuledOut, validate
 
 
@@ -29,7 +35,9 @@ class Catalog:
     validation: list[Accepted]
     skipped: list[Skipped]
     failed: list[int]  # the numbers of those that the source marks so, which are left out
-    dropped: list[int]  # by a transform
+    dropped: list[int]  # by an edit or a transform
+    recorded: list[Accepted]  # every sound episode, before its edit and the transforms
+    curation: Curation
     cameras: list[int]  # those of the source's that have any image, or a placeholder
     tasks: dict[int, str]
     fps: float | None  # None where it is unknown, or differs between episodes
@@ -57,13 +65,16 @@ def count_steps(episodes: list[Accepted]) -> int:
     return sum(episode.info.steps for episode in episodes)
 
 
+def count_samples(episodes: list[Accepted]) -> int:
+    return sum(episode.samples for episode in episodes)
+
+
 def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     infos, extraction = load_all(context, plan, force)
     sound, ruled_out = _accept(context.config, plan, infos)
-    keys = transforming.input_keys(context.config, plan.source, sound)
-    by_key = dict(zip(keys, sound, strict=False))
-    results, count = transforming.transform_all(context, plan.source, by_key, force)
-    catalog = _catalog(context.config, plan, sound, ruled_out, [results[key] for key in keys])
+    inputs = transforming.inputs_of(context.config, plan, sound)
+    results, count = transforming.transform_all(context, plan.source, inputs, force)
+    catalog = _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
     return replace(catalog, read=extraction.read, decoded=extraction.decoded, transformed=count)
 
 
@@ -73,18 +84,24 @@ def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
     if pending:
         return f"{counted(len(pending), 'episode')} new, changed or not in the cache"
     sound, ruled_out = _accept(context.config, plan, infos)
-    keys = transforming.input_keys(context.config, plan.source, sound)
-    results = transforming.cached_results(context.cache, keys)
-    if lacking := len(keys) - len(results):
+    inputs = transforming.inputs_of(context.config, plan, sound)
+    results = transforming.cached_results(context.cache, list(inputs))
+    if lacking := len(inputs) - len(results):
         return f"{counted(lacking, 'episode')} to transform"
-    return _catalog(context.config, plan, sound, ruled_out, [results[key] for key in keys])
+    return _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
+
+
+def _by_number(
+    inputs: Mapping[str, transforming.Input], results: Mapping[str, Result]
+) -> dict[int, Result]:
+    return {one.accepted.planned.episode.number: results[key] for key, one in inputs.items()}
 
 
 def _accept(
     config: DatasetConfig, plan: Plan, infos: Mapping[str, EpisodeInfo]
 ) -> tuple[list[Accepted], RuledOut]:
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
-    ruled_out = validate(plan.source, config, loaded)
+    ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
     left_out = ruled_out.numbers
     return [
         Accepted(planned, info, texts_of(episode, info, config), fps=config.fps or episode.fps)
@@ -98,13 +115,28 @@ def _catalog(
     plan: Plan,
     sound: list[Accepted],
     ruled_out: RuledOut,
-    transformed: list[transforming.Transformed | None],
+    results: Mapping[int, Result],
 ) -> Catalog:
-    source, kept = plan.source, sound
-    made = list(zip(sound, transformed, strict=False))
-    dropped = [accepted.planned.episode.number for accepted, result in made if not result]
+    source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
+    gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
+    results = {**results, **dict.fromkeys(by_edit, gone)}
+    numbered = [(one.planned.episode.number, one) for one in sound]
+    touched = [(one, results[number]) for number, one in numbered if number in results]
     if config.transforms:
-        source, kept = transforming.after_transforms(source, made)
+        source, key_widths = source_after_transforms(source, touched)
+    kept = []
+    for number, one in numbered:
+        if number not in results:
+            kept.append(one)
+        elif made := results[number].made:
+            kept.append(as_transformed(one, made, key_widths))
+    dropped = [
+        number
+        for number in (one.episode.number for one in plan.episodes)
+        if number in results and not results[number].made
+    ]
+    faults = {number: fault for number, fault in ruled_out.faults.items() if number not in by_edit}
+    curation = Curation(edits=plan.edits.records(), removed=count_removed(config, touched))
 
     instructions = Instructions(source.tasks, config.prompts)
     train: list[Accepted] = []
@@ -117,7 +149,8 @@ def _catalog(
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
-    warnings = oddities(source, [(one.planned.episode, one.info) for one in sound])
+    kept_as_recorded = [one for number, one in numbered if number not in by_edit]
+    warnings = oddities(source, [(one.planned.episode, one.info) for one in kept_as_recorded])
     if config.validation_fraction and not validation:
         warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
     if not any(instructions.texts.values()):
@@ -138,13 +171,15 @@ def _catalog(
         for side in (train, validation)
     ]
     return Catalog(
-        key=key_of(content, texts, sorted(ruled_out.faults), ruled_out.failed),
+        key=key_of(content, texts, sorted(faults), ruled_out.failed),
         source=source,
         train=train,
         validation=validation,
-        skipped=[Skipped(episode=at, reason=reason) for at, reason in ruled_out.faults.items()],
+        skipped=[Skipped(episode=at, reason=reason) for at, reason in faults.items()],
         failed=ruled_out.failed,
         dropped=dropped,
+        recorded=sound,
+        curation=curation,
         cameras=[
             index
             for index in range(len(source.cameras))

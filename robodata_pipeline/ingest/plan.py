@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.edits import EpisodeEdits, load_edits
 from robodata_pipeline.ingest.selection import check_names_are_used, select
 from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.cameras import check_colours_known
@@ -48,6 +49,7 @@ class Plan:
     fingerprints: Mapping[str, Fingerprint]
     episodes: list[Planned]
     warnings: list[str]
+    edits: EpisodeEdits = field(default_factory=EpisodeEdits)
 
     def entry_keys(self) -> list[str]:
         return sorted({key for one in self.episodes if not one.fault for key in one.entry_keys()})
@@ -67,7 +69,8 @@ def make_plan(context: Context) -> Plan:
     else:
         check_names_are_used(source, context.config.episodes)
     selected, warnings = select(source.episodes, context.config.episodes)
-    return plan_episodes(context, source, selected, warnings)
+    edits = load_edits(context.config.edits, source)
+    return replace(plan_episodes(context, source, selected, warnings), edits=edits)
 
 
 def _cached_map(

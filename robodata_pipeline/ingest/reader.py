@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.ranges import Ranges, count_in
 from robodata_pipeline.core.source import Alignment, Camera, Ints, SourceIndex, Steps, Vector
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.info import EpisodeInfo
@@ -25,8 +26,13 @@ class Accepted:
     texts: Mapping[int, str | None]  # by its own task numbers, in order of appearance
     tasks: Mapping[int, int] = field(default_factory=dict)  # from those numbers to the output's
     fps: float | None = None
-    transformed: str | None = None  # the key of the cache entry that the transforms made
-    source_ranges: list[list[int]] | None = None  # its source steps then, as [start, stop]
+    transformed: str | None = None  # the key of the cache entry that edits and transforms made
+    source_ranges: Ranges | None = None  # its source steps then
+    sample_ranges: Ranges | None = None  # the steps that start a sample, unless all do
+
+    @property
+    def samples(self) -> int:
+        return self.info.steps if self.sample_ranges is None else count_in(self.sample_ranges)
 
     def task_numbers(self, episode: Episode) -> Ints:
         """The output's task number of each step."""
@@ -99,4 +105,5 @@ class EpisodeReader:
             source_steps=every,
             tasks=recorded.task,
             texts=accepted.texts,
+            starts_sample=np.ones(len(every), bool),
         )

@@ -1,4 +1,4 @@
-"""Runs a dataset's transforms, once for each episode, and caches what they make."""
+"""Applies a dataset's edits and transforms, once for each episode, and caches what they make."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,134 +7,160 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import Ints, SourceIndex, StatsTable, Vector
+from robodata_pipeline.core.ranges import as_ranges
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, Cache
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.edits import NO_EDIT, apply_edit
 from robodata_pipeline.ingest.info import digest_of
+from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.ingest.transformed import Layout, Result, Transformed
 from robodata_pipeline.transforms.base import Transform
 
 EPISODES_PER_JOB = 200
 
 
-class Layout(NamedTuple):
-    """What all of a dataset's episodes must have in common."""
-
-    state_width: int
-    action_width: int
-    state_names: tuple[str, ...]
-    action_names: tuple[str, ...]
+class Input(NamedTuple):
+    accepted: Accepted
+    edit: Edit
 
 
-class Transformed(NamedTuple):
-    """What the transforms made of one episode, in short."""
-
-    layout: Layout
-    entry: str
-    arrays_digest: str
-    texts: Sequence[tuple[int, str | None]]
-    fps: float | None
-    source_ranges: list[list[int]]
-    changed: Sequence[bool]  # whether the state, and the action, hold other values than recorded
-
-
-Results = Mapping[str, Transformed | None]  # by `input_keys`; None for a dropped episode
-
-
-def input_keys(config: DatasetConfig, source: SourceIndex, sound: Sequence[Accepted]) -> list[str]:
-    """For each episode, a key of all that the transforms can see."""
-    if not config.transforms:
-        return []
+def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> dict[str, Input]:
+    """The episodes that have an edit or a transform to go through, by a key of all it can see."""
+    if not config.transforms and not plan.edits.keys:
+        return {}
+    source, inputs = plan.source, {}
     names = source.state.names, source.action.names, [camera.key for camera in source.cameras]
     common = key_of(TRANSFORMS_VERSION, config.transform_records(), names)
-    refs = (one.planned.episode for one in sound)
-    return [
-        key_of(common, ref.name, ref.number, one.fps, one.info.digest, [*one.texts.items()])
-        for ref, one in zip(refs, sound, strict=True)
-    ]
+    for one in sound:
+        ref = one.planned.episode
+        edit = plan.edits.of(ref.number)
+        record = None if edit is NO_EDIT else edit.record() or None
+        if not edit.drop and (record or config.transforms):
+            plan.edits.check_fits(ref, one.info)
+            facts = ref.name, ref.number, one.fps, one.info.digest, [*one.texts.items()]
+            inputs[key_of(common, facts, record)] = Input(one, edit)
+    return inputs
 
 
-def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Transformed | None]:
+def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
     if not keys or not (cached := cache.get("transformed")):
         return {}
     layouts, rows = cached
     layouts = [Layout(*layout[:2], *map(tuple, layout[2:])) for layout in layouts]
-    return {
-        key: rows[key] and Transformed(layouts[rows[key][0]], *rows[key][1:])
-        for key in keys
-        if key in rows and (rows[key] is None or cache.has(rows[key][1]))
-    }
+    results = {}
+    for key in keys:
+        sizes, row = rows.get(key, (None, None))
+        made = row and Transformed(layouts[row[0]], *row[1:])
+        if sizes and (not made or cache.has(made.entry)):
+            results[key] = Result(sizes, made)
+    return results
 
 
-def _keep_results(cache: Cache, results: Results) -> None:
+def _keep_results(cache: Cache, results: Mapping[str, Result]) -> None:
     layouts: dict[Layout, int] = {}  # each is stored once: names are long
     rows = {
-        key: one and [layouts.setdefault(one.layout, len(layouts)), *one[1:]]
-        for key, one in results.items()
+        key: [sizes, made and [layouts.setdefault(made.layout, len(layouts)), *made[1:]]]
+        for key, (sizes, made) in results.items()
     }
     cache.put("transformed", [[*layouts], rows])
 
 
 def transform_all(
-    context: Context, source: SourceIndex, episodes: Mapping[str, Accepted], force: bool
-) -> tuple[Results, int]:
-    """`episodes` come under their `input_keys`. Also returns how many were not cached."""
-    cache = context.cache
-    results = {} if force else cached_results(cache, list(episodes))
-    if pending := [(key, one) for key, one in episodes.items() if key not in results]:
-        transforms = [item for named in context.config.transforms for item in named.items()]
+    context: Context, source: SourceIndex, inputs: Mapping[str, Input], force: bool
+) -> tuple[dict[str, Result], int]:
+    """Also returns how many were not cached."""
+    cache, config = context.cache, context.config
+    results = {} if force else cached_results(cache, list(inputs))
+    if pending := [(key, one) for key, one in inputs.items() if key not in results]:
+        transforms = _named(config)
         reader = EpisodeReader.of(cache, source)
         batches = context.workers.batches(pending, EPISODES_PER_JOB)
         jobs = [_Job(reader, transforms, dict(batch)) for batch in batches]
-        meter = context.progress.meter("Transforming", "episodes", lambda job: len(job.episodes))
+        meter = context.progress.meter("Transforming", "episodes", lambda job: len(job.inputs))
         try:
             for _, made in context.workers.run(_transform, jobs, meter):
                 results |= made
         finally:
             _keep_results(cache, results)
-    cache.mark_in_use(TRANSFORMED_IN_USE, sorted(one.entry for one in results.values() if one))
+    entries = sorted(result.made.entry for result in results.values() if result.made)
+    cache.mark_in_use(TRANSFORMED_IN_USE, entries)
     return results, len(pending)
+
+
+class _Named(NamedTuple):
+    name: str
+    line: str | None
+    transform: Transform
+
+
+def _named(config: DatasetConfig) -> list[_Named]:
+    return [
+        _Named(f"transform {at + 1} ({name})", config.transform_line(at), transform)
+        for at, named in enumerate(config.transforms)
+        for name, transform in named.items()
+    ]
+
+
+def transform_episode(config: DatasetConfig, edit: Edit, recorded: Episode) -> Episode | None:
+    """What a build would make of one episode, without the cache. None if it is dropped."""
+    return None if edit.drop else _apply_all(_named(config), edit, recorded, recorded.name)[0]
 
 
 @dataclass(frozen=True)
 class _Job:
     reader: EpisodeReader
-    transforms: Sequence[tuple[str, Transform]]
-    episodes: Mapping[str, Accepted]
+    transforms: Sequence[_Named]
+    inputs: Mapping[str, Input]
 
 
-def _transform(job: _Job) -> Results:
-    results: dict[str, Transformed | None] = {}
-    for key, accepted in job.episodes.items():
+def _transform(job: _Job) -> dict[str, Result]:
+    results = {}
+    for key, (accepted, edit) in job.inputs.items():
         recorded = job.reader.read(accepted)
-        episode = _apply(job.transforms, recorded, label(accepted.planned.episode))
-        results[key] = None if episode is None else _save(job.reader.cache, episode, recorded)
+        subject = label(accepted.planned.episode)
+        episode, sizes = _apply_all(job.transforms, edit, recorded, subject)
+        made = None if episode is None else _save(job.reader.cache, episode, recorded)
+        results[key] = Result(sizes, made)
     return results
 
 
-def _apply(
-    transforms: Sequence[tuple[str, Transform]], recorded: Episode, subject: str
-) -> Episode | None:
+def _apply_all(
+    transforms: Sequence[_Named], edit: Edit, recorded: Episode, subject: str
+) -> tuple[Episode | None, list[tuple[int, int]]]:
+    episode: Episode | None = apply_edit(edit, recorded)
+    sizes = [_size(episode)]
+    for named in transforms:
+        if episode is not None:
+            episode = _apply(named, episode, recorded, subject)
+        sizes.append(_size(episode))
+    return episode, sizes
+
+
+def _size(episode: Episode | None) -> tuple[int, int]:
+    return (0, 0) if episode is None else (len(episode), int(episode.starts_sample.sum()))
+
+
+def _apply(named: _Named, episode: Episode, recorded: Episode, subject: str) -> Episode | None:
     """A failure is the transform's, not the recording's, so it stops the build."""
-    episode = recorded
-    for position, (name, transform) in enumerate(transforms, 1):
-        place = f"{subject}, transform {position} ({name})"
-        try:
-            result = transform(episode)
-            if result is None or not len(result.source_steps):
-                return None
-            result.check_made_from(recorded)
-        except RobodataError as error:
-            raise RobodataError(f"{place}: {error}") from None
-        except BadEpisode as fault:
-            raise RobodataError(f"{place}: afterwards {fault}. Mend the transform.") from None
-        episode = result
-    return episode
+    place = ", ".join(filter(None, [named.line, subject, named.name]))
+    try:
+        result = named.transform(episode)
+        if result is None or not len(result.source_steps):
+            return None
+        result.check_made_from(recorded)
+    except RobodataError as error:
+        raise RobodataError(f"{place}: {error}") from None
+    except BadEpisode as fault:
+        raise RobodataError(f"{place}: afterwards {fault}. Mend the transform.") from None
+    return result if result.starts_sample.any() else None
 
 
 def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
@@ -142,10 +168,10 @@ def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
     fps, steps = episode.fps and float(episode.fps), episode.source_steps
     frames = {camera: episode.frames[camera].astype(np.int64) for camera in recorded.frames}
     episode = replace(episode, texts=texts, fps=fps, frames=frames)
-    state, action = episode.state, episode.action
+    state, action, starts = episode.state, episode.action, episode.starts_sample
     layout = Layout(state.shape[1], action.shape[1], episode.state_names, episode.action_names)
     arrays_digest = digest_of(state, action)
-    rest = digest_of(episode.tasks, steps, *frames.values())
+    rest = digest_of(episode.tasks, steps, starts, *frames.values())
     # Named by its content, so that even a function that draws at random cannot swap it unseen.
     facts: Any = episode.name, episode.number, fps, layout, [*texts.items()], [*frames]
     entry = key_of(TRANSFORMS_VERSION, arrays_digest, rest, facts)
@@ -154,79 +180,7 @@ def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
         not np.array_equal(state, recorded.state[steps]),
         not np.array_equal(action, recorded.action[steps]),
     ]
-    return Transformed(layout, entry, arrays_digest, [*texts.items()], fps, _ranges(steps), changed)
-
-
-def _ranges(steps: Ints) -> list[list[int]]:
-    breaks = np.flatnonzero(np.diff(steps) != 1)
-    starts, lasts = steps[np.r_[0, breaks + 1]], steps[np.r_[breaks, -1]]
-    return list(np.c_[starts, lasts + 1].tolist())
-
-
-def after_transforms(
-    source: SourceIndex, made: Sequence[tuple[Accepted, Transformed | None]]
-) -> tuple[SourceIndex, list[Accepted]]:
-    """The source as if it had recorded the transformed episodes, and those that are left."""
-    kept = [(accepted, result) for accepted, result in made if result]
-    if not kept:
-        raise RobodataError(
-            "`transforms` leaves no episode. Does a function of yours lack its `return`?"
-        )
-    first, layout = kept[0][0], kept[0][1].layout
-    for accepted, result in kept:
-        if result.layout != layout:
-            raise RobodataError(
-                f"`transforms` gives {label(accepted.planned.episode)} other dimensions or names "
-                f"than {label(first.planned.episode)}. Treat all episodes alike."
-            )
-    changed = [any(result.changed[at] for _, result in kept) for at in (0, 1)]
-
-    def vector(before: Vector, names: tuple[str, ...], is_changed: bool) -> Vector:
-        groups = {} if is_changed else before.groups  # their dimensions may have moved
-        return Vector(before.keys, names, groups, renamed=not set(names) <= set(before.names))
-
-    # Trainers' files list figures by the source's keys, which needs each key's width.
-    key_widths, float_features = dict(first.info.key_widths), source.float_features
-    for before, recorded, width, names in (
-        (source.state, first.info.state_width, layout.state_width, layout.state_names),
-        (source.action, first.info.action_width, layout.action_width, layout.action_names),
-    ):
-        if (width, list(names)) != (recorded, before.names_for(recorded)):
-            key_widths = {key: one for key, one in key_widths.items() if key not in before.keys}
-            key_widths |= {before.keys[0]: width} if len(before.keys) == 1 else {}
-            float_features = {}
-
-    source = replace(
-        source,
-        state=vector(source.state, layout.state_names, changed[0]),
-        action=vector(source.action, layout.action_names, changed[1]),
-        shipped_stats=source.shipped_stats and _no_shipped_stats,
-        prefers_shipped_stats=False,
-        float_features=float_features,
-    )
-    return source, [_as_transformed(accepted, result, key_widths) for accepted, result in kept]
-
-
-def _no_shipped_stats() -> StatsTable:
-    raise RobodataError("the source's statistics are of the episodes before `transforms`.")
-
-
-def _as_transformed(
-    accepted: Accepted, result: Transformed, key_widths: Mapping[str, int]
-) -> Accepted:
-    info = accepted.info._replace(
-        steps=sum(stop - start for start, stop in result.source_ranges),
-        state_width=result.layout.state_width,
-        action_width=result.layout.action_width,
-        key_widths=key_widths,
-        arrays_digest=result.arrays_digest,
-        digest=accepted.info.digest + result.entry,
-    )
-    return replace(
-        accepted,
-        info=info,
-        texts=dict(result.texts),
-        fps=result.fps,
-        transformed=result.entry,
-        source_ranges=result.source_ranges,
+    samples = None if starts.all() else as_ranges(np.flatnonzero(starts))
+    return Transformed(
+        layout, entry, arrays_digest, [*texts.items()], fps, as_ranges(steps), samples, changed
     )

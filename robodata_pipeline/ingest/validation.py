@@ -1,7 +1,7 @@
 """Settles which episodes are in: compares each with the rest, and limits how many may be bad."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -24,16 +24,21 @@ class RuledOut(NamedTuple):
         return {*self.faults, *self.failed}
 
 
-def validate(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
-    """Stops unless enough episodes are left."""
+def validate(
+    source: SourceIndex, config: DatasetConfig, loaded: Loaded, dropped: Collection[int] = ()
+) -> RuledOut:
+    """Stops unless enough episodes are left. Those that the user `dropped` may be bad."""
     ruled_out = rule_out(source, config, loaded)
     if len(ruled_out.failed) == len(loaded):
         raise RobodataError(
             f"the source marks every episode as failed ({len(loaded):,} in all). "
             "To train on failures, set `episodes: {failed: keep}` (or --failed keep)."
         )
-    meant = [episode for episode, info in loaded if info.fault != FAILED]
-    enforce_limit(meant, ruled_out.faults, config.max_bad_fraction)
+    meant = [one for one, info in loaded if info.fault != FAILED and one.number not in dropped]
+    if not meant:
+        raise RobodataError("the edits drop every episode. Keep at least one.")
+    faults = {number: fault for number, fault in ruled_out.faults.items() if number not in dropped}
+    enforce_limit(meant, faults, config.max_bad_fraction)
     return ruled_out
 
 

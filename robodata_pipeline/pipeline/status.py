@@ -96,6 +96,7 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     settings = config.model_dump(mode="json", include=RECORDED)
     changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
     changed += ["transforms"] * (config.transform_records() != published.transforms)
+    changed += ["edits"] * (plan.edits.records() != published.curation.edits)
     if changed:
         yield f"settings changed: {', '.join(changed)}"
     catalog = cached_catalog(context, plan)

@@ -15,6 +15,7 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.ranges import count_in
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.stage import export_folder
 from robodata_pipeline.format.manifest import (
@@ -33,7 +34,13 @@ from robodata_pipeline.pipeline.build import Build
 from robodata_pipeline.pipeline.paths import project_output, project_workers
 from robodata_pipeline.publish.integrity import wrong_checksums, wrong_sizes
 from robodata_pipeline.shards.contents import RECORDED, reading_keys
-from robodata_pipeline.shards.inspection import EPISODE_PLACES, InspectionJob, Truth, inspect_shard
+from robodata_pipeline.shards.inspection import (
+    EPISODE_PLACES,
+    InspectionJob,
+    Truth,
+    inspect_shard,
+    sample_places,
+)
 from robodata_pipeline.shards.packing import write_rows
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.measure import Request
@@ -112,7 +119,11 @@ def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -
     lines = [] if "episodes.jsonl" in damage else folder.read("episodes.jsonl").splitlines()
     episodes = [json.loads(line) for line in lines]
     for split, side in (("train", manifest), ("validation", manifest.validation)):
-        lengths = [episode["length"] for episode in episodes if episode["split"] == split]
+        lengths = [
+            count_in(episode.get("sample_steps", [[0, episode["length"]]]))
+            for episode in episodes
+            if episode["split"] == split
+        ]
         infos = [manifest.shard_info.get(shard) for shard in side.shards]
         if not all(infos) or sum(info.samples for info in infos if info) != side.samples:
             return False
@@ -164,6 +175,7 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     keys |= set() if is_pool else {"state", "action", "cameras"}
     packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
     keys |= set() if _transforms_of(manifest) else {"transforms"}
+    keys |= set() if manifest.curation.edits else {"edits"}
     return config.model_copy(update={key: getattr(packed, key) for key in keys})
 
 
@@ -191,17 +203,17 @@ def _read_source(
     if _transforms_of(manifest) != context.config.transform_records():
         return None, ["it was packed with other `transforms`, or other code for them"]
     try:
-        catalog = Build(context).episodes()
+        build = Build(context)
+        if build.plan().edits.records() != manifest.curation.edits:
+            return None, ["it was packed with other edits"]
+        catalog = build.episodes()
     except RobodataError as error:
         return None, [str(error).removeprefix(f"{context.name}: ")]
     packed = manifest.state_dim, manifest.action_dim, len(manifest.cameras)
     if (*catalog.widths, len(catalog.cameras)) != packed:
         return None, ["the source now gives other dimensions or cameras"]
     table = write_rows(context, catalog, context.cache.scratch)
-    lengths = np.array([accepted.info.steps for accepted in catalog.episodes])
-    numbers = np.array([accepted.planned.episode.number for accepted in catalog.episodes])
-    places = np.array([numbers, np.cumsum(lengths) - lengths, lengths])
-    np.save(table.folder / EPISODE_PLACES, places[:, np.argsort(numbers)])
+    np.save(table.folder / EPISODE_PLACES, sample_places(catalog.episodes))
     differences = [*_other_episodes(folder, catalog)]
     if not differences and "stats.json" not in damage:
         differences += _other_statistics(context, folder, catalog)
@@ -228,8 +240,12 @@ def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Ite
 
 def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
     records = map(json.loads, folder.read("episodes.jsonl").splitlines())
-    packed = {record["episode"]: record["length"] for record in records}
-    fresh = {one.planned.episode.number: one.info.steps for one in catalog.episodes}
+    packed = {
+        record["episode"]: (record["length"], record.get("sample_steps")) for record in records
+    }
+    fresh = {
+        one.planned.episode.number: (one.info.steps, one.sample_ranges) for one in catalog.episodes
+    }
     for numbers, what in (
         (fresh.keys() - packed.keys(), "is in the source, but not packed"),
         (packed.keys() - fresh.keys(), "is packed, but gone from the source or bad"),

@@ -2,6 +2,7 @@
 
 from robodata_pipeline.core.errors import counted, human_bytes
 from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.format.manifest import Removed
 from robodata_pipeline.format.mixture import Mixture
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
 from robodata_pipeline.shards.stage import Packed
@@ -43,6 +44,14 @@ def member_rows(mixture: Mixture) -> list[list[str]]:
     ]
 
 
+def removal(removed: Removed) -> str:
+    counts = {"episode": removed.episodes, "step": removed.steps}
+    counts |= {"sample": removed.samples} if removed.samples != removed.steps else {}
+    amounts = [counted(abs(count), noun) for noun, count in counts.items() if count]
+    verb = "added" if removed.steps < 0 or removed.samples < 0 else "removed"
+    return f"{removed.by} {verb} {', '.join(amounts)}"
+
+
 def summary_lines(
     catalog: Catalog, stats: Statistics, packed: Packed
 ) -> list[tuple[str, str, str]]:
@@ -56,13 +65,14 @@ def summary_lines(
     if catalog.failed:
         episodes += f", {len(catalog.failed):,} failed and left out"
     if catalog.dropped:
-        episodes += f", {len(catalog.dropped):,} dropped by transforms"
+        episodes += f", {len(catalog.dropped):,} dropped"
     size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
     shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:
         shards += f" + {manifest.validation.samples:,} for validation"
     return [
         ("episodes", episodes, episodes_work(catalog)),
+        *(("", removal(one), "") for one in catalog.curation.removed),
         (
             "stats",
             f"{stats.normalization.method}, from {stats.normalization.stats} stats",

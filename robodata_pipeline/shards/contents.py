@@ -8,7 +8,7 @@ from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, Validation, json_bytes
-from robodata_pipeline.ingest.catalog import Catalog, count_steps
+from robodata_pipeline.ingest.catalog import Catalog, count_samples
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.shards.plan import shard_names
 from robodata_pipeline.stats.stage import Statistics
@@ -40,7 +40,7 @@ def draft_manifest(
     """The manifest, without its version and what only the written shards can tell."""
     config, source = context.config, catalog.source
     cameras = [source.cameras[index].key for index in catalog.cameras]
-    samples, held_out = count_steps(catalog.train), count_steps(catalog.validation)
+    samples, held_out = count_samples(catalog.train), count_samples(catalog.validation)
     state_width, action_width = catalog.widths
     selection, fps = config.episodes, catalog.fps
     settings = {
@@ -86,6 +86,7 @@ def draft_manifest(
         skipped=catalog.skipped,
         failed_episodes=catalog.failed,
         dropped_episodes=catalog.dropped,
+        curation=catalog.curation,
         warnings=[*catalog.warnings, *warnings, *stats.warnings],
         settings=settings,
         normalization=stats.normalization,
@@ -113,6 +114,7 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
             "files": accepted.planned.episode.paths(),
             **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
+            **({"sample_steps": accepted.sample_ranges} if accepted.sample_ranges else {}),
         }
         for split, side in (("train", catalog.train), ("validation", catalog.validation))
         for accepted in side

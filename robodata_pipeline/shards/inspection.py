@@ -4,16 +4,19 @@ import hashlib
 import io
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 
+from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.sample import META, TASK, episode_and_step, image_member
+from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.pixels import is_black
 from robodata_pipeline.normalize import Normalizer
@@ -22,7 +25,7 @@ from robodata_pipeline.storage.folder import Folder
 
 # Another release of FFmpeg or libjpeg rounds pixels a little differently.
 _SAME_IMAGE_DECIBELS = 42
-EPISODE_PLACES = "episodes.npy"  # in the row table's folder: number, first row and length
+EPISODE_PLACES = "episodes.npy"  # in the row table's folder: the columns of `sample_places`
 
 
 @dataclass(frozen=True)
@@ -98,13 +101,10 @@ class _Judge:
         self._streams = truth.table.stream_paths()
 
     def compare(self, episode: int, frame: int, members: Mapping[str, bytes]) -> str | None:
-        numbers, firsts, lengths = self._places
-        at = min(int(np.searchsorted(numbers, episode)), len(numbers) - 1)
-        if numbers[at] != episode or frame >= lengths[at]:
+        if (steps := self._row(episode, frame)) is None:
             return None  # the lists of episodes are compared as a whole
-        row = np.array([firsts[at] + frame])
-        step, around = self._table.steps(row)[0], self._table.actions(row, self._chunk)[0]
-        ahead, left = np.arange(self._chunk), lengths[at] - frame
+        step, around = steps[0], self._table.actions(steps, self._chunk)[0]
+        ahead, left = np.arange(self._chunk), step["remaining"]
         chunk = around[1 + np.minimum(ahead, left - 1)]
         origins = {"state": step["state"], "previous_action": around[0 if frame else 1]}
         expected = {
@@ -124,6 +124,28 @@ class _Judge:
             if not _same_image(members.get(image_member(camera), b""), jpeg):
                 wrong.append(image_member(camera))
         return f"frame {frame} differs in {', '.join(wrong)}" if wrong else None
+
+    def _row(self, episode: int, frame: int) -> NDArray[Any] | None:
+        numbers, starts, stops, rows = self._places
+        first, last = np.searchsorted(numbers, [episode, episode + 1])
+        at = first + np.searchsorted(stops[first:last], frame, side="right")
+        if at == last or frame < starts[at]:
+            return None
+        return self._table.steps(np.array([rows[at] + frame - starts[at]]))
+
+
+def sample_places(episodes: Sequence[Accepted]) -> Ints:
+    """For each range of steps that start samples: its episode, start, stop and first row."""
+    places = np.array(
+        [
+            (one.planned.episode.number, start, stop)
+            for one in episodes
+            for start, stop in one.sample_ranges or [[0, one.info.steps]]
+        ]
+    )
+    lengths = places[:, 2] - places[:, 1]
+    places = np.c_[places, np.cumsum(lengths) - lengths]
+    return np.ascontiguousarray(places[np.argsort(places[:, 0], kind="stable")].T)
 
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:

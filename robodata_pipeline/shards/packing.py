@@ -173,7 +173,9 @@ def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
             streams = np.array([stream_numbers[key] for key in planned.frame_keys()] or [0])
             frames["stream"] = streams[frames["stream"]]
             task = accepted.task_numbers(episode)
-            yield EpisodeRows(episode.number, episode.state, episode.action, task, frames)
+            yield EpisodeRows(
+                episode.number, episode.state, episode.action, task, frames, episode.starts_sample
+            )
 
     table = RowTable(folder, *catalog.widths, len(catalog.cameras))
     table.write(episodes(), [cache.path(key) for key in keys], catalog.tasks)

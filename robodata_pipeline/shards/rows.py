@@ -1,4 +1,4 @@
-"""A scratch table of all steps, from which any worker can pick any sample.
+"""A scratch table of all samples, from which any worker can pick any sample.
 
 It is read with `pread`, not mapped, so that no process grows with the dataset.
 """
@@ -25,11 +25,12 @@ class EpisodeRows:
     action: Floats  # [T, A]
     task: Ints  # [T]
     frames: NDArray[Any]  # [T, cameras] of FRAME_ADDRESS
+    starts_sample: NDArray[np.bool_]  # [T]
 
 
 @dataclass(frozen=True)
 class RowTable:
-    """Actions have a file of their own, so that a chunk is one run of bytes."""
+    """The actions of all steps have a file of their own, so that a chunk is one run of bytes."""
 
     folder: Path
     state_width: int
@@ -41,6 +42,7 @@ class RowTable:
         return np.dtype(
             [
                 ("episode", "<i8"),
+                ("action", "<i8"),  # its place in the file of actions
                 ("frame", "<i4"),
                 ("remaining", "<i4"),  # steps from this one to the episode's end
                 ("task", "<i4"),
@@ -62,13 +64,16 @@ class RowTable:
             open(self.folder / "actions", "wb", 1 << 20) as actions,
         ):
             actions.write(bytes(8 * self.action_width))  # stands before the first row
+            written = 0
             for episode in episodes:
                 rows = np.empty(len(episode.action), step)
                 rows["episode"], rows["task"] = episode.number, episode.task
                 rows["frame"] = np.arange(len(rows))
                 rows["remaining"] = len(rows) - rows["frame"]
+                rows["action"] = written + rows["frame"].astype(np.int64)
                 rows["state"], rows["frames"] = episode.state, episode.frames
-                steps.write(rows.tobytes())
+                steps.write(rows[episode.starts_sample].tobytes())
+                written += len(rows)
                 actions.write(episode.action.tobytes())
         paths = np.array([os.fsencode(path) for path in stream_paths], bytes)
         np.save(self.folder / "streams.npy", paths)
@@ -83,11 +88,11 @@ class RowTable:
             while len(steps := np.fromfile(file, self._step, self.rows_at_once)):
                 yield steps
 
-    def actions(self, rows: Ints, chunk: int) -> Floats:
-        """[N, 1 + chunk, A], from the row before each of `rows`, even across episodes."""
+    def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
+        """[N, 1 + chunk, A], from the step before each of `steps`, even across episodes."""
         size = 8 * self.action_width
-        content = gather(self.folder / "actions", rows * size, (1 + chunk) * size)
-        return content.view(np.float64).reshape(len(rows), 1 + chunk, self.action_width)
+        content = gather(self.folder / "actions", steps["action"] * size, (1 + chunk) * size)
+        return content.view(np.float64).reshape(len(steps), 1 + chunk, self.action_width)
 
     def stream_paths(self) -> NDArray[np.bytes_]:
         return np.asarray(np.load(self.folder / "streams.npy", mmap_mode="r"))

@@ -66,7 +66,7 @@ class Assembler:
                 steps = self._table.steps(rows)
                 sizes = self._member_sizes(steps)
                 for batch in slices((sizes + tar.BLOCK).sum(axis=1).tolist(), BATCH_BYTES):
-                    yield self._assemble(rows[batch], steps[batch], sizes[batch], jpegs)
+                    yield self._assemble(steps[batch], sizes[batch], jpegs)
 
     def _blocks(self, sizes: Ints) -> Ints:
         """What each member takes with its header: 0 if it is left out."""
@@ -82,7 +82,7 @@ class Assembler:
         sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
         return sizes
 
-    def _assemble(self, rows: Ints, steps: NDArray[Any], sizes: Ints, jpegs: SpanReader) -> Batch:
+    def _assemble(self, steps: NDArray[Any], sizes: Ints, jpegs: SpanReader) -> Batch:
         lengths = self._blocks(sizes)
         present = lengths > 0
         ends = np.cumsum(lengths).reshape(sizes.shape)
@@ -100,7 +100,7 @@ class Assembler:
             list(compress(names, present.flat)), sizes[present]
         )
         jpegs.fetch(steps["frames"].ravel(), content, content_at[:, : self._table.cameras].ravel())
-        metas = self._metas(rows, steps)
+        metas = self._metas(steps)
         blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
         for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):
             content[start : start + len(self._tasks[task])] = self._tasks[task]
@@ -113,16 +113,16 @@ class Assembler:
         keys = [sample_key(self._sample.name, episode, step) for episode, step in numbers]
         return [key + suffix for key in keys for suffix in self._suffixes]
 
-    def _metas(self, rows: Ints, steps: NDArray[Any]) -> NDArray[np.uint8]:
+    def _metas(self, steps: NDArray[Any]) -> NDArray[np.uint8]:
         """Each sample's meta.npz, padded: [N, blocks, BLOCK]."""
         ahead, remaining = np.arange(self._sample.chunk), steps["remaining"][:, None]
-        around = self._table.actions(rows, self._sample.chunk)
+        around = self._table.actions(steps, self._sample.chunk)
         chunks = around[:, 1:]
         for row in np.flatnonzero(remaining < self._sample.chunk).tolist():
             chunks[row, remaining[row, 0] :] = chunks[row, remaining[row, 0] - 1]
         # An episode's first action stands in for the one before it.
         previous = np.where(steps["frame"][:, None] > 0, around[:, 0], around[:, 1])
-        files = np.zeros((len(rows), self._npz.size + -self._npz.size % tar.BLOCK), np.uint8)
+        files = np.zeros((len(steps), self._npz.size + -self._npz.size % tar.BLOCK), np.uint8)
         arrays = {
             "state": self._normalizer.normalize_state(steps["state"]),
             "action_chunk": self._normalizer.normalize_action(
@@ -134,4 +134,4 @@ class Assembler:
         if self._is_delta:
             arrays["previous_action"] = previous.astype("<f4")
         self._npz.fill(files[:, : self._npz.size], arrays)
-        return files.reshape(len(rows), -1, tar.BLOCK)
+        return files.reshape(len(steps), -1, tar.BLOCK)

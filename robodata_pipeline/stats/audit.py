@@ -44,13 +44,14 @@ def dimension_warnings(
                 f"{some_of([label(index, names) for index in constant], 32)}; "
                 f"the largest normalised value is {largest[constant].max():.3g}"
             )
-        method, grippers = normalization.method, named_grippers(vector, len(scale))
+        grippers = named_grippers(vector, len(scale))
+        scaled = np.where((offset == 0) & (scale == 1), 0, largest)  # raw values may be any size
         warnings += [
             f"{feature} dimension {label(index, names)} {oddity}; "
             f"its largest normalised value is {largest[index]:.3g}"
             for index in range(len(scale))
             if index not in constant
-            and (oddity := _oddity(measured, feature, index, largest[index], method, grippers))
+            and (oddity := _oddity(measured, feature, index, scaled[index], grippers))
         ]
     return warnings
 
@@ -60,7 +61,7 @@ def label(dimension: int, names: Sequence[str]) -> str:
 
 
 def _oddity(
-    measured: Measured, feature: str, index: int, largest: float, method: str, grippers: list[int]
+    measured: Measured, feature: str, index: int, largest: float, grippers: list[int]
 ) -> str:
     stats, motion = measured.table[feature], measured.motion[feature]
     low, high, jump = stats["min"][index], stats["max"][index], motion["jump"][index]
@@ -78,7 +79,7 @@ def _oddity(
             f"only jitters: it spans {high - low:.3g} where others span {others:.3g}, so its "
             "values are noise"
         )
-    if largest > OUTLYING_VALUE and method != "none":
+    if largest > OUTLYING_VALUE:
         return "seldom moves, or has outliers"
     return ""
 

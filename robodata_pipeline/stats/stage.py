@@ -4,13 +4,21 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.dataset import DatasetConfig, Dimensions
 from robodata_pipeline.core.batching import batched
-from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.dimensions import dimension_numbers
+from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.core.versions import STATS_VERSION
-from robodata_pipeline.format.manifest import ACTION, STATE, ActionForm, Normalization, json_bytes
+from robodata_pipeline.format.manifest import (
+    ACTION,
+    STATE,
+    ActionForm,
+    Normalization,
+    Scaling,
+    json_bytes,
+)
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
@@ -81,12 +89,14 @@ def _statistics(
     normalization = normalization_for(
         config.normalization.method, origin, applied, form, catalog.widths
     )
+    normalization = _keeping_raw(normalization, config.normalization.keep_raw, source)
     warnings += _lost_dimensions(normalization, true)
     if origin == "pinned":
         warnings += audit.misfit_warnings(applied, true)
     gaps, _ = audit.shipped_gaps(source, measured.table)
     # Statistics of the whole source rightly differ from those of a part.
-    if origin == "source" or len(catalog.train) == len(source.episodes):
+    is_whole = len(catalog.train) == len(source.episodes) and not catalog.curation.removed
+    if origin == "source" or is_whole:
         warnings += audit.gap_warnings(gaps)
     if measured.filtered:
         warnings.append(f"Genie's filter keeps {formats.shares_kept(measured)}")
@@ -135,6 +145,21 @@ def _trainer_files(context: Context, catalog: Catalog, measured: Measured) -> di
         f"stats-{name}.json": json_bytes(formats.render(name, settings, measured, subject))
         for name, settings in sorted(context.config.stats_formats.items())
     }
+
+
+def _keeping_raw(
+    normalization: Normalization, chosen: Dimensions, source: SourceIndex
+) -> Normalization:
+    scalings = {}
+    for what, dimensions in chosen:
+        scaling: Scaling = getattr(normalization, what)
+        offset, scale = list(scaling.offset), list(scaling.scale)
+        with about("`normalization.keep_raw`"):
+            names = getattr(source, what).names_for(len(scale))
+            for index in dimension_numbers(dimensions, names, len(scale), what):
+                offset[index], scale[index] = 0.0, 1.0
+        scalings[what] = Scaling(offset=offset, scale=scale)
+    return normalization.model_copy(update=scalings)
 
 
 def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str]:

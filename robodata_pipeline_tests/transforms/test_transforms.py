@@ -80,7 +80,7 @@ def test_every_consumer_sees_the_transformed_episodes(workspace, write):
 def test_the_manuals_example(workspace):
     write_v2(workspace.source, recorded := takes())
     write_example("extending.md", "A transform", workspace.folder)
-    assert "1 dropped by transforms" in workspace.robodata("build")
+    assert "1 dropped" in workspace.robodata("build")
     expected = [steps_of(one, slice(10, None)) for one in recorded[1:]]
     expected = [replace(one, state=one.state[:, [2, 0]]) for one in expected]
     published = workspace.published()

@@ -1,0 +1,139 @@
+"""A YAML file that people write by hand: its values as text, and the line of each."""
+
+import math
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from robodata_pipeline.config.settings import problems
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import RobodataError
+
+MOST_PROBLEMS_SHOWN = 20
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def read_bounded(file: Path) -> bytes:
+    if file.stat().st_size > limits.CONFIG_BYTES:
+        raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
+    return file.read_bytes()
+
+
+class BoundedLoader(yaml.SafeLoader):
+    """Counts what aliases repeat. Nested ones make a few lines stand for gigabytes."""
+
+    _BYTES_PER_NODE = 16  # so that many tiny values count too
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._size = self._repeated = 0.0  # in bytes, with every alias written out
+        self._anchor_sizes: dict[str, float] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        is_alias, before = self.check_event(yaml.AliasEvent), self._size
+        node = super().compose_node(parent, index)
+        if is_alias:
+            # An alias inside its own anchor finds no size yet, and has no end.
+            size = self._anchor_sizes.get(event.anchor, math.inf)
+            self._size += size
+            self._repeated += size
+            if self._repeated > limits.CONFIG_BYTES:
+                problem = (
+                    f"with *{event.anchor}, its aliases repeat over {limits.CONFIG_BYTES >> 20} "
+                    "MiB, the limit. Use fewer aliases inside anchors"
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        else:
+            self._size += self._BYTES_PER_NODE + len(getattr(event, "value", ""))
+            if event.anchor:
+                self._anchor_sizes[event.anchor] = self._size - before
+        return node
+
+
+class _TextLoader(BoundedLoader):
+    """Leaves scalars as text for the settings to interpret: YAML would make `007` 7, `no` false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[Hashable, int] = {}
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                key.tag = self.DEFAULT_SCALAR_TAG
+                if key.value in lines:
+                    problem = f"the key '{key.value}' repeats line {lines[key.value]}; keep one"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                lines[key.value] = key.start_mark.line + 1
+        return node
+
+
+def _likely_cause(error: yaml.MarkedYAMLError) -> str:
+    """For what comes along when a config is pasted from a web page or a chat."""
+    if "'\\t'" in str(error.problem):
+        return " Indent with spaces, not tabs."
+    if "'`'" in str(error.problem):
+        return " Take out the ``` lines."
+    before, space, _ = str(error.problem_mark and error.problem_mark.buffer).partition("\xa0")
+    line = before.count("\n") + 1
+    return f" Line {line} holds a no-break space; type a plain one." if space else ""
+
+
+class Document:
+    """A YAML file that can name the line of a key."""
+
+    def __init__(self, content: bytes, file: Path) -> None:
+        self.file = file
+        try:
+            loader = _TextLoader(content)
+            self.root = loader.get_single_node()
+            self.values = loader.construct_document(self.root) if self.root else None
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            problem = f"{error.problem}.{_likely_cause(error)}"
+            raise RobodataError(f"{file}{line}: not valid YAML: {problem}") from None
+        except yaml.YAMLError:
+            raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, KeyError) as error:  # a value that does not fit its tag, like `!!int a`
+            raise RobodataError(f"{file}: not valid YAML: {error}.") from None
+        except RecursionError:
+            raise RobodataError(f"{file} is nested too deeply to be a config.") from None
+
+    def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            first = problems(error)[:MOST_PROBLEMS_SHOWN]
+            lines = [f"{self.where((*place, *keys))}: {text}" for keys, text in first]
+            raise RobodataError("\n".join(lines)) from None
+
+    def where(self, place: tuple[str, ...]) -> str:
+        """The file, the line and the path of keys."""
+        return self.line_of(place) + (f", {'.'.join(place)}" if place else "")
+
+    def line_of(self, place: tuple[str, ...]) -> str:
+        """The file and the line. A number stands for a position in a list or a mapping."""
+        node, line = self.root, 0
+        for name in place:
+            if isinstance(node, yaml.SequenceNode) and name.isdigit():
+                node = node.value[int(name)]
+                line = node.start_mark.line
+                continue
+            pairs = node.value if isinstance(node, yaml.MappingNode) else []
+            found = (
+                [pair for pair in pairs if pair[0].value == name]
+                or [pair for pair in pairs if str(pair[0].value).lower() == name]
+                or (pairs[int(name) :] if name.isdecimal() else [])
+            )
+            if found:
+                node, line = found[0][1], found[0][0].start_mark.line
+        return f"{self.file}, line {line + 1}"

@@ -1,0 +1,20 @@
+"""Step numbers as [start, stop] ranges, the stop excluded."""
+
+import numpy as np
+
+from robodata_pipeline.core.source import Ints
+
+Ranges = list[list[int]]
+
+
+def as_ranges(steps: Ints) -> Ranges:
+    """A range for each run of consecutive numbers."""
+    if not len(steps):
+        return []
+    breaks = np.flatnonzero(np.diff(steps) != 1)
+    starts, lasts = steps[np.r_[0, breaks + 1]], steps[np.r_[breaks, -1]]
+    return list(np.c_[starts, lasts + 1].tolist())
+
+
+def count_in(ranges: Ranges) -> int:
+    return sum(stop - start for start, stop in ranges)

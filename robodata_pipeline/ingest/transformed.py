@@ -1,0 +1,132 @@
+"""What edits and transforms made of the episodes, and what that changes about their source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.ranges import Ranges, count_in
+from robodata_pipeline.core.source import SourceIndex, StatsTable, Vector
+from robodata_pipeline.format.manifest import Removed
+from robodata_pipeline.ingest.reader import Accepted
+from robodata_pipeline.ingest.selection import label
+
+
+class Layout(NamedTuple):
+    """What all of a dataset's episodes must have in common."""
+
+    state_width: int
+    action_width: int
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+
+
+class Transformed(NamedTuple):
+    """An episode afterwards, in short."""
+
+    layout: Layout
+    entry: str
+    arrays_digest: str
+    texts: Sequence[tuple[int, str | None]]
+    fps: float | None
+    source_ranges: Ranges
+    sample_ranges: Ranges | None
+    changed: Sequence[bool]  # whether the state, and the action, hold other values than recorded
+
+
+class Result(NamedTuple):
+    sizes: Sequence[Sequence[int]]  # its steps and samples after its edit, and after each transform
+    made: Transformed | None  # None if it was dropped
+
+
+Results = Sequence[tuple[Accepted, Result]]
+
+
+def count_removed(config: DatasetConfig, results: Results) -> list[Removed]:
+    """For the edits and each transform, unless it removed nothing."""
+    if not results:
+        return []
+    sizes = np.array([[(one.info.steps,) * 2, *result.sizes] for one, result in results])
+    totals = np.c_[np.count_nonzero(sizes[:, :, 0], axis=0), sizes.sum(axis=0)]
+    names = ["edits", *(name for named in config.transforms for name in named)]
+    return [
+        Removed(by=name, episodes=episodes, steps=steps, samples=samples)
+        for name, (episodes, steps, samples) in zip(
+            names, (totals[:-1] - totals[1:]).tolist(), strict=True
+        )
+        if steps or samples
+    ]
+
+
+def source_after_transforms(
+    source: SourceIndex, results: Results
+) -> tuple[SourceIndex, Mapping[str, int]]:
+    """The source as if it had recorded the transformed episodes, and the widths of its keys."""
+    kept = [(accepted, result.made) for accepted, result in results if result.made]
+    if not kept:
+        raise RobodataError(
+            "`transforms` leaves no episode. Does the robot never move, or does a function of "
+            "yours lack its `return`?"
+        )
+    first, layout = kept[0][0], kept[0][1].layout
+    for accepted, made in kept:
+        if made.layout != layout:
+            raise RobodataError(
+                f"`transforms` gives {label(accepted.planned.episode)} other dimensions or names "
+                f"than {label(first.planned.episode)}. Treat all episodes alike."
+            )
+    changed = [any(made.changed[at] for _, made in kept) for at in (0, 1)]
+
+    def vector(before: Vector, names: tuple[str, ...], is_changed: bool) -> Vector:
+        groups = {} if is_changed else before.groups  # their dimensions may have moved
+        return Vector(before.keys, names, groups, renamed=not set(names) <= set(before.names))
+
+    # Trainers' files list figures by the source's keys, which needs each key's width.
+    key_widths, float_features = dict(first.info.key_widths), source.float_features
+    for before, recorded, width, names in (
+        (source.state, first.info.state_width, layout.state_width, layout.state_names),
+        (source.action, first.info.action_width, layout.action_width, layout.action_names),
+    ):
+        if (width, list(names)) != (recorded, before.names_for(recorded)):
+            key_widths = {key: one for key, one in key_widths.items() if key not in before.keys}
+            key_widths |= {before.keys[0]: width} if len(before.keys) == 1 else {}
+            float_features = {}
+
+    source = replace(
+        source,
+        state=vector(source.state, layout.state_names, changed[0]),
+        action=vector(source.action, layout.action_names, changed[1]),
+        shipped_stats=source.shipped_stats and _no_shipped_stats,
+        prefers_shipped_stats=False,
+        float_features=float_features,
+    )
+    return source, key_widths
+
+
+def _no_shipped_stats() -> StatsTable:
+    raise RobodataError("the source's statistics are of the episodes before `transforms`.")
+
+
+def as_transformed(
+    accepted: Accepted, made: Transformed, key_widths: Mapping[str, int] | None
+) -> Accepted:
+    info = accepted.info._replace(
+        steps=count_in(made.source_ranges),
+        state_width=made.layout.state_width,
+        action_width=made.layout.action_width,
+        key_widths=accepted.info.key_widths if key_widths is None else key_widths,
+        arrays_digest=made.arrays_digest,
+        digest=accepted.info.digest + made.entry,
+    )
+    return replace(
+        accepted,
+        info=info,
+        texts=dict(made.texts),
+        fps=made.fps,
+        transformed=made.entry,
+        source_ranges=made.source_ranges,
+        sample_ranges=made.sample_ranges,
+    )
