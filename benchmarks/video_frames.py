@@ -8,4 +8,4 @@ if __name__ == "__main__":
     with Codecs((224, 224), 90) as codecs:
         for file in sorted(Path("source").glob("videos/**/*.mp4")):
             for _, frame in codecs.frames(file, 0, None):
-                codecs.jpeg(frame)
+                codecs.encode(frame)

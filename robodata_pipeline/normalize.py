@@ -1,9 +1,9 @@
-"""Between the robot's units and the values in the shards."""
+"""Between what the robot senses and does, and the values in the shards."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,7 +18,11 @@ from robodata_pipeline.format.manifest import (
     Normalization,
     Scaling,
 )
+from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.opening import Location, locate
+
+if TYPE_CHECKING:
+    from robodata_pipeline.media.live import LiveCamera
 
 # A dimension that spreads less than this does not move.
 CONSTANT_BELOW = 1e-6
@@ -115,12 +119,21 @@ class Normalizer:
         self._action = _Affine.of("action", normalization.action)
         self._form = normalization.action_form
         self.state_dim, self.action_dim = len(self._state.offset), len(self._action.offset)
+        self._manifest: Manifest | None = None
+        self._image_size: Size | None = None
+
+    @classmethod
+    def of(cls, manifest: Manifest, image_size: Size | None = None) -> "Normalizer":
+        """`image_size` is what the loader fits the packed images into, if anything."""
+        normalizer = cls(manifest.normalization)
+        normalizer._manifest, normalizer._image_size = manifest, image_size
+        return normalizer
 
     @classmethod
     def from_manifest(cls, path: Location) -> "Normalizer":
         """`path` is a manifest.json or the folder that holds it."""
         try:
-            return cls(Manifest.load(path).normalization)
+            return cls.of(Manifest.load(path))
         except NoManifest:
             _refuse_mixture(path)
             raise
@@ -161,6 +174,47 @@ class Normalizer:
             is_delta = self._form.kind == "delta"
             chunk[..., chosen] = origin + (offsets.cumsum(axis=-2) if is_delta else offsets)
         return chunk
+
+    def prepare_image(self, rgb: ArrayLike, camera: int | str = 0) -> NDArray[np.uint8]:
+        """A live frame as training saw it: turned, cropped, scaled, padded and through JPEG.
+
+        `rgb` is the camera's whole frame, uint8 [H, W, 3] in true colours, whatever order the
+        source stored them in. `camera` is the N of camN.jpg, or a key of the manifest's `cameras`.
+        """
+        manifest = self._described()
+        live = self._live(camera, "camera", manifest.cameras, manifest.image_sizes)
+        return live.image(rgb, manifest.settings["image"]["quality"])
+
+    def prepare_depth(self, millimetres: ArrayLike, camera: int | str = 0) -> NDArray[np.uint16]:
+        """Likewise for depth [H, W]. `camera` is the N of depthN.png, or a key of `depth`."""
+        manifest = self._described()
+        return self._live(camera, "depth", manifest.depth, manifest.depth_sizes).depth(millimetres)
+
+    def _described(self) -> Manifest:
+        if self._manifest is None:
+            raise ValueError("this normalizer knows no cameras: make it with `from_manifest`")
+        return self._manifest
+
+    def _live(
+        self, camera: int | str, kind: str, keys: Sequence[str | None], sizes: Sequence[Size | None]
+    ) -> "LiveCamera":
+        from robodata_pipeline.media.live import LiveCamera
+
+        manifest, filled = self._described(), {at: key for at, key in enumerate(keys) if key}
+        at = next((at for at, key in filled.items() if camera in (at, key)), None)
+        if at is None:
+            raise ValueError(
+                f"{manifest.name} has no {kind} {camera!r}. It has: {filled or 'none'}"
+            )
+        done = manifest.preparation_of(filled[at])
+        if done.orientation is None:
+            raise RobodataError(
+                f"the manifest of {manifest.name} does not say which way up '{filled[at]}' was "
+                "packed. Build it again, with an `orientation` if its files differ in that."
+            )
+        return LiveCamera(
+            filled[at], done.orientation, done.crop, done.frame_size, sizes[at], self._image_size
+        )
 
     def _origin(
         self, chunk: NDArray[np.float64], state: ArrayLike | None, previous_action: ArrayLike | None

@@ -40,6 +40,7 @@ from robodata_pipeline.core.hashing import key_of
 
 # A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
 SAFE_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,{limits.NAME_LENGTH - 1}}}")
+_METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0}
 
 
 def check_name(name: str) -> str:
@@ -113,6 +114,30 @@ def _one_transform(named: dict[str, Any]) -> dict[str, Any]:
     return named
 
 
+def _slots(value: Any) -> Any:
+    """On a command line, null arrives as text."""
+    if not isinstance(value := listed(value), list | tuple):
+        return value
+    slots = [None if folded(one) in ("null", "none") else one for one in value]
+    if slots and all(one is None for one in slots):
+        raise ValueError("it should name a camera beside the empty slots, or be [] for none")
+    return slots
+
+
+def _in_metres(value: Any) -> Any:
+    if not isinstance(value, str | bool) or re.match(r"[\d.]", str(value)):
+        return value
+    if folded(value) not in _METRES:
+        raise ValueError("it should be mm, cm, m, or the metres that a value of 1 stands for")
+    return _METRES[folded(value)]
+
+
+def _four_edges(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 4:
+        raise ValueError("it should be [top, left, height, width], in pixels")
+    return value
+
+
 FormatChoice = Annotated[
     str | UserFunction, PlainValidator(_format), PlainSerializer(_format_record)
 ]
@@ -120,6 +145,9 @@ FormatChoice = Annotated[
 NamedTransform = Annotated[dict[str, Any], named_in(TRANSFORMS), AfterValidator(_one_transform)]
 NamedExporters = Annotated[dict[str, Any], named_in(EXPORTERS)]
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
+Offset = Annotated[int, Field(ge=0, lt=limits.IMAGE_SIDE)]
+Slots = Annotated[tuple[str | None, ...], BeforeValidator(_slots), Field(max_length=limits.CAMERAS)]
+DepthUnit = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_in_metres)]
 Method = Literal["mean_std", "quantile", "min_max", "none"]
 Orientation = Annotated[
     Literal["upright", "stored", "flip", "mirror", "rotate_90", "rotate_180", "rotate_270"], Word
@@ -131,6 +159,8 @@ class CameraSettings(Settings):
 
     orientation: Orientation | None = None
     swap_red_blue: bool | None = None
+    crop: Annotated[tuple[Offset, Offset, Side, Side], BeforeValidator(_four_edges)] | None = None
+    depth_unit: DepthUnit | None = None
 
 
 class ImageSettings(Settings):
@@ -212,7 +242,9 @@ class DatasetConfig(_FormatOptions):
     fps: float | None = Field(None, gt=0, lt=limits.FPS)
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
-    cameras: Annotated[Keys, Field(max_length=limits.CAMERAS)] | None = None
+    cameras: Slots | None = None
+    depth: Annotated[Keys, Field(max_length=limits.CAMERAS)] = ()
+    depth_unit: DepthUnit | None = None
     swap_red_blue: bool | None = None
     orientation: Orientation | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
@@ -248,6 +280,10 @@ class DatasetConfig(_FormatOptions):
     def format_options(self) -> dict[str, Any]:
         """Those that are set."""
         return {name: one for name in FORMAT_OPTIONS if (one := getattr(self, name)) is not None}
+
+    @property
+    def wants_images(self) -> bool:
+        return self.cameras != () or bool(self.depth)
 
     def with_transform_lines(self, lines: Iterable[str]) -> Self:
         copy = self.model_copy()

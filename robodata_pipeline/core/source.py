@@ -22,6 +22,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 # An encoded still image, a decoded video frame, RGB uint8 [H, W, 3], or None for no image.
+# A depth camera's arrays have one channel, of the values as they are stored.
 Frame = Any
 
 # Statistics as files hold them: feature, then statistic, then one value per dimension.
@@ -244,6 +245,15 @@ class Vector:
         return list(self.names) if len(self.names) == width else []
 
 
+class DepthCodes(NamedTuple):
+    """How LeRobot squeezes distances into the 12 bits of a video. In metres."""
+
+    near: float  # of code 0, which holes get too
+    far: float  # of the last code
+    shift: float
+    is_log: bool
+
+
 @dataclass(frozen=True)
 class Camera:
     key: str
@@ -253,11 +263,25 @@ class Camera:
     orientation: str = "upright"  # as in the settings
     swap_red_blue: bool | None = False  # None where only the user can tell
     trusted: bool = False  # whether its JPEGs may be copied without being decoded
+    upside_down: bool | None = False  # whether its frames come so; None if only some episodes' do
+    crop: tuple[int, int, int, int] | None = None  # top, left, height, width, of the turned frame
+    frame_size: tuple[int, int] | None = None  # of the frames that the crop is meant for
+    crop_of: str | None = None  # the colour camera whose crop this depth takes
+    is_depth: bool = False
+    depth_unit: float | None = None  # the metres that a value of 1 stands for, where that is known
+    depth_codes: DepthCodes | None = None  # in place of a unit
 
     @property
     def cache_key(self) -> tuple[object, ...]:
         """What its frames depend on."""
-        return self.orientation, self.swap_red_blue, self.trusted
+        depth = self.is_depth and (self.depth_codes or self.depth_unit)
+        return self.orientation, self.swap_red_blue, self.trusted, self.crop, self.frame_size, depth
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether no setting changes its pixels."""
+        is_turned = self.orientation != "upright"
+        return not (is_turned or self.swap_red_blue or self.crop or self.is_depth)
 
     @property
     def is_on_arm(self) -> bool:
@@ -271,7 +295,7 @@ class SourceIndex:
     episodes: Sequence[EpisodeRef]
     state: Vector
     action: Vector
-    cameras: tuple[Camera, ...]
+    cameras: tuple[Camera, ...]  # colour first, then depth
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.opening import Location, locate
@@ -86,6 +86,14 @@ class Normalization(Record):
     action_form: ActionForm
 
 
+class Preparation(Record):
+    """What was done to a camera's stored frames before they were scaled, in this order."""
+
+    orientation: str | None  # as in the settings, but never "upright"; None where episodes differ
+    crop: tuple[int, int, int, int] | None = None  # top, left, height, width
+    frame_size: tuple[int, int] | None = None  # of the turned frames that were cropped
+
+
 class Manifest(Record):
     model_config = ConfigDict(extra="allow")  # a shard builder's own keys
 
@@ -103,8 +111,11 @@ class Manifest(Record):
     action_dim: int
     state_names: list[str]
     action_names: list[str]
-    cameras: list[str]
+    cameras: list[str | None]  # None for an empty slot
     image_sizes: list[tuple[int, int] | None]
+    depth: list[str] = []
+    depth_sizes: list[tuple[int, int] | None] = []
+    image_preparation: dict[str, Preparation] = {}  # by the keys of `cameras` and `depth`
     wrist_cameras: list[str] | None = None  # those of `cameras` that ride on an arm
     left_out_cameras: dict[str, str] = {}  # the source's other images, each with the reason
     tasks: dict[int, str]
@@ -122,6 +133,14 @@ class Manifest(Record):
     shard_info: dict[str, ShardInfo]
     file_info: dict[str, FileInfo]  # of the files beside the shards
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_foreign_depth(cls, values: Any) -> Any:
+        """Without its sizes, `depth` is a shard builder's own key that was carried over."""
+        if isinstance(values, dict) and "depth" in values and "depth_sizes" not in values:
+            return {"source_depth" if key == "depth" else key: one for key, one in values.items()}
+        return values
+
     @classmethod
     def load(cls, location: Location) -> "Manifest":
         """Reads a manifest file, or the one in a folder."""
@@ -130,6 +149,19 @@ class Manifest(Record):
     @property
     def all_files(self) -> dict[str, ShardInfo | FileInfo]:
         return {**self.shard_info, **self.file_info}
+
+    def preparation_of(self, camera: str) -> Preparation:
+        """A version without `image_preparation` has no crops, and its settings tell the rest."""
+        if camera in self.image_preparation:
+            return self.image_preparation[camera]
+        own = self.settings.get("image", {}).get("cameras", {})
+        turned = {name: one["orientation"] for name, one in own.items() if one.get("orientation")}
+        if camera not in turned and not set(turned) <= set(self.cameras):
+            return Preparation(orientation=None)  # a part of a key, which the source resolved
+        orientation = turned.get(camera) or self.settings.get("orientation", "upright")
+        if orientation == "upright":  # some robomimic files were flipped, as each one said
+            orientation = None if self.settings.get("format") == "robomimic" else "stored"
+        return Preparation(orientation=orientation)
 
     def to_bytes(self) -> bytes:
         return json_bytes(self.model_dump(mode="json"))

@@ -21,9 +21,17 @@ def image_member(camera: int) -> str:
     return f"cam{camera}.jpg"
 
 
-def members(cameras: int) -> list[str]:
+def depth_member(camera: int) -> str:
+    return f"depth{camera}.png"
+
+
+def frame_members(cameras: int, depth: int) -> list[str]:
+    return [*map(image_member, range(cameras)), *map(depth_member, range(depth))]
+
+
+def members(cameras: int, depth: int) -> list[str]:
     """In their stored order. A lone camera has an empty cam1 beside it."""
-    return [*map(image_member, range(2 if cameras == 1 else cameras)), META, TASK]
+    return [*frame_members(2 if cameras == 1 else cameras, depth), META, TASK]
 
 
 def blank_meta(

@@ -38,7 +38,7 @@ class Catalog:
     dropped: list[int]  # by an edit or a transform
     recorded: list[Accepted]  # every sound episode, before its edit and the transforms
     curation: Curation
-    cameras: list[int]  # those of the source's that have any image, or a placeholder
+    slots: list[int | None]  # the source's camera for cam0, cam1, ...; None for an empty one
     tasks: dict[int, str]
     fps: float | None  # None where it is unknown, or differs between episodes
     warnings: list[str]
@@ -49,6 +49,16 @@ class Catalog:
     @property
     def episodes(self) -> list[Accepted]:
         return self.train + self.validation
+
+    @property
+    def cameras(self) -> list[int]:
+        """The source's colour cameras that have any image, or a placeholder."""
+        return [index for index in self.slots if index is not None]
+
+    @property
+    def depth(self) -> list[int]:
+        """The source's camera for depth0, depth1, ..."""
+        return [index for index, camera in enumerate(self.source.cameras) if camera.is_depth]
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -180,15 +190,22 @@ def _catalog(
         dropped=dropped,
         recorded=sound,
         curation=curation,
-        cameras=[
-            index
-            for index in range(len(source.cameras))
-            if any(one.info.images[index] or one.info.placeholders[index] for one in kept)
-        ],
+        slots=_slots(config, source, kept),
         tasks=texts,
         fps=rates.pop() if len(rates) == 1 else None,
         warnings=plan.warnings + warnings,
     )
+
+
+def _slots(config: DatasetConfig, source: SourceIndex, kept: list[Accepted]) -> list[int | None]:
+    slots: list[int | None] = [
+        at if any(one.info.images[at] or one.info.placeholders[at] for one in kept) else None
+        for at, camera in enumerate(source.cameras)
+        if not camera.is_depth
+    ]
+    if None not in (config.cameras or ()):
+        return [at for at in slots if at is not None]
+    return [None if name is None else slots.pop(0) for name in config.cameras or ()]
 
 
 def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:

@@ -121,7 +121,8 @@ class EpisodeLoader:
 
         That takes another camera that shows something: if all are black, that is what was recorded.
         """
-        present = frames["size"][0] > 0
+        is_colour = np.array([not camera.is_depth for camera in self._cameras], bool)
+        present = (frames["size"][0] > 0) & is_colour
         black = (
             present & np.all(frames["check"] == frames["check"][0], axis=0) & (present.sum() > 1)
         )

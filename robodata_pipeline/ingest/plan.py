@@ -14,9 +14,10 @@ from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits, load_edits
+from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.selection import check_names_are_used, select
 from robodata_pipeline.sources.base import UNSETTLED
-from robodata_pipeline.sources.cameras import check_colours_known
+from robodata_pipeline.sources.camera_settings import check_colours_known
 from robodata_pipeline.sources.opening import open_source
 from robodata_pipeline.storage.fingerprints import (
     Fingerprint,
@@ -70,6 +71,7 @@ def make_plan(context: Context) -> Plan:
         check_names_are_used(source, context.config.episodes)
     selected, warnings = select(source.episodes, context.config.episodes)
     edits = load_edits(context.config.edits, source)
+    source = check_first_frames(context, source, selected)
     return replace(plan_episodes(context, source, selected, warnings), edits=edits)
 
 

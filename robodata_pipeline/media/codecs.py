@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Camera, Frame, UpsideDown
-from robodata_pipeline.media.geometry import Jpeg, Size
+from robodata_pipeline.media.geometry import Compressed, Size, cropped
 from robodata_pipeline.media.turns import TURNS, Turn
 
 if TYPE_CHECKING:
@@ -31,23 +32,53 @@ class Codecs(ExitStack):
     def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
         return self._videos.frames(path, start, end)
 
-    def jpeg(self, frame: Frame, camera: Camera = _PLAIN) -> Jpeg:
-        frame, turn = self._with_turn(frame, camera)
-        is_still = isinstance(frame, _STILL)
-        if camera.swap_red_blue or (is_still and any(turn)):
-            return self._stills.encode(self._corrected(frame, turn, camera))
-        if is_still:
-            return self._stills.encode(frame, camera.trusted)
-        return self._frames.encode(frame, turn)
+    def encode(self, frame: Frame, camera: Camera = _PLAIN) -> Compressed:
+        """As the shards hold it."""
+        if camera.is_depth:
+            from robodata_pipeline.media.depth import depth_png
 
-    def pixels(self, frame: Frame, camera: Camera = _PLAIN) -> NDArray[np.uint8]:
-        """RGB [H, W, 3], by the plain route and without the loss of JPEG."""
+            depth = self.pixels(frame, camera)
+            return Compressed(depth_png(depth), *depth.shape)
+        stored, turn = self._with_turn(frame, camera)
+        is_still = isinstance(stored, _STILL)
+        if camera.swap_red_blue or (is_still and (any(turn) or camera.crop)):
+            return self._stills.encode(self._cropped(frame, camera))
+        if is_still:
+            return self._stills.encode(stored, camera.trusted)
+        _check_croppable(self._frames.size_of(stored, turn), camera)
+        return self._frames.encode(stored, turn, camera.crop)
+
+    def pixels(self, frame: Frame, camera: Camera = _PLAIN) -> NDArray[Any]:
+        """RGB uint8 [H, W, 3] without the loss of JPEG. Of depth, uint16 [H, W] millimetres."""
+        from robodata_pipeline.media import depth
+        from robodata_pipeline.media.pixels import to_pixels
+
+        if camera.is_depth:
+            values = self._cropped(frame, camera)
+            if camera.depth_codes:
+                return depth.fit_depth(depth.from_codes(values, camera.depth_codes), self._size)
+            assert camera.depth_unit, "a build asks for it"
+            return depth.fit_depth(depth.to_millimetres(values, camera.depth_unit), self._size)
+        is_plain = isinstance(frame, _STILL) and camera.is_as_stored
+        return to_pixels(frame if is_plain else self._cropped(frame, camera), self._size)
+
+    def whole(self, frame: Frame, camera: Camera) -> NDArray[Any]:
+        """Turned, but neither cropped nor scaled: RGB, or depth's values as they are stored."""
+        from robodata_pipeline.media.depth import one_channel
         from robodata_pipeline.media.pixels import to_pixels
 
         frame, turn = self._with_turn(frame, camera)
-        if camera.swap_red_blue or any(turn) or not isinstance(frame, _STILL):
-            frame = self._corrected(frame, turn, camera)
-        return to_pixels(frame, self._size)
+        if camera.is_depth:
+            if not isinstance(frame, _STILL):
+                frame = self._frames.depth_values(frame, bool(camera.depth_codes))
+            return turn.apply(one_channel(frame))
+        rgb = to_pixels(frame, None) if isinstance(frame, _STILL) else self._frames.rgb(frame)
+        return turn.apply(rgb)[..., :: -1 if camera.swap_red_blue else 1]
+
+    def _cropped(self, frame: Frame, camera: Camera) -> NDArray[Any]:
+        whole = self.whole(frame, camera)
+        _check_croppable(whole.shape[:2], camera)
+        return cropped(whole, camera.crop)
 
     def _with_turn(self, frame: Frame, camera: Camera) -> tuple[Frame, Turn]:
         """The stored frame, and how to turn it."""
@@ -56,12 +87,6 @@ class Codecs(ExitStack):
         else:
             upright = Turn() if isinstance(frame, _STILL) else self._frames.turn_of(frame)
         return frame, TURNS.get(camera.orientation, upright)
-
-    def _corrected(self, frame: Frame, turn: Turn, camera: Camera) -> NDArray[np.uint8]:
-        from robodata_pipeline.media.pixels import to_pixels
-
-        rgb = to_pixels(frame, None) if isinstance(frame, _STILL) else self._frames.rgb(frame)
-        return turn.apply(rgb)[..., :: -1 if camera.swap_red_blue else 1]
 
     @cached_property
     def _videos(self) -> "VideoDecoder":
@@ -82,3 +107,9 @@ class Codecs(ExitStack):
         from robodata_pipeline.media.stills import StillEncoder
 
         return StillEncoder(self._size, self._quality)
+
+
+def _check_croppable(size: Size, camera: Camera) -> None:
+    if camera.crop and size != camera.frame_size:
+        usual = "{1}x{0}".format(*camera.frame_size) if camera.frame_size else "another size"
+        raise BadEpisode(f"is {size[1]}x{size[0]}, where the camera's `crop` is meant for {usual}")

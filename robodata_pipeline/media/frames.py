@@ -1,5 +1,6 @@
 """Video frame to JPEG. Both are YUV, so the pixels never pass through RGB."""
 
+import re
 import struct
 from typing import Any
 
@@ -12,7 +13,7 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.media.geometry import Jpeg, Size, check_size, fit
+from robodata_pipeline.media.geometry import Compressed, Crop, Size, check_size, cropped, fit
 from robodata_pipeline.media.turns import Turn
 
 _BLACK = (0, 128, 128)
@@ -20,13 +21,22 @@ _BLACK = (0, 128, 128)
 _BILINEAR = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 # The colour matrices of ITU-T H.273 that FFmpeg's scaler lacks.
 _MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
+_JPEG_COLOURS: dict[str, Any] = {
+    "dst_colorspace": Colorspace.ITU601,
+    "dst_color_range": ColorRange.JPEG,
+}
+# By format, how many pixels down and across share their colour.
+_CHROMA_SIDES = {"yuv420p": 2, "yuvj420p": 2, "yuv444p": 1, "yuvj444p": 1}
+_DEEP_GREY = re.compile(r"gray(9|1\d)[lb]e")
+_DEEP_YUV = re.compile(r"yuv4\d\dp(9|1\d)[lb]e")
 
 
 class FrameEncoder:
     def __init__(self, size: Size | None, quality: int) -> None:
         self._size = size
         self._quality = quality
-        self._scaler = VideoReformatter()
+        # Each is set up anew whenever it is asked for another conversion, which is slow.
+        self._scaler, self._widener = VideoReformatter(), VideoReformatter()
         self._padded_for: Size | None = None
         self._canvases: list[NDArray[np.uint8]] = []
 
@@ -36,9 +46,15 @@ class FrameEncoder:
         matrix = frame.side_data.get(Type.DISPLAYMATRIX)
         return Turn.of_matrix(*struct.unpack_from("2i4x2i", bytes(matrix))) if matrix else Turn()
 
-    def encode(self, frame: av.VideoFrame, turn: Turn) -> Jpeg:
-        source = (frame.width, frame.height) if turn.transpose else (frame.height, frame.width)
+    @staticmethod
+    def size_of(frame: av.VideoFrame, turn: Turn) -> Size:
+        return (frame.width, frame.height) if turn.transpose else (frame.height, frame.width)
+
+    def encode(self, frame: av.VideoFrame, turn: Turn, crop: Crop | None) -> Compressed:
+        source = self.size_of(frame, turn)
         check_size(*source)
+        if crop:
+            frame, source = self._crop(frame, turn.undo(crop, source)), crop[2:]
         size = self._size or source
         top, left, height, width = fit(source, size)
         # Scaling down leaves colour detail in every pixel, which halved chroma would blur.
@@ -48,9 +64,8 @@ class FrameEncoder:
             width=height if turn.transpose else width,
             height=width if turn.transpose else height,
             format="yuv420p" if halved else "yuv444p",
-            dst_colorspace=Colorspace.ITU601,  # JPEG's matrix and range, whatever the video's are
-            dst_color_range=ColorRange.JPEG,
             interpolation=_BILINEAR,
+            **_JPEG_COLOURS,
         )
         planes = [_pixels(plane) for plane in scaled.planes]
         if any(turn):
@@ -62,14 +77,43 @@ class FrameEncoder:
             for canvas, plane in zip(self._canvases, planes, strict=True):
                 canvas[top : top + height, left : left + width] = plane
             planes = self._canvases
-        return Jpeg(simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality), *size)
+        return Compressed(simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality), *size)
 
     def rgb(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         return np.asarray(self._convert(frame, format="rgb24").to_ndarray())
 
-    def _convert(self, frame: av.VideoFrame, **options: Any) -> av.VideoFrame:
+    @staticmethod
+    def depth_values(frame: av.VideoFrame, are_codes: bool) -> NDArray[np.uint16]:
+        """[H, W], untouched by the scaler. Only LeRobot's codes may come as YUV, in the Y plane."""
+        name, plane = frame.format.name, frame.planes[0]
+        if not (_DEEP_GREY.fullmatch(name) or (are_codes and _DEEP_YUV.fullmatch(name))):
+            raise BadEpisode(
+                f"is {name}, where depth has one channel of more than 8 bits. A picture of depth "
+                "can go into `cameras`"
+            )
+        return _pixels(plane, ">u2" if name.endswith("be") else "<u2").astype(np.uint16)
+
+    def _crop(self, frame: av.VideoFrame, crop: Crop) -> av.VideoFrame:
+        side = _CHROMA_SIDES.get(frame.format.name)
+        if side is None or any(edge % side for edge in crop):  # it would cut through shared colour
+            options = {"format": "yuv444p", "interpolation": _BILINEAR, **_JPEG_COLOURS}
+            frame, side = self._convert(frame, self._widener, **options), 1
+        part = av.VideoFrame(crop[3], crop[2], frame.format.name)
+        part.colorspace, part.color_range = frame.colorspace, frame.color_range
+        halved = crop[0] // side, crop[1] // side, crop[2] // side, crop[3] // side
+        for whole, plane, box in zip(
+            frame.planes, part.planes, (crop, halved, halved), strict=True
+        ):
+            _pixels(plane)[:] = cropped(_pixels(whole), box)
+        return part
+
+    def _convert(
+        self, frame: av.VideoFrame, scaler: VideoReformatter | None = None, **options: Any
+    ) -> av.VideoFrame:
+        if _DEEP_GREY.fullmatch(frame.format.name):
+            raise BadEpisode("holds depth, which JPEG cannot: choose the others with `cameras`")
         try:
-            return self._scaler.reformat(frame, threads=1, **options)
+            return (scaler or self._scaler).reformat(frame, threads=1, **options)
         except MemoryError:
             raise
         except av.FFmpegError:
@@ -80,7 +124,6 @@ class FrameEncoder:
             ) from None
 
 
-def _pixels(plane: VideoPlane) -> NDArray[np.uint8]:
-    return np.ndarray(
-        (plane.height, plane.width), np.uint8, memoryview(plane), 0, (plane.line_size, 1)
-    )
+def _pixels(plane: VideoPlane, dtype: str = "u1") -> NDArray[Any]:
+    strides = plane.line_size, np.dtype(dtype).itemsize
+    return np.ndarray((plane.height, plane.width), dtype, memoryview(plane), 0, strides)

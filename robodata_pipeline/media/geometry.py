@@ -1,14 +1,19 @@
-"""Where a frame lies on a padded canvas."""
+"""Which part of a frame is kept, and where it lies on a padded canvas."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
 
 Size = tuple[int, int]  # height, width
+Crop = tuple[int, int, int, int]  # top, left, height, width
 
 
-class Jpeg(NamedTuple):
+class Compressed(NamedTuple):
+    """A frame as the shards hold it: a JPEG, or a PNG of depth."""
+
     content: bytes | memoryview
     height: int
     width: int
@@ -26,6 +31,23 @@ def fit(frame: Size, canvas: Size) -> Placement:
     ratio = max(frame[0] / canvas[0], frame[1] / canvas[1])
     height, width = (max(1, int(side / ratio)) for side in frame)
     return Placement((canvas[0] - height) // 2, (canvas[1] - width) // 2, height, width)
+
+
+def cropped(pixels: NDArray[Any], crop: Crop | None) -> NDArray[Any]:
+    if crop is None:
+        return pixels
+    top, left, height, width = crop
+    return pixels[top : top + height, left : left + width]
+
+
+def scaled_crop(crop: Crop, meant_for: Size, frame: Size) -> Crop | None:
+    """The same part of the view at another resolution. None if the frames differ in shape."""
+    down, across = frame[0] / meant_for[0], frame[1] / meant_for[1]
+    if abs(down / across - 1) > 0.01:  # 848x480 passes for 16:9
+        return None
+    top, left = int(crop[0] * down), int(crop[1] * across)
+    bottom, right = round((crop[0] + crop[2]) * down), round((crop[1] + crop[3]) * across)
+    return top, left, max(bottom - top, 1), max(right - left, 1)
 
 
 def check_size(height: int, width: int) -> None:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -79,6 +80,12 @@ def decode_jpeg(jpeg: Encoded, size: Size, colours: str, shrink: int) -> NDArray
                 raise
             pixels = simplejpeg.decode_jpeg(jpeg, colours, strict=False, **options)
     return np.asarray(pixels)
+
+
+def as_stored(image: Encoded) -> NDArray[Any]:
+    """[H, W] or [H, W, channels], in the file's own type."""
+    with _decoding():
+        return np.asarray(_open(image))
 
 
 def is_depth(image: Encoded) -> bool:

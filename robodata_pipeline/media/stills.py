@@ -3,7 +3,7 @@
 import numpy as np
 import simplejpeg
 
-from robodata_pipeline.media.geometry import Jpeg, Size
+from robodata_pipeline.media.geometry import Compressed, Size
 from robodata_pipeline.media.pixels import Still, decode_jpeg, jpeg_size, to_pixels
 
 _JPEG_END = b"\xff\xd9"
@@ -14,7 +14,7 @@ class StillEncoder:
         self._size = size
         self._quality = quality
 
-    def encode(self, image: Still, trusted: bool = False) -> Jpeg:
+    def encode(self, image: Still, trusted: bool = False) -> Compressed:
         """A `trusted` JPEG is copied on the strength of its header and its end marker."""
         if (
             not isinstance(image, np.ndarray)
@@ -23,7 +23,7 @@ class StillEncoder:
         ):
             if not trusted or image[-2:] != _JPEG_END:
                 decode_jpeg(image, size, "GRAY", shrink=8)  # the cheapest way to read all of it
-            return Jpeg(image, *size)
+            return Compressed(image, *size)
         pixels = to_pixels(image, self._size)
         jpeg = simplejpeg.encode_jpeg(pixels, self._quality, colorsubsampling="444", fastdct=False)
-        return Jpeg(jpeg, *pixels.shape[:2])
+        return Compressed(jpeg, *pixels.shape[:2])

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from robodata_pipeline.media.geometry import Crop, Size
+
 
 class Turn(NamedTuple):
     """Applied in this order."""
@@ -20,6 +22,13 @@ class Turn(NamedTuple):
     def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
         pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
         return pixels[:: -1 if self.flip else 1, :: -1 if self.mirror else 1]
+
+    def undo(self, crop: Crop, turned: Size) -> Crop:
+        """Where a part of the turned frame lies in the stored one."""
+        top, left, height, width = crop
+        top = turned[0] - top - height if self.flip else top
+        left = turned[1] - left - width if self.mirror else left
+        return (left, top, width, height) if self.transpose else (top, left, height, width)
 
 
 # By the setting `orientation`. Rotations are clockwise.

@@ -78,8 +78,6 @@ class VideoDecoder:
         self, path: Path, start: float, end: float | None
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         video = self._video if self._video and self._video.path == path else self._open(path)
-        if video.is_depth:
-            raise BadEpisode("holds depth, which JPEG cannot: choose the others with `cameras`")
         last = -math.inf
         try:
             video.move_to(start)

@@ -36,7 +36,9 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
         steps, meta, jpegs = _glance(context, plan, glanced)
     if published:
         steps = published.samples / published.episodes
-    sample = jpegs + meta + _TAR_BYTES_PER_MEMBER * len(members(len(plan.source.cameras)))
+    depth = len(context.config.depth)
+    slots = len(context.config.cameras or ()) or len(plan.source.cameras) - depth
+    sample = jpegs + meta + _TAR_BYTES_PER_MEMBER * len(members(slots, depth))
     return Work(
         len(sound), to_decode, round(to_decode * steps * jpegs), round(len(sound) * steps * sample)
     )
@@ -45,7 +47,7 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 def _glance(
     context: Context, plan: Plan, episodes: Sequence[EpisodeRef]
 ) -> tuple[float, float, float]:
-    """An episode's mean steps, and a sample's mean bytes of meta.npz and of JPEGs."""
+    """An episode's mean steps, and a sample's mean bytes of meta.npz and of images."""
     root, config, seen = plan.source.root, context.config, []
     with Codecs(config.image.size, config.image.quality) as codecs:
         for episode in episodes:
@@ -53,10 +55,11 @@ def _glance(
             if not isinstance(steps, Steps):
                 continue
             jpegs = 0
-            for stream in (track.streams[0] for track in episode.tracks if track and track.streams):
-                with suppress(BadEpisode):
-                    _, frame = next(stream.frames(root, codecs), (0, None))
-                    jpegs += 0 if frame is None else len(codecs.jpeg(frame).content)
+            for camera, track in zip(plan.source.cameras, episode.tracks, strict=True):
+                for stream in track.streams[:1] if track else ():
+                    with suppress(BadEpisode):
+                        _, frame = next(stream.frames(root, codecs), (0, None))
+                        jpegs += 0 if frame is None else len(codecs.encode(frame, camera).content)
             widths, is_delta = widths_of(steps), config.action_form.kind == "delta"
             meta = NpzTemplate(blank_meta(*widths, config.chunk, config.embodiment_id, is_delta))
             seen.append((len(steps), meta.size, jpegs))

@@ -83,10 +83,10 @@ def draft_mixture(project: Project, name: str) -> Mixture:
 def _camera_slots(manifests: Mapping[str, Manifest]) -> dict[str, list[int]]:
     """A policy tells views apart by position, so a wrist view must have the same one throughout."""
     wrists = {name: _wrist_cameras(manifest) for name, manifest in manifests.items()}
-    if not any(wrists.values()):
-        return {name: list(range(len(one.cameras))) for name, one in manifests.items()}
-    slots = {}
+    slots = {name: list(range(len(one.cameras))) for name, one in manifests.items()}
     for name, manifest in manifests.items():
+        if None in manifest.cameras or not any(wrists.values()):  # its entry has placed them
+            continue
         first_of_kind, further = {False: _MAIN_SLOT, True: _WRIST_SLOT}, count(_WRIST_SLOT + 1)
         slots[name] = [
             first_of_kind.pop(on_arm) if on_arm in first_of_kind else next(further)
@@ -101,7 +101,7 @@ def _wrist_cameras(manifest: Manifest) -> list[str]:
     # The version does not record them, so its keys must tell.
     if manifest.settings.get("format") == "shard_builder":
         return [key for key in manifest.cameras if key == "cam1"]
-    return [key for key in manifest.cameras if Camera(key).is_on_arm]
+    return [key for key in manifest.cameras if key and Camera(key).is_on_arm]
 
 
 def _warnings(

@@ -172,7 +172,7 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     keys = RECORDED | reading_keys(config) | {"episodes"}
     # Only datasets.yaml may name code.
     keys |= {"format"} if settings["format"] in FORMATS.keys() - {USER_FORMAT} else set()
-    keys |= set() if is_pool else {"state", "action", "cameras"}
+    keys |= set() if is_pool else {"state", "action", "cameras", "depth"}
     packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
     keys |= set() if _transforms_of(manifest) else {"transforms"}
     keys |= set() if manifest.curation.edits else {"edits"}
@@ -209,8 +209,8 @@ def _read_source(
         catalog = build.episodes()
     except RobodataError as error:
         return None, [str(error).removeprefix(f"{context.name}: ")]
-    packed = manifest.state_dim, manifest.action_dim, len(manifest.cameras)
-    if (*catalog.widths, len(catalog.cameras)) != packed:
+    packed = manifest.state_dim, manifest.action_dim, len(manifest.cameras), len(manifest.depth)
+    if (*catalog.widths, len(catalog.slots), len(catalog.depth)) != packed:
         return None, ["the source now gives other dimensions or cameras"]
     table = write_rows(context, catalog, context.cache.scratch)
     np.save(table.folder / EPISODE_PLACES, sample_places(catalog.episodes))

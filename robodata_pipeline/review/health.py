@@ -54,9 +54,9 @@ def _dead_cameras(context: Context, catalog: Catalog) -> list[str]:
 
     numbers = defaultdict(list)
     for one in episodes:
-        for at, camera in enumerate(catalog.source.cameras):
+        for at in catalog.cameras:
             if fault := "black" if one.info.placeholders[at] else faults[one.info.digest][at]:
-                numbers[camera.key, fault].append(one.planned.episode.number)
+                numbers[catalog.source.cameras[at].key, fault].append(one.planned.episode.number)
     return [
         f"camera '{key}' is {fault} in {len(found):,} of {counted(len(episodes), 'episode')}: "
         + some_of(sorted(found))

@@ -39,8 +39,12 @@ def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
         strips = [_strips(context, catalog, camera) for camera in catalog.cameras]
         context.cache.put("sheets", (key, strips))
     return [
-        Sheet(f"cam{at}", catalog.source.cameras[camera].key, [Strip(*one) for one in strips[at]])
-        for at, camera in enumerate(catalog.cameras)
+        Sheet(
+            f"cam{catalog.slots.index(at)}",
+            catalog.source.cameras[at].key,
+            [Strip(*one) for one in drawn],
+        )
+        for at, drawn in zip(catalog.cameras, strips, strict=True)
     ]
 
 

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
-from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, Validation, json_bytes
+from robodata_pipeline.core.source import Camera
+from robodata_pipeline.format.manifest import (
+    FORMAT_VERSION,
+    Manifest,
+    Preparation,
+    Validation,
+    json_bytes,
+)
 from robodata_pipeline.ingest.catalog import Catalog, count_samples
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.shards.plan import shard_names
@@ -30,7 +37,7 @@ RECORDED = {
 
 def reading_keys(config: DatasetConfig) -> set[str]:
     """The settings of how the source is read. They are recorded where they are set."""
-    keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "fps"}
+    keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "depth_unit", "fps"}
     return {key for key in keys if not isinstance(getattr(config, key), Path)}
 
 
@@ -39,7 +46,8 @@ def draft_manifest(
 ) -> Manifest:
     """The manifest, without its version and what only the written shards can tell."""
     config, source = context.config, catalog.source
-    cameras = [source.cameras[index].key for index in catalog.cameras]
+    cameras = [None if index is None else source.cameras[index].key for index in catalog.slots]
+    depth = [source.cameras[index].key for index in catalog.depth]
     samples, held_out = count_samples(catalog.train), count_samples(catalog.validation)
     state_width, action_width = catalog.widths
     selection, fps = config.episodes, catalog.fps
@@ -48,6 +56,7 @@ def draft_manifest(
         "state": source.state.keys,
         "action": source.action.keys,
         "cameras": cameras,
+        "depth": depth,
         "episodes": {
             "include": selection.include and _in_order(selection.include),
             "exclude": _in_order(selection.exclude),
@@ -76,7 +85,13 @@ def draft_manifest(
         state_names=source.state.names_for(state_width),
         action_names=source.action.names_for(action_width),
         cameras=cameras,
-        image_sizes=[_image_size(catalog, index) for index in catalog.cameras],
+        image_sizes=[_image_size(catalog, index) for index in catalog.slots],
+        depth=depth,
+        depth_sizes=[_image_size(catalog, index) for index in catalog.depth],
+        image_preparation={
+            source.cameras[at].key: _preparation(source.cameras[at])
+            for at in catalog.cameras + catalog.depth
+        },
         wrist_cameras=[
             source.cameras[at].key for at in catalog.cameras if source.cameras[at].is_on_arm
         ],
@@ -132,7 +147,15 @@ def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
     return sorted(set(chosen), key=lambda one: (isinstance(one, str), one))
 
 
-def _image_size(catalog: Catalog, camera: int) -> tuple[int, int] | None:
+def _preparation(camera: Camera) -> Preparation:
+    upright = {False: "stored", True: "flip", None: None}[camera.upside_down]
+    orientation = upright if camera.orientation == "upright" else camera.orientation
+    return Preparation(orientation=orientation, crop=camera.crop, frame_size=camera.frame_size)
+
+
+def _image_size(catalog: Catalog, camera: int | None) -> tuple[int, int] | None:
+    if camera is None:  # so that the loader's black image stacks with the others
+        return _image_size(catalog, catalog.cameras[0]) if catalog.cameras else None
     infos = [episode.info for episode in catalog.episodes]
     sizes = {(h, w) for info in infos for h, w in info.image_sizes[camera]}
     placeholders = filter(None, (info.placeholders[camera] for info in infos))

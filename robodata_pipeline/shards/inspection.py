@@ -13,11 +13,13 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.manifest import Normalization
-from robodata_pipeline.format.sample import META, TASK, episode_and_step, image_member
+from robodata_pipeline.format.sample import META, TASK, episode_and_step, frame_members
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.spans import SpanReader
+from robodata_pipeline.media.depth import read_depth
 from robodata_pipeline.media.pixels import is_black
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.shards.rows import RowTable
@@ -119,10 +121,11 @@ class _Judge:
         if members[TASK] != self._tasks[step["task"]].encode():
             wrong.append(TASK)
         with SpanReader(self._streams) as reader:
-            jpegs = reader.contents(step["frames"])
-        for camera, jpeg in enumerate(jpegs):
-            if not _same_image(members.get(image_member(camera), b""), jpeg):
-                wrong.append(image_member(camera))
+            images = reader.contents(step["frames"])
+        for at, name in enumerate(frame_members(self._table.cameras, self._table.depth)):
+            is_same = _same_image if at < self._table.cameras else _same_depth
+            if not is_same(members.get(name, b""), images[at]):
+                wrong.append(name)
         return f"frame {frame} differs in {', '.join(wrong)}" if wrong else None
 
     def _row(self, episode: int, frame: int) -> NDArray[Any] | None:
@@ -146,6 +149,14 @@ def sample_places(episodes: Sequence[Accepted]) -> Ints:
     lengths = places[:, 2] - places[:, 1]
     places = np.c_[places, np.cumsum(lengths) - lengths]
     return np.ascontiguousarray(places[np.argsort(places[:, 0], kind="stable")].T)
+
+
+def _same_depth(packed: bytes, fresh: bytes) -> bool:
+    """Another release of zlib compresses the same values into other bytes."""
+    try:
+        return packed == fresh or np.array_equal(read_depth(packed), read_depth(fresh))
+    except BadEpisode:
+        return False
 
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:

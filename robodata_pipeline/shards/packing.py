@@ -159,7 +159,7 @@ class _Packer:
 def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
     """Training episodes first, then validation."""
     cache = context.cache
-    reader = catalog.reader(cache)
+    reader, columns = catalog.reader(cache), [*catalog.slots, *catalog.depth]
     keys = dict.fromkeys(
         key for episode in catalog.episodes for key in episode.planned.frame_keys()
     )
@@ -169,7 +169,8 @@ def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
         for accepted in catalog.episodes:
             planned = accepted.planned
             episode, frames = reader.read_with_jpegs(accepted)
-            frames = frames[:, catalog.cameras]
+            frames = frames[:, [index or 0 for index in columns]]
+            frames["size"][:, [index is None for index in columns]] = 0
             streams = np.array([stream_numbers[key] for key in planned.frame_keys()] or [0])
             frames["stream"] = streams[frames["stream"]]
             task = accepted.task_numbers(episode)
@@ -177,6 +178,6 @@ def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
                 episode.number, episode.state, episode.action, task, frames, episode.starts_sample
             )
 
-    table = RowTable(folder, *catalog.widths, len(catalog.cameras))
+    table = RowTable(folder, *catalog.widths, len(catalog.slots), len(catalog.depth))
     table.write(episodes(), [cache.path(key) for key in keys], catalog.tasks)
     return table

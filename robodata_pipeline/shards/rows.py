@@ -24,7 +24,7 @@ class EpisodeRows:
     state: Floats  # [T, S]
     action: Floats  # [T, A]
     task: Ints  # [T]
-    frames: NDArray[Any]  # [T, cameras] of FRAME_ADDRESS
+    frames: NDArray[Any]  # [T, cameras + depth] of FRAME_ADDRESS
     starts_sample: NDArray[np.bool_]  # [T]
 
 
@@ -35,7 +35,8 @@ class RowTable:
     folder: Path
     state_width: int
     action_width: int
-    cameras: int
+    cameras: int  # slots, empty ones too
+    depth: int
 
     @property
     def _step(self) -> np.dtype[Any]:
@@ -47,7 +48,7 @@ class RowTable:
                 ("remaining", "<i4"),  # steps from this one to the episode's end
                 ("task", "<i4"),
                 ("state", "<f8", (self.state_width,)),
-                ("frames", FRAME_ADDRESS, (self.cameras,)),
+                ("frames", FRAME_ADDRESS, (self.cameras + self.depth,)),
             ]
         )
 

@@ -1,4 +1,4 @@
-"""Lays samples out as tar blocks: each camera's JPEG, then meta.npz, then task.txt."""
+"""Lays samples out as tar blocks: each camera's JPEG, any depth, then meta.npz, then task.txt."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.npz import NpzTemplate
-from robodata_pipeline.format.sample import blank_meta, members, sample_key
+from robodata_pipeline.format.sample import blank_meta, frame_members, members, sample_key
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.shards.rows import RowTable
@@ -45,7 +45,9 @@ class Assembler:
         self._table, self._sample = table, sample
         self._normalizer = Normalizer(sample.normalization)
         self._tasks = {index: text.encode() for index, text in table.tasks().items()}
-        self._suffixes = [f".{member}" for member in members(table.cameras)]
+        stored = members(table.cameras, table.depth)
+        self._suffixes = [f".{member}" for member in stored]
+        self._frames_at = [*map(stored.index, frame_members(table.cameras, table.depth))]
         self._buffer = np.empty((0, tar.BLOCK), np.uint8)
         self._is_delta = sample.normalization.action_form.kind == "delta"
         widths = table.state_width, table.action_width
@@ -77,7 +79,7 @@ class Assembler:
 
     def _member_sizes(self, steps: NDArray[Any]) -> Ints:
         sizes = np.zeros((len(steps), len(self._suffixes)), np.int64)
-        sizes[:, : self._table.cameras] = steps["frames"]["size"]
+        sizes[:, self._frames_at] = steps["frames"]["size"]
         sizes[:, -2] = self._npz.size
         sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
         return sizes
@@ -99,7 +101,7 @@ class Assembler:
         blocks[header_at[present]] = tar.headers(
             list(compress(names, present.flat)), sizes[present]
         )
-        jpegs.fetch(steps["frames"].ravel(), content, content_at[:, : self._table.cameras].ravel())
+        jpegs.fetch(steps["frames"].ravel(), content, content_at[:, self._frames_at].ravel())
         metas = self._metas(steps)
         blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
         for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):

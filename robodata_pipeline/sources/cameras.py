@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean, some_of
-from robodata_pipeline.core.source import Camera, SourceIndex
+from robodata_pipeline.core.source import Camera
 from robodata_pipeline.sources.image_arrays import (
+    AS_STORED,
     Levels,
     Span,
     black_and_white,
@@ -28,9 +28,10 @@ class Unfit(NamedTuple):
 
     reason: str  # follows their key
     can_be_chosen: bool = False
+    is_depth: bool = False  # whether `depth` can take them in
 
 
-DEPTH = Unfit("holds depth, which JPEG cannot")
+DEPTH = Unfit("holds depth", is_depth=True)
 NO_FILES = Unfit("is declared but has no files")
 _CENTRED = Unfit("has lost its colours by having each frame's mean taken off", can_be_chosen=True)
 
@@ -58,18 +59,58 @@ class CameraChoice(NamedTuple):
 
 
 def choose_cameras(
-    chosen: Sequence[str] | None,
+    chosen: Sequence[str | None] | None,
     found: Mapping[str, Unfit | None],
     camera: Callable[[str], Camera] = Camera,
+    depth: Sequence[str] = (),
 ) -> CameraChoice:
-    """`found` holds the key of everything in the source that is like an image."""
+    """`found` holds the key of everything in the source that is like an image.
+
+    `chosen` and `depth` are the entry's `cameras` and `depth`. An empty slot makes no camera.
+    """
+    keys = _distinct([_find_depth(name, found) for name in depth], "`depth`")
+    others = {key: why for key, why in found.items() if key not in keys}
+    for name in filter(None, chosen or ()):
+        if not cameras_named(name, others) and (taken := cameras_named(name, keys)):
+            raise RobodataError(f"'{taken[0]}' is among `depth`. Take it out of `cameras`.")
+    colour = _choose_colour(chosen, others, camera)
+    cameras = (replace(camera(key), is_depth=True) for key in keys)
+    return colour._replace(cameras=(*colour.cameras, *cameras))
+
+
+def _find_depth(name: str, found: Mapping[str, Unfit | None]) -> str:
+    deep = [key for key, why in found.items() if why and why.is_depth]
+    offer = f"Its depth is: {', '.join(deep)}." if deep else "It has no depth that can be read."
+    if len(keys := cameras_named(name, deep)) == 1:
+        return keys[0]
+    if keys:
+        raise RobodataError(f"`depth` names '{name}', which fits {some_of(keys)}. Give one.")
+    if keys := cameras_named(name, found):
+        why = found[keys[0]] or Unfit("holds colour or 8-bit images, not distances")
+        raise RobodataError(f"`depth` names '{keys[0]}', which {why.reason}. {offer}")
+    hint = did_you_mean(name, deep)
+    raise RobodataError(f"`depth` names '{name}', which the source lacks.{hint} {offer}")
+
+
+def _distinct(keys: list[str], setting: str) -> list[str]:
+    for key in (key for key in keys if keys.count(key) > 1):
+        raise RobodataError(f"{setting} names '{key}' twice. Keep one.")
+    return keys
+
+
+def _choose_colour(
+    chosen: Sequence[str | None] | None,
+    found: Mapping[str, Unfit | None],
+    camera: Callable[[str], Camera],
+) -> CameraChoice:
     unfit = {key: why for key, known in found.items() if (why := known or _by_name(key))}
     if chosen is not None:
         never = {key for key, why in unfit.items() if not why.can_be_chosen}
-        keys = [find_camera(name, found, "`cameras`", never) for name in chosen]
-        for key in keys:
+        keys = [find_camera(name, found, "`cameras`", never) for name in chosen if name is not None]
+        for key in _distinct(keys, "`cameras`"):
             if key in unfit and not unfit[key].can_be_chosen:
-                raise RobodataError(f"'{key}' {unfit[key].reason}. Take it out of `cameras`.")
+                remedy = "Move it to `depth`" if unfit[key].is_depth else "Take it out of `cameras`"
+                raise RobodataError(f"'{key}' {unfit[key].reason}. {remedy}.")
         others = {
             key: unfit[key].reason if key in unfit else "is not among `cameras`"
             for key in found
@@ -85,7 +126,8 @@ def choose_cameras(
         )
     warnings = [
         f"'{key}' {why.reason}, so it is left out"
-        + "; `cameras` can take it in" * why.can_be_chosen
+        + f"; `{'depth' if why.is_depth else 'cameras'}` can take it in"
+        * (why.can_be_chosen or why.is_depth)
         for key, why in unfit.items()
     ]
     left_out = {key: why.reason for key, why in unfit.items()}
@@ -98,15 +140,20 @@ class Sampled(Protocol):
 
 
 def choose_with_levels(
-    chosen: Sequence[str] | None,
+    chosen: Sequence[str | None] | None,
     found: Mapping[str, Unfit | None],
     root: Path,
     sampled: Callable[[str], Sequence[Sampled]],
     camera: Callable[[str], Camera] = Camera,
+    depth: Sequence[str] = (),
 ) -> tuple[CameraChoice, dict[str, Levels]]:
     """As `choose_cameras`, with one range of pixels for each camera, from some of its episodes."""
     judged, levels = dict(found), {}
-    for key in choose_cameras(chosen, found, camera).keys:
+    for one in choose_cameras(chosen, found, camera, depth).cameras:
+        key = one.key
+        if one.is_depth:
+            levels[key] = AS_STORED
+            continue
         streams, spans = sampled(key), []
         for stream in streams:
             frames = max(_FRAMES_SAMPLED // len(streams), _FEWEST_OF_AN_EPISODE)
@@ -116,7 +163,11 @@ def choose_with_levels(
             judged[key] = why = _judge_range(spans) or found[key]
             if not why or why.can_be_chosen:
                 levels[key] = black_and_white(spans)
-    return choose_cameras(chosen, judged, camera), levels
+    return choose_cameras(chosen, judged, camera, depth), levels
+
+
+def is_named_like_colour(key: str) -> bool:
+    return _by_name(key) is None
 
 
 def _by_name(key: str) -> Unfit | None:
@@ -150,8 +201,10 @@ def judge_shape(key: str, frame: NDArray[Any]) -> Unfit | None:
         frame = channels_last(frame)
     except BadEpisode as fault:
         return Unfit(str(fault))
-    if frame.dtype != np.uint8 and frame.shape[2] == 1 and not _GREY.search(key.lower()):
-        return Unfit(f"has one channel of {frame.dtype}, like depth", can_be_chosen=True)
+    is_grey = _GREY.search(key.lower()) and not _NO_COLOUR["depth"].search(key.lower())
+    if frame.dtype != np.uint8 and frame.shape[2] == 1 and not is_grey:
+        reason = f"has one channel of {frame.dtype}, like depth"
+        return Unfit(reason, can_be_chosen=True, is_depth=frame.itemsize > 1)
     return None
 
 
@@ -202,30 +255,3 @@ def find_camera(
         f"{setting} names '{name}', which the source lacks.{did_you_mean(name, keys)} "
         f"Its cameras are: {', '.join(keys) or 'none'}."
     )
-
-
-def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
-    """A camera's own setting outranks the dataset's, which outranks the format's."""
-    keys = [*(camera.key for camera in source.cameras), *source.left_out]
-    own: dict[str, CameraSettings] = {}
-    for name, settings in config.image.cameras.items() if source.cameras else ():
-        key = find_camera(name, keys, "`image.cameras`", source.left_out)
-        if own.setdefault(key, settings) != settings:
-            raise RobodataError(f"`image.cameras` names '{key}' twice. Keep one.")
-
-    def configured(camera: Camera) -> Camera:
-        for settings in (config, own.get(camera.key, config)):
-            given = settings.model_dump(include=set(CameraSettings.model_fields), exclude_none=True)
-            camera = replace(camera, **given)
-        return camera
-
-    return replace(source, cameras=tuple(map(configured, source.cameras)))
-
-
-def check_colours_known(source: SourceIndex) -> None:
-    if any(camera.swap_red_blue is None for camera in source.cameras):
-        raise RobodataError(
-            f"some {source.format} recorders store JPEGs with red and blue swapped, others do not, "
-            "and no file says which. `robodata add` on its path draws both readings. Then set "
-            "`swap_red_blue` to true or false (or --swap-red-blue true)."
-        )

@@ -10,6 +10,7 @@ from robodata_pipeline.core.errors import BadEpisode
 
 Frames = Iterable[NDArray[Any] | None]
 Levels = tuple[int, int]  # the values of black and of white
+AS_STORED: Levels = (0, 0)  # for depth, which has neither
 
 _CHANNELS = (1, 3, 4)
 # Anything smaller is more likely a matrix, or a list of points.
@@ -72,6 +73,11 @@ def channels_last(frame: NDArray[Any]) -> NDArray[Any]:
     if frame.ndim == 3 and frame.shape[0] in _CHANNELS:
         return frame[:3].transpose(1, 2, 0)
     raise BadEpisode(f"has the shape {list(shape)}, which is no image of 1, 3 or 4 channels")
+
+
+def as_frames(read: Callable[[], Frames], levels: Levels | None) -> Iterator[NDArray[Any] | None]:
+    """A camera's arrays as a frame stream gives them: depth as it is stored, the rest as RGB."""
+    return iter(read()) if levels == AS_STORED else as_rgb(read, levels)
 
 
 def as_rgb(

@@ -25,7 +25,7 @@ from robodata_pipeline.sources.arrow import (
     read_columns,
     seconds,
 )
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_rgb, span_of
+from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
 
 USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
@@ -263,7 +263,7 @@ class ArrayColumn(InOneFile):
     levels: Levels | None = None  # the camera's, where the pixels are not uint8
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        return ((math.nan, frame) for frame in as_rgb(lambda: self._stored(root), self.levels))
+        return ((math.nan, frame) for frame in as_frames(lambda: self._stored(root), self.levels))
 
     def span(self, root: Path, frames: int) -> Span | None:
         """Of its first frames: reaching later ones costs as much as reading all."""

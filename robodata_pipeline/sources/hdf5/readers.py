@@ -33,7 +33,7 @@ from robodata_pipeline.sources.hdf5.files import (
 )
 from robodata_pipeline.sources.hdf5.instructions import named_texts, usual_texts
 from robodata_pipeline.sources.hdf5.places import Seat
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_rgb, sampled_span
+from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, sampled_span
 from robodata_pipeline.sources.tracks import InOneFile
 
 
@@ -102,7 +102,7 @@ class ImageRows(_InGroup):
             found = dataset(self._group_in(file), self.key)
             frames: Iterator[Frame]
             if _holds_arrays(found):
-                frames = as_rgb(lambda: each_row(found), self.levels)
+                frames = as_frames(lambda: each_row(found), self.levels)
             elif _holds_bytes(found):
                 frames = map(_encoded, each_row(found))
             else:

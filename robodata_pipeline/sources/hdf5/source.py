@@ -90,17 +90,22 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
     sound = [one for one in listed if not one.fault] or [o for o in listed if o.fault == FAILED]
     faults = [one.fault for one in listed if one.fault]
     spots, unusual = [*map(spot_of, sound)], [spot_of(one) for one in sound if one.has_new_keys]
-    contents = look_at(root, spots, config.cameras != (), faults, lister.starred, unusual)
+    contents = look_at(root, spots, config.wants_images, faults, lister.starred, unusual)
     state, action = _choose_vectors(config, preset, contents)
     is_next_state = action.keys == (NEXT_STATE,) and NEXT_STATE not in contents.numeric
     final_observation = is_next_state or (
         preset.may_end_in_observation and contents.mostly(state.keys[0], 1, than=action.keys[0])
     )
 
+    flips = {one.facts.upside_down for one in sound}
+
     def camera(key: str) -> Camera:
         unknown = preset.jpeg_colours_vary and key in contents.encoded
         on_arm = True if key in preset.on_arm else None
-        return Camera(key, on_arm=on_arm, swap_red_blue=None if unknown else False)
+        flip = any(flips) if len(flips) < 2 else None
+        return Camera(
+            key, on_arm=on_arm, swap_red_blue=None if unknown else False, upside_down=flip
+        )
 
     def sampled(key: str) -> list[ImageRows]:
         is_plain = key in contents.encoded or contents.numeric.get(key, ("",))[0] == "uint8"
@@ -108,8 +113,10 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
         return [ImageRows(spot.file, spot.group, _named(key, spot)) for spot in some]
 
     found = contents.cameras(state.keys, action.keys)
-    beside = media_among(files) if config.cameras != () else {}
-    choice, levels = choose_with_levels(config.cameras, found | beside, root, sampled, camera)
+    beside = media_among(files) if config.wants_images else {}
+    choice, levels = choose_with_levels(
+        config.cameras, found | beside, root, sampled, camera, config.depth
+    )
     # Either the state or a camera may be alone in having an observation after the last action.
     extra = -1 if final_observation else 1
     apart = [

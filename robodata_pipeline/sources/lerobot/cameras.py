@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from robodata_pipeline.core.source import CameraTrack
+from robodata_pipeline.core.source import Camera, CameraTrack
 from robodata_pipeline.sources.arrow import Column
 from robodata_pipeline.sources.cameras import (
     DEPTH,
@@ -62,16 +62,25 @@ class Images:
         self._tables = tables
         self._found = {key: self._judge(key) for key in in_order}
 
-    def choose(self, chosen: Sequence[str] | None) -> CameraChoice:
+    def choose(self, chosen: Sequence[str | None] | None, depth: Sequence[str]) -> CameraChoice:
         """Call this before `track`."""
 
         def sampled(key: str) -> list[Any]:
             has_range = key in self._in_table and self._columns[key].has_range
             return [*map(self._in_table[key], sample_of(list(self._tables)))] if has_range else []
 
-        choice, levels = choose_with_levels(chosen, self._found, self._layout.root, sampled)
+        def camera(key: str) -> Camera:
+            feature = self._layout.info.feature(key)
+            is_video = key in self._videos.by_camera and key not in self._in_table
+            if is_video and self._found[key] == DEPTH and (codes := feature.depth_codes):
+                return Camera(key, depth_codes=codes)
+            return Camera(key, depth_unit=feature.depth_unit)
+
+        root = self._layout.root
+        choice, levels = choose_with_levels(chosen, self._found, root, sampled, camera, depth)
         for key, of_camera in levels.items():
-            self._in_table[key] = partial(self._in_table[key], levels=of_camera)
+            if key in self._in_table and self._columns[key].has_range:
+                self._in_table[key] = partial(self._in_table[key], levels=of_camera)
         return choice
 
     @property
@@ -80,7 +89,8 @@ class Images:
 
     def _judge(self, key: str) -> Unfit | None:
         feature = self._layout.info.feature(key)
-        if feature.is_depth:
+        places = self._in_table, self._videos.by_camera, self._stills.by_camera
+        if feature.is_depth and any(key in place for place in places):
             return DEPTH
         if key in self._in_table:
             return self._columns[key].unfit or (_LACKS_COLUMNS if key in self._later else None)

@@ -1,11 +1,15 @@
 """meta/info.json: what a dataset says of itself. The files have the last word on all of it."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, WrapValidator
 
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import DepthCodes
 from robodata_pipeline.sources.metadata import read_json, reading
 
 INFO = "meta/info.json"
@@ -38,6 +42,23 @@ class Feature(BaseModel):
     @property
     def is_depth(self) -> bool:
         return bool(self._details.get("is_depth_map") or self._details.get("video.is_depth_map"))
+
+    @property
+    def depth_unit(self) -> float | None:
+        return {"mm": 0.001, "m": 1.0}.get(str(self._details.get("depth_unit")))
+
+    @property
+    def depth_codes(self) -> DepthCodes | None:
+        """None unless it says how its video's codes stand for distances."""
+        names = [f"video.{name}" for name in ("depth_min", "depth_max", "shift", "use_log")]
+        if not any(name in self._details for name in names):
+            return None
+        stated = [self._details.get(name) for name in names]
+        with suppress(ValidationError):
+            near, far, shift, is_log = codes = TypeAdapter(DepthCodes).validate_python(stated)
+            if 0 <= near < far < math.inf and (not is_log or 0 < near + shift < math.inf):
+                return codes if is_log else codes._replace(shift=0)
+        raise RobodataError(f"{INFO} gives {', '.join(names)} as {stated}. Mend them.")
 
     @property
     def is_colour(self) -> bool:

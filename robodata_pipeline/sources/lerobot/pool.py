@@ -8,7 +8,7 @@ from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import Camera, EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
-from robodata_pipeline.sources.lerobot.slots import assign_slots, check_settings
+from robodata_pipeline.sources.lerobot.slots import pool_cameras
 from robodata_pipeline.sources.lerobot.source import Dataset
 from robodata_pipeline.sources.parquet import ParquetSteps
 
@@ -39,9 +39,7 @@ def open_pool(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
         "action", {name: one.action for name, one in datasets.items()}, by_name, warnings
     )
     members.sort(key=lambda member: member.name)
-    keys, slots = assign_slots([one.cameras for one in members], by_name and config.cameras is None)
-    check_settings(keys, config.image.cameras)
-    cameras = tuple(Camera(" | ".join(of_slot)) for of_slot in keys)
+    cameras, slots = pool_cameras([one.cameras for one in members], config, by_name)
 
     episodes: list[EpisodeRef] = []
     for member, own_slots in zip(members, slots, strict=True):
@@ -88,7 +86,7 @@ def _member(config: DatasetConfig, name: str, wanted: list[int]) -> _Member:
     if not (root / INFO).exists():
         fault = f"missing {name}/{INFO}, which says where its images are"
         episodes = {
-            n: _bare(config, name, n, None if config.cameras == () else fault) for n in wanted
+            n: _bare(config, name, n, fault if config.wants_images else None) for n in wanted
         }
         return _Member(name, episodes)
     try:

@@ -2,14 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import Camera
 from robodata_pipeline.sources.cameras import cameras_named
 
 
-def assign_slots(
+def pool_cameras(
+    datasets: Sequence[Sequence[Camera]], config: DatasetConfig, by_name: bool
+) -> tuple[tuple[Camera, ...], list[list[int]]]:
+    """The pool's cameras, and which of them each dataset's become."""
+    colour = [[one for one in cameras if not one.is_depth] for cameras in datasets]
+    depth = [[one for one in cameras if one.is_depth] for cameras in datasets]
+    keys, slots = _assign_slots(colour, by_name and config.cameras is None)
+    pooled = [Camera(" | ".join(of_slot)) for of_slot in keys]
+    for of_slot in zip(*filter(None, depth), strict=True):
+        keys.append(sorted({one.key for one in of_slot}))
+        key = " | ".join(keys[-1])
+        if len({(one.depth_codes, config.depth_unit or one.depth_unit) for one in of_slot}) > 1:
+            raise RobodataError(
+                f"the pool's datasets store '{key}' in different units or ranges. Build them apart "
+                "and mix them."
+            )
+        pooled.append(replace(of_slot[0], key=key))
+    _check_settings(keys, config.image.cameras)
+    of_depth = range(len(pooled) - max(map(len, depth), default=0), len(pooled))
+    return tuple(pooled), [[*own, *of_depth] for own in slots]
+
+
+def _assign_slots(
     datasets: Sequence[Sequence[Camera]], by_name: bool
 ) -> tuple[list[list[str]], list[list[int]]]:
     """The keys in each slot, and the slots of each dataset's cameras."""
@@ -43,7 +67,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
     return slots
 
 
-def check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
+def _check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
     """`settings` is `image.cameras`. They act on a whole slot, so its cameras must agree."""
     keys = {key for slot in slots for key in slot}
     own = {key: one for name, one in settings.items() for key in cameras_named(name, keys)}

@@ -31,7 +31,7 @@ class Dataset:
         self.info, self.tasks = load_info(root), read_tasks(root)
         self.layout = Layout(root, self.info, with_unlisted)
         tables = dict.fromkeys(file for one in self.layout.episodes.values() for file in one.tables)
-        wants_images = config.cameras != ()
+        wants_images = config.wants_images
         columns = first_columns(root, tables, wants_images, _TABLES_LOOKED_AT)
         self._shapes = numeric_shapes(columns)
         chosen = (config.state or ()) + (config.action or ())
@@ -55,7 +55,7 @@ class Dataset:
             from robodata_pipeline.sources.lerobot.cameras import Images
 
             self._images = Images(self.layout, tables, columns, {*state, *action})
-            self.cameras = self._images.choose(config.cameras)
+            self.cameras = self._images.choose(config.cameras, config.depth)
 
     def episode(self, number: int, prefix: str = "") -> EpisodeRef:
         """`prefix` starts every path."""

@@ -11,7 +11,7 @@ from robodata_pipeline.sources.tracks import Frames
 from robodata_pipeline.sources.walk import walk
 
 _FOLDER = "images"
-_FRAME = re.compile(r"\D*([0-9]{1,15})\.(png|jpe?g|webp)", re.IGNORECASE)
+_FRAME = re.compile(r"\D*([0-9]{1,15})\.(png|jpe?g|webp|tiff?)", re.IGNORECASE)
 
 
 class Stills:

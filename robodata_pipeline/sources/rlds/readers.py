@@ -14,7 +14,7 @@ from robodata_pipeline.core.source import FAILED, Frame, Steps, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.arrays import as_text, steps_from
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_rgb, sampled_span
+from robodata_pipeline.sources.image_arrays import AS_STORED, Levels, Span, as_frames, sampled_span
 from robodata_pipeline.sources.labels import SUCCESS, says_failed
 from robodata_pipeline.sources.rlds.features import STEPS, Leaf
 from robodata_pipeline.sources.tracks import InOneFile
@@ -60,6 +60,14 @@ class RecordSteps(InRecord):
         yield from [BadEpisode(FAILED) if failed else result] * len(parts)
 
 
+def _floats_in(png: bytes) -> NDArray[Any]:
+    """TFDS spreads each float's bytes over the four channels of a PNG."""
+    from robodata_pipeline.media.pixels import as_stored
+
+    pixels = as_stored(png)
+    return pixels.view("<f4") if pixels.shape[2:] == (4,) else pixels
+
+
 def _has_failed(example: dict[str, Any]) -> bool:
     """By the episode's own mark, else by that of its steps."""
     marks = (key for key in example if key.rpartition("/")[2] in SUCCESS)
@@ -82,8 +90,12 @@ class RecordImages(InRecord):
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         example, leaf = self.example(root), self.leaf
         if leaf.kind == "image":
-            return ((math.nan, image or None) for image in leaf.feature_in(example).bytes.value)
-        return ((math.nan, frame) for frame in as_rgb(lambda: self._arrays(example), self.levels))
+            images = leaf.feature_in(example).bytes.value
+            read = _floats_in if self.levels == AS_STORED and leaf.dtype == "float32" else bytes
+            return ((math.nan, read(image) if image else None) for image in images)
+        return (
+            (math.nan, frame) for frame in as_frames(lambda: self._arrays(example), self.levels)
+        )
 
     def _arrays(self, example: dict[str, Any]) -> Iterable[NDArray[Any]]:
         return (

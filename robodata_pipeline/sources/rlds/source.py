@@ -52,7 +52,7 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
     sound = spread([InRecord(file, offset) for file, _, offset, fault in records if not fault])
     taken = (*vectors[0], *vectors[1], instruction)
     others = [leaf for leaf in leaves.values() if leaf not in taken]
-    found = find_images(root, others, sound if config.cameras != () else ())
+    found = find_images(root, others, sound if config.wants_images else ())
     images = {leaf.key: leaf for leaf in found}
 
     def sampled(key: str) -> list[RecordImages]:
@@ -60,7 +60,7 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
         return [RecordImages(one.file, one.offset, images[key]) for one in sound if has_range]
 
     judged = {leaf.key: why for leaf, why in found.items()}
-    choice, levels = choose_with_levels(config.cameras, judged, root, sampled)
+    choice, levels = choose_with_levels(config.cameras, judged, root, sampled, depth=config.depth)
 
     episodes: list[EpisodeRef] = []
     for file, position, offset, fault in records:

@@ -1,0 +1,97 @@
+"""Applies an entry's settings to the cameras that a format has found."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.source import Camera, SourceIndex
+from robodata_pipeline.sources.cameras import find_camera, is_named_like_colour
+
+# The words of a key that say what kind of image it is, and not which camera took it.
+_KINDS = re.compile(
+    "observations?|obs|images?|imgs?|rgbd?|colou?r|depths?|maps?|raw|rect|aligned|to|registered"
+    "|compressed(depth)?|distance|plane|with"
+)
+_GEOMETRY = {"orientation", "crop"}
+
+
+def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
+    """A camera's own setting outranks the dataset's, which outranks the format's.
+
+    Depth is turned and cropped like the colour camera that it belongs to, unless it has a setting
+    of its own.
+    """
+    if config.depth and not any(camera.is_depth for camera in source.cameras):
+        raise RobodataError(f"no depth can be read from this {source.format}. Take `depth` out.")
+    own, shared = _own_settings(source, config), _given(config)
+    depth = {camera.key for camera in source.cameras if camera.is_depth}
+    left_out = filter(is_named_like_colour, source.left_out)
+    colour = [*(camera.key for camera in source.cameras if not camera.is_depth), *left_out]
+
+    def configured(camera: Camera) -> Camera:
+        given = own.get(camera.key, {})
+        for key in {"swap_red_blue" if camera.is_depth else "depth_unit"}.intersection(given):
+            kind = "depth" if camera.is_depth else "not among `depth`"
+            raise RobodataError(
+                f"`image.cameras` gives `{key}` to '{camera.key}', which is {kind}."
+            )
+        if not camera.is_depth:
+            return replace(camera, **shared | given)
+        partner = colour_camera_of(camera.key, colour)
+        if partner is None and camera.key not in own:
+            _check_none_is_shaped(camera.key, {key: own[key] for key in own.keys() - depth})
+        followed = {key: one for key, one in own.get(partner or "", {}).items() if key in _GEOMETRY}
+        crop_of = partner if "crop" in followed and "crop" not in given else None
+        return replace(
+            replace(camera, **shared | followed | given), swap_red_blue=False, crop_of=crop_of
+        )
+
+    return replace(source, cameras=tuple(map(configured, source.cameras)))
+
+
+def colour_camera_of(depth: str, colour: Sequence[str]) -> str | None:
+    """The one whose key has the same words, as "wrist_image" has for "wrist_depth"."""
+    alike = [key for key in colour if _words(key) == _words(depth)] or colour
+    return alike[0] if len(alike) == 1 else None
+
+
+def check_colours_known(source: SourceIndex) -> None:
+    if any(camera.swap_red_blue is None for camera in source.cameras):
+        raise RobodataError(
+            f"some {source.format} recorders store JPEGs with red and blue swapped, others do not, "
+            "and no file says which. `robodata add` on its path draws both readings. Then set "
+            "`swap_red_blue` to true or false (or --swap-red-blue true)."
+        )
+
+
+def _own_settings(source: SourceIndex, config: DatasetConfig) -> dict[str, dict[str, Any]]:
+    keys = [*(camera.key for camera in source.cameras), *source.left_out]
+    unlikely = {*source.left_out, *(camera.key for camera in source.cameras if camera.is_depth)}
+    own: dict[str, dict[str, Any]] = {}
+    for name, settings in config.image.cameras.items() if source.cameras else ():
+        key = find_camera(name, keys, "`image.cameras`", unlikely)
+        if own.setdefault(key, _given(settings)) != _given(settings):
+            raise RobodataError(f"`image.cameras` names '{key}' twice. Keep one.")
+    return own
+
+
+def _given(settings: CameraSettings | DatasetConfig) -> dict[str, Any]:
+    return settings.model_dump(include=set(CameraSettings.model_fields), exclude_none=True)
+
+
+def _words(key: str) -> set[str]:
+    return {
+        word for word in re.findall(r"[^\W\d_]+|\d+", key.lower()) if not _KINDS.fullmatch(word)
+    }
+
+
+def _check_none_is_shaped(depth: str, own: Mapping[str, Mapping[str, Any]]) -> None:
+    if shaped := sorted(key for key, given in own.items() if _GEOMETRY.intersection(given)):
+        raise RobodataError(
+            f"{some_of(shaped)} is cropped or turned, and the name of '{depth}' does not say which "
+            "camera it belongs to. Give it settings of its own under `image.cameras`, or `{}` for "
+            "none."
+        )
