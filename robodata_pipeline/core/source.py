@@ -299,6 +299,7 @@ class SourceIndex:
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
+    robot_type: str | None = None
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None

@@ -39,6 +39,10 @@ class VideoFacts(NamedTuple):
         return float(self.times[-1]) + self.period if len(self.times) else 0.0
 
 
+def open_container(path: Path) -> InputContainer:
+    return av.open(str(path), "r", container_options=_CONTAINER_OPTIONS, **_ANY_TAGS)
+
+
 def probe(path: Path) -> VideoFacts:
     """What can be known without decoding."""
     with _blaming(path), closing(_OpenVideo(path)) as video:
@@ -104,9 +108,7 @@ class _OpenVideo:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.has_sought = False
-        self.container: InputContainer = av.open(
-            str(path), container_options=_CONTAINER_OPTIONS, **_ANY_TAGS
-        )
+        self.container = open_container(path)
         streams = self.container.streams.video
         rate = (streams[0].guessed_rate or streams[0].average_rate) if streams else None
         if not rate or not streams[0].codec_context or not streams[0].time_base:

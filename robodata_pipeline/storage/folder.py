@@ -62,6 +62,10 @@ class Folder(ABC):
         """Moves a local file in. With `sha256`, an equal file that is there already may stay."""
 
     @abstractmethod
+    def copy_in(self, name: str, source: Self, source_name: str) -> None:
+        """Gives this folder another's file, without moving its bytes where that can be avoided."""
+
+    @abstractmethod
     def fsync(self, name: str) -> None:
         """Waits until a file that was moved in would survive a power cut."""
 

@@ -1,6 +1,7 @@
 """A folder on a disk."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from robodata_pipeline.storage import page_cache
-from robodata_pipeline.storage.atomic import replace_file, sync
+from robodata_pipeline.storage.atomic import partial_file, replace_file, sync
 from robodata_pipeline.storage.folder import Folder, Span, Stored, merge_spans
 from robodata_pipeline.storage.open_files import OpenFiles
 
@@ -63,6 +64,15 @@ class LocalFolder(Folder):
 
     def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
         os.replace(file, self._prepared(name))
+
+    def copy_in(self, name: str, source: "LocalFolder", source_name: str) -> None:
+        path = self._prepared(name)
+        with partial_file(path.parent) as partial:
+            try:
+                os.link(source.path / source_name, partial)
+            except OSError:  # not every file system has hard links
+                shutil.copyfile(source.path / source_name, partial)
+            os.replace(partial, path)
 
     def fsync(self, name: str) -> None:
         with self.open(name) as file:

@@ -81,6 +81,9 @@ class S3Folder(Folder):
             self._ask("put_file", str(file), key, Metadata={"sha256": sha256 or "unknown"})
         file.unlink()
 
+    def copy_in(self, name: str, source: "S3Folder", source_name: str) -> None:
+        self._ask("cp_file", f"{source.path}/{source_name}", f"{self.path}/{name}")
+
     def fsync(self, name: str) -> None:
         pass  # an upload is durable once it ends
 

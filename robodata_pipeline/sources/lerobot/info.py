@@ -96,6 +96,7 @@ class Info(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     codebase_version: Annotated[str | None, _Lenient] = None
+    robot_type: Annotated[str | None, _Lenient] = None
     data_path: Annotated[str | None, _Lenient] = None
     video_path: Annotated[str | None, _Lenient] = None
     chunks_size: Annotated[Annotated[int, Field(ge=1)] | None, _Lenient] = None

@@ -130,6 +130,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         cameras=dataset.cameras.cameras,
         tasks=dataset.tasks,
         warnings=tuple(dataset.warnings()),
+        robot_type=dataset.info.robot_type,
         left_out=dataset.cameras.left_out,
         shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
         stats_by_key=partial(shipped_stats.read_by_key, root),
