@@ -264,6 +264,7 @@ class DatasetConfig(_FormatOptions):
     stats_formats: Annotated[
         dict[str, StatsFileSettings], named_in(STATS_FORMATS, validate=False)
     ] = Field(default_factory=dict)
+    shards: bool = True
     chunk: int = Field(50, ge=1, le=limits.CHUNK)
     max_samples: int = Field(3000, ge=1)
     shuffle: bool = True
@@ -275,6 +276,13 @@ class DatasetConfig(_FormatOptions):
     watch: bool = False
 
     _transform_lines: tuple[str, ...] = ()
+
+    @property
+    def cached_image(self) -> ImageSettings:
+        """Without shards, cached frames serve only checks and previews, so they can be small."""
+        if self.shards or self.image.size:
+            return self.image
+        return self.image.model_copy(update={"size": (224, 224)})
 
     @property
     def format_options(self) -> dict[str, Any]:

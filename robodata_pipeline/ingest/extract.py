@@ -98,7 +98,7 @@ class Extraction:
             lambda one: one.stream.files,
         )
         context, root = self._context, self._plan.source.root
-        image = context.config.image
+        image = context.config.cached_image
         jobs = [
             StreamsJob(
                 root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)]
@@ -117,7 +117,8 @@ class Extraction:
     def _check_space(self, made: int, to_come: int) -> None:
         """Stops hours of decoding early, if even half of what is expected would not fit."""
         cache, output = self._context.cache.scratch, self._context.output
-        shards = made + to_come if isinstance(output.folder, LocalFolder) else 0
+        packs_here = self._context.config.shards and isinstance(output.folder, LocalFolder)
+        shards = made + to_come if packs_here else 0
         if same_disk(cache, output.scratch):
             check_space(cache, to_come + shards, "the cache and the shards", 0.5)
         else:

@@ -100,7 +100,9 @@ def plan_episodes(
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
 
-    planned = [_plan(source, episode, fingerprints, context.config.image) for episode in selected]
+    planned = [
+        _plan(source, episode, fingerprints, context.config.cached_image) for episode in selected
+    ]
     return Plan(source, fingerprints, planned, [*source.warnings, *warnings])
 
 

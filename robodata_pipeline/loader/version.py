@@ -17,6 +17,8 @@ from robodata_pipeline.storage.folder import Folder, Span
 class Version:
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
         """`manifest` is the one inside `folder`."""
+        if not manifest.shards:
+            raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
         self.folder, self.manifest = folder, manifest
         side = manifest if split == "train" else manifest.validation
         self._shards, self.samples = side.shards, side.samples

@@ -34,11 +34,12 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
     glanced = [one.episode for one in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
     with about(context.name):
         steps, meta, jpegs = _glance(context, plan, glanced)
-    if published:
+    if published and published.shards:
         steps = published.samples / published.episodes
     depth = len(context.config.depth)
     slots = len(context.config.cameras or ()) or len(plan.source.cameras) - depth
     sample = jpegs + meta + _TAR_BYTES_PER_MEMBER * len(members(slots, depth))
+    sample *= context.config.shards
     return Work(
         len(sound), to_decode, round(to_decode * steps * jpegs), round(len(sound) * steps * sample)
     )
@@ -49,7 +50,7 @@ def _glance(
 ) -> tuple[float, float, float]:
     """An episode's mean steps, and a sample's mean bytes of meta.npz and of images."""
     root, config, seen = plan.source.root, context.config, []
-    with Codecs(config.image.size, config.image.quality) as codecs:
+    with Codecs(config.cached_image.size, config.image.quality) as codecs:
         for episode in episodes:
             steps = next(episode.step_reader.read(root, [episode.part]))
             if not isinstance(steps, Steps):

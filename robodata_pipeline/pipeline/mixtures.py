@@ -51,6 +51,8 @@ def published_mixture(folder: Folder) -> Mixture | None:
 def draft_mixture(project: Project, name: str) -> Mixture:
     weights = project.mixture(name)
     manifests = {member: Manifest.load(project.output / member) for member in weights}
+    if bare := [member for member, manifest in manifests.items() if not manifest.shards]:
+        raise RobodataError(f"a mixture needs shards. Build {some_of(bare)} with `shards: true`.")
     each = manifests.values()
     sizes = {size for manifest in each for size in manifest.image_sizes}
     if sizes == {None}:

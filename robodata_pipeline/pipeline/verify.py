@@ -116,6 +116,8 @@ def _check_export(
 
 
 def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:
+    if not manifest.shards:
+        return not manifest.samples
     lines = [] if "episodes.jsonl" in damage else folder.read("episodes.jsonl").splitlines()
     episodes = [json.loads(line) for line in lines]
     for split, side in (("train", manifest), ("validation", manifest.validation)):
@@ -176,7 +178,8 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
     keys |= set() if _transforms_of(manifest) else {"transforms"}
     keys |= set() if manifest.curation.edits else {"edits"}
-    return config.model_copy(update={key: getattr(packed, key) for key in keys})
+    as_packed = {key: getattr(packed, key) for key in keys}
+    return config.model_copy(update=as_packed | {"shards": bool(manifest.shards)})
 
 
 def _with_earlier_defaults(

@@ -78,5 +78,5 @@ def summary_lines(
             f"{stats.normalization.method}, from {stats.normalization.stats} stats",
             stats_work(stats),
         ),
-        ("shards", f"{shards}, {size}", shards_work(packed)),
+        ("shards", f"{shards}, {size}" if manifest.shards else "none", shards_work(packed)),
     ]

@@ -49,6 +49,8 @@ def draft_manifest(
     cameras = [None if index is None else source.cameras[index].key for index in catalog.slots]
     depth = [source.cameras[index].key for index in catalog.depth]
     samples, held_out = count_samples(catalog.train), count_samples(catalog.validation)
+    if not config.shards:
+        samples = held_out = 0
     state_width, action_width = catalog.widths
     selection, fps = config.episodes, catalog.fps
     settings = {
@@ -85,9 +87,9 @@ def draft_manifest(
         state_names=source.state.names_for(state_width),
         action_names=source.action.names_for(action_width),
         cameras=cameras,
-        image_sizes=[_image_size(catalog, index) for index in catalog.slots],
+        image_sizes=[_image_size(catalog, at) if config.shards else None for at in catalog.slots],
         depth=depth,
-        depth_sizes=[_image_size(catalog, index) for index in catalog.depth],
+        depth_sizes=[_image_size(catalog, at) if config.shards else None for at in catalog.depth],
         image_preparation={
             source.cameras[at].key: _preparation(source.cameras[at])
             for at in catalog.cameras + catalog.depth

@@ -47,6 +47,8 @@ def write_files(
 ) -> dict[str, FileInfo]:
     """Writes those of the shards, the index and the checksums that are `wanted`."""
     config = context.config
+    if not draft.shards:
+        return {name: destination.put(name, []) for name in (INDEX, CHECKSUMS) if name in wanted}
     every_shard = list(shards_of(draft, config.seed if config.shuffle else None))
     # The checksums cover every sample, so sound shards are assembled too, but not written.
     shards = [shard for shard in every_shard if shard.name in wanted or CHECKSUMS in wanted]
