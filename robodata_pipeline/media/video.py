@@ -40,7 +40,8 @@ class VideoFacts(NamedTuple):
 
 
 def open_container(path: Path) -> InputContainer:
-    return av.open(str(path), "r", container_options=_CONTAINER_OPTIONS, **_ANY_TAGS)
+    opened: InputContainer = av.open(str(path), container_options=_CONTAINER_OPTIONS, **_ANY_TAGS)
+    return opened
 
 
 def probe(path: Path) -> VideoFacts:
@@ -108,7 +109,7 @@ class _OpenVideo:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.has_sought = False
-        self.container = open_container(path)
+        self.container: InputContainer = open_container(path)
         streams = self.container.streams.video
         rate = (streams[0].guessed_rate or streams[0].average_rate) if streams else None
         if not rate or not streams[0].codec_context or not streams[0].time_base:
