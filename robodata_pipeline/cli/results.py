@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from robodata_pipeline.cli.terminal import say, say_table, short, warn_of
 from robodata_pipeline.core.errors import counted
-from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.exports.base import Exported
 from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary

@@ -37,6 +37,8 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
     state = "whole, and equal to the source" if against_source else "whole"
     shards = counted(len(manifest.shard_info), "shard")
     say(f"{name}: version {manifest.version} is {state} ({shards}, {samples})")
+    for kind, files in found.exported.items():
+        say(f"{name}: the {kind} export is whole ({counted(files, 'file')})")
 
 
 def write_report(config_file: Path, name: str, out: Path | None) -> None:

@@ -33,7 +33,13 @@ TRANSFORMS = Registry(
 
 # Each is an `Exporter`.
 EXPORTERS = Registry(
-    "export", "exports", {"tfrecord": "tfrecord:Tfrecord", "processed_demos": "demos:Demos"}
+    "export",
+    "exports",
+    {
+        "lerobot": "lerobot:LeRobot",
+        "tfrecord": "tfrecord:Tfrecord",
+        "processed_demos": "demos:Demos",
+    },
 )
 
 # Each is a function that gives the content of a trainer's statistics file.

@@ -8,7 +8,7 @@ import dagster as dg
 
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.source import SourceIndex
-from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.exports.base import Exported
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
 from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed

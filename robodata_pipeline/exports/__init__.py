@@ -1,1 +1,1 @@
-"""Files for other trainers, one for each episode, from the source's exact pixels."""
+"""Files for other trainers, from the source's own pixels."""

@@ -1,14 +1,13 @@
-"""The stage of each export: one file for each episode, made again when it would differ."""
+"""An export of one file for each episode, which is made again when it would differ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
-from robodata_pipeline.exports.base import Exporter
-from robodata_pipeline.exports.folder import ExportFolder
+from robodata_pipeline.exports.base import EpisodeExporter, Exported
 from robodata_pipeline.exports.jobs import ExportJob
+from robodata_pipeline.exports.versions import export_folder
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
@@ -16,31 +15,14 @@ from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.ingest.validation import enforce_limit
 from robodata_pipeline.shards.writer import Destination
-from robodata_pipeline.storage.folder import Folder
 
 
-@dataclass(frozen=True)
-class Exported:
-    key: str
-    folder: Folder
-    files: int
-    written: int
-    removed: int
-    warnings: list[str]
-
-
-def export_folder(output: Folder, kind: str) -> ExportFolder:
-    return ExportFolder(output / "exports" / kind)
-
-
-class Export:
-    """Making one finds out what is to do, and `run` does it."""
-
+class EpisodeExport:
     def __init__(
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool = False
     ) -> None:
         self._context, self._plan, self._catalog, self._kind = context, plan, catalog, kind
-        self._exporter: Exporter = context.config.exports[kind]
+        self._exporter: EpisodeExporter = context.config.exports[kind]
         self._target = export_folder(context.output.folder, kind)
         self._reader = catalog.reader(context.cache)
         cameras, self._warnings = self._exporter.cameras(catalog)
@@ -59,8 +41,12 @@ class Export:
         self.lacking = [name for name in self._keys if force or name in stale]
         self.surplus = self._target.surplus(self._keys)
 
+    @property
+    def outdated(self) -> int:
+        return len(self.lacking) + len(self.surplus)
+
     def run(self) -> Exported:
-        faults = self._bring_up_to_date() if self.lacking or self.surplus else {}
+        faults = self._bring_up_to_date() if self.outdated else {}
         episodes = [accepted.planned.episode for accepted in self._catalog.episodes]
         enforce_limit(episodes, faults, self._context.config.max_bad_fraction)
         bad = (episode for episode in episodes if episode.number in faults)

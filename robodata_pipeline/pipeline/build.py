@@ -11,7 +11,7 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import DamagedCache, about
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.stage import Export, Exported
+from robodata_pipeline.exports.base import Exported, Exporter
 from robodata_pipeline.format.manifest import MANIFEST
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog, catalog_episodes
@@ -99,8 +99,11 @@ class Build:
 
     def export(self, kind: str, force: bool = False) -> Exported:
         plan, _ = self.plan(), self.episodes()
+        exporter: Exporter = self.context.config.exports[kind]
         self._run(self.context.output.check_lock)
-        done = self._run(lambda: Export(self.context, plan, self.episodes(), kind, force).run())
+        done = self._run(
+            lambda: exporter.prepare(self.context, plan, self.episodes(), kind, force).run()
+        )
         self._run(self.context.output.check_lock)
         self._unfinished.discard(kind)
         return done

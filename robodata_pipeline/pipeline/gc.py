@@ -12,6 +12,7 @@ from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.exports.folder import JOURNAL
+from robodata_pipeline.exports.versions import versioned_exports
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.ingest.cache import Cache
@@ -82,6 +83,8 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
                         output.check_lock(trusted_seconds=1)
                     garbage.folder.remove([file])
                 freed += sum(garbage.files[file].size for file in files)
+            for export in versioned_exports(output.folder) if output else ():
+                export.remove_dead_links()
     return freed
 
 
@@ -107,6 +110,9 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 by_folder[SCRATCH][file] = stored
             elif _VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
                 by_folder[top][file] = stored
+        for export in versioned_exports(output.folder):
+            for version, files in export.superseded().items():
+                yield Garbage(f"{name}: {export.kind} export {version}", export.folder, files, name)
         scratch = LocalFolder(project_cache(project, name).scratch)
         if files := scratch.files():
             yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)

@@ -13,8 +13,7 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.folder import JOURNAL
-from robodata_pipeline.exports.stage import Export, export_folder
+from robodata_pipeline.exports.versions import export_folder
 from robodata_pipeline.format.manifest import MANIFEST, Manifest
 from robodata_pipeline.ingest.catalog import cached_catalog
 from robodata_pipeline.ingest.context import Context
@@ -86,7 +85,7 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
     for kind in config.exports:
         exports = export_folder(output.folder, kind)
         marked = output.marked_damaged(f"exports/{kind}")
-        if marked or JOURNAL not in exports.folder.children() or exports.lost():
+        if marked or not exports.exists or exports.lost():
             yield f"the {kind} export is incomplete"
 
 
@@ -117,9 +116,8 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
         )
         keys = [key for key in after if before.get(key) != after[key]]
         yield f"it would get other {', '.join(keys) or 'samples'}"
-    for kind in config.exports:
-        export = Export(context, plan, catalog, kind)
-        if files := len(export.lacking) + len(export.surplus):
+    for kind, exporter in config.exports.items():
+        if files := exporter.prepare(context, plan, catalog, kind).outdated:
             yield f"{counted(files, 'exported file')} out of date"
 
 

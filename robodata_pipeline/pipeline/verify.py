@@ -17,7 +17,8 @@ from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.ranges import count_in
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.stage import export_folder
+from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
+from robodata_pipeline.exports.versions import export_folder
 from robodata_pipeline.format.manifest import (
     ACTION,
     INDEX,
@@ -54,6 +55,7 @@ class Verified:
     damage: dict[Folder, str]  # by file
     differences: list[str]  # from the source
     marked: bool  # whether the next build knows what to replace
+    exported: dict[str, int]  # how many files of each export were checked
 
 
 def verify(project: Project, name: str, against_source: bool, progress: Progress) -> Verified:
@@ -89,27 +91,28 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             truth, differences = _read_source(context, folder, manifest, damage)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
-        by_part = {manifest.version: damage}
+        by_part, exported = {manifest.version: (folder, damage)}, {}
         for kind in config.exports:
-            by_part[f"exports/{kind}"] = _check_export(output.folder, kind, workers, progress)
+            export = export_folder(output.folder, kind)
+            by_part[f"exports/{kind}"] = export.folder, _check_export(export, workers, progress)
+            exported[kind] = len(export.finished())
         marked = True
         try:
-            for part, faults in by_part.items():
+            for part, (_, faults) in by_part.items():
                 output.mark_damaged(part, faults)
         except (OSError, RobodataError):  # whoever may only read the output may still check it
             marked = False
     found = {
-        output.folder / part / file: fault
-        for part, faults in by_part.items()
+        place / file: fault
+        for place, faults in by_part.values()
         for file, fault in sorted(faults.items())
     }
-    return Verified(manifest, found, differences, marked)
+    return Verified(manifest, found, differences, marked, exported)
 
 
-def _check_export(
-    output: Folder, kind: str, workers: Workers, progress: Progress
-) -> dict[str, str]:
-    export = export_folder(output, kind)
+def _check_export(export: ExportFolder, workers: Workers, progress: Progress) -> dict[str, str]:
+    if not export.exists:
+        return {JOURNAL: "is missing, so the export cannot be checked"}
     infos = export.finished()
     damage = wrong_sizes(infos, export.folder.files())
     return damage | wrong_checksums(export.folder, infos, infos.keys() - damage, workers, progress)

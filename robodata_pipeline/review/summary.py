@@ -1,7 +1,7 @@
 """What a build did, in words."""
 
 from robodata_pipeline.core.errors import counted, human_bytes
-from robodata_pipeline.exports.stage import Exported
+from robodata_pipeline.exports.base import Exported
 from robodata_pipeline.format.manifest import Removed
 from robodata_pipeline.format.mixture import Mixture
 from robodata_pipeline.ingest.catalog import Catalog, count_steps

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from robodata_pipeline.config.settings import Word, anchor
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.exports.base import Exporter, Written
+from robodata_pipeline.exports.base import EpisodeExporter, Written
 
 if TYPE_CHECKING:
     from robodata_pipeline.exports.jobs import ExportJob
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from robodata_pipeline.ingest.context import Context
 
 
-class Demos(Exporter):
+class Demos(EpisodeExporter):
     asset, tool = "processed_demos", "pytorch"
     description = "Each episode's frames with their DINOv2 embeddings"
     file_name = "{}/processed_demo.npz"

@@ -9,12 +9,10 @@ from robodata_pipeline.exports.base import Written
 from robodata_pipeline.exports.demos import Demos
 from robodata_pipeline.exports.demos.embeddings import SIDE, Embedder
 from robodata_pipeline.exports.demos.npz import save_frames, write_demo
+from robodata_pipeline.exports.folder import move_in
 from robodata_pipeline.exports.jobs import ExportJob
-from robodata_pipeline.format.manifest import FileInfo
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.publish.integrity import sha256_of
 from robodata_pipeline.storage.atomic import partial_file
-from robodata_pipeline.storage.local import LocalFolder
 
 
 def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) -> Written:
@@ -26,9 +24,7 @@ def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) ->
         embedder = embedder or Embedder(settings)
         with partial_file(context.output.scratch) as partial:
             write_demo(partial, job.reader.read(job.accepted), frames, embedder)
-            sha256 = sha256_of(LocalFolder(partial.parent), partial.name)
-            info = FileInfo(size=partial.stat().st_size, sha256=sha256)
-            job.destination.folder.move_in(job.name, partial)
+            info = move_in(job.destination.folder, job.name, partial)
         for file in frames.values():
             file.unlink()
         yield job, info

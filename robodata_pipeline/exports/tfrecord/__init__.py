@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.exports.base import Exporter, Written
+from robodata_pipeline.exports.base import EpisodeExporter, Written
 
 if TYPE_CHECKING:
     from robodata_pipeline.exports.jobs import ExportJob
     from robodata_pipeline.ingest.context import Context
 
 
-class Tfrecord(Exporter):
+class Tfrecord(EpisodeExporter):
     asset, tool = "tfrecords", "tensorflow"
     description = "A TFRecord file for each episode"
     file_name = "{}.tfrecord"

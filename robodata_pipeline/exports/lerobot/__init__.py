@@ -1,0 +1,54 @@
+"""The `lerobot` export."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from robodata_pipeline.config.settings import Settings, Word, folded
+from robodata_pipeline.core import limits
+from robodata_pipeline.exports.base import Export, Exporter
+
+if TYPE_CHECKING:
+    from robodata_pipeline.ingest.catalog import Catalog
+    from robodata_pipeline.ingest.context import Context
+    from robodata_pipeline.ingest.plan import Plan
+
+
+def _version(value: Any) -> Any:
+    """YAML makes numbers of 3 and 2.1."""
+    number = str(folded(value)).removeprefix("v")
+    return {"3": "v3.0", "3.0": "v3.0", "2.1": "v2.1"}.get(number, value)
+
+
+def _squared(value: Any) -> Any:
+    return [value, value] if isinstance(value, str | int) else value
+
+
+Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
+
+
+class Encoding(Settings):
+    """How the videos are made."""
+
+    size: Annotated[tuple[Side, Side], BeforeValidator(_squared)] | None = None  # height, width
+    codec: Annotated[Literal["h264", "hevc", "av1"], Word] | None = None
+    crf: int | None = Field(None, ge=0, le=63)
+    preset: Annotated[int | str, Word] | None = None
+    gop: int = Field(2, ge=1)
+    reencode: bool = False
+
+
+class LeRobot(Encoding, Exporter):
+    asset, tool = "lerobot_dataset", "huggingface"
+    description = "A LeRobot dataset of the episodes"
+    has_versions = True
+
+    version: Annotated[Literal["v3.0", "v2.1"], BeforeValidator(_version)] = "v3.0"
+    robot_type: str | None = None
+
+    def prepare(
+        self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False
+    ) -> Export:
+        from robodata_pipeline.exports.lerobot.stage import LeRobotExport
+
+        return LeRobotExport(context, plan, catalog, kind, force)

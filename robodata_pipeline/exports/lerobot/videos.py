@@ -1,0 +1,184 @@
+"""One camera's video of one episode: copied where it needs no change, and else encoded."""
+
+import base64
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain, repeat
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.source import Alignment, Ints
+from robodata_pipeline.exports.folder import move_in
+from robodata_pipeline.exports.lerobot import Encoding
+from robodata_pipeline.exports.lerobot.encoding import ENCODERS, encode_video
+from robodata_pipeline.exports.lerobot.layout import Video
+from robodata_pipeline.exports.lerobot.packets import copy_packets, find_packets
+from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
+from robodata_pipeline.format.manifest import FileInfo
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.media.frames import FrameEncoder
+from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.media.video import open_container
+from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.sources.tracks import Clip
+from robodata_pipeline.storage.atomic import partial_file
+from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
+
+STEPS_PER_SAMPLE = 30  # for the camera's statistics
+FEWEST_SAMPLES = 4
+_SAMPLED_SIDE = 150
+# v3 says where in its file an episode starts, so a copy may begin at the keyframe before that.
+MOST_LEAD = 15
+_COPIED_PIXELS = ("yuv420p", "yuvj420p", "yuv444p", "yuvj444p")
+
+
+class VideoFacts(NamedTuple):
+    """What the metadata says of a video. The journal keeps it as JSON."""
+
+    height: int
+    width: int
+    codec: str
+    pixels: str
+    lead: int  # frames before the episode's first
+    samples: int
+    packed_levels: str
+
+    @property
+    def size(self) -> Size:
+        return self.height, self.width
+
+    def levels(self) -> Ints:
+        """[3, 256]: how often each channel has each level, in the sampled frames."""
+        content = zlib.decompress(base64.b64decode(self.packed_levels))
+        return np.frombuffer(content, "<i8").reshape(3, 256)
+
+
+@dataclass(frozen=True)
+class VideoJob:
+    video: Video
+    accepted: Accepted
+    reader: EpisodeReader
+    root: Path
+    signatures: Mapping[str, Signature]
+    rate: Fraction
+    settings: Encoding
+    most_lead: int
+    destination: Destination
+    model: VideoFacts | None = None  # what a blank video is to be like
+
+
+def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
+    with partial_file(job.destination.scratch) as partial:
+        try:
+            facts = _blank(job, job.model, partial) if job.model else _from_source(job, partial)
+        except BadEpisode as fault:
+            camera = job.reader.cameras[job.video.camera].key
+            raise RobodataError(
+                f"{label(job.accepted.planned.episode)} cannot be exported: camera '{camera}' "
+                f"{fault}. Mend it, or leave the episode out."
+            ) from None
+        finally:
+            ensure_unchanged(job.root, job.signatures)
+        return move_in(job.destination.folder, job.video.name, partial), facts
+
+
+def _from_source(job: VideoJob, target: Path) -> VideoFacts:
+    index, settings = job.video.camera, job.settings
+    track, camera = job.accepted.planned.episode.tracks[index], job.reader.cameras[index]
+    alignment = job.reader.read_with_alignments(job.accepted)[1][index]
+    assert track and alignment, "else it would be blank"
+    codec: str | None = settings.codec
+    if isinstance(clip := track.streams[0], Clip) and len(track.streams) == 1:
+        stored = _codec_of(job.root / clip.file)
+        if stored in ENCODERS and codec in (None, stored):
+            # One camera's videos should all be of one kind, be they copied or not.
+            codec = stored
+            may_copy = camera.is_as_stored and not settings.reencode
+            if may_copy and (facts := _copy(job, clip, alignment, target)):
+                return facts
+    images = pixels_by_step(job.root, camera, track, alignment, settings.size)
+    size, filled = _filled(images, job)
+    encode_video(filled, size, target, job.rate, codec or "h264", settings)
+    return _look_at(target, job, lead=0)
+
+
+def _blank(job: VideoJob, model: VideoFacts, target: Path) -> VideoFacts:
+    images = repeat(np.zeros((*model.size, 3), np.uint8), job.accepted.info.steps)
+    encode_video(images, model.size, target, job.rate, model.codec, job.settings)
+    return _look_at(target, job, lead=0)
+
+
+def _copy(job: VideoJob, clip: Clip, alignment: Alignment, target: Path) -> VideoFacts | None:
+    """None where the video has to be encoded."""
+    source, positions = job.root / clip.file, alignment.positions
+    if np.any(np.diff(positions) != 1):
+        return None
+    with Codecs(None) as codecs:
+        _, frame = next(clip.frames(job.root, codecs))
+    if (
+        any(FrameEncoder.turn_of(frame))
+        or frame.format.name not in _COPIED_PIXELS
+        or job.settings.size not in (None, (frame.height, frame.width))
+    ):
+        return None
+    packets = find_packets(source, frame.pts, int(positions[0]), len(positions))
+    if not packets or packets.lead > job.most_lead:
+        return None
+    copy_packets(source, packets, target, job.rate)
+    with suppress(BadEpisode):  # what is marked as a keyframe may still need earlier frames
+        return _look_at(target, job, packets.lead)
+    return None
+
+
+def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Iterator[Pixels]]:
+    """The size of the images, and the images with black for those that are absent."""
+    absent, first = next(((n, one) for n, one in enumerate(images) if one is not None), (0, None))
+    if first is None:
+        raise BadEpisode("has no image in the steps that are kept")
+    black = np.zeros_like(first)
+
+    def checked(image: Pixels | None) -> Pixels:
+        if image is not None and image.shape != black.shape:
+            raise mixed_sizes(job, black.shape[:2], image.shape[:2])
+        return black if image is None else image
+
+    return first.shape[:2], map(checked, chain(repeat(None, absent), [first], images))
+
+
+def mixed_sizes(job: VideoJob, one: Size, other: Size) -> RobodataError:
+    return RobodataError(
+        f"camera '{job.reader.cameras[job.video.camera].key}' has images of {one[1]}x{one[0]} "
+        f"and, in {label(job.accepted.planned.episode)}, of {other[1]}x{other[0]}. A LeRobot "
+        f"camera has one size: set it, as in `exports: {{lerobot: {{size: {list(one)}}}}}`."
+    )
+
+
+def _codec_of(path: Path) -> str:
+    with open_container(path) as container:
+        return container.streams.video[0].codec_context.codec.canonical_name
+
+
+def _look_at(path: Path, job: VideoJob, lead: int) -> VideoFacts:
+    """Decodes some frames from the first to the last, as a trainer would."""
+    steps, levels = job.accepted.info.steps, np.zeros((3, 256), "<i8")
+    count = min(max(steps // STEPS_PER_SAMPLE, FEWEST_SAMPLES), steps)
+    with Codecs(None) as codecs:
+        for step in np.linspace(0, steps - 1, count).round().astype(int).tolist():
+            start, end = (float((lead + at) / job.rate) for at in (step, step + 1))
+            if len(found := list(codecs.frames(path, start, end))) != 1:
+                raise BadEpisode(f"gives a video without the frame of step {step}")
+            frame = found[0][1]
+            stride = max(max(frame.height, frame.width) // _SAMPLED_SIDE, 1)
+            pixels = codecs.pixels(frame)[::stride, ::stride].reshape(-1, 3)
+            levels += [np.bincount(channel, minlength=256) for channel in pixels.T]
+    packed = base64.b64encode(zlib.compress(levels.tobytes())).decode()
+    kind = _codec_of(path), frame.format.name
+    return VideoFacts(frame.height, frame.width, *kind, lead, count, packed)
