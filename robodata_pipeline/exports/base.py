@@ -69,7 +69,8 @@ class EpisodeExporter(Exporter):
 
     def cameras(self, catalog: "Catalog") -> tuple[dict[str, int], list[str]]:
         """Which of the source's cameras goes under each name; and warnings."""
-        return {f"cam{at}": index for at, index in enumerate(catalog.cameras)}, []
+        slots = enumerate(catalog.slots)
+        return {f"cam{at}": index for at, index in slots if index is not None}, []
 
     def cache_key(self, context: "Context") -> object:
         """What a file depends on besides its episode."""

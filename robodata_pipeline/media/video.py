@@ -137,7 +137,8 @@ class _OpenVideo:
         seconds = (stream.duration or 0) * self._tick
         steady = abs(stream.frames * self._period - seconds) < self._period / 4
         if steady and 0 < stream.frames == len(stream.index_entries) and self._is_evenly_indexed():
-            return VideoFacts(np.arange(stream.frames) * self._period, self._period, is_depth)
+            times = np.arange(stream.frames, dtype=np.float64) * self._period
+            return VideoFacts(times, self._period, is_depth)
         packets = (one for one in self.container.demux(stream) if not one.is_discard)
         ticks = np.sort([packet.pts for packet in packets if packet.pts is not None])
         return VideoFacts((ticks - self._origin) * self._tick, self._period, is_depth)

@@ -1,6 +1,6 @@
 """One TFRecord file for an episode, with one example for each step."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, pairwise
 from typing import Any
 
@@ -27,7 +27,7 @@ def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
                 yield from records(job.verbatim.rows(job.root))
             else:
                 episode, cameras = job.pixels(None)
-                yield from records(plain_rows(episode, list(cameras.values())))
+                yield from records(plain_rows(episode, cameras))
 
     try:
         return job.destination.put(job.name, content())
@@ -45,16 +45,16 @@ def records(rows: Iterable[Row]) -> Iterator[bytes]:
         yield from framed(serialize_example(features))
 
 
-def plain_rows(episode: Episode, cameras: Sequence[Iterator[Pixels | None]]) -> Iterator[Row]:
+def plain_rows(episode: Episode, cameras: Mapping[str, Iterator[Pixels | None]]) -> Iterator[Row]:
     for state, action, instruction, *images in zip(
-        episode.state, episode.action, episode.instructions, *cameras, strict=True
+        episode.state, episode.action, episode.instructions, *cameras.values(), strict=True
     ):
         yield {
             "state": state.astype(np.float32),
             "action": action.astype(np.float32),
             **{
-                f"rgb_cam{at}": _NO_IMAGE if image is None else image
-                for at, image in enumerate(images)
+                f"rgb_{name}": _NO_IMAGE if image is None else image
+                for name, image in zip(cameras, images, strict=True)
             },
             "instruction": instruction,
         }
