@@ -2,29 +2,21 @@
 
 import os
 import signal
-import socket
 import sys
 from pathlib import Path
 
+from robodata_pipeline.cli.ports import LOOPBACK, listen
 from robodata_pipeline.cli.terminal import say, warn
 from robodata_pipeline.config.project import CONFIG_VARIABLE, load_project
-from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.defs.mistakes import mistakes_in
 from robodata_pipeline.defs.schedules import with_cron_checked
-
-LOOPBACK = "127.0.0.1"
 
 
 def serve(config_file: Path, port: int) -> None:
     project = load_project(config_file)
     home = prepare_home(project)
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError as error:
-        raise RobodataError(
-            f"cannot use port {port} ({os.strerror(error.errno or 0)}). Choose another with --port."
-        ) from None
+    listen(port).close()
 
     for mistake in mistakes_in(with_cron_checked(project)):
         warn(mistake)

@@ -179,6 +179,17 @@ def report(name: str, out: Path | None, config: Path | None) -> None:
     write_report(_config_file(config), name, out)
 
 
+@main.command()
+@click.argument("name")
+@click.option("--port", type=click.IntRange(1, 65535), help="Default: 3001, or else a free one.")
+@config_option
+def review(name: str, port: int | None, config: Path | None) -> None:
+    """Serve a page to watch a dataset's episodes, and to drop, trim or reword them."""
+    from robodata_pipeline.cli.review import serve_review
+
+    serve_review(_config_file(config), name, port)
+
+
 @main.command("gc")
 @click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
 @config_option

@@ -1,16 +1,26 @@
-"""Adds an entry to datasets.yaml as text, so that its comments and layout stay as they are."""
+"""Changes datasets.yaml as text, so that its comments and layout stay as they are."""
 
 import math
 import re
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
+from robodata_pipeline.config.document import read_bounded
 from robodata_pipeline.config.project import Project, load_project, parse_project
+from robodata_pipeline.config.splicing import spliced, with_key
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.apart import check_apart
-from robodata_pipeline.storage.atomic import replace_file
+from robodata_pipeline.storage.atomic import partial_file, sync
+
+_TRIES = 5
+
+
+class _Overtaken(Exception):
+    """The file changed since it was read."""
 
 
 def load_or_start(file: Path) -> Project:
@@ -40,12 +50,55 @@ def append_entry(file: Path, name: str, lines: Sequence[str]) -> None:
         )
     after.check_sources_are_apart()
     check_apart(after.sources, file)
-    file.parent.mkdir(parents=True, exist_ok=True)
+    save_users_file(file, content)
+
+
+def set_in_entry(file: Path, name: str, key: str, path: str) -> None:
+    """Gives one entry a key that names a file."""
+
+    def change(content: bytes) -> bytes:
+        before = parse_project(content, file)
+        place = ["datasets", scalar(name), key]
+        with suppress(RobodataError, yaml.YAMLError):
+            changed = spliced(content, lambda text: with_key(text, place, scalar(path), 3))
+            after = parse_project(changed, file)
+            wanted = {one: entry.model_dump() for one, entry in before.sound_datasets().items()}
+            wanted[name] = before.dataset(name).model_dump() | {key: (file.parent / path).resolve()}
+            if wanted == {one: entry.model_dump() for one, entry in after.sound_datasets().items()}:
+                return changed
+        raise RobodataError(
+            f"cannot edit {file} as it is written. Add `{key}: {scalar(path)}` to {name}."
+        )
+
+    rewrite(file, change)
+
+
+def rewrite(file: Path, change: Callable[[bytes], bytes]) -> None:
+    """Applies `change` to a file that someone may be editing. If they save first, starts again."""
+    for _ in range(_TRIES):
+        content = read_bounded(file)
+        with suppress(_Overtaken):
+            return save_users_file(file, change(content), instead_of=content)
+    raise RobodataError(f"{file} keeps changing. Try again once it is at rest.")
+
+
+def save_users_file(file: Path, content: bytes, instead_of: bytes | None = None) -> None:
+    """Atomically, through a link, and with the permissions that it had."""
+    if content == instead_of:
+        return
     target = file.resolve()
-    mode = target.stat().st_mode if target.exists() else None
-    replace_file(target, content, target.parent)
-    if mode:
-        target.chmod(mode)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with partial_file(target.parent) as partial:
+        with open(partial, "xb") as written:
+            if target.exists():
+                shutil.copymode(target, partial)
+            written.write(content)
+        sync(partial)
+        # Editors take no lock, so this comes after all that is slow.
+        if instead_of is not None and target.read_bytes() != instead_of:
+            raise _Overtaken
+        partial.replace(target)
+    sync(target.parent)
 
 
 def _with_entry(text: str, name: str, lines: Sequence[str]) -> str:

@@ -1,0 +1,87 @@
+"""Writes to the edits file, which its owner may also be changing by hand."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from robodata_pipeline.config.editing import save_users_file, set_in_entry
+from robodata_pipeline.config.edits import Edit, Edits, parse_edits
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.splicing import spliced, with_key, without_key
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.storage.apart import check_apart
+
+_NEW_FILE = b"""\
+# For each episode: `drop: true`, `keep: [start, end]` (source steps, the end excluded), or an
+# `instruction`. `robodata review` writes here too, and leaves your comments as they are.
+episodes:
+"""
+
+
+def ensure_edits_file(project: Project, name: str) -> Path:
+    """Starts the dataset's edits file if it is missing, and names one in its entry if none is."""
+    named = project.dataset(name).edits
+    relative = "" if named else _unused_path(project.file.parent, name)
+    file = named or (project.file.parent / relative).resolve()
+    check_apart(project.sources, file)
+    if not file.exists():  # first, since a build stops at a key that leads nowhere
+        save_users_file(file, _NEW_FILE)
+    if not named:
+        try:
+            set_in_entry(project.file, name, "edits", relative)
+        except (RobodataError, OSError):
+            file.unlink()
+            raise
+    return file
+
+
+def _unused_path(folder: Path, name: str) -> str:
+    """A file that is there may hold edits that the user has switched off."""
+    paths = (f"edits/{name}{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
+    return next(path for path in paths if not (folder / path).exists())
+
+
+def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> bytes:
+    """`content`, which `edits` was parsed from, with this edit under the key `episode`."""
+    file, key = edits.document.file, _as_yaml(episode)
+    old, new = edits.by_episode.get(str(episode), Edit()).record(), edit.record()
+
+    def change(text: str) -> str:
+        for setting, value in new.items():
+            if value != old.get(setting):
+                text = with_key(text, ["episodes", key, setting], _as_yaml(value), inline_from=2)
+        for setting in old:
+            if setting not in new:
+                text = without_key(text, ["episodes", key, setting])
+        return text
+
+    try:
+        changed = spliced(content, change)
+        result = _effective(parse_edits(changed, file).by_episode)
+    except (RobodataError, yaml.YAMLError):
+        result = None
+    if result != _effective(edits.by_episode | {str(episode): edit}):
+        raise RobodataError(
+            f"cannot edit {file} as it is written; it may use an anchor here. Write this under "
+            f"`episodes:` yourself: {key}: {_as_yaml(new)}"
+        )
+    if len(changed) > limits.CONFIG_BYTES:
+        raise RobodataError(f"{file} would be over {limits.CONFIG_BYTES >> 20} MiB, the limit.")
+    return changed
+
+
+def _effective(by_episode: Mapping[str, Edit]) -> dict[str, dict[str, object]]:
+    return {episode: record for episode, edit in by_episode.items() if (record := edit.record())}
+
+
+def _as_yaml(value: object) -> str:
+    """On one line, and quoted only where it must be."""
+    style = '"' if isinstance(value, str) and not value.isprintable() else None
+    listed = yaml.safe_dump(
+        [value], default_style=style, default_flow_style=True, allow_unicode=True, width=math.inf
+    )
+    return listed.strip()[1:-1]

@@ -1,0 +1,192 @@
+"""Changes single keys of a YAML text, and leaves every other character as the user wrote it.
+
+A path of keys is a section, a user's name for something in it, and a setting: `datasets`, `arm`,
+`edits`. As when the file is read, only the name must match in letter case.
+
+YAML has corners that no splice covers, such as an anchor that other keys share. So callers parse
+the result, and write it only if it means what they wanted.
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import yaml
+
+from robodata_pipeline.config.settings import folded
+
+_Pair = tuple[yaml.Node, yaml.Node]
+_COMMENT = re.compile(r"#[^\r\n]*")
+
+
+def spliced(content: bytes, change: Callable[[str], str]) -> bytes:
+    """Applies `change` to a file's text, in whichever encoding PyYAML reads it."""
+    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+    encoding = marks.get(content[:2], "utf-8")
+    return change(content.decode(encoding)).encode(encoding)
+
+
+def with_key(text: str, keys: Sequence[str], value: str, inline_from: int) -> str:
+    """Sets the key at the end of this path to `value`, which is one line of YAML.
+
+    Mappings that are missing on the way are made: as `{...}` from the depth `inline_from` on.
+    """
+    document = _Text(text)
+    pairs = document.follow(keys)
+    depth = len(pairs)
+    if depth == len(keys):
+        return document.replace_value(pairs[-1], f" {value}")
+    parent = pairs[-1][1] if pairs else document.root
+    if isinstance(parent, yaml.MappingNode) and parent.value:
+        last_key, last_value = parent.value[-1]
+        end = document.end_of(last_value)
+        if parent.flow_style:
+            return document.insert(end, f", {keys[depth]}:{_nested(keys[depth + 1 :], value, 0)}")
+        indent = " " * last_key.start_mark.column
+        lines = _nested(keys[depth:], value, max(inline_from - depth, 1), indent)
+        return document.insert(document.line_end(end), lines)
+    if not pairs:  # nothing but comments so far
+        start, end = (parent.start_mark.index, parent.end_mark.index) if parent else (0, 0)
+        document = _Text(text[:start] + text[end:])
+        lines = _nested(keys, value, inline_from)
+        if not document.text.strip("\ufeff \r\n"):
+            return document.insert(len(document.text), f"{lines[1:]}\n")
+        return document.insert(len(document.text.rstrip()), lines)
+
+    above = [document.root, *(node for _, node in pairs[:-1])]
+    if depth >= inline_from or any(getattr(node, "flow_style", False) for node in above):
+        return document.replace_value(pairs[-1], _nested(keys[depth:], value, 0))
+    document = _Text(document.replace_value(pairs[-1], ""))
+    key, _ = document.follow(keys)[-1]
+    lines = _nested(keys[depth:], value, inline_from - depth, " " * (key.start_mark.column + 2))
+    return document.insert(document.line_end(key.end_mark.index), lines)
+
+
+def without_key(text: str, keys: Sequence[str]) -> str:
+    """Takes out the key at the end of this path, and its mapping's key too if that leaves it empty.
+
+    A mapping stays if it has a comment, which would otherwise seem to be about its neighbour.
+    """
+    document = _Text(text)
+    pairs = document.follow(keys)
+    if len(pairs) < len(keys):
+        return text
+    if len(pairs[-2][1].value) == 1 and not document.has_comment(pairs[-2]):
+        pairs.pop()
+    return document.remove(pairs[-2][1], pairs[-1])
+
+
+def _nested(keys: Sequence[str], value: str, on_lines: int, indent: str = "") -> str:
+    """What follows a colon. The first `on_lines` keys each start a line."""
+    if not keys:
+        return f" {value}"
+    inner = _nested(keys[1:], value, on_lines - 1, f"{indent}  ")
+    return f"\n{indent}{keys[0]}:{inner}" if on_lines > 0 else f" {{{keys[0]}:{inner}}}"
+
+
+def _pairs_of(node: yaml.Node | None) -> list[_Pair]:
+    return node.value if isinstance(node, yaml.MappingNode) else []
+
+
+class _Composer(yaml.SafeLoader):
+    """Gives an alias its own place in the text, not that of its anchor."""
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        if self.check_event(yaml.AliasEvent):
+            alias = self.get_event()  # type: ignore[no-untyped-call]
+            return yaml.ScalarNode("alias", "", alias.start_mark, alias.end_mark)
+        return super().compose_node(parent, index)
+
+
+class _Text:
+    """A parsed text. Each change returns a new one."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.root: yaml.Node | None = yaml.compose(text, _Composer)
+
+    def follow(self, keys: Sequence[str]) -> list[_Pair]:
+        """The pairs on this path, as far as it exists. Keys are given as YAML."""
+        node, found = self.root, []
+        for key in keys:
+            wanted, pairs = yaml.load(key, yaml.BaseLoader), _pairs_of(node)
+            exact = [pair for pair in pairs if pair[0].value == wanted]
+            alike = [pair for pair in pairs if len(found) != 1 and folded(pair[0].value) == wanted]
+            if not exact + alike:
+                break
+            found.append((exact + alike)[0])
+            node = found[-1][1]
+        return found
+
+    def end_of(self, node: yaml.Node) -> int:
+        """PyYAML's own mark lies after the blank lines and comments that follow a block."""
+        while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+            node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+        return len(self.text[: node.end_mark.index].rstrip(" \t\r\n"))
+
+    def line_start(self, index: int) -> int:
+        return self.text.rfind("\n", 0, index) + 1 or int(self.text.startswith("\ufeff"))
+
+    def line_end(self, index: int) -> int:
+        return index + len(re.split(r"\r?\n", self.text[index:], maxsplit=1)[0])
+
+    def has_comment(self, pair: _Pair) -> bool:
+        """On its own lines, or on the one above."""
+        start, end = pair[0].start_mark.index, self.end_of(pair[1])
+        above = self.text[: self.line_start(start)].splitlines()[-1:]
+        is_headed = any(line.lstrip().startswith("#") for line in above)
+        after = self.text[end : self.line_end(end)]
+        return is_headed or "#" in after or bool(self._comments(start, end))
+
+    def insert(self, index: int, new: str) -> str:
+        return self.text[:index] + self._with_newlines(new) + self.text[index:]
+
+    def replace_value(self, pair: _Pair, new: str) -> str:
+        key, value = pair
+        return self._splice(key, key.end_mark.index, self.end_of(value), f":{new}")
+
+    def remove(self, mapping: yaml.Node, pair: _Pair) -> str:
+        key, value = pair
+        start, end = key.start_mark.index, self.end_of(value)
+        if getattr(mapping, "flow_style", False):
+            at = mapping.value.index(pair)
+            if at + 1 < len(mapping.value):
+                end = mapping.value[at + 1][0].start_mark.index
+            elif at:
+                start = self.end_of(mapping.value[at - 1][1])
+            else:
+                end = mapping.end_mark.index - 1  # a comma may follow it
+            return self._splice(key, start, end, "")
+        line_start, line_end = self.line_start(start), self.line_end(end)
+        if comment := self.text[end:line_end].strip():
+            return self._splice(key, start, line_end, comment)
+        kept = self._as_lines(self._comments(start, end), line_start)
+        rest = re.sub(r"\A\r?\n", "", self.text[line_end:])
+        return self.text[:line_start] + kept + rest
+
+    def _splice(self, key: yaml.Node, start: int, end: int, new: str) -> str:
+        """Comments inside the stretch that goes are moved above its line."""
+        line = self.line_start(min(start, key.start_mark.index))
+        moved = self._as_lines(self._comments(start, end), line)
+        return self.text[:line] + moved + self.text[line:start] + new + self.text[end:]
+
+    def _as_lines(self, comments: list[str], line: int) -> str:
+        indent = " " * (len(self.text) - line - len(self.text[line:].lstrip(" ")))
+        return self._with_newlines("".join(f"{indent}{comment}\n" for comment in comments))
+
+    def _with_newlines(self, lines: str) -> str:
+        return lines.replace("\n", "\r\n") if "\r\n" in self.text else lines
+
+    def _comments(self, start: int, end: int) -> list[str]:
+        """A `#` starts one only between tokens, or after the `|` that heads a block of text."""
+        if "#" not in self.text[start:end]:
+            return []
+        comments = []
+        for token, following in pairwise(yaml.scan(self.text)):
+            gaps = [(token.end_mark.index, following.start_mark.index)]
+            if getattr(token, "style", None) in ("|", ">"):
+                gaps.insert(0, (token.start_mark.index, self.line_end(token.start_mark.index)))
+            for first, last in gaps:
+                comments += _COMMENT.findall(self.text, max(first, start), min(last, end))
+        return comments

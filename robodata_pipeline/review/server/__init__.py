@@ -1,0 +1,1 @@
+"""The page of `robodata review`, and what it asks of its server."""

@@ -1,0 +1,107 @@
+"""The routes. Those that are plain functions run in threads, so that a slow one stops no other."""
+
+import json
+import threading
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from robodata_pipeline.config.settings import problems
+from robodata_pipeline.core.errors import RobodataError, explain_os_error
+from robodata_pipeline.review.server.dataset import Change, Dataset, NotFound
+from robodata_pipeline.review.server.guard import GUARDS
+from robodata_pipeline.review.server.table import Query
+
+MOST_STEPS_OF_FRAMES = 64
+
+_STATIC = Path(__file__).with_name("static")
+
+
+class _Steps(BaseModel):
+    start: int = Field(ge=0)
+    stop: int = Field(ge=0)
+    packed: bool = False
+
+
+class _Routes:
+    def __init__(self, measure: Callable[[], Dataset]) -> None:
+        self._measure, self._measuring = measure, threading.Lock()
+        self._dataset = measure()
+
+    def dataset(self, request: Request) -> Response:
+        return _json(self._dataset.describe())
+
+    def measure(self, request: Request) -> Response:
+        with self._measuring:
+            self._dataset = self._measure()
+        return self.dataset(request)
+
+    def episodes(self, request: Request) -> Response:
+        return _json(self._dataset.episodes(Query.model_validate(_given(request))))
+
+    def episode(self, request: Request) -> Response:
+        return _json(self._dataset.episode(request.path_params["number"]))
+
+    def series(self, request: Request) -> Response:
+        number, steps = request.path_params["number"], _Steps.model_validate(_given(request))
+        return _json(self._dataset.series(number, steps.start, steps.stop, steps.packed))
+
+    def frames(self, request: Request) -> Response:
+        number, steps = request.path_params["number"], _Steps.model_validate(_given(request))
+        if steps.stop - steps.start > MOST_STEPS_OF_FRAMES:
+            raise RobodataError(f"ask for the frames of at most {MOST_STEPS_OF_FRAMES} steps.")
+        content = self._dataset.frames(number, steps.start, steps.stop)
+        # Else the browser would write every frame that it plays to the disk.
+        return Response(content, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
+
+    async def edit(self, request: Request) -> Response:
+        number, body = request.path_params["number"], await request.body()
+        change = Change.model_validate_json(body)
+        return _json(await run_in_threadpool(self._dataset.change, number, change))
+
+
+def review_app(measure: Callable[[], Dataset]) -> Starlette:
+    """Calls `measure` now, and whenever the user asks for it."""
+    routes, one = _Routes(measure), "/api/episodes/{number:int}"
+    return Starlette(
+        routes=[
+            Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+            Mount("/static", StaticFiles(directory=_STATIC)),
+            Mount("/plotly", StaticFiles(directory=str(files("plotly") / "package_data"))),
+            Route("/api/dataset", routes.dataset),
+            Route("/api/measure", routes.measure, methods=["POST"]),
+            Route("/api/episodes", routes.episodes),
+            Route(one, routes.episode),
+            Route(f"{one}/series", routes.series),
+            Route(f"{one}/frames", routes.frames),
+            Route(f"{one}/edit", routes.edit, methods=["POST"]),
+        ],
+        middleware=GUARDS,
+        exception_handlers=dict.fromkeys([RobodataError, OSError, ValidationError], _explain),
+    )
+
+
+def _given(request: Request) -> dict[str, str]:
+    return {name: value for name, value in request.query_params.items() if value}
+
+
+def _json(values: object) -> Response:
+    """In ASCII, since a file's name may not be UTF-8."""
+    return Response(json.dumps(values, separators=(",", ":")), media_type="application/json")
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, ValidationError):
+        place, text = problems(error)[0]
+        return PlainTextResponse(f"{'.'.join(place)}: {text}".removeprefix(": "), 400)
+    if isinstance(error, OSError):
+        return PlainTextResponse(str(RobodataError(explain_os_error(error))), 500)
+    return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 409)

@@ -1,0 +1,68 @@
+"""A dataset's edits as they are on the disk right now, and the page's changes to them."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from filelock import FileLock
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.document import read_bounded
+from robodata_pipeline.config.editing import rewrite
+from robodata_pipeline.config.edits import Edit, parse_edits, read_edits
+from robodata_pipeline.config.edits_writer import ensure_edits_file, with_edit
+from robodata_pipeline.config.project import Project, parse_project
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
+from robodata_pipeline.ingest.selection import label
+
+
+class Editor:
+    """Both files are read for every answer, but parsed only when they have changed."""
+
+    def __init__(self, config_file: Path, name: str, source: SourceIndex) -> None:
+        self._config_file, self._name, self._source = config_file, name, source
+        self._parse_project = lru_cache(1)(parse_project)
+        self._parse_edits = lru_cache(1)(self._match)
+
+    def config(self) -> DatasetConfig:
+        return self._project().dataset(self._name)
+
+    def edits(self) -> EpisodeEdits:
+        if not (file := self.config().edits):
+            return EpisodeEdits()
+        if not file.is_file():
+            read_edits(file)  # for its message
+        return self._parse_edits(read_bounded(file), file)
+
+    def change(self, episode: EpisodeRef, before: Edit, settings: Mapping[str, object]) -> None:
+        """Gives its edit these settings, unless the file no longer has them as in `before`."""
+
+        def apply(content: bytes) -> bytes:
+            edits = self._parse_edits(content, file)
+            present = edits.of(episode.number)
+            for name, value in settings.items():
+                if getattr(present, name) not in (getattr(before, name), value):
+                    raise RobodataError(
+                        f"`{name}` of {label(episode)} was changed in {file} meanwhile. "
+                        "The page shows that now; edit it again if you want to."
+                    )
+            key = edits.keys.get(episode.number) or self._new_key(episode)
+            assert edits.file
+            return with_edit(content, edits.file, key, present.model_copy(update=settings))
+
+        with FileLock(self._project().state / "edits.lock"):  # another review may be running
+            file = ensure_edits_file(self._project(), self._name)
+            rewrite(file, apply)
+
+    def _new_key(self, episode: EpisodeRef) -> str | int:
+        """A key is taken for a name first, and for a number only if no episode has that name."""
+        is_a_name = any(other.name == str(episode.number) for other in self._source.episodes)
+        return episode.name if self._source.numbers_shift or is_a_name else episode.number
+
+    def _project(self) -> Project:
+        return self._parse_project(read_bounded(self._config_file), self._config_file)
+
+    def _match(self, content: bytes, file: Path) -> EpisodeEdits:
+        return match_edits(parse_edits(content, file), self._source)

@@ -1,0 +1,107 @@
+"""One episode as it was recorded, and what its edit and the transforms make of it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.ranges import as_ranges
+from robodata_pipeline.core.source import Camera, Floats, Ints
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+
+MOST_POINTS = 4000  # of one line in a plot
+
+
+@dataclass(frozen=True)
+class Recording:
+    episode: Episode
+    cameras: list[Camera]  # those that have an image in it
+    addresses: NDArray[Any]  # FRAME_ADDRESS [T, cameras]
+    keys: list[str]  # of the cache entries that they lie in
+    cache: Cache
+
+    @classmethod
+    def read(cls, reader: EpisodeReader, accepted: Accepted) -> "Recording":
+        episode, addresses = reader.read_with_jpegs(accepted)
+        shown = np.flatnonzero(addresses["size"].any(axis=0))
+        cameras = [reader.cameras[index] for index in shown]
+        return cls(
+            episode, cameras, addresses[:, shown], accepted.planned.frame_keys(), reader.cache
+        )
+
+    def describe(self) -> dict[str, Any]:
+        episode = self.episode
+        changes = np.r_[0, np.flatnonzero(np.diff(episode.tasks)) + 1].tolist()
+        return {
+            "episode": episode.number,
+            "steps": len(episode),
+            "fps": episode.fps,
+            "cameras": [camera.key for camera in self.cameras],
+            "instructions": [
+                {"start": step, "text": episode.texts[int(episode.tasks[step])] or ""}
+                for step in changes
+            ],
+        }
+
+    def frames(self, start: int, stop: int) -> bytes:
+        """The uint32 size of each image, by step and then by camera, followed by the images."""
+        images = self.cache.load_jpegs(self.keys, self.addresses[start:stop].ravel())
+        return b"".join([np.array([*map(len, images)], "<u4").tobytes(), *images])
+
+
+def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:
+    """What the transforms did to the steps that the edit `kept`, as ranges of source steps."""
+    is_cut, is_unsampled = np.zeros((2, len(recorded)), bool)
+    is_cut[kept] = True
+    if packed is not None:
+        # After `resample` a step stands for several, and those between are not cut.
+        span = math.ceil(recorded.fps / packed.fps) if recorded.fps and packed.fps else 1
+        covered = np.minimum(packed.source_steps[:, None] + np.arange(span), len(recorded) - 1)
+        is_unsampled[covered] = True
+        is_unsampled[covered[packed.starts_sample]] = False
+        is_unsampled &= is_cut
+        is_cut[covered] = False
+    return {
+        "steps": 0 if packed is None else len(packed),
+        "fps": recorded.fps if packed is None else packed.fps,
+        "cut": as_ranges(np.flatnonzero(is_cut)),
+        "unsampled": as_ranges(np.flatnonzero(is_unsampled)),
+        "is_changed": packed is not None and _has_other_values(recorded, packed),
+    }
+
+
+def _has_other_values(recorded: Episode, packed: Episode) -> bool:
+    steps = packed.source_steps
+    return not (
+        np.array_equal(packed.state, recorded.state[steps])
+        and np.array_equal(packed.action, recorded.action[steps])
+    )
+
+
+def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
+    """The lines to plot between these source steps."""
+    (rows,) = np.nonzero((episode.source_steps >= start) & (episode.source_steps < stop))
+    is_exact = len(rows) <= MOST_POINTS
+    firsts = np.linspace(0, len(rows), MOST_POINTS // 2, endpoint=False).astype(np.int64)
+    steps = episode.source_steps[rows]
+
+    def lines(values: Floats, names: tuple[str, ...]) -> dict[str, Any]:
+        shown = values[rows] if is_exact else _extremes(values[rows], firsts)
+        return {"names": names or [""] * values.shape[1], "values": shown.T.tolist()}
+
+    return {
+        "steps": (steps if is_exact else steps[firsts].repeat(2)).tolist(),
+        "is_exact": is_exact,
+        "state": lines(episode.state, episode.state_names),
+        "action": lines(episode.action, episode.action_names),
+    }
+
+
+def _extremes(values: Floats, firsts: Ints) -> Floats:
+    """The lowest and the highest of each stretch in turn, so that no spike is thinned away."""
+    pairs = np.stack([one.reduceat(values, firsts) for one in (np.minimum, np.maximum)], axis=1)
+    return pairs.reshape(-1, values.shape[1])

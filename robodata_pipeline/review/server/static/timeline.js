@@ -1,0 +1,135 @@
+// The scrubber and all that lies over the plots: the cursor, the stretches and the kept range.
+// These are plain elements, so that playing redraws no plot. Step N spans N - 0.5 to N + 0.5.
+
+import { byId, clamp, element } from "./dom.js";
+
+const FEWEST_STEPS_SHOWN = 8;
+
+export class Timeline {
+  view = [0, 1]; // the steps shown, the last excluded
+  #steps = 1;
+  #step = 0;
+  #keep = [0, 1];
+  #stretches = [];
+  #width = 0;
+  #on;
+
+  /** `on` has `seek(step)`, `keep(start, stop)` and `view()`. */
+  constructor(on) {
+    this.#on = on;
+    const timeline = byId("timeline");
+    timeline.onpointerdown = (event) => event.button === 0 && this.#drag(event);
+    timeline.onwheel = (event) => {
+      if (!event.ctrlKey) return; // a pinch counts as this too
+      event.preventDefault();
+      this.zoom(Math.exp(clamp(event.deltaY, -50, 50) / 100), Math.round(this.#stepAt(event)));
+    };
+    byId("zoom-in").onclick = () => this.zoom(0.5);
+    byId("zoom-out").onclick = () => this.zoom(2);
+    new ResizeObserver(([{ contentRect }]) => {
+      this.#width = contentRect.width;
+      this.#drawCursor();
+    }).observe(timeline);
+  }
+
+  open(steps) {
+    this.#steps = steps;
+    this.#step = 0;
+    byId("timeline").ariaValueMax = steps - 1;
+    this.#setView(0, steps);
+  }
+
+  /** Each stretch has `start`, `stop`, `kind` (its class) and `title`. */
+  mark(stretches, [start, stop]) {
+    this.#stretches = stretches;
+    this.#keep = [start, Math.min(stop ?? Infinity, this.#steps)];
+    this.#draw();
+  }
+
+  /** Moves the cursor, and the view if the cursor leaves it. */
+  show(step) {
+    const [start, stop] = this.view;
+    this.#step = step;
+    if (step < start || step >= stop) {
+      this.#setView(step - Math.floor((stop - start) * (step < start ? 0.9 : 0.1)), stop - start);
+    }
+    byId("timeline").ariaValueNow = step;
+    this.#drawCursor();
+  }
+
+  zoom(factor, around = this.#step) {
+    const [start, stop] = this.view;
+    const round = factor < 1 ? Math.floor : Math.ceil;
+    const span = Math.min(Math.max(round((stop - start) * factor), FEWEST_STEPS_SHOWN), this.#steps);
+    this.#setView(around - Math.floor((around - start) * (span / (stop - start))), span);
+  }
+
+  #setView(start, span) {
+    start = clamp(start, 0, this.#steps - span);
+    this.view = [start, start + span];
+    byId("zoom-out").disabled = span === this.#steps;
+    byId("zoom-in").disabled = span <= FEWEST_STEPS_SHOWN;
+    this.#draw();
+    this.#on.view();
+  }
+
+  #share(step) {
+    return (step - this.view[0]) / (this.view[1] - this.view[0]);
+  }
+
+  #stepAt({ clientX }) {
+    const { left, width } = byId("timeline").getBoundingClientRect();
+    const [start, stop] = this.view;
+    return start + clamp((clientX - left) / width, 0, 1) * (stop - start);
+  }
+
+  #drag(pressed) {
+    const timeline = byId("timeline");
+    const end = ["start-handle", "stop-handle"].indexOf(pressed.target.id);
+    const before = String(this.#keep);
+    const move = (event) => {
+      const step = this.#stepAt(event);
+      if (end < 0) return this.#on.seek(Math.min(Math.floor(step), this.view[1] - 1));
+      const [least, most] = end ? [this.#keep[0] + 1, this.#steps] : [0, this.#keep[1] - 1];
+      this.#keep[end] = clamp(Math.round(step), least, most);
+      this.#draw();
+      this.#on.seek(this.#keep[end] - end);
+    };
+    timeline.setPointerCapture(pressed.pointerId);
+    timeline.onpointermove = move;
+    timeline.onlostpointercapture = () => {
+      timeline.onpointermove = null;
+      if (String(this.#keep) !== before) this.#on.keep(...this.#keep);
+    };
+    if (end < 0) move(pressed);
+  }
+
+  #draw() {
+    const title = "Outside the range that the edit keeps";
+    const edited = [[0, this.#keep[0]], [this.#keep[1], this.#steps]].map(
+      ([start, stop]) => ({ start, stop, kind: "edited", title }),
+    );
+    const shown = [...this.#stretches, ...edited].filter(
+      ({ start, stop }) => Math.max(start, this.view[0]) < Math.min(stop, this.view[1]),
+    );
+    const bands = shown.map(({ start, stop, kind, title }) => {
+      const band = element("div", { className: kind, title });
+      const [left, right] = [start, stop].map((step) => clamp(this.#share(step), 0, 1));
+      Object.assign(band.style, { left: `${100 * left}%`, width: `${100 * (right - left)}%` });
+      return band;
+    });
+    byId("stretches").replaceChildren(...bands);
+    for (const [end, id] of ["start-handle", "stop-handle"].entries()) {
+      const share = this.#share(this.#keep[end]);
+      byId(id).hidden = share < 0 || share > 1;
+      byId(id).style.left = `${100 * share}%`;
+    }
+    this.#drawCursor();
+  }
+
+  #drawCursor() {
+    const share = this.#share(this.#step + 0.5);
+    byId("cursor").hidden = share < 0 || share > 1;
+    byId("cursor").style.transform = `translateX(${share * this.#width}px)`;
+  }
+}

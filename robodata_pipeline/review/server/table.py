@@ -1,0 +1,101 @@
+"""Sorts, filters and pages the rows, so that the browser never holds more than it shows."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from robodata_pipeline.ingest.edits import EpisodeEdits
+from robodata_pipeline.review.rows import Row, worst_first
+
+MOST_ROWS = 1000
+
+_SHOWS: dict[str, Callable[[Row], bool]] = {
+    "flagged": lambda row: bool(row.flags),
+    "bad": lambda row: row.status == "bad",
+    "left_out": lambda row: not row.is_packed and row.status != "bad",
+}
+
+
+def _column(name: str) -> str:
+    if name not in Row._fields or name == "flags":
+        raise ValueError("it should be a column of the table")
+    return name
+
+
+class Query(BaseModel):
+    show: Literal["all", "flagged", "edited", "bad", "left_out"] = "all"
+    kind: str = ""  # of flag
+    search: str = ""
+    sort: Annotated[str, AfterValidator(_column)] = "score"
+    descending: bool = True
+    offset: int = Field(0, ge=0)
+    limit: int = Field(100, ge=1, le=MOST_ROWS)
+    around: int | None = None  # an episode whose page is wanted, in place of `offset`
+
+
+class Table:
+    def __init__(self, rows: list[Row]) -> None:
+        self.by_number = {row.episode: row for row in rows}
+        self._rows = rows
+        self._sorted = lru_cache(4)(self._sort)
+
+    def describe(self, edits: EpisodeEdits) -> dict[str, Any]:
+        """The count behind each filter, and the columns that have something to show."""
+        shows = self._fixed["shows"] | {"all": len(self._rows), "edited": len(edits.records())}
+        return self._fixed | {"shows": shows}
+
+    def page(self, query: Query, edits: EpisodeEdits) -> tuple[list[Row], int, int]:
+        """The rows, the position of the first, and how many there are on all pages."""
+        rows = self._sorted(query.sort, query.descending)
+        if query.show == "edited":
+            edited = set(map(int, edits.records()))
+            rows = [row for row in rows if row.episode in edited]
+        elif query.show != "all":
+            rows = list(filter(_SHOWS[query.show], rows))
+        if query.kind:
+            rows = [row for row in rows if any(flag.kind == query.kind for flag in row.flags)]
+        if words := query.search.casefold().split():
+            rows = _search(rows, words, edits)
+        position = min(query.offset, max(len(rows) - 1, 0))
+        if query.around is not None:
+            position = next((at for at, row in enumerate(rows) if row.episode == query.around), 0)
+        offset = position - position % query.limit
+        return rows[offset : offset + query.limit], offset, len(rows)
+
+    def _sort(self, column: str, descending: bool) -> list[Row]:
+        if column == "score":
+            return worst_first(self._rows)[:: 1 if descending else -1]
+        value = attrgetter(column)
+        known = [row for row in self._rows if value(row) is not None]
+        unknown = [row for row in self._rows if value(row) is None]
+        return sorted(known, key=value, reverse=descending) + unknown
+
+    @cached_property
+    def _fixed(self) -> dict[str, Any]:
+        rows = self._rows
+        kinds = Counter(kind for row in rows for kind in {flag.kind for flag in row.flags})
+        columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
+        return {
+            "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
+            "kinds": dict(sorted(kinds.items())),
+            "measures": [
+                name for name, values in columns.items() if values.count(None) < len(rows)
+            ],
+            "has_names": any(row.label != row.name for row in rows),
+        }
+
+
+def _search(rows: list[Row], words: list[str], edits: EpisodeEdits) -> list[Row]:
+    """Those that have all the words. A number brings that very episode to the top."""
+
+    def matches(row: Row) -> bool:
+        texts = row.label, row.status, row.reason, row.instruction
+        added = edits.of(row.episode).instruction or "", *(flag.message for flag in row.flags)
+        text = " ".join([*texts, *added]).casefold()
+        return all(word in text for word in words)
+
+    return sorted(filter(matches, rows), key=lambda row: [str(row.episode)] != words)
