@@ -108,7 +108,8 @@ class _Text:
 
     def follow(self, keys: Sequence[str]) -> list[_Pair]:
         """The pairs on this path, as far as it exists. Keys are given as YAML."""
-        node, found = self.root, []
+        node = self.root
+        found: list[_Pair] = []
         for key in keys:
             wanted, pairs = yaml.load(key, yaml.BaseLoader), _pairs_of(node)
             exact = [pair for pair in pairs if pair[0].value == wanted]

@@ -116,7 +116,7 @@ class Dataset:
             steps = len(self._playable(number).episode)
             if after.keep[0] >= steps or (after.keep[1] or 0) > steps:
                 raise RobodataError(f"{row.label} has {steps:,} steps. Keep a range within them.")
-        settings = {name: getattr(after, name) for name in change.after}
+        settings: dict[str, object] = {name: getattr(after, name) for name in change.after}
         self._editor.change(self._refs[number], Edit.model_validate(change.before), settings)
         return {"dataset": self.describe(), "episode": self.episode(number)}
 
@@ -145,10 +145,9 @@ class Dataset:
     def _read(self, number: int) -> Recording | None:
         if accepted := self._accepted.get(number):
             return Recording.read(self._reader, accepted)
-        folder = self._scratch / f"{self._measured_at}-{number}"
         with self._one_at_a_time:
             config, source = self._measured.config, self._measured.plan.source
-            return read_left_out(config, source, self._refs[number], folder)
+            return read_left_out(config, source, self._refs[number], self._scratch)
 
     def _transform(self, number: int, edit: Edit) -> tuple[Episode | None, str]:
         """As if it were not dropped, so that one sees what restoring it would give."""

@@ -1,11 +1,14 @@
 """Reads an episode that the build leaves out, so that it can be looked at all the same."""
 
+import shutil
+import tempfile
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.context import Context
@@ -18,14 +21,16 @@ from robodata_pipeline.review.server.recording import Recording
 
 
 def read_left_out(
-    config: DatasetConfig, source: SourceIndex, episode: EpisodeRef, folder: Path
+    config: DatasetConfig, source: SourceIndex, episode: EpisodeRef, scratch: Path
 ) -> Recording | None:
     """With those of its cameras that can be read. None if not even its steps can.
 
-    `folder` becomes its cache: the dataset's own is written only under the build's lock.
+    It gets a cache of its own in `scratch`, since the dataset's needs the build's lock.
     """
+    folder = Path(tempfile.mkdtemp(dir=scratch))
     cache = Cache(folder, folder, lasting=False)
-    cache.scratch.mkdir(parents=True, exist_ok=True)
+    weakref.finalize(cache, shutil.rmtree, folder, ignore_errors=True)
+    cache.scratch.mkdir()
     context = Context("", config, cache, FlatOutput.at(folder), Workers(1), Progress())
 
     def with_cameras(*indices: int) -> Recording | None:
@@ -39,6 +44,8 @@ def read_left_out(
         accepted = Accepted(plan.episodes[0], info, texts, fps=fps)
         return Recording.read(EpisodeReader.of(cache, plan.source), accepted)
 
+    if episode.fault == FAILED:
+        episode = replace(episode, fault=None)
     if episode.fault or not with_cameras():
         return None
     return with_cameras(*(index for index in range(len(source.cameras)) if with_cameras(index)))

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.episode import Episode
@@ -12,8 +14,10 @@ from robodata_pipeline.core.ranges import as_ranges
 from robodata_pipeline.core.source import Camera, Floats, Ints
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.media.depth import in_colour, read_depth
 
 MOST_POINTS = 4000  # of one line in a plot
+_FRAMES_FOR_LIMITS = 5
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Recording:
             "episode": episode.number,
             "steps": len(episode),
             "fps": episode.fps,
-            "cameras": [camera.key for camera in self.cameras],
+            "cameras": [self._caption(index) for index in range(len(self.cameras))],
             "instructions": [
                 {"start": step, "text": episode.texts[int(episode.tasks[step])] or ""}
                 for step in changes
@@ -50,7 +54,35 @@ class Recording:
     def frames(self, start: int, stop: int) -> bytes:
         """The uint32 size of each image, by step and then by camera, followed by the images."""
         images = self.cache.load_jpegs(self.keys, self.addresses[start:stop].ravel())
+        for camera, limits in self._depth_limits.items():
+            of_camera = slice(camera, None, len(self.cameras))
+            images[of_camera] = [png and _depth_picture(png, limits) for png in images[of_camera]]
         return b"".join([np.array([*map(len, images)], "<u4").tobytes(), *images])
+
+    def _caption(self, camera: int) -> str:
+        if camera not in self._depth_limits:
+            return self.cameras[camera].key
+        near, far = self._depth_limits[camera]
+        return f"{self.cameras[camera].key}: yellow {near / 1000:.2f} m, blue {far / 1000:.2f} m"
+
+    @cached_property
+    def _depth_limits(self) -> dict[int, tuple[float, float]]:
+        """For each depth camera, one range of millimetres, so that its colours do not flicker."""
+        limits = {}
+        for index, addresses in enumerate(self.addresses.T):
+            if self.cameras[index].is_depth:
+                present = addresses[addresses["size"] > 0]
+                some = present[:: math.ceil(len(present) / _FRAMES_FOR_LIMITS)]
+                depth = np.concatenate(
+                    [read_depth(png).ravel() for png in self.cache.load_jpegs(self.keys, some)]
+                )
+                near, far = np.percentile(depth[depth > 0], (1, 99)) if depth.any() else (0, 0)
+                limits[index] = float(near), float(far)
+        return limits
+
+
+def _depth_picture(png: bytes, limits: tuple[float, float]) -> bytes:
+    return bytes(simplejpeg.encode_jpeg(in_colour(read_depth(png), limits), quality=90))
 
 
 def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:

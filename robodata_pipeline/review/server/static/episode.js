@@ -10,7 +10,9 @@ export class EpisodeView {
   #shown = null; // has `row`, and `recording` and `outcome` unless it cannot be played
   #edits;
   #flag = -1;
-  #get = latestOnly(get);
+  #get = latestOnly(async (number) => ({
+    shown: number === null ? null : await get(`episodes/${number}`).catch((error) => reportError(error) ?? null),
+  }));
   #plots = new Plots();
   player = new Player((step) => this.#showStep(step));
   timeline = new Timeline({
@@ -47,17 +49,22 @@ export class EpisodeView {
 
   /** Null closes it. */
   async open(number) {
-    const shown = await this.#get(number === null ? "dataset" : `episodes/${number}`);
-    if (!shown) return;
-    if (byId("editor").contains(document.activeElement)) document.activeElement.blur();
-    this.#shown = number === null ? null : shown;
+    if (byId("editor").contains(document.activeElement)) document.activeElement.blur(); // saves it
+    this.player.open(null);
+    document.body.ariaBusy = byId("episode").inert = true;
+    const answer = await this.#get(number);
+    if (!answer) return;
+    const { shown } = answer;
+    document.body.ariaBusy = byId("episode").inert = false;
+    this.#shown = shown;
     this.#flag = -1;
-    document.body.classList.toggle("watching", number !== null);
-    byId("episode").hidden = number === null;
+    document.body.classList.toggle("watching", shown !== null);
+    byId("episode").hidden = !shown;
+    if (!shown) return;
     byId("player").hidden = !shown.recording;
     if (shown.recording) this.timeline.open(shown.recording.steps);
     this.player.open(shown.recording ?? null);
-    if (this.#shown) this.draw();
+    this.draw();
   }
 
   /** Takes what became of the open episode, and leaves the cursor where it is. */
@@ -136,8 +143,9 @@ export class EpisodeView {
     const hasName = row.name !== `episode ${row.episode}`;
     byId("title").textContent = `Episode ${row.episode}${hasName ? `: ${row.name}` : ""}`;
     byId("status").replaceChildren(...statusBadges(row));
-    byId("outcome").textContent = recording ? describe(recording, outcome) : "";
-    const reason = outcome?.problem || (row.status === "dropped" ? "" : row.reason);
+    byId("outcome").textContent = recording ? describe(this.#shown) : "";
+    const isLeftOut = row.reason && row.status !== "dropped"; // a drop may have been undone since
+    const reason = outcome?.problem || (isLeftOut ? `Left out: ${row.reason}` : "");
     byId("reason").textContent = reason;
     byId("reason").hidden = !reason;
     byId("reason").className = row.status === "bad" || outcome?.problem ? "" : "harmless";
@@ -187,8 +195,11 @@ export class EpisodeView {
   }
 }
 
-function describe(recording, outcome) {
-  const length = ({ steps, fps }) => `${count(steps)} steps${fps ? ` at ${+fps.toFixed(2)} Hz` : ""}`;
-  if (outcome.problem || length(outcome) === length(recording)) return length(recording);
-  return `${length(recording)} recorded, ${outcome.steps ? length(outcome) : "none"} packed`;
+function describe({ row, recording, outcome }) {
+  const rate = ({ fps }) => (fps ? ` at ${+fps.toFixed(2)} Hz` : "");
+  const recorded = `${count(recording.steps)} steps${rate(recording)}`;
+  if (outcome.problem || row.edit.drop || ["bad", "excluded", "failed"].includes(row.status)) return recorded;
+  if (!outcome.steps) return `${recorded}; the transforms drop it`;
+  if (outcome.fps !== recording.fps) return `${recorded}; ${count(outcome.steps)} packed${rate(outcome)}`;
+  return outcome.steps === recording.steps ? recorded : `${recorded}; ${count(outcome.steps)} packed`;
 }

@@ -42,8 +42,7 @@ export class Frames {
   async #decode(step) {
     const first = (step % BATCH) * this.cameras;
     const files = (await this.#batch(step)).slice(first, first + this.cameras);
-    // Shards hold the pixels as they are stored, whatever a JPEG's own tags say.
-    const options = { colorSpaceConversion: "none" };
+    const options = { colorSpaceConversion: "none" }; // trainers ignore colour profiles too
     return Promise.all(files.map((file) => createImageBitmap(file, options).catch(() => null)));
   }
 

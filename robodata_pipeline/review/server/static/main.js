@@ -21,9 +21,9 @@ function describe(now) {
   document.title = `${now.name}: robodata review`;
   byId("dataset").textContent = now.name;
   byId("measure").hidden = !now.is_stale;
-  const next = now.watch ? "`robodata dev` builds them" : `\`robodata build ${now.name}\` applies them`;
-  byId("saved").textContent = now.edits_file ? `Edits are saved in ${now.edits_file}` : "";
-  byId("saved").title = next;
+  const builder = now.watch ? "Dagster's sensor" : `robodata build ${now.name}`;
+  const saved = now.edits_file ? `Edits are saved in ${now.edits_file}; ${builder} applies them` : "";
+  if (byId("saved").textContent !== saved) byId("saved").textContent = saved;
   table.describe(now);
 }
 

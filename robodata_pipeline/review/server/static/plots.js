@@ -40,8 +40,10 @@ export class Plots {
   }
 
   async load(episode, [start, stop], packed) {
+    byId("charts").ariaBusy = true;
     const series = await this.#get(`episodes/${episode}/series`, { start, stop, packed });
     if (!series) return;
+    byId("charts").ariaBusy = false;
     const names = (one) => JSON.stringify(Object.keys(FEATURES).map((feature) => one[feature].names));
     if (this.#series && names(this.#series) !== names(series)) this.#chosen.clear();
     this.#series = series;
