@@ -1,11 +1,14 @@
 """Many .npz files of one shape at once.
 
-`np.savez` costs more than all the rest of packing. Files whose arrays have the same names, types
-and shapes differ only in the arrays' bytes and CRCs, so one template serves a whole shard.
+`np.savez` costs more than all the rest of packing, and `np.load` more than decoding an image. Files
+whose arrays have the same names, types and shapes differ only in the arrays' bytes and CRCs, so one
+example tells how to write or read all of a version's.
 """
 
+import io
 import struct
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from zlib import crc32
@@ -16,6 +19,7 @@ from numpy.typing import NDArray
 # Needs zip 2.0, no flags, stored, dated 1980-01-01; then CRC, sizes, name length, no extra field.
 _ENTRY = struct.Struct("<HHHHHIIIHH")
 _CRC_IN_ENTRY = 10
+_SIGNATURE = 4  # bytes before an entry
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class NpzTemplate:
             size = len(content)
             entry = _ENTRY.pack(20, 0, 0, 0, 33, crc32(content), size, size, len(file_name), 0)
             local_crc, central_crc = (
-                len(body) + 4 + _CRC_IN_ENTRY,
+                len(body) + _SIGNATURE + _CRC_IN_ENTRY,
                 len(directory) + 6 + _CRC_IN_ENTRY,
             )
             directory += (
@@ -72,6 +76,41 @@ class NpzTemplate:
             ]
             for offset in slot.crc_offsets:
                 files[:, offset : offset + 4] = np.array(crcs, "<u4")[:, None].view(np.uint8)
+
+
+class NpzLayout:
+    """Reads files like `example` by position."""
+
+    def __init__(self, example: memoryview) -> None:
+        self._size = len(example)
+        self._arrays: dict[str, tuple[slice, np.dtype[Any], tuple[int, ...]]] = {}
+        self._checks: dict[str, tuple[slice, slice]] = {}  # where an entry and its CRC lie
+        with (
+            np.load(io.BytesIO(example)) as arrays,
+            zipfile.ZipFile(io.BytesIO(example)) as archive,
+        ):
+            for entry in archive.infolist():
+                name, array = entry.filename.removesuffix(".npy"), arrays[entry.filename]
+                start = entry.header_offset + _SIGNATURE + _ENTRY.size + len(entry.filename)
+                end, crc = start + entry.file_size, entry.header_offset + _SIGNATURE + _CRC_IN_ENTRY
+                self._arrays[name] = slice(end - array.nbytes, end), array.dtype, array.shape
+                self._checks[name] = slice(start, end), slice(crc, crc + 4)
+
+    def check(self, file: memoryview) -> None:
+        """Raises ValueError if it is damaged."""
+        if len(file) != self._size:
+            raise ValueError("its arrays are unlike the others'")
+        for name, (content, crc) in self._checks.items():
+            if crc32(file[content]) != int.from_bytes(file[crc], "little"):
+                raise ValueError(f"its {name} fails its CRC")
+
+    def read(self, files: Sequence[memoryview]) -> dict[str, NDArray[Any]]:
+        """Each array of all the files, [N, ...]."""
+        rows = np.frombuffer(b"".join(files), np.uint8).reshape(len(files), self._size)
+        return {
+            name: rows[:, data].copy().view(dtype).reshape(len(files), *shape)
+            for name, (data, dtype, shape) in self._arrays.items()
+        }
 
 
 def _npy_header(array: NDArray[Any]) -> bytes:

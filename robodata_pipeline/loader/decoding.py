@@ -1,118 +1,154 @@
-"""From a sample's bytes to what a training step takes."""
+"""From columns with encoded images to what a training step takes: samples, or whole batches."""
 
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Ints
-from robodata_pipeline.format.members import NpzLayout, split_members
-from robodata_pipeline.format.sample import META, TASK, image_member
-from robodata_pipeline.loader.version import Version
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.loader.reading import JPEGS, Columns, Encoded, count_of
+from robodata_pipeline.loader.threads import thread_pool
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.media.pixels import to_pixels
 
-Sample = dict[str, Any]
+Sample = dict[str, Any]  # or a batch of them
+
+# One keeps the threads busy while the trainer waits for the other.
+_BATCHES_UNDER_WAY = 2
+
+
+class _Job(NamedTuple):
+    decode: Callable[[memoryview, NDArray[Any]], None]
+    image: Encoded | None
+    target: NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Padding:
-    """What the samples of a mixture are brought to, so that they batch."""
+class Images:
+    """Turns a column of encoded images, [..., cameras], into pixels."""
 
-    chunk: int
-    state_dim: int
-    action_dim: int
-    previous_action: bool  # whether any of its datasets has that field
+    sizes: Sequence[Size | None]  # for each camera. None keeps each image's own
+    all_fit: bool  # whether every image is known to have its size already
 
+    column, field = JPEGS, "images"
 
-class Decoder:
-    def __init__(
-        self,
-        version: Version,
-        cameras: Sequence[int | None],
-        image_size: Size | None,
-        padding: Padding | None,
-    ) -> None:
-        """`cameras` has the version's camera for each image, or None for a black one.
+    def prepare(self, encoded: NDArray[Any]) -> tuple[Any, list[_Job]]:
+        """Room for the pixels, and the jobs that fill it.
 
-        Without an `image_size`, each image keeps its own.
+        That is one array, or one for each camera where their sizes differ.
         """
-        self.version, self._image_size, self._padding = version, image_size, padding
-        self._all_fit = set(version.manifest.image_sizes) == {image_size}
-        self._suffixes = ["" if camera is None else image_member(camera) for camera in cameras]
-        self._layout: NpzLayout | None = None
+        sizes = self.sizes if all(self.sizes) else self._own_sizes(encoded)
+        if len(set(sizes)) <= 1:
+            pixels = self._empty(encoded.shape, sizes[0] if sizes else (0, 0))
+            return pixels, self._jobs(encoded, pixels)
+        each = [self._empty(encoded.shape[:-1], size) for size in sizes]
+        jobs = [job for at, one in enumerate(each) for job in self._jobs(encoded[..., at], one)]
+        return each, jobs
 
-    def samples(self, numbers: Ints) -> Iterator[Sample]:
-        for shard, content in self.version.read(numbers):
-            try:
-                sample = self._decode(content)
-            except (ValueError, TypeError, KeyError, BadEpisode, zipfile.BadZipFile) as error:
-                raise self.version.damaged(shard, f"holds a damaged sample ({error})") from None
+    def _jobs(self, encoded: NDArray[Any], pixels: NDArray[Any]) -> list[_Job]:
+        targets = pixels.reshape(encoded.size, *pixels.shape[encoded.ndim :])
+        return [_Job(self._decode, *pair) for pair in zip(encoded.flat, targets, strict=True)]
+
+    def _own_sizes(self, encoded: NDArray[Any]) -> list[Size]:
+        sizes = []
+        for camera, size in enumerate(self.sizes):
+            images = filter(None, encoded[..., camera].flat)
+            found = {size} if size else {_guarded(self._size_of, image) for image in images}
+            if len(found) > 1:
+                raise RobodataError("these images differ in size. Open them with an `image_size`.")
+            sizes.append(found.pop() if found else None)
+        # An absent image of unknown size takes that of another camera, so that the two stack.
+        usual = next(filter(None, sizes), (1, 1))
+        return [size or usual for size in sizes]
+
+    def _empty(self, shape: tuple[int, ...], size: Any) -> NDArray[Any]:
+        return np.empty((*shape, *size, 3), np.uint8)
+
+    def _size_of(self, content: memoryview) -> Size:
+        height, width, *_ = simplejpeg.decode_jpeg_header(content, strict=False)
+        return height, width
+
+    def _decode(self, content: memoryview, target: NDArray[Any]) -> None:
+        if self.all_fit or self._size_of(content) == target.shape[:2]:
+            simplejpeg.decode_jpeg(content, buffer=target, strict=False)
+        else:
+            target[:] = to_pixels(content, (target.shape[0], target.shape[1]))
+
+
+@dataclass(frozen=True)
+class Decoder:
+    kinds: Sequence[Images]  # those to decode. JPEGs that are not among them stay bytes
+
+    def samples(self, columns: Columns) -> Iterator[Sample]:
+        """One at a time, each with memory of its own."""
+        plain = self._plain(columns)
+        for row in range(count_of(columns)):
+            sample = {}
+            for kind in self.kinds:
+                sample[kind.field], jobs = kind.prepare(columns[kind.column][row])
+                _run(jobs)
+            for name, column in plain.items():
+                value = column[row]
+                sample[name] = value.copy() if isinstance(value, np.ndarray) else value
             yield sample
 
-    def _decode(self, content: bytes) -> Sample:
-        key, members = split_members(content)
-        self._layout = self._layout or NpzLayout(members[META])
-        jpegs = list(map(members.get, self._suffixes))
-        sample = {
-            "__key__": key,
-            "images": self._images(jpegs),
-            "image_mask": np.array([bool(jpeg) for jpeg in jpegs], bool),
-            "task": str(members[TASK], "utf-8"),
-            **self._layout.read(members[META]),
-        }
-        return sample | self._padded(sample, self._padding) if self._padding else sample
+    def batches(self, batches: Iterable[Columns], threads: int) -> Iterator[Sample]:
+        """All threads work on the earliest batch, so more of them take no more memory."""
+        started: deque[tuple[Sample, list[Future[None]]]] = deque()
+        with thread_pool(threads) as pool:
+            for columns in batches:
+                started.append(self._start(columns, pool, threads))
+                if len(started) == _BATCHES_UNDER_WAY:
+                    yield _finished(*started.popleft())
+            while started:
+                yield _finished(*started.popleft())
 
-    def _images(self, jpegs: list[memoryview | None]) -> Any:
-        if self._image_size is None:
-            return self._as_packed(jpegs)
-        images = np.empty((len(jpegs), *self._image_size, 3), np.uint8)
-        for image, jpeg in zip(images, jpegs, strict=True):
-            if not jpeg:
-                image.fill(0)
-            elif (
-                self._all_fit
-                or simplejpeg.decode_jpeg_header(jpeg, strict=False)[:2] == self._image_size
-            ):
-                simplejpeg.decode_jpeg(jpeg, buffer=image, strict=False)
-            else:
-                image[:] = to_pixels(jpeg, self._image_size)
-        return images
+    def _start(
+        self, columns: Columns, pool: Executor, threads: int
+    ) -> tuple[Sample, list[Future[None]]]:
+        batch, jobs = {}, []
+        for kind in self.kinds:
+            batch[kind.field], more = kind.prepare(columns[kind.column])
+            jobs += more
+        shared = iter(jobs)
+        futures = [pool.submit(_run, shared) for _ in jobs[:threads]]
+        for name, column in self._plain(columns).items():
+            batch[name] = column.copy() if isinstance(column, np.ndarray) else column
+        return batch, futures
 
-    def _as_packed(self, jpegs: list[memoryview | None]) -> Any:
-        decoded = [simplejpeg.decode_jpeg(jpeg, strict=False) if jpeg else None for jpeg in jpegs]
-        sizes = self.version.manifest.image_sizes
-        # An absent image of unknown size takes that of another camera, so that the two stack.
-        known = [*(image.shape[:2] for image in decoded if image is not None), *filter(None, sizes)]
-        usual = known[0] if known else (1, 1)
-        images = [
-            np.zeros((*(size or usual), 3), np.uint8) if image is None else image
-            for image, size in zip(decoded, sizes, strict=True)
-        ]
-        return np.stack(images) if len({image.shape for image in images}) == 1 else images
-
-    def _padded(self, sample: Sample, to: Padding) -> Sample:
-        fields = {
-            "dataset": self.version.manifest.name,
-            "state": _widened(sample["state"], to.state_dim),
-            "state_mask": np.arange(to.state_dim) < sample["state_dim"],
-            "action_chunk": _widened(sample["action_chunk"][: to.chunk], to.action_dim),
-            "action_mask": np.arange(to.action_dim) < sample["action_dim"],
-            "action_is_pad": sample["action_is_pad"][: to.chunk],
-        }
-        if to.previous_action:
-            fields["previous_action"] = _widened(
-                sample.get("previous_action", np.zeros(0)), to.action_dim
-            )
-        return fields
+    def _plain(self, columns: Columns) -> dict[str, Any]:
+        """The fields that need no decoding, with lists in place of arrays of objects."""
+        decoded = {kind.column for kind in self.kinds}
+        plain = {name: column for name, column in columns.items() if name not in decoded}
+        if JPEGS in plain:
+            plain[JPEGS] = _as_bytes(plain[JPEGS])
+        return {name: one.tolist() if one.dtype == object else one for name, one in plain.items()}
 
 
-def _widened(values: NDArray[Any], width: int) -> NDArray[np.float32]:
-    wide = np.zeros((*values.shape[:-1], width), np.float32)
-    wide[..., : values.shape[-1]] = values
-    return wide
+_as_bytes = np.frompyfunc(lambda image: bytes(image.content) if image else b"", 1, 1)
+
+
+def _finished(batch: Sample, futures: list[Future[None]]) -> Sample:
+    for future in futures:
+        future.result()
+    return batch
+
+
+def _run(jobs: Iterable[_Job]) -> None:
+    for decode, image, target in jobs:
+        if image:
+            _guarded(decode, image, target)
+        else:
+            target.fill(0)
+
+
+def _guarded(function: Callable[..., Any], image: Encoded, *more: Any) -> Any:
+    try:
+        return function(image.content, *more)
+    except (ValueError, BadEpisode) as error:
+        raise image.version.damaged_sample(image.place, error) from None

@@ -1,18 +1,16 @@
-"""From a path to a dataset that is pinned to the versions found there."""
+"""The two ways to open a dataset's output folder, one version's folder, or a mixture."""
 
+import operator
 from importlib.util import find_spec
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
-from robodata_pipeline.format.mixture import MIXTURE, Mixture
-from robodata_pipeline.loader.dataset import Dataset, check_ranks
-from robodata_pipeline.loader.decoding import Decoder, Padding
-from robodata_pipeline.loader.version import Version
+from robodata_pipeline.loader.contents import open_contents
+from robodata_pipeline.loader.dataset import Batching, Dataset, check_ranks
+from robodata_pipeline.loader.indexed import IndexedDataset
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.storage.folder import Folder
-from robodata_pipeline.storage.opening import Location, locate
+from robodata_pipeline.storage.opening import Location
 
-_SPLITS = {"train": "train", "validation": "validation", "val": "validation"}
+MOST_HISTORY = 1_000
 
 
 def open_dataset(
@@ -25,72 +23,72 @@ def open_dataset(
     shuffle: bool = True,
     image_size: Size | int | None = None,
     samples_per_epoch: int | None = None,
+    history: int | None = None,
+    normalized: bool = True,
+    decode: bool = True,
+    batch_size: int | None = None,
+    drop_last: bool = False,
+    threads: int | None = None,
 ) -> Dataset:
-    """Opens a dataset's output folder, one version's folder, or a mixture.
+    """Gives this rank's share of each epoch, from the versions that are at `path` now.
 
     `rank` and `world_size` default to those of torch.distributed, else of the environment.
     `image_size` is a height and width to fit all images into. `samples_per_epoch` counts over all
     ranks, and defaults to as many as there are.
+
+    `history` gives the images and the state of that many steps, oldest first. `normalized=False`
+    gives the robot's units, and `decode=False` gives `jpegs` in place of `images`.
+
+    With `batch_size` it gives whole batches, decoded on `threads` threads, and `len` counts them.
     """
-    if split not in _SPLITS:
-        raise ValueError(f"split is 'train' or 'validation', not {split!r}")
     if (rank is None) != (world_size is None):
         raise ValueError("give both rank and world_size, or neither")
-    if samples_per_epoch is not None and samples_per_epoch < 1:
-        raise ValueError(f"samples_per_epoch cannot be {samples_per_epoch}")
-    if isinstance(image_size, int):
-        image_size = image_size, image_size
-    split, size = _SPLITS[split], (image_size[0], image_size[1]) if image_size else None
-    folder, name = locate(path, "")
-    found = {name} if name else {MANIFEST, MIXTURE}.intersection(folder.children())
-    if len(found) > 1:
-        raise RobodataError(f"{folder} holds both {MANIFEST} and {MIXTURE}. Give one's path.")
-    is_mixture = MIXTURE in found
-    decoders, weights = (
-        _mixture(folder, split, size) if is_mixture else _single(folder, split, size)
-    )
-    stored = [decoder.version.samples for decoder in decoders]
-    if not sum(stored):
-        raise RobodataError(
-            f"{folder} has no {split} samples. Build it with `validation_fraction`."
-        )
-    # Validation is to see each sample once, whatever the weights.
-    shares, total = weights if split == "train" else stored, samples_per_epoch or sum(stored)
+    if batch_size is None and (drop_last or threads):
+        raise ValueError("drop_last and threads need a batch_size")
+    _check_counts(samples_per_epoch=samples_per_epoch, batch_size=batch_size, threads=threads)
+    _check_history(history)
     ranks = None if rank is None or world_size is None else check_ranks(rank, world_size)
-    return _dataset_class()(decoders, shares, total, split, int(seed) if shuffle else None, ranks)
+    contents = open_contents(path, split, image_size, history, normalized, decode)
+    if batch_size and not all(all(kind.sizes) for kind in contents.decoder.kinds):
+        raise RobodataError(
+            f"{contents.readers[0].version.manifest.name}: its images vary in size, so they make "
+            "no batch. Open it with an `image_size`."
+        )
+    batching = Batching(batch_size, drop_last, threads) if batch_size else None
+    total = samples_per_epoch or sum(contents.sizes)
+    return _dataset_class()(contents, total, int(seed) if shuffle else None, ranks, batching)
 
 
-def _single(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
-    manifest = Manifest.load(folder)
-    if INDEX not in manifest.file_info:  # it leads into the current version
-        folder /= manifest.version
-        manifest = _manifest_of(folder)
-    if len(set(manifest.image_sizes)) <= 1:
-        size = size or next(iter(manifest.image_sizes), (0, 0))
-    cameras = range(len(manifest.cameras))
-    return [Decoder(Version(folder, manifest, split), cameras, size, None)], [1]
+def open_indexed(
+    path: Location,
+    *,
+    split: str = "train",
+    image_size: Size | int | None = None,
+    history: int | None = None,
+    normalized: bool = True,
+    decode: bool = True,
+    threads: int | None = None,
+) -> IndexedDataset:
+    """Gives any sample by its index, with the options and fields of `open_dataset`.
+
+    The order, the ranks and the batches are a sampler's to choose.
+    """
+    _check_counts(threads=threads)
+    _check_history(history)
+    contents = open_contents(path, split, image_size, history, normalized, decode)
+    return IndexedDataset(contents, threads)
 
 
-def _mixture(folder: Folder, split: str, size: Size | None) -> tuple[list[Decoder], list[float]]:
-    mixture = Mixture.load(folder)
-    folders = [folder.parent / member.name / member.version for member in mixture.datasets]
-    versions = [Version(one, _manifest_of(one), split) for one in folders]
-    has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
-    padding = Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
-    size = size or mixture.image_size or (0, 0)
-    decoders = []
-    for member, version in zip(mixture.datasets, versions, strict=True):
-        slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots
-        cameras = [slots.index(at) if at in slots else None for at in range(mixture.cameras)]
-        decoders.append(Decoder(version, cameras, size, padding))
-    return decoders, [member.weight for member in mixture.datasets]
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (isinstance(count, bool) or operator.index(count) < 1):
+            raise ValueError(f"{name} is a count from 1 up, not {count}")
 
 
-def _manifest_of(version: Folder) -> Manifest:
-    manifest = Manifest.load(version)
-    if manifest.version != version.name:
-        raise RobodataError(f"{version} holds another version, {manifest.version}. Build it again.")
-    return manifest
+def _check_history(history: int | None) -> None:
+    _check_counts(history=history)
+    if history and history > MOST_HISTORY:
+        raise ValueError(f"history is {history:,} steps; the limit is {MOST_HISTORY:,}")
 
 
 def _dataset_class() -> type[Dataset]:

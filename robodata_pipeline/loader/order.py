@@ -2,12 +2,14 @@
 
 Reading samples one by one at random would be slow on most storage. But shards are shuffled
 already, so it is enough to shuffle short runs of neighbours, and then the samples of a few runs.
+Where neighbours come from the same few episodes, the runs are shorter and a window has more.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +17,15 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.shuffle import Shuffle
 
-RUN = 16
-WINDOW = 32 * RUN
+
+class Grain(NamedTuple):
+    run: int  # neighbours that are read together
+    window: int  # samples that are shuffled together
+
+
+COARSE = Grain(16, 512)
+# A batch of 64 meets 58 runs on average, each from anywhere in the dataset.
+FINE = Grain(4, 1024)
 
 
 def rounded_quotas(weights: Sequence[float], total: int) -> list[int]:
@@ -45,11 +54,13 @@ class Epoch:
     sizes: Sequence[int]  # of each dataset
     quotas: Sequence[int]  # how many samples each gives; past its size, it starts over
     seed: tuple[int, int] | None  # with the epoch's number. None keeps the stored order
+    grain: Grain = COARSE
 
     def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
         """The dataset and the sample at each of `places` but the first `skip`."""
-        for start in places[skip - skip % WINDOW :: WINDOW]:
-            stop = min(start + WINDOW, places.stop)
+        window = self.grain.window
+        for start in places[skip - skip % window :: window]:
+            stop = min(start + window, places.stop)
             drawn = [*map(np.arange, self._drawn_before(start), self._drawn_before(stop))]
             datasets = np.repeat(np.arange(len(drawn)), [len(turns) for turns in drawn])
             samples = np.concatenate([self._samples(at, turns) for at, turns in enumerate(drawn)])
@@ -70,13 +81,13 @@ class Epoch:
     def _samples(self, dataset: int, turns: Ints) -> Ints:
         if not len(turns):
             return turns
-        size = self.sizes[dataset]
+        size, run = self.sizes[dataset], self.grain.run
         laps, samples = np.divmod(turns, size)
         for lap in np.unique(laps).tolist() if self.seed else ():
             seed = self.seed, dataset, lap
-            in_runs = (laps == lap) & (samples < size - size % RUN)
-            runs, within = np.divmod(samples[in_runs], RUN)
-            samples[in_runs] = Shuffle(size // RUN, seed).items_at(runs) * RUN + within
+            in_runs = (laps == lap) & (samples < size - size % run)
+            runs, within = np.divmod(samples[in_runs], run)
+            samples[in_runs] = Shuffle(size // run, seed).items_at(runs) * run + within
             # Turned by some steps, so that other neighbours form runs each time.
             samples[laps == lap] = (samples[laps == lap] + int(key_of(seed), 16) % size) % size
         return samples

@@ -1,6 +1,8 @@
 """The dataset as PyTorch knows it. Imported only where PyTorch is installed."""
 
 import inspect
+from collections.abc import Iterator
+from types import FrameType
 
 import torch.distributed as group
 from torch.utils.data import IterableDataset, get_worker_info
@@ -11,9 +13,14 @@ from robodata_pipeline.loader.sharing import SharedPassRecord
 
 
 class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
-    def _group_ranks(self) -> tuple[int, int] | None:
-        started = group.is_available() and group.is_initialized()
-        return (group.get_rank(), group.get_world_size()) if started else None
+    def _known_ranks(self) -> tuple[int, int] | None:
+        # A loader that Accelerate has prepared divides what it is given among the ranks, and tells
+        # the dataset nothing. A forked worker still has it on its stack.
+        if any(_callers_in("accelerate.data_loader")):
+            return 0, 1
+        if not self._given_ranks and group.is_available() and group.is_initialized():
+            return group.get_rank(), group.get_world_size()
+        return self._given_ranks
 
     def _worker(self) -> Worker | None:
         info = get_worker_info()
@@ -27,10 +34,7 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
 
     def _comes_from_loader(self, state: State) -> bool:
         """Without workers, only the call stack tells a StatefulDataLoader from the user."""
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
-            if not frame.f_globals.get("__name__", "").startswith("torchdata."):
-                continue
+        for frame in _callers_in("torchdata."):
             whole = frame.f_locals.get("state_dict")
             if isinstance(whole, dict) and whole.get("dataset_state") is state:
                 # Saved at a short last batch, the loader would read nothing, even of another
@@ -39,3 +43,11 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
                     fetcher["fetcher_ended"] = False
                 return True
         return self._worker() is not None
+
+
+def _callers_in(module_prefix: str) -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith(module_prefix):
+            yield frame
+        frame = frame.f_back

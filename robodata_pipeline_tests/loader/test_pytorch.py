@@ -30,24 +30,71 @@ def folder(workspace):
     return workspace.build().folder  # 63 samples in one shard
 
 
-def test_two_ranks_with_two_workers_each(workspace, folder):
+def on_two_ranks(script, folder):
+    """What each rank saved."""
     options = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
     command = [
         sys.executable,
         "-m",
         "torch.distributed.run",
         *options,
-        Path(__file__).with_name("rank.py"),
+        Path(__file__).with_name(script),
         folder,
     ]
     with running(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}) as job:
-        assert job.wait(120) == 0
-    ranks = [json.loads((workspace.folder / f"rank{rank}.json").read_text()) for rank in (0, 1)]
+        assert job.wait(300) == 0
+    return [json.loads(Path(f"rank{rank}.json").read_text()) for rank in (0, 1)]
+
+
+def test_two_ranks_with_two_workers_each(folder):
+    ranks = on_two_ranks("rank.py", folder)
     for one, other in zip(*ranks, strict=True):
         assert [*map(len, one)] == [*map(len, other)]
         seen = [*chain(*one, *other)]
         assert len(seen) == len(set(seen)) == 62
     assert ranks[0][0] != ranks[0][1]
+
+
+def test_accelerate_loses_no_sample(workspace):
+    write_v2(workspace.source, [*takes(4), take(4, 10)], ["top"])
+    published = workspace.build()
+    one, other = on_two_ranks("accelerated.py", published.folder)
+    for way in one:
+        seen = chain(*one[way]["batches"], *other[way]["batches"])
+        assert sorted(seen) == sorted(keys(published.samples())), way
+        assert one[way]["len"] == len(one[way]["batches"]) == len(other[way]["batches"]) == 8, way
+
+
+@pytest.mark.parametrize(("size", "workers"), [(5, 0), (5, 2), (5, 3), (40, 3)])
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_len_is_the_number_of_batches_with_any_workers(folder, size, workers):
+    import torch
+
+    for rank in range(2):
+        dataset = open_dataset(folder, batch_size=size, rank=rank, world_size=2, history=2)
+        loader = torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=workers)
+        epochs = [list(loader), list(loader)]
+        for batches in epochs:
+            assert len(batches) == len(loader) == -(-31 // size)
+            assert len({*chain(*keys(batches))}) == 31
+            assert batches[0]["images"].shape == (min(size, 31), 2, 2, 48, 80, 3)
+        assert keys(epochs[0]) != keys(epochs[1])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("count", [4, 13, None])
+def test_a_stateful_loader_resumes_whole_batches(folder, workers, count):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def opened():
+        dataset = open_dataset(folder, batch_size=5, history=2)
+        return StatefulDataLoader(dataset, batch_size=None, num_workers=workers)
+
+    unbroken, broken, resumed = opened(), opened(), opened()
+    before = keys(islice(broken, count))
+    resumed.load_state_dict(broken.state_dict())
+    assert before + (keys(resumed) if count else []) == keys(unbroken)
+    assert sorted(keys(resumed)) == sorted(keys(unbroken))
 
 
 def keys(batches):

@@ -7,7 +7,7 @@ import pytest
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.loader import open_dataset
+from robodata_pipeline.loader import open_dataset, open_indexed
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.paths import project_output
@@ -95,6 +95,10 @@ def test_everything_works_there_as_here(workspace, prefix):
     ):
         assert one["__key__"] == other["__key__"] and (one["images"] == other["images"]).all()
     assert len(list(open_dataset(f"{prefix.url}/mix"))) == 54
+    (batch,) = open_dataset(f"{prefix.url}/mix", batch_size=54, history=3)
+    in_order = open_indexed(local.folder, history=3)[:]["images"]
+    assert (batch["images"][sorted(range(54), key=batch["__key__"].__getitem__)] == in_order).all()
+    assert (open_indexed(f"{prefix.url}/arm", history=3)[0]["images"] == in_order[0]).all()
     assert Normalizer.from_manifest(f"{prefix.url}/arm").action_dim == 2
 
     shard = f"{version}/shard-00001.tar"

@@ -1,0 +1,120 @@
+"""From a path to the versions found there, ready to be read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
+from robodata_pipeline.format.mixture import MIXTURE, Mixture
+from robodata_pipeline.loader.decoding import Decoder, Images
+from robodata_pipeline.loader.reading import Fields, Padding, Reader
+from robodata_pipeline.loader.version import Version
+from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.storage.folder import Folder
+from robodata_pipeline.storage.opening import Location, locate
+
+_SPLITS = {"train": "train", "validation": "validation", "val": "validation"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """One split of a dataset, or of each dataset in a mixture."""
+
+    split: str
+    fields: Fields
+    readers: Sequence[Reader]
+    weights: Sequence[float]
+    decoder: Decoder
+    image_size: Size | None  # that all images are fitted into
+
+    @property
+    def sizes(self) -> list[int]:
+        return [reader.version.samples for reader in self.readers]
+
+
+class Opened:
+    """What both kinds of dataset tell of their versions."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self.manifests = {
+            one.version.manifest.name: one.version.manifest for one in contents.readers
+        }
+        self.normalizers = {name: Normalizer(m.normalization) for name, m in self.manifests.items()}
+
+    @property
+    def normalizer(self) -> Normalizer:
+        if len(self.normalizers) > 1:
+            raise ValueError('a mixture has one for each dataset: normalizers[sample["dataset"]]')
+        return next(iter(self.normalizers.values()))
+
+
+def open_contents(
+    path: Location,
+    split: str,
+    image_size: Size | int | None,
+    history: int | None,
+    normalized: bool,
+    decode: bool,
+) -> Contents:
+    if split not in _SPLITS:
+        raise ValueError(f"split is 'train' or 'validation', not {split!r}")
+    if image_size and not decode:
+        raise ValueError("image_size needs decoding. With decode=False, resize after your own.")
+    if isinstance(image_size, int):
+        image_size = image_size, image_size
+    split, size = _SPLITS[split], (image_size[0], image_size[1]) if image_size else None
+    folder, name = locate(path, "")
+    found = {name} if name else {MANIFEST, MIXTURE}.intersection(folder.children())
+    if len(found) > 1:
+        raise RobodataError(f"{folder} holds both {MANIFEST} and {MIXTURE}. Give one's path.")
+    if MIXTURE in found:
+        mixture = Mixture.load(folder)
+        folders = [folder.parent / member.name / member.version for member in mixture.datasets]
+        versions = [Version(one, _manifest_of(one), split) for one in folders]
+        size = size or mixture.image_size
+        weights = [member.weight for member in mixture.datasets]
+        padding, cameras = _padding(mixture, versions), _cameras(mixture, versions)
+    else:
+        versions, weights, padding = [_current(folder, split)], [1], None
+        cameras = [list(range(len(versions[0].manifest.cameras)))]
+    if not any(version.samples for version in versions):
+        raise RobodataError(
+            f"{folder} has no {split} samples. Build it with `validation_fraction`."
+        )
+    fields = Fields(history, normalized, padding)
+    readers = [Reader(*one, fields) for one in zip(versions, cameras, strict=True)]
+    packed = [one for version in versions for one in version.manifest.image_sizes]
+    sizes = [size] * len(cameras[0]) if size else packed
+    kinds = [Images(sizes, all_fit=not size or set(packed) == {size})] * decode
+    return Contents(split, fields, readers, weights, Decoder(kinds), size)
+
+
+def _current(folder: Folder, split: str) -> Version:
+    manifest = Manifest.load(folder)
+    if INDEX not in manifest.file_info:  # it leads into the current version
+        folder /= manifest.version
+        manifest = _manifest_of(folder)
+    return Version(folder, manifest, split)
+
+
+def _manifest_of(version: Folder) -> Manifest:
+    manifest = Manifest.load(version)
+    if manifest.version != version.name:
+        raise RobodataError(f"{version} holds another version, {manifest.version}. Build it again.")
+    return manifest
+
+
+def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:
+    has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
+    return Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
+
+
+def _cameras(mixture: Mixture, versions: Sequence[Version]) -> list[list[int | None]]:
+    """Each version's camera for each of a sample's images."""
+    cameras = []
+    for member, version in zip(mixture.datasets, versions, strict=True):
+        slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots
+        cameras.append([slots.index(at) if at in slots else None for at in range(mixture.cameras)])
+    return cameras

@@ -1,0 +1,68 @@
+"""A map-style dataset: any sample by its index, in the order of episodes and time."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.loader.contents import Contents, Opened
+from robodata_pipeline.loader.decoding import Sample
+from robodata_pipeline.loader.reading import Columns, read_mixed
+from robodata_pipeline.loader.threads import default_threads
+
+
+class EpisodeIndices(NamedTuple):
+    dataset: str
+    number: int
+    indices: range
+
+
+class IndexedDataset(Opened):
+    """A mixture's datasets follow one another. `open_indexed` makes one."""
+
+    def __init__(self, contents: Contents, threads: int | None) -> None:
+        super().__init__(contents)
+        self._threads, self._firsts = threads, np.cumsum([0, *contents.sizes])
+        self.episodes = [
+            EpisodeIndices(name, number, range(first + own.start, first + own.stop))
+            for name, reader, first in zip(
+                self.manifests, contents.readers, self._firsts.tolist(), strict=False
+            )
+            for number, own in reader.timeline.episodes()
+        ]
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def __getitem__(self, index: Any) -> Sample:
+        """A sample; or for a slice or a sequence of indices, a whole batch."""
+        if isinstance(index, slice):
+            index = range(len(self))[index]
+        if not np.ndim(index):
+            return self.__getitems__([index])[0]
+        threads = self._threads or default_threads(workers=1)
+        (batch,) = self._contents.decoder.batches([self._read(index)], threads)
+        return batch
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        """What a DataLoader asks for where it can. On S3, these are fetched all at once."""
+        return list(self._contents.decoder.samples(self._read(indices)))
+
+    def sample_weights(self) -> NDArray[np.float64]:
+        """Each sample's chance, if datasets are to be drawn by their weights in the mixture."""
+        sizes = np.array(self._contents.sizes)
+        weights = np.repeat(np.array(self._contents.weights) / np.maximum(sizes, 1), sizes)
+        return np.asarray(weights / weights.sum())
+
+    def _read(self, wanted: Sequence[int]) -> Columns:
+        indices = np.array(list(map(operator.index, wanted)), np.int64)
+        if not len(indices):
+            raise IndexError("a batch needs at least one index")
+        if len(outside := indices[(indices < -len(self)) | (indices >= len(self))]):
+            raise IndexError(f"there is no sample {outside[0]} among {len(self)}")
+        indices %= len(self)
+        datasets = np.searchsorted(self._firsts, indices, side="right") - 1
+        own = indices - self._firsts[datasets]
+        return read_mixed(self._contents.readers, datasets, own, by_index=True)

@@ -1,0 +1,195 @@
+"""From stored samples to their fields, with the images still encoded.
+
+Many samples are worked on at once, since NumPy's cost for each call would outweigh a small image's.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format.sample import TASK, image_member
+from robodata_pipeline.loader.timeline import Timeline
+from robodata_pipeline.loader.version import Stored, Version
+from robodata_pipeline.normalize import Normalizer
+
+# Fields of N samples, each [N, ...]. Text and encoded images are arrays of objects.
+Columns = dict[str, NDArray[Any]]
+JPEGS, PNGS = "jpegs", "pngs"
+
+
+class Encoded(NamedTuple):
+    """An image, and where it is from in case it is damaged."""
+
+    content: memoryview
+    version: Version
+    place: int
+
+
+@dataclass(frozen=True)
+class Padding:
+    """What the samples of a mixture are brought to, so that they batch."""
+
+    chunk: int
+    state_dim: int
+    action_dim: int
+    previous_action: bool  # whether any of its datasets has that field
+
+
+@dataclass(frozen=True)
+class Fields:
+    """What is asked of every sample."""
+
+    history: int | None
+    normalized: bool
+    padding: Padding | None
+
+
+class Reader:
+    def __init__(self, version: Version, cameras: Sequence[int | None], fields: Fields) -> None:
+        """`cameras` has the version's camera for each image, or None for a black one."""
+        self.version, self._fields = version, fields
+        self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
+        self._normalizer = Normalizer(version.manifest.normalization)
+        self._timeline = Timeline(version) if fields.history else None
+
+    @property
+    def timeline(self) -> Timeline:
+        """Made only where it is needed, since it reads the list of all episodes."""
+        self._timeline = self._timeline or Timeline(self.version)
+        return self._timeline
+
+    def at_places(self, places: Ints) -> Columns:
+        return self._columns(self.version.read(places))
+
+    def at_indices(self, indices: Ints) -> Columns:
+        return self._columns(self.timeline.read(indices))
+
+    def _columns(self, samples: list[Stored]) -> Columns:
+        history, columns = self._fields.history, self.version.arrays(samples)
+        shape = (len(samples), history) if history else (len(samples),)
+        observed, past = samples, {}
+        if history:
+            histories, existing = self.timeline.with_earlier(samples, history - 1)
+            observed = [sample for one in histories for sample in one]
+            past = self._past(observed, history)
+            past["history_is_pad"] = np.arange(history)[::-1] > existing[:, None]
+        if not self._fields.normalized:
+            columns |= self._in_units(columns)
+        columns |= past
+        columns[JPEGS], columns["image_mask"] = self._encoded(observed, self._cameras, shape)
+        columns["__key__"] = _objects([sample.key for sample in samples])
+        columns["task"] = _objects(list(map(self._task, samples)))
+        return self._padded(columns, self._fields.padding) if self._fields.padding else columns
+
+    def _task(self, sample: Stored) -> str:
+        try:
+            return str(sample.members[TASK], "utf-8")
+        except (KeyError, ValueError) as error:
+            raise self.version.damaged_sample(sample.place, error) from None
+
+    def _encoded(
+        self, samples: list[Stored], suffixes: list[str], shape: tuple[int, ...]
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Those members of each sample, with None for an absent one, and which are there."""
+        images = [
+            Encoded(content, self.version, place) if (content := members.get(suffix)) else None
+            for _, members, place in samples
+            for suffix in suffixes
+        ]
+        column = _objects(images).reshape(*shape, len(suffixes))
+        return column, column.astype(bool)
+
+    def _past(self, observed: list[Stored], history: int) -> Columns:
+        """The states of each `history` samples, and the first actions of all but the last."""
+        arrays = self.version.arrays(observed)
+        arrays["action_chunk"] = arrays["action_chunk"][:, :1]
+        is_relative = self.version.manifest.normalization.action_form.kind == "relative"
+        steps = arrays if self._fields.normalized else self._in_units(arrays)
+        count = len(observed) // history
+        state = steps["state"].reshape(count, history, -1)
+        actions = steps["action_chunk"].reshape(count, history, -1)
+        if self._fields.normalized and is_relative:
+            # From the latest state, as the chunk that they lead into is.
+            commands = self._commands(arrays).reshape(actions.shape)
+            latest = self._normalizer.unnormalize_state(state[:, -1])
+            actions = self._normalizer.normalize_action(commands, state=latest)
+        return {"state": state, "past_actions": actions[:, :-1]}
+
+    def _in_units(self, arrays: Columns) -> Columns:
+        return {
+            "state": self._normalizer.unnormalize_state(arrays["state"]).astype(np.float32),
+            "action_chunk": self._commands(arrays).astype(np.float32),
+        }
+
+    def _commands(self, arrays: Columns) -> NDArray[np.float64]:
+        return self._normalizer.unnormalize_action(
+            arrays["action_chunk"],
+            state=self._normalizer.unnormalize_state(arrays["state"]),
+            previous_action=arrays.get("previous_action"),
+        )
+
+    def _padded(self, columns: Columns, to: Padding) -> Columns:
+        count = len(columns["state"])
+        columns |= {
+            "dataset": _objects([self.version.manifest.name] * count),
+            "state": _widened(columns["state"], to.state_dim),
+            "state_mask": np.arange(to.state_dim) < columns["state_dim"][:, None],
+            "action_chunk": _widened(columns["action_chunk"][:, : to.chunk], to.action_dim),
+            "action_mask": np.arange(to.action_dim) < columns["action_dim"][:, None],
+            "action_is_pad": columns["action_is_pad"][:, : to.chunk],
+        }
+        if to.previous_action:
+            columns.setdefault("previous_action", np.zeros((count, 0)))
+        for name in columns.keys() & {"previous_action", "past_actions"}:
+            columns[name] = _widened(columns[name], to.action_dim)
+        return columns
+
+
+def read_mixed(
+    readers: Sequence[Reader], datasets: Ints, numbers: Ints, by_index: bool = False
+) -> Columns:
+    """The samples with these places, or indices, each in its own dataset."""
+    read = Reader.at_indices if by_index else Reader.at_places
+    parts = [read(readers[at], numbers[datasets == at]) for at in np.unique(datasets).tolist()]
+    if len(parts) == 1:
+        return parts[0]
+    return rows_of(_joined(parts), np.argsort(np.argsort(datasets, kind="stable")))
+
+
+def count_of(columns: Columns) -> int:
+    return len(columns["__key__"])
+
+
+def rows_of(columns: Columns, rows: slice | Ints) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def in_batches(pieces: Iterable[Columns], size: int) -> Iterator[Columns]:
+    """The same samples, cut anew. Only the last batch can be short."""
+    rest = None
+    for piece in pieces:
+        rest = _joined([rest, piece]) if rest else piece
+        whole = count_of(rest) - count_of(rest) % size
+        for start in range(0, whole, size):
+            yield rows_of(rest, slice(start, start + size))
+        rest = rows_of(rest, slice(whole, None)) if whole < count_of(rest) else None
+    if rest:
+        yield rest
+
+
+def _joined(parts: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _objects(values: Sequence[object]) -> NDArray[Any]:
+    return np.fromiter(values, object, len(values))
+
+
+def _widened(values: NDArray[Any], width: int) -> NDArray[np.float32]:
+    wide = np.zeros((*values.shape[:-1], width), np.float32)
+    wide[..., : values.shape[-1]] = values
+    return wide

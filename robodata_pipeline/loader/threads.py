@@ -1,0 +1,39 @@
+"""Work in the background. Reading and JPEG decoding both let go of Python's lock."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from robodata_pipeline.core.workers import usable_cores
+
+T = TypeVar("T")
+
+# Past this many, they mostly wait for Python's lock, and keep the trainer waiting for it too.
+MOST_THREADS = 8
+
+
+def default_threads(workers: int) -> int:
+    """This process's share of the machine, if each of its ranks has so many workers."""
+    processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(usable_cores() // processes, MOST_THREADS))
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[Executor]:
+    """Does not wait at its end: a pass that is dropped may be collected on any thread."""
+    pool = ThreadPoolExecutor(threads, "robodata-loader")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next item while this one is in use."""
+    with thread_pool(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
