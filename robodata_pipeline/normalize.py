@@ -213,7 +213,13 @@ class Normalizer:
                 "packed. Build it again, with an `orientation` if its files differ in that."
             )
         return LiveCamera(
-            filled[at], done.orientation, done.crop, done.frame_size, sizes[at], self._image_size
+            filled[at],
+            done.orientation,
+            done.crop,
+            done.frame_size,
+            done.subsampling,
+            sizes[at],
+            self._image_size,
         )
 
     def _origin(

@@ -22,6 +22,7 @@ from robodata_pipeline.ingest.validation import fraction_that_allows
 from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
+from robodata_pipeline.sources.camera_settings import keys_by_slot
 from robodata_pipeline.sources.opening import open_source
 from robodata_pipeline.storage.local import LocalFolder
 
@@ -47,11 +48,11 @@ def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[
         source = open_source(config)
     all_failed = all(episode.fault == FAILED for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
-    _describe(name, source, trial)
+    _describe(name, config, source, trial)
 
     inside = path.is_relative_to(config_file.parent)
     lines = [f"path: {scalar(str(path.relative_to(config_file.parent) if inside else path))}"]
-    lines += _flag_lines(source, {**flags, **config.format_options}) + _episode_lines(
+    lines += _flag_lines(config, source, {**flags, **config.format_options}) + _episode_lines(
         name, source, trial, flags
     )
     if trial.image_size:
@@ -96,10 +97,11 @@ def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool
         return try_source(build.context, source)
 
 
-def _describe(name: str, source: SourceIndex, trial: Trial) -> None:
+def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Trial) -> None:
     state, action = map(_vector, (source.state, source.action), trial.widths)
     rows = [("state", state), ("action", action)]
-    rows += [(f"cam{index}", camera.key) for index, camera in enumerate(source.cameras)]
+    for member, keys in zip(("cam", "depth"), keys_by_slot(source, config).values(), strict=True):
+        rows += [(f"{member}{index}", key or "empty") for index, key in enumerate(keys)]
     if trial.instructions:
         rows.append(("tasks", some_of([repr(text) for text in trial.instructions], 3)))
     rows += [("left out", f"'{key}' {reason}") for key, reason in source.left_out.items()]
@@ -124,11 +126,11 @@ def _describe(name: str, source: SourceIndex, trial: Trial) -> None:
     )
 
 
-def _flag_lines(source: SourceIndex, flags: Mapping[str, Any]) -> list[str]:
-    in_full = {
+def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, Any]) -> list[str]:
+    in_full: dict[str, Sequence[str | None]] = {
         "state": source.state.keys,
         "action": source.action.keys,
-        "cameras": [camera.key for camera in source.cameras],
+        **keys_by_slot(source, config),
     }
     return [
         f"{key}: {_listed(in_full[key]) if key in in_full else scalar(_text(value))}"
@@ -168,8 +170,8 @@ def _text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _listed(items: Sequence[str]) -> str:
-    return f"[{', '.join(map(scalar, items))}]"
+def _listed(items: Sequence[str | None]) -> str:
+    return f"[{', '.join('null' if item is None else scalar(item) for item in items)}]"
 
 
 def _vector(vector: Vector, width: int) -> str:

@@ -57,6 +57,8 @@ def sample_options(command: F) -> F:
     """What a source may need to be told about its images."""
     for option in (
         click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),
+        click.option("--depth-unit", help="mm, cm or m, where the source does not say."),
+        click.option("--depth", type=KEYS, help="The depth cameras to pack. Default: none."),
         click.option("--cameras", type=KEYS, help="In order; '' for none. Default: all."),
     ):
         command = option(command)

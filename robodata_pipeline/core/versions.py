@@ -1,8 +1,8 @@
 """Each stage's version. Raise one when the same input would now give something else."""
 
 STEPS_VERSION = 2
-STREAMS_VERSION = 2
-INFOS_VERSION = 2
+STREAMS_VERSION = 3
+INFOS_VERSION = 3
 TRANSFORMS_VERSION = 2
 STATS_VERSION = 2
 SHARDS_VERSION = 2

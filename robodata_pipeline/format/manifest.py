@@ -87,11 +87,12 @@ class Normalization(Record):
 
 
 class Preparation(Record):
-    """What was done to a camera's stored frames before they were scaled, in this order."""
+    """What was done to a camera's stored frames, besides scaling them."""
 
     orientation: str | None  # as in the settings, but never "upright"; None where episodes differ
     crop: tuple[int, int, int, int] | None = None  # top, left, height, width
     frame_size: tuple[int, int] | None = None  # of the turned frames that were cropped
+    subsampling: int | None = None  # 444 or 420; None where the source's JPEGs were copied
 
 
 class Manifest(Record):
@@ -161,7 +162,8 @@ class Manifest(Record):
         orientation = turned.get(camera) or self.settings.get("orientation", "upright")
         if orientation == "upright":  # some robomimic files were flipped, as each one said
             orientation = None if self.settings.get("format") == "robomimic" else "stored"
-        return Preparation(orientation=orientation)
+        was_scaled = self.settings.get("image", {}).get("size")
+        return Preparation(orientation=orientation, subsampling=444 if was_scaled else None)
 
     def to_bytes(self) -> bytes:
         return json_bytes(self.model_dump(mode="json"))

@@ -19,6 +19,7 @@ from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.source import Floats, Steps
 from robodata_pipeline.ingest.entries import damaged, finish_entry, read_entry
 from robodata_pipeline.ingest.spans import SpanReader
+from robodata_pipeline.media.geometry import Compressed
 from robodata_pipeline.storage.atomic import replacing
 
 # A dataset keeps the keys of its entries under these names, so that `gc` spares them.
@@ -26,6 +27,7 @@ IN_USE, TRANSFORMED_IN_USE = "in-use", "transformed-in-use"
 
 # The arrays of an Episode.
 _OF_STEPS = "state", "action", "frames", "source_steps", "tasks", "starts_sample"
+_NO_IMAGE = Compressed(b"", 0, 0)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class StreamIndex:
     size: NDArray[np.uint32]  # 0 where there is no image
     check: NDArray[np.uint64]
     shape: NDArray[np.uint16]  # [N, 2]: height, width
+    subsampling: NDArray[np.uint16]
     time: Floats
     faults: dict[int, str]  # why the frame at a position is unusable
 
@@ -43,22 +46,21 @@ class StreamIndex:
 class StreamWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._rows: list[tuple[int, int, int, int, float]] = []
+        self._rows: list[tuple[int, int, int, int, int, float]] = []
         self._faults: list[tuple[int, str]] = []
 
-    def add(
-        self, time: float, jpeg: bytes | memoryview = b"", height: int = 0, width: int = 0
-    ) -> None:
-        self._rows.append((self._file.write(jpeg), xxh3_64_intdigest(jpeg), height, width, time))
+    def add(self, time: float, image: Compressed = _NO_IMAGE) -> None:
+        size, check = self._file.write(image.content), xxh3_64_intdigest(image.content)
+        self._rows.append((size, check, image.height, image.width, image.subsampling, time))
 
     def add_fault(self, time: float, reason: str) -> None:
         self._faults.append((len(self._rows), reason))
         self.add(time)
 
     def finish(self) -> None:
-        columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2"), ("time", "<f8")]
-        rows = np.array(self._rows, columns)
-        arrays = {name: rows[name] for name in ("size", "check", "time")}
+        columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2")]
+        rows = np.array(self._rows, [*columns, ("subsampling", "<u2"), ("time", "<f8")])
+        arrays = {name: rows[name] for name in ("size", "check", "subsampling", "time")}
         finish_entry(self._file, self._faults, arrays | {"shape": np.c_[rows["h"], rows["w"]]})
 
 

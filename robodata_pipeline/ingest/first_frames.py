@@ -92,5 +92,5 @@ def _ask_for_unit(camera: Camera, frames: Sequence[NDArray[Any]]) -> RobodataErr
     typical = f" A typical value in it is {np.median(values):.4g}." if len(values) else ""
     return RobodataError(
         f"the source does not say in what unit '{camera.key}' is.{typical} Set `depth_unit` to mm, "
-        "cm or m, or to the metres that a value of 1 stands for."
+        "cm or m, or to the metres that a value of 1 stands for (or --depth-unit mm)."
     )

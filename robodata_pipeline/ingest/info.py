@@ -23,6 +23,7 @@ class EpisodeInfo(NamedTuple):
     image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
     images: Sequence[int] = ()  # by camera, how many steps have one
     placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
+    subsampling: Sequence[int] = ()  # by camera, of its JPEGs; 0 where they are the source's own
     notes: Sequence[str] = ()  # oddities that leave it sound
 
     @property

@@ -96,6 +96,9 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
 def _add(writer: StreamWriter, time: float, frame: Frame, camera: Camera, codecs: Codecs) -> None:
     """A frame stream can serve many episodes, so a bad frame is noted and spoils only its own."""
     try:
-        writer.add(time, *(() if frame is None else codecs.encode(frame, camera)))
+        if frame is None:
+            writer.add(time)
+        else:
+            writer.add(time, codecs.encode(frame, camera))
     except BadEpisode as fault:
         writer.add_fault(time, str(fault))

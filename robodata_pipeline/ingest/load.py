@@ -67,6 +67,10 @@ class EpisodeLoader:
                 size if any(size) and not shown[0, c] else None
                 for c, size in enumerate(shapes[0].tolist())
             ],
+            subsampling=[
+                int(self._load_stream(keys[0]).subsampling.max(initial=0)) if keys else 0
+                for keys in planned.stream_keys
+            ],
             notes=list(dict.fromkeys(filter(None, notes))),
         )
 

@@ -77,7 +77,8 @@ class FrameEncoder:
             for canvas, plane in zip(self._canvases, planes, strict=True):
                 canvas[top : top + height, left : left + width] = plane
             planes = self._canvases
-        return Compressed(simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality), *size)
+        jpeg = simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality)
+        return Compressed(jpeg, *size, subsampling=420 if halved else 444)
 
     def rgb(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         return np.asarray(self._convert(frame, format="rgb24").to_ndarray())

@@ -17,6 +17,7 @@ class Compressed(NamedTuple):
     content: bytes | memoryview
     height: int
     width: int
+    subsampling: int = 0  # 444 or 420 for a JPEG that was encoded here; 0 for a copy, or a PNG
 
 
 class Placement(NamedTuple):

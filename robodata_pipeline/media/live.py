@@ -10,7 +10,7 @@ from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.media.depth import Depth, fit_depth, one_channel, to_millimetres
 from robodata_pipeline.media.geometry import Crop, Size, cropped, scaled_crop
 from robodata_pipeline.media.pixels import to_pixels
-from robodata_pipeline.media.stills import StillEncoder
+from robodata_pipeline.media.stills import to_jpeg
 from robodata_pipeline.media.turns import TURNS
 
 
@@ -20,6 +20,7 @@ class LiveCamera:
     orientation: str
     crop: Crop | None
     frame_size: Size | None  # of the frames that the crop is meant for
+    subsampling: int | None  # None where the recorder's own JPEGs were packed
     packed_size: Size | None
     loaded_size: Size | None  # where the loader fits the packed frames into another
 
@@ -30,9 +31,10 @@ class LiveCamera:
                 f"a frame should be RGB uint8[height, width, 3], not "
                 f"{pixels.dtype}{list(pixels.shape)}"
             )
+        pixels = to_pixels(self._kept_part(pixels), self.packed_size)
         # Through JPEG as well: a policy has never seen a frame without its marks.
-        jpeg = StillEncoder(self.packed_size, quality).encode(self._kept_part(pixels))
-        return np.array(to_pixels(jpeg.content, self.loaded_size))
+        packed = to_jpeg(pixels, quality, self.subsampling).content if self.subsampling else pixels
+        return np.array(to_pixels(packed, self.loaded_size))
 
     def depth(self, millimetres: ArrayLike) -> Depth:
         values = np.asarray(millimetres)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 
 from robodata_pipeline.media.geometry import Compressed, Size
 from robodata_pipeline.media.pixels import Still, decode_jpeg, jpeg_size, to_pixels
@@ -25,5 +26,9 @@ class StillEncoder:
                 decode_jpeg(image, size, "GRAY", shrink=8)  # the cheapest way to read all of it
             return Compressed(image, *size)
         pixels = to_pixels(image, self._size)
-        jpeg = simplejpeg.encode_jpeg(pixels, self._quality, colorsubsampling="444", fastdct=False)
-        return Compressed(jpeg, *pixels.shape[:2])
+        return to_jpeg(pixels, self._quality, 444)
+
+
+def to_jpeg(pixels: NDArray[np.uint8], quality: int, subsampling: int) -> Compressed:
+    jpeg = simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=str(subsampling), fastdct=False)
+    return Compressed(jpeg, pixels.shape[0], pixels.shape[1], subsampling)

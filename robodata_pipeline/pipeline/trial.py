@@ -7,6 +7,7 @@ from typing import TypeVar
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.catalog import oddities
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.inventory import load_all
 from robodata_pipeline.ingest.plan import plan_episodes
@@ -34,6 +35,7 @@ class Trial:
 
 def try_source(context: Context, source: SourceIndex) -> Trial:
     """Looks for every episode's files, reads many tables, and decodes a few episodes."""
+    source = check_first_frames(context, source, source.episodes)
     plan = plan_episodes(context, source, source.episodes)
     found = {one.episode.number: EpisodeInfo(one.fault) for one in plan.episodes if one.fault}
     whole = [one for one in plan.episodes if not one.fault]

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.format.manifest import (
     FORMAT_VERSION,
     Manifest,
@@ -91,7 +91,7 @@ def draft_manifest(
         depth=depth,
         depth_sizes=[_image_size(catalog, at) if config.shards else None for at in catalog.depth],
         image_preparation={
-            source.cameras[at].key: _preparation(source.cameras[at])
+            source.cameras[at].key: _preparation(catalog, at)
             for at in catalog.cameras + catalog.depth
         },
         wrist_cameras=[
@@ -149,10 +149,17 @@ def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
     return sorted(set(chosen), key=lambda one: (isinstance(one, str), one))
 
 
-def _preparation(camera: Camera) -> Preparation:
+def _preparation(catalog: Catalog, at: int) -> Preparation:
+    camera, infos = catalog.source.cameras[at], (one.info for one in catalog.episodes)
+    subsampling = mode([info.subsampling[at] for info in infos if info.images[at]] or [0])
     upright = {False: "stored", True: "flip", None: None}[camera.upside_down]
     orientation = upright if camera.orientation == "upright" else camera.orientation
-    return Preparation(orientation=orientation, crop=camera.crop, frame_size=camera.frame_size)
+    return Preparation(
+        orientation=orientation,
+        crop=camera.crop,
+        frame_size=camera.frame_size,
+        subsampling=subsampling or None,
+    )
 
 
 def _image_size(catalog: Catalog, camera: int | None) -> tuple[int, int] | None:

@@ -49,7 +49,19 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
             replace(camera, **shared | followed | given), swap_red_blue=False, crop_of=crop_of
         )
 
-    return replace(source, cameras=tuple(map(configured, source.cameras)))
+    source = replace(source, cameras=tuple(map(configured, source.cameras)))
+    if any(camera.crop for camera in source.cameras):  # the source's own rows are not cropped
+        episodes = [replace(one, verbatim=None) if one.verbatim else one for one in source.episodes]
+        return replace(source, episodes=episodes)
+    return source
+
+
+def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[str | None]]:
+    """What `cameras` and `depth` stand for, with None for an empty slot."""
+    colour: list[str | None] = [camera.key for camera in source.cameras if not camera.is_depth]
+    for at in (at for at, name in enumerate(config.cameras or ()) if name is None):
+        colour.insert(at, None)
+    return {"cameras": colour, "depth": [one.key for one in source.cameras if one.is_depth]}
 
 
 def colour_camera_of(depth: str, colour: Sequence[str]) -> str | None:

@@ -235,6 +235,15 @@ def test_mistakes(workspace, settings, said):
     assert said in workspace.refusal(**{"depth_unit": "mm"} | settings)
 
 
+def test_add_asks_for_the_unit_and_writes_it_down(workspace):
+    write_hdf5(workspace.source, top=RGB, top_depth=METRES)
+    add = "add", workspace.source, "--name", "arm", "--depth", "top_depth"
+    assert "--depth-unit" in workspace.robodata(*add, status=1)
+    assert "depth0" in workspace.robodata(*add, "--depth-unit", "m")
+    workspace.run_stages()
+    assert np.array_equal(packed_depth(workspace.published()), DEPTH)
+
+
 def test_a_format_without_depth_says_so(workspace):
     write_droid(workspace.source / "one", take(0, 6, 8, 8))
     assert "Take `depth` out" in workspace.refusal(cameras=[], depth="zed")

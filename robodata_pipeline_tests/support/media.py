@@ -15,6 +15,16 @@ _OPTIONS = {
     "mpeg4": {"qmax": "2"},
 }
 
+# By the setting `orientation`.
+TURNED = {
+    "stored": np.asarray,
+    "flip": np.flipud,
+    "mirror": np.fliplr,
+    "rotate_90": lambda image: np.rot90(image, -1),
+    "rotate_180": lambda image: np.rot90(image, 2),
+    "rotate_270": np.rot90,
+}
+
 
 def write_video(
     path,
