@@ -24,6 +24,7 @@ BENCHMARKS = {
     "tfrecord": exporting.tfrecords,
     "frames": exporting.frames,
     "loader": loading.against_webdataset,
+    "batches": loading.against_decoding,
     "lerobot": loading.against_lerobot,
 }
 

@@ -1,4 +1,4 @@
-"""Reading samples for training, on one core, with their images decoded."""
+"""Reading samples for training, with their images decoded."""
 
 import os
 import subprocess
@@ -6,57 +6,92 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import inputs
-from benchmarks.measure import BUILD, CHECKOUT, Result, baseline, bytes_in, python_in, run
+from benchmarks.measure import BUILD, CHECKOUT, ROUNDS, Result, bytes_in, python_in, run
+from robodata_pipeline_tests.support.media import read_video
+
+SAMPLES = 4_000
+OUT = "out/bench"
 
 
 def against_webdataset(folder: Path) -> Iterator[Result]:
     inputs.shard_builder(folder / "source", 6000)
-    ours, theirs = _race(folder, "stock", "out/bench", sys.executable, 5000)
-    detail = f"{ours:.2f} ms against {theirs:.2f} ms; both read the same {_size(folder / 'out')}"
+    _build(folder)
+    ours, theirs = _race(
+        _reader("our_samples", folder / OUT), _reader("stock_samples", folder / OUT)
+    )
     yield Result(
-        "The loader, two 224 px cameras: speed over webdataset, `np.load` and Pillow",
-        theirs / ours,
+        "Samples on one core, two 224 px cameras: speed over webdataset, `np.load` and Pillow",
+        ours / theirs,
         3,
         True,
-        detail,
+        _against(ours, theirs),
     )
+
+
+def against_decoding(folder: Path) -> Iterator[Result]:
+    _record(folder)
+    for label, settings in (("224 px", {"image": {"size": 224}}), ("640x480", {})):
+        _build(folder, **settings)
+        ours, floor = _race(
+            _reader("our_batches", folder / OUT), _reader("decoding_alone", folder / OUT)
+        )
+        yield Result(
+            f"Batches of 64 at {label}: speed over two threads that only decode the JPEGs",
+            100 * ours / floor,
+            85,
+            True,
+            _against(ours, floor),
+            "%",
+        )
 
 
 def against_lerobot(folder: Path) -> Iterator[Result]:
-    python = python_in("ROBODATA_BENCH_LEROBOT")
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    np.save(folder / "frames.npy", np.array(list(inputs.camera_frames(100, (480, 640)))))
-    run(baseline("record", python=python), folder)
-    ours, theirs = _race(folder, "lerobot", "source", python, 350)
-    sizes = f"{_size(folder / 'out')} on disk against {_size(folder / 'source')}"
-    detail = f"{ours:.2f} ms against {theirs:.1f} ms; {sizes}"
-    yield Result(
-        "The loader, two 640x480 cameras: speed over `LeRobotDataset`, shuffled",
-        theirs / ours,
-        5,
-        True,
-        detail,
-    )
+    python, theirs_in = python_in("ROBODATA_TEST_LEROBOT"), folder / OUT / "exports/lerobot"
+    _record(folder)
+    _build(folder, exports=["lerobot"])  # the same video, copied into LeRobot v3
+    shards = sum(path.stat().st_size for path in (folder / OUT).glob("*/shard-*.tar"))
+    sizes = f"{shards / 1e6:,.0f} MB on disk against {bytes_in(theirs_in) / 1e6:,.0f} MB"
+    for label, history, target in (("", [], 4), (" with `history=2`", [2], 2)):
+        ours, theirs = _race(
+            _reader("our_batches", folder / OUT, *history),
+            _reader("lerobot_batches", theirs_in, *history, python=python),
+        )
+        yield Result(
+            f"Batches of 64 at 640x480{label}: speed over lerobot with torchcodec and two workers",
+            ours / theirs,
+            target,
+            True,
+            f"{_against(ours, theirs)}; {sizes}",
+        )
 
 
-def _race(folder: Path, rival: str, path: str, python: str, count: int) -> tuple[float, float]:
-    """Our milliseconds for a sample, and the rival's."""
+def _record(folder: Path) -> None:
+    """About `SAMPLES` steps of one camera, however long the clip is."""
+    inputs.video_dataset(folder / "source", 1, 150)
+    steps = sum(1 for _ in read_video(folder / inputs.CLIP))
+    inputs.video_dataset(folder / "source", -(-SAMPLES // steps), steps)
 
-    def read(python: str, *arguments: object) -> float:
-        command = [python, "-m", "benchmarks.readers", *map(str, arguments), str(count)]
-        return 1000 * float(subprocess.check_output(command, cwd=CHECKOUT).split()[-1])
 
-    inputs.configure(folder)
+def _build(folder: Path, **settings: object) -> None:
+    inputs.configure(folder, **settings)
     run(BUILD, folder)
-    rounds = [
-        (read(sys.executable, "ours", folder / "out/bench"), read(python, rival, folder / path))
-        for _ in range(3)
-    ]
-    return min(ours for ours, _ in rounds), min(theirs for _, theirs in rounds)
 
 
-def _size(folder: Path) -> str:
-    return f"{bytes_in(folder) / 1e6:,.1f} MB"
+def _reader(*arguments: object, python: str = sys.executable) -> list[str]:
+    return [python, "-m", "benchmarks.readers", *map(str, arguments)]
+
+
+def _race(*commands: list[str]) -> list[float]:
+    """The samples a second of each, at its best. They take turns."""
+    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
+
+    def rate(command: list[str]) -> float:
+        return float(subprocess.check_output(command, cwd=CHECKOUT, env=environment).split()[-1])
+
+    rounds = [list(map(rate, commands)) for _ in range(ROUNDS)]
+    return [max(rates) for rates in zip(*rounds, strict=True)]
+
+
+def _against(ours: float, theirs: float) -> str:
+    return f"{ours:,.0f} samples a second against {theirs:,.0f}"

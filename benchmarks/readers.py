@@ -1,57 +1,115 @@
-"""python -m benchmarks.readers READER FOLDER COUNT: prints a sample's seconds, on one core.
+"""python -m benchmarks.readers READER FOLDER [HISTORY]: prints the samples read in a second.
 
 Each reader imports its own libraries, since LeRobot lives in another environment.
 """
 
 import io
 import os
-import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-WARM_UP = 50
+BATCH = 64
+CHUNK = 50
 
 
-def ours(folder: Path) -> Iterator[Any]:
+def our_samples(folder: Path) -> float:
     from robodata_pipeline.loader import open_dataset
 
-    return iter(open_dataset(folder))
+    _keep_to_cores(1)
+    return _rate_of_passes(lambda: sum(1 for _ in open_dataset(folder)))
 
 
-def stock(folder: Path) -> Iterator[Any]:
+def stock_samples(folder: Path) -> float:
     import numpy as np
     import webdataset
     from PIL import Image
 
-    for sample in webdataset.WebDataset(
-        sorted(map(str, folder.glob("*/shard-*.tar"))), shardshuffle=False
-    ):
-        images = [np.asarray(Image.open(io.BytesIO(sample[f"cam{at}.jpg"]))) for at in range(2)]
-        yield images, dict(np.load(io.BytesIO(sample["meta.npz"]))), sample["task.txt"].decode()
+    def samples() -> Iterator[Any]:
+        shards = sorted(map(str, folder.glob("*/shard-*.tar")))
+        for one in webdataset.WebDataset(shards, shardshuffle=False):
+            images = [np.asarray(Image.open(io.BytesIO(one[f"cam{at}.jpg"]))) for at in range(2)]
+            yield images, dict(np.load(io.BytesIO(one["meta.npz"]))), one["task.txt"].decode()
+
+    _keep_to_cores(1)
+    return _rate_of_passes(lambda: sum(1 for _ in samples()))
 
 
-def lerobot(folder: Path) -> Iterator[Any]:
-    import torch
-    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+def our_batches(folder: Path, history: int | None = None) -> float:
+    from torch.utils.data import DataLoader
 
-    torch.set_num_threads(1)
-    chunk = {"action": [step / 10 for step in range(50)]}
-    dataset = LeRobotDataset("local/bench", folder, delta_timestamps=chunk)
-    return (dataset[at] for at in random.Random(0).sample(range(len(dataset)), len(dataset)))
+    from robodata_pipeline.loader import open_dataset
+
+    _keep_to_cores(2)
+    loader = DataLoader(open_dataset(folder, batch_size=BATCH, history=history), batch_size=None)
+    return _rate_of_passes(lambda: _count(loader, "state"))
+
+
+def decoding_alone(folder: Path) -> float:
+    """The floor: two threads decode JPEGs that are in memory, into one array that they reuse."""
+    import numpy as np
+    import simplejpeg
+
+    from robodata_pipeline.loader import open_dataset
+
+    jpegs = [sample["jpegs"][0] for sample in open_dataset(folder, decode=False)]
+    pixels = np.empty((2, BATCH // 2, *simplejpeg.decode_jpeg(jpegs[0]).shape), np.uint8)
+
+    def decode(thread: int) -> int:
+        for at, jpeg in enumerate(own := jpegs[thread::2]):
+            simplejpeg.decode_jpeg(jpeg, buffer=pixels[thread, at % (BATCH // 2)], strict=False)
+        return len(own)
+
+    _keep_to_cores(2)
+    with ThreadPoolExecutor(2) as pool:
+        return _rate_of_passes(lambda: sum(pool.map(decode, range(2))))
+
+
+def lerobot_batches(folder: Path, history: int | None = None) -> float:
+    """As `lerobot-train` reads them. The workers' start is not counted."""
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset, LeRobotDatasetMetadata
+    from torch.utils.data import DataLoader
+
+    _keep_to_cores(2)
+    meta, before = LeRobotDatasetMetadata("local/bench", folder), (history or 1) - 1
+    steps = {"action": range(-before, CHUNK)}
+    if history:
+        steps |= dict.fromkeys([*meta.camera_keys, "observation.state"], range(-before, 1))
+    seconds = {key: [step / meta.fps for step in some] for key, some in steps.items()}
+    dataset = LeRobotDataset(
+        "local/bench",
+        folder,
+        delta_timestamps=seconds,
+        video_backend="torchcodec",
+        return_uint8=True,
+    )
+    batches = iter(DataLoader(dataset, BATCH, shuffle=True, num_workers=2))
+    _count(islice(batches, 2), "action")
+    started = time.perf_counter()
+    return _count(islice(batches, 12), "action") / (time.perf_counter() - started)
+
+
+def _keep_to_cores(count: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+
+
+def _count(batches: Iterable[Any], field: str) -> int:
+    return sum(len(batch[field]) for batch in batches)
+
+
+def _rate_of_passes(read_all: Callable[[], int], seconds: float = 2) -> float:
+    """Whole passes, each with its start."""
+    count, started = 0, time.perf_counter()
+    while (taken := time.perf_counter() - started) < seconds:
+        count += read_all()
+    return count / taken
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    reader, count = (
-        {"ours": ours, "stock": stock, "lerobot": lerobot}[sys.argv[1]],
-        int(sys.argv[3]),
-    )
-    samples = reader(Path(sys.argv[2]))
-    assert sum(1 for _ in islice(samples, WARM_UP)) == WARM_UP
-    started = time.perf_counter()
-    assert sum(1 for _ in islice(samples, count)) == count
-    print((time.perf_counter() - started) / count)
+    readers = [our_samples, stock_samples, our_batches, decoding_alone, lerobot_batches]
+    reader = {one.__name__: one for one in readers}[sys.argv[1]]
+    print(reader(Path(sys.argv[2]), *map(int, sys.argv[3:])))

@@ -1,6 +1,5 @@
 """Between what the robot senses and does, and the values in the shards."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import (
     ACTION,
     STATE,
@@ -18,6 +18,7 @@ from robodata_pipeline.format.manifest import (
     Normalization,
     Scaling,
 )
+from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.opening import Location, locate
 
@@ -119,14 +120,15 @@ class Normalizer:
         self._action = _Affine.of("action", normalization.action)
         self._form = normalization.action_form
         self.state_dim, self.action_dim = len(self._state.offset), len(self._action.offset)
-        self._manifest: Manifest | None = None
+        self._inputs: Inputs | None = None
         self._image_size: Size | None = None
 
     @classmethod
-    def of(cls, manifest: Manifest, image_size: Size | None = None) -> "Normalizer":
+    def of(cls, manifest: Manifest | Inputs, image_size: Size | None = None) -> "Normalizer":
         """`image_size` is what the loader fits the packed images into, if anything."""
         normalizer = cls(manifest.normalization)
-        normalizer._manifest, normalizer._image_size = manifest, image_size
+        normalizer._inputs = Inputs.of(manifest) if isinstance(manifest, Manifest) else manifest
+        normalizer._image_size = image_size
         return normalizer
 
     @classmethod
@@ -137,6 +139,17 @@ class Normalizer:
         except NoManifest:
             _refuse_mixture(path)
             raise
+
+    @classmethod
+    def from_mixture(cls, path: Location) -> dict[str, "Normalizer"]:
+        """One for each dataset, by name. `path` is a mixture.json or the folder that holds it."""
+        mixture, output = Mixture.load(path), locate(path, MIXTURE)[0].parent
+        return {
+            one.name: cls.of(
+                one.inputs or Manifest.load(output / one.name / one.version), mixture.image_size
+            )
+            for one in mixture.datasets
+        }
 
     def normalize_state(self, state: ArrayLike) -> NDArray[np.float32]:
         return self._state.forward(state)
@@ -181,35 +194,33 @@ class Normalizer:
         `rgb` is the camera's whole frame, uint8 [H, W, 3] in true colours, whatever order the
         source stored them in. `camera` is the N of camN.jpg, or a key of the manifest's `cameras`.
         """
-        manifest = self._described()
-        live = self._live(camera, "camera", manifest.cameras, manifest.image_sizes)
-        return live.image(rgb, manifest.settings["image"]["quality"])
+        inputs = self._described()
+        live = self._live(camera, "camera", inputs.cameras, inputs.image_sizes)
+        return live.image(rgb, inputs.image_quality)
 
     def prepare_depth(self, millimetres: ArrayLike, camera: int | str = 0) -> NDArray[np.uint16]:
         """Likewise for depth [H, W]. `camera` is the N of depthN.png, or a key of `depth`."""
-        manifest = self._described()
-        return self._live(camera, "depth", manifest.depth, manifest.depth_sizes).depth(millimetres)
+        inputs = self._described()
+        return self._live(camera, "depth", inputs.depth, inputs.depth_sizes).depth(millimetres)
 
-    def _described(self) -> Manifest:
-        if self._manifest is None:
+    def _described(self) -> Inputs:
+        if self._inputs is None:
             raise ValueError("this normalizer knows no cameras: make it with `from_manifest`")
-        return self._manifest
+        return self._inputs
 
     def _live(
         self, camera: int | str, kind: str, keys: Sequence[str | None], sizes: Sequence[Size | None]
     ) -> "LiveCamera":
         from robodata_pipeline.media.live import LiveCamera
 
-        manifest, filled = self._described(), {at: key for at, key in enumerate(keys) if key}
+        inputs, filled = self._described(), {at: key for at, key in enumerate(keys) if key}
         at = next((at for at, key in filled.items() if camera in (at, key)), None)
         if at is None:
-            raise ValueError(
-                f"{manifest.name} has no {kind} {camera!r}. It has: {filled or 'none'}"
-            )
-        done = manifest.preparation_of(filled[at])
+            raise ValueError(f"{inputs.name} has no {kind} {camera!r}. It has: {filled or 'none'}")
+        done = inputs.image_preparation[filled[at]]
         if done.orientation is None:
             raise RobodataError(
-                f"the manifest of {manifest.name} does not say which way up '{filled[at]}' was "
+                f"the manifest of {inputs.name} does not say which way up '{filled[at]}' was "
                 "packed. Build it again, with an `orientation` if its files differ in that."
             )
         return LiveCamera(
@@ -245,14 +256,11 @@ class Normalizer:
 
 def _refuse_mixture(path: Location) -> None:
     """Raises if `path` is a mixture's file or folder."""
-    folder, name = locate(path, "mixture.json")
     try:
-        members = json.loads(folder.read(name))["datasets"]
-        versions = [str(folder.parent / one["name"] / one["version"]) for one in members]
-    except (OSError, ValueError, KeyError, TypeError):
+        names = [one.name for one in Mixture.load(path).datasets]
+    except (OSError, RobodataError):
         return
     raise RobodataError(
-        f"{folder / name} is a mixture, and each of its datasets has a normalisation of its own. "
-        f"Give the version of the robot that you run: {', '.join(versions)}. In training, use "
-        "`dataset.normalizers`."
+        f"{path} is a mixture, and each of its datasets has a normalisation of its own. Use "
+        f"`Normalizer.from_mixture(path)[name]` for the robot that you run: {', '.join(names)}."
     ) from None

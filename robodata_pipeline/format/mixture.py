@@ -1,5 +1,6 @@
 """mixture.json: the versions and weights of datasets that are trained on together."""
 
+from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import Record, json_bytes, load_record
 from robodata_pipeline.storage.opening import Location
 
@@ -15,6 +16,7 @@ class Member(Record):
     samples: int
     # Which of a sample's images each of its cameras becomes. None keeps their order.
     slots: list[int] | None = None
+    inputs: Inputs | None = None  # so that a robot needs this file alone
 
 
 class Mixture(Record):

@@ -1,12 +1,13 @@
 """From a path to the versions found there, ready to be read."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
-from robodata_pipeline.loader.decoding import Decoder, Images
+from robodata_pipeline.loader.decoding import Decoder, DepthMaps, Images
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.media.geometry import Size
@@ -41,7 +42,9 @@ class Opened:
         self.manifests = {
             one.version.manifest.name: one.version.manifest for one in contents.readers
         }
-        self.normalizers = {name: Normalizer(m.normalization) for name, m in self.manifests.items()}
+        self.normalizers = {
+            name: Normalizer.of(m, contents.image_size) for name, m in self.manifests.items()
+        }
 
     @property
     def normalizer(self) -> Normalizer:
@@ -73,7 +76,7 @@ def open_contents(
         mixture = Mixture.load(folder)
         folders = [folder.parent / member.name / member.version for member in mixture.datasets]
         versions = [Version(one, _manifest_of(one), split) for one in folders]
-        size = size or mixture.image_size
+        size = size or mixture.image_size or _largest_depth(versions)
         weights = [member.weight for member in mixture.datasets]
         padding, cameras = _padding(mixture, versions), _cameras(mixture, versions)
     else:
@@ -83,11 +86,18 @@ def open_contents(
         raise RobodataError(
             f"{folder} has no {split} samples. Build it with `validation_fraction`."
         )
-    fields = Fields(history, normalized, padding)
+    depth = max(len(version.manifest.depth) for version in versions)
+    fields = Fields(history, normalized, depth, padding)
     readers = [Reader(*one, fields) for one in zip(versions, cameras, strict=True)]
-    packed = [one for version in versions for one in version.manifest.image_sizes]
-    sizes = [size] * len(cameras[0]) if size else packed
-    kinds = [Images(sizes, all_fit=not size or set(packed) == {size})] * decode
+    kinds = []
+    if decode:
+        packed = [one for version in versions for one in version.manifest.image_sizes]
+        sizes = [size] * len(cameras[0]) if size else packed
+        kinds.append(Images(sizes, all_fit=not size or set(packed) == {size}))
+    if depth:
+        kinds.append(
+            DepthMaps([size] * depth if size or padding else versions[0].manifest.depth_sizes)
+        )
     return Contents(split, fields, readers, weights, Decoder(kinds), size)
 
 
@@ -104,6 +114,11 @@ def _manifest_of(version: Folder) -> Manifest:
     if manifest.version != version.name:
         raise RobodataError(f"{version} holds another version, {manifest.version}. Build it again.")
     return manifest
+
+
+def _largest_depth(versions: Sequence[Version]) -> Size | None:
+    sizes = (size for version in versions for size in version.manifest.depth_sizes if size)
+    return max(sorted(sizes), key=math.prod, default=None)
 
 
 def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:

@@ -11,8 +11,9 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
-from robodata_pipeline.loader.reading import JPEGS, Columns, Encoded, count_of
+from robodata_pipeline.loader.reading import JPEGS, PNGS, Columns, Encoded, count_of
 from robodata_pipeline.loader.threads import thread_pool
+from robodata_pipeline.media.depth import fit_depth, read_depth
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.media.pixels import to_pixels
 
@@ -33,7 +34,7 @@ class Images:
     """Turns a column of encoded images, [..., cameras], into pixels."""
 
     sizes: Sequence[Size | None]  # for each camera. None keeps each image's own
-    all_fit: bool  # whether every image is known to have its size already
+    all_fit: bool = False  # whether every image is known to have its size already
 
     column, field = JPEGS, "images"
 
@@ -78,6 +79,20 @@ class Images:
             simplejpeg.decode_jpeg(content, buffer=target, strict=False)
         else:
             target[:] = to_pixels(content, (target.shape[0], target.shape[1]))
+
+
+class DepthMaps(Images):
+    column, field = PNGS, "depth"
+
+    def _empty(self, shape: tuple[int, ...], size: Any) -> NDArray[Any]:
+        return np.empty((*shape, *size), np.uint16)
+
+    def _size_of(self, content: memoryview) -> Size:
+        height, width = read_depth(content).shape
+        return height, width
+
+    def _decode(self, content: memoryview, target: NDArray[Any]) -> None:
+        target[:] = fit_depth(read_depth(content), (target.shape[0], target.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.source import Ints
-from robodata_pipeline.format.sample import TASK, image_member
+from robodata_pipeline.format.sample import TASK, depth_member, image_member
 from robodata_pipeline.loader.timeline import Timeline
 from robodata_pipeline.loader.version import Stored, Version
 from robodata_pipeline.normalize import Normalizer
@@ -45,6 +45,7 @@ class Fields:
 
     history: int | None
     normalized: bool
+    depth: int  # how many maps
     padding: Padding | None
 
 
@@ -53,6 +54,7 @@ class Reader:
         """`cameras` has the version's camera for each image, or None for a black one."""
         self.version, self._fields = version, fields
         self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
+        self._depth = list(map(depth_member, range(fields.depth)))
         self._normalizer = Normalizer(version.manifest.normalization)
         self._timeline = Timeline(version) if fields.history else None
 
@@ -81,6 +83,8 @@ class Reader:
             columns |= self._in_units(columns)
         columns |= past
         columns[JPEGS], columns["image_mask"] = self._encoded(observed, self._cameras, shape)
+        if self._depth:
+            columns[PNGS], columns["depth_mask"] = self._encoded(observed, self._depth, shape)
         columns["__key__"] = _objects([sample.key for sample in samples])
         columns["task"] = _objects(list(map(self._task, samples)))
         return self._padded(columns, self._fields.padding) if self._fields.padding else columns

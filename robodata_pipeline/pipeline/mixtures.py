@@ -11,6 +11,7 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import Camera
+from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, NoManifest
 from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture
 from robodata_pipeline.pipeline.paths import project_output
@@ -70,6 +71,7 @@ def draft_mixture(project: Project, name: str) -> Mixture:
                 weight=weights[member],
                 samples=one.samples,
                 slots=slots[member],
+                inputs=Inputs.of(one),
             )
             for member, one in manifests.items()
         ],

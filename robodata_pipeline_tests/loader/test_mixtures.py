@@ -1,14 +1,16 @@
+import shutil
 from collections import Counter
 from itertools import islice
 
 import numpy as np
 import pytest
 
-from robodata_pipeline.loader import open_dataset
+from robodata_pipeline.loader import open_dataset, open_indexed
+from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline_tests.support.lerobot import edit_json, write_v2
 from robodata_pipeline_tests.support.published import chunk_of
 from robodata_pipeline_tests.support.shard_builder import write_shard_builder
-from robodata_pipeline_tests.support.takes import read_picture, takes
+from robodata_pipeline_tests.support.takes import picture, read_picture, takes
 from robodata_pipeline_tests.support.workspace import tree
 
 RECORDED = {"small": takes(4, state=6, action=6), "large": takes(6, state=14, action=14)}
@@ -56,6 +58,25 @@ def test_unlike_datasets_make_one_padded_batch(workspace, project):
     assert sorted(held_out) == sorted(
         s["__key__"] for s in workspace.published("small").samples("validation")
     )
+
+
+@pytest.mark.parametrize("alone", [True, False], ids=["from its file alone", "from its versions"])
+def test_it_gives_the_robot_each_datasets_normalizer(workspace, project, alone):
+    dataset, file = open_indexed("out/mix"), workspace.folder / "out/mix/mixture.json"
+    samples = [dataset[episode.indices[2]] for episode in dataset.episodes]
+    if alone:
+        file = file.rename("checkpoint.json")
+        shutil.rmtree("out")
+    else:
+        edit_json(file, lambda mixture: [one.pop("inputs") for one in mixture["datasets"]])
+    for normalizers in (Normalizer.from_mixture(file), dataset.normalizers):
+        for sample in samples:
+            name, episode, _ = sample["__key__"].split("_")
+            one, normalizer = RECORDED[name][int(episode)], normalizers[name]
+            state = sample["state"][sample["state_mask"]]
+            assert np.allclose(normalizer.normalize_state(one.state[2]), state)
+            live = normalizer.prepare_image(picture(one.marks[2]))
+            assert np.abs(live.astype(int) - sample["images"][0]).mean() < 3
 
 
 def test_new_weights_repack_nothing_and_a_new_version_needs_a_new_pin(workspace, project):

@@ -141,11 +141,11 @@ def test_openpis_padding_is_cut_but_not_another_robots_joints(workspace):
 
 def test_a_mixture_has_no_one_normalizer_and_says_where_they_are(workspace):
     write_v2(workspace.source, takes(), [])
-    version = workspace.build().version_folder
+    workspace.build()
     workspace.mix(arm=1)
     for path in ("out/mix", "out/mix/mixture.json"):
         with pytest.raises(RobodataError, match="is a mixture") as refused:
             Normalizer.from_manifest(workspace.folder / path)
-        assert str(version) in str(refused.value)
+        assert "from_mixture" in str(refused.value)
     with pytest.raises(RobodataError, match=r"manifest\.json does not exist"):
         Normalizer.from_manifest(workspace.folder / "out")
