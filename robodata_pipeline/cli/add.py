@@ -22,6 +22,7 @@ from robodata_pipeline.ingest.validation import fraction_that_allows
 from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
+from robodata_pipeline.review.summary import age_of
 from robodata_pipeline.sources.camera_settings import keys_by_slot
 from robodata_pipeline.sources.opening import open_source
 from robodata_pipeline.storage.local import LocalFolder
@@ -52,6 +53,8 @@ def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[
 
     inside = path.is_relative_to(config_file.parent)
     lines = [f"path: {scalar(str(path.relative_to(config_file.parent) if inside else path))}"]
+    if source.topics:  # so that a later recording with other topics changes no choice
+        flags = {**dict.fromkeys(("state", "action", "cameras")), **flags}
     lines += _flag_lines(config, source, {**flags, **config.format_options}) + _episode_lines(
         name, source, trial, flags
     )
@@ -113,6 +116,11 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
     if unchecked:
         rows.append(("checked", f"{len(trial.checked):,} in full; the build checks the others"))
     say(f"{name}: {source.format}, {counted(len(source.episodes), 'episode')}", bold=True)
+    if source.topics:
+        say_table([("topic", "type", "rate", ""), *source.topics])
+        say("")
+        rows.append(("steps", f"{source.episodes[0].fps:g} a second; `fps` sets another rate"))
+        rows += [("", age_of(*one)) for one in trial.ages.items()]
     say_table(rows)
 
     shown = tuple(f"'{key}' " for key in source.left_out)

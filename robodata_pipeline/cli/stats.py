@@ -32,6 +32,8 @@ def report_stats(
     with about(name):
         config = settings_from_flags(path=path, cameras=[], **settings)
         source = open_source(config)
+        if source.topics:  # the cameras of bags set the rate and the start of the steps
+            source = open_source(config.model_copy(update={"cameras": None}))
         if out:
             out = out.resolve()
             if out in config.paths() or (out.exists() and out.suffix.lower() != ".json"):

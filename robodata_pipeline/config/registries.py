@@ -22,6 +22,7 @@ FORMATS = Registry(
         "maniskill": "hdf5:Hdf5",
         "robotwin": "hdf5:Hdf5",
         "hdf5": "hdf5:AnyLayout",
+        "bag": "bags:Bags",
         USER_FORMAT: "user:UserFormat",
     },
 )

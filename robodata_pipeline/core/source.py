@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,11 @@ class Steps:
     first_frame: int = 0  # the number that its table gives the first step
     texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
     key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
+    # Where the reader pairs messages with steps: each camera's frame [T, cameras], and by topic
+    # the seconds by which its oldest value lags its step.
+    frames: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
+    ages: Mapping[str, float] = field(default_factory=dict)
+    notes: Sequence[str] = ()  # oddities that leave it sound
 
     def __len__(self) -> int:
         return len(self.action)
@@ -107,7 +112,8 @@ class Steps:
         return replace(self, **arrays, trimmed=self.trimmed + len(self) - count)
 
     def arrays(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("state", "action", "task", "row", "time")}
+        names = "state", "action", "task", "row", "time", "frames"
+        return {name: getattr(self, name) for name in names}
 
 
 def check_values(name: str, values: Floats) -> None:
@@ -159,6 +165,18 @@ class FrameStream(Readable, Protocol):
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         """Each frame with its time, or NaN. The message of a BadEpisode follows a file name."""
+
+
+# Takes a frame stream's next time and frame. A BadEpisode stands for a frame that is unusable.
+FrameSink = Callable[[float, Frame], None]
+
+
+@runtime_checkable
+class InterleavedReader(StepReader, Protocol):
+    """Reads one episode whose frames lie between its steps, so that one pass yields them all."""
+
+    def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
+        """Raises BadEpisode."""
 
 
 class CameraTrack(Protocol):
@@ -300,6 +318,7 @@ class SourceIndex:
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
     robot_type: str | None = None
+    topics: Sequence[tuple[str, ...]] = ()  # of bags: each one's name, type, rate and content
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None

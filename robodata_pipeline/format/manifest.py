@@ -121,6 +121,7 @@ class Manifest(Record):
     left_out_cameras: dict[str, str] = {}  # the source's other images, each with the reason
     tasks: dict[int, str]
     trimmed_steps: int
+    largest_ages: dict[str, float] = {}  # of bags: by topic, the most seconds that a value lags
     skipped: list[Skipped]
     failed_episodes: list[int] = []  # left out, since the source marks them as failed
     dropped_episodes: list[int] = []  # by an edit or a transform

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from itertools import chain
 
 from robodata_pipeline.core.batching import batched
-from robodata_pipeline.core.source import Readable, StepReader
+from robodata_pipeline.core.source import InterleavedReader, Readable, StepReader
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.interleaved import RecordingJob, cache_recording
 from robodata_pipeline.ingest.jobs import (
     Signatures,
     StepsJob,
@@ -33,6 +34,7 @@ class Extraction:
         self._context, self._plan, self._force = context, plan, force
         self.faults: dict[str, str] = {}  # by entry key
         self._attempted: set[str] = set()
+        self._read_interleaved(episodes)
         self._read_steps(episodes)
         self._decode([planned for planned in episodes if planned.steps_key not in self.faults])
         self.read = sum(planned.steps_key in self._attempted for planned in episodes)
@@ -52,6 +54,36 @@ class Extraction:
     def _signatures(self, readable: Readable) -> Signatures:
         return {file: self._plan.fingerprints[file].signature for file in readable.files}
 
+    def _claim_streams(self, planned: Planned) -> list[WantedStream]:
+        return [
+            WantedStream(stream, camera, key, self._signatures(stream))
+            for camera, track, keys in zip(
+                self._plan.source.cameras, planned.episode.tracks, planned.stream_keys, strict=True
+            )
+            for stream, key in zip(track.streams if track else (), keys, strict=True)
+            if self._claim(key)
+        ]
+
+    def _read_interleaved(self, episodes: Iterable[Planned]) -> None:
+        context, image, jobs = self._context, self._context.config.cached_image, []
+        common = self._plan.source.root, context.cache, image.size, image.quality
+        for planned in episodes:
+            reader, key = planned.episode.step_reader, planned.steps_key
+            if isinstance(reader, InterleavedReader):
+                streams = self._claim_streams(planned)
+                if self._claim(key) or streams:
+                    jobs.append(
+                        RecordingJob(*common, reader, key, self._signatures(reader), streams)
+                    )
+        meter = context.progress.meter("Reading recordings", "B", lambda job: job.source_bytes)
+        total, done, made = sum(job.source_bytes for job in jobs), 0, 0
+        for count, (job, faults) in enumerate(context.workers.run(cache_recording, jobs, meter), 1):
+            self.faults |= faults
+            done += job.source_bytes
+            made += sum(context.cache.size(one.key) for one in job.streams)
+            if count >= JOBS_TO_JUDGE_BY and done:
+                self._check_space(made, made * (total - done) // done)
+
     def _read_steps(self, episodes: Iterable[Planned]) -> None:
         wanted: dict[StepReader, dict[str, int]] = defaultdict(dict)
         for planned in episodes:
@@ -70,14 +102,7 @@ class Extraction:
             self.faults |= faults
 
     def _decode(self, episodes: Iterable[Planned]) -> None:
-        wanted: list[WantedStream] = []
-        for planned in episodes:
-            for camera, track, keys in zip(
-                self._plan.source.cameras, planned.episode.tracks, planned.stream_keys, strict=True
-            ):
-                for stream, key in zip(track.streams if track else (), keys, strict=True):
-                    if self._claim(key):
-                        wanted.append(WantedStream(stream, camera, key, self._signatures(stream)))
+        wanted = [one for planned in episodes for one in self._claim_streams(planned)]
         if not wanted:
             return
         wanted.sort(key=lambda item: item.stream.files)

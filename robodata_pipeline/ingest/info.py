@@ -1,6 +1,6 @@
 """What is known of an episode once it has been read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
@@ -25,10 +25,18 @@ class EpisodeInfo(NamedTuple):
     placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
     subsampling: Sequence[int] = ()  # by camera, of its JPEGs; 0 where they are the source's own
     notes: Sequence[str] = ()  # oddities that leave it sound
+    ages: Mapping[str, float] = {}  # by topic, the seconds by which its oldest value lags
 
     @property
     def widths(self) -> tuple[int, int]:
         return self.state_width, self.action_width
+
+
+def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:
+    largest: dict[str, float] = {}
+    for info in infos:
+        largest |= {topic: max(age, largest.get(topic, 0.0)) for topic, age in info.ages.items()}
+    return largest
 
 
 def digest_of(*arrays: NDArray[Any]) -> str:

@@ -71,7 +71,8 @@ class EpisodeLoader:
                 int(self._load_stream(keys[0]).subsampling.max(initial=0)) if keys else 0
                 for keys in planned.stream_keys
             ],
-            notes=list(dict.fromkeys(filter(None, notes))),
+            notes=list(dict.fromkeys(filter(None, [*notes, *steps.notes]))),
+            ages=steps.ages,
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:

@@ -22,7 +22,7 @@ _ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
 # By default a decoder paints over damage and carries on.
-_DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_SIDE**2)}
+DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(limits.IMAGE_SIDE**2)}
 
 # How many frames a stretch may claim past the video's end: its bounds are sums of durations.
 _MOST_OVERHANG = 1.5
@@ -117,7 +117,7 @@ class _OpenVideo:
             raise BadEpisode("holds no video that can be decoded")
         self._stream = streams[0]
         self._stream.codec_context.thread_count = 1  # the parallelism is across workers
-        self._stream.codec_context.options = dict(_DECODER_OPTIONS)
+        self._stream.codec_context.options = dict(DECODER_OPTIONS)
         pixels = self._stream.codec_context.format
         self.is_depth = bool(
             pixels and len(pixels.components) == 1 and pixels.components[0].bits > 8

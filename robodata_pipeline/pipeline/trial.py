@@ -8,7 +8,7 @@ from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.catalog import oddities
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.first_frames import check_first_frames
-from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.info import EpisodeInfo, largest_ages
 from robodata_pipeline.ingest.inventory import load_all
 from robodata_pipeline.ingest.plan import plan_episodes
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
@@ -16,6 +16,7 @@ from robodata_pipeline.ingest.validation import commonest, rule_out, validate
 from robodata_pipeline.media.geometry import Size
 
 TABLES_TRIED = 200
+BAGS_TRIED = 10  # their steps lie between their frames, so each is read to its end
 FRAMES_TRIED = 2_000
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Trial:
     warnings: list[str]
     image_size: Size | None  # set where the episodes' images need bringing to one
     frames: dict[str, bytes]  # a JPEG from each camera
+    ages: dict[str, float]  # the largest of each topic
 
 
 def try_source(context: Context, source: SourceIndex) -> Trial:
@@ -40,7 +42,8 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     found = {one.episode.number: EpisodeInfo(one.fault) for one in plan.episodes if one.fault}
     whole = [one for one in plan.episodes if not one.fault]
 
-    blind = [replace(one.episode, tracks=()) for one in _spread(whole, TABLES_TRIED)]
+    tried = _spread(whole, BAGS_TRIED if source.topics else TABLES_TRIED)
+    blind = [replace(one.episode, tracks=()) for one in tried]
     tables = plan_episodes(context, replace(source, cameras=()), blind)
     infos, _ = load_all(context, tables, force=False)
     found |= {one.episode.number: infos[one.key] for one in tables.episodes}
@@ -71,6 +74,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
         instructions=_instructions(good),
         warnings=oddities(source, [(one.episode, found[one.episode.number]) for one in sound]),
         image_size=_one_size(source, [found[one.episode.number] for one in sound]),
+        ages=largest_ages(info for _, info in good),
         frames={
             camera.key: some[len(some) // 2]
             for camera, some in zip(source.cameras, jpegs, strict=True)

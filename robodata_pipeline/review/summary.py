@@ -52,6 +52,10 @@ def removal(removed: Removed) -> str:
     return f"{removed.by} {verb} {', '.join(amounts)}"
 
 
+def age_of(topic: str, seconds: float) -> str:
+    return f"{topic} is at most {round(1000 * seconds, 1):,g} ms old"
+
+
 def summary_lines(
     catalog: Catalog, stats: Statistics, packed: Packed
 ) -> list[tuple[str, str, str]]:
@@ -72,6 +76,7 @@ def summary_lines(
         shards += f" + {manifest.validation.samples:,} for validation"
     return [
         ("episodes", episodes, episodes_work(catalog)),
+        *(("", age_of(*one), "") for one in manifest.largest_ages.items()),
         *(("", removal(one), "") for one in catalog.curation.removed),
         (
             "stats",

@@ -17,6 +17,7 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.catalog import Catalog, count_samples
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.info import largest_ages
 from robodata_pipeline.shards.plan import shard_names
 from robodata_pipeline.stats.stage import Statistics
 
@@ -100,6 +101,7 @@ def draft_manifest(
         left_out_cameras=dict(source.left_out),
         tasks=catalog.tasks,
         trimmed_steps=sum(episode.info.trimmed for episode in catalog.episodes),
+        largest_ages=largest_ages(episode.info for episode in catalog.episodes),
         skipped=catalog.skipped,
         failed_episodes=catalog.failed,
         dropped_episodes=catalog.dropped,

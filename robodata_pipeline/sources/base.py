@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 CachedMap = Callable[[Callable[[Any], Any], Mapping[str, Any]], Mapping[str, Any]]
 UNSETTLED = "unsettled "
 
-InstructionKey = Annotated[str | None, Field(description="HDF5, RLDS: the key of the text.")]
+InstructionKey = Annotated[str | None, Field(description="HDF5, RLDS, bags: the key of the text.")]
 
 
 def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[str, Any]:

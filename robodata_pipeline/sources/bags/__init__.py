@@ -1,0 +1,71 @@
+"""ROS 1 bags, ROS 2 bags and MCAP files. One recording is one episode."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from robodata_pipeline.config.settings import Settings, Word
+from robodata_pipeline.core.errors import missing_extra
+from robodata_pipeline.sources.base import CachedMap, InstructionKey, SourceFormat
+
+if TYPE_CHECKING:
+    from robodata_pipeline.config.dataset import DatasetConfig
+    from robodata_pipeline.core.source import SourceIndex
+
+# `rosbag record` calls a file .bag.active until it has closed it.
+SUFFIXES = (".bag", ".bag.active", ".mcap", ".mcap.zstd", ".db3", ".db3.zstd")
+
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+
+
+def _one_complaint(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return check(value)
+    except ValueError:
+        raise ValueError("it should be seconds above 0, for all topics or under each") from None
+
+
+class SyncSettings(Settings):
+    clock: Annotated[Literal["header", "log"], Word] = "header"
+    max_age: Annotated[Seconds | dict[str, Seconds] | None, WrapValidator(_one_complaint)] = None
+    trim_end: bool = False  # whether an episode ends where a topic stops, rather than being bad
+
+    def __str__(self) -> str:
+        """As the option takes it."""
+        given = self.model_dump(exclude_defaults=True)
+        return yaml.safe_dump(given, default_flow_style=True, width=2**20).strip()
+
+
+def _from_text(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return yaml.safe_load(value if value.lstrip().startswith("{") else f"{{{value}}}")
+    except yaml.YAMLError:
+        raise ValueError("it should be like {clock: log, max_age: 0.1}") from None
+
+
+class Bags(SourceFormat):
+    marks = ("[!.]*.bag",)
+    suffixes = SUFFIXES
+
+    sync: Annotated[SyncSettings | None, BeforeValidator(_from_text)] = Field(
+        None, description='Bags: how topics are paired, like "clock: log, max_age: 0.1".'
+    )
+    instruction: InstructionKey = None
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        from robodata_pipeline.sources.bags.recordings import holds_recordings
+
+        return holds_recordings(path)
+
+    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+        if not all(map(find_spec, ("rosbags", "mcap", "mcap_protobuf"))):
+            raise missing_extra("reading ROS bags and MCAP", "bags")
+        from robodata_pipeline.sources.bags.source import open_source
+
+        return open_source(config, self.sync or SyncSettings(), self.instruction, cached_map)

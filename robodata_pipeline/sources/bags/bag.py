@@ -1,0 +1,77 @@
+"""A recording's messages, across its files, checked against the counts that it declares."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import zstandard
+
+from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.sources.bags.containers import Channel, Message, blame, open_container
+from robodata_pipeline.sources.bags.recordings import Metadata, Recording, read_metadata
+
+
+class Bag:
+    """Learns of its topics and labels as its files are opened, since each is opened only once."""
+
+    def __init__(self, root: Path, recording: Recording) -> None:
+        self._root, self._recording = root, recording
+        self._metadata = Metadata()
+        if recording.metadata:
+            with naming(recording.metadata):
+                self._metadata = read_metadata(root / recording.metadata)
+        self.declared = self._metadata.counts
+        self.labels = dict(self._metadata.labels)
+        self.channels: dict[str, Channel] = {}  # one of each topic's
+
+    def messages(self, topics: Collection[str]) -> Iterator[Message]:
+        """All of these topics' messages. Raises BadEpisode at the end if any is missing."""
+        read: Counter[str] = Counter()
+        for part in self._recording.parts:
+            for message in self._in_part(part, topics, None):
+                read[message[0].topic] += 1
+                yield message
+        for topic in topics:
+            if self.declared is not None and read[topic] != self.declared[topic]:
+                cause = "cut off or damaged" if read[topic] < self.declared[topic] else "altered"
+                raise BadEpisode(
+                    f"it was {cause}: {self._recording.files[-1]} declares "
+                    f"{self.declared[topic]:,} messages of {topic}, and {read[topic]:,} are there"
+                )
+
+    def first_messages(self, wanted: set[str]) -> Iterator[Message]:
+        """Adds every topic to `wanted`, and goes on until the caller has taken them all out."""
+        for part in self._recording.parts:
+            yield from self._in_part(part, wanted, wanted)
+            if not wanted and all(
+                topic in self.channels for topic in +(self.declared or Counter())
+            ):
+                return
+
+    def _in_part(
+        self, part: str, topics: Collection[str], discovered: set[str] | None
+    ) -> Iterator[Message]:
+        path = self._root / part
+        with naming(part), open_container(path) as container:
+            try:
+                if not self._recording.metadata:
+                    self.declared = container.declared()
+                self.labels = container.labels() | self.labels
+                if discovered is not None:
+                    self._discover(container.channels(), discovered)
+                messages = container.messages(topics) if topics else ()
+                for channel, logged, data in messages:
+                    if self._metadata.compresses_messages:
+                        data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+                    yield channel, logged, data
+                    if not topics:
+                        return
+            except Exception as error:
+                raise blame(error, path) from None
+
+    def _discover(self, channels: list[Channel], wanted: set[str]) -> None:
+        for channel in channels:
+            if channel.topic not in self.channels:
+                self.channels[channel.topic] = channel
+                if self.declared is None or self.declared[channel.topic]:
+                    wanted.add(channel.topic)

@@ -1,0 +1,88 @@
+"""Follows one camera's topic, and hands on a frame for each of its messages."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+from robodata_pipeline.core.damage import raise_if_passing
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Frame
+from robodata_pipeline.sources.bags import images
+
+if TYPE_CHECKING:
+    from av import VideoCodecContext
+
+
+class CameraTopic:
+    """The message of a BadEpisode follows the topic's name."""
+
+    def __init__(self, depth_label: str, wants_frames: bool) -> None:
+        """`depth_label` is the encoding by which a depth camera's unit was settled."""
+        self._depth_label, self._wants_frames = depth_label, wants_frames
+        self._decoder: VideoCodecContext | None = None
+        self._received = self._given = 0
+        # The first message with an image. A video may start between two key frames.
+        self.first: int | None = None
+
+    def add(self, message: Any) -> Iterator[Frame | BadEpisode]:
+        """The frames that are ready. A bad still spoils the episode only if a step shows it."""
+        self._received += 1
+        if self.first is not None and not self._wants_frames:
+            return
+        if (label := images.label_of(message)) in images.VIDEO_CODECS:
+            if content := images.content_of(message):
+                yield from self._decode(label, content)
+            return
+        self.first = 0
+        if self._wants_frames:
+            yield self._still(message, label)
+
+    def finish(self) -> Iterator[Frame]:
+        if self._decoder:
+            if self._wants_frames or self.first is None:
+                yield from self._decode("", None)
+            if self.first is None:
+                raise BadEpisode("has no key frame, so none of its video can be decoded")
+            yield from [None] * (self._received - self._given) * self._wants_frames
+
+    def _still(self, message: Any, label: str) -> Frame | BadEpisode:
+        if not label:
+            raise BadEpisode("holds no images")
+        if images.depth_unit(label) != images.depth_unit(self._depth_label):
+            raise BadEpisode(f"is {label}, unlike in the other recordings")
+        try:
+            return images.frame_of(message)
+        except BadEpisode as fault:
+            return fault
+
+    def _decode(self, label: str, content: memoryview | None) -> Iterator[Frame]:
+        import av
+
+        from robodata_pipeline.media.video import DECODER_OPTIONS
+
+        if not self._decoder:
+            decoder = av.CodecContext.create(images.VIDEO_CODECS[label], "r")
+            self._decoder = cast("VideoCodecContext", decoder)
+            self._decoder.thread_count, self._decoder.options = 1, dict(DECODER_OPTIONS)
+        packet = None
+        if content:
+            packet = av.Packet(len(content))  # of FFmpeg's own, with the padding that it needs
+            packet.update(bytes(content))
+            packet.pts = self._received - 1
+        try:
+            frames = self._decoder.decode(packet)
+        except av.FFmpegError as error:
+            raise_if_passing(error if isinstance(error, MemoryError) else Exception())
+            if self.first is None:
+                return
+            raise BadEpisode(f"has damaged video in message {self._received:,}") from None
+        for frame in frames:
+            if self.first is None and not frame.key_frame:
+                continue
+            if frame.is_corrupt or frame.pts is None:
+                raise BadEpisode(f"has damaged video in message {self._received:,}")
+            if frame.pts < self._given:
+                raise BadEpisode("is video with B-frames, whose messages are not in time order")
+            self.first = frame.pts if self.first is None else self.first
+            if self._wants_frames:
+                yield from (*[None] * (frame.pts - self._given), frame)
+            self._given = frame.pts + 1

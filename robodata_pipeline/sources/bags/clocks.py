@@ -1,0 +1,179 @@
+"""Brings a recording's topics onto one clock, and pairs their messages with a grid of steps.
+
+Times are whole nanoseconds: a float64 holds today's date to a quarter of a microsecond only.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Ints
+
+SECOND = 10**9
+
+# A stamp made from a float, or rounded otherwise than the grid, is not later for that.
+_ROUNDING = 1_000
+# Delays in transport stay below this. Past it, a clock was reset or is another clock.
+_MOST_DELAY = 2 * SECOND
+_PERIODS_OF_AGE = 4
+_LEAST_MAX_AGE = SECOND // 10  # a computer that is not real-time pauses that long
+
+_USE_LOG = "Set `sync: {clock: log}` to go by when the messages were received"
+
+
+class Times(NamedTuple):
+    """Of one topic's messages, in the file's order."""
+
+    logged: Ints
+    stamped: Ints
+
+    @property
+    def has_stamps(self) -> bool:
+        """Many publishers leave the stamp at 0, or set it once and for all."""
+        return bool(np.ptp(self.stamped) if len(self.stamped) > 1 else self.stamped.any())
+
+
+class Signal(NamedTuple):
+    """Messages of which each step takes the latest: a topic's, or those that hold some joints."""
+
+    topic: str
+    label: str
+    times: Ints  # in any order
+    max_age: float | None  # in seconds
+    is_camera: bool = False
+
+
+class Pairing(NamedTuple):
+    times: Ints  # of the steps
+    messages: list[Ints]  # for each signal, the message of each step
+    ages: dict[str, float]  # the largest of each topic, in seconds
+    trimmed: int  # steps at the end
+
+
+def on_one_clock(topics: Mapping[str, Times], clock: str) -> dict[str, Ints]:
+    """By the header stamps, unless `clock` is "log". The first topic with any sets the clock."""
+    stamped = [topic for topic, times in topics.items() if clock != "log" and times.has_stamps]
+    if not stamped:
+        return {topic: times.logged for topic, times in topics.items()}
+    reference, result = topics[stamped[0]], {}
+    for topic, times in topics.items():
+        result[topic] = received = _as_stamps(times.logged, reference)
+        if topic not in stamped:
+            continue
+        result[topic] = times.stamped
+        back = np.maximum.accumulate(times.stamped) - times.stamped
+        if back[np.r_[False, np.diff(times.logged) >= 0]].max(initial=0) > _MOST_DELAY:
+            when = (times.logged[back.argmax()] - times.logged.min()) / SECOND
+            raise BadEpisode(
+                f"the stamps of {topic} jump back by {back.max() / SECOND:,.3f} s, {when:.3f} s "
+                f"after its first message. {_USE_LOG}"
+            )
+        apart = abs(float(np.median(times.stamped - received)))
+        if apart > _MOST_DELAY and len(received) > 1:  # a lone one may be latched, and old
+            raise BadEpisode(
+                f"the stamps of {topic} and {stamped[0]} are of different clocks, "
+                f"{apart / SECOND:,.3f} s apart. {_USE_LOG}"
+            )
+    return result
+
+
+def _as_stamps(logged: Ints, reference: Times) -> Ints:
+    """Between the stamps of the messages received just before and after.
+
+    One offset would not do: a simulator's clock runs at a speed of its own.
+    """
+    order = np.argsort(reference.logged, kind="stable")
+    known, offsets = reference.logged[order], (reference.stamped - reference.logged)[order]
+    drift = np.interp(logged - known[0], known - known[0], offsets - offsets[0])
+    return np.asarray(logged + offsets[0] + np.rint(drift).astype(np.int64))
+
+
+def period_of(times: Ints) -> float | None:
+    """The usual nanoseconds between messages, which a few lost ones do not change."""
+    gaps = np.diff(np.sort(times))
+    if not gaps.any():
+        return None
+    median = np.median(gaps)
+    regular = gaps[np.abs(gaps - median) < median / 2]
+    if len(regular) >= 0.7 * len(gaps):
+        return float(regular.mean())
+    # They come in bursts. The longest gap stays out, lest an outage pass for the period.
+    return float((gaps.sum() - gaps.max()) / max(len(gaps) - 1, 1) or gaps.mean())
+
+
+def rate_of(times: Ints) -> float | None:
+    """Per second. Rounded, so that the recordings of one robot agree."""
+    if not (period := period_of(times)):
+        return None
+    rate = SECOND / period
+    for near in (round(rate, -1), round(rate)):
+        if abs(rate - near) <= 0.01 * rate:
+            return float(near)
+    return float(f"{rate:.3g}")
+
+
+def pair(signals: Sequence[Signal], fps: float, trim_end: bool) -> Pairing:
+    """Steps from when all signals have begun until the last has ended."""
+    orders = [np.argsort(signal.times, kind="stable") for signal in signals]
+    sorted_times = [signal.times[order] for signal, order in zip(signals, orders, strict=True)]
+    start = max(int(times[0]) for times in sorted_times)
+    end = max(int(times[-1]) for times in sorted_times)
+    cameras = [times for one, times in zip(signals, sorted_times, strict=True) if one.is_camera]
+    start += max((_jitter(times - start, SECOND / fps) for times in cameras), default=0)
+    count = max(int((end - start + _ROUNDING) * fps / SECOND) + 1, 1)
+    if count > limits.EPISODE_STEPS:
+        raise BadEpisode(
+            f"it lasts {(end - start) / SECOND:,.0f} s, which makes {count:,} steps; the limit is "
+            f"{limits.EPISODE_STEPS:,}"
+        )
+    steps = start + np.rint(np.arange(count) * (SECOND / fps)).astype(np.int64)
+
+    latest = [np.searchsorted(times, steps + _ROUNDING, "right") - 1 for times in sorted_times]
+    ages = [steps - times[at] for times, at in zip(sorted_times, latest, strict=True)]
+    allowed = [_max_age(signal) for signal in signals]
+    stale = np.array([age > most + _ROUNDING for age, most in zip(ages, allowed, strict=True)])
+    if trim_end:
+        stopped = [times[-1] for times, late in zip(sorted_times, stale, strict=True) if late[-1]]
+        count = max(int(np.searchsorted(steps, min(stopped, default=end) + _ROUNDING, "right")), 1)
+    if stale[:, :count].any():
+        step, which = np.argwhere(stale.T)[0]
+        origin = min(int(times[0]) for times in sorted_times)
+        times = sorted_times[which] - origin
+        raise _too_old(signals[which], times, latest[which][step], end - origin, allowed[which])
+
+    largest: dict[str, float] = {}
+    for signal, age in zip(signals, ages, strict=True):
+        seconds = round(int(age[:count].max()) / SECOND, 6)
+        largest[signal.topic] = max(largest.get(signal.topic, 0.0), seconds)
+    messages = [order[at[:count]] for order, at in zip(orders, latest, strict=True)]
+    return Pairing(steps[:count], messages, largest, len(steps) - count)
+
+
+def _jitter(times: Ints, period: float) -> int:
+    """How late a camera's frames come at most, if they fall now before a step and now after it.
+
+    Unless the steps wait that long, they would show some frames twice and others never.
+    """
+    late = times - np.rint(times / period) * period
+    straddles = late.min() <= _ROUNDING < late.max() and np.abs(late).max() < period / 4
+    return int(np.ceil(late.max())) if straddles else 0
+
+
+def _max_age(signal: Signal) -> float:
+    if signal.max_age:
+        return signal.max_age * SECOND
+    return max(_PERIODS_OF_AGE * (period_of(signal.times) or 0), _LEAST_MAX_AGE)
+
+
+def _too_old(signal: Signal, times: Ints, last: int, end: int, allowed: float) -> BadEpisode:
+    has_stopped = last == len(times) - 1
+    since, until = times[last], end if has_stopped else times[last + 1]
+    remedy = "Raise `sync.max_age`" + ", or set `sync: {trim_end: true}`" * bool(has_stopped)
+    return BadEpisode(
+        f"{signal.label} has no message from {since / SECOND:.3f} s to "
+        f"{'the end at ' * bool(has_stopped)}{until / SECOND:.3f} s, and a value may be "
+        f"{allowed / SECOND:.3g} s old. {remedy}"
+    )

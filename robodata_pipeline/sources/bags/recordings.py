@@ -1,0 +1,128 @@
+"""Which files make up each recording, and what a ROS 2 bag's metadata.yaml declares of them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.sources.bags import SUFFIXES
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, natural, walk
+
+METADATA = "metadata.yaml"
+_ROSBAG2 = "rosbag2_bagfile_information"
+_MOST_FOLDERS_SEARCHED = 1_000
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    parts: tuple[str, ...]  # the files that hold its messages, in order
+    metadata: str | None = None
+    fault: str | None = None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*self.parts, self.metadata) if self.metadata else self.parts
+
+
+@dataclass(frozen=True)
+class Metadata:
+    parts: list[str] = field(default_factory=list)
+    counts: Counter[str] | None = None  # of each topic's messages, in all parts together
+    compresses_messages: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+def holds_recordings(path: Path) -> bool:
+    """HDF5 files nearer the top, or beside bags, are taken to have been converted from them."""
+    if not path.is_dir():
+        return _is_part(path.name)
+    for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
+        if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
+            return False
+        if any(map(_is_part, files)):
+            return True
+    return False
+
+
+def find_recordings(path: Path) -> tuple[Path, list[Recording]]:
+    """The folder that their files' paths start from, and the recordings in order."""
+    if not path.is_dir():
+        return path.parent, [Recording(_stem(path.name), (path.name,))]
+    found = [one for prefix, _, files in walk(path) for one in _in_folder(path, prefix, files)]
+    names = Counter(one.name for one in found)
+    named = [
+        Recording(one.parts[0], one.parts, one.metadata, one.fault)
+        if names[one.name] > 1 and one.parts
+        else one
+        for one in found
+    ]
+    return path, sorted(named, key=lambda one: natural(one.name))
+
+
+def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]:
+    loose = [file for file in files if _is_part(file)]
+    # The name of a bag that is the whole dataset must not change when the dataset moves.
+    name, metadata = prefix.rstrip("/") or "episode 0", prefix + METADATA
+    if METADATA in files and _is_rosbag2(root / metadata):
+        try:
+            parts = read_metadata(root / metadata).parts
+        except BadEpisode as fault:
+            yield Recording(name, (), metadata, f"{metadata} {fault}")
+            return
+        # A bag is often unpacked in place, or compressed after its metadata was written.
+        parts = [next((one for one in _spellings(part) if one in files), part) for part in parts]
+        yield Recording(name, tuple(prefix + part for part in parts), metadata)
+        listed = {one for part in parts for one in _spellings(part)}
+        loose = [file for file in loose if file not in listed]
+    else:
+        # SQLite has no end marker: only the metadata, written last, shows that a bag is whole.
+        pattern = re.escape((root / prefix).name) + r"_\d+\.db3(\.zstd)?"
+        if parts := [file for file in loose if re.fullmatch(pattern, file)]:
+            why = f"it was cut off: {metadata} is missing (`ros2 bag reindex` writes it again)"
+            yield Recording(name, tuple(prefix + part for part in parts), fault=why)
+            loose = [file for file in loose if file not in parts]
+    yield from (Recording(prefix + _stem(file), (prefix + file,)) for file in loose)
+
+
+def read_metadata(path: Path) -> Metadata:
+    try:
+        bag: Any = yaml.load(path.read_bytes(), yaml.CSafeLoader)[_ROSBAG2]
+        counts: Counter[str] = Counter()
+        for topic in bag["topics_with_message_count"] or ():
+            counts[str(topic["topic_metadata"]["name"])] += int(topic["message_count"])
+        return Metadata(
+            # Early versions put the bag's folder before each name.
+            parts=[re.split(r"[/\\]", part)[-1] for part in bag["relative_file_paths"]],
+            counts=counts,
+            compresses_messages=str(bag.get("compression_mode")).lower() == "message",
+            labels={str(key): str(text) for key, text in (bag.get("custom_data") or {}).items()},
+        )
+    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
+        raise BadEpisode("is cut off or damaged (`ros2 bag reindex` writes it again)") from None
+
+
+def _is_rosbag2(path: Path) -> bool:
+    """Other programs write files of that name too."""
+    with open(path, "rb") as file:
+        content = file.read(limits.CONFIG_BYTES)
+    return not content or _ROSBAG2.encode() in content
+
+
+def _spellings(part: str) -> tuple[str, str]:
+    return part.removesuffix(".zstd"), part.removesuffix(".zstd") + ".zstd"
+
+
+def _is_part(file: str) -> bool:
+    return file.lower().endswith(SUFFIXES)
+
+
+def _stem(file: str) -> str:
+    return next((file[: -len(end)] for end in SUFFIXES if file.lower().endswith(end)), file)

@@ -1,0 +1,118 @@
+"""Collects one key's values as they are read, and gives those that the steps take."""
+
+import tempfile
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.core.errors import BadEpisode, did_you_mean, some_of
+from robodata_pipeline.core.source import Floats, Ints
+from robodata_pipeline.sources.bags.containers import Channel
+from robodata_pipeline.sources.bags.fields import Field, Names, field_of
+
+# Which messages the steps take is known only at the end, so all are kept: past this, on disk.
+_BYTES_IN_MEMORY = 1 << 20
+
+
+@dataclass(frozen=True)
+class Key:
+    """Some dimensions of the state or the action."""
+
+    text: str  # as the settings name it
+    topic: str
+    path: str  # of the field
+    names: Names
+    takes_all: bool = True  # whether those are meant to be all that the field has
+
+
+class Part(NamedTuple):
+    """Those of a key's dimensions that come in the same messages."""
+
+    columns: list[int]
+    messages: Ints  # their places among the topic's
+
+
+class _Layout(NamedTuple):
+    """The messages that give the same names in the same order."""
+
+    messages: "array[int]"
+    values: IO[bytes]
+
+
+class Series(ExitStack):
+    """The message of a BadEpisode follows the topic's name."""
+
+    def __init__(self, key: Key) -> None:
+        super().__init__()
+        self.key = key
+        self._fields: dict[Channel, Field] = {}
+        self._layouts: dict[Names, _Layout] = {}
+
+    def add(self, index: int, channel: Channel, message: Any) -> None:
+        try:
+            if not (field := self._fields.get(channel)):
+                field = self._fields[channel] = field_of(message, self.key.path)
+            names, values = field.read(message)
+        except AttributeError:
+            raise BadEpisode(f"is a {channel.type}, without '{self.key.path}'") from None
+        if names:
+            layout = self._layouts.get(names) or self._new_layout(names, field.of_joints)
+            layout.messages.append(index)
+            layout.values.write(np.asarray(values, np.float64).tobytes())
+
+    def _new_layout(self, names: Names, of_joints: bool) -> _Layout:
+        wanted = self.key.names
+        if not of_joints and self.key.takes_all and set(names) != set(wanted):
+            raise BadEpisode(
+                f"has a message of {len(names)} values where others have {len(wanted)}"
+            )
+        if twice := [name for name in wanted if names.count(name) > 1]:
+            raise BadEpisode(f"names the joint '{twice[0]}' twice in one message")
+        file = self.enter_context(tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
+        self._layouts[names] = _Layout(array("q"), file)
+        return self._layouts[names]
+
+    def other_names(self) -> list[str]:
+        seen = dict.fromkeys(name for names in self._layouts for name in names)
+        return [name for name in seen if name not in self.key.names]
+
+    def parts(self) -> Iterator[Part]:
+        """Several, where an arm and its gripper publish on one topic."""
+        columns: dict[tuple[Names, ...], list[int]] = defaultdict(list)
+        for column, name in enumerate(self.key.names):
+            if not (layouts := tuple(names for names in self._layouts if name in names)):
+                others = self.other_names()
+                hint = did_you_mean(name, others) or f" It has {some_of(others)}." * bool(others)
+                raise BadEpisode(
+                    f"has no {self.key.path or 'value'} of '{name}'.{hint}".rstrip(".")
+                )
+            columns[layouts].append(column)
+        for layouts, some in columns.items():
+            messages = np.concatenate([self._layouts[names].messages for names in layouts])
+            yield Part(some, np.sort(messages))
+
+    def values(self, part: Part, taken: Ints) -> Floats:
+        """[steps, columns], from the messages at these places in `part.messages`."""
+        wanted, messages = [self.key.names[at] for at in part.columns], part.messages[taken]
+        result = np.empty((len(taken), len(wanted)))
+        for names, layout in self._layouts.items():
+            if wanted[0] not in names:
+                continue
+            own = np.asarray(layout.messages)
+            (steps,) = np.nonzero(np.isin(messages, own))
+            rows, columns = np.searchsorted(own, messages[steps]), [*map(names.index, wanted)]
+            per_block = max(_BYTES_IN_MEMORY // (8 * len(names)), 1)
+            order = np.argsort(rows, kind="stable")
+            for some in np.split(order, np.flatnonzero(np.diff(rows[order] // per_block)) + 1):
+                if len(some):
+                    first, last = rows[some[0]], rows[some[-1]]
+                    layout.values.seek(first * 8 * len(names))
+                    content = layout.values.read((last - first + 1) * 8 * len(names))
+                    block = np.frombuffer(content).reshape(-1, len(names))
+                    result[steps[some]] = block[np.ix_(rows[some] - first, columns)]
+        return result
