@@ -29,7 +29,19 @@ FORMATS = Registry(
 
 # Each is a `Transform`.
 TRANSFORMS = Registry(
-    "transform", "transforms", {"select": "select:Select", "python": "python:Python"}
+    "transform",
+    "transforms",
+    {
+        "trim_idle": "trim_idle:TrimIdle",
+        "skip_pauses": "skip_pauses:SkipPauses",
+        "resample": "resample:Resample",
+        "shift_action": "shift_action:ShiftAction",
+        "select": "select:Select",
+        "rescale": "rescale:Rescale",
+        "binarize": "binarize:Binarize",
+        "rotation": "rotation:Rotation",
+        "python": "python:Python",
+    },
 )
 
 # Each is an `Exporter`.

@@ -7,6 +7,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, did_you_mean
 from robodata_pipeline.core.source import Vector
+from robodata_pipeline.sources.arrays import NEXT_STATE
 
 Keys = tuple[str, ...]
 Offered = Mapping[str, tuple[str, Sequence[int]]]  # each numeric key's type, and one step's shape
@@ -22,14 +23,19 @@ def choose_keys(
     hint: str = "",
 ) -> tuple[Keys, Keys]:
     """The user's keys, else the first of the usual ones that the source has in full."""
-    found, mistakes = [], []
+    found: list[Keys] = []
+    mistakes = []
     for role, chosen, usual in (("state", config.state, state), ("action", config.action, action)):
+        if found and chosen == (NEXT_STATE,) and NEXT_STATE not in offered:
+            found.append(found[0])  # `open_source` shifts it by a step
+            continue
         keys = tuple(in_full(key, offered) for key in chosen or ()) or next(
             (keys for keys in usual if set(keys) <= set(offered)), ()
         )
         if not keys:
             mistakes.append(
                 f"no key is evidently the {role}: set `{role}: [key, ...]` (or --{role})."
+                + " Where no commands were recorded, set `action: next_state`." * (role == "action")
             )
         mistakes += [
             f"`{role}` names '{key}', which is no numeric key of the source."
@@ -49,6 +55,12 @@ def choose_keys(
         lines = [*mistakes, hint, "The source's numeric keys are:", *lines[:MOST_LISTED]]
         raise RobodataError("\n".join(filter(None, lines)))
     return found[0], found[1]
+
+
+def plain_keys(config: DatasetConfig, state: str, action: str) -> tuple[Keys, Keys]:
+    """For a source whose keys are not known beforehand: the user's, else these."""
+    chosen = config.state or (state,)
+    return chosen, chosen if config.action == (NEXT_STATE,) else config.action or (action,)
 
 
 def in_full(key: str, known: Collection[str]) -> str:

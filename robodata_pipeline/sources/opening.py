@@ -8,6 +8,8 @@ from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.sources.arrays import NEXT_STATE
+from robodata_pipeline.sources.next_state import with_next_state
 from robodata_pipeline.sources.base import CachedMap, SourceFormat, uncached_map
 from robodata_pipeline.sources.camera_settings import with_settings
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
@@ -30,6 +32,8 @@ def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> 
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
     check_episode_count(len(source.episodes))
+    if config.action == (NEXT_STATE,) and source.action.keys == source.state.keys:
+        source = with_next_state(source)
     return with_settings(source, config)
 
 

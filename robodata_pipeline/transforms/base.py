@@ -1,9 +1,16 @@
-"""What a transform provides."""
+"""What a transform provides, and what several of them share."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from pydantic import model_validator
 
 from robodata_pipeline.config.settings import Settings
+from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import Floats
 
 
 class Transform(Settings):
@@ -12,3 +19,52 @@ class Transform(Settings):
     @abstractmethod
     def __call__(self, episode: Episode) -> Episode | None:
         """None drops the episode. A RobodataError stops the build."""
+
+
+class Values(NamedTuple):
+    """An episode's state or action."""
+
+    what: str
+    values: Floats
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, episode: Episode, what: str) -> "Values":
+        return cls(what, getattr(episode, what), getattr(episode, f"{what}_names"))
+
+    def numbers(self, chosen: Iterable[int | str]) -> list[int]:
+        return dimension_numbers(list(chosen), self.names, self.values.shape[1], self.what)
+
+    def put_in(self, episode: Episode) -> Episode:
+        changes: dict[str, Any] = {self.what: self.values, f"{self.what}_names": self.names}
+        return episode.replace(**changes)
+
+
+class OfDimensions(Transform):
+    """A transform whose fields `state` and `action` name the dimensions that it works on."""
+
+    @model_validator(mode="after")
+    def _check_some(self) -> Self:
+        if not self._chosen():
+            raise ValueError("it needs `state` or `action`, with the dimensions")
+        return self
+
+    def _chosen(self) -> dict[str, Any]:
+        return {what: chosen for what in ("state", "action") if (chosen := getattr(self, what))}
+
+    def __call__(self, episode: Episode) -> Episode:
+        for what, chosen in self._chosen().items():
+            vector = Values.of(episode, what)
+            episode = self.change(vector, vector.numbers(chosen)).put_in(episode)
+        return episode
+
+    @abstractmethod
+    def change(self, vector: Values, dimensions: list[int]) -> Values: ...
+
+
+def known_fps(episode: Episode, purpose: str) -> float:
+    if not episode.fps:
+        raise RobodataError(
+            f"{purpose} needs the source's rate, which it does not state. Set the dataset's `fps`."
+        )
+    return episode.fps

@@ -1,13 +1,101 @@
-"""Finds the steps at which the robot stands still, whatever its units."""
+"""Finds the steps at which the robot stands still, whatever its units.
+
+A held arm trembles, so stillness is judged against the episode itself: between how little it moves
+at rest and how much at work. In doubt a step counts as moving, so that nothing of worth is cut.
+"""
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.ranges import as_ranges
+from robodata_pipeline.core.source import Floats
+
+Mask = NDArray[np.bool_]
+
+WINDOW_SECONDS = 1 / 6
+USUAL_FPS = 15  # where the rate is unknown
+TREMOR = 4  # how many times its least tremor a still robot may show
+LEAST_SHARE, MOST_SHARE = 0.02, 0.2  # of the motion at work, below which it is still
+TWITCH, TWITCH_SHARE = 20, 0.1  # times that tremor; at most, of the episode's extent
+# A dimension with this share of the widest range, and this many times its noise, is judged on its
+# own too: it moves at this share of its top speed.
+SMALL_SHARE, CLEAN_RATIO, CLEAN_SHARE = 0.02, 100, 0.3
+SWITCH_SHARE = 0.01  # of the widest range, for a jump to be a switch's and not a sensor's last bit
 
 
-def idle_steps(episode: Episode) -> NDArray[np.bool_]:
-    """[T]: true where neither the state nor the action is about to change."""
-    values = np.hstack([episode.state, episode.action])
-    change = np.abs(np.diff(values, axis=0, append=values[-1:]))
-    return np.asarray((change <= 0.004 * np.ptp(values, axis=0)).all(axis=1))
+def idle_steps(episode: Episode) -> Mask:
+    """[T]: true where neither the state nor the action moves within the next sixth of a second.
+
+    Both count, since a steady velocity command moves only the state.
+    """
+    window = max(1, round((episode.fps or USUAL_FPS) * WINDOW_SECONDS))
+    state, action = _moving(episode.state, window), _moving(episode.action, window)
+    # A jolt in the first moment, with no new command, is the motors taking hold.
+    if len(state) > 6 * window and not (action[: 4 * window].any() or state[2 * window : 4 * window].any()):
+        state[: 2 * window] = False
+    return ~(state | action)
+
+
+def idle_ends(idle: Mask) -> tuple[int, int]:
+    """How many idle steps there are at the start, and at the end. All idle counts as the start."""
+    if idle.all():
+        return len(idle), 0
+    return int(idle.argmin()), int(idle[::-1].argmin())
+
+
+def _moving(values: Floats, window: int) -> Mask:
+    values = _unwrapped(values[:, values.min(axis=0) < values.max(axis=0)])
+    if not values.size or len(values) <= 2 * window:
+        return np.full(len(values), bool(values.size))
+    motion, ranges = _spread_ahead(values, window), np.ptp(values, axis=0)
+    # Tremor changes direction all the time, and slow work does not.
+    bends = np.abs(values[2 * window :] - 2 * values[window:-window] + values[: -2 * window])
+    tremor = np.sort(_lengths(bends))[len(bends) // 10]
+
+    together = _lengths(motion)
+    # The level of the fastest second, so that neither a spike nor a long wait sets it.
+    fastest = min(max(len(values) // 10, 2 * window + 2), 6 * window, len(values) // 2)
+    work = np.sort(together)[-1 - fastest]
+    moving = together > np.clip(TREMOR * tremor, LEAST_SHARE * work, MOST_SHARE * work)
+    # A twitch that leads nowhere is tremor too.
+    least = min(TWITCH * tremor, TWITCH_SHARE * np.linalg.norm(ranges))
+    for start, stop in as_ranges(np.flatnonzero(moving)) if least else ():
+        moving[start:stop] = np.linalg.norm(np.ptp(values[start : stop + window], axis=0)) > least
+
+    # A gripper in metres vanishes beside joints in degrees, but it stands out from its own noise.
+    changes = np.abs(np.diff(values, axis=0))
+    finest = np.where(changes > 0, changes, np.inf).min(axis=0)
+    noise = np.sort(bends, axis=0)[len(bends) // 2]
+    is_switch = finest >= SWITCH_SHARE * ranges.max()
+    clean = ranges > CLEAN_RATIO * np.where(is_switch, noise, np.maximum(noise, finest))
+    apart = clean & (is_switch | (ranges < SMALL_SHARE * ranges.max()))
+    motion = motion[:, apart]
+    return np.asarray(moving | (motion > CLEAN_SHARE * motion.max(axis=0)).any(axis=1))
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("td,td->t", vectors, vectors)))
+
+
+def _spread_ahead(values: Floats, window: int) -> Floats:
+    """Each dimension's range from each step to `window` later. The last steps share one window."""
+    count = len(values) - window
+    low, high = values[:count].copy(), values[:count].copy()
+    for ahead in range(1, window + 1):
+        np.minimum(low, values[ahead : ahead + count], out=low)
+        np.maximum(high, values[ahead : ahead + count], out=high)
+    return np.asarray((high - low)[np.minimum(np.arange(len(values)), count - 1)])
+
+
+def _unwrapped(values: Floats) -> Floats:
+    """An angle that crosses half a turn has not jumped."""
+    ranges = np.ptp(values, axis=0)
+    for turn in (2 * math.pi, 360):
+        for index in np.flatnonzero((ranges > 0.9 * turn) & (ranges < 1.001 * turn)):
+            changes = np.abs(np.diff(values[:, index]))
+            if not ((changes > 0.25 * turn) & (changes < 0.75 * turn)).any():
+                values[:, index] = np.unwrap(values[:, index], period=turn)
+    return values

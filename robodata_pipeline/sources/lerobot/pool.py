@@ -10,6 +10,7 @@ from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.slots import pool_cameras
 from robodata_pipeline.sources.lerobot.source import Dataset
+from robodata_pipeline.sources.keys import plain_keys
 from robodata_pipeline.sources.parquet import ParquetSteps
 
 _STANDARD_TABLE = "{}/data/chunk-{:03d}/episode_{:06d}.parquet"
@@ -104,7 +105,7 @@ def _member(config: DatasetConfig, name: str, wanted: list[int]) -> _Member:
 
 
 def _plain_keys(config: DatasetConfig) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    return config.state or ("observation.state",), config.action or ("action",)
+    return plain_keys(config, "observation.state", "action")
 
 
 def _bare(config: DatasetConfig, name: str, number: int, fault: str | None) -> EpisodeRef:

@@ -10,6 +10,7 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, di
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.media.tfrecord.framing import record_offsets
 from robodata_pipeline.sources.cameras import choose_with_levels
+from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.keys import choose_vectors, in_full
 from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS
 from robodata_pipeline.sources.metadata import read_json, reading
@@ -39,7 +40,9 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
         for name, count in other_splits.items()
         if not options.split
     ]
-    drops = options.last_step != "keep", config.episodes.failed == "drop"
+    # The last state is valid, and `action: next_state` drops that step itself.
+    drops_last = options.last_step != "keep" and config.action != (NEXT_STATE,)
+    drops = drops_last, config.episodes.failed == "drop"
     vectors = [tuple(leaves[key] for key in vector.keys) for vector in (state, action)]
     instruction = _instruction(leaves, options.instruction)
     signatures = {file: signature_of(root, file) for file in shards}

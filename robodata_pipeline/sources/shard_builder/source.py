@@ -30,6 +30,7 @@ from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
+from robodata_pipeline.sources.keys import plain_keys
 from robodata_pipeline.sources.parquet import ImageColumn, ParquetSteps, episode_rows, group_rows
 from robodata_pipeline.sources.shard_builder import TABLES
 from robodata_pipeline.sources.tracks import check_frame_numbers
@@ -55,7 +56,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         )
     signatures = {file: signature_of(root, file) for file in table_files + image_files}
 
-    state, action = Vector(config.state or ("state",)), Vector(config.action or ("action",))
+    state, action = map(Vector, plain_keys(config, "state", "action"))
     tables = _tables(root, table_files, state, action)
     images = _ImageIndex(root, image_files)
     choice = choose_cameras(config.cameras, dict.fromkeys(images.cameras), _CAMERAS.__getitem__)

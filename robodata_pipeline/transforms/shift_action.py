@@ -1,0 +1,19 @@
+"""`shift_action`: pairs each observation with a later action, or an earlier one."""
+
+from pydantic import Field
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.transforms.base import Transform
+
+
+class ShiftAction(Transform):
+    steps: int = Field(gt=-limits.EPISODE_STEPS, lt=limits.EPISODE_STEPS)
+
+    def __call__(self, episode: Episode) -> Episode | None:
+        """Step t gets the action of step t + `steps`. Steps that are left without one go."""
+        count, first = len(episode) - abs(self.steps), max(-self.steps, 0)
+        if count <= 0:
+            return None
+        action = episode.action[first + self.steps :][:count]
+        return episode.take(slice(first, first + count)).replace(action=action)
