@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from robodata_pipeline.core.errors import BadEpisode
@@ -11,11 +10,10 @@ from robodata_pipeline.sources.arrays import NEXT_STATE
 
 
 def with_next_state(source: SourceIndex) -> SourceIndex:
-    shifted = cache(_Shifted)  # episodes that shared a reader still do
     return replace(
         source,
         episodes=[
-            replace(one, step_reader=shifted(one.step_reader), verbatim=None)
+            replace(one, step_reader=_Shifted(one.step_reader), verbatim=None)
             for one in source.episodes
         ],
         action=Vector((NEXT_STATE,), source.state.names, source.state.groups),
@@ -42,6 +40,8 @@ class _Shifted:
         for steps in self.reader.read(root, parts):
             if isinstance(steps, Steps) and len(steps):
                 widths = {**steps.key_widths, NEXT_STATE: steps.state.shape[1]}
-                yield replace(steps.first(len(steps) - 1), action=steps.state[1:], key_widths=widths)
+                yield replace(
+                    steps.first(len(steps) - 1), action=steps.state[1:], key_widths=widths
+                )
             else:
                 yield steps

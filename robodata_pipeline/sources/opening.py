@@ -9,9 +9,9 @@ from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.next_state import with_next_state
 from robodata_pipeline.sources.base import CachedMap, SourceFormat, uncached_map
 from robodata_pipeline.sources.camera_settings import with_settings
+from robodata_pipeline.sources.next_state import with_next_state
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
 
 _MOST_FOLDERS_SEARCHED = 10_000

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from robodata_pipeline.config.dataset import ActionFormSettings
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.quantities import FORCES, POSITIONS, VELOCITIES, quantities
 from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.format.manifest import ActionForm
-from robodata_pipeline.core.quantities import FORCES, POSITIONS, VELOCITIES, quantities
 
 # Action dimensions, each with the state dimension that it is measured from.
 Pairs = Sequence[Sequence[int]]

@@ -7,9 +7,8 @@ from pydantic import FiniteFloat, model_validator
 
 from robodata_pipeline.config.settings import Choices
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import Floats
 from robodata_pipeline.transforms.base import OfDimensions, Values
-
-FAR_OUTSIDE = 0.5  # of the range 0 to 1, which the default thresholds take for granted
 
 
 class Binarize(OfDimensions):
@@ -32,13 +31,18 @@ class Binarize(OfDimensions):
         values, (low, high) = vector.values.copy(), self._thresholds
         for at in dimensions:
             column = values[:, at]
-            if self.low is None and self.high is None and column.max() > 1 + FAR_OUTSIDE:
+            if self.low is None and self.high is None and _has_other_units(column):
                 raise RobodataError(
-                    f"{vector.what} dimension {at} reaches {column.max():.3g}, and the default "
-                    "thresholds are for 0 to 1. Set `low` and `high`, or `rescale` it first."
+                    f"{vector.what} dimension {at} spans {column.min():.3g} to {column.max():.3g}, "
+                    "and the default thresholds are for 0 to 1. Set `low` and `high`."
                 )
             # A step on the way takes the value that the gripper arrives at.
             decided = np.flatnonzero((column < low) | (column > high))
             outcomes = np.r_[column[decided] > high, column[-1]]
             values[:, at] = outcomes[np.searchsorted(decided, np.arange(len(column)))]
         return vector._replace(values=values)
+
+
+def _has_other_units(gripper: Floats) -> bool:
+    """Degrees or per cent; or metres, in which it would never count as open."""
+    return bool(gripper.max() > 1.5 or (0 < gripper.max() < 0.15 and np.ptp(gripper) > 0.01))

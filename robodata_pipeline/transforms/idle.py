@@ -34,7 +34,9 @@ def idle_steps(episode: Episode) -> Mask:
     window = max(1, round((episode.fps or USUAL_FPS) * WINDOW_SECONDS))
     state, action = _moving(episode.state, window), _moving(episode.action, window)
     # A jolt in the first moment, with no new command, is the motors taking hold.
-    if len(state) > 6 * window and not (action[: 4 * window].any() or state[2 * window : 4 * window].any()):
+    if len(state) > 6 * window and not (
+        action[: 4 * window].any() or state[2 * window : 4 * window].any()
+    ):
         state[: 2 * window] = False
     return ~(state | action)
 
@@ -65,15 +67,20 @@ def _moving(values: Floats, window: int) -> Mask:
     for start, stop in as_ranges(np.flatnonzero(moving)) if least else ():
         moving[start:stop] = np.linalg.norm(np.ptp(values[start : stop + window], axis=0)) > least
 
-    # A gripper in metres vanishes beside joints in degrees, but it stands out from its own noise.
-    changes = np.abs(np.diff(values, axis=0))
-    finest = np.where(changes > 0, changes, np.inf).min(axis=0)
-    noise = np.sort(bends, axis=0)[len(bends) // 2]
+    alone = motion[:, _stand_apart(values, ranges, bends)]
+    return np.asarray(moving | (alone > CLEAN_SHARE * alone.max(axis=0)).any(axis=1))
+
+
+def _stand_apart(values: Floats, ranges: Floats, bends: Floats) -> Mask:
+    """A gripper in metres vanishes beside joints in degrees, but it stands out from its noise."""
+    changes = np.diff(values, axis=0)
+    finest = np.where(changes != 0, np.abs(changes), np.inf).min(axis=0)
     is_switch = finest >= SWITCH_SHARE * ranges.max()
-    clean = ranges > CLEAN_RATIO * np.where(is_switch, noise, np.maximum(noise, finest))
-    apart = clean & (is_switch | (ranges < SMALL_SHARE * ranges.max()))
-    motion = motion[:, apart]
-    return np.asarray(moving | (motion > CLEAN_SHARE * motion.max(axis=0)).any(axis=1))
+    # A sensor's last bit flickers back and forth, and a gripper travels.
+    travels = (changes[1:] * changes[:-1] > 0).sum(axis=0) > (changes != 0).sum(axis=0) / 2
+    noise = np.sort(bends, axis=0)[len(bends) // 2]
+    clean = ranges > CLEAN_RATIO * np.where(is_switch | travels, noise, np.maximum(noise, finest))
+    return np.asarray(clean & (is_switch | (ranges < SMALL_SHARE * ranges.max())))
 
 
 def _lengths(vectors: Floats) -> Floats:

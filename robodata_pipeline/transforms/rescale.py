@@ -1,11 +1,8 @@
 """`rescale`: other units or another sign for some dimensions."""
 
-from typing import Any
-
 from pydantic import Field, FiniteFloat
 
 from robodata_pipeline.config.settings import NumberOrName, Settings
-from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.transforms.base import OfDimensions, Values
 
 

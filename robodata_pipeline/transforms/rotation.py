@@ -3,7 +3,6 @@
 import re
 import warnings
 from itertools import product
-from os.path import commonprefix
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -73,7 +72,8 @@ class Rotation(Transform):
         values = np.insert(np.delete(vector.values, chosen, axis=1), [place], turned, axis=1)
         if names:
             # "left_roll" and "left_pitch" give "left_qx", and two arms' names stay apart.
-            shared = re.sub(r"[^_./ ]*$", "", commonprefix([names[at] for at in chosen]))
+            stems = {re.sub(r"[^_./ ]*$", "", names[at]) for at in chosen}
+            shared = stems.pop() if len(stems) == 1 else ""
             others = [name for at, name in enumerate(names) if at not in chosen]
             if any(shared + name in others for name in _FORMS[self.to]):
                 shared = f"{names[place]}_"

@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field
 
 from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.ranges import as_ranges
 from robodata_pipeline.transforms.base import Transform
 from robodata_pipeline.transforms.idle import USUAL_FPS, idle_steps
-from robodata_pipeline.core.ranges import as_ranges
 
 
 class SkipPauses(Transform):

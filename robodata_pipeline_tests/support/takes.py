@@ -1,6 +1,6 @@
 """What a robot did, before it is written in any format."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +34,10 @@ def take(number, length=12, state=3, action=2, dtype=np.float32):
 
 def takes(count=4, **options):
     return [take(number, 9 + 3 * (number % 4), **options) for number in range(count)]
+
+
+def steps_of(one, at):
+    return replace(one, state=one.state[at], action=one.action[at], marks=one.marks[at])
 
 
 def picture(mark, camera="top", size=(48, 80)):

@@ -25,7 +25,7 @@ from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.published import assert_stats, deltas, joined
 from robodata_pipeline_tests.support.rlds import read_examples, tensor
 from robodata_pipeline_tests.support.shard_builder import write_shard_builder
-from robodata_pipeline_tests.support.takes import TASKS, read_picture, take, takes
+from robodata_pipeline_tests.support.takes import TASKS, read_picture, steps_of, take, takes
 from robodata_pipeline_tests.support.workspace import Workspace, flip_byte
 
 FIX = [{"python": {"function": "fixes.py:fix"}}]
@@ -35,10 +35,6 @@ LONG = [take(number, 14 + number) for number in range(4)]
 def write_fix(workspace, *lines):
     body = "".join(f"    {line}\n" for line in lines)
     (workspace.folder / "fixes.py").write_text(f"import numpy as np\ndef fix(episode):\n{body}")
-
-
-def steps_of(one, at):
-    return replace(one, state=one.state[at], action=one.action[at], marks=one.marks[at])
 
 
 def assert_everything_holds(workspace, expected):
@@ -68,7 +64,7 @@ def test_every_consumer_sees_the_transformed_episodes(workspace, write):
         workspace.configure(exports=["tfrecord"], transforms=FIX)
         assert "settings changed: transforms" in workspace.status()["reasons"]
         with pytest.MonkeyPatch.context() as patch:
-            patch.delattr(Codecs, "jpeg")  # so that no frame can enter the cache
+            patch.delattr(Codecs, "encode")  # so that no frame can enter the cache
             printed = workspace.robodata("build")
         assert "transformed 4\n" in printed and "decoded" not in printed
         assert_everything_holds(workspace, [steps_of(one, slice(dropped, None)) for one in LONG])

@@ -6,11 +6,11 @@ from pathlib import Path
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import Camera, EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.sources.keys import plain_keys
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.slots import pool_cameras
 from robodata_pipeline.sources.lerobot.source import Dataset
-from robodata_pipeline.sources.keys import plain_keys
 from robodata_pipeline.sources.parquet import ParquetSteps
 
 _STANDARD_TABLE = "{}/data/chunk-{:03d}/episode_{:06d}.parquet"

@@ -9,8 +9,8 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.media.tfrecord.framing import record_offsets
-from robodata_pipeline.sources.cameras import choose_with_levels
 from robodata_pipeline.sources.arrays import NEXT_STATE
+from robodata_pipeline.sources.cameras import choose_with_levels
 from robodata_pipeline.sources.keys import choose_vectors, in_full
 from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS
 from robodata_pipeline.sources.metadata import read_json, reading

@@ -29,8 +29,8 @@ from robodata_pipeline.core.source import (
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.cameras import choose_cameras
-from robodata_pipeline.sources.metadata import add_task, read_json, reading
 from robodata_pipeline.sources.keys import plain_keys
+from robodata_pipeline.sources.metadata import add_task, read_json, reading
 from robodata_pipeline.sources.parquet import ImageColumn, ParquetSteps, episode_rows, group_rows
 from robodata_pipeline.sources.shard_builder import TABLES
 from robodata_pipeline.sources.tracks import check_frame_numbers
