@@ -172,11 +172,23 @@ def verify(name: str, source: bool, config: Path | None) -> None:
 
 @main.command()
 @click.argument("name")
+@click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
+@click.option("--flagged", is_flag=True, help="Only the flagged episodes, worst first.")
+@config_option
+def episodes(name: str, as_json: bool, flagged: bool, config: Path | None) -> None:
+    """Measure each episode, and flag those that stand out."""
+    from robodata_pipeline.cli.episodes import show_episodes
+
+    show_episodes(_config_file(config), name, as_json, flagged)
+
+
+@main.command()
+@click.argument("name")
 @click.option("--out", type=PATH, metavar="FILE", help="Default: NAME-report.html.")
 @config_option
 def report(name: str, out: Path | None, config: Path | None) -> None:
     """Write a dataset's frames, figures and checks as an HTML page."""
-    from robodata_pipeline.cli.upkeep import write_report
+    from robodata_pipeline.cli.episodes import write_report
 
     write_report(_config_file(config), name, out)
 

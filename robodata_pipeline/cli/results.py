@@ -1,6 +1,6 @@
 """The closing summary of a build."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from robodata_pipeline.cli.terminal import say, say_table, short, warn_of
 from robodata_pipeline.core.errors import counted
@@ -9,6 +9,7 @@ from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary
 from robodata_pipeline.review.checks import run_checks
+from robodata_pipeline.review.episodes import Review
 
 
 def show_results(name: str, results: Sequence[object], seconds: float) -> None:
@@ -28,7 +29,7 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
             shown.update(notes)
 
 
-def _warnings(result: object) -> list[Sequence[str]]:
+def _warnings(result: object) -> list[Iterable[str]]:
     """In groups, so that a long one is cut short without hiding the next."""
     if isinstance(result, BuildResult):
         findings = run_checks(result.catalog, result.packed)
@@ -37,7 +38,10 @@ def _warnings(result: object) -> list[Sequence[str]]:
         return [result.mixture.warnings]
     if isinstance(result, Exported):
         return [result.warnings]
-    return list(run_checks(result).values())
+    if isinstance(result, Review) and result.flagged:
+        pointer = f"{result.overview}; `robodata episodes {result.name} --flagged` says why"
+        return [[pointer], result.warnings]
+    return []
 
 
 def _show_build(built: BuildResult, exports: Sequence[Exported], seconds: float) -> None:

@@ -1,20 +1,15 @@
 """`robodata verify`, `report` and `gc`."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short
 from robodata_pipeline.config.project import load_project
-from robodata_pipeline.core.errors import RobodataError, about, counted, human_bytes
-from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
 from robodata_pipeline.pipeline.gc import delete_garbage, find_garbage, left_alone
 from robodata_pipeline.pipeline.verify import verify
-from robodata_pipeline.review.report import report_page
-from robodata_pipeline.storage.apart import check_apart
-from robodata_pipeline.storage.local import LocalFolder
 
 MOST_LISTED = 50
 
@@ -39,20 +34,6 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
     say(f"{name}: version {manifest.version} is {state} ({shards}, {samples})")
     for kind, files in found.exported.items():
         say(f"{name}: the {kind} export is whole ({counted(files, 'file')})")
-
-
-def write_report(config_file: Path, name: str, out: Path | None) -> None:
-    project, out = load_project(config_file), (out or Path(f"{name}-report.html")).resolve()
-    check_apart(project.sources, out)
-    with about(name):  # bad episodes are what one wants the report for
-        lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
-    project = replace(project, entries={name: lenient})
-    with open_build(project, name, TerminalProgress(name)) as build:
-        page = report_page(
-            name, build.episodes(), build.stats(), build.health(), build.contact_sheets()
-        )
-    LocalFolder(out.parent).write(out.name, page.encode(errors="replace"))
-    say(f"Wrote {short(out)}")
 
 
 def collect_garbage(config_file: Path, agreed: bool) -> None:

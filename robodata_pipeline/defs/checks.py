@@ -32,7 +32,7 @@ def check_results(key: dg.AssetKey, findings: Findings) -> list[dg.AssetCheckRes
             check_name=check.name,
             passed=not found,
             severity=dg.AssetCheckSeverity.WARN,
-            metadata={"count": len(found)} | ({"findings": as_lines(found)} if found else {}),
+            metadata={"count": found.total()} | ({"findings": as_lines([*found])} if found else {}),
         )
         for check, found in findings.items()
     ]

@@ -14,6 +14,8 @@ from robodata_pipeline.pipeline.build import BuildResult
 from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary, tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
+from robodata_pipeline.review.episodes import Review
+from robodata_pipeline.review.rows import worst_first
 from robodata_pipeline.review.sheets import Sheet
 from robodata_pipeline.shards.stage import Packed
 from robodata_pipeline.stats.stage import Statistics
@@ -33,7 +35,10 @@ def _encodable(fact: Any) -> Any:
 
 
 def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
-    return dg.MetadataValue.md("\n".join(f"- {_literal(line)}" for line in lines[:MOST_LISTED]))
+    listed = [f"- {_literal(line)}" for line in lines[:MOST_LISTED]]
+    if more := len(lines) - len(listed):
+        listed.append(f"- and {more:,} more: `robodata episodes` lists every episode and flag")
+    return dg.MetadataValue.md("\n".join(listed))
 
 
 def _literal(text: str) -> str:
@@ -62,13 +67,18 @@ def _sheet(sheet: Sheet) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md("\n\n".join([f"### {sheet.camera}: {_literal(sheet.key)}", *strips]))
 
 
-def of_episodes(catalog: Catalog, sheets: Sequence[Sheet]) -> dict[str, Any]:
+def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> dict[str, Any]:
     source, lengths = catalog.source, [accepted.info.steps for accepted in catalog.episodes]
+    worst = tables.of_episodes(worst_first(review.rows)[:MOST_LISTED])
     return {
         "work": summary.episodes_work(catalog),
         **{f"frames_{sheet.camera}": _sheet(sheet) for sheet in sheets},
         "episode_lengths": _picture(length_histogram(lengths)),
+        "worst_episodes": _table(worst.columns, worst.rows),
+        "all_episodes": f"robodata episodes {review.name}",
         "episodes": len(catalog.episodes),
+        "flagged_episodes": len(review.flagged),
+        "idle_share": round(review.idle_share, 3),
         "steps": count_steps(catalog.episodes),
         "decoded_episodes": catalog.decoded,
         "skipped_episodes": len(catalog.skipped),

@@ -60,9 +60,9 @@ class Stage:
 
 def _episodes(build: Build, force: bool) -> Report:
     catalog = build.episodes(force)
-    health = build.health()
-    facts = metadata.of_episodes(catalog, build.contact_sheets())
-    return Report(catalog.key, facts, run_checks(catalog, health), for_terminal=health)
+    review = build.review()
+    facts = metadata.of_episodes(catalog, review, build.contact_sheets())
+    return Report(catalog.key, facts, run_checks(catalog, review), for_terminal=review)
 
 
 def _stats(build: Build, force: bool) -> Report:

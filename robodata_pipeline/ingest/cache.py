@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.source import Floats, Steps
-from robodata_pipeline.ingest.entries import damaged, finish_entry, read_entry
+from robodata_pipeline.ingest.entries import Arrays, damaged, finish_entry, read_entry
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.geometry import Compressed
 from robodata_pipeline.storage.atomic import replacing
@@ -148,18 +148,21 @@ class Cache:
         except DamagedCache:
             Path(path).unlink(missing_ok=True)
 
-    def put(self, name: str, value: Any) -> None:
+    def put(self, name: str, value: Any, arrays: Arrays | None = None) -> None:
         """Keeps a value that JSON can hold for this dataset's next build."""
         self.home.mkdir(parents=True, exist_ok=True)
         with replacing(self.home / name, self.home, durable=False) as file:
-            finish_entry(file, value, {})
+            finish_entry(file, value, arrays or {})
 
     def get(self, name: str) -> Any:
         """What `put` kept, or None."""
+        return self.get_with_arrays(name)[0]
+
+    def get_with_arrays(self, name: str) -> tuple[Any, Arrays]:
         try:
-            return read_entry(str(self.home / name))[0]
+            return read_entry(str(self.home / name))
         except DamagedCache:
-            return None
+            return None, {}
 
     @contextmanager
     def _creating(self, key: str) -> Iterator[BinaryIO]:

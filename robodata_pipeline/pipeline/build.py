@@ -25,7 +25,8 @@ from robodata_pipeline.pipeline.paths import (
 )
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree, record_built
 from robodata_pipeline.publish.output import FlatOutput
-from robodata_pipeline.review.health import Health, check_health
+from robodata_pipeline.review.episodes import Review, review_episodes
+from robodata_pipeline.review.previews import Preview, draw_previews
 from robodata_pipeline.review.sheets import Sheet, draw_sheets
 from robodata_pipeline.shards.stage import Packed, pack_shards
 from robodata_pipeline.sources.opening import check_exists
@@ -57,7 +58,7 @@ class Build:
         self._plan: Plan | None = None
         self._catalog: Catalog | None = None
         self._stats: Statistics | None = None
-        self._health: Health | None = None
+        self._review: Review | None = None
         self._packed: Packed | None = None
         self._unfinished = {MANIFEST, *context.config.exports}
 
@@ -91,7 +92,7 @@ class Build:
 
     def shards(self, force: bool = False) -> Packed:
         if self._packed is None:
-            stats, warnings = self.stats(), self.health().warnings
+            stats, warnings = self.stats(), self.review().warnings
             self._packed = self._run(
                 lambda: pack_shards(self.context, self.episodes(), stats, warnings, force)
             )
@@ -108,15 +109,19 @@ class Build:
         self._unfinished.discard(kind)
         return done
 
-    def health(self) -> Health:
-        if self._health is None:
-            self.episodes()
-            self._health = self._run(lambda: check_health(self.context, self.episodes()))
-        return self._health
+    def review(self) -> Review:
+        if self._review is None:
+            plan, _ = self.plan(), self.episodes()
+            self._review = self._run(lambda: review_episodes(self.context, plan, self.episodes()))
+        return self._review
 
     def contact_sheets(self) -> list[Sheet]:
         self.episodes()
         return self._run(lambda: draw_sheets(self.context, self.episodes()))
+
+    def previews(self) -> list[Preview]:
+        review = self.review()
+        return self._run(lambda: draw_previews(self.context.cache, self.episodes(), review))
 
     def publish(self) -> BuildResult:
         packed, output = self.shards(), self.context.output

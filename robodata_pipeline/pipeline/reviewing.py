@@ -14,7 +14,7 @@ from robodata_pipeline.ingest.inventory import cached_infos
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.validation import rule_out
 from robodata_pipeline.pipeline.build import Build, open_build
-from robodata_pipeline.review.episodes import episode_rows, with_left_out
+from robodata_pipeline.review.episodes import Review, with_left_out
 from robodata_pipeline.review.rows import Row
 
 
@@ -31,6 +31,23 @@ def review_dataset(project: Project, name: str, progress: Progress) -> Reviewed:
     """Publishes nothing, and holds the dataset's lock only until it returns."""
     with _open_leniently(project, name, progress) as build:
         return _review(build)
+
+
+def report_dataset(project: Project, name: str, progress: Progress) -> str:
+    """The report's HTML."""
+    from robodata_pipeline.review.report import empty_report_page, report_page
+
+    with _open_leniently(project, name, progress) as build:
+        reviewed = _review(build)
+        if reviewed.catalog is None:
+            return empty_report_page(Review(name, reviewed.rows), reviewed.plan.source.format)
+        return report_page(
+            build.review(),
+            reviewed.catalog,
+            build.stats(),
+            build.contact_sheets(),
+            build.previews(),
+        )
 
 
 @contextmanager
@@ -51,7 +68,7 @@ def _review(build: Build) -> Reviewed:
             raise
         loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
         ruled_out = rule_out(plan.source, config, loaded)
-        if len(ruled_out.numbers) < len(loaded):
+        if {episode.number for episode, _ in loaded} - ruled_out.numbers - plan.edits.dropped():
             raise
         return Reviewed([*with_left_out(plan, ruled_out, {})], config, plan, None, cache)
-    return Reviewed(episode_rows(plan, catalog), config, plan, catalog, cache)
+    return Reviewed(build.review().rows, config, plan, catalog, cache)

@@ -3,12 +3,13 @@
 They only warn: what must not be packed, the stages refuse themselves.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from robodata_pipeline.ingest.catalog import Catalog
-from robodata_pipeline.review.health import Health
+from robodata_pipeline.review.episodes import Review
 from robodata_pipeline.shards.stage import Packed
 from robodata_pipeline.stats.stage import Statistics
 
@@ -22,7 +23,7 @@ class Check(Generic[T]):
     title: str  # what it finds
     description: str  # what holds if it finds nothing
     reads: type[T]  # the result of a build that it looks at
-    find: Callable[[T], Sequence[str]]
+    find: Callable[[T], Sequence[str] | Mapping[str, int]]  # lines, or how much each is about
 
 
 CHECKS: tuple[Check[Any], ...] = (
@@ -37,18 +38,36 @@ CHECKS: tuple[Check[Any], ...] = (
     Check(
         name="cameras_are_live",
         asset="raw_episodes",
-        title="Black or frozen cameras",
-        description="No camera is black or frozen throughout an episode.",
-        reads=Health,
-        find=lambda health: health.dead_cameras,
+        title="Camera faults",
+        description="No camera is black, frozen or blurred for a stretch of an episode.",
+        reads=Review,
+        find=lambda review: review.findings(("black", "frozen", "blurred", "undecodable")),
+    ),
+    Check(
+        name="signals_are_sound",
+        asset="raw_episodes",
+        title="Signal faults",
+        description="No dimension jumps, jitters or sticks, no state is late, no step is lost.",
+        reads=Review,
+        find=lambda review: review.findings(("jump", "jerk", "stuck", "lag", "time_gap")),
+    ),
+    Check(
+        name="no_unusual_timing",
+        asset="raw_episodes",
+        title="Unusual waits and lengths",
+        description="No episode idles far longer than the others, or is far shorter or longer.",
+        reads=Review,
+        find=lambda review: review.findings(
+            ("idle_start", "idle_end", "pause", "still", "short", "long")
+        ),
     ),
     Check(
         name="no_duplicate_episodes",
         asset="raw_episodes",
         title="Duplicate episodes",
-        description="No two episodes have the same states and actions.",
-        reads=Health,
-        find=lambda health: health.duplicates,
+        description="No two episodes have the same states and actions, or nearly so.",
+        reads=Review,
+        find=lambda review: review.findings(("duplicate",)),
     ),
     Check(
         name="no_suspicious_dimensions",
@@ -69,13 +88,13 @@ CHECKS: tuple[Check[Any], ...] = (
     ),
 )
 
-Findings = dict[Check[Any], Sequence[str]]
+Findings = dict[Check[Any], Counter[str]]
 
 
 def run_checks(*results: object) -> Findings:
     """Runs every check that reads one of `results`. No findings means that it passed."""
     return {
-        check: check.find(result)
+        check: Counter(check.find(result))
         for check in CHECKS
         for result in results
         if isinstance(result, check.reads)

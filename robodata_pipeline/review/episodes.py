@@ -1,46 +1,131 @@
 """Gives every episode of a source its row, whether it is packed or not."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median_low
 
+from robodata_pipeline.core.errors import counted, some_of
 from robodata_pipeline.core.source import FAILED
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
-from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.validation import RuledOut
-from robodata_pipeline.review.rows import Row, Status
+from robodata_pipeline.review.measures.stage import instruction_of, measure_episodes
+from robodata_pipeline.review.rows import FlagKind, Row, Status, worst_first
+
+IDLE_WORTH_A_NOTE = 0.01
 
 
-def episode_rows(plan: Plan, catalog: Catalog) -> list[Row]:
-    """In the source's order."""
-    sides: dict[Status, list[Accepted]] = {"train": catalog.train, "validation": catalog.validation}
-    packed = {
-        ref.number: Row(ref.number, ref.name, status, "", _instruction(one), one.info.steps)
-        for status, side in sides.items()
-        for one in side
-        for ref in [one.planned.episode]
-    }
+@dataclass(frozen=True)
+class Review:
+    name: str  # of the dataset
+    rows: list[Row]  # one for every episode of the source, in its order
+
+    @cached_property
+    def packed(self) -> list[Row]:
+        return [row for row in self.rows if row.is_packed]
+
+    @cached_property
+    def flagged(self) -> list[Row]:
+        """Worst first."""
+        return worst_first(row for row in self.packed if row.flags)
+
+    @property
+    def left_out(self) -> Counter[Status]:
+        return Counter(row.status for row in self.rows if not row.is_packed)
+
+    @property
+    def idle_share(self) -> float:
+        idle = sum(
+            n or 0 for row in self.packed for n in (row.idle_start, row.idle_end, row.pauses)
+        )
+        return idle / (sum(row.length or 0 for row in self.packed) or 1)
+
+    def findings(self, kinds: Collection[FlagKind]) -> list[str]:
+        """A line for each flag of these kinds."""
+        return [
+            f"{row.label}: {flag.message}"
+            for row in self.flagged
+            for flag in row.flags
+            if flag.kind in kinds
+        ]
+
+    @property
+    def overview(self) -> str:
+        """Like "3 of 100 episodes are flagged (2 idle_start, 1 jump)"."""
+        if not self.packed:
+            return "no episode is left"
+        kinds = Counter(kind for row in self.flagged for kind in row.kinds)
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+        verb = "is" if 1 in (len(self.flagged), len(self.packed)) else "are"
+        text = f"{len(self.flagged):,} of {counted(len(self.packed), 'episode')} {verb} flagged"
+        return f"{text} ({counts})" if counts else text
+
+    @property
+    def notes(self) -> list[str]:
+        """What holds for most episodes, and so earns no flag."""
+        notes = []
+        if left_out := self.left_out:
+            notes.append(f"Left out: {', '.join(f'{n:,} {why}' for why, n in left_out.items())}.")
+        if (idle := self.idle_share) >= IDLE_WORTH_A_NOTE:
+            notes.append(f"The robot idles in {idle:.0%} of the steps.")
+        lags = [row.lag for row in self.packed if row.lag is not None]
+        usual = median_low(lags or [0])
+        if 2 * sum(abs(lag - usual) <= 1 for lag in lags) > len(self.packed):
+            notes.append(f"The usual lag of the state is {counted(usual, 'step')}.")
+        return notes
+
+    @property
+    def warnings(self) -> list[str]:
+        """For the manifest: what is wrong with the recording, however the robot was driven."""
+        cameras, duplicates = defaultdict(set), []
+        for row in self.flagged:
+            for flag in row.flags:
+                if flag.camera:
+                    cameras[flag.camera, flag.kind].add(row.episode)
+                elif flag.kind == "duplicate":
+                    duplicates.append(row.episode)
+        of_all = f"of {counted(len(self.packed), 'episode')}"
+        found = {f"camera '{key}' is {kind}": cameras[key, kind] for key, kind in sorted(cameras)}
+        if duplicates:
+            found["the states and actions repeat another episode's"] = set(duplicates)
+        return [
+            f"{what} in {len(numbers):,} {of_all}: {some_of(sorted(numbers))}"
+            for what, numbers in found.items()
+        ]
+
+
+def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
+    known = {row.episode: row for row in measure_episodes(context, catalog)}
+    for one in catalog.recorded if catalog.dropped else ():
+        if (ref := one.planned.episode).number not in known:
+            reason = _why_dropped(plan, ref.number)
+            row = Row(ref.number, ref.name, "dropped", reason, instruction_of(one), one.info.steps)
+            known[ref.number] = row
     faults = {bad.episode: bad.reason for bad in catalog.skipped}
-    return list(with_left_out(plan, RuledOut(faults, catalog.failed), packed))
+    return Review(context.name, [*with_left_out(plan, RuledOut(faults, catalog.failed), known)])
 
 
-def with_left_out(plan: Plan, ruled_out: RuledOut, packed: Mapping[int, Row]) -> Iterator[Row]:
+def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> Iterator[Row]:
     selected, failed = {one.episode.number for one in plan.episodes}, set(ruled_out.failed)
     for ref in plan.source.episodes:
-        if ref.number in packed:
-            yield packed[ref.number]
+        if ref.number in known:
+            yield known[ref.number]
             continue
         status: Status
         if ref.number not in selected:
             status, reason = "excluded", "`episodes` leaves it out"
-        elif ref.number in ruled_out.faults:
-            status, reason = "bad", ruled_out.faults[ref.number]
         elif ref.number in failed:
             status, reason = "failed", FAILED
+        elif ref.number in ruled_out.faults and not plan.edits.of(ref.number).drop:
+            status, reason = "bad", ruled_out.faults[ref.number]
         else:
-            status, reason = "dropped", "`edits` or `transforms` drops it"
+            status, reason = "dropped", _why_dropped(plan, ref.number)
         instruction = ref.instruction or " / ".join(ref.listed_tasks)
         yield Row(ref.number, ref.name, status, reason, instruction, ref.listed_steps)
 
 
-def _instruction(accepted: Accepted) -> str:
-    return " / ".join(dict.fromkeys(filter(None, accepted.texts.values())))
+def _why_dropped(plan: Plan, number: int) -> str:
+    return "an edit drops it" if plan.edits.of(number).drop else "a transform drops it"

@@ -1,44 +1,76 @@
 """Gathers what the UI shows of a dataset into one page."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from robodata_pipeline.ingest.catalog import Catalog, count_steps
 from robodata_pipeline.review import tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
 from robodata_pipeline.review.checks import run_checks
-from robodata_pipeline.review.health import Health
+from robodata_pipeline.review.episodes import Review
 from robodata_pipeline.review.page import render_report
+from robodata_pipeline.review.previews import Preview
+from robodata_pipeline.review.rows import worst_first
 from robodata_pipeline.review.sheets import Sheet
 from robodata_pipeline.stats.stage import Statistics
 
+MOST_LISTED = 1000  # a browser is slow to lay out more
+
 
 def report_page(
-    name: str, catalog: Catalog, stats: Statistics, health: Health, sheets: Sequence[Sheet]
+    review: Review,
+    catalog: Catalog,
+    stats: Statistics,
+    sheets: Sequence[Sheet],
+    previews: Sequence[Preview],
 ) -> str:
     source, measured = catalog.source, stats.measured
-    return render_report(
-        name=name,
+    instructions = {text for one in catalog.episodes for text in one.texts.values() if text}
+    checks = {check.title: found for check, found in run_checks(catalog, review, stats).items()}
+    return _page(
+        review,
         counts={
             "format": source.format,
             "episodes": f"{len(catalog.episodes):,}",
+            "flagged": f"{len(review.flagged):,}",
             "for validation": f"{len(catalog.validation):,}",
-            "failed, left out": f"{len(catalog.failed):,}",
-            **({"dropped by transforms": f"{len(catalog.dropped):,}"} if catalog.dropped else {}),
+            **_left_out(review),
             "steps": f"{count_steps(catalog.episodes):,}",
-            "instructions": f"{sum(map(bool, catalog.tasks.values())):,}",
+            "instructions": f"{len(instructions):,}",
             "state": catalog.widths[0],
             "action": catalog.widths[1],
             "normalisation": stats.normalization.method,
         },
-        checks={
-            **{check.title: found for check, found in run_checks(catalog, health, stats).items()},
-            "Other warnings": catalog.warnings + stats.other_warnings,
-        },
+        checks=checks | {"Other warnings": Counter(catalog.warnings + stats.other_warnings)},
+        previews=previews,
         sheets=sheets,
-        stats_columns=tables.DIMENSION_COLUMNS,
         stats=tables.by_dimension(measured.table, source),
         histograms={name: dimension_histograms(measured, name, source) for name in measured.motion},
         lengths=length_histogram([accepted.info.steps for accepted in catalog.episodes]),
-        gap_columns=tables.GAP_COLUMNS,
         gaps=tables.of_gaps(stats.gaps),
+    )
+
+
+def empty_report_page(review: Review, format: str) -> str:
+    """For a dataset of which no episode is left."""
+    bad = Counter(f"{row.label}: {row.reason}" for row in review.rows if row.status == "bad")
+    counts = {"format": format, "episodes": 0, **_left_out(review)}
+    nothing = dict.fromkeys(("previews", "sheets", "lengths", "gaps"), ())
+    return _page(review, counts=counts, checks={"Bad episodes": bad}, stats={}, **nothing)
+
+
+def _left_out(review: Review) -> Mapping[str, str]:
+    return {status: f"{count:,}" for status, count in review.left_out.items()}
+
+
+def _page(review: Review, **values: Any) -> str:
+    return render_report(
+        name=review.name,
+        review=review,
+        episodes=tables.of_episodes(worst_first(review.rows)[:MOST_LISTED]),
+        most=MOST_LISTED,
+        stats_columns=tables.DIMENSION_COLUMNS,
+        gap_columns=tables.GAP_COLUMNS,
+        **values,
     )

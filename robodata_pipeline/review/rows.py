@@ -57,8 +57,8 @@ class Row(NamedTuple):
     pauses: int | None = None  # idle steps between those two
     lag: int | None = None  # of the state behind the action
     jerk: float | None = None  # in its roughest dimension, as a multiple of the usual
-    jump: float | None = None  # the largest in one step, as a share of its dimension's usual range
-    stuck: int | None = None  # the longest that a state dimension stood still when it should move
+    jump: float | None = None  # the largest abrupt one, as a share of its dimension's range
+    stuck: int | None = None  # the longest stretch in which a state dimension is flagged so
     missing_steps: int | None = None  # by the gaps in the source's timestamps
     black: int | None = None  # these three count the frames of the worst camera
     frozen: int | None = None
@@ -76,6 +76,10 @@ class Row(NamedTuple):
         plain = f"episode {self.episode}"
         return plain if self.name == plain else f"{plain} ({self.name})"
 
+    @property
+    def kinds(self) -> list[FlagKind]:
+        return list(dict.fromkeys(flag.kind for flag in self.flags))
+
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"flags": [flag._asdict() for flag in self.flags]}
 
@@ -83,3 +87,7 @@ class Row(NamedTuple):
 def worst_first(rows: Iterable[Row]) -> list[Row]:
     """Bad episodes, then flagged ones, then sound ones, then those left out on purpose."""
     return sorted(rows, key=lambda row: (row.status != "bad", not row.is_packed, -row.score))
+
+
+def steps_text(start: int, stop: int) -> str:
+    return f"step {start}" if stop == start + 1 else f"steps {start} to {stop - 1}"

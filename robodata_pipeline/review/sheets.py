@@ -57,11 +57,11 @@ def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
         planned, said = seen[at].planned, [catalog.tasks[n] for n in seen[at].tasks.values()]
         if jpegs := reader.sample_jpegs(seen[at], FRAMES_SHOWN)[camera]:
             instruction = " / ".join(dict.fromkeys(said))[:300]
-            strips.append(Strip(label(planned.episode), instruction, _draw_strip(jpegs)))
+            strips.append(Strip(label(planned.episode), instruction, draw_strip(jpegs)))
     return strips
 
 
-def _draw_strip(jpegs: Sequence[bytes]) -> str:
+def draw_strip(jpegs: Sequence[bytes]) -> str:
     frames = []
     for jpeg in jpegs:
         frame = Image.new("RGB", (_SIDE, _SIDE * 3 // 4), "magenta")  # if it cannot be decoded
@@ -74,4 +74,6 @@ def _draw_strip(jpegs: Sequence[bytes]) -> str:
     strip = Image.new("RGB", size, "white")
     for index, frame in enumerate(frames):
         strip.paste(frame, (index * (_SIDE + _GAP), 0))
-    return data_url(strip, "jpeg")
+    content = io.BytesIO()
+    strip.save(content, "jpeg")
+    return data_url(content.getvalue(), "jpeg")

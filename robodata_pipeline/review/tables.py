@@ -1,13 +1,44 @@
-"""Statistics as rows of text, for the terminal, the UI and the report."""
+"""Episodes and statistics as rows of text, for the terminal, the UI and the report."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.format.manifest import ACTION_DELTA, STATE
+from robodata_pipeline.review.rows import Row
 from robodata_pipeline.stats.audit import Gap
 
 DIMENSION_COLUMNS = ("dimension", "mean", "std", "min", "q01", "q50", "q99", "max")
 GAP_COLUMNS = ("feature", "statistic", "dimension", "shipped", "true", "off by (std)")
+
+_MEASURES = Row._fields[Row._fields.index("length") : Row._fields.index("score")]
+_ALWAYS_SHOWN = "length", "idle_start", "idle_end", "pauses", "lag"
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[list[str]]
+    words: int  # how many columns hold words; the rest hold numbers
+
+
+def of_episodes(rows: Sequence[Row]) -> Table:
+    """Without the columns that would say nothing of these episodes."""
+    columns = {"episode": [str(row.episode) for row in rows]}
+    if any(row.label != row.name for row in rows):
+        columns["name"] = [row.name for row in rows]
+    if any(row.status != "train" for row in rows):
+        columns["status"] = [row.status for row in rows]
+    columns["flags"] = [", ".join(row.kinds) for row in rows]
+    words = len(columns)
+    for name in _MEASURES:
+        values = [getattr(row, name) for row in rows]
+        if name in _ALWAYS_SHOWN or any(values):
+            columns[name] = [*map(_number, values)]
+    return Table([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
 def dimension_labels(feature: str, width: int, source: SourceIndex) -> list[str]:

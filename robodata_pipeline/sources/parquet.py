@@ -41,7 +41,7 @@ class ParquetSteps:
     action: tuple[str, ...]
     task: str = "task_index"
     shared: bool = False  # whether rows of several episodes are told apart by `episode_index`
-    timed: bool = False  # whether to read the timestamps, which only serve to pair video
+    timed: bool = False  # whether to read the timestamps, which pair video and show lost steps
     # Where each dimension of the state and of the action lies in the table; empty for in order.
     orders: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     from_zero: bool = False  # whether an episode's frame numbers must start at 0

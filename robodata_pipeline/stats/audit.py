@@ -1,6 +1,7 @@
 """What could ruin a policy silently: odd dimensions, and a source's own wrong statistics."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,8 +28,9 @@ MISFIT_STDS, MISFIT_RATIO = 2, 10
 
 def dimension_warnings(
     measured: Measured, normalization: Normalization, source: SourceIndex
-) -> list[str]:
-    warnings = []
+) -> Counter[str]:
+    """Each warning, with the number of dimensions that it is about."""
+    warnings: Counter[str] = Counter()
     for feature, packed, scaling, vector in (
         (STATE, STATE, normalization.state, source.state),
         (ACTION, normalization.action_form.feature, normalization.action, source.action),
@@ -39,20 +41,20 @@ def dimension_warnings(
         largest = np.divide(reach, scale, out=np.zeros_like(reach), where=scale != 0)
         constant = np.flatnonzero(np.array(stats["std"]) < CONSTANT_BELOW).tolist()
         if constant:
-            warnings.append(
+            warnings[
                 f"{packed} is constant in dimension "
-                f"{some_of([label(index, names) for index in constant], 32)}; "
+                f"{', '.join(label(index, names) for index in constant)}; "
                 f"the largest normalised value is {largest[constant].max():.3g}"
-            )
+            ] = len(constant)
         grippers = named_grippers(vector, len(scale))
         scaled = np.where((offset == 0) & (scale == 1), 0, largest)  # raw values may be any size
-        warnings += [
+        warnings.update(
             f"{feature} dimension {label(index, names)} {oddity}; "
             f"its largest normalised value is {largest[index]:.3g}"
             for index in range(len(scale))
             if index not in constant
             and (oddity := _oddity(measured, feature, index, scaled[index], grippers))
-        ]
+        )
     return warnings
 
 

@@ -1,5 +1,6 @@
 """The `norm_stats` stage: exact statistics of the training episodes, and the scaling to apply."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -39,13 +40,13 @@ class Statistics:
     normalization: Normalization
     trainer_files: dict[str, bytes]
     gaps: list[audit.Gap]
-    odd_dimensions: list[str]
+    odd_dimensions: Mapping[str, int]  # each warning, with how many it is about
     other_warnings: list[str]
     reused: bool
 
     @property
     def warnings(self) -> list[str]:
-        return self.other_warnings + self.odd_dimensions
+        return [*self.other_warnings, *self.odd_dimensions]
 
 
 def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Statistics:

@@ -7,6 +7,7 @@ import numpy as np
 
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.graph import standalone_definitions
+from robodata_pipeline_tests.support.demos import demos, taken
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.media import decode, write_video
 from robodata_pipeline_tests.support.takes import picture, read_picture, takes
@@ -48,11 +49,26 @@ def test_each_check_passes_on_sound_data_and_fails_on_its_fault(workspace):
     flip_byte(workspace.published().version_folder / "shard-00000.tar", 600)
     failed, _ = materialize(workspace)
     assert "episode 3" in failed["no_bad_episodes"]
-    assert "top' is black in 1 of 4 episodes: 1" in failed["cameras_are_live"]
-    assert "wrist' is frozen in 1 of 4 episodes: 2" in failed["cameras_are_live"]
-    assert "episode 0, episode 4" in failed["no_duplicate_episodes"]
+    assert "episode 1: camera 'observation.images.top' is black" in failed["cameras_are_live"]
+    assert "wrist' is frozen in steps 0 to 14" in failed["cameras_are_live"]
+    assert (
+        "episode 4: has the same states and actions as episode 0" in failed["no_duplicate_episodes"]
+    )
     assert "constant in dimension 1" in failed["no_suspicious_dimensions"]
     assert "shard-00000.tar" in failed["shards_were_intact"]
+
+
+def test_flags_reach_the_checks_and_the_metadata(workspace):
+    recorded = demos(12)
+    recorded[4].action[40, 3], recorded[7] = 500, taken(recorded[7], slice(30))
+    write_v2(workspace.source, recorded, [])
+    workspace.configure()
+    failed, facts = materialize(workspace)
+    assert "episode 4: action dimension 3 (a3) jumps" in failed["signals_are_sound"]
+    assert "episode 7: has 30 steps" in failed["no_unusual_timing"]
+    worst = [record.data for record in facts["raw_episodes"]["worst_episodes"].records]
+    assert [(row["episode"], row["flags"]) for row in worst[:2]] == [("4", "jump"), ("7", "short")]
+    assert len(worst) == 12 and facts["raw_episodes"]["flagged_episodes"] == 2
 
 
 def test_launchpad_config_forces_one_stage(workspace):

@@ -84,7 +84,7 @@ def test_work_that_is_done_upstream_is_reported(workspace, instance, asset, part
     assert facts["validation_samples"] == published["validation"]["samples"] > 0
     assets, checks = shown(instance, "staleStatusByPartition")
     assert checks.pop("cameras_are_live") == {"failed": ["arm"]}
-    assert list(checks.values()) == [{"succeeded": ["arm"]}] * 4
+    assert list(checks.values()) == [{"succeeded": ["arm"]}] * 6
     for name in (*STAGES, asset):
         assert assets[name]["staleStatusByPartition"] == ["FRESH"], name
 
@@ -123,6 +123,6 @@ def test_each_dataset_shows_only_what_is_true_of_it(workspace, instance):
     }
     broken = ["late", "lost", "pick_v1.5"]
     assert sorted(assets["raw_episodes"]["assetPartitionStatuses"]["failedPartitions"]) == broken
-    assert list(checks.values()) == [{"succeeded": ["exported", "plain"], "skipped": broken}] * 5
+    assert list(checks.values()) == [{"succeeded": ["exported", "plain"], "skipped": broken}] * 7
     for mistake in ("such as 'pick_v1_5'", "'no...partition' is not", "late.schedule: '0 x * * *'"):
         assert mistake in assets["mistakes_in_config"]["description"]

@@ -1,0 +1,158 @@
+"""Flags for whole episodes and their stretches: length, lag, idling, cameras and duplicates."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from robodata_pipeline.core.errors import counted
+from robodata_pipeline.core.source import Floats, Ints
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.review.measures.dimension_flags import Found
+from robodata_pipeline.review.measures.duplicates import near_duplicates
+from robodata_pipeline.review.measures.profiles import Profile, Profiles
+from robodata_pipeline.review.measures.stretches import Stretch, steps_in
+from robodata_pipeline.review.measures.usual import Usual, doubt_of, few_of
+from robodata_pipeline.review.rows import Flag, steps_text
+
+FEWEST_TO_COMPARE = 3
+FEWEST_OF_A_TASK = 10  # for its episodes to be compared among themselves
+LENGTH_SPREADS, SHORT_BY, LONG_BY = 3, 1.6, 2
+LAG_SPREADS, LAG_SECONDS, LAG_STEPS = 4, 0.08, 2.5
+IDLE_SPREADS, IDLE_SECONDS, PAUSE_SECONDS = 4, 2, 3
+SHARPNESS_SPREADS, BLURRED_BY = 4, 2
+HABIT_RATIO, FEW = 2, 3
+CERTAIN = 4  # the severity of what is a fault in any dataset
+
+
+def length_flags(lengths: Ints, instructions: Sequence[str]) -> tuple[Floats, Found]:
+    """Also each length's ratio to the usual one. Tasks differ, so each is judged on its own."""
+    tasks = defaultdict(list)
+    for at, instruction in enumerate(instructions):
+        tasks[instruction].append(at)
+    logs = np.log(lengths)
+    median, spread = np.tile(np.array(Usual.of(logs))[:, None], len(logs))
+    for members in tasks.values():
+        if len(members) >= FEWEST_OF_A_TASK:
+            median[members], spread[members] = Usual.of(logs[members])
+    off = logs - median
+    margin = np.maximum(LENGTH_SPREADS * spread, np.log(np.where(off < 0, SHORT_BY, LONG_BY)))
+    severity = np.abs(off) / margin * (len(lengths) >= FEWEST_TO_COMPARE)
+
+    def flag(at: int) -> Flag:
+        text = f"has {counted(int(lengths[at]), 'step')}, where {np.exp(median[at]):,.0f} are usual"
+        return Flag("short" if off[at] < 0 else "long", text, float(severity[at]))
+
+    return np.exp(off), ((at, flag(at)) for at in np.flatnonzero(severity > 1).tolist())
+
+
+def lag_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
+    lags = {at: one.lag for at, one in enumerate(profiles) if one.lag is not None}
+    if len(lags) < max(FEWEST_TO_COMPARE, len(profiles) / 2):
+        return
+    usual = Usual.of([*lags.values()])
+    margin = usual.margin(LAG_SPREADS, max(LAG_STEPS, LAG_SECONDS * (catalog.fps or 0)))
+    for at, lag in lags.items():
+        if (severity := abs(lag - usual.median) / margin) > 1:
+            how = "trails" if lag >= 0 else "leads"
+            text = f"the state {how} the action by {counted(abs(lag), 'step')}"
+            yield at, Flag("lag", f"{text}, where a lag of {usual.median:g} is usual", severity)
+    if len(lags) >= FEWEST_OF_A_TASK and len(profiles) - len(lags) <= few_of(len(profiles)):
+        for at in np.flatnonzero(lengths >= 0.75 * np.median(lengths)).tolist():
+            if at not in lags and profiles[at].idle_start < lengths[at]:
+                yield at, Flag("lag", "the state does not follow the action, as it usually does", 2)
+
+
+def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
+    alike: dict[tuple[str, int], list[tuple[int, Stretch]]] = defaultdict(list)
+    for at, profile in enumerate(profiles):
+        for stretch in profile.stretches:
+            alike[stretch.kind, stretch.camera].append((at, stretch))
+    episodes = catalog.episodes
+    for (kind, camera), found in alike.items():
+        longest = np.zeros(len(profiles))
+        for at, stretch in found:
+            longest[at] = max(longest[at], stretch.steps)
+        limit = _limit(kind, longest, catalog.fps)
+        key = catalog.source.cameras[camera].key if camera >= 0 else None
+        for at, stretch in found:
+            if key:
+                share = stretch.steps / lengths[at]
+                # Most of an episode is too much, even if all episodes are like that.
+                severity = min(max(stretch.steps / limit, 2 * share), 1 + CERTAIN * share)
+            else:
+                severity = stretch.steps / limit
+            if severity > 1:
+                text = _describe(stretch, key, episodes[at].fps)
+                yield at, Flag(stretch.kind, text, severity, *stretch[1:3], camera=key)
+
+
+def _limit(kind: str, longest: Floats, fps: float | None) -> float:
+    """The most steps that a stretch may spoil, given each episode's longest of this kind."""
+    if kind in ("black", "undecodable"):
+        return 0.5
+    if kind in ("frozen", "blurred", "time_gap"):
+        # What one in ten episodes has is the recorder's habit, unless those are only a few.
+        rank = max(len(longest) // 10, min(FEW, len(longest) // 2))
+        return max(HABIT_RATIO * float(np.sort(longest)[-1 - rank]), 0.5)
+    usual = Usual.of(longest)
+    if kind == "still":
+        return max(2 * usual.median, 1)
+    seconds = (PAUSE_SECONDS if kind == "pause" else IDLE_SECONDS) * doubt_of(len(longest)) ** 0.5
+    return usual.median + usual.margin(IDLE_SPREADS, max(5, steps_in(seconds, fps)))
+
+
+def _describe(stretch: Stretch, camera: str | None, fps: float | None) -> str:
+    where = steps_text(stretch.start, stretch.stop)
+    if camera:
+        return f"camera '{camera}' is {stretch.kind} in {where}"
+    if stretch.kind == "time_gap":
+        return f"its timestamps skip {counted(stretch.steps, 'step')} after step {stretch.start}"
+    if stretch.kind == "still":
+        return "the robot never moves"
+    how_long = f"{stretch.steps / fps:.1f} s" if fps else counted(stretch.steps, "step")
+    what = {"idle_start": "waits at the start", "idle_end": "waits at the end", "pause": "pauses"}
+    return f"{what[stretch.kind]} for {how_long}, in {where}"
+
+
+def camera_flags(catalog: Catalog, profiles: Sequence[Profile]) -> Found:
+    """For a camera that is missing or blurred throughout, which only other episodes can show."""
+    episodes = catalog.episodes
+    for slot, camera in enumerate(catalog.cameras):
+        key = catalog.source.cameras[camera].key
+        missing = [at for at, one in enumerate(episodes) if one.info.placeholders[camera]]
+        if len(missing) <= few_of(len(episodes)):  # else it was simply not always mounted
+            text = f"camera '{key}' is black throughout"
+            yield from ((at, Flag("black", text, CERTAIN, camera=key)) for at in missing)
+        sharp = {at: one.sharpness[slot] for at, one in enumerate(profiles) if one.sharpness[slot]}
+        if len(sharp) >= FEWEST_TO_COMPARE:
+            usual = Usual.of(np.log([*sharp.values()]))
+            margin = usual.margin(SHARPNESS_SPREADS, math.log(BLURRED_BY))
+            for at, sharpness in sharp.items():
+                if (severity := (usual.median - math.log(sharpness)) / margin) > 1:
+                    text = f"camera '{key}' is blurred throughout"
+                    yield at, Flag("blurred", text, severity, camera=key)
+
+
+def duplicate_flags(catalog: Catalog, profiles: Profiles, unit: Floats, lengths: Ints) -> Found:
+    """Both of a pair are flagged, since nothing tells which is the original."""
+    episodes, same = catalog.episodes, defaultdict(list)
+    for at, one in enumerate(episodes):
+        same[one.info.arrays_digest].append(at)
+    firsts = np.array([group[0] for group in same.values()])
+    sketches = profiles.sketches if len(firsts) == len(episodes) else profiles.sketches[firsts]
+    pairs = {
+        int(firsts[at]): (int(firsts[other]), "nearly the same")
+        for at, other in near_duplicates(sketches, unit, lengths[firsts]).items()
+    }
+    for first, *others in same.values():
+        if others:
+            pairs |= dict.fromkeys(others, (first, "the same")) | {first: (others[0], "the same")}
+    for at, (other, how) in pairs.items():
+        repeated = episodes[other].planned.episode
+        text = f"has {how} states and actions as {label(repeated)}"
+        if (at < len(catalog.train)) != (other < len(catalog.train)):
+            text += ", which is on the other side of the validation split"
+        yield at, Flag("duplicate", text, CERTAIN, other=repeated.number)
