@@ -3,10 +3,11 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.cli.flags import settings_from_flags
+from robodata_pipeline.cli.flags import settings_from_flags, source_name
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn, warn_of
 from robodata_pipeline.config.dataset import (
     DatasetConfig,
@@ -16,7 +17,7 @@ from robodata_pipeline.config.dataset import (
 )
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
-from robodata_pipeline.core.source import FAILED, SourceIndex, Vector
+from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.ingest.validation import fraction_that_allows
 from robodata_pipeline.pipeline.build import open_flat_build
@@ -24,35 +25,32 @@ from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
 from robodata_pipeline.review.summary import age_of
 from robodata_pipeline.sources.camera_settings import keys_by_slot
-from robodata_pipeline.sources.opening import open_source
+from robodata_pipeline.sources.opening import file_suffixes
+from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.storage.local import LocalFolder
 
 MOST_EPISODES_LISTED = 100
+REMOTE_EPISODES_TRIED = 3
 
 
-def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[str, Any]) -> None:
+def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[str, Any]) -> None:
     """`flags` holds the settings that the user gave as options."""
-    path = Path(os.path.abspath(path))
     project = load_or_start(config_file)
-    name = (
-        derive_name(path.stem if path.is_file() else path.name)
-        if name is None
-        else check_name(name)
-    )
+    name = _name_of(path) if name is None else check_name(name)
     if name.lower() in map(str.lower, project.entries):
         raise RobodataError(
             f"{short(config_file)} already has '{name}'. Choose another with --name."
         )
 
     with about(name):
-        config = settings_from_flags(path=path.resolve(), **flags)
-        source = open_source(config)
+        config = settings_from_flags(config_file, path=path, **flags)
+        source = _open(name, config)
     all_failed = all(episode.fault == FAILED for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
     _describe(name, config, source, trial)
 
-    inside = path.is_relative_to(config_file.parent)
-    lines = [f"path: {scalar(str(path.relative_to(config_file.parent) if inside else path))}"]
+    written = config.url or os.path.abspath(path).removeprefix(f"{config_file.parent}/")
+    lines = [f"path: {scalar(str(written))}"]
     if source.topics:  # so that a later recording with other topics changes no choice
         flags = {**dict.fromkeys(("state", "action", "cameras")), **flags}
     lines += _flag_lines(config, source, {**flags, **config.format_options}) + _episode_lines(
@@ -88,10 +86,29 @@ def add_dataset(config_file: Path, path: Path, name: str | None, flags: Mapping[
         say(f"Added to {short(config_file)}. Next: robodata build {name}")
 
 
+def _name_of(path: str) -> str:
+    """Without the suffixes of a file or a store, as in demo.hdf5 and cup.zarr.zip."""
+    name = Path(source_name(path))
+    is_file = os.path.isfile(path) or name.suffix.lower() in file_suffixes()
+    return derive_name((name.stem if is_file else name.name).removesuffix(".zarr"))
+
+
+def _open(name: str, config: DatasetConfig) -> SourceIndex:
+    return fetch_source(config, Wanted(_first_few, are_few=True), TerminalProgress(name))
+
+
+def _first_few(episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
+    """Those that are fetched to try a remote source. Neighbours often share their files."""
+    return [episode for episode in episodes if episode.fault != FAILED][:REMOTE_EPISODES_TRIED]
+
+
 def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool) -> Trial:
     if all_failed:  # they are all that there is to show
         config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
-        source = open_source(config)
+        source = _open(name, config)
+    if config.url:
+        failed = [episode for episode in source.episodes if episode.fault == FAILED]
+        source = replace(source, episodes=[*_first_few(source.episodes), *failed])
     with (
         tempfile.TemporaryDirectory(prefix="robodata-") as scratch,
         open_flat_build(name, config, Path(scratch), None, TerminalProgress(name)) as build,

@@ -23,6 +23,7 @@ class _Keys(click.ParamType[list[str]]):
 
 
 F = TypeVar("F", bound=Callable[..., None])
+SOURCE = click.Path()  # left as text, since it may be a URL
 PATH, KEYS = click.Path(path_type=Path), _Keys()
 
 KEEP = click.Choice(["drop", "keep"], case_sensitive=False)
@@ -124,13 +125,16 @@ def demo(config: Path | None) -> None:
 
 
 @main.command(cls=_OnSource)
-@click.argument("path", type=PATH)
+@click.argument("path", type=SOURCE)
 @click.option("--name", help="The dataset's name. Default: derived from the folder's.")
 @source_options
 @sample_options
 @config_option
-def add(path: Path, name: str | None, config: Path | None, **keys: Any) -> None:
-    """Look at a dataset and add it to datasets.yaml."""
+def add(path: str, name: str | None, config: Path | None, **keys: Any) -> None:
+    """Look at a dataset and add it to datasets.yaml.
+
+    PATH may be hf://datasets/owner/name or s3://bucket/prefix.
+    """
     from robodata_pipeline.cli.add import add_dataset
 
     choices = {setting: chosen for setting, chosen in keys.items() if chosen is not None}
@@ -225,7 +229,7 @@ def dev(port: int, config: Path | None) -> None:
 
 
 @main.command(cls=_OnSource)
-@click.option("--src", type=PATH, required=True, help="The dataset's folder.")
+@click.option("--src", type=SOURCE, required=True, help="The dataset's folder or URL.")
 @click.option("--out", type=PATH, required=True, help="Where the shards and the manifest go.")
 @click.option("--name", help="Starts every sample's key. Default: derived from the folder's name.")
 @click.option("--chunk", default=50, show_default=True, help="Actions in each sample.")
@@ -234,7 +238,7 @@ def dev(port: int, config: Path | None) -> None:
 @source_options
 @sample_options
 @workers_option
-def pack(src: Path, out: Path, name: str | None, workers: int | None, **flags: Any) -> None:
+def pack(src: str, out: Path, name: str | None, workers: int | None, **flags: Any) -> None:
     """Pack one dataset straight into a folder, with no config and no Dagster."""
     from robodata_pipeline.cli.pack import pack_dataset
 
@@ -243,7 +247,7 @@ def pack(src: Path, out: Path, name: str | None, workers: int | None, **flags: A
 
 
 @main.command(cls=_OnSource)
-@click.argument("path", type=PATH)
+@click.argument("path", type=SOURCE)
 @click.option("--out", type=PATH, metavar="FILE", help="Without it, the figures are only shown.")
 @click.option(
     "--format", type=choice("native", *STATS_FORMATS), default="native", help="Of that file."
@@ -265,7 +269,7 @@ def pack(src: Path, out: Path, name: str | None, workers: int | None, **flags: A
 @click.option("--max-bad-fraction", default=0.0, help="The share of episodes that may be skipped.")
 @workers_option
 def stats(
-    path: Path, out: Path | None, sample: int | None, workers: int | None, **flags: Any
+    path: str, out: Path | None, sample: int | None, workers: int | None, **flags: Any
 ) -> None:
     """Exact statistics of a dataset, with no config, no Dagster and no video."""
     from robodata_pipeline.cli.stats import report_stats

@@ -1,19 +1,18 @@
 """`robodata stats`."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.cli.flags import settings_from_flags
+from robodata_pipeline.cli.flags import settings_from_flags, source_name
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn_of
 from robodata_pipeline.core.errors import RobodataError, about, counted
-from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import json_bytes
 from robodata_pipeline.ingest import selection
 from robodata_pipeline.review import tables
-from robodata_pipeline.sources.opening import open_source
+from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.standalone import SourceStats, measure_source
 from robodata_pipeline.storage.apart import check_apart
@@ -21,19 +20,25 @@ from robodata_pipeline.storage.local import LocalFolder
 
 
 def report_stats(
-    path: Path,
+    path: str,
     out: Path | None,
     sample: int | None,
     workers: int | None,
     settings: Mapping[str, Any],
 ) -> None:
-    name = Path(os.path.abspath(path)).name
-    check_apart({name: path}, *[out.absolute()] if out else [])
+    name = source_name(path)
+    progress = TerminalProgress(name)
+    check_apart({name: Path(path)}, *[out.absolute()] if out else [])
     with about(name):
         config = settings_from_flags(path=path, cameras=[], **settings)
-        source = open_source(config)
+
+        def choose(episodes: Sequence[EpisodeRef]) -> Sequence[EpisodeRef]:
+            return selection.sample(episodes, sample, config.seed) if sample else episodes
+
+        wanted = Wanted(choose, are_few=bool(sample))
+        source = fetch_source(config, wanted, progress)
         if source.topics:  # the cameras of bags set the rate and the start of the steps
-            source = open_source(config.model_copy(update={"cameras": None}))
+            source = fetch_source(config.model_copy(update={"cameras": None}), wanted, progress)
         if out:
             out = out.resolve()
             if out in config.paths() or (out.exists() and out.suffix.lower() != ".json"):
@@ -41,12 +46,10 @@ def report_stats(
                     f"--out: {out} exists, and is no statistics file. Name another."
                 )
             out.parent.mkdir(parents=True, exist_ok=True)
-        episodes = (
-            selection.sample(source.episodes, sample, config.seed) if sample else source.episodes
-        )
+        episodes = choose(source.episodes)
         with Workers(workers) as pool:
             stats = measure_source(
-                source, episodes, config, out.parent if out else None, pool, TerminalProgress(name)
+                source, episodes, config, out.parent if out else None, pool, progress
             )
         content = stats.measured.table
         for format, options in config.stats_formats.items():

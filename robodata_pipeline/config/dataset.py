@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -30,10 +30,12 @@ from robodata_pipeline.config.settings import (
     alone,
     anchor,
     folded,
+    key_error,
     listed,
     local_path,
     named_in,
 )
+from robodata_pipeline.config.urls import SourceUrl, parse_url
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
@@ -276,6 +278,35 @@ class DatasetConfig(_FormatOptions):
     watch: bool = False
 
     _transform_lines: tuple[str, ...] = ()
+    _url: SourceUrl | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_url(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        for key in given if isinstance(given, dict) else ():
+            try:
+                url = parse_url(given[key]) if folded(key) == "path" else None
+            except RobodataError as error:
+                raise key_error(key, str(error)) from None
+            if url:
+                config = validate(given | {key: url.mirror_in(Path())})
+                config._url = url
+                return config
+        return validate(given)
+
+    @property
+    def url(self) -> SourceUrl | None:
+        """Of a remote source. `path` is then the folder of its mirror."""
+        return self._url
+
+    def mirrored_in(self, cache: Path) -> Self:
+        return self.model_copy(update={"path": self.url.mirror_in(cache)}) if self.url else self
+
+    def at(self, path: Path) -> Self:
+        """These settings for a source on this machine."""
+        copy = self.model_copy(update={"path": path})
+        copy._url = None
+        return copy
 
     @property
     def cached_image(self) -> ImageSettings:

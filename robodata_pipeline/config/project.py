@@ -12,6 +12,7 @@ from pydantic import AfterValidator, ConfigDict, Field, RootModel
 from robodata_pipeline.config.dataset import SAFE_NAME, DatasetConfig, check_name
 from robodata_pipeline.config.document import Document, read_bounded
 from robodata_pipeline.config.settings import LocalPath, Settings, anchor
+from robodata_pipeline.config.urls import MIRRORS
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, about, did_you_mean, some_of
 from robodata_pipeline.storage.apart import check_apart
@@ -76,6 +77,7 @@ class Project:
         """Stops the whole project, since building one dataset could write into another's source."""
         written = [self.state, *self.state.glob("*")]
         written += [self.cache, self.cache / "entries", self.cache / "datasets"]
+        written += [self.cache / MIRRORS]
         if isinstance(self.output, LocalFolder):
             for name in filter(SAFE_NAME.fullmatch, [*self.entries, *self.mixtures]):
                 folder = self.output.path / name
@@ -145,6 +147,7 @@ def load_project(file: Path) -> Project:
 def parse_project(content: bytes, file: Path) -> Project:
     document = Document(content, file)
     top = document.validate(_ProjectFile, document.values or {}, ())
+    cache = anchor(top.cache, file.parent)
     entries: dict[str, DatasetConfig | RobodataError] = {}
     spellings: dict[str, str] = {}
     for name, values in top.datasets.items():
@@ -154,7 +157,9 @@ def parse_project(content: bytes, file: Path) -> Project:
             entry = document.validate(DatasetConfig, values or {}, place)
             positions = map(str, range(len(entry.transforms)))
             lines = [document.line_of((*place, "transforms", at)) for at in positions]
-            entries[name] = entry.anchored(file.parent).with_transform_lines(lines)
+            entries[name] = (
+                entry.anchored(file.parent).mirrored_in(cache).with_transform_lines(lines)
+            )
         except RobodataError as error:
             entries[name] = error
     mixtures: dict[str, Mapping[str, float] | RobodataError] = {}
@@ -166,7 +171,6 @@ def parse_project(content: bytes, file: Path) -> Project:
         spellings.setdefault(name.lower(), name)
     with about(f"{file}, output"):
         output = open_folder(top.output, file.parent)
-    cache = anchor(top.cache, file.parent)
     plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
     sources = _raw_paths(top.datasets, file.parent, "path")
     stats_files = _raw_paths(top.datasets, file.parent, "normalization", "stats")

@@ -66,9 +66,9 @@ def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
         for key, options in value.items():
             name, options = folded(str(key)), {} if options is None else options
             if name not in registry:
-                raise _key_error(key, registry.unknown(name))
+                raise key_error(key, registry.unknown(name))
             if name in chosen:
-                raise _key_error(key, _TWICE)
+                raise key_error(key, _TWICE)
             one = {name: options}
             chosen |= _by_name(registry[name]).validate_python(one) if validate else one
         return chosen
@@ -109,11 +109,11 @@ class Settings(BaseModel):
         for key, value in given.items():
             name = folded(str(key))
             if name in values:
-                raise _key_error(key, _TWICE)
+                raise key_error(key, _TWICE)
             if name not in known:
                 hint = did_you_mean(name, known)
                 valid = f" The keys here are: {', '.join(known) or 'none'}."
-                raise _key_error(key, f"unknown key.{hint or valid}")
+                raise key_error(key, f"unknown key.{hint or valid}")
             values[name] = value
         return {name: value for name, value in values.items() if value is not None}
 
@@ -159,7 +159,7 @@ def _paths(value: Any) -> Iterator[Path]:
                 yield from _paths(one)
 
 
-def _key_error(key: object, problem: str) -> PydanticCustomError:
+def key_error(key: object, problem: str) -> PydanticCustomError:
     return PydanticCustomError("key", "{problem}", {"problem": problem, "key": str(key)})
 
 

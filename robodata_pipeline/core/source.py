@@ -328,5 +328,6 @@ class SourceIndex:
     # The `dtype` and `shape` that it declares for each key of floats, for trainers that check them.
     float_features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
+    origin: Mapping[str, str | None] | None = None  # the `url` and `commit` of a remote source
     # The signatures of the data files that the listing read, to notice a change since.
     listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)

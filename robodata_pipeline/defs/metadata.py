@@ -84,7 +84,7 @@ def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> di
         "skipped_episodes": len(catalog.skipped),
         "failed_episodes": len(catalog.failed),
         "dropped_episodes": len(catalog.dropped),
-        "source": dg.MetadataValue.path(source.root),
+        "source": source.origin["url"] if source.origin else dg.MetadataValue.path(source.root),
         "format": source.format,
     }
 

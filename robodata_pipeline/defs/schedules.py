@@ -6,7 +6,7 @@ import dagster as dg
 
 from robodata_pipeline.config.dataset import ScheduleSettings
 from robodata_pipeline.config.project import Project, load_project
-from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs.history import History
 from robodata_pipeline.defs.mount import BUILD_JOB, Mount
@@ -56,7 +56,8 @@ def _schedule(mount: Mount, name: str, when: ScheduleSettings) -> dg.ScheduleDef
                 f"{name}: its schedule was {'changed' if written else 'removed'} in "
                 f"{project.file.name}. Press Reload definitions."
             )
-        tree = fingerprint_tree(project.dataset(name))
+        with about(name):
+            tree = fingerprint_tree(project.dataset(name))
         history = History.read(context.instance, mount, name)
         if reason := history.reason_to_wait(tree.key, pause=0):
             return dg.SkipReason(f"{name}: {reason}")

@@ -21,10 +21,14 @@ from robodata_pipeline.pipeline.mixtures import draft_mixture
 from robodata_pipeline.pipeline.status import dataset_status, mixture_status
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
 
+# Each look at a remote source is a request, or for S3 a listing that is paid for.
+SETTLES_BETWEEN_REMOTE_LOOKS = 3
+
 
 class _Seen(NamedTuple):
     fingerprint: str  # of a dataset's files and settings
     since: float  # when the sensor first saw it
+    next_look: float = 0
 
 
 class _Decision(NamedTuple):
@@ -91,7 +95,10 @@ def _on_unloaded(history: History) -> _Decision:
 
 def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Decision:
     name, began = history.name, time.time()
-    tree = fingerprint_tree(project.dataset(name))
+    if seen and began < seen.next_look:
+        return _Decision("up to date when its URL was last asked")
+    config = project.dataset(name)
+    tree = fingerprint_tree(config)
     if seen and seen.fingerprint == tree.key:
         seconds_at_rest = began - seen.since
     else:
@@ -101,7 +108,8 @@ def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Deci
     if reason := history.reason_to_wait(tree.key, project.settle_seconds):
         return _Decision(reason, seen)
     if dataset_status(project, name, tree).state == "current":
-        return _Decision("up to date", seen)
+        next_look = began + SETTLES_BETWEEN_REMOTE_LOOKS * project.settle_seconds
+        return _Decision("up to date", seen._replace(next_look=next_look) if config.url else seen)
     return _Decision(history.request(BUILD_JOB, tree.key), seen)
 
 

@@ -108,6 +108,7 @@ class Manifest(Record):
     # A shard builder's own keys of these two names can hold anything, and were once carried over.
     fps: Any = None  # steps in a second
     transforms: Any = []
+    origin: Any = None  # the `url` and `commit` of a remote source
     state_dim: int
     action_dim: int
     state_names: list[str]
@@ -174,6 +175,7 @@ class Manifest(Record):
         return self.model_copy(
             update={
                 "warnings": [],
+                "origin": None,  # a commit that changes no episode makes no new version
                 "skipped": [Skipped(episode=one.episode, reason="") for one in self.skipped],
                 "left_out_cameras": dict.fromkeys(self.left_out_cameras, ""),
             }

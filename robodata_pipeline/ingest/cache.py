@@ -24,6 +24,7 @@ from robodata_pipeline.storage.atomic import replacing
 
 # A dataset keeps the keys of its entries under these names, so that `gc` spares them.
 IN_USE, TRANSFORMED_IN_USE = "in-use", "transformed-in-use"
+MIRRORED = "url"  # likewise, the URL of a remote source
 
 # The arrays of an Episode.
 _OF_STEPS = "state", "action", "frames", "source_steps", "tasks", "starts_sample"

@@ -12,13 +12,14 @@ from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
+from robodata_pipeline.ingest.cache import MIRRORED
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits, load_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.selection import check_names_are_used, select
 from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.camera_settings import check_colours_known
-from robodata_pipeline.sources.opening import open_source
+from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.storage.fingerprints import (
     Fingerprint,
     ensure_unchanged,
@@ -62,7 +63,7 @@ def make_plan(context: Context) -> Plan:
         raise RobodataError(
             f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
         )
-    source = open_source(context.config, partial(_cached_map, context))
+    source = _open(context)
     check_colours_known(source)
     if context.verifying:
         cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
@@ -73,6 +74,15 @@ def make_plan(context: Context) -> Plan:
     edits = load_edits(context.config.edits, source)
     source = check_first_frames(context, source, selected)
     return replace(plan_episodes(context, source, selected, warnings), edits=edits)
+
+
+def _open(context: Context) -> SourceIndex:
+    config, chosen = context.config, context.config.episodes
+    if config.url and not context.dry_run:
+        context.cache.put(MIRRORED, str(config.url))
+    wanted = Wanted(lambda episodes: select(episodes, chosen)[0], chosen.include is not None)
+    cached_map = partial(_cached_map, context)
+    return fetch_source(config, wanted, context.progress, cached_map, dry_run=context.dry_run)
 
 
 def _cached_map(

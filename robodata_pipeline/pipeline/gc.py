@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from robodata_pipeline.config.dataset import SAFE_NAME
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.urls import parse_url
 from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
@@ -15,10 +16,11 @@ from robodata_pipeline.exports.folder import JOURNAL
 from robodata_pipeline.exports.versions import versioned_exports
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
-from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.cache import MIRRORED, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
 from robodata_pipeline.publish.output import SCRATCH
 from robodata_pipeline.shards.stage import VERSION_LENGTH
+from robodata_pipeline.sources.remote.mirror import unused_files
 from robodata_pipeline.storage.atomic import PARTIAL
 from robodata_pipeline.storage.folder import Folder, Stored
 from robodata_pipeline.storage.local import LocalFolder
@@ -142,11 +144,13 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
     # made from here on can be taken for unused.
     listed = cache.files()
     in_use, removed = set(), []
+    urls = [config.url for config in project.sound_datasets().values()]
     for home in project.cache.glob("datasets/*/*/"):
         if home.parent == ours and home.name not in project.entries:
             removed.append(f"{home.relative_to(project.cache)}/")
         else:
             in_use |= set(Cache(project.cache, home).in_use())
+            urls.append(parse_url(Cache(project.cache, home).get(MIRRORED)))
     files = {
         file: stored
         for file, stored in listed.items()
@@ -155,3 +159,5 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
     }
     if files:
         yield Garbage("cache: entries that no dataset uses", cache, files)
+    if files := unused_files(project.cache, filter(None, urls)):
+        yield Garbage("cache: fetched files that no dataset uses", cache, files)

@@ -5,6 +5,7 @@ import uuid
 from pathlib import Path
 
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.urls import MIRRORS
 from robodata_pipeline.core.cluster import ClusterWorkers
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.progress import Progress
@@ -61,4 +62,5 @@ def project_workers(project: Project, source: Path | None, written: list[Path]) 
     """On a cluster, the workers must see the source and the scratch folders in `written`."""
     if project.cluster is None:
         return Workers(project.workers)
-    return ClusterWorkers(project.cluster, source, written)
+    is_mirror = source and source.parent == project.cache / MIRRORS  # seen, if the cache is
+    return ClusterWorkers(project.cluster, None if is_mirror else source, written)

@@ -31,6 +31,7 @@ from robodata_pipeline.publish.integrity import evident_damage
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.shards.contents import RECORDED
 from robodata_pipeline.shards.stage import draft_version
+from robodata_pipeline.sources.remote.opening import NotFetched
 from robodata_pipeline.stats.stage import cached_statistics
 
 
@@ -63,7 +64,10 @@ def dataset_status(
         if not published and not estimate:
             return Status(name, "stale", reasons)
         with about(name):
-            plan = make_plan(context)
+            try:
+                plan = make_plan(context)
+            except NotFetched as lacking:
+                return Status(name, "stale", [*reasons, str(lacking)], version, folder)
             if published:
                 reasons += _changes(context, plan, published)
         if version and not reasons:
@@ -98,6 +102,8 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     changed += ["edits"] * (plan.edits.records() != published.curation.edits)
     if changed:
         yield f"settings changed: {', '.join(changed)}"
+    if plan.source.origin != published.origin:
+        yield "the manifest names another commit or URL"
     catalog = cached_catalog(context, plan)
     if isinstance(catalog, str):
         yield catalog

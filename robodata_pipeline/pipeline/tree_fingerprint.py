@@ -13,6 +13,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import ALL_VERSIONS
+from robodata_pipeline.sources.remote.mirror import Mirror
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS
 from robodata_pipeline.storage.local import LocalFolder
 
@@ -26,9 +27,11 @@ class TreeFingerprint(NamedTuple):
 
 def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
     now, tree = time.time_ns(), _TreeHash()
-    tree.add([str(path) for path in config.paths()], None)
+    url, paths = config.url, list(config.paths())
+    tree.add([str(path) for path in paths if not url or path != config.path], None)
+    remote = [str(url), Mirror(url, config.path).state()] if url else []
     settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
-    key = key_of(ALL_VERSIONS, settings, tree.digest.hexdigest())
+    key = key_of(ALL_VERSIONS, settings, tree.digest.hexdigest(), *remote)
     return TreeFingerprint(key, now - tree.newest > SETTLED_AFTER_NS)
 
 

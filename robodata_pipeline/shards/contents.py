@@ -83,6 +83,7 @@ def draft_manifest(
         embodiment_id=config.embodiment_id,
         fps=int(fps) if fps and fps.is_integer() else fps,
         transforms=config.transform_records(),
+        origin=source.origin,
         state_dim=state_width,
         action_dim=action_width,
         state_names=source.state.names_for(state_width),

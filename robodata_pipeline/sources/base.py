@@ -1,9 +1,10 @@
 """What a source format provides."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -26,6 +27,18 @@ def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[st
     return {key: task(job) for key, job in jobs.items()}
 
 
+class ListingReads(NamedTuple):
+    """The files that `open` reads. A remote source's others are fetched for its episodes."""
+
+    metadata: Sequence[str]
+    tables: Sequence[str] = ()  # one that is empty must spoil only its own episodes
+    hide_episodes: bool = False  # whether a table's episodes are unknown, unless they bear its name
+
+
+def matching(files: Sequence[str], pattern: str) -> list[str]:
+    return list(filter(re.compile(pattern, re.IGNORECASE).search, files))
+
+
 class SourceFormat(Settings):
     """Its fields are its options: keys of an entry and, with a description, options of commands.
 
@@ -41,6 +54,10 @@ class SourceFormat(Settings):
         if path.is_file():
             return path.name.lower().endswith(cls.suffixes)
         return any(any(path.glob(mark)) for mark in cls.marks)
+
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        """Picks from all `files` of a remote source. It is asked again once those are fetched."""
+        return ListingReads(files)
 
     @abstractmethod
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":

@@ -1,11 +1,13 @@
 """Tells a source's format from its files, and lists it."""
 
+import re
 from itertools import islice
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
+from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
@@ -18,16 +20,11 @@ _MOST_FOLDERS_SEARCHED = 10_000
 
 
 def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
-    check_exists(config)
-    options = config.format_options
-    implied = (name for name, format in FORMATS.items() if format.implied_by in options)
-    chosen = config.format or next(implied, None) or _detect(config.path)
-    name = chosen if isinstance(chosen, str) else USER_FORMAT
-    if name not in FORMATS:
-        raise RobodataError(FORMATS.unknown(name))
-    for option in sorted(options.keys() - FORMATS[name].model_fields.keys()):
+    """For a source on this machine. `remote.opening.fetch_source` takes URLs too."""
+    assert not config.url
+    chosen, format = format_of(config)
+    for option in sorted(config.format_options.keys() - type(format).model_fields.keys()):
         raise RobodataError(f"`{option}` does not apply to the format {chosen}. Take it out.")
-    format: SourceFormat = FORMATS[name].model_construct(**options)
     source = format.open(config.model_copy(update={"format": chosen}), cached_map)
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
@@ -37,16 +34,39 @@ def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> 
     return with_settings(source, config)
 
 
+def format_of(config: DatasetConfig) -> tuple[str | UserFunction, SourceFormat]:
+    """As `format` would name it, and with its options."""
+    check_exists(config)
+    options = config.format_options
+    implied = (name for name, format in FORMATS.items() if format.implied_by in options)
+    chosen = config.format or next(implied, None) or _detect(config.path)
+    name = chosen if isinstance(chosen, str) else USER_FORMAT
+    if name not in FORMATS:
+        raise RobodataError(FORMATS.unknown(name))
+    return chosen, FORMATS[name].model_construct(**options)
+
+
 def check_exists(config: DatasetConfig) -> None:
     path = config.path
+    if config.url:  # fetching it will tell
+        return
     if not path.exists():
         siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = did_you_mean(path.name, siblings) or " Check the path."
+        typed = str(path).removeprefix(f"{Path.cwd()}/")
+        if re.fullmatch(REPOSITORY, typed, re.ASCII):
+            hint += f" For the dataset on the Hugging Face Hub, give hf://datasets/{typed}"
         raise RobodataError(f"{path} does not exist.{hint}")
-    suffixes = (*HDF5_SUFFIXES, *(one for format in FORMATS.values() for one in format.suffixes))
-    may_be_file = isinstance(config.format, UserFunction) or path.name.lower().endswith(suffixes)
+    may_be_file = isinstance(config.format, UserFunction) or path.name.lower().endswith(
+        file_suffixes()
+    )
     if not path.is_dir() and not may_be_file:
         raise RobodataError(f"{path} is a file. Give the dataset's folder.")
+
+
+def file_suffixes() -> tuple[str, ...]:
+    """Of the files that can be a whole source."""
+    return *HDF5_SUFFIXES, *(one for format in FORMATS.values() for one in format.suffixes)
 
 
 def _detect(path: Path) -> str:

@@ -9,12 +9,14 @@ from filelock import FileLock, Timeout
 
 from robodata_pipeline.core.progress import Progress
 
+_LOCK = ".robodata.lock"
+
 
 @contextmanager
 def locked(folder: Path, progress: Progress) -> Iterator[None]:
     """Holds the lock of an output folder. The system frees it when its holder dies."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".robodata.lock", thread_local=False)
+    lock = FileLock(folder / _LOCK, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -24,6 +26,14 @@ def locked(folder: Path, progress: Progress) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with FileLock(folder / _LOCK, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 @contextmanager

@@ -46,6 +46,19 @@ class S3Folder(Folder):
             }
         return {}
 
+    def objects(self) -> dict[str, tuple[int, str]]:
+        """The size and the ETag of each object under this prefix, or of the one with this key."""
+        with suppress(FileNotFoundError):
+            return {
+                key: (info["size"], info["ETag"].strip('"'))
+                for key, info in self._ask("find", self.path, detail=True).items()
+                if info["type"] == "file" and not key.endswith("/")
+            }
+        return {}
+
+    def etag(self, name: str) -> str:
+        return str(self._ask("info", f"{self.path}/{name}").get("ETag", "")).strip('"')
+
     def children(self) -> list[str]:
         with suppress(FileNotFoundError):
             keys = (key.rstrip("/") for key in self._ask("ls", self.path))
@@ -134,7 +147,7 @@ class S3Folder(Folder):
         ) as error:
             failure = RobodataError(
                 f"cannot reach {self} ({type(error).__name__}). Check the network and "
-                "AWS_ENDPOINT_URL, and run again; what is uploaded already is kept."
+                "AWS_ENDPOINT_URL, and run again; finished work is kept."
             )
         raise failure
 

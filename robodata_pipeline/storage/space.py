@@ -6,13 +6,19 @@ from pathlib import Path
 from robodata_pipeline.core.errors import RobodataError, human_bytes
 
 
-def check_space(folder: Path, needed: int, what: str, certain_share: float = 1) -> None:
+def check_space(
+    folder: Path,
+    needed: int,
+    what: str,
+    certain_share: float = 1,
+    remedy: str = "choose another disk, or lower `image.size`",
+) -> None:
     free = shutil.disk_usage(folder).free
     if needed * certain_share > free:
         raise RobodataError(
             f"{what} will take about {human_bytes(needed)}, but the disk of {folder} has "
-            f"{human_bytes(free)} free. Free some space (`robodata gc` may), choose another disk, "
-            "or lower `image.size`; finished work is kept."
+            f"{human_bytes(free)} free. Free some space (`robodata gc` may), {remedy}; "
+            "finished work is kept."
         )
 
 

@@ -1,8 +1,10 @@
 """DROID's demo folders, with their videos or with extracted frames."""
 
+from collections.abc import Sequence
+from posixpath import dirname
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.sources.base import CachedMap, SourceFormat
+from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -10,6 +12,13 @@ if TYPE_CHECKING:
 
 
 class Droid(SourceFormat):
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        tables = matching(files, r"(^|/)traj\w*\.h5$")
+        described = {dirname(file) for file in matching(files, r"(^|/)metadata_[^/]*\.json$")}
+        # Without its metadata, only a demo's trajectory tells which camera a video is from.
+        bare = [table for table in tables if dirname(table) not in described]
+        return ListingReads(matching(files, r"\.json$") + bare, tables)
+
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         from robodata_pipeline.sources.droid.source import open_source
 

@@ -1,10 +1,17 @@
 """One HDF5 reader, with a preset for each layout that labs use."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field
 
-from robodata_pipeline.sources.base import CachedMap, InstructionKey, SourceFormat
+from robodata_pipeline.sources.base import (
+    CachedMap,
+    InstructionKey,
+    ListingReads,
+    SourceFormat,
+    matching,
+)
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -24,6 +31,10 @@ class Hdf5(SourceFormat):
     """Such files lie at any depth and tell their layout only inside, so there are no marks."""
 
     instruction: InstructionKey = None
+
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        tables = matching(files, r"\.(h5|hdf5)$")
+        return ListingReads(matching(files, r"\.json$"), tables, hide_episodes=True)
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         from robodata_pipeline.sources.hdf5.source import open_source

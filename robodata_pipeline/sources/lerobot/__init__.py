@@ -1,11 +1,12 @@
 """LeRobot v2.0, v2.1 and v3.0."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from robodata_pipeline.config.settings import LocalPath, Word
-from robodata_pipeline.sources.base import CachedMap, SourceFormat
+from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -22,6 +23,11 @@ class LeRobot(SourceFormat):
     pool_by: Annotated[Literal["name", "position"], Word] | None = Field(
         None, description="LeRobot: match a pool's dimensions by name (default) or position."
     )
+
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        from robodata_pipeline.sources.lerobot.downloads import listing_reads
+
+        return listing_reads(config, files, self.index)
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         if self.index:

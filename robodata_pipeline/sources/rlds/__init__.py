@@ -1,11 +1,18 @@
 """RLDS datasets in TFDS folders."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from robodata_pipeline.config.settings import KeepOrDrop
-from robodata_pipeline.sources.base import CachedMap, InstructionKey, SourceFormat
+from robodata_pipeline.sources.base import (
+    CachedMap,
+    InstructionKey,
+    ListingReads,
+    SourceFormat,
+    matching,
+)
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -20,6 +27,11 @@ class Rlds(SourceFormat):
         None, description="RLDS: keep or drop (default) a step marked is_last."
     )
     instruction: InstructionKey = None
+
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        shards = matching(files, r"\.tfrecord")
+        of_split = [file for file in shards if f"-{self.split or 'train'}." in file]
+        return ListingReads(matching(files, r"\.json$"), of_split or shards)
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         from robodata_pipeline.sources.rlds.source import open_source

@@ -1,0 +1,43 @@
+"""A source under a prefix in S3."""
+
+import posixpath
+from collections.abc import Iterator
+
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.sources.remote.base import Remote, RemoteFile, is_namesake
+from robodata_pipeline.storage.folder import Span
+from robodata_pipeline.storage.s3 import S3Folder
+
+_BYTES_PER_REQUEST = 8 << 20
+
+
+class Bucket(Remote):
+    def files(self, commit: str | None) -> dict[str, RemoteFile]:
+        path = self.url.path
+        found = S3Folder(path).objects()
+        if found.keys() == {path}:
+            namesakes = S3Folder(posixpath.splitext(path)[0] + ".json").objects()
+            found |= {key: one for key, one in namesakes.items() if is_namesake(key, path)}
+        # Some tools mark a folder with an empty object of its name.
+        folders = {posixpath.dirname(key) for key in found}
+        return {key: RemoteFile(*one) for key, one in found.items() if one[0] or key not in folders}
+
+    def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
+        folder, base = S3Folder(name).parent, S3Folder(name).name
+        size = min(_BYTES_PER_REQUEST, file.size - start)
+        try:
+            content = next(folder.read_spans([Span(base, start, size)]))
+            # Asked after each piece, so that no piece of another object is ever kept.
+            is_same = folder.etag(base) == file.tag
+        except FileNotFoundError:
+            is_same = False
+        if not is_same:
+            raise RobodataError(
+                f"s3://{name} changed while it was being fetched. Run again when it is at rest."
+            )
+        yield content
+
+    def blob_of(self, name: str, file: RemoteFile) -> str:
+        """An ETag tells only the versions of one object apart."""
+        return key_of(name, file)

@@ -1,0 +1,149 @@
+"""The local copy of a remote source.
+
+    blobs/<key>                    a file's content; empty until it is fetched
+    snapshots/<key>/listing.json   the files of one commit, or of one state of a prefix
+    snapshots/<key>/files/         a link to a blob for each of them
+    refs/<key>                     the snapshot that a URL last led to
+
+A snapshot has every file from the start, so a reader finds the layout that it would find locally.
+Snapshots share their blobs and a fetched blob never changes, so a new commit disturbs no build.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from robodata_pipeline.config.urls import MIRRORS, SourceUrl
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.sources.remote.base import Listing, Remote, RemoteFile
+from robodata_pipeline.sources.remote.bucket import Bucket
+from robodata_pipeline.sources.remote.download import UNFINISHED, Download, download_all
+from robodata_pipeline.sources.remote.hub import Hub
+from robodata_pipeline.storage.folder import Stored
+from robodata_pipeline.storage.local import LocalFolder
+from robodata_pipeline.storage.locking import is_locked
+
+_LISTING = "listing.json"
+
+
+class Mirror:
+    def __init__(self, url: SourceUrl, folder: Path) -> None:
+        self.url, self.folder = url, folder
+        self.remote: Remote = Hub(url) if url.repository else Bucket(url)
+        self._ref = f"refs/{key_of(str(url))[:16]}"
+
+    def state(self) -> str:
+        """A key that changes when the source does. It takes no listing where there are commits."""
+        if self.remote.is_offline:
+            return self._last_snapshot() or ""
+        commit = self.remote.commit()
+        return self._key(Listing(commit, {} if commit else self.remote.files(None)))
+
+    def snapshot(self) -> "Snapshot":
+        """Of the source as it is now. No file is fetched."""
+        listing = self._list()
+        snapshot = Snapshot(self, key := self._key(listing), listing)
+        snapshot.link()
+        LocalFolder(self.folder).write(f"snapshots/{key}/{_LISTING}", json.dumps(listing).encode())
+        LocalFolder(self.folder).write(self._ref, key.encode())
+        return snapshot
+
+    def in_use(self) -> set[str]:
+        """The files that the URL's last snapshot takes, by their paths in the mirror."""
+        key = self._last_snapshot()
+        if not key or not (listing := self._saved(key)):
+            return set()
+        blobs = [self.remote.blob_of(name, file) for name, file in listing.files.items()]
+        return {
+            self._ref,
+            f"snapshots/{key}/{_LISTING}",
+            *(f"snapshots/{key}/files/{name}" for name in listing.files),
+            *(f"blobs/{blob}{ending}" for blob in blobs for ending in ("", UNFINISHED)),
+        }
+
+    def _key(self, listing: Listing) -> str:
+        return key_of(self.url.path, listing.commit or sorted(listing.files.items()))[:16]
+
+    def _list(self) -> Listing:
+        if self.remote.is_offline and (last := self._saved(self._last_snapshot())):
+            return last
+        commit = self.remote.commit()
+        if commit and (saved := self._saved(self._key(Listing(commit, {})))):
+            return saved
+        files = self.remote.files(commit)
+        if not files:
+            raise RobodataError(f"there is nothing at {self.url}. Check the URL.")
+        for name in files:
+            if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
+                raise RobodataError(f"{self.url} has {name!r}, which no file can be called.")
+        return Listing(commit, files)
+
+    def _last_snapshot(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / self._ref).read_text()
+        return None
+
+    def _saved(self, key: str | None) -> Listing | None:
+        with suppress(FileNotFoundError, ValueError):
+            commit, files = json.loads((self.folder / f"snapshots/{key}/{_LISTING}").read_bytes())
+            return Listing(commit, {name: RemoteFile(*file) for name, file in files.items()})
+        return None
+
+
+class Snapshot:
+    def __init__(self, mirror: Mirror, key: str, listing: Listing) -> None:
+        self._remote, self._blobs = mirror.remote, mirror.folder / "blobs"
+        self.commit, self.files = listing
+        self.tree = mirror.folder / "snapshots" / key / "files"  # where the names start
+        self._blob_of = {name: self._remote.blob_of(name, f) for name, f in self.files.items()}
+
+    def link(self) -> None:
+        """Makes whatever is not there yet, so it needs no lock and can be killed at any point."""
+        self._blobs.mkdir(parents=True, exist_ok=True)
+        for folder in {name.rpartition("/")[0] for name in self.files}:
+            (self.tree / folder).mkdir(parents=True, exist_ok=True)
+        for name, blob in self._blob_of.items():
+            if not os.path.exists(link := f"{self.tree}/{name}"):
+                open(f"{self._blobs}/{blob}", "ab").close()
+                with suppress(FileExistsError):  # relative, so that the cache can move
+                    os.symlink("../" * (name.count("/") + 3) + f"blobs/{blob}", link)
+
+    def lacking(self, names: Iterable[str]) -> list[str]:
+        """Those that the source has, and that are not fetched yet."""
+        return [
+            name
+            for name in dict.fromkeys(names)
+            if name in self.files
+            and os.path.getsize(f"{self._blobs}/{self._blob_of[name]}") != self.files[name].size
+        ]
+
+    def fetch(self, names: Collection[str], progress: Progress) -> None:
+        """The caller holds the mirror's lock."""
+        by_blob = {self._blob_of[name]: name for name in names}
+        downloads = [Download(n, self.files[n], self._blobs / blob) for blob, n in by_blob.items()]
+        download_all(partial(self._remote.read, self.commit), downloads, progress)
+
+
+def unused_files(cache: Path, urls: Iterable[SourceUrl]) -> dict[str, Stored]:
+    """The mirrors' files that the last snapshot of none of `urls` takes, by their paths in `cache`.
+
+    A mirror that is being fetched into is left alone.
+    """
+    unused, urls = {}, set(urls)
+    for folder in cache.glob(f"{MIRRORS}/*/"):
+        if is_locked(folder):
+            continue
+        mirrors = [Mirror(url, folder) for url in urls if url.mirror_in(cache) == folder]
+        in_use = set[str]().union(*(mirror.in_use() for mirror in mirrors))
+        for inner, _, names in chain.from_iterable(map(os.walk, folder.glob("*/"))):
+            for path in (Path(inner, name) for name in names):
+                if str(path.relative_to(folder)) not in in_use:
+                    status = path.lstat()
+                    unused[str(path.relative_to(cache))] = Stored(status.st_size, status.st_mtime)
+    return unused

@@ -1,0 +1,117 @@
+"""Lists a source wherever it lies, and fetches no more of it than the chosen episodes need.
+
+A file that is not fetched yet is empty, which to a reader makes only that file's episodes bad. So
+the source is listed, the files that the chosen episodes name are fetched, and it is listed again,
+until they lack nothing.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.urls import SourceUrl
+from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
+from robodata_pipeline.sources.base import CachedMap, uncached_map
+from robodata_pipeline.sources.opening import format_of, open_source
+from robodata_pipeline.sources.remote.mirror import Mirror, Snapshot
+from robodata_pipeline.sources.walk import natural
+from robodata_pipeline.storage.locking import locked
+
+
+class Wanted(NamedTuple):
+    """The episodes that will be read. The listing of the others cannot be relied on."""
+
+    choose: Callable[[Sequence[EpisodeRef]], Sequence[EpisodeRef]] = lambda episodes: episodes
+    are_few: bool = False  # whether the other episodes' tables are worth leaving unfetched
+
+
+class NotFetched(RobodataError):
+    """A dry run would need files that are not here."""
+
+
+def fetch_source(
+    config: DatasetConfig,
+    wanted: Wanted,
+    progress: Progress,
+    cached_map: CachedMap = uncached_map,
+    *,
+    dry_run: bool = False,
+) -> SourceIndex:
+    """As `open_source`, for URLs too. A dry run fetches nothing and waits for no lock."""
+    if not (url := config.url):
+        return open_source(config, cached_map)
+    with nullcontext() if dry_run else locked(config.path, progress):
+        snapshot = Mirror(url, config.path).snapshot()
+
+        def fetched(root: Path, files: Iterable[str]) -> bool:
+            prefix = root.relative_to(snapshot.tree)
+            lacking = snapshot.lacking(f"{prefix}/{file}" for file in files)
+            if lacking and dry_run:
+                raise NotFetched(_to_fetch(snapshot, lacking))
+            if lacking:
+                snapshot.fetch(lacking, progress)
+            return bool(lacking)
+
+        local = config.at(snapshot.tree / url.path)
+        root = local.path if local.path.is_dir() else local.path.parent
+        start = len(str(root.relative_to(snapshot.tree))) + 1
+        sizes = {name[start:]: snapshot.files[name].size for name in snapshot.files}
+        files = sorted(sizes, key=natural)
+        while True:
+            with _speaking_of(url, local.path):
+                # Told anew each time, since HDF5 layouts show only inside a file.
+                reads = format_of(local)[1].listing_reads(local, files)
+                tables = _one_of(reads.tables, sizes, config) if wanted.are_few else reads.tables
+                if fetched(root, [*reads.metadata, *tables]):
+                    continue
+                source = open_source(local, cached_map)
+            names = {episode.name for episode in source.episodes}
+            if reads.hide_episodes and not names <= {*reads.tables} and fetched(root, reads.tables):
+                continue
+            if not fetched(source.root, _needed(source, wanted)):
+                origin = {"url": str(url), "commit": snapshot.commit}
+                # Fetched files never change, and another build may yet fetch the others.
+                return replace(source, origin=origin, listed_from={})
+
+
+def _needed(source: SourceIndex, wanted: Wanted) -> Iterator[str]:
+    chosen = [episode for episode in wanted.choose(source.episodes) if episode.fault != FAILED]
+    for episode in chosen:
+        yield from episode.files()
+    # The listing weighs episodes' files against one another. For a few, that is left undone
+    # unless a fault is blamed on a file, which may only be unfetched.
+    faults = "\n".join({episode.fault for episode in chosen if episode.fault})
+    yield from (file for file in source.listed_from if not wanted.are_few or file in faults)
+
+
+def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig) -> list[str]:
+    """A table to learn the keys from: a chosen episode's, else the first that is no small stray."""
+    included = {str(one).partition("#")[0] for one in config.episodes.include or ()}
+    for table in tables:
+        number = re.search(r"episode_?0*([0-9]+)\.\w+$", table)
+        if included & {table, table.rpartition("/")[0], number and number[1]}:
+            return [table]
+    usual = median([sizes[table] for table in tables] or [0])
+    return [table for table in tables if 10 * sizes[table] >= usual][:1]
+
+
+def _to_fetch(snapshot: Snapshot, names: Sequence[str]) -> str:
+    size = human_bytes(sum(snapshot.files[name].size for name in names))
+    of = f" of the commit {snapshot.commit[:7]}" if snapshot.commit else ""
+    return f"at least {counted(len(names), 'file')}{of} ({size}) must be fetched"
+
+
+@contextmanager
+def _speaking_of(url: SourceUrl, path: Path) -> Iterator[None]:
+    """A reader's messages name the mirror's folders, which mean nothing to the user."""
+    try:
+        yield
+    except RobodataError as error:
+        raise type(error)(str(error).replace(str(path), str(url))) from None

@@ -1,0 +1,153 @@
+"""s3fs, against SeaweedFS. A proxy between them counts the requests."""
+
+from urllib.parse import unquote, urlsplit
+
+import dagster as dg
+import pytest
+
+from robodata_pipeline.config.project import load_project
+from robodata_pipeline.defs.instance import prepare_home
+from robodata_pipeline.sources.remote import bucket
+from robodata_pipeline_tests.defs.test_automation import Daemon
+from robodata_pipeline_tests.support.hdf5 import write_aloha
+from robodata_pipeline_tests.support.hub import URL
+from robodata_pipeline_tests.support.lerobot import table_path, write_v2
+from robodata_pipeline_tests.support.published import assert_stats, joined
+from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy, S3Server
+from robodata_pipeline_tests.support.takes import take, takes
+from robodata_pipeline_tests.support.workspace import tree
+
+pytestmark = pytest.mark.needs("an S3 server")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        server.start()
+        with FlakyProxy(server.endpoint) as server.proxy:
+            yield server
+
+
+class Prefix:
+    def __init__(self, server, workspace):
+        self.client, self.source = server.client(), workspace.source
+        self.key = f"{workspace.folder.name}/my arm"
+        self.url, self._got = f"s3://robots/{self.key}", []
+        server.proxy.on_request = self.note
+
+    def note(self, method, path):
+        name = unquote(urlsplit(path).path).partition(f"{self.key}/")[2]
+        self._got += [name] * (method == "GET" and bool(name))
+
+    def upload(self):
+        for path, content in tree(self.source).items():
+            key = f"{self.key}/{path.relative_to(self.source)}"
+            self.client.put_object(Bucket="robots", Key=key, Body=content)
+
+    def fetched(self):
+        names, self._got = sorted(self._got), []
+        return names
+
+
+@pytest.fixture
+def prefix(server, workspace, monkeypatch):
+    import s3fs
+
+    for variable, value in (
+        server.environment | {"AWS_ENDPOINT_URL": server.proxy.endpoint}
+    ).items():
+        monkeypatch.setenv(variable, value)
+    # fsspec would hand out a client that was made for another endpoint.
+    s3fs.S3FileSystem.clear_instance_cache()
+    yield Prefix(server, workspace)
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_only_new_and_changed_objects_are_fetched(workspace, prefix):
+    write_v2(workspace.source, takes(3), ["top"])
+    prefix.upload()
+    prefix.client.put_object(Bucket="robots", Key=f"{prefix.key}2/meta/info.json", Body=b"other")
+    assert_stats(workspace.stats(path=prefix.url)["action"], joined(takes(3), "action"))
+    first = prefix.fetched()
+    assert len(first) == 6 and not any(name.endswith(".mp4") for name in first)
+
+    published = workspace.build(path=f"{prefix.url}/")
+    published.assert_holds(takes(3), ["top"])
+    assert published.manifest["origin"] == {"url": prefix.url, "commit": None}
+    assert [name[-10:] for name in prefix.fetched()] == [f"00000{n}.mp4" for n in range(3)]
+
+    prefix.upload()  # the same content again
+    assert workspace.status()["state"] == "current"
+
+    changed = takes(3)
+    changed[1].action[:] += 1
+    table_path(workspace.source, 1).unlink()
+    write_v2(workspace.source, changed, ["top"])
+    prefix.upload()
+    assert workspace.status()["state"] == "stale"
+    assert prefix.fetched() == []
+    workspace.build(path=prefix.url).assert_holds(changed, ["top"])
+    assert prefix.fetched() == ["data/chunk-000/episode_000001.parquet"]
+    for secret in (KEY, SECRET):
+        assert not any(secret.encode() in content for content in tree(workspace.folder).values())
+
+
+def test_one_object_is_a_source_and_a_cut_download_resumes(workspace, prefix, server, monkeypatch):
+    write_aloha(workspace.source, takes(2))
+    prefix.upload()
+    size = (workspace.source / "episode_1.hdf5").stat().st_size
+    monkeypatch.setattr(bucket, "_BYTES_PER_REQUEST", size // 4 + 1)
+    got = []
+
+    def fail_the_third(method, path):
+        got.extend([path] * (method == "GET" and urlsplit(path).path.endswith(".hdf5")))
+        server.proxy.fail("half an answer", 60 * (len(got) >= 3))
+
+    server.proxy.on_request = fail_the_third
+    assert "cannot reach" in workspace.refusal(path=f"{prefix.url}/episode_1.hdf5")
+    before = len(got)
+    server.proxy.fail(None, 0)
+    server.proxy.on_request = prefix.note
+    published = workspace.build(path=f"{prefix.url}/episode_1.hdf5")
+    published.assert_holds(takes(2)[1:], ["top", "wrist", "side"], tasks=[""] * 3)
+    assert before >= 3 and prefix.fetched() == ["episode_1.hdf5"] * 2
+
+
+def test_an_object_that_changes_midway_is_not_kept(workspace, prefix, server):
+    write_aloha(workspace.source, [take(0)])
+    prefix.upload()
+
+    def replace_it(method, path):
+        if method == "GET" and urlsplit(path).path.endswith(".hdf5"):
+            server.proxy.on_request = prefix.note
+            write_aloha(workspace.source, [take(0, 13)])
+            prefix.upload()
+
+    server.proxy.on_request = replace_it
+    assert "changed while it was being fetched" in workspace.refusal(path=prefix.url)
+    assert workspace.build(path=prefix.url).manifest["samples"] == 13
+
+
+def test_mistakes_are_explained(workspace, prefix, monkeypatch):
+    assert f"there is nothing at {prefix.url}" in workspace.refusal(path=prefix.url)
+    assert "there is nothing at" in workspace.refusal(path="s3://no-such-bucket/arm")
+    printed = workspace.robodata("add", f"s3://{KEY}:{SECRET}@robots/arm", status=1)
+    assert "must look like s3://bucket/prefix" in printed and SECRET not in printed
+
+
+@pytest.mark.parametrize("place", ["hub", "s3"])
+def test_the_sensor_and_schedules_notice_changes(workspace, prefix, hub, place):
+    def record(count):
+        write_v2(workspace.source, takes(count), [])
+        prefix.upload() if place == "s3" else hub.commit(workspace.source)
+
+    workspace.config["settle_seconds"] = 0
+    workspace.configure(path=prefix.url if place == "s3" else URL, watch=True, schedule="0 2 * * *")
+    home = prepare_home(load_project(workspace.config_file))
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        daemon = Daemon(workspace, instance)
+        for count, tick in enumerate([daemon.watch, daemon.schedule], 2):
+            record(count)
+            assert tick() == [("arm", True)]
+            workspace.published().assert_holds(takes(count), [])
+            assert tick() == [] and daemon.reason == "arm: up to date"

@@ -1,0 +1,136 @@
+"""As much of the Hugging Face Hub as its client needs to read datasets, on loopback."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+TOKEN = "hf_dummy_token_of_the_tests"
+SIGNATURE = "dummy-signature"
+REPOSITORY = "lab/arm"
+URL = f"hf://datasets/{REPOSITORY}"
+
+_LARGE = (".mp4", ".parquet", ".h5", ".hdf5", ".zip")
+_ENTRIES_PER_PAGE = 7
+
+
+class HubServer(ThreadingHTTPServer):
+    """It has one private dataset. Large files are redirected to a signed URL, as the Hub's are."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.commits, self.branches = {}, {}
+        self.requests = []
+        self.sent = []  # each file's name, with the first byte that was asked for
+        self.honours_ranges = True
+        # Given a name and its bytes, yields the pieces to send, or an HTTP status.
+        self.send = lambda name, content: [content]
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def environment(self, home):
+        return {
+            "HF_ENDPOINT": self.endpoint,
+            "HF_HOME": str(home),
+            "HF_TOKEN": TOKEN,
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_OFFLINE": "0",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def commit(self, folder, branch="main"):
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        commit = hashlib.sha1(f"{len(self.commits)}".encode()).hexdigest()
+        self.commits[commit] = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+        self.branches[branch] = commit
+        return commit
+
+    def fetched(self):
+        """The files sent since this was last asked."""
+        names, self.sent = sorted(name for name, _ in self.sent), []
+        return names
+
+
+def _entry(name, content):
+    entry = {"type": "file", "path": name, "size": len(content)}
+    entry["oid"] = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
+    if name.endswith(_LARGE):
+        digest = hashlib.sha256(content).hexdigest()
+        entry["lfs"] = {"oid": digest, "size": len(content), "pointerSize": 130}
+    return entry
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, address = self.server, urlsplit(self.path)
+        hub.requests.append(self.path)
+        if stored := re.fullmatch(r"/storage/(\w+)/(.+)", address.path):
+            return self._file(stored[1], unquote(stored[2]))
+        pattern = r"(?:/api)?/datasets/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)"
+        repository, what, revision, name = map(
+            unquote, re.fullmatch(pattern, address.path).groups()
+        )
+        if repository != REPOSITORY or self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return self._answer(401, headers={"X-Error-Code": "RepoNotFound"})
+        if (commit := hub.branches.get(revision, revision)) not in hub.commits:
+            return self._answer(404, headers={"X-Error-Code": "RevisionNotFound"})
+        if what == "revision":
+            return self._answer(200, {"id": repository, "sha": commit})
+        if what == "tree":
+            return self._tree(hub.commits[commit], name, address)
+        if name.endswith(_LARGE):
+            signed = f"/storage/{commit}/{address.path.split('/', 6)[6]}?signature={SIGNATURE}"
+            return self._answer(302, headers={"Location": signed})
+        return self._file(commit, name)
+
+    def _tree(self, files, folder, address):
+        query, prefix = parse_qs(address.query), f"{folder}/".lstrip("/")
+        entries = {}
+        for name in (name for name in files if name.startswith(prefix)):
+            top, is_deep, _ = name.removeprefix(prefix).partition("/")
+            if is_deep:
+                entries[top] = {"type": "directory", "path": prefix + top, "oid": "0", "size": 0}
+            if not is_deep or query["recursive"][0].lower() == "true":
+                entries[name] = _entry(name, files[name])
+        if not entries:
+            return self._answer(404, headers={"X-Error-Code": "EntryNotFound"})
+        start = int(query.get("cursor", [0])[0])
+        stop = start + _ENTRIES_PER_PAGE
+        more = f"{self.server.endpoint}{address.path}?recursive={query['recursive'][0]}"
+        link = {"Link": f'<{more}&cursor={stop}>; rel="next"'} if stop < len(entries) else {}
+        return self._answer(200, list(entries.values())[start:stop], link)
+
+    def _file(self, commit, name):
+        hub = self.server
+        content, asked = hub.commits[commit][name], self.headers["Range"]
+        first, last = map(int, re.findall(r"\d+", asked)) if asked else (0, len(content))
+        hub.sent.append((name, first))
+        is_range = asked and hub.honours_ranges
+        content = content[first : last + 1] if is_range else content
+        if isinstance(pieces := hub.send(name, content), int):
+            return self._answer(pieces)
+        self.send_response(206 if is_range else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        with suppress(ConnectionError):  # the client was killed
+            for piece in pieces:
+                self.wfile.write(piece)
+        return None
+
+    def _answer(self, status, value=None, headers=None):
+        content = json.dumps(value or {}).encode()
+        self.send_response(status)
+        for name, text in {"Content-Length": str(len(content)), **(headers or {})}.items():
+            self.send_header(name, text)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        pass
