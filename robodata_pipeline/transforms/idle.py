@@ -23,6 +23,7 @@ TWITCH, TWITCH_SHARE = 20, 0.1  # times that tremor; at most, of the episode's e
 # A dimension with this share of the widest range, and this many times its noise, is judged on its
 # own too: it moves at this share of its top speed.
 SMALL_SHARE, CLEAN_RATIO, CLEAN_SHARE = 0.02, 100, 0.3
+STEADY_SHARE, STRAIGHT = 0.06, 0.93  # of the motion at work; the way made over the way gone
 SWITCH_SHARE = 0.01  # of the widest range, for a jump to be a switch's and not a sensor's last bit
 
 
@@ -67,8 +68,23 @@ def _moving(values: Floats, window: int) -> Mask:
     for start, stop in as_ranges(np.flatnonzero(moving)) if least else ():
         moving[start:stop] = np.linalg.norm(np.ptp(values[start : stop + window], axis=0)) > least
 
+    moving |= _steady(values, window, STEADY_SHARE * work)
     alone = motion[:, _stand_apart(values, ranges, bends)]
     return np.asarray(moving | (alone > CLEAN_SHARE * alone.max(axis=0)).any(axis=1))
+
+
+def _steady(values: Floats, window: int, least: float) -> Mask:
+    """Careful work can be as slow as tremor, but it keeps its direction for three windows."""
+    moves = values[window:] - values[:-window]
+    speeds, count = _lengths(moves), len(values) - 3 * window
+    steady = np.zeros(len(values), bool)
+    if count > 0:
+        legs = np.array([speeds[at * window :][:count] for at in range(3)])
+        is_straight = _lengths(values[3 * window :] - values[:count]) > STRAIGHT * legs.sum(axis=0)
+        found = is_straight & (legs.min(axis=0) > least)
+        for at in range(3):
+            steady[at * window :][:count] |= found
+    return steady
 
 
 def _stand_apart(values: Floats, ranges: Floats, bends: Floats) -> Mask:

@@ -19,14 +19,15 @@ def write_edits(workspace, text, encoding="utf-8"):
     (workspace.folder / "edits.yaml").write_bytes(text.encode(encoding))
 
 
-def test_edits_reach_shards_and_statistics_and_decode_nothing(workspace, monkeypatch):
+def test_edits_reach_shards_and_statistics_and_decode_nothing(workspace):
     write_v2(workspace.source, TAKES)
     first = workspace.build().manifest["version"]
-    monkeypatch.delattr(Codecs, "encode")  # so that no frame can enter the cache
     write_example("transforms.md", "Edits", workspace.folder)
     workspace.configure(edits="edits/arm.yaml")
     assert "settings changed: edits" in workspace.status()["reasons"]
-    assert "edits removed 1 episode, 19 steps" in workspace.robodata("build")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(Codecs, "encode")  # so that no frame can enter the cache
+        assert "edits removed 1 episode, 19 steps" in workspace.robodata("build")
     published = workspace.published()
     published.assert_holds(EDITED, tasks=TEXTS)
     assert_stats(published.json("stats.json")["action"], joined(EDITED, "action"))
@@ -35,7 +36,6 @@ def test_edits_reach_shards_and_statistics_and_decode_nothing(workspace, monkeyp
 
     (workspace.folder / "edits/arm.yaml").write_text("episodes:\n  1:\n  2: {drop: false}\n")
     assert workspace.status()["state"] == "stale"
-    monkeypatch.undo()
     assert "packed with other edits" in workspace.robodata("verify", "arm", "--source", status=1)
     assert workspace.build(edits="edits/arm.yaml").manifest["version"] == first
 

@@ -99,4 +99,4 @@ def test_a_real_teleoperators_wait_is_cut(workspace, real_data):
     )
     first, last = np.array(kept(published))[:, 0].T
     assert 105 <= first[9] <= 125 and 10 <= np.median(first) <= 30
-    assert 75 <= 421 - last[62] <= 110
+    assert 70 <= 421 - last[62] <= 110
