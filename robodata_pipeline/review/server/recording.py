@@ -57,6 +57,8 @@ class Recording:
         for camera, limits in self._depth_limits.items():
             of_camera = slice(camera, None, len(self.cameras))
             images[of_camera] = [png and _depth_picture(png, limits) for png in images[of_camera]]
+        # A browser would turn a JPEG as its EXIF tag says, and training does not.
+        images = [image.replace(b"Exif\0\0", bytes(6), 1) for image in images]
         return b"".join([np.array([*map(len, images)], "<u4").tobytes(), *images])
 
     def _caption(self, camera: int) -> str:
