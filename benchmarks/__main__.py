@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import building, exporting, inputs, loading, scaling, statistics
+from benchmarks import building, exporting, inputs, loading, page, scaling, statistics
 from benchmarks.measure import Unavailable
 
 BENCHMARKS = {
@@ -23,6 +23,8 @@ BENCHMARKS = {
     "stats-memory": statistics.memory,
     "tfrecord": exporting.tfrecords,
     "frames": exporting.frames,
+    "page": page.many_episodes,
+    "playing": page.playing,
     "loader": loading.against_webdataset,
     "batches": loading.against_decoding,
     "lerobot": loading.against_lerobot,

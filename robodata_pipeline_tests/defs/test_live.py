@@ -1,7 +1,6 @@
 """The real webserver and daemon, and a real browser."""
 
 import re
-import shutil
 import urllib.request
 from contextlib import contextmanager, suppress
 
@@ -12,19 +11,13 @@ import pytest
 from robodata_pipeline.defs.stages import STAGES
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
+from robodata_pipeline_tests.support.reviewing import browsing
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import ROBODATA, free_port, running, truncate, until
 
 HOSTILE = '<script>window.hit=1</script> <img src=x onerror="window.hit=1"> **bold** [a](b) `c`'
 BACKFILL = """mutation ($asked: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $asked) { __typename } }"""
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @contextmanager
@@ -43,18 +36,6 @@ def serving(workspace):
             str(workspace.folder / ".robodata/dagster")
         ) as instance:
             yield url, instance
-
-
-@contextmanager
-def browsing(url):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(base_url=url, viewport={"width": 1600, "height": 900})
-        page.route(lambda asked: not asked.startswith((url, "file:")), lambda route: route.abort())
-        page.set_default_timeout(60_000)
-        yield page
 
 
 def finished(instance, count):

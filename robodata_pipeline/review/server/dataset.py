@@ -26,7 +26,7 @@ from robodata_pipeline.review.server.recording import Recording, outcome, series
 from robodata_pipeline.review.server.table import Query, Table
 
 _EPISODES_KEPT = 8
-_NOT_MEASURED = {"edits", "watch", "schedule"}  # settings that change no row
+_NOT_MEASURED = {"edits", "max_bad_fraction", "watch", "schedule"}  # settings that change no row
 
 _Settings = dict[Literal["drop", "keep", "instruction"], Any]
 

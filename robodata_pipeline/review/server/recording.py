@@ -74,7 +74,7 @@ class Recording:
         for index, addresses in enumerate(self.addresses.T):
             if self.cameras[index].is_depth:
                 present = addresses[addresses["size"] > 0]
-                some = present[:: math.ceil(len(present) / _FRAMES_FOR_LIMITS)]
+                some = present[np.linspace(0, len(present) - 1, _FRAMES_FOR_LIMITS).astype(int)]
                 depth = np.concatenate(
                     [read_depth(png).ravel() for png in self.cache.load_jpegs(self.keys, some)]
                 )

@@ -1,0 +1,111 @@
+"""The review page, in Chromium."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks import inputs
+from benchmarks.measure import (
+    ROBODATA,
+    ROUNDS,
+    Result,
+    Unavailable,
+    against,
+    let_files_settle,
+    run,
+)
+from robodata_pipeline_tests.support import lerobot
+from robodata_pipeline_tests.support.reviewing import browsing, reviewing
+from robodata_pipeline_tests.support.takes import take
+
+_EPISODES_PER_FILE = 5000
+
+_RECEIVED = """() => performance.getEntriesByType("resource")
+  .filter((one) => one.name.includes("/api/"))
+  .reduce((bytes, one) => bytes + one.encodedBodySize, 0)"""
+
+# The milliseconds of each paint that brought a new step.
+_PLAY = """async () => {
+  const [button, timeline, times] = [document.querySelector("#play"), document.querySelector("#timeline"), []];
+  button.click();
+  for (let shown = timeline.ariaValueNow; button.ariaLabel === "Pause"; shown = timeline.ariaValueNow) {
+    const now = await new Promise(requestAnimationFrame);
+    if (timeline.ariaValueNow !== shown) times.push(now);
+  }
+  return times;
+}"""
+
+
+def many_episodes(folder: Path) -> Iterator[Result]:
+    _need_chromium()
+    received, seconds, starts = {}, {}, {}
+    for episodes in (100, 100_000):
+        _write_tables(folder / f"{episodes}/source", episodes, 10)
+        inputs.configure(project := folder / str(episodes))
+        let_files_settle()
+        run([*ROBODATA, "episodes", "bench"], project)  # fills the cache
+        began = time.perf_counter()
+        with reviewing(project, "bench") as server:
+            starts[episodes], rounds = time.perf_counter() - began, []
+            for _ in range(ROUNDS):
+                with browsing(server.url) as page:
+                    began = time.perf_counter()
+                    page.goto("/", wait_until="commit")
+                    page.wait_for_function("() => document.querySelector('tbody tr')")
+                    rounds.append(time.perf_counter() - began)
+                    received[episodes] = page.evaluate(_RECEIVED) / 1000
+        seconds[episodes] = min(rounds)
+
+    work, (few, many) = "The review page on 100,000 episodes over 100", received.values()
+    yield Result(f"{work}: data sent", many / few, 2, False, f"{many:.0f} kB against {few:.0f} kB")
+    few, many = seconds.values()
+    detail = f"{against(many, few)}; the command itself starts in {starts[100_000]:.0f} s"
+    yield Result(f"{work}: time until the table shows", many / few, 2, False, detail)
+
+
+def playing(folder: Path) -> Iterator[Result]:
+    _need_chromium()
+    inputs.video_dataset(folder / "source", 1, 300, cameras=("top", "wrist"))
+    inputs.configure(folder, fps=30)
+    with reviewing(folder, "bench") as server:
+        steps = server.get("episodes/0")["recording"]["steps"]
+        for speed, target, how in (("1", None, "at 30 Hz"), ("2", 30, "at double speed")):
+            with browsing(server.url) as page:  # a new one, which has fetched no frame yet
+                page.goto("/#0")
+                page.locator("#action-plot .js-line").first.wait_for(state="attached")
+                page.get_by_label("Speed").select_option(speed)
+                gaps = np.diff(page.evaluate(_PLAY))
+            detail = (
+                f"{len(gaps) + 1} of {steps - 1} new frames; the longest took {gaps.max():.0f} ms"
+            )
+            work = f"The review page playing two 640x480 cameras {how}"
+            yield Result(work, 1000 / gaps.mean(), target, True, detail, " frames/s")
+
+
+def _need_chromium() -> None:
+    if not shutil.which("chromium"):
+        raise Unavailable("install Chromium, so that `chromium` is on the PATH")
+
+
+def _write_tables(root: Path, episodes: int, steps: int) -> None:
+    """LeRobot v3.0 without cameras."""
+    lerobot.write_v3(root, [take(0, steps, 6, 6)], {})
+    numbers = np.arange(episodes)
+    files = numbers // _EPISODES_PER_FILE
+    for file in np.unique(files).tolist():
+        whole = take(file, steps * np.count_nonzero(files == file), 6, 6)
+        frames = np.arange(len(whole)) % steps
+        table = lerobot.table_of(
+            whole,
+            episode_index=numbers[files == file].repeat(steps),
+            frame_index=frames,
+            timestamp=(frames / lerobot.FPS).astype(np.float32),
+        )
+        lerobot.write_table(root / lerobot.V3_DATA.format(chunk_index=0, file_index=file), table)
+    listing = {"episode_index": numbers, "length": np.full(episodes, steps)}
+    listing |= {"data/chunk_index": 0 * files, "data/file_index": files}
+    lerobot.write_table(root / "meta/episodes/chunk-000/file-000.parquet", pa.table(listing))
