@@ -30,9 +30,11 @@ _RECEIVED = """() => performance.getEntriesByType("resource")
 
 # The milliseconds of each paint that brought a new step.
 _PLAY = """async () => {
-  const [button, timeline, times] = [document.querySelector("#play"), document.querySelector("#timeline"), []];
+  const [button, timeline] = ["play", "timeline"].map((id) => document.getElementById(id));
+  const times = [];
   button.click();
-  for (let shown = timeline.ariaValueNow; button.ariaLabel === "Pause"; shown = timeline.ariaValueNow) {
+  while (button.ariaLabel === "Pause") {
+    const shown = timeline.ariaValueNow;
     const now = await new Promise(requestAnimationFrame);
     if (timeline.ariaValueNow !== shown) times.push(now);
   }

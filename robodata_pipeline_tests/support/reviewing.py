@@ -66,7 +66,8 @@ def reviewing(folder, name="arm", *options, **popen):
     with running(command, cwd=folder, stdout=subprocess.PIPE, text=True, **popen) as process:
         printed = ""
         while not (found := re.search(r"http://127\.0\.0\.1:(\d+)", printed)):
-            assert (line := process.stdout.readline()), f"it ended after printing {printed!r}"
+            line = process.stdout.readline()
+            assert line, f"it ended after printing {printed!r}"
             printed += line
         yield Server(process, int(found[1]), printed)
 
