@@ -239,13 +239,13 @@ def test_another_page_in_the_same_browser_can_neither_write_nor_read(workspace):
         page.route(f"{server.url}/**", lambda route: route.continue_())
         page.goto(other_url)
         outcomes = page.evaluate(
-            """(url) => Promise.allSettled([
+            """([url, change]) => Promise.allSettled([
               fetch(`${url}/api/dataset`),
               fetch(`${url}/api/episodes/0/edit`, {
-                method: "POST", mode: "no-cors", body: '{"before": {}, "after": {"drop": true}}',
+                method: "POST", mode: "no-cors", body: JSON.stringify(change),
               }),
             ]).then((all) => all.map((one) => one.status))""",
-            server.url,
+            [server.url, server.change(drop=True)],
         )
         assert outcomes == ["rejected"] * 2 and server.numbers("show=edited") == []
         with page.expect_console_message(lambda said: "frame-ancestors" in said.text):

@@ -165,7 +165,7 @@ def test_only_its_own_page_gets_an_answer(workspace):
     write_v2(workspace.source, takes(2))
     workspace.configure()
     with reviewing(workspace.folder) as server:
-        before, drop = tree(workspace.folder), {"before": {}, "after": {"drop": True}}
+        before, drop = tree(workspace.folder), server.change(drop=True)
         renamed = f"elsewhere.invalid:{server.port}"
         for headers in (
             {"Origin": "http://elsewhere.invalid"},
@@ -184,6 +184,7 @@ def test_only_its_own_page_gets_an_answer(workspace):
             ):
                 assert server.ask(f"/api/{path}", values, **headers)[0] in (400, 403), headers
         assert server.ask("/api/episodes/0/edit", drop)[0] == 403
+        assert "Reload" in server.post("episodes/0/edit", drop | {"dataset": "another"}, 409)
         assert server.ask("/static/../app.py")[0] == 404
         assert tree(workspace.folder) == before
 

@@ -47,10 +47,11 @@ class Server:
         assert found == status, body
         return json.loads(body) if status == 200 else body.decode()
 
+    def change(self, before=None, **after):
+        return {"dataset": self.get("dataset")["id"], "before": before or {}, "after": after}
+
     def edit(self, number, before=None, status=200, **after):
-        return self.post(
-            f"episodes/{number}/edit", {"before": before or {}, "after": after}, status
-        )
+        return self.post(f"episodes/{number}/edit", self.change(before, **after), status)
 
     def frames(self, number, step):
         """Each camera's image file."""

@@ -47,6 +47,7 @@ class Measured(Protocol):
 
 
 class Change(BaseModel):
+    dataset: str  # its id: an old tab may find another dataset behind its port
     before: _Settings  # as the page showed them
     after: _Settings
 
@@ -60,6 +61,7 @@ class Dataset:
 
     def __init__(self, config_file: Path, name: str, measured: Measured, scratch: Path) -> None:
         self._folder, self._name, self._scratch = config_file.parent, name, scratch
+        self._id = key_of(str(config_file), name)
         self._measured, self._measured_at = measured, time.time()
         source = measured.plan.source
         self._table, self._editor = Table(measured.rows), Editor(config_file, name, source)
@@ -77,6 +79,7 @@ class Dataset:
         records, measured = edits.records(), self._measured
         settings = [one.model_dump(exclude=_NOT_MEASURED) for one in (config, measured.config)]
         return self._table.describe(edits) | {
+            "id": self._id,
             "name": self._name,
             "edits_file": config.edits and str(config.edits).removeprefix(f"{self._folder}/"),
             "edits": key_of(records),
@@ -111,6 +114,8 @@ class Dataset:
         return series(packed or recorded, start, stop)
 
     def change(self, number: int, change: Change) -> dict[str, Any]:
+        if change.dataset != self._id:
+            raise RobodataError(f"this address now serves {self._name}. Reload the page.")
         row, after = self._row(number), Edit.model_validate(change.after)
         if after.keep:
             steps = len(self._playable(number).episode)

@@ -17,6 +17,7 @@ from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.media.depth import in_colour, read_depth
 
 MOST_POINTS = 4000  # of one line in a plot
+MOST_VALUES = 500_000  # of all lines
 _FRAMES_FOR_LIMITS = 5
 
 
@@ -119,8 +120,9 @@ def _has_other_values(recorded: Episode, packed: Episode) -> bool:
 def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
     """The lines to plot between these source steps."""
     (rows,) = np.nonzero((episode.source_steps >= start) & (episode.source_steps < stop))
-    is_exact = len(rows) <= MOST_POINTS
-    firsts = np.linspace(0, len(rows), MOST_POINTS // 2, endpoint=False).astype(np.int64)
+    points = min(MOST_POINTS, MOST_VALUES // (episode.state.shape[1] + episode.action.shape[1]))
+    is_exact = len(rows) <= points
+    firsts = np.linspace(0, len(rows), points // 2, endpoint=False).astype(np.int64)
     steps = episode.source_steps[rows]
 
     def lines(values: Floats, names: tuple[str, ...]) -> dict[str, Any]:

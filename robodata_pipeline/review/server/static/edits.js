@@ -3,6 +3,7 @@
 import { byId, post, showProblem } from "./dom.js";
 
 export class Edits {
+  dataset = null; // its id
   #done = []; // each has `episode`, and the settings that changed as `before` and `after`
   #undone = [];
   #queue = Promise.resolve();
@@ -53,7 +54,7 @@ export class Edits {
 
   /** The server refuses unless the file still holds `before`, so no change by hand is lost. */
   async #save({ episode, before, after }, goesThere) {
-    const saved = await post(`episodes/${episode}/edit`, { before, after });
+    const saved = await post(`episodes/${episode}/edit`, { dataset: this.dataset, before, after });
     showProblem("");
     this.#onSaved(saved, goesThere);
     return saved.episode.row.edit;

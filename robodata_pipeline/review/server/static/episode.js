@@ -196,7 +196,7 @@ export class EpisodeView {
 }
 
 function describe({ row, recording, outcome }) {
-  const rate = ({ fps }) => (fps ? ` at ${+fps.toFixed(2)} Hz` : "");
+  const rate = ({ fps }) => (fps ? ` at ${+fps.toFixed(2)} Hz` : " at an unknown rate");
   const recorded = `${count(recording.steps)} steps${rate(recording)}`;
   if (outcome.problem || row.edit.drop || ["bad", "excluded", "failed"].includes(row.status)) return recorded;
   if (!outcome.steps) return `${recorded}; the transforms drop it`;

@@ -65,6 +65,7 @@ export class Frames {
       return Array.from(sizes, (size) => body.slice(end, (end += size)));
     } catch (error) {
       this.#batches.delete(start); // so that the next try asks again
+      this.close();
       throw error;
     }
   }

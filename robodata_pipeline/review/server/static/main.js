@@ -12,10 +12,13 @@ const table = new Table();
 const edits = new Edits(onSaved, () => refresh().catch(() => {}));
 const view = new EpisodeView(edits);
 let dataset = null;
+let opening = Promise.resolve();
 
 const numberInAddress = () => (/^#\d+$/.test(location.hash) ? Number(location.hash.slice(1)) : null);
 
 function describe(now) {
+  edits.dataset ??= now.id;
+  if (edits.dataset !== now.id) location.replace(location.pathname); // another one has this port now
   if (now.problem || byId("problem").textContent === dataset?.problem) showProblem(now.problem);
   dataset = now;
   document.title = `${now.name}: robodata review`;
@@ -40,7 +43,7 @@ async function refresh() {
   describe(await get("dataset"));
   const isRemeasured = before?.measured !== dataset.measured;
   await table.load(isRemeasured ? numberInAddress() : null);
-  if (isRemeasured) await followAddress();
+  if (isRemeasured) await (opening = followAddress());
   else if (view.number !== null) view.update(await get(`episodes/${view.number}`));
 }
 
@@ -82,7 +85,6 @@ async function measure() {
 
 function move(direction, { shiftKey }) {
   const { player } = view;
-  if (!byId("player").checkVisibility()) return;
   player.seek(player.step + direction * (shiftKey ? Math.max(Math.round(player.fps), 1) : 1));
 }
 
@@ -91,6 +93,14 @@ const KEYS = {
   arrowup: () => goToNeighbour(-1),
   j: () => goToNeighbour(1),
   k: () => goToNeighbour(-1),
+  z: ({ shiftKey }) => (shiftKey ? edits.redo() : edits.undo()),
+  "/": () => byId("search").select(),
+  "?": () => byId("keys").togglePopover(),
+  escape: () => (location.hash = ""),
+};
+
+// These wait until the episode that was asked for is shown.
+const EPISODE_KEYS = {
   arrowright: (event) => move(1, event),
   arrowleft: (event) => move(-1, event),
   home: () => view.player.seek(0),
@@ -101,20 +111,10 @@ const KEYS = {
   "=": () => view.timeline.zoom(0.5),
   "-": () => view.timeline.zoom(2),
   e: () => byId("instruction").select(),
-  z: ({ shiftKey }) => (shiftKey ? edits.redo() : edits.undo()),
-  "/": () => byId("search").select(),
-  "?": () => byId("keys").togglePopover(),
-  escape: () => (location.hash = ""),
-};
-
-// These wait until the episode that was asked for is shown, and do not repeat while held.
-const EDITING_KEYS = {
-  d: () => view.toggleDrop(),
+  d: ({ repeat }) => repeat || view.toggleDrop(),
   i: () => view.keepFromCursor(),
   o: () => view.keepToCursor(),
 };
-
-let opening = Promise.resolve();
 
 function onKey(event) {
   const { target } = event;
@@ -129,10 +129,11 @@ function onKey(event) {
   const isControlKey = key === " " || (target.matches("select") && key.startsWith("arrow"));
   if (isControlKey && target.matches("button, input, select")) return;
   if (event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
-  if (!(key in KEYS || key in EDITING_KEYS)) return;
+  const number = numberInAddress();
+  if (!(key in KEYS || (key in EPISODE_KEYS && number !== null))) return;
   event.preventDefault();
   if (key in KEYS) KEYS[key](event);
-  else if (!event.repeat) opening.then(() => view.number === numberInAddress() && EDITING_KEYS[key]());
+  else opening.then(() => view.number === number && EPISODE_KEYS[key](event));
 }
 
 addEventListener("keydown", onKey);

@@ -25,7 +25,7 @@ export class Player {
   }
 
   get fps() {
-    return this.#recording.fps ?? UNKNOWN_FPS;
+    return this.#recording?.fps ?? UNKNOWN_FPS;
   }
 
   /** `recording` has `episode`, `steps`, `fps` and `cameras`. Null closes it. */

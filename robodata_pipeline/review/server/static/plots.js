@@ -6,6 +6,7 @@ import { byId, element, get, latestOnly } from "./dom.js";
 const FEATURES = { state: "State", action: "Action" };
 const COLOURS = ["#4269d0", "#e8890c", "#e5484d", "#12a594", "#3ca951", "#e668b3", "#a463f2", "#52a9f0", "#9c6b4e", "#8b8fa3"];
 const GRID = "#80859830";
+const MOST_LINES = 100; // until some are chosen
 const MOST_LINES_WITH_COMMANDS = 3;
 const VALUES_EVERY = 120; // milliseconds; no one reads faster
 
@@ -95,7 +96,8 @@ export class Plots {
 
   #shown(feature) {
     const all = [...this.#series[feature].names.keys()];
-    return all.filter((one) => !this.#chosen.size || this.#chosen.has(`${feature} ${one}`));
+    if (!this.#chosen.size) return all.slice(0, MOST_LINES);
+    return all.filter((one) => this.#chosen.has(`${feature} ${one}`));
   }
 
   #line(feature, dimension, style = {}) {
@@ -122,7 +124,9 @@ export class Plots {
       const lines = this.#shown(feature).map((dimension) => this.#line(feature, dimension));
       const dotted = feature === "state" ? commands : [];
       Plotly.react(plot, [...lines, ...dotted], this.#layout(plot, feature === "action"), { staticPlot: true });
-      this.#drawLegend(feature, dotted.length ? `${heading}, with the action dotted` : heading);
+      const isCapped = !this.#chosen.size && lines.length < this.#series[feature].names.length;
+      const note = isCapped ? `, the first ${MOST_LINES} drawn` : dotted.length ? ", with the action dotted" : "";
+      this.#drawLegend(feature, heading + note);
     }
     this.#drawValues();
   }
