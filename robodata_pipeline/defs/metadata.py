@@ -76,6 +76,7 @@ def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> di
         "episode_lengths": _picture(length_histogram(lengths)),
         "worst_episodes": _table(worst.columns, worst.rows),
         "all_episodes": f"robodata episodes {review.name}",
+        "review": f"robodata review {review.name}",
         "episodes": len(catalog.episodes),
         "flagged_episodes": len(review.flagged),
         "idle_share": round(review.idle_share, 3),

@@ -57,6 +57,7 @@ export class EpisodeView {
     const { shown } = answer;
     document.body.ariaBusy = byId("episode").inert = false;
     this.#shown = shown;
+    if (this.#flag >= 0) this.#plots.focus(null); // that dimension was the last episode's concern
     this.#flag = -1;
     document.body.classList.toggle("watching", shown !== null);
     byId("episode").hidden = !shown;

@@ -1,6 +1,6 @@
 // Joins the parts, follows the address and the keys, and notices changes to the edits file.
 
-import { UNREACHABLE, byId, get, post, showProblem } from "./dom.js";
+import { UNREACHABLE, byId, element, get, post, showProblem } from "./dom.js";
 import { Edits } from "./edits.js";
 import { EpisodeView } from "./episode.js";
 import { loadPlotly } from "./plots.js";
@@ -24,9 +24,10 @@ function describe(now) {
   document.title = `${now.name}: robodata review`;
   byId("dataset").textContent = now.name;
   byId("measure").hidden = !now.is_stale;
-  const builder = now.watch ? "Dagster's sensor" : `robodata build ${now.name}`;
-  const saved = now.edits_file ? `Edits are saved in ${now.edits_file}; ${builder} applies them` : "";
-  if (byId("saved").textContent !== saved) byId("saved").textContent = saved;
+  const code = (text) => element("code", {}, text);
+  const builder = now.watch ? "Dagster's sensor" : code(`robodata build ${now.name}`);
+  const saved = ["Saved in ", code(now.edits_file), ", which ", builder, " applies"];
+  byId("saved").replaceChildren(...(now.shows.edited ? saved : []));
   table.describe(now);
 }
 

@@ -123,21 +123,22 @@ export class Plots {
       const plot = byId(`${feature}-plot`);
       const lines = this.#shown(feature).map((dimension) => this.#line(feature, dimension));
       const dotted = feature === "state" ? commands : [];
-      Plotly.react(plot, [...lines, ...dotted], this.#layout(plot, feature === "action"), { staticPlot: true });
+      Plotly.react(plot, [...lines, ...dotted], this.#layout(plot, feature), { staticPlot: true });
       const isCapped = !this.#chosen.size && lines.length < this.#series[feature].names.length;
-      const note = isCapped ? `, the first ${MOST_LINES} drawn` : dotted.length ? ", with the action dotted" : "";
+      const note = isCapped ? `, the first ${MOST_LINES} drawn` : dotted.length ? "; action dotted" : "";
       this.#drawLegend(feature, heading + note);
     }
     this.#drawValues();
   }
 
-  #layout({ clientWidth, clientHeight }, hasSteps) {
-    const axis = { gridcolor: GRID, zeroline: false, automargin: false };
+  #layout({ clientWidth, clientHeight }, feature) {
+    const axis = { gridcolor: GRID, linecolor: "#80859880", showline: true, zeroline: false };
+    const hasSteps = feature === "action";
     const [start, stop] = this.#view;
     return {
       width: clientWidth,
       height: clientHeight,
-      margin: { l: 52, r: 0, t: 4, b: hasSteps ? 20 : 6, pad: 3 },
+      margin: { l: 68, r: 0, t: 4, b: hasSteps ? 20 : 12, pad: 3 },
       showlegend: false,
       paper_bgcolor: "#0000",
       plot_bgcolor: "#0000",
@@ -149,7 +150,7 @@ export class Plots {
         tickformat: "d",
         dtick: stop - start < 20 ? 1 : undefined,
       },
-      yaxis: { ...axis, nticks: 5 },
+      yaxis: { ...axis, nticks: 6, title: { text: FEATURES[feature], font: { size: 12 } } },
     };
   }
 
@@ -165,7 +166,8 @@ export class Plots {
       };
       return element("button", properties, swatch, element("span", {}, label), element("data"));
     });
-    byId(`${feature}-legend`).replaceChildren(element("h3", {}, heading), ...lines);
+    const all = element("button", { hidden: !this.#chosen.size, onclick: () => this.focus(null) }, "Show all");
+    byId(`${feature}-legend`).replaceChildren(element("h3", {}, heading, all), ...lines);
   }
 
   #drawValues() {

@@ -153,7 +153,7 @@ export class Table {
     const order = this.#query.descending ? "descending" : "ascending";
     return element(
       "th",
-      { className: key in MEASURES ? "number" : key, ariaSort: isSorted ? order : null },
+      { className: key in MEASURES ? `number ${key}` : key, ariaSort: isSorted ? order : null },
       element("button", { title, onclick }, label),
     );
   }
@@ -165,7 +165,8 @@ export class Table {
     const measure = (key) => {
       const standsOut = MEASURES[key][2].some((kind) => kinds.includes(kind));
       const value = FRACTIONS.has(key) ? row[key]?.toFixed(2) : row[key];
-      return cell(standsOut ? "number stands-out" : "number", "", value ?? "");
+      const emphasis = standsOut ? "stands-out" : Number(value) === 0 ? "zero" : "";
+      return cell(`number ${key} ${emphasis}`, "", value ?? "");
     };
     return element(
       "tr",
