@@ -76,8 +76,8 @@ def test_every_episode_is_listed_and_shows_what_can_be_read_of_it(workspace):
 
 def test_a_dataset_with_no_sound_episode_still_opens(workspace):
     write_v2(workspace.source, takes(1))
-    video_path(workspace.source, 0, "wrist").unlink()
-    workspace.configure(cameras=["top", "wrist"])
+    video_path(workspace.source, 0, "wrist").write_bytes(b"no video")
+    workspace.configure()
     with reviewing(workspace.folder) as server:
         assert server.numbers("show=bad") == [0] and shown(server, 0, 1) == [(1, "top")]
 

@@ -65,6 +65,7 @@ async function followAddress() {
   const number = numberInAddress();
   if (number !== null) table.select(number);
   await view.open(number);
+  if (number === numberInAddress()) table.select(number ?? table.current); // its layout has changed
 }
 
 async function goToNeighbour(direction) {

@@ -37,10 +37,10 @@ export function statusBadges({ status, edit }) {
 }
 
 export class Table {
+  current = null; // the episode that is open, or was last
   #query = { show: "all", kind: "", search: "", sort: "score", descending: true, offset: 0 };
   #page = { total: 0, offset: 0, rows: [] };
   #dataset;
-  #current = null;
   #get = latestOnly(get);
 
   constructor() {
@@ -80,7 +80,7 @@ export class Table {
   }
 
   select(number) {
-    this.#current = number;
+    this.current = number;
     byId("rows").querySelector("[aria-current]")?.removeAttribute("aria-current");
     const line = byId("rows").children[this.#indexOf(number)];
     line?.setAttribute("aria-current", "true");
@@ -89,7 +89,7 @@ export class Table {
 
   /** The number of the episode after the current one (1) or before it (-1), on whichever page. */
   async neighbour(direction) {
-    const at = this.#indexOf(this.#current);
+    const at = this.#indexOf(this.current);
     if (at < 0) return this.#page.rows[0]?.episode;
     if (this.#page.rows[at + direction]) return this.#page.rows[at + direction].episode;
     const position = this.#page.offset + at + direction;
@@ -160,7 +160,8 @@ export class Table {
 
   #row(row) {
     const kinds = [...new Set(row.flags.map((flag) => flag.kind))];
-    const words = row.status === "bad" ? row.reason : (row.edit.instruction ?? row.instruction) || row.reason;
+    const isBad = row.status === "bad"; // it has no measures, so its reason gets their room
+    const words = isBad ? row.reason : (row.edit.instruction ?? row.instruction) || row.reason;
     const cell = (className, title, ...content) => element("td", { className, title }, ...content);
     const measure = (key) => {
       const standsOut = MEASURES[key][2].some((kind) => kinds.includes(kind));
@@ -172,7 +173,7 @@ export class Table {
       "tr",
       {
         className: isLeftOut(row) ? "out" : "",
-        ariaCurrent: row.episode === this.#current ? "true" : null,
+        ariaCurrent: row.episode === this.current ? "true" : null,
         onclick: (event) => event.target.href ?? (location.hash = row.episode),
       },
       cell("episode", row.name, element("a", { href: `#${row.episode}` }, row.episode)),
@@ -183,8 +184,8 @@ export class Table {
         ...statusBadges(row),
         ...kinds.map((kind) => badge(spaced(kind), "flag")),
       ),
-      cell("instruction", words, words),
-      ...this.#measures.map(measure),
+      Object.assign(cell("instruction", words, words), { colSpan: isBad ? 1 + this.#measures.length : 1 }),
+      ...(isBad ? [] : this.#measures.map(measure)),
     );
   }
 }
