@@ -11,6 +11,7 @@ FORMATS = Registry(
     {
         "lerobot": "lerobot:LeRobot",
         "shard_builder": "shard_builder:ShardBuilder",
+        "zarr": "replay_buffer:ReplayBuffer",
         "rlds": "rlds:Rlds",
         "parquet": "tables:Tables",
         "droid": "droid:Droid",

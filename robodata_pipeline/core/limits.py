@@ -10,6 +10,7 @@ TRANSFORMS = 100
 WORKERS = 1_024
 EPISODES = 5_000_000
 ARRAY_VALUES = 500_000_000  # of one key in one episode
+CHUNK_VALUES = 4_000_000_000  # of one Zarr chunk, with those beside it in the same rows
 
 # Together these keep a member's name within the 100 bytes of a plain tar header.
 NAME_LENGTH = 64

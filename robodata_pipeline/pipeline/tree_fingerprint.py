@@ -11,6 +11,7 @@ import xxhash
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.registries import FORMATS
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import ALL_VERSIONS
 from robodata_pipeline.sources.remote.mirror import Mirror
@@ -28,6 +29,7 @@ class TreeFingerprint(NamedTuple):
 def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
     now, tree = time.time_ns(), _TreeHash()
     url, paths = config.url, list(config.paths())
+    paths += [one for format in FORMATS.values() for one in format.beside(config.path)]
     tree.add([str(path) for path in paths if not url or path != config.path], None)
     remote = [str(url), Mirror(url, config.path).state()] if url else []
     settings = config.model_dump(mode="json", exclude={"schedule", "watch"})

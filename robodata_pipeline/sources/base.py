@@ -55,6 +55,11 @@ class SourceFormat(Settings):
             return path.name.lower().endswith(cls.suffixes)
         return any(any(path.glob(mark)) for mark in cls.marks)
 
+    @classmethod
+    def beside(cls, path: Path) -> list[Path]:
+        """What it would read outside `path`, and so must be watched too."""
+        return []
+
     def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
         """Picks from all `files` of a remote source. It is asked again once those are fetched."""
         return ListingReads(files)

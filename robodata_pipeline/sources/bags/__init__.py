@@ -1,7 +1,9 @@
 """ROS 1 bags, ROS 2 bags and MCAP files. One recording is one episode."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from posixpath import dirname
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import yaml
@@ -9,7 +11,13 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 
 from robodata_pipeline.config.settings import Settings, Word
 from robodata_pipeline.core.errors import missing_extra
-from robodata_pipeline.sources.base import CachedMap, InstructionKey, SourceFormat
+from robodata_pipeline.sources.base import (
+    CachedMap,
+    InstructionKey,
+    ListingReads,
+    SourceFormat,
+    matching,
+)
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -62,6 +70,14 @@ class Bags(SourceFormat):
         from robodata_pipeline.sources.bags.recordings import holds_recordings
 
         return holds_recordings(path)
+
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        metadata = matching(files, r"(^|/)metadata\.yaml$")
+        parts = [file for file in files if file.lower().endswith(SUFFIXES)]
+        if config.episodes.include and not config.fps:  # the rate is told from all recordings
+            return ListingReads(metadata + parts)
+        first = [part for part in parts if metadata and dirname(part) == dirname(metadata[0])]
+        return ListingReads(metadata + first, parts)  # a split bag can only be read whole
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         if not all(map(find_spec, ("rosbags", "mcap", "mcap_protobuf"))):

@@ -1,11 +1,16 @@
 """Every format gives from a URL the bytes that it gives from a folder, for the fewest files."""
 
 import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from robodata_pipeline_tests.support import hdf5, lerobot
 from robodata_pipeline_tests.support.hub import URL
+from robodata_pipeline_tests.support.replay_buffer import write_buffer, write_recorded
 from robodata_pipeline_tests.support.rlds import write_rlds
 from robodata_pipeline_tests.support.shard_builder import write_shard_builder
 from robodata_pipeline_tests.support.takes import takes
@@ -68,6 +73,14 @@ def shard_builder(root):
     write_shard_builder(root, takes(3))
 
 
+def replay_buffer(root):
+    write_buffer(root, takes(4), rows=9)
+
+
+def replay_buffer_with_videos(root):
+    write_recorded(root, takes(3))
+
+
 def few(*episodes, **settings):
     return {"episodes": {"include": list(episodes)}, **settings}
 
@@ -93,6 +106,9 @@ CASES = [
     (rlds, few(0, **RLDS), ["train.tfrecord-00000-of-00002"]),
     (shard_builder, {"cameras": []}, [".parquet"] * 2),
     (shard_builder, {}, None),
+    (replay_buffer, few(0, cameras=["top"]), ["action/0.0", "state/0.0", "top/0.0.0.0"]),
+    (replay_buffer, {}, None),
+    (replay_buffer_with_videos, few(1, cameras=["camera_0"]), ["0.0", "0.0", "0", "1/0.mp4"]),
 ]
 
 
@@ -105,7 +121,7 @@ def test_a_url_gives_the_bytes_of_the_folder(workspace, hub, write, settings, en
 
     fetched = hub.fetched()
     assert len(set(fetched)) == len(fetched)
-    large = [name for name in fetched if "meta/" not in name and not name.endswith(".json")]
+    large = [name for name in fetched if not re.search(r"meta/|\.(json|zarray)$", name)]
     assert "policy.ckpt" not in large
     if endings:
         assert len(large) == len(endings) and all(map(str.endswith, large, endings)), large
@@ -115,6 +131,33 @@ def test_a_url_gives_the_bytes_of_the_folder(workspace, hub, write, settings, en
     local = workspace.run_stages().packed.manifest.model_dump(mode="json")
     assert (remote["version"], remote["warnings"]) == (local["version"], local["warnings"])
     assert list(remote["shard_info"].values()) == list(local["shard_info"].values())
+
+
+@pytest.mark.parametrize("name", ["bags/abitobot", "bags/clmc-arm-pose.bag", "stand-ins"])
+def test_real_recordings(workspace, hub, real_data, name):
+    top, _, inside = name.partition("/")
+    hub.commit(real_data / top)
+    inside = inside or "umi-jpegxl.zarr.zip"
+    workspace.robodata("add", f"{URL}/{inside}", "--name", "arm")
+    remote = workspace.run_stages().packed.manifest
+    assert all(file.startswith(inside) for file in hub.fetched())
+
+    entry = workspace.config_file.read_text().replace(URL, str(real_data / top))
+    workspace.config_file.write_text(entry)
+    assert workspace.run_stages().packed.manifest.version == remote.version
+
+
+def test_add_fetches_the_first_few_of_many_bags(workspace, hub, real_data):
+    for number in range(5):
+        shutil.copytree(real_data / "stand-ins/arm-sqlite", workspace.source / f"take_{number}")
+        (bag,) = (workspace.source / f"take_{number}").glob("*.db3")
+        bag.chmod(0o644)
+        with closing(sqlite3.connect(bag)) as database:  # equal files would be fetched once
+            database.execute(f"pragma user_version = {number + 1}")
+    hub.commit(workspace.source)
+    workspace.robodata("add", URL)
+    bags = [name.split("/")[0] for name in hub.fetched() if name.endswith(".db3")]
+    assert bags == ["take_0", "take_1", "take_2"]
 
 
 def test_one_file_is_a_source(workspace, hub):

@@ -1,11 +1,16 @@
 """s3fs, against SeaweedFS. A proxy between them counts the requests."""
 
+import time
+from functools import partial
+from operator import add
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import dagster as dg
 import pytest
 
 from robodata_pipeline.config.project import load_project
+from robodata_pipeline.defs import sensors
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.sources.remote import bucket
 from robodata_pipeline_tests.defs.test_automation import Daemon
@@ -133,6 +138,21 @@ def test_mistakes_are_explained(workspace, prefix, monkeypatch):
     assert "there is nothing at" in workspace.refusal(path="s3://no-such-bucket/arm")
     printed = workspace.robodata("add", f"s3://{KEY}:{SECRET}@robots/arm", status=1)
     assert "must look like s3://bucket/prefix" in printed and SECRET not in printed
+
+
+def test_the_sensor_asks_seldom_once_all_is_up_to_date(workspace, hub, monkeypatch):
+    hub.commit(write_v2(workspace.source, takes(1), []))
+    workspace.build(path=URL, watch=True)
+    now, asked = time.time(), []
+    home = prepare_home(load_project(workspace.config_file))
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        daemon = Daemon(workspace, instance)
+        for seconds in (0, 21, 31, 79, 82):
+            monkeypatch.setattr(sensors, "time", SimpleNamespace(time=partial(add, now, seconds)))
+            hub.requests.clear()
+            assert daemon.watch() == []
+            asked.append(len(hub.requests))
+    assert asked == [1, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize("place", ["hub", "s3"])

@@ -1,0 +1,47 @@
+"""Replay buffers in Zarr, as Diffusion Policy and UMI write them."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from robodata_pipeline.config.settings import Word
+from robodata_pipeline.core.errors import missing_extra
+from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
+from robodata_pipeline.sources.replay_buffer import layout
+
+if TYPE_CHECKING:
+    from robodata_pipeline.config.dataset import DatasetConfig
+    from robodata_pipeline.core.source import SourceIndex
+
+
+class ReplayBuffer(SourceFormat):
+    marks = (layout.ENDS,)
+    suffixes = (".zip",)
+
+    missing_chunks: Annotated[Literal["bad", "fill"], Word] | None = Field(
+        None, description="Zarr: a chunk without a file is bad (default), or is the fill value."
+    )
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return layout.find_store(path) is not None
+
+    @classmethod
+    def beside(cls, path: Path) -> list[Path]:
+        return [path.with_name(layout.VIDEOS)] if path.name == layout.RECORDED else []
+
+    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+        store = layout.find_store(config.path)
+        if store and store.is_file():
+            return ListingReads([store.name])
+        return ListingReads(matching(files, rf"(^|/)({layout.READ_TO_LIST})"))
+
+    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+        if not find_spec("zarr"):
+            raise missing_extra("reading Zarr", "zarr")
+        from robodata_pipeline.sources.replay_buffer.source import open_source
+
+        return open_source(config, may_fill=self.missing_chunks == "fill")
