@@ -176,6 +176,16 @@ def verify(name: str, source: bool, config: Path | None) -> None:
 
 @main.command()
 @click.argument("name")
+@config_option
+def pin(name: str, config: Path | None) -> None:
+    """Hold a dataset's statistics still, so that it can grow cheaply."""
+    from robodata_pipeline.cli import upkeep
+
+    upkeep.pin(_config_file(config), name)
+
+
+@main.command()
+@click.argument("name")
 @click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
 @click.option("--flagged", is_flag=True, help="Only the flagged episodes, worst first.")
 @config_option

@@ -41,5 +41,7 @@ def _show(status: Status) -> None:
         say(f"  work     decode {decoding} of {counted(work.episodes, 'episode')}")
         sizes = map(human_bytes, (work.cache_bytes, work.output_bytes))
         say("  disk     about {} more cache, and {} for a new version".format(*sizes))
+    if status.advice:
+        say(f"  advice   {status.advice}")
     if status.folder:
         say(f"  current  {short(status.folder)}")

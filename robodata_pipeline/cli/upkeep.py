@@ -8,7 +8,8 @@ import click
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
-from robodata_pipeline.pipeline.gc import delete_garbage, find_garbage, left_alone
+from robodata_pipeline.pipeline.gc import delete_garbage, find_garbage, freed_by, left_alone
+from robodata_pipeline.pipeline.pin import pin_statistics
 from robodata_pipeline.pipeline.verify import verify
 
 MOST_LISTED = 50
@@ -36,6 +37,15 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
         say(f"{name}: the {kind} export is whole ({counted(files, 'file')})")
 
 
+def pin(config_file: Path, name: str) -> None:
+    project = load_project(config_file)
+    file, is_packed = pin_statistics(project, name, TerminalProgress(name))
+    say(f"{name}: pinned its statistics as {short(file)}, and set {config_file.name} to use them.")
+    say(f"The next build {'keeps the shards' if is_packed else 'packs every shard with them'}.")
+    if project.dataset(name).shuffle != "groups":
+        say("Set `shuffle: groups` too, so that new episodes leave the old shards as they are.")
+
+
 def collect_garbage(config_file: Path, agreed: bool) -> None:
     project = load_project(config_file)
     garbage = find_garbage(project)
@@ -44,16 +54,14 @@ def collect_garbage(config_file: Path, agreed: bool) -> None:
     if not garbage:
         say("Nothing to free.")
         return
-    rows = []
-    for one in garbage:
+    rows, sizes = [], freed_by(garbage)
+    for one, size in zip(garbage, sizes, strict=True):
         written = time.localtime(max(stored.modified for stored in one.files.values()))
-        rows.append(
-            (one.what, time.strftime("written %Y-%m-%d %H:%M", written), human_bytes(one.size))
-        )
+        rows.append((one.what, time.strftime("written %Y-%m-%d %H:%M", written), human_bytes(size)))
     say_table(rows, right_from=2)
     if any(one.dataset for one in garbage):
         say("A training run that still reads a deleted version will fail.")
-    total = human_bytes(sum(one.size for one in garbage))
+    total = human_bytes(sum(sizes))
     if agreed or _confirmed(f"Delete these, and free {total}?"):
         say(f"Freed {human_bytes(delete_garbage(project, garbage, TerminalProgress('gc')))}.")
     else:

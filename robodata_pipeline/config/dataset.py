@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
     create_model,
     model_validator,
 )
@@ -94,6 +95,13 @@ def _timezone(text: str) -> str:
 
 def _stats_origin(value: Any) -> Any:
     return folded(value) if folded(value) in ("computed", "source") else local_path(value)
+
+
+def _shuffle(value: Any) -> bool | str:
+    try:
+        return "groups" if folded(value) == "groups" else TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError("it should be true, false or groups") from None
 
 
 def _format(value: Any) -> str | UserFunction:
@@ -269,7 +277,7 @@ class DatasetConfig(_FormatOptions):
     shards: bool = True
     chunk: int = Field(50, ge=1, le=limits.CHUNK)
     max_samples: int = Field(3000, ge=1)
-    shuffle: bool = True
+    shuffle: Annotated[bool | Literal["groups"], BeforeValidator(_shuffle)] = True
     seed: int = Field(0, ge=0, lt=2**32)
     embodiment_id: int = Field(0, ge=0, lt=2**31)
     missing_camera: Annotated[Literal["empty", "omit"], Word] = "empty"

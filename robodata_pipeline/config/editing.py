@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -53,24 +54,32 @@ def append_entry(file: Path, name: str, lines: Sequence[str]) -> None:
     save_users_file(file, content)
 
 
-def set_in_entry(file: Path, name: str, key: str, path: str) -> None:
-    """Gives one entry a key that names a file."""
+def set_in_entry(file: Path, name: str, keys: Sequence[str], path: str) -> None:
+    """Has one entry name a file, under these nested keys."""
 
     def change(content: bytes) -> bytes:
         before = parse_project(content, file)
-        place = ["datasets", scalar(name), key]
+        place = ["datasets", scalar(name), *keys]
         with suppress(RobodataError, yaml.YAMLError):
             changed = spliced(content, lambda text: with_key(text, place, scalar(path), 3))
             after = parse_project(changed, file)
-            wanted = {one: entry.model_dump() for one, entry in before.sound_datasets().items()}
-            wanted[name] = before.dataset(name).model_dump() | {key: (file.parent / path).resolve()}
-            if wanted == {one: entry.model_dump() for one, entry in after.sound_datasets().items()}:
+            wanted = _dumped(before)
+            inner = wanted[name]
+            for key in keys[:-1]:
+                inner = inner[key]
+            inner[keys[-1]] = str((file.parent / path).resolve())
+            if wanted == _dumped(after):
                 return changed
         raise RobodataError(
-            f"cannot edit {file} as it is written. Add `{key}: {scalar(path)}` to {name}."
+            f"cannot edit {file} as it is written. "
+            f"Set {name}'s `{'.'.join(keys)}` to {scalar(path)}."
         )
 
     rewrite(file, change)
+
+
+def _dumped(project: Project) -> dict[str, Any]:
+    return {name: one.model_dump(mode="json") for name, one in project.sound_datasets().items()}
 
 
 def rewrite(file: Path, change: Callable[[bytes], bytes]) -> None:

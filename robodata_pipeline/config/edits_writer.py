@@ -32,7 +32,7 @@ def ensure_edits_file(project: Project, name: str) -> Path:
         save_users_file(file, _NEW_FILE)
     if not named:
         try:
-            set_in_entry(project.file, name, "edits", relative)
+            set_in_entry(project.file, name, ["edits"], relative)
         except (RobodataError, OSError):
             file.unlink()
             raise

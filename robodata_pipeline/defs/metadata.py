@@ -114,6 +114,7 @@ def of_shards(packed: Packed) -> dict[str, Any]:
         "folder": dg.MetadataValue.path(str(packed.folder)),
         "shards": len(manifest.shard_info),
         "written_shards": packed.written,
+        "kept_shards": packed.kept,
         "samples": manifest.samples,
         "validation_samples": manifest.validation.samples,
         "bytes": sum(info.size for info in manifest.shard_info.values()),

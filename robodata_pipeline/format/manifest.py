@@ -133,6 +133,8 @@ class Manifest(Record):
     norm_stats: dict[str, dict[str, Any]]
     shards: list[str]
     validation: Validation
+    shuffle_groups: dict[str, list[int]] = {}  # by split, how many samples each group has
+    shard_keys: list[str] = []  # for each shard, a hash of all that it is made from
     shard_info: dict[str, ShardInfo]
     file_info: dict[str, FileInfo]  # of the files beside the shards
 

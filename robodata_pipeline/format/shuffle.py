@@ -1,5 +1,6 @@
 """A seeded shuffle that takes no memory: any part of it can be worked out on its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,21 +31,48 @@ class Shuffle:
         return self._walk(items, backwards=True)
 
     def _walk(self, numbers: _Ints, backwards: bool) -> _Ints:
-        if self.seed is None:
-            return numbers
-        keys = [int(key_of(self.seed, turn)[:16], 16) for turn in range(_ROUNDS)]
-        bits = max(3, ((self.size - 1).bit_length() + 1) // 2)
-        mask = np.uint64((1 << bits) - 1)
-        result = numbers.astype(np.uint64)
-        outside = np.arange(len(result))
-        while len(outside):
-            left, right = result[outside] >> np.uint64(bits), result[outside] & mask
-            for key in reversed(keys) if backwards else keys:
-                left, right = right, left ^ (_mix(right + np.uint64(key)) & mask)
-            # With the halves swapped at the end, the keys in reverse undo the whole.
-            result[outside] = right << np.uint64(bits) | left
-            outside = outside[result[outside] >= self.size]
-        return result.astype(np.int64)
+        return _walk(numbers, np.array([self.size]), self.seed, backwards)
+
+
+class GroupShuffle:
+    """Shuffles within consecutive groups, each as a `Shuffle` of its size would."""
+
+    def __init__(self, sizes: Sequence[int], seed: object | None) -> None:
+        self._sizes, self._seed = np.array(sizes, np.int64), seed
+        self._starts = np.cumsum(self._sizes) - self._sizes
+
+    def items_at(self, places: _Ints) -> _Ints:
+        return self._walk(places, backwards=False)
+
+    def places_of(self, items: _Ints) -> _Ints:
+        return self._walk(items, backwards=True)
+
+    def _walk(self, numbers: _Ints, backwards: bool) -> _Ints:
+        groups = np.searchsorted(self._starts, numbers, side="right") - 1
+        starts = self._starts[groups]
+        return starts + _walk(numbers - starts, self._sizes[groups], self._seed, backwards)
+
+
+def _walk(numbers: _Ints, sizes: _Ints, seed: object | None, backwards: bool) -> _Ints:
+    """`sizes` has one for each number, or one for all."""
+    if seed is None:
+        return numbers
+    keys = [int(key_of(seed, turn)[:16], 16) for turn in range(_ROUNDS)]
+    bits = np.maximum(3, (np.frexp(sizes - 1)[1] + 1) // 2).astype(np.uint64)
+    ends, result = sizes.astype(np.uint64), numbers.astype(np.uint64)
+    outside = np.arange(len(result))
+    while len(outside):
+        mask = (np.uint64(1) << bits) - np.uint64(1)
+        left, right = result[outside] >> bits, result[outside] & mask
+        for key in reversed(keys) if backwards else keys:
+            left, right = right, left ^ (_mix(right + np.uint64(key)) & mask)
+        # With the halves swapped at the end, the keys in reverse undo the whole.
+        result[outside] = right << bits | left
+        again = result[outside] >= ends
+        outside = outside[again]
+        if len(ends) > 1:
+            bits, ends = bits[again], ends[again]
+    return result.astype(np.int64)
 
 
 def _mix(words: _Words) -> _Words:

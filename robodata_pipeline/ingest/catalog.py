@@ -148,7 +148,7 @@ def _catalog(
     faults = {number: fault for number, fault in ruled_out.faults.items() if number not in by_edit}
     curation = Curation(edits=plan.edits.records(), removed=count_removed(config, touched))
 
-    instructions = Instructions(source.tasks, config.prompts)
+    instructions = Instructions(source.tasks, config.prompts, config.shuffle == "groups")
     train: list[Accepted] = []
     validation: list[Accepted] = []
     for one in kept:

@@ -1,9 +1,10 @@
 """Gives every step its instruction, and every instruction its number."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.hashing import seeded_fraction
+from robodata_pipeline.core.hashing import key_of, seeded_fraction
 from robodata_pipeline.core.source import EpisodeRef
 from robodata_pipeline.ingest.info import EpisodeInfo
 
@@ -19,9 +20,15 @@ def texts_of(
 
 
 class Instructions:
-    """Keeps the source's task numbers where it has them, and numbers other texts as they come."""
+    """Keeps the source's task numbers where it has them, and numbers other texts as they come.
 
-    def __init__(self, source_tasks: Mapping[int, str], prompts: Sequence[str]) -> None:
+    With `by_text`, those get numbers that follow from their words, so that none moves another's.
+    """
+
+    def __init__(
+        self, source_tasks: Mapping[int, str], prompts: Sequence[str], by_text: bool
+    ) -> None:
+        self._by_text = by_text
         self.texts = dict(enumerate(dict.fromkeys(prompts))) if prompts else dict(source_tasks)
         self._numbers = {text: number for number, text in self.texts.items()}
         self._next = max(self.texts, default=-1) + 1
@@ -35,6 +42,14 @@ class Instructions:
         if self.texts.get(task) == text:
             return task
         if text not in self._numbers:
-            self.texts[self._next], self._numbers[text] = text, self._next
-            self._next += 1
+            number = self._free_number(text)
+            self.texts[number], self._numbers[text] = text, number
         return self._numbers[text]
+
+    def _free_number(self, text: str) -> int:
+        if self._by_text:
+            # The upper half of an int32, far above any source's own numbers.
+            drawn = (2**30 + int(key_of(text, turn), 16) % 2**30 for turn in count())
+            return next(number for number in drawn if number not in self.texts)
+        self._next += 1
+        return self._next - 1

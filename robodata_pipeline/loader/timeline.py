@@ -11,7 +11,7 @@ import numpy as np
 
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.sample import episode_and_step
-from robodata_pipeline.format.shuffle import Shuffle
+from robodata_pipeline.format.shuffle import GroupShuffle
 from robodata_pipeline.loader.version import Stored, Version
 
 EPISODES = "episodes.jsonl"
@@ -28,7 +28,8 @@ class Timeline:
 
     def __init__(self, version: Version) -> None:
         self._version, settings = version, version.manifest.settings
-        self._shuffle = Shuffle(version.samples, settings["seed"] if settings["shuffle"] else None)
+        sizes = version.manifest.shuffle_groups.get(version.split) or [version.samples]
+        self._shuffle = GroupShuffle(sizes, settings["seed"] if settings["shuffle"] else None)
         stretches = [
             (episode["episode"], start, stop)
             for episode in map(json.loads, version.file(EPISODES).splitlines())

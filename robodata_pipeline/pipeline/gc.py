@@ -1,10 +1,10 @@
 """Finds and deletes what no dataset or mixture needs any more. Only our own files are touched."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import SAFE_NAME
 from robodata_pipeline.config.project import Project
@@ -19,6 +19,7 @@ from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.ingest.cache import MIRRORED, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
 from robodata_pipeline.publish.output import SCRATCH
+from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.shards.stage import VERSION_LENGTH
 from robodata_pipeline.sources.remote.mirror import unused_files
 from robodata_pipeline.storage.atomic import PARTIAL
@@ -40,9 +41,17 @@ class Garbage:
     files: dict[str, Stored]
     dataset: str | None = None  # whose lock covers it
 
-    @property
-    def size(self) -> int:
-        return sum(stored.size for stored in self.files.values())
+
+def freed_by(garbage: Sequence[Garbage]) -> list[int]:
+    """The bytes that each frees after those before it. A file goes with its last hard link."""
+    removed, sizes = Counter[int | None](), []
+    for one in garbage:
+        sizes.append(0)
+        for stored in one.files.values():
+            removed[stored.inode] += stored.links > 1
+            if stored.links == 1 or removed[stored.inode] == stored.links:
+                sizes[-1] += stored.size
+    return sizes
 
 
 def find_garbage(project: Project) -> list[Garbage]:
@@ -74,17 +83,22 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
         by_dataset[garbage.dataset].append(garbage)
     for name, agreed in by_dataset.items():
         output = project_output(project, name) if name else None
-        with output.lock(progress, "gc") if output else nullcontext():
+        with ExitStack() as stack:
+            if name and output:
+                stack.enter_context(output.lock(progress, "gc"))
+                stack.enter_context(Soundness(output, project_cache(project, name)).kept_through())
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
-            still = {garbage.what: garbage.files for garbage in found}
+            still, deleted = {garbage.what: garbage.files for garbage in found}, []
             for garbage in agreed:
-                files = garbage.files.keys() & still.get(garbage.what, {}).keys()
+                now = still.get(garbage.what, {})
+                files = {file: now[file] for file in garbage.files if file in now}
                 # The manifest first, so that half a version never passes for a whole one.
                 for file in sorted(files, key=lambda file: (not file.endswith(MANIFEST), file)):
                     if output:
                         output.check_lock(trusted_seconds=1)
                     garbage.folder.remove([file])
-                freed += sum(garbage.files[file].size for file in files)
+                deleted.append(replace(garbage, files=files))
+            freed += sum(freed_by(deleted))
             for export in versioned_exports(output.folder) if output else ():
                 export.remove_dead_links()
     return freed

@@ -5,7 +5,7 @@ It takes no lock, hashes no large file and decodes at most a few frames, for an 
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -43,11 +43,35 @@ class Status:
     version: str | None = None  # the published one
     folder: str | None = None
     work: Work | None = None
+    advice: str | None = None
+
+
+def _repacking_advice(name: str, config: DatasetConfig, published: Manifest | None) -> str | None:
+    """For a dataset that is built again unattended, and written whole each time."""
+    if not published or len(published.shards) < 2:
+        return None
+    remedies = ["set `shuffle: groups`"] * (config.shuffle != "groups")
+    settings = config.normalization
+    if settings.method != "none" and not settings.pinned_file:
+        remedies.append(f"run `robodata pin {name}`")
+    if not remedies:
+        return None
+    remedy = " and ".join(remedies)
+    return f"one new episode rewrites every shard. To write only what changed, {remedy}"
 
 
 def dataset_status(
     project: Project, name: str, tree: TreeFingerprint | None = None, *, estimate: bool = False
 ) -> Status:
+    status = _status(project, name, tree, estimate)
+    config = project.sound_datasets().get(name)
+    if estimate and config and status.state != "broken" and (config.schedule or config.watch):
+        published = project_output(project, name).published()
+        return replace(status, advice=_repacking_advice(name, config, published))
+    return status
+
+
+def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate: bool) -> Status:
     version = folder = None
     try:
         with about(name):
@@ -114,7 +138,7 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     if stats is None:
         yield "the statistics are out of date"
         return
-    draft, _ = draft_version(context, catalog, stats)
+    draft, _, _ = draft_version(context, catalog, stats)
     if draft.version != published.version and not (changed or more):
         before, after = (
             one.without_notes().model_dump(mode="json", exclude={"version", *_OF_FILES})
@@ -127,7 +151,7 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
             yield f"{counted(files, 'exported file')} out of date"
 
 
-_OF_FILES = ("shards", "validation", "shard_info", "file_info")
+_OF_FILES = ("shards", "validation", "shard_keys", "shuffle_groups", "shard_info", "file_info")
 
 
 def mixture_status(project: Project, name: str) -> Status:

@@ -218,7 +218,7 @@ def _read_source(
     packed = manifest.state_dim, manifest.action_dim, len(manifest.cameras), len(manifest.depth)
     if (*catalog.widths, len(catalog.slots), len(catalog.depth)) != packed:
         return None, ["the source now gives other dimensions or cameras"]
-    table = write_rows(context, catalog, context.cache.scratch)
+    table = write_rows(context, catalog, catalog.episodes, context.cache.scratch)
     np.save(table.folder / EPISODE_PLACES, sample_places(catalog.episodes))
     differences = [*_other_episodes(folder, catalog)]
     if not differences and "stats.json" not in damage:

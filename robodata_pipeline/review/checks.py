@@ -24,6 +24,7 @@ class Check(Generic[T]):
     description: str  # what holds if it finds nothing
     reads: type[T]  # the result of a build that it looks at
     find: Callable[[T], Sequence[str] | Mapping[str, int]]  # lines, or how much each is about
+    note: Callable[[T], str | None] = lambda result: None  # what it measured, even if it passes
 
 
 CHECKS: tuple[Check[Any], ...] = (
@@ -76,6 +77,15 @@ CHECKS: tuple[Check[Any], ...] = (
         description="No dimension is constant, seldom moves, or wraps around.",
         reads=Statistics,
         find=lambda stats: stats.odd_dimensions,
+    ),
+    Check(
+        name="pinned_stats_still_fit",
+        asset="norm_stats",
+        title="Drift from pinned statistics",
+        description="The data is within half a standard deviation of any pinned statistics.",
+        reads=Statistics,
+        find=lambda stats: stats.misfits,
+        note=lambda stats: str(stats.drift) if stats.drift else None,
     ),
     Check(
         name="shards_were_intact",

@@ -22,10 +22,12 @@ def stats_work(stats: Statistics) -> str:
 
 
 def shards_work(packed: Packed) -> str:
-    if packed.damage:
+    if packed.is_repair:
         return (
             f"repaired {packed.written:,}" if packed.written else "repaired the files beside them"
         )
+    if packed.kept:
+        return f"packed {packed.written:,}, kept {packed.kept:,}"
     return "packed" if packed.written else "reused"
 
 
@@ -74,13 +76,14 @@ def summary_lines(
     shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:
         shards += f" + {manifest.validation.samples:,} for validation"
+    drift = f"; {stats.drift}" if stats.drift else ""
     return [
         ("episodes", episodes, episodes_work(catalog)),
         *(("", age_of(*one), "") for one in manifest.largest_ages.items()),
         *(("", removal(one), "") for one in catalog.curation.removed),
         (
             "stats",
-            f"{stats.normalization.method}, from {stats.normalization.stats} stats",
+            f"{stats.normalization.method}, from {stats.normalization.stats} stats{drift}",
             stats_work(stats),
         ),
         ("shards", f"{shards}, {size}" if manifest.shards else "none", shards_work(packed)),

@@ -19,20 +19,19 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import FRAME_ADDRESS, Ints
 from robodata_pipeline.format import tar
-from robodata_pipeline.format.manifest import CHECKSUM_TYPE
 from robodata_pipeline.ingest.spans import SpanReader
-from robodata_pipeline.shards.plan import Shard, Split
+from robodata_pipeline.shards.plan import Division, Shard
 from robodata_pipeline.shards.rows import RowTable, gather
 from robodata_pipeline.shards.samples import BATCH_BYTES, Assembler, SampleFormat
-from robodata_pipeline.shards.writer import Destination, Written
+from robodata_pipeline.shards.writer import Destination, Listing, Written
 
 
 @dataclass(frozen=True)
 class SpillJob:
     number: int
     rows: range
-    split: Split
-    buckets: Ints  # of each of the split's shards; -1 for one that is not wanted
+    division: Division
+    buckets: Ints  # of each of the division's shards; -1 for one that is not wanted
     table: RowTable
     format: SampleFormat
 
@@ -56,7 +55,7 @@ class SpillFiles:
 
 def write_spill_file(job: SpillJob) -> None:
     rows = np.arange(job.rows.start, job.rows.stop)
-    buckets = job.buckets[job.split.shards_of(rows)]
+    buckets = job.buckets[job.division.shards_of(rows)]
     order = np.argsort(buckets, kind="stable")[np.count_nonzero(buckets < 0) :]
     with SpanReader(job.table.stream_paths()) as reader:
         reader.read_ahead(job.table.steps(rows[order])["frames"].ravel())
@@ -81,14 +80,14 @@ def write_spill_file(job: SpillJob) -> None:
 class MergeJob:
     shard: Shard
     spills: SpillFiles
-    destination: Destination | None  # None where only the checksums are wanted
+    destination: Destination | None  # None where only the listing is wanted
 
 
 def merge_shard(job: MergeJob) -> Written:
     addresses = job.spills.addresses(job.shard.rows())
-    checksums = addresses["check"].astype(CHECKSUM_TYPE).tobytes()
+    listing = Listing.of(addresses["size"], addresses["check"])
     if job.destination is None:
-        return Written(None, checksums)
+        return Written(None, listing)
 
     def pieces(reader: SpanReader) -> Iterator[memoryview]:
         batches = [addresses[batch] for batch in slices(addresses["size"].tolist(), BATCH_BYTES)]
@@ -100,7 +99,7 @@ def merge_shard(job: MergeJob) -> Written:
 
     with SpanReader(job.spills.paths()) as reader:
         info = job.destination.put(job.shard.name, chain(pieces(reader), [tar.END_OF_ARCHIVE]))
-    return Written(info, checksums)
+    return Written(info, listing)
 
 
 def read_bucket_ahead(spills: SpillFiles, shards: Sequence[Shard]) -> None:

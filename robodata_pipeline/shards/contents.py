@@ -15,10 +15,10 @@ from robodata_pipeline.format.manifest import (
     Validation,
     json_bytes,
 )
-from robodata_pipeline.ingest.catalog import Catalog, count_samples
+from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import largest_ages
-from robodata_pipeline.shards.plan import shard_names
+from robodata_pipeline.shards.plan import ShardPlan
 from robodata_pipeline.stats.stage import Statistics
 
 # The settings that shape the output as they stand. Paths stay out: a source may move.
@@ -43,15 +43,15 @@ def reading_keys(config: DatasetConfig) -> set[str]:
 
 
 def draft_manifest(
-    context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str]
+    context: Context, catalog: Catalog, stats: Statistics, plan: ShardPlan, warnings: Sequence[str]
 ) -> Manifest:
     """The manifest, without its version and what only the written shards can tell."""
     config, source = context.config, catalog.source
     cameras = [None if index is None else source.cameras[index].key for index in catalog.slots]
     depth = [source.cameras[index].key for index in catalog.depth]
-    samples, held_out = count_samples(catalog.train), count_samples(catalog.validation)
-    if not config.shards:
-        samples = held_out = 0
+    groups = {split: plan.of_split(split) for split in ("train", "validation")}
+    sizes = {split: [group.samples for group in some] for split, some in groups.items()}
+    shards = {split: [n for group in some for n in group.names] for split, some in groups.items()}
     state_width, action_width = catalog.widths
     selection, fps = config.episodes, catalog.fps
     settings = {
@@ -77,7 +77,7 @@ def draft_manifest(
         format_version=FORMAT_VERSION,
         name=context.name,
         version="",
-        samples=samples,
+        samples=sum(sizes["train"]),
         episodes=len(catalog.train),
         chunk=config.chunk,
         embodiment_id=config.embodiment_id,
@@ -111,12 +111,14 @@ def draft_manifest(
         settings=settings,
         normalization=stats.normalization,
         norm_stats=stats.applied,
-        shards=shard_names("shard", samples, config.max_samples),
+        shards=shards["train"],
         validation=Validation(
-            samples=held_out,
+            samples=sum(sizes["validation"]),
             episodes=len(catalog.validation),
-            shards=shard_names("val", held_out, config.max_samples),
+            shards=shards["validation"],
         ),
+        shuffle_groups=sizes if config.shuffle == "groups" else {},
+        shard_keys=plan.keys,
         shard_info={},
         file_info={},
         **carried_over,

@@ -1,7 +1,10 @@
 """Has the workers write a version's shards from the episode cache."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +12,14 @@ import numpy as np
 from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.manifest import (
-    CHECKSUM_TYPE,
     CHECKSUMS,
     INDEX,
-    INDEX_TYPE,
     FileInfo,
-    Manifest,
 )
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.reader import Accepted
+from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.shards.buckets import (
     MergeJob,
     SpillFiles,
@@ -26,10 +28,10 @@ from robodata_pipeline.shards.buckets import (
     read_bucket_ahead,
     write_spill_file,
 )
-from robodata_pipeline.shards.plan import Shard, Split, shards_of
+from robodata_pipeline.shards.plan import Division, Shard, ShardPlan
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
-from robodata_pipeline.shards.writer import Destination, ShardJob, Written, write_shard
+from robodata_pipeline.shards.writer import Destination, Listing, ShardJob, Written, write_shard
 from robodata_pipeline.storage import page_cache
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import scratch_folder
@@ -41,53 +43,57 @@ _LARGEST_SPILL = 256 << 20
 def write_files(
     context: Context,
     catalog: Catalog,
-    draft: Manifest,
+    plan: ShardPlan,
     wanted: Collection[str],
     destination: Destination,
+    kept: Mapping[str, Listing],
 ) -> dict[str, FileInfo]:
-    """Writes those of the shards, the index and the checksums that are `wanted`."""
-    config = context.config
-    if not draft.shards:
-        return {name: destination.put(name, []) for name in (INDEX, CHECKSUMS) if name in wanted}
-    every_shard = list(shards_of(draft, config.seed if config.shuffle else None))
-    # The checksums cover every sample, so sound shards are assembled too, but not written.
-    shards = [shard for shard in every_shard if shard.name in wanted or CHECKSUMS in wanted]
-    if not shards and INDEX not in wanted:
-        return {}
-    sample = SampleFormat(
-        name=context.name,
-        chunk=config.chunk,
-        embodiment_id=config.embodiment_id,
-        omit_missing_camera=config.missing_camera == "omit",
-        normalization=draft.normalization,
-    )
+    """Writes those of the shards, the index and the checksums that are `wanted`.
+
+    `kept` has the listings of the shards that an earlier version gave.
+    """
+    every_shard = plan.shards()
+    lists = [name for name in (INDEX, CHECKSUMS) if name in wanted]
+    # The lists cover every sample, so sound shards are assembled too, but not written.
+    needed = {one.name for one in every_shard if one.name in wanted or lists} - kept.keys()
+    groups = [group for group in plan.groups if not needed.isdisjoint(group.names)]
+    rows = accumulate((group.samples for group in groups), initial=0)
+    shards = [one for g, row in zip(groups, rows, strict=False) for one in g.shards(row)]
+    shards = [shard for shard in shards if shard.name in needed]
+    places = accumulate((shard.samples for shard in every_shard), initial=0)
+    place_of = dict(zip((shard.name for shard in every_shard), places, strict=False))
+
     written = {}
     # Under a new name each time: a job of a failed build may still be running on a cluster.
-    with scratch_folder(context.cache.scratch / f"rows-{os.urandom(8).hex()}") as folder:
-        table = write_rows(context, catalog, folder)
-        packer = _Packer(context, table, sample, destination, wanted)
-        if INDEX in wanted:
-            index = (
-                packer.sizes[shard.rows()].astype(INDEX_TYPE).tobytes() for shard in every_shard
-            )
-            written[INDEX] = destination.put(INDEX, index)
-            destination.folder.fsync(INDEX)
-        results = packer.pack(shards)
-        meter = context.progress.meter("Packing shards", "samples", lambda shard: shard.samples)
-        # Shards finish in any order, and all their checksums may not fit in memory.
-        with open(folder / CHECKSUMS, "w+b") as checksums:
+    with (
+        scratch_folder(context.cache.scratch / f"rows-{os.urandom(8).hex()}") as folder,
+        # Shards finish in any order, and all their listings may not fit in memory.
+        open(folder / INDEX, "w+b") as index,
+        open(folder / CHECKSUMS, "w+b") as checksums,
+    ):
+
+        def enter(name: str, listing: Listing) -> None:
+            for file, values in ((index, listing.sizes), (checksums, listing.checksums)):
+                file.seek(place_of[name] * values.itemsize)
+                file.write(values.tobytes())
+
+        for name, listing in kept.items():
+            enter(name, listing)
+        if shards:
+            table = write_rows(context, catalog, [e for g in groups for e in g.episodes], folder)
+            results = _Packer(context, table, plan.format, destination, wanted).pack(shards)
+            meter = context.progress.meter("Packing shards", "samples", lambda one: one.samples)
             for shard, result in meter.follow(shards, results):
                 if result.info:
                     # Synced here, so that no worker waits for the disk.
                     destination.folder.fsync(shard.name)
                     written[shard.name] = result.info
-                checksums.seek(shard.first * np.dtype(CHECKSUM_TYPE).itemsize)
-                checksums.write(result.checksums)
-            if CHECKSUMS in wanted:
-                checksums.seek(0)
-                pieces = iter(lambda: checksums.read(1 << 20), b"")
-                written[CHECKSUMS] = destination.put(CHECKSUMS, pieces)
-                destination.folder.fsync(CHECKSUMS)
+                enter(shard.name, result.listing)
+        for name, file in ((INDEX, index), (CHECKSUMS, checksums)):
+            if name in lists:
+                file.seek(0)
+                written[name] = destination.put(name, iter(partial(file.read, 1 << 20), b""))
+                destination.folder.fsync(name)
     return written
 
 
@@ -111,8 +117,11 @@ class _Packer:
         workers, destination = self._context.workers, self._destination
         sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
         needed = int(sizes.sum())
+        by_division = Counter[Division]()
+        for shard, size in zip(shards, sizes.tolist(), strict=True):
+            by_division[shard.division] += size
         # Two passes rely on one machine's file cache, which a cluster does not have.
-        in_buckets = workers.are_local and needed > self._memory
+        in_buckets = workers.are_local and max(by_division.values()) > self._memory
         if isinstance(destination.folder, LocalFolder):
             alongside = in_buckets and same_disk(destination.scratch, self._table.folder)
             stored = int(sizes[[shard.name in self._wanted for shard in shards]].sum())
@@ -121,11 +130,25 @@ class _Packer:
             check_space(self._table.folder, needed, "sorting the samples")
             buckets = [shards[bucket] for bucket in slices(sizes.tolist(), self._memory // 2)]
             return self._merge(self._spill(buckets), buckets)
-        if workers.are_local and needed > self._total // 10 and self._total <= self._memory:
-            for path in self._table.stream_paths():
-                page_cache.read_file_ahead(os.fsdecode(path))
-        jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in shards]
-        return ((job.shard, result) for job, result in workers.run(write_shard, jobs))
+        return self._write(shards, by_division)
+
+    def _write(
+        self, shards: list[Shard], sizes: Mapping[Division, int]
+    ) -> Iterator[tuple[Shard, Written]]:
+        """As many groups at a time as fit in memory, with their frames read ahead."""
+        workers, divisions = self._context.workers, list(sizes)
+        memory = self._memory if workers.are_local else sum(sizes.values())
+        for together in slices(list(sizes.values()), memory):
+            chosen = set(divisions[together])
+            some = [shard for shard in shards if shard.division in chosen]
+            rows = range(some[0].division.rows.start, some[-1].division.rows.stop)
+            fits = self.sizes[rows.start : rows.stop].sum(dtype=np.int64) <= 2 * memory
+            if workers.are_local and fits and sum(one.samples for one in some) > len(rows) // 10:
+                with SpanReader(self._table.stream_paths()) as reader:
+                    for steps in self._table.all_steps(rows):
+                        reader.read_ahead(steps["frames"].ravel())
+            jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in some]
+            yield from ((job.shard, result) for job, result in workers.run(write_shard, jobs))
 
     def _place_for(self, shard: Shard) -> Destination | None:
         return self._destination if shard.name in self._wanted else None
@@ -134,16 +157,16 @@ class _Packer:
         context, jobs = self._context, list[SpillJob]()
         spill_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_SPILL)
         length = max(spill_bytes * len(self.sizes) // self._total, 1)
-        bucket_of: dict[Split, Ints] = {}
+        bucket_of: dict[Division, Ints] = {}
         for number, bucket in enumerate(buckets):
             for shard in bucket:
-                if shard.split not in bucket_of:
-                    bucket_of[shard.split] = np.full(shard.split.shards, -1)
-                bucket_of[shard.split][shard.number] = number
-        for split, numbers in bucket_of.items():
-            for first in split.rows[::length]:
-                rows = range(first, min(first + length, split.rows.stop))
-                jobs.append(SpillJob(len(jobs), rows, split, numbers, self._table, self._sample))
+                if shard.division not in bucket_of:
+                    bucket_of[shard.division] = np.full(shard.division.shards, -1)
+                bucket_of[shard.division][shard.number] = number
+        for division, numbers in bucket_of.items():
+            for first in division.rows[::length]:
+                rows = range(first, min(first + length, division.rows.stop))
+                jobs.append(SpillJob(len(jobs), rows, division, numbers, self._table, self._sample))
         meter = context.progress.meter("Sorting samples", "samples", lambda job: len(job.rows))
         context.workers.map(write_spill_file, jobs, meter)
         return SpillFiles(self._table.folder, len(jobs))
@@ -158,17 +181,16 @@ class _Packer:
                 yield job.shard, result
 
 
-def write_rows(context: Context, catalog: Catalog, folder: Path) -> RowTable:
-    """Training episodes first, then validation."""
+def write_rows(
+    context: Context, catalog: Catalog, chosen: Sequence[Accepted], folder: Path
+) -> RowTable:
     cache = context.cache
     reader, columns = catalog.reader(cache), [*catalog.slots, *catalog.depth]
-    keys = dict.fromkeys(
-        key for episode in catalog.episodes for key in episode.planned.frame_keys()
-    )
+    keys = dict.fromkeys(key for episode in chosen for key in episode.planned.frame_keys())
     stream_numbers = {key: number for number, key in enumerate(keys)}
 
     def episodes() -> Iterator[EpisodeRows]:
-        for accepted in catalog.episodes:
+        for accepted in chosen:
             planned = accepted.planned
             episode, frames = reader.read_with_jpegs(accepted)
             frames = frames[:, [index or 0 for index in columns]]

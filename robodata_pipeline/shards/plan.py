@@ -1,22 +1,29 @@
-"""Which sample goes where."""
+"""Which sample goes where, and what each shard is made from."""
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import Ints
-from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.core.versions import SHARDS_VERSION
+from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.shuffle import Shuffle
+from robodata_pipeline.ingest.catalog import Catalog, count_samples
+from robodata_pipeline.ingest.reader import Accepted
+from robodata_pipeline.shards.samples import SampleFormat
 
-
-def shard_names(prefix: str, samples: int, max_samples: int) -> list[str]:
-    return [f"{prefix}-{index:05d}.tar" for index in range(math.ceil(samples / max_samples))]
+MOST_SHARDS_IN_A_GROUP = 6  # one that outgrows them is halved, so most have three to six
 
 
 @dataclass(frozen=True)
-class Split:
+class Division:
     """A range of the row table, divided into shards whose sizes differ by at most one."""
 
     rows: range
@@ -39,26 +46,105 @@ class Split:
 
 @dataclass(frozen=True)
 class Shard:
+    """All that a worker needs to know of one."""
+
     name: str
-    split: Split
+    division: Division
     number: int
 
     @property
     def samples(self) -> int:
-        return self.split.start_of(self.number + 1) - self.split.start_of(self.number)
-
-    @property
-    def first(self) -> int:
-        """Where its first sample stands among all of the version, in their stored order."""
-        return self.split.rows.start + self.split.start_of(self.number)
+        return self.division.start_of(self.number + 1) - self.division.start_of(self.number)
 
     def rows(self) -> Ints:
-        return self.split.rows_of(self.number)
+        return self.division.rows_of(self.number)
 
 
-def shards_of(draft: Manifest, seed: int | None) -> Iterator[Shard]:
-    first = 0
-    for side in (draft, draft.validation):
-        split = Split(range(first, first + side.samples), len(side.shards), seed)
-        yield from (Shard(name, split, number) for number, name in enumerate(side.shards))
-        first += side.samples
+class Group(NamedTuple):
+    """Episodes whose samples are shuffled together: a whole split, or a part of it."""
+
+    split: str
+    episodes: Sequence[Accepted]
+    samples: int
+    names: list[str]  # of its shards
+    seed: int | None
+
+    def shards(self, first_row: int = 0) -> list[Shard]:
+        division = Division(range(first_row, first_row + self.samples), len(self.names), self.seed)
+        return [Shard(name, division, number) for number, name in enumerate(self.names)]
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    groups: list[Group]  # in their stored order: training first, then validation
+    format: SampleFormat
+    keys: list[str]  # by shard; equal keys mean equal bytes
+
+    def shards(self) -> list[Shard]:
+        return [shard for group in self.groups for shard in group.shards()]
+
+    def of_split(self, split: str) -> list[Group]:
+        return [group for group in self.groups if group.split == split]
+
+
+def plan_shards(
+    name: str, config: DatasetConfig, catalog: Catalog, normalization: Normalization
+) -> ShardPlan:
+    groups, seed = [], config.seed if config.shuffle else None
+    sides = ("train", "shard", catalog.train), ("validation", "val", catalog.validation)
+    for split, prefix, episodes in sides if config.shards else ():
+        parts, written = [episodes] if episodes else [], 0
+        if episodes and config.shuffle == "groups":
+            parts = _grouped(episodes, MOST_SHARDS_IN_A_GROUP * config.max_samples)
+        for part in parts:
+            samples = count_samples(part)
+            numbers = range(written, written + math.ceil(samples / config.max_samples))
+            names = [f"{prefix}-{number:05d}.tar" for number in numbers]
+            groups.append(Group(split, part, samples, names, seed))
+            written = numbers.stop
+    omit = config.missing_camera == "omit"
+    format = SampleFormat(name, config.chunk, config.embodiment_id, omit, normalization)
+    # Where the statistics came from does not show in a sample, so pinning them changes no shard.
+    scaling = normalization.model_dump(exclude={"method", "stats"})
+    layout = catalog.slots, catalog.depth
+    common = key_of(SHARDS_VERSION, {**vars(format), "normalization": scaling}, layout, seed)
+    keys = [key for group in groups for key in _keys(group, common)]
+    return ShardPlan(groups, format, keys)
+
+
+def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
+    """Halves the range of episode numbers, at multiples of powers of two, until each part fits.
+
+    So a boundary depends only on the episodes beside it: one that comes, goes or changes can split
+    its own group or join it with its other half, and moves no other boundary.
+    """
+    ordered = sorted(episodes, key=lambda one: one.planned.episode.number)
+    numbers = [one.planned.episode.number for one in ordered]
+    before = [0, *accumulate(one.samples for one in ordered)]
+
+    def halves(start: int, stop: int) -> Iterator[list[Accepted]]:
+        if before[stop] - before[start] <= most_samples or stop - start == 1:
+            yield ordered[start:stop]
+            return
+        bit = (numbers[start] ^ numbers[stop - 1]).bit_length() - 1
+        middle = bisect_left(numbers, numbers[stop - 1] >> bit << bit, start, stop)
+        yield from halves(start, middle)
+        yield from halves(middle, stop)
+
+    return list(halves(0, len(ordered)))
+
+
+def _keys(group: Group, common: str) -> Iterator[str]:
+    episodes = [
+        (one.planned.episode.number, one.info.digest, [*one.tasks.items(), *one.texts.values()])
+        for one in group.episodes
+    ]
+    if group.seed is not None:  # each shard draws on every episode
+        whole = key_of(common, episodes, len(group.names))
+        yield from (key_of(whole, number) for number in range(len(group.names)))
+        return
+    starts = [0, *accumulate(one.samples for one in group.episodes)]
+    for shard in group.shards():
+        start = shard.division.start_of(shard.number)
+        first, stop = bisect_right(starts, start) - 1, bisect_left(starts, start + shard.samples)
+        yield key_of(common, episodes[first:stop], start - starts[first], shard.samples)

@@ -84,10 +84,12 @@ class RowTable:
         size = self._step.itemsize
         return gather(self.folder / "steps", rows * size, size).view(self._step)[:, 0]
 
-    def all_steps(self) -> Iterator[NDArray[Any]]:
-        with open(self.folder / "steps", "rb") as file:
-            while len(steps := np.fromfile(file, self._step, self.rows_at_once)):
-                yield steps
+    def all_steps(self, rows: range | None = None) -> Iterator[NDArray[Any]]:
+        path, size = self.folder / "steps", self._step.itemsize
+        rows = range(path.stat().st_size // size) if rows is None else rows
+        for first in rows[:: self.rows_at_once]:
+            count = min(self.rows_at_once, rows.stop - first)
+            yield np.fromfile(path, self._step, count, offset=first * size)
 
     def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
         """[N, 1 + chunk, A], from the step before each of `steps`, even across episodes."""

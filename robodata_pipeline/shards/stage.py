@@ -17,10 +17,11 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.publish.integrity import evident_damage, wrong_checksums
+from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.shards.contents import draft_manifest, side_files
+from robodata_pipeline.shards.keeping import Kept, keep_shards
 from robodata_pipeline.shards.packing import write_files
-from robodata_pipeline.shards.plan import shards_of
+from robodata_pipeline.shards.plan import ShardPlan, plan_shards
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.stats.stage import Statistics
 from robodata_pipeline.storage.folder import Folder
@@ -34,7 +35,9 @@ class Packed:
     manifest: Manifest
     folder: Folder
     written: int  # shards; the others were there already
-    damage: dict[str, str]  # by repaired file, what was wrong with it
+    kept: int  # shards that the version before gave
+    damage: dict[str, str]  # by replaced file, what was wrong with it
+    is_repair: bool
 
     def damage_lines(self) -> list[str]:
         return [f"{name} was replaced: it {fault}" for name, fault in self.damage.items()]
@@ -42,14 +45,18 @@ class Packed:
 
 def draft_version(
     context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str] = ()
-) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest without its checksums, and the files that can be made without packing."""
-    draft, files = draft_manifest(context, catalog, stats, warnings), side_files(catalog, stats)
+) -> tuple[Manifest, dict[str, bytes], ShardPlan]:
+    """The manifest without its checksums, the files that take no packing, and the plan."""
+    plan = plan_shards(context.name, context.config, catalog, stats.normalization)
+    draft, files = (
+        draft_manifest(context, catalog, stats, plan, warnings),
+        side_files(catalog, stats),
+    )
     described = hashlib.sha256(
         b"".join([draft.without_notes().to_bytes(), *files.values()])
     ).hexdigest()
     version = key_of(SHARDS_VERSION, catalog.key, described)[:VERSION_LENGTH]
-    return draft.model_copy(update={"version": version}), files
+    return draft.model_copy(update={"version": version}), files, plan
 
 
 def pack_shards(
@@ -57,7 +64,7 @@ def pack_shards(
 ) -> Packed:
     """`warnings` go into the manifest beside those of the earlier stages."""
     output = context.output
-    draft, files = draft_version(context, catalog, stats, warnings)
+    draft, files, plan = draft_version(context, catalog, stats, warnings)
     version, shards = draft.version, draft.shards + draft.validation.shards
     names = [*shards, INDEX, CHECKSUMS, *files]
     for warning in output.check_room_for([*names, MANIFEST]):
@@ -66,16 +73,24 @@ def pack_shards(
     folder, manifest = output.version_folder(version), output.installed(version)
     if MANIFEST in output.marked_damaged(version):
         manifest = None
-    damage = _find_damage(context, manifest) if manifest else {}
+    soundness, checked, damage = Soundness(output, context.cache), set[str](), {}
+    if manifest:
+        checked = _to_check(soundness, manifest)
+        damage = soundness.damage(manifest, sorted(checked), context.workers, context.progress)
     lacking = set(damage if manifest and not force else names)
+    is_repair, kept = bool(damage), Kept({}, {}, {})
     if manifest is None or lacking:
         staging = output.staging(version)
         destination = Destination(staging, output.scratch, may_keep=manifest is None and not force)
-        written = write_files(context, catalog, draft, lacking, destination)
+        if manifest is None and not force:
+            kept = keep_shards(context, draft, staging)
+            lacking, damage = lacking - kept.infos.keys(), kept.damage
+        written = write_files(context, catalog, plan, lacking, destination, kept.listings)
+        written |= kept.infos
         for name in lacking.intersection(files):
             written[name] = destination.put(name, [files[name]])
             staging.fsync(name)
-        manifest = manifest or _complete(draft, {name: written[name] for name in names})
+        manifest = manifest or _complete(draft, plan, {name: written[name] for name in names})
         _check_same(folder, manifest, written)
         staging.write(MANIFEST, manifest.to_bytes())
         output.install(version)
@@ -85,14 +100,15 @@ def pack_shards(
         manifest = reworded
         output.check_lock()
         folder.write(MANIFEST, manifest.to_bytes())
-    _record_sound(context, manifest)
-    return Packed(manifest, folder, len(lacking.intersection(shards)), damage)
+    soundness.record(manifest, checked | lacking | kept.infos.keys())
+    count = len(lacking.intersection(shards))
+    return Packed(manifest, folder, count, len(kept.infos), damage, is_repair)
 
 
-def _complete(draft: Manifest, written: dict[str, FileInfo]) -> Manifest:
+def _complete(draft: Manifest, plan: ShardPlan, written: dict[str, FileInfo]) -> Manifest:
     shard_info = {
         shard.name: ShardInfo(samples=shard.samples, **written.pop(shard.name).model_dump())
-        for shard in shards_of(draft, seed=None)
+        for shard in plan.shards()
     }
     return draft.model_copy(update={"shard_info": shard_info, "file_info": written})
 
@@ -107,25 +123,7 @@ def _check_same(folder: Folder, manifest: Manifest, written: dict[str, FileInfo]
             )
 
 
-def _find_damage(context: Context, manifest: Manifest) -> dict[str, str]:
-    """Hashes only the files that were touched since a build last knew them to be sound."""
-    folder = context.output.version_folder(manifest.version)
-    stored = folder.files()
-    damage = evident_damage(context.output, manifest, stored)
-    sound = (context.cache.get("sound") or {}).get(manifest.version)
-    if sound is None and not isinstance(folder, LocalFolder):
-        return damage  # a new machine should not have to download all
-    touched = [
-        name
-        for name in manifest.all_files
-        if name not in damage and (sound or {}).get(name) != stored[name].modified
-    ]
-    return damage | wrong_checksums(
-        folder, manifest.all_files, touched, context.workers, context.progress
-    )
-
-
-def _record_sound(context: Context, manifest: Manifest) -> None:
-    stored = context.output.version_folder(manifest.version).files()
-    times = {name: stored[name].modified for name in manifest.all_files if name in stored}
-    context.cache.put("sound", {manifest.version: times})
+def _to_check(soundness: Soundness, manifest: Manifest) -> set[str]:
+    """A new machine should not have to download a version that needs no work."""
+    is_local = isinstance(soundness.output.folder, LocalFolder)
+    return set(manifest.all_files if is_local else soundness.known(manifest))

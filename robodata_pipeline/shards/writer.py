@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.format import tar
-from robodata_pipeline.format.manifest import CHECKSUM_TYPE, FileInfo
+from robodata_pipeline.format.manifest import CHECKSUM_TYPE, INDEX_TYPE, FileInfo
 from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
@@ -35,9 +36,20 @@ class Destination:
         return info
 
 
+class Listing(NamedTuple):
+    """A shard's part of index.bin and of checksums.bin."""
+
+    sizes: NDArray[np.uint32]
+    checksums: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, sizes: ArrayLike, checksums: ArrayLike) -> "Listing":
+        return cls(np.array(sizes, INDEX_TYPE), np.array(checksums, CHECKSUM_TYPE))
+
+
 class Written(NamedTuple):
-    info: FileInfo | None  # None where only the checksums were wanted
-    checksums: bytes  # the shard's part of checksums.bin
+    info: FileInfo | None  # None where only the listing was wanted
+    listing: Listing
 
 
 @dataclass(frozen=True)
@@ -45,14 +57,16 @@ class ShardJob:
     shard: Shard
     table: RowTable
     format: SampleFormat
-    destination: Destination | None  # None where only the checksums are wanted
+    destination: Destination | None  # None where only the listing is wanted
 
 
 def write_shard(job: ShardJob) -> Written:
+    sizes: list[int] = []
     checksums: list[int] = []
 
     def pieces() -> Iterator[bytes | memoryview]:
         for batch in Assembler(job.table, job.format).batches(job.shard.rows()):
+            sizes.extend(batch.sizes)
             checksums.extend(batch.checksums)
             yield batch.content
         yield tar.END_OF_ARCHIVE
@@ -63,4 +77,4 @@ def write_shard(job: ShardJob) -> Written:
     else:
         for _ in pieces():
             pass
-    return Written(info, np.array(checksums, CHECKSUM_TYPE).tobytes())
+    return Written(info, Listing.of(sizes, checksums))

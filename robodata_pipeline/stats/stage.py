@@ -26,6 +26,7 @@ from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
+from robodata_pipeline.stats.drift import Drift, largest_drift
 from robodata_pipeline.stats.forms import resolve_form
 from robodata_pipeline.stats.given import read_pinned, usable_for
 from robodata_pipeline.stats.measure import Measured, Request, measure
@@ -42,6 +43,8 @@ class Statistics:
     gaps: list[audit.Gap]
     odd_dimensions: Mapping[str, int]  # each warning, with how many it is about
     other_warnings: list[str]
+    drift: Drift | None  # from pinned statistics
+    misfits: list[str]  # of those, where it is time to act
     reused: bool
 
     @property
@@ -92,8 +95,9 @@ def _statistics(
     )
     normalization = _keeping_raw(normalization, config.normalization.keep_raw, source)
     warnings += _lost_dimensions(normalization, true)
-    if origin == "pinned":
-        warnings += audit.misfit_warnings(applied, true)
+    drift, misfits = largest_drift(applied, true) if origin == "pinned" else None, []
+    if drift:
+        misfits = audit.misfit_warnings(applied, true) + drift.warnings(context.name)
     gaps, _ = audit.shipped_gaps(source, measured.table)
     # Statistics of the whole source rightly differ from those of a part.
     is_whole = len(catalog.train) == len(source.episodes) and not catalog.curation.removed
@@ -114,6 +118,8 @@ def _statistics(
         gaps=gaps,
         odd_dimensions=audit.dimension_warnings(measured, normalization, source),
         other_warnings=warnings,
+        drift=drift,
+        misfits=misfits,
         reused=reused,
     )
 

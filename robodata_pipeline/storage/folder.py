@@ -9,6 +9,9 @@ from typing import BinaryIO, NamedTuple, Self
 class Stored(NamedTuple):
     size: int
     modified: float  # seconds, by the clock of whatever stores it
+    mark: str = ""  # changes whenever the file is touched
+    inode: int | None = None  # the same for hard links of one file
+    links: int = 1
 
 
 class Span(NamedTuple):

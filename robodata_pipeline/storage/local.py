@@ -39,7 +39,11 @@ class LocalFolder(Folder):
                 with suppress(FileNotFoundError):
                     status = os.stat(f"{folder}/{name}")
                     relative = f"{folder}/{name}"[len(str(self.path)) + 1 :]
-                    found[relative] = Stored(status.st_size, status.st_mtime)
+                    # Unlike the time of modification, this one cannot be set back.
+                    mark = f"{status.st_ino}-{status.st_ctime_ns}"
+                    found[relative] = Stored(
+                        status.st_size, status.st_mtime, mark, status.st_ino, status.st_nlink
+                    )
         return found
 
     def children(self) -> list[str]:

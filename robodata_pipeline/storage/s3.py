@@ -40,7 +40,11 @@ class S3Folder(Folder):
     def files(self) -> dict[str, Stored]:
         with suppress(FileNotFoundError):
             return {
-                key[len(self.path) + 1 :]: Stored(info["size"], info["LastModified"].timestamp())
+                key[len(self.path) + 1 :]: Stored(
+                    info["size"],
+                    info["LastModified"].timestamp(),
+                    f"{info.get('ETag')} {info['LastModified']}",
+                )
                 for key, info in self._ask("find", self.path, detail=True).items()
                 if key.startswith(f"{self.path}/") and not key.endswith("/")
             }

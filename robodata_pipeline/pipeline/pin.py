@@ -1,0 +1,37 @@
+"""Holds a dataset's statistics still, so that new episodes leave the old shards as they are."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from robodata_pipeline.config.editing import save_users_file, set_in_entry
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import about
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.format.manifest import json_bytes
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.storage.apart import check_apart
+
+
+def pin_statistics(project: Project, name: str, progress: Progress) -> tuple[Path, bool]:
+    """Pins those of today's episodes. Returns the file, and whether the shards hold them now."""
+    with about(name):
+        config = project.dataset(name)
+    settings = config.normalization.model_copy(update={"stats": "computed"})
+    unpinned = replace(
+        project, entries={name: config.model_copy(update={"normalization": settings})}
+    )
+    with open_build(unpinned, name, progress) as build:
+        stats = build.stats()
+        with about(name):
+            published = build.context.output.published()
+    content = json_bytes(stats.measured.table)
+    # Named by its content, so that no file is replaced which a policy or another entry relies on.
+    file = project.file.parent / f"{name}-stats-{key_of(content.decode())[:8]}.json"
+    with about(name):
+        check_apart(project.sources, file)
+        save_users_file(file, content)
+        set_in_entry(project.file, name, ["normalization", "stats"], file.name)
+    packed = published and published.normalization
+    now = stats.normalization
+    return file, bool(packed and (packed.state, packed.action) == (now.state, now.action))

@@ -1,0 +1,46 @@
+"""How far the data has moved away from pinned statistics."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robodata_pipeline.core.source import StatsTable
+from robodata_pipeline.normalize import CONSTANT_BELOW
+
+PIN_AGAIN_AT = 0.5  # pinned standard deviations
+
+
+@dataclass(frozen=True)
+class Drift:
+    """In the dimension where it is largest."""
+
+    stds: float  # by how many pinned standard deviations
+    statistic: str  # the "mean" or the "std" has moved
+    feature: str
+    dimension: int
+
+    def __str__(self) -> str:
+        where = f" (the {self.statistic} of {self.feature} dimension {self.dimension})"
+        return f"the data has drifted by {self.stds:.2f} standard deviations" + where * (
+            self.stds >= 0.005
+        )
+
+    def warnings(self, name: str) -> list[str]:
+        if self.stds < PIN_AGAIN_AT:
+            return []
+        return [
+            f"{self} from the pinned statistics. Run `robodata pin {name}` before you train a new "
+            "policy; one that is trained already needs the statistics that it had"
+        ]
+
+
+def largest_drift(pinned: StatsTable, true: StatsTable) -> Drift | None:
+    drifts = []
+    for feature, given in pinned.items():
+        for statistic in ("mean", "std") if {"mean", "std"} <= given.keys() else ():
+            unit = np.array(given["std"])
+            gaps = np.abs(np.subtract(true[feature][statistic], given[statistic]))
+            # A constant that has come to move has a warning of its own.
+            stds = gaps / np.where(unit < CONSTANT_BELOW, np.inf, unit)
+            drifts.append(Drift(float(stds.max()), statistic, feature, int(stds.argmax())))
+    return max(drifts, key=lambda drift: drift.stds, default=None)
