@@ -7,13 +7,15 @@ from pathlib import Path
 
 import click
 
-from benchmarks import building, exporting, inputs, loading, page, scaling, statistics
+from benchmarks import building, exporting, growing, inputs, loading, page, scaling, statistics
 from benchmarks.measure import Unavailable
 
 BENCHMARKS = {
-    "pack": partial(building.pack, 30_000, 5),
+    "pack": partial(building.pack, 30_000, 8),
     "pack-large": partial(building.pack, 90_000, 8),
     "repack": building.repack,
+    "nightly": growing.nightly,
+    "nightly-s3": growing.nightly_on_s3,
     "jpeg": building.jpeg,
     "video": building.video,
     "no-op": building.nothing_to_do,

@@ -86,10 +86,11 @@ def video_dataset(
     steps: int,
     size: tuple[int, int] = (480, 640),
     cameras: tuple[str, ...] = ("top",),
-) -> None:
+) -> int:
     """LeRobot v2.1 with its default AV1 settings. Episodes that exist already are kept.
 
     One clip is encoded, and each episode gets it under another title, so that all are decoded.
+    Returns its length.
     """
     clip = root.with_name(CLIP)
     if not clip.exists():
@@ -109,6 +110,7 @@ def video_dataset(
                 with open(path, "ab") as file:
                     title = f"{camera} {number}".encode()
                     file.write((8 + len(title)).to_bytes(4) + b"free" + title)
+    return steps
 
 
 def configure(

@@ -31,6 +31,7 @@ def check_results(key: dg.AssetKey, findings: Findings) -> list[dg.AssetCheckRes
             asset_key=key,
             check_name=check.name,
             passed=not found,
+            description=found.note,
             severity=dg.AssetCheckSeverity.WARN,
             metadata={"count": found.total()} | ({"findings": as_lines([*found])} if found else {}),
         )

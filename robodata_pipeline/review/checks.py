@@ -98,14 +98,22 @@ CHECKS: tuple[Check[Any], ...] = (
     ),
 )
 
-Findings = dict[Check[Any], Counter[str]]
+
+class Found(Counter[str]):
+    """A check's findings, each with how much it is about."""
+
+    note: str | None = None
+
+
+Findings = dict[Check[Any], Found]
 
 
 def run_checks(*results: object) -> Findings:
     """Runs every check that reads one of `results`. No findings means that it passed."""
-    return {
-        check: Counter(check.find(result))
-        for check in CHECKS
-        for result in results
-        if isinstance(result, check.reads)
-    }
+    findings = {}
+    for check in CHECKS:
+        for result in results:
+            if isinstance(result, check.reads):
+                findings[check] = Found(check.find(result))
+                findings[check].note = check.note(result)
+    return findings

@@ -76,15 +76,15 @@ def summary_lines(
     shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:
         shards += f" + {manifest.validation.samples:,} for validation"
-    drift = f"; {stats.drift}" if stats.drift else ""
     return [
         ("episodes", episodes, episodes_work(catalog)),
         *(("", age_of(*one), "") for one in manifest.largest_ages.items()),
         *(("", removal(one), "") for one in catalog.curation.removed),
         (
             "stats",
-            f"{stats.normalization.method}, from {stats.normalization.stats} stats{drift}",
+            f"{stats.normalization.method}, from {stats.normalization.stats} stats",
             stats_work(stats),
         ),
+        *([("", stats.drift.in_short(), "")] if stats.drift else []),
         ("shards", f"{shards}, {size}" if manifest.shards else "none", shards_work(packed)),
     ]

@@ -19,11 +19,12 @@ class Drift:
     feature: str
     dimension: int
 
+    def in_short(self) -> str:
+        return f"the data has drifted by {self.stds:.2f} standard deviations"
+
     def __str__(self) -> str:
-        where = f" (the {self.statistic} of {self.feature} dimension {self.dimension})"
-        return f"the data has drifted by {self.stds:.2f} standard deviations" + where * (
-            self.stds >= 0.005
-        )
+        where = f"the {self.statistic} of {self.feature} dimension {self.dimension}"
+        return f"{self.in_short()} ({where})" if self.stds else self.in_short()
 
     def warnings(self, name: str) -> list[str]:
         if self.stds < PIN_AGAIN_AT:

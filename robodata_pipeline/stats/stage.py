@@ -49,7 +49,7 @@ class Statistics:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.other_warnings, *self.odd_dimensions]
+        return [*self.misfits, *self.other_warnings, *self.odd_dimensions]
 
 
 def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Statistics:

@@ -95,12 +95,55 @@ def decoding(workspace):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_sigkill(workspace, undisturbed, seed):
-    with running(STAGES, **QUIET) as process:
-        process.stdout.readline()
-        time.sleep((seed + random.Random(seed).random()) / 20 * undisturbed.seconds)
-        process.kill()
-        until(lambda: not living(process.pid), 10)
+    pause = (seed + random.Random(seed).random()) / 20 * undisturbed.seconds
+    shutil.copytree("out", "before")
+    while True:
+        with running(STAGES, **QUIET) as process:
+            process.stdout.readline()
+            time.sleep(pause)
+            process.kill()
+            until(lambda: not living(process.pid), 10)
+        if len(exported(workspace)) < len(TAKES):  # it had work left
+            break
+        pause *= 0.7
+        for folder in ("out", ".robodata"):
+            shutil.rmtree(folder)
+        shutil.copytree("before", "out")
+    assert process.returncode == -signal.SIGKILL
     assert_recovers(workspace, undisturbed)
+
+
+# Kills itself at the call with this number, of those that change a folder.
+KILLED_AT = """
+import itertools, os, signal, sys
+calls = itertools.count()
+def watch(event, arguments):
+    if event in ("os.link", "os.rename") and "/out/" in str(arguments[1]):
+        if next(calls) == int(sys.argv[1]):
+            os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
+"""
+
+
+def test_sigkill_while_shards_are_linked(tmp_path, undisturbed):
+    workspace, settings = Workspace(tmp_path), {"shuffle": "groups", "max_samples": 40}
+    settings |= {"path": undisturbed.source, "cameras": [], "normalization": {"method": "none"}}
+    old = workspace.build(**settings, episodes={"include": list(range(9))})
+    before, out = old.files(), tmp_path / "out"
+    shutil.copytree(out, tmp_path / "before")
+    whole = workspace.build(**settings, episodes={"include": list(range(10))}).files()
+    linked = []
+    for call in (0, 5, 14, 25, 28, 33):
+        shutil.rmtree(out)
+        shutil.copytree(tmp_path / "before", out)
+        command = [sys.executable, "-c", KILLED_AT + STAGES[2], call]
+        with running(command, cwd=tmp_path, **QUIET) as process:
+            assert process.wait() == -signal.SIGKILL
+        assert workspace.published().files() == before
+        linked.append(sum(path.stat().st_nlink > 1 for path in old.version_folder.iterdir()))
+        assert workspace.run_stages().packed.kept == 12
+        assert workspace.published().files() == whole and old.files() == before
+    assert linked[0] == 0 < linked[1] < linked[-1] == 12
 
 
 def test_a_killed_worker(workspace, undisturbed):

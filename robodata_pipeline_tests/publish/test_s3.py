@@ -242,6 +242,22 @@ def proxy(server, prefix, monkeypatch):
 
 
 @needs_server
+def test_unchanged_shards_are_copied_on_the_server_unless_damaged(workspace, prefix, proxy):
+    settings = {"shuffle": "groups", "max_samples": 10, "normalization": {"method": "none"}}
+    write_v2(workspace.source, takes(16), stills="JPEG")
+    shard = f"{build(workspace, **settings)}/shard-00001.tar"
+    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    write_v2(workspace.source, takes(17), stills="JPEG")
+    proxy.sent = 0
+    packed = workspace.run_stages().packed
+    assert (packed.written, list(packed.damage)) == (2, [shard])
+    version = prefix.version(packed.manifest.version)
+    assert proxy.sent < sum(map(len, version.values())) / 5
+    (here := Workspace(workspace.folder / "here")).folder.mkdir()
+    assert version == here.build(path=workspace.source, **settings).files()
+
+
+@needs_server
 @pytest.mark.parametrize("fault", [500, 503, "no answer", "half an answer"])
 def test_training_outlasts_an_outage(workspace, prefix, proxy, monkeypatch, fault):
     write_v2(workspace.source, takes(), [])

@@ -169,7 +169,7 @@ def test_the_loader_mixes_all_groups_and_finds_history(workspace):
     for shuffle in (True, "groups"):
         folder = workspace.build(shuffle=shuffle, max_samples=100, chunk=1, **RAW).folder
         batches = open_dataset(folder, batch_size=64)
-        spans[shuffle] = np.mean([len(set(batch["episode"].tolist())) for batch in batches])
+        spans[shuffle] = np.mean([len({key[:10] for key in one["__key__"]}) for one in batches])
     assert spans["groups"] >= 0.8 * spans[True]
     indexed = open_indexed(folder, history=2)
     for number, step in ((0, 1), (77, 39), (199, 20)):

@@ -89,6 +89,7 @@ class FlakyProxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.target = target.removeprefix("http://")
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.sent = 0  # bytes, towards the server
         self.on_request = lambda method, path: None
         self.fault, self.failing_until, self.failures = None, 0, 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -108,6 +109,7 @@ class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         proxy, self.close_connection = self.server, True
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.sent += len(sent)
         proxy.on_request(self.command, self.path)
         fault = proxy.fault if time.monotonic() < proxy.failing_until else None
         proxy.failures += bool(fault)
