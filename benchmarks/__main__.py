@@ -24,6 +24,8 @@ BENCHMARKS = {
     "stats": statistics.speed,
     "stats-memory": statistics.memory,
     "tfrecord": exporting.tfrecords,
+    "lerobot-copy": exporting.lerobot_from_lerobot,
+    "lerobot-encode": exporting.lerobot_from_hdf5,
     "frames": exporting.frames,
     "page": page.many_episodes,
     "playing": page.playing,

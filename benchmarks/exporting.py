@@ -1,16 +1,19 @@
-"""The two exports."""
+"""The exports."""
 
+import json
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import h5py
 import numpy as np
+import yaml
 
 from benchmarks import inputs
 from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, python_in, run
-from robodata_pipeline_tests.support import hdf5
-from robodata_pipeline_tests.support.media import decibels
+from robodata_pipeline_tests.support import hdf5, lerobot
+from robodata_pipeline_tests.support.media import decibels, read_video
 from robodata_pipeline_tests.support.takes import take
 
 SHRINK = [sys.executable, "-m", "benchmarks.demo_frames"]
@@ -28,6 +31,52 @@ def tfrecords(folder: Path) -> Iterator[Result]:
     )
     work = "RoboSet to TFRecord, 40 trials: speed over the plain way with TensorFlow"
     yield Result(work, theirs.wall / ours.wall, 3, True, against(ours.wall, theirs.wall))
+
+
+def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
+    writer = baseline("lerobot_writer", "video", python=python_in("ROBODATA_TEST_LEROBOT"))
+    inputs.video_dataset(folder / "source", 40, 300)
+    lerobot.edit_info(folder / "source", fps=30)
+    dropped = [3, 14, 15, 26]
+    edits = {"episodes": {number: {"drop": True} for number in dropped}}
+    (folder / "edits.yaml").write_text(yaml.safe_dump(edits))
+    inputs.configure(folder, shards=False, edits="edits.yaml", exports=["lerobot"])
+    work = "LeRobot to LeRobot, 4 of 40 episodes dropped"
+    yield _against_writer(work, 8, [*writer, *dropped], folder)
+
+
+def lerobot_from_hdf5(folder: Path) -> Iterator[Result]:
+    writer = baseline("lerobot_writer", "hdf5", python=python_in("ROBODATA_TEST_LEROBOT"))
+    clip = folder / inputs.CLIP
+    shown = read_video(clip) if clip.exists() else inputs.camera_frames(300, (480, 640))
+    images = np.array(list(shown))
+    (folder / "source").mkdir()
+    for number in range(8):
+        recorded = take(number, len(images), 14, 14)
+        with h5py.File(folder / f"source/episode_{number}.hdf5", "w") as file:
+            file["observations/qpos"], file["action"] = recorded.state, recorded.action
+            file.create_dataset("observations/images/top", data=images, chunks=images[:1].shape)
+    # lerobot's defaults.
+    encoding = {"codec": "av1", "crf": 30, "preset": 12, "gop": 2}
+    inputs.configure(folder, fps=30, shards=False, exports={"lerobot": encoding})
+    yield _against_writer("HDF5 to LeRobot, 8 episodes, both as AV1", 1.7, writer, folder)
+
+
+def _against_writer(work: str, target: float, writer: list[object], folder: Path) -> Result:
+    theirs, ours = best(
+        afresh(writer, folder, "written"), afresh(BUILD, folder, "out", ".robodata"), rounds=1
+    )
+    counts = [
+        json.loads((folder / root / "meta/info.json").read_text())["total_frames"]
+        for root in ("written", "out/bench/exports/lerobot")
+    ]
+    assert counts[0] == counts[1]
+    detail = (
+        f"{against(ours.wall, theirs.wall)} for {counts[0]:,} frames; "
+        f"CPU {against(ours.cpu, theirs.cpu)}"
+    )
+    work = f"{work}: speed of the first build over lerobot's streaming writer"
+    return Result(work, theirs.wall / ours.wall, target, True, detail)
 
 
 def frames(folder: Path) -> Iterator[Result]:

@@ -13,8 +13,8 @@ from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
 
 JOURNAL = ".robodata-export.json"
-SECONDS_BETWEEN_SAVES = 1
-_WORK_PER_SAVING = 50  # a large journal is saved less often
+SECONDS_BETWEEN_SAVES = 0.1
+_BYTES_SAVED_A_SECOND = 500_000  # a large journal is saved less often
 
 
 def move_in(folder: Folder, name: str, file: Path) -> FileInfo:
@@ -119,7 +119,7 @@ class ExportFolder:
             del self._made[name]
 
     def save(self) -> None:
-        began = time.monotonic()
-        self.folder.write(JOURNAL, json.dumps(self._made, sort_keys=True).encode())
-        took = time.monotonic() - began
-        self._next_save = began + max(SECONDS_BETWEEN_SAVES, _WORK_PER_SAVING * took)
+        content = json.dumps(self._made, sort_keys=True).encode()
+        self.folder.write(JOURNAL, content)
+        pause = max(SECONDS_BETWEEN_SAVES, len(content) / _BYTES_SAVED_A_SECOND)
+        self._next_save = time.monotonic() + pause

@@ -22,16 +22,17 @@ class _Encoder(NamedTuple):
     library: str
     crf: int
     preset: str
-    options: dict[str, str]  # one thread, since the parallelism is across workers
+    options: dict[str, str]
 
 
+# One thread each, since the parallelism is across workers. B-frames would slow a trainer's seeks.
 ENCODERS = {
-    "h264": _Encoder("libx264", 20, "veryfast", {}),
+    "h264": _Encoder("libx264", 20, "veryfast", {"bf": "0"}),
     "hevc": _Encoder(
         "libx265",
         22,
         "veryfast",
-        {"x265-params": "log-level=none:pools=none:frame-threads=1:open-gop=0"},
+        {"x265-params": "log-level=none:pools=none:frame-threads=1:open-gop=0:bframes=0"},
     ),
     "av1": _Encoder("libsvtav1", 30, "12", {"svtav1-params": "lp=1"}),
 }
