@@ -125,6 +125,7 @@ def test_lerobot_train(workspace):
         "policy.dim_feedforward": 32,
         "policy.chunk_size": 5,
         "policy.n_action_steps": 5,
+        "trackio.enable": "false",
         "batch_size": 4,
         "num_workers": 0,
         "steps": 4,
