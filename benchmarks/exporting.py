@@ -35,13 +35,13 @@ def tfrecords(folder: Path) -> Iterator[Result]:
 
 def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
     writer = baseline("lerobot_writer", "video", python=python_in("ROBODATA_TEST_LEROBOT"))
-    inputs.video_dataset(folder / "source", 40, 300)
+    inputs.video_dataset(folder / "source", 16, 300)
     lerobot.edit_info(folder / "source", fps=30)
-    dropped = [3, 14, 15, 26]
+    dropped = [3, 14]
     edits = {"episodes": {number: {"drop": True} for number in dropped}}
     (folder / "edits.yaml").write_text(yaml.safe_dump(edits))
     inputs.configure(folder, shards=False, edits="edits.yaml", exports=["lerobot"])
-    work = "LeRobot to LeRobot, 4 of 40 episodes dropped"
+    work = "LeRobot to LeRobot, 2 of 16 episodes dropped"
     yield _against_writer(work, 8, [*writer, *dropped], folder)
 
 

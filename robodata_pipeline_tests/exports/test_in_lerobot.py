@@ -67,7 +67,7 @@ def test_it_reads_every_frame_of_each_source(tmp_path):
 
     records = takes(3)
     for one in records:
-        one.action[:, -1] = one.action[:, -1].round()
+        one.action[:, -1] = one.action[:, -1] > 0
     write_rlds(from_rlds.source, {"train": [records]})
 
     exports = [

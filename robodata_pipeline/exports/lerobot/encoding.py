@@ -26,8 +26,9 @@ class _Encoder(NamedTuple):
 
 
 # One thread each, since the parallelism is across workers. B-frames would slow a trainer's seeks.
+# x264's macroblock tree gains little over so few frames, and makes its bytes vary from run to run.
 ENCODERS = {
-    "h264": _Encoder("libx264", 20, "veryfast", {"bf": "0"}),
+    "h264": _Encoder("libx264", 20, "veryfast", {"bf": "0", "mbtree": "0"}),
     "hevc": _Encoder(
         "libx265",
         22,
