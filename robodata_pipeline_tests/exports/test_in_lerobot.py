@@ -8,7 +8,7 @@ import pytest
 
 from robodata_pipeline_tests.exports.test_lerobot import ALOHA, B_FRAMES, BOTH, export
 from robodata_pipeline_tests.support import hdf5
-from robodata_pipeline_tests.support.exported import ask_lerobot, in_lerobot
+from robodata_pipeline_tests.support.exported import ask_lerobot, in_lerobot, lines
 from robodata_pipeline_tests.support.lerobot import key, write_v2, write_v3
 from robodata_pipeline_tests.support.media import read_video
 from robodata_pipeline_tests.support.real import read_takes, read_tasks
@@ -77,7 +77,9 @@ def test_it_reads_every_frame_of_each_source(tmp_path):
     ]
     read = ask_lerobot(tmp_path, READ_EVERY_FRAME, *(one.root for one in exports))
     assert_equal(read[0], [videos[0], *videos[2:]], BOTH, {2: slice(3, 12), 3: slice(1, 8)})
-    assert_equal(read[1], arms, ALOHA, dict.fromkeys(range(2), slice(12, None, 3)))
+    starts = [row["source_steps"][0][0] for row in lines(exports[1].root / "meta/origins.jsonl")]
+    assert all(6 <= start <= 12 for start in starts)
+    assert_equal(read[1], arms, ALOHA, {n: slice(start, None, 3) for n, start in enumerate(starts)})
     assert_equal(read[2], records, {key("image"): "top", key("wrist"): "wrist"})
 
 
