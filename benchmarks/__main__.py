@@ -7,7 +7,17 @@ from pathlib import Path
 
 import click
 
-from benchmarks import building, exporting, growing, inputs, loading, page, scaling, statistics
+from benchmarks import (
+    building,
+    chunks,
+    exporting,
+    growing,
+    inputs,
+    loading,
+    page,
+    scaling,
+    statistics,
+)
 from benchmarks.measure import Unavailable
 
 BENCHMARKS = {
@@ -23,6 +33,7 @@ BENCHMARKS = {
     "episodes": scaling.many_episodes,
     "stats": statistics.speed,
     "stats-memory": statistics.memory,
+    "gzip": chunks.gzip_images,
     "tfrecord": exporting.tfrecords,
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,

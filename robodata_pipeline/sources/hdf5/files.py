@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.sources.hdf5.chunks import read_rows
 from robodata_pipeline.sources.walk import natural
 
 _MOST_SOFT_LINKS = 16
@@ -126,7 +127,7 @@ def each_row(found: Any) -> Iterator[Any]:
     rows = together * max(_BLOCK_BYTES // (together * row_bytes), 1)
     rows = min(rows, max(limits.ARRAY_VALUES // row_bytes, 1))
     for first in range(0, len(found), rows):
-        yield from found[first : first + rows]
+        yield from read_rows(found, first, first + rows)
 
 
 def matching_groups(file: Any, pattern: str) -> list[str]:
