@@ -78,6 +78,14 @@ def choose_cameras(
     return colour._replace(cameras=(*colour.cameras, *cameras))
 
 
+def depth_among(keys: Collection[str], depth: Sequence[str]) -> set[str]:
+    """For a source that cannot tell depth from colour: the keys that the entry's `depth` names."""
+    named_so = [key for key in keys if _NO_COLOUR["depth"].search(key.lower())]
+    return {
+        key for name in depth for key in cameras_named(name, named_so) or cameras_named(name, keys)
+    }
+
+
 def _find_depth(name: str, found: Mapping[str, Unfit | None]) -> str:
     deep = [key for key, why in found.items() if why and why.is_depth]
     offer = f"Its depth is: {', '.join(deep)}." if deep else "It has no depth that can be read."

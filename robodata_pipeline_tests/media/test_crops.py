@@ -15,6 +15,7 @@ from robodata_pipeline_tests.support.lerobot import key, video_path, write_v2
 from robodata_pipeline_tests.support.media import (
     TURNED,
     assert_faithful,
+    decibels,
     decode,
     encode,
     read_video,
@@ -23,7 +24,8 @@ from robodata_pipeline_tests.support.media import (
     write_video,
 )
 from robodata_pipeline_tests.support.rlds import read_examples, tensor
-from robodata_pipeline_tests.support.takes import read_picture, take, takes
+from robodata_pipeline_tests.support.shard_builder import write_shard_builder
+from robodata_pipeline_tests.support.takes import picture, read_picture, take, takes
 
 SCENE, ONE = scenery((120, 160)), take(0, 2)
 CROP, PART = [9, 31, 70, 100], np.s_[9:79, 31:131]
@@ -121,6 +123,21 @@ def test_exports_honour_it_and_keep_empty_slots(workspace):
         workspace.configure(cameras=[None, "top"], exports=["tfrecord"], **settings)
         workspace.export("tfrecord")
         assert np.array_equal(exported_images(workspace, "rgb_cam1"), [expected] * 2)
+
+
+def test_the_lerobot_export_honours_it(workspace):
+    whole = write_clip(workspace.source)
+    workspace.configure(image=cropping(), exports=["lerobot"])
+    workspace.export("lerobot")
+    (video,) = (workspace.folder / "out/arm/exports/lerobot").glob("videos/**/*.mp4")
+    assert decibels(next(read_video(video)), whole[PART]) > 30  # at the default CRF of 30
+
+
+def test_jpegs_that_would_be_copied_unread(workspace):
+    write_shard_builder(workspace.source, [ONE])
+    sample = workspace.build(image=cropping([30, 0, 16, 32], "cam1")).samples()[0]
+    assert_faithful(decode(sample["cam1.jpg"]), picture(0, "wrist")[30:46, :32])
+    assert sample["cam0.jpg"] == encode(picture(ONE.marks[sample["frame"]]))
 
 
 def test_robosets_export_honours_it(workspace):

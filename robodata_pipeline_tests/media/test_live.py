@@ -49,7 +49,7 @@ def test_raw_frames_come_out_equal_whatever_the_quality(workspace, quality):
         cameras=[None, "top"], shuffle=False, image=cropping(size=64) | {"quality": quality}
     )
     assert np.array_equal(prepare(noise[0], 1), loaded(1))
-    smaller = Normalizer.of(Manifest.load("out/arm"), (32, 32)).prepare_image(noise[0], 1)
+    smaller = open_dataset("out/arm", image_size=32).normalizer.prepare_image(noise[0], 1)
     assert np.array_equal(smaller, loaded(1, image_size=32))
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 
 from robodata_pipeline.media.depth import fit_depth, in_colour
 from robodata_pipeline_tests.sources.test_cameras import rows_of, write_columns, write_hdf5
+from robodata_pipeline_tests.sources.test_user_format import READER, as_dict, save, write_reader
 from robodata_pipeline_tests.support.depth import distances, nearest, packed_depth, write_grey_video
 from robodata_pipeline_tests.support.hdf5 import frames, write_droid, write_libero
 from robodata_pipeline_tests.support.lerobot import (
@@ -111,6 +112,15 @@ def test_rlds(workspace, kind):
     write_rlds(workspace.source, {"train": [[one]]}, lambda _: extra, {"depth": declared})
     published = workspace.build(action=["move", "grip"], depth=["depth"], depth_unit=unit)
     assert np.array_equal(packed_depth(published), DEPTH)
+
+
+def test_a_reader_of_the_users_own(workspace):
+    given = {"top/rgb": RGB, "top/depth": METRES, "range": [*map(Image.fromarray, METRES)]}
+    save(workspace, "take.pkl", as_dict(ONE, frames=given))
+    write_reader(workspace, "return pickle.loads(path.read_bytes())")
+    published = workspace.build(**READER, depth=["top", "range"], depth_unit="m")
+    assert published.manifest["cameras"] == ["top/rgb"]
+    assert all(np.array_equal(packed_depth(published, number), DEPTH) for number in (0, 1))
 
 
 def test_members_manifest_and_missing_slots(workspace):
@@ -233,6 +243,18 @@ def test_mistakes(workspace, settings, said):
     far = np.full((6, 48, 80), 1.5)
     write_hdf5(workspace.source, top=RGB, side=RGB, far=far, top_depth=DEPTH[:, :, :48])
     assert said in workspace.refusal(**{"depth_unit": "mm"} | settings)
+
+
+def test_a_lerobot_recorders_folder_of_tiffs(workspace):
+    write_v2(workspace.source, [ONE], ["top"])
+    declare(workspace.source, "top_depth", "video", depth_unit="mm", **CODES)
+    assert "is declared but has no files" in workspace.refusal(depth="top_depth")
+    (folder := workspace.source / "images" / key("top_depth") / "episode-000000").mkdir(
+        parents=True
+    )
+    for step, frame in enumerate(DEPTH):
+        Image.fromarray(frame).save(folder / f"frame-{step:06d}.tiff")
+    assert np.array_equal(packed_depth(workspace.build(depth="top_depth")), DEPTH)
 
 
 def test_add_asks_for_the_unit_and_writes_it_down(workspace):

@@ -143,6 +143,7 @@ class UserFrames:
     recording: Recording
     part: int
     camera: str
+    is_depth: bool
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -168,6 +169,8 @@ class UserFrames:
         if isinstance(frame, bytes | bytearray | memoryview):
             return bytes(frame)
         # A copy, since a reader may fill one buffer again and again.
+        if self.is_depth:
+            return np.array(frame)
         pixels = np.array(frame.convert("RGB") if hasattr(frame, "convert") else frame, order="C")
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
             raise BadEpisode(

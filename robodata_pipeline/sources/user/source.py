@@ -13,7 +13,7 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector, as_fps
 from robodata_pipeline.sources.arrays import NEXT_STATE, as_text
 from robodata_pipeline.sources.base import CachedMap
-from robodata_pipeline.sources.cameras import choose_cameras
+from robodata_pipeline.sources.cameras import DEPTH, choose_cameras, depth_among
 from robodata_pipeline.sources.tracks import InOrder
 from robodata_pipeline.sources.user.reading import Given, Recording, UserFrames, UserSteps, texts_in
 from robodata_pipeline.sources.user.recordings import find_recordings
@@ -60,7 +60,10 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
             'narrow `recordings` to a pattern like "*.npz".'
         )
     sound = [listed for _, _, listed in found if not listed.fault]
-    choice = choose_cameras(config.cameras, {key: None for one in sound for key in one.cameras})
+    keys = [*dict.fromkeys(key for one in sound for key in one.cameras)]
+    depth = depth_among(keys, config.depth)
+    images = {key: DEPTH if key in depth else None for key in keys}
+    choice = choose_cameras(config.cameras, images, depth=config.depth)
     usual = Counter(tuple(map(tuple, one.names)) for one in sound).most_common(1)
     names = usual[0][0] if usual else ((), ())
 
@@ -83,7 +86,8 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
             step_reader=UserSteps(recording, next_state),
             part=part,
             tracks=tuple(
-                InOrder(UserFrames(recording, part, key), f"its '{key}'") for key in choice.keys
+                InOrder(UserFrames(recording, part, key, key in depth), f"its '{key}'")
+                for key in choice.keys
             ),
             tasks={},
             fault=fault_of(listed),
