@@ -1,7 +1,6 @@
 """A dataset that grows by one per cent each night."""
 
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
@@ -9,27 +8,32 @@ from unittest.mock import patch
 import yaml
 
 from benchmarks import inputs
-from benchmarks.measure import BUILD, ROBODATA, Result, Unavailable, against, let_files_settle, run
+from benchmarks.measure import (
+    BUILD,
+    ROBODATA,
+    Result,
+    Unavailable,
+    afresh,
+    against,
+    best,
+    let_files_settle,
+    run,
+)
 
 EPISODES, STEPS, NIGHTS = 400, 150, 30
-# The stages alone, timed from within: what is left of a build with its start-up set aside.
-STAGES = """
-import sys, time
-from pathlib import Path
-from robodata_pipeline.config.project import load_project
-from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.pipeline.build import open_build
-started = time.perf_counter()
-with open_build(load_project(Path("datasets.yaml").absolute()), "bench", Progress()) as build:
-    build.publish()
-Path("seconds").write_text(str(time.perf_counter() - started))
-"""
 
 
-def _stages(folder: Path) -> float:
+def _build(folder: Path) -> float:
     let_files_settle()
-    run([sys.executable, "-c", STAGES], folder)
-    return float((folder / "seconds").read_text())
+    return run(BUILD, folder).wall
+
+
+def _start_up(folder: Path) -> float:
+    """A build with next to nothing in it, which still starts Dagster, the decoder and workers."""
+    folder.mkdir()
+    inputs.video_dataset(folder / "source", 4, 2, (64, 64))
+    inputs.configure(folder)
+    return best(afresh(BUILD, folder, "out", ".robodata/cache"), rounds=5)[0].wall
 
 
 def _on_disk(folder: Path) -> int:
@@ -49,21 +53,22 @@ def _start(folder: Path, size: tuple[int, int], **settings: object) -> None:
 
 def nightly(folder: Path) -> Iterator[Result]:
     _start(folder, (480, 640), image={"size": [224, 224]})
-    first = _stages(folder)
+    start_up = _start_up(folder / "tiny")
+    first = _build(folder) - start_up
     run([*ROBODATA, "pin", "bench"], folder)
-    _stages(folder)
+    _build(folder)
     run([*ROBODATA, "gc", "--yes"], folder)
     shares, times, episodes = [], [], EPISODES
     for _ in range(NIGHTS):
         episodes += episodes // 100
         inputs.video_dataset(folder / "source", episodes, STEPS)
         before = _on_disk(folder / "out")
-        times.append(_stages(folder) * EPISODES / episodes)
+        times.append((_build(folder) - start_up) * EPISODES / episodes)
         shares.append(100 * (_on_disk(folder / "out") - before) / _on_disk(_current(folder)))
     work, mean = "1% more episodes on 200 shards", sum(times) / NIGHTS
     detail = f"the worst of {NIGHTS} nights; {sum(shares) / NIGHTS:.1f}% on average"
     yield Result(f"{work}: bytes written", max(shares), 5, False, detail, "%")
-    detail = f"{against(mean, first)}, on average"
+    detail = f"{against(mean, first)}, on average, without {start_up:.1f} s of start-up"
     yield Result(f"{work}: speed over the first build", first / mean, 30, True, detail)
     all_versions, last = _on_disk(folder / "out"), _on_disk(_current(folder))
     detail = f"{all_versions / 1e6:.0f} MB against {last / 1e6:.0f} MB"

@@ -56,7 +56,6 @@ def keep_shards(context: Context, draft: Manifest, staging: Folder) -> Kept:
     with ThreadPoolExecutor(COPIES_AT_ONCE) as threads:
         list(threads.map(lambda name: staging.copy_in(name, folder, sources[name]), sources))
     for name, source in sources.items():
-        staging.fsync(name)
         info = current.shard_info[source]
         kept.infos[name] = FileInfo(size=info.size, sha256=info.sha256)
         kept.listings[name] = listings[source]

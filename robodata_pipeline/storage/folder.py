@@ -66,7 +66,10 @@ class Folder(ABC):
 
     @abstractmethod
     def copy_in(self, name: str, source: Self, source_name: str) -> None:
-        """Gives this folder another's file, without moving its bytes where that can be avoided."""
+        """Gives this folder another's file, without moving its bytes where that can be avoided.
+
+        It is as durable as the next `write` to this folder.
+        """
 
     @abstractmethod
     def fsync(self, name: str) -> None:

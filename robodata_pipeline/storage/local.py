@@ -76,6 +76,7 @@ class LocalFolder(Folder):
                 os.link(source.path / source_name, partial)
             except OSError:  # not every file system has hard links
                 shutil.copyfile(source.path / source_name, partial)
+                sync(partial)
             os.replace(partial, path)
 
     def fsync(self, name: str) -> None:
