@@ -158,6 +158,7 @@ Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 Offset = Annotated[int, Field(ge=0, lt=limits.IMAGE_SIDE)]
 Slots = Annotated[tuple[str | None, ...], BeforeValidator(_slots), Field(max_length=limits.CAMERAS)]
 DepthUnit = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_in_metres)]
+ImageSize = Annotated[tuple[Side, Side], BeforeValidator(_squared)]  # height, width
 Method = Literal["mean_std", "quantile", "min_max", "none"]
 Orientation = Annotated[
     Literal["upright", "stored", "flip", "mirror", "rotate_90", "rotate_180", "rotate_270"], Word
@@ -174,7 +175,7 @@ class CameraSettings(Settings):
 
 
 class ImageSettings(Settings):
-    size: Annotated[tuple[Side, Side], BeforeValidator(_squared)] | None = None  # height, width
+    size: ImageSize | None = None
     quality: int = Field(default=90, ge=1, le=100)
     cameras: dict[str, CameraSettings] = Field(default_factory=dict)
 

@@ -17,7 +17,7 @@ from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.ranges import count_in
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
+from robodata_pipeline.exports.folder import ExportFolder
 from robodata_pipeline.exports.versions import export_folder
 from robodata_pipeline.format.manifest import (
     ACTION,
@@ -94,7 +94,11 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         by_part, exported = {manifest.version: (folder, damage)}, {}
         for kind in config.exports:
             export = export_folder(output.folder, kind)
-            by_part[f"exports/{kind}"] = export.folder, _check_export(export, workers, progress)
+            by_part[f"exports/{kind}"] = (
+                (export.folder, _check_export(export, workers, progress))
+                if export.exists
+                else (output.folder / "exports", {kind: "is not built, or has lost its journal"})
+            )
             exported[kind] = len(export.finished())
         marked = True
         try:
@@ -111,8 +115,6 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
 
 
 def _check_export(export: ExportFolder, workers: Workers, progress: Progress) -> dict[str, str]:
-    if not export.exists:
-        return {JOURNAL: "is missing, so the export cannot be checked"}
     infos = export.finished()
     damage = wrong_sizes(infos, export.folder.files())
     return damage | wrong_checksums(export.folder, infos, infos.keys() - damage, workers, progress)

@@ -178,6 +178,24 @@ def test_an_absent_camera_is_black_and_an_empty_slot_is_no_camera(workspace):
     assert "black frames" in workspace.warnings and "in 1 episode" in workspace.warnings
 
 
+def test_paused_steps_are_said_to_stay(workspace):
+    recorded = take(0, 60)
+    ramp = np.r_[:15, [15] * 30, 16:31][:, None].astype(np.float32)
+    recorded.state, recorded.action = ramp * [1, 2, 3], ramp * [1, 2]
+    write_v2(workspace.source, [recorded], ["top"])
+    export(workspace, transforms=["skip_pauses"]).assert_holds([recorded], TOP)
+    assert "keeps every step" in workspace.warnings
+
+
+def test_dimensions_follow_the_transforms(workspace):
+    write_v2(workspace.source, recorded := takes(1), [])
+    exported = export(workspace, transforms=[{"select": {"state": [2, 0], "action": ["a1"]}}])
+    assert exported.info["features"]["observation.state"]["names"] == ["o2", "o0"]
+    assert exported.info["video_path"] is None
+    assert np.array_equal(exported.episodes[0].columns["action"], recorded[0].action[:, 1:])
+    assert exported.stats["action"]["max"] == [recorded[0].action[:, 1].max()]
+
+
 def test_depth_is_said_to_be_left_out(workspace):
     write_images(workspace, [picture(1)] * 2)
     with h5py.File(workspace.source / "episode_0.hdf5", "a") as file:

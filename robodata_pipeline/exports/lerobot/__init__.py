@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from robodata_pipeline.config.dataset import ImageSize
 from robodata_pipeline.config.settings import Settings, Word, folded
-from robodata_pipeline.core import limits
 from robodata_pipeline.exports.base import Export, Exporter
 
 if TYPE_CHECKING:
@@ -20,17 +20,10 @@ def _version(value: Any) -> Any:
     return {"3": "v3.0", "3.0": "v3.0", "2.1": "v2.1"}.get(number, value)
 
 
-def _squared(value: Any) -> Any:
-    return [value, value] if isinstance(value, str | int) else value
-
-
-Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
-
-
 class Encoding(Settings):
     """How the videos are made."""
 
-    size: Annotated[tuple[Side, Side], BeforeValidator(_squared)] | None = None  # height, width
+    size: ImageSize | None = None
     codec: Annotated[Literal["h264", "hevc", "av1"], Word] | None = None
     crf: int | None = Field(None, ge=0, le=63)
     preset: Annotated[int | str, Word] | None = None

@@ -26,6 +26,7 @@ V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
 _KEY_DIGITS = 10**8
+_GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")  # they tell no cameras apart
 _FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
 
 
@@ -202,20 +203,9 @@ def _camera_keys(catalog: Catalog) -> dict[str, int]:
         if not any(one.info.images[camera] for one in catalog.episodes):
             continue
         own = catalog.source.cameras[camera].key
-        names = [IMAGES + _plain(one)[:80] for one in (re.split("[/.]", own)[-1], own)]
-        if catalog.source.format == "lerobot" and _FOLDER_NAME.fullmatch(own):
-            names = [own]
-        elif _shares_its_end(catalog, own):
-            del names[0]
-        keys[next((name for name in names if name not in keys), f"{names[0]}_{camera}")] = camera
+        name = own
+        if catalog.source.format != "lerobot" or not _FOLDER_NAME.fullmatch(own):
+            words = re.sub(r"[^\w-]+", "_", _GROUPS.sub("", own)).strip("_")
+            name = IMAGES + (words[-60:] or "camera")
+        keys[f"{name}_{camera}" if name in keys else name] = camera
     return keys
-
-
-def _shares_its_end(catalog: Catalog, key: str) -> bool:
-    """As /left/image_raw does with /right/image_raw."""
-    ends = [re.split("[/.]", camera.key)[-1] for camera in catalog.source.cameras]
-    return ends.count(re.split("[/.]", key)[-1]) > 1
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[^\w-]+", "_", text).strip("_") or "camera"

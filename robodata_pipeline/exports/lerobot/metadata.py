@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import Vector
 from robodata_pipeline.exports.lerobot import LeRobot
@@ -89,7 +90,7 @@ class Metadata:
     ) -> Iterator[Iterable[bytes]]:
         """The pieces of each file, in the order of `names`."""
         layout = self._layout
-        tasks = [{"task_index": at, "task": text} for at, text in enumerate(layout.tasks)]
+        tasks = [{"task_index": at, "task": readable(text)} for at, text in enumerate(layout.tasks)]
         if layout.is_v3:
             for table in layout.tables:
                 rows = [self._v3_row(entry, table, videos, stats) for entry in table.entries]
@@ -111,7 +112,7 @@ class Metadata:
         yield [json_bytes(self._info(videos))]
 
     def _listed(self, entry: Entry) -> Row:
-        tasks = [self._layout.tasks[task] for task in dict.fromkeys(entry.tasks.values())]
+        tasks = [readable(self._layout.tasks[task]) for task in dict.fromkeys(entry.tasks.values())]
         return {"episode_index": entry.index, "tasks": tasks, "length": len(entry)}
 
     def _v3_row(
