@@ -41,7 +41,9 @@ def write_recording(path: Path, size: float) -> None:
                     definition, _ = bags.types().generate_msgdef(one.type, ros_version=2)
                     schema = writer.register_schema(one.type, "ros2msg", definition.encode())
                     channels[one.topic] = writer.register_channel(one.topic, "cdr", schema)
-                writer.add_message(channels[one.topic], one.logged, bags.serialized(one), one.logged)
+                writer.add_message(
+                    channels[one.topic], one.logged, bags.serialized(one), one.logged
+                )
         writer.finish()
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 
 from robodata_pipeline.core.batching import batched
@@ -75,6 +76,8 @@ class Extraction:
                     jobs.append(
                         RecordingJob(*common, reader, key, self._signatures(reader), streams)
                     )
+        if jobs and context.workers.are_local:
+            jobs = [replace(job, threads=context.workers.count // len(jobs) or 1) for job in jobs]
         meter = context.progress.meter("Reading recordings", "B", lambda job: job.source_bytes)
         total, done, made = sum(job.source_bytes for job in jobs), 0, 0
         for count, (job, faults) in enumerate(context.workers.run(cache_recording, jobs, meter), 1):

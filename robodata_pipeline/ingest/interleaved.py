@@ -1,17 +1,26 @@
 """Caches a recording whose steps and frames lie interleaved, in one pass over its files."""
 
+import sys
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Camera, Frame, FrameSink, FrameStream, InterleavedReader
 from robodata_pipeline.ingest.cache import Cache, StreamWriter
-from robodata_pipeline.ingest.jobs import Signatures, WantedStream, add_frame
+from robodata_pipeline.ingest.jobs import Signatures, WantedStream
 from robodata_pipeline.media.codecs import Codecs
-from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.media.geometry import Compressed, Size
 from robodata_pipeline.storage.fingerprints import ensure_unchanged
+
+_FRAMES_AHEAD = 8  # for each thread
+# A thread needs the interpreter between any two frames. By default the reader would keep it
+# waiting for 5 ms, ten times as long as a frame takes.
+_SWITCH_INTERVAL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class RecordingJob:
     steps_key: str
     signatures: Signatures
     streams: list[WantedStream]  # those that the cache lacks
+    threads: int = 1  # more where there are fewer recordings than workers
 
     @property
     def source_bytes(self) -> int:
@@ -38,24 +48,67 @@ def cache_recording(job: RecordingJob) -> dict[str, str]:
 
 def _cache_recording(job: RecordingJob) -> str | None:
     try:
-        with ExitStack() as stack:
+        with _Encoders(job) as encoders:
             sinks: dict[FrameStream, FrameSink] = {}
             for wanted in job.streams:
-                writer = stack.enter_context(job.cache.saving_stream(wanted.key))
-                codecs = stack.enter_context(Codecs(job.size, job.quality))
-                sinks[wanted.stream] = partial(_add, writer, wanted.camera, codecs)
+                writer = encoders.enter_context(job.cache.saving_stream(wanted.key))
+                sinks[wanted.stream] = partial(encoders.add, writer, wanted.camera)
             try:
                 steps = job.reader.read_with_frames(job.root, sinks).checked()
             finally:
                 ensure_unchanged(job.root, job.signatures)
+            encoders.write(leaving=0)
         job.cache.save_steps(job.steps_key, steps)
     except BadEpisode as fault:
         return str(fault)
     return None
 
 
-def _add(writer: StreamWriter, camera: Camera, codecs: Codecs, time: float, frame: Frame) -> None:
-    if isinstance(frame, BadEpisode):
-        writer.add_fault(time, str(frame))
+class _Encoders(ExitStack):
+    """Encodes frames on threads while the reader goes on, and writes them in their order."""
+
+    def __init__(self, job: RecordingJob) -> None:
+        super().__init__()
+        self._idle: SimpleQueue[Codecs] = SimpleQueue()
+        for _ in range(job.threads):
+            self._idle.put(self.enter_context(Codecs(job.size, job.quality)))
+        self._pending: deque[tuple[StreamWriter, float, Future[Compressed | str | None]]] = deque()
+        self._most_pending = _FRAMES_AHEAD * job.threads
+        self._pool = None
+        if job.threads > 1 and job.streams:
+            self.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_INTERVAL)
+            self._pool = self.enter_context(ThreadPoolExecutor(job.threads))
+
+    def add(self, writer: StreamWriter, camera: Camera, time: float, frame: Frame) -> None:
+        if self._pool:
+            self._pending.append((writer, time, self._pool.submit(self._encode, frame, camera)))
+            self.write(leaving=self._most_pending)
+        else:
+            _write(writer, time, self._encode(frame, camera))
+
+    def write(self, leaving: int) -> None:
+        while len(self._pending) > leaving:
+            writer, time, encoding = self._pending.popleft()
+            _write(writer, time, encoding.result())
+
+    def _encode(self, frame: Frame, camera: Camera) -> Compressed | str | None:
+        """A text is the reason why the frame is unusable."""
+        if frame is None or isinstance(frame, BadEpisode):
+            return None if frame is None else str(frame)
+        codecs = self._idle.get()
+        try:
+            return codecs.encode(frame, camera)
+        except BadEpisode as fault:
+            return str(fault)
+        finally:
+            self._idle.put(codecs)
+
+
+def _write(writer: StreamWriter, time: float, image: Compressed | str | None) -> None:
+    if isinstance(image, str):
+        writer.add_fault(time, image)
+    elif image:
+        writer.add(time, image)
     else:
-        add_frame(writer, time, frame, camera, codecs)
+        writer.add(time)

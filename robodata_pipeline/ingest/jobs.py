@@ -85,7 +85,7 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
         with job.cache.saving_stream(wanted.key) as writer:
             try:
                 for time, frame in wanted.stream.frames(job.root, codecs):
-                    add_frame(writer, time, frame, wanted.camera, codecs)
+                    _add(writer, time, frame, wanted.camera, codecs)
             finally:
                 ensure_unchanged(job.root, wanted.signatures)
     except BadEpisode as fault:
@@ -93,9 +93,7 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
     return None
 
 
-def add_frame(
-    writer: StreamWriter, time: float, frame: Frame, camera: Camera, codecs: Codecs
-) -> None:
+def _add(writer: StreamWriter, time: float, frame: Frame, camera: Camera, codecs: Codecs) -> None:
     """A frame stream can serve many episodes, so a bad frame is noted and spoils only its own."""
     try:
         if frame is None:

@@ -38,10 +38,9 @@ class _Shifted:
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         for steps in self.reader.read(root, parts):
-            if isinstance(steps, Steps) and len(steps):
-                widths = {**steps.key_widths, NEXT_STATE: steps.state.shape[1]}
-                yield replace(
-                    steps.first(len(steps) - 1), action=steps.state[1:], key_widths=widths
-                )
-            else:
-                yield steps
+            yield shifted(steps) if isinstance(steps, Steps) and len(steps) else steps
+
+
+def shifted(steps: Steps) -> Steps:
+    widths = {**steps.key_widths, NEXT_STATE: steps.state.shape[1]}
+    return replace(steps.first(len(steps) - 1), action=steps.state[1:], key_widths=widths)
