@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from benchmarks import (
+    bags,
     building,
     chunks,
     exporting,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "stats": statistics.speed,
     "stats-memory": statistics.memory,
     "gzip": chunks.gzip_images,
+    "mcap": bags.mcap,
     "tfrecord": exporting.tfrecords,
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,

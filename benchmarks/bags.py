@@ -54,15 +54,21 @@ def mcap(folder: Path) -> Iterator[Result]:
     short = build()
     write_recording(folder / "source/arm.mcap", 1e9)
     let_files_settle()
-    reading, ours = best(afresh(baseline("messages", "source/arm.mcap"), folder), build, rounds=2)
-    work = "A 1 GB MCAP with two JPEG cameras, whole build"
-    yield Result(
-        f"{work}: time over the mcap library's reading and decoding its messages",
-        ours.wall / reading.wall,
-        1.5,
-        False,
-        f"{against(ours.wall, reading.wall)}; CPU time {against(ours.cpu, reading.cpu)}",
+    reading = baseline("messages", "source/arm.mcap")
+    *baselines, ours = best(
+        afresh(reading, folder), afresh([*reading, "pixels"], folder), build, rounds=2
     )
+    work = "A 1 GB MCAP with two JPEG cameras, whole build"
+    for what, target, theirs in zip(
+        ("its messages", "its messages and their JPEGs"), (1.5, None), baselines, strict=True
+    ):
+        yield Result(
+            f"{work}: time over the mcap library's reading and decoding {what}",
+            ours.wall / theirs.wall,
+            target,
+            False,
+            f"{against(ours.wall, theirs.wall)}; CPU time {against(ours.cpu, theirs.cpu)}",
+        )
     yield Result(
         f"{work}: memory over that for a tenth of the length",
         ours.megabytes / short.megabytes,

@@ -1,7 +1,4 @@
-"""Reads and decodes every message of an MCAP file, and does nothing with them.
-
-The JPEGs in the messages stay as they are.
-"""
+"""Reads and decodes every message of an MCAP file. With `pixels`, it decodes their JPEGs too."""
 
 import sys
 
@@ -9,11 +6,14 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 
 
-def main(path: str) -> None:
+def main(path: str, pixels: str = "") -> None:
+    if pixels:
+        from simplejpeg import decode_jpeg
     with open(path, "rb") as file:
-        for _ in make_reader(file, decoder_factories=[DecoderFactory()]).iter_decoded_messages():
-            pass
+        for one in make_reader(file, decoder_factories=[DecoderFactory()]).iter_decoded_messages():
+            if pixels and one.channel.topic.endswith("/compressed"):
+                decode_jpeg(one.decoded_message.data)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

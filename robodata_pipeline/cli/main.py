@@ -47,6 +47,7 @@ def source_options(command: F) -> F:
     """What any source may need to be told."""
     for option in (
         click.option("--failed", type=KEEP, help="Episodes marked as failed. Default: drop."),
+        click.option("--fps", type=float, help="Steps in a second. Bags are read at this rate."),
         click.option("--action", type=KEYS, help="Those that make up the action."),
         click.option("--state", type=KEYS, help="The source's keys that make up the state."),
     ):

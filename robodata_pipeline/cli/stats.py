@@ -1,6 +1,7 @@
 """`robodata stats`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ def report_stats(
         source = fetch_source(config, wanted, progress)
         if source.topics:  # the cameras of bags set the rate and the start of the steps
             source = fetch_source(config.model_copy(update={"cameras": None}), wanted, progress)
+            source = replace(source, cameras=())
         if out:
             out = out.resolve()
             if out in config.paths() or (out.exists() and out.suffix.lower() != ".json"):

@@ -33,9 +33,8 @@ class Bag:
                 yield message
         for topic in topics:
             if self.declared is not None and read[topic] != self.declared[topic]:
-                cause = "cut off or damaged" if read[topic] < self.declared[topic] else "altered"
                 raise BadEpisode(
-                    f"it was {cause}: {self._recording.files[-1]} declares "
+                    f"it was cut off or damaged: {self._recording.files[-1]} declares "
                     f"{self.declared[topic]:,} messages of {topic}, and {read[topic]:,} are there"
                 )
 

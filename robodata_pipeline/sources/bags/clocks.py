@@ -87,7 +87,10 @@ def _as_stamps(logged: Ints, reference: Times) -> Ints:
     """
     order = np.argsort(reference.logged, kind="stable")
     known, offsets = reference.logged[order], (reference.stamped - reference.logged)[order]
-    drift = np.interp(logged - known[0], known - known[0], offsets - offsets[0])
+    since, span = logged - known[0], known[-1] - known[0]
+    drift = np.interp(since, known - known[0], offsets - offsets[0])
+    if span > SECOND:  # beyond its first and last message, the clock keeps its mean speed
+        drift += (since - np.clip(since, 0, span)) * ((offsets[-1] - offsets[0]) / span)
     return np.asarray(logged + offsets[0] + np.rint(drift).astype(np.int64))
 
 

@@ -47,16 +47,19 @@ def numeric_fields(message: Any) -> dict[str, tuple[Names, bool]]:
     inside = message
     if has_joints:
         inside = next(iter(getattr(message, "joints", getattr(message, "points", [message]))), None)
-    found = {}
+    found, refusal = {}, None
     for path in (*([] if has_joints else [""]), *_paths(inside)):
         try:
             field = field_of(message, path)
             names, _ = field.read(message)
-        except BadEpisode:
+        except BadEpisode as fault:
+            refusal = refusal or fault
             continue
         # Beside joints, only what is named after them: by position they would get mixed up.
         if names and (field.of_joints or not has_joints or len(names) == 1):
             found[path] = names, field.of_joints
+    if refusal and not found:
+        raise refusal
     return found
 
 
@@ -161,7 +164,8 @@ def _paths(value: Any, depth: int = 8) -> Iterator[str]:
 
 
 def _fields(value: Any) -> Sequence[str]:
-    return _wanted(vars(value)) if isinstance(value, SimpleNamespace) else _of_type(type(value))  # type: ignore[arg-type]
+    kind: Any = type(value)
+    return _wanted(vars(value)) if kind is SimpleNamespace else _of_type(kind)
 
 
 @lru_cache(1024)

@@ -20,7 +20,7 @@ _COMMAND = re.compile(
 # Topics that are known to be no commands, by their names or their types.
 _MEASURED = re.compile(
     r"(?i)state|status|info|measured|current|feedback|diagnos|rosout|/tf|clock|statistics|event"
-    r"|imu|odom|wrench|scan|range|cloud|battery|temperature|metadata"
+    r"|imu|odom|wrench|scan|range|cloud|battery|temperature|metadata|image"
 )
 
 

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
 from robodata_pipeline.sources.bags.instructions import Instructions
 from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.bags.series import Key, Series
+from robodata_pipeline.sources.next_state import shifted
 
 
 @dataclass(frozen=True)
@@ -235,8 +236,4 @@ class _Pass(ExitStack):
                 if key.takes_all and (others := series.other_names())
             ],
         )
-        return (
-            steps
-            if selection.action
-            else replace(steps.first(len(steps) - 1), action=steps.state[1:])
-        )
+        return steps if selection.action else shifted(steps)

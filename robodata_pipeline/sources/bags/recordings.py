@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ from robodata_pipeline.sources.bags import SUFFIXES
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, natural, walk
 
 METADATA = "metadata.yaml"
+_MOST_FOLDERS_SEARCHED = 10_000
 _ROSBAG2 = "rosbag2_bagfile_information"
-_MOST_FOLDERS_SEARCHED = 1_000
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,16 @@ class Metadata:
 
 
 def holds_recordings(path: Path) -> bool:
-    """HDF5 files nearer the top, or beside bags, are taken to have been converted from them."""
+    """Where there are HDF5 files too, they are taken to have been converted from the bags."""
     if not path.is_dir():
         return _is_part(path.name)
-    for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
-        if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
-            return False
-        if any(map(_is_part, files)):
-            return True
-    return False
+    found = False
+    with suppress(PermissionError):  # folders near a mistaken path are searched too
+        for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
+            if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
+                return False
+            found = found or any(map(_is_part, files))
+    return found
 
 
 def find_recordings(path: Path) -> tuple[Path, list[Recording]]:
@@ -59,9 +61,7 @@ def find_recordings(path: Path) -> tuple[Path, list[Recording]]:
     found = [one for prefix, _, files in walk(path) for one in _in_folder(path, prefix, files)]
     names = Counter(one.name for one in found)
     named = [
-        Recording(one.parts[0], one.parts, one.metadata, one.fault)
-        if names[one.name] > 1 and one.parts
-        else one
+        replace(one, name=one.parts[0]) if names[one.name] > 1 and one.parts else one
         for one in found
     ]
     return path, sorted(named, key=lambda one: natural(one.name))

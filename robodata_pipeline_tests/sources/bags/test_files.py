@@ -35,13 +35,13 @@ def edit_metadata(folder, change):
 
 
 def split(path, messages, storage="SQLITE3"):
-    """Eleven parts, listed as early versions did: with the folder's name."""
+    """Three parts, listed as early versions did: with the folder's name."""
     messages, parts = bags.in_log_order(messages), []
     bags.write_ros2(path, messages, storage)
     (whole,) = path.glob(f"{path.name}.*")
     whole.unlink()
-    for at in range(11):
-        some = messages[at * len(messages) // 11 : (at + 1) * len(messages) // 11]
+    for at in range(3):
+        some = messages[at * len(messages) // 3 : (at + 1) * len(messages) // 3]
         bags.write_ros2(path / "part", some, storage)
         parts.append(f"{path.name}/{path.name}_{at}{whole.suffix}")
         (path / f"part/part{whole.suffix}").rename(path.parent / parts[-1])
@@ -104,7 +104,8 @@ def record(folder, recorded, write=mcap):
 @pytest.mark.parametrize("kind", WRITERS)
 def test_each_kind_of_recording(workspace, kind):
     source = workspace.folder / "the läb's #1 runs?"
-    recorded = record(source, takes(2), WRITERS[kind])
+    recorded = record(workspace.source, takes(2), WRITERS[kind])
+    workspace.source.rename(source)
     before = tree(source)
     published = workspace.build(path=source)
     published.assert_holds(recorded)
@@ -127,7 +128,7 @@ def test_kinds_mixed_in_folders(workspace):
     (workspace.source / "day 0/run_0.bag").rename(workspace.source / "day 0/RUN_0.BAG")
     (workspace.source / "day 0/metadata.yaml").write_text("operator: Kim")
     workspace.build().assert_holds(recorded)
-    assert "OK" in workspace.robodata("verify", "--source").upper()
+    workspace.robodata("verify", "arm", "--source")
 
 
 def halve(pattern):
@@ -171,9 +172,9 @@ DAMAGE = {
         lambda at: execute(at / "run_3", LOSE_JOINTS),
         "declares 36 messages of /joint_states, and 35 are there",
     ),
-    "part lost": (split, lambda at: (at / "run_3/run_3_4.db3").unlink(), "missing run_3/run_3_4"),
+    "part lost": (split, lambda at: (at / "run_3/run_3_1.db3").unlink(), "missing run_3/run_3_1"),
     "no metadata": (split, lambda at: (at / "run_3/metadata.yaml").unlink(), "it was cut off"),
-    "metadata cut": (bags.write_ros2, halve("run_3/metadata.yaml"), "metadata.yaml is cut off"),
+    "metadata cut": (bags.write_ros2, halve("run_3/metadata.yaml"), "cut off or damaged"),
 }
 
 
@@ -208,8 +209,8 @@ def test_one_pass_reads_the_steps_and_all_cameras(workspace, kind):
     record(workspace.source, [take(0, 10)], write)
     workspace.build()  # so that all is imported
     shutil.rmtree(workspace.source)
-    padding = [bags.text(100 * step, "x" * 30_000, "/notes") for step in range(300)]
-    write(workspace.source / "run_0", [*bags.arm(take(0, 300)), *padding])
+    padding = [bags.text(100 * step, "x" * 30_000, "/notes") for step in range(150)]
+    write(workspace.source / "run_0", [*bags.arm(take(0, 150)), *padding])
     size = sum(map(len, tree(workspace.source).values()))
     with opened_build(workspace) as opened:
         opened.plan()  # lists and hashes

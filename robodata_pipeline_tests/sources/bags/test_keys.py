@@ -62,7 +62,7 @@ def everything():
         (["/cmd_vel.linear.x", "/cmd_vel/angular"], [8, 0, 0, 9], None),
         (["/odom"], [1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0, 9], None),
         (["/counts"], [-1, 300], ["counts[0]", "counts[1]"]),
-        (["/counts.data[1]", "/joy.axes[0]"], [300, 0.25], ["counts[1]", "joy.axes[0]"]),
+        (["/counts.data[1]", "/joy.axes[0]"], [300, 0.25], ["counts[1]", "axes[0]"]),
         (["/joy", "/grip"], [0.25, -1, 1, 0.25, 1], None),
         (["/arm/joint_trajectory"], [1, 2, 3], JOINTS),
     ],
