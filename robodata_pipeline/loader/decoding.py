@@ -4,13 +4,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any, ClassVar
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.loader.memory import Recycler
 from robodata_pipeline.loader.reading import JPEGS, PNGS, Columns, Encoded, count_of
 from robodata_pipeline.loader.threads import thread_pool
 from robodata_pipeline.media.depth import fit_depth, read_depth
@@ -23,10 +25,8 @@ Sample = dict[str, Any]  # or a batch of them
 _BATCHES_UNDER_WAY = 2
 
 
-class _Job(NamedTuple):
-    decode: Callable[[memoryview, NDArray[Any]], None]
-    image: Encoded | None
-    target: NDArray[Any]
+# How to decode, what, and where to. An absent image leaves zeros.
+_Job = tuple[Callable[[memoryview, NDArray[Any]], None], Encoded | None, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,25 @@ class Images:
     all_fit: bool = False  # whether every image is known to have its size already
 
     column, field = JPEGS, "images"
+    dtype: ClassVar[str] = "u1"
+    channels: ClassVar[tuple[int, ...]] = (3,)
 
-    def prepare(self, encoded: NDArray[Any]) -> tuple[Any, list[_Job]]:
+    def prepare(
+        self, encoded: NDArray[Any], empty: Callable[..., NDArray[Any]] = np.empty
+    ) -> tuple[Any, list[_Job]]:
         """Room for the pixels, and the jobs that fill it.
 
         That is one array, or one for each camera where their sizes differ.
         """
-        sizes = self.sizes if all(self.sizes) else self._own_sizes(encoded)
-        if len(set(sizes)) <= 1:
-            pixels = self._empty(encoded.shape, sizes[0] if sizes else (0, 0))
-            return pixels, self._jobs(encoded, pixels)
-        each = [self._empty(encoded.shape[:-1], size) for size in sizes]
-        jobs = [job for at, one in enumerate(each) for job in self._jobs(encoded[..., at], one)]
-        return each, jobs
-
-    def _jobs(self, encoded: NDArray[Any], pixels: NDArray[Any]) -> list[_Job]:
-        targets = pixels.reshape(encoded.size, *pixels.shape[encoded.ndim :])
-        return [_Job(self._decode, *pair) for pair in zip(encoded.flat, targets, strict=True)]
+        sizes: Sequence[Any] = self.sizes if all(self.sizes) else self._own_sizes(encoded)
+        is_one = len(set(sizes)) <= 1
+        parts = [encoded] if is_one else [encoded[..., at] for at in range(len(sizes))]
+        arrays, jobs = [], list[_Job]()
+        for part, size in zip(parts, sizes or [(0, 0)], strict=False):
+            targets = empty((part.size, *size, *self.channels), self.dtype)
+            jobs += zip(repeat(self._decode), part.flat, targets)
+            arrays.append(targets.reshape(part.shape + targets.shape[1:]))
+        return arrays[0] if is_one else arrays, jobs
 
     def _own_sizes(self, encoded: NDArray[Any]) -> list[Size]:
         sizes = []
@@ -67,9 +69,6 @@ class Images:
         usual = next(filter(None, sizes), (1, 1))
         return [size or usual for size in sizes]
 
-    def _empty(self, shape: tuple[int, ...], size: Any) -> NDArray[Any]:
-        return np.empty((*shape, *size, 3), np.uint8)
-
     def _size_of(self, content: memoryview) -> Size:
         height, width, *_ = simplejpeg.decode_jpeg_header(content, strict=False)
         return height, width
@@ -82,10 +81,7 @@ class Images:
 
 
 class DepthMaps(Images):
-    column, field = PNGS, "depth"
-
-    def _empty(self, shape: tuple[int, ...], size: Any) -> NDArray[Any]:
-        return np.empty((*shape, *size), np.uint16)
+    column, field, dtype, channels = PNGS, "depth", "u2", ()
 
     def _size_of(self, content: memoryview) -> Size:
         height, width = read_depth(content).shape
@@ -115,20 +111,21 @@ class Decoder:
     def batches(self, batches: Iterable[Columns], threads: int) -> Iterator[Sample]:
         """All threads work on the earliest batch, so more of them take no more memory."""
         started: deque[tuple[Sample, list[Future[None]]]] = deque()
+        memory = Recycler()
         with thread_pool(threads) as pool:
             for columns in batches:
-                started.append(self._start(columns, pool, threads))
+                started.append(self._start(columns, memory, pool, threads))
                 if len(started) == _BATCHES_UNDER_WAY:
                     yield _finished(*started.popleft())
             while started:
                 yield _finished(*started.popleft())
 
     def _start(
-        self, columns: Columns, pool: Executor, threads: int
+        self, columns: Columns, memory: Recycler, pool: Executor, threads: int
     ) -> tuple[Sample, list[Future[None]]]:
         batch, jobs = {}, []
         for kind in self.kinds:
-            batch[kind.field], more = kind.prepare(columns[kind.column])
+            batch[kind.field], more = kind.prepare(columns[kind.column], memory.empty)
             jobs += more
         shared = iter(jobs)
         futures = [pool.submit(_run, shared) for _ in jobs[:threads]]

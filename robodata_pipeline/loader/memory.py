@@ -1,0 +1,29 @@
+"""Reuses the memory of batches that nobody holds any more.
+
+The system clears new memory page by page, which takes a tenth as long as decoding into it.
+"""
+
+import math
+import weakref
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_MOST_SPARE = 4  # of one size
+
+
+class Recycler:
+    def __init__(self) -> None:
+        self._spare: dict[int, deque[memoryview]] = defaultdict(lambda: deque(maxlen=_MOST_SPARE))
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """As `np.empty`."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        spare = self._spare[size]
+        memory = spare.pop() if spare else np.empty(size, np.uint8).data
+        # Every view and tensor that is made from this array keeps it alive.
+        array = np.frombuffer(memory, dtype)
+        weakref.finalize(array, spare.append, memory)
+        return array.reshape(shape)
