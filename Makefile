@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+CLIENT_FILES = $(filter-out %.typed,$(shell sed -n 's|^"../\(robodata[^"]*\).*|\1|p' client/pyproject.toml))
 
 .PHONY: install demo ui test lint bench constraints
 
@@ -19,6 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.10 --disable-error-code no-any-return $(CLIENT_FILES)
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev-all

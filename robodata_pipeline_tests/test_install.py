@@ -29,6 +29,12 @@ def clone(tmp_path, monkeypatch):
     return clone
 
 
+def commit_all(clone):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        run(*git, *arguments, cwd=clone)
+
+
 def assert_demo_runs(python, *install, folder):
     run(python, "-m", "venv", "env", cwd=folder)
     run(folder / "env/bin/pip", "--quiet", "install", *install, cwd=folder)
@@ -52,9 +58,7 @@ def test_make_demo_with_the_newest_python_and_the_pinned_dependencies(clone):
 
 @pytest.mark.needs("a package index")
 def test_a_git_url(clone, tmp_path):
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
-        run(*git, *arguments, cwd=clone)
+    commit_all(clone)
     pinned = ["--constraint", clone / "constraints.txt"]
     assert_demo_runs(sys.executable, *pinned, f"git+{clone.as_uri()}", folder=tmp_path)
 

@@ -66,7 +66,7 @@ def missing_extra(feature: str, extra: str) -> RobodataError:
 
 def without_passwords(text: str) -> str:
     # From a line's first URL only: trying each in turn takes quadratic time.
-    return re.sub(r"(?m)^((?>.*?://)).*@", r"\1...@", text)
+    return re.sub(r"(?m)^(?=(.*?://))\1.*@", r"\1...@", text)
 
 
 def readable(text: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import RobodataError
@@ -38,7 +38,7 @@ class Workers:
         self._pool: ProcessPoolExecutor | None = None
         self._lifeline: tuple[Connection, Connection] | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, *exception: object) -> None:

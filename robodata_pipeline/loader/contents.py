@@ -1,10 +1,12 @@
 """From a path to the versions found there, ready to be read."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.source import StatsTable
 from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.loader.decoding import Decoder, DepthMaps, Images
@@ -51,6 +53,15 @@ class Opened:
         if len(self.normalizers) > 1:
             raise ValueError('a mixture has one for each dataset: normalizers[sample["dataset"]]')
         return next(iter(self.normalizers.values()))
+
+    def stats(self, dataset: str | None = None) -> StatsTable:
+        """stats.json: exact figures in the robot's units. In a mixture, of the dataset named."""
+        versions = {one.version.manifest.name: one.version for one in self._contents.readers}
+        if dataset is None and len(versions) == 1:
+            (dataset,) = versions
+        if dataset not in versions:
+            raise ValueError(f"name one of its datasets: {', '.join(versions)}")
+        return dict(json.loads(versions[dataset].file("stats.json")))
 
 
 def open_contents(

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, NamedTuple
+
+from typing_extensions import Self  # noqa: UP035, since the client runs on Python 3.10
 
 
 class Stored(NamedTuple):

@@ -1,7 +1,8 @@
 """A bounded set of open files, for many small reads."""
 
 import os
-from typing import Self
+
+from typing_extensions import Self  # noqa: UP035, since the client runs on Python 3.10
 
 MOST_OPEN = 64
 

@@ -121,7 +121,8 @@ class S3Folder(Folder):
             import s3fs
             from botocore import exceptions
         except ImportError:
-            raise missing_extra("s3://", "s3") from None
+            missing = missing_extra("s3://", "s3")
+            raise RobodataError(f"{missing}, or for robodata-client './client[s3]'") from None
         failure: Exception
         try:
             # fsspec keeps one of these for each process and thread.

@@ -10,7 +10,7 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset, open_indexed
 from robodata_pipeline_tests.support.hdf5 import write_aloha
 from robodata_pipeline_tests.support.lerobot import write_v2
-from robodata_pipeline_tests.support.published import chunk_of
+from robodata_pipeline_tests.support.published import assert_stats, chunk_of, joined
 from robodata_pipeline_tests.support.takes import read_picture, take, takes
 from robodata_pipeline_tests.support.workspace import flip_byte
 
@@ -61,6 +61,7 @@ def assert_history(sample, recorded, history, cameras, first=0):
         (1, {}),
         (2, {"seed": 5, "action_form": "delta"}),
         (3, {"shuffle": False, "action_form": {"kind": "relative", "dimensions": [0]}}),
+        (4, {"shuffle": "groups", "seed": 2}),
         (14, {"normalization": {"method": "quantile"}}),
     ],
 )
@@ -163,6 +164,10 @@ def test_a_mixture_on_two_ranks_and_after_resuming(workspace):
 
     indexed = open_indexed("out/mix", **options)
     assert [sample["dataset"] for sample in indexed] == ["small"] * 36 + ["large"] * 54
+    for name, some in recorded.items():
+        assert_stats(indexed.stats(name)["action"], joined(some, "action"))
+    with pytest.raises(ValueError, match="small, large"):
+        indexed.stats()
     assert indexed.sample_weights()[:36].sum() == pytest.approx(0.75)
     for sample in [*samples, *one_by_one([indexed[[89, 0, 40, 35, 36]]])]:
         name = sample["dataset"]
