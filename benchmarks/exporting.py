@@ -35,13 +35,13 @@ def tfrecords(folder: Path) -> Iterator[Result]:
 
 def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
     writer = baseline("lerobot_writer", "video", python=python_in("ROBODATA_TEST_LEROBOT"))
-    inputs.video_dataset(folder / "source", 16, 300)
+    inputs.video_dataset(folder / "source", 26, 300)
     lerobot.edit_info(folder / "source", fps=30)
-    dropped = [3, 14]
+    dropped = [3, 14, 15]
     edits = {"episodes": {number: {"drop": True} for number in dropped}}
     (folder / "edits.yaml").write_text(yaml.safe_dump(edits))
     inputs.configure(folder, shards=False, edits="edits.yaml", exports=["lerobot"])
-    work = "LeRobot to LeRobot, 2 of 16 episodes dropped"
+    work = "LeRobot to LeRobot, 3 of 26 episodes dropped"
     yield _against_writer(work, 8, [*writer, *dropped], folder)
 
 
@@ -51,7 +51,7 @@ def lerobot_from_hdf5(folder: Path) -> Iterator[Result]:
     shown = read_video(clip) if clip.exists() else inputs.camera_frames(300, (480, 640))
     images = np.array(list(shown))
     (folder / "source").mkdir()
-    for number in range(8):
+    for number in range(12):
         recorded = take(number, len(images), 14, 14)
         with h5py.File(folder / f"source/episode_{number}.hdf5", "w") as file:
             file["observations/qpos"], file["action"] = recorded.state, recorded.action
@@ -59,7 +59,7 @@ def lerobot_from_hdf5(folder: Path) -> Iterator[Result]:
     # lerobot's defaults.
     encoding = {"codec": "av1", "crf": 30, "preset": 12, "gop": 2}
     inputs.configure(folder, fps=30, shards=False, exports={"lerobot": encoding})
-    yield _against_writer("HDF5 to LeRobot, 8 episodes, both as AV1", 1.7, writer, folder)
+    yield _against_writer("HDF5 to LeRobot, 12 episodes, both as AV1", 1.7, writer, folder)
 
 
 def _against_writer(work: str, target: float, writer: list[object], folder: Path) -> Result:
