@@ -60,7 +60,7 @@ def squared_error(predicted: torch.Tensor, batch: Batch) -> torch.Tensor:
 def main(path: str = "out/demo") -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    train = open_dataset(path, image_size=IMAGE_SIZE)
+    train = open_dataset(path, image_size=IMAGE_SIZE, batch_size=32)
     validation = open_dataset(path, split="validation", image_size=IMAGE_SIZE, shuffle=False)
     held_out = next(iter(DataLoader(validation, batch_size=len(validation))))
     (manifest,) = train.manifests.values()
@@ -68,7 +68,7 @@ def main(path: str = "out/demo") -> None:
     policy = Policy(len(manifest.cameras), manifest.state_dim, max(manifest.tasks) + 1, shape)
     policy(held_out)  # gives the lazy layer its size
 
-    batches = DataLoader(train, batch_size=32, num_workers=1, persistent_workers=True)
+    batches = DataLoader(train, batch_size=None)
     optimizer = torch.optim.AdamW(policy.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, EPOCHS * len(batches))
     for epoch in range(EPOCHS):
