@@ -17,7 +17,7 @@ from robodata_pipeline.stats.audit import label
 # Each is a multiple of what nine in ten episodes stay within, in that dimension.
 JUMP_RATIO, JERK_RATIO, HELD_RATIO, IGNORED_RATIO = 3.5, 2.5, 6, 3
 # What is less than these shares of a dimension's usual range is a trifle.
-JUMP_SHARE, JERK_SHARE, IGNORED_SHARE = 0.25, 0.01, 0.2
+JUMP_SHARE, JERK_SHARE, IGNORED_SHARE = 0.25, 0.01, 0.3
 WILD_JUMP = 20  # times the widest usual range: a fault, however many episodes have one
 SHORTEST_HOLD_SECONDS = 1
 FEWEST_TO_TELL_DEAD = 10  # episodes, to expect a dimension to change in every one
@@ -55,9 +55,11 @@ class Dimensions:
         dead = (motion.jump == 0) & (motion.held >= shortest)
         if len(dead) >= FEWEST_TO_TELL_DEAD:
             self._held[dead & (dead.sum(axis=0) <= few_of(len(dead))) & (self._held < 2)] = 2
-        limit = doubt * IGNORED_RATIO * high(motion.ignored)
+        limit = np.maximum(
+            doubt * IGNORED_RATIO * high(motion.ignored), doubt**0.5 * IGNORED_SHARE * self.unit
+        )
         lasts = motion.ignored_stop - motion.ignored_start >= shortest / 2
-        self._ignored = lasts * motion.ignored / np.maximum(limit, IGNORED_SHARE * self.unit)
+        self._ignored = lasts * motion.ignored / limit
 
     def jerk(self) -> Floats:
         return np.asarray(self._jerks.max(axis=1), np.float64)
