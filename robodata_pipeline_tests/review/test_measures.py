@@ -117,6 +117,12 @@ def test_measures_are_of_the_packed_episode_and_flags_give_source_steps(workspac
     ]
 
 
+def test_trimming_and_skipping_clear_the_flags_for_waits(workspace):
+    rows = listed(workspace, with_faults(), transforms=[{"trim_idle": {}}, {"skip_pauses": {}}])
+    assert not {13, 15} & kinds(rows).keys()
+    assert rows[13]["idle_start"] < 10 and rows[15]["pauses"] > 40
+
+
 def test_every_episode_has_a_row_even_if_none_is_left(workspace):
     write_v2(workspace.source, demos(4), [])
     truncate(table_path(workspace.source, 1))

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from robodata_pipeline.core.ranges import as_ranges
 from robodata_pipeline.core.source import Floats
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.review.measures.motion import Motion
@@ -19,47 +20,36 @@ JUMP_RATIO, JERK_RATIO, HELD_RATIO, IGNORED_RATIO = 3.5, 2.5, 6, 3
 # What is less than these shares of a dimension's usual range is a trifle.
 JUMP_SHARE, JERK_SHARE, IGNORED_SHARE = 0.25, 0.01, 0.3
 WILD_JUMP = 20  # times the widest usual range: a fault, however many episodes have one
-SHORTEST_HOLD_SECONDS = 1
+SHORTEST_HOLD_SECONDS, SHORTEST_HOLD_STEPS = 0.5, 8
 FEWEST_TO_TELL_DEAD = 10  # episodes, to expect a dimension to change in every one
 _RESTING_SHARE = 0.05  # a dimension that hardly moves is judged by this share of the others' range
 
 Found = Iterator[tuple[int, Flag]]  # with the episode's position in the catalog
 Feature = Literal["state", "action"]
+Described = tuple[str, int | None, int | None]  # a flag's words, start and stop
 
 
 class Dimensions:
-    """Compares each dimension of each episode with that dimension in the others."""
+    """Compares each dimension of each episode with that dimension in the others.
+
+    Its arrays are [episodes, S + A], or [S + A] for the whole dataset.
+    """
 
     def __init__(self, catalog: Catalog, motion: Motion) -> None:
-        self._motion, self._source, self._widths = motion, catalog.source, catalog.widths
+        self._motion, self._catalog = motion, catalog
+        self._doubt = doubt_of(len(motion.low))
         spans = motion.high - motion.low
-        span = np.maximum(high(spans), high(motion.high) + high(-motion.low))
-        self.unit, widest = np.ones((2, len(span)))
-        for part in (slice(self._widths[0]), slice(self._widths[0], None)):
-            if len(moving := span[part][span[part] > 0]):
+        usual = np.maximum(high(spans), high(motion.high) + high(-motion.low))
+        self.unit, self._widest = np.ones((2, len(usual)))  # the usual range; its feature's widest
+        for part in (slice(catalog.widths[0]), slice(catalog.widths[0], None)):
+            if len(moving := usual[part][usual[part] > 0]):
                 resting = _RESTING_SHARE * np.quantile(moving, 0.75, method="higher")
-                self.unit[part], widest[part] = np.maximum(span[part], resting), moving.max()
+                self.unit[part], self._widest[part] = np.maximum(usual[part], resting), moving.max()
         # An episode may be the only one to use a dimension.
-        self._units = np.maximum(spans, self.unit, dtype=np.float32)
-        self._doubt = doubt = doubt_of(len(spans))
-
-        limit = np.minimum(doubt * JUMP_RATIO * high(motion.jump), WILD_JUMP * widest)
+        self._ranges = np.maximum(spans, self.unit, dtype=np.float32)
         self._abrupt = np.where(motion.abrupt_at < 0, 0, motion.jump)
-        self._jumps = self._abrupt / np.maximum(limit, JUMP_SHARE * self._units)
-
-        usual = np.maximum(high(motion.jerk), JERK_SHARE / JERK_RATIO * self._units)
-        self._jerks = motion.jitter / usual
-
-        shortest = max(10, steps_in(SHORTEST_HOLD_SECONDS, catalog.fps))
-        self._held = motion.held / np.maximum(doubt * HELD_RATIO * high(motion.held), shortest)
-        dead = (motion.jump == 0) & (motion.held >= shortest)
-        if len(dead) >= FEWEST_TO_TELL_DEAD:
-            self._held[dead & (dead.sum(axis=0) <= few_of(len(dead))) & (self._held < 2)] = 2
-        limit = np.maximum(
-            doubt * IGNORED_RATIO * high(motion.ignored), doubt**0.5 * IGNORED_SHARE * self.unit
-        )
-        lasts = motion.ignored_stop - motion.ignored_start >= shortest / 2
-        self._ignored = lasts * motion.ignored / limit
+        trifle = JERK_SHARE / JERK_RATIO * self._ranges
+        self._jerks = motion.jitter / np.maximum(high(motion.jerk), trifle)
 
     def jerk(self) -> Floats:
         return np.asarray(self._jerks.max(axis=1), np.float64)
@@ -68,19 +58,42 @@ class Dimensions:
         return np.asarray((self._abrupt / self.unit).max(axis=1), np.float64)
 
     def flags(self) -> Found:
-        motion = self._motion
+        yield from self._jump_flags()
+        yield from self._jerk_flags()
+        yield from self._stuck_flags()
 
-        def jump(at: int, column: int) -> tuple[str, int | None, int | None]:
-            step = int(motion.abrupt_at[at, column])
-            size, span = motion.jump[at, column], self.unit[column]
-            text = f"jumps by {size:.3g} at step {step}, where its usual range is {span:.3g}"
-            return text, max(step - 1, 0), step + 1
+    def _jump_flags(self) -> Found:
+        def describe(at: int, column: int) -> Described:
+            step, size = int(self._motion.abrupt_at[at, column]), self._abrupt[at, column]
+            usual = f"where its usual range is {self.unit[column]:.3g}"
+            return f"jumps by {size:.3g} at step {step}, {usual}", max(step - 1, 0), step + 1
 
-        def jerk(at: int, column: int) -> tuple[str, int | None, int | None]:
+        limit = self._doubt * JUMP_RATIO * high(self._motion.jump)
+        limit = np.maximum(np.minimum(limit, WILD_JUMP * self._widest), JUMP_SHARE * self._ranges)
+        return self._flag("jump", self._abrupt / limit, describe)
+
+    def _jerk_flags(self) -> Found:
+        def describe(at: int, column: int) -> Described:
             return f"jitters, with {self._jerks[at, column]:.1f} times the usual jerk", None, None
 
-        def stuck(at: int, column: int) -> tuple[str, int | None, int | None]:
-            if self._ignored[at, column] > 1:
+        return self._flag("jerk", self._jerks / (self._doubt * JERK_RATIO), describe)
+
+    def _stuck_flags(self) -> Found:
+        """Coarse sensors often repeat a value. So it must ignore its action, or last far longer."""
+        motion, doubt = self._motion, self._doubt
+        shortest = max(SHORTEST_HOLD_STEPS, steps_in(SHORTEST_HOLD_SECONDS, self._catalog.fps))
+        held = motion.held / np.maximum(doubt * HELD_RATIO * high(motion.held), shortest)
+        if len(held) >= FEWEST_TO_TELL_DEAD:
+            dead = (motion.jump == 0) & (motion.held >= 2 * shortest)
+            dead &= np.count_nonzero(motion.jump == 0, axis=0) <= few_of(len(held))
+            held = np.maximum(held, 2 * dead)
+        limit = doubt * IGNORED_RATIO * high(motion.ignored)
+        limit = np.maximum(limit, doubt**0.5 * IGNORED_SHARE * self._ranges)
+        lasts = motion.ignored_stop - motion.ignored_start >= 2 * shortest
+        ignored = lasts * motion.ignored / limit
+
+        def describe(at: int, column: int) -> Described:
+            if ignored[at, column] > 1:
                 ends = motion.ignored_start, motion.ignored_stop
                 meanwhile = f"its action moves by {motion.ignored[at, column]:.3g}"
             else:
@@ -88,28 +101,29 @@ class Dimensions:
             start, stop = (int(end[at, column]) for end in ends)
             return f"is stuck in {steps_text(start, stop)}, while {meanwhile}", start, stop
 
-        yield from self._flag("jump", self._jumps, jump)
-        yield from self._flag("jerk", self._jerks / (self._doubt * JERK_RATIO), jerk)
-        yield from self._flag("stuck", np.maximum(self._held, self._ignored), stuck)
+        return self._flag("stuck", np.maximum(held, ignored), describe)
 
     def _flag(
-        self,
-        kind: FlagKind,
-        severity: Floats,
-        describe: Callable[[int, int], tuple[str, int | None, int | None]],
+        self, kind: FlagKind, severity: Floats, describe: Callable[[int, int], Described]
     ) -> Found:
         """Dimensions that go wrong in the same steps share a flag, which is about the worst."""
         together: dict[tuple[int, Feature, Hashable], list[int]] = defaultdict(list)
         for at, column in np.argwhere(severity > 1).tolist():
-            feature: Feature = "state" if column < self._widths[0] else "action"
+            feature: Feature = "state" if column < self._catalog.widths[0] else "action"
             together[at, feature, describe(at, column)[1:]].append(column)
         for (at, feature, _), columns in together.items():
             worst = columns[int(severity[at, columns].argmax())]
-            first, width = (0, self._widths[0]) if feature == "state" else self._widths
-            names = getattr(self._source, feature).names_for(width)
+            first, width = (
+                (0, self._catalog.widths[0]) if feature == "state" else self._catalog.widths
+            )
+            names = getattr(self._catalog.source, feature).names_for(width)
             text, start, stop = describe(at, worst)
             message = f"{feature} dimension {label(worst - first, names)} {text}"
-            if others := [str(column - first) for column in columns if column != worst]:
-                message += f"; likewise dimension {', '.join(others)}"
+            if others := [column - first for column in columns if column != worst]:
+                spans = (
+                    f"{low} to {end - 1}" if end > low + 1 else str(low)
+                    for low, end in as_ranges(np.array(others))
+                )
+                message += f"; likewise dimension {', '.join(spans)}"
             amount = float(severity[at, worst])
             yield at, Flag(kind, message, amount, start, stop, feature, worst - first)

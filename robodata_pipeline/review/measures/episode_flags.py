@@ -62,7 +62,7 @@ def lag_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> F
     if len(lags) >= FEWEST_OF_A_TASK and len(profiles) - len(lags) <= few_of(len(profiles)):
         for at in np.flatnonzero(lengths >= 0.75 * np.median(lengths)).tolist():
             if at not in lags and profiles[at].idle_start < lengths[at]:
-                yield at, Flag("lag", "the state does not follow the action, as it usually does", 2)
+                yield at, Flag("lag", "the state follows the action too loosely to show a lag", 2)
 
 
 def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
