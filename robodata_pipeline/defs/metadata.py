@@ -20,7 +20,7 @@ from robodata_pipeline.review.sheets import Sheet
 from robodata_pipeline.shards.stage import Packed
 from robodata_pipeline.stats.stage import Statistics
 
-MOST_LISTED = 100
+MOST_LISTED, WORST_SHOWN = 100, 20
 
 
 def encodable(facts: dict[str, Any]) -> dict[str, Any]:
@@ -69,12 +69,11 @@ def _sheet(sheet: Sheet) -> dg.MarkdownMetadataValue:
 
 def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> dict[str, Any]:
     source, lengths = catalog.source, [accepted.info.steps for accepted in catalog.episodes]
-    worst = tables.of_episodes(worst_first(review.rows)[:MOST_LISTED])
+    worst = tables.of_episodes(worst_first(review.rows)[:WORST_SHOWN])
     return {
         "work": summary.episodes_work(catalog),
         **{f"frames_{sheet.camera}": _sheet(sheet) for sheet in sheets},
         "episode_lengths": _picture(length_histogram(lengths)),
-        "worst_episodes": _table(worst.columns, worst.rows),
         "all_episodes": f"robodata episodes {review.name}",
         "review": f"robodata review {review.name}",
         "episodes": len(catalog.episodes),
@@ -87,6 +86,7 @@ def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> di
         "dropped_episodes": len(catalog.dropped),
         "source": source.origin["url"] if source.origin else dg.MetadataValue.path(source.root),
         "format": source.format,
+        "worst_episodes": _table(worst.columns, worst.rows),
     }
 
 
