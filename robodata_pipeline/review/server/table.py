@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -40,13 +40,13 @@ class Query(BaseModel):
 class Table:
     def __init__(self, rows: list[Row]) -> None:
         self.by_number = {row.episode: row for row in rows}
-        self._rows = rows
+        self._rows, self._summary = rows, _summary(rows)
         self._sorted = lru_cache(4)(self._sort)
 
     def describe(self, edits: EpisodeEdits) -> dict[str, Any]:
         """The count behind each filter, and the columns that have something to show."""
-        shows = self._fixed["shows"] | {"all": len(self._rows), "edited": len(edits.records())}
-        return self._fixed | {"shows": shows}
+        shows = self._summary["shows"] | {"all": len(self._rows), "edited": len(edits.records())}
+        return self._summary | {"shows": shows}
 
     def page(self, query: Query, edits: EpisodeEdits) -> tuple[list[Row], int, int]:
         """The rows, the position of the first, and how many there are on all pages."""
@@ -74,19 +74,16 @@ class Table:
         unknown = [row for row in self._rows if value(row) is None]
         return sorted(known, key=value, reverse=descending) + unknown
 
-    @cached_property
-    def _fixed(self) -> dict[str, Any]:
-        rows = self._rows
-        kinds = Counter(kind for row in rows for kind in {flag.kind for flag in row.flags})
-        columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
-        return {
-            "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
-            "kinds": dict(sorted(kinds.items())),
-            "measures": [
-                name for name, values in columns.items() if values.count(None) < len(rows)
-            ],
-            "has_names": any(row.label != row.name for row in rows),
-        }
+
+def _summary(rows: list[Row]) -> dict[str, Any]:
+    kinds = Counter(kind for row in rows for kind in {flag.kind for flag in row.flags})
+    columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
+    return {
+        "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
+        "kinds": dict(sorted(kinds.items())),
+        "measures": [name for name, values in columns.items() if values.count(None) < len(rows)],
+        "has_names": any(row.label != row.name for row in rows),
+    }
 
 
 def _search(rows: list[Row], words: list[str], edits: EpisodeEdits) -> list[Row]:
