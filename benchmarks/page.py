@@ -24,6 +24,11 @@ from robodata_pipeline_tests.support.takes import take
 
 _EPISODES_PER_FILE = 5000
 
+_NOTE_THE_TABLE = """window.tableShown = new Promise((resolve) => {
+  const look = () => document.querySelector("tbody tr") && resolve(performance.now());
+  new MutationObserver(look).observe(document, { childList: true, subtree: true });
+})"""
+
 _RECEIVED = """() => performance.getEntriesByType("resource")
   .filter((one) => one.name.includes("/api/"))
   .reduce((bytes, one) => bytes + one.encodedBodySize, 0)"""
@@ -44,29 +49,32 @@ _PLAY = """async () => {
 
 def many_episodes(folder: Path) -> Iterator[Result]:
     _need_chromium()
-    received, seconds, starts = {}, {}, {}
-    for episodes in (100, 100_000):
-        _write_tables(folder / f"{episodes}/source", episodes, 10)
-        inputs.configure(project := folder / str(episodes))
+    for name, episodes in (("few", 100), ("many", 100_000)):
+        _write_tables(folder / name / "source", episodes, 10)
+        inputs.configure(folder / name)
         let_files_settle()
-        run([*ROBODATA, "episodes", "bench"], project)  # fills the cache
-        began = time.perf_counter()
-        with reviewing(project, "bench") as server:
-            starts[episodes], rounds = time.perf_counter() - began, []
-            for _ in range(ROUNDS):
-                with browsing(server.url) as page:
-                    began = time.perf_counter()
-                    page.goto("/", wait_until="commit")
-                    page.wait_for_function("() => document.querySelector('tbody tr')")
-                    rounds.append(time.perf_counter() - began)
-                    received[episodes] = page.evaluate(_RECEIVED) / 1000
-        seconds[episodes] = min(rounds)
+        run([*ROBODATA, "episodes", "bench"], folder / name)  # fills the cache
+    began = time.perf_counter()
+    with reviewing(folder / "many", "bench") as large:
+        start = time.perf_counter() - began
+        with reviewing(folder / "few", "bench") as small:
+            rounds = [[_open(server.url) for server in (large, small)] for _ in range(ROUNDS)]
+    (many, many_kb), (few, few_kb) = np.min(rounds, axis=0)
 
-    work, (few, many) = "The review page on 100,000 episodes over 100", received.values()
-    yield Result(f"{work}: data sent", many / few, 2, False, f"{many:.0f} kB against {few:.0f} kB")
-    few, many = seconds.values()
-    detail = f"{against(many, few)}; the command itself starts in {starts[100_000]:.0f} s"
+    work = "The review page on 100,000 episodes over 100"
+    detail = f"{many_kb:.0f} kB against {few_kb:.0f} kB"
+    yield Result(f"{work}: data sent", many_kb / few_kb, 2, False, detail)
+    detail = f"{against(many, few)}; from the cache, the command itself starts in {start:.0f} s"
     yield Result(f"{work}: time until the table shows", many / few, 2, False, detail)
+
+
+def _open(url: str) -> tuple[float, float]:
+    """The seconds until a new browser has the table, and the kilobytes of data that it got."""
+    with browsing(url) as page:
+        page.add_init_script(_NOTE_THE_TABLE)
+        page.goto("/")
+        milliseconds = page.evaluate("window.tableShown")
+        return milliseconds / 1000, page.evaluate(_RECEIVED) / 1000
 
 
 def playing(folder: Path) -> Iterator[Result]:

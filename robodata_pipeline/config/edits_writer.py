@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
@@ -20,6 +21,9 @@ _NEW_FILE = b"""\
 # `instruction`. `robodata review` writes here too, and leaves your comments as they are.
 episodes:
 """
+
+# What `with_edit` has just checked is what is read next, and a long file is slow to parse.
+parse_latest = lru_cache(1)(parse_edits)
 
 
 def ensure_edits_file(project: Project, name: str) -> Path:
@@ -61,7 +65,7 @@ def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> b
 
     try:
         changed = spliced(content, change)
-        result = _effective(parse_edits(changed, file).by_episode)
+        result = _effective(parse_latest(changed, file).by_episode)
     except (RobodataError, yaml.YAMLError):
         result = None
     if result != _effective(edits.by_episode | {str(episode): edit}):

@@ -9,8 +9,8 @@ from filelock import FileLock
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.document import read_bounded
 from robodata_pipeline.config.editing import rewrite
-from robodata_pipeline.config.edits import Edit, parse_edits, read_edits
-from robodata_pipeline.config.edits_writer import ensure_edits_file, with_edit
+from robodata_pipeline.config.edits import Edit, read_edits
+from robodata_pipeline.config.edits_writer import ensure_edits_file, parse_latest, with_edit
 from robodata_pipeline.config.project import Project, parse_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
@@ -65,4 +65,4 @@ class Editor:
         return self._parse_project(read_bounded(self._config_file), self._config_file)
 
     def _match(self, content: bytes, file: Path) -> EpisodeEdits:
-        return match_edits(parse_edits(content, file), self._source)
+        return match_edits(parse_latest(content, file), self._source)
