@@ -144,7 +144,7 @@ export class EpisodeView {
     const hasName = row.name !== `episode ${row.episode}`;
     byId("title").textContent = `Episode ${row.episode}${hasName ? `: ${row.name}` : ""}`;
     byId("status").replaceChildren(...statusBadges(row));
-    byId("outcome").textContent = recording ? describe(this.#shown) : "";
+    byId("outcome").textContent = recording ? describe(this.#shown) : "Its steps cannot be read";
     const isLeftOut = row.reason && row.status !== "dropped"; // a drop may have been undone since
     const reason = outcome?.problem || (isLeftOut ? `Left out: ${row.reason}` : "");
     byId("reason").textContent = reason;
