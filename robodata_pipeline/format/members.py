@@ -3,10 +3,10 @@
 _BLOCK = 512
 
 
-def split_members(content: bytes) -> tuple[str, dict[str, memoryview]]:
-    """The sample's key, and its members by suffix. Raises ValueError if it is no sample."""
-    view, at, end, members = memoryview(content), 0, len(content), {}
-    stem = content.index(b".", 0, 100) + 1  # the key starts every member's name
+def split_members(content: bytes, start: int, end: int) -> tuple[str, dict[str, memoryview]]:
+    """The key of the sample that lies there, and its members by suffix. Else raises ValueError."""
+    view, at, members = memoryview(content), start, {}
+    stem = content.index(b".", start, start + 100) + 1 - start  # the key starts every member's name
     while at < end:
         size = int(content[at + 124 : at + 135], 8)
         suffix = content[at + stem : content.index(0, at)].decode()
@@ -15,4 +15,4 @@ def split_members(content: bytes) -> tuple[str, dict[str, memoryview]]:
         at += size + -size % _BLOCK
     if at != end:
         raise ValueError("its tar headers are damaged")
-    return content[: stem - 1].decode(), members
+    return content[start : start + stem - 1].decode(), members

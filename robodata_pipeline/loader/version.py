@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from robodata_pipeline.format.members import split_members
 from robodata_pipeline.format.npz import NpzLayout
 from robodata_pipeline.format.sample import META
 from robodata_pipeline.storage.folder import Folder, Span
+
+_MOST_IN_A_READ = 128  # the system cuts a read short at 2 GB
 
 
 class Stored(NamedTuple):
@@ -62,36 +64,44 @@ class Version:
         return np.frombuffer(self.file(name), dtype)[first : first + self.samples]
 
     def read(self, places: Ints) -> list[Stored]:
-        shards = np.searchsorted(self._firsts, places, side="right") - 1
-        starts = self._bounds[places]
-        offsets, sizes = (
-            starts - self._bounds[self._firsts[shards]],
-            self._bounds[places + 1] - starts,
-        )
+        """Neighbours in a shard take one read, in whatever order they are asked for."""
+        unique, order = np.unique(places, return_inverse=True)
+        shards = np.searchsorted(self._firsts, unique, side="right") - 1
+        is_first = np.diff(unique, prepend=-2) != 1
+        is_first |= (unique == self._firsts[shards]) | (unique % _MOST_IN_A_READ == 0)
+        firsts, shards = unique[is_first], shards[is_first]
+        stops = unique[np.roll(is_first, -1)] + 1
+        offsets = self._bounds[firsts] - self._bounds[self._firsts[shards]]
+        sizes = self._bounds[stops] - self._bounds[firsts]
         names = [self._shards[shard] for shard in shards.tolist()]
         spans = list(map(Span, names, offsets.tolist(), sizes.tolist()))
-        checksums = (
-            [None] * len(spans) if self._checksums is None else self._checksums[places].tolist()
-        )
+        runs, samples = map(range, firsts.tolist(), stops.tolist()), list[Stored]()
         try:
-            contents = list(self.folder.read_spans(spans))
+            for run, span, content in zip(runs, spans, self.folder.read_spans(spans), strict=True):
+                samples += self._opened(run, span, content)
         except FileNotFoundError:
             raise self.damaged("", "lost a shard while it was being read") from None
-        return list(map(self._opened, places.tolist(), spans, contents, checksums))
+        return [samples[at] for at in order.tolist()]
 
-    def _opened(self, place: int, span: Span, content: bytes, checksum: int | None) -> Stored:
+    def _opened(self, places: range, span: Span, content: bytes) -> Iterator[Stored]:
         if len(content) != span.size:
             raise self.damaged(span.name, "is truncated")
-        try:
-            if checksum is not None and xxh3_64_intdigest(content) != checksum:
-                raise ValueError(f"the one at byte {span.offset:,} fails its checksum")
-            key, members = split_members(content)
-            self._layout = self._layout or NpzLayout(members[META])
-            if checksum is None:
-                self._layout.check(members[META])
-        except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
-            raise self.damaged_sample(place, error) from None
-        return Stored(key, members, place)
+        view, bounds = memoryview(content), self._bounds[places.start : places.stop + 1].tolist()
+        checksums = (
+            [] if self._checksums is None else self._checksums[places.start : places.stop].tolist()
+        )
+        for at, place in enumerate(places):
+            start, end = bounds[at] - bounds[0], bounds[at + 1] - bounds[0]
+            try:
+                if checksums and xxh3_64_intdigest(view[start:end]) != checksums[at]:
+                    raise ValueError(f"the one at byte {span.offset + start:,} fails its checksum")
+                key, members = split_members(content, start, end)
+                self._layout = self._layout or NpzLayout(members[META])
+                if not checksums:
+                    self._layout.check(members[META])
+            except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+                raise self.damaged_sample(place, error) from None
+            yield Stored(key, members, place)
 
     def arrays(self, samples: Sequence[Stored]) -> dict[str, NDArray[Any]]:
         """Those of meta.npz, [N, ...], for at least one sample that `read` gave."""

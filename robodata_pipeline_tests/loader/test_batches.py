@@ -1,4 +1,3 @@
-import threading
 from itertools import chain, islice
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset, open_indexed
-from robodata_pipeline_tests.loader.test_epochs import SAMPLES, build, keys
+from robodata_pipeline_tests.loader.test_epochs import SAMPLES, build, keys, loader_threads
 from robodata_pipeline_tests.support.lerobot import edit_json, video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.takes import picture, read_picture, take, takes
@@ -112,15 +111,11 @@ def test_damage_that_a_thread_meets_reaches_the_trainer(workspace):
 
 def test_a_dropped_pass_leaves_no_thread(workspace):
     write_v2(workspace.source, takes(4), ["top"])
-
-    def threads():
-        return [one for one in threading.enumerate() if one.name.startswith("robodata-loader")]
-
     batches = iter(open_dataset(workspace.build().folder, batch_size=2, threads=2))
     next(batches)
-    assert threads()
+    assert loader_threads()
     del batches
-    until(lambda: not threads(), 10)
+    until(lambda: not loader_threads(), 10)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from collections import Counter
 from itertools import islice
 
@@ -15,13 +16,17 @@ from robodata_pipeline.loader.order import Epoch
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.takes import take, takes
-from robodata_pipeline_tests.support.workspace import flip_byte, truncate
+from robodata_pipeline_tests.support.workspace import flip_byte, truncate, until
 
 SAMPLES = 1301
 
 
 def keys(samples):
     return [sample["__key__"] for sample in samples]
+
+
+def loader_threads():
+    return [one for one in threading.enumerate() if one.name.startswith("robodata-loader")]
 
 
 def build(workspace, shards=3, **settings):
@@ -105,12 +110,14 @@ def test_resuming_reads_only_what_is_left(workspace, stop, monkeypatch):
     following = keys(dataset)
     dataset.set_epoch(2)
     assert keys(islice(iter(dataset), stop)) == whole[:stop]
+    until(lambda: not loader_threads())  # what the dropped pass reads ahead must not be counted
     resumed = open_dataset(published.folder, seed=3)
     resumed.load_state_dict(dataset.state_dict())
     reads, pread = [], os.pread
-    monkeypatch.setattr(os, "pread", lambda *arguments: reads.append(1) or pread(*arguments))
+    monkeypatch.setattr(os, "pread", lambda *where: reads.append(where[1]) or pread(*where))
     assert resumed.epoch == 2
-    assert keys(resumed) == whole[stop:] and len(reads) == SAMPLES - stop
+    size = np.fromfile(published.version_folder / "index.bin", "<u4")[0]  # of every sample
+    assert keys(resumed) == whole[stop:] and sum(reads) == (SAMPLES - stop) * int(size)
     assert keys(resumed) == following
 
 
