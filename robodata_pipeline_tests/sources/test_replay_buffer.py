@@ -87,6 +87,7 @@ def test_umi_equals_its_files_read_without_zarr(workspace, real_data):
 
         parts = numbers("eef_pos", 3), numbers("eef_rot_axis_angle", 3), numbers("gripper_width", 1)
         images = [jpegxl_decode(archive.read(f"data/camera0_rgb/{n}.0.0.0")) for n in range(60)]
+    assert workspace.published("umi-jpegxl").manifest["wrist_cameras"] == ["camera0_rgb"]
     state = np.hstack(parts)
     assert_equal_to(workspace.published("umi-jpegxl"), [25, 45, 60], state, state[1:], images, 1)
 
@@ -153,6 +154,13 @@ def test_zips_and_the_folders_that_hold_a_buffer(workspace):
     assert "ärm 1.zip is truncated" in workspace.refusal(path=nested)
     other = zipped(folder / "data", workspace.folder / "other.zip")
     assert "holds no meta/episode_ends" in workspace.refusal(path=other)
+
+
+def test_workers_end_without_a_warning(workspace):
+    write_buffer(workspace.source, TAKES)
+    process = workspace.start("pack", "--src", workspace.source, "--out", "flat", "--workers", 2)
+    printed = process.communicate()[0]
+    assert process.returncode == 0 and "Warning" not in printed, printed
 
 
 def test_appending_decodes_only_the_last_chunks(workspace):
@@ -285,3 +293,5 @@ def test_without_the_extra(workspace, monkeypatch):
     write_buffer(workspace.source, TAKES[:1], ())
     monkeypatch.setitem(sys.modules, "zarr", None)
     assert "pip install '.[zarr]'" in workspace.refusal()
+    other = zipped(workspace.source / "data", workspace.folder / "other.zip")
+    assert "Unpack it" in workspace.refusal(path=other)

@@ -14,7 +14,6 @@ REPOSITORY = "lab/arm"
 URL = f"hf://datasets/{REPOSITORY}"
 
 _LARGE = (".mp4", ".parquet", ".h5", ".hdf5", ".zip")
-_ENTRIES_PER_PAGE = 7
 
 
 class HubServer(ThreadingHTTPServer):
@@ -26,7 +25,7 @@ class HubServer(ThreadingHTTPServer):
         self.commits, self.branches = {}, {}
         self.requests = []
         self.sent = []  # each file's name, with the first byte that was asked for
-        self.honours_ranges = True
+        self.honours_ranges, self.entries_per_page = True, 7
         # Given a name and its bytes, yields the pieces to send, or an HTTP status.
         self.send = lambda name, content: [content]
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -102,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not entries:
             return self._answer(404, headers={"X-Error-Code": "EntryNotFound"})
         start = int(query.get("cursor", [0])[0])
-        stop = start + _ENTRIES_PER_PAGE
+        stop = start + self.server.entries_per_page
         more = f"{self.server.endpoint}{address.path}?recursive={query['recursive'][0]}"
         link = {"Link": f'<{more}&cursor={stop}>; rel="next"'} if stop < len(entries) else {}
         return self._answer(200, list(entries.values())[start:stop], link)

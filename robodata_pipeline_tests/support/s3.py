@@ -45,7 +45,8 @@ class S3Server(ExitStack):
         import botocore.config
         import botocore.session
 
-        once = botocore.config.Config(retries={"total_max_attempts": 1}, read_timeout=10)
+        # In its first 15 seconds, the server can hold up an upload until those are over.
+        once = botocore.config.Config(retries={"total_max_attempts": 1}, read_timeout=30)
         return botocore.session.Session().create_client(
             "s3",
             "us-east-1",

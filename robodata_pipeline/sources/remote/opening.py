@@ -103,9 +103,12 @@ def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig)
 
 
 def _to_fetch(snapshot: Snapshot, names: Sequence[str]) -> str:
-    size = human_bytes(sum(snapshot.files[name].size for name in names))
+    least, most = (
+        human_bytes(sum(snapshot.files[name].size for name in some))
+        for some in (names, snapshot.lacking(snapshot.files))
+    )
     of = f" of the commit {snapshot.commit[:7]}" if snapshot.commit else ""
-    return f"at least {counted(len(names), 'file')}{of} ({size}) must be fetched"
+    return f"at least {counted(len(names), 'file')}{of} must be fetched: {least} to {most}"
 
 
 @contextmanager

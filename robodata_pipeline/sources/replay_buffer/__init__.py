@@ -11,6 +11,7 @@ from robodata_pipeline.config.settings import Word
 from robodata_pipeline.core.errors import missing_extra
 from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
 from robodata_pipeline.sources.replay_buffer import layout
+from robodata_pipeline.sources.replay_buffer.store import Store
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -41,6 +42,8 @@ class ReplayBuffer(SourceFormat):
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
         if not find_spec("zarr"):
+            if config.path.is_file():  # if it is any other zip, that is what to say
+                Store.at(config.path.parent, config.path)
             raise missing_extra("reading Zarr", "zarr")
         from robodata_pipeline.sources.replay_buffer.source import open_source
 

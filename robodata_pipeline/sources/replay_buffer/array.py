@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numcodecs.blosc
 import numpy as np
 import zarr
 from numpy.typing import NDArray
@@ -26,6 +27,10 @@ from robodata_pipeline.core.errors import BadEpisode, missing_extra
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.sources.replay_buffer.layout import METADATA
 from robodata_pipeline.sources.replay_buffer.store import Store
+
+# Else Blosc makes a lock that only its own threads need, and that Python reports as leaked by
+# every worker.
+numcodecs.blosc._MUTEX_IS_INIT = True
 
 # Not every codec is safe on a stranger's file: `pickle` runs code.
 _CODECS = re.compile(

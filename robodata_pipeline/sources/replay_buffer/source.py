@@ -11,7 +11,14 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import BadEpisode, counted, naming
-from robodata_pipeline.core.source import CameraTrack, EpisodeRef, Floats, SourceIndex, Vector
+from robodata_pipeline.core.source import (
+    Camera,
+    CameraTrack,
+    EpisodeRef,
+    Floats,
+    SourceIndex,
+    Vector,
+)
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.cameras import Unfit, choose_with_levels, judge_shape
 from robodata_pipeline.sources.image_arrays import Levels, is_image
@@ -32,6 +39,7 @@ from robodata_pipeline.sources.walk import natural
 _STATE: list[Keys] = [("state",), ("robot_eef_pose",), ("agent_pos",)]
 _ACTION: list[Keys] = [("action",), ("actions",)]
 _OF_AN_UMI_ARM = "eef_pos", "eef_rot_axis_angle", "gripper_width"
+_UMI_CAMERA = re.compile(r"camera\d+_rgb")  # each rides on a gripper
 
 _FRAMES_SAMPLED, _CHUNKS_SAMPLED = 128, range(3, 17)
 
@@ -58,7 +66,8 @@ def open_source(config: DatasetConfig, may_fill: bool) -> SourceIndex:
         found | dict.fromkeys(videos),
         buffer.root,
         lambda key: [] if key in videos else _sampled(buffer, key),
-        depth=config.depth,
+        lambda key: Camera(key, on_arm=True if of_umi and _UMI_CAMERA.fullmatch(key) else None),
+        config.depth,
     )
     times = list(map(buffer.times_reader(), buffer.episodes))
     fps = _rate([one for one in times if not isinstance(one, BadEpisode | None)])

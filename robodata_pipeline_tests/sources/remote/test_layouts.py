@@ -147,6 +147,16 @@ def test_real_recordings(workspace, hub, real_data, name):
     assert workspace.run_stages().packed.manifest.version == remote.version
 
 
+@pytest.mark.parametrize("kind", ["video", "image"])
+def test_depth_is_fetched_on_request(workspace, hub, real_data, kind):
+    hub.commit(folder := real_data / f"stand-ins/lerobot071-depth-{kind}")
+    workspace.build(path=URL)
+    assert not [name for name in hub.fetched() if "depth" in name]
+    remote = workspace.build(path=URL, **few(1, depth=["top_depth"])).manifest
+    local = workspace.build(path=folder, **few(1, depth=["top_depth"])).manifest
+    assert remote["depth"] and remote["version"] == local["version"]
+
+
 def test_add_fetches_the_first_few_of_many_bags(workspace, hub, real_data):
     for number in range(5):
         shutil.copytree(real_data / "stand-ins/arm-sqlite", workspace.source / f"take_{number}")

@@ -171,3 +171,14 @@ def test_the_sensor_and_schedules_notice_changes(workspace, prefix, hub, place):
             assert tick() == [("arm", True)]
             workspace.published().assert_holds(takes(count), [])
             assert tick() == [] and daemon.reason == "arm: up to date"
+
+
+def test_a_public_bucket_needs_no_credentials(workspace, prefix, server, monkeypatch):
+    write_v2(workspace.source, takes(2), [])
+    prefix.upload()
+    for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(variable)
+    monkeypatch.setenv("FSSPEC_S3_ANON", "true")
+    # This bucket is private, so the proof is that the server is asked, and says no.
+    process = workspace.start("stats", prefix.url)
+    assert "is denied" in process.communicate()[0]
