@@ -18,6 +18,7 @@ from benchmarks import (
     measures,
     page,
     scaling,
+    sources,
     statistics,
 )
 from benchmarks.measure import Unavailable
@@ -39,6 +40,8 @@ BENCHMARKS = {
     "stats-memory": statistics.memory,
     "gzip": chunks.gzip_images,
     "mcap": bags.mcap,
+    "zarr": sources.replay_buffer,
+    "fetch": sources.fetching,
     "tfrecord": exporting.tfrecords,
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,
