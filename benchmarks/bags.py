@@ -7,7 +7,7 @@ import numpy as np
 from mcap.writer import Writer
 
 from benchmarks import inputs
-from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, let_files_settle
+from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, let_files_settle, run
 from robodata_pipeline_tests.support import bags
 
 FPS, JOINT_RATE, JOINTS = 30, 200, 14
@@ -55,9 +55,8 @@ def mcap(folder: Path) -> Iterator[Result]:
     write_recording(folder / "source/arm.mcap", 1e9)
     let_files_settle()
     reading = baseline("messages", "source/arm.mcap")
-    *baselines, ours = best(
-        afresh(reading, folder), afresh([*reading, "pixels"], folder), build, rounds=2
-    )
+    messages, ours = best(afresh(reading, folder), build, rounds=2)
+    baselines = messages, run([*reading, "pixels"], folder)
     work = "A 1 GB MCAP with two JPEG cameras, whole build"
     for what, target, theirs in zip(
         ("its messages", "its messages and their JPEGs"), (1.5, None), baselines, strict=True

@@ -15,6 +15,9 @@ from robodata_pipeline.core.errors import BadEpisode
 Names = tuple[str, ...]
 Reading = tuple[Names, Sequence[float]]
 
+_NUMBERS = float, int, np.number, np.bool_
+_LISTS, _TEXTS = (np.ndarray, list, Sequence), (str, bytes)
+
 _JOINT_NAMES = "name", "joint_names", "names"
 # What the bare topic stands for, where its messages name joints.
 _POSITIONS = "position", "positions", "feedback.positions", "actual.positions"
@@ -184,11 +187,11 @@ def _wanted(fields: Any) -> list[str]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number | np.bool_)
+    return isinstance(value, _NUMBERS)
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list | np.ndarray | Sequence) and not isinstance(value, str | bytes)
+    return isinstance(value, _LISTS) and not isinstance(value, _TEXTS)
 
 
 def _itself(message: Any) -> Any:
