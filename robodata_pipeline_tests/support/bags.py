@@ -18,7 +18,14 @@ LOG_START = 1_750_000_000 * 10**9
 STAMP_START = 100 * 10**9  # as a simulator's: 55 years before the log's
 JOINTS = ("shoulder", "elbow", "wrist")
 
-_CUSTOM = {"lab_msgs/msg/Grip": "std_msgs/Header header\nstring mode\nfloat32 width\nbool closed"}
+_CUSTOM = {
+    "lab_msgs/msg/Grip": "std_msgs/Header header\nstring mode\nfloat32 width\nbool closed",
+    "control_msgs/msg/JointTrajectoryControllerState": (
+        "std_msgs/Header header\nstring[] joint_names\n"
+        "trajectory_msgs/JointTrajectoryPoint reference\n"
+        "trajectory_msgs/JointTrajectoryPoint feedback"
+    ),
+}
 
 
 @dataclass(frozen=True)

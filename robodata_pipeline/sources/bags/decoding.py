@@ -96,7 +96,7 @@ def _types(channel: Channel) -> Typestore:
     store = get_typestore(Stores.EMPTY)
     if channel.language == "ros2idl":
         for section in filter(str.strip, re.split(r"={80}\nIDL: .*\n", text)):
-            types = get_types_from_idl(section)
+            types = get_types_from_idl(re.sub(r"(?m)^#include.*", "", section))
             store.register({name: one for name, one in types.items() if name not in store.types})
     else:
         store.register(get_types_from_msg(text, _name(channel)))

@@ -32,6 +32,8 @@ from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.bags.series import Key, Series
 from robodata_pipeline.sources.next_state import shifted
 
+_TEXTS = ""  # stands among the topics for the instructions, since no topic has that name
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -196,9 +198,9 @@ class _Pass(ExitStack):
             with naming(name):
                 recorded[name] = topic.finish()
         logged_texts = np.array(instructions.logged, np.int64)
-        recorded[""] = Times(logged_texts, np.zeros_like(logged_texts))
+        recorded[_TEXTS] = Times(logged_texts, np.zeros_like(logged_texts))
         times = clocks.on_one_clock(recorded, self._selection.clock)
-        return times, times.pop("")
+        return times, times.pop(_TEXTS)
 
     def _signal(
         self, topic: str, times: Ints, key: Key | None = None, columns: Sequence[int] = ()

@@ -21,6 +21,8 @@ from robodata_pipeline.sources.keys import MOST_LISTED
 from robodata_pipeline.sources.walk import number_episodes
 from robodata_pipeline.storage.fingerprints import signature_of
 
+# Recorders end a name in the time of day, whose seconds are no episode number.
+_DATED = re.compile(r"\d*([-_T:]\d\d){3}(_\d+)?$")
 _TRANSPORT = re.compile(r"/(compressed|compressedDepth|h26[45]|foxglove)$")
 
 
@@ -60,7 +62,7 @@ def open_source(
             "no topic holds commands, so each step's action is the next state; "
             "`action: next_state` confirms it"
         )
-    numbers, numbers_shift = number_episodes([one.name for one in recordings])
+    numbers, numbers_shift = number_episodes([_DATED.sub("-", one.name) for one in recordings])
     episodes = [
         EpisodeRef(
             number=number,

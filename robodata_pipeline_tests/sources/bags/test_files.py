@@ -242,3 +242,17 @@ def test_without_the_libraries(workspace, monkeypatch):
     record(workspace.source, takes(1))
     monkeypatch.setitem(sys.modules, "rosbags", None)
     assert "pip install '.[bags]'" in workspace.refusal()
+
+
+def test_the_time_in_a_name_is_no_episode_number(workspace):
+    for one, time in zip(takes(2), ("18_01_47", "18_02_13"), strict=True):
+        mcap(workspace.source / f"rosbag2_2025_05_09-{time}", [*bags.arm(one)])
+    assert [one["episode"] for one in workspace.build().episodes()] == [0, 1]
+
+
+def test_bags_beside_hdf5_files_need_the_format_named(workspace):
+    recorded = record(workspace.source / "bags", takes(1))
+    (workspace.source / "converted").mkdir()
+    (workspace.source / "converted/run.h5").touch()
+    assert "run.h5" in workspace.refusal()
+    workspace.build(format="bag").assert_holds(recorded)
