@@ -23,7 +23,7 @@ _BEGUN = ".robodata-begun"
 _VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
 # Trainers leave files of their own beside ours.
 _OF_A_VERSION = re.compile(
-    r"(data|videos|meta)/.+\.(parquet|mp4|jsonl)|meta/(info|stats|modality)\.json"
+    r"(data(-\w+)?|videos|meta)/.+\.(parquet|mp4|jsonl)|meta/(info|stats|modality)\.json"
     rf"|{re.escape(JOURNAL)}"
 )
 
@@ -76,11 +76,11 @@ class Versions:
     def begin(self, version: str) -> None:
         self.folder.write(_BEGUN, version.encode())
 
-    def publish(self, version: str, outlives: Callable[[str], object]) -> None:
+    def publish(self, version: str, lasting: Callable[[str], str | None]) -> None:
         """Makes a whole version the current one, in one step.
 
-        A trainer that was started on the link goes on opening files through it. So the names
-        that `outlives` accepts, and that the new version lacks, lead on to the earlier files.
+        A trainer that was started on the link goes on opening files through it. So the new
+        version gets a link to each earlier file or folder that `lasting` makes of a file's name.
         """
         before, target = self.current(), f"{self.folder.name}/{version}"
         if before == version:
@@ -89,14 +89,17 @@ class Versions:
             self._exports.write(self.kind, f"{target}\n".encode())
             return
         home = self.folder.path.resolve()
-        for name in filter(outlives, (self.folder / before).files() if before else ()):
+        links = _links_in(home / before) if before else []
+        names = [str(link.relative_to(home / str(before))) for link in links]
+        names += (self.folder / before).files() if before else ()
+        for name in set(filter(None, map(lasting, names))):
             if not (link := home / version / name).exists():
                 earlier = (home / str(before) / name).resolve()
                 link.parent.mkdir(parents=True, exist_ok=True)
                 _link(link, os.path.relpath(earlier, link.parent))
         _link(self.folder.path.parent / self.kind, target)
         sync(self.folder.path.parent)
-        for link in _links_in(home / before) if before else ():
+        for link in links:
             link.unlink()
 
     def superseded(self) -> dict[str, dict[str, Stored]]:

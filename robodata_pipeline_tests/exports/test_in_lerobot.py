@@ -113,6 +113,28 @@ arguments = ["merged", "fewer"]
     assert_equal(fewer, recorded[1:], BOTH, {1: slice(2, 9)})
 
 
+def test_a_later_export_does_not_disturb_it(workspace):
+    write_v2(workspace.source, recorded := takes(3))
+    first = export(workspace).root.readlink()
+    link = export(workspace, edits={0: {"drop": True}, 1: {"keep": [2, 9]}}).root
+    code = """
+import os
+
+link, first = arguments
+def point(target):
+    os.remove(link)
+    os.symlink(target, link)
+
+later = os.readlink(link)
+point(first)
+opened = LeRobotDataset("local/export", root=link)
+point(later)
+LeRobotDataset, arguments = lambda *_, **__: opened, [link]
+"""
+    (items,) = ask_lerobot(workspace.folder, code + READ_EVERY_FRAME, link, first)
+    assert_equal(items, recorded, BOTH)
+
+
 def test_lerobot_train(workspace):
     write_v2(workspace.source, takes(3))
     options = {

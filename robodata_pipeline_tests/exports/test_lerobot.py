@@ -94,6 +94,7 @@ def test_v3_copies_a_trimmed_video_from_the_keyframe_before(workspace):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_an_export_is_a_source(workspace, version):
     write_v2(workspace.source, recorded := takes(3), options={"g": "4"})
+    export(workspace, {"version": version}, {0: {"drop": True}, 2: {"keep": [1, 5]}})
     first = export(workspace, {"version": version}, {1: {"keep": [2, 9]}}).root.resolve()
     again = Workspace(workspace.folder / "again")
     again.folder.mkdir()

@@ -48,7 +48,6 @@ def test_a_change_costs_its_own_videos_and_gives_a_fresh_builds_bytes(workspace,
     assert [one in earlier for one in kept] == [True, False, True, False]
     assert second.episodes[0].tasks == ["stack"] * 12
     assert contents(first.root) == before
-    assert ("must start again" in workspace.warnings) == (version == "v2.1")
 
     fresh = Workspace(workspace.folder / "fresh")
     fresh.folder.mkdir()
@@ -58,18 +57,24 @@ def test_a_change_costs_its_own_videos_and_gives_a_fresh_builds_bytes(workspace,
     )
 
 
-def test_a_run_that_reads_through_the_link_keeps_its_frames_until_gc(workspace):
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_run_that_reads_through_the_link_keeps_its_frames_until_gc(workspace, version):
     write_v2(workspace.source, recorded := takes(3))
-    opened = export(workspace)
-    export(workspace, edits={0: {"drop": True}})
+    options = {"version": version}
+    opened = export(workspace, options)
+    export(workspace, options, {0: {"drop": True}})
     workspace.build(exports=["lerobot"], episodes={"include": [2]})
-    latest = export(workspace, {"reencode": True}, episodes={"include": [2]})
+    latest = export(workspace, options | {"reencode": True}, episodes={"include": [2]})
+    if version == "v2.1":  # GR00T reads tables as it goes
+        opened.episodes = list(map(opened.read_episode, opened.listing))
     opened.assert_holds(recorded, BOTH)
+    assert len([*latest.root.glob("data/*/*.parquet")]) == 1
 
     theirs = next(workspace.folder.glob("out/arm/exports/*/*/meta")) / "relative_stats.json"
     theirs.write_text("{}")
     assert workspace.robodata("gc", "--yes").count("arm: lerobot export") == 2
     assert len([*workspace.folder.glob("out/**/*.mp4")]) == 2
+    assert not any(path.is_symlink() for path in latest.root.resolve().rglob("*"))
     assert theirs.exists()
     latest.assert_holds(recorded[2:], BOTH)
     assert "Nothing to free" in workspace.robodata("gc", "--yes")

@@ -55,9 +55,9 @@ class ExportedSet:
         else:
             self.listing = lines(self.root / "meta/episodes.jsonl")
             self.tasks = [row["task"] for row in lines(self.root / "meta/tasks.jsonl")]
-        self.episodes = list(map(self._episode, self.listing))
+        self.episodes = list(map(self.read_episode, self.listing))
 
-    def _episode(self, row):
+    def read_episode(self, row):
         def path(template, of, **more):
             place = {name: row.get(f"{of}/{name}") for name in ("chunk_index", "file_index")}
             number = {"episode_index": index, "episode_chunk": index // 1000}

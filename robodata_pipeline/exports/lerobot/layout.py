@@ -23,8 +23,12 @@ IMAGES = "observation.images."
 V3_DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 V3_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+# v2.1 numbers its files by position, so its templates hold a key of the content instead. Readers
+# that take all of data/ must find no earlier version's there, so the tables are in both places.
+V2_KEYED_DATA = "data-KEY/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+V2_VIDEO = "videos/chunk-{episode_chunk:03d}-KEY/{video_key}/episode_{episode_index:06d}.mp4"
 
+_NAMED_BY_CONTENT = re.compile(r"videos/.+/file-\d+\.mp4|videos/chunk-\d+-\w+|data-\w+")
 _KEY_DIGITS = 10**8
 _GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")  # they tell no cameras apart
 _FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
@@ -81,13 +85,13 @@ class Layout:
             dict.fromkeys(text or "" for one in episodes for text in one.texts.values())
         )
         numbers = {text: number for number, text in enumerate(self.tasks)}
-        # A blank video takes its size from the camera's first real one.
-        self._models = {
-            camera: self._video_key(
-                next(one for one in episodes if one.info.images[camera]), camera
-            )
-            for camera in self.cameras.values()
+        by_camera = {
+            feature: self._video_keys(episodes, at) for feature, at in self.cameras.items()
         }
+        steps = [(_steps_key(one), one.info.steps, [*one.texts.items()]) for one in episodes]
+        key = key_of(steps, by_camera, str(self.rate))[:12]
+        self.data_path = V3_DATA if self.is_v3 else V2_KEYED_DATA.replace("KEY", key)
+        self.video_path = V3_VIDEO if self.is_v3 else V2_VIDEO.replace("KEY", key)
         first_rows = accumulate((one.info.steps for one in episodes), initial=0)
         self.entries = [
             Entry(
@@ -95,7 +99,7 @@ class Layout:
                 index,
                 first_row,
                 {task: numbers[text or ""] for task, text in accepted.texts.items()},
-                {feature: self._video(accepted, index, feature) for feature in self.cameras},
+                {f: self._video(accepted, index, f, keys[index]) for f, keys in by_camera.items()},
             )
             for index, (accepted, first_row) in enumerate(zip(episodes, first_rows, strict=False))
         ]
@@ -110,26 +114,28 @@ class Layout:
         videos = (video for entry in self.entries for video in entry.videos.values())
         return {one.name: one.key for one in self.tables} | {one.name: one.key for one in videos}
 
-    def _video(self, accepted: Accepted, index: int, feature: str) -> Video:
+    def _video(self, accepted: Accepted, index: int, feature: str, key: str) -> Video:
         camera = self.cameras[feature]
-        is_blank = not accepted.info.images[camera]
-        if is_blank:
-            key = key_of(self._models[camera], accepted.info.steps)
-        else:
-            key = self._video_key(accepted, camera)
         # v3 leaves a file's numbers to the writer. Ours rise with the episodes and end in a part of
         # the key, so that a name means the same frames in every version of an export.
         chunk, position = divmod(_number(accepted), CHUNK)
         chunk += self._first_validation_chunk * (index >= self.train)
         file = position * _KEY_DIGITS + int(key, 16) % _KEY_DIGITS
-        name = (V3_VIDEO if self.is_v3 else V2_VIDEO).format(
+        name = self.video_path.format(
             video_key=feature,
             chunk_index=chunk,
             file_index=file,
             episode_chunk=index // CHUNK,
             episode_index=index,
         )
-        return Video(name, key, (chunk, file), camera, is_blank)
+        return Video(name, key, (chunk, file), camera, not accepted.info.images[camera])
+
+    def _video_keys(self, episodes: list[Accepted], camera: int) -> list[str]:
+        keys = [one.info.images[camera] and self._video_key(one, camera) for one in episodes]
+        model = next(filter(None, keys))  # a blank video takes its size from a real one
+        return [
+            key or key_of(model, one.info.steps) for key, one in zip(keys, episodes, strict=True)
+        ]
 
     def _video_key(self, accepted: Accepted, camera: int) -> str:
         """A transform counts only by the frames that it shows."""
@@ -157,23 +163,29 @@ class Layout:
         enough = VALUES_IN_A_TABLE if self.is_v3 else 0
         for number, entries in enumerate(batched(self.entries, lambda e: len(e) * width, enough)):
             chunk, file = divmod(number, CHUNK)
-            name = (V3_DATA if self.is_v3 else V2_DATA).format(
-                chunk_index=chunk, file_index=file, episode_chunk=chunk, episode_index=number
-            )
             content = [
                 (
-                    entry.accepted.transformed or entry.accepted.planned.steps_key,
+                    _steps_key(entry.accepted),
                     (len(entry), entry.index, entry.first_row, [*entry.tasks.items()]),
                 )
                 for entry in entries
             ]
             key = key_of(EXPORTS_VERSION, str(self.rate), content)
-            yield Table(name, key, (chunk, file), entries)
+            for template in [self.data_path] if self.is_v3 else [self.data_path, V2_DATA]:
+                name = template.format(
+                    chunk_index=chunk, file_index=file, episode_chunk=chunk, episode_index=number
+                )
+                yield Table(name, key, (chunk, file), entries)
 
 
-def is_named_by_content(name: str) -> bool:
-    """Whether it is the name of a v3 video."""
-    return name.startswith("videos/") and "/file-" in name
+def named_by_content(name: str) -> str | None:
+    """The file, or the folder above it, whose name never comes to mean anything else."""
+    match = _NAMED_BY_CONTENT.match(name)
+    return match[0] if match else None
+
+
+def _steps_key(accepted: Accepted) -> str:
+    return accepted.transformed or accepted.planned.steps_key
 
 
 def _number(accepted: Accepted) -> int:

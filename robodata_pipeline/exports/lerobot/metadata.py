@@ -16,10 +16,6 @@ from robodata_pipeline.exports.lerobot import LeRobot
 from robodata_pipeline.exports.lerobot.layout import (
     CHUNK,
     IMAGES,
-    V2_DATA,
-    V2_VIDEO,
-    V3_DATA,
-    V3_VIDEO,
     Entry,
     Layout,
     Table,
@@ -138,7 +134,6 @@ class Metadata:
         splits = {"train": f"0:{layout.train}"}
         if layout.train < count:
             splits["validation"] = f"{layout.train}:{count}"
-        data, video = (V3_DATA, V3_VIDEO) if layout.is_v3 else (V2_DATA, V2_VIDEO)
         v2_totals = {
             "total_videos": count * len(layout.cameras),
             "total_chunks": -(-count // CHUNK),
@@ -156,8 +151,8 @@ class Metadata:
             "chunks_size": CHUNK,
             "fps": layout.fps,
             "splits": splits,
-            "data_path": data,
-            "video_path": video if cameras else None,
+            "data_path": layout.data_path,
+            "video_path": layout.video_path if cameras else None,
             "features": cameras | self._columns,
         }
 

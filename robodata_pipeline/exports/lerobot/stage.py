@@ -1,14 +1,13 @@
 """Makes a version of the export from what earlier ones hold and what is new, and publishes it."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from robodata_pipeline.core.errors import counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.exports.base import Exported
 from robodata_pipeline.exports.folder import ExportFolder
 from robodata_pipeline.exports.lerobot import LeRobot
-from robodata_pipeline.exports.lerobot.layout import Entry, Layout, Video, is_named_by_content
+from robodata_pipeline.exports.lerobot.layout import Entry, Layout, Video, named_by_content
 from robodata_pipeline.exports.lerobot.metadata import Metadata
 from robodata_pipeline.exports.lerobot.statistics import measure
 from robodata_pipeline.exports.lerobot.tables import TablesJob, write_tables
@@ -53,14 +52,15 @@ class LeRobotExport:
 
     @property
     def outdated(self) -> int:
-        return len(self._current.lacking(self._keys)) if self._current else len(self._keys)
+        current = self._versions.open(self._before) if self._before else None
+        return len(current.lacking(self._keys) if current else self._keys)
 
     def run(self) -> Exported:
         target, output = self._target, self._context.output
         lacking = set(self._keys) - self._sound(target, self._keys)
         if lacking or self._before != self._version:
             lacking.update(self._metadata.names())
-        warnings = [*self._omissions(), *self._disturbance()]
+        warnings = [*self._omissions()]
         if lacking:
             donors = dict.fromkeys([self._before, self._versions.begun()])
             self._versions.begin(self._version)
@@ -75,18 +75,9 @@ class LeRobotExport:
                 target.save()
         output.check_lock()
         target.check_whole()
-        self._versions.publish(self._version, self._outlives)
+        self._versions.publish(self._version, named_by_content)
         output.mark_damaged(self._part, [])
         return Exported(self._version, target.folder, len(self._keys), len(lacking), 0, warnings)
-
-    @cached_property
-    def _current(self) -> ExportFolder | None:
-        if self._before == self._version:
-            return self._target
-        return self._versions.open(self._before) if self._before else None
-
-    def _outlives(self, name: str) -> bool:
-        return self._layout.is_v3 and is_named_by_content(name)
 
     def _sound(self, folder: ExportFolder, wanted: dict[str, str]) -> set[str]:
         """Those of the `wanted` files that `folder` has under these keys, undamaged."""
@@ -167,16 +158,6 @@ class LeRobotExport:
         contents = self._metadata.contents(videos, stats)
         for name, pieces in zip(self._metadata.names(), contents, strict=True):
             self._target.finish(name, self._keys[name], self._destination.put(name, pieces))
-
-    def _disturbance(self) -> Iterator[str]:
-        """v2.1 names files by their episodes' positions, so a name can come to mean another."""
-        if self._current and self._before != self._version and not self._layout.is_v3:
-            made = self._current.keys()
-            if any(self._keys.get(n) != key for n, key in made.items() if "meta/" not in n):
-                yield (
-                    f"episodes under {self._part} have changed or moved. A training run that reads "
-                    f"through that link must start again; one on {self._current.folder} need not"
-                )
 
     def _omissions(self) -> Iterator[str]:
         """What a user might expect of the export in vain."""
