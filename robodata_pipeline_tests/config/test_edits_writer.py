@@ -167,7 +167,7 @@ def test_edits_that_were_switched_off_stay_off(workspace):
 
 def test_an_entry_that_another_copies_is_left_alone(workspace):
     workspace.config_file.write_text(text := "datasets:\n  arm: &arm {path: a}\n  twin: *arm\n")
-    with pytest.raises(RobodataError, match=r"Add `edits: edits/arm\.yaml` to arm"):
+    with pytest.raises(RobodataError, match=r"`edits` to edits/arm\.yaml"):
         ensure_edits_file(load_project(workspace.config_file), "arm")
     assert workspace.config_file.read_text() == text
     assert not list(workspace.folder.glob("edits/*"))
