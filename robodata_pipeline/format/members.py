@@ -3,15 +3,16 @@
 _BLOCK = 512
 
 
-def split_members(content: bytes, start: int, end: int) -> tuple[str, dict[str, memoryview]]:
+def split_members(content: bytes, start: int, end: int) -> tuple[str, dict[str, bytes]]:
     """The key of the sample that lies there, and its members by suffix. Else raises ValueError."""
-    view, at, members = memoryview(content), start, {}
+    at, members = start, {}
     stem = content.index(b".", start, start + 100) + 1 - start  # the key starts every member's name
     while at < end:
         size = int(content[at + 124 : at + 135], 8)
         suffix = content[at + stem : content.index(0, at)].decode()
         at += _BLOCK
-        members[suffix] = view[at : at + size]
+        # A copy: views count toward full garbage collections, which beside PyTorch take 0.1 s.
+        members[suffix] = content[at : at + size]
         at += size + -size % _BLOCK
     if at != end:
         raise ValueError("its tar headers are damaged")

@@ -81,7 +81,7 @@ class NpzTemplate:
 class NpzLayout:
     """Reads files like `example` by position."""
 
-    def __init__(self, example: memoryview) -> None:
+    def __init__(self, example: bytes) -> None:
         self._size = len(example)
         self._arrays: dict[str, tuple[slice, np.dtype[Any], tuple[int, ...]]] = {}
         self._checks: dict[str, tuple[slice, slice]] = {}  # where an entry and its CRC lie
@@ -96,7 +96,7 @@ class NpzLayout:
                 self._arrays[name] = slice(end - array.nbytes, end), array.dtype, array.shape
                 self._checks[name] = slice(start, end), slice(crc, crc + 4)
 
-    def check(self, file: memoryview) -> None:
+    def check(self, file: bytes) -> None:
         """Raises ValueError if it is damaged."""
         if len(file) != self._size:
             raise ValueError("its arrays are unlike the others'")
@@ -104,7 +104,7 @@ class NpzLayout:
             if crc32(file[content]) != int.from_bytes(file[crc], "little"):
                 raise ValueError(f"its {name} fails its CRC")
 
-    def read(self, files: Sequence[memoryview]) -> dict[str, NDArray[Any]]:
+    def read(self, files: Sequence[bytes]) -> dict[str, NDArray[Any]]:
         """Each array of all the files, [N, ...]."""
         rows = np.frombuffer(b"".join(files), np.uint8).reshape(len(files), self._size)
         return {

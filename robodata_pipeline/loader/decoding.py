@@ -26,7 +26,7 @@ _BATCHES_UNDER_WAY = 2
 
 
 # How to decode, what, and where to. An absent image leaves zeros.
-_Job = tuple[Callable[[memoryview, NDArray[Any]], None], Encoded | None, NDArray[Any]]
+_Job = tuple[Callable[[bytes, NDArray[Any]], None], Encoded | None, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class Images:
         usual = next(filter(None, sizes), (1, 1))
         return [size or usual for size in sizes]
 
-    def _size_of(self, content: memoryview) -> Size:
+    def _size_of(self, content: bytes) -> Size:
         height, width, *_ = simplejpeg.decode_jpeg_header(content, strict=False)
         return height, width
 
-    def _decode(self, content: memoryview, target: NDArray[Any]) -> None:
+    def _decode(self, content: bytes, target: NDArray[Any]) -> None:
         if self.all_fit or self._size_of(content) == target.shape[:2]:
             simplejpeg.decode_jpeg(content, buffer=target, strict=False)
         else:
@@ -83,11 +83,11 @@ class Images:
 class DepthMaps(Images):
     column, field, dtype, channels = PNGS, "depth", "u2", ()
 
-    def _size_of(self, content: memoryview) -> Size:
+    def _size_of(self, content: bytes) -> Size:
         height, width = read_depth(content).shape
         return height, width
 
-    def _decode(self, content: memoryview, target: NDArray[Any]) -> None:
+    def _decode(self, content: bytes, target: NDArray[Any]) -> None:
         target[:] = fit_depth(read_depth(content), (target.shape[0], target.shape[1]))
 
 
@@ -142,7 +142,7 @@ class Decoder:
         return {name: one.tolist() if one.dtype == object else one for name, one in plain.items()}
 
 
-_as_bytes = np.frompyfunc(lambda image: bytes(image.content) if image else b"", 1, 1)
+_as_bytes = np.frompyfunc(lambda image: image.content if image else b"", 1, 1)
 
 
 def _finished(batch: Sample, futures: list[Future[None]]) -> Sample:

@@ -24,7 +24,7 @@ JPEGS, PNGS = "jpegs", "pngs"
 class Encoded(NamedTuple):
     """An image, and where it is from in case it is damaged."""
 
-    content: memoryview
+    content: bytes
     version: Version
     place: int
 

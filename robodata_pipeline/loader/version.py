@@ -24,7 +24,7 @@ class Stored(NamedTuple):
     """A sample as it lies in its shard."""
 
     key: str
-    members: dict[str, memoryview]  # by suffix
+    members: dict[str, bytes]  # by suffix
     place: int  # its number in the split's stored order, shard after shard
 
 
