@@ -14,6 +14,7 @@ from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.defs.graph import standalone_definitions
 from robodata_pipeline.pipeline.build import Build
+from robodata_pipeline.review.checks import CHECKS
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.takes import takes
@@ -84,7 +85,7 @@ def test_work_that_is_done_upstream_is_reported(workspace, instance, asset, part
     assert facts["validation_samples"] == published["validation"]["samples"] > 0
     assets, checks = shown(instance, "staleStatusByPartition")
     assert checks.pop("cameras_are_live") == {"failed": ["arm"]}
-    assert list(checks.values()) == [{"succeeded": ["arm"]}] * 6
+    assert list(checks.values()) == [{"succeeded": ["arm"]}] * (len(CHECKS) - 1)
     for name in (*STAGES, asset):
         assert assets[name]["staleStatusByPartition"] == ["FRESH"], name
 
@@ -123,6 +124,7 @@ def test_each_dataset_shows_only_what_is_true_of_it(workspace, instance):
     }
     broken = ["late", "lost", "pick_v1.5"]
     assert sorted(assets["raw_episodes"]["assetPartitionStatuses"]["failedPartitions"]) == broken
-    assert list(checks.values()) == [{"succeeded": ["exported", "plain"], "skipped": broken}] * 7
+    each = {"succeeded": ["exported", "plain"], "skipped": broken}
+    assert list(checks.values()) == [each] * len(CHECKS)
     for mistake in ("such as 'pick_v1_5'", "'no...partition' is not", "late.schedule: '0 x * * *'"):
         assert mistake in assets["mistakes_in_config"]["description"]
