@@ -75,7 +75,7 @@ def test_planted_faults_are_flagged_in_any_unit_and_nothing_else_is(workspace, s
     assert all(kind in found[number] for number, kind in planted.items())
 
     assert [row["length"] for row in rows] == [*map(len, recorded)]
-    assert place(rows[1], "jump") in (["action", 3, 39, 41], ["action", 3, 40, 42])
+    assert place(rows[1], "jump") == ["action", 3, 39, 41]
     assert "action dimension 3 (a3) jumps by" in flag(rows[1], "jump")["message"]
     assert place(rows[3], "stuck") == ["state", 1, 30, 70] and rows[3]["stuck"] == 40
     assert {row["lag"] for row in rows[18:]} == {LAG} and rows[5]["lag"] == LAG + 6
@@ -107,7 +107,7 @@ def test_measures_are_of_the_packed_episode_and_flags_give_source_steps(workspac
     select = {"select": {"action": [3, 0]}}
     rows = listed(workspace, with_faults(), edits="edits.yaml", transforms=[select])
     assert rows[1]["length"] == 80
-    assert place(rows[1], "jump") in (["action", 0, 39, 41], ["action", 0, 40, 42])
+    assert place(rows[1], "jump") == ["action", 0, 39, 41]
     assert kinds(rows)[3] == {"short"} and 7 not in kinds(rows)
     assert [rows[5][key] for key in ("status", "reason", "length", "flags")] == [
         "dropped",

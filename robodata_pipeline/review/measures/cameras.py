@@ -65,7 +65,7 @@ def camera_stretches(
         sharpness, blurred = frames.blurred(black)
         found += [stretch("blurred", *run) for run in blurred]
         moving = ~idle[steps]
-        for start, stop in frames.frozen(black):
+        for start, stop in frames.frozen(black, moving):
             # While the robot rests, a simulated or a noiseless scene rightly stands still.
             if 2 * np.count_nonzero(moving[start:stop]) >= shortest or stop - start == len(steps):
                 found.append(stretch("frozen", start, stop))
@@ -108,15 +108,18 @@ class _Frames:
                     blurred[start + first : start + last] = True
         return sharp, self._long(runs(blurred))
 
-    def frozen(self, black: Mask) -> Iterator[tuple[int, int]]:
+    def frozen(self, black: Mask, moving: Mask) -> Iterator[tuple[int, int]]:
         count, stride = len(self._sizes), self._shortest // 2
         if count < self._shortest:
             return
         steady = np.abs(np.diff(self._sizes)) <= 2 + SAME_SIZE_WITHIN * self._sizes[1:]
         # Every stretch that is long enough holds two neighbours of this grid.
         grid: Ints = np.arange(0, count, stride)
-        steady_before = np.concatenate([[0], np.cumsum(steady)])[grid]
-        suspects = grid[:-1][2 * np.diff(steady_before) > stride].tolist()
+
+        def between(mask: Mask) -> Ints:
+            return np.diff(np.concatenate([[0], np.cumsum(mask)])[grid])
+
+        suspects = grid[:-1][(2 * between(steady) > stride) & (between(moving) > 0)].tolist()
         if self._alike(self._by_size[0], self._by_size[-1]):  # too noisy for sizes to tell
             suspects.insert(0, 0)
         done = 0

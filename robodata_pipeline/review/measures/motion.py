@@ -15,6 +15,7 @@ SKETCH_PARTS = 6
 OUTLYING_SHARE = 0.02  # of the steps, at each end of a dimension's range
 ABRUPT_RATIO = 4  # of a jump to the changes around it
 _AROUND = np.arange(-4, 5)
+SHORTEST_FOR_JERK = 10
 JERKS_LEFT_OUT = 12  # a jump makes three
 SHORTEST_HOLD = 3  # steps; a switch that flips back sooner is a glitch
 SHORTEST_FOR_LAG, LONGEST_LAG_SECONDS = 16, 1.5
@@ -63,7 +64,7 @@ def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np
         states, actions = _pairs(episode.state_names, episode.action_names, width, len(values))
         reach = min(steps // 4, max(SHORTEST_FOR_LAG, steps_in(LONGEST_LAG_SECONDS, episode.fps)))
         lag, of_positions = _lag(change[states], change[actions], values[actions, :-1], reach)
-        if steps > 3:
+        if steps >= SHORTEST_FOR_JERK:
             motion.jerk[:], motion.jitter[:] = _jerk(change)
         _jumps(motion, change, ranked, episode.source_steps)
         followed = (states, actions, lag or 0) if of_positions else None
@@ -131,6 +132,7 @@ def _jumps(motion: Motion, change: Floats, ranked: Floats, source_steps: Ints) -
     size, rows = np.abs(change), np.arange(len(change))
     at = size.argmax(axis=1)
     motion.jump[:] = size[rows, at]
+    at -= (at > 0) & (2 * size[rows, at - 1] > motion.jump)  # a spike begins on its way out
     # Near an end the window is moved inwards, so that it never counts the jump twice.
     steps = size.shape[1]
     if steps >= len(_AROUND):
