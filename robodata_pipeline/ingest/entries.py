@@ -28,10 +28,13 @@ def finish_entry(file: BinaryIO, facts: Any, arrays: Arrays) -> None:
     """Ends an entry whose payload, if it has one, is already in `file`."""
     types = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
     description = json.dumps([facts, types]).encode()
-    body = b"".join([description, *(array.tobytes() for array in arrays.values())])
-    sizes = file.tell(), len(description), len(body) - len(description)
-    file.write(body)
-    file.write(_FOOTER.pack(*sizes, xxhash.xxh3_64_intdigest(body)))
+    # Not joined first: the arrays may describe a whole dataset.
+    held = [np.ravel(array).view(np.uint8).data for array in arrays.values()]
+    sizes, checksum = (file.tell(), len(description), sum(map(len, held))), xxhash.xxh3_64()
+    for part in (memoryview(description), *held):
+        file.write(part)
+        checksum.update(part)
+    file.write(_FOOTER.pack(*sizes, checksum.intdigest()))
 
 
 def read_entry(path: str) -> tuple[Any, Arrays]:
