@@ -1,6 +1,7 @@
 """A YAML file that people write by hand: its values as text, and the line of each."""
 
 import math
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -76,6 +77,18 @@ class _TextLoader(BoundedLoader):
                 lines[key.value] = key.start_mark.line + 1
         return node
 
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        try:  # JSON spells an emoji as two escapes, which YAML leaves apart
+            pairs = re.compile(r"[\ud800-\udbff].?", re.DOTALL)
+            node.value = pairs.sub(
+                lambda pair: pair[0].encode("utf-16", "surrogatepass").decode("utf-16"), node.value
+            )
+        except UnicodeError:
+            problem = "an escape stands for half a character"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+        return node
+
 
 def _likely_cause(error: yaml.MarkedYAMLError) -> str:
     """For what comes along when a config is pasted from a web page or a chat."""
@@ -101,9 +114,14 @@ class Document:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             problem = f"{error.problem}.{_likely_cause(error)}"
             raise RobodataError(f"{file}{line}: not valid YAML: {problem}") from None
-        except yaml.YAMLError:
+        except yaml.reader.ReaderError as error:
+            if error.encoding == "unicode":  # it was decoded
+                raise RobodataError(
+                    f"{file} holds the control character {error.character:#04x}. Take it out, or save "
+                    "the file as UTF-8."
+                ) from None
             raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-        except (ValueError, KeyError) as error:  # a value that does not fit its tag, like `!!int a`
+        except (ValueError, LookupError, AttributeError) as error:  # unfit for its tag: `!!int a`
             raise RobodataError(f"{file}: not valid YAML: {error}.") from None
         except RecursionError:
             raise RobodataError(f"{file} is nested too deeply to be a config.") from None
@@ -124,7 +142,9 @@ class Document:
         """The file and the line. A number stands for a position in a list or a mapping."""
         node, line = self.root, 0
         for name in place:
-            if isinstance(node, yaml.SequenceNode) and name.isdigit():
+            if isinstance(node, yaml.SequenceNode) and name.isdecimal():
+                if int(name) >= len(node.value):  # the item that is missing
+                    break
                 node = node.value[int(name)]
                 line = node.start_mark.line
                 continue

@@ -72,7 +72,9 @@ def set_in_entry(file: Path, name: str, keys: Sequence[str], path: str) -> None:
                 return changed
         raise RobodataError(
             f"cannot edit {file} as it is written. "
-            f"Set {name}'s `{'.'.join(keys)}` to {scalar(path)}."
+            f"Set {name}'s `{'.'.join(keys)}` to {scalar(path)}. "
+            f"If it shares `{keys[0]}` with another entry through an anchor, first give it a whole "
+            "copy of its own."
         )
 
     rewrite(file, change)

@@ -29,6 +29,7 @@ class Episode:
     tasks: Ints  # [T], keys of `texts`
     texts: Mapping[int, str | None]  # None for a task that the source gives no instruction
     starts_sample: NDArray[np.bool_]  # [T]. The other steps are only read by action chunks
+    action_is_next_state: bool = False  # as recorded; else it is a command
 
     def __len__(self) -> int:
         return len(self.action)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
 from robodata_pipeline.exports.base import EpisodeExporter, Exported
@@ -27,6 +27,15 @@ class EpisodeExport:
         self._reader = catalog.reader(context.cache)
         cameras, self._warnings = self._exporter.cameras(catalog)
         options = self._exporter.cache_key(context)
+        # The source's own rows know nothing of edits and transforms, and all files share a layout.
+        is_changed = any(one.transformed for one in catalog.episodes)
+        self._is_verbatim = self._exporter.takes_verbatim and not is_changed
+        had_rows = self._exporter.takes_verbatim and catalog.episodes[0].planned.episode.verbatim
+        if is_changed and had_rows:
+            self._warnings.append(
+                f"after edits or transforms, the {kind} export has the plain layout, with only "
+                f"the images that `cameras` chooses: {counted(len(catalog.cameras), 'camera')}"
+            )
         self._jobs: dict[str, ExportJob] = {}
         for accepted in catalog.episodes:
             job = self._job(accepted, cameras, options)
@@ -83,9 +92,7 @@ class EpisodeExport:
     def _job(self, accepted: Accepted, cameras: Mapping[str, int], options: object) -> ExportJob:
         episode, exporter = accepted.planned.episode, self._exporter
         fingerprints = {file: self._plan.fingerprints[file] for file in episode.files()}
-        # The source's own rows know nothing of transforms.
-        is_verbatim = exporter.takes_verbatim and not accepted.transformed
-        verbatim = episode.verbatim if is_verbatim else None
+        verbatim = episode.verbatim if self._is_verbatim else None
         inputs: object
         if verbatim:
             inputs = verbatim.cache_key

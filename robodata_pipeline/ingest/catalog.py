@@ -133,7 +133,9 @@ def _catalog(
     numbered = [(one.planned.episode.number, one) for one in sound]
     touched = [(one, results[number]) for number, one in numbered if number in results]
     if config.transforms:
-        source, key_widths = source_after_transforms(source, touched)
+        source, key_widths = source_after_transforms(config, source, touched)
+    elif touched:  # the source's statistics are of other steps
+        source = replace(source, prefers_shipped_stats=False)
     kept = []
     for number, one in numbered:
         if number not in results:

@@ -15,6 +15,7 @@ from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.ingest.plan import Planned
+from robodata_pipeline.sources.arrays import NEXT_STATE
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,4 +107,5 @@ class EpisodeReader:
             tasks=recorded.task,
             texts=accepted.texts,
             starts_sample=np.ones(len(every), bool),
+            action_is_next_state=self.action.keys == (NEXT_STATE,),
         )

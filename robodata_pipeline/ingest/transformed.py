@@ -62,14 +62,18 @@ def count_removed(config: DatasetConfig, results: Results) -> list[Removed]:
 
 
 def source_after_transforms(
-    source: SourceIndex, results: Results
+    config: DatasetConfig, source: SourceIndex, results: Results
 ) -> tuple[SourceIndex, Mapping[str, int]]:
     """The source as if it had recorded the transformed episodes, and the widths of its keys."""
     kept = [(accepted, result.made) for accepted, result in results if result.made]
     if not kept:
+        position = max([steps for steps, _ in result.sizes].index(0) for _, result in results) - 1
+        (name,) = config.transforms[position]
+        line = config.transform_line(position)
+        remedy = "Does your function lack its `return`?" if name == "python" else "Take it out."
         raise RobodataError(
-            "`transforms` leaves no episode. Does the robot never move, or does a function of "
-            "yours lack its `return`?"
+            f"{line + ': ' if line else ''}`transforms` leaves no episode: `{name}` drops the "
+            f"last one. {remedy}"
         )
     first, layout = kept[0][0], kept[0][1].layout
     for accepted, made in kept:

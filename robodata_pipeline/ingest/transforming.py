@@ -1,5 +1,6 @@
 """Applies a dataset's edits and transforms, once for each episode, and caches what they make."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.ranges import as_ranges
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
-from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, Cache
+from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import NO_EDIT, apply_edit
 from robodata_pipeline.ingest.info import digest_of
@@ -38,7 +39,7 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
         return {}
     source, inputs = plan.source, {}
     names = source.state.names, source.action.names, [camera.key for camera in source.cameras]
-    common = key_of(TRANSFORMS_VERSION, config.transform_records(), names)
+    common = key_of(TRANSFORMS_VERSION, config.transform_records(), names, source.action.keys)
     for one in sound:
         ref = one.planned.episode
         edit = plan.edits.of(ref.number)
@@ -85,6 +86,7 @@ def transform_all(
         batches = context.workers.batches(pending, EPISODES_PER_JOB)
         jobs = [_Job(reader, transforms, dict(batch)) for batch in batches]
         meter = context.progress.meter("Transforming", "episodes", lambda job: len(job.inputs))
+        cache.put(TRANSFORMING_SINCE, time.time())
         try:
             for _, made in context.workers.run(_transform, jobs, meter):
                 results |= made
@@ -92,6 +94,8 @@ def transform_all(
             _keep_results(cache, results)
     entries = sorted(result.made.entry for result in results.values() if result.made)
     cache.mark_in_use(TRANSFORMED_IN_USE, entries)
+    if cache.get(TRANSFORMING_SINCE):
+        cache.put(TRANSFORMING_SINCE, None)
     return results, len(pending)
 
 

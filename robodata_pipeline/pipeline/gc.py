@@ -1,5 +1,6 @@
 """Finds and deletes what no dataset or mixture needs any more. Only our own files are touched."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from robodata_pipeline.exports.folder import JOURNAL
 from robodata_pipeline.exports.versions import versioned_exports
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
-from robodata_pipeline.ingest.cache import MIRRORED, Cache
+from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
 from robodata_pipeline.publish.output import SCRATCH
 from robodata_pipeline.publish.soundness import Soundness
@@ -157,19 +158,25 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
     # Listed first: a build records its entries as in use before it makes them, so none that is
     # made from here on can be taken for unused.
     listed = cache.files()
-    in_use, removed = set(), []
+    in_use, removed, spared_from = set(), [], math.inf
     urls = [config.url for config in project.sound_datasets().values()]
     for home in project.cache.glob("datasets/*/*/"):
         if home.parent == ours and home.name not in project.entries:
             removed.append(f"{home.relative_to(project.cache)}/")
         else:
-            in_use |= set(Cache(project.cache, home).in_use())
-            urls.append(parse_url(Cache(project.cache, home).get(MIRRORED)))
+            dataset = Cache(project.cache, home)
+            spared_from = min(spared_from, dataset.get(TRANSFORMING_SINCE) or math.inf)
+            in_use |= set(dataset.in_use())
+            urls.append(parse_url(dataset.get(MIRRORED)))
     files = {
         file: stored
         for file, stored in listed.items()
         if file.startswith(tuple(removed))
-        or (_ENTRY.fullmatch(file) and file[-KEY_LENGTH:] not in in_use)
+        or (
+            _ENTRY.fullmatch(file)
+            and file[-KEY_LENGTH:] not in in_use
+            and stored.modified < spared_from - 2
+        )
     }
     if files:
         yield Garbage("cache: entries that no dataset uses", cache, files)

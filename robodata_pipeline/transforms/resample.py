@@ -20,7 +20,7 @@ LEAST_STEPS_TO_TELL = 20
 
 
 class Resample(Transform):
-    fps: float = Field(gt=0, lt=limits.FPS)
+    fps: float = Field(ge=0.001, lt=limits.FPS)
     sum: Choices | None = None  # the action's dimensions that are deltas
 
     def __call__(self, episode: Episode) -> Episode:
@@ -34,11 +34,13 @@ class Resample(Transform):
         # Each new step is the latest recorded one at or before its time.
         count = -(-len(episode) * stride.denominator // stride.numerator)
         kept = np.arange(count) * stride.numerator // stride.denominator
-        if self.sum is None and stride > 1:
+        if self.sum is None and stride > 1 and not episode.action_is_next_state:
             _check_no_deltas(episode)
         width = episode.action.shape[1]
         summed = dimension_numbers(self.sum or (), episode.action_names, width, "action")
-        action = episode.action[kept]
+        # A next state must lead to the next step that stays.
+        lasts = np.r_[kept[1:], len(episode)] - 1
+        action = episode.action[lasts if episode.action_is_next_state else kept]
         action[:, summed] = np.add.reduceat(episode.action[:, summed], kept)
         return episode.take(kept).replace(action=action, fps=self.fps)
 

@@ -195,6 +195,8 @@ def test_the_next_state_is_the_action_in_any_format(workspace, write):
         ("resample: {fps: 20}", "at most 10"),
         ("resample: {fps: 5, sum: [a9]}", "'a9' is not one of the action's dimensions"),
         ("resample: {}", "fps: this is required"),
+        ("resample: {fps: 1e-30}", "0.001"),
+        ("shift_action: {steps: 100}", "`shift_action` drops the last"),
         ("rescale: {action: {7: {scale: 2}}}", "numbered 0 to 4"),
         ("rescale: {action: {0: {scale: .nan}}}", "scale"),
         ("rescale: {}", "it needs `state` or `action`"),
@@ -216,6 +218,27 @@ def test_a_transform_that_cannot_apply_names_its_line(workspace, transform, mess
     with pytest.raises(RobodataError) as refused:
         workspace.run_stages()
     assert "datasets.yaml, line 7" in str(refused.value) and message in str(refused.value)
+
+
+def test_the_next_state_stays_the_next_at_a_lower_rate(workspace):
+    one = take(0, 13)
+    write_v2(workspace.source, [one], cameras=())
+    settings = {"action": "next_state", "normalization": {"method": "none"}}
+    published = workspace.build(**settings, transforms={"resample": {"fps": 5}})
+    assert np.array_equal(packed_actions(published), one.state[2::2])
+
+
+def test_gc_spares_what_a_running_build_has_transformed(workspace):
+    write_v2(workspace.source, TAKES, cameras=())
+    (workspace.folder / "fix.py").write_text(
+        "from pathlib import Path\n"
+        "from robodata_pipeline.config.project import load_project\n"
+        "from robodata_pipeline.pipeline.gc import find_garbage\n"
+        "def look(episode):\n"
+        "    found = find_garbage(load_project(Path('datasets.yaml').absolute()))\n"
+        "    return None if any('no dataset uses' in one.what for one in found) else episode\n"
+    )
+    assert workspace.build(transforms={"python": "fix.py:look"}).manifest["episodes"] == len(TAKES)
 
 
 def test_deltas_are_not_thinned_out_unasked(workspace):

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,8 @@ from robodata_pipeline_tests.support.docs import write_example
 from robodata_pipeline_tests.support.hdf5 import write_roboset
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.published import assert_stats, joined
+from robodata_pipeline_tests.support.rlds import read_examples
+from robodata_pipeline_tests.support.shard_builder import write_shard_builder
 from robodata_pipeline_tests.support.takes import TASKS, steps_of, takes
 from robodata_pipeline_tests.support.workspace import truncate
 
@@ -77,6 +80,8 @@ def test_dropping_a_bad_episode_lets_the_build_pass(workspace):
         ("2: {keep: [15, null]}", "which has 15 steps"),
         ("2: {keep: [5, 5]}", "the end after the start"),
         ("2: {keep: [-3, 5]}", "keep"),
+        ("2: {keep: [4]}", "keep.1: this is required"),
+        ('2: {instruction: "a \\ud83d"}', "half a character"),
         ("2: {delete: true}", "unknown key"),
     ],
 )
@@ -92,6 +97,27 @@ def test_edits_are_never_lost_to_a_slip(workspace):
     assert "does not exist" in workspace.refusal(edits="edit.yaml")
     write_edits(workspace, "episodes: {0: {drop: true}}")
     assert "drop every episode" in workspace.refusal(edits="edits.yaml")
+
+
+def test_an_emoji_as_json_spells_it(workspace):
+    write_v2(workspace.source, TAKES[:1], cameras=())
+    write_edits(workspace, json.dumps({"episodes": {0: {"instruction": "wave 👋"}}}))
+    assert workspace.build(edits="edits.yaml").samples()[0]["task.txt"].decode() == "wave 👋"
+
+
+def test_the_sources_statistics_give_way_to_edits(workspace):
+    write_shard_builder(workspace.source, TAKES)
+    write_edits(workspace, "episodes: {0: {drop: true}}")
+    workspace.build(edits="edits.yaml").assert_holds(TAKES[1:])
+
+
+def test_one_edit_leaves_an_export_with_one_layout(workspace):
+    write_roboset(workspace.source / "set.h5", takes(2, state=8, action=8))
+    write_edits(workspace, 'episodes: {"set.h5#Trial1": {keep: [1, 6]}}')
+    workspace.configure(edits="edits.yaml", exports=["tfrecord"])
+    assert "has the plain layout" in workspace.robodata("build")
+    first, second = (next(read_examples(file)) for file in workspace.folder.rglob("*.tfrecord"))
+    assert first.keys() == second.keys() >= {"state", "rgb_cam0"}
 
 
 def test_a_position_is_no_name(workspace):
