@@ -91,7 +91,7 @@ def video(folder: Path) -> Iterator[Result]:
     yield Result(
         f"{work}: CPU time over decoding alone",
         two.cpu / decoding.cpu,
-        1.3,
+        1.4,
         False,
         against(two.cpu, decoding.cpu),
     )

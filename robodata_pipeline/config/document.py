@@ -117,8 +117,8 @@ class Document:
         except yaml.reader.ReaderError as error:
             if error.encoding == "unicode":  # it was decoded
                 raise RobodataError(
-                    f"{file} holds the control character {error.character:#04x}. Take it out, or save "
-                    "the file as UTF-8."
+                    f"{file} holds the control character {error.character:#04x}. Take it out, "
+                    "or save the file as UTF-8."
                 ) from None
             raise RobodataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         except (ValueError, LookupError, AttributeError) as error:  # unfit for its tag: `!!int a`
