@@ -61,11 +61,9 @@ def _check_no_deltas(episode: Episode) -> None:
         state, action = episode.state[:, :width], episode.action[:-1, :width]
         follows_change = _correlations(action, np.diff(state, axis=0)) > FOLLOWS
         follows_state = np.abs(_correlations(action, state[:-1])) > FOLLOWS
-        suspects = [
-            at
-            for at in np.flatnonzero(follows_change & ~follows_state).tolist()
-            if not kinds or kinds[at] != VELOCITIES
-        ]
+        like_deltas = np.flatnonzero(follows_change & ~follows_state).tolist()
+        if len(like_deltas) > follows_state.sum():  # among positions, a trembling one can look so
+            suspects = [at for at in like_deltas if not kinds or kinds[at] != VELOCITIES]
     if suspects:
         raise RobodataError(
             f"the action looks like a delta in dimension {some_of(suspects)}. List every delta "

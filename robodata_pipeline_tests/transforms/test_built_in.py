@@ -248,3 +248,8 @@ def test_deltas_are_not_thinned_out_unasked(workspace):
     assert "`sum: [0, 1]`" in workspace.refusal(transforms={"resample": {"fps": 5}})
     published = workspace.build(transforms={"resample": {"fps": 5, "sum": []}})
     assert published.manifest["samples"] == 30
+
+
+def test_real_positions_are_not_taken_for_deltas(workspace, real_data):
+    settings = {"cameras": [], "chunk": 1, "transforms": ["trim_idle", {"resample": {"fps": 10}}]}
+    assert workspace.build(path=real_data / "g1-v21", **settings).manifest["fps"] == 10
