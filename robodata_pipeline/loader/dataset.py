@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import chain
@@ -126,7 +127,7 @@ class Dataset(Opened):
         self._reading = reading
         seed = None if self._seed is None else (self._seed, reading.epoch)
         order = Epoch(self._contents.sizes, self._quotas(reading), seed, reading.grain)
-        pieces = one_ahead(self._read(order, places, reading.position))
+        pieces = self._read(order, places, reading.position)
         return self._counted(self._decoded(pieces), reading, places)
 
     def _read(self, order: Epoch, places: range, skip: int) -> Iterator[Columns]:
@@ -139,10 +140,13 @@ class Dataset(Opened):
 
     def _decoded(self, pieces: Iterator[Columns]) -> Iterator[Sample]:
         decoder, batching = self._contents.decoder, self._batching
-        if not batching:
-            return chain.from_iterable(map(decoder.samples, pieces))
-        threads = batching.threads or default_threads(self._division()["worker"][1])
-        return decoder.batches(in_batches(pieces, batching.size), threads)
+        # Closed here, or a decoding error's traceback would keep the reading thread alive.
+        with closing(one_ahead(pieces)) as ahead:
+            if batching:
+                threads = batching.threads or default_threads(self._division()["worker"][1])
+                yield from decoder.batches(in_batches(ahead, batching.size), threads)
+            else:
+                yield from chain.from_iterable(map(decoder.samples, ahead))
 
     def _counted(
         self, items: Iterator[Sample], reading: _Reading, places: range

@@ -1,7 +1,7 @@
 """Work in the background. Reading and JPEG decoding both let go of Python's lock."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -30,7 +30,7 @@ def thread_pool(threads: int) -> Iterator[Executor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """Makes the next item while this one is in use."""
     with thread_pool(1) as pool:
         coming = pool.submit(next, items, None)

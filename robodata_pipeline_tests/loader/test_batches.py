@@ -107,6 +107,7 @@ def test_damage_that_a_thread_meets_reaches_the_trainer(workspace):
     edit_json(manifest, lambda values: values["file_info"].pop("checksums.bin"))
     with pytest.raises(RobodataError, match=r"shard-00000\.tar holds a damaged sample"):
         list(open_dataset(published.folder, batch_size=4))
+    until(lambda: not loader_threads(), 10)
 
 
 def test_a_dropped_pass_leaves_no_thread(workspace):
