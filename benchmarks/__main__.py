@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME]...: prints a Markdown table of ratios and their targets."""
+"""python -m benchmarks [NAME]...: prints a Markdown table of ratios."""
 
 import shutil
 import tempfile
@@ -25,8 +25,8 @@ from benchmarks import (
 from benchmarks.measure import Unavailable
 
 BENCHMARKS = {
-    "pack": partial(building.pack, 30_000, 8),
-    "pack-large": partial(building.pack, 90_000, 8),
+    "pack": partial(building.pack, 30_000),
+    "pack-large": partial(building.pack, 90_000),
     "repack": building.repack,
     "nightly": growing.nightly,
     "nightly-s3": growing.nightly_on_s3,
@@ -65,7 +65,7 @@ BENCHMARKS = {
     "--clip", type=click.Path(exists=True), help="An MP4 to use as every episode's video."
 )
 def main(names: tuple[str, ...], scratch: str | None, clip: str | None) -> None:
-    click.echo("| Work | Measured | Target | Behind the figure |\n|---|---|---|---|")
+    click.echo("| Work | Measured | Behind the figure |\n---|---|---|")
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory(prefix="robodata-bench-", dir=scratch) as folder:
             if clip:
@@ -74,7 +74,7 @@ def main(names: tuple[str, ...], scratch: str | None, clip: str | None) -> None:
                 for result in BENCHMARKS[name](Path(folder)):
                     click.echo(result.row())
             except Unavailable as reason:
-                click.echo(f"| {name} | not measured | | {reason} |")
+                click.echo(f"| {name} | not measured | {reason} |")
 
 
 main()

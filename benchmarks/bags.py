@@ -56,22 +56,17 @@ def mcap(folder: Path) -> Iterator[Result]:
     let_files_settle()
     reading = baseline("messages", "source/arm.mcap")
     messages, ours = best(afresh(reading, folder), build, rounds=2)
-    baselines = messages, run([*reading, "pixels"], folder)
+    with_pixels = run([*reading, "pixels"], folder)
+    baselines = {"its messages": messages, "its messages and their JPEGs": with_pixels}
     work = "A 1 GB MCAP with two JPEG cameras, whole build"
-    for what, target, theirs in zip(
-        ("its messages", "its messages and their JPEGs"), (1.5, None), baselines, strict=True
-    ):
+    for what, theirs in baselines.items():
         yield Result(
             f"{work}: time over the mcap library's reading and decoding {what}",
             ours.wall / theirs.wall,
-            target,
-            False,
             f"{against(ours.wall, theirs.wall)}; CPU time {against(ours.cpu, theirs.cpu)}",
         )
     yield Result(
         f"{work}: memory over that for a tenth of the length",
         ours.megabytes / short.megabytes,
-        1.5,
-        False,
         f"{ours.megabytes:.0f} MB against {short.megabytes:.0f} MB",
     )

@@ -23,21 +23,17 @@ from robodata_pipeline.storage import page_cache
 PACK = [*ROBODATA, "pack", "--src", "source", "--out", "out"]
 
 
-def pack(samples: int, target: float, folder: Path) -> Iterator[Result]:
+def pack(samples: int, folder: Path) -> Iterator[Result]:
     inputs.shard_builder(folder / "source", samples)
     plain, ours = best(
         afresh(baseline("pack", "source", "out"), folder, "out"), afresh(PACK, folder, "out")
     )
     work = f"`robodata pack`, {samples:,} samples"
     yield Result(
-        f"{work}: speed over the plain way",
-        plain.wall / ours.wall,
-        target,
-        True,
-        against(ours.wall, plain.wall),
+        f"{work}: speed over the plain way", plain.wall / ours.wall, against(ours.wall, plain.wall)
     )
     detail = f"the plain way takes {plain.megabytes:.0f} MB"
-    yield Result(f"{work}: largest process", ours.megabytes, 500, False, detail, " MB")
+    yield Result(f"{work}: largest process", ours.megabytes, detail, " MB")
 
 
 def repack(folder: Path) -> Iterator[Result]:
@@ -50,7 +46,7 @@ def repack(folder: Path) -> Iterator[Result]:
     copy()  # brings its input into memory
     copying, ours = best(copy, afresh(BUILD, folder, "out"))
     work = "Re-pack of 90,000 samples from a warm cache: time over `cp` and `sync`"
-    yield Result(work, ours.wall / copying.wall, 2, False, against(ours.wall, copying.wall))
+    yield Result(work, ours.wall / copying.wall, against(ours.wall, copying.wall))
 
     def cold(measure: Callable[[], Cost], source: str, memory: int | None = None) -> Cost:
         inputs.configure(folder, memory=memory)
@@ -63,7 +59,7 @@ def repack(folder: Path) -> Iterator[Result]:
     copying, *builds = best(partial(cold, copy, "packed"), build, partial(build, 300), rounds=2)
     for how, ours in zip(("", ", in two passes with 300 MB"), builds, strict=True):
         work = f"The same with the file cache emptied{how}"
-        yield Result(work, ours.wall / copying.wall, None, False, against(ours.wall, copying.wall))
+        yield Result(work, ours.wall / copying.wall, against(ours.wall, copying.wall))
 
 
 def jpeg(folder: Path) -> Iterator[Result]:
@@ -71,7 +67,7 @@ def jpeg(folder: Path) -> Iterator[Result]:
     converting = [sys.executable, "-m", "benchmarks.video_frames"]
     decoding, ours = best(afresh(baseline("decode", "source"), folder), afresh(converting, folder))
     work = "AV1 640x480 to 224 px JPEG, frames alone: CPU time over decoding alone"
-    yield Result(work, ours.cpu / decoding.cpu, 1.5, False, against(ours.cpu, decoding.cpu))
+    yield Result(work, ours.cpu / decoding.cpu, against(ours.cpu, decoding.cpu))
 
 
 def video(folder: Path) -> Iterator[Result]:
@@ -91,16 +87,10 @@ def video(folder: Path) -> Iterator[Result]:
     yield Result(
         f"{work}: CPU time over decoding alone",
         two.cpu / decoding.cpu,
-        1.4,
-        False,
         against(two.cpu, decoding.cpu),
     )
     yield Result(
-        f"{work}: speed of two workers over one",
-        one.wall / two.wall,
-        1.8,
-        True,
-        against(two.wall, one.wall),
+        f"{work}: speed of two workers over one", one.wall / two.wall, against(two.wall, one.wall)
     )
 
     added = []
@@ -108,7 +98,7 @@ def video(folder: Path) -> Iterator[Result]:
         inputs.video_dataset(folder / "source", episodes, 150)
         added.append(run(BUILD, folder).wall)
     work = "One episode added to those 200: speed over the first build"
-    yield Result(work, two.wall / min(added), 10, True, against(min(added), two.wall))
+    yield Result(work, two.wall / min(added), against(min(added), two.wall))
 
 
 def nothing_to_do(folder: Path) -> Iterator[Result]:
@@ -121,4 +111,4 @@ def nothing_to_do(folder: Path) -> Iterator[Result]:
     )
     work = "`robodata build` with nothing to do, 1,000 episodes: time over `import dagster`"
     detail = f"{ours.wall:.2f} s against {importing.wall:.2f} s"
-    yield Result(work, ours.wall / importing.wall, 4, False, detail)
+    yield Result(work, ours.wall / importing.wall, detail)

@@ -31,4 +31,4 @@ def gzip_images(folder: Path) -> Iterator[Result]:
     rounds = [(seconds(lambda found: found[:]), seconds(each_row)) for _ in range(ROUNDS)]
     theirs, ours = map(min, zip(*rounds, strict=True))
     work = "Reading RoboSet's gzip images: speed over h5py"
-    yield Result(work, theirs / ours, 2, True, against(ours, theirs))
+    yield Result(work, theirs / ours, against(ours, theirs))

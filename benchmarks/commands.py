@@ -48,7 +48,7 @@ def _python(code: str) -> list[object]:
 
 def _over(work: str, ours: Cost, floor: Cost, what: str) -> Result:
     detail = f"{against(ours.wall, floor.wall)}; {ours.megabytes:.0f} MB"
-    return Result(f"{work}: time over {what}", ours.wall / floor.wall, None, False, detail)
+    return Result(f"{work}: time over {what}", ours.wall / floor.wall, detail)
 
 
 def interfaces(folder: Path) -> Iterator[Result]:

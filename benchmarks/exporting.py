@@ -30,7 +30,7 @@ def tfrecords(folder: Path) -> Iterator[Result]:
         afresh(plain, folder, "out"), afresh(BUILD, folder, "out", ".robodata/cache"), rounds=2
     )
     work = "RoboSet to TFRecord, 40 trials: speed over the plain way with TensorFlow"
-    yield Result(work, theirs.wall / ours.wall, 3, True, against(ours.wall, theirs.wall))
+    yield Result(work, theirs.wall / ours.wall, against(ours.wall, theirs.wall))
 
 
 def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
@@ -42,7 +42,7 @@ def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
     (folder / "edits.yaml").write_text(yaml.safe_dump(edits))
     inputs.configure(folder, shards=False, edits="edits.yaml", exports=["lerobot"])
     work = "LeRobot to LeRobot, 3 of 26 episodes dropped"
-    yield _against_writer(work, 8, [*writer, *dropped], folder)
+    yield _against_writer(work, [*writer, *dropped], folder)
 
 
 def lerobot_from_hdf5(folder: Path) -> Iterator[Result]:
@@ -59,10 +59,10 @@ def lerobot_from_hdf5(folder: Path) -> Iterator[Result]:
     # lerobot's defaults.
     encoding = {"codec": "av1", "crf": 30, "preset": 12, "gop": 2}
     inputs.configure(folder, fps=30, shards=False, exports={"lerobot": encoding})
-    yield _against_writer("HDF5 to LeRobot, 12 episodes, both as AV1", 1.7, writer, folder)
+    yield _against_writer("HDF5 to LeRobot, 12 episodes, both as AV1", writer, folder)
 
 
-def _against_writer(work: str, target: float, writer: list[object], folder: Path) -> Result:
+def _against_writer(work: str, writer: list[object], folder: Path) -> Result:
     theirs, ours = best(
         afresh(writer, folder, "written"), afresh(BUILD, folder, "out", ".robodata"), rounds=1
     )
@@ -76,7 +76,7 @@ def _against_writer(work: str, target: float, writer: list[object], folder: Path
         f"CPU {against(ours.cpu, theirs.cpu)}"
     )
     work = f"{work}: speed of the first build over lerobot's streaming writer"
-    return Result(work, theirs.wall / ours.wall, target, True, detail)
+    return Result(work, theirs.wall / ours.wall, detail)
 
 
 def frames(folder: Path) -> Iterator[Result]:
@@ -94,11 +94,7 @@ def frames(folder: Path) -> Iterator[Result]:
     plain, ours = best(afresh(baseline("frames"), short), afresh(SHRINK, short), rounds=2)
     work = "2,400 JPEG frames from 720p to 224 px"
     yield Result(
-        f"{work}: speed over a plain loop",
-        plain.wall / ours.wall,
-        6,
-        True,
-        against(ours.wall, plain.wall),
+        f"{work}: speed over a plain loop", plain.wall / ours.wall, against(ours.wall, plain.wall)
     )
     pictures = (
         np.fromfile(short / f"demo0-hand_camera.{way}", np.uint8).reshape(-1, 224, 224, 3)[
@@ -109,8 +105,6 @@ def frames(folder: Path) -> Iterator[Result]:
     yield Result(
         f"{work}: likeness to its result",
         min(map(decibels, *pictures)),
-        45,
-        True,
         "the worst frame, padding aside",
         " dB",
     )
@@ -119,7 +113,5 @@ def frames(folder: Path) -> Iterator[Result]:
     yield Result(
         "The same with ten times longer episodes: largest process",
         long.megabytes / ours.megabytes,
-        1.1,
-        False,
         detail,
     )

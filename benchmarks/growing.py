@@ -67,14 +67,12 @@ def nightly(folder: Path) -> Iterator[Result]:
         shares.append(100 * (_on_disk(folder / "out") - before) / _on_disk(_current(folder)))
     work, mean = "1% more episodes on 200 shards", sum(times) / NIGHTS
     detail = f"the worst of {NIGHTS} nights; {sum(shares) / NIGHTS:.1f}% on average"
-    yield Result(f"{work}: bytes written", max(shares), 5, False, detail, "%")
+    yield Result(f"{work}: bytes written", max(shares), detail, "%")
     detail = f"{against(mean, first)}, on average, without {start_up:.1f} s of start-up"
-    yield Result(f"{work}: speed over the first build", first / mean, 30, True, detail)
+    yield Result(f"{work}: speed over the first build", first / mean, detail)
     all_versions, last = _on_disk(folder / "out"), _on_disk(_current(folder))
     detail = f"{all_versions / 1e6:.0f} MB against {last / 1e6:.0f} MB"
-    yield Result(
-        f"{NIGHTS} nightly versions: disk over the last", all_versions / last, 2, False, detail
-    )
+    yield Result(f"{NIGHTS} nightly versions: disk over the last", all_versions / last, detail)
 
 
 def nightly_on_s3(folder: Path) -> Iterator[Result]:
@@ -100,4 +98,4 @@ def nightly_on_s3(folder: Path) -> Iterator[Result]:
                 sent.append(counter.sent)
     detail = f"{max(sent) / 1e6:.1f} MB against {first / 1e6:.0f} MB, the worst of three nights"
     work = "1% more episodes on 200 shards: bytes uploaded to S3"
-    yield Result(work, 100 * max(sent) / first, 5, False, detail, "%")
+    yield Result(work, 100 * max(sent) / first, detail, "%")

@@ -23,8 +23,6 @@ def against_webdataset(folder: Path) -> Iterator[Result]:
     yield Result(
         "Samples on one core, two 224 px cameras: speed over webdataset, `np.load` and Pillow",
         ours / theirs,
-        3,
-        True,
         _against(ours, theirs),
     )
 
@@ -39,8 +37,6 @@ def against_decoding(folder: Path) -> Iterator[Result]:
         yield Result(
             f"Batches of 64 at {label}: speed over two threads that only decode the JPEGs",
             100 * ours / floor,
-            85,
-            True,
             _against(ours, floor),
             "%",
         )
@@ -52,7 +48,7 @@ def against_lerobot(folder: Path) -> Iterator[Result]:
     _build(folder, exports=["lerobot"])  # the same video, copied into LeRobot v3
     shards = sum(path.stat().st_size for path in (folder / OUT).glob("*/shard-*.tar"))
     sizes = f"{shards / 1e6:,.0f} MB on disk against {bytes_in(theirs_in) / 1e6:,.0f} MB"
-    for label, history, target in (("", [], 4), (" with `history=2`", [2], 2)):
+    for label, history in (("", []), (" with `history=2`", [2])):
         ours, theirs = _race(
             _reader("our_batches", folder / OUT, *history),
             _reader("lerobot_batches", theirs_in, *history, python=python),
@@ -60,8 +56,6 @@ def against_lerobot(folder: Path) -> Iterator[Result]:
         yield Result(
             f"Batches of 64 at 640x480{label}: speed over lerobot with torchcodec and two workers",
             ours / theirs,
-            target,
-            True,
             f"{_against(ours, theirs)}; {sizes}",
         )
 

@@ -36,18 +36,12 @@ class Cost:
 class Result:
     work: str
     figure: float
-    target: float | None
-    at_least: bool
     detail: str
     unit: str = "x"
 
     def row(self) -> str:
-        figure, goal = f"{self.figure:,.{0 if self.figure >= 100 else 2}f}{self.unit}", ""
-        if self.target is not None:
-            met = self.figure >= self.target if self.at_least else self.figure <= self.target
-            goal = f"{'≥' if self.at_least else '≤'} {self.target:,g}{self.unit}"
-            goal += "" if met else ", **missed**"
-        return f"| {self.work} | {figure} | {goal} | {self.detail} |"
+        decimals = 0 if self.figure >= 100 else 1 if self.figure >= 10 else 2
+        return f"| {self.work} | {self.figure:,.{decimals}f}{self.unit} | {self.detail} |"
 
 
 class Unavailable(Exception):

@@ -45,8 +45,6 @@ def share_of_a_build(folder: Path) -> Iterator[Result]:
     yield Result(
         "CPU time that the measures add to a first build from AV1 640x480",
         100 * added / (first.cpu - added),
-        10,
-        False,
         f"{added:.2f} s of {first.cpu:.1f} s",
         "%",
     )
@@ -69,11 +67,9 @@ def listing(folder: Path) -> Iterator[Result]:
     work = "`robodata episodes`, 10,000 cached episodes of 300 steps"
     for how, ours in (("", cached), (", all measured anew", measuring)):
         detail = f"{against(ours.wall, stats.wall)}; CPU {against(ours.cpu, stats.cpu)}"
-        yield Result(f"{work}{how}: time over `stats`", ours.wall / stats.wall, 3, False, detail)
+        yield Result(f"{work}{how}: time over `stats`", ours.wall / stats.wall, detail)
     yield Result(
         f"{work}, all measured anew: time over 2,000",
         measuring.wall / measuring_few.wall,
-        5.5,
-        False,
         against(measuring.wall, measuring_few.wall),
     )

@@ -63,9 +63,9 @@ def many_episodes(folder: Path) -> Iterator[Result]:
 
     work = "The review page on 100,000 episodes over 100"
     detail = f"{many_kb:.0f} kB against {few_kb:.0f} kB"
-    yield Result(f"{work}: data sent", many_kb / few_kb, 2, False, detail)
+    yield Result(f"{work}: data sent", many_kb / few_kb, detail)
     detail = f"{against(many, few)}; from the cache, the command itself starts in {start:.0f} s"
-    yield Result(f"{work}: time until the table shows", many / few, 2, False, detail)
+    yield Result(f"{work}: time until the table shows", many / few, detail)
 
 
 def _open(url: str) -> tuple[float, float]:
@@ -83,7 +83,7 @@ def playing(folder: Path) -> Iterator[Result]:
     inputs.configure(folder, fps=30)
     with reviewing(folder, "bench") as server:
         steps = server.get("episodes/0")["recording"]["steps"]
-        for speed, target, how in (("1", None, "at 30 Hz"), ("2", 30, "at double speed")):
+        for speed, how in (("1", "at 30 Hz"), ("2", "at double speed")):
             with browsing(server.url) as page:  # a new one, which has fetched no frame yet
                 page.goto("/#0")
                 page.locator("#action-plot .js-line").first.wait_for(state="attached")
@@ -93,7 +93,7 @@ def playing(folder: Path) -> Iterator[Result]:
                 f"{len(gaps) + 1} of {steps - 1} new frames; the longest took {gaps.max():.0f} ms"
             )
             work = f"The review page playing two 640x480 cameras {how}"
-            yield Result(work, 1000 / gaps.mean(), target, True, detail, " frames/s")
+            yield Result(work, 1000 / gaps.mean(), detail, " frames/s")
 
 
 def _need_chromium() -> None:

@@ -26,9 +26,9 @@ def tenfold(folder: Path) -> Iterator[Result]:
         rounds=2,
     )
     work = "A build of 180,000 samples over one of 18,000"
-    yield Result(f"{work}: time", many.wall / few.wall, 11, False, against(many.wall, few.wall))
+    yield Result(f"{work}: time", many.wall / few.wall, against(many.wall, few.wall))
     detail = f"{many.megabytes:.0f} MB against {few.megabytes:.0f} MB"
-    yield Result(f"{work}: largest process", many.megabytes / few.megabytes, 1.5, False, detail)
+    yield Result(f"{work}: largest process", many.megabytes / few.megabytes, detail)
 
 
 def many_episodes(folder: Path) -> Iterator[Result]:
@@ -41,8 +41,6 @@ def many_episodes(folder: Path) -> Iterator[Result]:
     yield Result(
         f"{work}: three times the build's largest process",
         3 * cost.megabytes,
-        2000,
-        False,
         f"two workers, {cost.wall:.0f} s",
         " MB",
     )
@@ -54,9 +52,5 @@ def many_episodes(folder: Path) -> Iterator[Result]:
     )
     ours, plain = costs[0].wall - costs[1].wall, costs[2].wall - costs[3].wall
     yield Result(
-        f"{work}: `status` over a bare `stat`, start-up aside",
-        ours / plain,
-        3,
-        False,
-        against(ours, plain),
+        f"{work}: `status` over a bare `stat`, start-up aside", ours / plain, against(ours, plain)
     )

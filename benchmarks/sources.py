@@ -27,7 +27,7 @@ def replay_buffer(folder: Path) -> Iterator[Result]:
     )
     detail = f"{against(ours.wall, plain.wall)}; CPU {against(ours.cpu, plain.cpu)}"
     work = "Zarr to shards, 12,500 frames: time against only reading and encoding them"
-    yield Result(work, ours.wall / plain.wall, None, False, detail)
+    yield Result(work, ours.wall / plain.wall, detail)
 
 
 def fetching(folder: Path) -> Iterator[Result]:
@@ -42,4 +42,4 @@ def fetching(folder: Path) -> Iterator[Result]:
         )
     for what, cost in (("fetching 1,000 tables", first), ("with all fetched", again)):
         work = f"`stats` from a Hub on loopback, {what}: time against a local folder"
-        yield Result(work, cost.wall / local.wall, None, False, against(cost.wall, local.wall))
+        yield Result(work, cost.wall / local.wall, against(cost.wall, local.wall))

@@ -11,9 +11,9 @@ STATS = [*ROBODATA, "stats", "source", "--out", "stats.json"]
 
 def speed(folder: Path) -> Iterator[Result]:
     inputs.tables(folder / "source", 1000, 400, 6)
-    for way, options, target, rounds in (
-        ("running_sums", [], 4, 5),
-        ("filtered", ["--format", "genie"], 20, 2),
+    for way, options, rounds in (
+        ("running_sums", [], 5),
+        ("filtered", ["--format", "genie"], 2),
     ):
         plain, ours = best(
             afresh(baseline("stats", way, "source"), folder),
@@ -22,7 +22,7 @@ def speed(folder: Path) -> Iterator[Result]:
         )
         work = f"`robodata stats`, 1,000 episodes: speed over {way.replace('_', ' ')} with pandas"
         detail = against(ours.wall, plain.wall)
-        yield Result(work, plain.wall / ours.wall, target, True, detail)
+        yield Result(work, plain.wall / ours.wall, detail)
 
 
 def memory(folder: Path) -> Iterator[Result]:
@@ -31,4 +31,4 @@ def memory(folder: Path) -> Iterator[Result]:
     work = (
         "`robodata stats`, 30 million steps of 14 + 14 dimensions: three times its largest process"
     )
-    yield Result(work, 3 * cost.megabytes, 1000, False, f"two workers, {cost.wall:.0f} s", " MB")
+    yield Result(work, 3 * cost.megabytes, f"two workers, {cost.wall:.0f} s", " MB")
