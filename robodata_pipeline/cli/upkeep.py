@@ -34,7 +34,8 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
     shards = counted(len(manifest.shard_info), "shard")
     say(f"{name}: version {manifest.version} is {state} ({shards}, {samples})")
     for kind, files in found.exported.items():
-        say(f"{name}: the {kind} export is whole ({counted(files, 'file')})")
+        state = f"whole ({counted(files, 'file')})" if files else "not built yet"
+        say(f"{name}: the {kind} export is {state}")
 
 
 def pin(config_file: Path, name: str) -> None:

@@ -15,7 +15,7 @@ from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
 from robodata_pipeline.shards.stage import VERSION_LENGTH
-from robodata_pipeline.storage.atomic import partial_file, sync
+from robodata_pipeline.storage.atomic import PARTIAL, partial_file, sync
 from robodata_pipeline.storage.folder import Folder, Stored
 from robodata_pipeline.storage.local import LocalFolder
 
@@ -34,6 +34,13 @@ def export_folder(output: Folder, kind: str) -> ExportFolder:
         return ExportFolder(output / "exports" / kind)
     versions = Versions(output, kind)
     return versions.open(versions.current() or "unbuilt")
+
+
+def is_begun(output: Folder, kind: str) -> bool:
+    """Whether a reader would find anything of this export."""
+    if EXPORTERS[kind].has_versions:
+        return Versions(output, kind).current() is not None
+    return any(not name.endswith(PARTIAL) for name in (output / "exports" / kind).files())
 
 
 def versioned_exports(output: Folder) -> list["Versions"]:

@@ -17,8 +17,8 @@ from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.ranges import count_in
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.folder import ExportFolder
-from robodata_pipeline.exports.versions import export_folder
+from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
+from robodata_pipeline.exports.versions import export_folder, is_begun
 from robodata_pipeline.format.manifest import (
     ACTION,
     INDEX,
@@ -94,11 +94,8 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         by_part, exported = {manifest.version: (folder, damage)}, {}
         for kind in config.exports:
             export = export_folder(output.folder, kind)
-            by_part[f"exports/{kind}"] = (
-                (export.folder, _check_export(export, workers, progress))
-                if export.exists
-                else (output.folder / "exports", {kind: "is not built, or has lost its journal"})
-            )
+            if is_begun(output.folder, kind):
+                by_part[f"exports/{kind}"] = export.folder, _check_export(export, workers, progress)
             exported[kind] = len(export.finished())
         marked = True
         try:
@@ -115,6 +112,8 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
 
 
 def _check_export(export: ExportFolder, workers: Workers, progress: Progress) -> dict[str, str]:
+    if not export.exists:
+        return {JOURNAL: "is missing"}
     infos = export.finished()
     damage = wrong_sizes(infos, export.folder.files())
     return damage | wrong_checksums(export.folder, infos, infos.keys() - damage, workers, progress)

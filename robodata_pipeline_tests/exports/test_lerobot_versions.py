@@ -89,6 +89,16 @@ def test_going_back_reuses_the_earlier_version(workspace):
     again.assert_holds(recorded, BOTH)
 
 
+@pytest.mark.parametrize("kind", ["lerobot", "tfrecord"])
+def test_verify_tells_an_export_that_is_not_built_from_one_that_is_damaged(workspace, kind):
+    write_v2(workspace.source, takes(2))
+    workspace.build(exports=[kind])
+    assert f"the {kind} export is not built yet" in workspace.robodata("verify", "arm")
+    workspace.export(kind)
+    (workspace.folder / f"out/arm/exports/{kind}/.robodata-export.json").unlink()
+    assert ".robodata-export.json is missing" in workspace.robodata("verify", "arm", status=1)
+
+
 def test_status_verify_and_repair(workspace):
     write_v2(workspace.source, recorded := takes(2))
     workspace.configure(exports=["lerobot"])
