@@ -154,6 +154,11 @@ def test_what_is_rare_but_right_is_not_flagged(workspace):
     assert kinds(listed(workspace, recorded)) == {}
 
 
+def test_episodes_too_short_for_a_jerk_do_not_set_the_usual_one(workspace):
+    rows = listed(workspace, [take(0, 9), take(1, 12)])
+    assert kinds(rows) == {} and 0 == rows[0]["jerk"] < rows[1]["jerk"] <= 1
+
+
 def test_lag_with_velocity_commands_and_with_unrelated_ones(workspace):
     recorded = demos(3)
     for one in recorded[:2]:

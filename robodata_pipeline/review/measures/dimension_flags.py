@@ -49,7 +49,10 @@ class Dimensions:
         self._ranges = np.maximum(spans, self.unit, dtype=np.float32)
         self._abrupt = np.where(motion.abrupt_at < 0, 0, motion.jump)
         trifle = JERK_SHARE / JERK_RATIO * self._ranges
-        self._jerks = motion.jitter / np.maximum(high(motion.jerk), trifle)
+        # An episode that is too short to have a jerk, or never moves, says nothing of the usual.
+        measured = motion.jerk.any(axis=1)
+        usual_jerk = high(motion.jerk[measured]) if measured.any() else 0
+        self._jerks = motion.jitter / np.maximum(usual_jerk, trifle)
 
     def jerk(self) -> Floats:
         return np.asarray(self._jerks.max(axis=1), np.float64)
