@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,8 @@ def pytest_runtest_makereport():
 def clean_environment(monkeypatch):
     for variable in ("ROBODATA_CONFIG", "DAGSTER_HOME"):
         monkeypatch.delenv(variable, raising=False)
+    if s3fs := sys.modules.get("s3fs"):  # each client keeps the settings that it began with
+        s3fs.S3FileSystem.clear_instance_cache()
 
 
 @pytest.fixture

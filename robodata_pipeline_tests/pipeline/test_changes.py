@@ -78,11 +78,21 @@ def test_workers(workspace, rebuild):
     assert rebuild() == NOTHING
 
 
-@pytest.mark.parametrize("setting", ["chunk", "max_samples", "seed", "embodiment_id"])
-def test_a_packing_setting(workspace, rebuild, setting):
+@pytest.mark.parametrize(
+    ("setting", "shards"),
+    [
+        ({"chunk": 19}, 3),
+        ({"seed": 19}, 3),
+        ({"embodiment_id": 19}, 3),
+        ({"max_samples": 30}, 2),
+        ({"max_samples": 19}, 0),  # divides the samples as before
+    ],
+    ids=str,
+)
+def test_a_packing_setting(workspace, rebuild, setting, shards):
     old = workspace.published()
     kept = old.files()
-    assert rebuild(**{setting: 19}) == Work([], stats=False, shards=3)
+    assert rebuild(**setting) == Work([], stats=False, shards=shards)
     workspace.published().assert_holds(takes())
     assert old.files() == kept
 

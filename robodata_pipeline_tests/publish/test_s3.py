@@ -230,15 +230,11 @@ def test_publishers_of_exports_take_turns(workspace, prefix):
 @pytest.fixture
 def proxy(server, prefix, monkeypatch):
     """Stands before the server, for a client that has no retry settings."""
-    import s3fs
-
     with FlakyProxy(server.endpoint) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
         monkeypatch.delenv("AWS_MAX_ATTEMPTS")
         monkeypatch.delenv("AWS_RETRY_MODE", raising=False)
-        s3fs.S3FileSystem.clear_instance_cache()  # each keeps the settings that it began with
         yield proxy
-    s3fs.S3FileSystem.clear_instance_cache()
 
 
 @needs_server

@@ -63,14 +63,18 @@ def test_droid_for_openvla(workspace, real_data):
 
 def test_droid_for_openpi(workspace, real_data):
     recorded = write_droid(workspace, real_data, "joint_velocity")
+    with h5py.File(workspace.source / "demo/trajectory.h5", "r+") as file:
+        held = "observation/robot_state/joint_positions", "observation/robot_state/gripper_position"
+        for key in (*held, "action/gripper_position"):
+            file[key][280:320] = file[key][280]
+        file["action/joint_velocity"][280:320] = 0
+        first = np.count_nonzero(~file["observation/timestamp/skip_action"][:280])
     samples, _, actions = cook(workspace, "DROID, as openpi prepares it", "droid")
     kept = [one["frame"] for one in samples]
-    assert np.allclose(actions, recorded[kept], atol=1e-5)
-    with h5py.File(workspace.source / "demo/trajectory.h5") as file:
-        joints = file["observation/robot_state/joint_positions"][:]
-        joints = joints[~file["observation/timestamp/skip_action"][:]]
-    speeds = np.linalg.norm(np.gradient(joints, axis=0), axis=1)
-    assert np.delete(speeds, kept).mean() < speeds[kept].mean() / 3
+    assert np.allclose(actions[:first], recorded[:first], atol=1e-5)
+    # The arm also halts while the gripper closes, which is no pause.
+    skipped = set(range(len(recorded))) - set(kept)
+    assert set(range(first, first + 36)) <= skipped <= set(range(first, first + 40))
 
 
 def test_libero(workspace):

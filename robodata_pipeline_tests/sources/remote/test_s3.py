@@ -56,16 +56,11 @@ class Prefix:
 
 @pytest.fixture
 def prefix(server, workspace, monkeypatch):
-    import s3fs
-
     for variable, value in (
         server.environment | {"AWS_ENDPOINT_URL": server.proxy.endpoint}
     ).items():
         monkeypatch.setenv(variable, value)
-    # fsspec would hand out a client that was made for another endpoint.
-    s3fs.S3FileSystem.clear_instance_cache()
-    yield Prefix(server, workspace)
-    s3fs.S3FileSystem.clear_instance_cache()
+    return Prefix(server, workspace)
 
 
 def test_only_new_and_changed_objects_are_fetched(workspace, prefix):
