@@ -65,7 +65,7 @@ BENCHMARKS = {
     "--clip", type=click.Path(exists=True), help="An MP4 to use as every episode's video."
 )
 def main(names: tuple[str, ...], scratch: str | None, clip: str | None) -> None:
-    click.echo("| Work | Measured | Behind the figure |\n---|---|---|")
+    click.echo("| Work | Measured | Behind the figure |\n|---|---|---|")
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory(prefix="robodata-bench-", dir=scratch) as folder:
             if clip:
