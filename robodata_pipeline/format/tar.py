@@ -1,7 +1,7 @@
-"""Many tar headers at once, the same as `tarfile` writes for plain files dated 1970."""
+"""Tar headers, the same as `tarfile` writes for plain files dated 1970, but many times faster."""
 
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ BLOCK = tarfile.BLOCKSIZE
 END_OF_ARCHIVE = bytes(2 * BLOCK)
 
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
+_LARGEST_MEMBER = 1 << 30  # far above any image
 
 
 def _blank_header() -> NDArray[np.uint8]:
@@ -35,6 +36,15 @@ def headers(names: Sequence[str], sizes: Ints) -> NDArray[np.uint8]:
     blocks[:, _CHECKSUM] = _octal(written + int(_BLANK.sum()), 6)
     blocks[:, _CHECKSUM.stop] = 0
     return blocks
+
+
+def members(read: Callable[[int], bytes]) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each. Damage may raise ValueError, or go unnoticed."""
+    while name := (header := read(BLOCK))[_NAME].rstrip(b"\0"):
+        if not 0 <= (size := int(header[_SIZE], 8)) < _LARGEST_MEMBER:
+            raise ValueError("a tar header is damaged")
+        yield name.decode(), read(size)
+        read(-size % BLOCK)
 
 
 def blocks_for(sizes: Ints) -> Ints:

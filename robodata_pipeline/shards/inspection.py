@@ -1,4 +1,4 @@
-"""Reads a shard back with the stock libraries, and compares it with what it should hold."""
+"""Reads a shard back, and compares it with what it should hold."""
 
 import hashlib
 import io
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Ints
+from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.sample import META, TASK, episode_and_step, frame_members
 from robodata_pipeline.ingest.reader import Accepted
@@ -58,8 +59,9 @@ def inspect_shard(job: InspectionJob) -> Inspected:
     judge = _Judge(job.truth) if job.truth else None
     with job.folder.open(job.name) as file:
         stream = _Hashing(file)
+        read = _by_tarfile(stream) if judge else tar.members(stream.read)
         try:
-            for key, members, size in _samples(stream):
+            for key, members, size in _samples(read):
                 found.sizes.append(size)
                 if judge:
                     episode, frame = episode_and_step(key)
@@ -85,14 +87,20 @@ class _Hashing(io.RawIOBase):
         return content
 
 
-def _samples(stream: _Hashing) -> Iterator[tuple[str, dict[str, bytes], int]]:
+def _by_tarfile(stream: _Hashing) -> Iterator[tuple[str, bytes]]:
+    """Slow, but it shares no code with the writer, whose work the comparison puts in question."""
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+        yield from (
+            (one.name, file.read()) for one in archive if (file := archive.extractfile(one))
+        )
+
+
+def _samples(read: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, dict[str, bytes], int]]:
     """Each sample's key, its members by suffix, and the bytes that it takes."""
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
-        read = ((one.name, file.read()) for one in tar if (file := tar.extractfile(one)))
-        for key, group in groupby(read, lambda member: member[0].partition(".")[0]):
-            members = {name.partition(".")[2]: content for name, content in group}
-            blocks = sum(1 + -(-len(content) // tarfile.BLOCKSIZE) for content in members.values())
-            yield key, members, blocks * tarfile.BLOCKSIZE
+    for key, group in groupby(read, lambda member: member[0].partition(".")[0]):
+        members = {name.partition(".")[2]: content for name, content in group}
+        blocks = sum(1 + -(-len(content) // tar.BLOCK) for content in members.values())
+        yield key, members, blocks * tar.BLOCK
 
 
 class _Judge:

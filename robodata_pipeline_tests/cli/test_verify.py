@@ -51,6 +51,19 @@ def test_damage_is_named_and_the_next_build_replaces_it(workspace, built, spoil,
     workspace.robodata("verify", "arm")
 
 
+@pytest.mark.parametrize(
+    ("at", "content"),
+    [(0, b"\0"), (0, b"\xff"), (124, b"7"), (124, b"-"), (128, b"7"), (130, b"x"), (134, b"\0")],
+)
+@pytest.mark.parametrize("options", [[], ["--source"]])
+def test_a_damaged_tar_header(workspace, built, at, content, options):
+    with open(built.version_folder / "shard-00001.tar", "r+b") as file:
+        file.seek(at)
+        file.write(content)
+    message = workspace.robodata("verify", "arm", *options, status=1)
+    assert "shard-00001.tar fails its checksum" in message
+
+
 def test_a_build_notices_by_itself_a_shard_that_was_written_to(workspace, built):
     whole = built.files()
     flip_byte(built.version_folder / "shard-00000.tar", 700)
