@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,6 +74,22 @@ def run(command: list[object], cwd: Path) -> Cost:
         raise RuntimeError(f"{command} failed:\n{done.stderr}")
     wall, cpu, peak = map(float, done.stdout.split())
     return Cost(wall, cpu, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+
+
+def memory_together(command: list[object], cwd: Path) -> float:
+    """The peak megabytes of all of a command's processes, with shared pages counted once."""
+    import psutil
+
+    peak = 0
+    with psutil.Popen([*map(str, command)], cwd=cwd, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):  # one has just ended
+                every = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(one.memory_full_info().pss for one in every))
+            time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError(f"{command} failed")
+    return peak / 1e6
 
 
 def baseline(name: str, *arguments: object, python: str = sys.executable) -> list[object]:

@@ -13,7 +13,7 @@ from benchmarks.measure import (
     baseline,
     best,
     let_files_settle,
-    run,
+    memory_together,
 )
 
 
@@ -36,14 +36,11 @@ def many_episodes(folder: Path) -> Iterator[Result]:
         inputs.tables(folder / name / "source", episodes, 5, 6)
         inputs.configure(folder / name, 2)
         let_files_settle()
-        cost = run(BUILD, folder / name)
+        together = memory_together(BUILD, folder / name)
+        cost = afresh(BUILD, folder / name, "out", ".robodata")()
     work = "100,000 short episodes, tables only"
-    yield Result(
-        f"{work}: three times the build's largest process",
-        3 * cost.megabytes,
-        f"two workers, {cost.wall:.0f} s",
-        " MB",
-    )
+    detail = f"the largest takes {cost.megabytes:.0f} MB; {cost.wall:.0f} s"
+    yield Result(f"{work}: memory of the build's three processes", together, detail, " MB")
 
     commands = [*ROBODATA, "status"], baseline("stat", "source")
     costs = best(

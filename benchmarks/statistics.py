@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import ROBODATA, Result, afresh, against, baseline, best, run
+from benchmarks.measure import (
+    ROBODATA,
+    Result,
+    afresh,
+    against,
+    baseline,
+    best,
+    memory_together,
+    run,
+)
 
 STATS = [*ROBODATA, "stats", "source", "--out", "stats.json"]
 
@@ -27,8 +36,8 @@ def speed(folder: Path) -> Iterator[Result]:
 
 def memory(folder: Path) -> Iterator[Result]:
     inputs.tables(folder / "source", 6000, 5000, 14)
-    cost = run([*STATS, "--workers", "2"], folder)
-    work = (
-        "`robodata stats`, 30 million steps of 14 + 14 dimensions: three times its largest process"
-    )
-    yield Result(work, 3 * cost.megabytes, f"two workers, {cost.wall:.0f} s", " MB")
+    command = [*STATS, "--workers", "2"]
+    cost = run(command, folder)
+    work = "`robodata stats`, 30 million steps of 14 + 14 dimensions: memory of its three processes"
+    detail = f"the largest takes {cost.megabytes:.0f} MB; {cost.wall:.0f} s"
+    yield Result(work, memory_together(command, folder), detail, " MB")
