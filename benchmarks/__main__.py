@@ -44,6 +44,8 @@ BENCHMARKS = {
     "stats-memory": statistics.memory,
     "gzip": chunks.gzip_images,
     "mcap": bags.mcap,
+    "aloha": sources.aloha,
+    "rlds": sources.rlds,
     "zarr": sources.replay_buffer,
     "fetch": sources.fetching,
     "tfrecord": exporting.tfrecords,

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import inputs
 from benchmarks.measure import (
     BUILD,
-    ROBODATA,
+    PACK,
     Cost,
     Result,
     afresh,
@@ -19,8 +19,6 @@ from benchmarks.measure import (
     run,
 )
 from robodata_pipeline.storage import page_cache
-
-PACK = [*ROBODATA, "pack", "--src", "source", "--out", "out"]
 
 
 def pack(samples: int, folder: Path) -> Iterator[Result]:

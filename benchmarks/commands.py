@@ -27,12 +27,13 @@ from robodata_pipeline.pipeline.build import open_build
 with open_build(load_project(Path("datasets.yaml").absolute()), "bench", Progress()) as build:
     build.publish()
 """
-FIRST_SAMPLE = """
+_OPENING = """
 import sys
 sys.modules["torch"] = None  # its import is the trainer's cost
 from robodata_pipeline.loader import open_dataset
 next(iter(open_dataset("out/bench")))
 """
+FIRST_SAMPLE: list[object] = [sys.executable, "-c", _OPENING]
 HASHING = """
 import hashlib, pathlib
 for shard in pathlib.Path("out").rglob("*.tar"):
@@ -86,7 +87,7 @@ def upkeep(episodes: int, folder: Path) -> Iterator[Result]:
         "`episodes`": afresh([*ROBODATA, "episodes", "bench"], folder),
         "`report`": afresh([*ROBODATA, "report", "bench"], folder),
         "`gc`": afresh([*ROBODATA, "gc", "--yes"], folder),
-        "The loader's first sample": afresh(_python(FIRST_SAMPLE), folder),
+        "The loader's first sample": afresh(FIRST_SAMPLE, folder),
     }
     floor, *costs = best(afresh(start, folder), *commands.values())
     for command, cost in zip(commands, costs, strict=True):

@@ -6,14 +6,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import h5py
 import numpy as np
 import yaml
 
 from benchmarks import inputs
 from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, python_in, run
 from robodata_pipeline_tests.support import hdf5, lerobot
-from robodata_pipeline_tests.support.media import decibels, read_video
+from robodata_pipeline_tests.support.media import decibels
 from robodata_pipeline_tests.support.takes import take
 
 SHRINK = [sys.executable, "-m", "benchmarks.demo_frames"]
@@ -47,15 +46,7 @@ def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
 
 def lerobot_from_hdf5(folder: Path) -> Iterator[Result]:
     writer = baseline("lerobot_writer", "hdf5", python=python_in("ROBODATA_TEST_LEROBOT"))
-    clip = folder / inputs.CLIP
-    shown = read_video(clip) if clip.exists() else inputs.camera_frames(300, (480, 640))
-    images = np.array(list(shown))
-    (folder / "source").mkdir()
-    for number in range(12):
-        recorded = take(number, len(images), 14, 14)
-        with h5py.File(folder / f"source/episode_{number}.hdf5", "w") as file:
-            file["observations/qpos"], file["action"] = recorded.state, recorded.action
-            file.create_dataset("observations/images/top", data=images, chunks=images[:1].shape)
+    inputs.aloha(folder / "source", 12)
     # lerobot's defaults.
     encoding = {"codec": "av1", "crf": 30, "preset": 12, "gop": 2}
     inputs.configure(folder, fps=30, shards=False, exports={"lerobot": encoding})

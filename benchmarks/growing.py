@@ -63,6 +63,7 @@ def nightly(folder: Path) -> Iterator[Result]:
         episodes += episodes // 100
         inputs.video_dataset(folder / "source", episodes, STEPS)
         before = _on_disk(folder / "out")
+        # Scaled, since each night adds more episodes than the one before.
         times.append((_build(folder) - start_up) * EPISODES / episodes)
         shares.append(100 * (_on_disk(folder / "out") - before) / _on_disk(_current(folder)))
     work, mean = "1% more episodes on 200 shards", sum(times) / NIGHTS

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -111,6 +112,18 @@ def video_dataset(
                     title = f"{camera} {number}".encode()
                     file.write((8 + len(title)).to_bytes(4) + b"free" + title)
     return steps
+
+
+def aloha(root: Path, episodes: int) -> None:
+    """One 640x480 camera, not compressed. No two episodes have the same bytes."""
+    clip = root.with_name(CLIP)
+    images = np.array(list(read_video(clip) if clip.exists() else camera_frames(300, (480, 640))))
+    root.mkdir()
+    for number in range(episodes):
+        recorded = take(number, len(images), 14, 14)
+        with h5py.File(root / f"episode_{number}.hdf5", "w") as file:
+            file["observations/qpos"], file["action"] = recorded.state, recorded.action
+            file.create_dataset("observations/images/top", data=images, chunks=images[:1].shape)
 
 
 def configure(

@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROBODATA = [sys.executable, "-m", "robodata_pipeline"]
 BUILD = [*ROBODATA, "build"]
+PACK = [*ROBODATA, "pack", "--src", "source", "--out", "out"]
 CHECKOUT = Path(__file__).parents[1]
 ROUNDS = 3
 

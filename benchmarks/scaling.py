@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import inputs
+from benchmarks.commands import FIRST_SAMPLE
 from benchmarks.measure import (
     BUILD,
     ROBODATA,
@@ -41,6 +42,13 @@ def many_episodes(folder: Path) -> Iterator[Result]:
     work = "100,000 short episodes, tables only"
     detail = f"the largest takes {cost.megabytes:.0f} MB; {cost.wall:.0f} s"
     yield Result(f"{work}: memory of the build's three processes", together, detail, " MB")
+
+    opening = afresh(FIRST_SAMPLE, folder / "many"), afresh(FIRST_SAMPLE, folder / "one")
+    many, one = best(*opening)
+    detail = f"{against(many.wall, one.wall)}; {many.megabytes:.0f} MB"
+    yield Result(
+        f"{work}: the loader's first sample, over one episode's", many.wall / one.wall, detail
+    )
 
     commands = [*ROBODATA, "status"], baseline("stat", "source")
     costs = best(

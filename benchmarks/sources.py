@@ -1,18 +1,82 @@
-"""Replay buffers, and sources behind a URL."""
+"""HDF5, RLDS, replay buffers, a reader of the user's, and sources behind a URL."""
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.measure import ROBODATA, Result, afresh, against, baseline, best
+from benchmarks import inputs
+from benchmarks.measure import (
+    BUILD,
+    PACK,
+    ROBODATA,
+    Cost,
+    Result,
+    afresh,
+    against,
+    baseline,
+    best,
+    let_files_settle,
+    python_in,
+)
 from robodata_pipeline_tests.support.hub import URL, HubServer
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.media import scenery
 from robodata_pipeline_tests.support.replay_buffer import ends_of, joined_arrays, write_arrays
+from robodata_pipeline_tests.support.rlds import leaf, write_rlds
 from robodata_pipeline_tests.support.takes import take
+
+READER = """
+import h5py
+
+def read(path):
+    with h5py.File(path) as file:
+        state, frames = file["observations/qpos"][:], dict(file["observations/images"])
+        yield {"state": state, "action": file["action"][:], "frames": frames}
+"""
+
+
+def _over(work: str, ours: Cost, plain: Cost, what: str) -> Result:
+    detail = f"{against(ours.wall, plain.wall)}; CPU {against(ours.cpu, plain.cpu)}"
+    return Result(f"{work}: time over {what}", ours.wall / plain.wall, detail)
+
+
+def aloha(folder: Path) -> Iterator[Result]:
+    inputs.aloha(folder / "source", 16)
+    (folder / "rig.py").write_text(READER)
+    let_files_settle()
+
+    def build(**settings: object) -> Cost:
+        inputs.configure(folder, image={"size": 224}, **settings)
+        return afresh(BUILD, folder, "out", ".robodata/cache")()
+
+    plain, ours, own = best(
+        afresh(baseline("aloha"), folder), build, lambda: build(format="rig.py:read"), rounds=2
+    )
+    work = "16 episodes of raw 640x480 HDF5 to shards at 224 px"
+    yield _over(work, ours, plain, "only scaling and encoding with Pillow")
+    yield _over("The same by a reader of your own", own, ours, "the built-in one")
+
+
+def rlds(folder: Path) -> Iterator[Result]:
+    reading = baseline("rlds", python=python_in("ROBODATA_TEST_TENSORFLOW"))
+    jpegs = [inputs.jpeg_of(frame, 90) for frame in inputs.camera_frames(50, (256, 256))]
+    shards = [[take(20 * shard + at, 50) for at in range(20)] for shard in range(16)]
+    for one in chain.from_iterable(shards):
+        one.action[:, -1] = 0
+    write_rlds(
+        folder / "source",
+        {"train": shards},
+        lambda take: {"steps/observation/image": jpegs},
+        {"image": leaf("image", "uint8", 256, 256, 3), "wrist": None, "depth": None},
+    )
+    ours, theirs = best(
+        afresh([*PACK, "--action", "action/move"], folder, "out"), afresh(reading, folder)
+    )
+    yield _over("RLDS to shards, 16,000 JPEGs", ours, theirs, "only decoding them with `tf.data`")
 
 
 def replay_buffer(folder: Path) -> Iterator[Result]:
@@ -21,13 +85,10 @@ def replay_buffer(folder: Path) -> Iterator[Result]:
     scenes = np.array([scenery((96, 96), seed) for seed in range(50)], np.float32)
     arrays = joined_arrays(takes, ()) | {"img": np.resize(scenes, (12_500, 96, 96, 3))}
     write_arrays(folder / "source", ends_of(takes), arrays, rows=161)
-    pack = [*ROBODATA, "pack", "--src", "source", "--out", "out"]
     ours, plain = best(
-        afresh(pack, folder, "out"), afresh(baseline("replay_buffer", "source"), folder)
+        afresh(PACK, folder, "out"), afresh(baseline("replay_buffer", "source"), folder)
     )
-    detail = f"{against(ours.wall, plain.wall)}; CPU {against(ours.cpu, plain.cpu)}"
-    work = "Zarr to shards, 12,500 frames: time against only reading and encoding them"
-    yield Result(work, ours.wall / plain.wall, detail)
+    yield _over("Zarr to shards, 12,500 frames", ours, plain, "only reading and encoding them")
 
 
 def fetching(folder: Path) -> Iterator[Result]:
@@ -41,5 +102,5 @@ def fetching(folder: Path) -> Iterator[Result]:
             afresh([*ROBODATA, "stats", "source"], folder),
         )
     for what, cost in (("fetching 1,000 tables", first), ("with all fetched", again)):
-        work = f"`stats` from a Hub on loopback, {what}: time against a local folder"
+        work = f"`stats` from a Hub on loopback, {what}: time over a local folder"
         yield Result(work, cost.wall / local.wall, against(cost.wall, local.wall))
