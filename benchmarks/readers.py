@@ -21,7 +21,8 @@ def our_samples(folder: Path) -> float:
     from robodata_pipeline.loader import open_dataset
 
     _keep_to_cores(1)
-    return _rate_of_passes(lambda: sum(1 for _ in open_dataset(folder)))
+    dataset = open_dataset(folder)  # imports PyTorch, as importing webdataset does
+    return _rate_of_passes(lambda: sum(1 for _ in dataset))
 
 
 def stock_samples(folder: Path) -> float:
