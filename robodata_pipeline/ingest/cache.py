@@ -24,13 +24,16 @@ from robodata_pipeline.storage.atomic import replacing
 
 # A dataset keeps the keys of its entries under these names, so that `gc` spares them.
 IN_USE, TRANSFORMED_IN_USE = "in-use", "transformed-in-use"
+MIRRORED = "url"  # likewise, the URL of a remote source
 # Transformed episodes are named by their content, so until they are made, a time stands for them.
 TRANSFORMING_SINCE = "transforming-since"
-MIRRORED = "url"  # likewise, the URL of a remote source
 
 # The arrays of an Episode.
 _OF_STEPS = "state", "action", "frames", "source_steps", "tasks", "starts_sample"
 _NO_IMAGE = Compressed(b"", 0, 0)
+
+# An image, the reason why the frame is unusable, or None where the source has none.
+CachedFrame = Compressed | str | None
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,14 @@ class StreamWriter:
         self._rows: list[tuple[int, int, int, int, int, float]] = []
         self._faults: list[tuple[int, str]] = []
 
-    def add(self, time: float, image: Compressed = _NO_IMAGE) -> None:
+    def add(self, time: float, image: CachedFrame) -> None:
+        """A stream can serve many episodes, so a bad frame is noted and spoils only its own."""
+        if isinstance(image, str):
+            self._faults.append((len(self._rows), image))
+        if not isinstance(image, Compressed):
+            image = _NO_IMAGE
         size, check = self._file.write(image.content), xxh3_64_intdigest(image.content)
         self._rows.append((size, check, image.height, image.width, image.subsampling, time))
-
-    def add_fault(self, time: float, reason: str) -> None:
-        self._faults.append((len(self._rows), reason))
-        self.add(time)
 
     def finish(self) -> None:
         columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2")]

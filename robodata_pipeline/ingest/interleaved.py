@@ -11,10 +11,10 @@ from queue import SimpleQueue
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Camera, Frame, FrameSink, FrameStream, InterleavedReader
-from robodata_pipeline.ingest.cache import Cache, StreamWriter
-from robodata_pipeline.ingest.jobs import Signatures, WantedStream
+from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
+from robodata_pipeline.ingest.jobs import Signatures, WantedStream, encoded
 from robodata_pipeline.media.codecs import Codecs
-from robodata_pipeline.media.geometry import Compressed, Size
+from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.fingerprints import ensure_unchanged
 
 _FRAMES_AHEAD = 8  # for each thread
@@ -72,7 +72,7 @@ class _Encoders(ExitStack):
         self._idle: SimpleQueue[Codecs] = SimpleQueue()
         for _ in range(job.threads):
             self._idle.put(self.enter_context(Codecs(job.size, job.quality)))
-        self._pending: deque[tuple[StreamWriter, float, Future[Compressed | str | None]]] = deque()
+        self._pending: deque[tuple[StreamWriter, float, Future[CachedFrame]]] = deque()
         self._most_pending = _FRAMES_AHEAD * job.threads
         self._pool = None
         if job.threads > 1 and job.streams:
@@ -85,30 +85,16 @@ class _Encoders(ExitStack):
             self._pending.append((writer, time, self._pool.submit(self._encode, frame, camera)))
             self.write(leaving=self._most_pending)
         else:
-            _write(writer, time, self._encode(frame, camera))
+            writer.add(time, self._encode(frame, camera))
 
     def write(self, leaving: int) -> None:
         while len(self._pending) > leaving:
             writer, time, encoding = self._pending.popleft()
-            _write(writer, time, encoding.result())
+            writer.add(time, encoding.result())
 
-    def _encode(self, frame: Frame, camera: Camera) -> Compressed | str | None:
-        """A text is the reason why the frame is unusable."""
-        if frame is None or isinstance(frame, BadEpisode):
-            return None if frame is None else str(frame)
+    def _encode(self, frame: Frame, camera: Camera) -> CachedFrame:
         codecs = self._idle.get()
         try:
-            return codecs.encode(frame, camera)
-        except BadEpisode as fault:
-            return str(fault)
+            return encoded(frame, camera, codecs)
         finally:
             self._idle.put(codecs)
-
-
-def _write(writer: StreamWriter, time: float, image: Compressed | str | None) -> None:
-    if isinstance(image, str):
-        writer.add_fault(time, image)
-    elif image:
-        writer.add(time, image)
-    else:
-        writer.add(time)

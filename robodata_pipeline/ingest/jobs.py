@@ -17,7 +17,7 @@ from robodata_pipeline.core.source import (
     StepReader,
     checked_steps,
 )
-from robodata_pipeline.ingest.cache import Cache, StreamWriter
+from robodata_pipeline.ingest.cache import Cache, CachedFrame
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
@@ -85,7 +85,7 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
         with job.cache.saving_stream(wanted.key) as writer:
             try:
                 for time, frame in wanted.stream.frames(job.root, codecs):
-                    _add(writer, time, frame, wanted.camera, codecs)
+                    writer.add(time, encoded(frame, wanted.camera, codecs))
             finally:
                 ensure_unchanged(job.root, wanted.signatures)
     except BadEpisode as fault:
@@ -93,12 +93,10 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
     return None
 
 
-def _add(writer: StreamWriter, time: float, frame: Frame, camera: Camera, codecs: Codecs) -> None:
-    """A frame stream can serve many episodes, so a bad frame is noted and spoils only its own."""
+def encoded(frame: Frame, camera: Camera, codecs: Codecs) -> CachedFrame:
+    if isinstance(frame, BadEpisode):
+        return str(frame)
     try:
-        if frame is None:
-            writer.add(time)
-        else:
-            writer.add(time, codecs.encode(frame, camera))
+        return None if frame is None else codecs.encode(frame, camera)
     except BadEpisode as fault:
-        writer.add_fault(time, str(fault))
+        return str(fault)
