@@ -43,6 +43,7 @@ from robodata_pipeline.shards.inspection import (
     sample_places,
 )
 from robodata_pipeline.shards.packing import write_rows
+from robodata_pipeline.shards.writer import by_shard
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.measure import Request
 from robodata_pipeline.stats.stage import measure_episodes
@@ -148,12 +149,7 @@ def _inspect(
 ) -> list[str]:
     """Adds the shards' faults to `damage`, and returns how sound ones differ from `truth`."""
     infos, differences = manifest.shard_info, dict[int, str]()
-    indexed = {}
-    if INDEX not in damage:
-        ends = np.cumsum([info.samples for info in infos.values()])
-        indexed = dict(
-            zip(infos, np.split(np.frombuffer(folder.read(INDEX), INDEX_TYPE), ends), strict=False)
-        )
+    indexed = {} if INDEX in damage else by_shard(manifest, folder.read(INDEX), INDEX_TYPE)
     jobs = [InspectionJob(folder, name, truth) for name in infos if name not in damage]
     meter = progress.meter("Checking shards", "B", lambda job: infos[job.name].size)
     for job, found in workers.run(inspect_shard, jobs, meter):

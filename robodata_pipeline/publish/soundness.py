@@ -1,6 +1,6 @@
 """Remembers which published files are sound, so that only those touched since are hashed again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.publish.integrity import evident_damage, wrong_checksums
 from robodata_pipeline.publish.output import Output
+from robodata_pipeline.storage.folder import Stored
 
 
 class Notes(Protocol):
@@ -32,10 +33,9 @@ class Soundness:
     ) -> dict[str, str]:
         """What is wrong with the version's files. Of `names`, it hashes those that were touched."""
         folder = self.output.version_folder(manifest.version)
-        damage, trusted = (
-            evident_damage(self.output, manifest, folder.files()),
-            self._trusted(manifest),
-        )
+        stored = folder.files()
+        damage = evident_damage(self.output, manifest, stored)
+        trusted = self._trusted(manifest, stored)
         touched = [name for name in names if name not in damage and name not in trusted]
         return damage | wrong_checksums(folder, manifest.all_files, touched, workers, progress)
 
@@ -49,12 +49,12 @@ class Soundness:
         """For deleting other versions: losing a hard link counts as a touch to the file."""
         published = self.output.published()
         manifest = published and self.output.installed(published.version)
-        trusted = self._trusted(manifest) if manifest else set()
+        stored = self.output.version_folder(manifest.version).files() if manifest else {}
+        trusted = self._trusted(manifest, stored) if manifest else set()
         yield
         if manifest and trusted:
             self.record(manifest, sorted(trusted))
 
-    def _trusted(self, manifest: Manifest) -> set[str]:
-        stored = self.output.version_folder(manifest.version).files()
+    def _trusted(self, manifest: Manifest, stored: Mapping[str, Stored]) -> set[str]:
         known = self.known(manifest)
         return {name for name, one in stored.items() if known.get(name) == one.mark}

@@ -3,8 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import numpy as np
-
 from robodata_pipeline.format.manifest import (
     CHECKSUM_TYPE,
     CHECKSUMS,
@@ -15,7 +13,7 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.soundness import Soundness
-from robodata_pipeline.shards.writer import Listing
+from robodata_pipeline.shards.writer import Listing, by_shard
 from robodata_pipeline.storage.folder import Folder
 
 COPIES_AT_ONCE = 8  # an object store takes a while over each
@@ -49,16 +47,14 @@ def keep_shards(context: Context, draft: Manifest, staging: Folder) -> Kept:
     sources = {name: source for name, source in sources.items() if source not in found}
 
     folder = output.version_folder(current.version)
-    ends = np.cumsum([info.samples for info in current.shard_info.values()])
-    sizes = np.split(np.frombuffer(folder.read(INDEX), INDEX_TYPE), ends)
-    checksums = np.split(np.frombuffer(folder.read(CHECKSUMS), CHECKSUM_TYPE), ends)
-    listings = dict(zip(current.shard_info, map(Listing, sizes, checksums), strict=False))
+    sizes = by_shard(current, folder.read(INDEX), INDEX_TYPE)
+    checksums = by_shard(current, folder.read(CHECKSUMS), CHECKSUM_TYPE)
     with ThreadPoolExecutor(COPIES_AT_ONCE) as threads:
         list(threads.map(lambda name: staging.copy_in(name, folder, sources[name]), sources))
     for name, source in sources.items():
         info = current.shard_info[source]
         kept.infos[name] = FileInfo(size=info.size, sha256=info.sha256)
-        kept.listings[name] = listings[source]
+        kept.listings[name] = Listing(sizes[source], checksums[source])
     return kept
 
 

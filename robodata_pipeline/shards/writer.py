@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.format import tar
-from robodata_pipeline.format.manifest import CHECKSUM_TYPE, INDEX_TYPE, FileInfo
+from robodata_pipeline.format.manifest import CHECKSUM_TYPE, INDEX_TYPE, FileInfo, Manifest
 from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
@@ -45,6 +45,13 @@ class Listing(NamedTuple):
     @classmethod
     def of(cls, sizes: ArrayLike, checksums: ArrayLike) -> "Listing":
         return cls(np.array(sizes, INDEX_TYPE), np.array(checksums, CHECKSUM_TYPE))
+
+
+def by_shard(manifest: Manifest, content: bytes, dtype: str) -> dict[str, NDArray[Any]]:
+    """Each shard's part of index.bin or of checksums.bin."""
+    ends = np.cumsum([info.samples for info in manifest.shard_info.values()])
+    parts = np.split(np.frombuffer(content, dtype), ends)
+    return dict(zip(manifest.shard_info, parts, strict=False))
 
 
 class Written(NamedTuple):
