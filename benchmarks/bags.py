@@ -7,7 +7,16 @@ import numpy as np
 from mcap.writer import Writer
 
 from benchmarks import inputs
-from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, let_files_settle, run
+from benchmarks.measure import (
+    BUILD,
+    Result,
+    afresh,
+    against_with_cpu,
+    baseline,
+    best,
+    let_files_settle,
+    run,
+)
 from robodata_pipeline_tests.support import bags
 
 FPS, JOINT_RATE, JOINTS = 30, 200, 14
@@ -63,7 +72,7 @@ def mcap(folder: Path) -> Iterator[Result]:
         yield Result(
             f"{work}: time over the mcap library's reading and decoding {what}",
             ours.wall / theirs.wall,
-            f"{against(ours.wall, theirs.wall)}; CPU time {against(ours.cpu, theirs.cpu)}",
+            against_with_cpu(ours, theirs),
         )
     yield Result(
         f"{work}: memory over that for a tenth of the length",

@@ -10,7 +10,17 @@ import numpy as np
 import yaml
 
 from benchmarks import inputs
-from benchmarks.measure import BUILD, Result, afresh, against, baseline, best, python_in, run
+from benchmarks.measure import (
+    BUILD,
+    Result,
+    afresh,
+    against,
+    against_with_cpu,
+    baseline,
+    best,
+    python_in,
+    run,
+)
 from robodata_pipeline_tests.support import hdf5, lerobot
 from robodata_pipeline_tests.support.media import decibels
 from robodata_pipeline_tests.support.takes import take
@@ -62,10 +72,7 @@ def _against_writer(work: str, writer: list[object], folder: Path) -> Result:
         for root in ("written", "out/bench/exports/lerobot")
     ]
     assert counts[0] == counts[1]
-    detail = (
-        f"{against(ours.wall, theirs.wall)} for {counts[0]:,} frames; "
-        f"CPU {against(ours.cpu, theirs.cpu)}"
-    )
+    detail = f"{against_with_cpu(ours, theirs)}; {counts[0]:,} frames"
     work = f"{work}: speed of the first build over lerobot's streaming writer"
     return Result(work, theirs.wall / ours.wall, detail)
 

@@ -60,6 +60,10 @@ def against(ours: float, theirs: float) -> str:
     return f"{ours:.3g} s against {theirs:.3g} s"
 
 
+def against_with_cpu(ours: Cost, theirs: Cost) -> str:
+    return f"{against(ours.wall, theirs.wall)}; CPU {against(ours.cpu, theirs.cpu)}"
+
+
 def bytes_in(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 

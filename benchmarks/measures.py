@@ -11,6 +11,7 @@ from benchmarks.measure import (
     Result,
     afresh,
     against,
+    against_with_cpu,
     best,
     let_files_settle,
     run,
@@ -66,7 +67,7 @@ def listing(folder: Path) -> Iterator[Result]:
     )
     work = "`robodata episodes`, 10,000 cached episodes of 300 steps"
     for how, ours in (("", cached), (", all measured anew", measuring)):
-        detail = f"{against(ours.wall, stats.wall)}; CPU {against(ours.cpu, stats.cpu)}"
+        detail = against_with_cpu(ours, stats)
         yield Result(f"{work}{how}: time over `stats`", ours.wall / stats.wall, detail)
     yield Result(
         f"{work}, all measured anew: time over 2,000",

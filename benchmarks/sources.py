@@ -17,6 +17,7 @@ from benchmarks.measure import (
     Result,
     afresh,
     against,
+    against_with_cpu,
     baseline,
     best,
     let_files_settle,
@@ -40,7 +41,7 @@ def read(path):
 
 
 def _over(work: str, ours: Cost, plain: Cost, what: str) -> Result:
-    detail = f"{against(ours.wall, plain.wall)}; CPU {against(ours.cpu, plain.cpu)}"
+    detail = against_with_cpu(ours, plain)
     return Result(f"{work}: time over {what}", ours.wall / plain.wall, detail)
 
 
