@@ -18,6 +18,8 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 S = TypeVar("S", bound=BaseModel)
 
+_SURROGATE_PAIR = re.compile(r"[\ud800-\udbff].?", re.DOTALL)
+
 
 def read_bounded(file: Path) -> bytes:
     if file.stat().st_size > limits.CONFIG_BYTES:
@@ -80,8 +82,7 @@ class _TextLoader(BoundedLoader):
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)
         try:  # JSON spells an emoji as two escapes, which YAML leaves apart
-            pairs = re.compile(r"[\ud800-\udbff].?", re.DOTALL)
-            node.value = pairs.sub(
+            node.value = _SURROGATE_PAIR.sub(
                 lambda pair: pair[0].encode("utf-16", "surrogatepass").decode("utf-16"), node.value
             )
         except UnicodeError:

@@ -33,6 +33,7 @@ _OF_A_VERSION = re.compile(
     rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}"
 )
 _ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
+_COARSEST_FILE_TIME = 2  # seconds; some file systems round a file's time down
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
         or (
             _ENTRY.fullmatch(file)
             and file[-KEY_LENGTH:] not in in_use
-            and stored.modified < spared_from - 2
+            and stored.modified < spared_from - _COARSEST_FILE_TIME
         )
     }
     if files:

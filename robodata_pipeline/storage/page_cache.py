@@ -23,11 +23,6 @@ def forget(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def read_file_ahead(path: str) -> None:
-    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-        read_ahead(file.fileno(), 0, os.fstat(file.fileno()).st_size)
-
-
 def usable_memory() -> int:
     """The machine's, or less where a container or a batch job sets a limit."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]

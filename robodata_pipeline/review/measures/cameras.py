@@ -2,7 +2,7 @@
 
 Decoding every JPEG would add a tenth to a build. But their sizes are known: a black or blurred
 frame is small, and a frozen one is as large as the one before. So sizes say where to look, and
-only those frames are decoded. A sound episode takes about ten.
+only those frames are decoded. A sound episode takes ten to thirty.
 """
 
 import math
