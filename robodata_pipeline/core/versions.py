@@ -1,6 +1,6 @@
 """Each stage's version. Raise one when the same input would now give something else."""
 
-STEPS_VERSION = 2
+STEPS_VERSION = 3
 STREAMS_VERSION = 3
 INFOS_VERSION = 3
 TRANSFORMS_VERSION = 2

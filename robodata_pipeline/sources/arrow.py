@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.identity import is_signal
 from robodata_pipeline.core.source import Ints
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
@@ -65,6 +66,27 @@ def read_columns(parquet: Any, names: Sequence[str]) -> pa.Table:
     return parquet.read(list(dict.fromkeys(names)), use_threads=False)
 
 
+def _element_type(column: pa.Field) -> pa.DataType:
+    kind = getattr(column.type, "storage_type", column.type)
+    while _is_list(kind):
+        kind = kind.value_type
+    return kind
+
+
+def signal_names(parquet: Any) -> list[str]:
+    """The columns that hold a number or a vector in each row, told without reading any."""
+    if not parquet.metadata.num_rows:
+        return []
+    group, names = parquet.metadata.row_group(0), []
+    chunks = map(group.column, range(group.num_columns))
+    sizes = {chunk.path_in_schema.partition(".list.")[0]: chunk.num_values for chunk in chunks}
+    for column in parquet.schema_arrow:
+        kind, width = _element_type(column), sizes.get(column.name, 0) // max(group.num_rows, 1)
+        if _is_number(kind) and is_signal(_DTYPES.get(str(kind), kind), (width,)):
+            names.append(column.name)
+    return names
+
+
 class Column(NamedTuple):
     kind: str  # "numbers", "bytes" or "other"
     dtype: str
@@ -79,9 +101,7 @@ def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, Column]:
     """Looking at columns of bytes means reading a page of images, so it is optional."""
     kinds = {}
     for column in parquet.schema_arrow:
-        kind = getattr(column.type, "storage_type", column.type)
-        while _is_list(kind):
-            kind = kind.value_type
+        kind = _element_type(column)
         if _is_number(kind):
             kinds[column.name] = "numbers", _DTYPES.get(str(kind), str(kind))
         else:

@@ -40,6 +40,9 @@ class _Shifted:
         for steps in self.reader.read(root, parts):
             yield shifted(steps) if isinstance(steps, Steps) and len(steps) else steps
 
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        return self.reader.identify(root, parts)
+
 
 def shifted(steps: Steps) -> Steps:
     widths = {**steps.key_widths, NEXT_STATE: steps.state.shape[1]}

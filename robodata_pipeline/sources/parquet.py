@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
+from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.core.source import NO_TASK, Frame, Ints, Steps, Videos
 from robodata_pipeline.sources.arrow import (
     Column,
@@ -24,6 +26,7 @@ from robodata_pipeline.sources.arrow import (
     open_parquet,
     read_columns,
     seconds,
+    signal_names,
 )
 from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
@@ -64,6 +67,45 @@ class ParquetSteps:
                 yield self._steps(files, part)
             except BadEpisode as fault:
                 yield fault
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        return (identity_of(columns.values()) for columns in self.columns(root, parts))
+
+    def columns(
+        self, root: Path, parts: Sequence[int], only: str | None = None
+    ) -> Iterator[dict[str, NDArray[Any]]]:
+        """Each episode's signals [T, width], chosen or not. Unreadable ones are absent."""
+        try:
+            files = [self._signals(root / file, only) for file in self.files]
+        except BadEpisode:
+            files = []
+        for part in parts:
+            pieces = defaultdict(list)
+            for signals, groups in files:
+                for signal in signals if groups is None or part in groups else ():
+                    with suppress(BadEpisode):  # its rows differ in length
+                        rows = slice(None) if groups is None else groups[part]
+                        pieces[signal.name].append(signal.take(rows))
+            yield {
+                name: np.concatenate(found)
+                for name, found in pieces.items()
+                if len({piece.shape[1] for piece in found}) == 1
+            }
+
+    def _signals(
+        self, path: Path, only: str | None
+    ) -> tuple[list[Vectors], dict[int, Ints] | None]:
+        """One file's signals and, if episodes share it, the rows of each."""
+        with open_parquet(path) as parquet:
+            names = [name for name in signal_names(parquet) if name not in BOOKKEEPING]
+            names = [name for name in names if name == only] if only else names
+            divider = "frame_index" if self.by_run else "episode_index"
+            read = read_columns(parquet, [*names, divider] if self.shared else names)
+            signals = [Vectors.of(read[name], name) for name in names]
+            if not self.shared:
+                return signals, None
+            numbers = integers(read[divider], divider)
+            return signals, _runs(numbers) if self.by_run else group_rows(numbers)
 
     def _steps(self, files: list["_Rows"], part: int) -> Steps:
         pieces = [piece for rows in files if (piece := rows.of_episode(part))]

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from robodata_pipeline.sources.bags.cameras import CameraTopic
 from robodata_pipeline.sources.bags.clocks import Pairing, Signal, Times
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
+from robodata_pipeline.sources.bags.identity import grid_of, identity_of_files
 from robodata_pipeline.sources.bags.instructions import Instructions
 from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.bags.series import Key, Series
@@ -104,6 +105,9 @@ class RecordingReader:
         else:
             yield steps
 
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        yield identity_of_files(root, self.recording.parts)
+
     def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
         by_topic = {one.topic: sink for one, sink in sinks.items() if isinstance(one, TopicFrames)}
         with _Pass(self.selection, by_topic) as reading:
@@ -177,7 +181,10 @@ class _Pass(ExitStack):
             values[key][:, part.columns] = self._series[key].values(part, taken)
         frames = np.array(pairing.messages[len(parts) :], np.int64).reshape(-1, len(pairing.times))
         tasks, texts = self._instructions.by_step(text_times, pairing.times, bag.labels)
-        return self._steps(pairing, values, frames.T + np.array(firsts, np.int64), tasks, texts)
+        steps = self._steps(pairing, values, frames.T + np.array(firsts, np.int64), tasks, texts)
+        leader = selection.state[0].topic
+        logged, start = np.asarray(self._topics[leader].logged), int(pairing.times[0])
+        return replace(steps, grid=grid_of(logged, times[leader], start, selection.fps))
 
     def _read(self, bag: Bag) -> tuple[dict[str, Ints], Ints]:
         """The times of each topic's messages and of the instructions, on the chosen clock."""

@@ -1,7 +1,7 @@
 """Opens HDF5 files from strangers: none may lead out of itself, or claim data that it lacks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.identity import is_signal
 from robodata_pipeline.sources.hdf5.chunks import read_rows
 from robodata_pipeline.sources.walk import natural
 
@@ -109,6 +110,16 @@ def numbers(group: Any, key: str) -> NDArray[Any]:
         )
     values: NDArray[Any] = found[()]
     return values
+
+
+def signals(group: Any, keys: Iterable[str]) -> Iterator[NDArray[Any]]:
+    """The values of those keys that hold a number or a vector for each step."""
+    for key in keys:
+        with suppress(BadEpisode):  # only a key that is chosen can make an episode bad
+            found = find(group, key)
+            shape = found.shape if isinstance(found, h5py.Dataset) else None
+            if shape and is_signal(found.dtype.name, shape[1:]):
+                yield numbers(group, key)
 
 
 def check_rows(found: Any) -> None:

@@ -1,7 +1,9 @@
 """The steps and frames of one episode's group."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.identity import UNKNOWN, identity_of
 from robodata_pipeline.core.source import (
     Alignment,
     Floats,
@@ -27,9 +30,11 @@ from robodata_pipeline.sources.hdf5.files import (
     each_row,
     find,
     holds_numbers,
+    names_under,
     numbers,
     open_hdf5,
     shape_of,
+    signals,
 )
 from robodata_pipeline.sources.hdf5.instructions import named_texts, usual_texts
 from robodata_pipeline.sources.hdf5.places import Seat
@@ -72,6 +77,17 @@ class Hdf5Steps(_InGroup):
         except BadEpisode as fault:
             result = fault
         yield from [result] * len(parts)
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        identity = UNKNOWN
+        with suppress(BadEpisode), open_hdf5(root / self.file) as file:
+            group = self._group_in(file)
+            keys = names_under(group)
+            if self.seat.number:  # the group holds other episodes too
+                own = re.compile(rf"(?<!\d){self.seat.number}\D*$")
+                keys = [*filter(own.search, keys), *self.state, *self.action]
+            identity = identity_of(signals(group, keys))
+        return iter([identity] * len(parts))
 
     def _texts(self, group: Any, rows: int) -> list[str]:
         if self.instruction:

@@ -10,6 +10,7 @@ import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.identity import UNKNOWN, identity_of
 from robodata_pipeline.core.source import (
     MOST_FILLER_STEPS,
     Alignment,
@@ -33,6 +34,7 @@ class BufferSteps:
 
     state: tuple[Array, ...] = field(compare=False)
     action: tuple[Array, ...] = field(compare=False)
+    signals: tuple[Array, ...] = field(compare=False)  # chosen or not
     episodes: tuple[range, ...] = field(compare=False)  # the rows of each part
     files: tuple[str, ...] = field(compare=False)
     key: str  # of the above. It is hashed for every episode, so it is made once
@@ -42,12 +44,13 @@ class BufferSteps:
         cls,
         state: tuple[Array, ...],
         action: tuple[Array, ...],
+        signals: tuple[Array, ...],
         episodes: Sequence[range],
         files: tuple[str, ...],
     ) -> "BufferSteps":
-        arrays = [[(one.key, one.encoding) for one in some] for some in (state, action)]
+        arrays = [[(one.key, one.encoding) for one in some] for some in (state, action, signals)]
         key = key_of(arrays, [(rows.start, rows.stop) for rows in episodes], _chunks_in(files))
-        return cls(state, action, tuple(episodes), files, key)
+        return cls(state, action, signals, tuple(episodes), files, key)
 
     @property
     def cache_key(self) -> tuple[object, ...]:
@@ -65,6 +68,15 @@ class BufferSteps:
                 yield steps_from(state, action, (), {})
             except BadEpisode as fault:
                 yield fault
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        readers = {array: RowReader(array, root) for array in self.signals}
+        for rows in (self.episodes[part] for part in parts):
+            try:
+                whole = [array for array in self.signals if rows and rows.stop <= len(array)]
+                yield identity_of([readers[array].read(rows) for array in whole])
+            except BadEpisode:
+                yield UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import BadEpisode, counted, naming
+from robodata_pipeline.core.identity import is_signal
 from robodata_pipeline.core.source import (
     Camera,
     CameraTrack,
@@ -123,11 +124,12 @@ def _umi_keys(buffer: Buffer) -> Keys:
 def _step_readers(buffer: Buffer, *vectors: Vector) -> Iterator[tuple[BufferSteps, int]]:
     """For each episode. A reader's rows outnumber a chunk's, so no chunk has three readers."""
     state, action = (tuple(buffer.arrays[key] for key in vector.keys) for vector in vectors)
-    arrays = dict.fromkeys((*state, *action))
+    signals = tuple(a for a in buffer.arrays.values() if is_signal(a.dtype, a.shape[1:]))
+    arrays = dict.fromkeys((*state, *action, *signals))
     for group in batched(buffer.episodes, len, max(array.chunk[0] for array in arrays)):
         rows = range(group[0].start, group[-1].stop)
         files = dict.fromkeys(file for array in arrays for file in buffer.files(array, rows))
-        reader = BufferSteps.of(state, action, group, tuple(files))
+        reader = BufferSteps.of(state, action, signals, group, tuple(files))
         yield from ((reader, part) for part in range(len(group)))
 
 

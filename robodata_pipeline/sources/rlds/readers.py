@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.core.source import FAILED, Frame, Steps, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
@@ -38,6 +40,7 @@ class RecordSteps(InRecord):
     instruction: Leaf | None
     drops_last: bool  # a step that is marked is_last, whose action RLDS declares invalid
     drops_failed: bool
+    signals: tuple[Leaf, ...]  # chosen or not
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         result: Steps | BadEpisode
@@ -58,6 +61,15 @@ class RecordSteps(InRecord):
         except BadEpisode as fault:
             result = fault
         yield from [BadEpisode(FAILED) if failed else result] * len(parts)
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        arrays = []
+        with suppress(BadEpisode):
+            example = self.example(root)
+            for leaf in self.signals:
+                with suppress(BadEpisode):  # only a key that is chosen can make an episode bad
+                    arrays.append(leaf.array(example))
+        return iter([identity_of(arrays)] * len(parts))
 
 
 def _floats_in(png: bytes) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
+from robodata_pipeline.core.identity import is_signal
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.media.tfrecord.framing import record_offsets
 from robodata_pipeline.sources.arrays import NEXT_STATE
@@ -42,7 +43,8 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
     ]
     # The last state is valid, and `action: next_state` drops that step itself.
     drops_last = options.last_step != "keep" and config.action != (NEXT_STATE,)
-    drops = drops_last, config.episodes.failed == "drop"
+    drops = drops_last, config.episodes.failed != "keep"
+    signals = tuple(leaves[key] for key in numeric if is_signal(*numeric[key]))
     vectors = [tuple(leaves[key] for key in vector.keys) for vector in (state, action)]
     instruction = _instruction(leaves, options.instruction)
     signatures = {file: signature_of(root, file) for file in shards}
@@ -72,7 +74,9 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
             EpisodeRef(
                 number=len(episodes),
                 name=f"{file}#{position}",
-                step_reader=RecordSteps(file, offset, vectors[0], vectors[1], instruction, *drops),
+                step_reader=RecordSteps(
+                    file, offset, vectors[0], vectors[1], instruction, *drops, signals
+                ),
                 part=0,
                 tracks=tuple(InOrder(stream, f"its '{stream.leaf.key}'") for stream in streams),
                 tasks={},

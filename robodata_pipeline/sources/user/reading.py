@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean
+from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.core.source import Frame, Steps, Videos
 from robodata_pipeline.sources.arrays import as_text, steps_from, with_final_observation
 
@@ -108,6 +109,17 @@ class UserSteps:
                 yield BadEpisode(f"{self.recording.path} {fault}")
             else:
                 yield steps
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        for part in parts:
+            arrays: list[NDArray[Any]] = []
+            with suppress(BadEpisode):
+                given = _cursor.episode(root, self.recording, part, None)
+                with self.recording.blaming_the_file(root):
+                    arrays = [
+                        _numbers(given, key)[key] for key in given.keys() & {"state", "action"}
+                    ]
+            yield identity_of(arrays)
 
     def _steps(self, given: Given) -> Steps:
         texts, state = texts_in(given, "instruction"), _numbers(given, "state")

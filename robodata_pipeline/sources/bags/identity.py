@@ -1,0 +1,46 @@
+"""Tells which recording a bag holds, and at which of its moments the steps lie."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from robodata_pipeline.core.identity import UNKNOWN
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.sources.bags.clocks import SECOND
+
+_BLOCKS, _BLOCK_BYTES = 16, 64 << 10
+
+
+def identity_of_files(root: Path, files: Sequence[str]) -> str:
+    """A hash of the files' sizes and of blocks from their start to their end.
+
+    A bag's values depend on the settings that pair them, and reading all of it takes long. Its
+    messages carry their times, so a megabyte tells it from any other.
+    """
+    digest, sizes = xxhash.xxh3_64(), 0
+    for name in files:
+        try:
+            with open(root / name, "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                digest.update(size.to_bytes(8))
+                for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
+                    digest.update(os.pread(file.fileno(), _BLOCK_BYTES, start))
+        except FileNotFoundError:
+            return UNKNOWN
+        sizes += size
+    return digest.hexdigest() if sizes else UNKNOWN
+
+
+def grid_of(logged: Ints, times: Ints, first_step: int, fps: float) -> tuple[float, float]:
+    """The time of the first step and the period, in seconds of the clock that logged the messages.
+
+    `logged` and `times` are one topic's, on that clock and on the one that the steps go by.
+    """
+    # A simulator's clock runs at a speed of its own. Rounding hides the jitter of the transport.
+    speed = round(float(np.ptp(logged) / np.ptp(times)), 2) if np.ptp(times) else 1.0
+    first = times.argmin()
+    start = int(logged[first]) + (first_step - int(times[first])) * (speed or 1.0)
+    return round(start / SECOND, 6), (speed or 1.0) / fps
