@@ -19,7 +19,7 @@ from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.ingest.selection import label
-from robodata_pipeline.ingest.validation import fraction_that_allows
+from robodata_pipeline.ingest.validation import doubt_about_failures, fraction_that_allows
 from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
@@ -66,6 +66,9 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
     if all_failed:
         lines.append("# episodes: {failed: keep}  # the source marks every episode as failed")
         to_decide.append("Every episode is marked as failed. To train on them, set `failed: keep`.")
+    elif doubt := doubt_about_failures(source, config, len(trial.failed), len(source.episodes)):
+        lines.append("# episodes: {failed: drop}  # or keep: most episodes never set the flag")
+        to_decide.append(doubt)
     unknown = [camera.key for camera in source.cameras if camera.swap_red_blue is None]
     picture = config_file.with_name(f"{name}-colours.png")
     if unknown:

@@ -183,7 +183,7 @@ class ImageSettings(Settings):
 class EpisodeSelection(Settings):
     include: Choices | None = None
     exclude: Choices = ()
-    failed: KeepOrDrop = "drop"
+    failed: KeepOrDrop | None = None  # None drops them, but asks first if most would go
 
 
 class Dimensions(Settings):

@@ -80,6 +80,7 @@ class Steps:
     # the seconds by which its oldest value lags its step.
     frames: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
     ages: Mapping[str, float] = field(default_factory=dict)
+    grid: Sequence[float] = ()  # where settings place the steps: the first's time, and the period
     notes: Sequence[str] = ()  # oddities that leave it sound
 
     def __len__(self) -> int:
@@ -143,6 +144,9 @@ class StepReader(Readable, Protocol):
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         """One result for each part, in order."""
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        """Each part's identity, as `core.identity` has it. The chosen keys make no difference."""
 
 
 def checked_steps(
@@ -320,6 +324,7 @@ class SourceIndex:
     robot_type: str | None = None
     topics: Sequence[tuple[str, ...]] = ()  # of bags: each one's name, type, rate and content
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
+    infers_failure: bool = False  # whether by a flag that its recorder may just have left unset
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None
     prefers_shipped_stats: bool = False

@@ -16,7 +16,7 @@ from robodata_pipeline.ingest.cache import MIRRORED
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits, load_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames
-from robodata_pipeline.ingest.selection import check_names_are_used, select
+from robodata_pipeline.ingest.selection import check_choices, matching, select
 from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.camera_settings import check_colours_known
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
@@ -69,18 +69,24 @@ def make_plan(context: Context) -> Plan:
         cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
         source = replace(source, cameras=cameras)
     else:
-        check_names_are_used(source, context.config.episodes)
-    selected, warnings = select(source.episodes, context.config.episodes)
+        check_choices(source, context.config.episodes)
+    selected = select(source.episodes, context.config.episodes)
     edits = load_edits(context.config.edits, source)
     source = check_first_frames(context, source, selected)
-    return replace(plan_episodes(context, source, selected, warnings), edits=edits)
+    return replace(plan_episodes(context, source, selected), edits=edits)
 
 
 def _open(context: Context) -> SourceIndex:
     config, chosen = context.config, context.config.episodes
     if config.url and not context.dry_run:
         context.cache.put(MIRRORED, str(config.url))
-    wanted = Wanted(lambda episodes: select(episodes, chosen)[0], chosen.include is not None)
+
+    def choose(episodes: Sequence[EpisodeRef]) -> Sequence[EpisodeRef]:
+        """Fetches nothing for a selection that will stop the build."""
+        is_mistaken = not context.verifying and not all(matching(episodes, chosen).values())
+        return [] if is_mistaken else select(episodes, chosen)
+
+    wanted = Wanted(choose, chosen.include is not None)
     cached_map = partial(_cached_map, context)
     return fetch_source(config, wanted, context.progress, cached_map, dry_run=context.dry_run)
 
@@ -100,12 +106,7 @@ def _cached_map(
     return results
 
 
-def plan_episodes(
-    context: Context,
-    source: SourceIndex,
-    selected: Sequence[EpisodeRef],
-    warnings: Sequence[str] = (),
-) -> Plan:
+def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[EpisodeRef]) -> Plan:
     files = dict.fromkeys(file for one in selected if not one.fault for file in one.files())
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
@@ -113,7 +114,7 @@ def plan_episodes(
     planned = [
         _plan(source, episode, fingerprints, context.config.cached_image) for episode in selected
     ]
-    return Plan(source, fingerprints, planned, [*source.warnings, *warnings])
+    return Plan(source, fingerprints, planned, list(source.warnings))
 
 
 def take_fingerprints(

@@ -1,60 +1,82 @@
 """Which of a source's episodes the settings ask for, and for which split."""
 
+import fnmatch
 import json
 import re
 from collections.abc import Sequence
 
 from robodata_pipeline.config.dataset import EpisodeSelection
-from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.hashing import seeded_fraction
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 
+Choice = int | str  # an episode's number or name, or a pattern of names
 
-def select(
+
+def matching(
     episodes: Sequence[EpisodeRef], wanted: EpisodeSelection
-) -> tuple[list[EpisodeRef], list[str]]:
-    """The episodes, chosen by number or by name, and warnings."""
-    if wanted.include is None and not wanted.exclude:
-        return list(episodes), []
-    numbers = {name: e.number for e in episodes for name in (e.number, e.name)}
-    if absent := [one for one in wanted.include or () if one not in numbers]:
-        raise RobodataError(
-            f"`episodes.include` names {some_of(absent)}, which the source lacks. "
-            f"Its episodes are {some_of([label(episode) for episode in episodes])}."
-        )
-    # A typing slip like "3, 17" must not pass for the name of an episode that is gone.
-    has_names = any(label(episode) != episode.name for episode in episodes)
-    for one in wanted.exclude:
-        if (
-            isinstance(one, str)
-            and one not in numbers
-            and not (has_names and re.search(r"[^\d\s,.;-]", one))
-        ):
-            raise RobodataError(
-                f"`episodes.exclude` has {one!r}, which is no episode. Write [3, 17]."
-            )
-    kept = {numbers[one] for one in (numbers if wanted.include is None else wanted.include)}
-    kept -= {numbers.get(one) for one in wanted.exclude}
+) -> dict[Choice, list[EpisodeRef]]:
+    """The episodes that each item of `include` and `exclude` stands for."""
+    if not (choices := (*(wanted.include or ()), *wanted.exclude)):
+        return {}
+    exact = {key: episode for episode in episodes for key in (episode.number, episode.name)}
+
+    def matches(choice: Choice) -> list[EpisodeRef]:
+        if choice in exact:  # even a name with a star in it
+            return [exact[choice]]
+        if "*" not in str(choice):
+            return []
+        # Only the star is special: file names have brackets and question marks of their own.
+        pattern = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", str(choice))))
+        return [episode for episode in episodes if pattern.match(episode.name)]
+
+    return {choice: matches(choice) for choice in choices}
+
+
+def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[EpisodeRef]:
+    """The episodes that are included and not excluded, in their order."""
+    matches = matching(episodes, wanted)
+    included, excluded = (
+        {episode.number for choice in choices for episode in matches[choice]}
+        for choices in (wanted.include or (), wanted.exclude)
+    )
+    kept = [
+        episode
+        for episode in episodes
+        if (wanted.include is None or episode.number in included) and episode.number not in excluded
+    ]
     if not kept:
         raise RobodataError("`episodes` leaves no episode. Select at least one.")
-    absent = [one for one in wanted.exclude if one not in numbers]
-    warning = f"`episodes.exclude` names {some_of(absent)}, which the source lacks"
-    return [episode for episode in episodes if episode.number in kept], [warning] * bool(absent)
+    return kept
 
 
-def check_names_are_used(source: SourceIndex, wanted: EpisodeSelection) -> None:
-    """A position would come to mean another episode as soon as a file is added before it."""
-    for setting, chosen in (("include", wanted.include), ("exclude", wanted.exclude)):
-        if source.numbers_shift and any(isinstance(one, int) for one in chosen or ()):
-            names: dict[int | str, str] = {one.number: one.name for one in source.episodes}
-            pasted = [
-                names.get(one, one) for one in chosen or () if one in names or isinstance(one, str)
+def check_choices(source: SourceIndex, wanted: EpisodeSelection) -> None:
+    """Stops at an item that matches nothing, and at a number that is only a position."""
+    matches = matching(source.episodes, wanted)
+    for setting, choices in (("include", wanted.include or ()), ("exclude", wanted.exclude)):
+        if absent := [choice for choice in choices if not matches[choice]]:
+            raise RobodataError(
+                f"`episodes.{setting}` names {some_of([repr(choice) for choice in absent])}, which "
+                f"the source lacks.{_hint(absent[0], source.episodes)}"
+            )
+        if source.numbers_shift and any(isinstance(choice, int) for choice in choices):
+            names = [
+                matches[choice][0].name if isinstance(choice, int) else choice for choice in choices
             ]
             raise RobodataError(
                 f"`episodes.{setting}` has numbers, but this source's are only positions, which "
                 "shift when files are added. Name the episodes instead; today those are\n"
-                f"  {setting}: {json.dumps(pasted, ensure_ascii=False)}"
+                f"  {setting}: {json.dumps(names, ensure_ascii=False)}"
             )
+
+
+def _hint(choice: Choice, episodes: Sequence[EpisodeRef]) -> str:
+    if isinstance(choice, str) and re.fullmatch(r"[\d\s,.;-]+", choice):
+        return " Write [3, 17] for several numbers."
+    names = (episode.name for episode in episodes[:10_000])
+    nearest = did_you_mean(choice, names) if isinstance(choice, str) else ""
+    known = some_of([label(episode) for episode in episodes])
+    return f"{nearest} Correct it or take it out. The episodes are {known}."
 
 
 def is_held_out(episode: EpisodeRef, fraction: float, seed: int) -> bool:

@@ -34,12 +34,28 @@ def validate(
             f"the source marks every episode as failed ({len(loaded):,} in all). "
             "To train on failures, set `episodes: {failed: keep}` (or --failed keep)."
         )
-    meant = [one for one, info in loaded if info.fault != FAILED and one.number not in dropped]
+    wanted = [(episode, info) for episode, info in loaded if episode.number not in dropped]
+    meant = [episode for episode, info in wanted if info.fault != FAILED]
+    if doubt := doubt_about_failures(source, config, len(wanted) - len(meant), len(wanted)):
+        raise RobodataError(doubt)
     if not meant:
         raise RobodataError("the edits drop every episode. Keep at least one.")
     faults = {number: fault for number, fault in ruled_out.faults.items() if number not in dropped}
     enforce_limit(meant, faults, config.max_bad_fraction)
     return ruled_out
+
+
+def doubt_about_failures(
+    source: SourceIndex, config: DatasetConfig, failed: int, episodes: int
+) -> str | None:
+    """The question that the user must answer before most episodes are left out, if there is one."""
+    if not source.infers_failure or config.episodes.failed or 2 * failed <= episodes:
+        return None
+    return (
+        f"{failed:,} of {counted(episodes, 'episode')} never set the flag for success that others "
+        "set. If they failed, set `episodes: {failed: drop}` (or --failed drop). If they were only "
+        "left unmarked, set `failed: keep`."
+    )
 
 
 def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:

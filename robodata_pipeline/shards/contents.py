@@ -63,7 +63,7 @@ def draft_manifest(
         "episodes": {
             "include": selection.include and _in_order(selection.include),
             "exclude": _in_order(selection.exclude),
-            "failed": selection.failed,
+            "failed": selection.failed or "drop",
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
         **config.model_dump(mode="json", include=RECORDED),

@@ -1,6 +1,6 @@
 """The usual names of instructions and of marks of success, and what such a mark says."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 PLURALS = ("language_instructions", "instructions")
 INSTRUCTIONS = (
@@ -24,6 +24,16 @@ _NO = ("false", "no", "0", "fail", "failed", "failure", "unsuccessful")
 def says_failed(flags: Sequence[object]) -> bool:
     """Whether there are flags, numbers or words, and none of them is set."""
     return bool(flags) and not any(map(_is_set, flags))
+
+
+def failed_among(succeeded: Mapping[int, bool | None]) -> set[int]:
+    """The episodes that never set a flag which recorders write whether they use it or not.
+
+    Where no episode sets it, it means nothing. None stands for an episode without the flag.
+    """
+    if not any(succeeded.values()):
+        return set()
+    return {episode for episode, outcome in succeeded.items() if outcome is False}
 
 
 def _is_set(flag: object) -> bool:

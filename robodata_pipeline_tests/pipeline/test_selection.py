@@ -1,3 +1,4 @@
+import pytest
 import yaml
 
 from robodata_pipeline_tests.support.hdf5 import write_libero
@@ -49,6 +50,34 @@ def test_a_selection_that_cannot_be_met(workspace):
     write_v2(workspace.source, takes(2), [])
     assert "names 5, which the source lacks" in workspace.refusal(episodes={"include": [1, 5]})
     assert "leaves no episode" in workspace.refusal(episodes={"exclude": [0, 1]})
+
+
+def write_sessions(root):
+    for number, name in enumerate(["ann/a", "bob/a", "bob/day 2/b", "[x]/a", "x/a", "a*", "ab"]):
+        write_libero(root / f"{name}.h5", [take(number, 5, 8, 8)])
+
+
+@pytest.mark.parametrize(
+    ("episodes", "packed"),
+    [
+        ({"exclude": ["bob/*"]}, {0, 3, 4, 5, 6}),
+        ({"include": ["*/a.h5*"], "exclude": "*demo_1"}, {0, 3, 4}),
+        ({"include": ["[x]/*", "ann/a.h5#data/demo_0"]}, {0, 3}),
+        ({"include": ["a*.h5#data/demo_5"]}, {5}),
+    ],
+)
+def test_patterns_choose_by_name(workspace, episodes, packed):
+    write_sessions(workspace.source)
+    published = workspace.build(cameras=[], episodes=episodes)
+    assert {row["episode"] for row in published.episodes()} == packed
+
+
+@pytest.mark.parametrize("setting", ["include", "exclude"])
+@pytest.mark.parametrize("choice", ["Bob/*", "bob", "bob/?.h5*", "bob/a.h5#data/demo_2", 7])
+def test_a_choice_that_matches_nothing_stops_the_build(workspace, setting, choice):
+    write_sessions(workspace.source)
+    refusal = workspace.refusal(cameras=[], episodes={setting: ["ann/*", choice]})
+    assert f"`episodes.{setting}` names {choice!r}, which the source lacks" in refusal
 
 
 def test_prompts_are_a_seeded_choice_for_each_episode(workspace):

@@ -77,7 +77,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
     for number, (demo, track) in enumerate(zip(demos, found, strict=True)):
         lacking = ", ".join(key for key in cameras if key not in track)
         fault = f"{demo.prefix}recordings has no frames or video of {lacking}" if lacking else None
-        if config.episodes.failed == "drop" and _has_failed(root, demo):
+        if config.episodes.failed != "keep" and _has_failed(root, demo):
             fault = FAILED
         said = _folder_prompt(root, demo) or annotations.get(str(demo.metadata.get("uuid")))
         episodes.append(

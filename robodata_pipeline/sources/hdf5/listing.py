@@ -20,7 +20,7 @@ from robodata_pipeline.sources.hdf5.numbered import keys_by_episode
 from robodata_pipeline.sources.hdf5.places import Seat
 from robodata_pipeline.sources.hdf5.presets import FileFacts, Preset
 from robodata_pipeline.sources.hdf5.rate import stated_rate
-from robodata_pipeline.sources.hdf5.success import has_failed
+from robodata_pipeline.sources.hdf5.success import has_failed, is_solved
 from robodata_pipeline.sources.walk import check_episode_count, natural
 
 
@@ -31,6 +31,7 @@ class Listed:
     fault: str | None = None
     seat: Seat = field(default_factory=Seat)
     has_new_keys: bool = False  # that no earlier episode has
+    solved: bool | None = None
 
     @property
     def name(self) -> str:
@@ -95,14 +96,14 @@ class Lister:
         for position, (number, names) in enumerate(episodes.items()):
             seat = Seat(number, position, len(episodes)) if number else seat
             joined = None if number else joined_end_to_end(group, names)
-            fault = joined and f"{spot.file} {joined}"
-            if not fault and self._config.episodes.failed == "drop":
+            fault, solved = joined and f"{spot.file} {joined}", None
+            if not fault and self._config.episodes.failed != "keep":
                 by_last_step = self._preset.success_by_last_step
                 failed = spot.group in facts.failed or has_failed(group, seat, by_last_step)
-                fault = FAILED if failed else None
+                fault, solved = FAILED if failed else None, is_solved(group, names)
             has_new_keys = not fault and not self._seen_keys.issuperset(names)
             self._seen_keys.update(names if has_new_keys else ())
-            yield Listed(spot._replace(number=number), facts, fault, seat, has_new_keys)
+            yield Listed(spot._replace(number=number), facts, fault, seat, has_new_keys, solved)
 
     def _names(self, spot: Spot, group: Any) -> list[str]:
         try:

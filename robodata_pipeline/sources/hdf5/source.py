@@ -3,6 +3,7 @@
 import glob
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from robodata_pipeline.sources.hdf5.numbered import other_numbers, star_hint
 from robodata_pipeline.sources.hdf5.presets import PRESETS, Preset
 from robodata_pipeline.sources.hdf5.readers import Hdf5Steps, ImageRows, OneApart, StoredRows
 from robodata_pipeline.sources.keys import choose_vectors
+from robodata_pipeline.sources.labels import failed_among
 from robodata_pipeline.sources.tracks import InOrder
 from robodata_pipeline.sources.unread_images import media_among
 from robodata_pipeline.sources.walk import (
@@ -83,6 +85,9 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
         raise RobodataError(f"{config.path} holds no .h5 or .hdf5 file. Check the path.")
     lister = Lister(root, preset, config, options)
     listed = [one for file in signatures for one in lister.list_file(file)]
+    unsolved = failed_among({at: entry.solved for at, entry in enumerate(listed)})
+    for at in unsolved:
+        listed[at] = replace(listed[at], fault=FAILED)
 
     def spot_of(one: Listed) -> Spot:
         return one.spot._replace(group=f"{one.spot.group}/{preset.inside}".strip("/"))
@@ -178,6 +183,7 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
         left_out=choice.left_out,
         numbers_shift=numbers_shift,
         listed_from=signatures,
+        infers_failure=bool(unsolved),
     )
 
 

@@ -33,7 +33,7 @@ class LeRobot(SourceFormat):
         if self.index:
             from robodata_pipeline.sources.lerobot.pool import open_pool
 
-            return open_pool(config, self.index, by_name=self.pool_by != "position")
+            return open_pool(config, self.index, self.pool_by != "position", cached_map)
         from robodata_pipeline.sources.lerobot.source import open_source
 
-        return open_source(config)
+        return open_source(config, cached_map)

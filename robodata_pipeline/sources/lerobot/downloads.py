@@ -9,6 +9,7 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.base import ListingReads, matching
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import load_info
+from robodata_pipeline.sources.lerobot.success import success_column
 
 
 def listing_reads(config: DatasetConfig, files: Sequence[str], index: Path | None) -> ListingReads:
@@ -20,9 +21,17 @@ def listing_reads(config: DatasetConfig, files: Sequence[str], index: Path | Non
         tables += [prefix + file for file in matching(own, r"^(?!meta/).*\.parquet$")]
     # A pool learns the keys of each dataset, and GR00T's statistics cover every episode.
     is_listed = matching(metadata, r"^meta/episodes(/|\.jsonl$)")
-    if index or "groot" in config.stats_formats or not is_listed:
+    if index or "groot" in config.stats_formats or not is_listed or _needs_all_flags(config):
         return ListingReads(metadata + tables)
     return ListingReads(metadata, tables)
+
+
+def _needs_all_flags(config: DatasetConfig) -> bool:
+    """Whether an included episode has failed depends on the flags of all the others."""
+    if config.episodes.include and config.episodes.failed != "keep":
+        with suppress(RobodataError):  # not fetched yet
+            return bool(success_column(load_info(config.path).features or ()))
+    return False
 
 
 def _first_of_doubtful(config: DatasetConfig, root: Path, files: list[str]) -> list[str]:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.source import Camera, EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.core.source import FAILED, Camera, EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.keys import plain_keys
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.slots import pool_cameras
-from robodata_pipeline.sources.lerobot.source import Dataset
+from robodata_pipeline.sources.lerobot.source import Dataset, failed_in
 from robodata_pipeline.sources.parquet import ParquetSteps
 
 _STANDARD_TABLE = "{}/data/chunk-{:03d}/episode_{:06d}.parquet"
@@ -29,7 +30,9 @@ class _Member:
         return self.dataset.cameras.cameras if self.dataset else ()
 
 
-def open_pool(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
+def open_pool(
+    config: DatasetConfig, index: Path, by_name: bool, cached_map: CachedMap
+) -> SourceIndex:
     members = [_member(config, name, wanted) for name, wanted in read_index(index).items()]
     datasets = {member.name: member.dataset for member in members if member.dataset}
     warnings: list[str] = []
@@ -42,6 +45,7 @@ def open_pool(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
     members.sort(key=lambda member: member.name)
     cameras, slots = pool_cameras([one.cameras for one in members], config, by_name)
 
+    failed = failed_in(config.path, datasets, cached_map)
     episodes: list[EpisodeRef] = []
     for member, own_slots in zip(members, slots, strict=True):
         orders = state_orders.get(member.name, ()), action_orders.get(member.name, ())
@@ -55,6 +59,7 @@ def open_pool(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
                     name=f"{member.name}#{number}",
                     step_reader=replace(episode.step_reader, orders=orders),
                     tracks=tuple(map(tracks.get, range(len(cameras)))),
+                    fault=FAILED if (member.name, number) in failed else episode.fault,
                     stem=f"{member.name}/episode_{number:06d}",
                 )
             )
@@ -78,6 +83,7 @@ def open_pool(config: DatasetConfig, index: Path, by_name: bool) -> SourceIndex:
             for key, reason in one.cameras.left_out.items()
         },
         numbers_shift=True,
+        infers_failure=True,
         stats_by_key=dict,
     )
 

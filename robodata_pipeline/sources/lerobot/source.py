@@ -1,12 +1,15 @@
 """Lists a LeRobot dataset as episodes."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import some_of
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.cameras import CameraChoice
 from robodata_pipeline.sources.keys import Keys, choose_keys
 from robodata_pipeline.sources.lerobot import shipped_stats
@@ -14,6 +17,7 @@ from robodata_pipeline.sources.lerobot.info import INFO, load_info
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.listing import read_tasks
 from robodata_pipeline.sources.lerobot.modality import Modality, read_modality
+from robodata_pipeline.sources.lerobot.success import Tables, find_failed, success_column
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
     USUAL_KEYS,
@@ -34,6 +38,7 @@ class Dataset:
         wants_images = config.wants_images
         columns = first_columns(root, tables, wants_images, _TABLES_LOOKED_AT)
         self._shapes = numeric_shapes(columns)
+        self.success = None if config.episodes.failed == "keep" else success_column(self._shapes)
         chosen = (config.state or ()) + (config.action or ())
         offered = {
             key: shape
@@ -60,9 +65,35 @@ class Dataset:
     def episode(self, number: int, prefix: str = "") -> EpisodeRef:
         """`prefix` starts every path."""
         located, entry = self.layout.episodes[number], self.layout.entry(number)
-        is_shared = located.rows is not None
         images = None if located.fault else self._images
         track = [images.track(key, number, prefix) if images else None for key in self.cameras.keys]
+        table, part = self._table(number, prefix)
+        listed_tasks = tuple(text for text in entry.tasks if text in self._texts)
+        if self._texts and entry.tasks and not listed_tasks:
+            self._reworded.append(number)
+        faults = [located.fault, *(one for one in track if isinstance(one, str))]
+        only_task = next(iter(self.tasks.values())) if len(self.tasks) == 1 else ""
+        return EpisodeRef(
+            number=number,
+            name=f"episode {number}",
+            step_reader=table,
+            part=part,
+            tracks=tuple(None if isinstance(one, str) else one for one in track),
+            tasks=self.tasks,
+            fault="; ".join(filter(None, faults)) or None,
+            instruction=entry.instruction or only_task,
+            listed_steps=entry.length,
+            fps=self.info.fps,
+            listed_tasks=listed_tasks,
+        )
+
+    def tables(self, prefix: str) -> Tables:
+        return {number: self._table(number, prefix) for number in self.layout.episodes}
+
+    def _table(self, number: int, prefix: str) -> tuple[ParquetSteps, int]:
+        """An episode's table, and which part of it the episode is."""
+        located = self.layout.episodes[number]
+        is_shared, images = located.rows is not None, None if located.fault else self._images
         table = ParquetSteps(
             tuple(prefix + file for file in located.tables),
             self.state.keys,
@@ -73,24 +104,7 @@ class Dataset:
             by_run=located.run is not None,
             number=number if images and not is_shared and images.numbering.is_trusted else None,
         )
-        listed_tasks = tuple(text for text in entry.tasks if text in self._texts)
-        if self._texts and entry.tasks and not listed_tasks:
-            self._reworded.append(number)
-        faults = [located.fault, *(one for one in track if isinstance(one, str))]
-        only_task = next(iter(self.tasks.values())) if len(self.tasks) == 1 else ""
-        return EpisodeRef(
-            number=number,
-            name=f"episode {number}",
-            step_reader=table,
-            part=located.run if located.run is not None else number if is_shared else 0,
-            tracks=tuple(None if isinstance(one, str) else one for one in track),
-            tasks=self.tasks,
-            fault="; ".join(filter(None, faults)) or None,
-            instruction=entry.instruction or only_task,
-            listed_steps=entry.length,
-            fps=self.info.fps,
-            listed_tasks=listed_tasks,
-        )
+        return table, located.run if located.run is not None else number if is_shared else 0
 
     def warnings(self) -> list[str]:
         """Complete once the episodes are made."""
@@ -117,10 +131,29 @@ class Dataset:
         return Vector(keys, tuple(names), groups)
 
 
-def open_source(config: DatasetConfig) -> SourceIndex:
+def failed_in(
+    root: Path, datasets: Mapping[str, Dataset], cached_map: CachedMap
+) -> set[tuple[str, int]]:
+    """The failed episodes of datasets that are given by their folders under `root`."""
+    flagged = {
+        folder: (dataset.success, dataset.tables(folder and f"{folder}/"))
+        for folder, dataset in datasets.items()
+        if dataset.success
+    }
+    failed = find_failed(root, flagged, cached_map)
+    return {(folder, number) for folder, numbers in failed.items() for number in numbers}
+
+
+def open_source(config: DatasetConfig, cached_map: CachedMap) -> SourceIndex:
     root = config.path
-    dataset = Dataset(root, config, with_unlisted=config.episodes.include is not None)
-    episodes = [dataset.episode(number) for number in dataset.layout.episodes]
+    # Only an episode that is asked for by itself may be one that the listing lacks.
+    with_unlisted = any("*" not in str(choice) for choice in config.episodes.include or ())
+    dataset = Dataset(root, config, with_unlisted)
+    failed = failed_in(root, {"": dataset}, cached_map)
+    episodes = [
+        replace(episode, fault=FAILED) if ("", episode.number) in failed else episode
+        for episode in map(dataset.episode, dataset.layout.episodes)
+    ]
     return SourceIndex(
         format="lerobot",
         root=root,
@@ -136,4 +169,5 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         stats_by_key=partial(shipped_stats.read_by_key, root),
         float_features=dataset.info.float_features(),
         listed_from=dataset.layout.signatures,
+        infers_failure=True,
     )

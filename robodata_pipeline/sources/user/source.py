@@ -70,7 +70,7 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
     def fault_of(listed: _Listed) -> str | None:
         if listed.fault:
             return listed.fault
-        if listed.failed and config.episodes.failed == "drop":
+        if listed.failed and config.episodes.failed != "keep":
             return FAILED
         if lacking := [key for key in choice.keys if key not in listed.cameras]:
             return f"the reader gives it no frames of {some_of(lacking)}"
