@@ -76,7 +76,7 @@ def report_stats(
 def _show(name: str, source: SourceIndex, stats: SourceStats) -> None:
     measured = stats.measured
     steps = counted(next(iter(measured.table.values()))["count"], "step")
-    trimmed = f", {counted(stats.trimmed, 'filler step')} trimmed" if stats.trimmed else ""
+    trimmed = f", {counted(stats.trimmed, 'step')} trimmed" if stats.trimmed else ""
     trimmed += f", {len(stats.failed):,} failed and left out" * bool(stats.failed)
     of_all = f"{measured.episodes:,} of " * (measured.episodes < len(source.episodes))
     say(f"{name}: {of_all}{counted(len(source.episodes), 'episode')}, {steps}{trimmed}", bold=True)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.gaps import Clock
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -70,8 +71,9 @@ class Steps:
     action: Floats  # [T, A]
     task: Ints  # [T], keys of `EpisodeRef.tasks`, or else positions in `texts`
     row: Ints  # [T], each step's row in its table
-    time: Floats  # [T] seconds from the episode's start; NaN where the source has none
+    time: Floats  # [T] by its table's clock, which only in LeRobot must count seconds; or NaN
     trimmed: int = 0  # steps dropped from the end
+    trimmed_start: int = 0  # steps before the first, at which some topic had not begun
     skipped: int = 0  # rows that the recorder flagged to be left out
     first_frame: int = 0  # the number that its table gives the first step
     texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
@@ -81,6 +83,7 @@ class Steps:
     frames: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
     ages: Mapping[str, float] = field(default_factory=dict)
     grid: Sequence[float] = ()  # where settings place the steps: the first's time, and the period
+    clocks: Sequence[Clock] = ()  # of the topics, in place of `time`
     notes: Sequence[str] = ()  # oddities that leave it sound
 
     def __len__(self) -> int:

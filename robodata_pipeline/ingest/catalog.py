@@ -163,6 +163,7 @@ def _catalog(
 
     kept_as_recorded = [one for number, one in numbered if number not in by_edit]
     warnings = oddities(source, [(one.planned.episode, one.info) for one in kept_as_recorded])
+    warnings += repeated_states([(episode.planned.episode, episode.info) for episode in kept])
     if config.validation_fraction and not validation:
         warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
     if not any(instructions.texts.values()):
@@ -208,6 +209,16 @@ def _slots(config: DatasetConfig, source: SourceIndex, kept: list[Accepted]) -> 
     if None not in (config.cameras or ()):
         return [at for at in slots if at is not None]
     return [None if name is None else slots.pop(0) for name in config.cameras or ()]
+
+
+def repeated_states(loaded: Loaded) -> list[str]:
+    """Warns of the episodes whose action only repeats their state, if there are any."""
+    if not (numbers := [episode.number for episode, info in loaded if info.repeats_state]):
+        return []
+    return [
+        f"in episode {some_of(numbers)}, the action repeats the state of the same step, so a "
+        "policy would learn to stand still. Set `action` to the commands, or to `next_state`"
+    ]
 
 
 def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:

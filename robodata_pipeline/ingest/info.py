@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
@@ -26,10 +27,25 @@ class EpisodeInfo(NamedTuple):
     subsampling: Sequence[int] = ()  # by camera, of its JPEGs; 0 where they are the source's own
     notes: Sequence[str] = ()  # oddities that leave it sound
     ages: Mapping[str, float] = {}  # by topic, the seconds by which its oldest value lags
+    trimmed_start: int = 0  # `trimmed` counts those at the end
+    repeats_state: bool = False  # whether its action does
 
     @property
     def widths(self) -> tuple[int, int]:
         return self.state_width, self.action_width
+
+    @property
+    def all_trimmed(self) -> int:
+        return self.trimmed_start + self.trimmed
+
+
+def repeats_state(state: NDArray[Any], action: NDArray[Any]) -> bool:
+    """Tells whether most of the action's dimensions that vary are copies of some of the state's."""
+    # One of the two may have been stored with fewer digits.
+    state, action = state.T.astype(np.float32), action.T.astype(np.float32)
+    varying = action[action.min(axis=1) < action.max(axis=1)]
+    measured = {values.tobytes() for values in state}
+    return 2 * sum(values.tobytes() in measured for values in varying) > len(varying)
 
 
 def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:

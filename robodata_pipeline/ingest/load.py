@@ -18,7 +18,7 @@ from robodata_pipeline.core.source import (
     path_of,
 )
 from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.ingest.info import EpisodeInfo, digest_of
+from robodata_pipeline.ingest.info import EpisodeInfo, digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Planned
 
 # A shard builder's episodes draw on the same few frame streams again and again.
@@ -73,6 +73,8 @@ class EpisodeLoader:
             ],
             notes=list(dict.fromkeys(filter(None, [*notes, *steps.notes]))),
             ages=steps.ages,
+            trimmed_start=steps.trimmed_start,
+            repeats_state=repeats_state(steps.state, steps.action),
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:

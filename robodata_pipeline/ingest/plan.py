@@ -94,7 +94,8 @@ def _open(context: Context) -> SourceIndex:
 def _cached_map(
     context: Context, task: Callable[[Any], Any], jobs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    cached = context.cache.get("listing") or {}
+    by_task = context.cache.get("listings") or {}
+    cached = by_task.get(task.__name__, {})
     results = {key: cached[key] for key in jobs if key in cached}
     if pending := [key for key in jobs if key not in results]:
         meter = context.progress.meter("Listing episodes", "recordings")
@@ -102,7 +103,7 @@ def _cached_map(
         results |= zip(pending, found, strict=True)
         settled = {key: one for key, one in results.items() if not key.startswith(UNSETTLED)}
         if not context.dry_run:
-            context.cache.put("listing", settled)
+            context.cache.put("listings", by_task | {task.__name__: settled})
     return results
 
 

@@ -35,6 +35,7 @@ class Transformed(NamedTuple):
     source_ranges: Ranges
     sample_ranges: Ranges | None
     changed: Sequence[bool]  # whether the state, and the action, hold other values than recorded
+    repeats_state: bool  # whether its action does
 
 
 class Result(NamedTuple):
@@ -124,6 +125,7 @@ def as_transformed(
         key_widths=accepted.info.key_widths if key_widths is None else key_widths,
         arrays_digest=made.arrays_digest,
         digest=accepted.info.digest + made.entry,
+        repeats_state=made.repeats_state,
     )
     return replace(
         accepted,

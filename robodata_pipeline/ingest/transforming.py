@@ -18,7 +18,7 @@ from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import NO_EDIT, apply_edit
-from robodata_pipeline.ingest.info import digest_of
+from robodata_pipeline.ingest.info import digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
@@ -185,6 +185,7 @@ def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
         not np.array_equal(action, recorded.action[steps]),
     ]
     samples = None if starts.all() else as_ranges(np.flatnonzero(starts))
+    ranges, repeats = as_ranges(steps), repeats_state(state, action)
     return Transformed(
-        layout, entry, arrays_digest, [*texts.items()], fps, as_ranges(steps), samples, changed
+        layout, entry, arrays_digest, [*texts.items()], fps, ranges, samples, changed, repeats
     )

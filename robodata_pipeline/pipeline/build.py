@@ -77,7 +77,7 @@ class Build:
         if self._catalog is None:
             if force:
                 self.context.cache.put("fingerprints", {})
-                self.context.cache.put("listing", {})
+                self.context.cache.put("listings", {})
             plan = self.plan()
             self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
         return self._catalog

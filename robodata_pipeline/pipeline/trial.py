@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
-from robodata_pipeline.ingest.catalog import oddities
+from robodata_pipeline.ingest.catalog import oddities, repeated_states
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo, largest_ages
@@ -72,7 +72,8 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
         checked=[one.episode.number for one in chosen],
         widths=first.widths,
         instructions=_instructions(good),
-        warnings=oddities(source, [(one.episode, found[one.episode.number]) for one in sound]),
+        warnings=oddities(source, [(one.episode, found[one.episode.number]) for one in sound])
+        + repeated_states(good),
         image_size=_one_size(source, [found[one.episode.number] for one in sound]),
         ages=largest_ages(info for _, info in good),
         frames={

@@ -65,7 +65,9 @@ def summary_lines(
     manifest = packed.manifest
     episodes = f"{len(catalog.episodes):,} with {counted(count_steps(catalog.episodes), 'step')}"
     if manifest.trimmed_steps:
-        episodes += f", {counted(manifest.trimmed_steps, 'filler step')} trimmed"
+        episodes += f", {counted(manifest.trimmed_steps, 'step')} trimmed"
+    if at_start := sum(episode.info.trimmed_start for episode in catalog.episodes):
+        episodes += f", {at_start:,} of them at the start"
     if catalog.skipped:
         episodes += f", {len(catalog.skipped):,} skipped"
     if catalog.failed:

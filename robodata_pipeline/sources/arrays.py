@@ -1,6 +1,7 @@
 """Steps from plain arrays, as HDF5 and RLDS hold them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,11 @@ Arrays = Mapping[str, NDArray[Any]]  # by key; the first axis is time
 
 # In place of the action's keys, for recordings without commands.
 NEXT_STATE = "next_state"
+
+# Like "time", "obs/timestamps" or "sim_time_ns". A `*` stands for an episode's number.
+_CLOCK = re.compile(
+    r"(?i)(^|[./])((sim|wall|elapsed|step)_)?(time_?stamp|time|stamp)s?(_(sec|[mun]?s))?(_?\*)?$"
+)
 
 
 def with_final_observation(
@@ -63,6 +69,27 @@ def steps_from(state: Arrays, action: Arrays, texts: Sequence[str], skip: Arrays
         skipped=count - len(rows),
         texts=tuple(numbers),
     )
+
+
+def clock_among(shapes: Mapping[str, Sequence[int]]) -> str | None:
+    """Picks the key of the steps' timestamps, given the shape of a row of each key of numbers."""
+    keys = [key for key, shape in shapes.items() if math.prod(shape) == 1 and _CLOCK.search(key)]
+    return min(keys, key=lambda key: key.count("/"), default=None)
+
+
+def with_clock(steps: Steps, stamps: NDArray[Any]) -> Steps:
+    """Adds the timestamp of each row, in any unit. Stamps that cannot show a gap are ignored."""
+    rows = steps.recorded + steps.skipped
+    if stamps.size not in (rows, rows - 1, rows + 1) or stamps.size <= steps.row.max(initial=0):
+        return steps
+    time = stamps.ravel()[steps.row].astype(np.float64)
+    known = time[np.isfinite(time)]
+    if stamps.dtype.kind == "f" and len(known):
+        # float16 rounds 200 s to an eighth, which makes even intervals of a tenth look uneven.
+        rounding = np.spacing(np.abs(known).max().astype(stamps.dtype))
+        if rounding > np.ptp(known) / len(known) / 4:
+            return steps
+    return replace(steps, time=time)
 
 
 def as_text(value: object) -> str:

@@ -113,7 +113,7 @@ def _read(job: _Job) -> _Result:
                 if isinstance(steps, BadEpisode):
                     infos[number] = EpisodeInfo(str(steps))
                 else:  # without its tasks: statistics need no instructions
-                    facts = len(steps), steps.trimmed, *widths_of(steps)
+                    facts = len(steps), steps.trimmed_start + steps.trimmed, *widths_of(steps)
                     infos[number] = EpisodeInfo(None, *facts, key_widths=steps.key_widths)
                     yield steps
             ensure_unchanged(job.root, signatures)

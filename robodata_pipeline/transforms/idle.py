@@ -32,8 +32,18 @@ def idle_steps(episode: Episode) -> Mask:
 
     Both count, since a steady velocity command moves only the state.
     """
-    window = max(1, round((episode.fps or USUAL_FPS) * WINDOW_SECONDS))
-    state, action = _moving(episode.state, window), _moving(episode.action, window)
+    return idle_among(episode.state, episode.action, episode.fps)
+
+
+def window_of(fps: float | None) -> int:
+    """Gives how many steps ahead a motion counts."""
+    return max(1, round((fps or USUAL_FPS) * WINDOW_SECONDS))
+
+
+def idle_among(states: Floats, actions: Floats, fps: float | None) -> Mask:
+    """Does what `idle_steps` does, for steps that are no episode yet."""
+    window = window_of(fps)
+    state, action = _moving(states, window), _moving(actions, window)
     # A jolt in the first moment, with no new command, is the motors taking hold.
     if len(state) > 6 * window and not (
         action[: 4 * window].any() or state[2 * window : 4 * window].any()

@@ -1,10 +1,25 @@
+import numpy as np
 import pytest
 
 from robodata_pipeline_tests.review.test_measures import flag, kinds, listed, place
 from robodata_pipeline_tests.support.demos import delayed, noisy_copy, shaken, taken
-from robodata_pipeline_tests.support.lerobot import edit_json, video_path, write_v2
+from robodata_pipeline_tests.support.lerobot import (
+    edit_json,
+    table_of,
+    table_path,
+    video_path,
+    write_table,
+    write_v2,
+)
 from robodata_pipeline_tests.support.media import read_video, write_video
 from robodata_pipeline_tests.support.real import read_takes
+
+
+def set_rate(root, recorded, fps):
+    edit_json(root / "meta/info.json", lambda info: info.update(fps=fps))
+    for episode in recorded:
+        table = table_of(episode, timestamp=np.arange(len(episode)) / fps)
+        write_table(table_path(root, episode.number), table)
 
 
 def test_g1_has_few_flags_and_its_known_wait_and_lag(workspace, real_data):
@@ -25,7 +40,7 @@ def test_faults_planted_in_g1_are_flagged(workspace, real_data):
     recorded[50] = taken(recorded[50], slice(len(recorded[50]) // 2 - 10))
     recorded[60] = noisy_copy(recorded[70], 60, 0.005)
     write_v2(workspace.source, recorded, [])
-    edit_json(workspace.source / "meta/info.json", lambda info: info.update(fps=30))
+    set_rate(workspace.source, recorded, 30)
     rows = listed(workspace)
     planted = {10: "jump", 20: "stuck", 28: "stuck", 30: "lag", 40: "jerk", 50: "short"}
     assert all(flag(rows[number], kind) for number, kind in planted.items())
@@ -37,7 +52,7 @@ def test_a_freeze_planted_in_g1_is_flagged(workspace, real_data):
     root = real_data / "g1-v21"
     recorded = read_takes(root)[29:31]
     write_v2(workspace.source, recorded, ["top"])
-    edit_json(workspace.source / "meta/info.json", lambda info: info.update(fps=30))
+    set_rate(workspace.source, recorded, 30)
     for one in recorded:
         video = next(root.glob(f"videos/*/*/episode_{one.number:06d}.mp4"))
         frames = [frame[::2, ::2].copy() for frame in read_video(video)]

@@ -25,6 +25,11 @@ _CUSTOM = {
         "trajectory_msgs/JointTrajectoryPoint reference\n"
         "trajectory_msgs/JointTrajectoryPoint feedback"
     ),
+    "old_msgs/msg/JointTrajectoryControllerState": (
+        "std_msgs/Header header\nstring[] joint_names\n"
+        "trajectory_msgs/JointTrajectoryPoint desired\n"
+        "trajectory_msgs/JointTrajectoryPoint actual"
+    ),
 }
 
 

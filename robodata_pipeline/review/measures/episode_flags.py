@@ -93,7 +93,7 @@ def _limit(kind: str, longest: Floats, fps: float | None) -> float:
     """The most steps that a stretch may spoil, given each episode's longest of this kind."""
     if kind in ("black", "undecodable"):
         return 0.5
-    if kind in ("frozen", "blurred", "time_gap"):
+    if kind in ("frozen", "blurred"):
         # What one in ten episodes has is the recorder's habit, unless those are only a few.
         rank = max(len(longest) // 10, min(FEW, len(longest) // 2))
         return max(HABIT_RATIO * float(np.sort(longest)[-1 - rank]), 0.5)
@@ -108,8 +108,6 @@ def _describe(stretch: Stretch, camera: str | None, fps: float | None) -> str:
     where = steps_text(stretch.start, stretch.stop)
     if camera:
         return f"camera '{camera}' is {stretch.kind} in {where}"
-    if stretch.kind == "time_gap":
-        return f"its timestamps skip {counted(stretch.steps, 'step')} after step {stretch.start}"
     if stretch.kind == "still":
         return "the robot never moves"
     how_long = f"{stretch.steps / fps:.1f} s" if fps else counted(stretch.steps, "step")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.gaps import Clock
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import MEASURES_VERSION, TRANSFORMS_VERSION
 from robodata_pipeline.core.workers import Workers
@@ -15,7 +16,8 @@ from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.review.measures.motion import FIGURES, SKETCH_PARTS, Motion, measure_motion
-from robodata_pipeline.review.measures.stretches import Stretch, idle_stretches, time_gaps
+from robodata_pipeline.review.measures.stretches import Stretch, idle_stretches
+from robodata_pipeline.review.measures.time_gaps import clocks_of
 from robodata_pipeline.transforms.idle import idle_steps
 
 _EPISODES_WORTH_A_WORKER, _EPISODES_PER_JOB = 50, 500
@@ -28,7 +30,7 @@ class Profile(NamedTuple):
     idle_end: int
     pauses: int
     lag: int | None
-    is_timed: bool
+    clocks: Sequence[Clock]
     sharpness: Sequence[float]  # for each of the catalog's cameras; 0 where no frame tells
     stretches: Sequence[Stretch]
 
@@ -91,7 +93,10 @@ def _fill_from_cache(
     for at, key in enumerate(keys):
         if (place := places.get(key)) is not None:
             profile = Profile(*cached[place])
-            profiles[at] = profile._replace(stretches=[*map(Stretch._make, profile.stretches)])
+            profiles[at] = profile._replace(
+                clocks=[*map(Clock.from_json, profile.clocks)],
+                stretches=[*map(Stretch._make, profile.stretches)],
+            )
             figures[at] = arrays["figures"][place]
     return profiles
 
@@ -111,7 +116,7 @@ def _profile(
         episode = reader.read(accepted)
     idle = idle_steps(episode)
     idle_counts, stretches = idle_stretches(episode, idle)
-    gaps = time_gaps(episode, reader.cache.load_steps(accepted.planned.steps_key).time)
+    clocks = clocks_of(episode, reader.cache.load_steps(accepted.planned.steps_key))
     lag, figures = measure_motion(episode, idle)
     sharpness = []
     for camera in cameras:
@@ -121,5 +126,4 @@ def _profile(
         sharp, found = camera_stretches(episode, idle, camera, addresses[:, camera], load)
         sharpness.append(sharp)
         stretches += found
-    stretches += gaps or ()
-    return Profile(*idle_counts, lag, gaps is not None, sharpness, stretches), figures
+    return Profile(*idle_counts, lag, clocks, sharpness, stretches), figures

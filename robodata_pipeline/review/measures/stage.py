@@ -20,6 +20,7 @@ from robodata_pipeline.review.measures.profiles import (
     profile_episodes,
     profile_keys,
 )
+from robodata_pipeline.review.measures.time_gaps import judge_clocks
 from robodata_pipeline.review.rows import Flag, Row
 
 
@@ -42,9 +43,11 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
     instructions = [*map(instruction_of, episodes)]
     dimensions = Dimensions(catalog, profiles.motion)
     ratios, of_lengths = episode_flags.length_flags(lengths, instructions)
+    missing, of_gaps = judge_clocks(episodes, [profile.clocks for profile in each])
     flags = defaultdict(list)
     for at, flag in chain(
         of_lengths,
+        of_gaps,
         dimensions.flags(),
         episode_flags.lag_flags(catalog, each, lengths),
         episode_flags.stretch_flags(catalog, each, lengths),
@@ -70,6 +73,7 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
             lag=profile.lag,
             jerk=jerk[at],
             jump=jump[at],
+            missing_steps=missing.get(at),
             **_of_stretches(profile, flags.get(at, ()), one.info.steps),
             **_of_flags(flags.get(at, [])),
         )
@@ -89,8 +93,7 @@ def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[
     for (kind, camera), steps in totals.items():
         if camera >= 0 and kind in measures:
             measures[kind] = max(measures[kind], steps)
-    measures |= {flag.kind: length for flag in flags if flag.camera and flag.start is None}
-    return measures | ({"missing_steps": totals["time_gap", -1]} if profile.is_timed else {})
+    return measures | {flag.kind: length for flag in flags if flag.camera and flag.start is None}
 
 
 def _of_flags(flags: list[Flag]) -> dict[str, Any]:

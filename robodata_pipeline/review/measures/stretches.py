@@ -1,4 +1,4 @@
-"""Stretches of an episode in which the robot stands still, or the source lost steps."""
+"""Stretches of an episode in which the robot stands still, or a camera fails."""
 
 from typing import NamedTuple
 
@@ -7,14 +7,12 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import Ranges, as_ranges
-from robodata_pipeline.core.source import Floats
 from robodata_pipeline.review.rows import FlagKind
 
 Mask = NDArray[np.bool_]
 
 ASSUMED_FPS = 20  # where the source gives none
 SHORTEST_PAUSE_SECONDS = 0.5
-GAP_FROM = 1.8  # usual intervals; a recorder's clock wobbles by less
 
 
 class Stretch(NamedTuple):
@@ -61,21 +59,3 @@ def idle_stretches(episode: Episode, idle: Mask) -> tuple[tuple[int, int, int], 
             continue
         counts[kind] += stop - start
     return (counts["idle_start"] + counts["still"], counts["idle_end"], counts["pause"]), stretches
-
-
-def time_gaps(episode: Episode, recorded_time: Floats) -> list[Stretch] | None:
-    """Within the part of the recording that is packed. None if it has no clock."""
-    first, last = int(episode.source_steps.min()), int(episode.source_steps.max())
-    intervals = recorded_time[first + 1 : last + 1] - recorded_time[first:last]
-    if not len(intervals) or not np.isfinite(intervals).all():
-        return None
-    usual = np.sort(intervals)[(len(intervals) - 1) // 2]
-    if usual <= 0:
-        return None
-    gaps = []
-    for at in np.flatnonzero(intervals > GAP_FROM * usual).tolist():
-        # A step that is only stamped late is followed by one that seems early.
-        made_up = max(0, usual - intervals[at + 1]) if at + 1 < len(intervals) else 0
-        if (missing := round(min((intervals[at] - made_up) / usual, 2**53)) - 1) > 0:
-            gaps.append(Stretch("time_gap", first + at, first + at + 2, missing))
-    return gaps

@@ -39,6 +39,7 @@ def _one_complaint(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 class SyncSettings(Settings):
     clock: Annotated[Literal["header", "log"], Word] = "header"
     max_age: Annotated[Seconds | dict[str, Seconds] | None, WrapValidator(_one_complaint)] = None
+    trim_start: bool = False  # whether motion before the last topic begins may be lost
     trim_end: bool = False  # whether an episode ends where a topic stops, rather than being bad
 
     def __str__(self) -> str:
@@ -64,6 +65,9 @@ class Bags(SourceFormat):
         None, description='Bags: how topics are paired, like "clock: log, max_age: 0.1".'
     )
     instruction: InstructionKey = None
+    join_parts: bool | None = Field(
+        None, description="Bags: whether numbered files without a break are one recording."
+    )
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -84,4 +88,4 @@ class Bags(SourceFormat):
             raise missing_extra("reading ROS bags and MCAP", "bags")
         from robodata_pipeline.sources.bags.source import open_source
 
-        return open_source(config, self.sync or SyncSettings(), self.instruction, cached_map)
+        return open_source(config, self, cached_map)

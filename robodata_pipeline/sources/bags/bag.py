@@ -20,7 +20,8 @@ class Bag:
         if recording.metadata:
             with naming(recording.metadata):
                 self._metadata = read_metadata(root / recording.metadata)
-        self.declared = self._metadata.counts
+        # Without a metadata file, the counts of each part are added as it is opened.
+        self.declared = self._metadata.counts if recording.metadata else Counter[str]()
         self.labels = dict(self._metadata.labels)
         self.channels: dict[str, Channel] = {}  # one of each topic's
 
@@ -33,8 +34,14 @@ class Bag:
                 yield message
         for topic in topics:
             if self.declared is not None and read[topic] != self.declared[topic]:
+                is_short = read[topic] < self.declared[topic]
+                why = (
+                    "it was cut off or damaged"
+                    if is_short
+                    else "its index is stale, cut off or damaged"
+                )
                 raise BadEpisode(
-                    f"it was cut off or damaged: {self._recording.files[-1]} declares "
+                    f"{why}: {self._recording.metadata or 'it'} declares "
                     f"{self.declared[topic]:,} messages of {topic}, and {read[topic]:,} are there"
                 )
 
@@ -42,9 +49,9 @@ class Bag:
         """Adds every topic to `wanted`, and goes on until the caller has taken them all out."""
         for part in self._recording.parts:
             yield from self._in_part(part, wanted, wanted)
-            if not wanted and all(
-                topic in self.channels for topic in +(self.declared or Counter())
-            ):
+            # Only a metadata file tells which topics the later parts have.
+            counts = self._metadata.counts
+            if not wanted and counts is not None and self.channels.keys() >= (+counts).keys():
                 return
 
     def _in_part(
@@ -53,8 +60,9 @@ class Bag:
         path = self._root / part
         with naming(part), open_container(path) as container:
             try:
-                if not self._recording.metadata:
-                    self.declared = container.declared()
+                if not self._recording.metadata and self.declared is not None:
+                    counts = container.declared()
+                    self.declared = None if counts is None else self.declared + counts
                 self.labels = container.labels() | self.labels
                 if discovered is not None:
                     self._discover(container.channels(), discovered)

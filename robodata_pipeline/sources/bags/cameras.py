@@ -50,7 +50,7 @@ class CameraTopic:
         if images.depth_unit(label) != images.depth_unit(self._depth_label):
             raise BadEpisode(f"is {label}, unlike in the other recordings")
         try:
-            return images.frame_of(message)
+            return images.frame_of(message, as_depth=bool(self._depth_label))
         except BadEpisode as fault:
             return fault
 
@@ -74,7 +74,8 @@ class CameraTopic:
             raise_if_passing(error if isinstance(error, MemoryError) else Exception())
             if self.first is None:
                 return
-            raise BadEpisode(f"has damaged video in message {self._received:,}") from None
+            why = error.strerror
+            raise BadEpisode(f"has damaged video in message {self._received:,} ({why})") from None
         for frame in frames:
             if self.first is None and not frame.key_frame:
                 continue

@@ -3,6 +3,7 @@
 Times are whole nanoseconds: a float64 holds today's date to a quarter of a microsecond only.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ SECOND = 10**9
 _ROUNDING = 1_000
 # Delays in transport stay below this. Past it, a clock was reset or is another clock.
 _MOST_DELAY = 2 * SECOND
-_PERIODS_OF_AGE = 4
+PERIODS_OF_AGE = 4
 _LEAST_MAX_AGE = SECOND // 10  # a computer that is not real-time pauses that long
 
 _USE_LOG = "Set `sync: {clock: log}` to go by when the messages were received"
@@ -47,8 +48,9 @@ class Signal(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    times: Ints  # of the steps
-    messages: list[Ints]  # for each signal, the message of each step
+    times: Ints  # of the steps, those that are lost at the start included
+    messages: list[Ints]  # for each signal, the message of each step; its first, until it begins
+    lost: int  # steps before all signals have begun
     ages: dict[str, float]  # the largest of each topic, in seconds
     trimmed: int  # steps at the end
 
@@ -118,8 +120,16 @@ def rate_of(times: Ints) -> float | None:
     return float(f"{rate:.3g}")
 
 
-def pair(signals: Sequence[Signal], fps: float, trim_end: bool) -> Pairing:
-    """Steps from when all signals have begun until the last has ended."""
+def latest_at(times: Ints, steps: Ints) -> Ints:
+    """Gives each step's latest message among these sorted times, or -1 before the first."""
+    return np.searchsorted(times, steps + _ROUNDING, "right") - 1
+
+
+def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> Pairing:
+    """Lays steps from when the recording `began` to the last message.
+
+    One of them lies where all signals have begun.
+    """
     orders = [np.argsort(signal.times, kind="stable") for signal in signals]
     sorted_times = [signal.times[order] for signal, order in zip(signals, orders, strict=True)]
     start = max(int(times[0]) for times in sorted_times)
@@ -127,14 +137,16 @@ def pair(signals: Sequence[Signal], fps: float, trim_end: bool) -> Pairing:
     cameras = [times for one, times in zip(signals, sorted_times, strict=True) if one.is_camera]
     start += max((_jitter(times - start, SECOND / fps) for times in cameras), default=0)
     count = max(int((end - start + _ROUNDING) * fps / SECOND) + 1, 1)
-    if count > limits.EPISODE_STEPS:
+    lost = max(int((start - began + _ROUNDING) * fps / SECOND), 0)
+    if lost + count > limits.EPISODE_STEPS:
         raise BadEpisode(
-            f"it lasts {(end - start) / SECOND:,.0f} s, which makes {count:,} steps; the limit is "
-            f"{limits.EPISODE_STEPS:,}"
+            f"it lasts {(lost + count) / fps:,.0f} s, which makes {lost + count:,} steps; the "
+            f"limit is {limits.EPISODE_STEPS:,}"
         )
-    steps = start + np.rint(np.arange(count) * (SECOND / fps)).astype(np.int64)
+    grid = start + np.rint(np.arange(-lost, count) * (SECOND / fps)).astype(np.int64)
+    steps = grid[lost:]
 
-    latest = [np.searchsorted(times, steps + _ROUNDING, "right") - 1 for times in sorted_times]
+    latest = [latest_at(times, steps) for times in sorted_times]
     ages = [steps - times[at] for times, at in zip(sorted_times, latest, strict=True)]
     allowed = [_max_age(signal) for signal in signals]
     stale = np.array([age > most + _ROUNDING for age, most in zip(ages, allowed, strict=True)])
@@ -151,8 +163,12 @@ def pair(signals: Sequence[Signal], fps: float, trim_end: bool) -> Pairing:
     for signal, age in zip(signals, ages, strict=True):
         seconds = round(int(age[:count].max()) / SECOND, 6)
         largest[signal.topic] = max(largest.get(signal.topic, 0.0), seconds)
-    messages = [order[at[:count]] for order, at in zip(orders, latest, strict=True)]
-    return Pairing(steps[:count], messages, largest, len(steps) - count)
+    grid = grid[: lost + count]
+    messages = [
+        order[np.maximum(latest_at(times, grid), 0)]
+        for order, times in zip(orders, sorted_times, strict=True)
+    ]
+    return Pairing(grid, messages, lost, largest, len(steps) - count)
 
 
 def _jitter(times: Ints, period: float) -> int:
@@ -168,15 +184,18 @@ def _jitter(times: Ints, period: float) -> int:
 def _max_age(signal: Signal) -> float:
     if signal.max_age:
         return signal.max_age * SECOND
-    return max(_PERIODS_OF_AGE * (period_of(signal.times) or 0), _LEAST_MAX_AGE)
+    return max(PERIODS_OF_AGE * (period_of(signal.times) or 0), _LEAST_MAX_AGE)
 
 
 def _too_old(signal: Signal, times: Ints, last: int, end: int, allowed: float) -> BadEpisode:
     has_stopped = last == len(times) - 1
     since, until = times[last], end if has_stopped else times[last + 1]
-    remedy = "Raise `sync.max_age`" + ", or set `sync: {trim_end: true}`" * bool(has_stopped)
+    longest = math.ceil(np.diff(times, append=end).max() * 10 / SECOND) / 10
+    remedy = f"Set `sync: {{max_age: {{{signal.topic}: {longest:g}}}}}` to repeat its last one"
+    if has_stopped:
+        remedy += ", or `sync: {trim_end: true}` to end the episode there"
     return BadEpisode(
         f"{signal.label} has no message from {since / SECOND:.3f} s to "
-        f"{'the end at ' * bool(has_stopped)}{until / SECOND:.3f} s, and a value may be "
+        f"{'the end at ' if has_stopped else ''}{until / SECOND:.3f} s, and a value may be "
         f"{allowed / SECOND:.3g} s old. {remedy}"
     )

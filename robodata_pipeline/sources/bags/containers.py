@@ -5,9 +5,11 @@ Each is read from front to back, a chunk at a time, and gives its messages undec
 
 import io
 import os
+import re
 import sqlite3
 import struct
 import tempfile
+import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -29,6 +31,9 @@ from robodata_pipeline.core.errors import BadEpisode
 _MCAP_MAGIC = b"\x89MCAP0\r\n"
 _MCAP_RECORD = struct.Struct("<BQ")  # its kind and its length
 _MCAP_MESSAGE = struct.Struct("<H4xQ8x")  # its channel and its log time
+_MCAP_END_SOUGHT_IN = 1 << 20  # bytes
+_ROS1_HEADER_BYTES = 4096
+_ROS1_BACKUP = ". Then move away the .orig.bag that it leaves"
 
 
 class Channel(NamedTuple):
@@ -50,6 +55,9 @@ class Container(Protocol):
 
     def declared(self) -> Counter[str] | None:
         """How many messages the file says that each topic has, if it says."""
+
+    def span(self) -> tuple[int, int] | None:
+        """The log times of the first and the last message, if the file's index has them."""
 
     def labels(self) -> dict[str, str]:
         """What the recorder was told to note about the whole recording."""
@@ -76,7 +84,12 @@ def blame(error: Exception, path: Path) -> BadEpisode:
     raise_if_passing(error, path)
     if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")):
         raise OSError(f"{path} could not be read ({error})") from None
-    return BadEpisode(why_unreadable(path, f"a recording ({error or type(error).__name__})"))
+    return BadEpisode(why_unreadable(path, f"a recording ({words_of(error)})"))
+
+
+def words_of(error: Exception) -> str:
+    """Gives a library's own account of a failure, short and on one line."""
+    return textwrap.shorten(str(error), 200, placeholder=" ...") or type(error).__name__
 
 
 def _open(path: Path, stack: ExitStack) -> Container:
@@ -98,9 +111,7 @@ def _open(path: Path, stack: ExitStack) -> Container:
         try:
             return stack.enter_context(_Ros1(path))
         except rosbag1.ReaderError as error:
-            if "not supported" in str(error):
-                raise BadEpisode(f"cannot be read: {str(error).rstrip('.')}") from None
-            raise BadEpisode(_cut_off("rosbag reindex")) from None
+            raise BadEpisode(_why_not_ros1(file, error)) from None
     if not start:
         raise BadEpisode("was cut off: it is empty")
     raise ValueError("it is no ROS bag, SQLite or MCAP")
@@ -110,10 +121,25 @@ def _cut_off(tool: str) -> str:
     return f"was cut off before its end (`{tool}` saves what is there)"
 
 
+def _why_not_ros1(file: io.BufferedReader, error: rosbag1.ReaderError) -> str:
+    """A ROS 1 bag is known to be cut off only if its header puts the index nowhere in the file."""
+    why = f"cannot be read: {words_of(error).rstrip('.')}"
+    if "not supported" in why:
+        return why
+    place = re.search(rb"index_pos=(.{8})", file.read(_ROS1_HEADER_BYTES), re.DOTALL)
+    if place and not 0 < int.from_bytes(place[1], "little") < file.seek(0, os.SEEK_END):
+        return f"{_cut_off('rosbag reindex')}{_ROS1_BACKUP}"
+    return f"{why} (`rosbag reindex` writes a new index){_ROS1_BACKUP}"
+
+
 class _Mcap:
     def __init__(self, file: io.BufferedReader) -> None:
         self._file, self._reader = file, SeekingReader(file)
         if file.seek(-len(_MCAP_MAGIC), os.SEEK_END) == 0 or file.read() != _MCAP_MAGIC:
+            file.seek(max(file.tell() - _MCAP_END_SOUGHT_IN, 1))
+            _, end, spare = file.read().rpartition(_MCAP_MAGIC)
+            if end:
+                raise BadEpisode(f"has {len(spare):,} bytes after its end. Cut them off")
             raise BadEpisode(_cut_off("mcap recover"))
         self._summary = self._reader.get_summary()
         self._channels: dict[int, Channel] = {}
@@ -137,6 +163,12 @@ class _Mcap:
         for id, channel in summary.channels.items():
             counts[channel.topic] += summary.statistics.channel_message_counts.get(id, 0)
         return counts or None
+
+    def span(self) -> tuple[int, int] | None:
+        statistics = self._summary and self._summary.statistics
+        if not (statistics and statistics.message_count):
+            return None
+        return statistics.message_start_time, statistics.message_end_time
 
     def labels(self) -> dict[str, str]:
         found = self._reader.iter_metadata() if self._summary else ()
@@ -210,6 +242,13 @@ class _Sqlite:
     def declared(self) -> Counter[str] | None:
         return None
 
+    def span(self) -> tuple[int, int] | None:
+        (first,), (last,) = (
+            self._query(f"SELECT {end}(timestamp) FROM messages").fetchone()
+            for end in ("min", "max")
+        )
+        return None if first is None else (first, last)
+
     def labels(self) -> dict[str, str]:
         return {}
 
@@ -242,6 +281,9 @@ class _Ros1(rosbag1.Reader):
             for id, count in chunk.connection_counts.items():
                 counts[self._channels[id].topic] += count
         return counts
+
+    def span(self) -> tuple[int, int] | None:
+        return (self.start_time, self.end_time) if self.chunk_infos else None
 
     def labels(self) -> dict[str, str]:
         return {}

@@ -14,7 +14,7 @@ from rosbags.typesys.store import Typestore
 
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.sources.bags.containers import Channel
+from robodata_pipeline.sources.bags.containers import Channel, words_of
 
 Decoder = Callable[[Any], Any]
 
@@ -29,7 +29,8 @@ def decode(channel: Channel, data: bytes | memoryview) -> Any:
         return decoder(data)
     except Exception as error:  # each library has its own
         raise_if_passing(error)
-        raise BadEpisode(f"has a message that is no valid {channel.type or 'JSON'}") from None
+        kind = channel.type or "JSON"
+        raise BadEpisode(f"has a message that is no valid {kind} ({words_of(error)})") from None
 
 
 def stamp_reader(message: Any) -> Callable[[Any], int]:
@@ -66,7 +67,9 @@ def _decoder(channel: Channel) -> Decoder:
         raise
     except Exception as error:
         raise_if_passing(error)
-        raise BadEpisode(f"has a definition of {channel.type} that cannot be read") from None
+        raise BadEpisode(
+            f"has a definition of {channel.type} that cannot be read ({words_of(error)})"
+        ) from None
     raise BadEpisode(f"is encoded as '{channel.encoding}', not as ROS, protobuf or JSON")
 
 

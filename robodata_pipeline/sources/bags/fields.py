@@ -1,7 +1,7 @@
 """The numbers in a message, each with its name: joints, poses, twists and arrays alike."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 from types import SimpleNamespace
@@ -21,6 +21,8 @@ _LISTS, _TEXTS = (np.ndarray, list, Sequence), (str, bytes)
 _JOINT_NAMES = "name", "joint_names", "names"
 # What the bare topic stands for, where its messages name joints.
 _POSITIONS = "position", "positions", "feedback.positions", "actual.positions"
+# Where the state of a ros2_control controller has what it was told. It was `desired` in ROS 1.
+_COMMANDED = "reference.", "desired."
 # No measurements. Nor has the place of one of /tf's `transforms` in their list any meaning.
 _IGNORED = "header", "stamp", "timestamp", "layout", "time_from_start", "transforms"
 
@@ -68,6 +70,11 @@ def numeric_fields(message: Any) -> dict[str, tuple[Names, bool]]:
 
 def default_path(paths: Sequence[str]) -> str | None:
     return next((path for path in ("", *_POSITIONS) if path in paths), None)
+
+
+def commanded_paths(paths: Iterable[str]) -> list[str]:
+    """Picks the fields in which a controller's state repeats its commands."""
+    return [path for path in paths if path.startswith(_COMMANDED)]
 
 
 def joints_in(message: Any) -> Names:

@@ -1,39 +1,36 @@
-"""Image messages as frames: raw pixels, encoded stills, and depth."""
+"""Image messages as frames: raw pixels, what image_transport compressed, and depth."""
 
 import base64
 import io
+import re
 import struct
+import zlib
 from typing import Any, Literal
 
 import numpy as np
+import zstandard
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Frame
 from robodata_pipeline.media.geometry import check_size
+from robodata_pipeline.sources.bags.pixels import (
+    COLOUR_ENCODINGS,
+    DEPTH_ENCODINGS,
+    RawImage,
+    unread_encoding,
+)
+from robodata_pipeline.sources.cameras import is_encoded_image
 
 Kind = Literal["colour", "video", "depth"]
 
 VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
 
-# The channels that hold red, green and blue, and how many there are. OpenCV's 8UC3 is BGR.
-_PLAIN: dict[str, tuple[Any, int]] = {
-    "rgb8": (slice(3), 3),
-    "rgba8": (slice(3), 4),
-    **dict.fromkeys(("bgr8", "8uc3"), (slice(2, None, -1), 3)),
-    **dict.fromkeys(("bgra8", "8uc4"), (slice(2, None, -1), 4)),
-    **dict.fromkeys(("mono8", "8uc1"), ([0, 0, 0], 1)),
-}
-# FFmpeg's name for each layout, and the bytes that a pixel has in a row.
-_CONVERTED = {
-    **dict.fromkeys(("yuv422", "uyvy"), ("uyvy422", 2)),
-    **dict.fromkeys(("yuv422_yuy2", "yuyv"), ("yuyv422", 2)),
-    **{f"bayer_{order}8": (f"bayer_{order}8", 1) for order in ("rggb", "bggr", "gbrg", "grbg")},
-}
-# Each one's type, and the metres in a unit: REP 118 fixes those of the first two.
-_DEPTH = {"16uc1": ("u2", 0.001), "32fc1": ("f4", 1.0), "mono16": ("u2", None)}
 _DEPTH_HEADER = struct.Struct("<4xff")
+# The zstd transport's: height, width, byte order, step, and the length of the encoding's name.
+_ZSTD_HEADER = struct.Struct("<II?II")
+_MOST_PIXEL_BYTES = 16  # padding included
 
 
 def kind_of(message: Any) -> Kind | None:
@@ -42,15 +39,23 @@ def kind_of(message: Any) -> Kind | None:
         return None
     if label in VIDEO_CODECS:
         return "video"
-    if label in _DEPTH:
+    if label in DEPTH_ENCODINGS:
         return "depth"
-    if _is_raw(message) and label not in _PLAIN and label not in _CONVERTED:
-        raise BadEpisode(f"has pixels in the encoding '{message.encoding}', which is not read")
+    if _is_raw(message) or _is_zstd(message):
+        if label not in COLOUR_ENCODINGS:
+            raise unread_encoding(label)
+    elif not (
+        re.search("(?i)jpe?g|png|tiff|webp|^$", message.format)
+        or is_encoded_image(content_of(message))
+    ):
+        raise BadEpisode(f"is compressed as '{message.format}', which is not read")
     return "colour"
 
 
 def label_of(message: Any) -> str:
     """What its pixels are, like "rgb8" or "h264". `format` reads like "rgb8; jpeg compressed"."""
+    if _is_zstd(message):
+        return _zstd_image(message).encoding
     text = message.encoding if _is_raw(message) else getattr(message, "format", None)
     if not isinstance(text, str):
         return ""
@@ -58,7 +63,7 @@ def label_of(message: Any) -> str:
 
 
 def depth_unit(label: str) -> float | None:
-    return _DEPTH[label][1] if label in _DEPTH else None
+    return DEPTH_ENCODINGS[label][1] if label in DEPTH_ENCODINGS else None
 
 
 def content_of(message: Any) -> memoryview:
@@ -68,50 +73,79 @@ def content_of(message: Any) -> memoryview:
     return memoryview(bytes(data) if isinstance(data, list) else data).cast("B")
 
 
-def frame_of(message: Any) -> Frame:
-    """Of a message that is no video. Depth comes in its stored unit."""
+def frame_of(message: Any, as_depth: bool) -> Frame:
+    """Gives the frame of a message that is no video. Depth comes in its stored unit."""
     label, content = label_of(message), content_of(message)
-    if not _is_raw(message):
-        if "compresseddepth" in message.format.lower():
-            return _compressed_depth(content, label, "rvl" in message.format.lower())
-        return content
-    kind_of(message)
-    if label in _DEPTH:
-        dtype = np.dtype("<>"[bool(getattr(message, "is_bigendian", 0))] + _DEPTH[label][0])
-        rows = np.ascontiguousarray(_rows(message, content, dtype.itemsize))
-        return rows.view(dtype).astype(dtype.newbyteorder("="), copy=False)
-    if label in _PLAIN:
-        colours, channels = _PLAIN[label]
-        pixels = _rows(message, content, channels).reshape(message.height, message.width, channels)
-        return pixels[..., colours]
-    layout, size = _CONVERTED[label]
-    return _as_rgb(_rows(message, content, size), message.width, layout)
+    if as_depth and label not in DEPTH_ENCODINGS:
+        raise BadEpisode(f"is {label}, not depth")
+    if _is_zstd(message):
+        image = _unpacked(_zstd_image(message))
+    elif _is_raw(message):
+        is_bigendian = bool(getattr(message, "is_bigendian", 0))
+        image = RawImage(label, message.height, message.width, message.step, is_bigendian, content)
+    else:
+        compression = message.format.lower().partition(";")[2]
+        if "compresseddepth" in compression:
+            return _compressed_depth(content, label, "rvl" in compression)
+        return content if as_depth else _compressed_colour(content, label, compression)
+    return image.depth() if as_depth else image.rgb()
 
 
 def _is_raw(message: Any) -> bool:
     return hasattr(message, "step") and hasattr(message, "encoding")
 
 
-def _rows(message: Any, content: memoryview, pixel_bytes: int) -> NDArray[np.uint8]:
-    """[height, bytes], without the padding that may follow each row."""
-    height, width = message.height, message.width
-    check_size(height, width)
-    step = message.step or width * pixel_bytes
-    if step < width * pixel_bytes or len(content) < height * step:
-        raise BadEpisode(f"has too few bytes for {width}x{height} pixels of {message.encoding}")
-    rows = np.frombuffer(content, np.uint8, height * step).reshape(height, step)
-    return rows[:, : width * pixel_bytes]
+def _is_zstd(message: Any) -> bool:
+    return getattr(message, "format", None) == "zstd"
 
 
-def _as_rgb(rows: NDArray[np.uint8], width: int, layout: str) -> NDArray[Any]:
-    import av
+def _zstd_image(message: Any) -> RawImage:
+    """Reads the header that the zstd transport writes. The image's content is still compressed."""
+    content = content_of(message)
+    if len(content) < _ZSTD_HEADER.size:
+        raise BadEpisode("has a message that is too short for the zstd transport's header")
+    height, width, is_bigendian, step, length = _ZSTD_HEADER.unpack_from(content)
+    rest = content[_ZSTD_HEADER.size :]
+    encoding = bytes(rest[: min(length, 32)]).decode(errors="replace").lower()
+    return RawImage(encoding, height, width, step, is_bigendian, rest[length:])
 
-    if width % 2 or (layout.startswith("bayer") and len(rows) % 2):
-        raise BadEpisode(f"has an odd size, which {layout} cannot have")
-    frame = av.VideoFrame(width, len(rows), layout)
-    plane = np.frombuffer(memoryview(frame.planes[0]), np.uint8).reshape(len(rows), -1)
-    plane[:, : rows.shape[1]] = rows
-    return frame.reformat(format="rgb24", threads=1).to_ndarray()
+
+def _unpacked(image: RawImage) -> RawImage:
+    """Decompresses an image of the zstd transport, which in spite of its name may hold gzip."""
+    check_size(image.height, image.width)
+    most = _MOST_PIXEL_BYTES * image.height * image.width
+    try:
+        if image.content[:4] == zstandard.FRAME_HEADER:
+            content = zstandard.ZstdDecompressor().stream_reader(bytes(image.content)).read(most)
+        else:
+            content = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(image.content, most)
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise_if_passing(error)
+        raise BadEpisode(f"is truncated or undecodable ({error})") from None
+    return image._replace(content=content)
+
+
+def _compressed_colour(content: memoryview, encoding: str, compression: str) -> Frame:
+    """Obeys a format like "rgb8; jpeg compressed bgr8", whose halves are given.
+
+    Most files are ordinary pictures, and stay encoded so that a JPEG can be copied.
+    """
+    from robodata_pipeline.media.pixels import as_stored, to_pixels
+
+    if encoding.startswith("bayer") or encoding == "mono16":
+        values = as_stored(content)
+        if values.ndim == 2:  # else the publisher has made colours of it already
+            values = to_pixels(content, None)[..., 0] if values.itemsize == 1 else values
+            stored = f"{encoding.rstrip('168')}{8 if values.itemsize == 1 else 16}"
+            data = values.astype("u1" if values.itemsize == 1 else "<u2").tobytes()
+            return RawImage(stored, len(values), values.shape[1], 0, False, data).rgb()
+    elif compression and encoding.startswith(("rgb", "bgr")):
+        # The publisher's encoder takes whatever it gets for BGR. The subscriber holds that it got
+        # RGB unless the format says "compressed bgr". TIFF gets the image in its own order.
+        got_bgr = encoding.startswith("bgr") and "tiff" in compression
+        if not (got_bgr or "compressed bgr" in compression):
+            return to_pixels(content, None)[..., ::-1]
+    return content
 
 
 def _compressed_depth(content: memoryview, label: str, is_rvl: bool) -> NDArray[Any]:

@@ -43,7 +43,10 @@ class Instructions:
         self, times: Ints, steps: Ints, labels: Mapping[str, str]
     ) -> tuple[Ints, list[str]]:
         """Each step's place among the texts. A lone text is the whole episode's, however late."""
-        texts = self._texts or [labels.get(self._name or usual_name(labels) or "", "")]
+        # A usual name stands for all of them: recordings may differ in where they have the text.
+        is_usual = self._name not in labels and usual_name([self._name or _USUAL[0]])
+        label = usual_name(labels) if is_usual else self._name
+        texts = self._texts or [labels.get(label or "", "")]
         if len(said := set(filter(None, texts))) <= 1:
             return np.zeros(len(steps), np.int64), [*said]
         order = np.argsort(times, kind="stable")

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
 from robodata_pipeline.core.source import Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.bags.fields import default_path
+from robodata_pipeline.sources.bags.fields import commanded_paths, default_path
 from robodata_pipeline.sources.bags.listing import Topic
 from robodata_pipeline.sources.bags.series import Key
 from robodata_pipeline.sources.keys import in_full
@@ -17,6 +17,7 @@ from robodata_pipeline.sources.keys import in_full
 _COMMAND = re.compile(
     r"(?i)command|cmd|action|target|goal|leader|master|teleop|desired|setpoint|joint_trajectory$"
 )
+_OF_A_PART = re.compile(r"(?i)grip|hand|finger|claw|base|wheel|head|torso|left|right")
 # Topics that are known to be no commands, by their names or their types.
 _MEASURED = re.compile(
     r"(?i)state|status|info|measured|current|feedback|diagnos|rosout|/tf|clock|statistics|event"
@@ -27,22 +28,73 @@ _MEASURED = re.compile(
 def evident_state(topics: Sequence[Topic]) -> tuple[str, ...]:
     """The one topic of joint positions that is not named like a command."""
     joints = [
-        one.name
-        for one in topics
-        if default_path([*one.fields]) in one.joint_fields and not _COMMAND.search(one.name)
+        topic.name
+        for topic in topics
+        if default_path([*topic.fields]) in topic.joint_rates and not _COMMAND.search(topic.name)
     ]
     whole_robot = [name for name in joints if name.strip("/") == "joint_states"]
     return tuple(found) if len(found := whole_robot or joints) == 1 else ()
 
 
-def evident_action(topics: Sequence[Topic], state: Sequence[Key]) -> tuple[str, ...]:
-    """The one topic that is named like a command; the next state, if none can be one."""
+def evident_action(topics: Mapping[str, Topic], state: Sequence[Key]) -> str:
+    """Gives the one topic that commands the state's joints, or the next state if none can.
+
+    Raises RobodataError where that is for the user to say.
+    """
     taken = {key.topic for key in state}
-    others = [one for one in topics if one.name not in taken and (one.fields or one.problem)]
-    others = [one for one in others if one.rates]  # without messages, it has none
-    if commands := [one.name for one in others if _COMMAND.search(one.name)]:
-        return tuple(commands) if len(commands) == 1 else ()
-    return (NEXT_STATE,) * all(_MEASURED.search(f"{one.name} {one.type}") for one in others)
+    others = [
+        topic
+        for topic in topics.values()
+        if topic.name not in taken and topic.has_messages and (topic.fields or topic.problem)
+    ]
+    commands = [topic for topic in others if _COMMAND.search(topic.name)]
+    controllers = [topic for topic in topics.values() if commanded_paths(topic.fields)]
+    if controllers and not any(topic.fields for topic in commands):  # at most plans were sent
+        commands = controllers
+    why = ""
+    if len(commands) == 1:
+        why = _why_no_command(commands[0], state, topics)
+        if not why:
+            return commands[0].name
+    elif commands:
+        why = f"{some_of([topic.name for topic in commands])} may all hold commands"
+    elif all(_MEASURED.search(f"{topic.name} {topic.type}") for topic in others):
+        return NEXT_STATE
+    raise RobodataError(
+        f"no topic is evidently the action{f' ({why})' if why else ''}: set `action: [topic, "
+        "topic.field, ...]` (or --action). Where no commands were recorded, set `action: "
+        "next_state`."
+    )
+
+
+def _why_no_command(command: Topic, state: Sequence[Key], topics: Mapping[str, Topic]) -> str:
+    """Says why a topic cannot be taken to command the state's joints; nothing if it can."""
+    joints = dict.fromkeys(
+        name for key in state if key.path in topics[key.topic].joint_rates for name in key.names
+    )
+    if (path := _bare_path(command, "action")) is None:
+        return f"{command.name} {command.problem or 'has no commanded positions'}"
+    names = command.fields[path]
+    if all(map(_is_place, names)):
+        # Numbers without names may leave out wheels, passive joints and fingers that mimic one.
+        fewest = len(joints) if _OF_A_PART.search(command.name) else len(joints) / 3
+        if len(names) < fewest:
+            return f"{command.name} has {counted(len(names), 'number')} for {len(joints)} joints"
+    elif lacking := [joint for joint in joints if joint not in names]:
+        return f"{command.name} does not command the state's {some_of(lacking)}"
+    return ""
+
+
+def _bare_path(topic: Topic, role: str) -> str | None:
+    """Gives the field that a topic's name alone stands for, as the state or as the action."""
+    if role == "action" and (commanded := commanded_paths(topic.fields)):
+        return next((path for path in commanded if path.endswith(".positions")), None)
+    return default_path([*topic.fields])
+
+
+def _is_place(name: str) -> bool:
+    """Tells whether a dimension is known only by its place in an array."""
+    return name[:1] in ("", "[") or bool(re.fullmatch(r"data(\[\d+\])?", name))
 
 
 def find_topic(text: str, topics: Mapping[str, Topic], setting: str) -> tuple[Topic, str]:
@@ -65,19 +117,20 @@ def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
     if not topic.fields:
         why = topic.problem or f"is a {topic.type}, without numbers to take"
         raise RobodataError(f"`{role}` names '{topic.name}', which {why}.")
-    full = f"{topic.name}.{rest}" if rest else topic.name
     given = [path for path in topic.fields if path and f"{rest}.".startswith(f"{path}.")]
-    path = max(given, key=len, default=default_path([*topic.fields]))
+    path = max(given, key=len, default=_bare_path(topic, role))
     pattern = rest[len(path or "") + 1 :] if given else rest
     paths = some_of([one for one in topic.fields if one and one.count(".") < 2], 30)
     if path is None:
         raise RobodataError(f"`{role}` names '{text}'. Add one of its topic's fields: {paths}.")
 
-    names = topic.fields[path]
+    if not given and commanded_paths([path]):  # so that it differs from the state's key
+        rest = f"{path}.{rest}".rstrip(".")
+    full, names = f"{topic.name}.{rest}" if rest else topic.name, topic.fields[path]
     if not pattern:
         return Key(full, topic.name, path, tuple(names))
     chosen = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
-    are_joints = path in topic.joint_fields
+    are_joints = path in topic.joint_rates
     if not chosen and given and are_joints and not re.search(r"[*?\[]", pattern):
         chosen = [pattern]  # its publisher may start later than the messages that were sampled
     if not chosen:
@@ -104,10 +157,9 @@ def vector_of(keys: Sequence[Key]) -> Vector:
     for key in keys:
         field = f"{key.topic}.{key.path}".strip("./")
         for name in key.names:
-            is_place = name[:1] in ("", "[") or re.fullmatch(r"data(\[\d+\])?", name)
-            if not is_place and uses[name] == 1:
+            if not _is_place(name) and uses[name] == 1:
                 names.append(name)
-            elif is_place:
+            elif _is_place(name):
                 names.append(field.removesuffix(".data") + name.removeprefix("data"))
             else:
                 names.append(f"{field}.{name}")

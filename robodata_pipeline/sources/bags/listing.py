@@ -2,8 +2,10 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property, partial, update_wrapper
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -18,13 +20,14 @@ from robodata_pipeline.sources.bags.bag import Bag
 from robodata_pipeline.sources.bags.clocks import SECOND, Times, rate_of
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
-from robodata_pipeline.sources.bags.fields import joints_in, numeric_fields
+from robodata_pipeline.sources.bags.fields import Names, field_of, joints_in, numeric_fields
 from robodata_pipeline.sources.bags.instructions import text_of
 from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.base import UNSETTLED, CachedMap
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
 
 _SAMPLED_TIME, _FEWEST_SAMPLED, _MOST_SAMPLED = 2 * SECOND, 5, 5_000
+_HOLDERS_SAMPLED = 3  # so that one damaged recording hides no topic
 _REALSENSE_UNIT = "/option/Depth Units/value"
 
 
@@ -34,10 +37,12 @@ class Topic:
     type: str
     kind: str = ""  # an `images.Kind`, "text", "numbers", or nothing
     problem: str = ""  # why it cannot be read; follows its name
-    rates: dict[str, float | None] = field(default_factory=dict)  # by clock
+    has_messages: bool = False
+    rate: float | None = None
     has_stamps: bool = False
     fields: dict[str, list[str]] = field(default_factory=dict)  # each path's dimensions
-    joint_fields: list[str] = field(default_factory=list)  # the paths whose dimensions are joints
+    # For the paths whose dimensions are joints, each joint's rate. Publishers may share a topic.
+    joint_rates: dict[str, dict[str, float | None]] = field(default_factory=dict)
     label: str = ""  # an image's encoding
     depth_unit: float | None = None
 
@@ -45,76 +50,106 @@ class Topic:
 @dataclass(frozen=True)
 class Contents:
     topics: dict[str, Topic]
-    usual: list[str]  # those that at least half of the sampled recordings have
+    holders: Counter[str]  # by topic, how many recordings have messages of it
+    recordings: int  # those whose topics are known
     labels: list[str]
     faults: dict[str, str]  # of the sampled recordings that are bad, by name
 
+    @cached_property
+    def usual(self) -> list[str]:
+        """The readable topics that at least half of the recordings have."""
+        readable = (name for name, topic in self.topics.items() if topic.kind)
+        return [name for name in readable if 2 * self.holders[name] >= self.recordings]
 
-def list_contents(root: Path, recordings: Sequence[Recording], cached_map: CachedMap) -> Contents:
-    """Of the 1st, 2nd, 3rd, 5th, 9th recording and so on, which stay the same as more are added."""
-    chosen = [one for at, one in enumerate(recordings) if at & (at - 1) == 0]
-    listed = _list_all(root, chosen, cached_map)
-    if not any(one.get("topics") for one in listed.values()):
-        listed = _list_all(root, recordings, cached_map)
-    sound = [one for one in listed.values() if "topics" in one]
+
+def list_contents(
+    root: Path, recordings: Sequence[Recording], clock: str, cached_map: CachedMap
+) -> Contents:
+    """Samples the 1st, 2nd, 3rd, 5th, 9th recording and so on, which stay as more are added.
+
+    For each topic that those lack, it also samples the first few recordings that have it.
+    """
+    chosen = [recording for at, recording in enumerate(recordings) if at & (at - 1) == 0]
+    common = {topic for recording in chosen if not recording.fault for topic in recording.topics}
+    holders: Counter[str] = Counter()
+    for recording in recordings:
+        holders.update(recording.topics)
+        if any(holders[name] <= _HOLDERS_SAMPLED for name in set(recording.topics) - common):
+            chosen.append(recording)
+    listed = read_each(_sample, root, chosen, cached_map, clock)
+    if not any(sample.get("topics") for sample in listed.values()):
+        listed = read_each(_sample, root, recordings, cached_map, clock)
+    sound = [sample for sample in listed.values() if "topics" in sample]
     by_name = defaultdict(list)
-    for one in sound:
-        for topic in one["topics"]:
+    for sample in sound:
+        for topic in sample["topics"]:
             by_name[topic["name"]].append(Topic(**topic))
+    for name in holders.keys() - by_name.keys() if sound else ():
+        by_name[name].append(Topic(name, "", problem="is in no recording that could be sampled"))
     return Contents(
         topics={name: _merged(by_name[name]) for name in sorted(by_name)},
-        usual=[
-            name
-            for name in sorted(by_name)
-            if 2 * sum(bool(topic.kind) for topic in by_name[name]) >= len(sound)
-        ],
-        labels=list(dict.fromkeys(label for one in sound for label in one["labels"])),
-        faults={name: one["fault"] for name, one in listed.items() if "fault" in one},
+        holders=holders,
+        recordings=sum(bool(recording.topics) for recording in recordings),
+        labels=list(dict.fromkeys(label for sample in sound for label in sample["labels"])),
+        faults={name: sample["fault"] for name, sample in listed.items() if "fault" in sample},
     )
 
 
-def _list_all(root: Path, recordings: Sequence[Recording], cached_map: CachedMap) -> dict[str, Any]:
+def read_each(
+    read: Callable[..., dict[str, Any]],
+    root: Path,
+    recordings: Sequence[Recording],
+    cached_map: CachedMap,
+    *settings: object,
+) -> dict[str, dict[str, Any]]:
+    """Gives by name what `read(root, recording, *settings)` returns, or else the "fault".
+
+    Recordings that lack a file are passed over. A result is cached until a file changes.
+    """
     now, jobs = time.time_ns(), {}
     for recording in recordings:
         signatures = [signature_of(root, file) for file in recording.files]
         if not recording.fault and None not in signatures:
-            is_settled = all(one and now - one[2] > SETTLED_AFTER_NS for one in signatures)
-            key = key_of("topics", STEPS_VERSION, recording.files, signatures)
-            jobs[key if is_settled else UNSETTLED + key] = root, recording
-    results = cached_map(_list, jobs)
-    return {recording.name: results[key] for key, (_, recording) in jobs.items()}
+            is_settled = all(found and now - found[2] > SETTLED_AFTER_NS for found in signatures)
+            key = key_of(STEPS_VERSION, recording.files, signatures, settings)
+            jobs[key if is_settled else UNSETTLED + key] = root, recording, *settings
+    results = cached_map(update_wrapper(partial(_read_or_fault, read), read), jobs)
+    return {job[1].name: results[key] for key, job in jobs.items()}
+
+
+def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -> dict[str, Any]:
+    """A fault counts only if a second reading meets it too, since it is cached."""
+    with suppress(BadEpisode):
+        return read(*job)
+    try:
+        return read(*job)
+    except BadEpisode as fault:
+        return {"fault": str(fault)}
+
+
+def usual_rate(rates: Iterable[float | None]) -> float | None:
+    """Gives the median of the rates that are known."""
+    known = [rate for rate in rates if rate]
+    return median_low(known) if known else None
 
 
 def _merged(alike: Sequence[Topic]) -> Topic:
     """One topic as most recordings have it. Its joints keep the order of the first."""
     alike = [topic for topic in alike if topic.kind] or alike
-    fields = {}
+    fields, joint_rates = {}, {}
     for path in dict.fromkeys(path for topic in alike for path in topic.fields):
         names = [topic.fields[path] for topic in alike if path in topic.fields]
         commonest = Counter(map(frozenset, names)).most_common(1)[0][0]
         fields[path] = next(some for some in names if set(some) == commonest)
-    rates = {
-        clock: median_low(known)
-        if (known := [*filter(None, (t.rates[clock] for t in alike))])
-        else None
-        for clock in alike[0].rates
-    }
-    joint_fields = [path for path in fields if any(path in one.joint_fields for one in alike)]
-    return replace(alike[0], fields=fields, rates=rates, joint_fields=joint_fields)
+        if rates := [topic.joint_rates[path] for topic in alike if path in topic.joint_rates]:
+            joint_rates[path] = {
+                joint: usual_rate(known.get(joint) for known in rates) for joint in fields[path]
+            }
+    rate = usual_rate(topic.rate for topic in alike)
+    return replace(alike[0], fields=fields, rate=rate, joint_rates=joint_rates)
 
 
-def _list(job: tuple[Path, Recording]) -> dict[str, Any]:
-    """A fault counts only if a second reading meets it too, since it is cached."""
-    try:
-        return _sample(*job)
-    except BadEpisode:
-        try:
-            return _sample(*job)
-        except BadEpisode as fault:
-            return {"fault": str(fault)}
-
-
-def _sample(root: Path, recording: Recording) -> dict[str, Any]:
+def _sample(root: Path, recording: Recording, clock: str) -> dict[str, Any]:
     bag, wanted = Bag(root, recording), set[str]()
     samples: dict[str, _Sample] = {}
     for channel, logged, data in bag.first_messages(wanted):
@@ -124,7 +159,7 @@ def _sample(root: Path, recording: Recording) -> dict[str, Any]:
         if sample.is_enough or (bag.declared and len(sample.logged) == bag.declared[channel.topic]):
             wanted.discard(channel.topic)
     topics = [
-        samples[name].finished()
+        samples[name].finished(clock)
         if name in samples
         else Topic(name, one.type, "", "has no messages")
         for name, one in bag.channels.items()
@@ -146,6 +181,8 @@ class _Sample:
         self.first: Any = None
         self._stamped: list[int] = []
         self._seen: set[tuple[str, ...]] = set()  # the joints of the messages looked into
+        # By path and joints, the places of the messages that have values of those.
+        self._places: dict[tuple[str, Names], list[int]] = defaultdict(list)
 
     @property
     def is_enough(self) -> bool:
@@ -162,6 +199,9 @@ class _Sample:
             if (joints := joints_in(message)) not in self._seen or not self.topic.kind:
                 self._seen.add(joints)
                 self._look_into(message)
+            for path in self.topic.joint_rates:
+                names, _ = field_of(message, path).read(message)
+                self._places[path, names].append(len(self.logged) - 1)
         except BadEpisode as fault:
             self.topic.problem = str(fault)
         except (AttributeError, TypeError, ValueError) as error:
@@ -179,11 +219,19 @@ class _Sample:
             for path, (names, of_joints) in numeric_fields(message).items():
                 topic.kind = "numbers"
                 topic.fields[path] = list(dict.fromkeys([*topic.fields.get(path, ()), *names]))
-                topic.joint_fields += [path] * (of_joints and path not in topic.joint_fields)
+                if of_joints:
+                    topic.joint_rates.setdefault(path, {})
 
-    def finished(self) -> Topic:
-        times = Times(np.array(self.logged), np.array(self._stamped))
-        self.topic.has_stamps = times.has_stamps
-        by_header = times.stamped if times.has_stamps else times.logged
-        self.topic.rates = {"header": rate_of(by_header), "log": rate_of(times.logged)}
-        return self.topic
+    def finished(self, clock: str) -> Topic:
+        topic, recorded = self.topic, Times(np.array(self.logged), np.array(self._stamped))
+        topic.has_messages, topic.has_stamps = True, recorded.has_stamps
+        times = recorded.stamped if topic.has_stamps and clock == "header" else recorded.logged
+        topic.rate = rate_of(times)
+        of_joints: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for (path, joints), places in self._places.items():
+            for joint in joints:
+                of_joints[path, joint] += places
+        rate_at = cache(lambda places: rate_of(times[list(places)]))  # most joints come together
+        for (path, joint), places in of_joints.items():
+            topic.joint_rates[path][joint] = rate_at(tuple(places))
+        return topic

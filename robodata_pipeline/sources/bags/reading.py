@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +24,18 @@ from robodata_pipeline.core.source import (
 from robodata_pipeline.sources.bags import clocks
 from robodata_pipeline.sources.bags.bag import Bag
 from robodata_pipeline.sources.bags.cameras import CameraTopic
-from robodata_pipeline.sources.bags.clocks import Pairing, Signal, Times
+from robodata_pipeline.sources.bags.clocks import Signal, Times
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
 from robodata_pipeline.sources.bags.identity import grid_of, identity_of_files
 from robodata_pipeline.sources.bags.instructions import Instructions
+from robodata_pipeline.sources.bags.losses import check_start, clock_of
 from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.bags.series import Key, Series
 from robodata_pipeline.sources.next_state import shifted
 
-_TEXTS = ""  # stands among the topics for the instructions, since no topic has that name
+# These stand among the topics, for the instructions and for the first message that was received.
+_TEXTS, _BEGAN = "", " "
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Selection:
     fps: float
     clock: str
     max_ages: tuple[tuple[str, float], ...]  # by topic, where the settings give one
+    trim_start: bool
     trim_end: bool
 
 
@@ -161,7 +164,7 @@ class _Pass(ExitStack):
 
     def steps_of(self, bag: Bag) -> Steps:
         selection = self._selection
-        times, text_times = self._read(bag)
+        times = self._read(bag)
         parts = []
         for key, series in self._series.items():
             with naming(key.topic):
@@ -174,19 +177,41 @@ class _Pass(ExitStack):
         firsts = [(camera and camera.first) or 0 for _, camera in cameras]
         for (name, _), first in zip(cameras, firsts, strict=True):
             signals.append(self._signal(name, times[name][first:])._replace(is_camera=True))
-        pairing = clocks.pair(signals, selection.fps, selection.trim_end)
+        pairing = clocks.pair(signals, int(times[_BEGAN][0]), selection.fps, selection.trim_end)
 
         values = {key: np.empty((len(pairing.times), len(key.names))) for key in self._series}
         for (key, part), taken in zip(parts, pairing.messages, strict=False):
             values[key][:, part.columns] = self._series[key].values(part, taken)
-        frames = np.array(pairing.messages[len(parts) :], np.int64).reshape(-1, len(pairing.times))
-        tasks, texts = self._instructions.by_step(text_times, pairing.times, bag.labels)
-        steps = self._steps(pairing, values, frames.T + np.array(firsts, np.int64), tasks, texts)
-        leader = selection.state[0].topic
-        logged, start = np.asarray(self._topics[leader].logged), int(pairing.times[0])
-        return replace(steps, grid=grid_of(logged, times[leader], start, selection.fps))
+        state = np.hstack([values[key] for key in selection.state])
+        action = np.hstack([values[key] for key in selection.action or selection.state])
+        lost, fps = pairing.lost, selection.fps
+        if not selection.trim_start:
+            check_start(signals, pairing.times, lost, state, action, fps)
 
-    def _read(self, bag: Bag) -> tuple[dict[str, Ints], Ints]:
+        frames = np.array(pairing.messages[len(parts) :], np.int64).reshape(-1, len(pairing.times))
+        kept, leader = pairing.times[lost:], selection.state[0].topic
+        tasks, texts = self._instructions.by_step(times[_TEXTS], kept, bag.labels)
+        # Several keys may take the same messages of one topic.
+        distinct = {signal.label: signal for signal in signals}.values()
+        steps = Steps(
+            state=state[lost:],
+            action=action[lost:],
+            task=tasks,
+            row=np.arange(len(kept)),
+            time=np.full(len(kept), np.nan),
+            trimmed=pairing.trimmed,
+            trimmed_start=lost,
+            texts=texts,
+            key_widths={key.text: len(key.names) for key in values},
+            frames=frames.T[lost:] + np.array(firsts, np.int64),
+            ages=pairing.ages,
+            grid=grid_of(np.asarray(self._topics[leader].logged), times[leader], int(kept[0]), fps),
+            clocks=[clock for signal in distinct if (clock := clock_of(signal, kept, fps))],
+            notes=self._notes(),
+        )
+        return steps if selection.action else shifted(steps)
+
+    def _read(self, bag: Bag) -> dict[str, Ints]:
         """The times of each topic's messages and of the instructions, on the chosen clock."""
         topics, instructions = self._topics, self._instructions
         for channel, logged, data in bag.messages(dict.fromkeys([*topics, *instructions.topics])):
@@ -205,9 +230,10 @@ class _Pass(ExitStack):
             with naming(name):
                 recorded[name] = topic.finish()
         logged_texts = np.array(instructions.logged, np.int64)
-        recorded[_TEXTS] = Times(logged_texts, np.zeros_like(logged_texts))
-        times = clocks.on_one_clock(recorded, self._selection.clock)
-        return times, times.pop(_TEXTS)
+        began = np.array([min(times.logged.min() for times in recorded.values())])
+        for name, received in ((_TEXTS, logged_texts), (_BEGAN, began)):
+            recorded[name] = Times(received, np.zeros_like(received))
+        return clocks.on_one_clock(recorded, self._selection.clock)
 
     def _signal(
         self, topic: str, times: Ints, key: Key | None = None, columns: Sequence[int] = ()
@@ -217,32 +243,10 @@ class _Pass(ExitStack):
             label += f" ({some_of([key.names[at] for at in columns], 3)})"
         return Signal(topic, label, times, dict(self._selection.max_ages).get(topic))
 
-    def _steps(
-        self,
-        pairing: Pairing,
-        values: Mapping[Key, Floats],
-        frames: Ints,
-        tasks: Ints,
-        texts: Sequence[str],
-    ) -> Steps:
-        selection = self._selection
-        rows = np.arange(len(pairing.times))
-        steps = Steps(
-            state=np.hstack([values[key] for key in selection.state]),
-            action=np.hstack([values[key] for key in selection.action or selection.state]),
-            task=tasks,
-            row=rows,
-            time=rows / selection.fps,
-            trimmed=pairing.trimmed,
-            texts=texts,
-            key_widths={key.text: len(key.names) for key in values},
-            frames=frames,
-            ages=pairing.ages,
-            notes=[
-                f"{key.topic} also has {some_of(others)}, which the first messages lack; a key "
-                f"like {key.topic}.{key.path}.{others[0]} takes one in"
-                for key, series in self._series.items()
-                if key.takes_all and (others := series.other_names())
-            ],
-        )
-        return steps if selection.action else shifted(steps)
+    def _notes(self) -> list[str]:
+        return [
+            f"{key.topic} also has {some_of(others)}, which the first messages lack; a key "
+            f"like {key.topic}.{key.path}.{others[0]} takes one in"
+            for key, series in self._series.items()
+            if key.takes_all and (others := series.other_names())
+        ]

@@ -1,6 +1,7 @@
 """Which files make up each recording, and what a ROS 2 bag's metadata.yaml declares of them."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 import yaml
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode, some_of
 from robodata_pipeline.sources.bags import SUFFIXES
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, natural, walk
 
@@ -27,6 +28,7 @@ class Recording:
     parts: tuple[str, ...]  # the files that hold its messages, in order
     metadata: str | None = None
     fault: str | None = None
+    topics: tuple[str, ...] = field(default=(), compare=False)  # with messages, by its index
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -73,15 +75,30 @@ def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]
     name, metadata = prefix.rstrip("/") or "episode 0", prefix + METADATA
     if METADATA in files and _is_rosbag2(root / metadata):
         try:
-            parts = read_metadata(root / metadata).parts
-        except BadEpisode as fault:
-            yield Recording(name, (), metadata, f"{metadata} {fault}")
+            declared = read_metadata(root / metadata)
+        except BadEpisode as damage:
+            yield Recording(name, (), metadata, f"{metadata} {damage}")
             return
         # A bag is often unpacked in place, or compressed after its metadata was written.
-        parts = [next((one for one in _spellings(part) if one in files), part) for part in parts]
-        yield Recording(name, tuple(prefix + part for part in parts), metadata)
-        listed = {one for part in parts for one in _spellings(part)}
+        parts = [
+            next((spelling for spelling in _spellings(part) if spelling in files), part)
+            for part in declared.parts
+        ]
+        listed = {spelling for part in parts for spelling in _spellings(part)}
         loose = [file for file in loose if file not in listed]
+        # Files that were renamed are still this bag's. Its counts of messages will check that.
+        absent, fault = [part for part in parts if part not in files], None
+        if absent and loose:
+            if len(absent) == len(loose) and len(absent) in (1, len(parts)):
+                parts = [loose[absent.index(part)] if part in absent else part for part in parts]
+            else:
+                fault = (
+                    f"{metadata} names {some_of(absent, 3)}, but the folder has "
+                    f"{some_of(loose, 3)} instead. Give the files those names"
+                )
+            loose = []
+        topics = tuple(map(sys.intern, +(declared.counts or Counter())))
+        yield Recording(name, tuple(prefix + part for part in parts), metadata, fault, topics)
     else:
         # SQLite has no end marker: only the metadata, written last, shows that a bag is whole.
         pattern = re.escape((root / prefix).name) + r"_\d+\.db3(\.zstd)?"
@@ -105,8 +122,11 @@ def read_metadata(path: Path) -> Metadata:
             compresses_messages=str(bag.get("compression_mode")).lower() == "message",
             labels={str(key): str(text) for key, text in (bag.get("custom_data") or {}).items()},
         )
-    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
-        raise BadEpisode("is cut off or damaged (`ros2 bag reindex` writes it again)") from None
+    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError) as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise BadEpisode(
+            f"is cut off or damaged: {why} (`ros2 bag reindex` writes it again)"
+        ) from None
 
 
 def _is_rosbag2(path: Path) -> bool:

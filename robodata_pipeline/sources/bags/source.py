@@ -8,10 +8,11 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
 from robodata_pipeline.core.source import Camera, EpisodeRef, SourceIndex, Vector, as_fps
 from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.bags import SUFFIXES, SyncSettings, keys
+from robodata_pipeline.sources.bags import SUFFIXES, Bags, SyncSettings, keys
 from robodata_pipeline.sources.bags.fields import default_path
+from robodata_pipeline.sources.bags.indexes import with_indexes
 from robodata_pipeline.sources.bags.instructions import usual_name
-from robodata_pipeline.sources.bags.listing import Contents, Topic, list_contents
+from robodata_pipeline.sources.bags.listing import Contents, Topic, list_contents, usual_rate
 from robodata_pipeline.sources.bags.reading import RecordingReader, Selection, TopicFrames
 from robodata_pipeline.sources.bags.recordings import Recording, find_recordings
 from robodata_pipeline.sources.bags.series import Key
@@ -23,20 +24,21 @@ from robodata_pipeline.storage.fingerprints import signature_of
 
 # Recorders end a name in the time of day, whose seconds are no episode number.
 _DATED = re.compile(r"\d*([-_T:]\d\d){3}(_\d+)?$")
-_TRANSPORT = re.compile(r"/(compressed|compressedDepth|h26[45]|foxglove)$")
+# What image_transport appends to a camera's topic, in the order in which they are preferred.
+_TRANSPORTS = "compressed", "compressedDepth", "zstd", "h264", "h265", "ffmpeg", "foxglove"
 
 
-def open_source(
-    config: DatasetConfig, sync: SyncSettings, instruction: str | None, cached_map: CachedMap
-) -> SourceIndex:
-    root, recordings = find_recordings(config.path)
-    if not recordings:
+def open_source(config: DatasetConfig, options: Bags, cached_map: CachedMap) -> SourceIndex:
+    root, files = find_recordings(config.path)
+    if not files:
         raise RobodataError(f"{config.path} holds no recording ({', '.join(SUFFIXES)}).")
-    contents = list_contents(root, recordings, cached_map)
+    sync = options.sync or SyncSettings()
+    recordings, warnings = with_indexes(root, files, options.join_parts, cached_map)
+    contents = list_contents(root, recordings, sync.clock, cached_map)
     if not contents.topics:
         missing = {one: [f for f in one.files if not signature_of(root, f)] for one in recordings}
         raise _nothing_to_read(missing, contents)
-    table = _table(contents.topics, sync.clock)
+    table = _table(contents)
     try:
         state, action = _state_and_action(config, contents)
         choice = _cameras(config, contents)
@@ -44,19 +46,23 @@ def open_source(
         selection = Selection(
             state=state,
             action=action,
-            cameras=tuple((one.name, one.label * (one.kind == "depth")) for one in cameras),
-            instruction=_instruction(instruction, contents),
-            fps=config.fps or _fps(cameras or [contents.topics[state[0].topic]], sync.clock),
+            cameras=tuple(
+                (topic.name, topic.label if camera.is_depth else "")
+                for topic, camera in zip(cameras, choice.cameras, strict=True)
+            ),
+            instruction=_instruction(options.instruction, contents),
+            fps=config.fps or _fps(cameras, state, contents.topics),
             clock=sync.clock,
             max_ages=_max_ages(
                 sync, contents, [*(key.topic for key in state + action), *choice.keys]
             ),
+            trim_start=sync.trim_start,
             trim_end=sync.trim_end,
         )
     except RobodataError as error:
         raise RobodataError("\n".join([str(error), "The topics are:", *_lines(table)])) from None
 
-    warnings = list(choice.warnings)
+    warnings += choice.warnings
     if not action and not config.action:
         warnings.append(
             "no topic holds commands, so each step's action is the next state; "
@@ -117,11 +123,7 @@ def _state_and_action(
             "(or --state)."
         )
     state = tuple(keys.find_key(text, topics, "state") for text in texts)
-    if not (texts := config.action or keys.evident_action([*topics.values()], state)):
-        raise RobodataError(
-            "no topic is evidently the action: set `action: [topic, topic.field, ...]` (or "
-            "--action). Where no commands were recorded, set `action: next_state`."
-        )
+    texts = config.action or (keys.evident_action(topics, state),)
     found = () if texts == (NEXT_STATE,) else (keys.find_key(t, topics, "action") for t in texts)
     action = tuple(keys.in_order_of(state, key) for key in found)
     for role, some in (("state", state), ("action", action)):
@@ -136,15 +138,14 @@ def _cameras(config: DatasetConfig, contents: Contents) -> CameraChoice:
     topics = contents.topics
     found: dict[str, Unfit | None] = {}
     for name, topic in topics.items():
-        original = _TRANSPORT.sub("", name)
-        if topic.kind == "depth":
-            found[name] = DEPTH
+        if topic.kind == "depth":  # mono16 may as well be an infrared picture
+            found[name] = DEPTH._replace(can_be_chosen=topic.label == "mono16")
         elif topic.kind not in ("colour", "video"):
             if re.search(r"(Image|Video|Packet)$", topic.type):
                 found[name] = Unfit(topic.problem or f"is a {topic.type}, which is not read")
         elif name not in contents.usual:
-            found[name] = Unfit("is in few of the recordings", can_be_chosen=True)
-        elif original != name and original in contents.usual:
+            found[name] = Unfit(f"is {_in_some(name, contents)}", can_be_chosen=True)
+        elif (original := _preferred_transport(name, contents)) != name:
             found[name] = Unfit(f"repeats '{original}'", can_be_chosen=True)
         else:
             found[name] = None
@@ -153,6 +154,16 @@ def _cameras(config: DatasetConfig, contents: Contents) -> CameraChoice:
         return Camera(key, depth_unit=topics[key].depth_unit)
 
     return choose_cameras(config.cameras, found, camera, config.depth)
+
+
+def _preferred_transport(name: str, contents: Contents) -> str:
+    """Of the topics that carry the same camera as `name`, gives the one that is taken."""
+    camera, _, last = name.rpartition("/")
+    if last not in _TRANSPORTS:
+        return name
+    alike = camera, *(f"{camera}/{transport}" for transport in _TRANSPORTS)
+    usual = (contents.topics[topic] for topic in alike if topic in contents.usual)
+    return next(topic.name for topic in usual if topic.kind in ("colour", "video"))
 
 
 def _instruction(name: str | None, contents: Contents) -> str | None:
@@ -169,12 +180,20 @@ def _instruction(name: str | None, contents: Contents) -> str | None:
         ) from None
 
 
-def _fps(topics: Sequence[Topic], clock: str) -> float:
-    """The slowest one's rate."""
-    rates = [as_fps(topic.rates[clock]) for topic in topics]
-    if None in rates:
-        raise RobodataError(f"the rate of {topics[rates.index(None)].name} is unclear. Set `fps`.")
-    return min(filter(None, rates))
+def _fps(cameras: Sequence[Topic], state: Sequence[Key], topics: Mapping[str, Topic]) -> float:
+    """Gives the slowest camera's rate, or without cameras the median of the state's dimensions."""
+    rates = {camera.name: as_fps(camera.rate) for camera in cameras}
+    if not cameras:
+        of_dimensions = (
+            topics[key.topic].joint_rates.get(key.path, {}).get(name, topics[key.topic].rate)
+            for key in state
+            for name in key.names
+        )
+        rates[state[0].topic] = as_fps(usual_rate(of_dimensions))
+    for name, rate in rates.items():
+        if rate is None:
+            raise RobodataError(f"the rate of {name} is unclear. Set `fps`.")
+    return min(filter(None, rates.values()))
 
 
 def _max_ages(
@@ -188,21 +207,28 @@ def _max_ages(
     )
 
 
-def _table(topics: Mapping[str, Topic], clock: str) -> list[tuple[str, ...]]:
+def _table(contents: Contents) -> list[tuple[str, ...]]:
     """Each topic's name, type, rate and content. Those that stream come first."""
     rows: list[tuple[str, ...]] = []
-    for topic in sorted(topics.values(), key=lambda one: not one.rates.get(clock)):
-        rate = f"{hertz:,.10g} Hz" if (hertz := topic.rates.get(clock)) else ""
-        note = ", no stamps" * bool(rate and topic.kind and not topic.has_stamps)
-        rows.append((topic.name, topic.type.replace("/msg/", "/"), rate, _content(topic) + note))
+    for topic in sorted(contents.topics.values(), key=lambda topic: not topic.rate):
+        rate, content = f"{topic.rate:,.10g} Hz" if topic.rate else "", _content(topic)
+        if rate and topic.kind and not topic.has_stamps:
+            content += ", no stamps"
+        if 0 < contents.holders[topic.name] < contents.recordings:
+            content += f", {_in_some(topic.name, contents)}"
+        rows.append((topic.name, topic.type.replace("/msg/", "/"), rate, content))
     if len(rows) > MOST_LISTED:
         rows[MOST_LISTED:] = [(f"and {len(rows) - MOST_LISTED:,} more", "", "", "")]
     return rows
 
 
+def _in_some(topic: str, contents: Contents) -> str:
+    return f"in only {contents.holders[topic]:,} of {contents.recordings:,} recordings"
+
+
 def _content(topic: Topic) -> str:
     if (path := default_path([*topic.fields])) is not None:
-        return counted(len(topic.fields[path]), "joint" if path in topic.joint_fields else "number")
+        return counted(len(topic.fields[path]), "joint" if path in topic.joint_rates else "number")
     if topic.kind in ("depth", "video"):
         return f"{topic.kind}, {topic.label}"
     return "images" if topic.kind == "colour" else topic.kind or topic.problem

@@ -33,6 +33,7 @@ _FPS = 15.0  # the platform's control rate
 _STATE = "observation/robot_state/joint_positions", "observation/robot_state/gripper_position"
 _ACTION = "action/joint_velocity", "action/gripper_position"
 _SKIP = "observation/timestamp/skip_action"
+_CLOCK = "observation/timestamp/control/step_start"
 _STEREO = "-stereo.mp4"
 _UNKNOWN = Unfit("is none of DROID's three cameras", can_be_chosen=True)
 _INSIDE = Unfit("lies inside the trajectory, and only recordings/ is read")
@@ -84,7 +85,9 @@ def open_source(config: DatasetConfig) -> SourceIndex:
             EpisodeRef(
                 number=number,
                 name=demo.prefix.rstrip("/") or ".",
-                step_reader=Hdf5Steps(demo.trajectory, "", state.keys, action.keys, skip=_SKIP),
+                step_reader=Hdf5Steps(
+                    demo.trajectory, "", state.keys, action.keys, skip=_SKIP, clock=_CLOCK
+                ),
                 part=0,
                 tracks=tuple(track.get(key) for key in cameras),
                 tasks={},

@@ -22,7 +22,7 @@ from robodata_pipeline.core.source import (
     UpsideDown,
     Videos,
 )
-from robodata_pipeline.sources.arrays import steps_from, with_final_observation
+from robodata_pipeline.sources.arrays import steps_from, with_clock, with_final_observation
 from robodata_pipeline.sources.cameras import is_encoded_image
 from robodata_pipeline.sources.hdf5.files import (
     check_rows,
@@ -61,6 +61,7 @@ class Hdf5Steps(_InGroup):
     final_observation: bool = False  # whether the state has a row after the last action
     skip: str | None = None  # the key that flags rows to drop
     seat: Seat = field(default_factory=Seat)
+    clock: str | None = None  # the key of the timestamps, which an episode may lack
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         result: Steps | BadEpisode
@@ -74,6 +75,9 @@ class Hdf5Steps(_InGroup):
                 texts = self._texts(group, len(next(iter((action or state).values()))))
                 join = with_final_observation if self.final_observation else steps_from
                 result = join(state, action, texts, skip)
+                if self.clock:
+                    with suppress(BadEpisode):
+                        result = with_clock(result, numbers(group, self.clock))
         except BadEpisode as fault:
             result = fault
         yield from [result] * len(parts)

@@ -17,7 +17,7 @@ from robodata_pipeline.core.source import (
     SourceIndex,
     Vector,
 )
-from robodata_pipeline.sources.arrays import NEXT_STATE
+from robodata_pipeline.sources.arrays import NEXT_STATE, clock_among
 from robodata_pipeline.sources.cameras import choose_with_levels
 from robodata_pipeline.sources.hdf5 import Options, presets
 from robodata_pipeline.sources.hdf5.contents import Contents, Spot, look_at
@@ -134,6 +134,7 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
         stream = ImageRows(spot.file, spot.group, _named(key, spot), upside_down, levels.get(key))
         return OneApart(stream, extra) if key in apart else InOrder(stream, f"its '{stream.key}'")
 
+    clock = clock_among({key: shape for key, (_, shape) in contents.numeric.items()})
     numbers, numbers_shift = number_episodes([one.stem for one in listed])
     episodes = []
     for number, one in zip(numbers, listed, strict=True):
@@ -154,6 +155,7 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
                     options.instruction,
                     final_observation,
                     seat=one.seat,
+                    clock=clock and _named(clock, spot),
                 ),
                 part=0,
                 tracks=tuple(track(key, spot, one.facts.upside_down) for key in choice.keys),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from robodata_pipeline.core.source import (
     Steps,
     Videos,
 )
-from robodata_pipeline.sources.arrays import steps_from
+from robodata_pipeline.sources.arrays import clock_among, steps_from, with_clock
 from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, sampled_span
 from robodata_pipeline.sources.replay_buffer.array import Array, RowReader
 
@@ -58,6 +59,9 @@ class BufferSteps:
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         readers = {array.key: RowReader(array, root) for array in (*self.state, *self.action)}
+        signals = {array.key: array for array in self.signals}
+        key = clock_among({key: array.shape[1:] for key, array in signals.items()})
+        clock = RowReader(signals[key], root) if key else None
         for rows in (self.episodes[part] for part in parts):
             try:
                 with naming("it"):
@@ -65,7 +69,11 @@ class BufferSteps:
                 state, action = (
                     {a.key: values[a.key] for a in s} for s in (self.state, self.action)
                 )
-                yield steps_from(state, action, (), {})
+                steps = steps_from(state, action, (), {})
+                if key and clock and rows.stop <= len(signals[key]):
+                    with suppress(BadEpisode):
+                        steps = with_clock(steps, clock.read(rows))
+                yield steps
             except BadEpisode as fault:
                 yield fault
 

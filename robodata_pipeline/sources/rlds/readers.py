@@ -15,7 +15,7 @@ from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.core.source import FAILED, Frame, Steps, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
-from robodata_pipeline.sources.arrays import as_text, steps_from
+from robodata_pipeline.sources.arrays import as_text, clock_among, steps_from, with_clock
 from robodata_pipeline.sources.image_arrays import AS_STORED, Levels, Span, as_frames, sampled_span
 from robodata_pipeline.sources.labels import SUCCESS, says_failed
 from robodata_pipeline.sources.rlds.features import STEPS, Leaf
@@ -50,11 +50,15 @@ class RecordSteps(InRecord):
                 example = self.example(root)
                 failed = self.drops_failed and _has_failed(example)
                 state, action = (
-                    {leaf.key: leaf.array(example) for leaf in leaves}
-                    for leaves in (self.state, self.action)
+                    {leaf.key: leaf.array(example) for leaf in chosen}
+                    for chosen in (self.state, self.action)
                 )
                 said = self.instruction.feature_in(example).bytes.value if self.instruction else ()
                 result = steps_from(state, action, [as_text(text) for text in said], {})
+            leaves = {leaf.key: leaf for leaf in self.signals}
+            if clock := clock_among({key: leaf.shape for key, leaf in leaves.items()}):
+                with suppress(BadEpisode):
+                    result = with_clock(result, leaves[clock].array(example))
             flags = example["steps/is_last"].ints.value if "steps/is_last" in example else ()
             if self.drops_last and flags and flags[-1] and len(result):
                 result = result.first(len(result) - 1)

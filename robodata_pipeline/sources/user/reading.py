@@ -17,12 +17,12 @@ from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean
 from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.core.source import Frame, Steps, Videos
-from robodata_pipeline.sources.arrays import as_text, steps_from, with_final_observation
+from robodata_pipeline.sources.arrays import as_text, steps_from, with_clock, with_final_observation
 
 Given = Mapping[str, Any]  # an episode, as the reader gives it
 
 KEYS = (
-    *("state", "action", "frames", "instruction"),
+    *("state", "action", "frames", "instruction", "timestamps"),
     *("name", "fps", "failed", "state_names", "action_names"),
 )
 
@@ -124,8 +124,15 @@ class UserSteps:
     def _steps(self, given: Given) -> Steps:
         texts, state = texts_in(given, "instruction"), _numbers(given, "state")
         if self.next_state:
-            return with_final_observation(state, {}, texts, {})
-        return steps_from(state, _numbers(given, "action"), texts, {})
+            steps = with_final_observation(state, {}, texts, {})
+        else:
+            steps = steps_from(state, _numbers(given, "action"), texts, {})
+        if "timestamps" not in given:
+            return steps
+        (stamps,) = _numbers(given, "timestamps").values()
+        if stamps.size != steps.recorded:
+            raise BadEpisode(f"gets {stamps.size:,} `timestamps` for {steps.recorded:,} states")
+        return with_clock(steps, stamps)
 
 
 def texts_in(given: Given, key: str) -> list[str]:

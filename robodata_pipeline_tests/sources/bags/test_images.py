@@ -1,5 +1,6 @@
 """Raw, compressed and video topics, and depth."""
 
+import gzip
 import io
 import struct
 from fractions import Fraction
@@ -7,6 +8,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+import zstandard
 from PIL import Image
 
 from robodata_pipeline_tests.support import bags
@@ -37,12 +39,14 @@ def thrice(make, *arguments, **options):
     return [make(time, *arguments, **options) for time in (0, 100, 200)]
 
 
+# BT.601 in the limited range, as webcams give it.
+_TO_YUV = [[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]]
+YUV = RGB / 255 @ np.transpose(_TO_YUV) + [16, 128, 128]
+
+
 def packed_yuv(luma_first):
-    """BT.601 in the limited range, as webcams give it."""
-    matrix = [[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]]
-    yuv = RGB / 255 @ np.transpose(matrix) + [16, 128, 128]
-    chroma = ((yuv[:, ::2, 1:] + yuv[:, 1::2, 1:]) / 2).reshape(120, 160)
-    planes = (yuv[..., 0], chroma) if luma_first else (chroma, yuv[..., 0])
+    chroma = ((YUV[:, ::2, 1:] + YUV[:, 1::2, 1:]) / 2).reshape(120, 160)
+    planes = (YUV[..., 0], chroma) if luma_first else (chroma, YUV[..., 0])
     return np.rint(np.dstack(planes)).astype(np.uint8)
 
 
@@ -63,6 +67,10 @@ RAW = {
     "yuv422_yuy2": packed_yuv(True),
     "bayer_rggb8": mosaic("rggb"),
     "bayer_gbrg8": mosaic("gbrg"),
+    "UYVY": packed_yuv(False),
+    "rgb16": (RGB.astype(int) * 257).astype("<u2"),
+    "bgra16": (np.dstack([RGB[..., ::-1], ALPHA]).astype(int) << 8).astype(">u2"),
+    "bayer_grbg16": (mosaic("grbg").astype(int) << 8).astype(">u2"),
 }
 
 
@@ -71,6 +79,90 @@ def test_raw_pixels_with_padded_rows(record, build, encoding):
     record(thrice(raw, RAW[encoding], encoding, padding=5))
     shown = decode(build().members("cam0.jpg")[0])
     assert_faithful(shown, RGB[..., [1, 1, 1]] if encoding == "mono8" else RGB)
+
+
+def planes(encoding):
+    if encoding == "nv24":
+        return YUV[..., 0], YUV[..., 1:].reshape(120, 320)
+    chroma = YUV[..., 1:].reshape(60, 2, 80, 2, 2).mean(axis=(1, 3))
+    if encoding == "i420":
+        return YUV[..., 0], chroma[..., 0], chroma[..., 1]
+    return YUV[..., 0], chroma[..., :: 1 if encoding == "NV12" else -1].reshape(60, 160)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "step", "padding"),
+    [
+        ("NV12", 160, 0),
+        ("NV12", 240, 0),
+        ("nv21", 176, 0.1),
+        ("nv24", 176, 0.1),
+        ("i420", 176, 0.1),
+    ],
+)
+def test_raw_pixels_in_planes(record, build, encoding, step, padding):
+    padded = (np.pad(p, ((0, 0), (0, round(p.shape[1] * padding)))) for p in planes(encoding))
+    data = np.rint(np.concatenate([plane.ravel() for plane in padded])).astype(np.uint8)
+    fields = {"height": 120, "width": 160, "encoding": encoding, "step": step, "data": data}
+    record([bags.Message("/top", "sensor_msgs/msg/Image", t, fields) for t in (0, 100, 200)])
+    assert_faithful(decode(build().members("cam0.jpg")[0]), RGB)
+
+
+def test_mono16_can_be_chosen_as_a_picture(record, build):
+    record(thrice(raw, RGB[..., 1].astype("<u2") << 8, "mono16", "/infrared"))
+    assert_faithful(decode(build(cameras=["infrared"]).members("cam0.jpg")[0]), RGB[..., [1, 1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("format", "stored"),
+    [
+        ("bayer_rggb8; png compressed ", mosaic("rggb")),
+        ("bayer_gbrg8; jpeg compressed ", mosaic("gbrg")),
+        ("bayer_bggr16; png compressed ", mosaic("bggr").astype(np.uint16) << 8),
+        ("bayer_rggb8; jpeg compressed bgr8", RGB),
+        ("rgb8; jpeg compressed rgb8", RGB[..., ::-1]),
+        ("bgr8; png compressed ", RGB[..., ::-1]),
+        ("rgb8; tiff compressed ", RGB[..., ::-1]),
+        ("bgr8; tiff compressed ", RGB),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_whole_format_is_obeyed(record, build, format, stored):
+    buffer = io.BytesIO()
+    Image.fromarray(stored).save(
+        buffer, kind := format.split()[1], **({"quality": 100} if kind == "jpeg" else {})
+    )
+    record(thrice(compressed, buffer.getvalue(), format=format))
+    assert_faithful(decode(build().members("cam0.jpg")[0]), RGB)
+
+
+def zstd_transport(pixels, encoding, topic, compress=gzip.compress):
+    header = struct.pack("<IIBII", *pixels.shape[:2], 0, pixels[0].nbytes, len(encoding))
+    content = header + encoding.encode() + compress(pixels.tobytes())
+    return thrice(compressed, content, topic, "zstd")
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_the_zstd_transport(record, build, compress):
+    colour = zstd_transport(RGB[..., ::-1], "bgr8", "/top/zstd", compress)
+    record([*colour, *zstd_transport(MILLIMETRES, "16UC1", "/depth/zstd", compress)])
+    built = build(depth=["depth"])
+    assert_faithful(decode(built.members("cam0.jpg")[0]), RGB)
+    assert np.array_equal(depth_of(built), MILLIMETRES)
+
+
+def test_a_camera_counts_once_however_many_transports_carry_it(record, build):
+    record(
+        [
+            *thrice(compressed, encode(RGB)),
+            *zstd_transport(RGB, "rgb8", "/top/zstd"),
+            *thrice(compressed, b"unknown", "/top/theora", "theora"),
+        ]
+    )
+    assert build().manifest["left_out_cameras"] == {
+        "/top/theora": "is compressed as 'theora', which is not read",
+        "/top/zstd": "repeats '/top/compressed'",
+    }
 
 
 @pytest.mark.parametrize("format", ["jpeg", "", "bgr8; jpeg compressed bgr8", "png"])
@@ -96,14 +188,14 @@ def test_what_is_left_out_is_named(record, build):
         [
             *thrice(raw, RGB, "rgb8"),
             *thrice(compressed, encode(RGB), "/top/image_raw/compressed"),
-            *thrice(raw, RGB.astype("<u2"), "rgb16", "/hdr"),
+            *thrice(raw, RGB.astype("<f4"), "32FC3", "/hdr"),
             *thrice(raw, RGB[..., 0].astype("<u2"), "16UC1", "/range"),
         ]
     )
     manifest = build().manifest
     assert manifest["cameras"] == ["/top/image_raw"]
     assert manifest["left_out_cameras"] == {
-        "/hdr": "has pixels in the encoding 'rgb16', which is not read",
+        "/hdr": "has pixels in the encoding '32fc3', which is not read",
         "/range": "holds depth",
         "/top/image_raw/compressed": "repeats '/top/image_raw'",
     }

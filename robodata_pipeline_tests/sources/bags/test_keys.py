@@ -99,6 +99,58 @@ def test_a_topic_that_may_hold_commands_is_not_passed_over(workspace, record):
     assert "`action: next_state`" in workspace.refusal()
 
 
+@pytest.mark.parametrize(
+    ("kind", "commanded", "measured"),
+    [("control_msgs", "reference", "feedback"), ("old_msgs", "desired", "actual")],
+)
+@pytest.mark.parametrize("beside", [[], ["/joint_states"], ["/arm/joint_trajectory"]])
+def test_a_controllers_state_has_the_commands(record, build, kind, commanded, measured, beside):
+    fields = {
+        "joint_names": ["wrist", "shoulder", "elbow"],
+        commanded: {"positions": [30, 10, 20]},
+        measured: POINT,
+    }
+    topics = {
+        "/arm/controller_state": (f"{kind}/msg/JointTrajectoryControllerState", fields),
+        **{name: TOPICS["/plan" if "trajectory" in name else name] for name in beside},
+    }
+    record([Message(name, kind, t, given) for name, (kind, given) in topics.items() for t in TIMES])
+    for action in (None, "controller_state"):
+        built = build(action=action)
+        assert sorted(built.state[0]) == [1, 2, 3]
+        assert np.array_equal(built.action, 10 * built.state)
+    assert build(action="controller_state.elbow").action[0].tolist() == [20]
+
+
+@pytest.mark.parametrize(
+    ("only", "words"),
+    [
+        (Message("/cmd_vel", TOPICS["/cmd_vel"][0], 0, TWIST), "does not command the state's sh"),
+        (Message("/target", TOPICS["/ee/pose"][0], 0, {}), "/target does not command"),
+        (joints(0, [1, 2], JOINTS[:2], "/arm/command"), "does not command the state's wrist)"),
+        (command(0, [1], "/gripper/command"), "/gripper/command has 1 number for 3 joints"),
+    ],
+)
+def test_a_default_action_commands_the_states_joints(workspace, record, build, only, words):
+    record([*still_arm(6), *(replace(only, time=time) for time in TIMES)])
+    assert words in workspace.refusal()
+    assert len(build(action=only.topic).samples) == len(TIMES)
+
+
+def test_a_base_without_joints_takes_its_velocity_command(record, build):
+    record([message for message in everything() if message.topic in ("/odom", "/cmd_vel")])
+    assert build(state="/odom").action[0].tolist() == [8, 0, 0, 0, 0, 9]
+
+
+def test_the_rate_is_that_of_the_chosen_joints(record, build):
+    wheels = [joints(time, [], ["left", "right"], velocity=[1, 2]) for time in range(10, 3000, 40)]
+    fingers = [joints(time, [1], ["finger"]) for time in range(0, 3000, 200)]
+    record([*still_arm(30), *wheels, *fingers])
+    assert build().state[:, 0].tolist() == [*range(0, 2900, 100)]
+    assert build(state="/joint_states.finger").manifest["fps"] == 5
+    assert build(state="/joint_states.velocity").manifest["fps"] == 25
+
+
 def test_an_arm_and_a_gripper_publish_on_one_topic(workspace, record, build):
     fingers = [joints(time, [-time], ["finger"]) for time in range(30, 2000, 200)]
     record([*still_arm(20), *fingers])
@@ -113,7 +165,9 @@ def test_a_joint_that_appears_late_is_not_dropped_in_silence(record, build):
     record([*still_arm(50), *(joints(time, [7], ["finger"]) for time in range(4000, 5000, 100))])
     (warning,) = (one for one in build().manifest["warnings"] if "also has" in one)
     assert "/joint_states.position.finger" in warning
-    built = build(state=["/joint_states.position.finger", "/joint_states"])
+    built = build(
+        state=["/joint_states.position.finger", "/joint_states"], sync={"trim_start": True}
+    )
     assert built.state[0].tolist() == [7, 4000, 0, 1]
 
 

@@ -116,7 +116,9 @@ def test_messages_that_overtook_each_other(record, build):
 
 def test_a_value_that_is_too_old(workspace, record, build):
     record(still_arm(50), commands([*range(0, 2000, 50), *range(2600, 4901, 50)]))
-    assert "/arm/command has no message from 1.950 s to 2.600 s" in workspace.refusal()
+    refusal = workspace.refusal()
+    assert "/arm/command has no message from 1.950 s to 2.600 s" in refusal
+    assert "`sync: {max_age: {/arm/command: 0.7}}`" in refusal
     assert "/arm/command" in workspace.refusal(sync={"max_age": {"joint_states": 9}})
     for max_age in (0.55, {"command": 0.55}):
         built = build(sync={"max_age": max_age})
@@ -133,6 +135,55 @@ def test_a_camera_that_stops(workspace, record, build):
     built = build(sync={"trim_end": True})
     assert marks(built) == [*range(29)]
     assert built.manifest["trimmed_steps"] == 21
+
+
+def arm_that_moves_from(start):
+    """Five seconds at 50 Hz, with the tremor of a real arm."""
+    tremor = np.random.default_rng(0).normal(0, 1e-4, (250, 3))
+    moves = ([max(20 * step - start, 0) / 1000, 0, 1] for step in range(250))
+    return [joints(20 * step, tremor[step] + values) for step, values in enumerate(moves)]
+
+
+LATE = {
+    "/arm/command": lambda times: commands(times),
+    "/wrist/compressed": lambda times: camera(times, "wrist"),
+    "/joint_states (finger)": lambda times: [joints(time, [1], ["finger"]) for time in times],
+}
+
+
+@pytest.mark.parametrize("late", LATE)
+@pytest.mark.parametrize(
+    ("begins", "moves", "stops"), [(900, 0, False), (3000, 3000, False), (3000, 2000, True)]
+)
+def test_a_late_topic_cuts_the_start(workspace, record, build, late, begins, moves, stops):
+    record(arm_that_moves_from(moves), LATE[late](range(begins, 5000, 100)))
+    options = {"fps": 10, "action": None if late == "/arm/command" else "next_state"}
+    if "finger" in late:
+        options["state"] = [f"/joint_states.position.{name}" for name in (*bags.JOINTS, "finger")]
+    if stops:
+        refusal = workspace.refusal(**options)
+        assert "begins at 3.0 s, which cuts off 30 steps" in refusal and "trim_start" in refusal
+        assert late.split()[0] in refusal
+        options["sync"] = {"trim_start": True}
+    built = build(**options)
+    (episode,) = workspace.published().episodes()
+    assert episode["trimmed_start"] == begins // 100
+    assert episode["trimmed"] == built.manifest["trimmed_steps"] == 50 - len(built.samples)
+
+
+def test_the_summary_counts_the_cut(workspace, record):
+    record(still_arm(20), commands(range(500, 2000, 100)))
+    workspace.configure()
+    assert "5 steps trimmed, 5 of them at the start" in workspace.robodata("build")
+
+
+@pytest.mark.parametrize(("moves", "stops"), [(0, True), (4000, False)])
+def test_a_state_that_begins_late(workspace, record, build, moves, stops):
+    record(arm_that_moves_from(moves)[150:], camera(range(0, 5000, 100)))
+    if stops:
+        assert "/joint_states begins at 3.0 s" in workspace.refusal()
+    else:
+        assert build().manifest["trimmed_steps"] == 31
 
 
 def test_a_clock_that_is_reset(workspace, record, build):
