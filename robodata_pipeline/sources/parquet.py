@@ -44,7 +44,6 @@ class ParquetSteps:
     action: tuple[str, ...]
     task: str = "task_index"
     shared: bool = False  # whether rows of several episodes are told apart by `episode_index`
-    timed: bool = False  # whether to read the timestamps, which pair video and show lost steps
     # Where each dimension of the state and of the action lies in the table; empty for in order.
     orders: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     from_zero: bool = False  # whether an episode's frame numbers must start at 0
@@ -54,7 +53,7 @@ class ParquetSteps:
     @property
     def cache_key(self) -> tuple[object, ...]:
         columns = self.state, self.action, self.task, self.orders
-        return "parquet", columns, self.shared, self.timed, self.from_zero, self.by_run, self.number
+        return "parquet", columns, self.shared, self.from_zero, self.by_run, self.number
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         try:
@@ -141,7 +140,7 @@ class _Rows:
             divider = "frame_index" if table.by_run else "episode_index"
             required = [*table.state, *table.action, *[divider] * table.shared]
             counter = next((name for name in ("frame_index", "index") if name in present), None)
-            wanted = [counter, table.task, *["timestamp"] * table.timed]
+            wanted = [counter, table.task, "timestamp"]
             # Without frame numbers, nothing else would show a second episode.
             if counter != "frame_index" or table.number is not None:
                 wanted.append("episode_index")

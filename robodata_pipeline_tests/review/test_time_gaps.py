@@ -27,6 +27,11 @@ def as_lerobot(workspace, recorded, ticks):
         lerobot.write_table(lerobot.table_path(workspace.source, episode.number), table)
 
 
+def as_tables(workspace, recorded, ticks):
+    as_lerobot(workspace, recorded, ticks)
+    return {"path": workspace.source / "data"}
+
+
 def as_hdf5(workspace, recorded, ticks):
     for episode, own in zip(recorded, ticks, strict=True):
         with hdf5.create(workspace.source / f"run_{episode.number}.h5") as file:
@@ -96,7 +101,7 @@ def gaps(workspace, **settings):
 
 
 @pytest.mark.parametrize(
-    "write", [as_lerobot, as_hdf5, as_roboset, as_droid, as_zarr, as_rlds, as_pickles]
+    "write", [as_lerobot, as_tables, as_hdf5, as_roboset, as_droid, as_zarr, as_rlds, as_pickles]
 )
 def test_a_gap_and_a_steady_loss_in_each_format(workspace, write):
     found = listed(workspace, write, [EVEN, WITH_GAP, EVEN, 4 * EVEN, EVEN])
@@ -173,6 +178,12 @@ def test_each_chosen_topic_of_a_bag_is_a_clock(workspace):
     ]
     printed = workspace.robodata("episodes", "arm", "--flagged")
     assert "/top/compressed lie 4 times as far apart" in " ".join(printed.split())
+
+
+def test_a_recording_that_loses_frames_does_not_set_the_rate(workspace):
+    record(workspace, 0, frames=range(0, 60, 4))
+    record(workspace, 1)
+    assert gaps(workspace) == [(45, [(None, None)]), (0, [])]
 
 
 def test_a_lone_recording_that_falls_behind(workspace):

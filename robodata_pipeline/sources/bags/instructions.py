@@ -43,10 +43,7 @@ class Instructions:
         self, times: Ints, steps: Ints, labels: Mapping[str, str]
     ) -> tuple[Ints, list[str]]:
         """Each step's place among the texts. A lone text is the whole episode's, however late."""
-        # A usual name stands for all of them: recordings may differ in where they have the text.
-        is_usual = self._name not in labels and usual_name([self._name or _USUAL[0]])
-        label = usual_name(labels) if is_usual else self._name
-        texts = self._texts or [labels.get(label or "", "")]
+        texts = self._texts or [self._label(labels)]
         if len(said := set(filter(None, texts))) <= 1:
             return np.zeros(len(steps), np.int64), [*said]
         order = np.argsort(times, kind="stable")
@@ -54,3 +51,9 @@ class Instructions:
         shown = [in_turn[at] for at in np.searchsorted(times[order], steps, "right")]
         numbers = {text: number for number, text in enumerate(dict.fromkeys(shown))}
         return np.array([numbers[text] for text in shown], np.int64), [*numbers]
+
+    def _label(self, labels: Mapping[str, str]) -> str:
+        """Any usual name stands for the others: some recordings have a topic, and some a label."""
+        if self._name and (self._name in labels or not usual_name([self._name])):
+            return labels.get(self._name, "")
+        return labels.get(usual_name(labels) or "", "")

@@ -48,7 +48,7 @@ def evident_action(topics: Mapping[str, Topic], state: Sequence[Key]) -> str:
         if topic.name not in taken and topic.has_messages and (topic.fields or topic.problem)
     ]
     commands = [topic for topic in others if _COMMAND.search(topic.name)]
-    controllers = [topic for topic in topics.values() if commanded_paths(topic.fields)]
+    controllers = [topic for topic in topics.values() if _is_controller(topic)]
     if controllers and not any(topic.fields for topic in commands):  # at most plans were sent
         commands = controllers
     why = ""
@@ -87,9 +87,16 @@ def _why_no_command(command: Topic, state: Sequence[Key], topics: Mapping[str, T
 
 def _bare_path(topic: Topic, role: str) -> str | None:
     """Gives the field that a topic's name alone stands for, as the state or as the action."""
-    if role == "action" and (commanded := commanded_paths(topic.fields)):
+    if role == "action" and _is_controller(topic):
+        commanded = commanded_paths(topic.fields)
         return next((path for path in commanded if path.endswith(".positions")), None)
     return default_path([*topic.fields])
+
+
+def _is_controller(topic: Topic) -> bool:
+    """Tells whether a topic is a controller's state, even one whose commands are still empty."""
+    is_of_type = topic.type.endswith("JointTrajectoryControllerState") and topic.has_messages
+    return is_of_type or bool(commanded_paths(topic.fields))
 
 
 def _is_place(name: str) -> bool:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property, partial, update_wrapper
 from pathlib import Path
-from statistics import median_low
+from statistics import median_high, median_low
 from typing import Any
 
 import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.gaps import GAP_FROM
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import STEPS_VERSION
 from robodata_pipeline.sources.bags import images
@@ -67,10 +68,11 @@ def list_contents(
 ) -> Contents:
     """Samples the 1st, 2nd, 3rd, 5th, 9th recording and so on, which stay as more are added.
 
-    For each topic that those lack, it also samples the first few recordings that have it.
+    For each topic that is rare among those, it also samples the first few recordings that have it.
     """
     chosen = [recording for at, recording in enumerate(recordings) if at & (at - 1) == 0]
-    common = {topic for recording in chosen if not recording.fault for topic in recording.topics}
+    among_chosen = Counter(topic for recording in chosen for topic in recording.topics)
+    common = {topic for topic, count in among_chosen.items() if count > 1}
     holders: Counter[str] = Counter()
     for recording in recordings:
         holders.update(recording.topics)
@@ -106,15 +108,16 @@ def read_each(
 
     Recordings that lack a file are passed over. A result is cached until a file changes.
     """
-    now, jobs = time.time_ns(), {}
+    now, keys = time.time_ns(), {}
     for recording in recordings:
         signatures = [signature_of(root, file) for file in recording.files]
         if not recording.fault and None not in signatures:
             is_settled = all(found and now - found[2] > SETTLED_AFTER_NS for found in signatures)
             key = key_of(STEPS_VERSION, recording.files, signatures, settings)
-            jobs[key if is_settled else UNSETTLED + key] = root, recording, *settings
+            keys[recording] = key if is_settled else UNSETTLED + key
+    jobs = {key: (root, recording, *settings) for recording, key in keys.items()}
     results = cached_map(update_wrapper(partial(_read_or_fault, read), read), jobs)
-    return {job[1].name: results[key] for key, job in jobs.items()}
+    return {recording.name: results[key] for recording, key in keys.items()}
 
 
 def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -> dict[str, Any]:
@@ -127,10 +130,12 @@ def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -
         return {"fault": str(fault)}
 
 
-def usual_rate(rates: Iterable[float | None]) -> float | None:
-    """Gives the median of the rates that are known."""
-    known = [rate for rate in rates if rate]
-    return median_low(known) if known else None
+def _full_rate(rates: Iterable[float | None]) -> float | None:
+    """Gives the median of some recordings' rates, without those that lost most messages."""
+    if not (known := [rate for rate in rates if rate]):
+        return None
+    least = median_high(known) / GAP_FROM
+    return median_low(rate for rate in known if rate > least)
 
 
 def _merged(alike: Sequence[Topic]) -> Topic:
@@ -143,9 +148,9 @@ def _merged(alike: Sequence[Topic]) -> Topic:
         fields[path] = next(some for some in names if set(some) == commonest)
         if rates := [topic.joint_rates[path] for topic in alike if path in topic.joint_rates]:
             joint_rates[path] = {
-                joint: usual_rate(known.get(joint) for known in rates) for joint in fields[path]
+                joint: _full_rate(known.get(joint) for known in rates) for joint in fields[path]
             }
-    rate = usual_rate(topic.rate for topic in alike)
+    rate = _full_rate(topic.rate for topic in alike)
     return replace(alike[0], fields=fields, rate=rate, joint_rates=joint_rates)
 
 
@@ -180,7 +185,8 @@ class _Sample:
         self.logged: list[int] = []
         self.first: Any = None
         self._stamped: list[int] = []
-        self._seen: set[tuple[str, ...]] = set()  # the joints of the messages looked into
+        # The joints and the sizes of the messages looked into. A field may be empty at first.
+        self._seen: set[tuple[Names, int]] = set()
         # By path and joints, the places of the messages that have values of those.
         self._places: dict[tuple[str, Names], list[int]] = defaultdict(list)
 
@@ -196,8 +202,11 @@ class _Sample:
         try:
             message = decode(channel, data)
             self._stamped[-1] = stamp_reader(message)(message) % 2**63
-            if (joints := joints_in(message)) not in self._seen or not self.topic.kind:
-                self._seen.add(joints)
+            joints = joints_in(message)
+            if (
+                shape := (joints, len(data) if joints else 0)
+            ) not in self._seen or not self.topic.kind:
+                self._seen.add(shape)
                 self._look_into(message)
             for path in self.topic.joint_rates:
                 names, _ = field_of(message, path).read(message)

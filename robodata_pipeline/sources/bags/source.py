@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from statistics import median_low
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
@@ -12,7 +13,7 @@ from robodata_pipeline.sources.bags import SUFFIXES, Bags, SyncSettings, keys
 from robodata_pipeline.sources.bags.fields import default_path
 from robodata_pipeline.sources.bags.indexes import with_indexes
 from robodata_pipeline.sources.bags.instructions import usual_name
-from robodata_pipeline.sources.bags.listing import Contents, Topic, list_contents, usual_rate
+from robodata_pipeline.sources.bags.listing import Contents, Topic, list_contents
 from robodata_pipeline.sources.bags.reading import RecordingReader, Selection, TopicFrames
 from robodata_pipeline.sources.bags.recordings import Recording, find_recordings
 from robodata_pipeline.sources.bags.series import Key
@@ -189,7 +190,7 @@ def _fps(cameras: Sequence[Topic], state: Sequence[Key], topics: Mapping[str, To
             for key in state
             for name in key.names
         )
-        rates[state[0].topic] = as_fps(usual_rate(of_dimensions))
+        rates[state[0].topic] = as_fps(median_low([*filter(None, of_dimensions)] or [0]))
     for name, rate in rates.items():
         if rate is None:
             raise RobodataError(f"the rate of {name} is unclear. Set `fps`.")

@@ -100,7 +100,6 @@ class Dataset:
             self.action.keys,
             self._modality.task_column,
             shared=is_shared,
-            timed=True,
             by_run=located.run is not None,
             number=number if images and not is_shared and images.numbering.is_trusted else None,
         )

@@ -59,9 +59,8 @@ class BufferSteps:
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         readers = {array.key: RowReader(array, root) for array in (*self.state, *self.action)}
-        signals = {array.key: array for array in self.signals}
-        key = clock_among({key: array.shape[1:] for key, array in signals.items()})
-        clock = RowReader(signals[key], root) if key else None
+        clock = clock_among({array.key: array.shape[1:] for array in self.signals})
+        clocks = {array: RowReader(array, root) for array in self.signals if array.key == clock}
         for rows in (self.episodes[part] for part in parts):
             try:
                 with naming("it"):
@@ -70,9 +69,10 @@ class BufferSteps:
                     {a.key: values[a.key] for a in s} for s in (self.state, self.action)
                 )
                 steps = steps_from(state, action, (), {})
-                if key and clock and rows.stop <= len(signals[key]):
-                    with suppress(BadEpisode):
-                        steps = with_clock(steps, clock.read(rows))
+                for array, reader in clocks.items():
+                    if rows.stop <= len(array):
+                        with suppress(BadEpisode):  # only a chosen key can make an episode bad
+                            steps = with_clock(steps, reader.read(rows))
                 yield steps
             except BadEpisode as fault:
                 yield fault

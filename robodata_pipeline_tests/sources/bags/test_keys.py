@@ -137,6 +137,22 @@ def test_a_default_action_commands_the_states_joints(workspace, record, build, o
     assert len(build(action=only.topic).samples) == len(TIMES)
 
 
+@pytest.mark.parametrize("begins", [300, 9000])
+def test_a_controller_that_has_no_command_yet(workspace, record, build, begins):
+    def controller(time):
+        fields = {"joint_names": JOINTS, "feedback": POINT}
+        fields |= {"reference": {"positions": [7, 8, 9]}} if time >= begins else {}
+        return Message(
+            "/arm/state", "control_msgs/msg/JointTrajectoryControllerState", time, fields
+        )
+
+    record(map(controller, TIMES))
+    if begins < TIMES[-1]:
+        assert build().action.tolist() == [[7, 8, 9]] * 3
+    else:
+        assert "/arm/state has no commanded positions" in workspace.refusal()
+
+
 def test_a_base_without_joints_takes_its_velocity_command(record, build):
     record([message for message in everything() if message.topic in ("/odom", "/cmd_vel")])
     assert build(state="/odom").action[0].tolist() == [8, 0, 0, 0, 0, 9]

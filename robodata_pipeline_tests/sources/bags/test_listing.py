@@ -20,13 +20,14 @@ def test_topics_that_only_later_recordings_have(workspace):
         write, suffix = [(bags.write_mcap, ".mcap"), (bags.write_ros1, ".bag")][number % 2]
         if number == 5:
             write, suffix = bags.write_ros2, ""
-        write(workspace.source / f"run_{number}{suffix}", messages)
+        labels = {"labels": {"task": "place"}} if number == 2 else {}
+        write(workspace.source / f"run_{number}{suffix}", messages, **labels)
     shown = workspace.robodata("add", workspace.source, "--name", "added")
     assert "'/wrist/compressed' is in only 3 of 8 recordings" in shown
     published = workspace.build()
     assert "/wrist/compressed" in published.manifest["left_out_cameras"]
     said = {sample["episode"]: sample["task.txt"] for sample in published.samples()}
-    assert said == {number: b"pick" if number >= 5 else b"" for number in range(8)}
+    assert said == dict(enumerate([b"", b"", b"place", b"", b"", b"pick", b"pick", b"pick"]))
     chosen = workspace.build(cameras=["wrist"], episodes={"include": [5, 6, 7]})
     assert chosen.manifest["cameras"] == ["/wrist/compressed"]
 
