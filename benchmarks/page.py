@@ -72,7 +72,7 @@ def _open(url: str) -> tuple[float, float]:
     """The seconds until a new browser has the table, and the kilobytes of data that it got."""
     with browsing(url) as page:
         page.add_init_script(_NOTE_THE_TABLE)
-        page.goto("/")
+        page.goto(url)
         milliseconds = page.evaluate("window.tableShown")
         return milliseconds / 1000, page.evaluate(_RECEIVED) / 1000
 
@@ -85,7 +85,7 @@ def playing(folder: Path) -> Iterator[Result]:
         steps = server.get("episodes/0")["recording"]["steps"]
         for speed, how in (("1", "at 30 Hz"), ("2", "at double speed")):
             with browsing(server.url) as page:  # a new one, which has fetched no frame yet
-                page.goto("/#0")
+                page.goto(f"{server.url}#0")
                 page.locator("#action-plot .js-line").first.wait_for(state="attached")
                 page.get_by_label("Speed").select_option(speed)
                 gaps = np.diff(page.evaluate(_PLAY))

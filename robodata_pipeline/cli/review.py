@@ -1,5 +1,6 @@
 """`robodata review`."""
 
+import secrets
 import signal
 import sys
 import tempfile
@@ -38,11 +39,13 @@ def serve_review(config_file: Path, name: str, port: int | None) -> None:
             reviewed = review_dataset(load_project(config_file), name, TerminalProgress(name))
             return Dataset(config_file, name, reviewed, Path(scratch))
 
-        app = review_app(measure)
+        # It is never stored: while no server runs, anyone may take the port and hear an open tab.
+        secret = secrets.token_hex(16)
+        app = review_app(measure, secret)
         # Uvicorn raises the signal again once it has stopped, which would leave `scratch` behind.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")
         with suppress(KeyboardInterrupt):
-            url = f"http://{LOOPBACK}:{server.getsockname()[1]}"
+            url = f"http://{LOOPBACK}:{server.getsockname()[1]}/{secret}/"
             say(f"Review {name} at {url} (Ctrl-C stops it)", bold=True)
             uvicorn.Server(config).run([server])

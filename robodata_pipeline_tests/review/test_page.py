@@ -9,11 +9,16 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import yaml
 
 from robodata_pipeline_tests.support.lerobot import edit_json, write_v2
 from robodata_pipeline_tests.support.media import decode
-from robodata_pipeline_tests.support.reviewing import browsing, reviewing
+from robodata_pipeline_tests.support.reviewing import (
+    browsing,
+    edits_in,
+    reviewing,
+    settle,
+    slow_page,
+)
 from robodata_pipeline_tests.support.takes import TASKS, read_picture, take, takes
 from robodata_pipeline_tests.support.workspace import until
 
@@ -48,20 +53,8 @@ WATCH = f"""async () => {{
 
 @contextmanager
 def opened(workspace):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=60_000)
-    with reviewing(workspace.folder) as server, browsing(server.url) as page:
-        complaints = []
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda said: "Content Security" in said.text and complaints.append(said))
-        page.on(
-            "request", lambda asked: asked.url.startswith(server.url) or complaints.append(asked)
-        )
-        page.goto("/")
-        page.locator("tbody tr").first.wait_for()
-        yield page, expect
-        assert not complaints
+    with reviewing(workspace.folder) as server, slow_page(server) as page_and_expect:
+        yield page_and_expect
 
 
 def go_to(page, number):
@@ -100,7 +93,7 @@ def test_playing_and_each_kind_of_edit(workspace):
             assert step_of(page.evaluate(LOOK), one) == step
 
         def saved():
-            return file.exists() and (yaml.safe_load(file.read_text())["episodes"] or {})
+            return edits_in(file)
 
         page.get_by_role("button", name="Episode", exact=True).click()
         go_to(page, 1)
@@ -151,6 +144,7 @@ def test_playing_and_each_kind_of_edit(workspace):
         for _ in range(5):
             page.keyboard.press("z")
         expect(page.get_by_role("button", name="Undo")).to_be_disabled()
+        settle(page)
         assert saved() == {}
         for _ in range(5):
             page.keyboard.press("Shift+Z")
@@ -236,16 +230,16 @@ def test_another_page_in_the_same_browser_can_neither_write_nor_read(workspace):
         browsing(other_url := f"http://127.0.0.1:{other.server_port}") as page,
     ):
         threading.Thread(target=other.serve_forever, daemon=True).start()
-        page.route(f"{server.url}/**", lambda route: route.continue_())
+        page.route(f"{server.url}**", lambda route: route.continue_())
         page.goto(other_url)
         outcomes = page.evaluate(
             """([url, change]) => Promise.allSettled([
-              fetch(`${url}/api/dataset`),
-              fetch(`${url}/api/episodes/0/edit`, {
+              fetch(`${url}api/dataset`),
+              fetch(`${url}api/episodes/0/edit`, {
                 method: "POST", mode: "no-cors", body: JSON.stringify(change),
               }),
             ]).then((all) => all.map((one) => one.status))""",
-            [server.url, server.change(drop=True)],
+            [server.url, server.change(0, drop=True)],
         )
         assert outcomes == ["rejected"] * 2 and server.numbers("show=edited") == []
         with page.expect_console_message(lambda said: "frame-ancestors" in said.text):

@@ -161,11 +161,34 @@ def test_depth_is_drawn_on_one_scale_for_the_whole_episode(workspace):
         assert near[4, 4].max() < 8 and shown(server, 0, 5)[0] == (5, "top")
 
 
+def test_every_route_needs_the_secret_of_that_very_server(workspace):
+    write_v2(workspace.source, takes(2))
+    workspace.configure()
+    with reviewing(workspace.folder) as server, reviewing(workspace.folder) as second:
+        assert not any(server.secret.encode() in file for file in tree(workspace.folder).values())
+        for path, values in (
+            ("/", None),
+            ("/static/main.js", None),
+            ("/plotly/plotly.min.js", None),
+            ("/api/dataset", None),
+            ("/api/episodes", None),
+            ("/api/episodes/0", None),
+            ("/api/episodes/0/series?start=0&stop=1", None),
+            ("/api/episodes/0/frames?start=0&stop=1", None),
+            ("/api/episodes/0/edit", server.change(0)),
+            ("/api/measure", {}),
+        ):
+            for wrong in ("", second.secret, server.secret[:-1], f"{server.secret}0", "%C3%A9"):
+                status, body = server.ask(path, values, wrong, Origin=server.origin)
+                assert status == 403 and b"address that `robodata review` printed" in body
+            assert server.ask(path, values, Origin=server.origin)[0] == 200
+
+
 def test_only_its_own_page_gets_an_answer(workspace):
     write_v2(workspace.source, takes(2))
     workspace.configure()
     with reviewing(workspace.folder) as server:
-        before, drop = tree(workspace.folder), server.change(drop=True)
+        before, drop = tree(workspace.folder), server.change(0, drop=True)
         renamed = f"elsewhere.invalid:{server.port}"
         for headers in (
             {"Origin": "http://elsewhere.invalid"},
@@ -184,7 +207,7 @@ def test_only_its_own_page_gets_an_answer(workspace):
             ):
                 assert server.ask(f"/api/{path}", values, **headers)[0] in (400, 403), headers
         assert server.ask("/api/episodes/0/edit", drop)[0] == 403
-        assert "Reload" in server.post("episodes/0/edit", drop | {"dataset": "another"}, 409)
+        assert "no longer the recording" in server.post("episodes/1/edit", drop, 409)
         assert server.ask("/static/../app.py")[0] == 404
         assert tree(workspace.folder) == before
 

@@ -7,11 +7,14 @@ import shutil
 import subprocess
 from contextlib import closing, contextmanager
 from itertools import pairwise
+from urllib.parse import urljoin
 
 import numpy as np
+import yaml
 
 from robodata_pipeline_tests.support.workspace import ROBODATA, running
 
+ADDRESS = re.compile(r"(http://127\.0\.0\.1:(\d+))/(\w+)/")
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -21,13 +24,30 @@ OFFLINE = [
 ]
 
 
-class Server:
-    def __init__(self, process, port, printed):
-        self.process, self.port, self.printed = process, port, printed
-        self.url = f"http://127.0.0.1:{port}"
+# Holds back each answer. With `shuffled`, each request and each answer waits for a random time.
+SLOW = """([milliseconds, shuffled]) => {
+  let seed = 1;
+  const draw = () => (seed = (seed * 16807) % 2147483647) / 2147483647;
+  const wait = (share) => new Promise((resolve) => setTimeout(resolve, share * milliseconds));
+  const ask = window.fetch;
+  window.fetch = async (...given) => {
+    await wait(shuffled ? draw() ** 2 : 0);
+    const answer = await ask(...given);
+    await wait(shuffled ? draw() ** 2 : 1);
+    return answer;
+  };
+}"""
 
-    def ask(self, path, values=None, **headers):
+
+class Server:
+    def __init__(self, process, printed):
+        self.process, self.printed = process, printed
+        self.url, self.origin, port, self.secret = ADDRESS.search(printed).group(0, 1, 2, 3)
+        self.port = int(port)
+
+    def ask(self, path, values=None, secret=None, **headers):
         """The status and the body. With `values` it posts them."""
+        path = f"/{self.secret if secret is None else secret}{path}".replace("//", "/")
         body = None if values is None else json.dumps(values)
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
             connection.request("GET" if body is None else "POST", path, body, headers)
@@ -43,15 +63,16 @@ class Server:
         return [row["episode"] for row in self.get(f"episodes?{query}")["rows"]]
 
     def post(self, path, values, status=200):
-        found, body = self.ask(f"/api/{path}", values, Origin=self.url)
+        found, body = self.ask(f"/api/{path}", values, Origin=self.origin)
         assert found == status, body
         return json.loads(body) if status == 200 else body.decode()
 
-    def change(self, before=None, **after):
-        return {"dataset": self.get("dataset")["id"], "before": before or {}, "after": after}
+    def change(self, number, before=None, **after):
+        identity = self.get(f"episodes/{number}")["identity"]
+        return {"identity": identity, "before": before or {}, "after": after}
 
     def edit(self, number, before=None, status=200, **after):
-        return self.post(f"episodes/{number}/edit", self.change(before, **after), status)
+        return self.post(f"episodes/{number}/edit", self.change(number, before, **after), status)
 
     def frames(self, number, step):
         """Each camera's image file."""
@@ -66,21 +87,68 @@ def reviewing(folder, name="arm", *options, **popen):
     command = [*ROBODATA, "review", name, *options]
     with running(command, cwd=folder, stdout=subprocess.PIPE, text=True, **popen) as process:
         printed = ""
-        while not (found := re.search(r"http://127\.0\.0\.1:(\d+)", printed)):
+        while not ADDRESS.search(printed):
             line = process.stdout.readline()
             assert line, f"it ended after printing {printed!r}"
             printed += line
-        yield Server(process, int(found[1]), printed)
+        yield Server(process, printed)
 
 
 @contextmanager
 def browsing(url):
-    """A page that can reach `url` and local files, and nothing else."""
+    """A page that can reach the server at `url` and local files, and nothing else."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(base_url=url, viewport={"width": 1600, "height": 900})
-        page.route(re.compile(rf"^(?!{re.escape(url)}|file:)"), lambda route: route.abort())
-        page.set_default_timeout(60_000)
-        yield page
+        context = browser.new_context(base_url=url, viewport={"width": 1600, "height": 900})
+        elsewhere = re.compile(rf"^(?!{re.escape(urljoin(url, '/'))}|file:)")
+        context.route(elsewhere, lambda route: route.abort())
+        context.set_default_timeout(60_000)
+        yield context.new_page()
+
+
+@contextmanager
+def slow_page(server, milliseconds=400, shuffled=False):
+    """The review page, whose every answer comes late, and Playwright's `expect`."""
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    with browsing(server.url) as page:
+        complaints = []
+        page.on("pageerror", complaints.append)
+        page.on("console", lambda said: "Content Security" in said.text and complaints.append(said))
+        page.on(
+            "request", lambda asked: asked.url.startswith(server.origin) or complaints.append(asked)
+        )
+        page.context.add_init_script(f"({SLOW})({json.dumps([milliseconds, shuffled])})")
+        page.goto(server.url)
+        page.locator("tbody tr").first.wait_for()
+        yield page, expect
+        assert not complaints
+
+
+def press(page, keys):
+    """Presses the keys, which spaces separate, without waiting for the page."""
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def settle(page):
+    """Waits until every key has acted and the server has answered every edit."""
+    page.evaluate(
+        """async () => {
+          const modules = ["intents", "server"].map((name) => import(`./static/${name}.js`));
+          const [{ intend }, { inTurn }] = await Promise.all(modules);
+          await new Promise((resolve) => intend(() => resolve(inTurn(() => {}))));
+        }"""
+    )
+
+
+def edits_in(file):
+    """What an edits file decides about each episode, as PyYAML reads it."""
+    episodes = (yaml.safe_load(file.read_text())["episodes"] if file.exists() else None) or {}
+    return {
+        episode: {name: edit[name] for name in ("drop", "keep", "instruction") if name in edit}
+        for episode, edit in episodes.items()
+    }

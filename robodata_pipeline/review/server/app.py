@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 from robodata_pipeline.config.settings import problems
 from robodata_pipeline.core.errors import RobodataError, explain_os_error
 from robodata_pipeline.review.server.dataset import Change, Dataset, NotFound
-from robodata_pipeline.review.server.guard import GUARDS
+from robodata_pipeline.review.server.guard import guards
 from robodata_pipeline.review.server.table import Query
 
 MOST_STEPS_OF_FRAMES = 64
@@ -68,23 +68,24 @@ class _Routes:
         return _json(await run_in_threadpool(self._dataset.change, number, change))
 
 
-def review_app(measure: Callable[[], Dataset]) -> Starlette:
-    """Calls `measure` now, and whenever the user asks for it."""
-    routes, one = _Routes(measure), "/api/episodes/{number:int}"
+def review_app(measure: Callable[[], Dataset], secret: str) -> Starlette:
+    """Makes the app, whose page is at /SECRET/. It calls `measure` now, and when the user asks."""
+    routes, episode = _Routes(measure), "/api/episodes/{number:int}"
+    paths = [
+        Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+        Mount("/static", StaticFiles(directory=_STATIC)),
+        Mount("/plotly", StaticFiles(directory=str(files("plotly") / "package_data"))),
+        Route("/api/dataset", routes.dataset),
+        Route("/api/measure", routes.measure, methods=["POST"]),
+        Route("/api/episodes", routes.episodes),
+        Route(episode, routes.episode),
+        Route(f"{episode}/series", routes.series),
+        Route(f"{episode}/frames", routes.frames),
+        Route(f"{episode}/edit", routes.edit, methods=["POST"]),
+    ]
     return Starlette(
-        routes=[
-            Route("/", lambda _: FileResponse(_STATIC / "index.html")),
-            Mount("/static", StaticFiles(directory=_STATIC)),
-            Mount("/plotly", StaticFiles(directory=str(files("plotly") / "package_data"))),
-            Route("/api/dataset", routes.dataset),
-            Route("/api/measure", routes.measure, methods=["POST"]),
-            Route("/api/episodes", routes.episodes),
-            Route(one, routes.episode),
-            Route(f"{one}/series", routes.series),
-            Route(f"{one}/frames", routes.frames),
-            Route(f"{one}/edit", routes.edit, methods=["POST"]),
-        ],
-        middleware=GUARDS,
+        routes=[Mount(f"/{secret}", routes=paths)],
+        middleware=guards(secret),
         exception_handlers=dict.fromkeys([RobodataError, OSError, ValidationError], _explain),
     )
 

@@ -2,52 +2,33 @@
 
 import threading
 import time
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError, explain_os_error
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.edits import EpisodeEdits
-from robodata_pipeline.ingest.plan import Plan
-from robodata_pipeline.ingest.reader import EpisodeReader
-from robodata_pipeline.ingest.transforming import transform_episode
+from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.review.server.editor import Editor
-from robodata_pipeline.review.server.left_out import read_left_out
+from robodata_pipeline.review.server.forecast import Forecast, Forecaster
 from robodata_pipeline.review.server.recording import Recording, outcome, series
+from robodata_pipeline.review.server.recordings import Measured, Recordings
 from robodata_pipeline.review.server.table import Query, Table
 
-_EPISODES_KEPT = 8
 _NOT_MEASURED = {"edits", "max_bad_fraction", "watch", "schedule"}  # settings that change no row
 
 _Settings = dict[Literal["drop", "keep", "instruction"], Any]
 
 
-class Measured(Protocol):
-    """What `pipeline.reviewing` gives."""
-
-    @property
-    def rows(self) -> list[Row]: ...
-    @property
-    def config(self) -> DatasetConfig: ...
-    @property
-    def plan(self) -> Plan: ...
-    @property
-    def catalog(self) -> Catalog | None: ...
-    @property
-    def cache(self) -> Cache: ...
-
-
 class Change(BaseModel):
-    dataset: str  # its id: an old tab may find another dataset behind its port
+    """A change that the page asks for in one episode's edit."""
+
+    identity: str  # of the episode that the page showed, whose number may be another's by now
     before: _Settings  # as the page showed them
     after: _Settings
 
@@ -60,47 +41,51 @@ class Dataset:
     """Each public method gives one of the page's answers. Any thread may call them."""
 
     def __init__(self, config_file: Path, name: str, measured: Measured, scratch: Path) -> None:
-        self._folder, self._name, self._scratch = config_file.parent, name, scratch
-        self._id = key_of(str(config_file), name)
+        self._folder, self._name, self._id = (
+            config_file.parent,
+            name,
+            key_of(str(config_file), name),
+        )
         self._measured, self._measured_at = measured, time.time()
-        source = measured.plan.source
-        self._table, self._editor = Table(measured.rows), Editor(config_file, name, source)
-        self._refs = {ref.number: ref for ref in source.episodes}
-        recorded = measured.catalog.recorded if measured.catalog else []
-        self._accepted = {one.planned.episode.number: one for one in recorded}
-        self._reader = EpisodeReader.of(measured.cache, source)
-        self._recording = lru_cache(_EPISODES_KEPT)(self._read)
-        self._packed = lru_cache(_EPISODES_KEPT)(self._transform)
-        # Users' readers and transforms never run beside themselves in a build, so not here either.
-        self._one_at_a_time = threading.RLock()
+        self._table = Table(measured.rows)
+        self._editor = Editor(config_file, name, measured.plan.source)
+        self._recordings = Recordings(measured, scratch)
+        self._forecaster = Forecaster(measured, self._recordings)
+        self._config = measured.config
+        self._forecast = self._forecaster.forecast(measured.plan.edits, max_bad_fraction=1)
+        self._reading_files = threading.Lock()
 
     def describe(self) -> dict[str, Any]:
-        config, edits, problem = self._now()
-        records, measured = edits.records(), self._measured
-        settings = [one.model_dump(exclude=_NOT_MEASURED) for one in (config, measured.config)]
-        return self._table.describe(edits) | {
+        forecast, mistake = self._now()
+        config, records = self._config, forecast.edits.records()
+        now, then = (
+            settings.model_dump(exclude=_NOT_MEASURED)
+            for settings in (config, self._measured.config)
+        )
+        return self._table.describe(forecast) | {
             "id": self._id,
             "name": self._name,
             "edits_file": config.edits and str(config.edits).removeprefix(f"{self._folder}/"),
             "edits": key_of(records),
-            "problem": problem,
+            "problem": mistake or forecast.stop,
+            "is_editable": not mistake,
             "watch": config.watch,
             "measured": self._measured_at,
-            "is_stale": records != measured.plan.edits.records() or settings[0] != settings[1],
+            "has_new_settings": now != then,
+            "is_stale": records != self._measured.plan.edits.records() or now != then,
         }
 
     def episodes(self, query: Query) -> dict[str, Any]:
-        _, edits, _ = self._now()
-        rows, offset, total = self._table.page(query, edits)
-        shown = [_with_edit(row, edits.of(row.episode)) for row in rows]
-        return {"rows": shown, "offset": offset, "total": total}
+        forecast, _ = self._now()
+        rows, offset, total = self._table.page(query, forecast)
+        return {"rows": [_shown(row, forecast) for row in rows], "offset": offset, "total": total}
 
     def episode(self, number: int) -> dict[str, Any]:
-        edit = self._edit(number)
-        answer = {"row": _with_edit(self._row(number), edit)}
-        if recording := self._recording(number):
-            packed, problem = self._packed(number, edit)
-            kept = slice(0) if problem else slice(*edit.keep or [None])
+        forecast, _ = self._now()
+        answer = {"row": _shown(self._row(number), forecast), "identity": self._identity(number)}
+        if recording := self._recordings.read(number):
+            packed, problem = self._packed(number, forecast.edits)
+            kept = slice(0) if problem else slice(*forecast.edits.of(number).keep or [None])
             made = outcome(recording.episode, kept, packed) | {"problem": problem}
             answer |= {"recording": recording.describe(), "outcome": made}
         return answer
@@ -110,31 +95,46 @@ class Dataset:
 
     def series(self, number: int, start: int, stop: int, is_packed: bool) -> dict[str, Any]:
         recorded = self._playable(number).episode
-        packed = self._packed(number, self._edit(number))[0] if is_packed else None
+        packed = self._packed(number, self._now()[0].edits)[0] if is_packed else None
         return series(packed or recorded, start, stop)
 
     def change(self, number: int, change: Change) -> dict[str, Any]:
-        if change.dataset != self._id:
-            raise RobodataError(f"this address now serves {self._name}. Reload the page.")
         row, after = self._row(number), Edit.model_validate(change.after)
+        if change.identity != self._identity(number):
+            raise RobodataError(
+                f"{row.label} is no longer the recording that the page showed. Look at it again."
+            )
         if after.keep:
             steps = len(self._playable(number).episode)
             if after.keep[0] >= steps or (after.keep[1] or 0) > steps:
                 raise RobodataError(f"{row.label} has {steps:,} steps. Keep a range within them.")
         settings: dict[str, object] = {name: getattr(after, name) for name in change.after}
-        self._editor.change(self._refs[number], Edit.model_validate(change.before), settings)
-        return {"dataset": self.describe(), "episode": self.episode(number)}
+        # By this the page sees whether anyone else has changed the file since it last asked.
+        edits_before = key_of(self._now()[0].edits.records())
+        ref = self._recordings.refs[number]
+        self._editor.change(ref, Edit.model_validate(change.before), settings)
+        answer = {"dataset": self.describe(), "episode": self.episode(number)}
+        return {**answer, "edits_before": edits_before}
 
-    def _now(self) -> tuple[DatasetConfig, EpisodeEdits, str]:
-        """A file that is half edited by hand stops edits, but not the looking."""
-        try:
-            return self._editor.config(), self._editor.edits(), ""
-        except (RobodataError, OSError) as error:
-            problem = explain_os_error(error) if isinstance(error, OSError) else str(error)
-            return self._measured.config, self._measured.plan.edits, problem
+    def _now(self) -> tuple[Forecast, str]:
+        """Gives the forecast for the files as they are, or else their mistake and the last one."""
+        with self._reading_files:
+            try:
+                config, edits = self._editor.config(), self._editor.edits()
+            except RobodataError as error:
+                return self._forecast, str(error)
+            except OSError as error:
+                return self._forecast, explain_os_error(error)
+            if edits is not self._forecast.edits or config != self._config:
+                self._forecast = self._forecaster.forecast(edits, config.max_bad_fraction)
+                self._config = config
+            return self._forecast, ""
 
-    def _edit(self, number: int) -> Edit:
-        return self._now()[1].of(number)
+    def _identity(self, number: int) -> str:
+        """Gives a key that changes if this number comes to mean another recording."""
+        recording = self._recordings.read(number)
+        content = recording and digest_of(recording.episode.state, recording.episode.action)
+        return key_of(self._id, self._row(number).name, content)
 
     def _row(self, number: int) -> Row:
         if number not in self._table.by_number:
@@ -143,26 +143,21 @@ class Dataset:
 
     def _playable(self, number: int) -> Recording:
         row = self._row(number)
-        if not (recording := self._recording(number)):
+        if not (recording := self._recordings.read(number)):
             raise NotFound(f"{row.label} cannot be read: {row.reason}")
         return recording
 
-    def _read(self, number: int) -> Recording | None:
-        if accepted := self._accepted.get(number):
-            return Recording.read(self._reader, accepted)
-        with self._one_at_a_time:
-            config, source = self._measured.config, self._measured.plan.source
-            return read_left_out(config, source, self._refs[number], self._scratch)
-
-    def _transform(self, number: int, edit: Edit) -> tuple[Episode | None, str]:
-        """As if it were not dropped, so that one sees what restoring it would give."""
-        recorded, kept = self._playable(number).episode, edit.model_copy(update={"drop": False})
+    def _packed(self, number: int, edits: EpisodeEdits) -> tuple[Episode | None, str]:
+        """Gives the episode as it would be packed if it were in, or why that would fail."""
         try:
-            with self._one_at_a_time:
-                return transform_episode(self._measured.config, kept, recorded), ""
+            self._recordings.check_fits(number, edits)
+            return self._recordings.packed(number, edits.of(number)), ""
         except RobodataError as error:
             return None, str(error)
 
 
-def _with_edit(row: Row, edit: Edit) -> dict[str, Any]:
-    return row.as_json() | {"edit": edit.model_dump(mode="json")}
+def _shown(row: Row, forecast: Forecast) -> dict[str, Any]:
+    return forecast.rows.get(row.episode, row).as_json() | {
+        "edit": forecast.edits.of(row.episode).model_dump(mode="json"),
+        "problem": forecast.problems.get(row.episode, ""),
+    }

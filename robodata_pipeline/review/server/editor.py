@@ -17,6 +17,8 @@ from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.selection import label
 
+_NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has not changed are
+
 
 class Editor:
     """Both files are read for every answer, but parsed only when they have changed."""
@@ -31,7 +33,7 @@ class Editor:
 
     def edits(self) -> EpisodeEdits:
         if not (file := self.config().edits):
-            return EpisodeEdits()
+            return _NO_EDITS
         if not file.is_file():
             read_edits(file)  # for its message
         return self._parse_edits(read_bounded(file), file)

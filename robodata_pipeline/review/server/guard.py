@@ -1,4 +1,10 @@
-"""Keeps other web pages from reading or changing anything through the user's browser."""
+"""Keeps out other users of the machine, and other web pages in the user's browser.
+
+Every path begins with a secret. A cookie would not do: browsers send it to every port of a host,
+and so to any server that another user runs there.
+"""
+
+from secrets import compare_digest
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware import Middleware
@@ -13,14 +19,15 @@ _HEADERS = {
     "frame-ancestors 'none'",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "strict-origin",  # never the path, which holds the secret
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
 
 
-class _SameOrigin:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+class _Guard:
+    def __init__(self, app: ASGIApp, secret: str) -> None:
+        self._app, self._secret = app, secret.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -29,25 +36,30 @@ class _SameOrigin:
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
-        refusal = PlainTextResponse("Only the review page itself may ask this.", 403)
-        await (self._app if _is_allowed(scope) else refusal)(scope, receive, send_with_headers)
+        answer = self._app
+        given, _, path = scope["path"].removeprefix("/").partition("/")
+        if not compare_digest(given.encode(), self._secret):
+            text = "Open the whole address that `robodata review` printed. It is new at each start."
+            answer = PlainTextResponse(text, 403)
+        elif path and not _is_from_the_page(scope):  # a link may lead to the page itself
+            answer = PlainTextResponse("Only the review page itself may ask this.", 403)
+        await answer(scope, receive, send_with_headers)
 
 
-def _is_allowed(scope: Scope) -> bool:
-    """Browsers set these headers themselves, and no page can change them."""
+def _is_from_the_page(scope: Scope) -> bool:
+    """Tells by headers that browsers set themselves, and that no page can change."""
     headers = Headers(scope=scope)
     own = f"http://{headers['host']}"
     if scope["method"] not in ("GET", "HEAD"):
         return headers.get("origin") == own
-    if scope["path"] == "/":  # a link may lead to the page, which holds no data
-        return True
     site = headers.get("sec-fetch-site", "none")
     return headers.get("origin", own) == own and site in ("same-origin", "none")
 
 
-GUARDS = [
-    # A stranger's name that resolves to this machine would count as the page's own origin.
-    # Any port will do, so that an SSH tunnel works.
-    Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
-    Middleware(_SameOrigin),
-]
+def guards(secret: str) -> list[Middleware]:
+    return [
+        # A stranger's name that resolves to this machine would count as the page's own origin.
+        # Any port will do, so that an SSH tunnel works.
+        Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
+        Middleware(_Guard, secret),
+    ]

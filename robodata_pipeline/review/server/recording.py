@@ -24,6 +24,7 @@ _FRAMES_FOR_LIMITS = 5
 @dataclass(frozen=True)
 class Recording:
     episode: Episode
+    accepted: Accepted
     cameras: list[Camera]  # those that have an image in it
     addresses: NDArray[Any]  # FRAME_ADDRESS [T, cameras]
     keys: list[str]  # of the cache entries that they lie in
@@ -34,9 +35,8 @@ class Recording:
         episode, addresses = reader.read_with_jpegs(accepted)
         shown = np.flatnonzero(addresses["size"].any(axis=0))
         cameras = [reader.cameras[index] for index in shown]
-        return cls(
-            episode, cameras, addresses[:, shown], accepted.planned.frame_keys(), reader.cache
-        )
+        keys = accepted.planned.frame_keys()
+        return cls(episode, accepted, cameras, addresses[:, shown], keys, reader.cache)
 
     def describe(self) -> dict[str, Any]:
         episode = self.episode

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.review.rows import Row, worst_first
+from robodata_pipeline.review.server.forecast import Forecast
 
 MOST_ROWS = 1000
 
@@ -43,14 +44,19 @@ class Table:
         self._rows, self._summary = rows, _summary(rows)
         self._sorted = lru_cache(4)(self._sort)
 
-    def describe(self, edits: EpisodeEdits) -> dict[str, Any]:
+    def describe(self, forecast: Forecast) -> dict[str, Any]:
         """The count behind each filter, and the columns that have something to show."""
-        shows = self._summary["shows"] | {"all": len(self._rows), "edited": len(edits.records())}
+        shows = {"all": len(self._rows), "edited": len(forecast.edits.records())}
+        for show, test in _SHOWS.items():
+            gained = sum(test(row) - test(self.by_number[at]) for at, row in forecast.rows.items())
+            shows[show] = self._summary["shows"][show] + gained
         return self._summary | {"shows": shows}
 
-    def page(self, query: Query, edits: EpisodeEdits) -> tuple[list[Row], int, int]:
+    def page(self, query: Query, forecast: Forecast) -> tuple[list[Row], int, int]:
         """The rows, the position of the first, and how many there are on all pages."""
-        rows = self._sorted(query.sort, query.descending)
+        rows, edits = self._sorted(query.sort, query.descending), forecast.edits
+        if forecast.rows:  # they keep their places, so that an edit moves nothing
+            rows = [forecast.rows.get(row.episode, row) for row in rows]
         if query.show == "edited":
             edited = set(map(int, edits.records()))
             rows = [row for row in rows if row.episode in edited]

@@ -1,4 +1,4 @@
-// What every part of the page uses: elements, requests and the line for problems.
+// What every part of the page uses: elements, and the lines that tell of problems.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -9,39 +9,46 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/**
+ * Makes the children of `parent` like these, but keeps the elements that are there.
+ * A click is lost if its element is replaced between the press and the release.
+ */
+export function redraw(parent, children) {
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+  for (const [at, fresh] of children.entries()) {
+    const old = parent.childNodes[at];
+    if (!old) parent.append(fresh);
+    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
+    else if (old instanceof Text) old.data = fresh.data;
+    else {
+      for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+      old.onclick = fresh.onclick;
+      redraw(old, [...fresh.childNodes]);
+    }
+  }
+}
+
 export const badge = (text, tone = "") => element("span", { className: `badge ${tone}` }, text);
 export const spaced = (key) => key.replaceAll("_", " ");
 export const count = (number) => number.toLocaleString("en");
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 
-export const UNREACHABLE = "The server does not answer. Start `robodata review` again.";
+const problems = new Map(); // by topic
 
-export async function request(path, query = {}, options = {}) {
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, options).catch(() => {
-    throw new Error(UNREACHABLE);
+/** Shows a problem until its topic is given an empty text. */
+export function showProblem(topic, text) {
+  if (text === (problems.get(topic) ?? "")) return;
+  if (text) problems.set(topic, text);
+  else problems.delete(topic);
+  const lines = [...problems].map(([topic, text]) => {
+    const dismiss = element("button", { onclick: () => showProblem(topic, "") }, "Dismiss");
+    return element("p", {}, element("span", {}, text), ...(topic === text ? [dismiss] : []));
   });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
+  redraw(byId("problem"), lines);
+  byId("problem").hidden = !lines.length;
 }
 
-export const get = async (path, query) => (await request(path, query)).json();
-
-export async function post(path, values = {}) {
-  const headers = { "Content-Type": "application/json" };
-  return (await request(path, {}, { method: "POST", headers, body: JSON.stringify(values) })).json();
-}
-
-export function showProblem(text) {
-  byId("problem").textContent = text;
-  byId("problem").hidden = !text;
-}
-
-/** Wraps an async function so that a call which a later one overtook gives undefined. */
-export function latestOnly(load) {
-  let calls = 0;
-  return async (...given) => {
-    const call = ++calls;
-    const result = await load(...given);
-    return call === calls ? result : undefined;
-  };
-}
+/** Tells of something that went wrong once. It stays until the user dismisses it. */
+export const showFailure = (text) => showProblem(text, text);

@@ -1,77 +1,91 @@
-// Saves edits one after the other, and remembers them for undo and redo.
+// The user's edits: shown at once, marked as unsaved until the server has them, and kept for undo.
+// A change has `episode`, its `identity`, and the settings that it changes as `before` and `after`.
 
-import { byId, post, showProblem } from "./dom.js";
+import { showFailure } from "./dom.js";
+import { Unreachable, inTurn, post } from "./server.js";
 
 export class Edits {
-  dataset = null; // its id
-  #done = []; // each has `episode`, and the settings that changed as `before` and `after`
-  #undone = [];
-  #queue = Promise.resolve();
-  #waiting = 0;
-  #onSaved;
-  #onRefused;
+  unsaved = []; // changes, oldest first
+  done = [];
+  undone = [];
+  #storedAs;
+  #on;
 
-  /** `onSaved` gets the server's answer, and whether to go to that episode. */
-  constructor(onSaved, onRefused) {
-    this.#onSaved = onSaved;
-    this.#onRefused = onRefused;
-    byId("undo").onclick = () => this.undo();
-    byId("redo").onclick = () => this.redo();
-    addEventListener("beforeunload", (event) => this.isSaving && event.preventDefault());
+  /** `on` has `changed()`, `saved(answer)` and `refused()`. */
+  constructor(on) {
+    this.#on = on;
   }
 
-  get isSaving() {
-    return this.#waiting > 0;
+  /** Takes up what was unsaved when this tab was reloaded, or went to a restarted server. */
+  resume(datasetId) {
+    this.#storedAs = `unsaved ${datasetId}`;
+    for (const change of JSON.parse(sessionStorage.getItem(this.#storedAs)) ?? []) this.#send(change, this.done);
   }
 
-  /** `choose` gets the edit of `row` once earlier saves are through, and gives new settings. */
-  change(row, choose) {
-    this.#enqueue(async () => {
-      const after = choose(row.edit);
-      const before = Object.fromEntries(Object.keys(after).map((key) => [key, row.edit[key]]));
-      if (JSON.stringify(before) === JSON.stringify(after)) return;
-      row.edit = await this.#save({ episode: row.episode, before, after }, false);
-      this.#done.push({ episode: row.episode, before, after });
-      this.#undone = [];
-    });
+  /** Gives a row of the server's as it will be, with the names of its `unsaved` settings. */
+  applyTo(row) {
+    const changes = this.unsaved.filter(({ episode }) => episode === row.episode);
+    const settings = Object.assign({}, ...changes.map(({ after }) => after));
+    const edit = { ...row.edit, ...settings };
+    const isRestored = row.status === "dropped" && row.edit.drop && !edit.drop;
+    const restored = isRestored ? { status: "train", reason: "" } : {};
+    return { ...row, ...restored, edit, unsaved: Object.keys(settings) };
   }
 
+  /** Gives these settings to an episode, whose `row` is as the user saw it. */
+  change({ row, identity }, after) {
+    const before = Object.fromEntries(Object.keys(after).map((key) => [key, row.edit[key]]));
+    if (JSON.stringify(before) === JSON.stringify(after)) return;
+    this.undone = [];
+    this.#send({ episode: row.episode, identity, before, after }, this.done);
+  }
+
+  /** Like `redo`, it gives the number of the episode that it changed, if any. */
   undo() {
-    this.#enqueue(() => this.#reverse(this.#done, this.#undone));
+    return this.#reverse(this.done, this.undone);
   }
 
   redo() {
-    this.#enqueue(() => this.#reverse(this.#undone, this.#done));
+    return this.#reverse(this.undone, this.done);
   }
 
-  async #reverse(from, to) {
-    if (!from.length) return;
-    const { episode, before, after } = from.pop();
-    const reversed = { episode, before: after, after: before };
-    await this.#save(reversed, true);
-    to.push(reversed);
+  #reverse(from, to) {
+    const change = from.pop();
+    if (change) this.#send({ ...change, before: change.after, after: change.before }, to);
+    return change?.episode;
   }
 
-  /** The server refuses unless the file still holds `before`, so no change by hand is lost. */
-  async #save({ episode, before, after }, goesThere) {
-    const saved = await post(`episodes/${episode}/edit`, { dataset: this.dataset, before, after });
-    showProblem("");
-    this.#onSaved(saved, goesThere);
-    return saved.episode.row.edit;
-  }
-
-  #enqueue(work) {
-    this.#waiting++;
-    this.#queue = this.#queue
-      .then(work)
-      .catch((error) => {
-        showProblem(`Not saved: ${error.message}`);
-        this.#onRefused();
-      })
-      .finally(() => {
-        this.#waiting--;
-        byId("undo").disabled = !this.#done.length;
-        byId("redo").disabled = !this.#undone.length;
+  /**
+   * The server refuses unless the file holds `before` or `after`. So no change by hand is lost, and
+   * it does no harm to send a change twice. A refused one stays in the history, so that what Z
+   * undoes does not depend on how soon the refusal came.
+   */
+  #send(change, history) {
+    history.push(change);
+    this.#setUnsaved([...this.unsaved, change]);
+    inTurn(async () => {
+      const answer = await post(`episodes/${change.episode}/edit`, change).catch((error) => {
+        if (error instanceof Unreachable) throw error;
+        showRefusal(change.episode, inWords(change.after), error.message);
+        this.#on.refused();
       });
+      if (answer) this.#on.saved(answer);
+      this.#setUnsaved(this.unsaved.slice(1));
+    });
   }
+
+  #setUnsaved(changes) {
+    this.unsaved = changes;
+    sessionStorage.setItem(this.#storedAs, JSON.stringify(changes));
+    this.#on.changed();
+  }
+}
+
+/** It quotes the edit, so that a sentence need not be typed again. */
+export function showRefusal(episode, edit, reason) {
+  showFailure(`Not saved: episode ${episode}, ${edit}.\n${reason}`);
+}
+
+function inWords(settings) {
+  return Object.entries(settings).map(([name, value]) => `${name}: ${JSON.stringify(value)}`).join(", ");
 }

@@ -1,84 +1,146 @@
 // The open episode: its heading, flags and edits, around the player.
 
-import { badge, byId, count, element, get, latestOnly, spaced } from "./dom.js";
+import { badge, byId, count, element, redraw, spaced } from "./dom.js";
+import { showRefusal } from "./edits.js";
+import { intend } from "./intents.js";
 import { Player } from "./player.js";
 import { Plots } from "./plots.js";
-import { statusBadges } from "./table.js";
+import { Unreachable, get, inTurn } from "./server.js";
+import { opensEpisode, statusBadges } from "./table.js";
 import { Timeline } from "./timeline.js";
+import { Typing } from "./typing.js";
 
 export class EpisodeView {
-  #shown = null; // has `row`, and `recording` and `outcome` unless it cannot be played
+  number = null; // of the episode that is open, or is being loaded
+  loading = null; // a promise, until that episode is shown
+  #answer = null; // has `row` and `identity`, and `recording` and `outcome` unless it cannot be played
   #edits;
+  #on;
   #flag = -1;
-  #get = latestOnly(async (number) => ({
-    shown: number === null ? null : await get(`episodes/${number}`).catch((error) => reportError(error) ?? null),
-  }));
   #plots = new Plots();
+  typing = new Typing(this);
   player = new Player((step) => this.#showStep(step));
   timeline = new Timeline({
+    intent: (action) => this.whenShown(action),
     seek: (step) => this.player.seek(step),
-    keep: (start, stop) => this.#keep(() => [start, stop]),
+    keep: (end, step) => this.#keep((range) => range.with(end, step)),
     view: () => this.#loadPlots(),
   });
 
-  constructor(edits) {
+  /** `on` has `goTo(number)`, `opened()` and `drawn()`. */
+  constructor(edits, on) {
     this.#edits = edits;
-    byId("drop").onclick = () => this.toggleDrop();
-    byId("keep-from").onclick = () => this.keepFromCursor();
-    byId("keep-to").onclick = () => this.keepToCursor();
-    byId("keep-all").onclick = () => this.#keep(() => [0, null]);
-    byId("keep-start").onchange = ({ target }) => {
-      const start = Number(target.value);
-      this.#keep(([, stop]) => [start, stop]);
+    this.#on = on;
+    const buttons = {
+      drop: () => this.toggleDrop(),
+      "keep-from": () => this.keepFromCursor(),
+      "keep-to": () => this.keepToCursor(),
+      "keep-all": () => this.#keep(() => [0, null]),
+      play: () => this.player.toggle(),
+      "zoom-in": () => this.timeline.zoom(0.5),
+      "zoom-out": () => this.timeline.zoom(2),
     };
-    byId("keep-stop").onchange = ({ target }) => {
-      const stop = target.value ? Number(target.value) : null;
-      this.#keep(([start]) => [start, stop]);
-    };
-    byId("instruction").onchange = ({ target }) => {
-      const text = target.value.trim();
-      const instruction = text && text !== this.#ownInstruction ? text : null;
-      this.#edits.change(this.#shown.row, () => ({ instruction }));
-    };
+    for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => this.whenShown(action);
     byId("packed").onchange = () => this.#loadPlots();
   }
 
-  get number() {
-    return this.#shown?.row.episode ?? null;
+  /** The server's answer, with the edits that are not yet saved. */
+  get #shown() {
+    return this.#answer && { ...this.#answer, row: this.#edits.applyTo(this.#answer.row) };
   }
 
-  /** Null closes it. */
-  async open(number) {
-    if (byId("editor").contains(document.activeElement)) document.activeElement.blur(); // saves it
+  /** Adds an intent that acts on the episode which is open by then, once it is shown. */
+  whenShown(action) {
+    const act = () => void (this.#answer && action());
+    intend(() => (this.loading ? this.loading.then(act) : act()));
+  }
+
+  /** Starts loading an episode. Null closes it. One that the user has left by its turn is skipped. */
+  open(number) {
+    if (number === this.number) return;
+    this.number = number;
     this.player.open(null);
-    document.body.ariaBusy = byId("episode").inert = true;
-    const answer = await this.#get(number);
-    if (!answer) return;
-    const { shown } = answer;
-    document.body.ariaBusy = byId("episode").inert = false;
-    this.#shown = shown;
-    if (this.#flag >= 0) this.#plots.focus(null); // that dimension was the last episode's concern
-    this.#flag = -1;
-    document.body.classList.toggle("watching", shown !== null);
-    byId("episode").hidden = !shown;
-    if (!shown) return;
-    byId("player").hidden = !shown.recording;
-    if (shown.recording) this.timeline.open(shown.recording.steps);
-    this.player.open(shown.recording ?? null);
-    this.draw();
+    if (number === null) return this.#show(null);
+    document.body.ariaBusy = true;
+    const loading = inTurn(async () => {
+      const answer = this.loading === loading && (await this.#ask(number));
+      if (this.loading === loading) this.#show(answer);
+    });
+    this.loading = loading;
+  }
+
+  /** Asks for the open episode again. The caller has the server's turn. */
+  async refresh(isRemeasured) {
+    const { number } = this;
+    if (number === null || this.loading) return;
+    const answer = await this.#ask(number);
+    if (number !== this.number || this.loading) return;
+    this.update(answer);
+    if (isRemeasured) this.reloadPictures();
   }
 
   /** Takes what became of the open episode, and leaves the cursor where it is. */
-  update({ row, outcome }) {
-    if (row.episode !== this.number) return;
-    Object.assign(this.#shown.row, row); // edits that wait to be saved hold this object
-    this.#shown.outcome = outcome;
+  update(answer) {
+    if (this.loading || (answer && answer.row.episode !== this.number)) return;
+    if (answer?.identity !== this.#answer.identity) return this.#show(answer);
+    this.#answer = answer;
     this.draw();
     if (byId("packed").checked) this.#loadPlots();
   }
 
+  reloadPictures() {
+    if (this.loading || !this.#answer?.recording) return;
+    this.player.open(this.#answer.recording, this.player.step);
+    this.#loadPlots();
+  }
+
+  /** Gives null if the server refuses, so that no key acts on the episode that was open before. */
+  #ask(number) {
+    return get(`episodes/${number}`).catch((error) => {
+      if (error instanceof Unreachable) throw error;
+      reportError(error);
+      return null;
+    });
+  }
+
+  #show(answer) {
+    this.#answer = answer;
+    this.number = answer?.row.episode ?? null;
+    this.loading = null;
+    if (this.#flag >= 0) this.#plots.focus(null); // that dimension was the last episode's concern
+    this.#flag = -1;
+    document.body.ariaBusy = false;
+    document.body.classList.toggle("watching", answer !== null);
+    byId("episode").hidden = !answer;
+    byId("player").hidden = !answer?.recording;
+    if (answer?.recording) this.timeline.open(answer.recording.steps);
+    this.player.open(answer?.recording ?? null);
+    this.draw();
+    this.#on.opened();
+  }
+
+  /**
+   * Gives a function that saves a text of this field as a change to the edit that is shown now.
+   * If someone else changes that edit in the meantime, the server refuses.
+   */
+  saverFor({ id }) {
+    const shown = this.#shown;
+    if (!shown) return null;
+    if (id === "instruction") {
+      const own = ownInstruction(shown);
+      return (text) => this.#edits.change(shown, { instruction: ["", own].includes(text.trim()) ? null : text.trim() });
+    }
+    return (text) => {
+      const digits = text.normalize("NFKC").trim();
+      if (!shown.recording) return showRefusal(shown.row.episode, `step ${text}`, "Its steps cannot be read.");
+      if (!/^\d*$/.test(digits)) return showRefusal(shown.row.episode, `step ${text}`, "A step is a whole number.");
+      const step = digits ? Number(digits) : null;
+      this.#keep(([start, stop]) => (id === "keep-start" ? [step ?? 0, stop] : [start, step]), shown);
+    };
+  }
+
   toggleDrop() {
-    if (this.#shown) this.#edits.change(this.#shown.row, ({ drop }) => ({ drop: !drop }));
+    this.#edits.change(this.#shown, { drop: !this.#shown.row.edit.drop });
   }
 
   keepFromCursor() {
@@ -92,19 +154,16 @@ export class EpisodeView {
   }
 
   nextFlag() {
-    const flags = this.#shown?.row.flags ?? [];
+    const flags = this.#shown.row.flags;
     if (flags.length) this.#goToFlag((this.#flag + 1) % flags.length);
   }
 
   /** `choose` makes the new range from the present one. A stop of null is the episode's end. */
-  #keep(choose) {
-    const steps = this.#shown?.recording?.steps;
-    if (!steps) return;
-    this.#edits.change(this.#shown.row, ({ keep }) => {
-      const [start, stop] = choose(keep ?? [0, null]);
-      const end = stop === null || stop >= steps ? null : stop;
-      return { keep: start === 0 && end === null ? null : [start, end] };
-    });
+  #keep(choose, shown = this.#shown) {
+    if (!shown.recording) return;
+    const [start, stop] = choose(shown.row.edit.keep ?? [0, null]);
+    const end = stop === null || stop >= shown.recording.steps ? null : stop;
+    this.#edits.change(shown, { keep: start === 0 && end === null ? null : [start, end] });
   }
 
   async #goToFlag(index) {
@@ -120,17 +179,11 @@ export class EpisodeView {
   async #loadPlots() {
     if (!this.#shown?.recording) return;
     const packed = byId("packed").checked && this.#shown.outcome.is_changed;
-    await this.#plots.load(this.number, this.timeline.view, packed);
-  }
-
-  /** The source's, if the whole episode has one. */
-  get #ownInstruction() {
-    const said = this.#shown.recording?.instructions ?? [];
-    return said.length === 1 ? said[0].text : "";
+    await this.#plots.load(this.#answer.row.episode, this.timeline.view, packed);
   }
 
   #showStep(step) {
-    const { steps, fps, instructions } = this.#shown.recording;
+    const { steps, fps, instructions } = this.#answer.recording;
     const time = fps ? ` · ${(step / fps).toFixed(2)} s` : "";
     byId("position").textContent = `step ${step} / ${steps - 1}${time}`;
     const said = instructions.length > 1 ? instructions.findLast(({ start }) => start <= step).text : "";
@@ -140,17 +193,18 @@ export class EpisodeView {
   }
 
   draw() {
+    this.#on.drawn();
+    if (!this.#answer) return;
     const { row, recording, outcome } = this.#shown;
     const hasName = row.name !== `episode ${row.episode}`;
     byId("title").textContent = `Episode ${row.episode}${hasName ? `: ${row.name}` : ""}`;
     byId("status").replaceChildren(...statusBadges(row));
     byId("outcome").textContent = recording ? describe(this.#shown) : "Its steps cannot be read";
-    const isLeftOut = row.reason && row.status !== "dropped"; // a drop may have been undone since
-    const reason = outcome?.problem || (isLeftOut ? `Left out: ${row.reason}` : "");
+    const reason = outcome?.problem || (row.reason && !row.edit.drop ? `Left out: ${row.reason}` : "");
     byId("reason").textContent = reason;
     byId("reason").hidden = !reason;
     byId("reason").className = row.status === "bad" || outcome?.problem ? "" : "harmless";
-    byId("flags").replaceChildren(...row.flags.map((flag, index) => this.#flagLine(flag, index)));
+    redraw(byId("flags"), row.flags.map((flag, index) => this.#flagLine(flag, index)));
     this.#drawEditor();
     if (!recording) return;
     byId("packed-choice").hidden = !outcome.is_changed;
@@ -168,38 +222,48 @@ export class EpisodeView {
   }
 
   #flagLine({ kind, message, other }, index) {
-    const onclick = () => this.#goToFlag(index);
-    const link = other === null ? [] : [element("a", { href: `#${other}` }, `Open episode ${other}`)];
-    return element("li", {}, element("button", { onclick }, badge(spaced(kind), "flag"), " ", message), ...link);
+    const { identity } = this.#answer;
+    const onclick = () => this.whenShown(() => this.#answer.identity === identity && this.#goToFlag(index));
+    const link = { href: `#${other}`, onclick: opensEpisode(() => this.#on.goTo(other)) };
+    const links = other === null ? [] : [element("a", link, `Open episode ${other}`)];
+    return element("li", {}, element("button", { onclick }, badge(spaced(kind), "flag"), " ", message), ...links);
   }
 
   #drawEditor() {
     const { row, recording } = this.#shown;
     const { drop, keep, instruction } = row.edit;
-    const fill = (id, edited, own = "") => {
-      if (document.activeElement !== byId(id)) byId(id).value = edited ?? own; // else they are typing
+    const fill = (id, setting, edited, own = "") => {
+      if (this.typing.field !== byId(id)) byId(id).value = edited ?? own;
       byId(id).classList.toggle("changed", edited !== null);
+      byId(id).classList.toggle("unsaved", row.unsaved.includes(setting));
     };
-    fill("instruction", instruction, this.#ownInstruction);
-    fill("keep-start", keep?.[0] || null);
-    fill("keep-stop", keep?.[1] ?? null);
+    fill("instruction", "instruction", instruction, ownInstruction(this.#shown));
+    fill("keep-start", "keep", keep?.[0] || null);
+    fill("keep-stop", "keep", keep?.[1] ?? null);
     const varies = recording?.instructions.length > 1;
-    byId("instruction").placeholder = varies
+    const usual = varies
       ? "The instruction changes along the episode. A text here replaces them all."
-      : this.#ownInstruction || "Write an instruction";
+      : ownInstruction(this.#shown) || "Write an instruction";
+    byId("instruction").placeholder = instruction === "" ? "The edit leaves it without an instruction" : usual;
     byId("keep-stop").placeholder = recording?.steps ?? "";
-    for (const id of ["keep-start", "keep-stop", "keep-from", "keep-to"]) byId(id).disabled = !recording;
-    byId("keep-all").disabled = !keep || !recording;
+    for (const id of ["keep-start", "keep-stop", "keep-from", "keep-to"]) byId(id).ariaDisabled = !recording;
+    byId("keep-all").ariaDisabled = !keep || !recording;
     byId("drop").ariaPressed = drop;
-    byId("drop").firstChild.textContent = drop ? "Restore" : "Drop";
+    byId("drop").firstChild.firstChild.data = drop ? "Restore" : "Drop";
     byId("episode").classList.toggle("dropped", drop);
   }
+}
+
+/** Gives the source's instruction, if the whole episode has one. */
+function ownInstruction({ recording }) {
+  return recording?.instructions.length === 1 ? recording.instructions[0].text : "";
 }
 
 function describe({ row, recording, outcome }) {
   const rate = ({ fps }) => (fps ? ` at ${+fps.toFixed(2)} Hz` : " at an unknown rate");
   const recorded = `${count(recording.steps)} steps${rate(recording)}`;
-  if (outcome.problem || row.edit.drop || ["bad", "excluded", "failed"].includes(row.status)) return recorded;
+  const isLeftOut = row.edit.drop || ["bad", "excluded", "failed"].includes(row.status);
+  if (outcome.problem || isLeftOut || row.unsaved.length) return recorded;
   if (!outcome.steps) return `${recorded}; the transforms drop it`;
   if (outcome.fps !== recording.fps) return `${recorded}; ${count(outcome.steps)} packed${rate(outcome)}`;
   return outcome.steps === recording.steps ? recorded : `${recorded}; ${count(outcome.steps)} packed`;

@@ -1,6 +1,6 @@
 // An episode's frames: fetched in batches, and decoded a little ahead of the cursor.
 
-import { request } from "./dom.js";
+import { request } from "./server.js";
 
 const BATCH = 16; // steps
 const BATCHES_KEPT = 64;
@@ -59,7 +59,7 @@ export class Frames {
   async #fetch(start) {
     const stop = Math.min(start + BATCH, this.steps);
     try {
-      const body = await (await request(`episodes/${this.episode}/frames`, { start, stop })).blob();
+      const body = await request(`episodes/${this.episode}/frames`, { start, stop });
       let end = 4 * (stop - start) * this.cameras;
       const sizes = new Uint32Array(await body.slice(0, end).arrayBuffer());
       return Array.from(sizes, (size) => body.slice(end, (end += size)));

@@ -1,87 +1,120 @@
-// Joins the parts, follows the address and the keys, and notices changes to the edits file.
+// Joins the parts, says what each key means, and follows the address and the edits file.
 
-import { UNREACHABLE, byId, element, get, post, showProblem } from "./dom.js";
+import { byId, counted, element, showFailure, showProblem } from "./dom.js";
 import { Edits } from "./edits.js";
 import { EpisodeView } from "./episode.js";
+import { intend, isBusy, queued } from "./intents.js";
+import { listenToKeys } from "./keys.js";
 import { loadPlotly } from "./plots.js";
+import { Unreachable, base, get, inTurn, post, server, shareAddress } from "./server.js";
 import { Table } from "./table.js";
 
 const POLL_EVERY = 2000; // milliseconds
 
-const table = new Table();
-const edits = new Edits(onSaved, () => refresh().catch(() => {}));
-const view = new EpisodeView(edits);
+const edits = new Edits({ changed: drawEdits, saved: onSaved, refused: () => inTurn(refresh) });
+const table = new Table(edits, goTo);
+const view = new EpisodeView(edits, { goTo, drawn: drawSaving, opened: () => table.select(table.current) });
 let dataset = null;
-let opening = Promise.resolve();
 
 const numberInAddress = () => (/^#\d+$/.test(location.hash) ? Number(location.hash.slice(1)) : null);
 
+/** Opens an episode, or with null only the table. Later intents need not wait for it to load. */
+function goTo(number, how = "pushState") {
+  if (number !== view.number || how !== "pushState") history[how](null, "", number === null ? base : `${base}#${number}`);
+  if (number !== null) table.select(number);
+  view.open(number);
+}
+
+async function goToNeighbour(direction) {
+  const number = await table.neighbour(direction);
+  if (number !== undefined) goTo(number, view.number === null ? "pushState" : "replaceState");
+}
+
+function followAddress() {
+  const number = numberInAddress();
+  document.activeElement.blur(); // which saves what is being typed
+  intend(() => goTo(number, "replaceState"));
+}
+
+function editInstruction() {
+  intend(async () => {
+    if (view.number === null) await (table.current === null ? goToNeighbour(1) : goTo(table.current));
+  });
+  view.typing.start(byId("instruction"));
+}
+
+/** Undoes or redoes, and shows the episode that this changed. */
+function travel(direction) {
+  const number = edits[direction]();
+  if (number !== undefined && view.number !== null) goTo(number);
+}
+
 function describe(now) {
-  edits.dataset ??= now.id;
-  if (edits.dataset !== now.id) location.replace(location.pathname); // another one has this port now
-  if (now.problem || byId("problem").textContent === dataset?.problem) showProblem(now.problem);
   dataset = now;
   document.title = `${now.name}: robodata review`;
   byId("dataset").textContent = now.name;
   byId("measure").hidden = !now.is_stale;
-  const code = (text) => element("code", {}, text);
-  const builder = now.watch ? "Dagster's sensor" : code(`robodata build ${now.name}`);
-  const saved = ["Saved in ", code(now.edits_file), ", which ", builder, " applies"];
-  byId("saved").replaceChildren(...(now.shows.edited ? saved : []));
+  const frozen = now.is_editable ? "" : "\nUntil that is mended, the page shows the edits as it last read them, and saves none.";
+  showProblem("build", now.problem && `A build would stop: ${now.problem}${frozen}`);
+  const outdated = "The dataset's settings have changed. Press Measure again to see what a build would do now.";
+  showProblem("settings", now.has_new_settings ? outdated : "");
   table.describe(now);
+  drawSaving();
 }
 
-function onSaved({ dataset, episode }, goesThere) {
-  describe(dataset);
-  table.update(episode.row);
-  view.update(episode);
-  if (goesThere && view.number !== null) location.hash = episode.row.episode;
+function drawSaving() {
+  if (!dataset) return;
+  const code = (text) => element("code", {}, text);
+  const builder = dataset.watch ? "Dagster's sensor" : code(`robodata build ${dataset.name}`);
+  const saved = dataset.shows.edited ? ["Saved in ", code(dataset.edits_file), ", which ", builder, " applies"] : [];
+  const typed = view.typing.hasUnsavedText ? "Unsaved text: Enter saves it, and Esc discards it" : "";
+  const unsaved = edits.unsaved.length ? counted(edits.unsaved.length, "unsaved edit") : typed;
+  byId("saved").replaceChildren(...(unsaved ? [unsaved] : saved));
+  byId("saved").className = unsaved ? "unsaved" : "quiet";
+  byId("undo").ariaDisabled = !edits.done.length;
+  byId("redo").ariaDisabled = !edits.undone.length;
+}
+
+function drawEdits() {
+  table.draw();
+  view.draw();
+}
+
+function onSaved(answer) {
+  const hasOtherNews = answer.edits_before !== dataset.edits || answer.dataset.measured !== dataset.measured;
+  if (hasOtherNews) inTurn(refresh);
+  else describe(answer.dataset);
+  table.update(answer.episode.row);
+  view.update(answer.episode);
 }
 
 /** Takes everything from the server again, but keeps the place in the table and in the episode. */
 async function refresh() {
-  const before = dataset;
-  describe(await get("dataset"));
-  const isRemeasured = before?.measured !== dataset.measured;
-  await table.load(isRemeasured ? numberInAddress() : null);
-  if (isRemeasured) await (opening = followAddress());
-  else if (view.number !== null) view.update(await get(`episodes/${view.number}`));
+  const now = await get("dataset");
+  const isRemeasured = dataset?.measured !== now.measured;
+  describe(now);
+  await table.refresh(isRemeasured ? (view.number ?? numberInAddress()) : null);
+  await view.refresh(isRemeasured);
 }
 
 async function poll() {
   try {
-    if (document.hidden || edits.isSaving) return;
-    const before = dataset;
-    const now = await get("dataset");
-    if (byId("problem").textContent.endsWith(UNREACHABLE)) showProblem("");
-    // An answer that a save overtook is out of date.
-    if (dataset === before && !edits.isSaving && JSON.stringify(now) !== JSON.stringify(before)) await refresh();
+    if (document.hidden || isBusy()) return;
+    const hasChanged = async () => JSON.stringify(await get("dataset")) !== JSON.stringify(dataset);
+    if (await inTurn(hasChanged)) await inTurn(refresh);
   } finally {
     setTimeout(poll, POLL_EVERY);
   }
 }
 
-async function followAddress() {
-  const number = numberInAddress();
-  if (number !== null) table.select(number);
-  await view.open(number);
-  if (number === numberInAddress()) table.select(number ?? table.current); // its layout has changed
-}
-
-async function goToNeighbour(direction) {
-  const number = await table.neighbour(direction);
-  if (number === undefined) return;
-  table.select(number);
-  location.replace(`#${number}`);
-}
-
 async function measure() {
-  Object.assign(byId("measure"), { disabled: true, textContent: "Measuring…" });
+  if (!dataset.is_stale && !edits.unsaved.length) return; // it was clicked twice
+  byId("measure").textContent = "Measuring…";
   try {
-    await post("measure");
-    await refresh();
+    await inTurn(() => post("measure"));
+    await inTurn(refresh);
   } finally {
-    Object.assign(byId("measure"), { disabled: false, textContent: "Measure again" });
+    byId("measure").textContent = "Measure again";
   }
 }
 
@@ -90,65 +123,52 @@ function move(direction, { shiftKey }) {
   player.seek(player.step + direction * (shiftKey ? Math.max(Math.round(player.fps), 1) : 1));
 }
 
-const KEYS = {
-  arrowdown: () => goToNeighbour(1),
-  arrowup: () => goToNeighbour(-1),
-  j: () => goToNeighbour(1),
-  k: () => goToNeighbour(-1),
-  z: ({ shiftKey }) => (shiftKey ? edits.redo() : edits.undo()),
-  "/": () => byId("search").select(),
+const onEpisode = (action) => (event) => view.whenShown(() => action(event));
+
+listenToKeys({
+  arrowdown: queued(() => goToNeighbour(1)),
+  arrowup: queued(() => goToNeighbour(-1)),
+  j: queued(() => goToNeighbour(1)),
+  k: queued(() => goToNeighbour(-1)),
+  z: ({ shiftKey }) => intend(() => travel(shiftKey ? "redo" : "undo")),
+  escape: queued(() => goTo(null)),
+  arrowright: onEpisode((event) => move(1, event)),
+  arrowleft: onEpisode((event) => move(-1, event)),
+  home: onEpisode(() => view.player.seek(0)),
+  end: onEpisode(() => view.player.seek(Infinity)),
+  " ": onEpisode(() => view.player.toggle()),
+  f: onEpisode(() => view.nextFlag()),
+  "+": onEpisode(() => view.timeline.zoom(0.5)),
+  "=": onEpisode(() => view.timeline.zoom(0.5)),
+  "-": onEpisode(() => view.timeline.zoom(2)),
+  d: onEpisode(() => view.toggleDrop()),
+  i: onEpisode(() => view.keepFromCursor()),
+  o: onEpisode(() => view.keepToCursor()),
+  // These decide what the next key means, so they move the cursor at once.
+  e: editInstruction,
+  "/": () => table.startSearch(),
   "?": () => byId("keys").togglePopover(),
-  escape: () => (location.hash = ""),
-};
+});
+byId("undo").onclick = queued(() => travel("undo"));
+byId("redo").onclick = queued(() => travel("redo"));
+byId("close").onclick = queued(() => goTo(null));
+byId("measure").onclick = queued(measure);
+byId("editor").oninput = drawSaving;
 
-// These wait until the episode that was asked for is shown.
-const EPISODE_KEYS = {
-  arrowright: (event) => move(1, event),
-  arrowleft: (event) => move(-1, event),
-  home: () => view.player.seek(0),
-  end: () => view.player.seek(Infinity),
-  " ": () => view.player.toggle(),
-  f: () => view.nextFlag(),
-  "+": () => view.timeline.zoom(0.5),
-  "=": () => view.timeline.zoom(0.5),
-  "-": () => view.timeline.zoom(2),
-  e: () => byId("instruction").select(),
-  d: ({ repeat }) => repeat || view.toggleDrop(),
-  i: () => view.keepFromCursor(),
-  o: () => view.keepToCursor(),
-};
+const report = (error) => error && !(error instanceof Unreachable) && showFailure(error.message);
+addEventListener("error", ({ error }) => report(error));
+addEventListener("unhandledrejection", ({ reason }) => report(reason));
+addEventListener("popstate", followAddress);
+addEventListener("beforeunload", (event) => {
+  if (edits.unsaved.length || view.typing.hasUnsavedText || isBusy()) event.preventDefault();
+});
+server.addEventListener("return", () => view.reloadPictures());
 
-function onKey(event) {
-  const { target } = event;
-  const key = event.key.toLowerCase();
-  if (event.isComposing || (key === "escape" && byId("keys").matches(":popover-open"))) return;
-  if (target.matches("input:not([type=checkbox])")) {
-    if (key === "escape" && target.id !== "search") target.value = target.dataset.onFocus;
-    if (key === "escape" || key === "enter") target.blur();
-    if (key === "escape" && view.number !== null) view.draw();
-    return;
-  }
-  const isControlKey = key === " " || (target.matches("select") && key.startsWith("arrow"));
-  if (isControlKey && target.matches("button, input, select")) return;
-  if (event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
-  const number = numberInAddress();
-  if (!(key in KEYS || (key in EPISODE_KEYS && number !== null))) return;
-  event.preventDefault();
-  if (key in KEYS) KEYS[key](event);
-  else opening.then(() => view.number === number && EPISODE_KEYS[key](event));
-}
-
-addEventListener("keydown", onKey);
-addEventListener("focusin", ({ target }) => (target.dataset.onFocus = target.value));
-// After a click, Space should play, and not press that control again.
-addEventListener("click", ({ target, detail }) => detail && target.closest("button, [type=checkbox]")?.blur());
-addEventListener("change", ({ target }) => target.matches("select") && target.blur());
-addEventListener("hashchange", () => (opening = followAddress()));
-addEventListener("error", ({ error }) => error && showProblem(error.message));
-addEventListener("unhandledrejection", ({ reason }) => showProblem(reason.message ?? UNREACHABLE));
-byId("close").onclick = KEYS.escape;
-byId("measure").onclick = measure;
-
-setTimeout(poll, POLL_EVERY);
-await refresh();
-loadPlotly();
+intend(async () => {
+  await inTurn(refresh);
+  shareAddress(dataset.id);
+  edits.resume(dataset.id);
+  setTimeout(poll, POLL_EVERY);
+  loadPlotly();
+});
+followAddress();

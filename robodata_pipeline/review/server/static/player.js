@@ -20,7 +20,6 @@ export class Player {
 
   constructor(onShow) {
     this.#onShow = onShow;
-    byId("play").onclick = () => this.toggle();
     new ResizeObserver(() => this.#arrange()).observe(byId("cameras"));
   }
 
@@ -29,7 +28,7 @@ export class Player {
   }
 
   /** `recording` has `episode`, `steps`, `fps` and `cameras`. Null closes it. */
-  open(recording) {
+  open(recording, step = 0) {
     this.#stop();
     this.#frames?.close();
     this.#recording = recording;
@@ -40,7 +39,7 @@ export class Player {
     );
     byId("cameras").replaceChildren(...figures);
     this.#arrange();
-    this.seek(0);
+    this.seek(step);
   }
 
   /** Seeks wait in line, and all but the last are skipped, so that scrubbing piles up no work. */
@@ -51,7 +50,8 @@ export class Player {
     const wanted = (this.step = clamp(step, 0, this.#recording.steps - 1));
     const show = async () => {
       if (turn !== this.#turn) return;
-      const pictures = await frames.at(wanted);
+      // The cursor moves even without its pictures, since I and O go by it.
+      const pictures = await frames.at(wanted).catch((error) => reportError(error) ?? Array(frames.cameras).fill(null));
       if (this.#recording && frames === this.#frames && !this.#isPlaying) this.#show(wanted, pictures);
     };
     this.#seeking = this.#seeking.then(show).catch(reportError);

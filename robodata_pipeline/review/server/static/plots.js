@@ -1,7 +1,8 @@
 // The plots of state and action, and their legends. Plotly gets numbers only: it would read a
 // dimension's name as markup.
 
-import { byId, element, get, latestOnly } from "./dom.js";
+import { byId, element, redraw } from "./dom.js";
+import { Unreachable, base, get } from "./server.js";
 
 const FEATURES = { state: "State", action: "Action" };
 const COLOURS = ["#4269d0", "#e8890c", "#e5484d", "#12a594", "#3ca951", "#e668b3", "#a463f2", "#52a9f0", "#9c6b4e", "#8b8fa3"];
@@ -13,8 +14,12 @@ const VALUES_EVERY = 120; // milliseconds; no one reads faster
 let library;
 /** It is large, so the table does not wait for it. */
 export function loadPlotly() {
-  library ??= new Promise((onload, onerror) => {
-    document.head.append(element("script", { src: "plotly/plotly.min.js", onload, onerror }));
+  library ??= new Promise((onload, reject) => {
+    const onerror = () => {
+      library = null; // so that the next plot asks again
+      reject(new Unreachable());
+    };
+    document.head.append(element("script", { src: `${base}plotly/plotly.min.js`, onload, onerror }));
   });
   return library;
 }
@@ -33,7 +38,7 @@ export class Plots {
   #chosen = new Set(); // of "feature dimension"; it outlasts the episode. Empty shows all.
   #step = 0;
   #timer = null;
-  #get = latestOnly(async (...given) => (await Promise.all([get(...given), loadPlotly()]))[0]);
+  #loads = 0; // counted, so that a late answer to an earlier one is ignored
 
   constructor() {
     byId("scaled").onchange = () => this.#draw();
@@ -42,8 +47,9 @@ export class Plots {
 
   async load(episode, [start, stop], packed) {
     byId("charts").ariaBusy = true;
-    const series = await this.#get(`episodes/${episode}/series`, { start, stop, packed });
-    if (!series) return;
+    const load = ++this.#loads;
+    const [series] = await Promise.all([get(`episodes/${episode}/series`, { start, stop, packed }), loadPlotly()]);
+    if (load !== this.#loads) return;
     byId("charts").ariaBusy = false;
     const names = (one) => JSON.stringify(Object.keys(FEATURES).map((feature) => one[feature].names));
     if (this.#series && names(this.#series) !== names(series)) this.#chosen.clear();
@@ -167,7 +173,7 @@ export class Plots {
       return element("button", properties, swatch, element("span", {}, label), element("data"));
     });
     const all = element("button", { hidden: !this.#chosen.size, onclick: () => this.focus(null) }, "Show all");
-    byId(`${feature}-legend`).replaceChildren(element("h3", {}, heading, all), ...lines);
+    redraw(byId(`${feature}-legend`), [element("h3", {}, heading, all), ...lines]);
   }
 
   #drawValues() {

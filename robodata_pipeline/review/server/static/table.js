@@ -1,6 +1,8 @@
 // The table of episodes. The server sorts and filters, and sends one page at a time.
 
-import { badge, byId, count, element, get, latestOnly, spaced } from "./dom.js";
+import { badge, byId, count, element, redraw, spaced } from "./dom.js";
+import { intend, queued } from "./intents.js";
+import { get, inTurn } from "./server.js";
 
 const PAGE = 100;
 const SHOWS = { all: "All", flagged: "Flagged", edited: "Edited", bad: "Bad", left_out: "Left out" };
@@ -23,12 +25,14 @@ const MEASURES = {
 };
 const FRACTIONS = new Set(["jerk", "jump"]);
 
-export const isLeftOut = (row) => row.edit.drop || !["train", "validation"].includes(row.status);
+const isLeftOut = (row) => row.edit.drop || !["train", "validation"].includes(row.status);
 
 /** Its status and its edits. */
-export function statusBadges({ status, edit }) {
+export function statusBadges({ status, edit, problem, unsaved }) {
   const isShown = status !== "train" && !(status === "dropped" && edit.drop);
   return [
+    unsaved.length && badge("unsaved", "unsaved"),
+    problem && badge("stops the build", "bad"),
     isShown && badge(status, status === "bad" ? "bad" : ""),
     edit.drop && badge("dropped", "edit"),
     edit.keep && badge("trimmed", "edit"),
@@ -36,18 +40,41 @@ export function statusBadges({ status, edit }) {
   ].filter(Boolean);
 }
 
+/** Makes a click handler for a link to an episode, which leaves Ctrl+click and the like to the browser. */
+export const opensEpisode = (open) => (event) => {
+  if (event.target.href && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
+  event.preventDefault();
+  intend(open);
+};
+
 export class Table {
   current = null; // the episode that is open, or was last
   #query = { show: "all", kind: "", search: "", sort: "score", descending: true, offset: 0 };
   #page = { total: 0, offset: 0, rows: [] };
   #dataset;
-  #get = latestOnly(get);
+  #loading = null; // a promise of the page for the latest query
+  #edits;
+  #goTo;
 
-  constructor() {
-    byId("search").oninput = ({ target }) => this.#filter({ search: target.value });
-    byId("kind").onchange = ({ target }) => this.#filter({ kind: target.value });
-    byId("earlier").onclick = () => this.#turn(-1);
-    byId("later").onclick = () => this.#turn(1);
+  constructor(edits, goTo) {
+    this.#edits = edits;
+    this.#goTo = goTo;
+    const search = byId("search");
+    const filterBy = (name, value) => intend(() => this.#filter({ [name]: value }));
+    search.oninput = () => filterBy("search", search.value);
+    search.onkeydown = (event) => {
+      if (event.isComposing || event.keyCode === 229 || !["Enter", "Escape"].includes(event.key)) return;
+      if (event.key === "Escape" && search.value) filterBy("search", (search.value = ""));
+      search.blur();
+    };
+    byId("kind").onchange = ({ target }) => filterBy("kind", target.value);
+    byId("earlier").onclick = queued(() => this.#turn(-1));
+    byId("later").onclick = queued(() => this.#turn(1));
+  }
+
+  startSearch() {
+    byId("search").focus();
+    byId("search").select();
   }
 
   /** Takes the dataset's counts and columns. */
@@ -57,26 +84,24 @@ export class Table {
     const kinds = Object.entries(dataset.kinds).map(
       ([kind, episodes]) => new Option(`${spaced(kind)} (${count(episodes)})`, kind),
     );
-    byId("kind").replaceChildren(new Option("Any flag", ""), ...kinds);
-    byId("kind").value = this.#query.kind;
-    this.#drawShows();
+    redraw(byId("kind"), [new Option("Any flag", ""), ...kinds]);
+    this.#drawFilters();
   }
 
-  /** With `around`, the page that holds that episode, if any does. */
-  async load(around = null) {
-    const page = await this.#get("episodes", { ...this.#query, limit: PAGE, around: around ?? "" });
-    if (!page) return;
+  /** Asks for the rows, with `around` those of that episode's page. The caller has the server's turn. */
+  async refresh(around = null) {
+    const query = this.#query;
+    const page = await get("episodes", { ...query, limit: PAGE, around: around ?? "" });
+    if (query !== this.#query) return;
     this.#page = page;
-    this.#query.offset = page.offset;
-    this.#draw();
+    query.offset = page.offset;
+    this.draw();
   }
 
-  /** Redraws one row where it is, so that an edit moves nothing under the user's hands. */
+  /** Takes one row, which stays where it is, so that an edit moves nothing under the user's hands. */
   update(row) {
     const at = this.#indexOf(row.episode);
-    if (at < 0) return;
-    this.#page.rows[at] = row;
-    byId("rows").children[at].replaceWith(this.#row(row));
+    if (at >= 0) this.#page.rows[at] = row;
   }
 
   select(number) {
@@ -89,12 +114,21 @@ export class Table {
 
   /** The number of the episode after the current one (1) or before it (-1), on whichever page. */
   async neighbour(direction) {
+    await this.#loading;
+    const { rows, offset, total } = this.#page;
     const at = this.#indexOf(this.current);
-    if (at < 0) return this.#page.rows[0]?.episode;
-    if (this.#page.rows[at + direction]) return this.#page.rows[at + direction].episode;
-    const position = this.#page.offset + at + direction;
-    if (position < 0 || position >= this.#page.total) return undefined;
+    if (at < 0) return rows[0]?.episode;
+    if (rows[at + direction]) return rows[at + direction].episode;
+    if (offset + at + direction < 0 || offset + at + direction >= total) return undefined;
+    if (direction > 0) {
+      // Edits may have taken rows out of the filter, so that those which come next have moved up.
+      await inTurn(() => this.refresh());
+      const seen = new Set(rows.map((row) => row.episode));
+      const next = this.#page.rows[this.#page.rows.findLastIndex((row) => seen.has(row.episode)) + 1];
+      if (next) return next.episode;
+    }
     await this.#turn(direction);
+    await this.#loading;
     return this.#page.rows.at(direction > 0 ? 0 : -1)?.episode;
   }
 
@@ -102,54 +136,64 @@ export class Table {
     return this.#page.rows.findIndex((row) => row.episode === number);
   }
 
-  #turn(direction) {
-    return this.#filter({ offset: this.#page.offset + direction * PAGE });
+  async #turn(direction) {
+    await this.#loading;
+    const offset = this.#page.offset + direction * PAGE;
+    if (offset >= 0 && offset < this.#page.total) this.#filter({ offset });
   }
 
-  async #filter(changes) {
-    Object.assign(this.#query, { offset: 0 }, changes);
-    this.#drawShows();
-    await this.load();
-    byId("scroller").scrollTop = 0;
+  #sortBy(sort) {
+    const descending = sort === this.#query.sort ? !this.#query.descending : sort === "score" || sort in MEASURES;
+    this.#filter({ sort, descending });
   }
 
-  #drawShows() {
+  /** Starts loading other rows. A query that the user has changed again by its turn is skipped. */
+  #filter(changes) {
+    const query = (this.#query = { ...this.#query, offset: 0, ...changes });
+    this.#drawFilters();
+    this.#loading = inTurn(async () => {
+      if (query === this.#query) await this.refresh();
+      byId("scroller").scrollTop = 0;
+    }).catch(reportError);
+  }
+
+  #drawFilters() {
+    byId("kind").value = this.#query.kind;
     const buttons = Object.entries(SHOWS).map(([show, label]) =>
       element(
         "button",
-        { ariaPressed: show === this.#query.show, onclick: () => this.#filter({ show }) },
+        { ariaPressed: show === this.#query.show, onclick: queued(() => this.#filter({ show })) },
         label,
         element("span", { className: "quiet" }, count(this.#dataset.shows[show])),
       ),
     );
-    byId("shows").replaceChildren(...buttons);
+    redraw(byId("shows"), buttons);
   }
 
   get #measures() {
     return Object.keys(MEASURES).filter((key) => this.#dataset.measures.includes(key));
   }
 
-  #draw() {
+  draw() {
     const { total, offset, rows } = this.#page;
-    byId("columns").replaceChildren(
+    redraw(byId("columns"), [
       this.#heading("episode", "Episode"),
       ...(this.#dataset.has_names ? [this.#heading("name", "Name")] : []),
       this.#heading("score", "Findings", "Worst first"),
       this.#heading("instruction", "Instruction"),
       ...this.#measures.map((key) => this.#heading(key, ...MEASURES[key])),
-    );
-    byId("rows").replaceChildren(...rows.map((row) => this.#row(row)));
+    ]);
+    redraw(byId("rows"), rows.map((row) => this.#row(this.#edits.applyTo(row))));
     byId("no-rows").hidden = total > 0;
     const last = offset + rows.length;
     byId("range").textContent = `${count(Math.min(offset + 1, last))}–${count(last)} of ${count(total)}`;
-    byId("earlier").disabled = offset === 0;
-    byId("later").disabled = last >= total;
+    byId("earlier").ariaDisabled = offset === 0;
+    byId("later").ariaDisabled = last >= total;
   }
 
   #heading(key, label, title = "") {
     const isSorted = key === this.#query.sort;
-    const descending = isSorted ? !this.#query.descending : key === "score" || key in MEASURES;
-    const onclick = () => this.#filter({ sort: key, descending });
+    const onclick = queued(() => this.#sortBy(key));
     const order = this.#query.descending ? "descending" : "ascending";
     return element(
       "th",
@@ -161,7 +205,9 @@ export class Table {
   #row(row) {
     const kinds = [...new Set(row.flags.map((flag) => flag.kind))];
     const isBad = row.status === "bad"; // it has no measures, so its reason gets their room
-    const words = isBad ? row.reason : (row.edit.instruction ?? row.instruction) || row.reason;
+    const isAsPacked = !isLeftOut(row) && !row.problem && !row.unsaved.length;
+    const instruction = isAsPacked ? row.instruction : (row.edit.instruction ?? row.instruction);
+    const words = isBad ? row.reason : instruction || row.reason;
     const cell = (className, title, ...content) => element("td", { className, title }, ...content);
     const measure = (key) => {
       const standsOut = MEASURES[key][2].some((kind) => kinds.includes(kind));
@@ -174,13 +220,13 @@ export class Table {
       {
         className: isLeftOut(row) ? "out" : "",
         ariaCurrent: row.episode === this.current ? "true" : null,
-        onclick: (event) => event.target.href ?? (location.hash = row.episode),
+        onclick: opensEpisode(() => this.#goTo(row.episode)),
       },
       cell("episode", row.name, element("a", { href: `#${row.episode}` }, row.episode)),
       ...(this.#dataset.has_names ? [cell("name", row.name, row.name)] : []),
       cell(
         "score",
-        row.reason || row.flags.map((flag) => flag.message).join("\n"),
+        row.problem || row.reason || row.flags.map((flag) => flag.message).join("\n"),
         ...statusBadges(row),
         ...kinds.map((kind) => badge(spaced(kind), "flag")),
       ),

@@ -10,11 +10,12 @@ export class Timeline {
   #steps = 1;
   #step = 0;
   #keep = [0, 1];
+  #dragged = null; // the `end` of the kept range that is being dragged, 0 or 1, and its `step`
   #stretches = [];
   #width = 0;
   #on;
 
-  /** `on` has `seek(step)`, `keep(start, stop)` and `view()`. */
+  /** `on` has `intent(action)`, `seek(step)`, `keep(end, step)` and `view()`. */
   constructor(on) {
     this.#on = on;
     const timeline = byId("timeline");
@@ -22,10 +23,8 @@ export class Timeline {
     timeline.onwheel = (event) => {
       if (!event.ctrlKey) return; // a pinch counts as this too
       event.preventDefault();
-      this.zoom(Math.exp(clamp(event.deltaY, -50, 50) / 100), Math.round(this.#stepAt(event)));
+      on.intent(() => this.zoom(Math.exp(clamp(event.deltaY, -50, 50) / 100), Math.round(this.#stepAt(event))));
     };
-    byId("zoom-in").onclick = () => this.zoom(0.5);
-    byId("zoom-out").onclick = () => this.zoom(2);
     new ResizeObserver(([{ contentRect }]) => {
       this.#width = contentRect.width;
       this.#drawCursor();
@@ -35,6 +34,7 @@ export class Timeline {
   open(steps) {
     this.#steps = steps;
     this.#step = 0;
+    this.#dragged = null;
     byId("timeline").ariaValueMax = steps - 1;
     this.#setView(0, steps);
   }
@@ -67,8 +67,8 @@ export class Timeline {
   #setView(start, span) {
     start = clamp(start, 0, this.#steps - span);
     this.view = [start, start + span];
-    byId("zoom-out").disabled = span === this.#steps;
-    byId("zoom-in").disabled = span <= FEWEST_STEPS_SHOWN;
+    byId("zoom-out").ariaDisabled = span === this.#steps;
+    byId("zoom-in").ariaDisabled = span <= FEWEST_STEPS_SHOWN;
     this.#draw();
     this.#on.view();
   }
@@ -86,27 +86,33 @@ export class Timeline {
   #drag(pressed) {
     const timeline = byId("timeline");
     const end = ["start-handle", "stop-handle"].indexOf(pressed.target.id);
-    const before = String(this.#keep);
     const move = (event) => {
       const step = this.#stepAt(event);
       if (end < 0) return this.#on.seek(Math.min(Math.floor(step), this.view[1] - 1));
+      if (!this.#dragged) return; // another episode has been opened since
       const [least, most] = end ? [this.#keep[0] + 1, this.#steps] : [0, this.#keep[1] - 1];
-      this.#keep[end] = clamp(Math.round(step), least, most);
+      this.#dragged.step = clamp(Math.round(step), least, most);
       this.#draw();
-      this.#on.seek(this.#keep[end] - end);
+      this.#on.seek(this.#dragged.step - end);
+    };
+    const release = () => {
+      const dragged = this.#dragged;
+      this.#dragged = null;
+      if (dragged && dragged.step !== this.#keep[end]) this.#on.keep(end, dragged.step);
     };
     timeline.setPointerCapture(pressed.pointerId);
-    timeline.onpointermove = move;
+    timeline.onpointermove = (event) => this.#on.intent(() => move(event));
     timeline.onlostpointercapture = () => {
       timeline.onpointermove = null;
-      if (String(this.#keep) !== before) this.#on.keep(...this.#keep);
+      this.#on.intent(release);
     };
-    if (end < 0) move(pressed);
+    this.#on.intent(() => (end < 0 ? move(pressed) : (this.#dragged = { end, step: this.#keep[end] })));
   }
 
   #draw() {
     const title = "Outside the range that the edit keeps";
-    const edited = [[0, this.#keep[0]], [this.#keep[1], this.#steps]].map(
+    const keep = this.#dragged ? this.#keep.with(this.#dragged.end, this.#dragged.step) : this.#keep;
+    const edited = [[0, keep[0]], [keep[1], this.#steps]].map(
       ([start, stop]) => ({ start, stop, kind: "edited", title }),
     );
     const shown = [...this.#stretches, ...edited].filter(
@@ -120,7 +126,7 @@ export class Timeline {
     });
     byId("stretches").replaceChildren(...bands);
     for (const [end, id] of ["start-handle", "stop-handle"].entries()) {
-      const share = this.#share(this.#keep[end]);
+      const share = this.#share(keep[end]);
       byId(id).hidden = share < 0 || share > 1;
       byId(id).style.left = `${100 * share}%`;
     }

@@ -1,0 +1,75 @@
+"""Reads the episodes of a measured dataset on demand, and runs their edits and transforms."""
+
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import Protocol
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.edits import Edit
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.edits import EpisodeEdits
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.reader import EpisodeReader
+from robodata_pipeline.ingest.transforming import transform_episode
+from robodata_pipeline.review.rows import Row
+from robodata_pipeline.review.server.left_out import read_left_out
+from robodata_pipeline.review.server.recording import Recording
+
+_EPISODES_KEPT = 8
+
+
+class Measured(Protocol):
+    """A dataset as `pipeline.reviewing` has measured it."""
+
+    @property
+    def rows(self) -> list[Row]: ...
+    @property
+    def config(self) -> DatasetConfig: ...
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def catalog(self) -> Catalog | None: ...
+    @property
+    def cache(self) -> Cache: ...
+
+
+class Recordings:
+    """A dataset's episodes by number, of which the last few stay in memory."""
+
+    def __init__(self, measured: Measured, scratch: Path) -> None:
+        self._config, self._source, self._scratch = measured.config, measured.plan.source, scratch
+        self.refs = {ref.number: ref for ref in self._source.episodes}
+        recorded = measured.catalog.recorded if measured.catalog else []
+        self.accepted = {accepted.planned.episode.number: accepted for accepted in recorded}
+        self._reader = EpisodeReader.of(measured.cache, self._source)
+        self.read = lru_cache(_EPISODES_KEPT)(self._read)
+        self.packed = lru_cache(_EPISODES_KEPT)(self._transform)
+        # Users' readers and transforms never run beside themselves in a build, so not here either.
+        self._one_at_a_time = threading.RLock()
+
+    def check_fits(self, number: int, edits: EpisodeEdits) -> None:
+        """Raises what a build would raise if the episode's `keep` reaches past its end."""
+        accepted = self.accepted.get(number) or self._readable(number).accepted
+        edits.check_fits(self.refs[number], accepted.info)
+
+    def _read(self, number: int) -> Recording | None:
+        """Reads an episode as it was recorded. Gives None if its steps cannot be read."""
+        if accepted := self.accepted.get(number):
+            return Recording.read(self._reader, accepted)
+        with self._one_at_a_time:
+            return read_left_out(self._config, self._source, self.refs[number], self._scratch)
+
+    def _readable(self, number: int) -> Recording:
+        if not (recording := self.read(number)):
+            raise RobodataError(f"episode {number} cannot be read. Press Measure again.")
+        return recording
+
+    def _transform(self, number: int, edit: Edit) -> Episode | None:
+        """Gives what a build would pack if the edit did not drop it; None if a transform does."""
+        recorded, kept = self._readable(number).episode, edit.model_copy(update={"drop": False})
+        with self._one_at_a_time:
+            return transform_episode(self._config, kept, recorded)
