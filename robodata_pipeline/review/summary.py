@@ -66,20 +66,20 @@ def summary_lines(
     episodes = f"{len(catalog.episodes):,} with {counted(count_steps(catalog.episodes), 'step')}"
     if manifest.trimmed_steps:
         episodes += f", {counted(manifest.trimmed_steps, 'step')} trimmed"
-    if at_start := sum(episode.info.trimmed_start for episode in catalog.episodes):
-        episodes += f", {at_start:,} of them at the start"
     if catalog.skipped:
         episodes += f", {len(catalog.skipped):,} skipped"
     if catalog.failed:
         episodes += f", {len(catalog.failed):,} failed and left out"
     if catalog.dropped:
         episodes += f", {len(catalog.dropped):,} dropped"
+    at_start = sum(episode.info.trimmed_start for episode in catalog.episodes)
     size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
     shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:
         shards += f" + {manifest.validation.samples:,} for validation"
     return [
         ("episodes", episodes, episodes_work(catalog)),
+        *([("", f"{at_start:,} trimmed before all topics had begun", "")] if at_start else []),
         *(("", age_of(*one), "") for one in manifest.largest_ages.items()),
         *(("", removal(one), "") for one in catalog.curation.removed),
         (

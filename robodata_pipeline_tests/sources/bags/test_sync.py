@@ -174,7 +174,8 @@ def test_a_late_topic_cuts_the_start(workspace, record, build, late, begins, mov
 def test_the_summary_counts_the_cut(workspace, record):
     record(still_arm(20), commands(range(500, 2000, 100)))
     workspace.configure()
-    assert "5 steps trimmed, 5 of them at the start" in workspace.robodata("build")
+    printed = workspace.robodata("build")
+    assert "5 steps trimmed" in printed and "5 trimmed before all topics had begun" in printed
 
 
 @pytest.mark.parametrize(("moves", "stops"), [(0, True), (4000, False)])
