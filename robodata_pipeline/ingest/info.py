@@ -42,7 +42,7 @@ class EpisodeInfo(NamedTuple):
 def repeats_state(state: NDArray[Any], action: NDArray[Any]) -> bool:
     """Tells whether most of the action's dimensions that vary are copies of some of the state's."""
     # One of the two may have been stored with fewer digits.
-    state, action = state.T.astype(np.float32), action.T.astype(np.float32)
+    state, action = state.T.astype(np.float32, "C"), action.T.astype(np.float32, "C")
     varying = action[action.min(axis=1) < action.max(axis=1)]
     measured = {values.tobytes() for values in state}
     return 2 * sum(values.tobytes() in measured for values in varying) > len(varying)
