@@ -187,6 +187,20 @@ def pin(name: str, config: Path | None) -> None:
 
 @main.command()
 @click.argument("name")
+@click.option("--remove-lost", is_flag=True, help="Take out choices whose recording is lost.")
+@click.option("--as-written", is_flag=True, help="Accept all choices for what they name today.")
+@config_option
+def relock(name: str, remove_lost: bool, as_written: bool, config: Path | None) -> None:
+    """Have edits and chosen episodes follow their recordings after renumbering."""
+    from robodata_pipeline.cli import upkeep
+
+    if remove_lost and as_written:
+        raise click.UsageError("--as-written removes nothing. Give one of the two options.")
+    upkeep.relock(_config_file(config), name, remove_lost, as_written)
+
+
+@main.command()
+@click.argument("name")
 @click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
 @click.option("--flagged", is_flag=True, help="Only the flagged episodes, worst first.")
 @config_option

@@ -1,5 +1,6 @@
-"""`robodata verify`, `report` and `gc`."""
+"""`robodata verify`, `pin`, `relock` and `gc`."""
 
+import json
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
 from robodata_pipeline.pipeline.gc import delete_garbage, find_garbage, freed_by, left_alone
 from robodata_pipeline.pipeline.pin import pin_statistics
+from robodata_pipeline.pipeline.relock import relock_choices
 from robodata_pipeline.pipeline.verify import verify
 
 MOST_LISTED = 50
@@ -45,6 +47,22 @@ def pin(config_file: Path, name: str) -> None:
     say(f"The next build {'keeps the shards' if is_packed else 'packs every shard with them'}.")
     if project.dataset(name).shuffle != "groups":
         say("Set `shuffle: groups` too, so that new episodes leave the old shards as they are.")
+
+
+def relock(config_file: Path, name: str, remove_lost: bool, as_written: bool) -> None:
+    project = load_project(config_file)
+    strays = relock_choices(
+        project, name, TerminalProgress(name), remove_lost=remove_lost, as_written=as_written
+    )
+    for stray in strays:
+        edit = stray.choice.edit.record()
+        removed = f" {json.dumps(edit, ensure_ascii=False)}" if edit else ""
+        say(f"  {stray}" if stray.now else f"  {stray}. Removed{removed}")
+    lost = sum(not stray.now for stray in strays)
+    say(
+        f"{name}: rewrote {counted(len(strays) - lost, 'choice')}, removed {lost:,}, and renewed "
+        f"{short(project.lock_file(name).path)}. Next: robodata build {name}"
+    )
 
 
 def collect_garbage(config_file: Path, agreed: bool) -> None:

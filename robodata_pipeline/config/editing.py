@@ -5,6 +5,8 @@ import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -56,28 +58,24 @@ def append_entry(file: Path, name: str, lines: Sequence[str]) -> None:
 
 def set_in_entry(file: Path, name: str, keys: Sequence[str], path: str) -> None:
     """Has one entry name a file, under these nested keys."""
+    rewrite(file, lambda content: with_setting(content, file, name, keys, scalar(path)))
 
-    def change(content: bytes) -> bytes:
-        before = parse_project(content, file)
-        place = ["datasets", scalar(name), *keys]
-        with suppress(RobodataError, yaml.YAMLError):
-            changed = spliced(content, lambda text: with_key(text, place, scalar(path), 3))
-            after = parse_project(changed, file)
-            wanted = _dumped(before)
-            inner = wanted[name]
-            for key in keys[:-1]:
-                inner = inner[key]
-            inner[keys[-1]] = str((file.parent / path).resolve())
-            if wanted == _dumped(after):
-                return changed
-        raise RobodataError(
-            f"cannot edit {file} as it is written. "
-            f"Set {name}'s `{'.'.join(keys)}` to {scalar(path)}. "
-            f"If it shares `{keys[0]}` with another entry through an anchor, first give it a whole "
-            "copy of its own."
-        )
 
-    rewrite(file, change)
+def with_setting(content: bytes, file: Path, name: str, keys: Sequence[str], value: str) -> bytes:
+    """datasets.yaml with one entry's nested keys set to `value`, which is one line of YAML."""
+    before, place = parse_project(content, file), ["datasets", scalar(name), *keys]
+    with suppress(RobodataError, yaml.YAMLError, KeyError):
+        changed = spliced(content, lambda text: with_key(text, place, value, 3))
+        old, new = _dumped(before), _dumped(parse_project(changed, file))
+        for settings in (old, new):
+            del reduce(getitem, [name, *keys[:-1]], settings)[keys[-1]]
+        if old == new:
+            return changed
+    raise RobodataError(
+        f"cannot edit {file} as it is written. Set {name}'s `{'.'.join(keys)}` to {value}. "
+        f"If it shares `{keys[0]}` with another entry through an anchor, first give it a whole "
+        "copy of its own."
+    )
 
 
 def _dumped(project: Project) -> dict[str, Any]:

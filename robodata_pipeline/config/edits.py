@@ -29,6 +29,9 @@ class Edit(Settings):
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
+NO_EDIT = Edit()
+
+
 class _EditsFile(Settings):
     episodes: dict[str, Edit | None] = Field(default_factory=dict)
 

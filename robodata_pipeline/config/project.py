@@ -11,6 +11,7 @@ from pydantic import AfterValidator, ConfigDict, Field, RootModel
 
 from robodata_pipeline.config.dataset import SAFE_NAME, DatasetConfig, check_name
 from robodata_pipeline.config.document import Document, read_bounded
+from robodata_pipeline.config.lock_file import LockFile
 from robodata_pipeline.config.settings import LocalPath, Settings, anchor
 from robodata_pipeline.config.urls import MIRRORS
 from robodata_pipeline.core import limits
@@ -73,9 +74,14 @@ class Project:
         """Where the history of runs is kept."""
         return self.file.parent / ".robodata"
 
+    def lock_file(self, name: str) -> LockFile:
+        """Where a dataset's choices of episodes are tied to their recordings."""
+        path = self.file.with_suffix(".locks") / f"{name}.jsonl"
+        return LockFile(name, path, self.state / "choices" / name)
+
     def check_sources_are_apart(self) -> None:
         """Stops the whole project, since building one dataset could write into another's source."""
-        written = [self.state, *self.state.glob("*")]
+        written = [self.state, *self.state.glob("*"), self.file.with_suffix(".locks")]
         written += [self.cache, self.cache / "entries", self.cache / "datasets"]
         written += [self.cache / MIRRORS]
         if isinstance(self.output, LocalFolder):

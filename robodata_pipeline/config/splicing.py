@@ -9,7 +9,7 @@ the result, and write it only if it means what they wanted.
 
 import codecs
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import yaml
@@ -66,15 +66,24 @@ def with_key(text: str, keys: Sequence[str], value: str, inline_from: int) -> st
 def without_key(text: str, keys: Sequence[str]) -> str:
     """Takes out the key at the end of this path, and its mapping's key too if that leaves it empty.
 
-    A mapping stays if it has a comment, which would otherwise seem to be about its neighbour.
+    A section stays. So does a mapping with a comment, which would seem to be about its neighbour.
     """
     document = _Text(text)
     pairs = document.follow(keys)
     if len(pairs) < len(keys):
         return text
-    if len(pairs[-2][1].value) == 1 and not document.has_comment(pairs[-2]):
+    if len(pairs) > 2 and len(pairs[-2][1].value) == 1 and not document.has_comment(pairs[-2]):
         pairs.pop()
     return document.remove(pairs[-2][1], pairs[-1])
+
+
+def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
+    """Renames keys of a section all at once, so that two can trade names. New names are YAML."""
+    for _, node in _Text(text).follow([section]):
+        for key, _ in reversed(_pairs_of(node)):
+            if key.value in names:
+                text = text[: key.start_mark.index] + names[key.value] + text[key.end_mark.index :]
+    return text
 
 
 def _nested(keys: Sequence[str], value: str, on_lines: int, indent: str = "") -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.lock_file import LockFile
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
@@ -18,5 +19,6 @@ class Context:
     workers: Workers
     progress: Progress
     pack_memory: int | None = None  # bytes of file cache to count on; default: half the memory
+    lock_file: LockFile | None = None  # None where no choice outlives the build
     dry_run: bool = False  # whether planning must stay quick and write nothing, as for `status`
     verifying: bool = False  # whether the source is read to check a published version

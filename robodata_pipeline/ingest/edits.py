@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from robodata_pipeline.config.edits import Edit, Edits, read_edits
+from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.selection import label
-
-NO_EDIT = Edit()
+from robodata_pipeline.ingest.selection import by_number_and_name, label
 
 
 @dataclass(frozen=True)
@@ -43,21 +40,28 @@ class EpisodeEdits:
             )
 
 
-def load_edits(file: Path | None, source: SourceIndex) -> EpisodeEdits:
-    return match_edits(read_edits(file), source) if file else EpisodeEdits()
+def episodes_of_edits(edits: Edits, source: SourceIndex) -> dict[str, EpisodeRef | None]:
+    """The episode that each key names today: by its name, or else by its number."""
+    exact = by_number_and_name(source.episodes)
+    return {
+        key: exact.get(int(key) if _is_number(key) and key not in exact else key)
+        for key in edits.by_episode
+    }
+
+
+def _is_number(key: str) -> bool:
+    return key.strip().isdecimal() and len(key) < 20
 
 
 def match_edits(edits: Edits, source: SourceIndex) -> EpisodeEdits:
-    by_name = {episode.name: episode for episode in source.episodes}
-    by_number = {episode.number: episode for episode in source.episodes}
+    """Stops unless each edit names an episode of its own."""
     keys: dict[int, str] = {}
-    for key in edits.by_episode:
-        is_number = key.strip().isdecimal() and len(key) < 20 and key not in by_name
-        episode = by_number.get(int(key)) if is_number else by_name.get(key)
+    for key, episode in episodes_of_edits(edits, source).items():
         if episode is None:
-            hint = "" if is_number else did_you_mean(key, list(by_name)[:10_000])
+            names = (ref.name for ref in source.episodes[:10_000])
+            hint = "" if _is_number(key) else did_you_mean(key, names)
             problem = f"the source has no episode {key!r}.{hint or ' Take this edit out.'}"
-        elif is_number and source.numbers_shift:
+        elif key != episode.name and source.numbers_shift:
             problem = (
                 "this source's numbers are only positions, which shift when files are added. "
                 f"Name the episode instead; today it is {episode.name!r}."

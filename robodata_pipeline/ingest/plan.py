@@ -13,10 +13,11 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.cache import MIRRORED
+from robodata_pipeline.ingest.choosing import choose_episodes
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.edits import EpisodeEdits, load_edits
+from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.first_frames import check_first_frames
-from robodata_pipeline.ingest.selection import check_choices, matching, select
+from robodata_pipeline.ingest.selection import by_number_and_name, matching, select
 from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.camera_settings import check_colours_known
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
@@ -63,32 +64,37 @@ def make_plan(context: Context) -> Plan:
         raise RobodataError(
             f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
         )
-    source = _open(context)
+    source = list_source(context, _wanted(context))
     check_colours_known(source)
     if context.verifying:
         cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
         source = replace(source, cameras=cameras)
-    else:
-        check_choices(source, context.config.episodes)
-    selected = select(source.episodes, context.config.episodes)
-    edits = load_edits(context.config.edits, source)
+    selected, edits = choose_episodes(context, source)
     source = check_first_frames(context, source, selected)
     return replace(plan_episodes(context, source, selected), edits=edits)
 
 
-def _open(context: Context) -> SourceIndex:
-    config, chosen = context.config, context.config.episodes
+def list_source(context: Context, wanted: Wanted) -> SourceIndex:
+    """Lists the dataset's source and, if it is remote, fetches the episodes that are wanted."""
+    config = context.config
     if config.url and not context.dry_run:
         context.cache.put(MIRRORED, str(config.url))
-
-    def choose(episodes: Sequence[EpisodeRef]) -> Sequence[EpisodeRef]:
-        """Fetches nothing for a selection that will stop the build."""
-        is_mistaken = not context.verifying and not all(matching(episodes, chosen).values())
-        return [] if is_mistaken else select(episodes, chosen)
-
-    wanted = Wanted(choose, chosen.include is not None)
     cached_map = partial(_cached_map, context)
     return fetch_source(config, wanted, context.progress, cached_map, dry_run=context.dry_run)
+
+
+def _wanted(context: Context) -> Wanted:
+    chosen = context.config.episodes
+
+    def choose(episodes: Sequence[EpisodeRef]) -> Sequence[EpisodeRef]:
+        if not context.verifying and not all(matching(episodes, chosen).values()):
+            return []  # the build will stop
+        # The steps of an episode that is excluded by itself tell which recording it is.
+        exact = by_number_and_name(episodes)
+        excluded = [replace(exact[item], tracks=()) for item in chosen.exclude if item in exact]
+        return select(episodes, chosen) + excluded
+
+    return Wanted(choose, chosen.include is not None)
 
 
 def _cached_map(

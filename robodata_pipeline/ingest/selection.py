@@ -10,35 +10,39 @@ from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.hashing import seeded_fraction
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 
-Choice = int | str  # an episode's number or name, or a pattern of names
+Item = int | str  # an episode's number or name, or a pattern of names
+
+
+def by_number_and_name(episodes: Sequence[EpisodeRef]) -> dict[Item, EpisodeRef]:
+    return {key: episode for episode in episodes for key in (episode.number, episode.name)}
 
 
 def matching(
     episodes: Sequence[EpisodeRef], wanted: EpisodeSelection
-) -> dict[Choice, list[EpisodeRef]]:
+) -> dict[Item, list[EpisodeRef]]:
     """The episodes that each item of `include` and `exclude` stands for."""
-    if not (choices := (*(wanted.include or ()), *wanted.exclude)):
+    if not (items := (*(wanted.include or ()), *wanted.exclude)):
         return {}
-    exact = {key: episode for episode in episodes for key in (episode.number, episode.name)}
+    exact = by_number_and_name(episodes)
 
-    def matches(choice: Choice) -> list[EpisodeRef]:
-        if choice in exact:  # even a name with a star in it
-            return [exact[choice]]
-        if "*" not in str(choice):
+    def matches(item: Item) -> list[EpisodeRef]:
+        if item in exact:  # even a name with a star in it
+            return [exact[item]]
+        if "*" not in str(item):
             return []
         # Only the star is special: file names have brackets and question marks of their own.
-        pattern = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", str(choice))))
+        pattern = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", str(item))))
         return [episode for episode in episodes if pattern.match(episode.name)]
 
-    return {choice: matches(choice) for choice in choices}
+    return {item: matches(item) for item in items}
 
 
 def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[EpisodeRef]:
     """The episodes that are included and not excluded, in their order."""
     matches = matching(episodes, wanted)
     included, excluded = (
-        {episode.number for choice in choices for episode in matches[choice]}
-        for choices in (wanted.include or (), wanted.exclude)
+        {episode.number for item in items for episode in matches[item]}
+        for items in (wanted.include or (), wanted.exclude)
     )
     kept = [
         episode
@@ -50,19 +54,17 @@ def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[Epi
     return kept
 
 
-def check_choices(source: SourceIndex, wanted: EpisodeSelection) -> None:
+def check_selection(source: SourceIndex, wanted: EpisodeSelection) -> None:
     """Stops at an item that matches nothing, and at a number that is only a position."""
     matches = matching(source.episodes, wanted)
-    for setting, choices in (("include", wanted.include or ()), ("exclude", wanted.exclude)):
-        if absent := [choice for choice in choices if not matches[choice]]:
+    for setting, items in (("include", wanted.include or ()), ("exclude", wanted.exclude)):
+        if absent := [item for item in items if not matches[item]]:
             raise RobodataError(
-                f"`episodes.{setting}` names {some_of([repr(choice) for choice in absent])}, which "
+                f"`episodes.{setting}` names {some_of([repr(item) for item in absent])}, which "
                 f"the source lacks.{_hint(absent[0], source.episodes)}"
             )
-        if source.numbers_shift and any(isinstance(choice, int) for choice in choices):
-            names = [
-                matches[choice][0].name if isinstance(choice, int) else choice for choice in choices
-            ]
+        if source.numbers_shift and any(isinstance(item, int) for item in items):
+            names = [matches[item][0].name if isinstance(item, int) else item for item in items]
             raise RobodataError(
                 f"`episodes.{setting}` has numbers, but this source's are only positions, which "
                 "shift when files are added. Name the episodes instead; today those are\n"
@@ -70,11 +72,11 @@ def check_choices(source: SourceIndex, wanted: EpisodeSelection) -> None:
             )
 
 
-def _hint(choice: Choice, episodes: Sequence[EpisodeRef]) -> str:
-    if isinstance(choice, str) and re.fullmatch(r"[\d\s,.;-]+", choice):
+def _hint(item: Item, episodes: Sequence[EpisodeRef]) -> str:
+    if isinstance(item, str) and re.fullmatch(r"[\d\s,.;-]+", item):
         return " Write [3, 17] for several numbers."
     names = (episode.name for episode in episodes[:10_000])
-    nearest = did_you_mean(choice, names) if isinstance(choice, str) else ""
+    nearest = did_you_mean(item, names) if isinstance(item, str) else ""
     known = some_of([label(episode) for episode in episodes])
     return f"{nearest} Correct it or take it out. The episodes are {known}."
 

@@ -17,6 +17,7 @@ from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog, catalog_episodes
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan, make_plan
+from robodata_pipeline.ingest.recordings import GRIDS, IDENTITIES
 from robodata_pipeline.pipeline.paths import (
     ensure_project_id,
     project_cache,
@@ -76,8 +77,8 @@ class Build:
     def episodes(self, force: bool = False) -> Catalog:
         if self._catalog is None:
             if force:
-                self.context.cache.put("fingerprints", {})
-                self.context.cache.put("listings", {})
+                for kept in ("fingerprints", "listings", IDENTITIES, GRIDS):
+                    self.context.cache.put(kept, {})
             plan = self.plan()
             self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
         return self._catalog
@@ -159,7 +160,9 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     output, cache = project_output(project, name), project_cache(project, name)
     workers = project_workers(project, config.path, [cache.scratch, output.scratch])
     memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
-    with _open(Context(name, config, cache, output, workers, progress, memory or None)) as build:
+    lock_file = project.lock_file(name)
+    context = Context(name, config, cache, output, workers, progress, memory or None, lock_file)
+    with _open(context) as build:
         with about(name):
             tree = fingerprint_tree(config)
         yield build

@@ -14,6 +14,7 @@ from robodata_pipeline.core.source import Camera
 from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, NoManifest
 from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture
+from robodata_pipeline.pipeline.leaks import check_no_leak
 from robodata_pipeline.pipeline.paths import project_output
 from robodata_pipeline.storage.folder import Folder
 
@@ -34,6 +35,7 @@ def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
         for output in outputs:
             locks.enter_context(output.lock(progress))
         mixture = draft_mixture(project, name)
+        check_no_leak(project, [member.name for member in mixture.datasets], progress)
         is_new = mixture != published_mixture(project.output / name)
         if is_new:
             for output in outputs:

@@ -85,6 +85,7 @@ def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate:
                 return Status(name, "current", [], version, folder)
         cache = project_cache(project, name)
         context = Context(name, config, cache, output, Workers(1), Progress(), dry_run=True)
+        context = replace(context, lock_file=project.lock_file(name))
         if not published and not estimate:
             return Status(name, "stale", reasons)
         with about(name):

@@ -170,6 +170,8 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     settings, is_pool = dict(manifest.settings), "index" in config.format_options
     if "validation_seed" not in settings:
         settings = _with_earlier_defaults(settings, manifest, is_pool)
+    if not manifest.failed_episodes:  # a flag for success may not have been read then
+        settings["episodes"] = settings["episodes"] | {"failed": "keep"}
     # A pool records its keys as a summary of its datasets'.
     keys = RECORDED | reading_keys(config) | {"episodes"}
     # Only datasets.yaml may name code.

@@ -1,0 +1,220 @@
+"""Compares what the user chose of single episodes with the recordings that they chose it for.
+
+An edit, or an item of `include` or `exclude`, names an episode by its number or name. Those come
+to mean other recordings when a source is renumbered, so the lock file keeps each one's identity.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from robodata_pipeline.config.dataset import EpisodeSelection
+from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
+from robodata_pipeline.config.lock_file import Locked, Setting
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.identity import UNKNOWN
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.ingest.edits import episodes_of_edits
+from robodata_pipeline.ingest.recordings import Grid, Recordings
+from robodata_pipeline.ingest.selection import by_number_and_name, label
+
+MOST_LISTED = 200
+
+Keep = tuple[int, int | None]
+
+
+class Choice(NamedTuple):
+    setting: Setting
+    key: str  # the number or name, as the user wrote it
+    episode: EpisodeRef | None  # the one that goes by that today
+    edit: Edit = NO_EDIT
+
+    @property
+    def leaves_out(self) -> bool:
+        return self.setting == "exclude" or self.edit.drop
+
+
+class Stray(NamedTuple):
+    """A choice that no longer names the recording, or the moments, that it was made for."""
+
+    choice: Choice
+    now: EpisodeRef | None  # where its recording is; None if that, or all that it kept, is lost
+    keep: Keep | None  # the steps that show its moments now
+    reason: str
+
+    def __str__(self) -> str:
+        setting, key = self.choice.setting, self.choice.key
+        return f"{setting if setting == 'edits' else f'episodes.{setting}'}, {key}: {self.reason}"
+
+
+def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None) -> list[Choice]:
+    """Patterns are none: they ask for whatever has such a name."""
+    choices = []
+    if edits:
+        episodes = episodes_of_edits(edits, source)
+        choices += [
+            Choice("edits", key, episodes[key], edit)
+            for key, edit in edits.by_episode.items()
+            if edit != NO_EDIT
+        ]
+    exact = by_number_and_name(source.episodes) if wanted.include or wanted.exclude else {}
+    lists: dict[Setting, Sequence[int | str]] = {
+        "include": wanted.include or (),
+        "exclude": wanted.exclude,
+    }
+    for setting, items in lists.items():
+        singles = (item for item in dict.fromkeys(items) if item in exact or "*" not in str(item))
+        choices += [Choice(setting, str(item), exact.get(item)) for item in singles]
+    return choices
+
+
+class Comparison:
+    """Sorts today's choices into `strays`, and those that hold, which make up the next `lock`."""
+
+    def __init__(
+        self, choices: Sequence[Choice], locked: Sequence[Locked], recordings: Recordings
+    ) -> None:
+        self._recordings = recordings
+        self._identities = recordings.identities(c.episode for c in choices if c.episode)
+        self._by_key = {(entry.setting, entry.episode): entry for entry in locked}
+        self._by_recording = {
+            (entry.setting, entry.edit, entry.recording): entry
+            for entry in locked
+            if entry.recording != UNKNOWN
+        }
+        self._taken: set[tuple[Setting, int]] = set()
+        self.strays: list[Stray] = []
+        self.lock: list[Locked] = []
+
+        alike = defaultdict(list)
+        for choice in choices:
+            alike[choice.setting, choice.edit].append(choice)
+        placed = [found for group in alike.values() for found in self._place(group)]
+        grids = recordings.grids(episode for choice, episode, _ in placed if choice.edit.keep)
+        for choice, episode, entry in placed:
+            self._settle(choice, episode, entry, grids.get(episode.number))
+
+    def _identity(self, choice: Choice) -> str | None:
+        return choice.episode and self._identities[choice.episode.number]
+
+    def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
+        """Each choice with the episode that it is meant for, and its entry unless it is new.
+
+        Choices that are alike can trade places: after the user has corrected `[3, 4]` to `[2, 3]`,
+        the 3 names another recording than before, and rightly so. That counts only if all fit.
+        """
+        by_key = [self._by_key.get((choice.setting, choice.key)) for choice in alike]
+        by_recording = [
+            self._by_recording.get((choice.setting, choice.edit, self._identity(choice) or UNKNOWN))
+            for choice in alike
+        ]
+        all_fit = all(
+            same or not entry or entry.recording == self._identity(choice)
+            for choice, entry, same in zip(alike, by_key, by_recording, strict=True)
+        )
+        for choice, entry, same in zip(alike, by_key, by_recording, strict=True):
+            entry = (same or entry) if all_fit else entry
+            if entry and entry.recording != self._identity(choice):
+                yield from self._search(choice, entry)
+            elif choice.episode:  # else it is a new one that names nothing, and has its own error
+                yield choice, choice.episode, entry
+
+    def _search(
+        self, choice: Choice, entry: Locked
+    ) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
+        """As `_place`, for a choice whose episode is not the recording that it was."""
+        if entry.recording == UNKNOWN:
+            reason = "it could not be read when it was chosen, and is mended, replaced or gone"
+            self.strays.append(Stray(choice, None, None, reason))
+            return
+        copies = self._recordings.by_identity.get(entry.recording, ())
+        free = [
+            episode for episode in copies if (choice.setting, episode.number) not in self._taken
+        ]
+        if free:
+            near = choice.episode.number if choice.episode else free[-1].number
+            found = min(free, key=lambda episode: abs(episode.number - near))
+            self._taken.add((choice.setting, found.number))
+            yield choice, found, entry
+        elif choice.episode and self._identity(choice) == UNKNOWN:  # the build reports the damage
+            yield choice, choice.episode, entry
+        elif choice.episode and _is_rewritten(entry.edit, choice.edit):
+            yield choice, choice.episode, None
+        else:
+            self.strays.append(Stray(choice, None, None, "its recording is gone, or has changed"))
+
+    def _settle(
+        self, choice: Choice, episode: EpisodeRef, entry: Locked | None, grid: Grid | None
+    ) -> None:
+        """Adds a choice to the strays if its episode or its steps are others now, else locks it."""
+        keep = choice.edit.keep
+        made_for = entry.grid if entry and entry.edit.keep == keep else None
+        reasons = [] if episode is choice.episode else [f"its recording is now {label(episode)}"]
+        if (
+            keep
+            and made_for
+            and grid
+            and (keep := _on_grid(keep, made_for, grid)) != choice.edit.keep
+        ):
+            steps = f"[{keep[0]}, {keep[1] or 'null'}]" if keep else "none"
+            reasons.append(f"the steps that show the moments of its `keep` are now {steps}")
+        if reasons:
+            is_lost = choice.edit.keep and not keep
+            self.strays.append(
+                Stray(choice, None if is_lost else episode, keep, "; ".join(reasons))
+            )
+            return
+        identity = entry.recording if entry else self._identities[episode.number]
+        # What is to be used is locked once it can be read. A remote file may only be unfetched.
+        if identity != UNKNOWN or (choice.leaves_out and not self._recordings.source.origin):
+            self.lock.append(
+                Locked(
+                    setting=choice.setting,
+                    episode=choice.key,
+                    recording=identity,
+                    edit=choice.edit,
+                    grid=made_for or (grid[:2] if keep and grid else None),
+                )
+            )
+
+
+def _is_rewritten(before: Edit, after: Edit) -> bool:
+    """Whether nothing is left of an edit, so that the new one was made for what is there now."""
+    old = before.record()
+    return bool(old) and all(old.get(name) != value for name, value in after.record().items())
+
+
+def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
+    """The steps that lie nearest to the same moments. None if there are none."""
+
+    def nearest(step: int) -> int:
+        position = (before[0] - now.start + step * before[1]) / now.period
+        return min(max(math.floor(position + 0.501), 0), now.steps)
+
+    if before == now[:2]:
+        return keep
+    start, end = nearest(keep[0]), None if keep[1] is None else nearest(keep[1])
+    return (start, end) if start < (now.steps if end is None else end) else None
+
+
+def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
+    lines = [f"  {stray}" for stray in strays[:MOST_LISTED]]
+    if len(strays) > MOST_LISTED:
+        lines.append(f"  and {len(strays) - MOST_LISTED:,} more")
+    remedy = f"`robodata relock {name}` rewrites them to follow their recordings."
+    if not all(stray.now for stray in strays):
+        remedy = (
+            f"`robodata relock {name} --remove-lost` takes out those whose recording is lost, and "
+            "rewrites any others to follow theirs."
+        )
+    return RobodataError(
+        "\n".join(
+            [
+                "these choices were made for other recordings or steps than they name now:",
+                *lines,
+                f"{remedy} If they are right as they stand, run `robodata relock {name} "
+                "--as-written`.",
+            ]
+        )
+    )

@@ -1,0 +1,29 @@
+"""Relates a published version's episodes to the source as it is now."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from robodata_pipeline.core.source import InterleavedReader, SourceIndex, Steps, checked_steps
+from robodata_pipeline.publish.output import Output
+
+
+def packed_episodes(output: Output, version: str) -> list[dict[str, Any]]:
+    """The lines of a version's episodes.jsonl."""
+    content = output.version_folder(version).read("episodes.jsonl")
+    return [json.loads(line) for line in content.splitlines()]
+
+
+def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> bool:
+    """Whether a version's last episode is gone or has another length.
+
+    A version does not hold identities. But deleting any episode and renumbering moves the last.
+    """
+    last = packed[-1]
+    episode = next((ref for ref in source.episodes if ref.name == last["source"]), None)
+    if episode is None:
+        return True
+    if "source_steps" in last or isinstance(episode.step_reader, InterleavedReader):
+        return False  # its length depends on the settings
+    (steps,) = checked_steps(episode.step_reader, source.root, [episode.part])
+    return isinstance(steps, Steps) and steps.recorded != last["length"] + last["trimmed"]

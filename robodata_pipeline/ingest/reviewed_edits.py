@@ -1,0 +1,97 @@
+"""Ties the edits of a running review to the recordings that it shows.
+
+A review outlives its build, so meanwhile the source can change under it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from robodata_pipeline.config.dataset import EpisodeSelection
+from robodata_pipeline.config.edits import Edits
+from robodata_pipeline.config.lock_file import Locked, LockFile
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.source import EpisodeRef, Steps, checked_steps
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.choices import Comparison, choices_in, stray_error
+from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.recordings import Grid, Recordings
+from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.storage.fingerprints import signature_of
+
+
+class ReviewedEdits:
+    def __init__(self, plan: Plan, cache: Cache, lock_file: LockFile) -> None:
+        self._recordings, self._lock_file = _ShownRecordings(plan, cache), lock_file
+
+    def match(self, edits: Edits) -> EpisodeEdits:
+        """As `match_edits`, but also stops at an edit that was made for another recording."""
+        self._lock_of(edits)
+        return match_edits(edits, self._recordings.source)
+
+    @contextmanager
+    def saving(self, episode: EpisodeRef, saved: Callable[[], Edits | None]) -> Iterator[None]:
+        """Surrounds the writing of an episode's edit, and then locks the edits that are `saved`."""
+        with self._lock_file.changing(Progress()):
+            self._recordings.identities([episode])  # refuses before anything is written
+            yield
+            others = [entry for entry in self._lock_file.read() if entry.setting != "edits"]
+            self._lock_file.write(others + self._lock_of(saved()))
+
+    def _lock_of(self, edits: Edits | None) -> list[Locked]:
+        choices = choices_in(self._recordings.source, EpisodeSelection(), edits)
+        comparison = Comparison(choices, self._lock_file.read(), self._recordings)
+        if comparison.strays:
+            error = stray_error(self._lock_file.dataset, comparison.strays)
+            raise RobodataError(f"{error} Then start the review again.")
+        return comparison.lock
+
+
+class _ShownRecordings(Recordings):
+    """Answers for the episodes as they were when the review began, or refuses to."""
+
+    def __init__(self, plan: Plan, cache: Cache) -> None:
+        super().__init__(plan.source, cache, dry_run=True)
+        self._fingerprints = plan.fingerprints
+        self._steps_keys = {planned.episode.number: planned.steps_key for planned in plan.episodes}
+        self._known: dict[int, str] = {}
+        self._grids: dict[int, Grid | None] = {}
+
+    def identities(self, episodes: Iterable[EpisodeRef]) -> dict[int, str]:
+        new = [episode for episode in episodes if episode.number not in self._known]
+        read = super().identities(new)
+        for episode in filter(self._has_changed, new):
+            raise RobodataError(
+                f"{label(episode)} has changed in the source since this review began. Start the "
+                "review again."
+            )
+        self._known |= read
+        return self._known
+
+    def grids(self, episodes: Iterable[EpisodeRef]) -> dict[int, Grid]:
+        for episode in episodes if self.source.topics else ():
+            if episode.number not in self._grids:
+                self._grids[episode.number] = Grid.of(self._shown(episode))
+        return {number: grid for number, grid in self._grids.items() if grid}
+
+    def _shown(self, episode: EpisodeRef) -> Steps | None:
+        """None for an episode that is left out: the page reads that from the source."""
+        key = self._steps_keys.get(episode.number)
+        return self.cache.load_steps(key) if key and self.cache.has(key) else None
+
+    def _has_changed(self, episode: EpisodeRef) -> bool:
+        root, reader = self.source.root, episode.step_reader
+        planned = (file for file in reader.files if file in self._fingerprints)
+        if all(signature_of(root, file) == self._fingerprints[file].signature for file in planned):
+            return False
+        # A table that episodes share also changes when one is appended.
+        shown, (stored,) = self._shown(episode), checked_steps(reader, root, [episode.part])
+        if not shown or not isinstance(stored, Steps):
+            return True
+        return not (
+            np.array_equal(shown.state, stored.state)
+            and np.array_equal(shown.action, stored.action)
+        )

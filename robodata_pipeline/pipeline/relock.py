@@ -1,0 +1,131 @@
+"""Rewrites a dataset's edits and selection so that they name their recordings again."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from robodata_pipeline.config.document import read_bounded
+from robodata_pipeline.config.editing import save_users_file, scalar, with_setting
+from robodata_pipeline.config.edits import Edits, parse_edits, read_edits
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.config.splicing import spliced, with_key, with_names, without_key
+from robodata_pipeline.core.errors import RobodataError, about, some_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.ingest.choices import Choice, Comparison, Stray, choices_in, stray_error
+from robodata_pipeline.ingest.choosing import recordings_of
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.plan import list_source
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.sources.remote.opening import Wanted
+from robodata_pipeline.storage.apart import check_apart
+
+
+def relock_choices(
+    project: Project, name: str, progress: Progress, *, remove_lost: bool, as_written: bool
+) -> list[Stray]:
+    """Returns the choices that it moved or removed. `as_written` only renews the lock file."""
+    file = project.lock_file(name)
+    with open_build(project, name, progress) as build, about(name), file.changing(progress):
+        config = build.context.config
+        # Any episode may be the one that is looked for, so a remote source's tables are fetched.
+        source = list_source(build.context, Wanted(lambda _: (), are_few=as_written))
+        recordings = recordings_of(build.context, source)
+        edits = read_edits(config.edits) if config.edits else None
+        choices, strays = choices_in(source, config.episodes, edits), []
+        if not as_written:
+            if choices and not file.path.exists():
+                raise RobodataError(
+                    f"{file.path} does not exist, so nothing can follow. --as-written starts it."
+                )
+            strays = Comparison(choices, file.read(), recordings).strays
+            if not remove_lost and not all(stray.now for stray in strays):
+                raise stray_error(name, strays)
+            _check_no_collision(name, choices, strays)
+            _rewrite(project, build.context, source, edits, strays)
+            edits = read_edits(config.edits) if config.edits else None
+            choices = choices_in(source, load_project(project.file).dataset(name).episodes, edits)
+        file.write(Comparison(choices, [], recordings).lock)
+    return strays
+
+
+def _check_no_collision(name: str, choices: Sequence[Choice], strays: Sequence[Stray]) -> None:
+    moving = {stray.choice[:2] for stray in strays}
+    staying = {
+        (choice.setting, choice.episode.number)
+        for choice in choices
+        if choice.episode and choice[:2] not in moving
+    }
+    if blocked := [s for s in strays if s.now and (s.choice.setting, s.now.number) in staying]:
+        raise RobodataError(
+            f"choices would move onto an episode that has one already ({some_of(blocked, 3)}). "
+            "Take the newer ones out for now. Or correct all by hand, and run "
+            f"`robodata relock {name} --as-written`."
+        )
+
+
+def _rewrite(
+    project: Project,
+    context: Context,
+    source: SourceIndex,
+    edits: Edits | None,
+    strays: Sequence[Stray],
+) -> None:
+    """Writes neither file unless both can be changed."""
+    names = {episode.name for episode in source.episodes}
+    moves: dict[str, dict[str, str | None]] = {"edits": {}, "include": {}, "exclude": {}}
+    for (setting, key, _, _), now, _, _ in strays:
+        by_number = now and key.isdecimal() and not source.numbers_shift
+        is_clear = by_number and now and str(now.number) not in names
+        moves[setting][key] = now and (str(now.number) if is_clear else now.name)
+
+    changed: dict[Path, bytes] = {}
+    if edits and moves["edits"]:
+        keeps = {s.choice.key: s.keep for s in strays if s.keep and s.keep != s.choice.edit.keep}
+        changed[edits.document.file] = _moved_edits(edits, moves["edits"], keeps)
+    for setting in filter(moves.get, ("include", "exclude")):
+        items = map(str, getattr(context.config.episodes, setting))
+        moved = filter(None, (moves[setting].get(item, item) for item in items))
+        content = changed.get(project.file) or read_bounded(project.file)
+        value = f"[{', '.join(map(scalar, moved))}]"
+        changed[project.file] = with_setting(
+            content, project.file, context.name, ["episodes", setting], value
+        )
+    check_apart(project.sources, *changed)
+    for file, content in changed.items():
+        save_users_file(file, content)
+
+
+def _moved_edits(
+    edits: Edits, moves: Mapping[str, str | None], keeps: Mapping[str, tuple[int, int | None]]
+) -> bytes:
+    """The edits file with other keys and ranges, and without the edits that move nowhere."""
+    file, wanted = edits.document.file, {}
+    for key, edit in edits.by_episode.items():
+        if (new_key := moves.get(key, key)) and edit.record():
+            wanted[new_key] = edit.model_copy(update={"keep": keeps.get(key, edit.keep)})
+    # An empty edit has no recording to follow, but its key may be in the way.
+    in_the_way = [key for key in edits.by_episode if key in wanted and key not in moves]
+    removed = [key for key in moves if not moves[key]]
+    removed += [key for key in in_the_way if not edits.by_episode[key].record()]
+
+    def change(text: str) -> str:
+        for key, (start, end) in keeps.items():
+            text = with_key(
+                text, ["episodes", scalar(key), "keep"], f"[{start}, {end or 'null'}]", 2
+            )
+        for key in removed:
+            text = without_key(text, ["episodes", scalar(key)])
+        return with_names(text, "episodes", {key: scalar(new) for key, new in moves.items() if new})
+
+    with suppress(RobodataError, yaml.YAMLError):
+        content = spliced(read_bounded(file), change)
+        written = parse_edits(content, file).by_episode
+        if wanted == {key: edit for key, edit in written.items() if edit.record()}:
+            return content
+    raise RobodataError(
+        f"cannot edit {file} as it is written; it may use an anchor. Change its keys by hand, as "
+        "the build lists them."
+    )
