@@ -1,10 +1,11 @@
 """An epoch's samples, divided among ranks and workers, with a position that can be saved."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,14 +17,13 @@ from robodata_pipeline.loader.order import (
     FINE,
     Epoch,
     Grain,
+    Share,
     carried_quotas,
     rounded_quotas,
 )
-from robodata_pipeline.loader.passes import Passes, PassRecord, State, Worker
+from robodata_pipeline.loader.passes import Caller, Passes, PassRecord, State, Worker
 from robodata_pipeline.loader.reading import Columns, in_batches, read_mixed
 from robodata_pipeline.loader.threads import default_threads, one_ahead
-
-_BATCHES_READ_AHEAD = 2  # by each worker of a DataLoader, unless it is told otherwise
 
 
 class Batching(NamedTuple):
@@ -36,16 +36,12 @@ class Batching(NamedTuple):
 class _Reading:
     """How far this process has got in one pass."""
 
-    number: int  # of the pass
     epoch: int
     grain: Grain
-    position: int = 0  # the samples given so far
-    carried: bool = True  # whether the epoch has `carried_quotas`
+    position: int  # the samples given so far
+    carried: bool  # whether the epoch has `carried_quotas`
+    own_share: bool  # as in `Passes`
     ended: bool = False
-    # A StatefulDataLoader saved after a pass starts one more on resuming, and drops it unread.
-    # What its workers read ahead in that one must not move the epoch that the user has set.
-    # It asks for a state after each batch, so this many more show that the pass is in use.
-    states_awaited: int = 0
 
 
 class Dataset(Opened):
@@ -68,14 +64,15 @@ class Dataset(Opened):
         self._rounded_quotas = rounded_quotas(self._weights, total)
         are_shuffled = all(one.settings.get("shuffle") is True for one in self.manifests.values())
         self._grain = COARSE if are_shuffled else FINE
-        self._record = self._new_record()
+        self._record = self._new_record(Passes(self._advances))
         self._restored: State | None = None  # by a StatefulDataLoader, for the next pass
+        self._pickled_by = Caller()
         self._reading: _Reading | None = None
         self._passes_begun = 0
 
     @property
     def epoch(self) -> int:
-        """The one that the next pass reads."""
+        """The epoch that the next pass reads."""
         with self._record.opened() as passes:
             return int(passes.next_start["epoch"])
 
@@ -83,8 +80,7 @@ class Dataset(Opened):
         """Chooses the epoch of the next pass. Call it on every rank."""
         if epoch < 0:
             raise ValueError(f"the epoch cannot be {epoch}")
-        if self._reading and not self._reading.epoch == epoch == self.epoch:
-            self._reading = None
+        self._reading = None
         with self._record.opened() as passes:
             if passes.request and passes.request["epoch"] == epoch:
                 passes.request = {**passes.request, "ended": False}  # a loaded position holds
@@ -100,35 +96,43 @@ class Dataset(Opened):
         return count - count % batching.size if batching and batching.drop_last else count
 
     def _places(self) -> range:
-        """This worker's part of the epoch. Workers share whole batches, so that `len` holds."""
-        (rank, world_size), count = self._ranks(), self._samples_of_rank()
+        """This worker's part of its rank's epoch. It is whole batches, so that `len` holds."""
+        world_size, count = self._ranks()[1], self._samples_of_rank()
         size = self._batching.size if self._batching else 1
         if not count:
             each = f" with a whole batch of {size} each" if self._total >= world_size else ""
             raise RobodataError(f"{self._total} samples are too few for {world_size} ranks{each}.")
         number, workers = self._division()["worker"]
         first, stop = (min(len(self) * at // workers * size, count) for at in (number, number + 1))
-        return range(rank * count + first, rank * count + stop)
+        return range(first, stop)
 
     def __iter__(self) -> Iterator[Sample]:
-        places, worker = self._places(), self._worker()
+        places = self._places()
         restored, self._restored = self._restored, None
         self._passes_begun += 1
         with self._record.opened() as passes:
-            start = passes.begin(worker, restored)
-            reading = self._reading_from(start, passes.number)
-            was_requested = passes.was_requested
+            start = passes.begin(self._worker(), self._caller(), restored)
+            self._reading = reading = self._reading_from(start, passes)
         if reading.position:
             self._check_same(start, self._division())
-        if restored and was_requested:
-            reading.states_awaited = _BATCHES_READ_AHEAD + 1 if worker else 0
-        elif restored and (worker or reading.position == len(places)):
-            self._end(reading)  # now, since the loader may drop this pass and start the next
-        self._reading = reading
-        seed = None if self._seed is None else (self._seed, reading.epoch)
-        order = Epoch(self._contents.sizes, self._quotas(reading), seed, reading.grain)
-        pieces = self._read(order, places, reading.position)
-        return self._counted(self._decoded(pieces), reading, places)
+        pieces = self._read(*self._epoch_of(reading, places), reading.position)
+        return self._counted(self._decoded(pieces), reading)
+
+    def _epoch_of(self, reading: _Reading, places: range) -> tuple[Epoch, range]:
+        """Returns the order that this rank reads from, and where `places` lie in it."""
+        (rank, world_size), count = self._ranks(), self._samples_of_rank()
+        sizes, epoch = self._contents.sizes, reading.epoch
+        if reading.own_share and self._advances and self._seed is not None and world_size > 1:
+            share = Share(rank, world_size, self._seed)
+            quotas = carried_quotas(self._weights, count, share.turn_in(epoch))
+            return Epoch(sizes, quotas, (self._seed, epoch, rank), reading.grain, share), places
+        quotas = self._rounded_quotas
+        if reading.carried and self._advances:
+            # Of the samples that ranks do read: a rare dataset could be all in the ones left out.
+            quotas = carried_quotas(self._weights, count * world_size, epoch)
+        seed = None if self._seed is None else (self._seed, epoch)
+        places = range(rank * count + places.start, rank * count + places.stop)
+        return Epoch(sizes, quotas, seed, reading.grain), places
 
     def _read(self, order: Epoch, places: range, skip: int) -> Iterator[Columns]:
         # A piece takes about as much memory with history as without.
@@ -148,66 +152,59 @@ class Dataset(Opened):
             else:
                 yield from chain.from_iterable(map(decoder.samples, ahead))
 
-    def _counted(
-        self, items: Iterator[Sample], reading: _Reading, places: range
-    ) -> Iterator[Sample]:
+    def _counted(self, items: Iterator[Sample], reading: _Reading) -> Iterator[Sample]:
         for item in items:
             reading.position += len(item["__key__"]) if self._batching else 1
-            if reading.position == len(places):  # a trainer that counts may ask no further
-                self._end(reading)
+            self._reading = reading  # again, since another pass may have begun meanwhile
             yield item
         reading.ended = self._advances
-        if places:
-            self._end(reading)
-
-    def _quotas(self, reading: _Reading) -> list[int]:
-        if not (reading.carried and self._advances):
-            return self._rounded_quotas
-        # Of the samples that ranks do read: a rare dataset could be all in the ones left out.
-        read = self._samples_of_rank() * self._ranks()[1]
-        return carried_quotas(self._weights, read, reading.epoch)
-
-    def _end(self, reading: _Reading) -> None:
-        if self._advances and reading.states_awaited <= 0:
-            with self._record.opened() as passes:
-                passes.end(reading.number)
 
     def state_dict(self) -> dict[str, Any]:
         """Where this rank, and in a StatefulDataLoader this worker, has got to."""
         reading = self._reading
-        if reading and self._worker():
-            reading.states_awaited -= 1
-        else:
+        if not (reading and self._worker()):
             with self._record.opened() as passes:
                 if passes.request and "position" in passes.request:
                     return dict(passes.request)
-                if passes.workers and not passes.request:
+                if passes.is_read_by_workers and not passes.request:
                     raise RobodataError(
                         "a DataLoader's workers hold the position, and read ahead of training. "
                         "Use torchdata's StatefulDataLoader, and save its state_dict() instead."
                     )
-                if reading is None or reading.number != passes.number:
-                    reading = self._reading_from(passes.next_start, passes.number)
-        place = {key: getattr(reading, key) for key in ("epoch", "position", "carried", "ended")}
-        return place | {"grain": list(reading.grain)} | self._order() | self._division()
+                reading = reading or self._reading_from(passes.next_start, passes)
+        return asdict(reading) | {"grain": list(reading.grain)} | self._order() | self._division()
 
     def load_state_dict(self, state: State) -> None:
         """Makes the next pass go on from there, without reading what came before."""
         self._check_same(state, self._order())
         self._reading = None
-        if self._comes_from_loader(state):
-            # A loader holds its state back until the pass starts, so `set_epoch` came later.
-            self._restored = dict(state)
-        else:
-            with self._record.opened() as passes:
+        # A run keeps its way of dividing samples among ranks, so that it goes on as if unbroken.
+        own_share = state.get("own_share", state["world_size"] == 1)
+        if not own_share and self._advances:
+            warnings.warn(
+                "this run began before ranks had fixed shares. Its ranks overlap unless all make "
+                "the same passes, or all call set_epoch before each.",
+                stacklevel=2,
+            )
+        with self._record.opened() as passes:
+            passes.own_share = own_share
+            if self._comes_from_loader(state):
+                # A loader holds its state back until the pass starts, so `set_epoch` came later.
+                self._restored = dict(state)
+            else:
                 passes.request = dict(state)
 
-    def _reading_from(self, start: State, number: int) -> _Reading:
-        # An epoch must end as it began. A saved state that says nothing was coarse and not carried.
+    def _reading_from(self, start: State, passes: Passes) -> _Reading:
+        # An epoch must end in the order that it began in, or samples would be repeated and lost.
+        # A saved state that lacks one of these settings was saved by a release that lacked it too.
         is_new = "position" not in start
-        grain = Grain(*start.get("grain", self._grain if is_new else COARSE))
-        position, carried = int(start.get("position", 0)), start.get("carried", is_new)
-        return _Reading(number, int(start["epoch"]), grain, position, carried)
+        return _Reading(
+            epoch=int(start["epoch"]),
+            grain=Grain(*start.get("grain", self._grain if is_new else COARSE)),
+            position=int(start.get("position", 0)),
+            carried=start.get("carried", is_new),
+            own_share=passes.own_share,
+        )
 
     def _order(self) -> dict[str, Any]:
         versions = [f"{name}/{manifest.version}" for name, manifest in self.manifests.items()]
@@ -240,8 +237,8 @@ class Dataset(Opened):
         return check_ranks(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker that is spawned has no process group to ask."""
-        return self.__dict__ | {"_given_ranks": self._known_ranks()}
+        """A worker that is spawned has neither the process group nor the call stack to ask."""
+        return self.__dict__ | {"_given_ranks": self._known_ranks(), "_pickled_by": self._caller()}
 
     def __copy__(self) -> "Dataset":
         """Even a shallow copy has an epoch of its own."""
@@ -255,8 +252,11 @@ class Dataset(Opened):
     def _worker(self) -> Worker | None:
         return None
 
-    def _new_record(self) -> PassRecord:
-        return PassRecord(Passes())
+    def _new_record(self, passes: Passes) -> PassRecord:
+        return PassRecord(passes)
+
+    def _caller(self) -> Caller:
+        return Caller()
 
     def _comes_from_loader(self, state: State) -> bool:
         return False

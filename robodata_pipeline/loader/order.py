@@ -26,6 +26,7 @@ class Grain(NamedTuple):
 COARSE = Grain(16, 512)
 # A batch of 64 meets 58 runs on average, each from anywhere in the dataset.
 FINE = Grain(4, 1024)
+_RUNS_DEALT_TOGETHER = 16
 
 
 def rounded_quotas(weights: Sequence[float], total: int) -> list[int]:
@@ -49,12 +50,37 @@ def carried_quotas(weights: Sequence[float], total: int, epoch: int) -> list[int
     return quotas
 
 
+class Share(NamedTuple):
+    """The part of each dataset that one rank trains on, which is the same in every epoch.
+
+    Ranks cannot agree on the epoch without waiting for each other: one may have begun a pass only
+    to look at a batch. With shares that never change, they are disjoint whatever each one reads.
+    """
+
+    rank: int
+    world_size: int
+    seed: int
+
+    def places(self, size: int) -> range:
+        """Returns its part of a dataset. With fewer samples than ranks, some get the same one."""
+        first, stop = (size * rank // self.world_size for rank in (self.rank, self.rank + 1))
+        return range(first, max(stop, first + 1))
+
+    def turn_in(self, epoch: int) -> int:
+        """Numbers the ranks' epochs in one series, for `carried_quotas`.
+
+        Another rank is first each time, or a rare dataset could always fall to the same share.
+        """
+        return epoch * self.world_size + (self.rank + int(key_of(epoch), 16)) % self.world_size
+
+
 @dataclass(frozen=True)
 class Epoch:
     sizes: Sequence[int]  # of each dataset
     quotas: Sequence[int]  # how many samples each gives; past its size, it starts over
-    seed: tuple[int, int] | None  # with the epoch's number. None keeps the stored order
+    seed: tuple[int, ...] | None  # with the epoch's number. None keeps the stored order
     grain: Grain = COARSE
+    share: Share | None = None  # None draws on all samples
 
     def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
         """The dataset and the sample at each of `places` but the first `skip`."""
@@ -82,12 +108,23 @@ class Epoch:
         if not len(turns):
             return turns
         size, run = self.sizes[dataset], self.grain.run
-        laps, samples = np.divmod(turns, size)
+        own = self.share.places(size) if self.share else range(size)
+        laps, samples = np.divmod(turns, len(own))
         for lap in np.unique(laps).tolist() if self.seed else ():
             seed = self.seed, dataset, lap
-            in_runs = (laps == lap) & (samples < size - size % run)
-            runs, within = np.divmod(samples[in_runs], run)
-            samples[in_runs] = Shuffle(size // run, seed).items_at(runs) * run + within
-            # Turned by some steps, so that other neighbours form runs each time.
-            samples[laps == lap] = (samples[laps == lap] + int(key_of(seed), 16) % size) % size
-        return samples
+            samples[laps == lap] = _shuffled(samples[laps == lap], len(own), run, seed)
+        if not self.share:
+            return samples
+        # Shares are dealt in stretches of many runs, so that few runs are cut in two.
+        stretch = run * _RUNS_DEALT_TOGETHER
+        return _shuffled(samples + own.start, size, stretch, (self.share.seed, dataset))
+
+
+def _shuffled(places: Ints, size: int, run: int, seed: object) -> Ints:
+    """Returns what lies at `places` once `size` samples are shuffled in runs of neighbours."""
+    samples = places.copy()
+    in_runs = places < size - size % run
+    runs, within = np.divmod(places[in_runs], run)
+    samples[in_runs] = Shuffle(size // run, seed).items_at(runs) * run + within
+    # Turned by some steps, so that other neighbours form runs each time.
+    return (samples + int(key_of(seed), 16) % size) % size

@@ -18,45 +18,57 @@ class Worker(NamedTuple):
     group: tuple[int, ...] = ()  # the same for all the workers of one pass
 
 
+class Caller(NamedTuple):
+    """What is known of the trainer and the loader that begin a pass."""
+
+    epochs_done: int = 0  # by the trainer's own count, where it keeps one
+    drops_pass: bool = False  # whether the loader will start another without reading this one
+
+
 @dataclass
 class Passes:
-    """The latest pass, and what is known of the next."""
+    """Settles where each pass starts. A pass takes its epoch as it begins, however far it gets."""
 
-    number: int = 0
-    start: State = field(default_factory=lambda: {"epoch": 0})  # where the latest pass began
-    was_requested: bool = False
-    has_ended: bool = False
-    workers: list[Worker] = field(default_factory=list)  # those that have begun it
+    advances: bool  # whether each pass reads another epoch
+    following: int = 0  # the epoch of the next pass, unless there is a request
     request: State | None = None  # from `set_epoch` or `load_state_dict`, for the next pass
+    own_share: bool = True  # whether each rank keeps to its `Share`, or all divide one order
+    is_read_by_workers: bool = False
+    # By `Worker.group`: where a pass started, and those of its workers that have yet to begin it.
+    awaited: dict[tuple[int, ...], tuple[State, set[int]]] = field(default_factory=dict)
 
     @property
     def next_start(self) -> State:
         if self.request is None:
-            return {"epoch": self.start["epoch"] + self.has_ended}
+            return {"epoch": self.following}
         return {"epoch": self.request["epoch"] + 1} if self.request.get("ended") else self.request
 
-    def begin(self, worker: Worker | None, restored: State | None) -> State:
-        """Where this process starts. `restored` is its own part of a StatefulDataLoader's state."""
-        if not (worker and self._awaits(worker)):
-            self.was_requested = self.request is not None
-            if restored and not self.was_requested:
-                self.start = {"epoch": restored["epoch"]}
-            else:
-                self.start = self.next_start
-            self.number += 1
-            self.has_ended, self.workers, self.request = False, [], None
-        if worker:
-            self.workers.append(worker)
-        return restored if restored and restored["epoch"] == self.start["epoch"] else self.start
+    def begin(self, worker: Worker | None, caller: Caller, restored: State | None) -> State:
+        """Returns where this process starts.
 
-    def end(self, number: int) -> None:
-        """One worker stands for all: their shares are equal, and are read in turn."""
-        if number == self.number:
-            self.has_ended = True
+        `restored` is its own part of a StatefulDataLoader's state.
+        """
+        self.is_read_by_workers = worker is not None
+        if restored and caller.drops_pass:
+            self.following = restored["epoch"] + self.advances
+            return restored
+        number, total, group = worker or Worker(0, 1)
+        start, awaited = self.awaited.pop(group, ({}, set()))
+        if number not in awaited:
+            start, awaited = self._take_start(caller, restored), set(range(total))
+        if others := awaited - {number}:
+            self.awaited[group] = start, others
+        return restored if restored and restored["epoch"] == start["epoch"] else start
 
-    def _awaits(self, worker: Worker) -> bool:
-        is_sibling = any((w.total, w.group) == (worker.total, worker.group) for w in self.workers)
-        return is_sibling and worker not in self.workers
+    def _take_start(self, caller: Caller, restored: State | None) -> State:
+        if restored:
+            self.following = restored["epoch"]
+        elif self.advances:
+            # A trainer that resumes, or opens the dataset anew, must not read epoch 0 again.
+            self.following = max(self.following, caller.epochs_done)
+        start = self.next_start
+        self.following, self.request = start["epoch"] + self.advances, None
+        return start
 
 
 class PassRecord:

@@ -1,6 +1,7 @@
 """The dataset as PyTorch knows it. Imported only where PyTorch is installed."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from types import FrameType
 
@@ -8,11 +9,29 @@ import torch.distributed as group
 from torch.utils.data import IterableDataset, get_worker_info
 
 from robodata_pipeline.loader.dataset import Dataset
-from robodata_pipeline.loader.passes import Passes, PassRecord, State, Worker
+from robodata_pipeline.loader.passes import Caller, Passes, PassRecord, State, Worker
 from robodata_pipeline.loader.sharing import SharedPassRecord
+
+_LIGHTNING_LOOPS = "lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"
 
 
 class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
+    def set_epoch(self, epoch: int) -> None:
+        # A loader that Accelerate has prepared sets the epoch as each pass begins. It counts only
+        # whole passes, so it would have a pass that stopped early read again.
+        callers = list(_callers_in("accelerate.data_loader"))
+        if any(frame.f_code.co_name == "__iter__" for frame in callers):
+            if type(callers[0].f_locals.get("self")).__name__ != "IterableDatasetShard":
+                return
+            # Here each rank keeps a part of the same stream, so all must go by Accelerate's count.
+            if epoch < self.epoch:
+                warnings.warn(
+                    f"Accelerate reads epoch {epoch} again, as it does after a pass that stops "
+                    "early. For new samples, call the prepared loader's set_epoch on every rank.",
+                    stacklevel=2,
+                )
+        super().set_epoch(epoch)
+
     def _known_ranks(self) -> tuple[int, int] | None:
         # A loader that Accelerate has prepared divides what it is given among the ranks, and tells
         # the dataset nothing. A forked worker still has it on its stack.
@@ -27,10 +46,23 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         if info is None:
             return None
         # New workers get a new base seed, and persistent ones count their passes alike.
-        return Worker(info.id, info.num_workers, (info.seed - info.id, self._passes_begun))
+        siblings = info.num_workers, info.seed - info.id, self._passes_begun
+        return Worker(info.id, info.num_workers, siblings)
 
-    def _new_record(self) -> PassRecord:
-        return SharedPassRecord(Passes())
+    def _new_record(self, passes: Passes) -> PassRecord:
+        return SharedPassRecord(passes)
+
+    def _caller(self) -> Caller:
+        """Reads from the call stack what neither Lightning nor torchdata tells a dataset."""
+        epochs_done, drops_pass = self._pickled_by  # for a spawned worker, whose stack is its own
+        for frame in _callers_in(*_LIGHTNING_LOOPS):
+            if frame.f_code.co_name == "run":
+                epochs_done = frame.f_locals["self"].epoch_progress.current.processed
+        # A StatefulDataLoader saved after a pass resumes that pass, and drops it for the next.
+        for frame in _callers_in("torchdata."):
+            if saved := frame.f_locals.get("next_iter_state"):
+                drops_pass = saved["_iterator_finished"]
+        return Caller(epochs_done, drops_pass)
 
     def _comes_from_loader(self, state: State) -> bool:
         """Without workers, only the call stack tells a StatefulDataLoader from the user."""
@@ -45,9 +77,9 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         return self._worker() is not None
 
 
-def _callers_in(module_prefix: str) -> Iterator[FrameType]:
+def _callers_in(*module_prefixes: str) -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame:
-        if frame.f_globals.get("__name__", "").startswith(module_prefix):
+        if frame.f_globals.get("__name__", "").startswith(module_prefixes):
             yield frame
         frame = frame.f_back

@@ -2,6 +2,8 @@
 
 import json
 import sys
+import warnings
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -23,6 +25,16 @@ def keys_of(batch):
     return batch["__key__"]
 
 
+def read(loader):
+    """Makes a whole pass, and then two that stop early."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        whole = [keys_of(batch) for batch in loader]
+        short = [[key for batch in islice(loader, 2) for key in keys_of(batch)] for _ in range(2)]
+    warned = any("reads epoch 1 again" in str(warning.message) for warning in caught)
+    return {"len": len(loader), "batches": whole, "short": short, "warned": warned}
+
+
 if __name__ == "__main__":
     path, accelerator = sys.argv[1], Accelerator(cpu=True)
     indexed = open_indexed(path, history=2)
@@ -30,7 +42,7 @@ if __name__ == "__main__":
     def streaming(**options):
         return DataLoader(open_dataset(path), batch_size=4, **options)
 
-    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True}
     loaders = {
         "on its own": open_dataset(path, batch_size=4, history=2),
         "dispatched": accelerator.prepare(streaming(collate_fn=as_numbers)),
@@ -41,9 +53,6 @@ if __name__ == "__main__":
         "indexed": accelerator.prepare(DataLoader(indexed, batch_size=4, shuffle=True)),
         "sampled": DataLoader(indexed, batch_size=4, sampler=DistributedSampler(indexed)),
     }
-    found = {
-        name: {"len": len(loader), "batches": [keys_of(batch) for batch in loader]}
-        for name, loader in loaders.items()
-    }
+    found = {name: read(loader) for name, loader in loaders.items()}
     Path(f"rank{accelerator.process_index}.json").write_text(json.dumps(found))
     accelerator.end_training()

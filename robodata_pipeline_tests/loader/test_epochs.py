@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset
-from robodata_pipeline.loader.order import Epoch
+from robodata_pipeline.loader.order import COARSE, FINE, Epoch, Share
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.takes import take, takes
@@ -88,11 +88,33 @@ def test_any_epoch_is_fair_and_can_be_cut_anywhere(datasets, cut, skip):
     assert drawn(range(cut), skip % (cut + 1)) == first[skip % (cut + 1) :]
 
 
+@given(st.integers(1, 3000), st.integers(2, 9), st.sampled_from([COARSE, FINE]), st.integers(0, 9))
+def test_the_ranks_shares_hold_every_sample_once(size, ranks, grain, seed):
+    drawn = []
+    for rank in range(ranks):
+        share = Share(rank, ranks, seed)
+        count = len(share.places(size))
+        epoch = Epoch([size], [count], (seed, rank), grain, share)
+        drawn += [sample for _, samples in epoch.windows(range(count), 0) for sample in samples]
+    assert set(drawn) == set(range(size)) and len(drawn) == max(size, ranks)
+
+
+@pytest.mark.parametrize("total", [None, 300])
+def test_ranks_are_disjoint_in_whichever_epochs_they_are_and_reach_all(workspace, total):
+    folder, seen = build(workspace).folder, []
+    for rank in range(3):
+        dataset = open_dataset(folder, rank=rank, world_size=3, samples_per_epoch=total)
+        passes = [tuple(keys(dataset)) for _ in range(45 if total else 4)]
+        assert len(set(passes)) == len(passes)
+        seen += set().union(*passes)
+    assert len(seen) == len(set(seen)) == SAMPLES
+
+
 def test_the_order_changes_with_the_epoch_and_repeats_with_the_seed(workspace):
     folder = build(workspace).folder
 
     def order(seed, epoch):
-        dataset = open_dataset(folder, seed=seed, rank=0, world_size=2)
+        dataset = open_dataset(folder, seed=seed, samples_per_epoch=SAMPLES // 2)
         dataset.set_epoch(epoch)
         return keys(dataset)
 
@@ -121,7 +143,7 @@ def test_resuming_reads_only_what_is_left(workspace, stop, monkeypatch):
     assert keys(resumed) == following
 
 
-def test_only_a_whole_pass_of_training_advances_the_epoch(workspace):
+def test_every_pass_of_training_advances_the_epoch(workspace):
     folder = build(workspace, validation_fraction=0.5).folder
 
     def epoch(number):
@@ -130,8 +152,7 @@ def test_only_a_whole_pass_of_training_advances_the_epoch(workspace):
         return keys(fresh)
 
     dataset = open_dataset(folder)
-    next(iter(dataset))
-    assert keys(dataset) == epoch(0) != epoch(1)
+    assert keys(islice(dataset, 9)) == epoch(0)[:9] != epoch(1)[:9]
     assert keys(islice(iter(dataset), len(dataset))) == epoch(1)
     assert keys(dataset) == epoch(2)
     after_the_pass = dataset.state_dict()
@@ -149,6 +170,16 @@ def test_only_a_whole_pass_of_training_advances_the_epoch(workspace):
 
     held_out = open_dataset(folder, split="validation", samples_per_epoch=50)
     assert keys(held_out) == keys(held_out)
+
+
+def test_a_look_at_another_pass_does_not_lose_the_position(workspace):
+    folder = build(workspace).folder
+    dataset, resumed = open_dataset(folder), open_dataset(folder)
+    next(samples := iter(dataset))
+    next(iter(dataset))
+    next(samples)
+    resumed.load_state_dict(dataset.state_dict())
+    assert keys(resumed) == keys(samples)
 
 
 def test_it_keeps_its_version_and_resumes_in_no_other(workspace):

@@ -55,7 +55,7 @@ def test_two_ranks_with_two_workers_each(folder):
     assert ranks[0][0] != ranks[0][1]
 
 
-def test_accelerate_loses_no_sample(workspace):
+def test_accelerate_loses_no_sample_and_repeats_none_unsaid(workspace):
     write_v2(workspace.source, [*takes(4), take(4, 10)], ["top"])
     published = workspace.build()
     one, other = on_two_ranks("accelerated.py", published.folder)
@@ -63,6 +63,11 @@ def test_accelerate_loses_no_sample(workspace):
         seen = chain(*one[way]["batches"], *other[way]["batches"])
         assert sorted(seen) == sorted(keys(published.samples())), way
         assert one[way]["len"] == len(one[way]["batches"]) == len(other[way]["batches"]) == 8, way
+        for short, others in zip(one[way]["short"], other[way]["short"], strict=True):
+            assert {*short}.isdisjoint(others), way
+        if way not in ("indexed", "sampled"):
+            is_repeated = one[way]["short"][0] == one[way]["short"][1]
+            assert is_repeated == one[way]["warned"] == way.startswith("sharded"), way
 
 
 @pytest.mark.parametrize(("size", "workers"), [(5, 0), (5, 2), (5, 3), (40, 3)])
@@ -129,21 +134,31 @@ LOADERS = [
     ],
     ids=str,
 )
-def test_a_whole_pass_advances_the_epoch_unless_it_is_set(folder, options):
+def test_every_pass_advances_the_epoch_unless_it_is_set(folder, options):
     import torch
 
     options = {"batch_size": 4} | options
     dataset = open_dataset(folder)
     loader = torch.utils.data.DataLoader(dataset, **options)
     forked = options | {"multiprocessing_context": None}
-    if options["batch_size"] == 4:
-        next(iter(loader))  # a look at one batch is no pass
-    for epoch, is_set in ((0, False), (1, False), (1, True), (2, False)):
+    for epoch, is_set, count in ((0, False, 1), (1, False, None), (1, True, 2), (2, False, None)):
         expected = keys(stateful(folder, epoch, **forked))
         torch.manual_seed(0)  # so the workers' seeds do not tell passes apart
         if is_set:
             dataset.set_epoch(epoch)
-        assert keys(loader) == expected
+        assert keys(islice(loader, count)) == expected[:count]
+
+
+def test_a_prepared_loader_goes_on_after_a_short_pass_and_obeys_set_epoch(folder):
+    from accelerate.data_loader import prepare_data_loader
+    from torch.utils.data import DataLoader
+
+    plain = DataLoader(open_dataset(folder), batch_size=4)
+    loader = prepare_data_loader(plain, num_processes=1, process_index=0, dispatch_batches=False)
+    for epoch, count in enumerate([2, 2, None, 2]):
+        assert keys(islice(loader, count)) == keys(stateful(folder, epoch))[:count]
+    loader.set_epoch(1)
+    assert keys(loader) == keys(stateful(folder, 1))
 
 
 def test_a_worker_that_starts_late_keeps_step(folder):
@@ -151,7 +166,9 @@ def test_a_worker_that_starts_late_keeps_step(folder):
 
     options = {"batch_size": 4, "num_workers": 2, "persistent_workers": True}
     loader = DataLoader(open_dataset(folder), worker_init_fn=lambda n: time.sleep(n / 2), **options)
-    next(iter(loader))
+    for _ in range(2):
+        next(iter(loader))
+    assert keys(loader) == keys(stateful(folder, 2, **options))
     for epoch in (5, 3, 9, 2):
         loader.dataset.set_epoch(epoch)
         assert keys(loader) == keys(stateful(folder, epoch, **options))
@@ -181,13 +198,17 @@ def test_a_stateful_loader_resumes_as_if_unbroken(folder, options, stop):
     assert keys(again) == epochs[3]
 
 
-@pytest.mark.parametrize("persistent", [False, True])
-def test_a_pass_that_a_stateful_loader_drops_leaves_the_epoch_as_set(folder, persistent):
-    options = {"batch_size": 32, "num_workers": 2, "persistent_workers": persistent}
-    loader, resumed = stateful(folder, **options), stateful(folder, 5, **options)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"persistent_workers": True, "prefetch_factor": 8}, {"multiprocessing_context": "spawn"}],
+    ids=str,
+)
+def test_a_pass_that_a_stateful_loader_drops_leaves_the_epoch_as_set(folder, options):
+    forked = {"batch_size": 4, "num_workers": 2}
+    loader, resumed = stateful(folder, **forked), stateful(folder, 5, **forked, **options)
     list(loader)
     resumed.load_state_dict(loader.state_dict())
-    assert keys(resumed) == keys(stateful(folder, 5, **options))
+    assert keys(resumed) == keys(stateful(folder, 5, **forked))
 
 
 @pytest.mark.parametrize("way", [copy.copy, copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d))])
