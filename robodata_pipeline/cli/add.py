@@ -27,6 +27,7 @@ from robodata_pipeline.review.summary import age_of
 from robodata_pipeline.sources.camera_settings import keys_by_slot
 from robodata_pipeline.sources.opening import file_suffixes
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
+from robodata_pipeline.sources.remote.version_tag import version_tag_warnings
 from robodata_pipeline.storage.local import LocalFolder
 
 MOST_EPISODES_LISTED = 100
@@ -48,6 +49,8 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
     all_failed = all(episode.fault == FAILED for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
     _describe(name, config, source, trial)
+    if config.url and source.format == "lerobot":
+        warn_of(name, version_tag_warnings(config.url, config.path))
 
     written = config.url or os.path.abspath(path).removeprefix(f"{config_file.parent}/")
     lines = [f"path: {scalar(str(written))}"]

@@ -1,21 +1,17 @@
 """A prefix in an S3 bucket. Credentials and the endpoint come from the standard AWS settings."""
 
 import io
-import os
-import random
-import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from robodata_pipeline.core.errors import RobodataError, missing_extra
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.folder import Folder, Span, Stored, merge_spans
+from robodata_pipeline.storage.s3_requests import ask
 
-RETRY_SECONDS = 60
-_LONGEST_PAUSE = 5
 _READ_BYTES = 16 << 20
 
 
@@ -81,6 +77,11 @@ class S3Folder(Folder):
         keys = [f"{self.path}/{span.name}" for span in merged]
         starts, ends = [one.offset for one in merged], [one.offset + one.size for one in merged]
         contents = self._ask("cat_ranges", keys, starts, ends, on_error="raise")
+        if any(len(content) > span.size for content, span in zip(contents, merged, strict=True)):
+            raise RobodataError(
+                f"the server of {self} sent more than the range that was asked for. Check "
+                "AWS_ENDPOINT_URL and that no proxy answers in its place."
+            )
         beginnings = [span[:2] for span in merged]
         for span in spans:
             at = bisect_right(beginnings, span[:2]) - 1
@@ -115,92 +116,7 @@ class S3Folder(Folder):
         return None
 
     def _ask(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """The libraries' errors can quote keys and signed URLs, so none is passed on or chained."""
-        try:
-            import aiohttp
-            import s3fs
-            from botocore import exceptions
-        except ImportError:
-            missing = missing_extra("s3://", "s3")
-            raise RobodataError(f"{missing}, or for robodata-client './client[s3]'") from None
-        failure: Exception
-        try:
-            # fsspec keeps one of these for each process and thread.
-            call = getattr(s3fs.S3FileSystem(use_listings_cache=False), method)
-            return _retrying(lambda: call(*arguments, **options))
-        except FileNotFoundError:
-            failure = FileNotFoundError(2, "No such object", str(self))
-        except (
-            exceptions.NoCredentialsError,
-            exceptions.PartialCredentialsError,
-            exceptions.ProfileNotFound,
-        ):
-            failure = RobodataError(
-                f"there are no credentials for {self}. Set AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-            )
-        except PermissionError:
-            failure = RobodataError(
-                f"access to {self} is denied. Check the credentials and their rights."
-            )
-        except (
-            exceptions.BotoCoreError,
-            exceptions.ClientError,
-            aiohttp.ClientError,
-            OSError,
-            ValueError,
-        ) as error:
-            failure = RobodataError(
-                f"cannot reach {self} ({type(error).__name__}). Check the network and "
-                "AWS_ENDPOINT_URL, and run again; finished work is kept."
-            )
-        raise failure
-
-
-def _retrying(call: Callable[[], Any]) -> Any:
-    """Outlasts a short outage. Every call that a folder makes is safe to repeat.
-
-    More attempts in botocore would not do: it never repeats a download that broke off, and
-    parallel requests soon use up its budget of retries.
-    """
-    deadline, pause = None, 0.25
-    while True:
-        try:
-            return call()
-        except Exception as error:
-            deadline = deadline or time.monotonic() + RETRY_SECONDS
-            if not _may_pass(error) or time.monotonic() > deadline or _user_chose_retries():
-                raise
-        time.sleep(pause * random.uniform(0.5, 1))
-        pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def _may_pass(error: Exception) -> bool:
-    import aiohttp
-    from botocore import exceptions, parsers
-
-    answer = error.__cause__  # s3fs raises the server's answers as OSError
-    if isinstance(answer, exceptions.ClientError):
-        status = answer.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        return status in (408, 429, 500, 502, 503, 504) or isinstance(error, TimeoutError)
-    broken_off = (
-        exceptions.ConnectionError,
-        exceptions.HTTPClientError,
-        exceptions.IncompleteReadError,
-        parsers.ResponseParserError,
-        aiohttp.ClientError,
-        ConnectionError,
-        TimeoutError,
-    )
-    return isinstance(error, broken_off) and not isinstance(error, exceptions.SSLError)
-
-
-def _user_chose_retries() -> bool:
-    from botocore.session import Session
-
-    profile = Session().get_scoped_config()
-    settings = ("max_attempts", "retry_mode")
-    return any(name in profile or f"AWS_{name.upper()}" in os.environ for name in settings)
+        return ask(str(self), method, *arguments, **options)
 
 
 class _Download(io.RawIOBase):

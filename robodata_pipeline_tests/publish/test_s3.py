@@ -289,19 +289,45 @@ def test_the_users_retry_settings_win(workspace, prefix, proxy, monkeypatch, set
         (file := workspace.folder / "aws-config").write_text(f"[default]\n{setting}")
         monkeypatch.setenv("AWS_CONFIG_FILE", str(file))
     proxy.fail(500, seconds=600)
-    with pytest.raises(RobodataError, match="cannot reach"):
+    with pytest.raises(RobodataError, match="S3 answered 500"):
         Normalizer.from_manifest(f"{prefix.url}/arm")
     assert proxy.failures == attempts
 
 
 @needs_server
-def test_a_long_outage_ends_in_an_error(prefix, proxy, monkeypatch):
-    monkeypatch.setattr("robodata_pipeline.storage.s3.RETRY_SECONDS", 2)
+def test_a_long_outage_ends_in_an_error(prefix, proxy, monkeypatch, caplog):
+    monkeypatch.setattr("robodata_pipeline.storage.retrying.RETRY_SECONDS", 2)
     proxy.fail(503, seconds=600)
     started = time.monotonic()
-    with pytest.raises(RobodataError, match="cannot reach"):
+    with pytest.raises(RobodataError, match="S3 answered 503"):
         Normalizer.from_manifest(f"{prefix.url}/arm")
-    assert 2 < time.monotonic() - started < 30
+    assert 2 < time.monotonic() - started < 40
+    assert "Trying again for up to 2 s" in caplog.text
+
+
+@needs_server
+@pytest.mark.parametrize(
+    ("status", "code", "remedy"),
+    [
+        (501, "NotImplemented", "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"),
+        (400, "XAmzContentSHA256Mismatch", "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"),
+        (507, "XMinioStorageFull", "is full"),
+        (403, "QuotaExceeded", "is full"),
+        (500, "InternalError", "its free space"),
+        (400, "ExpiredToken", "Renew them"),
+        (403, "RequestTimeTooSkewed", "clock is wrong"),
+        (418, "Teapot", "Look that code up"),
+    ],
+)
+def test_a_refusal_has_its_code_and_a_remedy(
+    workspace, prefix, proxy, monkeypatch, status, code, remedy
+):
+    write_v2(workspace.source, takes(1), [])
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    proxy.on_request = lambda method, path: proxy.fail((status, code), 60 * (method == "PUT"))
+    message = workspace.refusal()
+    assert f"S3 answered {status} {code} for s3://" in message and remedy in message
+    assert "network" not in message and KEY not in message
 
 
 @needs_server

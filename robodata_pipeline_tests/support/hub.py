@@ -26,6 +26,9 @@ class HubServer(ThreadingHTTPServer):
         self.requests = []
         self.sent = []  # each file's name, with the first byte that was asked for
         self.honours_ranges, self.entries_per_page = True, 7
+        self.is_gated = False  # for the tests' token
+        # Given "revision", "tree" or "resolve", returns None, or a status, a value and headers.
+        self.intercept = lambda what: None
         # Given a name and its bytes, yields the pieces to send, or an HTTP status.
         self.send = lambda name, content: [content]
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -57,11 +60,11 @@ class HubServer(ThreadingHTTPServer):
         return names
 
 
-def _entry(name, content):
+def _entry(name, content, is_masked):
     entry = {"type": "file", "path": name, "size": len(content)}
     entry["oid"] = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
     if name.endswith(_LARGE):
-        digest = hashlib.sha256(content).hexdigest()
+        digest = "*" * 64 if is_masked else hashlib.sha256(content).hexdigest()
         entry["lfs"] = {"oid": digest, "size": len(content), "pointerSize": 130}
     return entry
 
@@ -78,12 +81,16 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if repository != REPOSITORY or self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self._answer(401, headers={"X-Error-Code": "RepoNotFound"})
+        if answer := hub.intercept(what):
+            return self._answer(*answer)
         if (commit := hub.branches.get(revision, revision)) not in hub.commits:
             return self._answer(404, headers={"X-Error-Code": "RevisionNotFound"})
         if what == "revision":
             return self._answer(200, {"id": repository, "sha": commit})
         if what == "tree":
             return self._tree(hub.commits[commit], name, address)
+        if hub.is_gated:
+            return self._answer(403, headers={"X-Error-Code": "GatedRepo"})
         if name.endswith(_LARGE):
             signed = f"/storage/{commit}/{address.path.split('/', 6)[6]}?signature={SIGNATURE}"
             return self._answer(302, headers={"Location": signed})
@@ -97,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
             if is_deep:
                 entries[top] = {"type": "directory", "path": prefix + top, "oid": "0", "size": 0}
             if not is_deep or query["recursive"][0].lower() == "true":
-                entries[name] = _entry(name, files[name])
+                entries[name] = _entry(name, files[name], self.server.is_gated)
         if not entries:
             return self._answer(404, headers={"X-Error-Code": "EntryNotFound"})
         start = int(query.get("cursor", [0])[0])
@@ -128,8 +135,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, text in {"Content-Length": str(len(content)), **(headers or {})}.items():
             self.send_header(name, text)
-        self.end_headers()
-        self.wfile.write(content)
+        with suppress(ConnectionError):  # the client gave up
+            self.end_headers()
+            self.wfile.write(content)
 
     def log_message(self, *arguments):
         pass

@@ -100,7 +100,7 @@ class FlakyProxy(ThreadingHTTPServer):
         self.server_close()
 
     def fail(self, fault, seconds):
-        """`fault` is an HTTP status, "no answer" or "half an answer"."""
+        """`fault` is an HTTP status, one with a code, "no answer", "half an answer" or "zeros"."""
         self.fault, self.failing_until = fault, time.monotonic() + seconds
 
 
@@ -116,6 +116,13 @@ class _Relay(BaseHTTPRequestHandler):
         proxy.failures += bool(fault)
         if isinstance(fault, int):
             self.send_error(fault)
+        elif isinstance(fault, tuple):
+            body = f"<Error><Code>{fault[1]}</Code><Message>{KEY}</Message></Error>".encode()
+            self.send_response(fault[0])
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
         elif fault != "no answer":
             with closing(http.client.HTTPConnection(proxy.target)) as upstream:
                 upstream.request(self.command, self.path, sent, dict(self.headers))
@@ -127,7 +134,8 @@ class _Relay(BaseHTTPRequestHandler):
                     self.send_header(name, value)
             self.send_header("Connection", "close")
             self.end_headers()
-            self.wfile.write(body[: len(body) // 2] if fault else body)
+            spoilt = {"half an answer": body[: len(body) // 2], "zeros": bytes(len(body))}
+            self.wfile.write(spoilt.get(fault, body))
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 

@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
-from typing import NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import ClassVar, NamedTuple
 
 from robodata_pipeline.config.urls import SourceUrl
-from robodata_pipeline.core.errors import RobodataError
 
 
 class RemoteFile(NamedTuple):
@@ -21,13 +20,10 @@ class Listing(NamedTuple):
     files: dict[str, RemoteFile]  # their paths start as `SourceUrl.path` does
 
 
-class BrokenOff(RobodataError):
-    """The connection failed, and may work the next time."""
-
-
 @dataclass(frozen=True)
 class Remote(ABC):
     url: SourceUrl
+    has_certain_hashes: ClassVar[bool]  # whether a `listed_digest` is sure to be the content's
 
     @property
     def is_offline(self) -> bool:
@@ -45,6 +41,14 @@ class Remote(ABC):
     @abstractmethod
     def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
         """The bytes from `start` on. It may stop before the end, and is then called again."""
+
+    @abstractmethod
+    def listed_digest(self, file: RemoteFile) -> str | None:
+        """Returns the hash that the listing gives for a file's content, if it gives one."""
+
+    @abstractmethod
+    def digest_of(self, path: Path, file: RemoteFile) -> str:
+        """Hashes the local copy of a file in the way of its `listed_digest`."""
 
     @abstractmethod
     def blob_of(self, name: str, file: RemoteFile) -> str:

@@ -1,18 +1,25 @@
 """A source under a prefix in S3."""
 
+import hashlib
 import posixpath
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.sources.remote.base import Remote, RemoteFile, is_namesake
 from robodata_pipeline.storage.folder import Span
+from robodata_pipeline.storage.retrying import PassingFailure
 from robodata_pipeline.storage.s3 import S3Folder
 
 _BYTES_PER_REQUEST = 8 << 20
 
 
 class Bucket(Remote):
+    # An ETag that looks like an MD5 is none where KMS encrypts the object, or on some servers.
+    has_certain_hashes = False
+
     def files(self, commit: str | None) -> dict[str, RemoteFile]:
         path = self.url.path
         found = S3Folder(path).objects()
@@ -36,7 +43,18 @@ class Bucket(Remote):
             raise RobodataError(
                 f"s3://{name} changed while it was being fetched. Run again when it is at rest."
             )
+        if len(content) < size:
+            raise PassingFailure(f"s3://{name} is shorter than listed", "Run again later.")
         yield content
+
+    def listed_digest(self, file: RemoteFile) -> str | None:
+        """An object that was uploaded in one piece has its MD5 for an ETag."""
+        return file.tag if re.fullmatch("[0-9a-f]{32}", file.tag) else None
+
+    def digest_of(self, path: Path, file: RemoteFile) -> str:
+        with open(path, "rb") as content:
+            digest = hashlib.md5(usedforsecurity=False)
+            return hashlib.file_digest(content, lambda: digest).hexdigest()
 
     def blob_of(self, name: str, file: RemoteFile) -> str:
         """An ETag tells only the versions of one object apart."""

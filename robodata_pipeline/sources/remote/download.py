@@ -1,24 +1,25 @@
 """Fetches files side by side. Each goes on from the byte at which an earlier attempt stopped."""
 
-import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from io import FileIO
 from pathlib import Path
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from robodata_pipeline.core.errors import RobodataError, counted
 from robodata_pipeline.core.progress import Advance, Progress
-from robodata_pipeline.sources.remote.base import BrokenOff, RemoteFile
+from robodata_pipeline.sources.remote.base import Remote, RemoteFile
 from robodata_pipeline.storage.atomic import sync
+from robodata_pipeline.storage.retrying import PassingFailure, retrying
 from robodata_pipeline.storage.space import check_space
 
 CONNECTIONS = 8
-PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds, between attempts in a row that bring nothing
 UNFINISHED = ".part"
-
-Read = Callable[[str, RemoteFile, int], Iterator[bytes]]
 
 
 class Download(NamedTuple):
@@ -35,62 +36,113 @@ class Download(NamedTuple):
         return self.part.stat().st_size if self.part.exists() else 0
 
 
-def download_all(read: Read, downloads: Sequence[Download], progress: Progress) -> None:
-    """The caller holds a lock on the targets."""
-    total = sum(max(one.file.size - one.fetched, 0) for one in downloads)
+def download_all(
+    remote: Remote, commit: str | None, downloads: Sequence[Download], progress: Progress
+) -> None:
+    """Fetches each file, and gives it its name once it checks out. The caller holds the lock."""
+    total = sum(max(download.file.size - download.fetched, 0) for download in downloads)
     remedy = "set `cache` to another disk, or choose fewer `episodes` or `cameras`"
     files = counted(len(downloads), "file")
     check_space(downloads[0].target.parent, total, f"fetching {files}", remedy=remedy)
-    stopped, reporting = threading.Event(), threading.Lock()
-    with (
-        progress.task(f"Fetching {files}", total, "B") as advance,
-        ThreadPoolExecutor(CONNECTIONS) as pool,
-    ):
-
-        def report(count: int) -> None:
-            with reporting:
-                advance(count)
-
-        try:
-            futures = [pool.submit(_download, read, one, report, stopped) for one in downloads]
-            for future in as_completed(futures):
-                future.result()
-        finally:
-            stopped.set()
-            pool.shutdown(cancel_futures=True)
+    with progress.task(f"Fetching {files}", total, "B") as advance:
+        _Downloader(remote, commit, advance).run(downloads)
 
 
-def _download(read: Read, download: Download, report: Advance, stopped: threading.Event) -> None:
-    name, file, target = download
-    # Unbuffered, so that a kill loses nothing that has arrived.
-    with open(download.part, "ab", buffering=0) as part:
-        failures = 0
-        while (start := part.tell()) < file.size:
-            failure = BrokenOff(f"{name} is shorter than listed. Run again later.")
+class _Downloader:
+    """Runs downloads on threads, and ends at the first failure or at Ctrl-C without waiting.
+
+    A thread may then be stuck in a request, and outlive the caller's lock. So threads change the
+    disk only inside `_unless_stopped`.
+    """
+
+    def __init__(self, remote: Remote, commit: str | None, advance: Advance) -> None:
+        self._remote, self._commit, self._advance = remote, commit, advance
+        self._stopped, self._writing = threading.Event(), threading.Lock()
+        self._trusts_hashes = True
+
+    def run(self, downloads: Sequence[Download]) -> None:
+        waiting = iter(list(downloads))  # threads can share a list's iterator
+        outcomes = SimpleQueue[BaseException | None]()
+
+        def work() -> None:
             try:
-                for piece in read(name, file, start):
-                    written = part.write(piece)
-                    report(written)
-                    if stopped.is_set():
-                        return
-                    if written < len(piece):  # the next write says why
-                        break
-            except BrokenOff as error:
-                failure = error
-            failures = 0 if part.tell() > start else failures + 1
-            if failures > len(PAUSES):
-                raise failure
-            if failures and stopped.wait(PAUSES[failures - 1]):
-                return
-    if not _is_sound(download.part, file):
-        download.part.unlink()
-        raise RobodataError(f"{name} arrived damaged. Run again to fetch it anew.")
-    sync(download.part)  # its size is all that later shows it to be whole
-    os.replace(download.part, target)
+                for download in waiting:
+                    self._download(download)
+                outcomes.put(None)
+            except BaseException as error:
+                outcomes.put(error)
 
+        # Not a ThreadPoolExecutor: Python waits for its threads on exit.
+        threads = [threading.Thread(target=work, daemon=True) for _ in downloads[:CONNECTIONS]]
+        try:
+            for thread in threads:
+                thread.start()
+            for _ in threads:
+                if error := outcomes.get():
+                    raise error
+        finally:
+            with self._writing:
+                self._stopped.set()
+        for thread in threads:
+            thread.join()
 
-def _is_sound(path: Path, file: RemoteFile) -> bool:
-    if path.stat().st_size != file.size:
+    def _download(self, download: Download) -> None:
+        """Fetches a file, and once more if it does not match its hash."""
+        first = self._receive(download)
+        if not self._checks_out(download, first):
+            second = self._receive(download)
+            if second and second == first and not self._remote.has_certain_hashes:
+                self._trusts_hashes = False  # also so that no other file is fetched twice
+            if not self._checks_out(download, second):
+                raise RobodataError(
+                    f"{download.name} arrived damaged, twice, and is not kept. Check that no proxy "
+                    "answers in the server's place, and run again."
+                )
+        sync(download.part)  # its size is all that later shows it to be whole
+        with self._unless_stopped():
+            os.replace(download.part, download.target)
+
+    def _checks_out(self, download: Download, digest: str | None) -> bool:
+        """Returns whether a whole file is the listed one, and deletes it if not."""
+        listed = self._remote.listed_digest(download.file) if self._trusts_hashes else None
+        if digest and listed in (None, digest):
+            return True
+        with self._unless_stopped():
+            download.part.unlink()
         return False
-    with open(path, "rb") as content:
-        return not file.sha256 or hashlib.file_digest(content, "sha256").hexdigest() == file.sha256
+
+    def _receive(self, download: Download) -> str | None:
+        """Completes the unfinished file, and returns its digest, or None if it came too long."""
+        with self._unless_stopped():
+            part = FileIO(download.part, "ab")  # unbuffered, so that a kill loses nothing
+        with part:
+            while part.tell() < download.file.size:
+                retrying(partial(self._append, download, part), self._stopped.wait)
+            if part.tell() > download.file.size:
+                return None
+        return self._remote.digest_of(download.part, download.file)
+
+    def _append(self, download: Download, part: FileIO) -> None:
+        """Makes one request. It counts as failed only if it brought nothing."""
+        with self._unless_stopped():
+            start = part.tell()
+        try:
+            for piece in self._remote.read(self._commit, download.name, download.file, start):
+                with self._unless_stopped():
+                    written = part.write(piece)
+                    self._advance(written)
+                # After a short write, the next one says why.
+                if written < len(piece) or part.tell() > download.file.size:
+                    return
+        except PassingFailure:
+            if part.tell() == start:
+                raise
+        if part.tell() == start:
+            raise PassingFailure(f"{download.name} is shorter than listed", "Run again later.")
+
+    @contextmanager
+    def _unless_stopped(self) -> Iterator[None]:
+        with self._writing:
+            if self._stopped.is_set():
+                raise CancelledError
+            yield

@@ -2,6 +2,7 @@
 
     blobs/<key>                    a file's content; empty until it is fetched
     snapshots/<key>/listing.json   the files of one commit, or of one state of a prefix
+    snapshots/<key>/checked        there once the blobs that it found have been checked
     snapshots/<key>/files/         a link to a blob for each of them
     refs/<key>                     the snapshot that a URL last led to
 
@@ -13,7 +14,6 @@ import json
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -24,12 +24,12 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.sources.remote.base import Listing, Remote, RemoteFile
 from robodata_pipeline.sources.remote.bucket import Bucket
 from robodata_pipeline.sources.remote.download import UNFINISHED, Download, download_all
-from robodata_pipeline.sources.remote.hub import Hub
+from robodata_pipeline.sources.remote.hub import Hub, is_masked
 from robodata_pipeline.storage.folder import Stored
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import is_locked
 
-_LISTING = "listing.json"
+_LISTING, _CHECKED = "listing.json", "checked"
 
 
 class Mirror:
@@ -47,9 +47,12 @@ class Mirror:
 
     def snapshot(self) -> "Snapshot":
         """Of the source as it is now. No file is fetched."""
-        listing = self._list()
+        listing = self.listing()
         snapshot = Snapshot(self, key := self._key(listing), listing)
         snapshot.link()
+        if not (checked := self.folder / "snapshots" / key / _CHECKED).exists():
+            snapshot.empty_damaged_blobs()
+            checked.touch()
         LocalFolder(self.folder).write(f"snapshots/{key}/{_LISTING}", json.dumps(listing).encode())
         LocalFolder(self.folder).write(self._ref, key.encode())
         return snapshot
@@ -62,7 +65,7 @@ class Mirror:
         blobs = [self.remote.blob_of(name, file) for name, file in listing.files.items()]
         return {
             self._ref,
-            f"snapshots/{key}/{_LISTING}",
+            *(f"snapshots/{key}/{name}" for name in (_LISTING, _CHECKED)),
             *(f"snapshots/{key}/files/{name}" for name in listing.files),
             *(f"blobs/{blob}{ending}" for blob in blobs for ending in ("", UNFINISHED)),
         }
@@ -70,7 +73,8 @@ class Mirror:
     def _key(self, listing: Listing) -> str:
         return key_of(self.url.path, listing.commit or sorted(listing.files.items()))[:16]
 
-    def _list(self) -> Listing:
+    def listing(self) -> Listing:
+        """Lists the source as it is now, unless that commit's listing is here. Nothing is kept."""
         if self.remote.is_offline and (last := self._saved(self._last_snapshot())):
             return last
         commit = self.remote.commit()
@@ -92,7 +96,8 @@ class Mirror:
     def _saved(self, key: str | None) -> Listing | None:
         with suppress(FileNotFoundError, ValueError):
             commit, files = json.loads((self.folder / f"snapshots/{key}/{_LISTING}").read_bytes())
-            return Listing(commit, {name: RemoteFile(*file) for name, file in files.items()})
+            files = {name: RemoteFile(*file) for name, file in files.items()}
+            return None if any(map(is_masked, files.values())) else Listing(commit, files)
         return None
 
 
@@ -109,10 +114,28 @@ class Snapshot:
         for folder in {name.rpartition("/")[0] for name in self.files}:
             (self.tree / folder).mkdir(parents=True, exist_ok=True)
         for name, blob in self._blob_of.items():
-            if not os.path.exists(link := f"{self.tree}/{name}"):
+            # Relative, so that the cache can move.
+            link, target = f"{self.tree}/{name}", "../" * (name.count("/") + 3) + f"blobs/{blob}"
+            with suppress(OSError):  # there is no link yet, or a copied cache has a file for it
+                if os.readlink(link) != target:  # it is of a listing that did not check out
+                    os.unlink(link)
+            if not os.path.exists(link):
                 open(f"{self._blobs}/{blob}", "ab").close()
-                with suppress(FileExistsError):  # relative, so that the cache can move
-                    os.symlink("../" * (name.count("/") + 3) + f"blobs/{blob}", link)
+                with suppress(FileExistsError):
+                    os.symlink(target, link)
+
+    def empty_damaged_blobs(self) -> None:
+        """Has small files fetched again if they fail their Git hash.
+
+        A cache can hold some that were kept on their size alone. Large ones never were.
+        """
+        if not self._remote.has_certain_hashes:
+            return
+        small = {name for name, file in self.files.items() if not file.sha256}
+        for name in small.difference(self.lacking(small)):
+            blob, file = self._blobs / self._blob_of[name], self.files[name]
+            if self._remote.digest_of(blob, file) != self._remote.listed_digest(file):
+                os.truncate(blob, 0)
 
     def lacking(self, names: Iterable[str]) -> list[str]:
         """Those that the source has, and that are not fetched yet."""
@@ -127,7 +150,7 @@ class Snapshot:
         """The caller holds the mirror's lock."""
         by_blob = {self._blob_of[name]: name for name in names}
         downloads = [Download(n, self.files[n], self._blobs / blob) for blob, n in by_blob.items()]
-        download_all(partial(self._remote.read, self.commit), downloads, progress)
+        download_all(self._remote, self.commit, downloads, progress)
 
 
 def unused_files(cache: Path, urls: Iterable[SourceUrl]) -> dict[str, Stored]:

@@ -10,7 +10,6 @@ import threading
 
 import pytest
 
-from robodata_pipeline.sources.remote import download
 from robodata_pipeline.sources.remote import hub as client
 from robodata_pipeline_tests.support.hub import SIGNATURE, TOKEN, URL
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
@@ -184,7 +183,7 @@ def test_large_files_come_in_ranges(workspace, hub, commit, monkeypatch):
 def test_a_failed_download_makes_no_episode_bad_and_tells_no_secret(
     workspace, hub, commit, monkeypatch, caplog, answer, message
 ):
-    monkeypatch.setattr(download, "PAUSES", (0.01,))
+    monkeypatch.setattr("robodata_pipeline.storage.retrying.RETRY_SECONDS", 0.1)
     caplog.set_level(logging.WARNING)
     hub.send = lambda name, content: answer(content) if name == VIDEO else [content]
     workspace.configure(path=URL, max_bad_fraction=1)

@@ -1,5 +1,6 @@
 """s3fs, against SeaweedFS. A proxy between them counts the requests."""
 
+import threading
 import time
 from functools import partial
 from operator import add
@@ -14,6 +15,7 @@ from robodata_pipeline.defs import sensors
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.sources.remote import bucket
 from robodata_pipeline_tests.defs.test_automation import Daemon
+from robodata_pipeline_tests.sources.remote.test_hub_faults import assert_ctrl_c_ends
 from robodata_pipeline_tests.support.hdf5 import write_aloha
 from robodata_pipeline_tests.support.hub import URL
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
@@ -126,6 +128,41 @@ def test_an_object_that_changes_midway_is_not_kept(workspace, prefix, server):
     server.proxy.on_request = replace_it
     assert "changed while it was being fetched" in workspace.refusal(path=prefix.url)
     assert workspace.build(path=prefix.url).manifest["samples"] == 13
+
+
+def is_table(method, path):
+    return method == "GET" and urlsplit(path).path.endswith(".parquet")
+
+
+def test_a_wrong_answer_is_not_kept(workspace, prefix, server):
+    write_v2(workspace.source, takes(1), [])
+    prefix.upload()
+    faults = ["zeros"]
+
+    def spoil_once(method, path):
+        server.proxy.fail(faults.pop() if faults and is_table(method, path) else None, 60)
+
+    server.proxy.on_request = spoil_once
+    workspace.build(path=prefix.url).assert_holds(takes(1), [])
+    assert not faults
+
+
+def test_an_etag_need_not_be_an_md5(workspace, prefix, monkeypatch):
+    write_v2(workspace.source, takes(2), [])
+    prefix.upload()
+    monkeypatch.setattr(bucket.Bucket, "listed_digest", lambda self, file: file.tag[::-1])
+    workspace.build(path=prefix.url).assert_holds(takes(2), [])
+
+
+def test_ctrl_c_ends_a_download_that_stands_still(workspace, prefix, server):
+    write_v2(workspace.source, takes(2), [])
+    prefix.upload()
+    stalled, over = threading.Event(), threading.Event()
+    server.proxy.on_request = lambda *request: is_table(*request) and (stalled.set(), over.wait(60))
+    try:
+        assert_ctrl_c_ends(["stats", prefix.url], stalled)
+    finally:
+        over.set()
 
 
 def test_mistakes_are_explained(workspace, prefix, monkeypatch):
