@@ -16,7 +16,7 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.edits import episodes_of_edits
-from robodata_pipeline.ingest.recordings import Grid, Recordings
+from robodata_pipeline.ingest.identifier import Grid, Identifier
 from robodata_pipeline.ingest.selection import by_number_and_name, label
 
 MOST_LISTED = 200
@@ -73,10 +73,10 @@ class Comparison:
     """Sorts today's choices into `strays`, and those that hold, which make up the next `lock`."""
 
     def __init__(
-        self, choices: Sequence[Choice], locked: Sequence[Locked], recordings: Recordings
+        self, choices: Sequence[Choice], locked: Sequence[Locked], identifier: Identifier
     ) -> None:
-        self._recordings = recordings
-        self._identities = recordings.identities(c.episode for c in choices if c.episode)
+        self._identifier = identifier
+        self._identities = identifier.identities(c.episode for c in choices if c.episode)
         self._by_key = {(entry.setting, entry.episode): entry for entry in locked}
         self._by_recording = {
             (entry.setting, entry.edit, entry.recording): entry
@@ -91,7 +91,7 @@ class Comparison:
         for choice in choices:
             alike[choice.setting, choice.edit].append(choice)
         placed = [found for group in alike.values() for found in self._place(group)]
-        grids = recordings.grids(episode for choice, episode, _ in placed if choice.edit.keep)
+        grids = identifier.grids(episode for choice, episode, _ in placed if choice.edit.keep)
         for choice, episode, entry in placed:
             self._settle(choice, episode, entry, grids.get(episode.number))
 
@@ -128,7 +128,7 @@ class Comparison:
             reason = "it could not be read when it was chosen, and is mended, replaced or gone"
             self.strays.append(Stray(choice, None, None, reason))
             return
-        copies = self._recordings.by_identity.get(entry.recording, ())
+        copies = self._identifier.by_identity.get(entry.recording, ())
         free = [
             episode for episode in copies if (choice.setting, episode.number) not in self._taken
         ]
@@ -167,7 +167,7 @@ class Comparison:
             return
         identity = entry.recording if entry else self._identities[episode.number]
         # What is to be used is locked once it can be read. A remote file may only be unfetched.
-        if identity != UNKNOWN or (choice.leaves_out and not self._recordings.source.origin):
+        if identity != UNKNOWN or (choice.leaves_out and not self._identifier.source.origin):
             self.lock.append(
                 Locked(
                     setting=choice.setting,

@@ -1,7 +1,7 @@
 """Applies a dataset's selection and edits to its source, and keeps its lock file up to date."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.config.lock_file import LockFile
@@ -11,13 +11,13 @@ from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.choices import Choice, Comparison, choices_in, stray_error
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
-from robodata_pipeline.ingest.published import looks_renumbered, packed_episodes
-from robodata_pipeline.ingest.recordings import Recordings
+from robodata_pipeline.ingest.identifier import Identifier
+from robodata_pipeline.ingest.published import was_renumbered_since
 from robodata_pipeline.ingest.selection import check_selection, select
 
 
-def recordings_of(context: Context, source: SourceIndex) -> Recordings:
-    return Recordings(source, context.cache, context.workers, context.progress, context.dry_run)
+def identifier_for(context: Context, source: SourceIndex) -> Identifier:
+    return Identifier(source, context.cache, context.workers, context.progress, context.dry_run)
 
 
 def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[EpisodeRef], EpisodeEdits]:
@@ -28,7 +28,7 @@ def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[Episode
         choices, lock = choices_in(source, config.episodes, edits), []
         if file and choices:
             _check_first_sight(context, file, source, choices)
-            comparison = Comparison(choices, file.read(), recordings_of(context, source))
+            comparison = Comparison(choices, file.read(), identifier_for(context, source))
             if comparison.strays:
                 raise stray_error(context.name, comparison.strays)
             lock = comparison.lock
@@ -48,14 +48,14 @@ def _check_first_sight(
 ) -> None:
     """Without a lock file, only the published version tells what its choices were made for."""
     published = None if file.path.exists() else context.output.published()
-    if published and any(_was_built_with(published, choice) for choice in choices):
-        with suppress(FileNotFoundError, ValueError, LookupError):  # the build mends the version
-            if looks_renumbered(packed_episodes(context.output, published.version), source):
-                raise RobodataError(
-                    "the source has lost or renumbered episodes since the last build, and there is "
-                    f"no {file.path} to say which recordings `edits` and `episodes` were for. "
-                    f"Check them by hand, and run `robodata relock {context.name} --as-written`."
-                )
+    if not published or not any(_was_built_with(published, choice) for choice in choices):
+        return
+    if was_renumbered_since(context.output, published, source):
+        raise RobodataError(
+            "the source has lost or renumbered episodes since the last build, and there is no "
+            f"{file.path} to say which recordings `edits` and `episodes` were meant for. Check "
+            f"them by hand, and run `robodata relock {context.name} --as-written`."
+        )
 
 
 def _was_built_with(published: Manifest, choice: Choice) -> bool:

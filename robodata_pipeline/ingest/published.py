@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from robodata_pipeline.core.source import InterleavedReader, SourceIndex, Steps, checked_steps
+from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.output import Output
 
 
@@ -27,3 +30,21 @@ def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> b
         return False  # its length depends on the settings
     (steps,) = checked_steps(episode.step_reader, source.root, [episode.part])
     return isinstance(steps, Steps) and steps.recorded != last["length"] + last["trimmed"]
+
+
+def was_renumbered_since(output: Output, published: Manifest, source: SourceIndex) -> bool:
+    with suppress(FileNotFoundError, ValueError, LookupError):  # a damaged version tells nothing
+        return looks_renumbered(packed_episodes(output, published.version), source)
+    return False
+
+
+def note_changed_sides(context: Context, source: SourceIndex, manifest: Manifest) -> None:
+    """Tells the user if a version that is about to be published may hold out other recordings."""
+    before = context.output.published() if manifest.validation.episodes else None
+    is_other = before and before.version != manifest.version
+    if before and is_other and was_renumbered_since(context.output, before, source):
+        context.progress.note(
+            "The source seems renumbered, and the split goes by name, so recordings may have "
+            f"changed sides. Validate a policy that was trained on {before.version} with that "
+            "version only"
+        )

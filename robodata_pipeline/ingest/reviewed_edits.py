@@ -17,40 +17,42 @@ from robodata_pipeline.core.source import EpisodeRef, Steps, checked_steps
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.choices import Comparison, choices_in, stray_error
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
+from robodata_pipeline.ingest.identifier import Grid, Identifier
 from robodata_pipeline.ingest.plan import Plan
-from robodata_pipeline.ingest.recordings import Grid, Recordings
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.storage.fingerprints import signature_of
 
 
 class ReviewedEdits:
+    """Checks and locks the edits of the episodes in `plan`, which the page shows."""
+
     def __init__(self, plan: Plan, cache: Cache, lock_file: LockFile) -> None:
-        self._recordings, self._lock_file = _ShownRecordings(plan, cache), lock_file
+        self._identifier, self._lock_file = _ShownIdentifier(plan, cache), lock_file
 
     def match(self, edits: Edits) -> EpisodeEdits:
         """As `match_edits`, but also stops at an edit that was made for another recording."""
         self._lock_of(edits)
-        return match_edits(edits, self._recordings.source)
+        return match_edits(edits, self._identifier.source)
 
     @contextmanager
-    def saving(self, episode: EpisodeRef, saved: Callable[[], Edits | None]) -> Iterator[None]:
+    def saving(self, episode: EpisodeRef, saved: Callable[[], Edits]) -> Iterator[None]:
         """Surrounds the writing of an episode's edit, and then locks the edits that are `saved`."""
         with self._lock_file.changing(Progress()):
-            self._recordings.identities([episode])  # refuses before anything is written
+            self._identifier.identities([episode])  # refuses before anything is written
             yield
             others = [entry for entry in self._lock_file.read() if entry.setting != "edits"]
             self._lock_file.write(others + self._lock_of(saved()))
 
-    def _lock_of(self, edits: Edits | None) -> list[Locked]:
-        choices = choices_in(self._recordings.source, EpisodeSelection(), edits)
-        comparison = Comparison(choices, self._lock_file.read(), self._recordings)
+    def _lock_of(self, edits: Edits) -> list[Locked]:
+        choices = choices_in(self._identifier.source, EpisodeSelection(), edits)
+        comparison = Comparison(choices, self._lock_file.read(), self._identifier)
         if comparison.strays:
             error = stray_error(self._lock_file.dataset, comparison.strays)
-            raise RobodataError(f"{error} Then start the review again.")
+            raise RobodataError(f"{error} Then press Measure again.")
         return comparison.lock
 
 
-class _ShownRecordings(Recordings):
+class _ShownIdentifier(Identifier):
     """Answers for the episodes as they were when the review began, or refuses to."""
 
     def __init__(self, plan: Plan, cache: Cache) -> None:
@@ -63,10 +65,10 @@ class _ShownRecordings(Recordings):
     def identities(self, episodes: Iterable[EpisodeRef]) -> dict[int, str]:
         new = [episode for episode in episodes if episode.number not in self._known]
         read = super().identities(new)
-        for episode in filter(self._has_changed, new):
+        if changed := next(filter(self._has_changed, new), None):
             raise RobodataError(
-                f"{label(episode)} has changed in the source since this review began. Start the "
-                "review again."
+                f"{label(changed)} has changed in the source since it was measured. Press Measure "
+                "again."
             )
         self._known |= read
         return self._known

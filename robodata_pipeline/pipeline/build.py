@@ -16,8 +16,9 @@ from robodata_pipeline.format.manifest import MANIFEST
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog, catalog_episodes
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.identifier import GRIDS, IDENTITIES
 from robodata_pipeline.ingest.plan import Plan, make_plan
-from robodata_pipeline.ingest.recordings import GRIDS, IDENTITIES
+from robodata_pipeline.ingest.published import note_changed_sides
 from robodata_pipeline.pipeline.paths import (
     ensure_project_id,
     project_cache,
@@ -126,6 +127,7 @@ class Build:
 
     def publish(self) -> BuildResult:
         packed, output = self.shards(), self.context.output
+        self._run(lambda: note_changed_sides(self.context, self.plan().source, packed.manifest))
         is_new = self._run(lambda: output.publish(packed.manifest))
         self._unfinished.discard(MANIFEST)
         return BuildResult(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)

@@ -10,7 +10,7 @@ from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.format.manifest import Manifest
-from robodata_pipeline.ingest.choosing import recordings_of
+from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import list_source
 from robodata_pipeline.ingest.published import looks_renumbered, packed_episodes
@@ -62,7 +62,7 @@ def _identify(project: Project, name: str, version: str, progress: Progress) -> 
                 f"the source of {name} has changed since it was built, so its recordings cannot be "
                 f"compared with those that the mixture holds out. Build {name} first."
             )
-        identities = recordings_of(context, source).identities(episodes)
+        identities = identifier_for(context, source).identities(episodes)
     return [_Packed(name, ref.name, splits[ref.name], identities[ref.number]) for ref in episodes]
 
 

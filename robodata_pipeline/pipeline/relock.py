@@ -15,7 +15,7 @@ from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.ingest.choices import Choice, Comparison, Stray, choices_in, stray_error
-from robodata_pipeline.ingest.choosing import recordings_of
+from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import list_source
 from robodata_pipeline.pipeline.build import open_build
@@ -32,7 +32,7 @@ def relock_choices(
         config = build.context.config
         # Any episode may be the one that is looked for, so a remote source's tables are fetched.
         source = list_source(build.context, Wanted(lambda _: (), are_few=as_written))
-        recordings = recordings_of(build.context, source)
+        identifier = identifier_for(build.context, source)
         edits = read_edits(config.edits) if config.edits else None
         choices, strays = choices_in(source, config.episodes, edits), []
         if not as_written:
@@ -40,14 +40,14 @@ def relock_choices(
                 raise RobodataError(
                     f"{file.path} does not exist, so nothing can follow. --as-written starts it."
                 )
-            strays = Comparison(choices, file.read(), recordings).strays
+            strays = Comparison(choices, file.read(), identifier).strays
             if not remove_lost and not all(stray.now for stray in strays):
                 raise stray_error(name, strays)
             _check_no_collision(name, choices, strays)
             _rewrite(project, build.context, source, edits, strays)
             edits = read_edits(config.edits) if config.edits else None
             choices = choices_in(source, load_project(project.file).dataset(name).episodes, edits)
-        file.write(Comparison(choices, [], recordings).lock)
+        file.write(Comparison(choices, [], identifier).lock)
     return strays
 
 

@@ -4,6 +4,7 @@ import yaml
 from robodata_pipeline_tests.support.hdf5 import write_libero
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.published import assert_stats, joined
+from robodata_pipeline_tests.support.renumbering import rewrite
 from robodata_pipeline_tests.support.takes import take, takes
 
 
@@ -33,6 +34,13 @@ def test_an_episode_never_changes_sides(workspace):
     assert 35 <= len(after) <= 65
     assert held_out(workspace.build(validation_fraction=0.25, seed=1)) == after
     assert held_out(workspace.build(validation_fraction=0.25, validation_seed=1)) != after
+
+
+def test_renumbering_is_said_to_move_the_split(workspace):
+    rewrite(workspace.source, takes(8))
+    workspace.build(validation_fraction=0.3)
+    rewrite(workspace.source, takes(8)[1:])
+    assert "changed sides" in workspace.robodata("build")
 
 
 def test_positions_are_refused_with_the_names_to_paste(workspace):

@@ -48,7 +48,7 @@ class Dataset:
         )
         self._measured, self._measured_at = measured, time.time()
         self._table = Table(measured.rows)
-        self._editor = Editor(config_file, name, measured.plan.source)
+        self._editor = Editor(config_file, name, measured.plan, measured.cache)
         self._recordings = Recordings(measured, scratch)
         self._forecaster = Forecaster(measured, self._recordings)
         self._config = measured.config

@@ -13,8 +13,11 @@ from robodata_pipeline.config.edits import Edit, read_edits
 from robodata_pipeline.config.edits_writer import ensure_edits_file, parse_latest, with_edit
 from robodata_pipeline.config.project import Project, parse_project
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
-from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.edits import EpisodeEdits
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.reviewed_edits import ReviewedEdits
 from robodata_pipeline.ingest.selection import label
 
 _NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has not changed are
@@ -23,10 +26,11 @@ _NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has n
 class Editor:
     """Both files are read for every answer, but parsed only when they have changed."""
 
-    def __init__(self, config_file: Path, name: str, source: SourceIndex) -> None:
-        self._config_file, self._name, self._source = config_file, name, source
+    def __init__(self, config_file: Path, name: str, plan: Plan, cache: Cache) -> None:
+        self._config_file, self._name, self._source = config_file, name, plan.source
         self._parse_project = lru_cache(1)(parse_project)
         self._parse_edits = lru_cache(1)(self._match)
+        self._reviewed = ReviewedEdits(plan, cache, self._project().lock_file(name))
 
     def config(self) -> DatasetConfig:
         return self._project().dataset(self._name)
@@ -56,7 +60,8 @@ class Editor:
 
         with FileLock(self._project().state / "edits.lock"):  # another review may be running
             file = ensure_edits_file(self._project(), self._name)
-            rewrite(file, apply)
+            with self._reviewed.saving(episode, lambda: parse_latest(read_bounded(file), file)):
+                rewrite(file, apply)
 
     def _new_key(self, episode: EpisodeRef) -> str | int:
         """A key is taken for a name first, and for a number only if no episode has that name."""
@@ -67,4 +72,4 @@ class Editor:
         return self._parse_project(read_bounded(self._config_file), self._config_file)
 
     def _match(self, content: bytes, file: Path) -> EpisodeEdits:
-        return match_edits(parse_latest(content, file), self._source)
+        return self._reviewed.match(parse_latest(content, file))

@@ -44,8 +44,8 @@ class Grid(NamedTuple):
 
 
 @dataclass
-class Recordings:
-    """Answers for a source's episodes by their numbers, and reads again only what has changed."""
+class Identifier:
+    """Reads the identities and grids of a source's episodes, and caches them by their files."""
 
     source: SourceIndex
     cache: Cache
