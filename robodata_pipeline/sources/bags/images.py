@@ -85,9 +85,11 @@ def frame_of(message: Any, as_depth: bool) -> Frame:
         image = RawImage(label, message.height, message.width, message.step, is_bigendian, content)
     else:
         compression = message.format.lower().partition(";")[2]
+        if not as_depth:
+            return _compressed_colour(content, label, compression)
         if "compresseddepth" in compression:
             return _compressed_depth(content, label, "rvl" in compression)
-        return content if as_depth else _compressed_colour(content, label, compression)
+        return content
     return image.depth() if as_depth else image.rgb()
 
 
