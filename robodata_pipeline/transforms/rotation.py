@@ -1,7 +1,6 @@
 """`rotation`: one way of writing an orientation into another."""
 
 import re
-import warnings
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -103,18 +102,20 @@ class Rotation(Transform):
         return Rotations.from_euler(_scipy_axes(self.source), values, degrees=self.degrees)
 
     def _write(self, rotations: Any) -> Floats:
+        from robodata_pipeline.transforms import continuity
+
         if self.to.startswith("quat"):
-            is_first = self.to == "quat_wxyz"
-            return np.asarray(rotations.as_quat(canonical=True, scalar_first=is_first))
+            order = [0, 1, 2, 3] if self.to == "quat_wxyz" else [1, 2, 3, 0]
+            return continuity.quaternions(rotations)[:, order]
         if self.to.startswith("rot6d"):
             matrices = rotations.as_matrix()
             rows = matrices.transpose(0, 2, 1) if self.to == "rot6d" else matrices
             return np.asarray(rows[:, :2].reshape(-1, 6))
         if self.to == "axis_angle":
-            return np.asarray(rotations.as_rotvec(degrees=self.degrees))
-        with warnings.catch_warnings():  # the angles are right there too, only not unique
-            warnings.filterwarnings("ignore", "Gimbal lock")
-            return np.asarray(rotations.as_euler(_scipy_axes(self.to), degrees=self.degrees))
+            angles = continuity.rotation_vectors(rotations)
+        else:
+            angles = continuity.euler_angles(rotations, _scipy_axes(self.to))
+        return np.degrees(angles) if self.degrees else angles
 
     def _check_unit(self, lengths: Floats, what: str) -> Floats:
         step = int(np.abs(lengths - 1).argmax())

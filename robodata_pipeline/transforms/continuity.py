@@ -1,0 +1,83 @@
+"""Writes an episode's orientations without jumps.
+
+An orientation has several quaternions, Euler triples and rotation vectors. Each step takes the one
+nearest to the step before. That leaves one choice for the whole episode, which is made so that
+episodes around the same pose agree, also around half a turn, where a gripper points down.
+"""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+
+from robodata_pipeline.core.source import Floats
+
+_NEAR_HALF_A_TURN = 0.4  # radians, within which an angle counts as +π and not as -π
+_SINGULAR_WITHIN = 1e-6  # float32 leaves this much of an angle that should be zero
+
+
+def quaternions(rotations: Rotation) -> Floats:
+    """Gives [T, 4] as w, x, y, z. The first whose mean is well away from 0 has a positive mean."""
+    values = rotations.as_quat(scalar_first=True)
+    values *= _signs_that_align(values)[:, None]
+    mean = values.mean(axis=0)
+    leading = np.argmax(np.abs(mean) > np.sin(_NEAR_HALF_A_TURN / 2))
+    return np.asarray(values if mean[leading] >= 0 else -values)
+
+
+def rotation_vectors(rotations: Rotation) -> Floats:
+    """Gives [T, 3] in radians. Their length may pass half a turn."""
+    values = quaternions(rotations)
+    sines = np.linalg.norm(values[:, 1:], axis=1)
+    axes = values[:, 1:] / np.where(sines > 0, sines, 1)[:, None]
+    axes = axes[_last_step_where(sines > 0)]
+    signs = _signs_that_align(axes)
+    angles = np.unwrap(signs * 2 * np.arctan2(sines, values[:, 0]))
+    return np.asarray(axes * (signs * angles)[:, None])
+
+
+def euler_angles(rotations: Rotation, axes: str) -> Floats:
+    """Gives [T, 3] in radians, about `axes` as SciPy spells them. They may pass half a turn."""
+    with warnings.catch_warnings():  # the angles are right there too, only not unique
+        warnings.filterwarnings("ignore", "Gimbal lock")
+        angles = rotations.as_euler(axes)
+    lock = 0 if axes[0] == axes[2] else np.pi / 2  # the middle angle at which two axes coincide
+    angles = _through_gimbal_lock(angles, axes, lock)
+
+    # The same orientations, with the middle angle on the other side of the lock.
+    mirrored = angles * [1, -1, 1] + [np.pi, 2 * lock, np.pi]
+    crosses = _distance(mirrored[1:], angles[:-1]) < _distance(angles[1:], angles[:-1])
+    is_beyond = np.cumsum(np.r_[False, crosses]) % 2 == 1
+    if is_beyond.mean() > 0.5:
+        is_beyond = ~is_beyond
+    angles = np.unwrap(np.where(is_beyond[:, None], mirrored, angles), axis=0)
+    turns = np.round((angles.mean(axis=0) - _NEAR_HALF_A_TURN) / (2 * np.pi))
+    return np.asarray(angles - 2 * np.pi * turns)
+
+
+def _through_gimbal_lock(angles: Floats, axes: str, lock: float) -> Floats:
+    """Holds the third angle in the lock, where only its sum or difference with the first counts."""
+    is_locked = np.abs(np.sin(angles[:, 1] - lock)) < _SINGULAR_WITHIN
+    if not is_locked.any():
+        return angles
+    shift = angles[_last_step_where(~is_locked), 2] - angles[:, 2]
+    added, subtracted = (angles + np.outer(shift, [sign, 0, 1]) for sign in (1, -1))
+    undone = Rotation.from_euler(axes, angles).inv()
+    errors = [(undone * Rotation.from_euler(axes, way)).magnitude() for way in (added, subtracted)]
+    return np.where((errors[0] <= errors[1])[:, None], added, subtracted)
+
+
+def _signs_that_align(vectors: Floats) -> Floats:
+    """Gives 1 or -1 for each vector, so that none points away from the one before."""
+    agreement = np.einsum("td,td->t", vectors[1:], vectors[:-1])
+    return np.cumprod(np.r_[1.0, np.where(agreement < 0, -1.0, 1.0)])
+
+
+def _last_step_where(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Gives each step the latest one up to it where `mask` is true, or else the first such."""
+    return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), mask.argmax()))
+
+
+def _distance(angles: Floats, others: Floats) -> Floats:
+    return np.asarray(np.abs((angles - others + np.pi) % (2 * np.pi) - np.pi).sum(axis=1))
