@@ -20,6 +20,7 @@ from robodata_pipeline.core.source import Floats, Steps
 from robodata_pipeline.ingest.entries import Arrays, damaged, finish_entry, read_entry
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.geometry import Compressed
+from robodata_pipeline.media.looks import LOOK, Look, LookMeter
 from robodata_pipeline.storage.atomic import replacing
 
 # A dataset keeps the keys of its entries under these names, so that `gc` spares them.
@@ -46,13 +47,16 @@ class StreamIndex:
     shape: NDArray[np.uint16]  # [N, 2]: height, width
     subsampling: NDArray[np.uint16]
     time: Floats
+    look: NDArray[Any]  # LOOK; zeros for depth, and where there is no image
     faults: dict[int, str]  # why the frame at a position is unusable
 
 
 class StreamWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
+        self._meter = LookMeter()
         self._rows: list[tuple[int, int, int, int, int, float]] = []
+        self._looks: list[Look] = []
         self._faults: list[tuple[int, str]] = []
 
     def add(self, time: float, image: CachedFrame) -> None:
@@ -61,6 +65,7 @@ class StreamWriter:
             self._faults.append((len(self._rows), image))
         if not isinstance(image, Compressed):
             image = _NO_IMAGE
+        self._looks.append(Look() if image.source is None else self._meter.measure(image.source))
         size, check = self._file.write(image.content), xxh3_64_intdigest(image.content)
         self._rows.append((size, check, image.height, image.width, image.subsampling, time))
 
@@ -68,7 +73,8 @@ class StreamWriter:
         columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2")]
         rows = np.array(self._rows, [*columns, ("subsampling", "<u2"), ("time", "<f8")])
         arrays = {name: rows[name] for name in ("size", "check", "subsampling", "time")}
-        finish_entry(self._file, self._faults, arrays | {"shape": np.c_[rows["h"], rows["w"]]})
+        arrays |= {"shape": np.c_[rows["h"], rows["w"]], "look": np.array(self._looks, LOOK)}
+        finish_entry(self._file, self._faults, arrays)
 
 
 @dataclass(frozen=True)
@@ -134,6 +140,7 @@ class Cache:
     def load_stream(self, key: str) -> StreamIndex:
         faults, arrays = read_entry(self.path(key))
         offset = np.cumsum(arrays["size"], dtype=np.uint64) - arrays["size"]
+        arrays = {**arrays, "look": arrays["look"].view(LOOK)}  # an entry keeps no field names
         return StreamIndex(offset=offset, faults=dict(faults), **arrays)
 
     def load_jpegs(self, keys: Sequence[str], addresses: NDArray[Any]) -> list[bytes]:

@@ -20,6 +20,7 @@ from robodata_pipeline.core.source import (
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.info import EpisodeInfo, digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Planned
+from robodata_pipeline.media.looks import LOOK
 
 # A shard builder's episodes draw on the same few frame streams again and again.
 _STREAMS_CACHED = 1024
@@ -122,6 +123,14 @@ class EpisodeLoader:
                     )
         self._drop_placeholders(planned, frames)
         return frames, shapes
+
+    def looks(self, keys: Sequence[str], alignment: Alignment) -> NDArray[Any]:
+        """Gives each step's LOOK in the camera whose frame streams have these keys."""
+        looks = np.zeros(len(alignment.positions), LOOK)
+        for number, key in enumerate(keys):
+            (at,) = np.nonzero(alignment.streams == number)
+            looks[at] = self._load_stream(key).look[alignment.positions[at]]
+        return looks
 
     def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
         """Converters fill in a camera that an episode lacks with one black image, over and over.

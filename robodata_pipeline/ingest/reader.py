@@ -76,8 +76,19 @@ class EpisodeReader:
         """Also, by camera, where each step's frame lies in the source."""
         steps, alignments = self._loader.align(accepted.planned)
         episode = self._episode(accepted, steps)
-        pairs = zip(alignments, episode.frames.values(), strict=True)
+        pairs = zip(
+            alignments, (episode.frames[camera.key] for camera in self.cameras), strict=True
+        )
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
+
+    def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
+        """Also gives each step's LOOK, for the cameras that the episode really has."""
+        episode, alignments = self.read_with_alignments(accepted)
+        return episode, {
+            camera: self._loader.looks(accepted.planned.stream_keys[camera], alignment)
+            for camera, alignment in enumerate(alignments)
+            if alignment and not accepted.info.placeholders[camera]
+        }
 
     def sample_jpegs(self, accepted: Accepted, count: int) -> list[list[bytes]]:
         """By camera, the JPEGs of up to `count` steps from first to last."""

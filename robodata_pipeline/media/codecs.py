@@ -39,6 +39,10 @@ class Codecs(ExitStack):
 
             depth = self.pixels(frame, camera)
             return Compressed(depth_png(depth), *depth.shape)
+        frame = _unpacked(frame)
+        return self._encode_colour(frame, camera)._replace(source=frame)
+
+    def _encode_colour(self, frame: Frame, camera: Camera) -> Compressed:
         stored, turn = self._with_turn(frame, camera)
         is_still = isinstance(stored, _STILL)
         if camera.swap_red_blue or (is_still and (any(turn) or camera.crop)):
@@ -107,6 +111,17 @@ class Codecs(ExitStack):
         from robodata_pipeline.media.stills import StillEncoder
 
         return StillEncoder(self._size, self._quality)
+
+
+def _unpacked(frame: Frame) -> Frame:
+    """Decodes a still that is no JPEG, once for both encoding and measuring."""
+    if isinstance(frame, UpsideDown):
+        return UpsideDown(_unpacked(frame.frame))
+    if isinstance(frame, bytes | memoryview) and frame[:2] != b"\xff\xd8":
+        from robodata_pipeline.media.pixels import to_pixels
+
+        return to_pixels(frame, None)
+    return frame
 
 
 def _check_croppable(size: Size, camera: Camera) -> None:

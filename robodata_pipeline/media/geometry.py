@@ -18,6 +18,7 @@ class Compressed(NamedTuple):
     height: int
     width: int
     subsampling: int = 0  # 444 or 420 for a JPEG that was encoded here; 0 for a copy, or a PNG
+    source: Any = None  # the colour frame that it was made of, for measuring
 
 
 class Placement(NamedTuple):

@@ -213,10 +213,23 @@ def test_only_changed_episodes_are_measured_again(workspace, monkeypatch):
     assert listed(workspace) == after and len(measured) == 2 + 30
 
 
+def test_whether_two_are_duplicates_does_not_depend_on_the_others(workspace):
+    first, far = demo(0), [demo(number) for number in range(3, 9)]
+    for other in far:
+        other.state, other.action = other.state * 100, other.action * 100
+    detour = noisy_copy(first, 1, 0)
+    detour.state[30:60, 1] += 0.5
+    for others in ([], far[:2], far):
+        rows = listed(workspace, [first, detour, noisy_copy(first, 2, 1e-3), *others])
+        assert [row["duplicate_of"] for row in rows] == [2, None, 0] + [None] * len(others)
+    rows = listed(workspace, [first, noisy_copy(first, 1, 1e-3)])
+    assert [row["duplicate_of"] for row in rows] == [1, 0]
+
+
 def test_near_duplicates_are_found_among_thousands():
     random = np.random.default_rng(0)
     sketches = random.normal(size=(4000, 6, 4)).astype(np.float32)
-    sketches[:100] = sketches[-100:] + random.normal(0, 0.02, (100, 6, 4))
+    sketches[:100] = sketches[-100:] + random.normal(0, 0.01, (100, 6, 4))
     pairs = {at: 3900 + at for at in range(100)}
     found = near_duplicates(sketches, np.ones(4), np.full(4000, 50))
     assert found == pairs | {copy: at for at, copy in pairs.items()}

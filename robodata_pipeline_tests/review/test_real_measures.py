@@ -30,6 +30,21 @@ def test_g1_has_few_flags_and_its_known_wait_and_lag(workspace, real_data):
     assert {row["lag"] for row in rows} == {3, 4}
 
 
+def test_a_few_of_g1s_episodes_are_no_duplicates(workspace, real_data):
+    chosen = {"include": [20, 21, 22, 23]}
+    rows = listed(workspace, path=real_data / "g1-v21", cameras=[], episodes=chosen)
+    assert not any(row["duplicate_of"] for row in rows)
+
+
+@pytest.mark.parametrize(("name", "episodes"), [("g1-v21", [29, 30]), ("cr5-v21-av1", [0, 1, 3])])
+def test_sound_footage_has_no_camera_flag_at_any_size(workspace, real_data, name, episodes):
+    for size in (None, 224, 96):
+        settings = {"episodes": {"include": episodes}, "image": {"size": size}}
+        rows = listed(workspace, path=real_data / name, **settings)
+        rows = [row for row in rows if row["status"] == "train"]
+        assert {(row["black"], row["frozen"], row["blurred"]) for row in rows} == {(0, 0, 0)}
+
+
 def test_faults_planted_in_g1_are_flagged(workspace, real_data):
     recorded = read_takes(real_data / "g1-v21")
     recorded[10].state[200, 9] += 0.5

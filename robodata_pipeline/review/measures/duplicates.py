@@ -1,4 +1,7 @@
-"""Finds episodes that are almost the same, without comparing each with every other."""
+"""Finds episodes that are almost the same, without comparing each with every other.
+
+The other episodes only help to find the candidates. Whether two are alike depends on them alone.
+"""
 
 from collections.abc import Iterator
 
@@ -7,41 +10,58 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.source import Floats, Ints
 
-NEAR_BELOW = 0.12  # of the usual distance between similar episodes
+NEAR_WITHIN = 0.1  # of how far a dimension's sketch moves in the two episodes
 LENGTHS_WITHIN = 0.05
-_NEIGHBOUR = 4  # "similar" means this near in rank, so that a few copies of each do not count
+_RESTING_SHARE = 0.2  # a dimension that hardly moves is judged by this share of the others' motion
+_CANDIDATES = 3  # for each episode, in each round
 _DIRECTIONS, _GROUP, _ROUNDS = 48, 128, 4
 
+Sketches = NDArray[np.float32]  # [N, parts, dimensions]: the mean of each part of an episode
 
-def near_duplicates(sketches: NDArray[np.float32], unit: Floats, lengths: Ints) -> dict[int, int]:
-    """By position, the episode that each nearly repeats.
 
-    `sketches` is [N, parts, dimensions], and `unit` is each dimension's usual range.
+def near_duplicates(sketches: Sketches, unit: Floats, lengths: Ints) -> dict[int, int]:
+    """Maps the position of each episode that nearly repeats another to that one's.
+
+    `unit` is each dimension's usual range.
     """
-    count = len(sketches)
-    if count < 3:
-        return {}
-    random = np.random.default_rng(0)
+    count, random, found = len(sketches), np.random.default_rng(0), dict[int, int]()
     points = _project(sketches, unit, random)
-    nearest, distance = np.zeros(count, np.int64), np.full(count, np.inf)
-    usual = np.zeros(count)
     for _ in range(1 if count <= _GROUP else _ROUNDS):
         for group in _groups(points, np.arange(count), random):
-            own = points[group] - points[group[0]]
-            norms = np.einsum("ij,ij->i", own, own)
-            squares = norms[:, None] + norms - 2 * own @ own.T
-            np.fill_diagonal(squares, np.inf)
-            rank = min(_NEIGHBOUR, len(group) - 1) - 1
-            usual[group] = np.partition(squares, rank)[:, rank]
-            found, least = group[squares.argmin(axis=1)], squares.min(axis=1)
-            closer = least < distance[group]
-            nearest[group[closer]], distance[group[closer]] = found[closer], least[closer]
-    is_near = distance < NEAR_BELOW**2 * np.median(usual)
-    is_near &= np.abs(lengths - lengths[nearest]) <= LENGTHS_WITHIN * lengths
-    return {at: int(nearest[at]) for at in np.flatnonzero(is_near).tolist()}
+            firsts, seconds = _candidates(points, group)
+            longer = np.maximum(lengths[firsts], lengths[seconds])
+            kept = np.abs(lengths[firsts] - lengths[seconds]) <= LENGTHS_WITHIN * longer
+            kept[kept] = _are_alike(sketches[firsts[kept]], sketches[seconds[kept]])
+            for first, second in zip(firsts[kept].tolist(), seconds[kept].tolist(), strict=True):
+                found.setdefault(first, second)
+                found.setdefault(second, first)
+    return found
 
 
-def _project(sketches: NDArray[np.float32], unit: Floats, random: np.random.Generator) -> Floats:
+def _are_alike(first: Sketches, second: Sketches) -> NDArray[np.bool_]:
+    """Tells for each pair whether they differ in no dimension by more than a trifle."""
+    motion = np.maximum(np.ptp(first, axis=1), np.ptp(second, axis=1))
+    usual = np.sort(motion, axis=1)[:, [motion.shape[1] * 3 // 4]]
+    allowed = NEAR_WITHIN * np.maximum(motion, _RESTING_SHARE * usual)
+    return np.asarray((np.abs(first - second).max(axis=1) <= allowed).all(axis=1))
+
+
+def _candidates(points: Floats, group: Ints) -> tuple[Ints, Ints]:
+    """Pairs each member with its nearest neighbour, then with its second nearest, and so on."""
+    own = points[group] - points[group[0]]
+    norms = np.einsum("ij,ij->i", own, own)
+    squares = norms[:, None] + norms - 2 * own @ own.T
+    np.fill_diagonal(squares, np.inf)
+    firsts, seconds = [group[:0]], [group[:0]]
+    for _ in range(min(_CANDIDATES, len(group) - 1)):
+        nearest = squares.argmin(axis=1)
+        squares[np.arange(len(group)), nearest] = np.inf
+        firsts.append(group)
+        seconds.append(group[nearest])
+    return np.concatenate(firsts), np.concatenate(seconds)
+
+
+def _project(sketches: Sketches, unit: Floats, random: np.random.Generator) -> Floats:
     """Onto a few random directions, which roughly keeps distances."""
     directions = random.normal(size=(*sketches.shape[1:], _DIRECTIONS)) / unit[:, None]
     blocks = np.array_split(sketches, len(sketches) // 4096 + 1)

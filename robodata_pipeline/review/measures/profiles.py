@@ -15,6 +15,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.review.measures.cameras import camera_stretches
 from robodata_pipeline.review.measures.motion import FIGURES, SKETCH_PARTS, Motion, measure_motion
 from robodata_pipeline.review.measures.stretches import Stretch, idle_stretches
 from robodata_pipeline.review.measures.time_gaps import clocks_of
@@ -110,20 +111,13 @@ def _profile_all(
 def _profile(
     reader: EpisodeReader, cameras: list[int], accepted: Accepted
 ) -> tuple[Profile, NDArray[np.float32]]:
-    if cameras:
-        episode, addresses = reader.read_with_jpegs(accepted)
-    else:
-        episode = reader.read(accepted)
+    episode, looks = reader.read_with_looks(accepted) if cameras else (reader.read(accepted), {})
     idle = idle_steps(episode)
     idle_counts, stretches = idle_stretches(episode, idle)
     clocks = clocks_of(episode, reader.cache.load_steps(accepted.planned.steps_key))
     lag, figures = measure_motion(episode, idle)
-    sharpness = []
-    for camera in cameras:
-        from robodata_pipeline.review.measures.cameras import camera_stretches
-
-        load = partial(reader.cache.load_jpegs, accepted.planned.frame_keys())
-        sharp, found = camera_stretches(episode, idle, camera, addresses[:, camera], load)
-        sharpness.append(sharp)
+    sharpness = dict.fromkeys(cameras, 0.0)
+    for camera in filter(looks.__contains__, cameras):
+        sharpness[camera], found = camera_stretches(episode, idle, camera, looks[camera])
         stretches += found
-    return Profile(*idle_counts, lag, clocks, sharpness, stretches), figures
+    return Profile(*idle_counts, lag, clocks, [*sharpness.values()], stretches), figures

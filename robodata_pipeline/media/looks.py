@@ -1,0 +1,168 @@
+"""Measures how a camera's frames look in the source, before any scaling, crop or encoding.
+
+It runs while the frames are read anyway, and must cost little beside that. So every frame gets
+only a cheap figure for its detail, which for a JPEG is its size. Darkness and blur lower
+that figure, and frames that agree in it share one close look at the pixels.
+"""
+
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Frame, UpsideDown
+
+BLACK_UP_TO = 16  # the level of the brightest block
+UNDECODABLE = -1  # in place of that level
+
+_BLOCK = 8  # pixels a side, whose mean is free of most noise
+_SAME_WITHIN = 4  # levels of a block; video coding alone makes equal frames differ a little
+_DETAIL_STEP = math.log(1.12)  # frames within one such step share a close look
+_FRAMES_FOR_A_LOOK = 100
+_ROWS_SAMPLED = 8
+_SHARPNESS_SIDE = 200  # larger frames are scaled down to between this and twice this
+_CODING_NOISE = 2.5  # the detail that rounding and compression give a smooth image
+_LEAST_SHARPNESS = 0.02
+_LUMA_FIRST = re.compile(r"yuvj?4\d\dp|nv12|nv21|gray")  # pixel formats, of 8 bits
+_BLOCK_WEIGHTS = np.full(_BLOCK, 2 / _BLOCK**2, np.float32)
+
+Grey = NDArray[np.uint8]
+
+
+class Look(NamedTuple):
+    """What is kept of one frame."""
+
+    picture: int = 0  # frames that show the same thing have the same number; 0 for no image
+    change: int = 0  # the levels by which a new picture differs from the last, in any block
+    brightest: int = 0  # the level of its brightest block
+    sharpness: float = 0  # fine detail as a share of coarse detail; 0 where it has neither
+
+
+LOOK = np.dtype([("picture", "<u8"), ("change", "u1"), ("brightest", "<i2"), ("sharpness", "<f4")])
+
+
+class LookMeter:
+    """Measures the colour frames of one stream, in their order."""
+
+    def __init__(self) -> None:
+        self._last = Look()
+        self._blocks = np.zeros((0, 0), np.float32)  # of the frame that began the last picture
+        self._close_looks: dict[float, tuple[int, float]] = {}  # by kind of detail
+        self._uses: Counter[float] = Counter()
+
+    def measure(self, frame: Frame) -> Look:
+        frame = frame.frame if isinstance(frame, UpsideDown) else frame
+        # A still that repeats does so exactly. A video's frames only come close.
+        if isinstance(frame, bytes | memoryview):
+            pixels, picture, change = None, xxh3_64_intdigest(frame), 255
+        elif isinstance(frame, np.ndarray):
+            pixels = frame[..., 1]
+            picture, change = xxh3_64_intdigest(np.ascontiguousarray(frame).data), 255
+        else:
+            pixels = _luma(frame)
+            picture, change = self._compare_blocks(pixels)
+        if picture == self._last.picture:
+            return self._last._replace(change=0)
+        kind = _step_of(len(frame)) if pixels is None else _kind_of_detail(pixels)
+        self._last = Look(picture, change, *self._shared_look(frame, kind))
+        return self._last
+
+    def _compare_blocks(self, luma: Grey) -> tuple[int, int]:
+        """Compares with the frame that began the last picture, so that slow motion adds up."""
+        blocks, change = _block_means(luma), 255
+        if blocks.size and blocks.shape == self._blocks.shape:
+            change = int(np.abs(blocks - self._blocks).max())
+        if change < _SAME_WITHIN:
+            return self._last.picture, 0
+        self._blocks = blocks
+        return xxh3_64_intdigest((blocks if blocks.size else luma).tobytes()), change
+
+    def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
+        """Gives the brightest level and the sharpness, of this frame or of one of its kind."""
+        self._uses[kind] += 1
+        if kind in self._close_looks and self._uses[kind] % _FRAMES_FOR_A_LOOK:
+            return self._close_looks[kind]
+        brightest, sharpness = _close_look(frame)
+        if brightest > BLACK_UP_TO:  # one black frame earns a flag, so none is guessed
+            self._close_looks[kind] = brightest, sharpness
+        return brightest, sharpness
+
+
+def _luma(frame: Frame) -> Grey:
+    """Gives the brightness of a video frame's pixels, without a copy in the usual formats."""
+    if not _LUMA_FIRST.fullmatch(frame.format.name):
+        frame = frame.reformat(format="gray", threads=1)
+    plane = frame.planes[0]
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
+
+
+def _block_means(luma: Grey) -> NDArray[np.float32]:
+    """Averages every second row of each whole block, which halves the cost."""
+    down, across = (side // _BLOCK for side in luma.shape)
+    rows = luma[: down * _BLOCK : 2, : across * _BLOCK].reshape(down, _BLOCK // 2, across * _BLOCK)
+    sums = rows.sum(axis=1, dtype=np.uint16).astype(np.float32)
+    return np.asarray(sums.reshape(-1, _BLOCK) @ _BLOCK_WEIGHTS)
+
+
+def _step_of(detail: float) -> float:
+    return math.log(detail + 0.1) // _DETAIL_STEP
+
+
+def _kind_of_detail(pixels: Grey) -> float:
+    """Sorts a frame by the roughness of a few rows. Dark frames get kinds of their own."""
+    stride = max(len(pixels) // _ROWS_SAMPLED, 1)
+    rows = pixels[stride // 2 :: stride].astype(np.float32).ravel()
+    changes = rows[2:] - rows[:-2]
+    step = _step_of(math.sqrt(changes.dot(changes) / len(rows)))
+    return step if rows.max() > 3 * BLACK_UP_TO else step + 0.5
+
+
+def _close_look(frame: Frame) -> tuple[int, float]:
+    """Measures the brightest block's level and the sharpness."""
+    from PIL import Image
+
+    from robodata_pipeline.media.pixels import decode_jpeg, jpeg_size, to_pixels
+
+    is_encoded = isinstance(frame, bytes | memoryview)
+    if is_encoded and (size := jpeg_size(frame)):
+        factor = _shrink_factor(size)
+        try:
+            grey = Image.fromarray(decode_jpeg(frame, size, "GRAY", factor)[..., 0])
+        except BadEpisode:  # it was copied on trust
+            return UNDECODABLE, 0
+    else:
+        if is_encoded or isinstance(frame, np.ndarray):
+            whole = Image.fromarray(to_pixels(frame, None)).convert("L")
+        else:
+            whole = Image.fromarray(frame.to_ndarray(format="gray", threads=1))
+        factor = _shrink_factor(whole.size)
+        grey = whole.reduce(factor)
+    return int(np.max(grey.reduce(_BLOCK // factor))), _sharpness(np.asarray(grey))
+
+
+def _shrink_factor(size: tuple[int, int]) -> int:
+    return next((factor for factor in (8, 4, 2) if min(size) >= factor * _SHARPNESS_SIDE), 1)
+
+
+def _sharpness(grey: Grey) -> float:
+    """Measures fine detail as a share of coarse detail, so contrast and content count little."""
+    height, width = grey.shape
+    # The middle, because a source may have padded its frames, and padding has a sharp edge.
+    middle = grey[height // 4 : -height // 4, width // 4 : -width // 4].astype(np.float32)
+
+    def detail(apart: int) -> float:
+        """The mean square of the second difference, across and down."""
+        bends = [
+            lines[:, 2 * apart :] - 2 * lines[:, apart:-apart] + lines[:, : -2 * apart]
+            for lines in (middle[::3], middle.T[::3])
+        ]
+        squares = sum(float(np.vdot(bend, bend)) for bend in bends)
+        return squares / max(sum(bend.size for bend in bends), 1) - _CODING_NOISE
+
+    coarse = detail(6)
+    return math.sqrt(max(detail(1) / coarse, _LEAST_SHARPNESS**2)) if coarse > _CODING_NOISE else 0
