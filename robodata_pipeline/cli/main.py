@@ -287,6 +287,7 @@ def pack(src: str, out: Path, name: str | None, workers: int | None, **flags: An
 @click.option("--action-form", type=choice("absolute", "delta", "relative"))
 @click.option("--dimensions", type=KEYS, help="The action's dimensions that take that form.")
 @click.option("--state-dimensions", type=KEYS, help="What relative ones are measured from.")
+@click.option("--force-form", "force", is_flag=True, help="Even if the action looks like deltas.")
 @click.option("--chunk", default=50, show_default=True, help="Where figures cover chunks.")
 @click.option("--method", default="mean_std", show_default=True, help="For the warnings' values.")
 @click.option("--sample", type=click.IntRange(1), metavar="N", help="Use N episodes, at random.")
@@ -305,6 +306,7 @@ def stats(
     format = flags.pop("format")
     options = group("name", "space", "unfiltered", "grippers", "layout", "fingerprints")
     flags["stats_formats"] = {} if format == "native" else {format: options}
-    flags["action_form"] = {"kind": flags["action_form"], **group("dimensions", "state_dimensions")}
+    form = group("dimensions", "state_dimensions", "force")
+    flags["action_form"] = {"kind": flags["action_form"], **form}
     flags["normalization"] = group("method")
     report_stats(path, out, sample, workers, flags)

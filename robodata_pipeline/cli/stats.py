@@ -84,13 +84,14 @@ def _show(name: str, source: SourceIndex, stats: SourceStats) -> None:
         say(f"\n{feature}", bold=True)
         say_table([tables.DIMENSION_COLUMNS, *rows], right_from=1)
 
-    gaps, unaudited = audit.shipped_gaps(source, measured.table)
+    # Statistics of the whole source rightly differ from those of a part.
+    gaps, unaudited = ([], []) if of_all else audit.shipped_gaps(source, measured.table)
     if gaps:
         say("\nThe source's own statistics, where each is furthest from these", bold=True)
         say_table([tables.GAP_COLUMNS, *tables.of_gaps(gaps)], right_from=2)
     odd = audit.dimension_warnings(measured, stats.normalization, source)
     warn_of(
         name,
-        [*source.warnings, *unaudited, *([] if of_all else audit.gap_warnings(gaps)), *odd],
+        [*source.warnings, *unaudited, *audit.gap_warnings(gaps), *odd],
         None,
     )

@@ -213,6 +213,7 @@ class ActionFormSettings(Settings):
     kind: Annotated[Literal["absolute", "delta", "relative"], Word] = "absolute"
     dimensions: Annotated[Choices, Field(min_length=1)] | None = None
     state_dimensions: Choices | None = None
+    force: bool = False  # even where names or values say that the action holds no positions
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

@@ -1,6 +1,6 @@
-"""Cuts work into batches."""
+"""Cuts work into batches, or picks a part of it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -31,3 +31,10 @@ def slices(weights: list[int], enough: float) -> Iterator[slice]:
     """The same cuts, for arrays."""
     for batch in batched(range(len(weights)), weights.__getitem__, enough):
         yield slice(batch[0], batch[-1] + 1)
+
+
+def evenly_spread(items: Sequence[T], count: int) -> list[T]:
+    """Picks up to `count` of the items, evenly from first to last."""
+    if len(items) <= count:
+        return list(items)
+    return [items[at * (len(items) - 1) // (count - 1)] for at in range(count)]

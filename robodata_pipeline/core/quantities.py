@@ -18,15 +18,25 @@ _WORDS = {
 
 def quantities(vector: Vector, width: int) -> list[str | None]:
     """For each dimension, one of the quantities above, or None where nothing tells."""
-    of_keys = {named_in(key) for key in vector.keys if "gripper" not in key.lower()}
+    of_keys = {_named_in(key) for key in vector.keys if "gripper" not in key.lower()}
     found = [of_keys.pop() if len(of_keys) == 1 and not vector.renamed else None] * width
     for group, bounds in vector.groups.items():
         for index in range(width)[slice(*bounds)]:
-            found[index] = _narrowed(found[index], named_in(group))
+            found[index] = _narrowed(found[index], _named_in(group))
     for index, name in enumerate(vector.names_for(width)):
         is_apart = len(vector.keys) > 1 and "gripper" in name.lower()
-        found[index] = _narrowed(None if is_apart else found[index], named_in(name))
+        found[index] = _narrowed(None if is_apart else found[index], _named_in(name))
     return found
+
+
+def named_grippers(vector: Vector, width: int) -> list[int]:
+    """The dimensions whose own name, or whose group's, calls them a gripper."""
+    names = vector.names_for(width)
+    found = {index for index, name in enumerate(names) if "gripper" in name.lower()}
+    for group, bounds in vector.groups.items():
+        if "gripper" in group.lower():
+            found.update(range(width)[slice(*bounds)])
+    return sorted(found)
 
 
 def _narrowed(whole: str | None, part: str | None) -> str | None:
@@ -34,7 +44,7 @@ def _narrowed(whole: str | None, part: str | None) -> str | None:
     return whole if whole and part in (None, POSITIONS) else part
 
 
-def named_in(text: str) -> str | None:
+def _named_in(text: str) -> str | None:
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)).lower()
     matches = (name for name, pattern in _WORDS.items() if re.search(rf"\b({pattern})\b", words))
     return next(matches, None)

@@ -236,6 +236,7 @@ class EpisodeRef:
     listed_steps: int | None = None  # its length according to the source's metadata
     listed_tasks: tuple[str, ...] = ()  # likewise, which of `tasks` it shows
     fps: float | None = None  # steps in a second, where the source says
+    member: str = ""  # in a pool, the dataset that it comes from
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
         """The instruction of the steps with this task number. None if the source has none."""
@@ -324,6 +325,7 @@ class SourceIndex:
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
+    other_columns: Sequence[str] = ()  # the keys of its numbers, besides state, action and images
     robot_type: str | None = None
     topics: Sequence[tuple[str, ...]] = ()  # of bags: each one's name, type, rate and content
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift

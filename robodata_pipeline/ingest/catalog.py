@@ -8,6 +8,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.format.manifest import Curation, Skipped
 from robodata_pipeline.ingest import transforming
 from robodata_pipeline.ingest.cache import Cache
@@ -24,7 +25,10 @@ from robodata_pipeline.ingest.transformed import (
     count_removed,
     source_after_transforms,
 )
+from robodata_pipeline.ingest.units import check_units
 from robodata_pipeline.ingest.validation import Loaded, RuledOut, validate
+
+_CHECKED = "values-checked"  # the cache keeps the key of the last values that passed
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,10 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     inputs = transforming.inputs_of(context.config, plan, sound)
     results, count = transforming.transform_all(context, plan.source, inputs, force)
     catalog = _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
+    key = _checks_key(context.config, plan, catalog, results)
+    if key and key != context.cache.get(_CHECKED):
+        _check_values(context, plan, catalog, [results[name] for name in inputs])
+        context.cache.put(_CHECKED, key)
     return replace(catalog, read=extraction.read, decoded=extraction.decoded, transformed=count)
 
 
@@ -98,7 +106,29 @@ def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
     results = transforming.cached_results(context.cache, list(inputs))
     if lacking := len(inputs) - len(results):
         return f"{counted(lacking, 'episode')} to transform"
-    return _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
+    catalog = _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
+    key = _checks_key(context.config, plan, catalog, results)
+    if key and key != context.cache.get(_CHECKED):
+        return "the values to check"
+    return catalog
+
+
+def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[Result]) -> None:
+    """Runs the checks that need the values of several episodes at once."""
+    config, cache = context.config, context.cache
+    transforming.check_doubted(config, cache, plan.source.action, results)
+    episodes = [(accepted.planned.episode, accepted) for accepted in catalog.episodes]
+    check_units(config, episodes, catalog.reader(cache).read)
+
+
+def _checks_key(
+    config: DatasetConfig, plan: Plan, catalog: Catalog, results: Mapping[str, Result]
+) -> str | None:
+    """Gives a key of all that `_check_values` sees, or None if it has nothing to check."""
+    doubted = sorted(key for key, result in results.items() if result.doubted)
+    if not doubted and not plan.source.episodes[0].member:
+        return None
+    return key_of(TRANSFORMS_VERSION, doubted, catalog.key, config.format_options.get("pool_units"))
 
 
 def _by_number(

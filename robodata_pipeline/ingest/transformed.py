@@ -41,6 +41,12 @@ class Transformed(NamedTuple):
 class Result(NamedTuple):
     sizes: Sequence[Sequence[int]]  # its steps and samples after its edit, and after each transform
     made: Transformed | None  # None if it was dropped
+    # The position of each transform that doubts it, and the entry of the episode as it came there.
+    doubted: Sequence[tuple[int, str]] = ()
+
+    def entries(self) -> list[str]:
+        made = [self.made.entry] if self.made else []
+        return made + [entry for _, entry in self.doubted]
 
 
 Results = Sequence[tuple[Accepted, Result]]
@@ -85,10 +91,6 @@ def source_after_transforms(
             )
     changed = [any(made.changed[at] for _, made in kept) for at in (0, 1)]
 
-    def vector(before: Vector, names: tuple[str, ...], is_changed: bool) -> Vector:
-        groups = {} if is_changed else before.groups  # their dimensions may have moved
-        return Vector(before.keys, names, groups, renamed=not set(names) <= set(before.names))
-
     # Trainers' files list figures by the source's keys, which needs each key's width.
     key_widths, float_features = dict(first.info.key_widths), source.float_features
     for before, recorded, width, names in (
@@ -102,13 +104,19 @@ def source_after_transforms(
 
     source = replace(
         source,
-        state=vector(source.state, layout.state_names, changed[0]),
-        action=vector(source.action, layout.action_names, changed[1]),
+        state=vector_after(source.state, layout.state_names, changed[0]),
+        action=vector_after(source.action, layout.action_names, changed[1]),
         shipped_stats=source.shipped_stats and _no_shipped_stats,
         prefers_shipped_stats=False,
         float_features=float_features,
     )
     return source, key_widths
+
+
+def vector_after(before: Vector, names: tuple[str, ...], is_changed: bool) -> Vector:
+    """Describes the state or the action once transforms have given it these names."""
+    groups = {} if is_changed else before.groups  # their dimensions may have moved
+    return Vector(before.keys, names, groups, renamed=not set(names) <= set(before.names))
 
 
 def _no_shipped_stats() -> StatsTable:

@@ -9,11 +9,13 @@ import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import Edit
+from robodata_pipeline.core.batching import evenly_spread
+from robodata_pipeline.core.deltas import EPISODES_JUDGED
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.ranges import as_ranges
-from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.ingest.context import Context
@@ -22,10 +24,11 @@ from robodata_pipeline.ingest.info import digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
-from robodata_pipeline.ingest.transformed import Layout, Result, Transformed
+from robodata_pipeline.ingest.transformed import Layout, Result, Transformed, vector_after
 from robodata_pipeline.transforms.base import Transform
 
 EPISODES_PER_JOB = 200
+_RESULTS = "transform-results"
 
 
 class Input(NamedTuple):
@@ -52,26 +55,26 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
 
 
 def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
-    if not keys or not (cached := cache.get("transformed")):
+    if not keys or not (cached := cache.get(_RESULTS)):
         return {}
     layouts, rows = cached
     layouts = [Layout(*layout[:2], *map(tuple, layout[2:])) for layout in layouts]
     results = {}
     for key in keys:
-        sizes, row = rows.get(key, (None, None))
-        made = row and Transformed(layouts[row[0]], *row[1:])
-        if sizes and (not made or cache.has(made.entry)):
-            results[key] = Result(sizes, made)
+        sizes, row, doubted = rows.get(key, (None, None, ()))
+        result = Result(sizes, row and Transformed(layouts[row[0]], *row[1:]), doubted)
+        if sizes and all(map(cache.has, result.entries())):
+            results[key] = result
     return results
 
 
 def _keep_results(cache: Cache, results: Mapping[str, Result]) -> None:
     layouts: dict[Layout, int] = {}  # each is stored once: names are long
     rows = {
-        key: [sizes, made and [layouts.setdefault(made.layout, len(layouts)), *made[1:]]]
-        for key, (sizes, made) in results.items()
+        key: [sizes, made and [layouts.setdefault(made.layout, len(layouts)), *made[1:]], doubted]
+        for key, (sizes, made, doubted) in results.items()
     }
-    cache.put("transformed", [[*layouts], rows])
+    cache.put(_RESULTS, [[*layouts], rows])
 
 
 def transform_all(
@@ -92,11 +95,28 @@ def transform_all(
                 results |= made
         finally:
             _keep_results(cache, results)
-    entries = sorted(result.made.entry for result in results.values() if result.made)
+    entries = sorted(entry for result in results.values() for entry in result.entries())
     cache.mark_in_use(TRANSFORMED_IN_USE, entries)
     if cache.get(TRANSFORMING_SINCE):
         cache.put(TRANSFORMING_SINCE, None)
     return results, len(pending)
+
+
+def check_doubted(
+    config: DatasetConfig, cache: Cache, action: Vector, results: Sequence[Result]
+) -> None:
+    """Lets each transform judge the episodes that it doubted. `action` is the source's."""
+    is_changed = any(result.made.changed[1] for result in results if result.made)
+    for position, named in enumerate(_named(config)):
+        entries = [entry for result in results for at, entry in result.doubted if at == position]
+        if episodes := [*map(cache.load_episode, evenly_spread(entries, EPISODES_JUDGED))]:
+            alike = [episode for episode in episodes if _layout(episode) == _layout(episodes[0])]
+            vector = vector_after(action, episodes[0].action_names, is_changed)
+            try:
+                named.transform.check_doubted(alike, vector)
+            except RobodataError as error:
+                place = ", ".join(filter(None, [named.line, named.name]))
+                raise RobodataError(f"{place}: {error}") from None
 
 
 class _Named(NamedTuple):
@@ -130,22 +150,26 @@ def _transform(job: _Job) -> dict[str, Result]:
     for key, (accepted, edit) in job.inputs.items():
         recorded = job.reader.read(accepted)
         subject = label(accepted.planned.episode)
-        episode, sizes = _apply_all(job.transforms, edit, recorded, subject)
+        episode, sizes, doubted = _apply_all(job.transforms, edit, recorded, subject)
         made = None if episode is None else _save(job.reader.cache, episode, recorded)
-        results[key] = Result(sizes, made)
+        entries = [(at, _save(job.reader.cache, given, recorded).entry) for at, given in doubted]
+        results[key] = Result(sizes, made, entries)
     return results
 
 
 def _apply_all(
     transforms: Sequence[_Named], edit: Edit, recorded: Episode, subject: str
-) -> tuple[Episode | None, list[tuple[int, int]]]:
+) -> tuple[Episode | None, list[tuple[int, int]], list[tuple[int, Episode]]]:
+    """Gives the result, the sizes on the way, and what came to each transform that doubts it."""
     episode: Episode | None = apply_edit(edit, recorded)
-    sizes = [_size(episode)]
-    for named in transforms:
-        if episode is not None:
-            episode = _apply(named, episode, recorded, subject)
+    sizes, doubted = [_size(episode)], []
+    for position, named in enumerate(transforms):
+        if (given := episode) is not None:
+            episode = _apply(named, given, recorded, subject)
+            if named.transform.doubts(given):
+                doubted.append((position, given))
         sizes.append(_size(episode))
-    return episode, sizes
+    return episode, sizes, doubted
 
 
 def _size(episode: Episode | None) -> tuple[int, int]:
@@ -167,13 +191,18 @@ def _apply(named: _Named, episode: Episode, recorded: Episode, subject: str) -> 
     return result if result.starts_sample.any() else None
 
 
+def _layout(episode: Episode) -> Layout:
+    widths = episode.state.shape[1], episode.action.shape[1]
+    return Layout(*widths, episode.state_names, episode.action_names)
+
+
 def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
     texts = {task: episode.texts[task] for task in dict.fromkeys(episode.tasks.tolist())}
     fps, steps = episode.fps and float(episode.fps), episode.source_steps
     frames = {camera: episode.frames[camera].astype(np.int64) for camera in recorded.frames}
     episode = replace(episode, texts=texts, fps=fps, frames=frames)
     state, action, starts = episode.state, episode.action, episode.starts_sample
-    layout = Layout(state.shape[1], action.shape[1], episode.state_names, episode.action_names)
+    layout = _layout(episode)
     arrays_digest = digest_of(state, action)
     rest = digest_of(episode.tasks, steps, starts, *frames.values())
     # Named by its content, so that even a function that draws at random cannot swap it unseen.

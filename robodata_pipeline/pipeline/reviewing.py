@@ -16,6 +16,7 @@ from robodata_pipeline.ingest.validation import rule_out
 from robodata_pipeline.pipeline.build import Build, open_build
 from robodata_pipeline.review.episodes import Review, with_left_out
 from robodata_pipeline.review.rows import Row
+from robodata_pipeline.stats.stage import audit_source
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def report_dataset(project: Project, name: str, progress: Progress) -> str:
             build.review(),
             reviewed.catalog,
             build.stats(),
+            audit_source(build.context, reviewed.catalog, build.stats()),
             build.contact_sheets(),
             build.previews(),
         )

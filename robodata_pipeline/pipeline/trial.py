@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
+from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.catalog import oddities, repeated_states
 from robodata_pipeline.ingest.context import Context
@@ -18,8 +18,6 @@ from robodata_pipeline.media.geometry import Size
 TABLES_TRIED = 200
 BAGS_TRIED = 10  # their steps lie between their frames, so each is read to its end
 FRAMES_TRIED = 2_000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     found = {one.episode.number: EpisodeInfo(one.fault) for one in plan.episodes if one.fault}
     whole = [one for one in plan.episodes if not one.fault]
 
-    tried = _spread(whole, BAGS_TRIED if source.topics else TABLES_TRIED)
+    tried = evenly_spread(whole, BAGS_TRIED if source.topics else TABLES_TRIED)
     blind = [replace(one.episode, tracks=()) for one in tried]
     tables = plan_episodes(context, replace(source, cameras=()), blind)
     infos, _ = load_all(context, tables, force=False)
@@ -50,7 +48,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
 
     read = [one for one in whole if not found.get(one.episode.number, EpisodeInfo("unread")).fault]
     frames = sum(found[one.episode.number].steps for one in read) * len(source.cameras)
-    chosen = _spread(read, max(len(read) * FRAMES_TRIED // max(frames, 1), 2))
+    chosen = evenly_spread(read, max(len(read) * FRAMES_TRIED // max(frames, 1), 2))
     infos, _ = load_all(context, replace(plan, episodes=chosen), force=False)
     found |= {one.episode.number: infos[one.key] for one in chosen}
 
@@ -82,13 +80,6 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
             if some
         },
     )
-
-
-def _spread(items: Sequence[T], count: int) -> list[T]:
-    """Up to `count` of them, evenly from first to last."""
-    if len(items) <= count:
-        return list(items)
-    return [items[at * (len(items) - 1) // (count - 1)] for at in range(count)]
 
 
 def _instructions(loaded: Sequence[tuple[EpisodeRef, EpisodeInfo]]) -> list[str]:

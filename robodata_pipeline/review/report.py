@@ -13,6 +13,7 @@ from robodata_pipeline.review.page import render_report
 from robodata_pipeline.review.previews import Preview
 from robodata_pipeline.review.rows import worst_first
 from robodata_pipeline.review.sheets import Sheet
+from robodata_pipeline.stats.audit import Gap, gap_warnings
 from robodata_pipeline.stats.stage import Statistics
 
 MOST_LISTED = 1000  # a browser is slow to lay out more
@@ -22,12 +23,14 @@ def report_page(
     review: Review,
     catalog: Catalog,
     stats: Statistics,
+    gaps: Sequence[Gap],
     sheets: Sequence[Sheet],
     previews: Sequence[Preview],
 ) -> str:
     source, measured = catalog.source, stats.measured
     instructions = {text for one in catalog.episodes for text in one.texts.values() if text}
     checks = {check.title: found for check, found in run_checks(catalog, review, stats).items()}
+    others = catalog.warnings + stats.other_warnings + ([] if stats.gaps else gap_warnings(gaps))
     return _page(
         review,
         counts={
@@ -42,13 +45,13 @@ def report_page(
             "action": catalog.widths[1],
             "normalisation": stats.normalization.method,
         },
-        checks=checks | {"Other warnings": Counter(catalog.warnings + stats.other_warnings)},
+        checks=checks | {"Other warnings": Counter(others)},
         previews=previews,
         sheets=sheets,
         stats=tables.by_dimension(measured.table, source),
         histograms={name: dimension_histograms(measured, name, source) for name in measured.motion},
         lengths=length_histogram([accepted.info.steps for accepted in catalog.episodes]),
-        gaps=tables.of_gaps(stats.gaps),
+        gaps=tables.of_gaps(gaps),
     )
 
 

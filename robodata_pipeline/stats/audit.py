@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.quantities import named_grippers
 from robodata_pipeline.core.source import Floats, SourceIndex, StatsTable
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.stats.exact import STATISTICS
-from robodata_pipeline.stats.forms import named_grippers
 from robodata_pipeline.stats.measure import Measured
 
 SELDOM_SHARE = 0.001  # of the steps
@@ -150,10 +150,10 @@ def _as_numbers(values: object, width: int, what: str) -> Floats:
         raise RobodataError(f"its {what} is not {width} numbers") from None
 
 
-def misfit_warnings(pinned: StatsTable, true: StatsTable) -> list[str]:
-    """Pinned statistics are meant to differ, but not as other units or another action form do."""
+def misfit_warnings(origin: str, applied: StatsTable, true: StatsTable) -> list[str]:
+    """Statistics of other episodes may differ, but not as other units or another action form do."""
     warnings = []
-    for feature, given in pinned.items():
+    for feature, given in applied.items():
         if "mean" in given and "std" in given:
             ours, theirs = np.array(true[feature]["std"]), np.array(given["std"])
             apart = np.abs(np.subtract(given["mean"], true[feature]["mean"])) > MISFIT_STDS * theirs
@@ -161,7 +161,7 @@ def misfit_warnings(pinned: StatsTable, true: StatsTable) -> list[str]:
             moving = np.minimum(ours, theirs) >= CONSTANT_BELOW
             if far := np.flatnonzero(moving & (apart | stretched)).tolist():
                 warnings.append(
-                    f"the pinned statistics are far from {feature} in dimension {some_of(far)}; "
+                    f"the {origin} statistics are far from {feature} in dimension {some_of(far)}; "
                     "check that they have the same units and action form"
                 )
     return warnings

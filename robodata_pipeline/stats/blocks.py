@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from robodata_pipeline.core.batching import batched
+from robodata_pipeline.core.deltas import Trajectory
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.source import Floats, Ints, Steps
 
@@ -37,6 +38,13 @@ class Block:
         with open(self.path, "rb", buffering=0) as file:
             content = os.pread(file.fileno(), size, index * size)
         return np.frombuffer(content, self.dtype).astype(np.float64, copy=False)
+
+    def episode(self, position: int) -> Trajectory:
+        """Reads one episode back."""
+        start = self.lengths[:position].sum()
+        values = np.memmap(self.path, self.dtype, "r", shape=(sum(self.widths), self.steps))
+        rows = np.array(values[:, start : start + self.lengths[position]].T, np.float64)
+        return Trajectory(*np.hsplit(rows, [self.widths[0]]))
 
     def last_steps(self) -> Ints:
         """For each step, the position of its episode's last."""

@@ -1,16 +1,28 @@
-"""Settles which dimensions an action form covers."""
+"""Settles which dimensions an action form covers, and checks that it fits them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from robodata_pipeline.config.dataset import ActionFormSettings
+from robodata_pipeline.core.batching import evenly_spread
+from robodata_pipeline.core.deltas import EPISODES_JUDGED, delta_dimensions
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.quantities import FORCES, POSITIONS, VELOCITIES, quantities
-from robodata_pipeline.core.source import SourceIndex, Vector
+from robodata_pipeline.core.quantities import (
+    DELTAS,
+    FORCES,
+    POSITIONS,
+    VELOCITIES,
+    named_grippers,
+    quantities,
+)
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.format.manifest import ActionForm
+from robodata_pipeline.stats.blocks import Block
 
 # Action dimensions, each with the state dimension that it is measured from.
 Pairs = Sequence[Sequence[int]]
+
+_TO_FORCE = "If the form does fit, add `force: true` to it (or --force-form)."
 
 
 def resolve_form(
@@ -29,7 +41,7 @@ def resolve_form(
         grippers = named_grippers(source.action, action_width)
         chosen = [index for index in range(action_width) if index not in grippers]
         # Now, so that no one is asked for the dimensions of an action that cannot be relative.
-        _check_alike(source, widths, dict.fromkeys(chosen, range(state_width)))
+        _check_alike(settings, source, widths, dict.fromkeys(chosen, range(state_width)))
         if len(chosen) in (0, action_width):
             raise RobodataError(
                 "no name tells the gripper, which stays absolute, from the joints. List the "
@@ -51,22 +63,37 @@ def resolve_form(
             f"each of the {len(chosen)} relative action dimensions needs one of the state's "
             f"{state_width}. List them in `state_dimensions` (or --state-dimensions)."
         )
-    _check_alike(source, widths, {at: [one] for at, one in zip(chosen, paired, strict=True)})
+    pairs = {action: [state] for action, state in zip(chosen, paired, strict=True)}
+    _check_alike(settings, source, widths, pairs)
     return ActionForm(kind=kind, dimensions=chosen, state_dimensions=paired)
 
 
-def named_grippers(vector: Vector, width: int) -> list[int]:
-    """The dimensions whose own name, or whose group's, calls them a gripper."""
-    names = vector.names_for(width)
-    found = {index for index, name in enumerate(names) if "gripper" in name.lower()}
-    for group, bounds in vector.groups.items():
-        if "gripper" in group.lower():
-            found.update(range(width)[slice(*bounds)])
-    return sorted(found)
+def check_no_deltas(
+    settings: ActionFormSettings, source: SourceIndex, form: ActionForm, blocks: Sequence[Block]
+) -> None:
+    """Stops a form that would subtract something from an action that is a difference already."""
+    if form.kind == "absolute" or settings.force:
+        return
+    places = [(block, at) for block in blocks for at in range(len(block.lengths))]
+    trajectories = [block.episode(at) for block, at in evenly_spread(places, EPISODES_JUDGED)]
+    deltas = set(delta_dimensions(source.action, trajectories))
+    if form.kind == "relative":  # from a state that is itself a delta, like is taken from like
+        states = quantities(source.state, blocks[0].widths[0])
+        pairs = zip(form.dimensions, form.state_dimensions, strict=True)
+        deltas -= {action for action, state in pairs if states[state] == DELTAS}
+    if unfit := sorted(deltas & set(form.dimensions)):
+        raise RobodataError(
+            f"the action ({', '.join(source.action.keys)}) already looks like a delta in dimension "
+            f"{some_of(unfit)}, and the {form.kind} form is for positions. Use `action_form: "
+            f"absolute`, which packs it as it is, or leave these out of `dimensions`. {_TO_FORCE}"
+        )
 
 
 def _check_alike(
-    source: SourceIndex, widths: tuple[int, int], pairs: Mapping[int, Iterable[int]]
+    settings: ActionFormSettings,
+    source: SourceIndex,
+    widths: tuple[int, int],
+    pairs: Mapping[int, Iterable[int]],
 ) -> None:
     """`pairs` has each action dimension with the state's that it could be measured from."""
     states, actions = quantities(source.state, widths[0]), quantities(source.action, widths[1])
@@ -77,14 +104,14 @@ def _check_alike(
         return action in (None, state)
 
     unlike = [at for at in pairs if not any(fit(actions[at], states[one]) for one in pairs[at])]
-    if unlike:
+    if unlike and not settings.force:
         kind = actions[unlike[0]]
         raise RobodataError(
             f"the action ({', '.join(source.action.keys)}) holds {kind} in dimension "
             f"{some_of([at for at in unlike if actions[at] == kind])}, going by its keys and "
             f"names, and the relative form would subtract a state that does not. Use "
             "`action_form: absolute`, choose an `action` and a `state` of positions, or leave "
-            "these out of `dimensions`."
+            f"these out of `dimensions`. {_TO_FORCE}"
         )
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from robodata_pipeline.config.dataset import StatsFileSettings
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import some_of
+from robodata_pipeline.core.quantities import named_grippers
 from robodata_pipeline.core.source import Vector
 from robodata_pipeline.format.manifest import ACTION, STATE
-from robodata_pipeline.stats.forms import named_grippers
 from robodata_pipeline.stats.measure import Measured
 
 

@@ -1,15 +1,16 @@
 """The `norm_stats` stage: exact statistics of the training episodes, and the scaling to apply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from robodata_pipeline.config.dataset import DatasetConfig, Dimensions
+from robodata_pipeline.config.dataset import ActionFormSettings, DatasetConfig, Dimensions
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.quantities import quantities
 from robodata_pipeline.core.source import SourceIndex, StatsTable
 from robodata_pipeline.core.versions import STATS_VERSION
 from robodata_pipeline.format.manifest import (
@@ -27,7 +28,7 @@ from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
 from robodata_pipeline.stats.drift import Drift, largest_drift
-from robodata_pipeline.stats.forms import resolve_form
+from robodata_pipeline.stats.forms import check_no_deltas, resolve_form
 from robodata_pipeline.stats.given import read_pinned, usable_for
 from robodata_pipeline.stats.measure import Measured, Request, measure
 from robodata_pipeline.storage.locking import scratch_folder
@@ -40,7 +41,7 @@ class Statistics:
     applied: StatsTable  # the manifest's norm_stats
     normalization: Normalization
     trainer_files: dict[str, bytes]
-    gaps: list[audit.Gap]
+    gaps: list[audit.Gap]  # empty unless the training episodes are the whole source
     odd_dimensions: Mapping[str, int]  # each warning, with how many it is about
     other_warnings: list[str]
     drift: Drift | None  # from pinned statistics
@@ -75,7 +76,11 @@ def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
     form = resolve_form(config.action_form, catalog.source, catalog.widths)
     request = formats.request_for(config, catalog.source, form, catalog.widths)
     digests = [episode.info.arrays_digest for episode in catalog.train]
-    return request, key_of(STATS_VERSION, digests, request)
+    # Measuring also checks that the form fits, which goes by the names too.
+    checked = form.kind != "absolute" and not config.action_form.force
+    vectors = zip((catalog.source.state, catalog.source.action), catalog.widths, strict=True)
+    names = [quantities(vector, width) for vector, width in vectors] if checked else None
+    return request, key_of(STATS_VERSION, digests, request, names)
 
 
 def _statistics(
@@ -97,12 +102,12 @@ def _statistics(
     warnings += _lost_dimensions(normalization, true)
     drift, misfits = largest_drift(applied, true) if origin == "pinned" else None, []
     if drift:
-        misfits = audit.misfit_warnings(applied, true) + drift.warnings(context.name)
-    gaps, _ = audit.shipped_gaps(source, measured.table)
+        misfits = audit.misfit_warnings("pinned", applied, true) + drift.warnings(context.name)
     # Statistics of the whole source rightly differ from those of a part.
-    is_whole = len(catalog.train) == len(source.episodes) and not catalog.curation.removed
-    if origin == "source" or is_whole:
-        warnings += audit.gap_warnings(gaps)
+    gaps = audit.shipped_gaps(source, measured.table)[0] if _is_whole(catalog) else []
+    warnings += audit.gap_warnings(gaps)
+    if origin == "source" and not gaps:
+        warnings += audit.misfit_warnings("source's", applied, true)
     if measured.filtered:
         warnings.append(f"Genie's filter keeps {formats.shares_kept(measured)}")
     for name, settings in sorted(config.stats_formats.items()):
@@ -124,6 +129,27 @@ def _statistics(
     )
 
 
+def _is_whole(catalog: Catalog) -> bool:
+    return len(catalog.train) == len(catalog.source.episodes) and not catalog.curation.removed
+
+
+def audit_source(context: Context, catalog: Catalog, stats: Statistics) -> list[audit.Gap]:
+    """Compares the source's own statistics with the truth about all its episodes, as recorded.
+
+    Nothing is compared if some episodes were not read, since they are excluded, failed or bad.
+    """
+    source = catalog.source
+    if _is_whole(catalog):
+        return stats.gaps
+    can_compare = audit.shipped_gaps(source, stats.measured.table)[0]
+    if not can_compare or len(catalog.recorded) < len(source.episodes):
+        return []
+    absolute = resolve_form(ActionFormSettings(), source, catalog.widths)
+    whole = replace(catalog, train=catalog.recorded)
+    table = measure_episodes(context, whole, Request(absolute.model_dump())).table
+    return audit.shipped_gaps(source, table)[0]
+
+
 @dataclass(frozen=True)
 class _BlocksJob:
     reader: EpisodeReader
@@ -142,8 +168,10 @@ def measure_episodes(context: Context, catalog: Catalog, request: Request) -> Me
     meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
     with scratch_folder(context.cache.scratch / "blocks") as scratch:
         jobs = [_BlocksJob(reader, batch, scratch) for batch in batches]
-        blocks = context.workers.map(_write_blocks, jobs, meter)
-        return measure([*chain.from_iterable(blocks)], request, context.workers)
+        blocks = [*chain.from_iterable(context.workers.map(_write_blocks, jobs, meter))]
+        form = ActionForm(**request.form)
+        check_no_deltas(context.config.action_form, catalog.source, form, blocks)
+        return measure(blocks, request, context.workers)
 
 
 def _trainer_files(context: Context, catalog: Catalog, measured: Measured) -> dict[str, bytes]:

@@ -4,12 +4,13 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
-from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import (
     EpisodeRef,
@@ -21,11 +22,12 @@ from robodata_pipeline.core.source import (
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.units import check_units
 from robodata_pipeline.ingest.validation import validate
 from robodata_pipeline.normalize import normalization_for
 from robodata_pipeline.stats.blocks import Block, widths_of, write_blocks
 from robodata_pipeline.stats.formats import request_for
-from robodata_pipeline.stats.forms import resolve_form
+from robodata_pipeline.stats.forms import check_no_deltas, resolve_form
 from robodata_pipeline.stats.measure import Measured, measure
 from robodata_pipeline.storage.fingerprints import ensure_unchanged, signature_of
 
@@ -62,9 +64,13 @@ def measure_source(
         left_out = ruled_out.numbers
         sound = [info for number, info in infos.items() if number not in left_out]
 
+        kept = [(episode, episode) for episode in episodes if episode.number not in left_out]
+        check_units(config, kept, partial(_read_again, source.root))
+
         widths = sound[0].widths
         blocks = [block for result in results for block in result.blocks if block.widths == widths]
         form = resolve_form(config.action_form, source, widths)
+        check_no_deltas(config.action_form, source, form, blocks)
         request = request_for(config, source, form, widths)._replace(histograms=False)
         measured = measure(blocks, request, workers)
 
@@ -77,6 +83,14 @@ def measure_source(
         ruled_out.failed,
         sum(info.trimmed for info in sound),
     )
+
+
+def _read_again(root: Path, episode: EpisodeRef) -> Steps:
+    """Reads the steps of an episode that was found sound."""
+    (steps,) = checked_steps(episode.step_reader, root, [episode.part])
+    if isinstance(steps, BadEpisode):
+        raise RobodataError(f"{episode.name} changed while it was read: {steps}. Run again.")
+    return steps
 
 
 class _Job(NamedTuple):

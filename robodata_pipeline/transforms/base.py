@@ -1,7 +1,7 @@
 """What a transform provides, and what several of them share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from pydantic import model_validator
@@ -10,7 +10,7 @@ from robodata_pipeline.config.settings import Settings
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.source import Floats, Vector
 
 
 class Transform(Settings):
@@ -19,6 +19,17 @@ class Transform(Settings):
     @abstractmethod
     def __call__(self, episode: Episode) -> Episode | None:
         """None drops the episode. A RobodataError stops the build."""
+
+    def doubts(self, episode: Episode) -> bool:
+        """Tells whether it takes the other episodes to know that the transform fits this one."""
+        return False
+
+    def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
+        """Raises RobodataError unless the transform fits the episodes that it doubted.
+
+        It gets a spread of them, as they came to it. The check can only stop a build, and never
+        changes a result, so a new episode makes no other be transformed again.
+        """
 
 
 class Values(NamedTuple):

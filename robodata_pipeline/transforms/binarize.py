@@ -1,14 +1,47 @@
 """`binarize`: a gripper becomes 0 or 1, as in Open X-Embodiment."""
 
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import FiniteFloat, model_validator
 
 from robodata_pipeline.config.settings import Choices
+from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.ranges import Ranges, as_ranges
+from robodata_pipeline.core.source import Floats, Vector
 from robodata_pipeline.transforms.base import OfDimensions, Values
+from robodata_pipeline.transforms.idle import USUAL_FPS
+
+LONG_SECONDS, LONG_STEPS = 0.5, 4  # a stretch between the bounds is long if it reaches both
+TRAVEL_SECONDS = 2  # what a slow gripper may take from one bound to the other
+HALT_SHARE = 0.1  # of the way between the bounds: a gripper that covers less has halted
+
+
+class _Gripper(NamedTuple):
+    """One dimension of one episode."""
+
+    dimension: str
+    episode: Episode
+    values: Floats
+
+    def long_stretches(self, low: float, high: float) -> Ranges:
+        """Finds where it stays between the bounds, and is not just on its way across."""
+        values, fps = self.values, self.episode.fps or USUAL_FPS
+        long = max(LONG_STEPS, round(LONG_SECONDS * fps))
+
+        def is_travel(start: int, stop: int) -> bool:
+            if start == 0 or stop == len(values) or stop - start > TRAVEL_SECONDS * fps:
+                return False
+            covered = np.ptp(sliding_window_view(values[start:stop], long), axis=1)
+            arrives = (values[start - 1] > high) != (values[stop] > high)
+            return bool(arrives and covered.min() > HALT_SHARE * (high - low))
+
+        between = as_ranges(np.flatnonzero((low <= values) & (values <= high)))
+        return [run for run in between if run[1] - run[0] >= long and not is_travel(*run)]
 
 
 class Binarize(OfDimensions):
@@ -41,6 +74,58 @@ class Binarize(OfDimensions):
             outcomes = np.r_[column[decided] > high, column[-1]]
             values[:, at] = outcomes[np.searchsorted(decided, np.arange(len(column)))]
         return vector._replace(values=values)
+
+    def doubts(self, episode: Episode) -> bool:
+        return any(self._undecided([episode]))
+
+    def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
+        """Stops in any case. The episodes are seen together so that one advice fits them all."""
+        grippers = list(self._undecided(episodes))
+        first, (low, high) = grippers[0], self._thresholds
+        start, stop = first.long_stretches(low, high)[0]
+        steps = first.episode.source_steps
+        better_low, better_high = _better_bounds(grippers, low, high)
+        raise RobodataError(
+            f"in {first.episode.name}, {first.dimension} stays near "
+            f"{np.median(first.values[start:stop]):.3g} in steps {steps[start]} to "
+            f"{steps[stop - 1]}. That is between `low` ({low:g}) and `high` ({high:g}), so it "
+            "would take whatever value comes next. Set bounds that it only passes through, like "
+            f"`low: {better_low:g}, high: {better_high:g}`."
+        )
+
+    def _undecided(self, episodes: Iterable[Episode]) -> Iterator[_Gripper]:
+        for episode in episodes:
+            for what, chosen in self._chosen().items():
+                vector = Values.of(episode, what)
+                for at in vector.numbers(chosen):
+                    gripper = _Gripper(f"{what} dimension {at}", episode, vector.values[:, at])
+                    if gripper.long_stretches(*self._thresholds):
+                        yield gripper
+
+
+def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[float, float]:
+    """Finds bounds in a gap between the levels that are held, which leave no long stretch."""
+    levels = [
+        np.median(gripper.values[start:stop])
+        for gripper in grippers
+        for start, stop in gripper.long_stretches(low, high)
+    ]
+    lowest, highest = np.array([(g.values.min(), g.values.max()) for g in grippers]).T
+
+    def merit(gap: tuple[float, float]) -> float:
+        """A gap should be wide, and leave each gripper both of its values."""
+        middle = sum(gap) / 2
+        return float((gap[1] - gap[0]) * (0.01 + np.mean((lowest < middle) & (middle < highest))))
+
+    gaps = sorted(pairwise(sorted([low, *levels, high])), key=lambda gap: gap[0] - gap[1])
+    start, stop = max(gaps[:10], key=merit)
+    middle = (start + stop) / 2
+    for share in (1 / 4, 1 / 8, 1 / 16, 0):
+        reach = share * (stop - start)
+        bounds = float(f"{middle - reach:.3g}"), float(f"{middle + reach:.3g}")
+        if not any(gripper.long_stretches(*bounds) for gripper in grippers):
+            break
+    return bounds
 
 
 def _has_other_units(gripper: Floats) -> bool:

@@ -1,7 +1,10 @@
 import base64
 import html
+import json
 import re
 from xml.etree import ElementTree
+
+import numpy as np
 
 from robodata_pipeline_tests.review.test_measures import listed, with_faults
 from robodata_pipeline_tests.support.lerobot import edit_json, video_path, write_v2
@@ -58,3 +61,32 @@ def test_chart_titles_are_text_in_any_script(workspace):
     )
     texts = {text for chart in charts(report(workspace)) for text in chart.itertext()}
     assert {"0 Gelenk_ä", "1 手首", "2 </text><b>&"} <= texts
+
+
+def test_shipped_statistics_are_compared_over_the_episodes_that_they_cover(workspace):
+    recorded = takes(4)
+    recorded[1].action += 50
+    write_v2(workspace.source, recorded, [])
+
+    def ship(error):
+        joined = {
+            "observation.state": np.concatenate([take.state for take in recorded]),
+            "action": np.concatenate([take.action for take in recorded]) + error,
+        }
+        means = {name: {"mean": values.mean(axis=0).tolist()} for name, values in joined.items()}
+        (workspace.source / "meta/stats.json").write_text(json.dumps(means))
+
+    def furthest(page):
+        table = page.split("The source's own statistics")[1]
+        return max(map(float, re.findall(r">([\d.e+-]+)</td></tr>", re.sub(r"\s", "", table))))
+
+    (workspace.folder / "drop.yaml").write_text("episodes: {1: {drop: true}, 2: {keep: [0, 3]}}")
+    for settings in ({}, {"edits": "drop.yaml"}, {"validation_fraction": 0.5}):
+        ship(0)
+        page = report(workspace, **settings)
+        assert furthest(page) < 0.01 and "ships are off" not in page
+        ship(10)
+        page = report(workspace, **settings)
+        assert furthest(page) > 0.4 and page.count("ships are off") == 1
+    assert "own statistics" not in report(workspace, episodes={"exclude": [1]})
+    assert "own statistics" not in workspace.robodata("stats", "source", "--sample", 2)

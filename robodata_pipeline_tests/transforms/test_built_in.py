@@ -34,7 +34,7 @@ def shifted(one, by):
     return replace(steps_of(one, kept), action=one.action[[at + by for at in kept]])
 
 
-def binarized(column, low=0.05, high=0.95):
+def binarized(column, low, high):
     result, carried = [], column[-1]
     for value in column[::-1]:
         carried = 1.0 if value > high else 0.0 if value < low else carried
@@ -91,9 +91,12 @@ class Chain:
         )
 
     def binarize(self, what, width, at):
+        """Its bounds lie close together, so that no long stretch falls between them."""
+        low, high = np.quantile(getattr(self.takes[0], what)[:, at], [0.45, 0.55]).tolist()
+        low, high = low - 1e-3, high + 1e-3
         return (
-            {what: [at], "low": 0.05, "high": 0.95},
-            lambda one: with_column(one, what, at, binarized(getattr(one, what)[:, at])),
+            {what: [at], "low": low, "high": high},
+            lambda one: with_column(one, what, at, binarized(getattr(one, what)[:, at], low, high)),
         )
 
     def rotation(self, what, width, at):
@@ -146,7 +149,7 @@ FORMS = {
 @pytest.mark.parametrize("source", FORMS)
 def test_every_rotation_form_becomes_every_other(workspace, source):
     one = take(0)
-    turns = Rotation.from_quat(np.random.default_rng(1).normal(size=(len(one), 4)))
+    turns = Rotation.from_euler("xyz", np.linspace([-1, 0.3, 0.2], [0.5, 1.1, 1.6], len(one)))
     given, before, after = FORMS[source](turns), one.action[:, :1], one.action[:, 1:]
     write_v2(workspace.source, [replace(one, action=np.hstack([before, given, after]))], cameras=())
     width = given.shape[1]
@@ -239,17 +242,3 @@ def test_gc_spares_what_a_running_build_has_transformed(workspace):
         "    return None if any('no dataset uses' in one.what for one in found) else episode\n"
     )
     assert workspace.build(transforms={"python": "fix.py:look"}).manifest["episodes"] == len(TAKES)
-
-
-def test_deltas_are_not_thinned_out_unasked(workspace):
-    one = take(0, 60, state=2)
-    state = np.cumsum(one.action, axis=0) - one.action
-    write_v2(workspace.source, [replace(one, state=state)], cameras=())
-    assert "`sum: [0, 1]`" in workspace.refusal(transforms={"resample": {"fps": 5}})
-    published = workspace.build(transforms={"resample": {"fps": 5, "sum": []}})
-    assert published.manifest["samples"] == 30
-
-
-def test_real_positions_are_not_taken_for_deltas(workspace, real_data):
-    settings = {"cameras": [], "chunk": 1, "transforms": ["trim_idle", {"resample": {"fps": 10}}]}
-    assert workspace.build(path=real_data / "g1-v21", **settings).manifest["fps"] == 10

@@ -23,6 +23,9 @@ class LeRobot(SourceFormat):
     pool_by: Annotated[Literal["name", "position"], Word] | None = Field(
         None, description="LeRobot: match a pool's dimensions by name (default) or position."
     )
+    pool_units: Annotated[Literal["check", "same"], Word] | None = Field(
+        None, description="LeRobot: check that a pool's units agree (default), or say: same."
+    )
 
     def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
         from robodata_pipeline.sources.lerobot.downloads import listing_reads

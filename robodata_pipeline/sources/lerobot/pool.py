@@ -60,6 +60,7 @@ def open_pool(
                     step_reader=replace(episode.step_reader, orders=orders),
                     tracks=tuple(map(tracks.get, range(len(cameras)))),
                     fault=FAILED if (member.name, number) in failed else episode.fault,
+                    member=member.name,
                     stem=f"{member.name}/episode_{number:06d}",
                 )
             )
