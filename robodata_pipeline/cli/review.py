@@ -17,6 +17,7 @@ from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.pipeline.reviewing import review_dataset
 from robodata_pipeline.review.server.app import review_app
 from robodata_pipeline.review.server.dataset import Dataset
+from robodata_pipeline.storage.atomic import clear_leftovers
 
 USUAL_PORT = 3001  # the next after Dagster's
 
@@ -26,6 +27,8 @@ def serve_review(config_file: Path, name: str, port: int | None) -> None:
     with about(name):
         if (file := project.dataset(name).edits) and not file.exists():
             say(f"Started {short(ensure_edits_file(project, name))}, which did not exist")
+    for saved_to in filter(None, (config_file, file)):
+        clear_leftovers(saved_to.resolve().parent)
     try:
         server = listen(port or USUAL_PORT)
     except RobodataError:

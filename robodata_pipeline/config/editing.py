@@ -17,7 +17,7 @@ from robodata_pipeline.config.project import Project, load_project, parse_projec
 from robodata_pipeline.config.splicing import spliced, with_key
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.apart import check_apart
-from robodata_pipeline.storage.atomic import partial_file, sync
+from robodata_pipeline.storage.atomic import held_file, sync, write_durably
 
 _TRIES = 5
 
@@ -97,16 +97,14 @@ def save_users_file(file: Path, content: bytes, instead_of: bytes | None = None)
         return
     target = file.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    with partial_file(target.parent) as partial:
-        with open(partial, "xb") as written:
-            if target.exists():
-                shutil.copymode(target, partial)
-            written.write(content)
-        sync(partial)
+    with held_file(target.parent) as partial:
+        if target.exists():
+            shutil.copymode(target, partial.name)
+        write_durably(partial, content)
         # Editors take no lock, so this comes after all that is slow.
         if instead_of is not None and target.read_bytes() != instead_of:
             raise _Overtaken
-        partial.replace(target)
+        Path(partial.name).replace(target)
     sync(target.parent)
 
 

@@ -1,7 +1,6 @@
 """Records the synthetic arm as a LeRobot v2.1 dataset."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import av
@@ -18,6 +17,7 @@ from robodata_pipeline.demo.arm import (
     demonstrate,
     render,
 )
+from robodata_pipeline.storage.atomic import held_folder
 
 EPISODES = 24
 FPS = 15
@@ -30,8 +30,8 @@ _VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06
 def write_recording(folder: Path) -> None:
     """The folder appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".demo-") as scratch:
-        root = Path(scratch, folder.name)
+    with held_folder(folder.parent) as scratch:
+        root = scratch / folder.name
         episodes = [demonstrate(seed) for seed in range(EPISODES)]
         first_row = 0
         for number, episode in enumerate(episodes):

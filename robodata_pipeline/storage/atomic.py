@@ -1,8 +1,10 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and the clearing of what a killed writer leaves."""
 
+import fcntl
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,12 +13,57 @@ PARTIAL = ".robodata-partial"
 
 @contextmanager
 def partial_file(scratch: Path) -> Iterator[Path]:
-    """A name to write to. What is not moved away by the block's end is deleted."""
+    """Gives a name to write to. What is not moved away by the block's end is deleted.
+
+    It is for a folder that a build has to itself and clears. Elsewhere, use `held_file`.
+    """
     path = scratch / f".{os.urandom(16).hex()}{PARTIAL}"
     try:
         yield path
     finally:
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def held_file(folder: Path) -> Iterator[BinaryIO]:
+    """Opens a partial file in a folder that others write to, and clears that folder's leftovers.
+
+    The file is locked for as long as its writer lives, which tells it from a leftover.
+    """
+    clear_leftovers(folder)
+    while True:
+        with partial_file(folder) as path, open(path, "xb") as file:
+            with suppress(OSError):  # a file system without locks, where nothing is cleared either
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if path.exists():  # another writer may have cleared it just before it was locked
+                yield file
+                return
+
+
+@contextmanager
+def held_folder(parent: Path) -> Iterator[Path]:
+    """Makes a temporary folder that, after a kill, is cleared with the held file beside it."""
+    with held_file(parent) as file:
+        folder = _folder_of(Path(file.name))
+        folder.mkdir(0o700)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Deletes the partial files and folders of writers that were killed."""
+    for path in folder.glob(f".*{PARTIAL}"):
+        # One that is locked, gone already, or another user's is left alone.
+        with suppress(OSError), open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            shutil.rmtree(_folder_of(path), ignore_errors=True)
+            path.unlink()
+
+
+def _folder_of(held: Path) -> Path:
+    return held.with_name(f"{held.name}.d")
 
 
 @contextmanager
@@ -37,9 +84,18 @@ def replacing(path: Path, scratch: Path, *, durable: bool) -> Iterator[BinaryIO]
 
 def replace_file(path: Path, content: bytes, scratch: Path) -> None:
     """Durably gives `path` this content. A file that has it already is left untouched."""
-    if not (path.is_file() and path.read_bytes() == content):
-        with replacing(path, scratch, durable=True) as file:
-            file.write(content)
+    if path.is_file() and path.read_bytes() == content:
+        return
+    with held_file(scratch) as file:
+        write_durably(file, content)
+        os.replace(file.name, path)
+    sync(path.parent)
+
+
+def write_durably(file: BinaryIO, content: bytes) -> None:
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def sync(path: Path) -> None:
