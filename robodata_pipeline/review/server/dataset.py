@@ -41,10 +41,11 @@ class Dataset:
     """Each public method gives one of the page's answers. Any thread may call them."""
 
     def __init__(self, config_file: Path, name: str, measured: Measured, scratch: Path) -> None:
-        self._folder, self._name, self._id = (
-            config_file.parent,
-            name,
-            key_of(str(config_file), name),
+        self._folder, self._name = config_file.parent, name
+        self._id = key_of(str(config_file), name)
+        # It changes with any recording, and so tells the page that its numbers may mean others.
+        self._source_key = key_of(
+            [(planned.episode.number, planned.key) for planned in measured.plan.episodes]
         )
         self._measured, self._measured_at = measured, time.time()
         self._table = Table(measured.rows)
@@ -65,6 +66,7 @@ class Dataset:
         return self._table.describe(forecast) | {
             "id": self._id,
             "name": self._name,
+            "source": self._source_key,
             "edits_file": config.edits and str(config.edits).removeprefix(f"{self._folder}/"),
             "edits": key_of(records),
             "problem": mistake or forecast.stop,
@@ -82,7 +84,8 @@ class Dataset:
 
     def episode(self, number: int) -> dict[str, Any]:
         forecast, _ = self._now()
-        answer = {"row": _shown(self._row(number), forecast), "identity": self._identity(number)}
+        row = _shown(self._row(number), forecast)
+        answer = {"row": row, "identity": self._identity(number), "source": self._source_key}
         if recording := self._recordings.read(number):
             packed, problem = self._packed(number, forecast.edits)
             kept = slice(0) if problem else slice(*forecast.edits.of(number).keep or [None])

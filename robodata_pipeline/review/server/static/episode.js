@@ -1,6 +1,6 @@
 // The open episode: its heading, flags and edits, around the player.
 
-import { badge, byId, count, element, redraw, spaced } from "./dom.js";
+import { badge, byId, count, element, redraw, showFailure, spaced } from "./dom.js";
 import { showRefusal } from "./edits.js";
 import { intend } from "./intents.js";
 import { Player } from "./player.js";
@@ -13,6 +13,7 @@ import { Typing } from "./typing.js";
 export class EpisodeView {
   number = null; // of the episode that is open, or is being loaded
   loading = null; // a promise, until that episode is shown
+  source = null; // the key of the recordings that the table lists
   #answer = null; // has `row` and `identity`, and `recording` and `outcome` unless it cannot be played
   #edits;
   #on;
@@ -94,13 +95,17 @@ export class EpisodeView {
     this.#loadPlots();
   }
 
-  /** Gives null if the server refuses, so that no key acts on the episode that was open before. */
-  #ask(number) {
-    return get(`episodes/${number}`).catch((error) => {
+  /** Gives null if the episode cannot be had, so that no key acts on another in its place. */
+  async #ask(number) {
+    try {
+      const answer = await get(`episodes/${number}`);
+      if (answer.source === this.source) return answer;
+      showFailure("The source has changed since the table was shown, so the keys that were waiting edit no other episode.");
+    } catch (error) {
       if (error instanceof Unreachable) throw error;
-      reportError(error);
-      return null;
-    });
+      showFailure(error.message);
+    }
+    return null;
   }
 
   #show(answer) {

@@ -11,7 +11,7 @@ import { Table } from "./table.js";
 
 const POLL_EVERY = 2000; // milliseconds
 
-const edits = new Edits({ changed: drawEdits, saved: onSaved, refused: () => inTurn(refresh) });
+const edits = new Edits({ changed: drawEdits, saved: onSaved, refused: refreshSoon });
 const table = new Table(edits, goTo);
 const view = new EpisodeView(edits, { goTo, drawn: drawSaving, opened: () => table.select(table.current) });
 let dataset = null;
@@ -59,6 +59,7 @@ function describe(now) {
   const outdated = "The dataset's settings have changed. Press Measure again to see what a build would do now.";
   showProblem("settings", now.has_new_settings ? outdated : "");
   table.describe(now);
+  view.source = now.source;
   drawSaving();
 }
 
@@ -66,7 +67,8 @@ function drawSaving() {
   if (!dataset) return;
   const code = (text) => element("code", {}, text);
   const builder = dataset.watch ? "Dagster's sensor" : code(`robodata build ${dataset.name}`);
-  const saved = dataset.shows.edited ? ["Saved in ", code(dataset.edits_file), ", which ", builder, " applies"] : [];
+  const applied = dataset.problem ? [] : [", which ", builder, " applies"];
+  const saved = dataset.shows.edited ? ["Saved in ", code(dataset.edits_file), ...applied] : [];
   const typed = view.typing.hasUnsavedText ? "Unsaved text: Enter saves it, and Esc discards it" : "";
   const unsaved = edits.unsaved.length ? counted(edits.unsaved.length, "unsaved edit") : typed;
   byId("saved").replaceChildren(...(unsaved ? [unsaved] : saved));
@@ -82,7 +84,7 @@ function drawEdits() {
 
 function onSaved(answer) {
   const hasOtherNews = answer.edits_before !== dataset.edits || answer.dataset.measured !== dataset.measured;
-  if (hasOtherNews) inTurn(refresh);
+  if (hasOtherNews) refreshSoon();
   else describe(answer.dataset);
   table.update(answer.episode.row);
   view.update(answer.episode);
@@ -97,11 +99,16 @@ async function refresh() {
   await view.refresh(isRemeasured);
 }
 
+/** Refreshes after the keys that are waiting, since they were meant for the table as it is. */
+function refreshSoon() {
+  intend(() => void inTurn(refresh));
+}
+
 async function poll() {
   try {
     if (document.hidden || isBusy()) return;
     const hasChanged = async () => JSON.stringify(await get("dataset")) !== JSON.stringify(dataset);
-    if (await inTurn(hasChanged)) await inTurn(refresh);
+    if (await inTurn(hasChanged)) refreshSoon();
   } finally {
     setTimeout(poll, POLL_EVERY);
   }
@@ -121,6 +128,11 @@ async function measure() {
 function move(direction, { shiftKey }) {
   const { player } = view;
   player.seek(player.step + direction * (shiftKey ? Math.max(Math.round(player.fps), 1) : 1));
+}
+
+function report(event, error) {
+  if (error instanceof Unreachable) event.preventDefault(); // the next poll says so, and retries
+  else if (error) showFailure(error.message);
 }
 
 const onEpisode = (action) => (event) => view.whenShown(() => action(event));
@@ -155,9 +167,8 @@ byId("close").onclick = queued(() => goTo(null));
 byId("measure").onclick = queued(measure);
 byId("editor").oninput = drawSaving;
 
-const report = (error) => error && !(error instanceof Unreachable) && showFailure(error.message);
-addEventListener("error", ({ error }) => report(error));
-addEventListener("unhandledrejection", ({ reason }) => report(reason));
+addEventListener("error", (event) => report(event, event.error));
+addEventListener("unhandledrejection", (event) => report(event, event.reason));
 addEventListener("popstate", followAddress);
 addEventListener("beforeunload", (event) => {
   if (edits.unsaved.length || view.typing.hasUnsavedText || isBusy()) event.preventDefault();

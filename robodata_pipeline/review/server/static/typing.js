@@ -14,7 +14,7 @@ const standIn = byId("stand-in");
 export class Typing {
   #draft = null; // has `field`, the `text` that it began with, and `save(text)`
   #awaited; // the field that the stand-in stands for
-  #isComposing = false;
+  #composition = null; // the event that began it, while an input method is at work
   #isHandingOver = false;
   #view;
 
@@ -27,13 +27,18 @@ export class Typing {
       field.onblur = () => this.#isHandingOver || document.activeElement === field || this.#end(true);
       field.onkeydown = (event) => this.#onKey(event);
     }
-    standIn.onbeforeinput = ({ inputType, data, isComposing }) => {
-      if (inputType.startsWith("insert") && !inputType.includes("Composition") && !isComposing) this.#insert(data);
+    standIn.onbeforeinput = ({ inputType, data }) => {
+      if (inputType.startsWith("insert") && !inputType.includes("Composition")) this.#insert(data);
     };
-    standIn.addEventListener("compositionstart", () => (this.#isComposing = true));
+    standIn.addEventListener("compositionstart", (event) => (this.#composition = event));
     standIn.addEventListener("compositionend", ({ data }) => {
-      this.#isComposing = false;
+      const ended = this.#composition;
       this.#insert(data);
+      // In Korean, the key that ends one syllable begins the next.
+      setTimeout(() => {
+        if (this.#composition === ended) this.#composition = null;
+        this.#handOver();
+      });
     });
     intents.addEventListener("idle", () => this.#handOver());
   }
@@ -98,7 +103,7 @@ export class Typing {
 
   /** Moves the cursor to the real field, unless that would cut a composed character in two. */
   #handOver() {
-    if (document.activeElement !== standIn || !this.field || this.#isComposing) return;
+    if (document.activeElement !== standIn || !this.field || this.#composition || isBusy()) return;
     this.#isHandingOver = true;
     this.field.focus();
     this.#isHandingOver = false;
