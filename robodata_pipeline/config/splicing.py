@@ -170,7 +170,7 @@ class _Text:
             return self._splice(key, start, end, "")
         line_start, line_end = self.line_start(start), self.line_end(end)
         if comment := self.text[end:line_end].strip():
-            return self._splice(key, start, line_end, comment)
+            return self._splice(key, start, self.text.index(comment, end), "")
         kept = self._as_lines(self._comments(start, end), line_start)
         rest = re.sub(r"\A\r?\n", "", self.text[line_end:])
         return self.text[:line_start] + kept + rest

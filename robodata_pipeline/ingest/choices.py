@@ -96,7 +96,7 @@ class Comparison:
             self._settle(choice, episode, entry, grids.get(episode.number))
 
     def _identity(self, choice: Choice) -> str | None:
-        return choice.episode and self._identities[choice.episode.number]
+        return self._identities[choice.episode.number] if choice.episode else None
 
     def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
         """Each choice with the episode that it is meant for, and its entry unless it is new.
@@ -142,7 +142,10 @@ class Comparison:
         elif choice.episode and _is_rewritten(entry.edit, choice.edit):
             yield choice, choice.episode, None
         else:
-            self.strays.append(Stray(choice, None, None, "its recording is gone, or has changed"))
+            reason = "its recording is gone, or has changed"
+            if self._identifier.source.origin and UNKNOWN in self._identifier.by_identity:
+                reason += ", or is in a file that `relock` has yet to fetch"
+            self.strays.append(Stray(choice, None, None, reason))
 
     def _settle(
         self, choice: Choice, episode: EpisodeRef, entry: Locked | None, grid: Grid | None
@@ -151,12 +154,9 @@ class Comparison:
         keep = choice.edit.keep
         made_for = entry.grid if entry and entry.edit.keep == keep else None
         reasons = [] if episode is choice.episode else [f"its recording is now {label(episode)}"]
-        if (
-            keep
-            and made_for
-            and grid
-            and (keep := _on_grid(keep, made_for, grid)) != choice.edit.keep
-        ):
+        if keep and made_for and grid:
+            keep = _on_grid(keep, made_for, grid)
+        if keep != choice.edit.keep:
             steps = f"[{keep[0]}, {keep[1] or 'null'}]" if keep else "none"
             reasons.append(f"the steps that show the moments of its `keep` are now {steps}")
         if reasons:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,9 +71,12 @@ class Identifier:
 
     def _cached(self, kind: str, episodes: Iterable[EpisodeRef]) -> dict[int, Any]:
         refs = {episode.number: episode for episode in episodes}
-        known = (refs and self.cache.get(kind)) or {}
-        key_of_files = cache(partial(self._key_of_files, time.time_ns()))
-        keys = {number: [key_of_files(ref.step_reader), ref.part] for number, ref in refs.items()}
+        if not refs:
+            return {}
+        known, now = self.cache.get(kind) or {}, time.time_ns()
+        readers = {ref.step_reader for ref in refs.values()}
+        of_files = {reader: self._key_of_files(now, reader) for reader in readers}
+        keys = {number: [of_files[ref.step_reader], ref.part] for number, ref in refs.items()}
         results = {}
         for number, key in keys.items():
             if (row := known.get(str(number))) and row[0] == key:

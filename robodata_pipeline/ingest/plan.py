@@ -83,6 +83,11 @@ def list_source(context: Context, wanted: Wanted) -> SourceIndex:
     return fetch_source(config, wanted, context.progress, cached_map, dry_run=context.dry_run)
 
 
+def steps_only(episodes: Iterable[EpisodeRef]) -> list[EpisodeRef]:
+    """The episodes without their cameras, so that no more is fetched than identifies them."""
+    return [replace(episode, tracks=(), fault=None) for episode in episodes]
+
+
 def _wanted(context: Context) -> Wanted:
     chosen = context.config.episodes
 
@@ -91,7 +96,7 @@ def _wanted(context: Context) -> Wanted:
             return []  # the build will stop
         # The steps of an episode that is excluded by itself tell which recording it is.
         exact = by_number_and_name(episodes)
-        excluded = [replace(exact[item], tracks=()) for item in chosen.exclude if item in exact]
+        excluded = steps_only(exact[item] for item in chosen.exclude if item in exact)
         return select(episodes, chosen) + excluded
 
     return Wanted(choose, chosen.include is not None)

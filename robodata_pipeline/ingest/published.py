@@ -29,7 +29,8 @@ def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> b
     if "source_steps" in last or isinstance(episode.step_reader, InterleavedReader):
         return False  # its length depends on the settings
     (steps,) = checked_steps(episode.step_reader, source.root, [episode.part])
-    return isinstance(steps, Steps) and steps.recorded != last["length"] + last["trimmed"]
+    # Some keys have one row more than others: what the last action led to.
+    return isinstance(steps, Steps) and abs(steps.recorded - last["length"] - last["trimmed"]) > 1
 
 
 def was_renumbered_since(output: Output, published: Manifest, source: SourceIndex) -> bool:

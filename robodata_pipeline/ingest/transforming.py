@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.config.edits import Edit
+from robodata_pipeline.config.edits import NO_EDIT, Edit
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.deltas import EPISODES_JUDGED
 from robodata_pipeline.core.episode import Episode
@@ -19,7 +19,7 @@ from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.edits import NO_EDIT, apply_edit
+from robodata_pipeline.ingest.edits import apply_edit
 from robodata_pipeline.ingest.info import digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.errors import RobodataError, counted, some_of
+from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.plan import list_source
+from robodata_pipeline.ingest.plan import list_source, steps_only
 from robodata_pipeline.ingest.published import looks_renumbered, packed_episodes
 from robodata_pipeline.pipeline.paths import project_cache, project_output, project_workers
 from robodata_pipeline.sources.remote.opening import Wanted
@@ -50,16 +50,16 @@ def _identify(project: Project, name: str, version: str, progress: Progress) -> 
     packed = packed_episodes(output, version)
     splits = {record["source"]: record["split"] for record in packed}
     wanted = Wanted(
-        lambda episodes: [episode for episode in episodes if episode.name in splits],
+        lambda episodes: steps_only(episode for episode in episodes if episode.name in splits),
         are_few=config.episodes.include is not None,
     )
-    with project_workers(project, config.path, []) as workers:
+    with about(name), project_workers(project, config.path, []) as workers:
         context = Context(name, config, project_cache(project, name), output, workers, progress)
         source = list_source(context, wanted)
         episodes = wanted.choose(source.episodes)
         if len(episodes) < len(splits) or looks_renumbered(packed, source):
             raise RobodataError(
-                f"the source of {name} has changed since it was built, so its recordings cannot be "
+                "its source has changed since it was built, so its recordings cannot be "
                 f"compared with those that the mixture holds out. Build {name} first."
             )
         identities = identifier_for(context, source).identities(episodes)

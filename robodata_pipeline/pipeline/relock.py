@@ -17,7 +17,7 @@ from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.ingest.choices import Choice, Comparison, Stray, choices_in, stray_error
 from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.plan import list_source
+from robodata_pipeline.ingest.plan import list_source, steps_only
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.sources.remote.opening import Wanted
 from robodata_pipeline.storage.apart import check_apart
@@ -30,8 +30,9 @@ def relock_choices(
     file = project.lock_file(name)
     with open_build(project, name, progress) as build, about(name), file.changing(progress):
         config = build.context.config
-        # Any episode may be the one that is looked for, so a remote source's tables are fetched.
-        source = list_source(build.context, Wanted(lambda _: (), are_few=as_written))
+        # Any episode may be the one that is looked for. What is not fetched, the next build locks.
+        wanted = Wanted(lambda _: (), are_few=True) if as_written else Wanted(steps_only)
+        source = list_source(build.context, wanted)
         identifier = identifier_for(build.context, source)
         edits = read_edits(config.edits) if config.edits else None
         choices, strays = choices_in(source, config.episodes, edits), []
@@ -76,10 +77,13 @@ def _rewrite(
     """Writes neither file unless both can be changed."""
     names = {episode.name for episode in source.episodes}
     moves: dict[str, dict[str, str | None]] = {"edits": {}, "include": {}, "exclude": {}}
-    for (setting, key, _, _), now, _, _ in strays:
-        by_number = now and key.isdecimal() and not source.numbers_shift
-        is_clear = by_number and now and str(now.number) not in names
-        moves[setting][key] = now and (str(now.number) if is_clear else now.name)
+    for stray in strays:
+        key, new_key = stray.choice.key, None
+        if stray.now:  # a number stays a number, unless it would be taken for a name
+            number = str(stray.now.number)
+            is_number = key.isdecimal() and not source.numbers_shift and number not in names
+            new_key = number if is_number else stray.now.name
+        moves[stray.choice.setting][key] = new_key
 
     changed: dict[Path, bytes] = {}
     if edits and moves["edits"]:

@@ -135,11 +135,12 @@ def test_a_recording_that_is_made_again_or_trimmed_loses_its_edit(workspace, rep
     write_edits(workspace, "1: {keep: [4, 6], instruction: opne}")
     build(workspace)
     rewrite(workspace.source, [TAKES[0], replacement])
-    write_edits(workspace, "1: {keep: [4, 6], instruction: open}")
+    write_edits(workspace, "1: {keep: [4, 6], instruction: open}  # the lid")
     assert "edits, 1: its recording is gone, or has changed" in refusal(workspace)
     assert "--remove-lost" in workspace.robodata("relock", "arm", status=1)
     assert len(relocked(workspace, "--remove-lost").samples()) == 10 + len(replacement)
     assert '"instruction": "open"' in workspace.printed
+    assert (workspace.folder / "edits.yaml").read_text() == "episodes:\n  # the lid\n"
 
 
 def test_the_user_may_answer_by_hand(workspace):

@@ -4,27 +4,12 @@ import json
 
 import h5py
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
+from robodata_pipeline_tests.support.flagged import TAKES, write_flagged
 from robodata_pipeline_tests.support.hdf5 import write_roboset
-from robodata_pipeline_tests.support.lerobot import write_v2, write_v3
 from robodata_pipeline_tests.support.published import assert_stats, joined
 from robodata_pipeline_tests.support.takes import takes
-
-TAKES = takes(5)
-
-
-def write_flagged(root, successes, count=5, column="next.success", shared=False):
-    """The flag is set in one step of each of `successes`, and not in its last."""
-    write_v3(root, TAKES[:count], {}) if shared else write_v2(root, TAKES[:count], ())
-    for file in (root / "data").rglob("*.parquet"):
-        table = pq.read_table(file)
-        flags = np.isin(table["episode_index"], successes) & (np.array(table["frame_index"]) == 6)
-        if column not in table.column_names:
-            values = [[float(flag)] for flag in flags] if shared else flags
-            pq.write_table(table.append_column(column, pa.array(values)), file)
 
 
 def packed(published):
