@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -131,6 +132,10 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
     if trial.instructions:
         rows.append(("tasks", some_of([repr(text) for text in trial.instructions], 3)))
     rows += [("left out", f"'{key}' {reason}") for key, reason in source.left_out.items()]
+    if unused := source.unused_columns():
+        text = f"{', '.join(unused)}. `state` and `action` choose among the keys of numbers"
+        first, *rest = textwrap.wrap(text, 86, break_long_words=False, break_on_hyphens=False)
+        rows += [("left out", first), *(("", line) for line in rest)]
     labels = {episode.number: label(episode) for episode in source.episodes}
     if trial.failed:
         failed = some_of([labels[number] for number in trial.failed], 3)

@@ -325,7 +325,7 @@ class SourceIndex:
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
-    other_columns: Sequence[str] = ()  # the keys of its numbers, besides state, action and images
+    columns: Sequence[str] = ()  # the keys of what it holds for each step, without its bookkeeping
     robot_type: str | None = None
     topics: Sequence[tuple[str, ...]] = ()  # of bags: each one's name, type, rate and content
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
@@ -341,3 +341,9 @@ class SourceIndex:
     origin: Mapping[str, str | None] | None = None  # the `url` and `commit` of a remote source
     # The signatures of the data files that the listing read, to notice a change since.
     listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+
+    def unused_columns(self) -> list[str]:
+        """Lists the columns that are neither packed, nor among the images that are left out."""
+        cameras = (camera.key for camera in self.cameras)
+        known = {*self.state.keys, *self.action.keys, *cameras, *self.left_out}
+        return [key for key in self.columns if key not in known]

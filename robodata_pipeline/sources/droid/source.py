@@ -107,6 +107,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         tasks={},
         warnings=tuple(warnings),
         left_out=choice.left_out,
+        columns=[key for key in contents.columns() if key != _SKIP],
         numbers_shift=True,
     )
 

@@ -86,6 +86,11 @@ class Contents:
         if key not in self.unread and (why := why_unread(key, found)):
             self.unread[key] = why
 
+    def columns(self) -> list[str]:
+        """Lists the keys of all arrays, except those that hold images in a form that is unread."""
+        keys = dict.fromkeys(key for rows in self.rows for key in rows)
+        return [key for key in keys if key not in self.unread]
+
     def mostly(self, key: str, extra_rows: int, than: str) -> bool:
         """Whether `key` has that many rows more than another in most episodes."""
         both = [rows[key] - rows[than] for rows in self.rows if key in rows and than in rows]

@@ -1,5 +1,6 @@
 """Chosen episodes of many LeRobot datasets, as one source."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -83,10 +84,23 @@ def open_pool(
             for name, one in named
             for key, reason in one.cameras.left_out.items()
         },
+        columns=_unused_columns(datasets.values()),
         numbers_shift=True,
         infers_failure=True,
         stats_by_key=dict,
     )
+
+
+def _unused_columns(datasets: Iterable[Dataset]) -> list[str]:
+    """Lists what any dataset leaves out. Each is asked, since a pool renames keys and cameras."""
+    unused = {
+        key
+        for dataset in datasets
+        for key in dataset.columns
+        if key not in (*dataset.state.keys, *dataset.action.keys, *dataset.cameras.keys)
+        and key not in dataset.cameras.left_out
+    }
+    return sorted(unused)
 
 
 def _member(config: DatasetConfig, name: str, wanted: list[int]) -> _Member:

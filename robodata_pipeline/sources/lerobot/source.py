@@ -53,6 +53,8 @@ class Dataset:
             if self._modality.task_column == Modality.task_column
             else set()
         )
+        bookkeeping = *BOOKKEEPING, self._modality.task_column
+        self.columns = [key for key in columns if key not in bookkeeping]
         self._reworded: list[int] = []
         self.state, self.action = self._vector("state", state), self._vector("action", action)
         self._images, self.cameras = None, CameraChoice((), {}, [])
@@ -164,6 +166,7 @@ def open_source(config: DatasetConfig, cached_map: CachedMap) -> SourceIndex:
         warnings=tuple(dataset.warnings()),
         robot_type=dataset.info.robot_type,
         left_out=dataset.cameras.left_out,
+        columns=dataset.columns,
         shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
         stats_by_key=partial(shipped_stats.read_by_key, root),
         float_features=dataset.info.float_features(),

@@ -41,6 +41,7 @@ _STATE: list[Keys] = [("state",), ("robot_eef_pose",), ("agent_pos",)]
 _ACTION: list[Keys] = [("action",), ("actions",)]
 _OF_AN_UMI_ARM = "eef_pos", "eef_rot_axis_angle", "gripper_width"
 _UMI_CAMERA = re.compile(r"camera\d+_rgb")  # each rides on a gripper
+_GRIPPER = re.compile("grip|jaw|finger", re.IGNORECASE)
 
 _FRAMES_SAMPLED, _CHUNKS_SAMPLED = 128, range(3, 17)
 
@@ -105,9 +106,11 @@ def open_source(config: DatasetConfig, may_fill: bool) -> SourceIndex:
             *buffer.warnings,
             *choice.warnings,
             *_spare_rows(buffer, in_arrays),
+            *([] if config.state else _missed_grippers(buffer, state, in_arrays)),
             *[f"it has no images, and no {VIDEOS}/ was found beside {RECORDED}"] * lacks_videos,
         ),
         left_out=choice.left_out,
+        columns=[key for key in offered if key != TIMESTAMP],
         listed_from=buffer.signatures,
     )
     return with_next_state(source) if follows else source
@@ -175,6 +178,25 @@ def _rate(times: Sequence[Floats]) -> float | None:
     """Rounded, since seconds since 1970 leave a float few digits."""
     rates = [(len(one) - 1) / one[-1] for one in times if len(one) > 1]
     return round(float(median(rates)), 2) if rates else None
+
+
+def _missed_grippers(buffer: Buffer, state: Vector, used: Sequence[str]) -> list[str]:
+    """Warns of gripper arrays beside the default state.
+
+    They do not join it unasked: labs name them freely, and one that holds the commands would show
+    a policy its own answer.
+    """
+    grippers = [
+        key
+        for key, array in buffer.arrays.items()
+        if _GRIPPER.search(key) and len(array.shape) <= 2 and key not in used
+    ]
+    if not grippers or any(map(_GRIPPER.search, state.keys)):
+        return []
+    return [
+        f"the state leaves out {', '.join(grippers)}. If that is where the gripper was measured "
+        f"to be, set `state: [{', '.join([*state.keys, *grippers])}]`"
+    ]
 
 
 def _spare_rows(buffer: Buffer, keys: Sequence[str]) -> list[str]:

@@ -93,6 +93,7 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
         {},
         (*choice.warnings, *warnings),
         left_out=choice.left_out,
+        columns=[key for key, leaf in of_steps.items() if leaf != instruction],
         listed_from=signatures,
     )
 

@@ -31,7 +31,14 @@ from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.cameras import choose_cameras
 from robodata_pipeline.sources.keys import plain_keys
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
-from robodata_pipeline.sources.parquet import ImageColumn, ParquetSteps, episode_rows, group_rows
+from robodata_pipeline.sources.parquet import (
+    BOOKKEEPING,
+    ImageColumn,
+    ParquetSteps,
+    episode_rows,
+    first_columns,
+    group_rows,
+)
 from robodata_pipeline.sources.shard_builder import TABLES
 from robodata_pipeline.sources.tracks import check_frame_numbers
 from robodata_pipeline.storage.fingerprints import signature_of
@@ -58,6 +65,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
 
     state, action = map(Vector, plain_keys(config, "state", "action"))
     tables = _tables(root, table_files, state, action)
+    columns = first_columns(root, table_files, with_bytes=False) if tables else {}
     images = _ImageIndex(root, image_files)
     choice = choose_cameras(config.cameras, dict.fromkeys(images.cameras), _CAMERAS.__getitem__)
     tasks, carried_over = _read_tasks(root), _read_manifests(root)
@@ -81,6 +89,7 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         action=action,
         cameras=choice.cameras,
         left_out=choice.left_out,
+        columns=[key for key in columns if key not in BOOKKEEPING],
         tasks=tasks,
         warnings=tuple(images.unreadable),
         shipped_stats=partial(_read_stats, root),

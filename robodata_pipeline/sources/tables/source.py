@@ -30,7 +30,8 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         )
     paths = (path for pattern in Tables.marks for path in root.glob(pattern))
     files = sorted((path.relative_to(root).as_posix() for path in paths), key=natural)
-    numeric = numeric_shapes(first_columns(root, files, with_bytes=False))
+    columns = first_columns(root, files, with_bytes=False)
+    numeric = numeric_shapes(columns)
     offered = {name: shape for name, shape in numeric.items() if name not in BOOKKEEPING}
     state, action = choose_keys(config, offered, *USUAL_KEYS)
 
@@ -48,7 +49,15 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         for number, (name, table, part) in zip(numbers, found, strict=True)
     ]
     return SourceIndex(
-        "parquet", root, episodes, Vector(state), Vector(action), (), {}, numbers_shift=shift
+        format="parquet",
+        root=root,
+        episodes=episodes,
+        state=Vector(state),
+        action=Vector(action),
+        cameras=(),
+        tasks={},
+        numbers_shift=shift,
+        columns=[key for key in columns if key not in BOOKKEEPING],
     )
 
 
