@@ -52,9 +52,10 @@ def _show_build(built: BuildResult, exports: Sequence[Exported], seconds: float)
         state = "repaired"
     say(f"{manifest.name}: {state} ({seconds:.1f} s)", bold=True)
     rows = summary.summary_lines(built.catalog, built.stats, packed)
-    rows += [
-        ("export", f"{counted(one.files, 'file')} in {short(one.folder)}", summary.export_work(one))
-        for one in exports
-    ]
+    for export in exports:
+        files = f"{counted(export.files, 'file')} in {short(export.folders['folder'])}"
+        rows.append(("export", files, summary.export_work(export)))
+        others = list(export.folders.items())[1:]
+        rows += [("", f"{what}: {short(folder)}", "") for what, folder in others]
     say_table(rows)
     say(f"  manifest  {short(built.manifest_file)} (version {manifest.version})")

@@ -133,9 +133,10 @@ def of_build(built: BuildResult) -> dict[str, Any]:
 
 
 def of_export(exported: Exported) -> dict[str, Any]:
+    folders = exported.folders.items()
     return _warnings(exported.warnings) | {
         "work": summary.export_work(exported),
-        "folder": dg.MetadataValue.path(str(exported.folder)),
+        **{what.replace(" ", "_"): dg.MetadataValue.path(str(path)) for what, path in folders},
         "files": exported.files,
         "written_files": exported.written,
     }

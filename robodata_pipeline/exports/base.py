@@ -1,7 +1,7 @@
 """What an export provides."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -22,7 +22,7 @@ Written = Iterator[tuple["ExportJob", "FileInfo | BadEpisode"]]
 @dataclass(frozen=True)
 class Exported:
     key: str
-    folder: "Folder"
+    folders: Mapping[str, "Folder"]  # by what each is, such as "validation folder"
     files: int
     written: int
     removed: int

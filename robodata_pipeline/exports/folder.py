@@ -1,20 +1,32 @@
 """A folder of exported files, with a journal of which are ours and what each was made from."""
 
 import json
+import os
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import FileInfo
-from robodata_pipeline.publish.integrity import sha256_of
+from robodata_pipeline.publish.integrity import sha256_of, wrong_checksums, wrong_sizes
+from robodata_pipeline.storage.atomic import PARTIAL
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
 
 JOURNAL = ".robodata-export.json"
 SECONDS_BETWEEN_SAVES = 0.1
 _BYTES_SAVED_A_SECOND = 500_000  # a large journal is saved less often
+
+
+def split_names(kind: str) -> tuple[str, str]:
+    """Names an export's folders for the training episodes and for the validation episodes.
+
+    Trainers read all that they are pointed at, so held-out episodes must lie elsewhere.
+    """
+    return kind, f"{kind}-validation"
 
 
 def move_in(folder: Folder, name: str, file: Path) -> FileInfo:
@@ -33,7 +45,7 @@ class Made(NamedTuple):
 
 class ExportFolder:
     def __init__(self, folder: Folder) -> None:
-        self.folder, self._stored = folder, folder.files()
+        self.folder, self.stored = folder, folder.files()
         self._next_save = 0.0
         try:
             rows = json.loads(folder.read(JOURNAL))
@@ -43,24 +55,38 @@ class ExportFolder:
 
     @property
     def exists(self) -> bool:
-        return JOURNAL in self._stored
+        return JOURNAL in self.stored
 
     def lost(self) -> list[str]:
         """The files that were begun or made, but are not there in full."""
         return [
             name
             for name, made in self._made.items()
-            if name not in self._stored or self._stored[name].size != made.size
+            if name not in self.stored or self.stored[name].size != made.size
         ]
 
-    def touched(self) -> list[str]:
-        """The files that have been written to since the journal was."""
-        saved = self._stored[JOURNAL].modified if self.exists else 0
-        return [name for name, stored in self._stored.items() if stored.modified > saved]
+    def added(self) -> list[str]:
+        """Lists the files that we did not write. A link holds no data, and does not count."""
+        others = self.stored.keys() - self._made.keys() - {JOURNAL}
+        names = (name for name in sorted(others) if not name.endswith(PARTIAL))
+        return [name for name in names if not os.path.islink(f"{self.folder}/{name}")]
+
+    def changed(
+        self, workers: Workers, progress: Progress, suspects: Collection[str] = ()
+    ) -> dict[str, str]:
+        """Tells how files differ from what we wrote. It hashes `suspects` and touched files."""
+        infos = {name: info for name, info in self.finished().items() if name in self.stored}
+        faults = wrong_sizes(infos, self.stored)
+        hashed = [
+            name
+            for name in infos.keys() - faults.keys()
+            if name in suspects or self.stored[name].modified > self.stored[JOURNAL].modified
+        ]
+        return faults | wrong_checksums(self.folder, infos, hashed, workers, progress)
 
     def check_whole(self) -> None:
         """Hours may pass between the writing of the first file and of the last."""
-        self._stored = self.folder.files()
+        self.stored = self.folder.files()
         if lost := self.lost():
             raise RobodataError(
                 f"something deleted or changed {some_of(lost, 3)} in {self.folder} during the "
@@ -91,7 +117,7 @@ class ExportFolder:
 
     def begin(self, names: list[str]) -> None:
         """Claims the names before any is written, so that a killed export knows its own files."""
-        if foreign := [name for name in names if name in self._stored and name not in self._made]:
+        if foreign := [name for name in names if name in self.stored and name not in self._made]:
             raise RobodataError(
                 f"{self.folder} holds files that robodata has no record of writing: "
                 f"{some_of(foreign, 3)}. They are left as they are: move them away."
@@ -108,15 +134,18 @@ class ExportFolder:
         if time.monotonic() > self._next_save:
             self.save()
 
-    def copy_in(self, name: str, other: "ExportFolder", other_name: str) -> None:
-        self.folder.copy_in(name, other.folder, other_name)
-        made = other._made[other_name]
-        self.finish(name, made.key, FileInfo(size=made.size, sha256=made.sha256), made.facts)
+    def copy_in(self, name: str, other: "ExportFolder", other_name: str, linked: bool) -> None:
+        """Takes over a file. If it is `linked`, changing it in one folder changes it in both."""
+        if linked:
+            self.folder.copy_in(name, other.folder, other_name)
+        else:
+            self.folder.write(name, other.folder.read(other_name))
+        self._made[name] = other._made[other_name]
 
-    def remove(self, names: list[str]) -> None:
-        self.folder.remove(name for name in names if name in self._stored)
+    def remove(self, names: Collection[str]) -> None:
+        self.folder.remove(name for name in names if name in self.stored)
         for name in names:
-            del self._made[name]
+            self._made.pop(name, None)
 
     def save(self) -> None:
         content = json.dumps(self._made, sort_keys=True).encode()

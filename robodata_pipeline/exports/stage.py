@@ -1,13 +1,14 @@
 """An export of one file for each episode, which is made again when it would differ."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
 from robodata_pipeline.exports.base import EpisodeExporter, Exported
+from robodata_pipeline.exports.folder import JOURNAL, ExportFolder, split_names
 from robodata_pipeline.exports.jobs import ExportJob
-from robodata_pipeline.exports.versions import export_folder
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
@@ -17,13 +18,22 @@ from robodata_pipeline.ingest.validation import enforce_limit
 from robodata_pipeline.shards.writer import Destination
 
 
+class _Split(NamedTuple):
+    """The folder of the training episodes, or of the validation episodes."""
+
+    part: str
+    target: ExportFolder
+    keys: dict[str, str]  # of the files that it should hold
+    lacking: list[ExportJob]
+    surplus: list[str]
+
+
 class EpisodeExport:
     def __init__(
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool = False
     ) -> None:
         self._context, self._plan, self._catalog, self._kind = context, plan, catalog, kind
         self._exporter: EpisodeExporter = context.config.exports[kind]
-        self._target = export_folder(context.output.folder, kind)
         self._reader = catalog.reader(context.cache)
         cameras, self._warnings = self._exporter.cameras(catalog)
         options = self._exporter.cache_key(context)
@@ -36,23 +46,15 @@ class EpisodeExport:
                 f"after edits or transforms, the {kind} export has the plain layout, with only "
                 f"the images that `cameras` chooses: {counted(len(catalog.cameras), 'camera')}"
             )
-        self._jobs: dict[str, ExportJob] = {}
-        for accepted in catalog.episodes:
-            job = self._job(accepted, cameras, options)
-            if (other := self._jobs.setdefault(job.name, job)) is not job:
-                both = " and ".join(label(one.accepted.planned.episode) for one in (other, job))
-                raise RobodataError(f"{both} would both be exported as {job.name}. Rename one.")
-
-        self._keys = {name: job.key for name, job in self._jobs.items()}
-        marked = set(context.output.marked_damaged(f"exports/{kind}")).intersection(self._keys)
-        stale = marked.union(self._target.lacking(self._keys))
-        # In the source's order, which is the quickest to read.
-        self.lacking = [name for name in self._keys if force or name in stale]
-        self.surplus = self._target.surplus(self._keys)
+        self._splits = []
+        for name, side in zip(split_names(kind), (catalog.train, catalog.validation), strict=True):
+            target = ExportFolder(context.output.folder / "exports" / name)
+            jobs = [self._job(accepted, cameras, options, target) for accepted in side]
+            self._splits.append(self._split(f"exports/{name}", target, jobs, force))
 
     @property
     def outdated(self) -> int:
-        return len(self.lacking) + len(self.surplus)
+        return sum(len(split.lacking) + len(split.surplus) for split in self._splits)
 
     def run(self) -> Exported:
         faults = self._bring_up_to_date() if self.outdated else {}
@@ -60,36 +62,58 @@ class EpisodeExport:
         enforce_limit(episodes, faults, self._context.config.max_bad_fraction)
         bad = (episode for episode in episodes if episode.number in faults)
         skips = [f"{self._kind} skips {label(one)}: {faults[one.number]}" for one in bad]
+        named = zip(("folder", "validation folder"), self._splits, strict=True)
         return Exported(
-            key=key_of(self._keys),
-            folder=self._target.folder,
-            files=len(self._jobs) - len(faults),
-            written=len(self.lacking) - len(faults),
-            removed=len(self.surplus),
+            key=key_of([split.keys for split in self._splits]),
+            folders={what: split.target.folder for what, split in named if split.keys},
+            files=len(episodes) - len(faults),
+            written=sum(len(split.lacking) for split in self._splits) - len(faults),
+            removed=sum(len(split.surplus) for split in self._splits),
             warnings=self._warnings + skips,
         )
 
+    def _split(self, part: str, target: ExportFolder, jobs: list[ExportJob], force: bool) -> _Split:
+        by_name: dict[str, ExportJob] = {}
+        for job in jobs:
+            if (other := by_name.setdefault(job.name, job)) is not job:
+                both = " and ".join(label(one.accepted.planned.episode) for one in (other, job))
+                raise RobodataError(f"{both} would both be exported as {job.name}. Rename one.")
+        keys = {job.name: job.key for job in jobs}
+        stale = {*self._context.output.marked_damaged(part), *target.lacking(keys)}
+        lacking = [job for job in jobs if force or job.name in stale]
+        return _Split(part, target, keys, lacking, target.surplus(keys))
+
     def _bring_up_to_date(self) -> dict[int, str]:
         """Returns why each episode that turns out to be bad is so."""
-        context, target, faults = self._context, self._target, {}
-        jobs = [self._jobs[name] for name in self.lacking]
+        context, faults = self._context, {}
+        splits = [split for split in self._splits if split.lacking or split.surplus]
+        targets = {split.target.folder: split.target for split in splits}
+        jobs = [job for split in splits for job in split.lacking]
         results = self._exporter.write(context, jobs) if jobs else iter(())
-        target.remove(self.surplus)
-        target.begin(self.lacking)
+        for split in splits:
+            split.target.remove(split.surplus)
+            split.target.begin([job.name for job in split.lacking])
         meter = context.progress.meter(f"Exporting {self._kind}", "episodes")
         try:
             for job, info in meter.follow(jobs, results):
+                target = targets[job.destination.folder]
                 if isinstance(info, BadEpisode):
                     faults[job.accepted.planned.episode.number] = str(info)
                     target.remove([job.name])
                 else:
                     target.finish(job.name, job.key, info)
         finally:
-            target.save()
-        context.output.mark_damaged(f"exports/{self._kind}", [])
+            for split in splits:
+                split.target.save()
+        for split in splits:
+            context.output.mark_damaged(split.part, [])
+            if not split.keys:
+                context.output.folder.remove([f"{split.part}/{JOURNAL}"])
         return faults
 
-    def _job(self, accepted: Accepted, cameras: Mapping[str, int], options: object) -> ExportJob:
+    def _job(
+        self, accepted: Accepted, cameras: Mapping[str, int], options: object, target: ExportFolder
+    ) -> ExportJob:
         episode, exporter = accepted.planned.episode, self._exporter
         fingerprints = {file: self._plan.fingerprints[file] for file in episode.files()}
         verbatim = episode.verbatim if self._is_verbatim else None
@@ -111,7 +135,5 @@ class EpisodeExport:
             cameras=cameras,
             signatures={file: one.signature for file, one in fingerprints.items()},
             root=self._catalog.source.root,
-            destination=Destination(
-                self._target.folder, self._context.output.scratch, may_keep=False
-            ),
+            destination=Destination(target.folder, self._context.output.scratch, may_keep=False),
         )

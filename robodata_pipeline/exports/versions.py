@@ -1,140 +1,201 @@
-"""An export whose files only make sense together: versions, and a link to the current one.
+"""Keeps the versions of an export whose files only make sense together, and publishes one.
 
-    exports/lerobot -> lerobot-versions/<version>
+    exports/lerobot-versions/<version>/    never changes
+    exports/lerobot/                       an ordinary copy of the current version
 
-An object store has no links, so there `exports/lerobot` is an object that holds the same text.
+The copy shares its videos with the version, as hard links. Its other files are its own, since
+trainers and lerobot's tools write those in place.
 """
 
+import json
 import os
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 from robodata_pipeline.config.registries import EXPORTERS
-from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.exports.folder import JOURNAL, ExportFolder, split_names
+from robodata_pipeline.format.manifest import ACTION, STATE
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.publish.integrity import sha256_of
 from robodata_pipeline.shards.stage import VERSION_LENGTH
-from robodata_pipeline.storage.atomic import PARTIAL, partial_file, sync
-from robodata_pipeline.storage.folder import Folder, Stored
+from robodata_pipeline.storage.atomic import sync
+from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
+
+INFO = "meta/info.json"  # its key is the version, and no reader opens a dataset without it
+STATS = "meta/stats.json"
 
 _BEGUN = ".robodata-begun"
 _VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
-# Trainers leave files of their own beside ours.
-_OF_A_VERSION = re.compile(
-    r"(data(-\w+)?|videos|meta)/.+\.(parquet|mp4|jsonl)|meta/(info|stats|modality)\.json"
-    rf"|{re.escape(JOURNAL)}"
-)
+# What trainers, uploaders and file browsers work out from a dataset, and leave in its folder.
+_NOTES = re.compile(r"meta/[^/]+|\.cache/.+|(.+/)?\.DS_Store")
 
 
-def export_folder(output: Folder, kind: str) -> ExportFolder:
-    """The files of an export as it is now. `output` is the dataset's folder."""
-    if not EXPORTERS[kind].has_versions:
-        return ExportFolder(output / "exports" / kind)
-    versions = Versions(output, kind)
-    return versions.open(versions.current() or "unbuilt")
+def bounds_in(stats: Mapping[str, Any]) -> list[Any]:
+    """Picks the figures that come out the same whoever computes a dataset's statistics."""
+    return [stats[feature][bound] for feature in (STATE, ACTION) for bound in ("min", "max")]
 
 
-def is_begun(output: Folder, kind: str) -> bool:
-    """Whether a reader would find anything of this export."""
-    if EXPORTERS[kind].has_versions:
-        return Versions(output, kind).current() is not None
-    return any(not name.endswith(PARTIAL) for name in (output / "exports" / kind).files())
+class DatasetFolder(ExportFolder):
+    """A version, or its published copy."""
 
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        # No statistics file suits all releases of GR00T, and each replaces one that it dislikes.
+        with suppress(LookupError, TypeError, ValueError):
+            made, size = self._made[STATS], self.stored[STATS].size
+            if size != made.size and bounds_in(json.loads(folder.read(STATS))) == made.facts:
+                self._made[STATS] = made._replace(size=size, sha256=sha256_of(folder, STATS))
 
-def versioned_exports(output: Folder) -> list["Versions"]:
-    return [Versions(output, kind) for kind in EXPORTERS if EXPORTERS[kind].has_versions]
+    def added_data(self) -> list[str]:
+        """Lists the files that another tool has added, apart from its notes."""
+        return [name for name in self.added() if not _NOTES.fullmatch(name)]
+
+    def mirror(self, version: "DatasetFolder") -> None:
+        """Gives this folder the files of `version` that it lacks, INFO last."""
+        lacking = sorted(self.lacking(version.keys()), key=INFO.__eq__)
+        self.claim(lacking)
+        for name in lacking:
+            self.copy_in(name, version, name, linked=name.endswith(".mp4"))
+        self.save()
 
 
 class Versions:
-    def __init__(self, output: Folder, kind: str) -> None:
-        self.kind, self._exports = kind, output / "exports"
-        self.folder = self._exports / f"{kind}-versions"
+    """The versions of `exports/<name>`. `output` is the dataset's folder."""
 
-    def open(self, version: str) -> ExportFolder:
-        return ExportFolder(self.folder / version)
+    def __init__(self, output: Folder, name: str) -> None:
+        self.name, self.part, self.path = name, f"exports/{name}", output / "exports" / name
+        self.folder = output / f"{self.part}-versions"
+        self._linked = self._read_link()
+        self.published = self.open(self._linked) if self._linked else DatasetFolder(self.path)
+        self.current = self._linked or _as_version(self.published.keys().get(INFO, ""))
 
-    def current(self) -> str | None:
-        exports = self._exports
-        if self.kind not in exports.children():
-            return None
-        target = ""
-        with suppress(OSError):
-            if isinstance(exports, LocalFolder):
-                target = os.readlink(exports.path / self.kind)
-            else:
-                target = exports.read(self.kind).decode(errors="replace").strip()
-        home, _, version = target.partition("/")
-        if home != self.folder.name or not _VERSION.fullmatch(version):
-            raise RobodataError(
-                f"{exports / self.kind} is not robodata's link into {self.folder.name}. "
-                "It is left as it is: move it away."
-            )
-        return version
+    def open(self, version: str) -> DatasetFolder:
+        return DatasetFolder(self.folder / version)
 
     def begun(self) -> str | None:
-        """The version that was last worked on. A killed export left its finished files there."""
+        """Names the version that was last worked on, where a killed export left its files."""
         with suppress(FileNotFoundError):
-            version = self.folder.read(_BEGUN).decode(errors="replace")
-            return version if _VERSION.fullmatch(version) else None
+            return _as_version(self.folder.read(_BEGUN).decode(errors="replace"))
         return None
 
     def begin(self, version: str) -> None:
         self.folder.write(_BEGUN, version.encode())
 
-    def publish(self, version: str, lasting: Callable[[str], str | None]) -> None:
-        """Makes a whole version the current one, in one step.
+    def superseded(self) -> list[DatasetFolder]:
+        """Opens every version but the current one, or but the one that is about to be current."""
+        versions = set(filter(_VERSION.fullmatch, self.folder.children()))
+        return [self.open(version) for version in sorted(versions - {self.current or self.begun()})]
 
-        A trainer that was started on the link goes on opening files through it. So the new
-        version gets a link to each earlier file or folder that `lasting` makes of a file's name.
-        """
-        before, target = self.current(), f"{self.folder.name}/{version}"
-        if before == version:
-            return
-        if not isinstance(self.folder, LocalFolder):
-            self._exports.write(self.kind, f"{target}\n".encode())
-            return
-        home = self.folder.path.resolve()
-        links = _links_in(home / before) if before else []
-        names = [str(link.relative_to(home / str(before))) for link in links]
-        names += (self.folder / before).files() if before else ()
-        for name in set(filter(None, map(lasting, names))):
-            if not (link := home / version / name).exists():
-                earlier = (home / str(before) / name).resolve()
-                link.parent.mkdir(parents=True, exist_ok=True)
-                _link(link, os.path.relpath(earlier, link.parent))
-        _link(self.folder.path.parent / self.kind, target)
-        sync(self.folder.path.parent)
-        for link in links:
-            link.unlink()
+    def check_untouched(self, folder: DatasetFolder, context: Context) -> list[str]:
+        """Stops if another tool changed the dataset. Returns the damage that `verify` found."""
+        marked = set(context.output.marked_damaged(self.part))
+        changed = folder.changed(context.workers, context.progress, marked)
+        if theirs := folder.added_data() + [name for name in changed if name not in marked]:
+            raise RobodataError(
+                f"something else added or changed {some_of(theirs, 3)} in {folder.folder}, which "
+                "is left as it is. Move that folder away and build again; to keep its episodes, "
+                f"add it as a source. If it is only damaged, run `robodata verify {context.name}` "
+                "and then build."
+            )
+        return sorted(changed)
 
-    def superseded(self) -> dict[str, dict[str, Stored]]:
-        """Our files in each version but the current one, by their names in `folder`."""
-        others = set(filter(_VERSION.fullmatch, self.folder.children()))
-        found = {
-            version: {
-                f"{version}/{name}": stored
-                for name, stored in (self.folder / version).files().items()
-                if _OF_A_VERSION.fullmatch(name)
-            }
-            for version in sorted(others - {self.current()} if others else ())
-        }
-        return {version: files for version, files in found.items() if files}
+    def set_aside(self, folder: DatasetFolder, names: Collection[str]) -> list[str]:
+        """Saves files that we did not write, before they are replaced. Returns a warning."""
+        if not names:
+            return []
+        moment = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
+        aside = self.path.parent / f"{self.name}-set-aside" / moment
+        for name in names:
+            aside.copy_in(name, folder.folder, name)
+        return [f"{some_of([*names], 3)} no longer fitted {folder.folder}, and moved to {aside}"]
 
-    def remove_dead_links(self) -> None:
-        """Those that led into a version that has been deleted."""
-        if isinstance(self.folder, LocalFolder):
-            home = self.folder.path
-            dead = (link for link in _links_in(home) if not link.exists())
-            self.folder.remove(str(link.relative_to(home)) for link in dead)
+    def _read_link(self) -> str | None:
+        """Names the version of an export that was stored as a link, or on S3 as a link's text."""
+        with suppress(OSError):
+            if isinstance(self.path, LocalFolder):
+                target = os.readlink(self.path.path)
+            else:
+                target = self.path.parent.read(self.name).decode(errors="replace").strip()
+            return _as_version(target.removeprefix(f"{self.folder.name}/"))
+        return None
+
+    def prepare(self, version: str | None, context: Context) -> list[str]:
+        """Does the slow part of publishing, and saves others' notes. Returns warnings."""
+        if version and isinstance(self.path, LocalFolder):
+            staged = LocalFolder(context.output.scratch / self.name)
+            DatasetFolder(staged).mirror(self.open(version))
+        copy = self.published = DatasetFolder(self.published.folder)  # hours may have passed
+        theirs = self.check_untouched(copy, context) + copy.added()
+        return [] if self._linked else self.set_aside(copy, theirs)
+
+    def withdraw(self, version: str | None, context: Context, force: bool) -> None:
+        """Makes the published copy unreadable in one step, to make way for `version`."""
+        if self._linked:
+            self.path.parent.remove([self.name])
+            if isinstance(earlier := self.published.folder, LocalFolder):
+                links = [path for path in earlier.path.rglob("*") if path.is_symlink()]
+                earlier.remove(str(link.relative_to(earlier.path)) for link in links)
+        elif not isinstance(self.path, LocalFolder):  # S3 cannot rename, so what fits stays
+            copy, keys = self.published, self.open(version).keys() if version else {}
+            stale = {*copy.lacking(keys), *context.output.marked_damaged(self.part), INFO}
+            kept = set() if force else keys.keys() - stale
+            copy.remove(sorted({*copy.keys(), *copy.added()} - kept, key=INFO.__ne__))
+            copy.save()
+        elif self.path.path.exists():
+            self.path.path.rename(context.output.scratch / f"{self.name}-withdrawn")
+
+    def install(self, version: str | None, context: Context) -> None:
+        """Puts the copy of `version` in the place of the withdrawn one."""
+        if not version:
+            self.path.parent.remove([f"{self.name}/{JOURNAL}", f"{self.folder.name}/{_BEGUN}"])
+        elif isinstance(self.path, LocalFolder):
+            (context.output.scratch / self.name).rename(self.path.path)
+            sync(self.path.path.parent)
+        else:
+            DatasetFolder(self.path).mirror(self.open(version))
 
 
-def _link(path: Path, target: str) -> None:
-    with partial_file(path.parent) as partial:
-        partial.symlink_to(target)
-        os.replace(partial, path)
+def publish(context: Context, wanted: Mapping[Versions, str | None], force: bool) -> list[str]:
+    """Publishes whole versions, or for None withdraws the current one. Returns warnings."""
+    due = {
+        versions: version
+        for versions, version in wanted.items()
+        if version != versions.current
+        or (force and version)
+        or versions.published.lost()
+        or context.output.marked_damaged(versions.part)
+    }
+    warnings = [line for versions in due for line in versions.prepare(due[versions], context)]
+    context.output.check_lock()
+    # All go before any comes, so that no episode is ever in two splits.
+    for versions, version in due.items():
+        versions.withdraw(version, context, force)
+    for versions, version in due.items():
+        versions.install(version, context)
+        context.output.mark_damaged(versions.part, [])
+    return warnings
 
 
-def _links_in(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_symlink()]
+def export_folders(output: Folder, kind: str) -> dict[str, list[ExportFolder]]:
+    """Opens the folders that hold an export now, by the part of `output` that they make up."""
+    parts: dict[str, list[ExportFolder]] = {}
+    for name in split_names(kind):
+        if not EXPORTERS[kind].has_versions:
+            folders = [ExportFolder(output / "exports" / name)]
+        else:
+            versions = Versions(output, name)
+            folders = [versions.published]
+            if versions.current and versions.published.folder == versions.path:
+                folders.append(versions.open(versions.current))
+        if folders[0].exists or folders[0].added():
+            parts[f"exports/{name}"] = folders
+    return parts
+
+
+def _as_version(text: str) -> str | None:
+    return text if _VERSION.fullmatch(text) else None

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import SAFE_NAME
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.config.urls import parse_url
 from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.exports.folder import JOURNAL
-from robodata_pipeline.exports.versions import versioned_exports
+from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.exports.folder import JOURNAL, split_names
+from robodata_pipeline.exports.versions import DatasetFolder, Versions
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
@@ -70,10 +72,10 @@ def left_alone(project: Project) -> list[Folder]:
     known = {*project.entries, *project.mixtures}
     others = (project.output / name for name in project.output.children() if name not in known)
     exports = (
-        project.output / name / "exports" / kind
+        project.output / name / "exports" / split
         for name, config in project.sound_datasets().items()
-        for kind in (project.output / name / "exports").children()
-        if kind not in config.exports
+        for kind in EXPORTERS.keys() - config.exports.keys()
+        for split in split_names(kind)
     )
     return [one for one in (*others, *exports) if {MANIFEST, MIXTURE, JOURNAL} & {*one.children()}]
 
@@ -94,16 +96,18 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
             for garbage in agreed:
                 now = still.get(garbage.what, {})
                 files = {file: now[file] for file in garbage.files if file in now}
-                # The manifest first, so that half a version never passes for a whole one.
-                for file in sorted(files, key=lambda file: (not file.endswith(MANIFEST), file)):
+                for file in sorted(files, key=_order_of_deleting):
                     if output:
                         output.check_lock(trusted_seconds=1)
                     garbage.folder.remove([file])
                 deleted.append(replace(garbage, files=files))
             freed += sum(freed_by(deleted))
-            for export in versioned_exports(output.folder) if output else ():
-                export.remove_dead_links()
     return freed
+
+
+def _order_of_deleting(file: str) -> tuple[bool, bool, str]:
+    """Half a version must not pass for a whole one, nor for the files of another tool."""
+    return not file.endswith(MANIFEST), file.endswith(JOURNAL), file
 
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
@@ -128,9 +132,11 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 by_folder[SCRATCH][file] = stored
             elif _VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
                 by_folder[top][file] = stored
-        for export in versioned_exports(output.folder):
-            for version, files in export.superseded().items():
-                yield Garbage(f"{name}: {export.kind} export {version}", export.folder, files, name)
+        for versions, export in _superseded_exports(output.folder):
+            version, ours = export.folder.name, export.stored.keys() & {*export.keys(), JOURNAL}
+            home, what = f"{versions.part}-versions/{version}", f"{versions.name} export {version}"
+            if files := {f"{home}/{file}": export.stored[file] for file in ours}:
+                yield Garbage(f"{name}: {what}", output.folder, files, name)
         scratch = LocalFolder(project_cache(project, name).scratch)
         if files := scratch.files():
             yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)
@@ -141,6 +147,15 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
             elif published and top != published.version and (name, top) not in pinned:
                 output.installed(top)  # refuses another tool's, or a newer release's
                 yield Garbage(f"{name}: version {top}", output.folder, files, name)
+
+
+def _superseded_exports(output: Folder) -> Iterator[tuple[Versions, DatasetFolder]]:
+    """Yields the exports' earlier versions, unless another tool has worked on them."""
+    for kind in (kind for kind in EXPORTERS if EXPORTERS[kind].has_versions):
+        for versions in (Versions(output, name) for name in split_names(kind)):
+            for export in versions.superseded():
+                if not export.added_data() and not export.changed(Workers(1), Progress()):
+                    yield versions, export
 
 
 class _CacheFolder(LocalFolder):

@@ -13,7 +13,7 @@ from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.versions import export_folder
+from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import MANIFEST, Manifest
 from robodata_pipeline.ingest.catalog import cached_catalog
 from robodata_pipeline.ingest.context import Context
@@ -112,10 +112,12 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
     elif damage := evident_damage(output, manifest, output.version_folder(version).files()):
         yield some_of([f"{name} {fault}" for name, fault in damage.items()], 3)
     for kind in config.exports:
-        exports = export_folder(output.folder, kind)
-        marked = output.marked_damaged(f"exports/{kind}")
-        if marked or not exports.exists or exports.lost():
-            yield f"the {kind} export is incomplete"
+        parts = export_folders(output.folder, kind)
+        exports = [export for folders in parts.values() for export in folders]
+        splits = 2 if manifest and manifest.validation.episodes else 1
+        is_marked = any(map(output.marked_damaged, parts))
+        if is_marked or len(parts) < splits or any(not e.exists or e.lost() for e in exports):
+            yield f"the {kind} export is incomplete, or something else has changed it"
 
 
 def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]:

@@ -18,7 +18,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.ranges import count_in
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
-from robodata_pipeline.exports.versions import export_folder, is_begun
+from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import (
     ACTION,
     INDEX,
@@ -92,32 +92,36 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             truth, differences = _read_source(context, folder, manifest, damage)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
-        by_part, exported = {manifest.version: (folder, damage)}, {}
+        found = {folder / file: fault for file, fault in sorted(damage.items())}
+        by_part, exported = {manifest.version: set(damage)}, dict.fromkeys(config.exports, 0)
         for kind in config.exports:
-            export = export_folder(output.folder, kind)
-            if is_begun(output.folder, kind):
-                by_part[f"exports/{kind}"] = export.folder, _check_export(export, workers, progress)
-            exported[kind] = len(export.finished())
+            for part, exports in export_folders(output.folder, kind).items():
+                by_place = _check_export(exports, workers, progress)
+                found |= {place / file: fault for (place, file), fault in by_place.items()}
+                by_part[part] = {file for _, file in by_place}
+                exported[kind] += len(exports[0].finished())
         marked = True
         try:
-            for part, (_, faults) in by_part.items():
-                output.mark_damaged(part, faults)
+            for part, files in by_part.items():
+                output.mark_damaged(part, files)
         except (OSError, RobodataError):  # whoever may only read the output may still check it
             marked = False
-    found = {
-        place / file: fault
-        for place, faults in by_part.values()
-        for file, fault in sorted(faults.items())
-    }
     return Verified(manifest, found, differences, marked, exported)
 
 
-def _check_export(export: ExportFolder, workers: Workers, progress: Progress) -> dict[str, str]:
-    if not export.exists:
-        return {JOURNAL: "is missing"}
-    infos = export.finished()
-    damage = wrong_sizes(infos, export.folder.files())
-    return damage | wrong_checksums(export.folder, infos, infos.keys() - damage, workers, progress)
+def _check_export(
+    exports: list[ExportFolder], workers: Workers, progress: Progress
+) -> dict[tuple[Folder, str], str]:
+    """Checks the folders that should hold the same files, and hashes what they share once."""
+    found: dict[tuple[Folder, str], str] = {}
+    hashed: set[int | None] = set()
+    for export in exports:
+        suspects = {name for name, stored in export.stored.items() if stored.inode not in hashed}
+        hashed |= {stored.inode for stored in export.stored.values() if stored.inode}
+        missing = {*export.finished(), JOURNAL} - export.stored.keys()
+        faults = dict.fromkeys(missing, "is missing") | export.changed(workers, progress, suspects)
+        found |= {(export.folder, name): fault for name, fault in sorted(faults.items())}
+    return found
 
 
 def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:

@@ -33,10 +33,13 @@ def completed(measured: StatsTable, source: SourceIndex, with_fingerprints: bool
     others = {key: feature for key, feature in features.items() if key not in measured}
     content: dict[str, Any] = measured | _measure(source, others)
     if features and with_fingerprints:
-        content[FINGERPRINTS] = {
-            key: _fingerprint(key, feature) for key, feature in features.items() if key in content
-        }
+        content |= fingerprints({key: features[key] for key in features if key in content})
     return content
+
+
+def fingerprints(features: Features) -> dict[str, dict[str, str]]:
+    """Gives the entry by which newer releases tell that the figures are of these features."""
+    return {FINGERPRINTS: {key: _fingerprint(key, feature) for key, feature in features.items()}}
 
 
 def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:

@@ -6,7 +6,9 @@ import h5py
 import numpy as np
 import pytest
 
-from robodata_pipeline_tests.exports.test_lerobot import ALOHA, B_FRAMES, BOTH, export
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline_tests.exports.test_for_trainers import CODINGS
+from robodata_pipeline_tests.exports.test_lerobot import ALOHA, B_FRAMES, BOTH, TOP, export
 from robodata_pipeline_tests.support import hdf5
 from robodata_pipeline_tests.support.exported import ask_lerobot, in_lerobot, lines
 from robodata_pipeline_tests.support.lerobot import key, write_v2, write_v3
@@ -14,7 +16,7 @@ from robodata_pipeline_tests.support.media import read_video
 from robodata_pipeline_tests.support.real import read_takes, read_tasks
 from robodata_pipeline_tests.support.rlds import write_rlds
 from robodata_pipeline_tests.support.takes import TASKS, read_picture, take, takes
-from robodata_pipeline_tests.support.workspace import Workspace
+from robodata_pipeline_tests.support.workspace import Workspace, tree
 
 pytestmark = pytest.mark.needs("lerobot")
 
@@ -97,42 +99,55 @@ def test_it_reads_real_footage_unchanged(workspace, real_data):
             assert np.abs(item[camera].astype(int) - image).mean() < 0.1
 
 
-def test_its_tools_merge_exports_and_delete_episodes(workspace):
-    write_v2(workspace.source, recorded := takes(3), options={"g": "4", "crf": "1"})
-    exported = export(workspace, edits={1: {"keep": [2, 9]}})
+def test_its_tools_merge_split_and_delete(tmp_path):
+    recorded, roots = [take(number, 30) for number in range(3)], []
+    for workspace, video in zip(workspaces(tmp_path, len(CODINGS)), CODINGS, strict=True):
+        write_v2(workspace.source, recorded, ["top"], **video)
+        roots.append(export(workspace, {"gop": 4}, {1: {"keep": [20, 29]}}).root)
     code = """
-from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
+from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets, split_dataset
 
-opened = LeRobotDataset("local/export", root=arguments.pop())
-merge_datasets([opened, opened], "local/merged", "merged")
-assert delete_episodes(opened, [0], "fewer", "local/fewer").meta.stats["action"]["count"] == 22
-arguments = ["merged", "fewer"]
+roots, arguments = arguments, []
+for at, root in enumerate(roots):
+    opened = LeRobotDataset("local/export", root=root)
+    merged = merge_datasets([opened, opened], "local/merged", f"merged{at}")
+    fewer = delete_episodes(opened, [0], f"fewer{at}", "local/fewer")
+    assert fewer.meta.stats["action"]["count"] == 39
+    part = split_dataset(merged, {"part": [1, 2]}, f"split{at}")["part"]
+    arguments += [merged.root, fewer.root, part.root]
 """
-    merged, fewer = ask_lerobot(workspace.folder, code + READ_EVERY_FRAME, exported.root)
-    assert_equal(merged, recorded * 2, BOTH, {1: slice(2, 9)})
-    assert_equal(fewer, recorded[1:], BOTH, {1: slice(2, 9)})
+    read = iter(ask_lerobot(tmp_path, code + READ_EVERY_FRAME, *roots))
+    for expected in [recorded * 2, recorded[1:], recorded[1:]] * len(roots):
+        assert_equal(next(read), expected, TOP, {1: slice(20, 29)})
 
 
-def test_a_later_export_does_not_disturb_it(workspace):
-    write_v2(workspace.source, recorded := takes(3))
-    first = export(workspace).root.readlink()
-    link = export(workspace, edits={0: {"drop": True}, 1: {"keep": [2, 9]}}).root
+def test_what_it_appends_or_changes_in_place_is_kept_and_harms_no_version(workspace):
+    write_v2(workspace.source, recorded := takes(2), ["top"])
+    root = export(workspace).root
+    (version,) = root.parent.glob("lerobot-versions/*/")
+    before = tree(version)
     code = """
-import os
+import numpy as np
+from lerobot.datasets.dataset_tools import modify_tasks
 
-link, first = arguments
-def point(target):
-    os.remove(link)
-    os.symlink(target, link)
-
-later = os.readlink(link)
-point(first)
-opened = LeRobotDataset("local/export", root=link)
-point(later)
-LeRobotDataset, arguments = lambda *_, **__: opened, [link]
+modify_tasks(LeRobotDataset("local/export", root=arguments[0]), new_task="stack")
+dataset = LeRobotDataset.resume("local/export", root=arguments[0])
+for step in range(5):
+    vectors = {"observation.state": np.ones(3, "f4"), "action": np.ones(2, "f4")}
+    image = {"observation.images.top": np.zeros((48, 80, 3), "u1")}
+    dataset.add_frame(vectors | image | {"task": "stack"})
+dataset.save_episode()
+dataset.finalize()
+answer = None
 """
-    (items,) = ask_lerobot(workspace.folder, code + READ_EVERY_FRAME, link, first)
-    assert_equal(items, recorded, BOTH)
+    ask_lerobot(workspace.folder, code, root)
+    with pytest.raises(RobodataError, match="Move that folder away"):
+        export(workspace, edits={0: {"drop": True}})
+    workspace.robodata("gc", "--yes")
+    (items,) = ask_lerobot(workspace.folder, READ_EVERY_FRAME, root)
+    assert_equal(items[:-5], recorded, TOP, texts=["stack"] * 2)
+    assert [item["episode_index"] for item in items[-5:]] == [2] * 5
+    assert tree(version) == before
 
 
 def test_lerobot_train(workspace):

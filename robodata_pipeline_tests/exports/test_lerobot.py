@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader import open_dataset
 from robodata_pipeline_tests.support import hdf5
-from robodata_pipeline_tests.support.exported import LINK, ExportedSet, lines, packets
+from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet, lines, packets
 from robodata_pipeline_tests.support.lerobot import edit_info, key, video_path, write_v2, write_v3
 from robodata_pipeline_tests.support.media import assert_faithful, read_video, resized, scenery
 from robodata_pipeline_tests.support.takes import TASKS, picture, take, takes
@@ -31,7 +31,7 @@ def export(workspace, options=None, edits=None, **settings):
         settings["edits"] = str(workspace.folder / "edits.yaml")
     workspace.configure(exports={"lerobot": options or {}}, **settings)
     workspace.warnings = "\n".join(workspace.export("lerobot").warnings)
-    return ExportedSet(workspace.folder / LINK)
+    return ExportedSet(workspace.folder / EXPORT)
 
 
 def write_images(workspace, *episodes):
@@ -52,7 +52,10 @@ def test_video_that_needs_no_change_is_copied(workspace, version, video):
     exported = export(workspace, {"version": version}, episodes={"exclude": [1]})
     exported.assert_holds(recorded[::2], BOTH)
     for episode, number in zip(exported.episodes, (0, 2), strict=True):
-        assert packets(episode.files[key("top")]) == packets(video_path(workspace.source, number))
+        copy, source = episode.files[key("top")], video_path(workspace.source, number)
+        # A keyframe of HEVC gains the stream's header.
+        assert all(map(bytes.endswith, packets(copy), packets(source)))
+        assert np.array_equal([*read_video(copy)], [*read_video(source)])
     assert exported.tasks == TASKS[::2]
     assert exported.info["features"]["action"]["names"] == ["a0", "a1"]
     assert (exported.info["fps"], exported.info["robot_type"]) == (10, "so101")
@@ -95,7 +98,7 @@ def test_v3_copies_a_trimmed_video_from_the_keyframe_before(workspace):
 def test_an_export_is_a_source(workspace, version):
     write_v2(workspace.source, recorded := takes(3), options={"g": "4"})
     export(workspace, {"version": version}, {0: {"drop": True}, 2: {"keep": [1, 5]}})
-    first = export(workspace, {"version": version}, {1: {"keep": [2, 9]}}).root.resolve()
+    first = export(workspace, {"version": version}, {1: {"keep": [2, 9]}}).root
     again = Workspace(workspace.folder / "again")
     again.folder.mkdir()
     export(again, path=first).assert_holds(recorded, BOTH, {1: slice(2, 9)})
@@ -207,29 +210,23 @@ def test_depth_is_said_to_be_left_out(workspace):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_statistics_are_exact_raw_and_of_the_training_episodes(workspace, version):
-    write_v2(workspace.source, recorded := takes(8), ["top"])
-    settings = {"validation_fraction": 0.3, "action_form": "delta"}
-    exported = export(workspace, {"version": version}, **settings)
-    order = [row["episode"] for row in lines(exported.root / "meta/origins.jsonl")]
-    exported.assert_holds([recorded[number] for number in order], TOP)
-    train = int(exported.info["splits"]["train"].removeprefix("0:"))
-    assert exported.info["splits"]["validation"] == f"{train}:8" and 0 < train < 8
-    assert f"from number {train} on" in workspace.warnings
-    workspace.run_stages()
-    published = lines(next((workspace.folder / "out/arm").glob("*/episodes.jsonl")))
-    assert order[:train] == [row["episode"] for row in published if row["split"] == "train"]
+def test_statistics_are_exact_and_raw(workspace, version):
+    write_v2(workspace.source, takes(8), ["top"])
+    exported = export(workspace, {"version": version}, validation_fraction=0.3, action_form="delta")
 
     def assert_describes(stats, values):
         expected = {name: getattr(np, name)(values, 0) for name in ("mean", "std", "min", "max")}
         expected |= {f"q{q:02d}": np.percentile(values, q, 0) for q in (1, 10, 50, 90, 99)}
-        for name, figures in (expected | {"count": [len(values)]}).items():
+        assert stats.get("count", [len(values)]) == [len(values)]
+        for name, figures in expected.items():
             np.testing.assert_allclose(stats[name], figures, rtol=1e-12, atol=1e-12)
 
-    assert exported.stats.keys() == exported.info["features"].keys()
-    for name in exported.episodes[0].columns:
-        values = np.concatenate([one.columns[name] for one in exported.episodes[:train]])
-        assert_describes(exported.stats[name], values)
+    floats = {"observation.state", "action", "timestamp"}
+    assert exported.stats.keys() == ({*exported.info["features"]} if version == "v3.0" else floats)
+    for dataset in (exported, ExportedSet(f"{exported.root}-validation")):
+        for name in dataset.stats.keys() - dataset.cameras:
+            values = np.concatenate([episode.columns[name] for episode in dataset.episodes])
+            assert_describes(dataset.stats[name], values)
     if version == "v2.1":
         of_last = lines(exported.root / "meta/episodes_stats.jsonl")[-1]["stats"]["action"]
     else:
@@ -248,33 +245,23 @@ def test_a_cameras_statistics(workspace):
         np.testing.assert_allclose(stats[name], figures[:, None, None], atol=0.004)
 
 
-def test_what_groot_reads(workspace):
-    write_v2(workspace.source, takes(1, state=4), ["top"])
-    names = ["lift", "left_Gripper", "turn", "right_gripper"]
-    features = json.loads((workspace.source / "meta/info.json").read_text())["features"]
-    features["observation.state"]["names"] = names
-    edit_info(workspace.source, features=features)
-    exported = export(workspace, {"version": 2.1}, stats_formats=["groot"])
-    groups = ["arm", "gripper", "arm_2", "gripper_3"]
-    assert exported.modality["state"] == {
-        name: {"start": at, "end": at + 1} for at, name in enumerate(groups)
-    }
-    assert exported.modality["action"] == {"all": {"start": 0, "end": 2}}
-    assert exported.modality["video"] == {"top": {"original_key": key("top")}}
-    assert [*exported.stats["__fingerprints__"]] == ["observation.state", "action", "timestamp"]
-
-    own = {"state": {"base": {"start": 0, "end": 3}, "hand": {"start": 3, "end": 4}}}
-    (workspace.source / "meta/modality.json").write_text(json.dumps(own))
-    exported = export(workspace, {"version": 2.1})
-    assert exported.modality["state"] == own["state"]
-    assert "__fingerprints__" not in exported.stats
+def test_a_pool_keeps_a_cameras_name_and_a_robot_type_that_all_share(workspace):
+    recorded, index = takes(2), workspace.folder / "index.json"
+    for name, camera, episode in zip("ab", ("top", "side"), recorded, strict=True):
+        edit_info(write_v2(workspace.source / name, [episode], [camera]), robot_type="so101")
+    chosen = [{"dataset": name, "episode_index": at} for at, name in enumerate("ab")]
+    index.write_text(json.dumps({"episodes": chosen}))
+    exported = export(workspace, index=str(index))
+    assert (exported.cameras, exported.info["robot_type"]) == ([key("side")], "so101")
+    edit_info(workspace.source / "b", robot_type="koch")
+    assert export(workspace, index=str(index)).info["robot_type"] is None
 
 
 def test_without_shards(workspace):
     write_v2(workspace.source, recorded := takes(2))
     workspace.configure(shards=False, exports=["lerobot"], stats_formats=["openpi"])
     workspace.robodata("build")
-    ExportedSet(workspace.folder / LINK).assert_holds(recorded, BOTH)
+    ExportedSet(workspace.folder / EXPORT).assert_holds(recorded, BOTH)
     out = workspace.folder / "out/arm"
     assert not [*out.rglob("*.tar")]
     stats = json.loads(next(out.glob("*/stats-openpi.json")).read_text())["norm_stats"]["state"]

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from robodata_pipeline_tests.support.takes import TASKS, read_picture
 
-LINK = "out/arm/exports/lerobot"
+EXPORT = "out/arm/exports/lerobot"
 
 
 def lines(path):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from robodata_pipeline.config.dataset import ImageSize
-from robodata_pipeline.config.settings import Settings, Word, folded
+from robodata_pipeline.config.settings import Word, folded
 from robodata_pipeline.exports.base import Export, Exporter
 
 if TYPE_CHECKING:
@@ -20,24 +20,19 @@ def _version(value: Any) -> Any:
     return {"3": "v3.0", "3.0": "v3.0", "2.1": "v2.1"}.get(number, value)
 
 
-class Encoding(Settings):
-    """How the videos are made."""
-
-    size: ImageSize | None = None
-    codec: Annotated[Literal["h264", "hevc", "av1"], Word] | None = None
-    crf: int | None = Field(None, ge=0, le=63)
-    preset: Annotated[int | str, Word] | None = None
-    gop: int = Field(2, ge=1)
-    reencode: bool = False
-
-
-class LeRobot(Encoding, Exporter):
+class LeRobot(Exporter):
     asset, tool = "lerobot_dataset", "huggingface"
     description = "A LeRobot dataset of the episodes"
     has_versions = True
 
     version: Annotated[Literal["v3.0", "v2.1"], BeforeValidator(_version)] = "v3.0"
     robot_type: str | None = None
+    size: ImageSize | None = None
+    codec: Annotated[Literal["h264", "hevc", "av1"], Word] | None = None
+    crf: int | None = Field(None, ge=0, le=63)
+    preset: Annotated[int | str, Word] | None = None
+    gop: int = Field(2, ge=1)
+    reencode: bool = False
 
     def prepare(
         self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import av
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.exports.lerobot import Encoding
+from robodata_pipeline.exports.lerobot import LeRobot
+from robodata_pipeline.exports.lerobot.coding import Coding
 from robodata_pipeline.exports.lerobot.packets import MP4_OPTIONS
 from robodata_pipeline.exports.pixels import Pixels
 from robodata_pipeline.media.geometry import Size
-
-_SMPTE_170M = 6  # BT.601's matrix, as ITU-T H.273 numbers it
 
 
 class _Encoder(NamedTuple):
@@ -27,13 +26,14 @@ class _Encoder(NamedTuple):
 
 # One thread each, since the parallelism is across workers. B-frames would slow a trainer's seeks.
 # x264's macroblock tree gains little over so few frames, and makes its bytes vary from run to run.
+_X265 = "log-level=none:pools=none:frame-threads=1:info=0"
 ENCODERS = {
     "h264": _Encoder("libx264", 20, "veryfast", {"bf": "0", "mbtree": "0"}),
     "hevc": _Encoder(
         "libx265",
         22,
         "veryfast",
-        {"x265-params": "log-level=none:pools=none:frame-threads=1:open-gop=0:bframes=0"},
+        {"x265-params": f"{_X265}:open-gop=0:bframes=0:repeat-headers=1"},
     ),
     "av1": _Encoder("libsvtav1", 30, "12", {"svtav1-params": "lp=1"}),
 }
@@ -44,10 +44,11 @@ def encode_video(
     size: Size,
     target: Path,
     rate: Fraction,
-    codec: str,
-    settings: Encoding,
+    coding: Coding,
+    settings: LeRobot,
 ) -> None:
     os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a banner for each video
+    codec = coding.codec
     encoder, scaler = ENCODERS[codec], VideoReformatter()
     options = encoder.options | {
         "crf": str(encoder.crf if settings.crf is None else settings.crf),
@@ -55,14 +56,14 @@ def encode_video(
         "g": str(settings.gop),
     }
     # H.264 and HEVC cannot halve the colour of an odd number of rows or columns.
-    pixels = "yuv444p" if codec != "av1" and (size[0] % 2 or size[1] % 2) else "yuv420p"
+    pixels = "yuv444p" if codec != "av1" and (size[0] % 2 or size[1] % 2) else coding.pixels
     with av.open(str(target), "w", "mp4", MP4_OPTIONS) as mp4:
         stream = mp4.add_stream(encoder.library, rate, options)
         assert isinstance(stream, av.VideoStream)
         context = stream.codec_context
         context.height, context.width = size
         context.pix_fmt, context.thread_count = pixels, 1
-        context.colorspace, context.color_range = _SMPTE_170M, ColorRange.MPEG
+        context.colorspace, context.color_range = coding.matrix, coding.levels
         try:
             context.open()
         except av.ArgumentError:
@@ -71,14 +72,21 @@ def encode_video(
                 f"with crf {options['crf']} and preset {options['preset']}. Choose another "
                 "`codec`, `crf`, `preset` or `size` for the lerobot export."
             ) from None
+
+        def mux(frame: av.VideoFrame | None) -> None:
+            for packet in stream.encode(frame):
+                assert packet.pts is not None
+                packet.dts = packet.pts - coding.delay
+                mp4.mux(packet)
+
         for step, image in enumerate(images):
             frame = scaler.reformat(
                 av.VideoFrame.from_numpy_buffer(image, "rgb24"),
                 format=pixels,
-                dst_colorspace=Colorspace.ITU601,
-                dst_color_range=ColorRange.MPEG,
+                dst_colorspace=coding.matrix,
+                dst_color_range=coding.levels,
                 threads=1,
             )
             frame.pts = step
-            mp4.mux(stream.encode(frame))
-        mp4.mux(stream.encode())
+            mux(frame)
+        mux(None)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -11,25 +10,23 @@ import pyarrow as pa
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import Vector
+from robodata_pipeline.core.source import StatsTable, Vector
 from robodata_pipeline.exports.lerobot import LeRobot
-from robodata_pipeline.exports.lerobot.layout import (
-    CHUNK,
-    IMAGES,
-    Entry,
-    Layout,
-    Table,
-)
+from robodata_pipeline.exports.lerobot.cameras import IMAGES
+from robodata_pipeline.exports.lerobot.layout import CHUNK, Entry, Layout, Table
 from robodata_pipeline.exports.lerobot.statistics import Statistics
 from robodata_pipeline.exports.lerobot.tables import COUNTERS, parquet_bytes
 from robodata_pipeline.exports.lerobot.videos import VideoFacts
+from robodata_pipeline.exports.versions import INFO, STATS
 from robodata_pipeline.format.manifest import ACTION, STATE, json_bytes
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.stats import groot
+from robodata_pipeline.stats.exact import STATISTICS
 
 Row = dict[str, Any]
 
-_V3_EPISODES = "meta/episodes/chunk-{:03d}/file-{:03d}.parquet"
+# One file, since lerobot's merging loses track of any other.
+_V3_EPISODES = "meta/episodes/chunk-000/file-000.parquet"
 # LeRobot takes the instruction from pandas' index, and without this the index is the row's number.
 _TASK_AS_INDEX = {
     "index_columns": ["task"],
@@ -58,28 +55,20 @@ class Metadata:
             "timestamp": _feature("float32", [1]),
             **{name: _feature("int64", [1]) for name in COUNTERS},
         }
-        # lerobot would take them for a feature, but of v2.1 it reads another file.
         for_groot = config.stats_formats.get("groot")
-        self._has_fingerprints = bool(for_groot and for_groot.fingerprints and not layout.is_v3)
+        self._has_fingerprints = bool(for_groot and for_groot.fingerprints)
 
     def key(self) -> str:
         """Of all that the files say, besides what follows from the tables and the videos."""
         layout = self._layout
-        plain = self._version, self._robot_type, self._has_fingerprints, layout.train, layout.tasks
+        plain = self._version, self._robot_type, self._has_fingerprints, layout.tasks
         return key_of(plain, self._columns, self._modality(), [*map(_origin, layout.entries)])
 
     def names(self) -> list[str]:
         own = ["meta/tasks.jsonl", "meta/episodes.jsonl", "meta/episodes_stats.jsonl"]
-        if self._layout.is_v3:
-            own = [_V3_EPISODES.format(*table.place) for table in self._layout.tables]
-            own.append("meta/tasks.parquet")
-        return [
-            *own,
-            "meta/origins.jsonl",
-            "meta/modality.json",
-            "meta/stats.json",
-            "meta/info.json",
-        ]
+        if self._layout.clock.is_v3:
+            own = [_V3_EPISODES, "meta/tasks.parquet"]
+        return [*own, "meta/origins.jsonl", "meta/modality.json", STATS, INFO]
 
     def contents(
         self, videos: Mapping[str, VideoFacts], stats: Statistics
@@ -87,12 +76,11 @@ class Metadata:
         """The pieces of each file, in the order of `names`."""
         layout = self._layout
         tasks = [{"task_index": at, "task": readable(text)} for at, text in enumerate(layout.tasks)]
-        if layout.is_v3:
-            for table in layout.tables:
-                rows = [self._v3_row(entry, table, videos, stats) for entry in table.entries]
-                yield [parquet_bytes([pa.Table.from_pylist(rows)])]
+        if layout.clock.is_v3:
+            rows = ([self._v3_row(e, t, videos, stats) for e in t.entries] for t in layout.tables)
+            yield [parquet_bytes(map(pa.Table.from_pylist, rows))]
             indexed = {"pandas": json.dumps(_TASK_AS_INDEX)}
-            yield [parquet_bytes([pa.Table.from_pylist(tasks, metadata=indexed)])]
+            yield [parquet_bytes(iter([pa.Table.from_pylist(tasks, metadata=indexed)]))]
         else:
             yield _lines(tasks)
             yield _lines(map(self._listed, layout.entries))
@@ -102,10 +90,14 @@ class Metadata:
             )
         yield _lines(map(_origin, layout.entries))
         yield [json_bytes(self._modality())]
-        floats = {key: one for key, one in self._columns.items() if one["dtype"] == "float32"}
-        exported = replace(self._catalog.source, float_features=floats)
-        yield [json_bytes(groot.completed(stats.whole, exported, self._has_fingerprints))]
+        yield [json_bytes(stats.whole if layout.clock.is_v3 else self._for_groot(stats.whole))]
         yield [json_bytes(self._info(videos))]
+
+    def _for_groot(self, stats: StatsTable) -> Row:
+        """Keeps what GR00T can use of a v2.1 stats.json. lerobot reads another file there."""
+        floats = {key: kind for key, kind in self._columns.items() if kind["dtype"] == "float32"}
+        table: Row = {key: {name: stats[key][name] for name in STATISTICS} for key in floats}
+        return table | (groot.fingerprints(floats) if self._has_fingerprints else {})
 
     def _listed(self, entry: Entry) -> Row:
         tasks = [readable(self._layout.tasks[task]) for task in dict.fromkeys(entry.tasks.values())]
@@ -121,36 +113,29 @@ class Metadata:
         for feature, video in entry.videos.items():
             of, lead = f"videos/{feature}", videos[video.name].lead
             row[f"{of}/chunk_index"], row[f"{of}/file_index"] = video.place
-            row[f"{of}/from_timestamp"] = float(lead / self._layout.rate)
-            row[f"{of}/to_timestamp"] = float((lead + len(entry)) / self._layout.rate)
+            row[f"{of}/from_timestamp"] = float(lead / self._layout.clock.rate)
+            row[f"{of}/to_timestamp"] = float((lead + len(entry)) / self._layout.clock.rate)
         for feature, figures in stats.of_episode(entry).items():
             row |= {f"stats/{feature}/{name}": values for name, values in figures.items()}
-        row["meta/episodes/chunk_index"], row["meta/episodes/file_index"] = table.place
-        return row
+        return row | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
 
     def _info(self, videos: Mapping[str, VideoFacts]) -> Row:
         layout = self._layout
         count, first = len(layout.entries), layout.entries[0]
-        splits = {"train": f"0:{layout.train}"}
-        if layout.train < count:
-            splits["validation"] = f"{layout.train}:{count}"
-        v2_totals = {
-            "total_videos": count * len(layout.cameras),
-            "total_chunks": -(-count // CHUNK),
-        }
-        cameras = {
-            key: _camera_feature(videos[one.name], layout.fps) for key, one in first.videos.items()
-        }
+        rate = layout.clock.rate
+        fps = int(rate) if rate.denominator == 1 else float(rate)
+        v2_totals = {"total_videos": len(layout.videos), "total_chunks": -(-count // CHUNK)}
+        cameras = {key: _camera_feature(videos[v.name], fps) for key, v in first.videos.items()}
         return {
             "codebase_version": self._version,
             "robot_type": self._robot_type,
             "total_episodes": count,
-            "total_frames": sum(map(len, layout.entries)),
+            "total_frames": layout.rows,
             "total_tasks": len(layout.tasks),
-            **({} if layout.is_v3 else v2_totals),
+            **({} if layout.clock.is_v3 else v2_totals),
             "chunks_size": CHUNK,
-            "fps": layout.fps,
-            "splits": splits,
+            "fps": fps,
+            "splits": {"train": f"0:{count}"},
             "data_path": layout.data_path,
             "video_path": layout.video_path if cameras else None,
             "features": cameras | self._columns,
@@ -158,15 +143,13 @@ class Metadata:
 
     def _modality(self) -> Row:
         """GR00T's names for parts of the state and the action, the cameras and the instruction."""
-        catalog = self._catalog
+        catalog, cameras = self._catalog, self._layout.entries[0].videos
         widths = catalog.train[0].info.key_widths
         by_task = {"original_key": "task_index"}
         return {
             "state": _groups(catalog.source.state, catalog.widths[0], widths),
             "action": _groups(catalog.source.action, catalog.widths[1], widths),
-            "video": {
-                key.removeprefix(IMAGES): {"original_key": key} for key in self._layout.cameras
-            },
+            "video": {key.removeprefix(IMAGES): {"original_key": key} for key in cameras},
             # Its configurations use either name.
             "annotation": {
                 "human.task_description": by_task,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
 
 from robodata_pipeline.media.video import open_container
@@ -25,6 +26,11 @@ class Packets(NamedTuple):
     skipped: int  # packets after that
     places: list[int]  # each one's position among them when they are shown
     lead: int  # how many are shown before the first frame that was asked for
+
+    @property
+    def delay(self) -> int:
+        """The most frames by which one is stored later than it is shown."""
+        return max(stored - shown for stored, shown in enumerate(self.places))
 
 
 def find_packets(path: Path, origin: int, first: int, count: int) -> Packets | None:
@@ -57,14 +63,19 @@ def find_packets(path: Path, origin: int, first: int, count: int) -> Packets | N
     return Packets(origin, key, shown, lead)
 
 
-def copy_packets(source: Path, packets: Packets, target: Path, rate: Fraction) -> None:
+def copy_packets(source: Path, packets: Packets, target: Path, rate: Fraction, delay: int) -> None:
     """The frames get even times from 0, whatever the recorder's clock gave them."""
-    delay = max(stored - shown for stored, shown in enumerate(packets.places))
     with open_container(source) as reading, av.open(str(target), "w", "mp4", MP4_OPTIONS) as mp4:
-        stream = mp4.add_stream_from_template(reading.streams.video[0], opaque=True)
+        template = reading.streams.video[0]
+        stream = mp4.add_stream_from_template(template, opaque=True)
+        # Joined videos keep only the first one's header, so each keyframe must bring its own.
+        # FFmpeg sees to that as it joins H.264, and AV1 always has it.
+        is_hevc = template.codec_context.codec.canonical_name == "hevc"
+        headed = BitStreamFilterContext("hevc_mp4toannexb" if is_hevc else "null", template, stream)
         stream.time_base = 1 / rate
         run = islice(_packets(reading, packets.sought), packets.skipped, None)
         for stored, (shown, packet) in enumerate(zip(packets.places, run, strict=False)):
+            (packet,) = headed.filter(packet)
             packet.stream, packet.time_base = stream, 1 / rate
             packet.pts, packet.dts, packet.duration = shown, stored - delay, 1
             mp4.mux(packet)

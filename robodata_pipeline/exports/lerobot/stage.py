@@ -1,35 +1,41 @@
 """Makes a version of the export from what earlier ones hold and what is new, and publishes it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
-from robodata_pipeline.core.errors import counted, some_of
+from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.exports.base import Exported
-from robodata_pipeline.exports.folder import ExportFolder
+from robodata_pipeline.exports.folder import split_names
 from robodata_pipeline.exports.lerobot import LeRobot
-from robodata_pipeline.exports.lerobot.layout import Entry, Layout, Video, named_by_content
+from robodata_pipeline.exports.lerobot.cameras import Video, name_cameras, plan_videos
+from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
 from robodata_pipeline.exports.lerobot.metadata import Metadata
 from robodata_pipeline.exports.lerobot.statistics import measure
-from robodata_pipeline.exports.lerobot.tables import TablesJob, write_tables
-from robodata_pipeline.exports.lerobot.videos import (
-    MOST_LEAD,
-    VideoFacts,
-    VideoJob,
-    mixed_sizes,
-    write_video,
-)
-from robodata_pipeline.exports.versions import Versions
+from robodata_pipeline.exports.lerobot.tables import SECONDS_OF_EXACT_TIMES, TablesJob, write_tables
+from robodata_pipeline.exports.lerobot.videos import VideoFacts, VideoJob, mixed_sizes, write_video
+from robodata_pipeline.exports.versions import STATS, DatasetFolder, Versions, bounds_in, publish
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
-from robodata_pipeline.publish.integrity import wrong_checksums
+from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.shards.stage import VERSION_LENGTH
 from robodata_pipeline.shards.writer import Destination
 from robodata_pipeline.storage.locking import scratch_folder
 
 TABLES_PER_JOB = 100
-# Past this, a float32 timestamp can miss its frame by more than lerobot's default tolerance.
-SECONDS_OF_EXACT_TIMES = 1024
+
+
+class _Split:
+    """The dataset of the training episodes, or of the validation episodes."""
+
+    def __init__(self, context: Context, versions: Versions, layout: Layout, metadata: Metadata):
+        self.versions, self.layout, self.metadata = versions, layout, metadata
+        self.version = key_of(keys := layout.keys(), metadata.key())[:VERSION_LENGTH]
+        self.keys = keys | dict.fromkeys(metadata.names(), self.version)
+        self.target = versions.open(self.version)
+        self.destination = Destination(self.target.folder, context.output.scratch, may_keep=False)
+        self.lacking = set(self.target.lacking(self.keys))
 
 
 class LeRobotExport:
@@ -37,106 +43,127 @@ class LeRobotExport:
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool
     ) -> None:
         self._context, self._plan, self._catalog, self._force = context, plan, catalog, force
-        self._options: LeRobot = context.config.exports[kind]
-        self._reader, self._part = catalog.reader(context.cache), f"exports/{kind}"
-        self._layout = Layout(plan, catalog, self._reader, self._options)
-        self._metadata = Metadata(self._layout, catalog, context.config, self._options)
-        self._keys = self._layout.keys()
-        self._version = key_of(self._keys, self._metadata.key())[:VERSION_LENGTH]
-        self._keys |= {name: key_of(self._version, name) for name in self._metadata.names()}
-
-        self._versions = Versions(context.output.folder, kind)
-        self._before = self._versions.current()
-        self._target = self._versions.open(self._version)
-        self._destination = Destination(self._target.folder, context.output.scratch, may_keep=False)
+        options: LeRobot = context.config.exports[kind]
+        self._options = options
+        self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
+        self._clock = Clock(_rate(catalog), is_v3=options.version == "v3.0")
+        videos = {
+            feature: plan_videos(context, plan, catalog, options, self._clock.rate, camera)
+            for feature, camera in self._cameras.items()
+        }
+        episodes = [
+            (accepted, {feature: next(videos[feature]) for feature in videos})
+            for accepted in catalog.episodes
+        ]
+        sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
+        self._versions = [Versions(context.output.folder, name) for name in split_names(kind)]
+        self._splits = []
+        for versions, side in zip(self._versions, filter(None, sides), strict=False):
+            layout = Layout(side, self._clock)
+            metadata = Metadata(layout, catalog, context.config, options)
+            self._splits.append(_Split(context, versions, layout, metadata))
 
     @property
     def outdated(self) -> int:
-        current = self._versions.open(self._before) if self._before else None
-        return len(current.lacking(self._keys) if current else self._keys)
+        lacking = (split.versions.published.lacking(split.keys) for split in self._splits)
+        withdrawn = (versions.published.keys() for versions in self._versions[len(self._splits) :])
+        return sum(map(len, lacking)) + sum(map(len, withdrawn))
 
     def run(self) -> Exported:
-        target, output = self._target, self._context.output
-        lacking = set(self._keys) - self._sound(target, self._keys)
-        if lacking or self._before != self._version:
-            lacking.update(self._metadata.names())
-        warnings = [*self._omissions()]
-        if lacking:
-            donors = dict.fromkeys([self._before, self._versions.begun()])
-            self._versions.begin(self._version)
-            target.claim(lacking)
-            try:
-                for donor in filter(None, donors):
-                    if donor != self._version:
-                        lacking -= self._reuse(self._versions.open(donor), lacking)
-                self._write_tables(lacking)
-                self._write_metadata(self._write_videos(lacking))
-            finally:
-                target.save()
-        output.check_lock()
-        target.check_whole()
-        self._versions.publish(self._version, named_by_content)
-        output.mark_damaged(self._part, [])
-        return Exported(self._version, target.folder, len(self._keys), len(lacking), 0, warnings)
-
-    def _sound(self, folder: ExportFolder, wanted: dict[str, str]) -> set[str]:
-        """Those of the `wanted` files that `folder` has under these keys, undamaged."""
-        if self._force:
-            return set()
-        context, found = self._context, wanted.keys() - folder.lacking(wanted)
-        suspects = found  # `verify` looks only at the current version
-        if folder.folder.name == self._before:
-            suspects = found & {*folder.touched(), *context.output.marked_damaged(self._part)}
-        damaged = wrong_checksums(
-            folder.folder, folder.finished(), suspects, context.workers, context.progress
-        )
-        return found - damaged.keys()
-
-    def _reuse(self, donor: ExportFolder, lacking: set[str]) -> set[str]:
-        """Returns the names that it took from `donor`, where they may go by others."""
-        by_key = {key: name for name, key in donor.keys().items()}
-        theirs = {name: by_key[self._keys[name]] for name in lacking if self._keys[name] in by_key}
-        sound = self._sound(donor, {other: self._keys[name] for name, other in theirs.items()})
-        taken = {name for name, other in theirs.items() if other in sound}
-        for name in taken:
-            self._target.copy_in(name, donor, theirs[name])
-        return taken
-
-    def _write_tables(self, lacking: set[str]) -> None:
-        workers, tables = self._context.workers, self._layout.tables
-        batches = workers.batches([one for one in tables if one.name in lacking], TABLES_PER_JOB)
-        jobs = [
-            TablesJob(one, self._reader, self._layout.fps, self._destination) for one in batches
+        context, warnings = self._context, [*self._omissions()]
+        for versions in self._versions:
+            versions.check_untouched(versions.published, context)
+        donors = [
+            (versions.open(version), version == versions.current)
+            for versions in self._versions
+            for version in filter(None, dict.fromkeys([versions.current, versions.begun()]))
         ]
-        meter = self._context.progress.meter(
-            "Exporting steps", "files", lambda job: len(job.tables)
-        )
+        for split in self._splits:
+            damaged = split.versions.check_untouched(split.target, context)
+            warnings += split.versions.set_aside(split.target, damaged)
+            split.lacking.update(split.keys if self._force else damaged)
+        if splits := [split for split in self._splits if split.lacking]:
+            self._write(splits, [] if self._force else donors)
+        wanted = {split.versions: split.version for split in self._splits}
+        warnings += publish(context, dict.fromkeys(self._versions) | wanted, self._force)
+        folders = {}
+        for prefix, split in zip(("", "validation "), self._splits, strict=False):
+            folders[f"{prefix}folder"] = split.versions.path
+            folders[f"{prefix}version"] = split.target.folder
+        files = sum(len(split.keys) for split in self._splits)
+        written = sum(len(split.lacking) for split in self._splits)
+        return Exported(key_of([*wanted.values()]), folders, files, written, 0, warnings)
+
+    def _write(self, splits: list[_Split], donors: Sequence[tuple[DatasetFolder, bool]]) -> None:
+        """Completes the versions. Each donor comes with whether it is a current version."""
+        try:
+            for split in splits:
+                split.versions.begin(split.version)
+                split.lacking.update(split.metadata.names())
+                split.target.claim(split.lacking)
+                for donor, is_current in donors:
+                    if donor.folder != split.target.folder:
+                        self._reuse(split, donor, is_current)
+                self._write_tables(split)
+            self._write_videos()
+            for split in splits:
+                self._write_metadata(split)
+        finally:
+            for split in splits:
+                split.target.save()
+        for split in splits:
+            split.target.check_whole()
+
+    def _reuse(self, split: _Split, donor: DatasetFolder, is_current: bool) -> None:
+        """Links the sound files that `donor` has, where they may go by other names."""
+        context, lost = self._context, set(donor.lost())
+        by_key = {key: name for name, key in donor.keys().items() if name not in lost}
+        theirs = {name: by_key.get(split.keys[name], "") for name in split.lacking}
+        suspects = set(theirs.values())
+        if is_current:  # `verify` looks only at those
+            marks = (context.output.marked_damaged(versions.part) for versions in self._versions)
+            suspects = {name for names in marks for name in names}
+        damaged = donor.changed(context.workers, context.progress, suspects)
+        for name, other in theirs.items():
+            if other and other not in damaged:
+                split.target.copy_in(name, donor, other, linked=True)
+                split.lacking.remove(name)
+
+    def _write_tables(self, split: _Split) -> None:
+        workers, progress = self._context.workers, self._context.progress
+        tables = [table for table in split.layout.tables if table.name in split.lacking]
+        jobs = [
+            TablesJob(batch, self._reader, self._clock, split.destination)
+            for batch in workers.batches(tables, TABLES_PER_JOB)
+        ]
+        meter = progress.meter("Exporting steps", "files", lambda job: len(job.tables))
         for job, infos in workers.run(write_tables, jobs, meter):
             for table, info in zip(job.tables, infos, strict=True):
-                self._target.finish(table.name, table.key, info)
+                split.target.finish(table.name, table.key, info)
 
-    def _write_videos(self, lacking: set[str]) -> dict[str, VideoFacts]:
-        """Returns the facts of all videos, by name."""
+    def _write_videos(self) -> None:
+        """Writes the videos of both splits, which must agree in size. Blank ones take it last."""
         context = self._context
-        videos = [(entry, one) for entry in self._layout.entries for one in entry.videos.values()]
-        kept = [video for _, video in videos if video.name not in lacking]
-        facts = {video.name: VideoFacts(*self._target.facts(video.name)) for video in kept}
-        usual = {video.camera: facts[video.name] for video in kept}
+        targets = {split.target.folder: split.target for split in self._splits}
+        videos = [(split, *placed) for split in self._splits for placed in split.layout.videos]
+        sizes = {
+            video.camera: VideoFacts(*split.target.facts(video.name)).size
+            for split, _, video in videos
+            if video.name not in split.lacking
+        }
         for are_blank in (False, True):
             jobs = [
-                self._video_job(entry, video, usual[video.camera] if are_blank else None)
-                for entry, video in videos
-                if video.name in lacking and video.is_blank == are_blank
+                self._video_job(split, entry, video, sizes[video.camera] if are_blank else None)
+                for split, entry, video in videos
+                if video.name in split.lacking and video.is_blank == are_blank
             ]
             meter = context.progress.meter("Exporting video", "frames", _steps_of)
-            for job, (info, found) in context.workers.run(write_video, jobs, meter):
-                if found.size != (size := usual.setdefault(job.video.camera, found).size):
-                    raise mixed_sizes(job, size, found.size)
-                facts[job.video.name] = found
-                self._target.finish(job.video.name, job.video.key, info, found)
-        return facts
+            for job, (info, facts) in context.workers.run(write_video, jobs, meter):
+                if facts.size != (size := sizes.setdefault(job.video.camera, facts.size)):
+                    raise mixed_sizes(job, size, facts.size)
+                targets[job.destination.folder].finish(job.video.name, job.video.key, info, facts)
 
-    def _video_job(self, entry: Entry, video: Video, model: VideoFacts | None) -> VideoJob:
+    def _video_job(self, split: _Split, entry: Entry, video: Video, blank: Size | None) -> VideoJob:
         track = entry.accepted.planned.episode.tracks[video.camera]
         files = (file for stream in (track.streams if track else ()) for file in stream.files)
         return VideoJob(
@@ -145,23 +172,25 @@ class LeRobotExport:
             reader=self._reader,
             root=self._catalog.source.root,
             signatures={file: self._plan.fingerprints[file].signature for file in files},
-            rate=self._layout.rate,
+            rate=self._clock.rate,
             settings=self._options,
-            most_lead=MOST_LEAD if self._layout.is_v3 else 0,
-            destination=self._destination,
-            model=model,
+            destination=split.destination,
+            blank_size=blank,
         )
 
-    def _write_metadata(self, videos: dict[str, VideoFacts]) -> None:
-        with scratch_folder(self._context.cache.scratch / f"export-{self._version}") as scratch:
-            stats = measure(self._context, self._layout, self._reader, videos, scratch)
-        contents = self._metadata.contents(videos, stats)
-        for name, pieces in zip(self._metadata.names(), contents, strict=True):
-            self._target.finish(name, self._keys[name], self._destination.put(name, pieces))
+    def _write_metadata(self, split: _Split) -> None:
+        names = (video.name for _, video in split.layout.videos)
+        videos = {name: VideoFacts(*split.target.facts(name)) for name in names}
+        with scratch_folder(self._context.cache.scratch / f"export-{split.version}") as scratch:
+            stats = measure(self._context, split.layout, self._reader, videos, scratch)
+        contents = split.metadata.contents(videos, stats)
+        for name, pieces in zip(split.metadata.names(), contents, strict=True):
+            facts = bounds_in(stats.whole) if name == STATS else None
+            split.target.finish(name, split.version, split.destination.put(name, pieces), facts)
 
     def _omissions(self) -> Iterator[str]:
         """What a user might expect of the export in vain."""
-        config, catalog, layout = self._context.config, self._catalog, self._layout
+        config, catalog = self._context.config, self._catalog
         cameras, dropped = catalog.source.cameras, set(catalog.dropped)
         recorded = [
             one.info for one in catalog.recorded if one.planned.episode.number not in dropped
@@ -170,7 +199,7 @@ class LeRobotExport:
             yield f"the lerobot export leaves out depth: {some_of(depth)}"
         for index in catalog.cameras:
             lacking = sum(info.images[index] < info.steps for info in recorded)
-            if index not in layout.cameras.values():
+            if index not in self._cameras.values():
                 yield f"the lerobot export leaves out '{cameras[index].key}', which shows nothing"
             elif lacking:
                 yield (
@@ -179,18 +208,30 @@ class LeRobotExport:
                 )
         if any(one.samples < one.info.steps for one in catalog.episodes):
             yield "the lerobot export keeps every step: the format has no place for `skip_pauses`"
-        if catalog.validation:
-            yield (
-                f"the lerobot export has the validation episodes too, from number {layout.train} "
-                "on. Trainers ignore splits, so give them the episodes before that"
-            )
         if config.image.size and not config.shards and not self._options.size:
             yield "`image.size` is for shards. The lerobot export has a `size` of its own"
-        if max(map(len, layout.entries)) / layout.rate > SECONDS_OF_EXACT_TIMES:
+        longest = max(accepted.info.steps for accepted in catalog.episodes)
+        if longest / self._clock.rate > SECONDS_OF_EXACT_TIMES:
             yield (
                 "the lerobot export has episodes too long for exact float32 timestamps. Open it "
                 "with `tolerance_s=0.005`"
             )
+
+
+def _rate(catalog: Catalog) -> Fraction:
+    if catalog.fps:
+        return max(Fraction(catalog.fps).limit_denominator(1001), Fraction(1, 1001))
+    rates = {accepted.fps for accepted in catalog.episodes}
+    if None in rates:
+        raise RobodataError(
+            "the lerobot export needs to know the steps in a second, and the source does not "
+            "say. Set `fps`."
+        )
+    listed = some_of([f"{rate:g}" for rate in sorted(filter(None, rates))], 5)
+    raise RobodataError(
+        f"a LeRobot dataset has one rate, but the episodes have {listed} steps in a second. "
+        "Bring them to one with the transform `resample`, or set `fps` if they are nearly equal."
+    )
 
 
 def _steps_of(job: VideoJob) -> int:

@@ -1,4 +1,4 @@
-"""The statistics of an export's features: of each episode, and of all that are for training."""
+"""The statistics of an export's features: of each episode, and of all together."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.source import Floats, Ints, StatsTable, Steps
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.lerobot.layout import Entry, Layout
+from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
 from robodata_pipeline.exports.lerobot.tables import columns_of
 from robodata_pipeline.exports.lerobot.videos import VideoFacts
 from robodata_pipeline.ingest.context import Context
@@ -48,45 +48,40 @@ def measure(
 ) -> Statistics:
     """Of the values as the tables hold them. `videos` are by name."""
     columns, width = dict[str, slice](), 0
-    for key, values in columns_of(layout.entries[0], reader, layout.fps).items():
+    for key, values in columns_of(layout.entries[0], reader, layout.clock).items():
         columns[key] = slice(width, width := width + values.shape[1])
-    rows, train = sum(map(len, layout.entries)), layout.entries[: layout.train]
-    workers = context.workers if rows * width > BLOCK_VALUES else Workers(1)
+    workers = context.workers if layout.rows * width > BLOCK_VALUES else Workers(1)
     jobs = [
-        _Job(table, layout.train, reader, layout.fps, scratch)
+        _Job(table, reader, layout.clock, scratch)
         for table in batched(layout.entries, lambda entry: len(entry) * width, BLOCK_VALUES)
     ]
     results = workers.map(_describe, jobs)
     blocks = [block for _, found in results for block in found]
     figures = np.array(workers.map(partial(_of_column, blocks), [*range(width)])).T
-    whole = {key: _named(figures[:, at], sum(map(len, train))) for key, at in columns.items()}
-    for feature in layout.cameras:
-        shown = (entry.videos[feature] for entry in train)
-        whole[feature] = _of_camera([videos[video.name] for video in shown])
+    whole = {key: _named(figures[:, at], layout.rows) for key, at in columns.items()}
+    for feature in layout.entries[0].videos:
+        whole[feature] = _of_camera([videos[e.videos[feature].name] for e in layout.entries])
     return Statistics(whole, columns, [one for found, _ in results for one in found], videos)
 
 
 @dataclass(frozen=True)
 class _Job:
     entries: Sequence[Entry]
-    train: int
     reader: EpisodeReader
-    fps: float
+    clock: Clock
     scratch: Path
 
 
 def _describe(job: _Job) -> tuple[list[Figures], list[Block]]:
-    figures, for_training = [], []
+    figures, steps, none = [], [], np.zeros(0, np.int64)
     for entry in job.entries:
-        columns = columns_of(entry, job.reader, job.fps)
+        columns = columns_of(entry, job.reader, job.clock)
         values = np.hstack([*columns.values()], dtype=np.float64)
         moments = [values.mean(axis=0), values.std(axis=0), values.min(axis=0), values.max(axis=0)]
         figures.append(np.vstack([moments, np.quantile(values, [*QUANTILES.values()], axis=0)]))
-        if entry.index < job.train:
-            # A block's state stands for all the columns.
-            none = np.zeros(0, np.int64)
-            for_training.append(Steps(values, values[:, :0], none, none, values[:0, 0]))
-    return figures, write_blocks(for_training, job.scratch)
+        # A block's state stands for all the columns.
+        steps.append(Steps(values, values[:, :0], none, none, values[:0, 0]))
+    return figures, write_blocks(steps, job.scratch)
 
 
 def _of_column(blocks: Sequence[Block], column: int) -> list[float]:

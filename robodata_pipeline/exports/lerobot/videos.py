@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
-from robodata_pipeline.core.source import Alignment, Ints
+from robodata_pipeline.core.source import Ints
 from robodata_pipeline.exports.folder import move_in
-from robodata_pipeline.exports.lerobot import Encoding
-from robodata_pipeline.exports.lerobot.encoding import ENCODERS, encode_video
-from robodata_pipeline.exports.lerobot.layout import Video
+from robodata_pipeline.exports.lerobot import LeRobot
+from robodata_pipeline.exports.lerobot.cameras import Video
+from robodata_pipeline.exports.lerobot.encoding import encode_video
 from robodata_pipeline.exports.lerobot.packets import copy_packets, find_packets
 from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
 from robodata_pipeline.format.manifest import FileInfo
@@ -26,9 +26,7 @@ from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.frames import FrameEncoder
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.media.video import open_container
 from robodata_pipeline.shards.writer import Destination
-from robodata_pipeline.sources.tracks import Clip
 from robodata_pipeline.storage.atomic import partial_file
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
 
@@ -37,7 +35,6 @@ FEWEST_SAMPLES = 4
 _SAMPLED_SIDE = 150
 # v3 says where in its file an episode starts, so a copy may begin at the keyframe before that.
 MOST_LEAD = 15
-_COPIED_PIXELS = ("yuv420p", "yuvj420p", "yuv444p", "yuvj444p")
 
 
 class VideoFacts(NamedTuple):
@@ -69,16 +66,15 @@ class VideoJob:
     root: Path
     signatures: Mapping[str, Signature]
     rate: Fraction
-    settings: Encoding
-    most_lead: int
+    settings: LeRobot
     destination: Destination
-    model: VideoFacts | None = None  # what a blank video is to be like
+    blank_size: Size | None  # set where the video is to be black
 
 
 def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
     with partial_file(job.destination.scratch) as partial:
         try:
-            facts = _blank(job, job.model, partial) if job.model else _from_source(job, partial)
+            facts = _write(job, partial)
         except BadEpisode as fault:
             camera = job.reader.cameras[job.video.camera].key
             raise RobodataError(
@@ -90,49 +86,38 @@ def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
         return move_in(job.destination.folder, job.video.name, partial), facts
 
 
-def _from_source(job: VideoJob, target: Path) -> VideoFacts:
-    index, settings = job.video.camera, job.settings
-    track, camera = job.accepted.planned.episode.tracks[index], job.reader.cameras[index]
-    alignment = job.reader.read_with_alignments(job.accepted)[1][index]
-    assert track and alignment, "else it would be blank"
-    codec: str | None = settings.codec
-    if isinstance(clip := track.streams[0], Clip) and len(track.streams) == 1:
-        stored = _codec_of(job.root / clip.file)
-        if stored in ENCODERS and codec in (None, stored):
-            # One camera's videos should all be of one kind, be they copied or not.
-            codec = stored
-            may_copy = camera.is_as_stored and not settings.reencode
-            if may_copy and (facts := _copy(job, clip, alignment, target)):
-                return facts
-    images = pixels_by_step(job.root, camera, track, alignment, settings.size)
-    size, filled = _filled(images, job)
-    encode_video(filled, size, target, job.rate, codec or "h264", settings)
+def _write(job: VideoJob, target: Path) -> VideoFacts:
+    images: Iterator[Pixels]
+    if size := job.blank_size:
+        images = repeat(np.zeros((*size, 3), np.uint8), job.accepted.info.steps)
+    else:
+        index = job.video.camera
+        track, camera = job.accepted.planned.episode.tracks[index], job.reader.cameras[index]
+        alignment = job.reader.read_with_alignments(job.accepted)[1][index]
+        assert track and alignment, "else it would be blank"
+        if facts := _copy(job, alignment.positions, target):
+            return facts
+        pixels = pixels_by_step(job.root, camera, track, alignment, job.settings.size)
+        size, images = _filled(pixels, job)
+    encode_video(images, size, target, job.rate, job.video.coding, job.settings)
     return _look_at(target, job, lead=0)
 
 
-def _blank(job: VideoJob, model: VideoFacts, target: Path) -> VideoFacts:
-    images = repeat(np.zeros((*model.size, 3), np.uint8), job.accepted.info.steps)
-    encode_video(images, model.size, target, job.rate, model.codec, job.settings)
-    return _look_at(target, job, lead=0)
-
-
-def _copy(job: VideoJob, clip: Clip, alignment: Alignment, target: Path) -> VideoFacts | None:
-    """None where the video has to be encoded."""
-    source, positions = job.root / clip.file, alignment.positions
-    if np.any(np.diff(positions) != 1):
+def _copy(job: VideoJob, positions: Ints, target: Path) -> VideoFacts | None:
+    """Copies the frames at these `positions` of the clip. None where they have to be encoded."""
+    clip, delay = job.video.clip, job.video.coding.delay
+    if not clip or np.any(np.diff(positions) != 1):
         return None
     with Codecs(None) as codecs:
         _, frame = next(clip.frames(job.root, codecs))
-    if (
-        any(FrameEncoder.turn_of(frame))
-        or frame.format.name not in _COPIED_PIXELS
-        or job.settings.size not in (None, (frame.height, frame.width))
-    ):
+    is_scaled = job.settings.size not in (None, (frame.height, frame.width))
+    if is_scaled or any(FrameEncoder.turn_of(frame)):
         return None
-    packets = find_packets(source, frame.pts, int(positions[0]), len(positions))
-    if not packets or packets.lead > job.most_lead:
+    packets = find_packets(job.root / clip.file, frame.pts, int(positions[0]), len(positions))
+    most_lead = MOST_LEAD if job.settings.version == "v3.0" else 0
+    if not packets or packets.lead > most_lead or packets.delay > delay:
         return None
-    copy_packets(source, packets, target, job.rate)
+    copy_packets(job.root / clip.file, packets, target, job.rate, delay)
     with suppress(BadEpisode):  # what is marked as a keyframe may still need earlier frames
         return _look_at(target, job, packets.lead)
     return None
@@ -161,11 +146,6 @@ def mixed_sizes(job: VideoJob, one: Size, other: Size) -> RobodataError:
     )
 
 
-def _codec_of(path: Path) -> str:
-    with open_container(path) as container:
-        return container.streams.video[0].codec_context.codec.canonical_name
-
-
 def _look_at(path: Path, job: VideoJob, lead: int) -> VideoFacts:
     """Decodes some frames from the first to the last, as a trainer would."""
     steps, levels = job.accepted.info.steps, np.zeros((3, 256), "<i8")
@@ -180,5 +160,5 @@ def _look_at(path: Path, job: VideoJob, lead: int) -> VideoFacts:
             pixels = codecs.pixels(frame)[::stride, ::stride].reshape(-1, 3)
             levels += [np.bincount(channel, minlength=256) for channel in pixels.T]
     packed = base64.b64encode(zlib.compress(levels.tobytes())).decode()
-    kind = _codec_of(path), frame.format.name
+    kind = job.video.coding.codec, frame.format.name
     return VideoFacts(frame.height, frame.width, *kind, lead, count, packed)

@@ -67,6 +67,7 @@ def open_pool(
             )
     named = sorted(datasets.items())
     plain_state, plain_action = _plain_keys(config)
+    robot_types = {dataset.info.robot_type for dataset in datasets.values()}
     return SourceIndex(
         format="lerobot",
         root=config.path,
@@ -85,6 +86,7 @@ def open_pool(
             for key, reason in one.cameras.left_out.items()
         },
         columns=_unused_columns(datasets.values()),
+        robot_type=robot_types.pop() if len(robot_types) == 1 else None,
         numbers_shift=True,
         infers_failure=True,
         stats_by_key=dict,

@@ -1,0 +1,109 @@
+"""Plans the export's videos: each camera's name and coding, and the key of each of its videos."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.versions import EXPORTS_VERSION
+from robodata_pipeline.exports.lerobot import LeRobot
+from robodata_pipeline.exports.lerobot.coding import Coding, choose_coding, read_coding
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.info import digest_of
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.sources.tracks import Clip
+from robodata_pipeline.storage.fingerprints import ensure_unchanged
+
+IMAGES = "observation.images."
+
+_GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")  # they tell no cameras apart
+_FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
+
+
+@dataclass(frozen=True)
+class Video:
+    """What one camera shows in one episode. The layout gives it its name and its place."""
+
+    key: str
+    camera: int  # of the source's
+    coding: Coding
+    is_blank: bool  # the episode has no image from this camera
+    clip: Clip | None  # the source's video, if it is coded so that it can be copied
+    name: str = ""
+    place: tuple[int, int] = (0, 0)  # v3's chunk and file numbers
+
+
+def name_cameras(catalog: Catalog) -> dict[str, int]:
+    """Gives the source's cameras that show anything, by their names as features."""
+    names: dict[str, int] = {}
+    for camera in catalog.cameras:
+        if not any(accepted.info.images[camera] for accepted in catalog.episodes):
+            continue
+        keys = catalog.source.cameras[camera].key.split(" | ")  # a pool's slot may have several
+        name = next((key for key in keys if key not in names), keys[0])
+        if catalog.source.format != "lerobot" or not _FOLDER_NAME.fullmatch(name):
+            words = re.sub(r"[^\w-]+", "_", _GROUPS.sub("", name)).strip("_")
+            name = IMAGES + (words[-60:] or "camera")
+        names[f"{name}_{camera}" if name in names else name] = camera
+    return names
+
+
+def plan_videos(
+    context: Context, plan: Plan, catalog: Catalog, options: LeRobot, rate: Fraction, camera: int
+) -> Iterator[Video]:
+    """Yields one camera's video of each of the catalog's episodes."""
+    episodes, reader = catalog.episodes, catalog.reader(context.cache)
+    clips = [_clip(accepted, camera) for accepted in episodes]
+    stored = _codings(context, plan, dict.fromkeys(clip.file for clip in clips if clip), camera)
+    may_copy = reader.cameras[camera].is_as_stored and not options.reencode
+    coding = choose_coding([stored[clip.file] for clip in clips if clip], options.codec, may_copy)
+    settings = options.model_dump(mode="json", exclude={"robot_type"})
+    contents = [_content_key(plan, reader, accepted, camera) for accepted in episodes]
+    model = next(filter(None, contents))  # a blank video takes its size from a real one
+    for accepted, clip, content in zip(episodes, clips, contents, strict=True):
+        shows = content or (model, accepted.info.steps)
+        key = key_of(EXPORTS_VERSION, shows, str(rate), settings, coding)
+        is_copyable = may_copy and clip and coding.admits(stored[clip.file])
+        yield Video(key, camera, coding, content is None, clip if is_copyable else None)
+
+
+def _clip(accepted: Accepted, camera: int) -> Clip | None:
+    track = accepted.planned.episode.tracks[camera]
+    streams = track.streams if track else ()
+    return streams[0] if len(streams) == 1 and isinstance(streams[0], Clip) else None
+
+
+def _codings(
+    context: Context, plan: Plan, files: Collection[str], camera: int
+) -> dict[str, Coding]:
+    """Finds how each video file is coded. The cache keeps that, by the file's content."""
+    root, fingerprints, kept_as = plan.source.root, plan.fingerprints, f"codings-{camera}"
+    known = context.cache.get(kept_as) or {}
+    if new := [file for file in files if fingerprints[file].digest not in known]:
+        found = context.workers.map(read_coding, [root / file for file in new])
+        ensure_unchanged(root, {file: fingerprints[file].signature for file in new})
+        known.update(zip((fingerprints[file].digest for file in new), found, strict=True))
+        if not context.dry_run:
+            context.cache.put(kept_as, known)
+    return {file: Coding(*known[fingerprints[file].digest]) for file in files}
+
+
+def _content_key(plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: int) -> str | None:
+    """Hashes what the camera shows, if anything. A transform counts only by the frames it keeps."""
+    track, settings = accepted.planned.episode.tracks[camera], reader.cameras[camera]
+    if not track or not accepted.info.images[camera]:
+        return None
+    shown: object = accepted.info.steps
+    if accepted.transformed:
+        frames = reader.read(accepted).frames[settings.key]
+        if frames.tolist() != list(range(len(frames))):
+            shown = digest_of(frames)
+    return key_of(
+        [plan.fingerprints[file].digest for stream in track.streams for file in stream.files],
+        [track.cache_key, settings.cache_key, *(stream.cache_key for stream in track.streams)],
+        accepted.planned.steps_key,  # the table says which frame goes with which step
+        shown,
+    )

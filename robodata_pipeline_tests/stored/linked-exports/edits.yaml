@@ -1,0 +1,2 @@
+episodes:
+  0: {drop: true}  # a face
