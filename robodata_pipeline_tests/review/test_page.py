@@ -15,6 +15,7 @@ from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.reviewing import (
     browsing,
     edits_in,
+    press,
     reviewing,
     settle,
     slow_page,
@@ -217,6 +218,20 @@ def test_the_keys_walk_through_every_page_of_a_long_table(workspace):
         page.keyboard.press("/")
         page.keyboard.type("204")
         expect(page.locator("tbody a").first).to_have_text("204")
+
+
+def test_the_keys_skip_no_episode_when_edits_have_shortened_the_filtered_table(workspace):
+    write_v2(workspace.source, takes(104), [])
+    file = workspace.folder / "edits.yaml"
+    file.write_text("episodes:\n" + "".join(f"  {at}: {{drop: true}}\n" for at in range(103)))
+    workspace.configure(edits=file.name)
+    with opened(workspace) as (page, _):
+        page.get_by_role("button", name="Left out").click()
+        settle(page)
+        go_to(page, 98)
+        press(page, "d j d j d j d j d")
+        settle(page)
+        assert list(edits_in(file)) == list(range(98))
 
 
 def test_another_page_in_the_same_browser_can_neither_write_nor_read(workspace):

@@ -96,6 +96,32 @@ def test_input_methods_and_other_scripts(server):
         }
 
 
+def test_keys_that_wait_edit_a_text_as_the_browser_does(server):
+    draw = random.Random(1)
+    keys = ["Backspace", "Delete", "ArrowLeft", "ArrowRight"]
+    keys += [f"{modifier}+{key}" for modifier in ("Shift", "Control") for key in keys[2:]] * 2
+    keys += ["Home", "End", "Shift+Home", "Control+Backspace", "Control+a", "x", "y", "Space"]
+    with slow_page(server) as (page, expect):
+        page.evaluate(
+            """() => {
+              const field = Object.assign(document.createElement("input"), { id: "plain" });
+              document.body.append(field);
+            }"""
+        )
+        for number in range(EPISODES):
+            typed = " ".join(
+                f"{key} {draw.choice(['', '', 'q'])}" for key in draw.choices(keys, k=6)
+            )
+            page.locator("#plain").fill(TASKS[number % 3])
+            press(page, f"Control+a {typed}")
+            page.locator("#plain").blur()
+            press(page, f"j e {typed}")
+            expect(page.get_by_label("Instruction")).to_be_focused()
+            wanted = page.locator("#plain").input_value()
+            assert page.get_by_label("Instruction").input_value() == wanted, typed
+            press(page, "Escape")
+
+
 def test_clicks_wait_their_turn_too(server):
     with slow_page(server) as (page, expect):
         press(page, "j")

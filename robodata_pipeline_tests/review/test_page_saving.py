@@ -61,6 +61,7 @@ def test_a_field_with_the_cursor_overwrites_nobody(workspace, file):
             ]
         )
         page.screenshot(path=workspace.folder / "refused.png")
+        assert asks_before_leaving(page)
         for _ in range(3):
             page.get_by_role("button", name="Dismiss").first.click()
         expect(alert).to_be_hidden()

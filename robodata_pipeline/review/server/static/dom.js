@@ -52,3 +52,4 @@ export function showProblem(topic, text) {
 
 /** Tells of something that went wrong once. It stays until the user dismisses it. */
 export const showFailure = (text) => showProblem(text, text);
+export const showsFailure = () => [...problems].some(([topic, text]) => topic === text);

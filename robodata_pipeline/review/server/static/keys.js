@@ -18,8 +18,9 @@ export function listenToKeys(shortcuts) {
       event.stopPropagation();
       return event.preventDefault();
     }
+    if (isText) return;
     const key = nameOf(event);
-    if (isText || !Object.hasOwn(shortcuts, key) || isTheBrowsers(event, key)) return;
+    if (!Object.hasOwn(shortcuts, key) || isTheBrowsers(event, key)) return;
     event.preventDefault();
     event.stopPropagation();
     if (!repeat || REPEATING.test(key)) shortcuts[key](event);

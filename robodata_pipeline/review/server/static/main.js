@@ -1,6 +1,6 @@
 // Joins the parts, says what each key means, and follows the address and the edits file.
 
-import { byId, counted, element, showFailure, showProblem } from "./dom.js";
+import { byId, counted, element, showFailure, showProblem, showsFailure } from "./dom.js";
 import { Edits } from "./edits.js";
 import { EpisodeView } from "./episode.js";
 import { intend, isBusy, queued } from "./intents.js";
@@ -171,7 +171,8 @@ addEventListener("error", (event) => report(event, event.error));
 addEventListener("unhandledrejection", (event) => report(event, event.reason));
 addEventListener("popstate", followAddress);
 addEventListener("beforeunload", (event) => {
-  if (edits.unsaved.length || view.typing.hasUnsavedText || isBusy()) event.preventDefault();
+  // A refusal may have come while the tab was hidden.
+  if (edits.unsaved.length || view.typing.hasUnsavedText || isBusy() || showsFailure()) event.preventDefault();
 });
 server.addEventListener("return", () => view.reloadPictures());
 
