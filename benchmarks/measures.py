@@ -44,7 +44,7 @@ def share_of_a_build(folder: Path) -> Iterator[Result]:
     measuring, idling = best(measuring_again(BUILD, folder), afresh(BUILD, folder), rounds=5)
     added = measuring.cpu - idling.cpu
     yield Result(
-        "CPU time that the measures add to a first build from AV1 640x480",
+        "CPU time that the measures add to a first build from AV1 640x480, once frames are read",
         100 * added / (first.cpu - added),
         f"{added:.2f} s of {first.cpu:.1f} s",
         "%",

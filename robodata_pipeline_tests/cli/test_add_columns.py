@@ -74,6 +74,7 @@ def write_rlds(root):
         extra=lambda take: {"steps/observation/wrist_force": range(len(take))},
         observed={"wrist_force": rlds.leaf("tensor", "int32")},
     )
+    return "--action", "action/move"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import zarr
 from scipy.spatial.transform import Rotation
 
 from robodata_pipeline.loader import open_dataset
@@ -42,6 +43,15 @@ def test_bridge(workspace, real_data):
         commands = now["action_chunk"][:, 6]
         decided = [float(value > 0.95) for value in commands if not 0.05 <= value <= 0.95]
         assert gripper == pytest.approx([*decided, commands[-1]][0])
+
+
+def test_push_t_without_the_blocks_pose(workspace, real_data):
+    write_example("replay-buffers.md", "Push-T", workspace.folder)
+    workspace.source.symlink_to(real_data / "pusht.zarr")
+    workspace.run_stages("pusht")
+    recorded = zarr.open_array(real_data / "pusht.zarr/data/state", mode="r")[:1347]
+    stats = workspace.published("pusht").json("stats.json")["observation.state"]
+    assert stats["mean"] == pytest.approx(recorded[:, :2].mean(axis=0), rel=1e-4)
 
 
 def write_droid(workspace, real_data, key):
