@@ -63,4 +63,4 @@ class LockFile:
         ordered = sorted(entries, key=lambda line: (line.setting, len(line.episode), line.episode))
         lines = [f"{entry.model_dump_json(exclude_defaults=True)}\n" for entry in ordered]
         self.path.parent.mkdir(exist_ok=True)
-        replace_file(self.path, "".join(lines).encode(), self.path.parent)
+        replace_file(self.path, "".join(lines).encode())

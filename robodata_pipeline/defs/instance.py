@@ -44,7 +44,7 @@ def prepare_home(project: Project) -> Path:
                 sqlite["base_dir"] = _history_setting(project, own_file.parent / sqlite["base_dir"])
         except (yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
             raise RobodataError(f"{own_file} is not a valid Dagster config: {error}") from None
-    replace_file(home / SETTINGS, yaml.safe_dump(settings).encode(), home)
+    replace_file(home / SETTINGS, yaml.safe_dump(settings).encode())
     return _plain_path(home)
 
 

@@ -165,7 +165,7 @@ class Cache:
     def put(self, name: str, value: Any, arrays: Arrays | None = None) -> None:
         """Keeps a value that JSON can hold for this dataset's next build."""
         self.home.mkdir(parents=True, exist_ok=True)
-        with replacing(self.home / name, self.home, durable=False) as file:
+        with replacing(self.home / name, self.home) as file:
             finish_entry(file, value, arrays or {})
 
     def get(self, name: str) -> Any:
@@ -182,5 +182,5 @@ class Cache:
     def _creating(self, key: str) -> Iterator[BinaryIO]:
         path = Path(self.path(key))
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path, self.scratch, durable=False) as file:
+        with replacing(path, self.scratch) as file:
             yield file

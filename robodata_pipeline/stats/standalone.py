@@ -29,6 +29,7 @@ from robodata_pipeline.stats.blocks import Block, widths_of, write_blocks
 from robodata_pipeline.stats.formats import request_for
 from robodata_pipeline.stats.forms import check_no_deltas, resolve_form
 from robodata_pipeline.stats.measure import Measured, measure
+from robodata_pipeline.storage.atomic import held_folder
 from robodata_pipeline.storage.fingerprints import ensure_unchanged, signature_of
 
 JOBS_WANTED = 16
@@ -54,7 +55,9 @@ def measure_source(
     progress: Progress,
 ) -> SourceStats:
     infos = {episode.number: EpisodeInfo(episode.fault) for episode in episodes if episode.fault}
-    with tempfile.TemporaryDirectory(prefix=".robodata-stats-", dir=scratch_in) as scratch:
+    with (
+        held_folder(scratch_in) if scratch_in else tempfile.TemporaryDirectory(prefix="robodata-")
+    ) as scratch:
         jobs = _jobs(source.root, [e for e in episodes if not e.fault], Path(scratch))
         meter = progress.meter("Reading steps", "episodes", lambda job: job.episodes)
         results = workers.map(_read, jobs, meter)

@@ -54,7 +54,7 @@ def held_folder(parent: Path) -> Iterator[Path]:
 
 def clear_leftovers(folder: Path) -> None:
     """Deletes the partial files and folders of writers that were killed."""
-    for path in folder.glob(f".*{PARTIAL}"):
+    for path in filter(Path.is_file, folder.glob(f".*{PARTIAL}")):
         # One that is locked, gone already, or another user's is left alone.
         with suppress(OSError), open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -67,26 +67,22 @@ def _folder_of(held: Path) -> Path:
 
 
 @contextmanager
-def replacing(path: Path, scratch: Path, *, durable: bool) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block ends well.
+def replacing(path: Path, scratch: Path) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` if the block ends well.
 
-    `scratch` is a folder on the same disk. `durable` also makes the result survive a power cut.
+    `scratch` is a folder on the same disk. The result need not survive a power cut.
     """
     with partial_file(scratch) as partial:
         with open(partial, "xb", buffering=1 << 18) as file:
             yield file
-        if durable:
-            sync(partial)
         os.replace(partial, path)
-    if durable:
-        sync(path.parent)
 
 
-def replace_file(path: Path, content: bytes, scratch: Path) -> None:
+def replace_file(path: Path, content: bytes) -> None:
     """Durably gives `path` this content. A file that has it already is left untouched."""
     if path.is_file() and path.read_bytes() == content:
         return
-    with held_file(scratch) as file:
+    with held_file(path.parent) as file:
         write_durably(file, content)
         os.replace(file.name, path)
     sync(path.parent)

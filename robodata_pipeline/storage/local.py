@@ -63,8 +63,7 @@ class LocalFolder(Folder):
                 yield os.pread(files[f"{self.path}/{name}"], size, offset)
 
     def write(self, name: str, content: bytes) -> None:
-        path = self._prepared(name)
-        replace_file(path, content, path.parent)
+        replace_file(self._prepared(name), content)
 
     def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
         os.replace(file, self._prepared(name))

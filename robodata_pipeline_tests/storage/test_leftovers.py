@@ -66,6 +66,6 @@ def test_what_a_living_writer_holds_and_the_users_own_files_stay(tmp_path):
     with held_file(tmp_path), held_folder(tmp_path) as folder:
         (folder / "block").touch()
         before = {*tmp_path.rglob("*")}
-        replace_file(tmp_path / "stats.json", b"{}", tmp_path)
+        replace_file(tmp_path / "stats.json", b"{}")
         assert {*tmp_path.rglob("*")} == {*before, tmp_path / "stats.json"}
     assert {path.name for path in tmp_path.iterdir()} == {"notes.robodata-partial", "stats.json"}

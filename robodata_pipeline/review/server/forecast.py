@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from robodata_pipeline.config.edits import Edit
-from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.errors import DamagedCache, RobodataError
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.inventory import cached_infos
 from robodata_pipeline.ingest.selection import is_held_out
@@ -53,6 +53,8 @@ class Forecaster:
                 if not edit.drop and number not in self._faults:
                     self._recordings.check_fits(number, edits)
                 rows[number] = self._row_with(number, edit)
+            except DamagedCache:  # which a build would mend by itself
+                rows[number] = self._kept_row(number)
             except RobodataError as error:
                 rows[number], problems[number] = self._kept_row(number), str(error)
         stop = next(iter(problems.values()), "") or self._stop(edits, rows, max_bad_fraction)
