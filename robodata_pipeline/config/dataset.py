@@ -254,6 +254,7 @@ class DatasetConfig(_FormatOptions):
     fps: float | None = Field(None, gt=0, lt=limits.FPS)
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
+    columns: Keys = ()  # those that reach the samples
     cameras: Slots | None = None
     depth: Annotated[Keys, Field(max_length=limits.CAMERAS)] = ()
     depth_unit: DepthUnit | None = None
@@ -289,6 +290,7 @@ class DatasetConfig(_FormatOptions):
 
     _transform_lines: tuple[str, ...] = ()
     _url: SourceUrl | None = None
+    _wants_every_column: bool = False
 
     @model_validator(mode="wrap")
     @classmethod
@@ -333,6 +335,19 @@ class DatasetConfig(_FormatOptions):
     @property
     def wants_images(self) -> bool:
         return self.cameras != () or bool(self.depth)
+
+    @property
+    def reads_every_column(self) -> bool:
+        """Tells whether all of the source's columns are read, and not only the entry's."""
+        transforms = (transform for named in self.transforms for transform in named.values())
+        users = (*transforms, *self.exports.values())
+        return self._wants_every_column or any(user.reads_every_column for user in users)
+
+    def with_every_column(self) -> Self:
+        """Returns these settings for a caller that wants all of the source's columns read."""
+        copy = self.model_copy()
+        copy._wants_every_column = True
+        return copy
 
     def with_transform_lines(self, lines: Iterable[str]) -> Self:
         copy = self.model_copy()

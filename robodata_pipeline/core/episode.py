@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import Columns, Tags, take_steps
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import NO_TASK, Floats, Ints, as_fps, check_values
 
@@ -30,6 +31,8 @@ class Episode:
     texts: Mapping[int, str | None]  # None for a task that the source gives no instruction
     starts_sample: NDArray[np.bool_]  # [T]. The other steps are only read by action chunks
     action_is_next_state: bool = False  # as recorded; else it is a command
+    columns: Columns = field(default_factory=dict)  # each [T, ...], by the source's key
+    tags: Tags = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.action)
@@ -56,6 +59,7 @@ class Episode:
             source_steps=self.source_steps[at],
             tasks=self.tasks[at],
             starts_sample=self.starts_sample[at],
+            columns=take_steps(self.columns, at),
         )
 
     def replace(

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import Column, Columns, Tags, take_steps
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.gaps import Clock
 
@@ -85,6 +86,8 @@ class Steps:
     grid: Sequence[float] = ()  # where settings place the steps: the first's time, and the period
     clocks: Sequence[Clock] = ()  # of the topics, in place of `time`
     notes: Sequence[str] = ()  # oddities that leave it sound
+    columns: Columns = field(default_factory=dict)  # by the source's key
+    tags: Tags = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.action)
@@ -113,7 +116,8 @@ class Steps:
         if count == len(self):
             return self
         arrays = {name: array[:count] for name, array in self.arrays().items()}
-        return replace(self, **arrays, trimmed=self.trimmed + len(self) - count)
+        columns = take_steps(self.columns, slice(count))
+        return replace(self, **arrays, columns=columns, trimmed=self.trimmed + len(self) - count)
 
     def arrays(self) -> dict[str, Any]:
         names = "state", "action", "task", "row", "time", "frames"
@@ -325,7 +329,9 @@ class SourceIndex:
     tasks: Mapping[int, str]  # the numbering that the output keeps
     warnings: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # other images, each with the reason
-    columns: Sequence[str] = ()  # the keys of what it holds for each step, without its bookkeeping
+    # Every column that can be read, by key. The format's own bookkeeping is not among them.
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    left_out_columns: Mapping[str, str] = field(default_factory=dict)  # the others, each with why
     robot_type: str | None = None
     topics: Sequence[tuple[str, ...]] = ()  # of bags: each one's name, type, rate and content
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
@@ -346,4 +352,4 @@ class SourceIndex:
         """Lists the columns that are neither packed, nor among the images that are left out."""
         cameras = (camera.key for camera in self.cameras)
         known = {*self.state.keys, *self.action.keys, *cameras, *self.left_out}
-        return [key for key in self.columns if key not in known]
+        return [key for key in [*self.columns, *self.left_out_columns] if key not in known]

@@ -46,6 +46,7 @@ class Exporter(Settings):
     description: ClassVar[str]
     tool: ClassVar[str]  # gives the asset its icon
     has_versions: ClassVar[bool] = False  # whether its files only make sense together
+    reads_every_column: ClassVar[bool] = False  # else it gets only the entry's `columns`
 
     @abstractmethod
     def prepare(

@@ -4,7 +4,7 @@ Nothing here is synced to disk: every byte is under a checksum, and all can be m
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.columns import number_texts
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.source import Floats, Steps
@@ -29,8 +30,6 @@ MIRRORED = "url"  # likewise, the URL of a remote source
 # Transformed episodes are named by their content, so until they are made, a time stands for them.
 TRANSFORMING_SINCE = "transforming-since"
 
-# The arrays of an Episode.
-_OF_STEPS = "state", "action", "frames", "source_steps", "tasks", "starts_sample"
 _NO_IMAGE = Compressed(b"", 0, 0)
 
 # An image, the reason why the frame is unusable, or None where the source has none.
@@ -97,31 +96,41 @@ class Cache:
         return os.path.getsize(self.path(key)) if self.has(key) else 0
 
     def save_steps(self, key: str, steps: Steps) -> None:
-        with self._creating(key) as file:
-            arrays = steps.arrays()
-            facts = {name: value for name, value in vars(steps).items() if name not in arrays}
-            finish_entry(file, facts, arrays)
+        self._save_record(key, vars(steps))
 
     def load_steps(self, key: str) -> Steps:
-        facts, arrays = read_entry(self.path(key))
-        return Steps(**{**arrays, **facts})
+        return Steps(**self._load_record(key))
 
     def save_episode(self, key: str, episode: Episode) -> None:
-        facts = {name: value for name, value in vars(episode).items() if name not in _OF_STEPS}
-        arrays = {name: getattr(episode, name) for name in _OF_STEPS}
-        arrays["frames"] = np.array([*episode.frames.values()], np.int64)
-        with self._creating(key) as file:
-            finish_entry(
-                file, [facts | {"texts": [*episode.texts.items()]}, [*episode.frames]], arrays
-            )
+        frames = np.array([*episode.frames.values()], np.int64)
+        listed = {"cameras": [*episode.frames], "frames": frames, "texts": [*episode.texts.items()]}
+        self._save_record(key, vars(episode) | listed)
 
     def load_episode(self, key: str) -> Episode:
-        (facts, cameras), arrays = read_entry(self.path(key))
-        names = {name: tuple(facts[name]) for name in ("state_names", "action_names")}
-        frames = dict(zip(cameras, arrays["frames"], strict=True))
-        return Episode(
-            **{**facts, **arrays, **names, "frames": frames, "texts": dict(facts["texts"])}
-        )
+        fields = self._load_record(key)
+        fields["frames"] = dict(zip(fields.pop("cameras"), fields["frames"], strict=True))
+        fields["texts"] = dict(fields["texts"])
+        for name in ("state_names", "action_names"):
+            fields[name] = tuple(fields[name])
+        return Episode(**fields)
+
+    def _save_record(self, key: str, fields: Mapping[str, Any]) -> None:
+        """Saves the fields of an episode: arrays, `columns`, and values that JSON can hold."""
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        facts = {name: value for name, value in fields.items() if name not in arrays}
+        facts["columns"] = {}
+        for column, values in fields["columns"].items():
+            facts["columns"][column], arrays[f"columns/{column}"] = number_texts(values)
+        with self._creating(key) as file:
+            finish_entry(file, facts, arrays)
+
+    def _load_record(self, key: str) -> dict[str, Any]:
+        facts, arrays = read_entry(self.path(key))
+        fields, columns = {**facts, **arrays}, {}
+        for column, texts in facts["columns"].items():
+            values = fields.pop(f"columns/{column}")
+            columns[column] = values if texts is None else np.array(texts, object)[values]
+        return fields | {"columns": columns}
 
     def in_use(self) -> list[str]:
         return [key for name in (IN_USE, TRANSFORMED_IN_USE) for key in self.get(name) or ()]

@@ -119,4 +119,6 @@ class EpisodeReader:
             texts=accepted.texts,
             starts_sample=np.ones(len(every), bool),
             action_is_next_state=self.action.keys == (NEXT_STATE,),
+            columns=recorded.columns,
+            tags=recorded.tags,
         )

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
@@ -15,6 +15,8 @@ from robodata_pipeline.core.source import Floats, Vector
 
 class Transform(Settings):
     """Its fields are its options. They and the episode alone must decide the result."""
+
+    reads_every_column: ClassVar[bool] = False  # else it gets only the entry's `columns`
 
     @abstractmethod
     def __call__(self, episode: Episode) -> Episode | None:

@@ -12,6 +12,8 @@ from robodata_pipeline.transforms.base import Transform
 
 
 class Python(Transform):
+    reads_every_column = True
+
     function: Function
 
     @model_validator(mode="before")

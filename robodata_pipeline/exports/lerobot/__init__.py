@@ -24,6 +24,7 @@ class LeRobot(Exporter):
     asset, tool = "lerobot_dataset", "huggingface"
     description = "A LeRobot dataset of the episodes"
     has_versions = True
+    reads_every_column = True
 
     version: Annotated[Literal["v3.0", "v2.1"], BeforeValidator(_version)] = "v3.0"
     robot_type: str | None = None

@@ -107,7 +107,9 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         tasks={},
         warnings=tuple(warnings),
         left_out=choice.left_out,
-        columns=[key for key in contents.columns() if key != _SKIP],
+        left_out_columns=dict.fromkeys(
+            [key for key in contents.columns() if key != _SKIP], "is not read"
+        ),
         numbers_shift=True,
     )
 

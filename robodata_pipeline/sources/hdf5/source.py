@@ -183,7 +183,9 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
         tasks={},
         warnings=(*choice.warnings, *warnings),
         left_out=choice.left_out,
-        columns=[key for key in contents.columns() if key != options.instruction],
+        left_out_columns=dict.fromkeys(
+            [key for key in contents.columns() if key != options.instruction], "is not read"
+        ),
         numbers_shift=numbers_shift,
         listed_from=signatures,
         infers_failure=bool(unsolved),

@@ -85,7 +85,7 @@ def open_pool(
             for name, one in named
             for key, reason in one.cameras.left_out.items()
         },
-        columns=_unused_columns(datasets.values()),
+        left_out_columns=dict.fromkeys(_unused_columns(datasets.values()), "is not read"),
         robot_type=robot_types.pop() if len(robot_types) == 1 else None,
         numbers_shift=True,
         infers_failure=True,

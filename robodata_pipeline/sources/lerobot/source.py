@@ -166,7 +166,7 @@ def open_source(config: DatasetConfig, cached_map: CachedMap) -> SourceIndex:
         warnings=tuple(dataset.warnings()),
         robot_type=dataset.info.robot_type,
         left_out=dataset.cameras.left_out,
-        columns=dataset.columns,
+        left_out_columns=dict.fromkeys(dataset.columns, "is not read"),
         shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
         stats_by_key=partial(shipped_stats.read_by_key, root),
         float_features=dataset.info.float_features(),

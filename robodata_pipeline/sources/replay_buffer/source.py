@@ -110,7 +110,7 @@ def open_source(config: DatasetConfig, may_fill: bool) -> SourceIndex:
             *[f"it has no images, and no {VIDEOS}/ was found beside {RECORDED}"] * lacks_videos,
         ),
         left_out=choice.left_out,
-        columns=[key for key in offered if key != TIMESTAMP],
+        left_out_columns=dict.fromkeys([key for key in offered if key != TIMESTAMP], "is not read"),
         listed_from=buffer.signatures,
     )
     return with_next_state(source) if follows else source

@@ -93,7 +93,9 @@ def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
         {},
         (*choice.warnings, *warnings),
         left_out=choice.left_out,
-        columns=[key for key, leaf in of_steps.items() if leaf != instruction],
+        left_out_columns=dict.fromkeys(
+            [key for key, leaf in of_steps.items() if leaf != instruction], "is not read"
+        ),
         listed_from=signatures,
     )
 

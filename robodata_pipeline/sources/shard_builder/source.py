@@ -89,7 +89,9 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         action=action,
         cameras=choice.cameras,
         left_out=choice.left_out,
-        columns=[key for key in columns if key not in BOOKKEEPING],
+        left_out_columns=dict.fromkeys(
+            [key for key in columns if key not in BOOKKEEPING], "is not read"
+        ),
         tasks=tasks,
         warnings=tuple(images.unreadable),
         shipped_stats=partial(_read_stats, root),

@@ -57,7 +57,9 @@ def open_source(config: DatasetConfig) -> SourceIndex:
         cameras=(),
         tasks={},
         numbers_shift=shift,
-        columns=[key for key in columns if key not in BOOKKEEPING],
+        left_out_columns=dict.fromkeys(
+            [key for key in columns if key not in BOOKKEEPING], "is not read"
+        ),
     )
 
 
