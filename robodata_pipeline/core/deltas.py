@@ -19,6 +19,7 @@ EPISODES_JUDGED = 200  # callers spread this many over the dataset
 _STEPS_JUDGED, _FEWEST_STEPS = 10_000, 15
 _STATE_DIMENSIONS_JUDGED = 128
 _LAGS = range(-2, 5)  # steps by which the state may trail the action, as after `shift_action`
+_NOW = _LAGS.index(0)
 # Shares of an action dimension's variance that a fit explains.
 _CLEAR_FIT, _FAIR_FIT, _MARGIN = 0.9, 0.5, 0.05
 _CENTRED_WITHIN = 0.75  # standard deviations between the mean and zero
@@ -68,20 +69,33 @@ def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
 
     needed = np.where(looks_like_one, _FAIR_FIT, _CLEAR_FIT)
     evident = by_change > np.maximum(needed, by_state + _MARGIN)
-    # A state that also holds velocities explains a delta both ways. So does any steady swinging,
-    # and there only the state's dimension of the same number tells.
-    now = _LAGS.index(0)
-    positions = states[:, :, ~_are_velocities(states[now], changes[now - 1])]
+    # A state that also holds velocities explains a delta both ways.
+    positions = states[:, :, ~_are_velocities(states[_NOW], changes[_NOW - 1])]
     by_positions = np.max([_fit(state, action) for state in positions], axis=0)
     evident |= (by_change > _CLEAR_FIT) & (by_positions < _FAIR_FIT)
-    with_change, with_state = (
-        np.diag(_pair_fits(values, action)) for values in (changes[now], states[now])
-    )
-    evident[: len(with_state)] |= (with_change > _CLEAR_FIT) & (with_state < _FAIR_FIT)
+    is_change, is_state = _compare_in_order(action, states, changes[_NOW])
+    evident = (evident & ~is_state) | is_change
+
     plausible = looks_like_one & (by_state < np.maximum(_FAIR_FIT, by_change + _MARGIN))
     # Zeros among deltas are an unused axis. After the last of them, they may be an unused gripper.
     last = np.flatnonzero((evident | plausible) & (low < high)).max(initial=-1)
     return evident, plausible & (np.arange(len(plausible)) <= last)
+
+
+def _compare_in_order(action: Floats, states: Floats, change: Floats) -> tuple[Mask, Mask]:
+    """Finds the dimensions that follow the change of the state's of the same number, or its value.
+
+    This settles what the fits leave open: steady or swinging motion, and very few episodes.
+    """
+    is_change, is_state = np.zeros((2, action.shape[1]), bool)
+    width = min(action.shape[1], change.shape[1])
+    action, states, change = action[:, :width], states[:, :, :width], change[:, :width]
+    with_state = np.array([np.diag(_pair_fits(state, action)) for state in states])
+    is_state[:width] = with_state.max(axis=0) > _CLEAR_FIT
+    follows = (np.diag(_pair_fits(change, action)) > _CLEAR_FIT) & (with_state[_NOW] < _FAIR_FIT)
+    equals = np.linalg.norm(action - change, axis=0) < _MARGIN * np.linalg.norm(action, axis=0)
+    is_change[:width] = equals | (follows & ~is_state[:width])
+    return is_change, is_state
 
 
 def _are_velocities(state: Floats, last_change: Floats) -> Mask:
@@ -108,7 +122,7 @@ def _sample_steps(trajectories: Sequence[Trajectory]) -> tuple[Floats, Floats, F
         changes.append(state[lagged + 1] - state[lagged])
     state, change = np.concatenate(states, axis=1), np.concatenate(changes, axis=1)
     if change.size:  # an angle that wraps, or a quaternion that flips, would drown all real motion
-        usual = np.quantile(np.abs(change[_LAGS.index(0)]), 0.9, axis=0)
+        usual = np.quantile(np.abs(change[_NOW]), 0.9, axis=0)
         leap = np.maximum(10 * usual, np.ptp(state, axis=(0, 1)) / 2)
         change[np.abs(change) > leap] = 0
     return np.concatenate(actions), state, change

@@ -22,6 +22,7 @@ UNDECODABLE = -1  # in place of that level
 
 _BLOCK = 8  # pixels a side, whose mean is free of most noise
 _SAME_WITHIN = 4  # levels of a block; video coding alone makes equal frames differ a little
+_REPEATS_WITHIN = 0.5  # levels; a real sensor's noise changes some block by more
 _DETAIL_STEP = math.log(1.12)  # frames within one such step share a close look
 _FRAMES_FOR_A_LOOK = 300
 _ROWS_SAMPLED = 8
@@ -41,9 +42,10 @@ class Look(NamedTuple):
     change: int = 0  # the levels by which a new picture differs from the last, in any block
     brightest: int = 0  # the level of its brightest block
     sharpness: float = 0  # fine detail as a share of coarse detail; 0 where it has neither
+    repeats: bool = False  # whether it equals the frame before more closely than noise allows
 
 
-LOOK = np.dtype([("picture", "<u8"), ("change", "u1"), ("brightest", "<i2"), ("sharpness", "<f4")])
+LOOK = np.dtype([*zip(Look._fields, ("<u8", "u1", "<i2", "<f4", "?"), strict=True)])
 
 
 class LookMeter:
@@ -51,36 +53,41 @@ class LookMeter:
 
     def __init__(self) -> None:
         self._last = Look()
-        self._blocks = np.zeros((0, 0), np.float32)  # of the frame that began the last picture
+        # The block means of the video frame that began the last picture, and of the last frame.
+        self._first_blocks = self._last_blocks = np.zeros(0, np.float32)
         self._close_looks: dict[float, tuple[int, float]] = {}  # by kind of detail
         self._uses: Counter[float] = Counter()
 
     def measure(self, frame: Frame) -> Look:
         frame = frame.frame if isinstance(frame, UpsideDown) else frame
         # A still that repeats does so exactly. A video's frames only come close.
+        change, repeats = 255, True
         if isinstance(frame, bytes | memoryview):
-            pixels, picture, change = None, xxh3_64_intdigest(frame), 255
+            pixels, picture = None, xxh3_64_intdigest(frame)
         elif isinstance(frame, np.ndarray):
-            pixels = frame[..., 1]
-            picture, change = xxh3_64_intdigest(np.ascontiguousarray(frame).data), 255
+            pixels, picture = frame[..., 1], xxh3_64_intdigest(np.ascontiguousarray(frame).data)
         else:
             pixels = _luma(frame)
-            picture, change = self._compare_blocks(pixels)
+            picture, change, repeats = self._compare_blocks(pixels)
         if picture == self._last.picture:
-            return self._last._replace(change=0)
+            return self._last._replace(repeats=repeats)
         kind = _step_of(len(frame)) if pixels is None else _kind_of_detail(pixels)
         self._last = Look(picture, change, *self._shared_look(frame, kind))
         return self._last
 
-    def _compare_blocks(self, luma: Grey) -> tuple[int, int]:
-        """Compares with the frame that began the last picture, so that slow motion adds up."""
-        blocks, change = _block_means(luma), 255
-        if blocks.size and blocks.shape == self._blocks.shape:
-            change = int(np.abs(blocks - self._blocks).max())
+    def _compare_blocks(self, luma: Grey) -> tuple[int, int, bool]:
+        """Gives a video frame's picture, its change and whether it repeats.
+
+        The change is from the frame that began the last picture, so that slow motion adds up.
+        """
+        before, blocks, change = self._last_blocks, _block_means(luma), 255
+        self._last_blocks = blocks
+        if 0 < len(blocks) == len(before):
+            change = int(np.abs(blocks - self._first_blocks).max())
         if change < _SAME_WITHIN:
-            return self._last.picture, 0
-        self._blocks = blocks
-        return xxh3_64_intdigest((blocks if blocks.size else luma).tobytes()), change
+            return self._last.picture, 0, bool(np.abs(blocks - before).max() < _REPEATS_WITHIN)
+        self._first_blocks = blocks
+        return xxh3_64_intdigest((blocks if len(blocks) else luma).tobytes()), change, False
 
     def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
         """Gives the brightest level and the sharpness, of this frame or of one of its kind."""
@@ -142,7 +149,8 @@ def _close_look(frame: Frame) -> tuple[int, float]:
             whole = Image.fromarray(frame.to_ndarray(format="gray", threads=1))
         factor = _shrink_factor(whole.size)
         grey = whole.reduce(factor)
-    return int(np.max(grey.reduce(_BLOCK // factor))), _sharpness(np.asarray(grey))
+    blocks = np.asarray(grey.reduce(_BLOCK // factor))
+    return int(blocks.max()), _sharpness(np.asarray(grey))
 
 
 def _shrink_factor(size: tuple[int, int]) -> int:

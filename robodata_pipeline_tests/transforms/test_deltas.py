@@ -40,6 +40,14 @@ def test_the_states_order_frame_unit_and_lag_make_no_difference(seed, steps, lag
         assert delta_dimensions(Vector(("action",)), trajectories) == expected
 
 
+def test_steady_and_swinging_motions_are_told_although_both_fits_suit_them():
+    time = np.arange(43.0)[:, None]
+    for path in (time * [0.1, -0.2, 0.3], np.sin(time / 5 + [0, np.pi / 2, 1])):
+        state, change = path[:40], np.diff(path, axis=0)[:40]
+        assert delta_dimensions(Vector(("action",)), [Trajectory(state, change)]) == [0, 1, 2]
+        assert delta_dimensions(Vector(("action",)), [Trajectory(state, path[3:])]) == []
+
+
 def test_short_episodes_are_judged_together_and_the_suggested_sum_keeps_the_motion(workspace):
     write_v2(workspace.source, recorded := short_deltas(20), [])
     for _ in range(2):  # the second time, every episode is cached

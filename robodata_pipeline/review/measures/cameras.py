@@ -17,6 +17,7 @@ from robodata_pipeline.review.rows import FlagKind
 SHORTEST_SECONDS, FEWEST_FRAMES = 0.5, 5  # of a blurred or frozen stretch
 BLURRED_BELOW = 0.5  # of the sharpness of a detailed frame
 LEAP_FROM = 12  # levels
+REPEATS_FROM = 0.75  # of its frames; a coder may well skip every second one of a quiet scene
 QUIET_RATIO = 3  # of a freeze without a leap to the scene's longest other standstill
 
 
@@ -59,14 +60,15 @@ def _freezes(looks: NDArray[Any], shortest: int) -> Iterator[tuple[int, int]]:
     """Finds the long stretches of one picture that a quiet scene does not explain.
 
     Where only something small or slow moves, each picture lasts a while and gives way gently. A
-    freeze ends in a leap, or lasts far longer than the others.
+    freeze ends in a leap, repeats its frames exactly, or lasts far longer than the others.
     """
     starts = np.flatnonzero(np.r_[True, looks["picture"][1:] != looks["picture"][:-1]])
     lengths = np.diff(starts, append=len(looks))
     leaps = np.r_[looks["change"][starts[1:]] >= LEAP_FROM, False]
+    repeats = np.add.reduceat(looks["repeats"], starts, dtype=int) > REPEATS_FROM * lengths
     second_longest = np.sort(np.r_[0, 0, lengths[~leaps]])[-2]
     is_last = starts + lengths == len(looks)  # nothing shows how it would have ended
     stands_out = (lengths >= QUIET_RATIO * second_longest) & (is_last | (lengths >= 2 * shortest))
-    is_freeze = (lengths >= shortest) & (leaps | stands_out)
+    is_freeze = (lengths >= shortest) & (leaps | repeats | stands_out)
     for start, length in zip(starts[is_freeze].tolist(), lengths[is_freeze].tolist(), strict=True):
         yield start, start + length
