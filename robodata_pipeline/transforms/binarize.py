@@ -83,10 +83,12 @@ class Binarize(OfDimensions):
         grippers = list(self._undecided(episodes))
         first, (low, high) = grippers[0], self._thresholds
         start, stop = first.long_stretches(low, high)[0]
-        steps = first.episode.source_steps
+        steps, subject = first.episode.source_steps, f"episode {first.episode.number}"
+        if first.episode.name != subject:
+            subject += f" ({first.episode.name})"
         better_low, better_high = _better_bounds(grippers, low, high)
         raise RobodataError(
-            f"in {first.episode.name}, {first.dimension} stays near "
+            f"in {subject}, {first.dimension} stays near "
             f"{np.median(first.values[start:stop]):.3g} in steps {steps[start]} to "
             f"{steps[stop - 1]}. That is between `low` ({low:g}) and `high` ({high:g}), so it "
             "would take whatever value comes next. Set bounds that it only passes through, like "
