@@ -20,6 +20,8 @@ CLIENT = tomllib.loads((CHECKOUT / "client/pyproject.toml").read_text())
 SCRIPTS, STORED = Path(__file__).with_name("loader"), Path(__file__).with_name("stored")
 # Imported only where PyTorch is installed, or for s3://.
 OPTIONAL = {"torch", "s3fs", "aiohttp", "botocore"}
+# The package names these for type checkers, and says that the client lacks them.
+BUILDING_ONLY = {"robodata_pipeline.api.building", "robodata_pipeline.api.episodes"}
 
 
 def shipped_modules():
@@ -36,11 +38,21 @@ def test_it_ships_or_requires_all_that_its_files_import():
     shipped = set(shipped_modules())
     assert {"robodata_pipeline.loader", "robodata_pipeline.normalize"} <= shipped
     imported = {one for name in shipped for one in graph.find_modules_directly_imported_by(name)}
-    others = imported - shipped - sys.stdlib_module_names - OPTIONAL
+    others = imported - shipped - sys.stdlib_module_names - OPTIONAL - BUILDING_ONLY
     assert not {name for name in others if name.startswith("robodata_pipeline")}
     providers = packages_distributions()
     needed = {providers[name][0].lower().replace("_", "-") for name in others}
     assert needed == {line.partition(">=")[0] for line in CLIENT["project"]["dependencies"]}
+
+
+@pytest.mark.parametrize("name", ["open_episodes", "build"])
+def test_it_says_which_names_need_the_whole_package(tmp_path, monkeypatch, name):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    (tmp_path / "robodata_pipeline").mkdir()
+    shutil.copy(CHECKOUT / "robodata_pipeline/__init__.py", tmp_path / "robodata_pipeline")
+    script = f"try: from robodata_pipeline import {name}\nexcept ImportError as error: print(error)"
+    printed = run(sys.executable, "-S", "-c", script, cwd=tmp_path)
+    assert f"`{name}` is not part of robodata-client" in printed
 
 
 def test_it_has_the_projects_version():

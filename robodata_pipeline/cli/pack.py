@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.cli.flags import settings_from_flags, source_name
+from robodata_pipeline.api.settings import source_name
+from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.results import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress
 from robodata_pipeline.config.dataset import check_name, derive_name

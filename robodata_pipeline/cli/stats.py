@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.cli.flags import settings_from_flags, source_name
+from robodata_pipeline.api.settings import source_name
+from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn_of
 from robodata_pipeline.core.errors import RobodataError, about, counted
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex

@@ -1,15 +1,13 @@
 """Writes to the terminal: results on stdout; progress, warnings and errors on stderr."""
 
 import re
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from robodata_pipeline.api.progress import ProgressBars
 from robodata_pipeline.core.errors import readable
-from robodata_pipeline.core.progress import Advance, Progress
 
 # A dataset's text could hold escape sequences, which a terminal would obey.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -56,30 +54,8 @@ def short(path: object) -> str:
     return str(path).removeprefix(f"{Path.cwd()}/")
 
 
-class TerminalProgress(Progress):
-    """A bar with the rate and the time left, shown only on a terminal."""
-
-    def __init__(self, subject: str) -> None:
-        self._subject = subject
-
-    @contextmanager
-    def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
-        if not sys.stderr.isatty():
-            yield lambda done: None
-            return
-        from tqdm import tqdm
-
-        tqdm.monitor_interval = 0  # its thread would keep the workers from forking
-        with tqdm(
-            desc=f"{self._subject}: {label}",
-            total=total,
-            unit=unit if unit == "B" else f" {unit}",
-            unit_scale=total > 9999,
-            leave=False,
-            dynamic_ncols=True,
-            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left",
-        ) as bar:
-            yield bar.update
+class TerminalProgress(ProgressBars):
+    """Shows progress bars, and prints notes as the command's own warnings."""
 
     def note(self, message: str) -> None:
-        warn(f"{self._subject}: {message}")
+        warn(f"{self.subject}: {message}")

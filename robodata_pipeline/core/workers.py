@@ -4,11 +4,14 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnContext, SpawnProcess
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
 from robodata_pipeline.core.batching import batched
@@ -111,7 +114,7 @@ class Workers:
         return jobs <= 1 or (self.count == 1 and not alongside)
 
     def _submit(self, task: Callable[[Job], Result], job: Job) -> Future[Result]:
-        return (self._pool or self._start()).submit(task, job)
+        return (self._pool or self._start(task)).submit(task, job)
 
     def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
         return wait(running, return_when=FIRST_COMPLETED).done
@@ -119,12 +122,34 @@ class Workers:
     def _result(self, future: Future[Result]) -> Result:
         return future.result()
 
-    def _start(self) -> ProcessPoolExecutor:
+    def _start(self, task: Callable[[Job], Result]) -> ProcessPoolExecutor:
         # A fork saves each worker a second of imports, but is unsafe beside other threads.
         context = multiprocessing.get_context("fork" if _is_only_thread() else "spawn")
+        if isinstance(context, SpawnContext) and task.__module__ != "__main__":
+            context = _SpawnWithoutMain()
         self._lifeline = context.Pipe(duplex=False)
         self._pool = ProcessPoolExecutor(self.count, context, _serve, self._lifeline)
         return self._pool
+
+
+class _ProcessWithoutMain(SpawnProcess):
+    """A new Python process that does not run its parent's script again.
+
+    Python would, to find the functions that the script defines. A build's tasks are not among
+    those, and a script that calls `build` without a `__main__` guard would build in every worker.
+    """
+
+    def start(self) -> None:
+        script = sys.modules["__main__"]
+        sys.modules["__main__"] = ModuleType("__main__")
+        try:
+            super().start()
+        finally:
+            sys.modules["__main__"] = script
+
+
+class _SpawnWithoutMain(SpawnContext):
+    Process = _ProcessWithoutMain
 
 
 def _is_only_thread() -> bool:

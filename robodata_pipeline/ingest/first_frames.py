@@ -24,9 +24,9 @@ _FRAMES_LOOKED_AT = 3
 
 
 def check_first_frames(
-    context: Context, source: SourceIndex, episodes: Sequence[EpisodeRef]
+    context: Context | None, source: SourceIndex, episodes: Sequence[EpisodeRef]
 ) -> SourceIndex:
-    """The source with the `frame_size` of each cropped camera."""
+    """Returns the source with each cropped camera's `frame_size`, which a `context` caches."""
     cameras: list[Camera] = []
     for at, camera in enumerate(source.cameras):
         tracks = (episode.tracks[at] for episode in episodes if not episode.fault)
@@ -42,11 +42,12 @@ def check_first_frames(
 
 
 def _usual_size(
-    context: Context, root: Path, camera: Camera, streams: Iterable[FrameStream]
+    context: Context | None, root: Path, camera: Camera, streams: Iterable[FrameStream]
 ) -> Size | None:
     """Sizes are cached, so that a build with nothing to do opens no video."""
     kept_as = f"frame-sizes-{key_of(camera.key)}"
-    cached, sizes = context.cache.get(kept_as) or {}, dict[str, list[int]]()
+    cached = (context and context.cache.get(kept_as)) or {}
+    sizes: dict[str, list[int]] = {}
     for stream in streams:
         signatures = [(file, signature_of(root, file)) for file in stream.files]
         key = key_of(stream.cache_key, signatures, camera.orientation, camera.is_depth)
@@ -55,7 +56,7 @@ def _usual_size(
             sizes[key] = size
         if len(sizes) == _FRAMES_LOOKED_AT:
             break
-    if sizes != cached and not context.dry_run:
+    if context and sizes != cached and not context.dry_run:
         context.cache.put(kept_as, sizes)
     return mode((height, width) for height, width in sizes.values()) if sizes else None
 

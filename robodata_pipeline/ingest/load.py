@@ -46,7 +46,7 @@ class EpisodeLoader:
         try:
             steps, alignments = self.align(planned)
             frames, shapes = self.addresses(planned, len(steps), alignments)
-            notes = [*_length_notes(planned.episode, steps), *(p.note for p in alignments if p)]
+            notes = [*length_notes(planned.episode, steps), *(p.note for p in alignments if p)]
         except BadEpisode as fault:
             return EpisodeInfo(str(fault))
 
@@ -85,10 +85,7 @@ class EpisodeLoader:
             track.align(steps, [self._load_stream(key).time for key in keys]) if track else None
             for track, keys in zip(planned.episode.tracks, planned.stream_keys, strict=True)
         ]
-        kept = min(
-            (len(alignment.positions) for alignment in alignments if alignment), default=len(steps)
-        )
-        return steps.first(kept), [p and p.take(slice(kept)) for p in alignments]
+        return seen_by_all(steps, alignments)
 
     def addresses(
         self, planned: Planned, steps: int, alignments: Sequence[Alignment | None]
@@ -164,7 +161,16 @@ def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
     return [loader.load(planned, job.faults) for planned in job.episodes]
 
 
-def _length_notes(episode: EpisodeRef, steps: Steps) -> list[str]:
+def seen_by_all(
+    steps: Steps, alignments: Sequence[Alignment | None]
+) -> tuple[Steps, list[Alignment | None]]:
+    """Cuts an episode's steps and alignments where the first of its cameras stops."""
+    kept = min((len(paired.positions) for paired in alignments if paired), default=len(steps))
+    return steps.first(kept), [paired and paired.take(slice(kept)) for paired in alignments]
+
+
+def length_notes(episode: EpisodeRef, steps: Steps) -> list[str]:
+    """Compares an episode's steps with its listing. Raises BadEpisode if the first are missing."""
     listed, first = episode.listed_steps, steps.first_frame
     if first and listed == first + steps.recorded:
         raise BadEpisode(

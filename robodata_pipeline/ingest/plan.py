@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.config.dataset import ImageSettings
+from robodata_pipeline.config.dataset import EpisodeSelection, ImageSettings
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
@@ -64,7 +64,7 @@ def make_plan(context: Context) -> Plan:
         raise RobodataError(
             f"the stats file {pinned} does not exist. `stats` is computed, source or a file's path."
         )
-    source = list_source(context, _wanted(context))
+    source = list_source(context, wanted_by(context.config.episodes, context.verifying))
     check_colours_known(source)
     if context.verifying:
         cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
@@ -88,11 +88,11 @@ def steps_only(episodes: Iterable[EpisodeRef]) -> list[EpisodeRef]:
     return [replace(episode, tracks=(), fault=None) for episode in episodes]
 
 
-def _wanted(context: Context) -> Wanted:
-    chosen = context.config.episodes
+def wanted_by(chosen: EpisodeSelection, verifying: bool = False) -> Wanted:
+    """Returns which episodes of a remote source must be fetched for an entry's `episodes`."""
 
     def choose(episodes: Sequence[EpisodeRef]) -> Sequence[EpisodeRef]:
-        if not context.verifying and not all(matching(episodes, chosen).values()):
+        if not verifying and not all(matching(episodes, chosen).values()):
             return []  # the build will stop
         # The steps of an episode that is excluded by itself tell which recording it is.
         exact = by_number_and_name(episodes)

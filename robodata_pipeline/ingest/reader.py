@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import Ranges, count_in
-from robodata_pipeline.core.source import Alignment, Camera, Ints, SourceIndex, Steps, Vector
+from robodata_pipeline.core.source import (
+    Alignment,
+    Camera,
+    EpisodeRef,
+    Ints,
+    SourceIndex,
+    Steps,
+    Vector,
+)
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.load import EpisodeLoader
@@ -104,21 +112,33 @@ class EpisodeReader:
     def _episode(self, accepted: Accepted, recorded: Steps) -> Episode:
         if accepted.transformed:
             return self.read(accepted)
-        every = np.arange(len(recorded))
-        return Episode(
-            name=accepted.planned.episode.name,
-            number=accepted.planned.episode.number,
-            fps=accepted.fps,
-            state=recorded.state,
-            action=recorded.action,
-            state_names=tuple(self.state.names_for(recorded.state.shape[1])),
-            action_names=tuple(self.action.names_for(recorded.action.shape[1])),
-            frames={camera.key: every for camera in self.cameras},
-            source_steps=every,
-            tasks=recorded.task,
-            texts=accepted.texts,
-            starts_sample=np.ones(len(every), bool),
-            action_is_next_state=self.action.keys == (NEXT_STATE,),
-            columns=recorded.columns,
-            tags=recorded.tags,
-        )
+        ref = accepted.planned.episode
+        return as_episode(self, ref, recorded, accepted.texts, accepted.fps)
+
+
+def as_episode(
+    source: SourceIndex | EpisodeReader,
+    ref: EpisodeRef,
+    recorded: Steps,
+    texts: Mapping[int, str | None],
+    fps: float | None,
+) -> Episode:
+    """Makes an Episode of the steps that were read, before any edit or transform."""
+    every = np.arange(len(recorded))
+    return Episode(
+        name=ref.name,
+        number=ref.number,
+        fps=fps,
+        state=recorded.state,
+        action=recorded.action,
+        state_names=tuple(source.state.names_for(recorded.state.shape[1])),
+        action_names=tuple(source.action.names_for(recorded.action.shape[1])),
+        frames={camera.key: every for camera in source.cameras},
+        source_steps=every,
+        tasks=recorded.task,
+        texts=texts,
+        starts_sample=np.ones(len(every), bool),
+        action_is_next_state=source.action.keys == (NEXT_STATE,),
+        columns=recorded.columns,
+        tags=recorded.tags,
+    )

@@ -33,10 +33,23 @@ class VideoFacts(NamedTuple):
     times: Floats  # of each frame, in order
     period: float
     is_depth: bool  # one channel of more than 8 bits
+    can_seek: bool = True  # false in AVI with B-frames, which gives frames one another's times
 
     @property
     def end(self) -> float:
         return float(self.times[-1]) + self.period if len(self.times) else 0.0
+
+    def times_in(self, start: float, end: float | None) -> Floats:
+        """Returns the times of the frames that decoding this stretch would give."""
+        _check_reaches(self.end, self.period, end)
+        bounds = np.array([start, math.inf if end is None else end]) - self.period / 2
+        first, stop = np.searchsorted(self.times, bounds)
+        return self.times[first:stop]
+
+
+def _check_reaches(video_end: float, period: float, end: float | None) -> None:
+    if end is not None and end > video_end + _MOST_OVERHANG * period:
+        raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
 
 
 def open_container(path: Path) -> InputContainer:
@@ -44,10 +57,13 @@ def open_container(path: Path) -> InputContainer:
     return opened
 
 
-def probe(path: Path) -> VideoFacts:
-    """What can be known without decoding."""
+def probe(path: Path, exact: bool = False) -> VideoFacts:
+    """Reads what can be known of a video without decoding it.
+
+    Unless they must be `exact`, times within a quarter of a frame of an even rate pass for even.
+    """
     with _blaming(path), closing(_OpenVideo(path)) as video:
-        return video.facts()
+        return video.facts(exact)
 
 
 @contextmanager
@@ -132,23 +148,28 @@ class _OpenVideo:
     def close(self) -> None:
         self.container.close()
 
-    def facts(self) -> VideoFacts:
-        stream, is_depth = self._stream, self.is_depth
+    def facts(self, exact: bool) -> VideoFacts:
+        stream = self._stream
+        slack = self._tick / 2 if exact else self._period / 4
         seconds = (stream.duration or 0) * self._tick
-        steady = abs(stream.frames * self._period - seconds) < self._period / 4
-        if steady and 0 < stream.frames == len(stream.index_entries) and self._is_evenly_indexed():
+        steady = abs(stream.frames * self._period - seconds) < slack
+        if steady and 0 < stream.frames == len(stream.index_entries) and self._is_even(slack):
             times = np.arange(stream.frames, dtype=np.float64) * self._period
-            return VideoFacts(times, self._period, is_depth)
-        packets = (one for one in self.container.demux(stream) if not one.is_discard)
-        ticks = np.sort([packet.pts for packet in packets if packet.pts is not None])
-        return VideoFacts((ticks - self._origin) * self._tick, self._period, is_depth)
+            if exact:  # to the last bit, as decoding gives them
+                times = np.rint(times / self._tick) * self._tick
+        else:
+            packets = (packet for packet in self.container.demux(stream) if not packet.is_discard)
+            ticks = np.sort([packet.pts for packet in packets if packet.pts is not None])
+            times = (ticks - self._origin) * self._tick
+        is_shuffled = self.container.format.name == "avi" and stream.codec_context.has_b_frames
+        return VideoFacts(times, self._period, self.is_depth, not is_shuffled)
 
-    def _is_evenly_indexed(self) -> bool:
-        """A variable rate can have the right mean. Some entries of the index show it cheaply."""
+    def _is_even(self, slack: float) -> bool:
+        """Tells from some entries of the index whether the frames come at an even rate."""
         entries = self._stream.index_entries
         positions = np.unique(np.linspace(0, len(entries) - 1, _ENTRIES_CHECKED, dtype=int))
         times = np.array([entries[at].timestamp for at in positions.tolist()]) * self._tick
-        return bool(np.ptp(times - positions * self._period) < self._period / 4)
+        return bool(np.ptp(times - positions * self._period) < slack)
 
     def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
         first = start - self._period / 2
@@ -160,14 +181,13 @@ class _OpenVideo:
             self._next, self._passed = None, time
             if time >= first:
                 yield time - start, frame
-        video_end = self._passed + self._period
-        if end is not None and end > video_end + _MOST_OVERHANG * self._period:
-            raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
+        _check_reaches(self._passed + self._period, self._period, end)
 
     def move_to(self, start: float) -> None:
         """Seeks, unless the frame at `start` is next or only decoding onwards can reach it."""
         time = start - self._period / 2
-        if self._passed < time and self._keyframe_before(time) <= self._passed + self._period:
+        next_frame_until = self._passed + 1.5 * self._period
+        if self._passed < time and self._keyframe_before(time) < next_frame_until:
             return
         self.has_sought = True
         # Containers index by decoding time, so a seek can land past frames that are shown earlier.

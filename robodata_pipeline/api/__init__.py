@@ -1,0 +1,1 @@
+"""The package's Python interface: `open_episodes` and `build`."""

@@ -1,0 +1,193 @@
+"""`open_episodes`: any recording as a sequence of episodes, read when they are asked for."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+from robodata_pipeline.api.images import Images, bad_episode
+from robodata_pipeline.api.progress import ProgressBars
+from robodata_pipeline.api.settings import settings_for, source_name
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.edits import read_edits
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, about, counted, some_of
+from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
+from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames
+from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
+from robodata_pipeline.ingest.first_frames import check_first_frames
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.plan import wanted_by
+from robodata_pipeline.ingest.selection import check_selection, label, select
+from robodata_pipeline.ingest.validation import validate
+from robodata_pipeline.sources.camera_settings import check_colours_known
+from robodata_pipeline.sources.cameras import cameras_named, find_camera
+from robodata_pipeline.sources.remote.opening import fetch_source
+
+_DROPPED = "a transform drops it"
+
+
+def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
+    """Opens a recording in any format as a sequence of episodes, each read when it is asked for.
+
+    `path` is a folder, a file or a URL. `settings` are any keys of an entry of datasets.yaml, such
+    as `cameras=["top"]` or `transforms=["trim_idle"]`. Only a URL's downloads are written.
+    """
+    name = source_name(os.fspath(path))
+    with about(name):
+        config = settings_for({"path": os.fspath(path), **settings}).with_every_column()
+        source = fetch_source(config, wanted_by(config.episodes), ProgressBars(name))
+        check_colours_known(source)
+        check_selection(source, config.episodes)
+        edits = match_edits(read_edits(config.edits), source) if config.edits else EpisodeEdits()
+        refs = _kept(source, config, edits)
+        source = check_first_frames(None, source, refs)
+    reader = DirectReader(source, config, edits)
+    described = replace(source, episodes=())
+    return Episodes(name, described, refs, reader, int(config.max_bad_fraction * len(refs) + 1e-9))
+
+
+def _kept(source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> list[EpisodeRef]:
+    """Lists the selected episodes, less those that the listing calls failed or an edit drops."""
+    selected, dropped = select(source.episodes, config.episodes), edits.dropped()
+    failed, unread = EpisodeInfo(FAILED), EpisodeInfo()
+    listed = [(ref, failed if ref.fault == FAILED else unread) for ref in selected]
+    left_out = validate(replace(source, cameras=()), config, listed, dropped).numbers | dropped
+    return [ref for ref in selected if ref.number not in left_out]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OpenedEpisode(Episode):
+    """An Episode from `open_episodes`, which can also give its cameras' images."""
+
+    _frames: EpisodeFrames
+    _subject: str  # the dataset and the episode, for messages
+
+    def images(self, camera: str) -> Images:
+        """Returns a camera's image at each step. `camera` is its key, or the end of its key."""
+        source, keys = self._frames.source, list(self.frames)
+        if not cameras_named(camera, keys):
+            for key in cameras_named(camera, source.left_out):
+                raise RobodataError(
+                    f"{self._subject}: '{key}' {source.left_out[key]}, so it was not opened. "
+                    "Name it in `cameras` or `depth` of `open_episodes`."
+                )
+        with about(self._subject):
+            key = find_camera(camera, keys, "`images`")
+        position = [known.key for known in source.cameras].index(key)
+        return Images(self._frames, position, self.frames[key], self._subject)
+
+    def __repr__(self) -> str:
+        rate = f" at {self.fps:g} fps" if self.fps else ""
+        return _summary(
+            f"{self._subject}: {counted(len(self), 'step')}{rate}",
+            state=[list(self.state.shape)],
+            action=[list(self.action.shape)],
+            instructions=[repr(text) for text in dict.fromkeys(self.instructions) if text],
+            cameras=list(self.frames),
+            columns=list(self.columns),
+            tags=[f"{name}={value!r}" for name, value in self.tags.items()],
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes(Sequence[OpenedEpisode]):
+    """A recording's episodes, as `open_episodes` gives them. Each is read when it is asked for."""
+
+    _name: str
+    _source: SourceIndex
+    _refs: Sequence[EpisodeRef]
+    _reader: DirectReader
+    _most_bad: int  # how many bad episodes a loop may pass over
+
+    @property
+    def names(self) -> list[str]:
+        """Lists the episodes' names, in their order, without reading any."""
+        return [ref.name for ref in self._refs]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Lists what is odd about the source, such as metadata that had to be repaired."""
+        return list(self._source.warnings)
+
+    def __len__(self) -> int:
+        return len(self._refs)
+
+    @overload
+    def __getitem__(self, position: int) -> OpenedEpisode: ...
+    @overload
+    def __getitem__(self, position: slice) -> "Episodes": ...
+    def __getitem__(self, position: int | slice) -> "OpenedEpisode | Episodes":
+        """Reads the episode at a position, which need not be its number. A slice reads nothing."""
+        if isinstance(position, slice):
+            return replace(self, _refs=self._refs[position])
+        try:
+            ref = self._refs[position]
+        except IndexError:
+            count = counted(len(self), "episode")
+            raise IndexError(f"{self._name} has {count}, and none at {position}") from None
+        ((_, episode),) = self._read([ref])
+        if isinstance(episode, BadEpisode):
+            raise episode
+        if isinstance(episode, str):
+            remedy = " Open it with `episodes={'failed': 'keep'}`." if episode == FAILED else ""
+            raise RobodataError(f"{self._subject(ref)} is left out, since {episode}.{remedy}")
+        return episode
+
+    def __iter__(self) -> Iterator[OpenedEpisode]:
+        """Yields the episodes that a build would pack, and warns of those that it passes over."""
+        left_out, bad = defaultdict(list), 0
+        for ref, episode in self._read(self._refs):
+            if isinstance(episode, str):
+                left_out[episode].append(ref.number)
+            elif not isinstance(episode, BadEpisode):
+                yield episode
+            elif (bad := bad + 1) > self._most_bad:
+                raise episode
+            else:
+                warnings.warn(str(episode), stacklevel=2)
+        for reason, numbers in left_out.items():
+            message = f"{self._name}: episode {some_of(numbers)} is left out, since {reason}"
+            warnings.warn(message, stacklevel=2)
+
+    def __reversed__(self) -> Iterator[OpenedEpisode]:
+        return iter(self[::-1])
+
+    def __repr__(self) -> str:
+        source = self._source
+        return _summary(
+            f"{self._name}: {counted(len(self), 'episode')} in the format {source.format}",
+            state=source.state.keys,
+            action=source.action.keys,
+            cameras=[camera.key for camera in source.cameras],
+            columns=list(source.columns),
+            warnings=source.warnings,
+        )
+
+    def _read(
+        self, refs: Sequence[EpisodeRef]
+    ) -> Iterator[tuple[EpisodeRef, OpenedEpisode | BadEpisode | str]]:
+        """Yields each episode, or the error of a bad one, or why a sound one is left out."""
+        results = self._reader.read(refs)
+        for ref in refs:
+            with about(self._name):
+                result = next(results)
+            subject = self._subject(ref)
+            if result is None:
+                yield ref, _DROPPED
+            elif isinstance(result, BadEpisode):
+                yield ref, FAILED if str(result) == FAILED else bad_episode(subject, result)
+            else:
+                episode, frames = result
+                yield ref, OpenedEpisode(**vars(episode), _frames=frames, _subject=subject)
+
+    def _subject(self, ref: EpisodeRef) -> str:
+        return f"{self._name}, {label(ref)}"
+
+
+def _summary(heading: str, **rows: Sequence[object]) -> str:
+    """Lays out a heading over one line for each row that is not empty."""
+    lines = [f"  {name:<12}  {some_of(items, 20)}" for name, items in rows.items() if items]
+    return "\n".join([heading, *lines])

@@ -1,0 +1,41 @@
+"""A dataset's settings that come from keywords or a command's options, not from datasets.yaml."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.editing import load_or_start
+from robodata_pipeline.config.project import find_config
+from robodata_pipeline.config.settings import problems
+from robodata_pipeline.config.urls import parse_url
+from robodata_pipeline.core.errors import RobodataError
+
+
+def source_name(source: str) -> str:
+    """Returns the last part of a path or a URL."""
+    url = parse_url(source)
+    return url.name if url else Path(os.path.abspath(source)).name
+
+
+def settings_for(
+    values: Mapping[str, Any],
+    config_file: Path | None = None,
+    spell: Callable[[Sequence[str]], str] = ".".join,
+) -> DatasetConfig:
+    """Checks the keys of an entry, and anchors its paths in the working folder.
+
+    A URL is mirrored where a build in this folder would find it again. `spell` names the place of
+    a mistake, given the keys that lead to it.
+    """
+    try:
+        config = DatasetConfig.model_validate(dict(values)).anchored(Path.cwd())
+    except ValidationError as error:
+        place, text = problems(error)[0]
+        raise RobodataError(f"{spell(place)}: {text}") from None
+    if config.url:
+        return config.mirrored_in(load_or_start(find_config(config_file)).cache)
+    return config

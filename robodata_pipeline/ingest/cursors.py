@@ -1,0 +1,166 @@
+"""Reads single frames out of frame streams, which themselves only run from start to end."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import Camera, Floats, Frame, FrameStream, UpsideDown, path_of
+from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.media.geometry import Size
+
+if TYPE_CHECKING:
+    from robodata_pipeline.media.skimming import VideoSkimmer
+    from robodata_pipeline.media.video import VideoFacts
+
+_OPEN_STREAMS = 8
+_BYTES_HELD = 128 << 20  # of each open stream's still images, so that going back costs nothing
+_VIDEOS_REMEMBERED = 64
+
+
+class StreamCursor:
+    """Gives a frame stream's frames by position. A video is sought, and stills are read through."""
+
+    def __init__(
+        self, root: Path, stream: FrameStream, probe: Callable[[Path], "VideoFacts"]
+    ) -> None:
+        self._videos = _Videos(probe)
+        self._open = partial(stream.frames, root, self._videos)
+        self._ahead: Iterator[tuple[float, Frame]] | None = None
+        self._position = 0  # of the frame that `_ahead` gives next
+        self._times: list[float] = []  # of all frames that were passed so far
+        self._held: dict[int, Frame] = {}
+        self._held_bytes = 0
+
+    def is_video(self) -> bool:
+        if not self._times:
+            self._advance()
+        return self._videos.skimmer is not None
+
+    @cached_property
+    def times(self) -> Floats:
+        """Holds the time of every frame. Finding them decodes none."""
+        while self._advance():
+            pass
+        return np.array(self._times, np.float64)
+
+    def frame(self, position: int) -> Frame:
+        """Returns the frame at this position, as its stream gives it."""
+        if position in self._held:
+            return self._held[position]
+        if self.is_video():
+            assert self._videos.skimmer
+            self._videos.skimmer.wanted = float(self.times[position])
+        if position < self._position:
+            self._ahead, self._position = None, 0
+        while timed := self._advance():
+            if self._position > position:
+                return timed[1]
+        raise BadEpisode(f"has no frame {position:,}")
+
+    def _advance(self) -> tuple[float, Frame] | None:
+        try:
+            self._ahead = self._ahead or self._open()
+            timed = next(self._ahead, None)
+        except BaseException:  # also Ctrl-C. A generator that has raised would seem to have ended
+            self._ahead, self._position = None, 0
+            raise
+        if timed:
+            if self._position == len(self._times):
+                self._times.append(timed[0])
+                self._hold(timed[1])
+            self._position += 1
+        return timed
+
+    def _hold(self, frame: Frame) -> None:
+        still = frame.frame if isinstance(frame, UpsideDown) else frame
+        if isinstance(still, bytes | memoryview | np.ndarray) and not self._videos.skimmer:
+            self._held_bytes += len(still) if isinstance(still, bytes) else still.nbytes
+            if self._held_bytes <= _BYTES_HELD:
+                self._held[self._position] = frame
+
+
+class _Videos:
+    """Opens a skimmer, and loads FFmpeg, only if a stream asks for a video."""
+
+    def __init__(self, probe: Callable[[Path], "VideoFacts"]) -> None:
+        self._probe = probe
+        self.skimmer: VideoSkimmer | None = None
+
+    def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
+        from robodata_pipeline.media.skimming import VideoSkimmer
+
+        self.skimmer = self.skimmer or VideoSkimmer(self._probe)
+        return self.skimmer.frames(path, start, end)
+
+
+class FrameReader:
+    """Reads a source's frames in any order, from any thread or process.
+
+    It keeps its place in the streams that were read last.
+    """
+
+    def __init__(self, root: Path, size: Size | None) -> None:
+        self._root, self._size = root, size
+        self._by_thread: dict[int, threading.local] = {}
+        self._probe = lru_cache(_VIDEOS_REMEMBERED)(_probe)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._root, self._size)
+
+    def is_video(self, stream: FrameStream) -> bool:
+        with _naming(stream):
+            return self._own().cursor(stream).is_video()
+
+    def times(self, stream: FrameStream) -> Floats:
+        with _naming(stream):
+            return self._own().cursor(stream).times
+
+    def pixels(self, stream: FrameStream, position: int, camera: Camera) -> NDArray[Any] | None:
+        """Returns one frame with the camera's settings applied, or None if it has no image."""
+        own = self._own()
+        with _naming(stream):
+            frame = own.cursor(stream).frame(position)
+            if frame is None:
+                return None
+            pixels = own.codecs.pixels(frame, camera)
+        # The caller may draw on it, and the cursor may give the same frame again.
+        return pixels.copy()
+
+    def _own(self) -> "_OpenStreams":
+        """Returns this thread's open streams. A forked process must not share their files."""
+        local = self._by_thread.setdefault(os.getpid(), threading.local())
+        if not hasattr(local, "streams"):
+            local.streams = _OpenStreams(self._root, self._size, self._probe)
+        streams: _OpenStreams = local.streams
+        return streams
+
+
+class _OpenStreams:
+    def __init__(
+        self, root: Path, size: Size | None, probe: Callable[[Path], "VideoFacts"]
+    ) -> None:
+        self.codecs = Codecs(size)
+        self.cursor = lru_cache(_OPEN_STREAMS)(partial(StreamCursor, root, probe=probe))
+
+
+@contextmanager
+def _naming(stream: FrameStream) -> Iterator[None]:
+    """Puts the stream's path before a fault. Finding it is slow for a folder of many images."""
+    try:
+        yield
+    except BadEpisode as fault:
+        raise BadEpisode(f"{path_of(stream)} {fault}") from None
+
+
+def _probe(path: Path) -> "VideoFacts":
+    from robodata_pipeline.media.video import probe
+
+    return probe(path, exact=True)

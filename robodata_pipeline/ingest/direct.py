@@ -1,0 +1,140 @@
+"""Reads episodes straight from their source, by a build's rules but without its cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from numpy.typing import NDArray
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.errors import BadEpisode, some_of
+from robodata_pipeline.core.source import (
+    Alignment,
+    CameraTrack,
+    EpisodeRef,
+    Floats,
+    FrameStream,
+    SourceIndex,
+    Steps,
+    checked_steps,
+    path_of,
+)
+from robodata_pipeline.ingest.cursors import FrameReader
+from robodata_pipeline.ingest.edits import EpisodeEdits
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.instructions import texts_of
+from robodata_pipeline.ingest.load import length_notes, seen_by_all
+from robodata_pipeline.ingest.reader import as_episode
+from robodata_pipeline.ingest.transforming import transform_episode
+from robodata_pipeline.ingest.validation import rule_out
+
+
+@dataclass(frozen=True)
+class EpisodeFrames:
+    """Reads the frames of one recorded episode, by camera and step."""
+
+    source: SourceIndex
+    ref: EpisodeRef
+    steps: Steps
+    reader: FrameReader
+    alignments: list[Alignment | None]  # by camera. Filled in when a camera is first read
+
+    def pixels(self, camera: int, step: int) -> NDArray[Any] | None:
+        """Returns a step's image, or None where its camera may lack one. Raises BadEpisode."""
+        track, settings = self.ref.tracks[camera], self.source.cameras[camera]
+        if track is None:
+            return None
+        alignment = self.alignments[camera] or _align(track, self.steps, self.reader)
+        self.alignments[camera] = alignment
+        stream = track.streams[alignment.streams[step]]
+        pixels = self.reader.pixels(stream, int(alignment.positions[step]), settings)
+        if pixels is None and settings.required:
+            raise BadEpisode(
+                f"the {settings.key} image of step {step} in {path_of(stream)} is absent"
+            )
+        return pixels
+
+
+class DirectReader:
+    """Reads, checks, edits and transforms one episode at a time, and decodes no frame for it."""
+
+    def __init__(self, source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> None:
+        self._source = replace(source, episodes=())  # each episode holds it, and may be pickled
+        self._config, self._edits = config, edits
+        self._frames = FrameReader(source.root, config.image.size)
+        self._is_video: dict[tuple[int, type], bool] = {}
+
+    def read(
+        self, refs: Sequence[EpisodeRef]
+    ) -> Iterator[tuple[Episode, EpisodeFrames] | BadEpisode | None]:
+        """Yields each episode with its frames, or its fault, or None if a transform drops it.
+
+        Neighbours that share a table get it read once.
+        """
+        for table, group in groupby(refs, lambda ref: ref.step_reader):
+            faults = [(ref, self._known_fault(ref)) for ref in group]
+            parts = [ref.part for ref, fault in faults if not fault]
+            results = checked_steps(table, self._source.root, parts)
+            for ref, fault in faults:
+                steps = BadEpisode(fault) if fault else next(results)
+                try:
+                    yield steps if isinstance(steps, BadEpisode) else self._finish(ref, steps)
+                except BadEpisode as error:
+                    yield error
+
+    def _known_fault(self, ref: EpisodeRef) -> str | None:
+        if ref.fault:
+            return ref.fault
+        missing = [file for file in ref.files() if not (self._source.root / file).is_file()]
+        return f"missing {some_of(missing)}" if missing else None
+
+    def _finish(self, ref: EpisodeRef, steps: Steps) -> tuple[Episode, EpisodeFrames] | None:
+        config = self._config
+        # Only a video can end an episode early, and its index tells. Counting still images would
+        # mean reading them, so they are paired with the steps when they are asked for.
+        alignments = [
+            _align(track, steps, self._frames) if track and self._has_video(camera, track) else None
+            for camera, track in enumerate(ref.tracks)
+        ]
+        frames = EpisodeFrames(self._source, ref, steps, self._frames, alignments)
+        seen, _ = seen_by_all(steps, alignments)
+        length_notes(ref, seen)
+        tasks = list(dict.fromkeys(seen.task.tolist()))
+        info = EpisodeInfo(steps=len(seen), trimmed=seen.trimmed, tasks=tasks, texts=seen.texts)
+        ruled_out = rule_out(replace(self._source, cameras=()), config, [(ref, info)])
+        if fault := ruled_out.faults.get(ref.number):
+            raise BadEpisode(fault)
+        self._edits.check_fits(ref, info)
+        texts, fps = texts_of(ref, info, config), config.fps or ref.fps
+        recorded = as_episode(self._source, ref, seen, texts, fps)
+        episode = transform_episode(config, self._edits.of(ref.number), recorded)
+        return None if episode is None else (episode, frames)
+
+    def _has_video(self, camera: int, track: CameraTrack) -> bool:
+        """Tells whether a camera's frames lie in a video. One stream speaks for all of its kind."""
+        for stream in track.streams[:1]:
+            kind = camera, type(stream)
+            if kind not in self._is_video:
+                self._is_video[kind] = self._frames.is_video(stream)
+            return self._is_video[kind]
+        return False
+
+
+def _align(track: CameraTrack, steps: Steps, reader: FrameReader) -> Alignment:
+    return track.align(steps, _TimesOnDemand(track.streams, reader))
+
+
+@dataclass(frozen=True)
+class _TimesOnDemand(Sequence[Floats]):
+    """The frame times of some streams. Tracks that pair frames by row never ask for them."""
+
+    streams: Sequence[FrameStream]
+    reader: FrameReader
+
+    def __len__(self) -> int:
+        return len(self.streams)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.reader.times(self.streams[position])
