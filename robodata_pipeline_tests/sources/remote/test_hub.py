@@ -10,11 +10,12 @@ import threading
 
 import pytest
 
+from robodata_pipeline import open_episodes
 from robodata_pipeline.sources.remote import hub as client
 from robodata_pipeline_tests.support.hub import SIGNATURE, TOKEN, URL
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.published import Published, assert_stats, joined
-from robodata_pipeline_tests.support.takes import takes
+from robodata_pipeline_tests.support.takes import read_picture, takes
 from robodata_pipeline_tests.support.workspace import ROBODATA, running, tree, until
 
 pytestmark = pytest.mark.needs("huggingface_hub")
@@ -277,3 +278,9 @@ def test_a_listing_cannot_lead_out_of_the_mirror(workspace, hub, commit):
 def test_without_the_extra(workspace, hub, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub.constants", None)
     assert "pip install '.[hub]'" in workspace.refusal(path=URL)
+
+
+def test_open_episodes_fetches_only_the_chosen_episodes(workspace, hub, commit):
+    (episode,) = open_episodes(URL, cameras=["top"], episodes={"include": [2]})
+    assert read_picture(episode.images("top")[3]) == (takes(4)[2].marks[3], "top")
+    assert hub.fetched() == sorted([*META, *tables(2), *videos(2, cameras=["top"])])
