@@ -12,6 +12,7 @@ from benchmarks import (
     building,
     chunks,
     commands,
+    exploring,
     exporting,
     growing,
     inputs,
@@ -57,6 +58,8 @@ BENCHMARKS = {
     "loader": loading.against_webdataset,
     "batches": loading.against_decoding,
     "lerobot": loading.against_lerobot,
+    "episodes-api": partial(exploring.against_lerobot, 4),
+    "episodes-api-large": partial(exploring.against_lerobot, 500),
 }
 
 
