@@ -64,8 +64,8 @@ def lerobot_paired_by_time(root):
     (recorded,) = takes(1)
     ticks = [100 * step + late for step in range(len(recorded)) for late in (0, 30)]
     shown = [picture(mark) for mark in recorded.marks for mark in (mark, 1023)]
-    write_video(video_path(root, 0), shown, ticks=ticks)
     write_v2(root, [recorded])
+    write_video(video_path(root, 0), shown, ticks=ticks)
 
 
 def rlds(root):
@@ -157,7 +157,7 @@ REAL = {
     "pusht.zarr": {"episodes": {"include": [1, 2]}},
     "stand-ins/arm-protobuf.mcap": {},
     "stand-ins/arm-sqlite": {"depth": ["depth"]},
-    "stand-ins/lerobot071-depth-video": {"depth": ["depth"]},
+    "stand-ins/lerobot071-depth-video": {"depth": ["top_depth"]},
 }
 
 
@@ -275,8 +275,8 @@ def test_threads_and_pickles_get_the_same_images(workspace):
 
 def test_a_bad_episode_raises_only_when_it_is_asked_for(workspace):
     recorded = takes(4)
-    write_video(video_path(workspace.source, 2), hdf5.frames(recorded[2])[:5])
     write_v2(workspace.source, recorded)
+    write_video(video_path(workspace.source, 2), hdf5.frames(recorded[2])[:5])
     truncate(table_path(workspace.source, 1))
     video_path(workspace.source, 3).unlink()
     episodes = open_episodes("source")
