@@ -3,7 +3,7 @@
 import os
 import tempfile
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from robodata_pipeline.config.dataset import (
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.ingest.columns import unpacked_columns
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.ingest.validation import doubt_about_failures, fraction_that_allows
 from robodata_pipeline.pipeline.build import open_flat_build
@@ -125,18 +126,30 @@ def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool
         return try_source(build.context, source)
 
 
+def _left_out_columns(source: SourceIndex, config: DatasetConfig) -> Iterator[tuple[str, str]]:
+    """Yields the rows that name each column that no sample gets, with the reason."""
+    reasons = unpacked_columns(source, config.columns)
+    readable = [key for key in reasons if key not in source.left_out_columns]
+    texts = [f"{key} {reason}" for key, reason in reasons.items() if key not in readable]
+    if readable:
+        remedy = "`columns` packs them, and `state` and `action` choose among those of numbers"
+        texts.insert(0, f"{', '.join(readable)}. {remedy}")
+    for text in texts:
+        first, *rest = textwrap.wrap(text, 86, break_long_words=False, break_on_hyphens=False)
+        yield from [("left out", first), *(("", line) for line in rest)]
+
+
 def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Trial) -> None:
     state, action = map(_vector, (source.state, source.action), trial.widths)
     rows = [("state", state), ("action", action)]
     for member, keys in zip(("cam", "depth"), keys_by_slot(source, config).values(), strict=True):
         rows += [(f"{member}{index}", key or "empty") for index, key in enumerate(keys)]
+    if config.columns:
+        rows.append(("columns", ", ".join(config.columns)))
     if trial.instructions:
         rows.append(("tasks", some_of([repr(text) for text in trial.instructions], 3)))
     rows += [("left out", f"'{key}' {reason}") for key, reason in source.left_out.items()]
-    if unused := source.unused_columns():
-        text = f"{', '.join(unused)}. `state` and `action` choose among the keys of numbers"
-        first, *rest = textwrap.wrap(text, 86, break_long_words=False, break_on_hyphens=False)
-        rows += [("left out", first), *(("", line) for line in rest)]
+    rows += _left_out_columns(source, config)
     labels = {episode.number: label(episode) for episode in source.episodes}
     if trial.failed:
         failed = some_of([labels[number] for number in trial.failed], 3)
@@ -167,6 +180,7 @@ def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, 
     in_full: dict[str, Sequence[str | None]] = {
         "state": source.state.keys,
         "action": source.action.keys,
+        "columns": config.columns,
         **keys_by_slot(source, config),
     }
     return [

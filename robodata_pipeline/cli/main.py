@@ -56,8 +56,9 @@ def source_options(command: F) -> F:
 
 
 def sample_options(command: F) -> F:
-    """What a source may need to be told about its images."""
+    """Adds the options that choose what a sample holds besides its state and actions."""
     for option in (
+        click.option("--columns", type=KEYS, help="Further columns to pack, such as a reward."),
         click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),
         click.option("--depth-unit", help="mm, cm or m, where the source does not say."),
         click.option("--depth", type=KEYS, help="The depth cameras to pack. Default: none."),

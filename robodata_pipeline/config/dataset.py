@@ -38,6 +38,7 @@ from robodata_pipeline.config.settings import (
 )
 from robodata_pipeline.config.urls import SourceUrl, parse_url
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import SAMPLE_FIELDS
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 
@@ -132,6 +133,15 @@ def _slots(value: Any) -> Any:
     if slots and all(one is None for one in slots):
         raise ValueError("it should name a camera beside the empty slots, or be [] for none")
     return slots
+
+
+def _sample_columns(keys: tuple[str, ...]) -> tuple[str, ...]:
+    if taken := sorted(SAMPLE_FIELDS.intersection(keys)):
+        raise ValueError(
+            f"a sample has a field '{taken[0]}' of its own. Take it out, or let a `python` "
+            "transform copy the column under another name"
+        )
+    return keys
 
 
 def _in_metres(value: Any) -> Any:
@@ -254,7 +264,7 @@ class DatasetConfig(_FormatOptions):
     fps: float | None = Field(None, gt=0, lt=limits.FPS)
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
-    columns: Keys = ()  # those that reach the samples
+    columns: Annotated[Keys, AfterValidator(_sample_columns)] = ()
     cameras: Slots | None = None
     depth: Annotated[Keys, Field(max_length=limits.CAMERAS)] = ()
     depth_unit: DepthUnit | None = None

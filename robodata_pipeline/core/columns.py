@@ -3,15 +3,28 @@
 A column has a value for each step, such as a reward. A tag is one value for the whole episode.
 """
 
-from collections.abc import Mapping
+import json
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from robodata_pipeline.core.errors import BadEpisode
 
 TEXT = "text"
 LANGUAGE = "language"  # LeRobot's lists of messages. Each step's list is held as a JSON text
+LANGUAGE_PERSISTENT, LANGUAGE_EVENTS = "language_persistent", "language_events"
+
+# The names that a sample's own fields have, in a shard or from the loader. No column can take one.
+SAMPLE_FIELDS = frozenset({
+    "__key__", "task", "task_index", "embodiment_id", "dataset", "history_is_pad",
+    "state", "state_dim", "state_mask", "previous_action", "past_actions",
+    "action_chunk", "action_dim", "action_mask", "action_is_pad",
+    "images", "jpegs", "image_mask", "depth", "pngs", "depth_mask",
+})  # fmt: skip
 
 # The first axis is the step. Numbers keep their stored type, and texts are `str` objects.
 ColumnValues = NDArray[Any]
@@ -30,13 +43,33 @@ class Column:
     names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
 
     @classmethod
-    def of(cls, values: ColumnValues) -> Self:
+    def of(cls, values: ColumnValues) -> "Column":
         """Returns what the values themselves tell: their type and their shape in one step."""
         return cls(TEXT if holds_texts(values) else values.dtype.name, values.shape[1:])
+
+    @classmethod
+    def common(cls, columns: Sequence["Column"]) -> "Column":
+        """Returns the narrowest type that holds the values of all these columns, which fit."""
+        first = columns[0]
+        if first.is_text:
+            return first
+        return cls(np.result_type(*(column.dtype for column in columns)).name, first.shape)
 
     @property
     def is_text(self) -> bool:
         return self.dtype in (TEXT, LANGUAGE)
+
+    def fits(self, other: "Column") -> bool:
+        """Tells whether the values of both columns can stand in one array."""
+        return (self.is_text, self.shape) == (other.is_text, other.shape)
+
+    def blank(self, steps: int) -> ColumnValues:
+        """Returns zeros, or empty texts, for this many steps."""
+        shape = steps, *self.shape
+        return np.full(shape, "", object) if self.is_text else np.zeros(shape, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}" if self.shape else self.dtype
 
 
 def holds_texts(values: ColumnValues) -> bool:
@@ -58,3 +91,54 @@ def number_texts(values: ColumnValues) -> tuple[list[str] | None, NDArray[Any]]:
     numbers: dict[str, int] = {}
     positions = [numbers.setdefault(text, len(numbers)) for text in values.ravel().tolist()]
     return list(numbers), np.array(positions, np.int32).reshape(values.shape)
+
+
+def messages_in(text: str) -> list[dict[str, Any]]:
+    """Parses one step's value of a LANGUAGE column."""
+    return json.loads(text or "[]") or []
+
+
+def messages_text(messages: Sequence[Mapping[str, Any]]) -> str:
+    """Returns messages as one step's value of a LANGUAGE column."""
+    return json.dumps(messages, ensure_ascii=False)
+
+
+def as_column(given: ArrayLike) -> ColumnValues:
+    """Returns a new array of these values, with any texts as `str` objects."""
+    values = np.array(given)
+    return values.astype(object) if holds_texts(values) else values
+
+
+def check_column(key: object, values: ColumnValues, steps: int) -> None:
+    """Raises BadEpisode unless a column has a name, and numbers or texts for each step."""
+    if not isinstance(key, str) or not key:
+        raise BadEpisode(f"it has a column named {key!r}, where a text is needed")
+    if values.shape[:1] != (steps,):
+        raise BadEpisode(
+            f"its column '{key}' has the shape {list(values.shape)} for {steps:,} steps "
+            "(a column needs one value for each step)"
+        )
+    if values.dtype.kind not in "biuf":
+        for value in values.ravel().tolist():
+            if not isinstance(value, str):
+                raise BadEpisode(
+                    f"its column '{key}' holds {value!r:.40}. A column is all numbers or all "
+                    "texts, with NaN or '' where a step has no value"
+                )
+
+
+def check_tag(name: object, value: object) -> None:
+    """Raises BadEpisode unless a tag has a name, and a single value that JSON can hold."""
+    if not isinstance(name, str) or not name:
+        raise BadEpisode(f"it has a tag named {name!r}, where a text is needed")
+    if not isinstance(value, int | str) and not (isinstance(value, float) and math.isfinite(value)):
+        raise BadEpisode(
+            f"its tag '{name}' is {value!r:.40}. A tag is one text, finite number, or true or false"
+        )
+
+
+def finite_tags(tags: Tags) -> dict[str, Tag]:
+    """Returns the tags without any NaN or infinity, for which JSON has no spelling."""
+    return {
+        name: tag for name, tag in tags.items() if not isinstance(tag, float) or math.isfinite(tag)
+    }

@@ -1,21 +1,33 @@
 """An episode, as transforms get it and as statistics, shards and exports are made from it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.columns import Columns, Tags, take_steps
+from robodata_pipeline.core.columns import (
+    Columns,
+    Tag,
+    Tags,
+    as_column,
+    check_column,
+    check_tag,
+    take_steps,
+)
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import NO_TASK, Floats, Ints, as_fps, check_values
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """T steps, un-normalised. `take` and `replace` give a new episode and leave this one alone."""
+    """An episode of T steps, in the robot's units.
+
+    `take` and `replace` return a new episode and leave this one alone.
+    """
 
     name: str
     number: int
@@ -39,11 +51,11 @@ class Episode:
 
     @property
     def instructions(self) -> list[str]:
-        """One for each step."""
+        """Returns each step's instruction, or '' where it has none."""
         return [self.texts[task] or "" for task in self.tasks.tolist()]
 
     def take(self, steps: slice | ArrayLike) -> "Episode":
-        """These steps, with all that belongs to them: a slice, step numbers, or a mask."""
+        """Returns an episode of only these steps: a slice, step numbers, or a mask."""
         every = np.arange(len(self))
         if isinstance(steps, slice):
             at = every[steps]
@@ -73,8 +85,14 @@ class Episode:
         frames: Mapping[str, ArrayLike] | None = None,
         fps: float | None = None,
         starts_sample: ArrayLike | None = None,
+        columns: Mapping[str, ArrayLike | None] | None = None,
+        tags: Mapping[str, Tag | None] | None = None,
     ) -> "Episode":
-        """The same steps with other values. An array of another width loses its old names."""
+        """Returns an episode of the same steps with other values.
+
+        `frames`, `columns` and `tags` change or add only the keys that they name, and None removes
+        a column or a tag. A state or an action of another width loses its old names.
+        """
         state, state_names = _replaced(self.state, self.state_names, state, state_names)
         action, action_names = _replaced(self.action, self.action_names, action, action_names)
         tasks, texts = self._with_instructions(instructions)
@@ -91,6 +109,8 @@ class Episode:
             starts_sample=np.array(
                 self.starts_sample if starts_sample is None else starts_sample, bool
             ),
+            columns=_updated(self.columns, columns or {}, as_column),
+            tags=_updated(self.tags, tags or {}, _as_tag),
         )
 
     def _with_instructions(
@@ -134,6 +154,10 @@ class Episode:
             if names and len(names) != values.shape[1]:
                 raise BadEpisode(f"its {what} has {len(names)} names for {values.shape[1]} values")
             check_values(what, values)
+        for key, column in self.columns.items():
+            check_column(key, column, steps)
+        for name, tag in self.tags.items():
+            check_tag(name, tag)
         if self.starts_sample.shape != (steps,):
             raise BadEpisode("its starts_sample is not one true or false for each step")
         numbered = {f"frames of '{camera}'": at for camera, at in self.frames.items()}
@@ -142,6 +166,22 @@ class Episode:
                 raise BadEpisode(f"its {what} are not one whole number for each step")
             if not 0 <= at.min() <= at.max() < len(source):
                 raise BadEpisode(f"its {what} are not within 0 to {len(source) - 1}")
+
+
+def _updated(
+    before: Mapping[str, Any], changes: Mapping[str, Any], convert: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """Returns `before` with the converted `changes`, and without the keys that they set to None."""
+    return {
+        key: convert(value) if key in changes else value
+        for key, value in {**before, **changes}.items()
+        if value is not None
+    }
+
+
+def _as_tag(value: Any) -> Any:
+    """Turns a NumPy scalar, such as `reward.max()`, into Python's own type."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _replaced(

@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.columns import Column, Columns, Tags, take_steps
+from robodata_pipeline.core.columns import Column, Columns, Tags
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.gaps import Clock
+from robodata_pipeline.core.outcomes import end_early
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -116,7 +117,7 @@ class Steps:
         if count == len(self):
             return self
         arrays = {name: array[:count] for name, array in self.arrays().items()}
-        columns = take_steps(self.columns, slice(count))
+        columns = end_early(self.columns, count)
         return replace(self, **arrays, columns=columns, trimmed=self.trimmed + len(self) - count)
 
     def arrays(self) -> dict[str, Any]:
@@ -347,9 +348,3 @@ class SourceIndex:
     origin: Mapping[str, str | None] | None = None  # the `url` and `commit` of a remote source
     # The signatures of the data files that the listing read, to notice a change since.
     listed_from: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
-
-    def unused_columns(self) -> list[str]:
-        """Lists the columns that are neither packed, nor among the images that are left out."""
-        cameras = (camera.key for camera in self.cameras)
-        known = {*self.state.keys, *self.action.keys, *cameras, *self.left_out}
-        return [key for key in [*self.columns, *self.left_out_columns] if key not in known]

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.opening import Location, locate
 
@@ -74,7 +75,7 @@ class ActionForm(Record):
 
     @property
     def feature(self) -> str:
-        """Its name in stats.json."""
+        """Returns the name that actions of this form have in stats.json."""
         return ACTION if self.kind == "absolute" else f"action_as_{self.kind}"
 
 
@@ -120,6 +121,8 @@ class Manifest(Record):
     image_preparation: dict[str, Preparation] = {}  # by the keys of `cameras` and `depth`
     wrist_cameras: list[str] | None = None  # those of `cameras` that ride on an arm
     left_out_cameras: dict[str, str] = {}  # the source's other images, each with the reason
+    columns: dict[str, Column] = {}  # those in the samples
+    left_out_columns: dict[str, str] = {}  # the source's others, each with the reason
     tasks: dict[int, str]
     trimmed_steps: int
     largest_ages: dict[str, float] = {}  # of bags: by topic, the most seconds that a value lags
@@ -140,10 +143,14 @@ class Manifest(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_foreign_depth(cls, values: Any) -> Any:
-        """Without its sizes, `depth` is a shard builder's own key that was carried over."""
-        if isinstance(values, dict) and "depth" in values and "depth_sizes" not in values:
-            return {"source_depth" if key == "depth" else key: one for key, one in values.items()}
+    def _rename_foreign_keys(cls, values: Any) -> Any:
+        """Renames a shard builder's own `depth` or `columns`, which were once carried over.
+
+        Ours never come without the key beside them.
+        """
+        for key, companion in (("depth", "depth_sizes"), ("columns", "left_out_columns")):
+            if isinstance(values, dict) and key in values and companion not in values:
+                values = {f"source_{key}" if name == key else name: values[name] for name in values}
         return values
 
     @classmethod
@@ -156,7 +163,7 @@ class Manifest(Record):
         return {**self.shard_info, **self.file_info}
 
     def preparation_of(self, camera: str) -> Preparation:
-        """A version without `image_preparation` has no crops, and its settings tell the rest."""
+        """Returns what was done to a camera's frames, from the settings if it is not recorded."""
         if camera in self.image_preparation:
             return self.image_preparation[camera]
         own = self.settings.get("image", {}).get("cameras", {})
@@ -173,18 +180,19 @@ class Manifest(Record):
         return json_bytes(self.model_dump(mode="json"))
 
     def without_notes(self) -> "Manifest":
-        """Without the sentences that are for people to read. They are no part of a version."""
+        """Returns a copy without the notes for people to read, which are no part of a version."""
         return self.model_copy(
             update={
                 "warnings": [],
                 "origin": None,  # a commit that changes no episode makes no new version
                 "skipped": [Skipped(episode=one.episode, reason="") for one in self.skipped],
                 "left_out_cameras": dict.fromkeys(self.left_out_cameras, ""),
+                "left_out_columns": {},
             }
         )
 
     def seen_from_parent(self) -> "Manifest":
-        """This version's manifest as it stands one folder up."""
+        """Returns this version's manifest as it stands one folder up."""
         folder = f"{self.version}/"
         validation = {"shards": [folder + shard for shard in self.validation.shards]}
         return self.model_copy(
@@ -202,7 +210,7 @@ class ForeignManifest(RobodataError):
 
 
 class NoManifest(RobodataError):
-    """It is missing or damaged, so a build may write it."""
+    """A manifest is missing or damaged, so a build may write it."""
 
 
 R = TypeVar("R", bound=Record)

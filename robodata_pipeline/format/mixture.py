@@ -1,14 +1,18 @@
 """mixture.json: the versions and weights of datasets that are trained on together."""
 
+from collections.abc import Sequence
+
+from robodata_pipeline.core.columns import SAMPLE_FIELDS, Column
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.inputs import Inputs
-from robodata_pipeline.format.manifest import Record, json_bytes, load_record
+from robodata_pipeline.format.manifest import Manifest, Record, json_bytes, load_record
 from robodata_pipeline.storage.opening import Location
 
 MIXTURE = "mixture.json"
 
 
 class Member(Record):
-    """Its version lies at ../<name>/<version> from the mixture's folder."""
+    """One dataset of a mixture. It lies at ../<name>/<version> from the mixture's folder."""
 
     name: str
     version: str
@@ -37,3 +41,31 @@ class Mixture(Record):
 
     def to_bytes(self) -> bytes:
         return json_bytes(self.model_dump(mode="json"))
+
+
+def mixed_columns(manifests: Sequence[Manifest]) -> dict[str, Column]:
+    """Returns the columns that any of a mixture's datasets has, in types that hold them all."""
+    found: dict[str, dict[str, Column]] = {}
+    for manifest in manifests:
+        for key, column in manifest.columns.items():
+            found.setdefault(key, {})[manifest.name] = column
+    for key, by_dataset in found.items():
+        (name, first), *others = by_dataset.items()
+        faults = [
+            f"is {first} in {name}, but {column} in {other}"
+            for other, column in others
+            if not column.fits(first)
+        ]
+        if mask_of(key) in {*found, *SAMPLE_FIELDS}:
+            faults.append(f"of {name} needs the name '{mask_of(key)}' for its mask, which is taken")
+        if faults:
+            raise RobodataError(
+                f"the column '{key}' {faults[0]}. Take it out of that dataset's `columns`, or "
+                "rename it with a `python` transform."
+            )
+    return {key: Column.common([*by_dataset.values()]) for key, by_dataset in found.items()}
+
+
+def mask_of(column: str) -> str:
+    """Names the field that tells whether a sample of a mixture really has this column."""
+    return f"{column}_mask"

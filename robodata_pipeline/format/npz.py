@@ -16,9 +16,10 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-# Needs zip 2.0, no flags, stored, dated 1980-01-01; then CRC, sizes, name length, no extra field.
+# Needs zip 2.0, flags, stored, dated 1980-01-01; then CRC, sizes, name length, no extra field.
 _ENTRY = struct.Struct("<HHHHHIIIHH")
 _CRC_IN_ENTRY = 10
+_NAME_IS_UTF8 = 0x800
 _SIGNATURE = 4  # bytes before an entry
 
 
@@ -31,13 +32,14 @@ class _Slot:
 
 class NpzTemplate:
     def __init__(self, example: Mapping[str, NDArray[Any]]) -> None:
-        """`example` holds one file's arrays. Those that `fill` is not given keep these values."""
+        """Lays out a file of the arrays in `example`. Those not given to `fill` stay as here."""
         body, directory, places = bytearray(), bytearray(), {}
         for name, array in example.items():
             header, file_name = _npy_header(array), f"{name}.npy".encode()
             content = header + array.tobytes()
             size = len(content)
-            entry = _ENTRY.pack(20, 0, 0, 0, 33, crc32(content), size, size, len(file_name), 0)
+            flags = 0 if file_name.isascii() else _NAME_IS_UTF8
+            entry = _ENTRY.pack(20, flags, 0, 0, 33, crc32(content), size, size, len(file_name), 0)
             local_crc, central_crc = (
                 len(body) + _SIGNATURE + _CRC_IN_ENTRY,
                 len(directory) + 6 + _CRC_IN_ENTRY,
@@ -91,13 +93,15 @@ class NpzLayout:
         ):
             for entry in archive.infolist():
                 name, array = entry.filename.removesuffix(".npy"), arrays[entry.filename]
-                start = entry.header_offset + _SIGNATURE + _ENTRY.size + len(entry.filename)
+                start = (
+                    entry.header_offset + _SIGNATURE + _ENTRY.size + len(entry.filename.encode())
+                )
                 end, crc = start + entry.file_size, entry.header_offset + _SIGNATURE + _CRC_IN_ENTRY
                 self._arrays[name] = slice(end - array.nbytes, end), array.dtype, array.shape
                 self._checks[name] = slice(start, end), slice(crc, crc + 4)
 
     def check(self, file: bytes) -> None:
-        """Raises ValueError if it is damaged."""
+        """Checks a file's size and CRCs, and raises ValueError if it is damaged."""
         if len(file) != self._size:
             raise ValueError("its arrays are unlike the others'")
         for name, (content, crc) in self._checks.items():
@@ -105,7 +109,7 @@ class NpzLayout:
                 raise ValueError(f"its {name} fails its CRC")
 
     def read(self, files: Sequence[bytes]) -> dict[str, NDArray[Any]]:
-        """Each array of all the files, [N, ...]."""
+        """Returns each array of all the files, stacked to [N, ...]."""
         rows = np.frombuffer(b"".join(files), np.uint8).reshape(len(files), self._size)
         return {
             name: rows[:, data].copy().view(dtype).reshape(len(files), *shape)

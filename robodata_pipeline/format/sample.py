@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 META, TASK = "meta.npz", "task.txt"
+TEXTS = "texts.json"  # the columns of text, where the samples have any
 
 
 def sample_key(dataset: str, episode: int, step: int) -> str:
@@ -29,15 +30,16 @@ def frame_members(cameras: int, depth: int) -> list[str]:
     return [*map(image_member, range(cameras)), *map(depth_member, range(depth))]
 
 
-def members(cameras: int, depth: int) -> list[str]:
-    """In their stored order. A lone camera has an empty cam1 beside it."""
-    return [*frame_members(2 if cameras == 1 else cameras, depth), META, TASK]
+def members(cameras: int, depth: int, has_texts: bool = False) -> list[str]:
+    """Lists a sample's members in their stored order. A lone camera has an empty cam1 beside it."""
+    texts = [TEXTS] if has_texts else []
+    return [*frame_members(2 if cameras == 1 else cameras, depth), *texts, META, TASK]
 
 
 def blank_meta(
     state_width: int, action_width: int, chunk: int, embodiment_id: int, is_delta: bool
 ) -> dict[str, NDArray[Any]]:
-    """The arrays of meta.npz. Those that differ from sample to sample hold zeros."""
+    """Returns the arrays that every meta.npz has, with zeros in those that vary by sample."""
     return {
         "state": np.zeros(state_width, "<f4"),
         "action_chunk": np.zeros((chunk, action_width), "<f4"),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex
@@ -12,6 +13,7 @@ from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.format.manifest import Curation, Skipped
 from robodata_pipeline.ingest import transforming
 from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.columns import DatasetColumns, settle_columns
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.instructions import Instructions, texts_of
@@ -23,6 +25,7 @@ from robodata_pipeline.ingest.transformed import (
     Result,
     as_transformed,
     count_removed,
+    lost_outcomes,
     source_after_transforms,
 )
 from robodata_pipeline.ingest.units import check_units
@@ -46,6 +49,8 @@ class Catalog:
     tasks: dict[int, str]
     fps: float | None  # None where it is unknown, or differs between episodes
     warnings: list[str]
+    columns: DatasetColumns
+    sample_columns: dict[str, Column]  # the entry's `columns`
     read: int = 0  # episodes whose steps were read just now
     decoded: int = 0  # episodes whose frames were decoded
     transformed: int = 0
@@ -207,6 +212,9 @@ def _catalog(
             f"`fps: {config.fps:g}` stands in for the source's own {own.pop():g}; no step is "
             "added or dropped for it"
         )
+    warnings += lost_outcomes(config, touched)
+    types = {accepted.planned.episode.number: accepted.info.column_types for accepted in kept}
+    columns = settle_columns(source.columns, types)
     rates = {one.fps for one in kept}
     texts = dict(sorted(instructions.texts.items()))
     content = [
@@ -227,6 +235,8 @@ def _catalog(
         tasks=texts,
         fps=rates.pop() if len(rates) == 1 else None,
         warnings=plan.warnings + warnings,
+        columns=columns,
+        sample_columns=columns.for_samples(config.columns),
     )
 
 

@@ -7,9 +7,14 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.columns import Tag
+
 
 class EpisodeInfo(NamedTuple):
-    """Small enough to keep for every episode, so that an unchanged one is not opened again."""
+    """A summary of an episode that has been read and checked.
+
+    The cache keeps one for every episode, so that an unchanged episode is not opened again.
+    """
 
     fault: str | None = None
     steps: int = 0
@@ -29,6 +34,10 @@ class EpisodeInfo(NamedTuple):
     ages: Mapping[str, float] = {}  # by topic, the seconds by which its oldest value lags
     trimmed_start: int = 0  # `trimmed` counts those at the end
     repeats_state: bool = False  # whether its action does
+    columns_digest: str = ""  # of every column that was read
+    tags: Mapping[str, Tag] = {}
+    pairings: Sequence[str] = ()  # by camera, a digest of which frame goes with which step
+    column_types: str = "{}"  # as `ingest.columns.column_types` gives them
 
     @property
     def widths(self) -> tuple[int, int]:

@@ -9,17 +9,20 @@ from robodata_pipeline.ingest.load import LoadJob, load_episodes
 from robodata_pipeline.ingest.plan import Plan, Planned
 
 EPISODES_WORTH_A_WORKER = 500
+_INFOS = "episode-infos"
 
 
 def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
     """The infos that still hold, by key; and the episodes that are new or lost an entry."""
-    cached = cache.get("infos") or {}
+    types, cached = cache.get(_INFOS) or ([], {})
     infos: dict[str, EpisodeInfo] = {}
     pending = []
     for planned in plan.episodes:
-        row = [planned.fault] if planned.fault else cached.get(planned.key)
-        if row and (EpisodeInfo(*row).fault or all(map(cache.has, planned.entry_keys()))):
-            infos[planned.key] = EpisodeInfo(*row)
+        info = EpisodeInfo(planned.fault) if planned.fault else None
+        if row := cached.get(planned.key):
+            info = EpisodeInfo._make([*row[:-1], types[row[-1]]])
+        if info and (info.fault or all(map(cache.has, planned.entry_keys()))):
+            infos[planned.key] = info
         else:
             pending.append(planned)
     return infos, pending
@@ -38,11 +41,27 @@ def load_all(
     if pending:
         workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER else Workers(1)
         jobs = [
-            LoadJob(cache, plan.source.cameras, batch, extraction.faults_of(batch))
+            LoadJob(
+                cache,
+                plan.source.cameras,
+                batch,
+                extraction.faults_of(batch),
+                context.config.columns,
+            )
             for batch in workers.batches(pending, EPISODES_WORTH_A_WORKER)
         ]
         meter = context.progress.meter("Checking episodes", "episodes", lambda j: len(j.episodes))
         for job, results in workers.run(load_episodes, jobs, meter):
             infos |= zip((planned.key for planned in job.episodes), results, strict=True)
-        cache.put("infos", infos)
+        _keep_infos(cache, infos)
     return infos, extraction
+
+
+def _keep_infos(cache: Cache, infos: dict[str, EpisodeInfo]) -> None:
+    """Caches the infos. Their last field is long and mostly the same, so it is stored apart."""
+    types: dict[str, int] = {}
+    rows = {
+        key: [*info[:-1], types.setdefault(info.column_types, len(types))]
+        for key, info in infos.items()
+    }
+    cache.put(_INFOS, [[*types], rows])

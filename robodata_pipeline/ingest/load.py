@@ -18,6 +18,7 @@ from robodata_pipeline.core.source import (
     path_of,
 )
 from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.columns import column_types, columns_digest
 from robodata_pipeline.ingest.info import EpisodeInfo, digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.media.looks import LOOK
@@ -31,8 +32,10 @@ class EpisodeLoader:
         self._cache, self._cameras = cache, cameras
         self._load_stream = lru_cache(_STREAMS_CACHED)(cache.load_stream)
 
-    def load(self, planned: Planned, faults: Mapping[str, str]) -> EpisodeInfo:
-        """`faults` holds the reasons why some entries could not be made."""
+    def load(
+        self, planned: Planned, faults: Mapping[str, str], sample_columns: Sequence[str]
+    ) -> EpisodeInfo:
+        """Checks an episode and summarises it. `faults` says why some entries are not cached."""
         if planned.steps_key in faults:
             return EpisodeInfo(faults[planned.steps_key])
         unreadable = [
@@ -51,6 +54,7 @@ class EpisodeLoader:
             return EpisodeInfo(str(fault))
 
         arrays_digest = digest_of(steps.state, steps.action)
+        digest = arrays_digest + digest_of(steps.task, frames["size"], frames["check"])
         shown = frames["size"] > 0
         return EpisodeInfo(
             steps=len(steps),
@@ -61,7 +65,7 @@ class EpisodeLoader:
             texts=steps.texts,
             key_widths=steps.key_widths,
             arrays_digest=arrays_digest,
-            digest=arrays_digest + digest_of(steps.task, frames["size"], frames["check"]),
+            digest=digest + columns_digest(steps.columns, sample_columns),
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
             images=shown.sum(axis=0).tolist(),
             placeholders=[
@@ -76,6 +80,13 @@ class EpisodeLoader:
             ages=steps.ages,
             trimmed_start=steps.trimmed_start,
             repeats_state=repeats_state(steps.state, steps.action),
+            columns_digest=columns_digest(steps.columns, [*steps.columns]),
+            tags=steps.tags,
+            pairings=[
+                digest_of(paired.streams, paired.positions) if paired else ""
+                for paired in alignments
+            ],
+            column_types=column_types(steps.columns),
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:
@@ -154,11 +165,12 @@ class LoadJob:
     cameras: tuple[Camera, ...]
     episodes: list[Planned]
     faults: Mapping[str, str]
+    sample_columns: Sequence[str]
 
 
 def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
     loader = EpisodeLoader(job.cache, job.cameras)
-    return [loader.load(planned, job.faults) for planned in job.episodes]
+    return [loader.load(planned, job.faults, job.sample_columns) for planned in job.episodes]
 
 
 def seen_by_all(

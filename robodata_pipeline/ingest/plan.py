@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.config.dataset import EpisodeSelection, ImageSettings
+from robodata_pipeline.config.dataset import DatasetConfig, EpisodeSelection
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
@@ -123,9 +123,7 @@ def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[Epis
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
 
-    planned = [
-        _plan(source, episode, fingerprints, context.config.cached_image) for episode in selected
-    ]
+    planned = [_plan(source, episode, fingerprints, context.config) for episode in selected]
     return Plan(source, fingerprints, planned, list(source.warnings))
 
 
@@ -149,9 +147,9 @@ def _plan(
     source: SourceIndex,
     episode: EpisodeRef,
     fingerprints: Mapping[str, Fingerprint],
-    image: ImageSettings,
+    config: DatasetConfig,
 ) -> Planned:
-    files = episode.files()
+    files, image = episode.files(), config.cached_image
     missing = [file for file in files if file not in fingerprints]
     if fault := episode.fault or (missing and f"missing {some_of(missing)}"):
         return Planned(episode, key_of(fault), fault=fault)
@@ -172,5 +170,5 @@ def _plan(
     alignment = [episode.listed_steps, *(track and track.cache_key for track in episode.tracks)]
     cameras = [(camera.key, camera.required) for camera in source.cameras]
     # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
-    key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras)
+    key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, config.columns)
     return Planned(episode, key, steps_key, stream_keys)

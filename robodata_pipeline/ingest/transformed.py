@@ -1,5 +1,6 @@
 """What edits and transforms made of the episodes, and what that changes about their source."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.columns import Tags
+from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.ranges import Ranges, count_in
 from robodata_pipeline.core.source import SourceIndex, StatsTable, Vector
 from robodata_pipeline.format.manifest import Removed
@@ -16,7 +18,7 @@ from robodata_pipeline.ingest.selection import label
 
 
 class Layout(NamedTuple):
-    """What all of a dataset's episodes must have in common."""
+    """The widths and names of the state and the action, which all episodes must share."""
 
     state_width: int
     action_width: int
@@ -25,10 +27,12 @@ class Layout(NamedTuple):
 
 
 class Transformed(NamedTuple):
-    """An episode afterwards, in short."""
+    """A summary of an episode after its edits and transforms."""
 
     layout: Layout
-    entry: str
+    column_types: str
+    entry: str  # the cache's key of the whole episode
+    digest: str  # of all that reaches a shard
     arrays_digest: str
     texts: Sequence[tuple[int, str | None]]
     fps: float | None
@@ -36,6 +40,8 @@ class Transformed(NamedTuple):
     sample_ranges: Ranges | None
     changed: Sequence[bool]  # whether the state, and the action, hold other values than recorded
     repeats_state: bool  # whether its action does
+    tags: Tags
+    lost_outcomes: Sequence[str]  # the columns that lost a reward, flag or event with their steps
 
 
 class Result(NamedTuple):
@@ -53,7 +59,7 @@ Results = Sequence[tuple[Accepted, Result]]
 
 
 def count_removed(config: DatasetConfig, results: Results) -> list[Removed]:
-    """For the edits and each transform, unless it removed nothing."""
+    """Counts what the edits and each transform removed, leaving out those that removed nothing."""
     if not results:
         return []
     sizes = np.array([[(one.info.steps,) * 2, *result.sizes] for one, result in results])
@@ -68,10 +74,25 @@ def count_removed(config: DatasetConfig, results: Results) -> list[Removed]:
     ]
 
 
+def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
+    """Warns of each column that reaches an output without a reward, flag or event that it had."""
+    exports_columns = any(export.reads_every_column for export in config.exports.values())
+    numbers = defaultdict(list)
+    for accepted, result in results:
+        for key in result.made.lost_outcomes if result.made else ():
+            if exports_columns or key in config.columns:
+                numbers[key].append(accepted.planned.episode.number)
+    return [
+        f"in episode {some_of(found)}, '{key}' was set on steps that an edit or a transform "
+        "removed. Keep those steps, or set it on another with a `python` transform"
+        for key, found in numbers.items()
+    ]
+
+
 def source_after_transforms(
     config: DatasetConfig, source: SourceIndex, results: Results
 ) -> tuple[SourceIndex, Mapping[str, int]]:
-    """The source as if it had recorded the transformed episodes, and the widths of its keys."""
+    """Returns the source as if it had recorded the transformed episodes, and its keys' widths."""
     kept = [(accepted, result.made) for accepted, result in results if result.made]
     if not kept:
         position = max([steps for steps, _ in result.sizes].index(0) for _, result in results) - 1
@@ -132,8 +153,10 @@ def as_transformed(
         action_width=made.layout.action_width,
         key_widths=accepted.info.key_widths if key_widths is None else key_widths,
         arrays_digest=made.arrays_digest,
-        digest=accepted.info.digest + made.entry,
+        digest=accepted.info.digest + made.digest,
         repeats_state=made.repeats_state,
+        column_types=made.column_types,
+        tags=made.tags,
     )
     return replace(
         accepted,

@@ -14,10 +14,12 @@ from robodata_pipeline.core.deltas import EPISODES_JUDGED
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.outcomes import count_outcomes
 from robodata_pipeline.core.ranges import as_ranges
 from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINCE, Cache
+from robodata_pipeline.ingest.columns import column_types, columns_digest
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import apply_edit
 from robodata_pipeline.ingest.info import digest_of, repeats_state
@@ -28,7 +30,7 @@ from robodata_pipeline.ingest.transformed import Layout, Result, Transformed, ve
 from robodata_pipeline.transforms.base import Transform
 
 EPISODES_PER_JOB = 200
-_RESULTS = "transform-results"
+_RESULTS = "transformed-episodes"
 
 
 class Input(NamedTuple):
@@ -37,12 +39,13 @@ class Input(NamedTuple):
 
 
 def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> dict[str, Input]:
-    """The episodes that have an edit or a transform to go through, by a key of all it can see."""
+    """Returns the episodes that have an edit or a transform, each by a hash of all its inputs."""
     if not config.transforms and not plan.edits.keys:
         return {}
     source, inputs = plan.source, {}
     names = source.state.names, source.action.names, [camera.key for camera in source.cameras]
-    common = key_of(TRANSFORMS_VERSION, config.transform_records(), names, source.action.keys)
+    settings = config.transform_records(), config.columns
+    common = key_of(TRANSFORMS_VERSION, settings, names, source.action.keys)
     for one in sound:
         ref = one.planned.episode
         edit = plan.edits.of(ref.number)
@@ -50,44 +53,46 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
         if not edit.drop and (record or config.transforms):
             plan.edits.check_fits(ref, one.info)
             facts = ref.name, ref.number, one.fps, one.info.digest, [*one.texts.items()]
-            inputs[key_of(common, facts, record)] = Input(one, edit)
+            labels = one.info.columns_digest, one.info.tags
+            inputs[key_of(common, facts, labels, record)] = Input(one, edit)
     return inputs
 
 
 def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
     if not keys or not (cached := cache.get(_RESULTS)):
         return {}
-    layouts, rows = cached
-    layouts = [Layout(*layout[:2], *map(tuple, layout[2:])) for layout in layouts]
+    shared, rows = cached
+    shared = [(Layout(*layout[:2], *map(tuple, layout[2:])), types) for layout, types in shared]
     results = {}
     for key in keys:
         sizes, row, doubted = rows.get(key, (None, None, ()))
-        result = Result(sizes, row and Transformed(layouts[row[0]], *row[1:]), doubted)
+        result = Result(sizes, row and Transformed(*shared[row[0]], *row[1:]), doubted)
         if sizes and all(map(cache.has, result.entries())):
             results[key] = result
     return results
 
 
 def _keep_results(cache: Cache, results: Mapping[str, Result]) -> None:
-    layouts: dict[Layout, int] = {}  # each is stored once: names are long
+    # Each layout, with its types of columns, is stored once: names are long.
+    shared: dict[tuple[Any, ...], int] = {}
     rows = {
-        key: [sizes, made and [layouts.setdefault(made.layout, len(layouts)), *made[1:]], doubted]
+        key: [sizes, made and [shared.setdefault(made[:2], len(shared)), *made[2:]], doubted]
         for key, (sizes, made, doubted) in results.items()
     }
-    cache.put(_RESULTS, [[*layouts], rows])
+    cache.put(_RESULTS, [[*shared], rows])
 
 
 def transform_all(
     context: Context, source: SourceIndex, inputs: Mapping[str, Input], force: bool
 ) -> tuple[dict[str, Result], int]:
-    """Also returns how many were not cached."""
+    """Edits and transforms the episodes. Returns the results, and how many were not cached."""
     cache, config = context.cache, context.config
     results = {} if force else cached_results(cache, list(inputs))
     if pending := [(key, one) for key, one in inputs.items() if key not in results]:
         transforms = _named(config)
         reader = EpisodeReader.of(cache, source)
         batches = context.workers.batches(pending, EPISODES_PER_JOB)
-        jobs = [_Job(reader, transforms, dict(batch)) for batch in batches]
+        jobs = [_Job(reader, transforms, config.columns, dict(batch)) for batch in batches]
         meter = context.progress.meter("Transforming", "episodes", lambda job: len(job.inputs))
         cache.put(TRANSFORMING_SINCE, time.time())
         try:
@@ -134,7 +139,7 @@ def _named(config: DatasetConfig) -> list[_Named]:
 
 
 def transform_episode(config: DatasetConfig, edit: Edit, recorded: Episode) -> Episode | None:
-    """What a build would make of one episode, without the cache. None if it is dropped."""
+    """Edits and transforms one episode without the cache. Returns None if it is dropped."""
     return None if edit.drop else _apply_all(_named(config), edit, recorded, recorded.name)[0]
 
 
@@ -142,6 +147,7 @@ def transform_episode(config: DatasetConfig, edit: Edit, recorded: Episode) -> E
 class _Job:
     reader: EpisodeReader
     transforms: Sequence[_Named]
+    sample_columns: Sequence[str]
     inputs: Mapping[str, Input]
 
 
@@ -151,8 +157,8 @@ def _transform(job: _Job) -> dict[str, Result]:
         recorded = job.reader.read(accepted)
         subject = label(accepted.planned.episode)
         episode, sizes, doubted = _apply_all(job.transforms, edit, recorded, subject)
-        made = None if episode is None else _save(job.reader.cache, episode, recorded)
-        entries = [(at, _save(job.reader.cache, given, recorded).entry) for at, given in doubted]
+        made = None if episode is None else _save(job, episode, recorded)
+        entries = [(at, _save(job, given, recorded).entry) for at, given in doubted]
         results[key] = Result(sizes, made, entries)
     return results
 
@@ -177,7 +183,7 @@ def _size(episode: Episode | None) -> tuple[int, int]:
 
 
 def _apply(named: _Named, episode: Episode, recorded: Episode, subject: str) -> Episode | None:
-    """A failure is the transform's, not the recording's, so it stops the build."""
+    """Applies one transform and checks its result. A fault in that stops the build."""
     place = ", ".join(filter(None, [named.line, subject, named.name]))
     try:
         result = named.transform(episode)
@@ -196,7 +202,8 @@ def _layout(episode: Episode) -> Layout:
     return Layout(*widths, episode.state_names, episode.action_names)
 
 
-def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
+def _save(job: _Job, episode: Episode, recorded: Episode) -> Transformed:
+    """Puts a transformed episode into the cache, and returns its summary."""
     texts = {task: episode.texts[task] for task in dict.fromkeys(episode.tasks.tolist())}
     fps, steps = episode.fps and float(episode.fps), episode.source_steps
     frames = {camera: episode.frames[camera].astype(np.int64) for camera in recorded.frames}
@@ -207,14 +214,40 @@ def _save(cache: Cache, episode: Episode, recorded: Episode) -> Transformed:
     rest = digest_of(episode.tasks, steps, starts, *frames.values())
     # Named by its content, so that even a function that draws at random cannot swap it unseen.
     facts: Any = episode.name, episode.number, fps, layout, [*texts.items()], [*frames]
-    entry = key_of(TRANSFORMS_VERSION, arrays_digest, rest, facts)
-    cache.save_episode(entry, episode)
+    packed = columns_digest(episode.columns, job.sample_columns)
+    digest = key_of(TRANSFORMS_VERSION, arrays_digest, rest, facts) + packed
+    entry = key_of(digest, columns_digest(episode.columns, [*episode.columns]), episode.tags)
+    job.reader.cache.save_episode(entry, episode)
     changed = [
         not np.array_equal(state, recorded.state[steps]),
         not np.array_equal(action, recorded.action[steps]),
     ]
-    samples = None if starts.all() else as_ranges(np.flatnonzero(starts))
-    ranges, repeats = as_ranges(steps), repeats_state(state, action)
     return Transformed(
-        layout, entry, arrays_digest, [*texts.items()], fps, ranges, samples, changed, repeats
+        layout=layout,
+        column_types=column_types(episode.columns),
+        entry=entry,
+        digest=digest,
+        arrays_digest=arrays_digest,
+        texts=[*texts.items()],
+        fps=fps,
+        source_ranges=as_ranges(steps),
+        sample_ranges=None if starts.all() else as_ranges(np.flatnonzero(starts)),
+        changed=changed,
+        repeats_state=repeats_state(state, action),
+        tags=episode.tags,
+        lost_outcomes=_lost_outcomes(episode, recorded),
     )
+
+
+def _lost_outcomes(episode: Episode, recorded: Episode) -> list[str]:
+    """Lists the columns in which a reward, a flag or an event went with the removed steps."""
+    if len(episode) >= len(recorded):
+        return []
+    lost = []
+    for key, values in episode.columns.items():
+        before = count_outcomes(key, recorded.columns[key]) if key in recorded.columns else 0
+        if episode.fps != recorded.fps:  # at a lower rate, neighbouring ones run together
+            before = min(before, 1)
+        if count_outcomes(key, values) < before:
+            lost.append(key)
+    return lost

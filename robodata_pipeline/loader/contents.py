@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import StatsTable
 from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
-from robodata_pipeline.format.mixture import MIXTURE, Mixture
+from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
 from robodata_pipeline.loader.decoding import Decoder, DepthMaps, Images
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
 from robodata_pipeline.loader.version import Version
@@ -37,7 +37,7 @@ class Contents:
 
 
 class Opened:
-    """What both kinds of dataset tell of their versions."""
+    """The base of both kinds of dataset, with their manifests, normalizers and statistics."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
@@ -55,7 +55,7 @@ class Opened:
         return next(iter(self.normalizers.values()))
 
     def stats(self, dataset: str | None = None) -> StatsTable:
-        """stats.json: exact figures in the robot's units. In a mixture, of the dataset named."""
+        """Returns stats.json, in the robot's units. For a mixture, name one of its datasets."""
         versions = {one.version.manifest.name: one.version for one in self._contents.readers}
         if dataset is None and len(versions) == 1:
             (dataset,) = versions
@@ -134,11 +134,12 @@ def _largest_depth(versions: Sequence[Version]) -> Size | None:
 
 def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:
     has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
-    return Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas)
+    columns = mixed_columns([version.manifest for version in versions])
+    return Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas, columns)
 
 
 def _cameras(mixture: Mixture, versions: Sequence[Version]) -> list[list[int | None]]:
-    """Each version's camera for each of a sample's images."""
+    """Returns, for each version, which of its cameras gives each of a sample's images."""
     cameras = []
     for member, version in zip(mixture.datasets, versions, strict=True):
         slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots

@@ -22,7 +22,7 @@ from robodata_pipeline.loader.order import (
     rounded_quotas,
 )
 from robodata_pipeline.loader.passes import Caller, Passes, PassRecord, State, Worker
-from robodata_pipeline.loader.reading import Columns, in_batches, read_mixed
+from robodata_pipeline.loader.reading import Rows, in_batches, read_mixed
 from robodata_pipeline.loader.threads import default_threads, one_ahead
 
 
@@ -134,7 +134,7 @@ class Dataset(Opened):
         places = range(rank * count + places.start, rank * count + places.stop)
         return Epoch(sizes, quotas, seed, reading.grain), places
 
-    def _read(self, order: Epoch, places: range, skip: int) -> Iterator[Columns]:
+    def _read(self, order: Epoch, places: range, skip: int) -> Iterator[Rows]:
         # A piece takes about as much memory with history as without.
         most = max(1, order.grain.window // (self._contents.fields.history or 1))
         for datasets, samples in order.windows(places, skip):
@@ -142,7 +142,7 @@ class Dataset(Opened):
                 piece = slice(start, start + most)
                 yield read_mixed(self._contents.readers, datasets[piece], samples[piece])
 
-    def _decoded(self, pieces: Iterator[Columns]) -> Iterator[Sample]:
+    def _decoded(self, pieces: Iterator[Rows]) -> Iterator[Sample]:
         decoder, batching = self._contents.decoder, self._batching
         # Closed here, or a decoding error's traceback would keep the reading thread alive.
         with closing(one_ahead(pieces)) as ahead:

@@ -1,4 +1,4 @@
-"""From columns with encoded images to what a training step takes: samples, or whole batches."""
+"""Decodes the images of stored samples, and gives them singly or in whole batches."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.loader.memory import Recycler
-from robodata_pipeline.loader.reading import JPEGS, PNGS, Columns, Encoded, count_of
+from robodata_pipeline.loader.reading import JPEGS, PNGS, Encoded, Rows, count_of
 from robodata_pipeline.loader.threads import thread_pool
 from robodata_pipeline.media.depth import fit_depth, read_depth
 from robodata_pipeline.media.geometry import Size
@@ -31,19 +31,19 @@ _Job = tuple[Callable[[bytes, NDArray[Any]], None], Encoded | None, NDArray[Any]
 
 @dataclass(frozen=True)
 class Images:
-    """Turns a column of encoded images, [..., cameras], into pixels."""
+    """Turns an array of encoded images, [..., cameras], into pixels."""
 
     sizes: Sequence[Size | None]  # for each camera. None keeps each image's own
     all_fit: bool = False  # whether every image is known to have its size already
 
-    column, field = JPEGS, "images"
+    encoded_field, field = JPEGS, "images"
     dtype: ClassVar[str] = "u1"
     channels: ClassVar[tuple[int, ...]] = (3,)
 
     def prepare(
         self, encoded: NDArray[Any], empty: Callable[..., NDArray[Any]] = np.empty
     ) -> tuple[Any, list[_Job]]:
-        """Room for the pixels, and the jobs that fill it.
+        """Returns room for the pixels, and the jobs that fill it.
 
         That is one array, or one for each camera where their sizes differ.
         """
@@ -81,7 +81,7 @@ class Images:
 
 
 class DepthMaps(Images):
-    column, field, dtype, channels = PNGS, "depth", "u2", ()
+    encoded_field, field, dtype, channels = PNGS, "depth", "u2", ()
 
     def _size_of(self, content: bytes) -> Size:
         height, width = read_depth(content).shape
@@ -95,48 +95,48 @@ class DepthMaps(Images):
 class Decoder:
     kinds: Sequence[Images]  # those to decode. JPEGs that are not among them stay bytes
 
-    def samples(self, columns: Columns) -> Iterator[Sample]:
-        """One at a time, each with memory of its own."""
-        plain = self._plain(columns)
-        for row in range(count_of(columns)):
+    def samples(self, rows: Rows) -> Iterator[Sample]:
+        """Yields the decoded samples one at a time, each with memory of its own."""
+        plain = self._plain(rows)
+        for row in range(count_of(rows)):
             sample = {}
             for kind in self.kinds:
-                sample[kind.field], jobs = kind.prepare(columns[kind.column][row])
+                sample[kind.field], jobs = kind.prepare(rows[kind.encoded_field][row])
                 _run(jobs)
-            for name, column in plain.items():
-                value = column[row]
+            for name, values in plain.items():
+                value = values[row]
                 sample[name] = value.copy() if isinstance(value, np.ndarray) else value
             yield sample
 
-    def batches(self, batches: Iterable[Columns], threads: int) -> Iterator[Sample]:
-        """All threads work on the earliest batch, so more of them take no more memory."""
+    def batches(self, batches: Iterable[Rows], threads: int) -> Iterator[Sample]:
+        """Yields decoded batches. All threads work on the earliest, so more take no more memory."""
         started: deque[tuple[Sample, list[Future[None]]]] = deque()
         memory = Recycler()
         with thread_pool(threads) as pool:
-            for columns in batches:
-                started.append(self._start(columns, memory, pool, threads))
+            for rows in batches:
+                started.append(self._start(rows, memory, pool, threads))
                 if len(started) == _BATCHES_UNDER_WAY:
                     yield _finished(*started.popleft())
             while started:
                 yield _finished(*started.popleft())
 
     def _start(
-        self, columns: Columns, memory: Recycler, pool: Executor, threads: int
+        self, rows: Rows, memory: Recycler, pool: Executor, threads: int
     ) -> tuple[Sample, list[Future[None]]]:
         batch, jobs = {}, []
         for kind in self.kinds:
-            batch[kind.field], more = kind.prepare(columns[kind.column], memory.empty)
+            batch[kind.field], more = kind.prepare(rows[kind.encoded_field], memory.empty)
             jobs += more
         shared = iter(jobs)
         futures = [pool.submit(_run, shared) for _ in jobs[:threads]]
-        for name, column in self._plain(columns).items():
-            batch[name] = column.copy() if isinstance(column, np.ndarray) else column
+        for name, values in self._plain(rows).items():
+            batch[name] = values.copy() if isinstance(values, np.ndarray) else values
         return batch, futures
 
-    def _plain(self, columns: Columns) -> dict[str, Any]:
-        """The fields that need no decoding, with lists in place of arrays of objects."""
-        decoded = {kind.column for kind in self.kinds}
-        plain = {name: column for name, column in columns.items() if name not in decoded}
+    def _plain(self, rows: Rows) -> dict[str, Any]:
+        """Returns the fields that need no decoding, with lists in place of arrays of objects."""
+        decoded = {kind.encoded_field for kind in self.kinds}
+        plain = {name: values for name, values in rows.items() if name not in decoded}
         if JPEGS in plain:
             plain[JPEGS] = _as_bytes(plain[JPEGS])
         return {name: one.tolist() if one.dtype == object else one for name, one in plain.items()}

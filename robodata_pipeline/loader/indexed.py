@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.loader.contents import Contents, Opened
 from robodata_pipeline.loader.decoding import Sample
-from robodata_pipeline.loader.reading import Columns, read_mixed
+from robodata_pipeline.loader.reading import Rows, read_mixed
 from robodata_pipeline.loader.threads import default_threads
 
 
@@ -56,7 +56,7 @@ class IndexedDataset(Opened):
         weights = np.repeat(np.array(self._contents.weights) / np.maximum(sizes, 1), sizes)
         return np.asarray(weights / weights.sum())
 
-    def _read(self, wanted: Sequence[int]) -> Columns:
+    def _read(self, wanted: Sequence[int]) -> Rows:
         indices = np.array(list(map(operator.index, wanted)), np.int64)
         if not len(indices):
             raise IndexError("a batch needs at least one index")

@@ -3,21 +3,24 @@
 Many samples are worked on at once, since NumPy's cost for each call would outweigh a small image's.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.source import Ints
-from robodata_pipeline.format.sample import TASK, depth_member, image_member
+from robodata_pipeline.format.mixture import mask_of
+from robodata_pipeline.format.sample import TASK, TEXTS, depth_member, image_member
 from robodata_pipeline.loader.timeline import Timeline
 from robodata_pipeline.loader.version import Stored, Version
 from robodata_pipeline.normalize import Normalizer
 
 # Fields of N samples, each [N, ...]. Text and encoded images are arrays of objects.
-Columns = dict[str, NDArray[Any]]
+Rows = dict[str, NDArray[Any]]
 JPEGS, PNGS = "jpegs", "pngs"
 
 
@@ -37,6 +40,7 @@ class Padding:
     state_dim: int
     action_dim: int
     previous_action: bool  # whether any of its datasets has that field
+    columns: Mapping[str, Column]  # of all its datasets together
 
 
 @dataclass(frozen=True)
@@ -51,27 +55,28 @@ class Fields:
 
 class Reader:
     def __init__(self, version: Version, cameras: Sequence[int | None], fields: Fields) -> None:
-        """`cameras` has the version's camera for each image, or None for a black one."""
+        """Reads `version`. `cameras` has its camera for each image, or None for a black one."""
         self.version, self._fields = version, fields
         self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
         self._depth = list(map(depth_member, range(fields.depth)))
         self._normalizer = Normalizer(version.manifest.normalization)
         self._timeline = Timeline(version) if fields.history else None
+        self._texts = [key for key, column in version.manifest.columns.items() if column.is_text]
 
     @property
     def timeline(self) -> Timeline:
-        """Made only where it is needed, since it reads the list of all episodes."""
+        """Returns the version's timeline, made on first use since it lists all episodes."""
         self._timeline = self._timeline or Timeline(self.version)
         return self._timeline
 
-    def at_places(self, places: Ints) -> Columns:
-        return self._columns(self.version.read(places))
+    def at_places(self, places: Ints) -> Rows:
+        return self._rows(self.version.read(places))
 
-    def at_indices(self, indices: Ints) -> Columns:
-        return self._columns(self.timeline.read(indices))
+    def at_indices(self, indices: Ints) -> Rows:
+        return self._rows(self.timeline.read(indices))
 
-    def _columns(self, samples: list[Stored]) -> Columns:
-        history, columns = self._fields.history, self.version.arrays(samples)
+    def _rows(self, samples: list[Stored]) -> Rows:
+        history, rows = self._fields.history, self.version.arrays(samples)
         shape = (len(samples), history) if history else (len(samples),)
         observed, past = samples, {}
         if history:
@@ -80,14 +85,17 @@ class Reader:
             past = self._past(observed, history)
             past["history_is_pad"] = np.arange(history)[::-1] > existing[:, None]
         if not self._fields.normalized:
-            columns |= self._in_units(columns)
-        columns |= past
-        columns[JPEGS], columns["image_mask"] = self._encoded(observed, self._cameras, shape)
+            rows |= self._in_units(rows)
+        rows |= past
+        rows[JPEGS], rows["image_mask"] = self._encoded(observed, self._cameras, shape)
         if self._depth:
-            columns[PNGS], columns["depth_mask"] = self._encoded(observed, self._depth, shape)
-        columns["__key__"] = _objects([sample.key for sample in samples])
-        columns["task"] = _objects(list(map(self._task, samples)))
-        return self._padded(columns, self._fields.padding) if self._fields.padding else columns
+            rows[PNGS], rows["depth_mask"] = self._encoded(observed, self._depth, shape)
+        rows["__key__"] = _objects([sample.key for sample in samples])
+        rows["task"] = _objects(list(map(self._task, samples)))
+        if self._texts:
+            texts = [json.loads(sample.members[TEXTS]) for sample in samples]
+            rows |= {key: np.array([text[key] for text in texts], object) for key in self._texts}
+        return self._padded(rows, self._fields.padding) if self._fields.padding else rows
 
     def _task(self, sample: Stored) -> str:
         try:
@@ -98,17 +106,17 @@ class Reader:
     def _encoded(
         self, samples: list[Stored], suffixes: list[str], shape: tuple[int, ...]
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Those members of each sample, with None for an absent one, and which are there."""
+        """Returns these images of each sample, None where absent, and a mask of those present."""
         images = [
             Encoded(content, self.version, place) if (content := members.get(suffix)) else None
             for _, members, place in samples
             for suffix in suffixes
         ]
-        column = _objects(images).reshape(*shape, len(suffixes))
-        return column, column.astype(bool)
+        values = _objects(images).reshape(*shape, len(suffixes))
+        return values, values.astype(bool)
 
-    def _past(self, observed: list[Stored], history: int) -> Columns:
-        """The states of each `history` samples, and the first actions of all but the last."""
+    def _past(self, observed: list[Stored], history: int) -> Rows:
+        """Returns the states of each `history` samples, and the actions of all but the last."""
         arrays = self.version.arrays(observed)
         arrays["action_chunk"] = arrays["action_chunk"][:, :1]
         is_relative = self.version.manifest.normalization.action_form.kind == "relative"
@@ -123,40 +131,44 @@ class Reader:
             actions = self._normalizer.normalize_action(commands, state=latest)
         return {"state": state, "past_actions": actions[:, :-1]}
 
-    def _in_units(self, arrays: Columns) -> Columns:
+    def _in_units(self, arrays: Rows) -> Rows:
         return {
             "state": self._normalizer.unnormalize_state(arrays["state"]).astype(np.float32),
             "action_chunk": self._commands(arrays).astype(np.float32),
         }
 
-    def _commands(self, arrays: Columns) -> NDArray[np.float64]:
+    def _commands(self, arrays: Rows) -> NDArray[np.float64]:
         return self._normalizer.unnormalize_action(
             arrays["action_chunk"],
             state=self._normalizer.unnormalize_state(arrays["state"]),
             previous_action=arrays.get("previous_action"),
         )
 
-    def _padded(self, columns: Columns, to: Padding) -> Columns:
-        count = len(columns["state"])
-        columns |= {
+    def _padded(self, rows: Rows, to: Padding) -> Rows:
+        count = len(rows["state"])
+        rows |= {
             "dataset": _objects([self.version.manifest.name] * count),
-            "state": _widened(columns["state"], to.state_dim),
-            "state_mask": np.arange(to.state_dim) < columns["state_dim"][:, None],
-            "action_chunk": _widened(columns["action_chunk"][:, : to.chunk], to.action_dim),
-            "action_mask": np.arange(to.action_dim) < columns["action_dim"][:, None],
-            "action_is_pad": columns["action_is_pad"][:, : to.chunk],
+            "state": _widened(rows["state"], to.state_dim),
+            "state_mask": np.arange(to.state_dim) < rows["state_dim"][:, None],
+            "action_chunk": _widened(rows["action_chunk"][:, : to.chunk], to.action_dim),
+            "action_mask": np.arange(to.action_dim) < rows["action_dim"][:, None],
+            "action_is_pad": rows["action_is_pad"][:, : to.chunk],
         }
         if to.previous_action:
-            columns.setdefault("previous_action", np.zeros((count, 0)))
-        for name in columns.keys() & {"previous_action", "past_actions"}:
-            columns[name] = _widened(columns[name], to.action_dim)
-        return columns
+            rows.setdefault("previous_action", np.zeros((count, 0)))
+        for name in rows.keys() & {"previous_action", "past_actions"}:
+            rows[name] = _widened(rows[name], to.action_dim)
+        for key, column in to.columns.items():
+            rows[mask_of(key)] = np.full(count, key in rows)
+            blank = column.blank(count)
+            rows[key] = rows.get(key, blank).astype(blank.dtype)
+        return rows
 
 
 def read_mixed(
     readers: Sequence[Reader], datasets: Ints, numbers: Ints, by_index: bool = False
-) -> Columns:
-    """The samples with these places, or indices, each in its own dataset."""
+) -> Rows:
+    """Reads the samples with these places, or indices, each from its own dataset."""
     read = Reader.at_indices if by_index else Reader.at_places
     parts = [read(readers[at], numbers[datasets == at]) for at in np.unique(datasets).tolist()]
     if len(parts) == 1:
@@ -164,16 +176,16 @@ def read_mixed(
     return rows_of(_joined(parts), np.argsort(np.argsort(datasets, kind="stable")))
 
 
-def count_of(columns: Columns) -> int:
-    return len(columns["__key__"])
+def count_of(rows: Rows) -> int:
+    return len(rows["__key__"])
 
 
-def rows_of(columns: Columns, rows: slice | Ints) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
+def rows_of(rows: Rows, chosen: slice | Ints) -> Rows:
+    return {name: values[chosen] for name, values in rows.items()}
 
 
-def in_batches(pieces: Iterable[Columns], size: int) -> Iterator[Columns]:
-    """The same samples, cut anew. Only the last batch can be short."""
+def in_batches(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """Yields the same samples in batches of `size`. Only the last can be short."""
     rest = None
     for piece in pieces:
         rest = _joined([rest, piece]) if rest else piece
@@ -185,7 +197,7 @@ def in_batches(pieces: Iterable[Columns], size: int) -> Iterator[Columns]:
         yield rest
 
 
-def _joined(parts: Sequence[Columns]) -> Columns:
+def _joined(parts: Sequence[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

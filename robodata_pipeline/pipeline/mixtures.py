@@ -13,7 +13,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import Camera
 from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, NoManifest
-from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture
+from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture, mixed_columns
 from robodata_pipeline.pipeline.leaks import check_no_leak
 from robodata_pipeline.pipeline.paths import project_output
 from robodata_pipeline.storage.folder import Folder
@@ -57,6 +57,7 @@ def draft_mixture(project: Project, name: str) -> Mixture:
     if bare := [member for member, manifest in manifests.items() if not manifest.shards]:
         raise RobodataError(f"a mixture needs shards. Build {some_of(bare)} with `shards: true`.")
     each = manifests.values()
+    mixed_columns([*each])  # refused now, and not when training starts
     sizes = {size for manifest in each for size in manifest.image_sizes}
     if sizes == {None}:
         raise RobodataError("its datasets' images vary in size. Give them an `image.size`.")

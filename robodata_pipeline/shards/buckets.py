@@ -58,7 +58,7 @@ def write_spill_file(job: SpillJob) -> None:
     buckets = job.buckets[job.division.shards_of(rows)]
     order = np.argsort(buckets, kind="stable")[np.count_nonzero(buckets < 0) :]
     with SpanReader(job.table.stream_paths()) as reader:
-        reader.read_ahead(job.table.steps(rows[order])["frames"].ravel())
+        reader.read_ahead(job.table.steps(rows[order])["copied"].ravel())
 
     addresses = np.zeros(len(rows), FRAME_ADDRESS)
     written = []

@@ -8,6 +8,7 @@ from statistics import mode
 from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
+from robodata_pipeline.core.columns import finite_tags
 from robodata_pipeline.format.manifest import (
     FORMAT_VERSION,
     Manifest,
@@ -16,6 +17,7 @@ from robodata_pipeline.format.manifest import (
     json_bytes,
 )
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.columns import unpacked_columns
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import largest_ages
 from robodata_pipeline.shards.plan import ShardPlan
@@ -25,6 +27,7 @@ from robodata_pipeline.stats.stage import Statistics
 RECORDED = {
     "image",
     "prompts",
+    "columns",
     "validation_fraction",
     "validation_seed",
     "chunk",
@@ -37,7 +40,7 @@ RECORDED = {
 
 
 def reading_keys(config: DatasetConfig) -> set[str]:
-    """The settings of how the source is read. They are recorded where they are set."""
+    """Names the settings of how the source is read, which a manifest records if they are set."""
     keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "depth_unit", "fps"}
     return {key for key in keys if not isinstance(getattr(config, key), Path)}
 
@@ -45,7 +48,7 @@ def reading_keys(config: DatasetConfig) -> set[str]:
 def draft_manifest(
     context: Context, catalog: Catalog, stats: Statistics, plan: ShardPlan, warnings: Sequence[str]
 ) -> Manifest:
-    """The manifest, without its version and what only the written shards can tell."""
+    """Returns the manifest, without its version and what only the written shards can tell."""
     config, source = context.config, catalog.source
     cameras = [None if index is None else source.cameras[index].key for index in catalog.slots]
     depth = [source.cameras[index].key for index in catalog.depth]
@@ -100,6 +103,8 @@ def draft_manifest(
             source.cameras[at].key for at in catalog.cameras if source.cameras[at].is_on_arm
         ],
         left_out_cameras=dict(source.left_out),
+        columns=catalog.sample_columns,
+        left_out_columns=unpacked_columns(source, config.columns),
         tasks=catalog.tasks,
         trimmed_steps=sum(episode.info.all_trimmed for episode in catalog.episodes),
         largest_ages=largest_ages(episode.info for episode in catalog.episodes),
@@ -126,6 +131,7 @@ def draft_manifest(
 
 
 def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
+    """Returns the content of each small file that lies beside the shards, by its name."""
     records = [
         {
             "episode": accepted.planned.episode.number,
@@ -136,6 +142,7 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
             **({"trimmed_start": start} if (start := accepted.info.trimmed_start) else {}),
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
             "files": accepted.planned.episode.paths(),
+            **({"tags": finite_tags(accepted.info.tags)} if accepted.info.tags else {}),
             **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
             **({"sample_steps": accepted.sample_ranges} if accepted.sample_ranges else {}),
         }

@@ -2,9 +2,10 @@
 
 import hashlib
 import io
+import operator
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, BinaryIO
@@ -17,7 +18,7 @@ from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
-from robodata_pipeline.format.sample import META, TASK, episode_and_step, frame_members
+from robodata_pipeline.format.sample import META, TASK, episode_and_step
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.depth import read_depth
@@ -33,7 +34,7 @@ EPISODE_PLACES = "episodes.npy"  # in the row table's folder: the columns of `sa
 
 @dataclass(frozen=True)
 class Truth:
-    """A fresh reading of the source."""
+    """What the shards should hold, from a fresh reading of the source."""
 
     table: RowTable
     normalization: Normalization
@@ -88,7 +89,7 @@ class _Hashing(io.RawIOBase):
 
 
 def _by_tarfile(stream: _Hashing) -> Iterator[tuple[str, bytes]]:
-    """Slow, but it shares no code with the writer, whose work the comparison puts in question."""
+    """Yields a shard's members through `tarfile`: slow, but it shares no code with the writer."""
     with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
         yield from (
             (one.name, file.read()) for one in archive if (file := archive.extractfile(one))
@@ -96,7 +97,7 @@ def _by_tarfile(stream: _Hashing) -> Iterator[tuple[str, bytes]]:
 
 
 def _samples(read: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, dict[str, bytes], int]]:
-    """Each sample's key, its members by suffix, and the bytes that it takes."""
+    """Yields each sample's key, its members by suffix, and the bytes that it takes."""
     for key, group in groupby(read, lambda member: member[0].partition(".")[0]):
         members = {name.partition(".")[2]: content for name, content in group}
         blocks = sum(1 + -(-len(content) // tar.BLOCK) for content in members.values())
@@ -121,18 +122,21 @@ class _Judge:
             "state": self._normalizer.normalize_state(step["state"]),
             "action_chunk": self._normalizer.normalize_action(chunk, **origins),
             "action_is_pad": ahead >= left,
+            **{key: step["columns"][key] for key in self._table.number_columns},
         }
         meta = np.load(io.BytesIO(members[META]))
         wrong = [
-            name for name, values in expected.items() if not np.array_equal(meta[name], values)
+            name
+            for name, values in expected.items()
+            if name not in meta or not np.array_equal(meta[name], values, equal_nan=True)
         ]
         if members[TASK] != self._tasks[step["task"]].encode():
             wrong.append(TASK)
         with SpanReader(self._streams) as reader:
-            images = reader.contents(step["frames"])
-        for at, name in enumerate(frame_members(self._table.cameras, self._table.depth)):
-            is_same = _same_image if at < self._table.cameras else _same_depth
-            if not is_same(members.get(name, b""), images[at]):
+            contents = reader.contents(step["copied"])
+        for name, fresh in zip(self._table.copied_members, contents, strict=True):
+            is_same = _SAME_BY_SUFFIX[name.rpartition(".")[2]]
+            if not is_same(members.get(name, b""), fresh):
                 wrong.append(name)
         return f"frame {frame} differs in {', '.join(wrong)}" if wrong else None
 
@@ -146,7 +150,7 @@ class _Judge:
 
 
 def sample_places(episodes: Sequence[Accepted]) -> Ints:
-    """For each range of steps that start samples: its episode, start, stop and first row."""
+    """Returns the episode, start, stop and first row of each range of steps that have samples."""
     places = np.array(
         [
             (one.planned.episode.number, start, stop)
@@ -160,7 +164,7 @@ def sample_places(episodes: Sequence[Accepted]) -> Ints:
 
 
 def _same_depth(packed: bytes, fresh: bytes) -> bool:
-    """Another release of zlib compresses the same values into other bytes."""
+    """Tells whether two PNGs hold the same depth, which zlib's releases compress differently."""
     try:
         return packed == fresh or np.array_equal(read_depth(packed), read_depth(fresh))
     except BadEpisode:
@@ -178,3 +182,10 @@ def _same_image(packed: bytes, fresh: bytes) -> bool:
         return False
     most_error = 255**2 / 10 ** (_SAME_IMAGE_DECIBELS / 10)
     return one.shape == other.shape and bool(np.square(one - other).mean() <= most_error)
+
+
+_SAME_BY_SUFFIX: dict[str, Callable[[bytes, bytes], bool]] = {
+    "jpg": _same_image,
+    "png": _same_depth,
+    "json": operator.eq,
+}

@@ -146,7 +146,7 @@ class _Packer:
             if workers.are_local and fits and sum(one.samples for one in some) > len(rows) // 10:
                 with SpanReader(self._table.stream_paths()) as reader:
                     for steps in self._table.all_steps(rows):
-                        reader.read_ahead(steps["frames"].ravel())
+                        reader.read_ahead(steps["copied"].ravel())
             jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in some]
             yield from ((job.shard, result) for job, result in workers.run(write_shard, jobs))
 
@@ -185,7 +185,7 @@ def write_rows(
     context: Context, catalog: Catalog, chosen: Sequence[Accepted], folder: Path
 ) -> RowTable:
     cache = context.cache
-    reader, columns = catalog.reader(cache), [*catalog.slots, *catalog.depth]
+    reader, slots = catalog.reader(cache), [*catalog.slots, *catalog.depth]
     keys = dict.fromkeys(key for episode in chosen for key in episode.planned.frame_keys())
     stream_numbers = {key: number for number, key in enumerate(keys)}
 
@@ -193,15 +193,23 @@ def write_rows(
         for accepted in chosen:
             planned = accepted.planned
             episode, frames = reader.read_with_jpegs(accepted)
-            frames = frames[:, [index or 0 for index in columns]]
-            frames["size"][:, [index is None for index in columns]] = 0
+            frames = frames[:, [index or 0 for index in slots]]
+            frames["size"][:, [index is None for index in slots]] = 0
             streams = np.array([stream_numbers[key] for key in planned.frame_keys()] or [0])
             frames["stream"] = streams[frames["stream"]]
             task = accepted.task_numbers(episode)
             yield EpisodeRows(
-                episode.number, episode.state, episode.action, task, frames, episode.starts_sample
+                episode.number,
+                episode.state,
+                episode.action,
+                task,
+                frames,
+                episode.starts_sample,
+                episode.columns,
             )
 
-    table = RowTable(folder, *catalog.widths, len(catalog.slots), len(catalog.depth))
+    table = RowTable(
+        folder, *catalog.widths, len(catalog.slots), len(catalog.depth), catalog.sample_columns
+    )
     table.write(episodes(), [cache.path(key) for key in keys], catalog.tasks)
     return table

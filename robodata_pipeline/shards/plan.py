@@ -106,7 +106,7 @@ def plan_shards(
     format = SampleFormat(name, config.chunk, config.embodiment_id, omit, normalization)
     # Where the statistics came from does not show in a sample, so pinning them changes no shard.
     scaling = normalization.model_dump(exclude={"method", "stats"})
-    layout = catalog.slots, catalog.depth
+    layout = catalog.slots, catalog.depth, *map(str, catalog.sample_columns.values())
     common = key_of(SHARDS_VERSION, {**vars(format), "normalization": scaling}, layout, seed)
     keys = [key for group in groups for key in _keys(group, common)]
     return ShardPlan(groups, format, keys)

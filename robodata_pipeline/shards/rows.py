@@ -6,14 +6,17 @@ It is read with `pread`, not mapped, so that no process grows with the dataset.
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.columns import Column, Columns
 from robodata_pipeline.core.source import FRAME_ADDRESS, Floats, Ints
+from robodata_pipeline.format.sample import TEXTS, frame_members
 
 _BYTES_AT_ONCE = 4 << 20
 
@@ -26,20 +29,40 @@ class EpisodeRows:
     task: Ints  # [T]
     frames: NDArray[Any]  # [T, cameras + depth] of FRAME_ADDRESS
     starts_sample: NDArray[np.bool_]  # [T]
+    columns: Columns
 
 
 @dataclass(frozen=True)
 class RowTable:
-    """The actions of all steps have a file of their own, so that a chunk is one run of bytes."""
+    """Scratch files with one row of fixed size for each sample.
+
+    The actions of all steps have a file of their own, so that a chunk is one run of bytes. So have
+    the texts, which a row points to as it does to its frames.
+    """
 
     folder: Path
     state_width: int
     action_width: int
     cameras: int  # slots, empty ones too
     depth: int
+    columns: Mapping[str, Column] = field(default_factory=dict)
+
+    @property
+    def number_columns(self) -> dict[str, Column]:
+        return {key: column for key, column in self.columns.items() if not column.is_text}
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [key for key, column in self.columns.items() if column.is_text]
+
+    @property
+    def copied_members(self) -> list[str]:
+        """Names the members of a sample whose bytes lie at a row's `copied` addresses."""
+        return frame_members(self.cameras, self.depth) + ([TEXTS] if self.text_columns else [])
 
     @property
     def _step(self) -> np.dtype[Any]:
+        numbers = [(key, column.dtype, column.shape) for key, column in self.number_columns.items()]
         return np.dtype(
             [
                 ("episode", "<i8"),
@@ -48,7 +71,8 @@ class RowTable:
                 ("remaining", "<i4"),  # steps from this one to the episode's end
                 ("task", "<i4"),
                 ("state", "<f8", (self.state_width,)),
-                ("frames", FRAME_ADDRESS, (self.cameras + self.depth,)),
+                ("copied", FRAME_ADDRESS, (len(self.copied_members),)),
+                ("columns", numbers),
             ]
         )
 
@@ -63,6 +87,7 @@ class RowTable:
         with (
             open(self.folder / "steps", "wb", 1 << 20) as steps,
             open(self.folder / "actions", "wb", 1 << 20) as actions,
+            open(self.folder / "texts", "wb", 1 << 20) as texts,
         ):
             actions.write(bytes(8 * self.action_width))  # stands before the first row
             written = 0
@@ -72,13 +97,30 @@ class RowTable:
                 rows["frame"] = np.arange(len(rows))
                 rows["remaining"] = len(rows) - rows["frame"]
                 rows["action"] = written + rows["frame"].astype(np.int64)
-                rows["state"], rows["frames"] = episode.state, episode.frames
+                rows["state"] = episode.state
+                rows["copied"][:, : self.cameras + self.depth] = episode.frames
+                for key in self.number_columns:
+                    rows["columns"][key] = episode.columns[key]
+                if self.text_columns:
+                    rows["copied"][:, -1] = self._write_texts(episode, texts, len(stream_paths))
                 steps.write(rows[episode.starts_sample].tobytes())
                 written += len(rows)
                 actions.write(episode.action.tobytes())
-        paths = np.array([os.fsencode(path) for path in stream_paths], bytes)
+        paths = np.array([os.fsencode(path) for path in [*stream_paths, texts.name]], bytes)
         np.save(self.folder / "streams.npy", paths)
         (self.folder / "tasks").write_text(json.dumps(list(tasks.items())))
+
+    def _write_texts(self, episode: EpisodeRows, file: BinaryIO, stream: int) -> NDArray[Any]:
+        """Appends the steps' texts.json to `file`, unless repeated. Returns their addresses."""
+        keys, addresses, previous = self.text_columns, [], None
+        for values in zip(*(episode.columns[key].tolist() for key in keys), strict=True):
+            if values != previous:
+                content = json.dumps(dict(zip(keys, values, strict=True))).encode()
+                address = stream, len(content), file.tell(), xxh3_64_intdigest(content)
+                file.write(content)
+                previous = values
+            addresses.append(address)
+        return np.array(addresses, FRAME_ADDRESS)
 
     def steps(self, rows: Ints) -> NDArray[Any]:
         size = self._step.itemsize
@@ -92,7 +134,7 @@ class RowTable:
             yield np.fromfile(path, self._step, count, offset=first * size)
 
     def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
-        """[N, 1 + chunk, A], from the step before each of `steps`, even across episodes."""
+        """Reads [N, 1 + chunk, A] actions, from the step before each, even across episodes."""
         size = 8 * self.action_width
         content = gather(self.folder / "actions", steps["action"] * size, (1 + chunk) * size)
         return content.view(np.float64).reshape(len(steps), 1 + chunk, self.action_width)
@@ -105,7 +147,7 @@ class RowTable:
 
 
 def gather(path: Path, offsets: Ints, size: int) -> NDArray[np.uint8]:
-    """[N, size]: the file's bytes from each offset, and zeros past its end."""
+    """Reads `size` bytes from each offset of a file, as [N, size], with zeros past its end."""
     content = np.zeros((len(offsets), size), np.uint8)
     view = content.reshape(-1).data
     with open(path, "rb", buffering=0) as file:

@@ -1,4 +1,4 @@
-"""Lays samples out as tar blocks: each camera's JPEG, any depth, then meta.npz, then task.txt."""
+"""Lays samples out as tar blocks: each camera's JPEG, any depth and texts, meta.npz, task.txt."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.npz import NpzTemplate
-from robodata_pipeline.format.sample import blank_meta, frame_members, members, sample_key
+from robodata_pipeline.format.sample import blank_meta, members, sample_key
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.shards.rows import RowTable
@@ -41,27 +41,30 @@ class Batch(NamedTuple):
 
 
 class Assembler:
+    """Turns rows of the table into the bytes that their samples have in a shard."""
+
     def __init__(self, table: RowTable, sample: SampleFormat) -> None:
         self._table, self._sample = table, sample
         self._normalizer = Normalizer(sample.normalization)
         self._tasks = {index: text.encode() for index, text in table.tasks().items()}
-        stored = members(table.cameras, table.depth)
+        stored = members(table.cameras, table.depth, bool(table.text_columns))
         self._suffixes = [f".{member}" for member in stored]
-        self._frames_at = [*map(stored.index, frame_members(table.cameras, table.depth))]
+        self._copied_at = [*map(stored.index, table.copied_members)]
         self._buffer = np.empty((0, tar.BLOCK), np.uint8)
         self._is_delta = sample.normalization.action_form.kind == "delta"
         widths = table.state_width, table.action_width
-        self._npz = NpzTemplate(
-            blank_meta(*widths, sample.chunk, sample.embodiment_id, self._is_delta)
-        )
+        meta = blank_meta(*widths, sample.chunk, sample.embodiment_id, self._is_delta)
+        for key, column in table.number_columns.items():
+            meta[key] = np.zeros(column.shape, column.dtype)
+        self._npz = NpzTemplate(meta)
 
     def sample_sizes(self) -> NDArray[np.uint32]:
-        """The bytes that each row of the table will take."""
+        """Returns the bytes that each row of the table will take in a shard."""
         blocks = (self._blocks(self._member_sizes(steps)) for steps in self._table.all_steps())
         return np.concatenate([(each.sum(axis=1) * tar.BLOCK).astype(np.uint32) for each in blocks])
 
     def batches(self, all_rows: Ints) -> Iterator[Batch]:
-        """The samples of these rows. Each batch's content is valid until the next is asked for."""
+        """Yields the samples of these rows. A batch's content is valid until the next comes."""
         with SpanReader(self._table.stream_paths()) as jpegs:
             for first in range(0, len(all_rows), self._table.rows_at_once):
                 rows = all_rows[first : first + self._table.rows_at_once]
@@ -71,7 +74,7 @@ class Assembler:
                     yield self._assemble(steps[batch], sizes[batch], jpegs)
 
     def _blocks(self, sizes: Ints) -> Ints:
-        """What each member takes with its header: 0 if it is left out."""
+        """Returns the tar blocks that each member takes with its header, or 0 if it is left out."""
         blocks = 1 + tar.blocks_for(sizes)
         if self._sample.omit_missing_camera:
             blocks[:, :-2] *= sizes[:, :-2] > 0
@@ -79,7 +82,7 @@ class Assembler:
 
     def _member_sizes(self, steps: NDArray[Any]) -> Ints:
         sizes = np.zeros((len(steps), len(self._suffixes)), np.int64)
-        sizes[:, self._frames_at] = steps["frames"]["size"]
+        sizes[:, self._copied_at] = steps["copied"]["size"]
         sizes[:, -2] = self._npz.size
         sizes[:, -1] = [len(self._tasks[task]) for task in steps["task"].tolist()]
         return sizes
@@ -101,7 +104,7 @@ class Assembler:
         blocks[header_at[present]] = tar.headers(
             list(compress(names, present.flat)), sizes[present]
         )
-        jpegs.fetch(steps["frames"].ravel(), content, content_at[:, self._frames_at].ravel())
+        jpegs.fetch(steps["copied"].ravel(), content, content_at[:, self._copied_at].ravel())
         metas = self._metas(steps)
         blocks[header_at[:, -2, None] + 1 + np.arange(metas.shape[1])] = metas
         for task, start in zip(steps["task"].tolist(), content_at[:, -1].tolist(), strict=True):
@@ -116,7 +119,7 @@ class Assembler:
         return [key + suffix for key in keys for suffix in self._suffixes]
 
     def _metas(self, steps: NDArray[Any]) -> NDArray[np.uint8]:
-        """Each sample's meta.npz, padded: [N, blocks, BLOCK]."""
+        """Returns each sample's meta.npz, padded to whole tar blocks: [N, blocks, BLOCK]."""
         ahead, remaining = np.arange(self._sample.chunk), steps["remaining"][:, None]
         around = self._table.actions(steps, self._sample.chunk)
         chunks = around[:, 1:]
@@ -132,6 +135,7 @@ class Assembler:
             ),
             "action_is_pad": ahead >= remaining,
             "task_index": steps["task"].astype("<i4"),
+            **{key: steps["columns"][key] for key in self._table.number_columns},
         }
         if self._is_delta:
             arrays["previous_action"] = previous.astype("<f4")

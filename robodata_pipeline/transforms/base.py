@@ -7,9 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import model_validator
 
 from robodata_pipeline.config.settings import Settings
+from robodata_pipeline.core.columns import take_steps
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.outcomes import end_early
 from robodata_pipeline.core.source import Floats, Vector
 
 
@@ -73,6 +75,12 @@ class OfDimensions(Transform):
 
     @abstractmethod
     def change(self, vector: Values, dimensions: list[int]) -> Values: ...
+
+
+def trimmed(episode: Episode, start: int, stop: int) -> Episode:
+    """Returns the steps from `start` to `stop`. The last takes the outcomes of those after it."""
+    columns = take_steps(end_early(episode.columns, stop), slice(start, None))
+    return episode.take(slice(start, stop)).replace(columns=columns)
 
 
 def known_fps(episode: Episode, purpose: str) -> float:

@@ -25,6 +25,8 @@ class Python(Transform):
         function = self.function.load()
         try:
             result = function(_writable(episode))
+            if isinstance(result, Episode):  # it may have put lists straight into the mappings
+                result = result.replace(columns=result.columns, tags=result.tags)
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
@@ -38,6 +40,6 @@ class Python(Transform):
 
 
 def _writable(episode: Episode) -> Episode:
-    """A copy in which no two arrays share memory, since a function may write into any."""
+    """Returns a copy whose arrays share no memory, since a function may write into any."""
     copy = episode.take(range(len(episode)))
-    return replace(copy, texts=dict(episode.texts))
+    return replace(copy, texts=dict(episode.texts), tags=dict(episode.tags))

@@ -12,6 +12,7 @@ from robodata_pipeline.core.deltas import Trajectory, delta_dimensions
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.outcomes import merge_steps
 from robodata_pipeline.core.source import Vector
 from robodata_pipeline.transforms.base import Transform, known_fps
 
@@ -39,7 +40,8 @@ class Resample(Transform):
         lasts = np.r_[kept[1:], len(episode)] - 1
         action = episode.action[lasts if episode.action_is_next_state else kept]
         action[:, summed] = np.add.reduceat(episode.action[:, summed], kept)
-        return episode.take(kept).replace(action=action, fps=self.fps)
+        columns = merge_steps(episode.columns, kept)
+        return episode.take(kept).replace(action=action, fps=self.fps, columns=columns)
 
     def doubts(self, episode: Episode) -> bool:
         leaves_out_steps = _stride(known_fps(episode, "resampling"), self.fps) > 1

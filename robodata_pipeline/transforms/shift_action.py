@@ -4,7 +4,7 @@ from pydantic import Field
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.episode import Episode
-from robodata_pipeline.transforms.base import Transform
+from robodata_pipeline.transforms.base import Transform, trimmed
 
 
 class ShiftAction(Transform):
@@ -16,4 +16,4 @@ class ShiftAction(Transform):
         if count <= 0:
             return None
         action = episode.action[first + self.steps :][:count]
-        return episode.take(slice(first, first + count)).replace(action=action)
+        return trimmed(episode, first, first + count).replace(action=action)

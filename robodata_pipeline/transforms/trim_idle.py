@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from robodata_pipeline.core.episode import Episode
-from robodata_pipeline.transforms.base import Transform, known_fps
+from robodata_pipeline.transforms.base import Transform, known_fps, trimmed
 from robodata_pipeline.transforms.idle import idle_ends, idle_steps
 
 
@@ -20,4 +20,4 @@ class TrimIdle(Transform):
         before, after = idle_ends(idle)
         first = max(before - margin, 0) if self.start else 0
         cut = max(after - margin, 0) if self.end else 0
-        return episode.take(slice(first, len(episode) - cut))
+        return trimmed(episode, first, len(episode) - cut)

@@ -1,0 +1,87 @@
+"""Outcomes are the columns that say what came of a step: rewards, flags of the end, and events.
+
+Often a single step holds one, and that step may be removed. They are known by their keys.
+"""
+
+import re
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.columns import (
+    LANGUAGE_EVENTS,
+    Columns,
+    ColumnValues,
+    holds_texts,
+    messages_in,
+    messages_text,
+    take_steps,
+)
+
+_REWARD = re.compile(r"(?i)(.*[./])?rewards?")
+_FLAG = re.compile(
+    r"(?i)(.*[./])?(is_)?(dones?|last|success|terminals?|terminated|timeouts?|truncated)"
+)
+
+
+def merge_steps(columns: Columns, kept: NDArray[Any]) -> dict[str, ColumnValues]:
+    """Returns the columns at the `kept` steps, where each stands for all steps up to the next.
+
+    Rewards are added up, so that an episode's return stays the same.
+    """
+    return _merged(columns, kept, np.add)
+
+
+def end_early(columns: Columns, steps: int) -> dict[str, ColumnValues]:
+    """Returns the columns of the first `steps` steps. The last takes the outcomes of the rest.
+
+    It takes their highest reward: a sum would make a spike of a reward that every step gets.
+    """
+    return _merged(columns, np.arange(steps), np.fmax)
+
+
+def count_outcomes(key: str, values: ColumnValues) -> int:
+    """Counts the runs of steps that have a reward, a set flag or an event. Else returns 0."""
+    if _is_events(key, values):
+        happens = np.array([bool(messages_in(text)) for text in values])
+    elif _is_reward(key, values) or _is_flag(key, values):
+        happens = np.nan_to_num(values).reshape(len(values), -1).any(axis=1)
+    else:
+        return 0
+    return int(np.count_nonzero(np.diff(happens, prepend=False) & happens))
+
+
+def _merged(
+    columns: Columns, kept: NDArray[Any], join_rewards: np.ufunc
+) -> dict[str, ColumnValues]:
+    merged = take_steps(columns, kept)
+    for key, values in columns.items():
+        if _is_reward(key, values):
+            merged[key] = join_rewards.reduceat(values, kept)
+        elif _is_flag(key, values):
+            merged[key] = np.fmax.reduceat(values, kept)
+        elif _is_events(key, values):
+            for step, (start, stop) in enumerate(pairwise([*kept, len(values)])):
+                events = [event for text in values[start:stop] for event in messages_in(text)]
+                merged[key][step] = messages_text(events)
+    return merged
+
+
+def _is_reward(key: str, values: ColumnValues) -> bool:
+    return _is_named(_REWARD, key) and values.dtype.kind in "iuf"
+
+
+def _is_flag(key: str, values: ColumnValues) -> bool:
+    is_binary_reward = _is_named(_REWARD, key) and values.dtype == bool
+    return is_binary_reward or (_is_named(_FLAG, key) and not holds_texts(values))
+
+
+def _is_events(key: str, values: ColumnValues) -> bool:
+    return key == LANGUAGE_EVENTS and holds_texts(values)
+
+
+def _is_named(pattern: re.Pattern[str], key: str) -> bool:
+    """A score is a model's judgement of one step, whatever it is called."""
+    return bool(pattern.fullmatch(key)) and not key.startswith("scores/")
