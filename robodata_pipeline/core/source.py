@@ -242,6 +242,7 @@ class EpisodeRef:
     listed_tasks: tuple[str, ...] = ()  # likewise, which of `tasks` it shows
     fps: float | None = None  # steps in a second, where the source says
     member: str = ""  # in a pool, the dataset that it comes from
+    tags: Tags = field(default_factory=dict)  # from the listing. Its steps may bring more
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
         """The instruction of the steps with this task number. None if the source has none."""
@@ -344,6 +345,8 @@ class SourceIndex:
     stats_by_key: Callable[[], StatsTable] | None = None
     # The `dtype` and `shape` that it declares for each key of floats, for trainers that check them.
     float_features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Returns a reader that takes other columns for the state, and the part that is this episode.
+    reader_of: Callable[[EpisodeRef, tuple[str, ...]], tuple[StepReader, int]] | None = None
     carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
     origin: Mapping[str, str | None] | None = None  # the `url` and `commit` of a remote source
     # The signatures of the data files that the listing read, to notice a change since.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Floats, Steps
+from robodata_pipeline.core.source import Floats, Ints, Steps
 
 Arrays = Mapping[str, NDArray[Any]]  # by key; the first axis is time
 
@@ -78,18 +78,23 @@ def clock_among(shapes: Mapping[str, Sequence[int]]) -> str | None:
 
 
 def with_clock(steps: Steps, stamps: NDArray[Any]) -> Steps:
-    """Adds the timestamp of each row, in any unit. Stamps that cannot show a gap are ignored."""
-    rows = steps.recorded + steps.skipped
-    if stamps.size not in (rows, rows - 1, rows + 1) or stamps.size <= steps.row.max(initial=0):
-        return steps
-    time = stamps.ravel()[steps.row].astype(np.float64)
+    """Returns the steps with their times, given the timestamp of each row."""
+    return replace(steps, time=step_times(stamps, steps.row, steps.recorded + steps.skipped))
+
+
+def step_times(stamps: NDArray[Any] | None, at: Ints, rows: int) -> Floats:
+    """Returns the timestamps of the rows `at`, in any unit, or NaN if they cannot show a gap."""
+    unknown = np.full(len(at), np.nan)
+    if stamps is None or abs(stamps.size - rows) > 1 or stamps.size <= at.max(initial=0):
+        return unknown
+    time = stamps.ravel()[at].astype(np.float64)
     known = time[np.isfinite(time)]
     if stamps.dtype.kind == "f" and len(known):
         # float16 rounds 200 s to an eighth, which makes even intervals of a tenth look uneven.
         rounding = np.spacing(np.abs(known).max().astype(stamps.dtype))
         if rounding > np.ptp(known) / len(known) / 4:
-            return steps
-    return replace(steps, time=time)
+            return unknown
+    return time
 
 
 def as_text(value: object) -> str:

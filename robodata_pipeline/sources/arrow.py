@@ -1,6 +1,7 @@
 """Parquet columns as NumPy arrays, with no Python object per value."""
 
 import itertools
+import json
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -56,13 +57,18 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
+def check_has_column(present: Sequence[str], name: str) -> None:
+    """Raises BadEpisode unless exactly one of a file's columns has this name."""
+    if name not in present:
+        raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
+    if present.count(name) > 1:
+        raise BadEpisode(f"has two columns named '{name}': write it again with one")
+
+
 def read_columns(parquet: Any, names: Sequence[str]) -> pa.Table:
     present = parquet.schema_arrow.names
     for name in names:
-        if name not in present:
-            raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
-        if present.count(name) > 1:
-            raise BadEpisode(f"has two columns named '{name}': write it again with one")
+        check_has_column(present, name)
     return parquet.read(list(dict.fromkeys(names)), use_threads=False)
 
 
@@ -87,8 +93,10 @@ def signal_names(parquet: Any) -> list[str]:
     return names
 
 
-class Column(NamedTuple):
-    kind: str  # "numbers", "bytes" or "other"
+class StoredColumn(NamedTuple):
+    """What a parquet file's schema and first row show of one column."""
+
+    kind: str  # "numbers", "text", "language", "bytes" or "other"
     dtype: str
     first: Any  # the first row's array, or the first bytes in any row; None where there is none
 
@@ -97,15 +105,15 @@ class Column(NamedTuple):
         return self.first.shape if isinstance(self.first, np.ndarray) else ()
 
 
-def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, Column]:
-    """Looking at columns of bytes means reading a page of images, so it is optional."""
+def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, StoredColumn]:
+    """Describes each column. Bytes are looked at only on request: that reads a page of images."""
     kinds = {}
     for column in parquet.schema_arrow:
         kind = _element_type(column)
         if _is_number(kind):
             kinds[column.name] = "numbers", _DTYPES.get(str(kind), str(kind))
         else:
-            kinds[column.name] = "bytes" if _holds_bytes(column.type) else "other", str(kind)
+            kinds[column.name] = _kind_without_numbers(column.type), str(kind)
     wanted = [
         name
         for name, (kind, _) in kinds.items()
@@ -122,12 +130,27 @@ def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, Column]:
         # Later rows tell a column that lacks one image from one that has none.
         return next(blobs(arrays[name])) or _first_blob(parquet, name)
 
-    return {name: Column(kind, dtype, first(name, kind)) for name, (kind, dtype) in kinds.items()}
+    return {
+        name: StoredColumn(kind, dtype, first(name, kind)) for name, (kind, dtype) in kinds.items()
+    }
 
 
 def _first_blob(parquet: Any, name: str) -> memoryview | None:
     batches = parquet.iter_batches(64, columns=[name], use_threads=False)
     return next((blob for batch in batches for blob in blobs(batch.column(0)) if blob), None)
+
+
+def _kind_without_numbers(kind: pa.DataType) -> str:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return "text"
+    if _is_list(kind):
+        # Where every list of messages is empty, nothing gave the writer their type.
+        inner = kind.value_type
+        if pa.types.is_null(inner) or (pa.types.is_struct(inner) and "role" in inner.names):
+            return "language"
+    return "bytes" if _holds_bytes(kind) else "other"
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -237,6 +260,28 @@ class Vectors:
         if isinstance(rows, slice):
             return self.values[starts[0] : starts[-1] + width].reshape(len(starts), width)
         return np.asarray(self.values[starts[:, None] + np.arange(width)])
+
+
+@dataclass(frozen=True)
+class Texts:
+    """A column of texts, or of LeRobot's lists of messages, which are given as JSON texts."""
+
+    column: pa.ChunkedArray
+
+    def take(self, rows: Ints | slice) -> NDArray[Any]:
+        values = (
+            self.column[rows] if isinstance(rows, slice) else self.column.take(rows)
+        ).to_pylist()
+        if _is_list(self.column.type):
+            values = [json.dumps(row or [], ensure_ascii=False, default=str) for row in values]
+        return np.array([text or "" for text in values], object)
+
+
+def values_of(column: pa.ChunkedArray, name: str) -> Vectors | Texts:
+    """Returns a column from which each episode's rows can be taken. Bytes raise BadEpisode."""
+    if _is_number(column.type) or _kind_without_numbers(column.type) not in ("text", "language"):
+        return Vectors.of(column, name)
+    return Texts(column)
 
 
 def blobs(array: pa.Array) -> Iterator[memoryview | None]:

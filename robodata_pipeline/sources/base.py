@@ -1,7 +1,6 @@
 """What a source format provides."""
 
 import re
-from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
@@ -13,6 +12,7 @@ from robodata_pipeline.config.settings import Settings
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
     from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description, Pool
 
 # For a listing that is costly. It runs a function on each job and returns the results, which JSON
 # must be able to hold, under the jobs' keys. A build keeps them, and skips a key that it has seen.
@@ -27,8 +27,23 @@ def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[st
     return {key: task(job) for key, job in jobs.items()}
 
 
+class ScanRequest(NamedTuple):
+    """Where a source lies, and the few facts that spare a format needless work and downloads."""
+
+    path: Path
+    format: str  # its name in the registry, since one class may serve several
+    cached_map: CachedMap = uncached_map
+    wants_images: bool = True
+    judges_images: bool = True  # whether colour must be told from depth, for a default or `depth`
+    wants_success: bool = True
+    takes_some: bool = False  # whether only some episodes are included
+    names_episodes: bool = False  # whether one of those is named by itself, not by a pattern
+    measures_all: bool = False  # whether statistics cover even the episodes that are not included
+    fps: float | None = None  # the user's rate, for formats that place the steps themselves
+
+
 class ListingReads(NamedTuple):
-    """The files that `open` reads. A remote source's others are fetched for its episodes."""
+    """The files that `scan` reads. A remote source's others are fetched for its episodes."""
 
     metadata: Sequence[str]
     tables: Sequence[str] = ()  # one that is empty must spoil only its own episodes
@@ -42,7 +57,7 @@ def matching(files: Sequence[str], pattern: str) -> list[str]:
 class SourceFormat(Settings):
     """Its fields are its options: keys of an entry and, with a description, options of commands.
 
-    Every format's class is imported to read datasets.yaml, so `open` imports the libraries.
+    Every format's class is imported to read datasets.yaml, so `scan` imports the libraries.
     """
 
     marks: ClassVar[tuple[str, ...]] = ()  # patterns of the files that give it away
@@ -60,10 +75,14 @@ class SourceFormat(Settings):
         """What it would read outside `path`, and so must be watched too."""
         return []
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         """Picks from all `files` of a remote source. It is asked again once those are fetched."""
         return ListingReads(files)
 
-    @abstractmethod
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        """Lists the source without reading its bulk. Raises RobodataError if it cannot."""
+    def scan(self, request: ScanRequest) -> "Description | Pool":
+        """Describes the source without reading its bulk. Raises RobodataError if it cannot."""
+        raise NotImplementedError
+
+    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex | None":
+        """Indexes the source, in a format that has no `scan` and applies the entry itself."""
+        return None

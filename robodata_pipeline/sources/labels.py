@@ -1,6 +1,6 @@
 """The usual names of instructions and of marks of success, and what such a mark says."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 PLURALS = ("language_instructions", "instructions")
 INSTRUCTIONS = (
@@ -21,8 +21,14 @@ SUCCESS = ("success", "successful", "is_success")
 _NO = ("false", "no", "0", "fail", "failed", "failure", "unsuccessful")
 
 
+def success_column(keys: Collection[str]) -> str | None:
+    """Returns the key, such as `next.success`, that flags the steps at which a task is solved."""
+    usual = (*(f"next.{name}" for name in SUCCESS), *SUCCESS)
+    return next((key for key in usual if key in keys), None)
+
+
 def says_failed(flags: Sequence[object]) -> bool:
-    """Whether there are flags, numbers or words, and none of them is set."""
+    """Returns whether there are flags, numbers or words, and none of them is set."""
     return bool(flags) and not any(map(_is_set, flags))
 
 

@@ -11,31 +11,67 @@ from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.base import CachedMap, SourceFormat, uncached_map
+from robodata_pipeline.sources.base import CachedMap, ScanRequest, SourceFormat, uncached_map
 from robodata_pipeline.sources.camera_settings import with_settings
+from robodata_pipeline.sources.description import Pool
 from robodata_pipeline.sources.next_state import with_next_state
+from robodata_pipeline.sources.resolver.pool import resolve_pool
+from robodata_pipeline.sources.resolver.source import resolve
+from robodata_pipeline.sources.resolver.success import find_outcomes
 from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
 
 _MOST_FOLDERS_SEARCHED = 10_000
 
 
 def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
-    """For a source on this machine. `remote.opening.fetch_source` takes URLs too."""
+    """Indexes a source on this machine. `remote.opening.fetch_source` takes URLs too."""
     assert not config.url
     chosen, format = format_of(config)
     for option in sorted(config.format_options.keys() - type(format).model_fields.keys()):
         raise RobodataError(f"`{option}` does not apply to the format {chosen}. Take it out.")
-    source = format.open(config.model_copy(update={"format": chosen}), cached_map)
+    config = config.model_copy(update={"format": chosen})
+    if source := format.open(config, cached_map):
+        if config.action == (NEXT_STATE,) and source.action.keys == source.state.keys:
+            source = with_next_state(source)
+    else:
+        source = _scan_and_resolve(format, config, cached_map)
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
     check_episode_count(len(source.episodes))
-    if config.action == (NEXT_STATE,) and source.action.keys == source.state.keys:
-        source = with_next_state(source)
     return with_settings(source, config)
 
 
+def _scan_and_resolve(
+    format: SourceFormat, config: DatasetConfig, cached_map: CachedMap
+) -> SourceIndex:
+    request = scan_request(config, cached_map)
+    found = format.scan(request)
+    reads_success = cached_map if request.wants_success else None
+    if isinstance(found, Pool):
+        return resolve_pool(found, config, reads_success)
+    (outcomes,) = find_outcomes([found], reads_success)
+    return resolve(found, config, outcomes, found.episodes)
+
+
+def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> ScanRequest:
+    """Returns the few facts of a dataset's entry that a format may know."""
+    included = config.episodes.include or ()
+    return ScanRequest(
+        path=config.path,
+        format=str(config.format),
+        cached_map=cached_map,
+        wants_images=config.wants_images,
+        judges_images=config.cameras is None or bool(config.depth),
+        wants_success=config.episodes.failed != "keep" or config.reads_every_column,
+        takes_some=bool(included),
+        names_episodes=any("*" not in str(choice) for choice in included),
+        measures_all="groot" in config.stats_formats,
+        fps=config.fps,
+    )
+
+
 def format_of(config: DatasetConfig) -> tuple[str | UserFunction, SourceFormat]:
-    """As `format` would name it, and with its options."""
+    """Returns the source's format: its name in an entry, and its class with the options set."""
     check_exists(config)
     options = config.format_options
     implied = (name for name, format in FORMATS.items() if format.implied_by in options)
@@ -65,7 +101,7 @@ def check_exists(config: DatasetConfig) -> None:
 
 
 def file_suffixes() -> tuple[str, ...]:
-    """Of the files that can be a whole source."""
+    """Returns the suffixes of the files that can be a whole source."""
     return *HDF5_SUFFIXES, *(one for format in FORMATS.values() for one in format.suffixes)
 
 

@@ -7,19 +7,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.source import NO_TASK, Frame, Ints, Steps, Videos
+from robodata_pipeline.core.source import NO_TASK, Floats, Frame, Ints, Videos
 from robodata_pipeline.sources.arrow import (
-    Column,
+    StoredColumn,
+    Texts,
     Vectors,
     blobs,
+    check_has_column,
     describe_columns,
     each_array,
     integers,
@@ -27,55 +30,57 @@ from robodata_pipeline.sources.arrow import (
     read_columns,
     seconds,
     signal_names,
+    values_of,
 )
+from robodata_pipeline.sources.description import Keys, Rows
 from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
 
-USUAL_KEYS = [("observation.state",), ("state",)], [("action",), ("actions",)]
+USUAL_STATE, USUAL_ACTION = [("observation.state",), ("state",)], [("action",), ("actions",)]
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
 _IMAGE_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class ParquetSteps:
+class ParquetRows:
+    """A `RowReader` of the episodes in one parquet file, or in a few that they spill over."""
+
     files: tuple[str, ...]
-    state: tuple[str, ...]
-    action: tuple[str, ...]
+    keys: Keys
     task: str = "task_index"
     shared: bool = False  # whether rows of several episodes are told apart by `episode_index`
-    # Where each dimension of the state and of the action lies in the table; empty for in order.
-    orders: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     from_zero: bool = False  # whether an episode's frame numbers must start at 0
     by_run: bool = False  # whether, for want of `episode_index`, a part is a position in `runs`
     number: int | None = None  # what `episode_index` must be in a table of one episode
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        columns = self.state, self.action, self.task, self.orders
-        return "parquet", columns, self.shared, self.from_zero, self.by_run, self.number
+        layout = self.shared, self.from_zero, self.by_run, self.number
+        return "parquet", self.keys, self.task, layout
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         try:
-            files = [_Rows(self, root, file) for file in self.files]
+            tables = [_Table(self, root, file) for file in self.files]
         except BadEpisode as fault:
             yield from [fault] * len(parts)
             return
         for part in parts:
-            try:
-                yield self._steps(files, part)
-            except BadEpisode as fault:
-                yield fault
+            pieces = [piece for table in tables if (piece := table.piece_of(part))]
+            if pieces:
+                yield self._in_frame_order(_joined(pieces), tables[0].numbers_frames)
+            else:
+                yield BadEpisode(f"it has no steps in {', '.join(self.files)}")
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        return (identity_of(columns.values()) for columns in self.columns(root, parts))
+        return (identity_of(columns.values()) for columns in self._episode_signals(root, parts))
 
-    def columns(
-        self, root: Path, parts: Sequence[int], only: str | None = None
+    def _episode_signals(
+        self, root: Path, parts: Sequence[int]
     ) -> Iterator[dict[str, NDArray[Any]]]:
-        """Each episode's signals [T, width], chosen or not. Unreadable ones are absent."""
+        """Yields each episode's signals [T, width], chosen or not. Unreadable ones are absent."""
         try:
-            files = [self._signals(root / file, only) for file in self.files]
+            files = [self._signals(root / file) for file in self.files]
         except BadEpisode:
             files = []
         for part in parts:
@@ -91,13 +96,10 @@ class ParquetSteps:
                 if len({piece.shape[1] for piece in found}) == 1
             }
 
-    def _signals(
-        self, path: Path, only: str | None
-    ) -> tuple[list[Vectors], dict[int, Ints] | None]:
-        """One file's signals and, if episodes share it, the rows of each."""
+    def _signals(self, path: Path) -> tuple[list[Vectors], dict[int, Ints] | None]:
+        """Reads one file's signals and, if episodes share it, the rows of each."""
         with open_parquet(path) as parquet:
             names = [name for name in signal_names(parquet) if name not in BOOKKEEPING]
-            names = [name for name in names if name == only] if only else names
             divider = "frame_index" if self.by_run else "episode_index"
             read = read_columns(parquet, [*names, divider] if self.shared else names)
             signals = [Vectors.of(read[name], name) for name in names]
@@ -106,117 +108,137 @@ class ParquetSteps:
             numbers = integers(read[divider], divider)
             return signals, _runs(numbers) if self.by_run else group_rows(numbers)
 
-    def _steps(self, files: list["_Rows"], part: int) -> Steps:
-        pieces = [piece for rows in files if (piece := rows.of_episode(part))]
-        if not pieces:
-            raise BadEpisode(f"it has no steps in {', '.join(self.files)}")
-        if len({(piece["state"].shape[1], piece["action"].shape[1]) for piece in pieces}) > 1:
-            raise BadEpisode("its dimensions differ from file to file")
-        key_widths, *_ = [piece.pop("key_widths") for piece in pieces]
-        columns = pieces[0]
-        if len(pieces) > 1:
-            columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in columns}
-        frames = columns.pop("frame")
+    def _in_frame_order(self, piece: "_Piece", numbers_frames: bool) -> Rows:
+        frames, columns, fault = piece.frames, piece.columns, None
         first = 0 if self.from_zero else int(frames.min())
+        order: slice | Ints = slice(None)
         if np.count_nonzero(frames - np.arange(first, first + len(frames))):
             order = np.argsort(frames, kind="stable")
-            columns = {name: values[order] for name, values in columns.items()}
-            check_frame_numbers(frames[order], first, "its table")
-        for name, order_of in zip(("state", "action"), self.orders, strict=True):
-            if order_of:
-                if (width := columns[name].shape[1]) != len(order_of):
-                    raise BadEpisode(f"its {name} has {width} dimensions for {len(order_of)} names")
-                columns[name] = columns[name][:, order_of]
-        first_frame = first if files[0].numbers_frames else 0
-        return Steps(**columns, first_frame=first_frame, key_widths=key_widths)
+            columns = {key: values[order] for key, values in columns.items()}
+            try:
+                check_frame_numbers(frames[order], first, "its table")
+            except BadEpisode as gap:
+                fault = gap
+        return Rows(
+            columns,
+            piece.faults,
+            fault=fault,
+            numbers=piece.numbers[order],
+            first_frame=first if numbers_frames else 0,
+            tasks=piece.tasks[order],
+            seconds=piece.seconds[order],
+        )
 
 
-class _Rows:
-    """The columns of one file."""
+class _Piece(NamedTuple):
+    """The rows that one episode has in one file, in the file's order."""
 
-    def __init__(self, table: ParquetSteps, root: Path, file: str) -> None:
+    columns: dict[str, NDArray[Any]]
+    faults: dict[str, BadEpisode]
+    numbers: Ints
+    frames: Ints
+    tasks: Ints
+    seconds: Floats
+
+
+def _joined(pieces: Sequence[_Piece]) -> _Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    columns, faults = {}, {key: why for piece in pieces for key, why in piece.faults.items()}
+    for key in pieces[0].columns.keys() - faults.keys():
+        if len({piece.columns[key].shape[1:] for piece in pieces}) > 1:
+            faults[key] = BadEpisode("its dimensions differ from file to file")
+        else:
+            columns[key] = np.concatenate([piece.columns[key] for piece in pieces])
+    arrays = zip(*(piece[2:] for piece in pieces), strict=True)
+    return _Piece(columns, faults, *map(np.concatenate, arrays))
+
+
+class _Table:
+    """The columns that a reader wants of one file, read once for all episodes in it."""
+
+    def __init__(self, reader: ParquetRows, root: Path, file: str) -> None:
         with naming(file), open_parquet(root / file) as parquet:
             present = parquet.schema_arrow.names
-            divider = "frame_index" if table.by_run else "episode_index"
-            required = [*table.state, *table.action, *[divider] * table.shared]
+            divider = "frame_index" if reader.by_run else "episode_index"
             counter = next((name for name in ("frame_index", "index") if name in present), None)
-            wanted = [counter, table.task, "timestamp"]
+            wanted = [counter, reader.task, "timestamp"]
             # Without frame numbers, nothing else would show a second episode.
-            if counter != "frame_index" or table.number is not None:
+            if counter != "frame_index" or reader.number is not None:
                 wanted.append("episode_index")
             optional = [name for name in wanted if name and name in present]
-            read = read_columns(parquet, required + optional)
+            keys = [key for key in reader.keys if present.count(key) == 1]
+            read = read_columns(parquet, keys + optional + ([divider] if reader.shared else []))
 
-            count = read.num_rows
+            self._columns: dict[str, Vectors | Texts] = {}
+            self._faults: dict[str, BadEpisode] = {}
+            for key in reader.keys:
+                try:
+                    check_has_column(present, key)
+                    self._columns[key] = values_of(read[key], key)
+                except BadEpisode as fault:
+                    self._faults[key] = BadEpisode(f"{file} {fault}")
+
+            count = parquet.metadata.num_rows
             self.numbers_frames = counter == "frame_index"
-            self._state = [Vectors.of(read[name], name) for name in table.state]
-            self._action = [Vectors.of(read[name], name) for name in table.action]
-            self._frame = integers(read[counter], counter) if counter else None
-            has_tasks = table.task in present
-            self._task = (
-                integers(read[table.task], table.task) if has_tasks else np.full(count, NO_TASK)
-            )
-            self._time = np.full(count, np.nan)
-            if "timestamp" in optional:
-                self._time = seconds(read["timestamp"], "timestamp")
+            self._frames = integers(read[counter], counter) if counter else None
+            self._tasks = np.full(count, NO_TASK)
+            if reader.task in present:
+                self._tasks = integers(read[reader.task], reader.task)
+            self._seconds = np.full(count, np.nan)
+            if "timestamp" in present:
+                self._seconds = seconds(read["timestamp"], "timestamp")
             self._groups = None
-            if table.shared:
+            if reader.shared:
                 numbers = integers(read[divider], divider)
-                self._groups = _runs(numbers) if table.by_run else group_rows(numbers)
+                self._groups = _runs(numbers) if reader.by_run else group_rows(numbers)
             elif "episode_index" in optional:
                 if counter != "frame_index" and len(read["episode_index"].unique()) > 1:
                     raise BadEpisode("holds the rows of several episodes")
-                if table.number is not None and (own := _sole_number(read)) not in (
-                    None,
-                    table.number,
-                ):
+                own = None if reader.number is None else _sole_number(read)
+                if own not in (None, reader.number):
                     raise BadEpisode(
                         f"has the episode_index {own}, so its images may be those of episode {own} "
-                        f"or {table.number}. Rename the table, or mend the column"
+                        f"or {reader.number}. Rename the table, or mend the column"
                     )
 
-    def of_episode(self, part: int) -> dict[str, Any] | None:
-        numbers = np.arange(len(self._task)) if self._groups is None else self._groups.get(part)
+    def piece_of(self, part: int) -> _Piece | None:
+        numbers = np.arange(len(self._tasks)) if self._groups is None else self._groups.get(part)
         if numbers is None or not len(numbers):
             return None
         first, last = int(numbers[0]), int(numbers[-1])
         rows = slice(first, last + 1) if last - first < len(numbers) else numbers
-        state, action = (
-            {column.name: column.take(rows) for column in columns}
-            for columns in (self._state, self._action)
-        )
-        return {
-            "key_widths": {key: values.shape[1] for key, values in (state | action).items()},
-            "state": np.concatenate([*state.values()], axis=1, dtype=np.float64),
-            "action": np.concatenate([*action.values()], axis=1, dtype=np.float64),
-            "task": self._task[rows],
-            "row": numbers,
-            "time": self._time[rows],
-            "frame": np.arange(len(numbers)) if self._frame is None else self._frame[rows],
-        }
+        columns, faults = {}, dict(self._faults)
+        for key, column in self._columns.items():
+            try:
+                columns[key] = column.take(rows)
+            except BadEpisode as fault:
+                faults[key] = fault
+        frames = np.arange(len(numbers)) if self._frames is None else self._frames[rows]
+        return _Piece(columns, faults, numbers, frames, self._tasks[rows], self._seconds[rows])
 
 
 def group_rows(episodes: Ints) -> dict[int, Ints]:
-    """The rows of each episode number, in file order."""
+    """Returns the rows of each episode number, in file order."""
     order = np.argsort(episodes, kind="stable")
     starts = np.flatnonzero(np.diff(episodes[order], prepend=episodes[order[:1]] - 1))
     return dict(zip(episodes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
 
 
 def episode_rows(path: Path) -> dict[int, int]:
-    """How many rows each episode has in a table that they share."""
+    """Counts the rows that each episode has in a table that they share."""
     with open_parquet(path) as parquet:
         numbers = integers(read_columns(parquet, ["episode_index"])[0], "episode_index")
         return {number: len(rows) for number, rows in group_rows(numbers).items()}
 
 
 def _runs(frames: Ints) -> dict[int, Ints]:
-    """The rows from each frame 0 to the next."""
+    """Returns the rows from each frame 0 to the next."""
     return group_rows(np.cumsum(frames == 0))
 
 
 def runs(path: Path) -> dict[tuple[int, int], int]:
-    """For a table without `episode_index`: each run of frames, by its range of `index`."""
+    """Numbers the runs of frames in a table without `episode_index`, by their ranges of `index`."""
     with open_parquet(path) as parquet:
         names = parquet.schema_arrow.names
         if "episode_index" in names or not {"frame_index", "index"} <= set(names):
@@ -231,7 +253,7 @@ def runs(path: Path) -> dict[tuple[int, int], int]:
 
 
 def own_number(path: Path) -> int | None:
-    """The episode that a table says it holds. None where it does not say, or cannot be read."""
+    """Returns the episode that a table says it holds, or None if it is silent or unreadable."""
     with suppress(BadEpisode), open_parquet(path) as parquet:
         return _sole_number(read_columns(parquet, ["episode_index"]))
     return None
@@ -247,8 +269,8 @@ def _sole_number(table: pa.Table) -> int | None:
 
 def first_columns(
     root: Path, files: Iterable[str], with_bytes: bool, tables: int = 1
-) -> dict[str, Column]:
-    """Those of the first few tables that can be read. The others will be bad episodes."""
+) -> dict[str, StoredColumn]:
+    """Describes the columns of the first few tables that can be read."""
     faults, seen = [], defaultdict(list)
     for file in files:
         try:
@@ -268,19 +290,25 @@ def first_columns(
     return {name: _most_usual(columns) for name, columns in seen.items()}
 
 
-def _most_usual(columns: list[Column]) -> Column:
+def _most_usual(columns: list[StoredColumn]) -> StoredColumn:
     columns = [column for column in columns if column.first is not None] or columns
     shapes = [(column.kind, column.shape) for column in columns]
     return columns[shapes.index(max(shapes, key=shapes.count))]
 
 
-def numeric_shapes(columns: Mapping[str, Column]) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """The type and the first row's shape of each column of numbers."""
-    return {
-        name: (column.dtype, column.shape)
-        for name, column in columns.items()
-        if column.kind == "numbers"
-    }
+def describe(stored: Mapping[str, StoredColumn]) -> tuple[dict[str, Column], dict[str, str]]:
+    """Returns the columns that `ParquetRows` can read, and by key why it cannot read the others."""
+    columns, unreadable = {}, {}
+    for key, column in stored.items():
+        if column.kind == "numbers":
+            columns[key] = Column(column.dtype, column.shape)
+        elif column.kind in ("text", "language"):
+            columns[key] = Column(column.kind, ())
+        elif column.kind == "bytes":
+            unreadable[key] = "holds bytes, such as images or pickles, which are not loaded"
+        else:
+            unreadable[key] = f"holds values of {column.dtype} that are no numbers or single texts"
+    return columns, unreadable
 
 
 @dataclass(frozen=True)
@@ -307,7 +335,7 @@ class ArrayColumn(InOneFile):
         return ((math.nan, frame) for frame in as_frames(lambda: self._stored(root), self.levels))
 
     def span(self, root: Path, frames: int) -> Span | None:
-        """Of its first frames: reaching later ones costs as much as reading all."""
+        """Measures its first frames, since reaching later ones costs as much as reading all."""
         some = [frame for frame in islice(self._stored(root), frames) if frame is not None]
         return span_of(some) if some else None
 
@@ -330,7 +358,7 @@ class RawColumn(ArrayColumn):
 
 
 def raw_pixels(content: memoryview | None, shape: tuple[int, ...], dtype: str) -> Any:
-    """None unless `content` has just the size for that."""
+    """Returns bytes as an array of this shape, or None unless they have just that size."""
     if content is None or len(content) != math.prod(shape) * np.dtype(dtype).itemsize:
         return None
     return np.frombuffer(content, dtype).reshape(shape)
@@ -346,7 +374,8 @@ def _batches(path: Path, column: str) -> Iterator[pa.Array]:
 
 
 def _rows_in_a_batch(metadata: Any, column: str) -> int:
-    """By the first row group. Plain pixels compress so well that their bytes say too little."""
+    """Estimates from the first row group how many of a column's images make one batch."""
+    # Plain pixels compress so well that their bytes say too little, so values count too.
     if not metadata.num_row_groups:
         return 1
     group = metadata.row_group(0)

@@ -1,4 +1,4 @@
-"""The rules that pair frames with steps."""
+"""The three rules that pair frames with steps: by row, by time, and by a given index."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import Alignment, Floats, Frame, FrameStream, Ints, Steps, Videos
 
 _CLOCK_SLACK = 0.001
@@ -15,7 +16,7 @@ _CLOCK_SLACK = 0.001
 
 @dataclass(frozen=True)
 class InOneFile:
-    """For tables and frame streams whose other fields say all about how one file is read."""
+    """A base for readers and frame streams of one file, whose fields make up their cache key."""
 
     file: str
 
@@ -56,8 +57,8 @@ class Clip:
 
 
 @dataclass(frozen=True, slots=True)
-class Timed:
-    """A clip whose frames pair with rows in order if they are as many, and else by time."""
+class ByTime:
+    """A camera track that shows a clip's frame nearest in time, unless each row has its own."""
 
     clip: Clip
     listed_steps: int | None
@@ -94,47 +95,65 @@ class Timed:
 
 @dataclass(frozen=True, slots=True)
 class ByRow:
-    """A frame stream with one frame for each row of the episode's table."""
+    """A camera track that shows frame N, of its streams laid end to end, at the table's row N."""
 
-    stream: FrameStream
-
-    @property
-    def streams(self) -> tuple[FrameStream, ...]:
-        return (self.stream,)
+    streams: tuple[FrameStream, ...]
+    label: str = ""  # names the frames in a message
+    # By how many the frames may outnumber the episode's rows, skipped ones included. -1 lets the
+    # last be missing, which trims its step. None is for streams that other episodes share.
+    surplus: tuple[int, ...] | None = (0,)
+    first: int = 0  # the frame of row 0
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return ("by row",)
+        return "by row", self.label, self.surplus, self.first
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        return Alignment.in_one_stream(steps.row)
+        frames, rows = sum(map(len, times)), steps.recorded + steps.skipped
+        wanted = self.first + steps.row
+        if self.surplus is None:
+            if wanted.max(initial=-1) >= frames:
+                raise BadEpisode(f"{self.label} has {frames:,} frames, and none for its last rows")
+        elif frames - rows not in self.surplus or not (wanted < frames).any():
+            raise BadEpisode(f"{self.label} has {frames:,} frames for {rows:,} steps")
+        return _in_streams(wanted[wanted < frames], times)
 
 
 @dataclass(frozen=True, slots=True)
-class InOrder:
-    """A frame stream that must have exactly one frame for each step."""
+class ByIndex:
+    """A camera track whose frames carry numbers, and go to the steps in the order of those.
 
-    stream: FrameStream
-    label: str
+    The numbers must be the steps' row numbers, or else count up from 0 or 1 without a gap.
+    """
 
-    @property
-    def streams(self) -> tuple[FrameStream, ...]:
-        return (self.stream,)
+    streams: tuple[FrameStream, ...]
+    label: str  # names the frames in a message
+    numbers: tuple[int, ...]  # of each frame, with the streams laid end to end
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return "in order", self.label
+        return "by index", self.label, key_of(self.numbers)
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        frames, recorded = len(times[0]), steps.recorded
-        if frames != recorded:
-            raise BadEpisode(f"{self.label} has {frames:,} frames for {recorded:,} steps")
-        return Alignment.in_one_stream(np.arange(len(steps)))
+        if (frames := len(self.numbers)) != steps.recorded:
+            raise BadEpisode(f"{self.label} has {frames:,} frames for {steps.recorded:,} steps")
+        order = np.argsort(self.numbers, kind="stable")
+        numbers = np.array(self.numbers)[order]
+        if not np.array_equal(numbers[: len(steps)], steps.row):
+            check_frame_numbers(numbers, min(int(numbers[0]), 1), self.label)
+        return _in_streams(order[: len(steps)], times)
+
+
+def _in_streams(frames: Ints, times: Sequence[Floats]) -> Alignment:
+    """Finds the stream and the position of frames that are counted through all the streams."""
+    starts = np.cumsum([0, *map(len, times[:-1])])
+    streams = np.searchsorted(starts, frames, side="right") - 1
+    return Alignment(streams, frames - starts[streams])
 
 
 @dataclass(frozen=True, slots=True)
 class Frames:
-    """A folder with one image for each kept step."""
+    """A frame stream of the numbered image files in one folder."""
 
     folder: str
     files: tuple[str, ...]  # in the order of their numbers
@@ -144,22 +163,16 @@ class Frames:
     def cache_key(self) -> tuple[object, ...]:
         return "frames", self.numbers[0], self.numbers[-1]
 
-    @property
-    def streams(self) -> tuple[FrameStream, ...]:
-        return (self,)
-
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         return ((math.nan, (root / file).read_bytes()) for file in self.files)
 
-    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        alignment = InOrder(self, self.folder).align(steps, times)
-        if not np.array_equal(self.numbers[: len(steps)], steps.row):  # named after their rows
-            check_frame_numbers(np.array(self.numbers), min(self.numbers[0], 1), self.folder)
-        return alignment
+    def track(self) -> ByIndex:
+        """Returns the camera track that shows one of these images at each step."""
+        return ByIndex((self,), self.folder, self.numbers)
 
 
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
-    """`numbers` are sorted, and should count up from `first`."""
+    """Raises BadEpisode unless the sorted `numbers` count up from `first`."""
     wrong = numbers != np.arange(first, first + len(numbers))
     if wrong.any():
         at = wrong.argmax()

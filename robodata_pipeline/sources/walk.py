@@ -53,13 +53,26 @@ def spread(episodes: Sequence[_Item]) -> Sequence[_Item]:
     return episodes[:: max(len(episodes) // _EPISODES_LOOKED_AT, 1)]
 
 
-def number_episodes(names: Sequence[str]) -> tuple[list[int], bool]:
-    """The number that each name ends in, where those are unique; else the positions, and True."""
-    endings = [re.search(r"([0-9]{1,18})$", name) for name in names]
-    numbers = [int(ending[1]) for ending in endings if ending]
-    if len(set(numbers)) == len(names) and max(numbers, default=0) < limits.EPISODE_NUMBER:
+def number_in(name: str) -> int | None:
+    """Returns the number that a name ends in, if it ends in one."""
+    ending = re.search(r"[0-9]{1,18}$", name)
+    return int(ending[0]) if ending else None
+
+
+def own_or_positions(own: Sequence[int | None]) -> tuple[list[int], bool]:
+    """Returns the episodes' own numbers if all have distinct ones, else their positions.
+
+    The second result says whether they are positions.
+    """
+    numbers = [number for number in own if number is not None]
+    if len(set(numbers)) == len(own) and max(numbers, default=0) < limits.EPISODE_NUMBER:
         return numbers, False
-    return list(range(len(names))), True
+    return list(range(len(own))), True
+
+
+def number_episodes(names: Sequence[str]) -> tuple[list[int], bool]:
+    """Numbers episodes by the ends of their names, as `own_or_positions` does."""
+    return own_or_positions([number_in(name) for name in names])
 
 
 def check_episode_count(count: int) -> None:

@@ -10,14 +10,20 @@ import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.source import EpisodeRef, Floats, SourceIndex, StatsTable, Steps
+from robodata_pipeline.core.source import (
+    EpisodeRef,
+    Floats,
+    SourceIndex,
+    StatsTable,
+    StepReader,
+    Steps,
+)
 from robodata_pipeline.stats.blocks import Block, write_blocks
 from robodata_pipeline.stats.exact import summarise
 
@@ -58,13 +64,13 @@ def _measure(source: SourceIndex, features: Features) -> StatsTable:
         shape = [side or 1 for side in feature.get("shape") or []]
         if len(shape) <= 2 and math.prod(shape) <= limits.DIMENSIONS:
             # A few episodes show whether the tables have the column that is declared.
-            for steps in _read(source.root, episodes[:3], [key]):
+            for steps in _read(source, episodes[:3], [key]):
                 widths[key] = steps.state.shape[1]
     if not widths:
         return {}
     table, start = {}, 0
     with tempfile.TemporaryDirectory(prefix="robodata-stats-") as scratch:
-        blocks = write_blocks(_read(source.root, episodes, list(widths)), Path(scratch))
+        blocks = write_blocks(_read(source, episodes, list(widths)), Path(scratch))
         blocks = [block for block in blocks if block.widths[0] == sum(widths.values())]
         for key, width in widths.items():
             columns, start = range(start, start + width), start + width
@@ -77,13 +83,15 @@ def _measure(source: SourceIndex, features: Features) -> StatsTable:
     return table
 
 
-def _read(root: Path, episodes: Sequence[EpisodeRef], keys: list[str]) -> Iterator[Steps]:
-    """The episodes that can be read, with those columns in the place of their state."""
-    parts: dict[Any, list[int]] = defaultdict(list)
+def _read(source: SourceIndex, episodes: Sequence[EpisodeRef], keys: list[str]) -> Iterator[Steps]:
+    """Yields the episodes that can be read, with those columns in the place of their state."""
+    assert source.reader_of
+    parts: dict[StepReader, list[int]] = defaultdict(list)
     for episode in episodes:
-        parts[episode.step_reader].append(episode.part)
-    for table, wanted in parts.items():
-        results = replace(table, state=tuple(keys)).read(root, wanted)
+        reader, part = source.reader_of(episode, tuple(keys))
+        parts[reader].append(part)
+    for reader, wanted in parts.items():
+        results = reader.read(source.root, wanted)
         yield from (steps for steps in results if isinstance(steps, Steps))
 
 

@@ -15,6 +15,7 @@ from robodata_pipeline.sources.base import (
     CachedMap,
     InstructionKey,
     ListingReads,
+    ScanRequest,
     SourceFormat,
     matching,
 )
@@ -75,10 +76,10 @@ class Bags(SourceFormat):
 
         return holds_recordings(path)
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         metadata = matching(files, r"(^|/)metadata\.yaml$")
         parts = [file for file in files if file.lower().endswith(SUFFIXES)]
-        if config.episodes.include and not config.fps:  # the rate is told from all recordings
+        if request.takes_some and not request.fps:  # the rate is told from all recordings
             return ListingReads(metadata + parts)
         first = [part for part in parts if metadata and dirname(part) == dirname(metadata[0])]
         return ListingReads(metadata + first, parts)  # a split bag can only be read whole

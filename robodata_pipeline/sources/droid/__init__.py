@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from posixpath import dirname
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
+from robodata_pipeline.sources.base import (
+    CachedMap,
+    ListingReads,
+    ScanRequest,
+    SourceFormat,
+    matching,
+)
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -12,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Droid(SourceFormat):
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         tables = matching(files, r"(^|/)traj\w*\.h5$")
         described = {dirname(file) for file in matching(files, r"(^|/)metadata_[^/]*\.json$")}
         # Without its metadata, only a demo's trajectory tells which camera a video is from.

@@ -151,7 +151,8 @@ def _track(root: Path, demo: _Demo, misnamed: list[str]) -> dict[str, CameraTrac
         folder = f"{demo.prefix}recordings/frames/{key}"
         matches = filter(None, map(_FRAME.fullmatch, _names_in(root / folder)))
         if frames := sorted((int(match[1]), f"{folder}/{match[0]}") for match in matches):
-            found[key] = Frames(folder, tuple(f for _, f in frames), tuple(n for n, _ in frames))
+            counted, files = zip(*frames, strict=True)
+            found[key] = Frames(folder, files, counted).track()
 
     folder = f"{demo.prefix}recordings/MP4"
     names = [] if set(found) >= set(CAMERAS) else _names_in(root / folder)

@@ -9,6 +9,7 @@ from robodata_pipeline.sources.base import (
     CachedMap,
     InstructionKey,
     ListingReads,
+    ScanRequest,
     SourceFormat,
     matching,
 )
@@ -32,7 +33,7 @@ class Hdf5(SourceFormat):
 
     instruction: InstructionKey = None
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         tables = matching(files, r"\.(h5|hdf5)$")
         return ListingReads(matching(files, r"\.json$"), tables, hide_episodes=True)
 

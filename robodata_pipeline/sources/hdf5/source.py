@@ -30,7 +30,7 @@ from robodata_pipeline.sources.hdf5.presets import PRESETS, Preset
 from robodata_pipeline.sources.hdf5.readers import Hdf5Steps, ImageRows, OneApart, StoredRows
 from robodata_pipeline.sources.keys import choose_vectors
 from robodata_pipeline.sources.labels import failed_among
-from robodata_pipeline.sources.tracks import InOrder
+from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.unread_images import media_among
 from robodata_pipeline.sources.walk import (
     HDF5_SUFFIXES,
@@ -132,7 +132,7 @@ def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
 
     def track(key: str, spot: Spot, upside_down: bool) -> CameraTrack:
         stream = ImageRows(spot.file, spot.group, _named(key, spot), upside_down, levels.get(key))
-        return OneApart(stream, extra) if key in apart else InOrder(stream, f"its '{stream.key}'")
+        return OneApart(stream, extra) if key in apart else ByRow((stream,), f"its '{stream.key}'")
 
     clock = clock_among({key: shape for key, (_, shape) in contents.numeric.items()})
     numbers, numbers_shift = number_episodes([one.stem for one in listed])

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from robodata_pipeline.config.settings import LocalPath, Word
-from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat
+from robodata_pipeline.sources.base import ListingReads, ScanRequest, SourceFormat
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description, Pool
 
 
 class LeRobot(SourceFormat):
@@ -27,16 +26,14 @@ class LeRobot(SourceFormat):
         None, description="LeRobot: check that a pool's units agree (default), or say: same."
     )
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         from robodata_pipeline.sources.lerobot.downloads import listing_reads
 
-        return listing_reads(config, files, self.index)
+        return listing_reads(request, files, self.index)
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+    def scan(self, request: ScanRequest) -> "Description | Pool":
+        from robodata_pipeline.sources.lerobot.source import Dataset, pool_of
+
         if self.index:
-            from robodata_pipeline.sources.lerobot.pool import open_pool
-
-            return open_pool(config, self.index, self.pool_by != "position", cached_map)
-        from robodata_pipeline.sources.lerobot.source import open_source
-
-        return open_source(config, cached_map)
+            return pool_of(request, self.index, by_name=self.pool_by != "position")
+        return Dataset(request)

@@ -1,26 +1,27 @@
 """Everything in a LeRobot dataset that is like an image: columns, videos and image files."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Camera, CameraTrack
-from robodata_pipeline.sources.arrow import Column
+from robodata_pipeline.sources.arrow import StoredColumn
 from robodata_pipeline.sources.cameras import (
     DEPTH,
     NO_FILES,
-    CameraChoice,
     Unfit,
-    choose_with_levels,
     judge_encoded,
 )
+from robodata_pipeline.sources.description import FoundImages
+from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.lerobot.columns import images_in, later_columns
 from robodata_pipeline.sources.lerobot.info import INFO
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.numbering import Numbering, sample_of
 from robodata_pipeline.sources.lerobot.stills import Stills
 from robodata_pipeline.sources.lerobot.videos import Videos
-from robodata_pipeline.sources.tracks import ByRow, Clip, Frames, Timed
+from robodata_pipeline.sources.tracks import ByRow, ByTime, Clip, Frames
 
 _LACKS_VIDEOS = Unfit(f"is not in {INFO}, and lacks some episodes' videos", can_be_chosen=True)
 _LACKS_FOLDERS = Unfit(f"is not in {INFO}, and lacks some episodes' images", can_be_chosen=True)
@@ -28,21 +29,23 @@ _LACKS_COLUMNS = Unfit("has images in only some of the tables", can_be_chosen=Tr
 
 
 class Images:
+    """Finds what a dataset has like cameras, and each episode's frames of them."""
+
     def __init__(
         self,
         layout: Layout,
         tables: Collection[str],
-        columns: Mapping[str, Column],
-        taken: set[str],
+        columns: Mapping[str, StoredColumn],
+        prefix: str,
     ) -> None:
-        """`columns` are those of the first `tables`, and `taken` the state's and the action's."""
-        self._layout, self.numbering = layout, Numbering(layout)
+        """`columns` are those of the first `tables`. `prefix` starts the path of every stream."""
+        self._layout, self._prefix, self.numbering = layout, prefix, Numbering(layout)
         self._videos = Videos(layout, self.numbering)
         self._later = later_columns(layout.root, tables, columns)
         self._columns = {
             key: images
             for key, column in {**columns, **self._later}.items()
-            if key not in taken and (images := images_in(key, column, layout.info.feature(key)))
+            if (images := images_in(key, column, layout.info.feature(key)))
         }
         self._in_table = {
             key: images.stream
@@ -60,28 +63,24 @@ class Images:
         self._undeclared = sorted(keys - set(layout.info.features or ()))
         in_order = [*(key for key in layout.info.features or () if key in keys), *self._undeclared]
         self._tables = tables
-        self._found = {key: self._judge(key) for key in in_order}
+        self.found = {key: self._describe(key) for key in in_order}
 
-    def choose(self, chosen: Sequence[str | None] | None, depth: Sequence[str]) -> CameraChoice:
-        """Call this before `track`."""
+    def _describe(self, key: str) -> FoundImages:
+        feature, unfit = self._layout.info.feature(key), self._judge(key)
+        is_video = key in self._videos.by_camera and key not in self._in_table
 
-        def sampled(key: str) -> list[Any]:
-            has_range = key in self._in_table and self._columns[key].has_range
-            return [*map(self._in_table[key], sample_of(list(self._tables)))] if has_range else []
-
-        def camera(key: str) -> Camera:
-            feature = self._layout.info.feature(key)
-            is_video = key in self._videos.by_camera and key not in self._in_table
-            if is_video and self._found[key] == DEPTH and (codes := feature.depth_codes):
+        def camera() -> Camera:
+            if is_video and unfit == DEPTH and (codes := feature.depth_codes):
                 return Camera(key, depth_codes=codes)
             return Camera(key, depth_unit=feature.depth_unit)
 
-        root = self._layout.root
-        choice, levels = choose_with_levels(chosen, self._found, root, sampled, camera, depth)
-        for key, of_camera in levels.items():
-            if key in self._in_table and self._columns[key].has_range:
-                self._in_table[key] = partial(self._in_table[key], levels=of_camera)
-        return choice
+        def samples() -> list[Any]:
+            if key not in self._in_table or not self._columns[key].has_range:
+                return []
+            tables = sample_of(list(self._tables))
+            return [self._in_table[key](self._prefix + table) for table in tables]
+
+        return FoundImages(unfit, samples, camera)
 
     @property
     def warnings(self) -> list[str]:
@@ -106,20 +105,25 @@ class Images:
             return judge_encoded((self._layout.root / first).read_bytes())
         return self._columns[key].unfit if key in self._columns else NO_FILES
 
-    def track(self, key: str, number: int, prefix: str) -> CameraTrack | str:
-        """One camera's track in one episode, or why there is none. `prefix` starts every path."""
+    def track(self, key: str, number: int, levels: Levels | None) -> CameraTrack:
+        """Returns one camera's track in one episode. Raises BadEpisode if it has none."""
+        prefix = self._prefix
         if stream := self._in_table.get(key):
             table, *others = self._layout.episodes[number].tables
             if others:
-                return f"its rows and their images lie in several tables: {table}, {others[0]}"
-            return ByRow(stream(prefix + table))
+                raise BadEpisode(
+                    f"its rows and their images lie in several tables: {table}, {others[0]}"
+                )
+            if self._columns[key].has_range:
+                stream = partial(stream, levels=levels)
+            return ByRow((stream(prefix + table),), f"its '{key}'", surplus=None)
         if key not in self._in_files:
             is_video = key in self._videos.by_camera
             self._in_files[key] = self._videos.clips(key) if is_video else self._stills.tracks(key)
         if isinstance(found := self._in_files[key].get(number, "its table has no rows"), str):
-            return found
+            raise BadEpisode(found)
         if isinstance(found, Frames):
             files = tuple(prefix + file for file in found.files)
-            return Frames(prefix + found.folder, files, found.numbers)
+            return Frames(prefix + found.folder, files, found.numbers).track()
         clip = Clip(prefix + found.file, found.start, found.end) if prefix else found
-        return Timed(clip, self._layout.entry(number).length)
+        return ByTime(clip, self._layout.entry(number).length)

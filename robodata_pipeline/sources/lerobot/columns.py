@@ -13,7 +13,7 @@ import numpy as np
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import FrameStream
-from robodata_pipeline.sources.arrow import Column
+from robodata_pipeline.sources.arrow import StoredColumn
 from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_arrays, judge_encoded
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.lerobot.info import INFO, Feature
@@ -40,8 +40,8 @@ class ColumnImages(NamedTuple):
 
 
 def later_columns(
-    root: Path, tables: Collection[str], known: Mapping[str, Column]
-) -> dict[str, Column]:
+    root: Path, tables: Collection[str], known: Mapping[str, StoredColumn]
+) -> dict[str, StoredColumn]:
     """The columns that the first tables lack or leave empty.
 
     Opening every table is slow. Images make a table large, so the largest joins a sample.
@@ -52,7 +52,7 @@ def later_columns(
             return os.stat(f"{root}/{table}").st_size
         return 0
 
-    found: dict[str, Column] = {}
+    found: dict[str, StoredColumn] = {}
     for table in dict.fromkeys([max(tables, key=size), *sample_of(list(tables))[1:]]):
         with suppress(RobodataError):  # its episodes will be bad
             for key, column in first_columns(root, [table], with_bytes=True).items():
@@ -62,7 +62,7 @@ def later_columns(
     return found
 
 
-def images_in(key: str, column: Column, feature: Feature) -> ColumnImages | None:
+def images_in(key: str, column: StoredColumn, feature: Feature) -> ColumnImages | None:
     """None for a column that is not like images."""
     declared = tuple(side or 0 for side in feature.shape or ())
     if column.first is not None and (readable := _readable(key, column, feature, declared)):
@@ -79,7 +79,7 @@ def images_in(key: str, column: Column, feature: Feature) -> ColumnImages | None
             return ColumnImages(_PATHS_ONLY)
         if column.kind == "numbers" and not is_declared:
             return None
-        what = column.dtype if column.kind == "other" else "empty values"
+        what = "empty values" if column.kind in ("numbers", "bytes") else column.dtype
         return ColumnImages(Unfit(f"holds {what}, not images"))
     size = len(column.first) if column.kind == "bytes" else column.first.size
     if size < _FEWEST_PIXEL_VALUES and not is_declared:
@@ -93,7 +93,7 @@ def images_in(key: str, column: Column, feature: Feature) -> ColumnImages | None
 
 
 def _readable(
-    key: str, column: Column, feature: Feature, declared: tuple[int, ...]
+    key: str, column: StoredColumn, feature: Feature, declared: tuple[int, ...]
 ) -> ColumnImages | None:
     content = column.first
     if column.kind == "numbers":

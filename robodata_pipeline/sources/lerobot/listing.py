@@ -1,19 +1,23 @@
 """The metadata's lists of episodes and of tasks, as far as they can be read."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.arrow import open_parquet, read_columns
 from robodata_pipeline.sources.metadata import add_task, read_json_lines, reading
 from robodata_pipeline.sources.walk import check_episode_count
 
 _LINES = "meta/episodes.jsonl"
-_COLUMNS = ("episode_index", "length", "tasks", "data/", "dataset_", "videos/")
+_UNREAD = ("stats/", "meta/")
+# What says where an episode lies and what its task is. Any other single value is a tag.
+_NO_TAGS = re.compile(r"episode_index|length|tasks?|dataset_(from|to)_index|(data|videos)/.*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +40,19 @@ class Entry:
         ]
 
     @property
+    def tags(self) -> dict[str, Tag]:
+        return {
+            key: value.encode(errors="replace").decode() if isinstance(value, str) else value
+            for key, value in self.row.items()
+            if not _NO_TAGS.fullmatch(key)
+            and (
+                isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+            )
+        }
+
+    @property
     def instruction(self) -> str:
-        """Empty unless it names exactly one."""
+        """Returns the episode's task, or nothing unless the listing names exactly one."""
         return tasks[0] if len(tasks := self.tasks) == 1 else ""
 
     @property
@@ -102,7 +117,7 @@ def _rows(root: Path, file: str) -> Iterator[dict[str, Any]]:
         yield from read_json_lines(root / file)
         return
     with open_parquet(root / file) as parquet:
-        columns = [name for name in parquet.schema_arrow.names if name.startswith(_COLUMNS)]
+        columns = [name for name in parquet.schema_arrow.names if not name.startswith(_UNREAD)]
         yield from read_columns(parquet, columns).to_pylist()
 
 
@@ -129,18 +144,24 @@ def _whole(value: object) -> int | None:
     return None
 
 
+def read_text_table(path: Path, name: str) -> dict[int, str]:
+    """Reads the texts by their numbers from a table like tasks.parquet, whose `name` is "task"."""
+    found: dict[int, str] = {}
+    with open_parquet(path) as parquet:
+        for position, row in enumerate(parquet.read(use_threads=False).to_pylist()):
+            # pandas names the column after its index, which older writers left unnamed.
+            texts = [value for value in row.values() if isinstance(value, str)]
+            text = texts[0] if len(texts) == 1 else row.get(name, row.get("__index_level_0__"))
+            add_task(found, row.get(f"{name}_index", position), text)
+    return found
+
+
 def read_tasks(root: Path) -> dict[int, str]:
-    """Empty where the dataset has no task file."""
+    """Reads the instructions by their numbers. A dataset without a task file has none."""
     tasks: dict[int, str] = {}
     if (root / "meta/tasks.parquet").exists():
-        with reading("meta/tasks.parquet"), open_parquet(root / "meta/tasks.parquet") as parquet:
-            for position, row in enumerate(parquet.read(use_threads=False).to_pylist()):
-                # pandas names the column after its index, which older writers left unnamed.
-                texts = [value for value in row.values() if isinstance(value, str)]
-                text = (
-                    texts[0] if len(texts) == 1 else row.get("task", row.get("__index_level_0__"))
-                )
-                add_task(tasks, row.get("task_index", position), text)
+        with reading("meta/tasks.parquet"):
+            tasks = read_text_table(root / "meta/tasks.parquet", "task")
     elif (root / "meta/tasks.jsonl").exists():
         with reading("meta/tasks.jsonl"):
             for position, row in enumerate(read_json_lines(root / "meta/tasks.jsonl")):

@@ -1,175 +1,156 @@
-"""Lists a LeRobot dataset as episodes."""
+"""Describes a LeRobot dataset, or the datasets that an index file pools."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.errors import some_of
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector
-from robodata_pipeline.sources.base import CachedMap
-from robodata_pipeline.sources.cameras import CameraChoice
-from robodata_pipeline.sources.keys import Keys, choose_keys
+from robodata_pipeline.core.columns import Column
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.source import CameraTrack, StatsTable
+from robodata_pipeline.sources.base import ScanRequest
+from robodata_pipeline.sources.description import (
+    Description,
+    Keys,
+    ListedEpisode,
+    Pool,
+    RowReader,
+    Selection,
+)
+from robodata_pipeline.sources.image_arrays import Levels
+from robodata_pipeline.sources.labels import success_column
 from robodata_pipeline.sources.lerobot import shipped_stats
+from robodata_pipeline.sources.lerobot.annotations import Annotations
+from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO, load_info
 from robodata_pipeline.sources.lerobot.layout import Layout
 from robodata_pipeline.sources.lerobot.listing import read_tasks
 from robodata_pipeline.sources.lerobot.modality import Modality, read_modality
-from robodata_pipeline.sources.lerobot.success import Tables, find_failed, success_column
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
-    USUAL_KEYS,
-    ParquetSteps,
+    USUAL_ACTION,
+    USUAL_STATE,
+    ParquetRows,
+    describe,
     first_columns,
-    numeric_shapes,
 )
 
 # Enough that one odd table makes its own episode bad, and does not speak for the rest.
 _TABLES_LOOKED_AT = 3
 
 
-class Dataset:
-    def __init__(self, root: Path, config: DatasetConfig, with_unlisted: bool) -> None:
-        self.info, self.tasks = load_info(root), read_tasks(root)
-        self.layout = Layout(root, self.info, with_unlisted)
-        tables = dict.fromkeys(file for one in self.layout.episodes.values() for file in one.tables)
-        wants_images = config.wants_images
-        columns = first_columns(root, tables, wants_images, _TABLES_LOOKED_AT)
-        self._shapes = numeric_shapes(columns)
-        self.success = None if config.episodes.failed == "keep" else success_column(self._shapes)
-        chosen = (config.state or ()) + (config.action or ())
-        offered = {
-            key: shape
-            for key, shape in self._shapes.items()
-            if key not in BOOKKEEPING or key in chosen
-        }
-        state, action = choose_keys(config, offered, *USUAL_KEYS)
-        self._modality = read_modality(root, self._shapes)
+class Dataset(Description):
+    """One LeRobot dataset. An episode's place is its number."""
+
+    usual_state, usual_action = USUAL_STATE, USUAL_ACTION
+    has_nested_keys, infers_failure = False, True
+
+    def __init__(self, request: ScanRequest, prefix: str = "") -> None:
+        """`prefix` is its folder under the root of a pool, like "user/name/"."""
+        self.root, self._prefix, folder = request.path, prefix, request.path / prefix
+        info = self._info = load_info(folder)
+        tasks = self.tasks = read_tasks(folder)
+        # Only an episode that is asked for by itself may be one that the listing lacks.
+        layout = self._layout = Layout(folder, info, request.names_episodes or bool(prefix))
+        tables = dict.fromkeys(file for place in layout.episodes.values() for file in place.tables)
+        stored = first_columns(folder, tables, request.wants_images, _TABLES_LOOKED_AT)
+        numeric = [key for key, column in stored.items() if column.kind == "numbers"]
+        self._modality = read_modality(folder, numeric)
+        self._annotations = Annotations(self.root, prefix, stored)
+
+        columns, unreadable = describe(stored)
+        named = {key: self._with_names(key, column) for key, column in columns.items()}
+        self.columns = named | self._annotations.columns
+        self.unreadable_columns = unreadable | self._annotations.unreadable
+        self.bookkeeping = (*BOOKKEEPING, self._modality.task_column)
+        self.success_column, self.groups = success_column(numeric), self._modality.groups
+        self.robot_type, self.float_features = info.robot_type, info.float_features()
+        self.stats_by_key = partial(shipped_stats.read_by_key, folder)
+        self.listed_from = layout.signatures
+
         # GR00T's annotation column rightly differs from the listing, which follows `task_index`.
-        self._texts = (
-            set(self.tasks.values())
-            if self._modality.task_column == Modality.task_column
-            else set()
-        )
-        bookkeeping = *BOOKKEEPING, self._modality.task_column
-        self.columns = [key for key in columns if key not in bookkeeping]
+        follows_listing = self._modality.task_column == Modality.task_column
+        self._texts = set(tasks.values()) if follows_listing else set()
+        self._only_task = next(iter(tasks.values())) if len(tasks) == 1 else ""
         self._reworded: list[int] = []
-        self.state, self.action = self._vector("state", state), self._vector("action", action)
-        self._images, self.cameras = None, CameraChoice((), {}, [])
-        if wants_images:  # `robodata stats` is spared these imports
+        self.episodes = [self._episode(number) for number in layout.episodes]
+        self._images = None
+        if request.wants_images:  # `robodata stats` is spared these imports
             from robodata_pipeline.sources.lerobot.cameras import Images
 
-            self._images = Images(self.layout, tables, columns, {*state, *action})
-            self.cameras = self._images.choose(config.cameras, config.depth)
+            self._images = Images(layout, tables, stored, prefix)
+            self.images = self._images.found
 
-    def episode(self, number: int, prefix: str = "") -> EpisodeRef:
-        """`prefix` starts every path."""
-        located, entry = self.layout.episodes[number], self.layout.entry(number)
-        images = None if located.fault else self._images
-        track = [images.track(key, number, prefix) if images else None for key in self.cameras.keys]
-        table, part = self._table(number, prefix)
-        listed_tasks = tuple(text for text in entry.tasks if text in self._texts)
-        if self._texts and entry.tasks and not listed_tasks:
+    def _with_names(self, key: str, column: Column) -> Column:
+        names = self._info.feature(key).dimension_names(math.prod(column.shape))
+        return column if column.is_text else Column(column.dtype, column.shape, tuple(names))
+
+    def _episode(self, number: int) -> ListedEpisode:
+        entry = self._layout.entry(number)
+        tasks = tuple(text for text in entry.tasks if text in self._texts)
+        if self._texts and entry.tasks and not tasks:
             self._reworded.append(number)
-        faults = [located.fault, *(one for one in track if isinstance(one, str))]
-        only_task = next(iter(self.tasks.values())) if len(self.tasks) == 1 else ""
-        return EpisodeRef(
-            number=number,
+        return ListedEpisode(
             name=f"episode {number}",
-            step_reader=table,
-            part=part,
-            tracks=tuple(None if isinstance(one, str) else one for one in track),
-            tasks=self.tasks,
-            fault="; ".join(filter(None, faults)) or None,
-            instruction=entry.instruction or only_task,
-            listed_steps=entry.length,
-            fps=self.info.fps,
-            listed_tasks=listed_tasks,
+            place=number,
+            number=number,
+            fault=self._layout.episodes[number].fault,
+            fps=self._info.fps,
+            tags=entry.tags,
+            length=entry.length,
+            instruction=entry.instruction or self._only_task,
+            tasks=tasks,
         )
 
-    def tables(self, prefix: str) -> Tables:
-        return {number: self._table(number, prefix) for number in self.layout.episodes}
-
-    def _table(self, number: int, prefix: str) -> tuple[ParquetSteps, int]:
-        """An episode's table, and which part of it the episode is."""
-        located = self.layout.episodes[number]
-        is_shared, images = located.rows is not None, None if located.fault else self._images
-        table = ParquetSteps(
-            tuple(prefix + file for file in located.tables),
-            self.state.keys,
-            self.action.keys,
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
+        number, located = episode.place, self._layout.episodes[episode.place]
+        is_shared = located.rows is not None
+        images = self._images if selection.cameras and not located.fault else None
+        table = ParquetRows(
+            tuple(self._prefix + file for file in located.tables),
+            selection.columns,
             self._modality.task_column,
             shared=is_shared,
             by_run=located.run is not None,
             number=number if images and not is_shared and images.numbering.is_trusted else None,
         )
-        return table, located.run if located.run is not None else number if is_shared else 0
+        part = located.run if located.run is not None else number if is_shared else 0
+        return self._annotations.added_to(table), part
 
-    def warnings(self) -> list[str]:
-        """Complete once the episodes are made."""
-        found = [*self.layout.warnings, *self._modality.warnings, *self.cameras.warnings]
-        keys = [*self.state.keys, *self.action.keys, *self.cameras.keys]
-        if undeclared := [key for key in keys if key not in (self.info.features or ())]:
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack:
+        assert self._images
+        return self._images.track(key, episode.place, levels)
+
+    def warnings(self, selection: Selection) -> list[str]:
+        found = [*self._layout.warnings, *self._modality.warnings]
+        keys = [*selection.state, *selection.action, *selection.cameras]
+        declared = {*(self._info.features or ()), *self._annotations.columns}
+        if undeclared := [key for key in keys if key not in declared]:
             found.append(f"{INFO} does not declare {some_of(undeclared)}, which the files have")
         if self._reworded:
             found.append(
-                f"{self.layout.listing.name} gives episode {some_of(self._reworded)} a task that "
+                f"{self._layout.listing.name} gives episode {some_of(self._reworded)} a task that "
                 "the tasks file lacks, so the text comes from the tasks file"
             )
         return found + (self._images.warnings if self._images else [])
 
-    def _vector(self, role: str, keys: Keys) -> Vector:
-        names: list[str] = []
-        for key in keys:
-            width = math.prod(self._shapes[key][1])
-            numbered = [key] if width == 1 else [f"{key}[{index}]" for index in range(width)]
-            names += self.info.feature(key).dimension_names(width) or numbered
-        if names == [f"{keys[0]}[{index}]" for index in range(len(names))]:
-            names = []  # they say no more than the numbers do
-        groups = self._modality.groups.get((role, keys[0]), {}) if len(keys) == 1 else {}
-        return Vector(keys, tuple(names), groups)
+    def shipped_stats(self, selection: Selection) -> Callable[[], StatsTable] | None:
+        return shipped_stats.reader(self._layout.root, selection.state, selection.action)
 
 
-def failed_in(
-    root: Path, datasets: Mapping[str, Dataset], cached_map: CachedMap
-) -> set[tuple[str, int]]:
-    """The failed episodes of datasets that are given by their folders under `root`."""
-    flagged = {
-        folder: (dataset.success, dataset.tables(folder and f"{folder}/"))
-        for folder, dataset in datasets.items()
-        if dataset.success
-    }
-    failed = find_failed(root, flagged, cached_map)
-    return {(folder, number) for folder, numbers in failed.items() for number in numbers}
+def pool_of(request: ScanRequest, index: Path, by_name: bool) -> Pool:
+    """Describes the episodes that an index file chooses from the datasets under a folder."""
 
+    def describe_member(name: str) -> Dataset | None:
+        if (request.path / name / INFO).exists():
+            return Dataset(request, f"{name}/")
+        if request.wants_images:
+            raise RobodataError(f"missing {name}/{INFO}, which says where its images are")
+        return None
 
-def open_source(config: DatasetConfig, cached_map: CachedMap) -> SourceIndex:
-    root = config.path
-    # Only an episode that is asked for by itself may be one that the listing lacks.
-    with_unlisted = any("*" not in str(choice) for choice in config.episodes.include or ())
-    dataset = Dataset(root, config, with_unlisted)
-    failed = failed_in(root, {"": dataset}, cached_map)
-    episodes = [
-        replace(episode, fault=FAILED) if ("", episode.number) in failed else episode
-        for episode in map(dataset.episode, dataset.layout.episodes)
-    ]
-    return SourceIndex(
-        format="lerobot",
-        root=root,
-        episodes=episodes,
-        state=dataset.state,
-        action=dataset.action,
-        cameras=dataset.cameras.cameras,
-        tasks=dataset.tasks,
-        warnings=tuple(dataset.warnings()),
-        robot_type=dataset.info.robot_type,
-        left_out=dataset.cameras.left_out,
-        left_out_columns=dict.fromkeys(dataset.columns, "is not read"),
-        shipped_stats=shipped_stats.reader(root, dataset.state.keys, dataset.action.keys),
-        stats_by_key=partial(shipped_stats.read_by_key, root),
-        float_features=dataset.info.float_features(),
-        listed_from=dataset.layout.signatures,
-        infers_failure=True,
-    )
+    def usual_reader(name: str, number: int, keys: Keys) -> ParquetRows:
+        file = f"{name}/data/chunk-{number // 1000:03d}/episode_{number:06d}.parquet"
+        return ParquetRows((file,), keys)
+
+    usual_keys = USUAL_STATE[0][0], USUAL_ACTION[0][0]
+    return Pool(request.path, read_index(index), describe_member, usual_reader, usual_keys, by_name)

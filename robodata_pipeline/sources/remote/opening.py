@@ -19,7 +19,7 @@ from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
 from robodata_pipeline.sources.base import CachedMap, uncached_map
-from robodata_pipeline.sources.opening import format_of, open_source
+from robodata_pipeline.sources.opening import format_of, open_source, scan_request
 from robodata_pipeline.sources.remote.mirror import Mirror, Snapshot
 from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.storage.locking import locked
@@ -67,7 +67,7 @@ def fetch_source(
         while True:
             with _speaking_of(url, local.path):
                 # Told anew each time, since HDF5 layouts show only inside a file.
-                reads = format_of(local)[1].listing_reads(local, files)
+                reads = format_of(local)[1].listing_reads(scan_request(local), files)
                 tables = _one_of(reads.tables, sizes, config) if wanted.are_few else reads.tables
                 if fetched(root, [*reads.metadata, *tables]):
                     continue

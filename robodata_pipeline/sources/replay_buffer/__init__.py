@@ -9,7 +9,13 @@ from pydantic import Field
 
 from robodata_pipeline.config.settings import Word
 from robodata_pipeline.core.errors import missing_extra
-from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
+from robodata_pipeline.sources.base import (
+    CachedMap,
+    ListingReads,
+    ScanRequest,
+    SourceFormat,
+    matching,
+)
 from robodata_pipeline.sources.replay_buffer import layout
 from robodata_pipeline.sources.replay_buffer.store import Store
 
@@ -34,8 +40,8 @@ class ReplayBuffer(SourceFormat):
     def beside(cls, path: Path) -> list[Path]:
         return [path.with_name(layout.VIDEOS)] if path.name == layout.RECORDED else []
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
-        store = layout.find_store(config.path)
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
+        store = layout.find_store(request.path)
         if store and store.is_file():
             return ListingReads([store.name])
         return ListingReads(matching(files, rf"(^|/)({layout.READ_TO_LIST})"))

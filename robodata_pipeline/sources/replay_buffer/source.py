@@ -34,7 +34,7 @@ from robodata_pipeline.sources.replay_buffer.readers import (
     SampledVideo,
     cut_at_chunks,
 )
-from robodata_pipeline.sources.tracks import Clip, InOrder
+from robodata_pipeline.sources.tracks import ByRow, Clip
 from robodata_pipeline.sources.walk import natural
 
 _STATE: list[Keys] = [("state",), ("robot_eef_pose",), ("agent_pos",)]
@@ -170,7 +170,7 @@ def _video_track(
     if times is None and fps:
         times = np.arange(steps) / fps
     if times is None:
-        return InOrder(Clip(file), f"there is no '{TIMESTAMP}' or `fps` to pair by, and {file}")
+        return ByRow((Clip(file),), f"there is no '{TIMESTAMP}' or `fps` to pair by, and {file}")
     return SampledVideo(file, times.tobytes())
 
 

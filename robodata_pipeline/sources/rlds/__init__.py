@@ -7,16 +7,15 @@ from pydantic import Field
 
 from robodata_pipeline.config.settings import KeepOrDrop
 from robodata_pipeline.sources.base import (
-    CachedMap,
     InstructionKey,
     ListingReads,
+    ScanRequest,
     SourceFormat,
     matching,
 )
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 class Rlds(SourceFormat):
@@ -28,12 +27,12 @@ class Rlds(SourceFormat):
     )
     instruction: InstructionKey = None
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         shards = matching(files, r"\.tfrecord")
         of_split = [file for file in shards if f"-{self.split or 'train'}." in file]
         return ListingReads(matching(files, r"\.json$"), of_split or shards)
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.rlds.source import open_source
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.rlds.source import Split
 
-        return open_source(config, self)
+        return Split(request, self)

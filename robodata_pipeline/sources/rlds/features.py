@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.metadata import read_json, reading
 
@@ -44,6 +45,15 @@ class Leaf:
         return self.dtype == "string" and not self.shape and self.kind != "nested"
 
     @property
+    def is_tag(self) -> bool:
+        """Returns whether it is one number or text for the whole episode."""
+        return not self.prefix and (self.is_text or (self.is_numeric and not self.shape))
+
+    @property
+    def tag_name(self) -> str:
+        return self.key.removeprefix("episode_metadata/")
+
+    @property
     def _holds_numbers(self) -> bool:
         return self.kind == "tensor" and self.dtype.startswith(("float", "int", "uint", "bool"))
 
@@ -53,8 +63,10 @@ class Leaf:
         return example[self.prefix + self.key]
 
     def array(self, example: dict[str, Any]) -> NDArray[Any]:
-        """[T, *shape]"""
+        """Returns its values in one record, as [T, *shape]."""
         feature, width = self.feature_in(example), math.prod(self.shape)
+        if self.is_text:
+            return np.array([as_text(text) for text in feature.bytes.value], object)
         try:
             if self.encoding in ("bytes", "zlib"):
                 if len(feature.bytes.value) * width > limits.ARRAY_VALUES:
@@ -69,7 +81,7 @@ class Leaf:
             raise self._misfit() from None
 
     def buffers(self, example: dict[str, Any]) -> Iterator[NDArray[Any]]:
-        """Each step's array, where it is stored as one run of bytes."""
+        """Yields each step's array, where it is stored as one run of bytes."""
         try:
             size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
             for content in self.feature_in(example).bytes.value:
@@ -89,7 +101,10 @@ class Leaf:
 
 
 def read_leaves(folder: Path) -> dict[str, Leaf]:
-    """By key; a step's outranks the episode's. Of other sequences, only images are: as "nested"."""
+    """Reads the declared leaves by key. A step's outranks an episode's of the same key.
+
+    Of the sequences other than the steps, only images are listed, with the kind "nested".
+    """
     with reading(FEATURES):
         top = read_json(folder / FEATURES)
         features = dict((top.get("featuresDict") or top["content"])["features"])

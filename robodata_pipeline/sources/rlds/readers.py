@@ -10,12 +10,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.source import FAILED, Frame, Steps, Videos
+from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
-from robodata_pipeline.sources.arrays import as_text, clock_among, steps_from, with_clock
+from robodata_pipeline.sources.description import SUCCESS_TAG, Rows
 from robodata_pipeline.sources.image_arrays import AS_STORED, Levels, Span, as_frames, sampled_span
 from robodata_pipeline.sources.labels import SUCCESS, says_failed
 from robodata_pipeline.sources.rlds.features import STEPS, Leaf
@@ -34,37 +35,41 @@ class InRecord(InOneFile):
 
 
 @dataclass(frozen=True)
-class RecordSteps(InRecord):
-    state: tuple[Leaf, ...]
-    action: tuple[Leaf, ...]
-    instruction: Leaf | None
-    drops_last: bool  # a step that is marked is_last, whose action RLDS declares invalid
-    drops_failed: bool
-    signals: tuple[Leaf, ...]  # chosen or not
+class RecordRows(InRecord):
+    """A `RowReader` of one record."""
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
-        result: Steps | BadEpisode
-        failed = False
+    columns: tuple[Leaf, ...]
+    tags: tuple[Leaf, ...]
+    signals: tuple[Leaf, ...]  # those that identify it, chosen or not
+    trusts_last_action: bool  # RLDS declares the action of a step marked is_last invalid
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+        result: Rows | BadEpisode
         try:
             with naming(self.file):
-                example = self.example(root)
-                failed = self.drops_failed and _has_failed(example)
-                state, action = (
-                    {leaf.key: leaf.array(example) for leaf in chosen}
-                    for chosen in (self.state, self.action)
-                )
-                said = self.instruction.feature_in(example).bytes.value if self.instruction else ()
-                result = steps_from(state, action, [as_text(text) for text in said], {})
-            leaves = {leaf.key: leaf for leaf in self.signals}
-            if clock := clock_among({key: leaf.shape for key, leaf in leaves.items()}):
-                with suppress(BadEpisode):
-                    result = with_clock(result, leaves[clock].array(example))
-            flags = example["steps/is_last"].ints.value if "steps/is_last" in example else ()
-            if self.drops_last and flags and flags[-1] and len(result):
-                result = result.first(len(result) - 1)
+                result = self._rows(self.example(root))
         except BadEpisode as fault:
             result = fault
-        yield from [BadEpisode(FAILED) if failed else result] * len(parts)
+        yield from [result] * len(parts)
+
+    def _rows(self, example: dict[str, Any]) -> Rows:
+        columns, faults, tags = {}, {}, dict[str, Tag]()
+        for leaf in (*self.columns, *self.tags):
+            try:
+                values = leaf.array(example)
+            except BadEpisode as fault:
+                name = leaf.tag_name if leaf.is_tag else leaf.key
+                faults[name] = BadEpisode(f"{self.file} {fault}")
+                continue
+            if not leaf.is_tag:
+                columns[leaf.key] = values
+            elif len(values):
+                tags[leaf.tag_name] = values.tolist()[0]
+        if (succeeded := _has_succeeded(example)) is not None:
+            tags[SUCCESS_TAG] = succeeded
+        flags = example["steps/is_last"].ints.value if "steps/is_last" in example else ()
+        is_invalid = bool(flags and flags[-1]) and not self.trusts_last_action
+        return Rows(columns, faults, tags, has_invalid_last_action=is_invalid)
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         arrays = []
@@ -77,22 +82,22 @@ class RecordSteps(InRecord):
 
 
 def _floats_in(png: bytes) -> NDArray[Any]:
-    """TFDS spreads each float's bytes over the four channels of a PNG."""
+    """Decodes a PNG over whose four channels TFDS has spread the bytes of each float."""
     from robodata_pipeline.media.pixels import as_stored
 
     pixels = as_stored(png)
     return pixels.view("<f4") if pixels.shape[2:] == (4,) else pixels
 
 
-def _has_failed(example: dict[str, Any]) -> bool:
-    """By the episode's own mark, else by that of its steps."""
+def _has_succeeded(example: dict[str, Any]) -> bool | None:
+    """Returns what the episode's own mark says, else that of its steps. None if it has neither."""
     marks = (key for key in example if key.rpartition("/")[2] in SUCCESS)
     for key in sorted(marks, key=lambda key: (key.startswith(STEPS), key.count("/") > 1, key)):
         mark = example[key]
         if flags := [*mark.ints.value, *mark.floats.value, *mark.bytes.value]:
-            return says_failed(flags)
+            return not says_failed(flags)
     paths = example[_RECORDING].bytes.value if _RECORDING in example else ()
-    return any(map(_FILED_AS_FAILED.search, paths))
+    return False if any(map(_FILED_AS_FAILED.search, paths)) else None
 
 
 @dataclass(frozen=True)

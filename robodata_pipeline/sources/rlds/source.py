@@ -1,103 +1,108 @@
-"""Lists one split of a TFDS folder as episodes."""
+"""Describes one split of a TFDS folder."""
 
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, did_you_mean, some_of
+from robodata_pipeline.core.columns import TEXT, Column
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, some_of
 from robodata_pipeline.core.identity import is_signal
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.media.tfrecord.framing import record_offsets
-from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.cameras import choose_with_levels
-from robodata_pipeline.sources.keys import choose_vectors, in_full
-from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS
+from robodata_pipeline.sources.base import ScanRequest
+from robodata_pipeline.sources.description import (
+    Description,
+    FoundImages,
+    ListedEpisode,
+    RowReader,
+    Selection,
+)
+from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.metadata import read_json, reading
 from robodata_pipeline.sources.rlds import Rlds
 from robodata_pipeline.sources.rlds.features import Leaf, read_leaves
 from robodata_pipeline.sources.rlds.images import find_images
-from robodata_pipeline.sources.rlds.readers import InRecord, RecordImages, RecordSteps
-from robodata_pipeline.sources.tracks import InOrder
+from robodata_pipeline.sources.rlds.readers import InRecord, RecordImages, RecordRows
+from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.walk import spread
 from robodata_pipeline.storage.fingerprints import signature_of
 
 INFO = "dataset_info.json"
 
-_STATE = [("observation/state",), ("observation/proprio",), ("observation/robot_state",)]
 _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-def open_source(config: DatasetConfig, options: Rlds) -> SourceIndex:
-    root = _version_folder(config.path)
-    leaves, warnings = read_leaves(root), list[str]()
-    shards, other_splits = _shards(root, options.split or "train", warnings)
-    of_steps = {key: leaf for key, leaf in leaves.items() if leaf.prefix}
-    numeric = {key: (leaf.dtype, leaf.shape) for key, leaf in of_steps.items() if leaf.is_numeric}
-    state, action = choose_vectors(config, numeric, _STATE, [("action",), ("actions",)])
-    warnings += [
-        f"the split '{name}' ({counted(count, 'episode')}) is left out; `split` chooses one"
-        for name, count in other_splits.items()
-        if not options.split
-    ]
-    # The last state is valid, and `action: next_state` drops that step itself.
-    drops_last = options.last_step != "keep" and config.action != (NEXT_STATE,)
-    drops = drops_last, config.episodes.failed != "keep"
-    signals = tuple(leaves[key] for key in numeric if is_signal(*numeric[key]))
-    vectors = [tuple(leaves[key] for key in vector.keys) for vector in (state, action)]
-    instruction = _instruction(leaves, options.instruction)
-    signatures = {file: signature_of(root, file) for file in shards}
-    records = [
-        (file, position, offset, fault)
-        for file, declared in shards.items()
-        for position, (offset, fault) in enumerate(_records(root, file, declared))
-    ]
+class Split(Description):
+    """One split of an RLDS dataset. An episode's place is its record."""
 
-    sound = spread([InRecord(file, offset) for file, _, offset, fault in records if not fault])
-    taken = (*vectors[0], *vectors[1], instruction)
-    others = [leaf for leaf in leaves.values() if leaf not in taken]
-    found = find_images(root, others, sound if config.wants_images else ())
-    images = {leaf.key: leaf for leaf in found}
+    usual_state = (("observation/state",), ("observation/proprio",), ("observation/robot_state",))
+    usual_action = (("action",), ("actions",))
 
-    def sampled(key: str) -> list[RecordImages]:
-        has_range = images[key].kind == "tensor" and images[key].dtype != "uint8"
-        return [RecordImages(one.file, one.offset, images[key]) for one in sound if has_range]
+    def __init__(self, request: ScanRequest, options: Rlds) -> None:
+        root = self.root = _version_folder(request.path)
+        self._leaves, self._warnings = read_leaves(root), list[str]()
+        self._trusts_last_action = options.last_step == "keep"
+        shards, other_splits = _shards(root, options.split or "train", self._warnings)
+        self._warnings += [
+            f"the split '{name}' ({counted(count, 'episode')}) is left out; `split` chooses one"
+            for name, count in other_splits.items()
+            if not options.split
+        ]
+        self.listed_from = {file: signature_of(root, file) for file in shards}
+        episodes: list[ListedEpisode] = []
+        for file, declared in shards.items():
+            for position, (offset, fault) in enumerate(_records(root, file, declared)):
+                record = InRecord(file, offset)
+                episodes.append(ListedEpisode(f"{file}#{position}", record, len(episodes), fault))
+        self.episodes = episodes
 
-    judged = {leaf.key: why for leaf, why in found.items()}
-    choice, levels = choose_with_levels(config.cameras, judged, root, sampled, depth=config.depth)
-
-    episodes: list[EpisodeRef] = []
-    for file, position, offset, fault in records:
-        streams = (RecordImages(file, offset, images[key], levels.get(key)) for key in choice.keys)
-        episodes.append(
-            EpisodeRef(
-                number=len(episodes),
-                name=f"{file}#{position}",
-                step_reader=RecordSteps(
-                    file, offset, vectors[0], vectors[1], instruction, *drops, signals
-                ),
-                part=0,
-                tracks=tuple(InOrder(stream, f"its '{stream.leaf.key}'") for stream in streams),
-                tasks={},
-                fault=fault,
-            )
+        leaves = list(self._leaves.values())
+        of_steps = [leaf for leaf in leaves if leaf.prefix]
+        self.columns = {
+            leaf.key: Column(TEXT) if leaf.is_text else Column(leaf.dtype, leaf.shape)
+            for leaf in of_steps
+            if leaf.is_numeric or leaf.is_text
+        }
+        self.unreadable_columns = {
+            leaf.key: f"holds {leaf.dtype}{list(leaf.shape)}, which is not read"
+            for leaf in of_steps
+            if leaf.key not in self.columns
+        }
+        self._signals = tuple(
+            leaf for leaf in of_steps if leaf.is_numeric and is_signal(leaf.dtype, leaf.shape)
         )
-    return SourceIndex(
-        "rlds",
-        root,
-        episodes,
-        state,
-        action,
-        choice.cameras,
-        {},
-        (*choice.warnings, *warnings),
-        left_out=choice.left_out,
-        left_out_columns=dict.fromkeys(
-            [key for key, leaf in of_steps.items() if leaf != instruction], "is not read"
-        ),
-        listed_from=signatures,
-    )
+        self._tags = tuple(leaf for leaf in leaves if leaf.is_tag)
+        self.text_tags = tuple(leaf.tag_name for leaf in self._tags if leaf.is_text)
+
+        sound = spread([episode.place for episode in episodes if not episode.fault])
+        found = find_images(root, leaves, sound if request.wants_images else ())
+        self._image_leaves = {leaf.key: leaf for leaf in found}
+        self.images = {
+            leaf.key: FoundImages(unfit, partial(_samples, leaf, sound))
+            for leaf, unfit in found.items()
+        }
+
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
+        file, offset = episode.place.file, episode.place.offset
+        leaves = tuple(self._leaves[key] for key in selection.columns)
+        trusts_last = self._trusts_last_action
+        return RecordRows(file, offset, leaves, self._tags, self._signals, trusts_last), 0
+
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> ByRow:
+        record = episode.place
+        stream = RecordImages(record.file, record.offset, self._image_leaves[key], levels)
+        return ByRow((stream,), f"its '{key}'")
+
+    def warnings(self, selection: Selection) -> list[str]:
+        return self._warnings
+
+
+def _samples(leaf: Leaf, records: Sequence[InRecord]) -> list[RecordImages]:
+    """Returns a leaf's images in these records, unless their type shows their range."""
+    if leaf.kind != "tensor" or leaf.dtype == "uint8":
+        return []
+    return [RecordImages(record.file, record.offset, leaf) for record in records]
 
 
 def _version_folder(path: Path) -> Path:
@@ -110,7 +115,7 @@ def _version_folder(path: Path) -> Path:
 
 
 def _shards(root: Path, name: str, warnings: list[str]) -> tuple[dict[str, int], dict[str, int]]:
-    """The episodes that are declared for each file of a split, and for each other split."""
+    """Counts the episodes that are declared for each file of a split, and for each other split."""
     with reading(INFO):
         info = read_json(root / INFO)
         if info.get("fileFormat", "tfrecord") != "tfrecord":
@@ -150,14 +155,14 @@ def _shards(root: Path, name: str, warnings: list[str]) -> tuple[dict[str, int],
 
 
 def _name_on_disk(root: Path, declared: str, split: str) -> str | None:
-    """The one name that a split's files have, if it is not the declared one."""
+    """Returns the one name that a split's files have, if it is not the declared one."""
     ending = f"-{split}.tfrecord-"
     names = {one.name.rpartition(ending)[0] for one in root.glob(f"[!.]*{glob.escape(ending)}*")}
     return names.pop() if len(names) == 1 and declared not in names else None
 
 
 def _records(root: Path, file: str, declared: int) -> Iterator[tuple[int, str | None]]:
-    """Each record's offset. Those that are declared but cannot be found come with the reason."""
+    """Yields each record's offset, and a fault for each that is declared but cannot be found."""
     found = 0
     try:
         for offset in record_offsets(root / file):
@@ -169,21 +174,3 @@ def _records(root: Path, file: str, declared: int) -> Iterator[tuple[int, str | 
     except BadEpisode as fault:
         lost, cause = max(declared - found, 1), str(fault)
     yield from [(0, f"{file} {cause}")] * lost
-
-
-def _instruction(leaves: Mapping[str, Leaf], chosen: str | None) -> Leaf | None:
-    texts = {key: leaf for key, leaf in leaves.items() if leaf.is_text}
-    if chosen and in_full(chosen, texts) not in texts:
-        hint = did_you_mean(chosen, texts) or f" Its text keys are: {', '.join(texts) or 'none'}."
-        raise RobodataError(
-            f"`instruction` names '{chosen}', which is no text of the source.{hint}"
-        )
-    if chosen:
-        return texts[in_full(chosen, texts)]
-    # A step's text outranks the episode's, since it can change on the way.
-    of_steps = [key for key, leaf in texts.items() if leaf.prefix]
-    for names in (INSTRUCTIONS, TASKS):
-        for known in (of_steps, list(texts)):
-            if found := [key for name in names if (key := in_full(name, known)) in known]:
-                return texts[found[0]]
-    return None

@@ -6,7 +6,13 @@ Episode and task numbers are global across parts, and rows may come in any order
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
+from robodata_pipeline.sources.base import (
+    CachedMap,
+    ListingReads,
+    ScanRequest,
+    SourceFormat,
+    matching,
+)
 
 if TYPE_CHECKING:
     from robodata_pipeline.config.dataset import DatasetConfig
@@ -19,8 +25,8 @@ TABLES = "frames-part*.parquet"
 class ShardBuilder(SourceFormat):
     marks = (TABLES,)
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
-        images = matching(files, r"^shards/shard-.*\.parquet$") if config.wants_images else []
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
+        images = matching(files, r"^shards/shard-.*\.parquet$") if request.wants_images else []
         return ListingReads(matching(files, r"^[^/]*-part[^/]*$") + images)
 
     def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":

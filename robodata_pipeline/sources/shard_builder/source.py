@@ -34,11 +34,12 @@ from robodata_pipeline.sources.metadata import add_task, read_json, reading
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
     ImageColumn,
-    ParquetSteps,
+    ParquetRows,
     episode_rows,
     first_columns,
     group_rows,
 )
+from robodata_pipeline.sources.resolver.steps import StepsFromRows
 from robodata_pipeline.sources.shard_builder import TABLES
 from robodata_pipeline.sources.tracks import check_frame_numbers
 from robodata_pipeline.storage.fingerprints import signature_of
@@ -105,11 +106,14 @@ def _files(root: Path, pattern: str) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in root.glob(pattern))
 
 
-def _table(files: list[str], state: Vector, action: Vector) -> ParquetSteps:
-    return ParquetSteps(tuple(files), state.keys, action.keys, shared=True, from_zero=True)
+def _table(files: list[str], state: Vector, action: Vector) -> StepsFromRows:
+    rows = ParquetRows(tuple(files), state.keys + action.keys, shared=True, from_zero=True)
+    return StepsFromRows(rows, state.keys, action.keys)
 
 
-def _tables(root: Path, files: list[str], state: Vector, action: Vector) -> dict[int, ParquetSteps]:
+def _tables(
+    root: Path, files: list[str], state: Vector, action: Vector
+) -> dict[int, StepsFromRows]:
     """Each episode's table. An unreadable part stops all: nothing says whose rows it held."""
     homes = defaultdict(list)
     for file in files:

@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.sources.base import CachedMap, ListingReads, SourceFormat, matching
+from robodata_pipeline.sources.base import (
+    ListingReads,
+    ScanRequest,
+    SourceFormat,
+    matching,
+)
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 class Tables(SourceFormat):
     marks = ("[!.]*.parquet", "chunk-*/[!.]*.parquet", "data/chunk-*/[!.]*.parquet")
 
-    def listing_reads(self, config: "DatasetConfig", files: Sequence[str]) -> ListingReads:
+    def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         return ListingReads(matching(files, r"\.parquet$"))
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.tables.source import open_source
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.tables.source import TableFolder
 
-        return open_source(config)
+        return TableFolder(request)

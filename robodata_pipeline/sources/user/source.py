@@ -14,7 +14,7 @@ from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vecto
 from robodata_pipeline.sources.arrays import NEXT_STATE, as_text
 from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.cameras import DEPTH, choose_cameras, depth_among
-from robodata_pipeline.sources.tracks import InOrder
+from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.user.reading import Given, Recording, UserFrames, UserSteps, texts_in
 from robodata_pipeline.sources.user.recordings import find_recordings
 from robodata_pipeline.sources.walk import check_episode_count, number_episodes
@@ -86,7 +86,7 @@ def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> S
             step_reader=UserSteps(recording, next_state),
             part=part,
             tracks=tuple(
-                InOrder(UserFrames(recording, part, key, key in depth), f"its '{key}'")
+                ByRow((UserFrames(recording, part, key, key in depth),), f"its '{key}'")
                 for key in choice.keys
             ),
             tasks={},

@@ -1,4 +1,4 @@
-"""Which camera slot of a pool each dataset's cameras go to."""
+"""Assigns the cameras of each dataset in a pool to the pool's camera slots."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from robodata_pipeline.sources.cameras import cameras_named
 def pool_cameras(
     datasets: Sequence[Sequence[Camera]], config: DatasetConfig, by_name: bool
 ) -> tuple[tuple[Camera, ...], list[list[int]]]:
-    """The pool's cameras, and which of them each dataset's become."""
+    """Returns the pool's cameras, and which of them each dataset's become."""
     colour = [[one for one in cameras if not one.is_depth] for cameras in datasets]
     depth = [[one for one in cameras if one.is_depth] for cameras in datasets]
     keys, slots = _assign_slots(colour, by_name and config.cameras is None)
@@ -36,7 +36,7 @@ def pool_cameras(
 def _assign_slots(
     datasets: Sequence[Sequence[Camera]], by_name: bool
 ) -> tuple[list[list[str]], list[list[int]]]:
-    """The keys in each slot, and the slots of each dataset's cameras."""
+    """Returns the keys in each slot, and the slots of each dataset's cameras."""
     of_key = _slots_by_key(datasets) if by_name else {}
     wanted = [[of_key.get(one.key, at) for at, one in enumerate(cameras)] for cameras in datasets]
     keys = defaultdict(set)
@@ -48,8 +48,10 @@ def _assign_slots(
 
 
 def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
-    """A key has one slot throughout. Datasets name cameras as they like, so different keys line
-    up by position, unless some dataset has both.
+    """Returns the one slot that each camera's key has throughout the pool.
+
+    Datasets name cameras as they like, so different keys line up by position, unless some dataset
+    has both.
     """
     has_others = any(cameras and not cameras[0].is_on_arm for cameras in datasets)
     beside, wishes = defaultdict[str, set[str]](set), list[tuple[int, Camera]]()
@@ -68,7 +70,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
 
 
 def _check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
-    """`settings` is `image.cameras`. They act on a whole slot, so its cameras must agree."""
+    """Refuses `image.cameras` settings that differ among the cameras of one slot."""
     keys = {key for slot in slots for key in slot}
     own = {key: one for name, one in settings.items() for key in cameras_named(name, keys)}
     for slot in slots:

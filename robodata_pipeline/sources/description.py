@@ -1,0 +1,163 @@
+"""What a format says about a source, and how it reads one. The user's settings play no part.
+
+A format's `scan` returns a `Description`. The resolver applies the dataset's entry to it, and asks
+it for a `RowReader` and for the cameras' tracks of each episode.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.columns import Column, Tag
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import (
+    Camera,
+    CameraTrack,
+    Floats,
+    Ints,
+    Readable,
+    StatsTable,
+)
+from robodata_pipeline.sources.cameras import Sampled, Unfit
+from robodata_pipeline.sources.image_arrays import Levels
+
+Keys = tuple[str, ...]
+
+SUCCESS_TAG = "success"  # False for an episode that the source marks as failed
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """One episode's columns as they are stored, in time order.
+
+    Each key that was asked for is either in `columns` or in `faults`. The resolver checks that the
+    columns are equally long, and gives each the shape and type of its `Column`.
+    """
+
+    columns: Mapping[str, NDArray[Any]]
+    faults: Mapping[str, BadEpisode] = field(default_factory=dict)  # why a key cannot be read
+    tags: Mapping[str, Tag] = field(default_factory=dict)
+    fault: BadEpisode | None = None  # why the rows, though they were read, are no sound episode
+    numbers: Ints | None = None  # each row's place in its table; by default 0, 1, 2, ...
+    first_frame: int = 0  # the number that the table's own counter gives the first row
+    tasks: Ints | None = None  # each row's key in `Description.tasks`
+    seconds: Floats | None = None  # each row's time, where the format defines its clock
+    skip: NDArray[np.bool_] | None = None  # the rows that the recorder flagged to be left out
+    has_final_observation: bool = False  # the state has one row more than the action
+    has_invalid_last_action: bool = False  # the last row's action is only filler
+
+
+class RowReader(Readable, Protocol):
+    """Reads some columns of the episodes that lie in the same files. Picklable and hashable.
+
+    A part is the number by which the reader tells those episodes apart.
+    """
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+        """Yields one result for each part, in order. A fault's message names the file."""
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        """Yields each part's `identity_of`, which must not depend on the columns asked for."""
+
+
+@dataclass(frozen=True, slots=True)
+class ListedEpisode:
+    """What is known of an episode without reading its rows."""
+
+    name: str  # unchanged when the source moves or grows
+    place: Any  # whatever its own format needs to find it again
+    number: int | None = None  # unless each has one of its own, they are numbered by position
+    fault: str | None = None
+    fps: float | None = None
+    tags: Mapping[str, Tag] = field(default_factory=dict)
+    length: int | None = None  # in steps, according to the source's metadata
+    instruction: str = ""  # of the whole episode
+    tasks: tuple[str, ...] = ()  # which texts of `Description.tasks` the metadata gives it
+    stem: str | None = None  # names its exported files; by default, its number does
+
+
+class FoundImages(NamedTuple):
+    """Something in a source that looks like a camera's images, usable or not."""
+
+    unfit: Unfit | None = None
+    # Returns a few of its frame streams, where black and white must be told from the pixels.
+    samples: Callable[[], Sequence[Sampled]] = tuple
+    # Returns the camera, where its key does not say all. It may refuse one that has been chosen.
+    camera: Callable[[], Camera] | None = None
+
+
+class Selection(NamedTuple):
+    """The keys that the resolver has chosen from a description."""
+
+    columns: Keys  # all that are to be read, including the state's and the action's
+    state: Keys = ()
+    action: Keys = ()  # empty where the action is the next state
+    cameras: Keys = ()
+
+
+class Description(ABC):
+    """A source's episodes, columns and images. Each format has a subclass that fills these in."""
+
+    root: Path  # the paths of readers and frame streams are relative to it
+    episodes: Sequence[ListedEpisode]
+    columns: Mapping[str, Column]
+    usual_state: Sequence[Keys]  # the first whose keys are all among `columns` is the default
+    usual_action: Sequence[Keys]
+
+    images: Mapping[str, FoundImages] = {}  # in the source's own order
+    unreadable_columns: Mapping[str, str] = {}  # by key, a reason such as "holds bytes"
+    bookkeeping: Keys = ()  # columns such as row counters, which are read only if they are named
+    has_nested_keys: bool = True  # whether "obs/pos" is best known as "pos"
+    tasks: Mapping[int, str] | None = None  # None unless `Rows.tasks` gives the instructions
+    text_tags: Keys = ()  # the tags of `Rows` that may hold the instruction
+    # Whether the recorder writes its mark of success even when nobody sets it.
+    infers_failure: bool = False
+    success_column: str | None = None  # such a mark, which a successful episode sets in some row
+    robot_type: str | None = None
+    # The named stretches of a key's dimensions, such as "left_arm", by role and key.
+    groups: Mapping[tuple[str, str], Mapping[str, tuple[int, int]]] = {}
+    # The following three are passed on to `SourceIndex`, which explains them.
+    listed_from: Mapping[str, tuple[int, ...] | None] = {}
+    stats_by_key: Callable[[], StatsTable] | None = None
+    float_features: Mapping[str, Mapping[str, Any]] = {}
+
+    @abstractmethod
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
+        """Returns a reader of the selected columns, and the part that is this episode.
+
+        It is asked for faulty episodes too, since their files may only need to be fetched.
+        """
+
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack | None:
+        """Returns one camera's frame streams, with the rule that pairs them with the steps.
+
+        `levels` is the range that its `samples` showed. None stands for a camera that was not
+        mounted, and a BadEpisode is raised for one that should be there.
+        """
+        return None
+
+    def warnings(self, selection: Selection) -> list[str]:
+        """Returns what the user should know about the source. It is asked after all tracks."""
+        return []
+
+    def shipped_stats(self, selection: Selection) -> Callable[[], StatsTable] | None:
+        """Returns a function that reads the source's own statistics, if it has any."""
+        return None
+
+
+class Pool(NamedTuple):
+    """Chosen episodes of several sources that lie under one root and are to be joined."""
+
+    root: Path
+    members: Mapping[str, Sequence[int]]  # the episode numbers that are taken from each source
+    # Describes a member, or raises RobodataError. None stands for one that has only tables.
+    describe: Callable[[str], Description | None]
+    # Where an episode's rows would lie, by member and number, if no description says so.
+    usual_reader: Callable[[str, int, Keys], RowReader]
+    usual_keys: tuple[str, str]  # of the state and of the action in such rows
+    by_name: bool  # whether dimensions and cameras are matched by name, or else by position

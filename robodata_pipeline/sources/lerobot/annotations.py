@@ -1,0 +1,145 @@
+"""The columns that a LeRobot dataset keeps outside its tables: subtasks' texts, and scores."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.columns import TEXT, Column
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
+from robodata_pipeline.sources.arrow import integers, open_parquet, values_of
+from robodata_pipeline.sources.description import Keys, RowReader, Rows
+from robodata_pipeline.sources.lerobot.listing import read_text_table
+from robodata_pipeline.sources.parquet import BOOKKEEPING, ParquetRows, describe, first_columns
+from robodata_pipeline.storage.fingerprints import signature_of
+
+_SUBTASKS, _SUBTASK, _SUBTASK_NUMBER = "meta/subtasks.parquet", "subtask", "subtask_index"
+_ROW_KEYS = "index", "episode_index", "frame_index"  # by which a score belongs to a row
+
+
+class Annotations:
+    """Describes the subtasks and scores of the dataset in the folder `prefix` under `root`."""
+
+    def __init__(self, root: Path, prefix: str, in_tables: Collection[str]) -> None:
+        self.columns: dict[str, Column] = {}
+        self.unreadable: dict[str, str] = {}
+        self._files: dict[str, str] = {}  # the file of each of `columns`
+        has_subtasks = _SUBTASK_NUMBER in in_tables and (root / prefix / _SUBTASKS).exists()
+        if has_subtasks and _SUBTASK not in in_tables:
+            self.columns[_SUBTASK], self._files[_SUBTASK] = Column(TEXT), prefix + _SUBTASKS
+        for path in sorted((root / prefix).glob("scores/[!.]*.parquet")):
+            name, file = f"scores/{path.stem}", f"{prefix}scores/{path.name}"
+            try:
+                signals, unreadable = describe(first_columns(root, [file], with_bytes=False))
+            except RobodataError:
+                self.unreadable[name] = f"lies in {file}, which is empty or damaged"
+                continue
+            self.unreadable |= {f"{name}/{signal}": why for signal, why in unreadable.items()}
+            for signal, column in signals.items():
+                if signal not in BOOKKEEPING and (key := f"{name}/{signal}") not in in_tables:
+                    self.columns[key], self._files[key] = column, file
+
+    def added_to(self, table: ParquetRows) -> RowReader:
+        """Returns a reader that also gives those keys of `table` that lie outside the tables."""
+        outside = tuple((key, self._files[key]) for key in table.keys if key in self._files)
+        if not outside:
+            return table
+        inside = [key for key in table.keys if key not in self._files]
+        keys: Keys = tuple(dict.fromkeys([*inside, _SUBTASK_NUMBER, *_ROW_KEYS]))
+        return _AnnotatedRows(replace(table, keys=keys), outside)
+
+
+@dataclass(frozen=True, slots=True)
+class _AnnotatedRows:
+    """A `RowReader` that looks up the subtasks and scores of a table's rows."""
+
+    table: ParquetRows
+    outside: tuple[tuple[str, str], ...]  # each column's key and file
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return *self.table.files, *dict.fromkeys(file for _, file in self.outside)
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return *self.table.cache_key, [key for key, _ in self.outside]
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        return self.table.identify(root, parts)
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+        for rows in self.table.read(root, parts):
+            yield self._annotated(root, rows) if isinstance(rows, Rows) else rows
+
+    def _annotated(self, root: Path, rows: Rows) -> Rows:
+        columns, faults = dict(rows.columns), dict(rows.faults)
+        for key, file in self.outside:
+            path, signature = root / file, signature_of(root, file)
+            try:
+                with naming(file):
+                    if key == _SUBTASK:
+                        columns[key] = _subtasks(_read_subtasks(path, signature), rows)
+                    else:
+                        signal = key.split("/", 2)[2]
+                        columns[key] = _read_scores(path, signature).of_rows(signal, rows)
+            except BadEpisode as fault:
+                faults[key] = fault
+        return replace(rows, columns=columns, faults=faults)
+
+
+# These files cover a whole dataset, whose tables may be one for each episode. The signature is
+# there to keep a file that has changed from being taken out of the cache.
+@lru_cache(maxsize=8)
+def _read_subtasks(path: Path, signature: object) -> dict[int, str]:
+    try:
+        return read_text_table(path, _SUBTASK)
+    except (ValueError, TypeError) as error:
+        raise BadEpisode(f"is malformed ({error})") from None
+
+
+def _subtasks(texts: Mapping[int, str], rows: Rows) -> NDArray[Any]:
+    """Returns each row's subtask. A negative number marks a row that has none."""
+    numbers = _counter(rows, _SUBTASK_NUMBER).tolist()
+    if unknown := [number for number in numbers if number >= 0 and number not in texts]:
+        raise BadEpisode(f"has no subtask {unknown[0]}")
+    return np.array([texts.get(number, "") for number in numbers], object)
+
+
+class _Scores:
+    """One file of scores/, in which a row of the tables is found by its `index`."""
+
+    def __init__(self, path: Path, signature: object) -> None:
+        with open_parquet(path) as parquet:
+            self._table = parquet.read(use_threads=False).combine_chunks()
+        if lacking := [key for key in _ROW_KEYS if key not in self._table.column_names]:
+            raise BadEpisode(f"has no column '{lacking[0]}'")
+        self._counters = {key: integers(self._table[key], key) for key in _ROW_KEYS}
+        self._order = np.argsort(self._counters["index"], kind="stable")
+        self._sorted = self._counters["index"][self._order]
+        self._signals: dict[str, Any] = {}
+
+    def of_rows(self, signal: str, rows: Rows) -> NDArray[Any]:
+        places = np.searchsorted(self._sorted, _counter(rows, "index"))
+        at = self._order[np.minimum(places, len(self._order) - 1)]
+        for key, values in self._counters.items():
+            if not np.array_equal(values[at], _counter(rows, key)):
+                raise BadEpisode(f"does not match its rows by '{key}'. Compute the scores again")
+        if signal not in self._signals:
+            self._signals[signal] = values_of(self._table[signal], signal)
+        return np.asarray(self._signals[signal].take(at))
+
+
+_read_scores = lru_cache(maxsize=8)(_Scores)
+
+
+def _counter(rows: Rows, key: str) -> NDArray[Any]:
+    values = rows.columns.get(key)
+    if values is None or values.size != len(values) or values.dtype.kind not in "iuf":
+        raise BadEpisode(
+            f"cannot be matched with its table, which has no number '{key}' in each row"
+        )
+    return values.ravel()

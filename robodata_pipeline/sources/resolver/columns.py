@@ -1,0 +1,99 @@
+"""Decides what each of a source's columns is used for."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.columns import TEXT, Column
+from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.source import Vector
+from robodata_pipeline.sources.description import Description, Keys
+from robodata_pipeline.sources.image_arrays import is_image
+from robodata_pipeline.sources.keys import Offered, in_full
+from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS
+from robodata_pipeline.sources.unread_images import is_flat_image
+
+
+def offered_columns(description: Description, config: DatasetConfig) -> dict[str, Column]:
+    """Returns a source's columns, without the bookkeeping that the entry does not name."""
+    named = {*(config.state or ()), *(config.action or ()), *config.columns}
+    hidden = set(description.bookkeeping) - named
+    return {key: column for key, column in description.columns.items() if key not in hidden}
+
+
+def numeric_among(columns: Mapping[str, Column]) -> Offered:
+    """Returns the type and the shape of each column that holds numbers."""
+    return {
+        key: (column.dtype, column.shape) for key, column in columns.items() if not column.is_text
+    }
+
+
+def vector_of(role: str, keys: Keys, description: Description) -> Vector:
+    """Returns the state or the action that these keys make up, with its dimensions' names."""
+    if len(keys) == 1:
+        names = description.columns[keys[0]].names
+        return Vector(keys, tuple(names), description.groups.get((role, keys[0]), {}))
+    joined: list[str] = []
+    for key in keys:
+        column = description.columns[key]
+        label = key.split("/")[-1] if description.has_nested_keys else key
+        width = math.prod(column.shape)
+        numbered = [label] if width == 1 else [f"{label}[{index}]" for index in range(width)]
+        joined += column.names or numbered
+    return Vector(keys, tuple(joined))
+
+
+def find_instruction(description: Description, chosen: str | None) -> str | None:
+    """Returns the column or the tag that holds the instruction: `chosen`, or else a usual one."""
+    of_steps = [key for key, column in description.columns.items() if column.dtype == TEXT]
+    texts = [*of_steps, *description.text_tags]
+    if chosen:
+        # A tag may be named together with the group that the source keeps it in.
+        tags = (tag for tag in description.text_tags if chosen.endswith(f"/{tag}"))
+        if found := key if (key := in_full(chosen, texts)) in texts else next(tags, None):
+            return found
+        hint = did_you_mean(chosen, texts) or f" Its text keys are: {', '.join(texts) or 'none'}."
+        raise RobodataError(
+            f"`instruction` names '{chosen}', which is no text of the source.{hint}"
+        )
+    if description.tasks is not None:
+        return None
+    # A step's text outranks the episode's, since it can change on the way.
+    for names in (INSTRUCTIONS, TASKS):
+        for known in (of_steps, texts):
+            if usual := [key for name in names if (key := in_full(name, known)) in known]:
+                return usual[0]
+    return None
+
+
+def split_readable(
+    description: Description, offered: Mapping[str, Column], vectors: Collection[str]
+) -> tuple[dict[str, Column], dict[str, str]]:
+    """Returns the columns that steps can carry, and by key why each other cannot be carried.
+
+    Images are in neither, where the format has found them: they are cameras, or left out as such.
+    """
+    readable, left_out = {}, dict(description.unreadable_columns)
+    for key, column in offered.items():
+        shape, dtype = column.shape, column.dtype
+        has_pixels = is_image(shape, dtype) or is_flat_image(key, shape, dtype)
+        if key in vectors or not (has_pixels or key in description.images):
+            readable[key] = column
+        else:
+            left_out[key] = "holds images"
+    return readable, {key: why for key, why in left_out.items() if key not in description.images}
+
+
+def find_columns(
+    chosen: Collection[str], readable: Mapping[str, Column], left_out: Mapping[str, str]
+) -> Keys:
+    """Returns the keys of the entry's `columns`, after checking that the source can give them."""
+    for key in chosen:
+        if key in left_out:
+            raise RobodataError(f"`columns` names '{key}', which {left_out[key]}. Take it out.")
+        if key not in readable:
+            raise RobodataError(
+                f"`columns` names '{key}', which the source lacks.{did_you_mean(key, readable)} "
+                f"Its columns are: {some_of(list(readable), 50)}."
+            )
+    return tuple(chosen)

@@ -1,0 +1,145 @@
+"""Makes a source's index from its description and the dataset's entry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import FAILED, Camera, CameraTrack, EpisodeRef, SourceIndex
+from robodata_pipeline.sources.arrays import NEXT_STATE, clock_among
+from robodata_pipeline.sources.cameras import choose_with_levels
+from robodata_pipeline.sources.description import (
+    SUCCESS_TAG,
+    Description,
+    Keys,
+    ListedEpisode,
+    Selection,
+)
+from robodata_pipeline.sources.image_arrays import Levels
+from robodata_pipeline.sources.keys import choose_keys
+from robodata_pipeline.sources.resolver import columns
+from robodata_pipeline.sources.resolver.steps import StepsFromRows
+from robodata_pipeline.sources.resolver.success import Outcomes
+from robodata_pipeline.sources.walk import own_or_positions
+
+
+def resolve(
+    description: Description,
+    config: DatasetConfig,
+    outcomes: Outcomes,
+    episodes: Sequence[ListedEpisode],
+) -> SourceIndex:
+    """Chooses the keys, columns and cameras that the entry asks for, and indexes `episodes`."""
+    offered = columns.offered_columns(description, config)
+    numeric = columns.numeric_among(offered)
+    state, action = choose_keys(config, numeric, description.usual_state, description.usual_action)
+    if config.action == (NEXT_STATE,) and NEXT_STATE not in numeric:
+        action = ()
+    instruction = columns.find_instruction(description, config.format_options.get("instruction"))
+    clock = clock_among({key: shape for key, (_, shape) in numeric.items()})
+
+    readable, left_out_columns = columns.split_readable(description, offered, state + action)
+    required = columns.find_columns(config.columns, readable, left_out_columns)
+    if instruction and instruction not in required:
+        readable.pop(instruction, None)  # steps have it as their instruction
+    carried = tuple(
+        (key, readable[key]) for key in (readable if config.reads_every_column else required)
+    )
+
+    taken = {*state, *action, instruction}
+    images = {key: found for key, found in description.images.items() if key not in taken}
+    choice, levels = choose_with_levels(
+        config.cameras,
+        {key: found.unfit for key, found in images.items()},
+        description.root,
+        lambda key: images[key].samples(),
+        lambda key: make() if (make := images[key].camera) else Camera(key),
+        config.depth,
+    )
+
+    wanted = [*state, *action, *dict(carried), instruction, clock]
+    keys = tuple(dict.fromkeys(key for key in wanted if key and key in description.columns))
+    selection = Selection(keys, state, action, tuple(choice.keys))
+    drops_failed = config.episodes.failed != "keep"
+    numbers, numbers_shift = own_or_positions([episode.number for episode in episodes])
+    indexed = []
+    for number, episode in zip(numbers, episodes, strict=True):
+        tracks, fault = _tracks(description, episode, selection, levels)
+        rows, part = description.reader(episode, selection)
+        succeeded = outcomes.get(episode.name)
+        indexed.append(
+            EpisodeRef(
+                number=number,
+                name=episode.name,
+                step_reader=StepsFromRows(
+                    rows, state, action, carried, required, instruction, clock, drops_failed
+                ),
+                part=part,
+                tracks=tracks,
+                tasks=description.tasks or {},
+                fault=FAILED if drops_failed and succeeded is False else fault,
+                stem=episode.stem,
+                instruction=episode.instruction,
+                listed_steps=episode.length,
+                listed_tasks=episode.tasks,
+                fps=episode.fps,
+                tags=episode.tags
+                if succeeded is None
+                else {**episode.tags, SUCCESS_TAG: succeeded},
+            )
+        )
+
+    by_number = dict(zip(numbers, episodes, strict=True))
+
+    def reader_of(episode: EpisodeRef, keys: Keys) -> tuple[StepsFromRows, int]:
+        rows, part = description.reader(by_number[episode.number], Selection(keys + action))
+        return StepsFromRows(rows, keys, action), part
+
+    state_vector = columns.vector_of("state", state, description)
+    source = SourceIndex(
+        format=str(config.format),
+        root=description.root,
+        episodes=indexed,
+        state=state_vector,
+        action=replace(state_vector, keys=(NEXT_STATE,)),
+        cameras=choice.cameras,
+        tasks=description.tasks or {},
+        warnings=(*choice.warnings, *description.warnings(selection)),
+        left_out=choice.left_out,
+        columns=readable,
+        left_out_columns=left_out_columns,
+        robot_type=description.robot_type,
+        numbers_shift=numbers_shift,
+        infers_failure=description.infers_failure,
+        listed_from=description.listed_from,
+    )
+    if not action:  # no statistics that the source ships are of the next state
+        return source
+    return replace(
+        source,
+        action=columns.vector_of("action", action, description),
+        shipped_stats=description.shipped_stats(selection),
+        stats_by_key=description.stats_by_key,
+        float_features=description.float_features,
+        reader_of=reader_of,
+    )
+
+
+def _tracks(
+    description: Description,
+    episode: ListedEpisode,
+    selection: Selection,
+    levels: Mapping[str, Levels],
+) -> tuple[tuple[CameraTrack | None, ...], str | None]:
+    """Returns an episode's track of each camera, and its fault if it or a camera has one."""
+    if episode.fault:
+        return (None,) * len(selection.cameras), episode.fault
+    tracks: list[CameraTrack | None] = []
+    faults = []
+    for key in selection.cameras:
+        try:
+            tracks.append(description.track(episode, key, levels.get(key)))
+        except BadEpisode as fault:
+            tracks.append(None)
+            faults.append(str(fault))
+    return tuple(tracks), "; ".join(faults) or None

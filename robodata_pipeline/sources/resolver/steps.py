@@ -1,0 +1,188 @@
+"""Turns the rows that any format reads into an episode's steps."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.columns import Column
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import FAILED, Floats, Ints, Steps, path_of
+from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
+from robodata_pipeline.sources.description import Keys, RowReader, Rows
+from robodata_pipeline.sources.resolver.success import has_failed
+
+Order = tuple[int, ...]  # where each dimension lies in the stored values; empty for "as stored"
+
+
+@dataclass(frozen=True, slots=True)
+class StepsFromRows:
+    """The `StepReader` of every format: a reader of rows, and what the user wants made of them."""
+
+    rows: RowReader
+    state: Keys
+    action: Keys  # empty where each step's action is the next state
+    columns: tuple[tuple[str, Column], ...] = ()  # those that the steps carry along
+    required: Keys = ()  # the columns without which an episode is bad
+    instruction: str | None = None  # the column or the tag that holds it
+    clock: str | None = None  # the column of timestamps, which an episode may lack
+    drops_failed: bool = False
+    state_order: Order = ()
+    action_order: Order = ()
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.rows.files
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        columns = [(key, column.dtype, column.shape) for key, column in self.columns]
+        vectors = self.state, self.action, self.state_order, self.action_order
+        others = columns, self.required, self.instruction, self.clock, self.drops_failed
+        return self.rows.cache_key, vectors, others
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        return self.rows.identify(root, parts)
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+        for rows in self.rows.read(root, parts):
+            try:
+                yield self._steps(rows) if isinstance(rows, Rows) else rows
+            except BadEpisode as fault:
+                yield fault
+
+    def _steps(self, rows: Rows) -> Steps:
+        if self.drops_failed and has_failed(rows.tags):
+            raise BadEpisode(FAILED)
+        for key in (*self.state, *self.action, *self.required, self.instruction):
+            if key in rows.faults:
+                raise rows.faults[key]
+        if rows.fault:
+            raise rows.fault
+
+        count = self._count_rows(rows)
+        kept = np.arange(count)
+        if rows.skip is not None:
+            self._check_length("the flags of skipped rows", len(rows.skip), count, rows)
+            kept = np.setdiff1d(kept, np.flatnonzero(rows.skip))
+        # The last row makes no step if it has no action, and there is no next state either.
+        lacks_action = rows.has_final_observation or rows.has_invalid_last_action
+        at = kept[:-1] if lacks_action or not self.action else kept
+        # Slicing copies nothing, which counts where a table holds many short episodes.
+        taken = slice(len(at)) if len(kept) == count else at
+
+        widths = {key: math.prod(rows.columns[key].shape[1:]) for key in self.state + self.action}
+        state = _joined("state", rows, self.state, self.state_order)
+        if self.action:
+            action = _joined("action", rows, self.action, self.action_order)[taken]
+        else:
+            action, widths[NEXT_STATE] = state[kept[1:]], state.shape[1]
+        tasks, texts = self._instructions(rows, count)
+        if rows.seconds is None:
+            time = step_times(rows.columns.get(self.clock or ""), at, count)
+        else:
+            time = rows.seconds[taken]
+        return Steps(
+            state=state[taken],
+            action=action,
+            task=tasks[taken],
+            row=at if rows.numbers is None else rows.numbers[taken],
+            time=time,
+            trimmed=len(kept) - len(at),
+            skipped=count - len(kept),
+            first_frame=rows.first_frame,
+            texts=texts,
+            key_widths=widths,
+            columns={key: values[taken] for key, values in self._columns(rows, count)},
+            tags=rows.tags,
+        )
+
+    def _count_rows(self, rows: Rows) -> int:
+        """Returns how many rows the state has, after checking that the action's agree."""
+        first = (self.action or self.state)[0]
+        count = len(rows.columns[first])
+        extra = int(rows.has_final_observation and bool(self.action))
+        for keys, expected in ((self.action, count), (self.state, count + extra)):
+            for key in keys:
+                if (length := len(rows.columns[key])) == expected:
+                    continue
+                found = f"{path_of(self)} has {length:,} rows of '{key}'"
+                if expected == count:
+                    raise BadEpisode(f"{found} but {count:,} of '{first}'")
+                raise BadEpisode(
+                    f"{found} for {count:,} of '{first}', where the other episodes have one more"
+                )
+        return count + extra
+
+    def _check_length(self, what: str, length: int, count: int, rows: Rows) -> None:
+        """Raises BadEpisode unless a column has `count` rows, or lacks only one without a step."""
+        may_lack_last = rows.has_final_observation or not self.action
+        if length != count and not (may_lack_last and length == count - 1):
+            first = (self.action or self.state)[0]
+            raise BadEpisode(
+                f"{path_of(self)} has {length:,} rows of {what} but "
+                f"{len(rows.columns[first]):,} of '{first}'"
+            )
+
+    def _instructions(self, rows: Rows, count: int) -> tuple[Ints, tuple[str, ...]]:
+        """Returns each row's task number, and the texts by number unless the source lists them."""
+        if rows.tasks is not None:
+            return rows.tasks, ()
+        texts: list[str] = []
+        if self.instruction in rows.columns:
+            texts = rows.columns[self.instruction].tolist()
+        elif self.instruction in rows.tags:
+            texts = [str(rows.tags[self.instruction])]
+        if not any(texts[1:]):  # some recorders write it in the first row only
+            return np.zeros(count, np.int64), tuple(texts[:1])
+        self._check_length("'instruction'", len(texts), count, rows)
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        return np.array([numbers[text] for text in texts], np.int64), tuple(numbers)
+
+    def _columns(self, rows: Rows, count: int) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Yields the columns that fit their description. Only a required one has to."""
+        for key, column in self.columns:
+            if key not in rows.columns:
+                continue
+            try:
+                self._check_length(f"'{key}'", len(rows.columns[key]), count, rows)
+                yield key, _as_described(key, rows.columns[key], column)
+            except BadEpisode:
+                if key in self.required:
+                    raise
+
+
+def _joined(role: str, rows: Rows, keys: Keys, order: Order) -> Floats:
+    """Returns the columns with these keys side by side, as [rows, dimensions]."""
+    flat = []
+    for key in keys:
+        values = rows.columns[key]
+        if values.dtype.kind not in "biuf":
+            raise BadEpisode(f"it holds text, not numbers, in its column '{key}'")
+        flat.append(values.reshape(len(values), math.prod(values.shape[1:])))
+    joined = np.concatenate(flat, axis=1, dtype=np.float64)
+    if order and joined.shape[1] != len(order):
+        raise BadEpisode(f"its {role} has {joined.shape[1]} dimensions for {len(order)} names")
+    return joined[:, order] if order else joined
+
+
+def _as_described(key: str, values: NDArray[Any], column: Column) -> NDArray[Any]:
+    """Returns a column's values in the shape and type that all episodes share."""
+    if column.is_text:
+        if values.dtype.kind in "biuf":
+            raise BadEpisode(f"its '{key}' holds numbers where the rest hold {column.dtype}")
+        return values
+    width, usual = math.prod(values.shape[1:]), math.prod(column.shape)
+    if values.dtype.kind not in "biuf":
+        raise BadEpisode(f"its '{key}' holds text where the rest hold {column.dtype}")
+    if width != usual:
+        raise BadEpisode(f"its '{key}' has {width:,} values a row where the rest have {usual:,}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = values.astype(column.dtype, copy=False)
+    if converted.dtype.kind != "f" and not np.array_equal(converted, values):
+        raise BadEpisode(f"its '{key}' has empty values, or others that are no {column.dtype}")
+    return converted.reshape(len(values), *column.shape)

@@ -1,0 +1,89 @@
+"""Decides which episodes have failed, from their tags and from columns such as `next.success`."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from robodata_pipeline.core.columns import Tag
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.sources.base import UNSETTLED, CachedMap
+from robodata_pipeline.sources.description import (
+    SUCCESS_TAG,
+    Description,
+    RowReader,
+    Rows,
+    Selection,
+)
+from robodata_pipeline.sources.labels import says_failed
+from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
+
+Outcomes = dict[str, bool]  # whether each episode succeeded, by its name, where that is known
+
+
+def has_failed(tags: Mapping[str, Tag]) -> bool:
+    """Returns whether an episode's tags mark it as failed."""
+    return SUCCESS_TAG in tags and says_failed([tags[SUCCESS_TAG]])
+
+
+def find_outcomes(
+    descriptions: Sequence[Description], cached_map: CachedMap | None
+) -> list[Outcomes]:
+    """Returns the outcomes of each source's episodes. Without `cached_map`, only tags are used.
+
+    A mark that the recorder writes in any case means nothing unless some episode has it set. That
+    is why every episode is read, chosen or not.
+    """
+    from_columns = _read_columns(descriptions, cached_map) if cached_map else {}
+    found = []
+    for position, description in enumerate(descriptions):
+        tagged = (episode for episode in description.episodes if SUCCESS_TAG in episode.tags)
+        outcomes = {episode.name: not has_failed(episode.tags) for episode in tagged}
+        marks = [outcomes, from_columns.get(position, {})]
+        if description.infers_failure:
+            marks = [mark for mark in marks if any(mark.values())]
+        found.append({name: outcome for mark in marks for name, outcome in mark.items()})
+    return found
+
+
+def _read_columns(
+    descriptions: Sequence[Description], cached_map: CachedMap
+) -> dict[int, Outcomes]:
+    """Reads the outcomes in each source's `success_column`, by the source's position."""
+    parts: dict[tuple[int, RowReader], dict[str, int]] = defaultdict(dict)
+    for position, description in enumerate(descriptions):
+        if column := description.success_column:
+            for episode in description.episodes:
+                reader, part = description.reader(episode, Selection((column,)))
+                parts[position, reader][episode.name] = part
+
+    now, jobs, owners = time.time_ns(), {}, {}
+    for (position, reader), by_name in parts.items():
+        root, column = descriptions[position].root, descriptions[position].success_column
+        signatures = [signature_of(root, file) for file in reader.files]
+        key = key_of("success", reader.cache_key, reader.files, signatures, [*by_name.values()])
+        if any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures):
+            key = UNSETTLED + key
+        jobs[key], owners[key] = (root, reader, [*by_name.values()], column), (position, by_name)
+
+    outcomes: dict[int, Outcomes] = defaultdict(dict)
+    for key, found in (cached_map(_read_outcomes, jobs) if jobs else {}).items():
+        position, names = owners[key]
+        for name, outcome in zip(names, found, strict=True):
+            if outcome is not None:
+                outcomes[position][name] = outcome
+    return outcomes
+
+
+def _read_outcomes(job: tuple[Path, RowReader, Sequence[int], str]) -> list[bool | None]:
+    """Returns whether each episode ever sets the flag, or None where its rows do not say."""
+    root, reader, parts, column = job
+    outcomes: list[bool | None] = []
+    for rows in reader.read(root, parts):
+        flags = rows.columns.get(column) if isinstance(rows, Rows) else None
+        is_numeric = flags is not None and flags.dtype.kind in "biuf"
+        known = flags[~np.isnan(flags)] if flags is not None and is_numeric else np.zeros(0)
+        outcomes.append(bool(known.any()) if known.size else None)
+    return outcomes
