@@ -81,7 +81,7 @@ class EpisodeLoader:
             trimmed_start=steps.trimmed_start,
             repeats_state=repeats_state(steps.state, steps.action),
             columns_digest=columns_digest(steps.columns, [*steps.columns]),
-            tags=steps.tags,
+            tags={**planned.episode.tags, **steps.tags},
             pairings=[
                 digest_of(paired.streams, paired.positions) if paired else ""
                 for paired in alignments

@@ -170,5 +170,6 @@ def _plan(
     alignment = [episode.listed_steps, *(track and track.cache_key for track in episode.tracks)]
     cameras = [(camera.key, camera.required) for camera in source.cameras]
     # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
-    key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, config.columns)
+    labels = config.columns, episode.tags
+    key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, labels)
     return Planned(episode, key, steps_key, stream_keys)

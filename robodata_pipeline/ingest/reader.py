@@ -140,5 +140,5 @@ def as_episode(
         starts_sample=np.ones(len(every), bool),
         action_is_next_state=source.action.keys == (NEXT_STATE,),
         columns=recorded.columns,
-        tags=recorded.tags,
+        tags={**ref.tags, **recorded.tags},
     )

@@ -59,7 +59,7 @@ class StepsFromRows:
         if self.drops_failed and has_failed(rows.tags):
             raise BadEpisode(FAILED)
         for key in (*self.state, *self.action, *self.required, self.instruction):
-            if key in rows.faults:
+            if key and key in rows.faults:
                 raise rows.faults[key]
         if rows.fault:
             raise rows.fault
@@ -133,9 +133,9 @@ class StepsFromRows:
         if rows.tasks is not None:
             return rows.tasks, ()
         texts: list[str] = []
-        if self.instruction in rows.columns:
+        if self.instruction and self.instruction in rows.columns:
             texts = rows.columns[self.instruction].tolist()
-        elif self.instruction in rows.tags:
+        elif self.instruction and self.instruction in rows.tags:
             texts = [str(rows.tags[self.instruction])]
         if not any(texts[1:]):  # some recorders write it in the first row only
             return np.zeros(count, np.int64), tuple(texts[:1])

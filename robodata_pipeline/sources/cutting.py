@@ -1,0 +1,153 @@
+"""Cuts a table whose episodes lie end to end into those episodes, in any format.
+
+A format finds the episodes with `find_stretches`, and wraps its reader of the whole table in
+`CutRows`. Their rows keep their numbers in that table, so `ByRow(streams, surplus=None)` pairs
+them with frame streams that cover the whole table too.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.identity import UNKNOWN, identity_of
+from robodata_pipeline.core.source import Ints, path_of
+from robodata_pipeline.sources.description import RowReader, Rows
+
+# Takes a marker's values and the table's number of rows, and returns the rows that start episodes.
+_Rule = Callable[[NDArray[Any], int], Ints]
+
+
+def _is_flags(values: NDArray[Any], rows: int) -> bool:
+    return len(values) == rows and bool(np.isin(values, (0, 1)).all())
+
+
+def _where_it_changes(values: NDArray[Any], rows: int) -> Ints:
+    _check_one_a_row(values, rows)
+    return np.flatnonzero(values[1:] != values[:-1]) + 1
+
+
+def _at_starts(values: NDArray[Any], rows: int) -> Ints:
+    return np.flatnonzero(values) if _is_flags(values, rows) else _row_numbers(values, rows)
+
+
+def _after_ends(values: NDArray[Any], rows: int) -> Ints:
+    if _is_flags(values, rows):
+        return _after_flags(values, rows)
+    ends = _row_numbers(values, rows)
+    if len(ends) and ends[-1] != rows:  # as when they are the last rows, and not those after
+        raise BadEpisode(f"ends at row {ends[-1]:,}, but the table has {rows:,} rows")
+    return ends
+
+
+def _after_flags(values: NDArray[Any], rows: int) -> Ints:
+    """Returns the row after each run of flags, since a simulator may set one and record on."""
+    _check_one_a_row(values, rows)
+    flags = values.astype(bool)
+    return np.flatnonzero(flags[:-1] & ~flags[1:]) + 1
+
+
+def _after_lengths(values: NDArray[Any], rows: int) -> Ints:
+    return _after_ends(np.cumsum(values), rows)
+
+
+def _check_one_a_row(values: NDArray[Any], rows: int) -> None:
+    if len(values) != rows:
+        raise BadEpisode(f"has {len(values):,} values for {rows:,} rows")
+
+
+def _row_numbers(values: NDArray[Any], rows: int) -> Ints:
+    is_row = (values >= 0) & (values <= rows) & (values == np.round(values))
+    if not is_row.all() or np.any(values[1:] < values[:-1]):
+        raise BadEpisode(f"holds neither flags nor rising row numbers up to {rows:,}")
+    return values.astype(np.int64)
+
+
+# The names of the arrays that say where episodes begin or end.
+MARKERS: dict[str, _Rule] = {
+    **dict.fromkeys(("episode_index", "episode_id", "episode_ids", "traj_id"), _where_it_changes),
+    **dict.fromkeys(("episode_starts", "is_first"), _at_starts),
+    "episode_ends": _after_ends,
+    **dict.fromkeys(("episode_lengths", "traj_lengths"), _after_lengths),
+    **dict.fromkeys(("is_last", "terminals", "timeouts"), _after_flags),
+}
+
+
+def find_stretches(markers: Sequence[tuple[str, NDArray[Any]]], rows: int) -> list[range]:
+    """Returns each episode's rows in a table, given some of its `MARKERS` with their values.
+
+    The table is cut wherever any of them says so, as an episode ends by `terminals` or `timeouts`.
+    """
+    edges = {0, rows}
+    for key, values in markers:
+        try:
+            edges.update(MARKERS[key.rpartition("/")[2]](values.ravel(), rows).tolist())
+        except BadEpisode as fault:
+            raise BadEpisode(f"cannot be cut into episodes: '{key}' {fault}") from None
+    return [range(start, stop) for start, stop in pairwise(sorted(edges))]
+
+
+@dataclass(frozen=True)
+class CutRows:
+    """A `RowReader` whose parts are stretches of the one episode, part 0, of another reader.
+
+    Make it once for a table and a selection, and give it to all the episodes in that table.
+    """
+
+    table: RowReader
+    signals: RowReader  # reads all the table's signals, chosen or not, to identify the episodes
+    stretches: tuple[range, ...] = field(compare=False)  # they cover the table
+    digest: str  # of `stretches`, which are too many to hash for every episode
+
+    @classmethod
+    def of(cls, table: RowReader, signals: RowReader, stretches: Sequence[range]) -> Self:
+        digest = key_of([(stretch.start, stretch.stop) for stretch in stretches])
+        return cls(table, signals, tuple(stretches), digest)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.table.files, *self.signals.files]))
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        return "cut", self.table.cache_key, self.digest
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+        return self._cut(self.table, root, parts)
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        for rows in self._cut(self.signals, root, parts):
+            yield identity_of(rows.columns.values()) if isinstance(rows, Rows) else UNKNOWN
+
+    def _cut(
+        self, reader: RowReader, root: Path, parts: Sequence[int]
+    ) -> Iterator[Rows | BadEpisode]:
+        (whole,) = reader.read(root, [0])
+        if isinstance(whole, BadEpisode):
+            yield from [whole] * len(parts)
+            return
+        count, faults = self.stretches[-1].stop, dict(whole.faults)
+        for key, values in whole.columns.items():
+            if len(values) != count:
+                faults[key] = BadEpisode(
+                    f"{path_of(reader)} has {len(values):,} rows of '{key}', "
+                    f"but its episodes have {count:,}"
+                )
+        numbers = np.arange(count) if whole.numbers is None else whole.numbers
+        for part in parts:
+            at = slice(self.stretches[part].start, self.stretches[part].stop)
+            yield replace(
+                whole,
+                columns={key: whole.columns[key][at] for key in whole.columns if key not in faults},
+                faults=faults,
+                numbers=numbers[at],
+                tasks=None if whole.tasks is None else whole.tasks[at],
+                seconds=None if whole.seconds is None else whole.seconds[at],
+                skip=None if whole.skip is None else whole.skip[at],
+            )
