@@ -15,7 +15,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.storage.atomic import replace_file
 from robodata_pipeline.storage.locking import locked
 
-Setting = Literal["edits", "include", "exclude"]
+Setting = Literal["edits", "include", "exclude", "index"]
 
 
 class Locked(BaseModel):

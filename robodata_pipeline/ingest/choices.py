@@ -1,7 +1,8 @@
 """Compares what the user chose of single episodes with the recordings that they chose it for.
 
-An edit, or an item of `include` or `exclude`, names an episode by its number or name. Those come
-to mean other recordings when a source is renumbered, so the lock file keeps each one's identity.
+An edit, or an item of `include`, `exclude` or a pool's index, names an episode by its number or
+name. Those come to mean other recordings when a source is renumbered, so the lock file keeps each
+one's identity.
 """
 
 import math
@@ -9,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from robodata_pipeline.config.dataset import EpisodeSelection
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
 from robodata_pipeline.config.lock_file import Locked, Setting
 from robodata_pipeline.core.errors import RobodataError
@@ -45,19 +46,25 @@ class Stray(NamedTuple):
 
     def __str__(self) -> str:
         setting, key = self.choice.setting, self.choice.key
-        return f"{setting if setting == 'edits' else f'episodes.{setting}'}, {key}: {self.reason}"
+        prefix = "episodes." if setting in ("include", "exclude") else ""
+        return f"{prefix}{setting}, {key}: {self.reason}"
 
 
-def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None) -> list[Choice]:
-    """Patterns are none: they ask for whatever has such a name."""
-    choices = []
-    if edits:
-        episodes = episodes_of_edits(edits, source)
-        choices += [
-            Choice("edits", key, episodes[key], edit)
-            for key, edit in edits.by_episode.items()
-            if edit != NO_EDIT
-        ]
+def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
+    """Lists the edits that change something, each with the episode that it names today."""
+    episodes = episodes_of_edits(edits, source)
+    return [
+        Choice("edits", key, episodes[key], edit)
+        for key, edit in edits.by_episode.items()
+        if edit != NO_EDIT
+    ]
+
+
+def choices_in(source: SourceIndex, config: DatasetConfig, edits: Edits | None) -> list[Choice]:
+    """Lists all that an entry chooses of single episodes. A pattern chooses no single one."""
+    choices, wanted = choices_in_edits(source, edits) if edits else [], config.episodes
+    if config.index:  # a pool has just the episodes that its index lists
+        choices += [Choice("index", episode.name, episode) for episode in source.episodes]
     exact = by_number_and_name(source.episodes) if wanted.include or wanted.exclude else {}
     lists: dict[Setting, Sequence[int | str]] = {
         "include": wanted.include or (),
@@ -141,6 +148,8 @@ class Comparison:
             yield choice, choice.episode, entry
         elif choice.episode and _is_rewritten(entry.edit, choice.edit):
             yield choice, choice.episode, None
+        elif choice.setting == "index":  # its recording may be one that the index does not list
+            self.strays.append(Stray(choice, None, None, "it is another recording now"))
         else:
             reason = "its recording is gone, or has changed"
             if self._identifier.source.origin and UNKNOWN in self._identifier.by_identity:
@@ -203,7 +212,9 @@ def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
     if len(strays) > MOST_LISTED:
         lines.append(f"  and {len(strays) - MOST_LISTED:,} more")
     remedy = f"`robodata relock {name}` rewrites them to follow their recordings."
-    if not all(stray.now for stray in strays):
+    if any(stray.choice.setting == "index" for stray in strays):
+        remedy = "Give the index file the numbers that its recordings have now, and build again."
+    elif not all(stray.now for stray in strays):
         remedy = (
             f"`robodata relock {name} --remove-lost` takes out those whose recording is lost, and "
             "rewrites any others to follow theirs."

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.config.edits import Edits
 from robodata_pipeline.config.lock_file import Locked, LockFile
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import EpisodeRef, Steps, checked_steps
 from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.ingest.choices import Comparison, choices_in, stray_error
+from robodata_pipeline.ingest.choices import Comparison, choices_in_edits, stray_error
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.identifier import Grid, Identifier
 from robodata_pipeline.ingest.plan import Plan
@@ -44,7 +43,7 @@ class ReviewedEdits:
             self._lock_file.write(others + self._lock_of(saved()))
 
     def _lock_of(self, edits: Edits) -> list[Locked]:
-        choices = choices_in(self._identifier.source, EpisodeSelection(), edits)
+        choices = choices_in_edits(self._identifier.source, edits)
         comparison = Comparison(choices, self._lock_file.read(), self._identifier)
         if comparison.strays:
             error = stray_error(self._lock_file.dataset, comparison.strays)

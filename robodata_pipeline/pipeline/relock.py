@@ -35,19 +35,21 @@ def relock_choices(
         source = list_source(build.context, wanted)
         identifier = identifier_for(build.context, source)
         edits = read_edits(config.edits) if config.edits else None
-        choices, strays = choices_in(source, config.episodes, edits), []
+        choices, strays = choices_in(source, config, edits), []
         if not as_written:
             if choices and not file.path.exists():
                 raise RobodataError(
                     f"{file.path} does not exist, so nothing can follow. --as-written starts it."
                 )
             strays = Comparison(choices, file.read(), identifier).strays
-            if not remove_lost and not all(stray.now for stray in strays):
+            # Other programs write a pool's index, so it is the user's to correct.
+            in_index = any(stray.choice.setting == "index" for stray in strays)
+            if in_index or not (remove_lost or all(stray.now for stray in strays)):
                 raise stray_error(name, strays)
             _check_no_collision(name, choices, strays)
             _rewrite(project, build.context, source, edits, strays)
             edits = read_edits(config.edits) if config.edits else None
-            choices = choices_in(source, load_project(project.file).dataset(name).episodes, edits)
+            choices = choices_in(source, load_project(project.file).dataset(name), edits)
         file.write(Comparison(choices, [], identifier).lock)
     return strays
 

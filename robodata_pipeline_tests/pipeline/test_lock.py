@@ -183,6 +183,32 @@ def test_an_unreadable_episode_passes_its_exclusion_to_no_other(workspace):
     assert len(packed(relocked(workspace, "--remove-lost"), TAKES)) == 7
 
 
+def test_a_pools_index_stays_with_its_recordings(workspace):
+    def write_index(*numbers):
+        episodes = [{"dataset": "lab", "episode_index": number} for number in numbers]
+        (workspace.folder / "index.json").write_text(json.dumps({"episodes": episodes}))
+
+    rewrite(workspace.source / "lab", TAKES[:7])
+    write_index(2, 3)
+    write_edits(workspace, '"lab#3": {keep: [0, 2]}')
+    build(workspace, index="index.json")
+    rewrite(workspace.source / "lab", TAKES)
+    write_index(2, 3, 5)
+    meant = {2: WHOLE, 3: ([0, 1], WHOLE[1]), 5: WHOLE}
+    before = build(workspace, index="index.json")
+    assert packed(before, TAKES) == meant
+
+    rewrite(workspace.source / "lab", TAKES[1:])
+    message = refusal(workspace, index="index.json")
+    assert "index, lab#5: it is another recording now" in message
+    assert "Give the index file the numbers" in message
+    printed = workspace.robodata("relock", "arm", "--remove-lost", status=1)
+    assert "Give the index file" in printed
+    assert workspace.published().manifest == before.manifest
+    write_index(1, 2, 4)
+    assert packed(relocked(workspace), TAKES) == meant
+
+
 def test_swapped_and_renamed_files_in_a_pool_of_names(workspace):
     takes = recordings(3, "demos")
     for name, recorded in zip(("a", "b", "c 1"), takes, strict=True):
