@@ -15,7 +15,7 @@ from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, about, counted, some_of
 from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
-from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames
+from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames, Outcome
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo
@@ -44,9 +44,21 @@ def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
         edits = match_edits(read_edits(config.edits), source) if config.edits else EpisodeEdits()
         refs = _kept(source, config, edits)
         source = check_first_frames(None, source, refs)
-    reader = DirectReader(source, config, edits)
-    described = replace(source, episodes=())
-    return Episodes(name, described, refs, reader, int(config.max_bad_fraction * len(refs) + 1e-9))
+    # Every episode holds this description, so it must be small, and fit to be pickled.
+    source = SourceIndex(
+        source.format,
+        source.root,
+        (),
+        source.state,
+        source.action,
+        source.cameras,
+        {},
+        warnings=source.warnings,
+        left_out=source.left_out,
+        columns=source.columns,
+    )
+    most_bad = int(config.max_bad_fraction * len(refs) + 1e-9)
+    return Episodes(name, source, refs, DirectReader(source, refs, config, edits), most_bad)
 
 
 def _kept(source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> list[EpisodeRef]:
@@ -128,7 +140,8 @@ class Episodes(Sequence[OpenedEpisode]):
         except IndexError:
             count = counted(len(self), "episode")
             raise IndexError(f"{self._name} has {count}, and none at {position}") from None
-        ((_, episode),) = self._read([ref])
+        with about(self._name):
+            episode = self._opened(ref, self._reader.read(ref))
         if isinstance(episode, BadEpisode):
             raise episode
         if isinstance(episode, str):
@@ -139,7 +152,10 @@ class Episodes(Sequence[OpenedEpisode]):
     def __iter__(self) -> Iterator[OpenedEpisode]:
         """Yields the episodes that a build would pack, and warns of those that it passes over."""
         left_out, bad = defaultdict(list), 0
-        for ref, episode in self._read(self._refs):
+        outcomes = self._reader.read_in_turn(self._refs)
+        for ref in self._refs:
+            with about(self._name):
+                episode = self._opened(ref, next(outcomes))
             if isinstance(episode, str):
                 left_out[episode].append(ref.number)
             elif not isinstance(episode, BadEpisode):
@@ -166,22 +182,14 @@ class Episodes(Sequence[OpenedEpisode]):
             warnings=source.warnings,
         )
 
-    def _read(
-        self, refs: Sequence[EpisodeRef]
-    ) -> Iterator[tuple[EpisodeRef, OpenedEpisode | BadEpisode | str]]:
-        """Yields each episode, or the error of a bad one, or why a sound one is left out."""
-        results = self._reader.read(refs)
-        for ref in refs:
-            with about(self._name):
-                result = next(results)
-            subject = self._subject(ref)
-            if result is None:
-                yield ref, _DROPPED
-            elif isinstance(result, BadEpisode):
-                yield ref, FAILED if str(result) == FAILED else bad_episode(subject, result)
-            else:
-                episode, frames = result
-                yield ref, OpenedEpisode(**vars(episode), _frames=frames, _subject=subject)
+    def _opened(self, ref: EpisodeRef, outcome: Outcome) -> OpenedEpisode | BadEpisode | str:
+        """Returns the episode, or the error of a bad one, or why a sound one is left out."""
+        if outcome is None:
+            return _DROPPED
+        if isinstance(outcome, BadEpisode):
+            return FAILED if str(outcome) == FAILED else bad_episode(self._subject(ref), outcome)
+        episode, frames = outcome
+        return OpenedEpisode(**vars(episode), _frames=frames, _subject=self._subject(ref))
 
     def _subject(self, ref: EpisodeRef) -> str:
         return f"{self._name}, {label(ref)}"

@@ -42,13 +42,17 @@ class StreamCursor:
     def is_video(self) -> bool:
         if not self._times:
             self._advance()
+            self._rewind()  # so that a look at the first frame keeps no file open
         return self._videos.skimmer is not None
 
     @cached_property
     def times(self) -> Floats:
         """Holds the time of every frame. Finding them decodes none."""
-        while self._advance():
-            pass
+        if self.is_video():  # it has nothing to hold, so it needs no bookkeeping
+            self._times = [time for time, _ in self._open()]
+        else:
+            while self._advance():
+                pass
         return np.array(self._times, np.float64)
 
     def frame(self, position: int) -> Frame:
@@ -59,18 +63,21 @@ class StreamCursor:
             assert self._videos.skimmer
             self._videos.skimmer.wanted = float(self.times[position])
         if position < self._position:
-            self._ahead, self._position = None, 0
+            self._rewind()
         while timed := self._advance():
             if self._position > position:
                 return timed[1]
         raise BadEpisode(f"has no frame {position:,}")
+
+    def _rewind(self) -> None:
+        self._ahead, self._position = None, 0
 
     def _advance(self) -> tuple[float, Frame] | None:
         try:
             self._ahead = self._ahead or self._open()
             timed = next(self._ahead, None)
         except BaseException:  # also Ctrl-C. A generator that has raised would seem to have ended
-            self._ahead, self._position = None, 0
+            self._rewind()
             raise
         if timed:
             if self._position == len(self._times):

@@ -26,6 +26,7 @@ from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.instructions import texts_of
 from robodata_pipeline.ingest.load import length_notes, seen_by_all
+from robodata_pipeline.ingest.read_ahead import ReadAhead
 from robodata_pipeline.ingest.reader import as_episode
 from robodata_pipeline.ingest.transforming import transform_episode
 from robodata_pipeline.ingest.validation import rule_out
@@ -57,32 +58,44 @@ class EpisodeFrames:
         return pixels
 
 
+# An episode with its frames, or its fault, or None if a transform drops it.
+Outcome = tuple[Episode, EpisodeFrames] | BadEpisode | None
+
+
 class DirectReader:
     """Reads, checks, edits and transforms one episode at a time, and decodes no frame for it."""
 
-    def __init__(self, source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> None:
-        self._source = replace(source, episodes=())  # each episode holds it, and may be pickled
+    def __init__(
+        self,
+        source: SourceIndex,
+        refs: Sequence[EpisodeRef],
+        config: DatasetConfig,
+        edits: EpisodeEdits,
+    ) -> None:
+        self._source = source
         self._config, self._edits = config, edits
+        self._steps = ReadAhead(source.root, refs)
         self._frames = FrameReader(source.root, config.image.size)
         self._is_video: dict[tuple[int, type], bool] = {}
 
-    def read(
-        self, refs: Sequence[EpisodeRef]
-    ) -> Iterator[tuple[Episode, EpisodeFrames] | BadEpisode | None]:
-        """Yields each episode with its frames, or its fault, or None if a transform drops it.
+    def read(self, ref: EpisodeRef) -> Outcome:
+        fault = self._known_fault(ref)
+        return BadEpisode(fault) if fault else self._outcome(ref, self._steps.read(ref))
 
-        Neighbours that share a table get it read once.
-        """
+    def read_in_turn(self, refs: Sequence[EpisodeRef]) -> Iterator[Outcome]:
+        """Yields each episode's outcome. Neighbours that share a table get it read once."""
         for table, group in groupby(refs, lambda ref: ref.step_reader):
             faults = [(ref, self._known_fault(ref)) for ref in group]
             parts = [ref.part for ref, fault in faults if not fault]
             results = checked_steps(table, self._source.root, parts)
             for ref, fault in faults:
-                steps = BadEpisode(fault) if fault else next(results)
-                try:
-                    yield steps if isinstance(steps, BadEpisode) else self._finish(ref, steps)
-                except BadEpisode as error:
-                    yield error
+                yield BadEpisode(fault) if fault else self._outcome(ref, next(results))
+
+    def _outcome(self, ref: EpisodeRef, steps: Steps | BadEpisode) -> Outcome:
+        try:
+            return steps if isinstance(steps, BadEpisode) else self._finish(ref, steps)
+        except BadEpisode as fault:
+            return fault
 
     def _known_fault(self, ref: EpisodeRef) -> str | None:
         if ref.fault:
@@ -128,7 +141,7 @@ def _align(track: CameraTrack, steps: Steps, reader: FrameReader) -> Alignment:
 
 @dataclass(frozen=True)
 class _TimesOnDemand(Sequence[Floats]):
-    """The frame times of some streams. Tracks that pair frames by row never ask for them."""
+    """Finds the frame times of some streams when asked. A bag's track never asks for them."""
 
     streams: Sequence[FrameStream]
     reader: FrameReader
@@ -137,4 +150,6 @@ class _TimesOnDemand(Sequence[Floats]):
         return len(self.streams)
 
     def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return replace(self, streams=self.streams[position])
         return self.reader.times(self.streams[position])

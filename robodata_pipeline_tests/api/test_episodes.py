@@ -15,7 +15,14 @@ from robodata_pipeline.ingest import cursors
 from robodata_pipeline.media import video
 from robodata_pipeline_tests.support import bags, hdf5
 from robodata_pipeline_tests.support.depth import packed_depth
-from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2, write_v3
+from robodata_pipeline_tests.support.lerobot import (
+    table_of,
+    table_path,
+    video_path,
+    write_table,
+    write_v2,
+    write_v3,
+)
 from robodata_pipeline_tests.support.media import (
     TURNED,
     decibels,
@@ -251,6 +258,27 @@ def test_a_loop_reads_a_shared_table_once(workspace, monkeypatch):
     episodes[0]
     for_one = len(opened)
     assert for_one and len([*episodes]) == 3 and len(opened) == 2 * for_one
+
+
+def test_picking_episodes_soon_stops_reading_their_table(workspace, monkeypatch):
+    recorded = takes(3)
+    write_v3(workspace.source, recorded, {})
+    episodes = open_episodes("source")
+    for position in (1, 2, 0, 1, 2):
+        episodes[position].action[:] = 0  # the caller's own copy
+    monkeypatch.setattr(pq, "ParquetFile", None)
+    for position in (2, 0, 1):
+        assert np.array_equal(episodes[position].action, recorded[position].action)
+
+
+def test_every_column_is_there(workspace):
+    (recorded,) = takes(1)
+    write_v2(workspace.source, [recorded], [])
+    rewards = np.arange(len(recorded), dtype=np.float32)
+    write_table(table_path(workspace.source, 0), table_of(recorded, **{"next.reward": rewards}))
+    (episode,) = open_episodes("source", transforms=[{"resample": {"fps": 10}}])
+    assert np.array_equal(episode.take([4, 2]).columns["next.reward"], [4, 2])
+    assert "next.reward" in repr(episode)
 
 
 def test_stills_past_the_memory_that_holds_them(workspace, monkeypatch):
