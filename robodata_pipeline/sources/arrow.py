@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,7 +81,7 @@ def _element_type(column: pa.Field) -> pa.DataType:
 
 
 def signal_names(parquet: Any) -> list[str]:
-    """The columns that hold a number or a vector in each row, told without reading any."""
+    """Lists the columns that hold a number or a vector in each row, told without reading any."""
     if not parquet.metadata.num_rows:
         return []
     group, names = parquet.metadata.row_group(0), []
@@ -159,7 +160,7 @@ def _holds_bytes(kind: pa.DataType) -> bool:
 
 
 def each_array(array: pa.Array) -> Iterator[NDArray[Any] | None]:
-    """The rows of a column of nested lists, in their shape. Null and ragged rows give None."""
+    """Yields the rows of a column of nested lists in their shape, or None if null or ragged."""
     levels, leaves = _nesting(array)
     values = _numbers(leaves) if _is_number(leaves.type) else np.zeros(0)
     for row in range(len(array)):
@@ -172,7 +173,7 @@ def each_array(array: pa.Array) -> Iterator[NDArray[Any] | None]:
 
 
 def _nesting(array: pa.Array) -> tuple[list[Ints], pa.Array]:
-    """The offsets of each level of lists, outermost first, and what the innermost lists hold."""
+    """Returns the offsets of each level of lists, outermost first, and the innermost values."""
     array, levels = array.storage if isinstance(array, pa.ExtensionArray) else array, []
     while _is_list(kind := array.type):
         if pa.types.is_fixed_size_list(kind):
@@ -189,20 +190,20 @@ def _whole(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _offsets(array: pa.Array, is_large: bool) -> Ints:
-    """Where each value of a list or binary array starts, and where the last ends."""
+    """Returns where each value of a list or binary array starts, and where the last ends."""
     kind, size = (np.int64, 8) if is_large else (np.int32, 4)
     return np.frombuffer(array.buffers()[1] or bytes(8), kind, len(array) + 1, array.offset * size)
 
 
 def _numbers(array: pa.Array) -> NDArray[Any]:
-    """Nulls become NaN."""
+    """Converts an array of numbers to NumPy. Nulls become NaN."""
     if array.null_count or pa.types.is_boolean(array.type) or not len(array):
         return np.asarray(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     return np.from_dlpack(array)  # `to_numpy` would import pandas
 
 
 def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
-    """One number a row. Some writers wrap each in a list."""
+    """Returns a column's one number a row. Some writers wrap each in a list."""
     array = _whole(column)
     if _is_number(array.type):
         return _numbers(array)
@@ -213,7 +214,7 @@ def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
 
 
 def seconds(column: pa.ChunkedArray, name: str) -> NDArray[np.float64]:
-    """From numbers or Arrow's types of time. NaN for any other, such as text."""
+    """Converts a column of numbers or times to seconds. Any other type, such as text, gives NaN."""
     kind = column.type
     if unit := getattr(kind, "unit", None):
         ticks = column.cast(pa.int64() if kind.bit_width == 64 else pa.int32())
@@ -249,7 +250,18 @@ class Vectors:
             raise BadEpisode(f"holds {array.type}, not numbers, in its column '{name}'")
         return cls(name, _numbers(array), np.arange(len(array) + 1) if bounds is None else bounds)
 
+    @cached_property
+    def _matrix(self) -> NDArray[Any] | None:
+        """Returns all rows as [rows, width], or None if their widths differ."""
+        widths = np.diff(self.bounds)
+        if not len(widths) or np.count_nonzero(widths - widths[0]):
+            return None
+        return self.values[self.bounds[0] : self.bounds[-1]].reshape(len(widths), widths[0])
+
     def take(self, rows: Ints | slice) -> NDArray[Any]:
+        """Returns these rows as [rows, width]. Raises BadEpisode if their widths differ."""
+        if self._matrix is not None:
+            return self._matrix[rows]
         starts = self.bounds[:-1][rows]
         widths = self.bounds[1:][rows] - starts
         width = int(widths[0])
@@ -257,8 +269,6 @@ class Vectors:
             raise BadEpisode(
                 f"its '{self.name}' has from {widths.min()} to {widths.max()} values a row"
             )
-        if isinstance(rows, slice):
-            return self.values[starts[0] : starts[-1] + width].reshape(len(starts), width)
         return np.asarray(self.values[starts[:, None] + np.arange(width)])
 
 
@@ -285,7 +295,7 @@ def values_of(column: pa.ChunkedArray, name: str) -> Vectors | Texts:
 
 
 def blobs(array: pa.Array) -> Iterator[memoryview | None]:
-    """The values of a binary array, {bytes, path} or lists of bytes. Null and empty give None."""
+    """Yields the bytes in a binary array, {bytes, path} or lists of bytes, or None where empty."""
     if _is_list(array.type):
         for row in each_array(array):
             yield None if row is None else row.ravel().astype(np.uint8).data

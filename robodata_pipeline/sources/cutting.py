@@ -6,7 +6,7 @@ them with frame streams that cover the whole table too.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -142,8 +142,7 @@ class CutRows:
         numbers = np.arange(count) if whole.numbers is None else whole.numbers
         for part in parts:
             at = slice(self.stretches[part].start, self.stretches[part].stop)
-            yield replace(
-                whole,
+            yield whole._replace(
                 columns={key: whole.columns[key][at] for key in whole.columns if key not in faults},
                 faults=faults,
                 numbers=numbers[at],

@@ -6,7 +6,6 @@ it for a `RowReader` and for the cameras' tracks of each episode.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -31,8 +30,7 @@ Keys = tuple[str, ...]
 SUCCESS_TAG = "success"  # False for an episode that the source marks as failed
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
+class Rows(NamedTuple):
     """One episode's columns as they are stored, in time order.
 
     Each key that was asked for is either in `columns` or in `faults`. The resolver checks that the
@@ -40,8 +38,8 @@ class Rows:
     """
 
     columns: Mapping[str, NDArray[Any]]
-    faults: Mapping[str, BadEpisode] = field(default_factory=dict)  # why a key cannot be read
-    tags: Mapping[str, Tag] = field(default_factory=dict)
+    faults: Mapping[str, BadEpisode] = {}  # why a key cannot be read
+    tags: Mapping[str, Tag] = {}
     fault: BadEpisode | None = None  # why the rows, though they were read, are no sound episode
     numbers: Ints | None = None  # each row's place in its table; by default 0, 1, 2, ...
     first_frame: int = 0  # the number that the table's own counter gives the first row
@@ -65,8 +63,7 @@ class RowReader(Readable, Protocol):
         """Yields each part's `identity_of`, which must not depend on the columns asked for."""
 
 
-@dataclass(frozen=True, slots=True)
-class ListedEpisode:
+class ListedEpisode(NamedTuple):
     """What is known of an episode without reading its rows."""
 
     name: str  # unchanged when the source moves or grows
@@ -74,7 +71,7 @@ class ListedEpisode:
     number: int | None = None  # unless each has one of its own, they are numbered by position
     fault: str | None = None
     fps: float | None = None
-    tags: Mapping[str, Tag] = field(default_factory=dict)
+    tags: Mapping[str, Tag] = {}
     length: int | None = None  # in steps, according to the source's metadata
     instruction: str = ""  # of the whole episode
     tasks: tuple[str, ...] = ()  # which texts of `Description.tasks` the metadata gives it

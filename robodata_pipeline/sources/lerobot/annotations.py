@@ -88,7 +88,7 @@ class _AnnotatedRows:
                         columns[key] = _read_scores(path, signature).of_rows(signal, rows)
             except BadEpisode as fault:
                 faults[key] = fault
-        return replace(rows, columns=columns, faults=faults)
+        return rows._replace(columns=columns, faults=faults)
 
 
 # These files cover a whole dataset, whose tables may be one for each episode. The signature is

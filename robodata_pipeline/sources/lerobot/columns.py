@@ -42,7 +42,7 @@ class ColumnImages(NamedTuple):
 def later_columns(
     root: Path, tables: Collection[str], known: Mapping[str, StoredColumn]
 ) -> dict[str, StoredColumn]:
-    """The columns that the first tables lack or leave empty.
+    """Describes the columns that the first tables lack or leave empty.
 
     Opening every table is slow. Images make a table large, so the largest joins a sample.
     """
@@ -63,7 +63,7 @@ def later_columns(
 
 
 def images_in(key: str, column: StoredColumn, feature: Feature) -> ColumnImages | None:
-    """None for a column that is not like images."""
+    """Returns how a column holds images, or None if it is not like images."""
     declared = tuple(side or 0 for side in feature.shape or ())
     if column.first is not None and (readable := _readable(key, column, feature, declared)):
         return readable

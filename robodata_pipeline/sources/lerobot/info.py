@@ -49,7 +49,7 @@ class Feature(BaseModel):
 
     @property
     def depth_codes(self) -> DepthCodes | None:
-        """None unless it says how its video's codes stand for distances."""
+        """Returns how its video's codes stand for distances, or None if it does not say."""
         names = [f"video.{name}" for name in ("depth_min", "depth_max", "shift", "use_log")]
         if not any(name in self._details for name in names):
             return None
@@ -69,7 +69,7 @@ class Feature(BaseModel):
         return (self.info or {}) | (self.video_info or {})
 
     def dimension_names(self, width: int) -> list[str]:
-        """Empty unless they fit the data."""
+        """Returns the declared names of the dimensions, or none unless there are `width`."""
         named = [] if self.names is None else list(_flattened(self.names, ""))
         names = [name for _, name in named]
         if len(set(names)) < len(names):  # {"left": ["x", ...], "right": ["x", ...]}
@@ -79,7 +79,7 @@ class Feature(BaseModel):
 
 
 def _flattened(names: Any, group: str) -> Iterator[tuple[str, str]]:
-    """Each name with its group, from lists, lists of lists, groups, or {name: position}."""
+    """Yields each name with its group, from lists, lists of lists, groups, or {name: position}."""
     if isinstance(names, list):
         for one in names:
             yield from _flattened(one, group)

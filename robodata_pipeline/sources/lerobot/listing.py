@@ -1,7 +1,6 @@
 """The metadata's lists of episodes and of tasks, as far as they can be read."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,8 @@ from robodata_pipeline.sources.walk import check_episode_count
 _LINES = "meta/episodes.jsonl"
 _UNREAD = ("stats/", "meta/")
 # What says where an episode lies and what its task is. Any other single value is a tag.
-_NO_TAGS = re.compile(r"episode_index|length|tasks?|dataset_(from|to)_index|(data|videos)/.*")
+_NO_TAGS = {"episode_index", "length", "task", "tasks", "dataset_from_index", "dataset_to_index"}
+_PLACES = ("data/", "videos/")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,8 @@ class Entry:
         return {
             key: value.encode(errors="replace").decode() if isinstance(value, str) else value
             for key, value in self.row.items()
-            if not _NO_TAGS.fullmatch(key)
+            if key not in _NO_TAGS
+            and not key.startswith(_PLACES)
             and (
                 isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
             )
@@ -57,11 +58,11 @@ class Entry:
 
     @property
     def row_numbers(self) -> tuple[int | None, int | None]:
-        """Its first value of the `index` column, and the one after its last."""
+        """Returns its first value of the `index` column, and the one after its last."""
         return _whole(self.row.get("dataset_from_index")), _whole(self.row.get("dataset_to_index"))
 
     def position(self, of: str) -> tuple[int, int] | None:
-        """The chunk and the number of a shared file. `of` is "data" or "videos/<key>"."""
+        """Returns the chunk and number of a shared file. `of` is "data" or "videos/<key>"."""
         number = _whole(self.row.get(f"{of}/file_index"))
         return None if number is None else (_whole(self.row.get(f"{of}/chunk_index")) or 0, number)
 
@@ -81,7 +82,7 @@ class Listing:
 
 
 def read_listing(root: Path, shared_tables: bool) -> Listing:
-    """A converted dataset can have both kinds, so the tables' layout says which comes first."""
+    """Reads the list of episodes. Of a converted dataset's two, the tables' layout picks one."""
     tables = sorted(root.glob("meta/episodes/**/[!.]*.parquet"))
     has_lines = (root / _LINES).exists()
     if has_lines and not (tables and shared_tables):

@@ -18,7 +18,7 @@ _PER_DIMENSION = ("mean", "std", "min", "max", "q01", "q10", "q50", "q90", "q99"
 def reader(
     root: Path, state: tuple[str, ...], action: tuple[str, ...]
 ) -> Callable[[], StatsTable] | None:
-    """None where the dataset ships none."""
+    """Returns a function that reads the dataset's own statistics, or None if it ships none."""
     if (root / _WHOLE).exists():
         return cache(partial(_read_whole, root, state, action))
     if (root / _BY_EPISODE).exists():
