@@ -10,7 +10,7 @@ from robodata_pipeline.core.source import Verbatim
 from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.publish.update import Destination
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
 
 

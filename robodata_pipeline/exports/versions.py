@@ -10,18 +10,19 @@ trainers and lerobot's tools write those in place.
 import json
 import os
 import re
-import time
-from collections.abc import Collection, Mapping
+import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.exports.folder import JOURNAL, ExportFolder, split_names
+from robodata_pipeline.exports.base import split_parts
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.publish.integrity import sha256_of
-from robodata_pipeline.shards.stage import VERSION_LENGTH
+from robodata_pipeline.publish.journal import JOURNAL, ExportFiles, ExportUpdate
+from robodata_pipeline.publish.output import SCRATCH, VERSION
+from robodata_pipeline.publish.soundness import sha256_of
 from robodata_pipeline.storage.atomic import sync
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
@@ -30,7 +31,6 @@ INFO = "meta/info.json"  # its key is the version, and no reader opens a dataset
 STATS = "meta/stats.json"
 
 _BEGUN = ".robodata-begun"
-_VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
 # What trainers, uploaders and file browsers work out from a dataset, and leave in its folder.
 _NOTES = re.compile(r"meta/[^/]+|\.cache/.+|(.+/)?\.DS_Store")
 
@@ -40,42 +40,45 @@ def bounds_in(stats: Mapping[str, Any]) -> list[Any]:
     return [stats[feature][bound] for feature in (STATE, ACTION) for bound in ("min", "max")]
 
 
-class DatasetFolder(ExportFolder):
-    """A version, or its published copy."""
+class DatasetFiles(ExportFiles):
+    """The files of one version of a LeRobot export, or of its published copy."""
 
-    def __init__(self, folder: Folder) -> None:
-        super().__init__(folder)
+    def __init__(self, root: Folder, part: str) -> None:
+        super().__init__(root, part)
         # No statistics file suits all releases of GR00T, and each replaces one that it dislikes.
         with suppress(LookupError, TypeError, ValueError):
-            made, size = self._made[STATS], self.stored[STATS].size
-            if size != made.size and bounds_in(json.loads(folder.read(STATS))) == made.facts:
-                self._made[STATS] = made._replace(size=size, sha256=sha256_of(folder, STATS))
+            ours, size = self.records[STATS], self.stored[STATS].size
+            if size != ours.size and bounds_in(json.loads(self.folder.read(STATS))) == ours.facts:
+                self.records[STATS] = ours._replace(size=size, sha256=sha256_of(self.folder, STATS))
 
     def added_data(self) -> list[str]:
         """Lists the files that another tool has added, apart from its notes."""
         return [name for name in self.added() if not _NOTES.fullmatch(name)]
 
-    def mirror(self, version: "DatasetFolder") -> None:
-        """Gives this folder the files of `version` that it lacks, INFO last."""
-        lacking = sorted(self.lacking(version.keys()), key=INFO.__eq__)
-        self.claim(lacking)
-        for name in lacking:
-            self.copy_in(name, version, name, linked=name.endswith(".mp4"))
-        self.save()
+    def check_untouched(self, context: Context) -> None:
+        """Stops if another tool added data or changed a file, unless `verify` has reported it."""
+        changed = [name for name in context.soundness.changed(self) if name not in self.marked]
+        if theirs := self.added_data() + changed:
+            raise RobodataError(
+                f"something else added or changed {some_of(theirs, 3)} in {self.folder}, which "
+                "is left as it is. Move that folder away and build again; to keep its episodes, "
+                f"add it as a source. If it is only damaged, run `robodata verify {context.name}` "
+                "and then build."
+            )
 
 
 class Versions:
-    """The versions of `exports/<name>`. `output` is the dataset's folder."""
+    """The versions and the published copy of the export at `part` of a dataset's folder, `root`."""
 
-    def __init__(self, output: Folder, name: str) -> None:
-        self.name, self.part, self.path = name, f"exports/{name}", output / "exports" / name
-        self.folder = output / f"{self.part}-versions"
+    def __init__(self, root: Folder, part: str) -> None:
+        self.root, self.part = root, part
+        self.path, self.folder = root / part, root / f"{part}-versions"
         self._linked = self._read_link()
-        self.published = self.open(self._linked) if self._linked else DatasetFolder(self.path)
+        self.published = self.open(self._linked) if self._linked else DatasetFiles(root, part)
         self.current = self._linked or _as_version(self.published.keys().get(INFO, ""))
 
-    def open(self, version: str) -> DatasetFolder:
-        return DatasetFolder(self.folder / version)
+    def open(self, version: str) -> DatasetFiles:
+        return DatasetFiles(self.root, f"{self.part}-versions/{version}")
 
     def begun(self) -> str | None:
         """Names the version that was last worked on, where a killed export left its files."""
@@ -84,35 +87,50 @@ class Versions:
         return None
 
     def begin(self, version: str) -> None:
+        """Notes that this version is being written, so that a later export can take its files."""
         self.folder.write(_BEGUN, version.encode())
 
-    def superseded(self) -> list[DatasetFolder]:
+    def superseded(self) -> list[DatasetFiles]:
         """Opens every version but the current one, or but the one that is about to be current."""
-        versions = set(filter(_VERSION.fullmatch, self.folder.children()))
+        versions = set(filter(VERSION.fullmatch, self.folder.children()))
         return [self.open(version) for version in sorted(versions - {self.current or self.begun()})]
 
-    def check_untouched(self, folder: DatasetFolder, context: Context) -> list[str]:
-        """Stops if another tool changed the dataset. Returns the damage that `verify` found."""
-        marked = set(context.output.marked_damaged(self.part))
-        changed = folder.changed(context.workers, context.progress, marked)
-        if theirs := folder.added_data() + [name for name in changed if name not in marked]:
-            raise RobodataError(
-                f"something else added or changed {some_of(theirs, 3)} in {folder.folder}, which "
-                "is left as it is. Move that folder away and build again; to keep its episodes, "
-                f"add it as a source. If it is only damaged, run `robodata verify {context.name}` "
-                "and then build."
-            )
-        return sorted(changed)
+    def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
+        """Does the slow part of publishing, and saves other tools' notes. Returns warnings."""
+        if version and isinstance(self.path, LocalFolder):
+            _copy(version, DatasetFiles(self.root, f"{SCRATCH}/{self.path.name}"), context)
+        # It is opened again, since hours may have passed.
+        copy = self.published = DatasetFiles(self.root, self.published.part)
+        copy.check_untouched(context)
+        theirs = context.soundness.changed(copy) + copy.added()
+        return [] if self._linked else copy.set_aside(theirs)
 
-    def set_aside(self, folder: DatasetFolder, names: Collection[str]) -> list[str]:
-        """Saves files that we did not write, before they are replaced. Returns a warning."""
-        if not names:
-            return []
-        moment = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
-        aside = self.path.parent / f"{self.name}-set-aside" / moment
-        for name in names:
-            aside.copy_in(name, folder.folder, name)
-        return [f"{some_of([*names], 3)} no longer fitted {folder.folder}, and moved to {aside}"]
+    def withdraw(self, version: DatasetFiles | None, context: Context, force: bool) -> None:
+        """Makes the published copy unreadable in one step, to make way for `version`."""
+        copy = self.published
+        if self._linked:
+            self.root.remove([self.part])
+            if isinstance(earlier := copy.folder, LocalFolder):
+                links = [path for path in earlier.path.rglob("*") if path.is_symlink()]
+                earlier.remove(str(link.relative_to(earlier.path)) for link in links)
+            self.published = DatasetFiles(self.root, self.part)
+        elif not isinstance(self.path, LocalFolder):  # S3 cannot rename, so what fits stays
+            keys = version.keys() if version and not force else {}
+            kept = keys.keys() - copy.lacking(keys) - {INFO}
+            copy.remove(sorted({*copy.records, *copy.added()} - kept, key=INFO.__ne__))
+        elif self.path.path.exists():
+            self.path.path.rename(context.output.scratch / f"{self.path.name}-withdrawn")
+
+    def install(self, version: DatasetFiles | None, context: Context) -> None:
+        """Puts the copy of `version` in the place of the withdrawn one."""
+        if not version:
+            self.path.parent.remove([f"{self.path.name}/{JOURNAL}", f"{self.folder.name}/{_BEGUN}"])
+        elif isinstance(self.path, LocalFolder):
+            (context.output.scratch / self.path.name).rename(self.path.path)
+            sync(self.path.path.parent)
+        else:
+            _copy(version, self.published, context)
+        self.published.mark_damaged([])
 
     def _read_link(self) -> str | None:
         """Names the version of an export that was stored as a link, or on S3 as a link's text."""
@@ -120,55 +138,21 @@ class Versions:
             if isinstance(self.path, LocalFolder):
                 target = os.readlink(self.path.path)
             else:
-                target = self.path.parent.read(self.name).decode(errors="replace").strip()
+                target = self.root.read(self.part).decode(errors="replace").strip()
             return _as_version(target.removeprefix(f"{self.folder.name}/"))
         return None
 
-    def prepare(self, version: str | None, context: Context) -> list[str]:
-        """Does the slow part of publishing, and saves others' notes. Returns warnings."""
-        if version and isinstance(self.path, LocalFolder):
-            staged = LocalFolder(context.output.scratch / self.name)
-            DatasetFolder(staged).mirror(self.open(version))
-        copy = self.published = DatasetFolder(self.published.folder)  # hours may have passed
-        theirs = self.check_untouched(copy, context) + copy.added()
-        return [] if self._linked else self.set_aside(copy, theirs)
 
-    def withdraw(self, version: str | None, context: Context, force: bool) -> None:
-        """Makes the published copy unreadable in one step, to make way for `version`."""
-        if self._linked:
-            self.path.parent.remove([self.name])
-            if isinstance(earlier := self.published.folder, LocalFolder):
-                links = [path for path in earlier.path.rglob("*") if path.is_symlink()]
-                earlier.remove(str(link.relative_to(earlier.path)) for link in links)
-        elif not isinstance(self.path, LocalFolder):  # S3 cannot rename, so what fits stays
-            copy, keys = self.published, self.open(version).keys() if version else {}
-            stale = {*copy.lacking(keys), *context.output.marked_damaged(self.part), INFO}
-            kept = set() if force else keys.keys() - stale
-            copy.remove(sorted({*copy.keys(), *copy.added()} - kept, key=INFO.__ne__))
-            copy.save()
-        elif self.path.path.exists():
-            self.path.path.rename(context.output.scratch / f"{self.name}-withdrawn")
-
-    def install(self, version: str | None, context: Context) -> None:
-        """Puts the copy of `version` in the place of the withdrawn one."""
-        if not version:
-            self.path.parent.remove([f"{self.name}/{JOURNAL}", f"{self.folder.name}/{_BEGUN}"])
-        elif isinstance(self.path, LocalFolder):
-            (context.output.scratch / self.name).rename(self.path.path)
-            sync(self.path.path.parent)
-        else:
-            DatasetFolder(self.path).mirror(self.open(version))
-
-
-def publish(context: Context, wanted: Mapping[Versions, str | None], force: bool) -> list[str]:
+def publish(
+    context: Context, wanted: Mapping[Versions, DatasetFiles | None], force: bool
+) -> list[str]:
     """Publishes whole versions, or for None withdraws the current one. Returns warnings."""
     due = {
         versions: version
         for versions, version in wanted.items()
-        if version != versions.current
-        or (force and version)
-        or versions.published.lost()
-        or context.output.marked_damaged(versions.part)
+        if (version.folder.name if version else None) != versions.current
+        or (version and (force or not versions.published.is_whole()))
+        or (not version and versions.published.records)
     }
     warnings = [line for versions in due for line in versions.prepare(due[versions], context)]
     context.output.check_lock()
@@ -177,25 +161,41 @@ def publish(context: Context, wanted: Mapping[Versions, str | None], force: bool
         versions.withdraw(version, context, force)
     for versions, version in due.items():
         versions.install(version, context)
-        context.output.mark_damaged(versions.part, [])
+    for versions in due:
+        if versions.current and isinstance(versions.folder, LocalFolder):
+            # Deleting the withdrawn copy touches the videos that it shared with its version.
+            shutil.rmtree(context.output.scratch / f"{versions.path.name}-withdrawn", True)
+            earlier = versions.folder / versions.current
+            context.soundness.renew(earlier, earlier.files())
+    context.soundness.save()
     return warnings
 
 
-def export_folders(output: Folder, kind: str) -> dict[str, list[ExportFolder]]:
-    """Opens the folders that hold an export now, by the part of `output` that they make up."""
-    parts: dict[str, list[ExportFolder]] = {}
-    for name in split_names(kind):
+def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
+    """Gives `copy` the files of `version` that it lacks, INFO last."""
+    update = ExportUpdate(copy, version.keys(), context)
+    with update.writing():
+        update.keep(version, update.lacking - {INFO}, may_share=lambda name: name.endswith(".mp4"))
+        if update.lacking == {INFO}:
+            update.keep(version, may_share=lambda name: False)
+    update.commit()
+
+
+def export_folders(root: Folder, kind: str) -> list[list[ExportFiles]]:
+    """Opens each split of an export that exists: its published folder, then any current version."""
+    splits = []
+    for part in split_parts(kind):
         if not EXPORTERS[kind].has_versions:
-            folders = [ExportFolder(output / "exports" / name)]
+            folders = [ExportFiles(root, part)]
         else:
-            versions = Versions(output, name)
+            versions = Versions(root, part)
             folders = [versions.published]
-            if versions.current and versions.published.folder == versions.path:
+            if versions.current and versions.published.part == part:
                 folders.append(versions.open(versions.current))
-        if folders[0].exists or folders[0].added():
-            parts[f"exports/{name}"] = folders
-    return parts
+        if JOURNAL in folders[0].stored or folders[0].added():
+            splits.append(folders)
+    return splits
 
 
 def _as_version(text: str) -> str | None:
-    return text if _VERSION.fullmatch(text) else None
+    return text if VERSION.fullmatch(text) else None

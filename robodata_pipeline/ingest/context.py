@@ -1,6 +1,7 @@
 """What every stage of one dataset's build works with."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.lock_file import LockFile
@@ -8,6 +9,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.publish.output import Output
+from robodata_pipeline.publish.soundness import Soundness
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,8 @@ class Context:
     lock_file: LockFile | None = None  # None where no choice outlives the build
     dry_run: bool = False  # whether planning must stay quick and write nothing, as for `status`
     verifying: bool = False  # whether the source is read to check a published version
+
+    @cached_property
+    def soundness(self) -> Soundness:
+        """Holds the checksums of the published files, as far as the cache knows them."""
+        return Soundness(self.cache, self.workers, self.progress)

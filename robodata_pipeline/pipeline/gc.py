@@ -15,21 +15,20 @@ from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.folder import JOURNAL, split_names
-from robodata_pipeline.exports.versions import DatasetFolder, Versions
+from robodata_pipeline.exports.base import split_parts
+from robodata_pipeline.exports.versions import Versions
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
-from robodata_pipeline.publish.output import SCRATCH
+from robodata_pipeline.publish.journal import JOURNAL
+from robodata_pipeline.publish.output import SCRATCH, VERSION
 from robodata_pipeline.publish.soundness import Soundness
-from robodata_pipeline.shards.stage import VERSION_LENGTH
 from robodata_pipeline.sources.remote.mirror import unused_files
 from robodata_pipeline.storage.atomic import PARTIAL
 from robodata_pipeline.storage.folder import Folder, Stored
 from robodata_pipeline.storage.local import LocalFolder
 
-_VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
 _OF_A_VERSION = re.compile(
     r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
     rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}"
@@ -40,6 +39,8 @@ _COARSEST_FILE_TIME = 2  # seconds; some file systems round a file's time down
 
 @dataclass(frozen=True)
 class Garbage:
+    """Files that `gc` offers to delete together, and the line that describes them to the user."""
+
     what: str
     folder: Folder
     files: dict[str, Stored]
@@ -47,11 +48,11 @@ class Garbage:
 
 
 def freed_by(garbage: Sequence[Garbage]) -> list[int]:
-    """The bytes that each frees after those before it. A file goes with its last hard link."""
+    """Returns the bytes that deleting each in turn frees. A file goes with its last hard link."""
     removed, sizes = Counter[int | None](), []
-    for one in garbage:
+    for group in garbage:
         sizes.append(0)
-        for stored in one.files.values():
+        for stored in group.files.values():
             removed[stored.inode] += stored.links > 1
             if stored.links == 1 or removed[stored.inode] == stored.links:
                 sizes[-1] += stored.size
@@ -59,29 +60,31 @@ def freed_by(garbage: Sequence[Garbage]) -> list[int]:
 
 
 def find_garbage(project: Project) -> list[Garbage]:
+    """Lists what may be deleted from the project's output and cache."""
     pinned = _pinned(project)
     names = filter(SAFE_NAME.fullmatch, project.entries)
     return [
-        *(one for name in names for one in _of_dataset(project, name, pinned)),
+        *(garbage for name in names for garbage in _of_dataset(project, name, pinned)),
         *_of_cache(project),
     ]
 
 
 def left_alone(project: Project) -> list[Folder]:
-    """Output that datasets.yaml no longer asks for. Only the user knows whether it is in use."""
+    """Lists output that datasets.yaml no longer asks for. Only the user knows if it is in use."""
     known = {*project.entries, *project.mixtures}
     others = (project.output / name for name in project.output.children() if name not in known)
     exports = (
-        project.output / name / "exports" / split
+        project.output / name / part
         for name, config in project.sound_datasets().items()
         for kind in EXPORTERS.keys() - config.exports.keys()
-        for split in split_names(kind)
+        for part in split_parts(kind)
     )
-    return [one for one in (*others, *exports) if {MANIFEST, MIXTURE, JOURNAL} & {*one.children()}]
+    signs = {MANIFEST, MIXTURE, JOURNAL}
+    return [folder for folder in (*others, *exports) if signs.intersection(folder.children())]
 
 
 def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -> int:
-    """Returns the bytes freed. What came into use while the user was being asked stays."""
+    """Deletes what was `shown`, but not what has since come into use. Returns the bytes freed."""
     freed, by_dataset = 0, defaultdict(list)
     for garbage in shown:
         by_dataset[garbage.dataset].append(garbage)
@@ -90,7 +93,7 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
         with ExitStack() as stack:
             if name and output:
                 stack.enter_context(output.lock(progress, "gc"))
-                stack.enter_context(Soundness(output, project_cache(project, name)).kept_through())
+                stack.enter_context(_soundness(project, name).kept_through_deleting(output.folder))
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
             still, deleted = {garbage.what: garbage.files for garbage in found}, []
             for garbage in agreed:
@@ -106,12 +109,15 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
 
 
 def _order_of_deleting(file: str) -> tuple[bool, bool, str]:
-    """Half a version must not pass for a whole one, nor for the files of another tool."""
+    """Sorts a manifest first and a journal last.
+
+    Half a version must not pass for a whole one, nor for the files of another tool.
+    """
     return not file.endswith(MANIFEST), file.endswith(JOURNAL), file
 
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
-    """By an entry's stats file, or by any mixture in the output, even one not in datasets.yaml."""
+    """Names each dataset and version that a stats file pins, or any mixture in the output."""
     pinned = {(file.parent.parent.name, file.parent.name) for file in project.stats_files.values()}
     for child in project.output.children():
         if MIXTURE in (project.output / child).children():
@@ -122,6 +128,7 @@ def _pinned(project: Project) -> set[tuple[str, str]]:
 
 
 def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> Iterator[Garbage]:
+    """Yields a dataset's old versions, and what its unfinished builds left."""
     output = project_output(project, name)
     with about(name):
         published = output.published()
@@ -130,13 +137,9 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
             top, _, rest = file.partition("/")
             if top == SCRATCH or file.endswith(PARTIAL):
                 by_folder[SCRATCH][file] = stored
-            elif _VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
+            elif VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
                 by_folder[top][file] = stored
-        for versions, export in _superseded_exports(output.folder):
-            version, ours = export.folder.name, export.stored.keys() & {*export.keys(), JOURNAL}
-            home, what = f"{versions.part}-versions/{version}", f"{versions.name} export {version}"
-            if files := {f"{home}/{file}": export.stored[file] for file in ours}:
-                yield Garbage(f"{name}: {what}", output.folder, files, name)
+        yield from _of_exports(name, output.folder, _soundness(project, name))
         scratch = LocalFolder(project_cache(project, name).scratch)
         if files := scratch.files():
             yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)
@@ -149,18 +152,27 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 yield Garbage(f"{name}: version {top}", output.folder, files, name)
 
 
-def _superseded_exports(output: Folder) -> Iterator[tuple[Versions, DatasetFolder]]:
-    """Yields the exports' earlier versions, unless another tool has worked on them."""
-    for kind in (kind for kind in EXPORTERS if EXPORTERS[kind].has_versions):
-        for versions in (Versions(output, name) for name in split_names(kind)):
-            for export in versions.superseded():
-                if not export.added_data() and not export.changed(Workers(1), Progress()):
-                    yield versions, export
+def _of_exports(name: str, root: Folder, soundness: Soundness) -> Iterator[Garbage]:
+    """Yields the earlier versions of a dataset's exports, unless another tool has changed them."""
+    kinds = (kind for kind in EXPORTERS if EXPORTERS[kind].has_versions)
+    for versions in (Versions(root, part) for kind in kinds for part in split_parts(kind)):
+        for export in versions.superseded():
+            ours = export.stored.keys() & {*export.records, JOURNAL}
+            if ours and not export.added_data() and not soundness.changed(export):
+                files = {f"{export.part}/{file}": export.stored[file] for file in ours}
+                what = f"{name}: {versions.path.name} export {export.folder.name}"
+                yield Garbage(what, root, files, name)
+
+
+def _soundness(project: Project, name: str) -> Soundness:
+    return Soundness(project_cache(project, name), Workers(1), Progress())
 
 
 class _CacheFolder(LocalFolder):
+    """The cache's folder, from which entries can be deleted while other builds run."""
+
     def remove(self, names: Iterable[str]) -> None:
-        """Leaves the entries' folders, into which another build may be about to move a file."""
+        """Deletes files, but leaves the entries' folders, which another build may be filling."""
         for name in names:
             if _ENTRY.fullmatch(name):
                 (self.path / name).unlink(missing_ok=True)
@@ -169,7 +181,7 @@ class _CacheFolder(LocalFolder):
 
 
 def _of_cache(project: Project) -> Iterator[Garbage]:
-    """Any project's use of an entry keeps it."""
+    """Yields the cache entries and fetched files that no dataset of any project uses."""
     cache, ours = _CacheFolder(project.cache), cache_homes(project)
     # Listed first: a build records its entries as in use before it makes them, so none that is
     # made from here on can be taken for unused.

@@ -27,7 +27,6 @@ from robodata_pipeline.pipeline.tree_fingerprint import (
     is_recorded,
     record_built,
 )
-from robodata_pipeline.publish.integrity import evident_damage
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.shards.contents import RECORDED
 from robodata_pipeline.shards.stage import draft_version
@@ -106,17 +105,19 @@ def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate:
 
 
 def _output_faults(output: Output, config: DatasetConfig, version: str) -> Iterator[str]:
+    """Yields what a listing shows to be wrong with the published version and the exports."""
     manifest = output.installed(version)
-    if manifest is None or MANIFEST in output.marked_damaged(version):
+    files = output.files_of(version, manifest)
+    if manifest is None or MANIFEST in files.marked:
         yield f"{version}/{MANIFEST} is missing or damaged"
-    elif damage := evident_damage(output, manifest, output.version_folder(version).files()):
-        yield some_of([f"{name} {fault}" for name, fault in damage.items()], 3)
+    elif faults := files.faults():
+        yield some_of([f"{name} {fault}" for name, fault in faults.items()], 3)
     for kind in config.exports:
-        parts = export_folders(output.folder, kind)
-        exports = [export for folders in parts.values() for export in folders]
-        splits = 2 if manifest and manifest.validation.episodes else 1
-        is_marked = any(map(output.marked_damaged, parts))
-        if is_marked or len(parts) < splits or any(not e.exists or e.lost() for e in exports):
+        splits = export_folders(output.folder, kind)
+        expected = 2 if manifest and manifest.validation.episodes else 1
+        if len(splits) < expected or not all(
+            files.is_whole() for split in splits for files in split
+        ):
             yield f"the {kind} export is incomplete, or something else has changed it"
 
 

@@ -17,7 +17,6 @@ from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.ranges import count_in
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.folder import JOURNAL, ExportFolder
 from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import (
     ACTION,
@@ -33,7 +32,8 @@ from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.pipeline.build import Build
 from robodata_pipeline.pipeline.paths import project_output, project_workers
-from robodata_pipeline.publish.integrity import wrong_checksums, wrong_sizes
+from robodata_pipeline.publish.journal import JOURNAL
+from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.shards.contents import RECORDED, reading_keys
 from robodata_pipeline.shards.inspection import (
     EPISODE_PLACES,
@@ -52,6 +52,8 @@ from robodata_pipeline.storage.folder import Folder
 
 @dataclass(frozen=True)
 class Verified:
+    """What `verify` found in a dataset's published version and its exports."""
+
     manifest: Manifest
     damage: dict[Folder, str]  # by file
     differences: list[str]  # from the source
@@ -60,6 +62,7 @@ class Verified:
 
 
 def verify(project: Project, name: str, against_source: bool, progress: Progress) -> Verified:
+    """Checks every published file of a dataset, and marks those that a build must replace."""
     with about(name), ExitStack() as stack:
         config, output = project.dataset(name), project_output(project, name)
         published = Manifest.load(output.folder)
@@ -69,9 +72,11 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             project_workers(project, config.path if against_source else None, [])
         )
 
-        damage = wrong_sizes(manifest.all_files, folder.files())
-        beside = [file for file in manifest.file_info if file not in damage]
-        damage |= wrong_checksums(folder, manifest.file_info, beside, workers, progress)
+        soundness = Soundness(None, workers, progress)  # it knows no file, so it reads them all
+        version = output.files_of(published.version, manifest)
+        version.marked = set()  # what failed before gets another chance
+        # The shards are hashed below, while their samples are counted.
+        damage = version.faults() | soundness.faults(version, manifest.file_info, strict=True)
         as_published = manifest.seen_from_parent().without_notes()
         if as_published.to_bytes() != published.without_notes().to_bytes():
             damage[MANIFEST] = f"differs from {output.folder / MANIFEST}"
@@ -92,39 +97,31 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             truth, differences = _read_source(context, folder, manifest, damage)
         differences += _inspect(folder, manifest, truth, damage, workers, progress)
 
-        found = {folder / file: fault for file, fault in sorted(damage.items())}
-        by_part, exported = {manifest.version: set(damage)}, dict.fromkeys(config.exports, 0)
+        faults, exported = {version: damage}, dict.fromkeys(config.exports, 0)
         for kind in config.exports:
-            for part, exports in export_folders(output.folder, kind).items():
-                by_place = _check_export(exports, workers, progress)
-                found |= {place / file: fault for (place, file), fault in by_place.items()}
-                by_part[part] = {file for _, file in by_place}
-                exported[kind] += len(exports[0].finished())
+            for folders in export_folders(output.folder, kind):
+                exported[kind] += len(folders[0].keys())
+                for files in folders:
+                    files.marked = set()
+                    faults[files] = soundness.faults(files, strict=True)
+                    if JOURNAL not in files.stored:
+                        faults[files][JOURNAL] = "is missing"
         marked = True
         try:
-            for part, files in by_part.items():
-                output.mark_damaged(part, files)
+            for files, by_name in faults.items():
+                files.mark_damaged(by_name)
         except (OSError, RobodataError):  # whoever may only read the output may still check it
             marked = False
+    found = {
+        files.folder / file: fault
+        for files, by_name in faults.items()
+        for file, fault in sorted(by_name.items())
+    }
     return Verified(manifest, found, differences, marked, exported)
 
 
-def _check_export(
-    exports: list[ExportFolder], workers: Workers, progress: Progress
-) -> dict[tuple[Folder, str], str]:
-    """Checks the folders that should hold the same files, and hashes what they share once."""
-    found: dict[tuple[Folder, str], str] = {}
-    hashed: set[int | None] = set()
-    for export in exports:
-        suspects = {name for name, stored in export.stored.items() if stored.inode not in hashed}
-        hashed |= {stored.inode for stored in export.stored.values() if stored.inode}
-        missing = {*export.finished(), JOURNAL} - export.stored.keys()
-        faults = dict.fromkeys(missing, "is missing") | export.changed(workers, progress, suspects)
-        found |= {(export.folder, name): fault for name, fault in sorted(faults.items())}
-    return found
-
-
 def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:
+    """Tells whether the manifest's totals agree with its shards and with episodes.jsonl."""
     if not manifest.shards:
         return not manifest.samples
     lines = [] if "episodes.jsonl" in damage else folder.read("episodes.jsonl").splitlines()
@@ -170,7 +167,10 @@ def _inspect(
 
 
 def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
-    """So that a setting that was changed since does not pass for a change in the source."""
+    """Returns the entry with the settings that the version was packed with.
+
+    Otherwise a setting that was changed since would pass for a change in the source.
+    """
     settings, is_pool = dict(manifest.settings), "index" in config.format_options
     if "validation_seed" not in settings:
         settings = _with_earlier_defaults(settings, manifest, is_pool)
@@ -209,6 +209,7 @@ def _with_earlier_defaults(
 def _read_source(
     context: Context, folder: Folder, manifest: Manifest, damage: dict[str, str]
 ) -> tuple[Truth | None, list[str]]:
+    """Reads the source anew. Returns what the samples should hold, and the differences so far."""
     if _transforms_of(manifest) != context.config.transform_records():
         return None, ["it was packed with other `transforms`, or other code for them"]
     try:
@@ -230,11 +231,15 @@ def _read_source(
 
 
 def _transforms_of(manifest: Manifest) -> Any:
-    """Where `dropped_episodes` is absent too, the key can only be a shard builder's own."""
+    """Returns the transforms that a version was packed with.
+
+    Where `dropped_episodes` is absent too, the key can only be a shard builder's own.
+    """
     return manifest.transforms if "dropped_episodes" in manifest.model_fields_set else []
 
 
 def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Iterator[str]:
+    """Yields how the version's stats.json differs from the source's statistics."""
     stored = json.loads(folder.read("stats.json"))
     absolute = ActionForm(kind="absolute", dimensions=[], state_dimensions=[])
     fresh = measure_episodes(context, catalog, Request(absolute.model_dump())).table
@@ -248,12 +253,14 @@ def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Ite
 
 
 def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
+    """Yields how the version's list of episodes differs from the source's."""
     records = map(json.loads, folder.read("episodes.jsonl").splitlines())
     packed = {
         record["episode"]: (record["length"], record.get("sample_steps")) for record in records
     }
     fresh = {
-        one.planned.episode.number: (one.info.steps, one.sample_ranges) for one in catalog.episodes
+        accepted.planned.episode.number: (accepted.info.steps, accepted.sample_ranges)
+        for accepted in catalog.episodes
     }
     for numbers, what in (
         (fresh.keys() - packed.keys(), "is in the source, but not packed"),

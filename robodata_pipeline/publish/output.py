@@ -1,9 +1,10 @@
-"""Where finished files go, and how they replace what was there."""
+"""Holds a dataset's output folder: its versions, and the manifest that names the current one."""
 
 import json
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,27 +19,29 @@ from robodata_pipeline.format.manifest import (
     NoManifest,
     json_bytes,
 )
+from robodata_pipeline.publish.files import FileRecord, FileSet, refuse_to_replace
 from robodata_pipeline.storage.atomic import sync
-from robodata_pipeline.storage.folder import Folder, Stored
+from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import locked
 
 SCRATCH = ".robodata-scratch"
-_DAMAGED = ".robodata-damaged.json"
+VERSION_LENGTH = 16
+VERSION = re.compile(rf"[0-9a-f]{{{VERSION_LENGTH}}}")
 
 Purpose = Literal["build", "export", "gc"]  # "export" is a build that also writes exports
 
 
 @dataclass(frozen=True)
 class Output(ABC):
-    """One dataset's output folder. The methods that change it expect its `lock` to be held."""
+    """The output folder of one dataset. The methods that change it need its `lock` to be held."""
 
     folder: Folder
     scratch: Path  # for files on their way into the folder
 
     @abstractmethod
     def lock(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
-        """Waits for those who would be in the way, and keeps them out until the block ends."""
+        """Waits for other writers of the folder, and keeps them out until the block ends."""
 
     @abstractmethod
     def check_lock(self, trusted_seconds: float = 0) -> None:
@@ -49,18 +52,17 @@ class Output(ABC):
 
     @abstractmethod
     def staging(self, version: str) -> Folder:
-        """Where a version's new files gather."""
+        """Returns the folder in which a version's new files gather until `install`."""
 
     @abstractmethod
     def install(self, version: str) -> None:
         """Brings the staged files into the version's folder, the manifest last."""
 
     def publish(self, manifest: Manifest) -> bool:
-        """Makes an installed version the current one. False if it already was."""
+        """Makes an installed version the current one. Returns False if it already was."""
         before, after = self.published(), manifest.seen_from_parent()
-        stored = self.version_folder(manifest.version).files()
         self.check_lock()
-        _check_whole(manifest, stored)
+        self.files_of(manifest.version, manifest).check_whole()
         if before is None or before.to_bytes() != after.to_bytes():
             self.folder.write(MANIFEST, after.to_bytes())
         return before is None or before.version != manifest.version
@@ -71,43 +73,29 @@ class Output(ABC):
         return []
 
     def published(self) -> Manifest | None:
+        """Reads the manifest that names the current version, if there is one."""
         return _manifest_in(self.folder)
 
     def installed(self, version: str) -> Manifest | None:
+        """Reads a version's own manifest, which is there only if the version was completed."""
         manifest = _manifest_in(self.version_folder(version))
         return manifest if manifest and manifest.version == version else None
 
-    def marked_damaged(self, part: str) -> list[str]:
-        """The files that `verify` wants replaced, in the folder of a version or an export."""
-        return self._marks().get(part, [])
-
-    def mark_damaged(self, part: str, names: Collection[str]) -> None:
-        before = self._marks()
-        marks = {key: found for key, found in (before | {part: sorted(names)}).items() if found}
-        if marks:
-            self.folder.write(_DAMAGED, json_bytes(marks))
-        elif before:
-            self.folder.remove([_DAMAGED])
-
-    def _marks(self) -> dict[str, list[str]]:
-        try:
-            return dict(json.loads(self.folder.read(_DAMAGED)))
-        except (FileNotFoundError, ValueError):
-            return {}
+    def files_of(self, version: str, manifest: Manifest | None) -> FileSet:
+        """Opens a version's files, with the records in its `manifest` if it has one."""
+        records = {}
+        if manifest:
+            keys = file_keys(manifest, manifest.all_files)
+            for name, info in manifest.all_files.items():
+                records[name] = FileRecord(keys[name], info.size, info.sha256)
+        return FileSet(self.folder, version, self.version_folder(version), MANIFEST, records)
 
 
-def _check_whole(manifest: Manifest, stored: Mapping[str, Stored]) -> None:
-    """Hours may pass between the writing of the first shard and publishing."""
-    lost = [
-        name
-        for name, info in manifest.all_files.items()
-        if name not in stored or stored[name].size != info.size
-    ]
-    if lost := lost + ([] if MANIFEST in stored else [MANIFEST]):
-        raise RobodataError(
-            f"something deleted or changed {some_of(lost, 3)} of version {manifest.version} "
-            "during the build, so it is not published. Run again to replace what is lost."
-        )
+def file_keys(manifest: Manifest, names: Collection[str]) -> dict[str, str]:
+    """Returns the key of each of a version's files. Only a shard's can recur in another version."""
+    shards = manifest.shards + manifest.validation.shards
+    shard_keys = dict(zip(shards, manifest.shard_keys, strict=False))
+    return {name: shard_keys.get(name, f"{manifest.version}/{name}") for name in names}
 
 
 def _manifest_in(folder: Folder) -> Manifest | None:
@@ -123,7 +111,7 @@ def _manifest_in(folder: Folder) -> Manifest | None:
 
 @dataclass(frozen=True)
 class LocalOutput(Output):
-    """Immutable versions side by side, under a manifest that leads into the current one."""
+    """An output folder on a disk, where each version is staged and then renamed into place."""
 
     folder: LocalFolder
 
@@ -150,7 +138,7 @@ class LocalOutput(Output):
 
 
 class FlatOutput(LocalOutput):
-    """One version straight in the folder, as `robodata pack` writes it.
+    """An output folder that holds one version's files directly, as `robodata pack` writes it.
 
     Files of the same names cannot be swapped in one step. So the old manifest goes first and the
     new one comes last, and in between a journal says which files are ours.
@@ -166,20 +154,17 @@ class FlatOutput(LocalOutput):
 
     def check_room_for(self, names: Collection[str]) -> list[str]:
         foreign = set(self.folder.children()) - self._ours()
-        if in_the_way := sorted(foreign.intersection(names)):
-            raise RobodataError(
-                f"{self.folder} holds files that robodata did not write: {some_of(in_the_way)}. "
-                "They are left as they are: move them away, or choose another output folder."
-            )
+        refuse_to_replace(self.folder, foreign.intersection(names))
         strays = sorted(name for name in foreign if name.endswith(".tar"))
         return [f"not part of this dataset, and left alone: {some_of(strays)}"] if strays else []
 
     def install(self, version: str) -> None:
         staged = self.staging(version)
         manifest = Manifest.load(staged)
+        files = self.files_of(version, manifest)
         # A repair stages only the files that it replaces.
-        staying = self.folder.files() if self.installed(version) else {}
-        _check_whole(manifest, staying | staged.files())
+        files.stored = (files.stored if self.installed(version) else {}) | staged.files()
+        files.check_whole()
         kept, ours = {MANIFEST, *manifest.all_files}, self._ours()
         self.folder.write(self.JOURNAL, json_bytes(sorted(ours | kept)))
         self.folder.remove([MANIFEST, *(ours - kept).intersection(self.folder.children())])
@@ -187,6 +172,7 @@ class FlatOutput(LocalOutput):
         self.folder.remove([self.JOURNAL])
 
     def _ours(self) -> set[str]:
+        """Names the files that an earlier `pack` wrote, even one that was killed."""
         interrupted = self.JOURNAL in self.folder.children()
         names = set(json.loads(self.folder.read(self.JOURNAL))) if interrupted else set()
         if manifest := self.published():
@@ -199,6 +185,7 @@ class FlatOutput(LocalOutput):
 
 
 def _move_files(staged: Path, target: Path) -> None:
+    """Moves all staged files durably into `target`, the manifest last."""
     for path in sorted(staged.iterdir(), key=lambda path: path.name == MANIFEST):
         if path.name == MANIFEST:
             sync(target)

@@ -1,4 +1,4 @@
-"""Publishing to an object store, which has neither locks nor renames.
+"""Publishes to an object store, which has neither locks nor renames.
 
 Publishers of shards need no lock: a version's name comes from its content, so two of them write
 the same bytes to any one key, and each manifest is a single upload that follows all that it names.
@@ -29,7 +29,7 @@ _RELEASE_SECONDS = 10
 
 @dataclass(frozen=True)
 class RemoteOutput(Output):
-    """`scratch` lies in the dataset's own folder of the cache."""
+    """An output folder on S3. Its `scratch` lies in the dataset's own folder of the cache."""
 
     _leases: list["_Lease"] = field(default_factory=list, compare=False)  # one while locked
 
@@ -57,7 +57,10 @@ class RemoteOutput(Output):
 
 
 class _Lease:
-    """Ages are measured by the server's clock, so the machines' clocks need not agree."""
+    """A small object that tells other machines that this one is at work, until it expires.
+
+    Ages are measured by the server's clock, so the machines' clocks need not agree.
+    """
 
     def __init__(self, folder: Folder, holder: str, purpose: Purpose) -> None:
         self._folder, self._holder, self._alone = folder, holder, purpose != "build"
@@ -69,15 +72,15 @@ class _Lease:
 
     @contextmanager
     def lock(self, progress: Progress) -> Iterator[None]:
+        """Waits until no other lease is in the way, and keeps ours alive until the block ends."""
         if rival := self._claim():
             what = "gc" if rival.startswith("gc-") else "build"
             progress.note(f"Waiting for a {what} that is at work in {self._folder.parent}")
         while rival:
             if self._alone:  # one side must give way, or both would wait
                 self._folder.remove([self._name])
-            time.sleep(
-                _POLL_SECONDS * random.uniform(0.5, 1.5)
-            )  # so that two do not keep colliding
+            # The pause is random, so that two do not keep colliding.
+            time.sleep(_POLL_SECONDS * random.uniform(0.5, 1.5))
             rival = self._claim()
         done = threading.Event()
         keeper = threading.Thread(target=self._keep, args=(done,), daemon=True)
@@ -89,7 +92,7 @@ class _Lease:
             keeper.join(_RELEASE_SECONDS)  # if the server is down, the lease will expire
 
     def renew(self, trusted_seconds: float = 0) -> None:
-        """A lease that lapsed is not renewed: others may have changed the folder since."""
+        """Extends the lease, or stops if it lapsed: others may have changed the folder since."""
         with self._renewing:
             if not self._lapsed and abs(time.time() - self._confirmed) >= trusted_seconds:
                 before = self._written
@@ -105,18 +108,18 @@ class _Lease:
 
     def _claim(self) -> str | None:
         """Leaves our lease, and returns a live one that is in the way."""
-        others = {name: one for name, one in self._write().items() if name != self._name}
+        others = {name: lease for name, lease in self._write().items() if name != self._name}
         dead = [
             name
-            for name, one in others.items()
-            if name.endswith(self._holder) or self._written - one.modified > LEASE_SECONDS
+            for name, lease in others.items()
+            if name.endswith(self._holder) or self._written - lease.modified > LEASE_SECONDS
         ]
         self._folder.remove(dead)
         live = (name for name in others if name not in dead)
         return next((n for n in live if self._alone or not n.startswith("build-")), None)
 
     def _write(self) -> dict[str, Stored]:
-        """Returns all leases, as they are afterwards."""
+        """Writes our lease, and returns all leases as they are afterwards."""
         self._folder.write(self._name, b"")
         leases = self._folder.files()
         if ours := leases.get(self._name):
@@ -124,6 +127,7 @@ class _Lease:
         return leases
 
     def _keep(self, done: threading.Event) -> None:
+        """Renews the lease until `done` is set, and then removes it."""
         while not done.wait(_RENEW_SECONDS):
             with suppress(RobodataError):  # the holder learns of a lapse from `check_lock`
                 self.renew()

@@ -1,60 +1,126 @@
-"""Remembers which published files are sound, so that only those touched since are hashed again."""
+"""Checks published files against their checksums, and reads only those that were touched.
 
+A file is touched if its `Stored.mark` is not the one that it had when it was last written or
+hashed. That holds for shards and exports alike.
+"""
+
+import hashlib
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, cast
 
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.format.manifest import Manifest
-from robodata_pipeline.publish.integrity import evident_damage, wrong_checksums
-from robodata_pipeline.publish.output import Output
-from robodata_pipeline.storage.folder import Stored
+from robodata_pipeline.publish.files import FileSet
+from robodata_pipeline.storage.folder import Folder, Stored
+from robodata_pipeline.storage.local import LocalFolder
+
+_NOTE = "checksums"
 
 
 class Notes(Protocol):
+    """The part of a dataset's cache that keeps small values from one build to the next."""
+
     def get(self, name: str) -> Any: ...
 
     def put(self, name: str, value: Any) -> None: ...
 
 
-@dataclass(frozen=True)
 class Soundness:
-    output: Output
-    notes: Notes
+    """A memory of the checksums of a dataset's published files. Without `notes` it starts empty.
 
-    def known(self, manifest: Manifest) -> dict[str, str]:
-        """The files that were once found sound, each with its mark then."""
-        return dict((self.notes.get("sound") or {}).get(manifest.version, {}))
+    Files on a disk are known by their inode, so a file that several folders share is read once.
+    """
 
-    def damage(
-        self, manifest: Manifest, names: Iterable[str], workers: Workers, progress: Progress
+    def __init__(self, notes: Notes | None, workers: Workers, progress: Progress) -> None:
+        self._notes, self._workers, self._progress = notes, workers, progress
+        self._saved: dict[str, list[str]] = (notes.get(_NOTE) if notes else None) or {}
+        self._known = dict(self._saved)  # each file's mark and checksum
+        self._modified: dict[str, float] = {}  # of the files that this run has found untouched
+
+    def faults(
+        self, files: FileSet, names: Iterable[str] | None = None, *, strict: bool = False
     ) -> dict[str, str]:
-        """What is wrong with the version's files. Of `names`, it hashes those that were touched."""
-        folder = self.output.version_folder(manifest.version)
-        stored = folder.files()
-        damage = evident_damage(self.output, manifest, stored)
-        trusted = self._trusted(manifest, stored)
-        touched = [name for name in names if name not in damage and name not in trusted]
-        return damage | wrong_checksums(folder, manifest.all_files, touched, workers, progress)
+        """Returns what is wrong with each of `names`, or with each finished file.
 
-    def record(self, manifest: Manifest, names: Iterable[str]) -> None:
-        stored = self.output.version_folder(manifest.version).files()
-        marks = {name: stored[name].mark for name in names if name in stored}
-        self.notes.put("sound", {manifest.version: marks})
+        A new machine should not have to download what needs no work. So unless `strict` is set,
+        an unknown file on S3 passes if it is no newer than its record.
+        """
+        names = files.keys() if names is None else dict.fromkeys(names)
+        faults = {name: fault for name, fault in files.faults().items() if name in names}
+        touched = [name for name in names if name not in faults and self._is_touched(files, name)]
+        is_lenient = touched and not strict and not isinstance(files.folder, LocalFolder)
+        if is_lenient and (record := files.stored.get(files.record_file)):
+            touched = [
+                name
+                for name in touched
+                if files.stored[name].modified > record.modified
+                or _identity(files.folder, name, files.stored[name]) in self._known
+            ]
+        meter = self._progress.meter("Checking files", "B", lambda name: files.stored[name].size)
+        for name, sha256 in self._workers.run(partial(sha256_of, files.folder), touched, meter):
+            if sha256 == files.records[name].sha256:
+                self.trust(files, name)
+            else:
+                faults[name] = "fails its checksum"
+        return faults
+
+    def changed(self, files: FileSet) -> list[str]:
+        """Lists the files that are still there, but no longer hold what robodata wrote."""
+        return sorted(self.faults(files).keys() & files.stored.keys())
+
+    def trust(self, files: FileSet, name: str) -> None:
+        """Remembers that a file, as it is listed now, has the checksum of its record."""
+        stored = files.stored[name]
+        identity = _identity(files.folder, name, stored)
+        self._known[identity] = [stored.mark, files.records[name].sha256]
+        self._modified[identity] = stored.modified
+
+    def renew(self, folder: Folder, listing: Mapping[str, Stored]) -> set[str]:
+        """Takes the new marks of files that this run linked or unlinked. Returns the untouched."""
+        by_identity = {_identity(folder, name, stored): stored for name, stored in listing.items()}
+        return {key for key, stored in by_identity.items() if self._recall(key, stored)}
 
     @contextmanager
-    def kept_through(self) -> Iterator[None]:
-        """For deleting other versions: losing a hard link counts as a touch to the file."""
-        published = self.output.published()
-        manifest = published and self.output.installed(published.version)
-        stored = self.output.version_folder(manifest.version).files() if manifest else {}
-        trusted = self._trusted(manifest, stored) if manifest else set()
+    def kept_through_deleting(self, root: Folder) -> Iterator[None]:
+        """Goes on trusting the files in `root` that outlast the block, and forgets all others."""
+        if isinstance(root, LocalFolder):
+            self.renew(root, root.files())
         yield
-        if manifest and trusted:
-            self.record(manifest, sorted(trusted))
+        self._known = {key: self._known[key] for key in self.renew(root, root.files())}
+        self.save()
 
-    def _trusted(self, manifest: Manifest, stored: Mapping[str, Stored]) -> set[str]:
-        known = self.known(manifest)
-        return {name for name, one in stored.items() if known.get(name) == one.mark}
+    def save(self) -> None:
+        """Keeps what was learnt for the next run."""
+        if self._notes and self._known != self._saved:
+            self._saved = dict(self._known)
+            self._notes.put(_NOTE, self._saved)
+
+    def _is_touched(self, files: FileSet, name: str) -> bool:
+        stored = files.stored[name]
+        checksum = self._recall(_identity(files.folder, name, stored), stored)
+        return checksum != files.records[name].sha256
+
+    def _recall(self, identity: str, stored: Stored) -> str | None:
+        """Returns the checksum of a file, or None if it is unknown or was touched.
+
+        Making or deleting a hard link changes a file's mark. So once this run has found a file
+        untouched, only a new time of modification counts against it.
+        """
+        mark, sha256 = self._known.get(identity, ("", ""))
+        if mark != stored.mark and self._modified.get(identity) != stored.modified:
+            return None
+        self._known[identity], self._modified[identity] = [stored.mark, sha256], stored.modified
+        return sha256
+
+
+def _identity(folder: Folder, name: str, stored: Stored) -> str:
+    return str(stored.inode or f"{folder}/{name}")
+
+
+def sha256_of(folder: Folder, name: str) -> str:
+    """Reads a file, and returns its SHA-256 in hexadecimal."""
+    with folder.open(name) as file:
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()

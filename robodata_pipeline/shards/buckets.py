@@ -20,10 +20,11 @@ from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import FRAME_ADDRESS, Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.ingest.spans import SpanReader
+from robodata_pipeline.publish.update import Destination
 from robodata_pipeline.shards.plan import Division, Shard
 from robodata_pipeline.shards.rows import RowTable, gather
 from robodata_pipeline.shards.samples import BATCH_BYTES, Assembler, SampleFormat
-from robodata_pipeline.shards.writer import Destination, Listing, Written
+from robodata_pipeline.shards.writer import Listing, Written
 
 
 @dataclass(frozen=True)

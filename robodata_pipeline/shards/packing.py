@@ -11,15 +11,12 @@ import numpy as np
 
 from robodata_pipeline.core.batching import slices
 from robodata_pipeline.core.source import Ints
-from robodata_pipeline.format.manifest import (
-    CHECKSUMS,
-    INDEX,
-    FileInfo,
-)
+from robodata_pipeline.format.manifest import CHECKSUMS, INDEX
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.spans import SpanReader
+from robodata_pipeline.publish.update import Destination, Update
 from robodata_pipeline.shards.buckets import (
     MergeJob,
     SpillFiles,
@@ -31,7 +28,7 @@ from robodata_pipeline.shards.buckets import (
 from robodata_pipeline.shards.plan import Division, Shard, ShardPlan
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
-from robodata_pipeline.shards.writer import Destination, Listing, ShardJob, Written, write_shard
+from robodata_pipeline.shards.writer import Listing, ShardJob, Written, write_shard
 from robodata_pipeline.storage import page_cache
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import scratch_folder
@@ -41,18 +38,13 @@ _LARGEST_SPILL = 256 << 20
 
 
 def write_files(
-    context: Context,
-    catalog: Catalog,
-    plan: ShardPlan,
-    wanted: Collection[str],
-    destination: Destination,
-    kept: Mapping[str, Listing],
-) -> dict[str, FileInfo]:
-    """Writes those of the shards, the index and the checksums that are `wanted`.
+    context: Context, catalog: Catalog, plan: ShardPlan, update: Update, kept: Mapping[str, Listing]
+) -> None:
+    """Writes those of the shards, the index and the checksums that `update` lacks.
 
     `kept` has the listings of the shards that an earlier version gave.
     """
-    every_shard = plan.shards()
+    every_shard, wanted, destination = plan.shards(), update.lacking, update.destination
     lists = [name for name in (INDEX, CHECKSUMS) if name in wanted]
     # The lists cover every sample, so sound shards are assembled too, but not written.
     needed = {one.name for one in every_shard if one.name in wanted or lists} - kept.keys()
@@ -63,7 +55,6 @@ def write_files(
     places = accumulate((shard.samples for shard in every_shard), initial=0)
     place_of = dict(zip((shard.name for shard in every_shard), places, strict=False))
 
-    written = {}
     # Under a new name each time: a job of a failed build may still be running on a cluster.
     with (
         scratch_folder(context.cache.scratch / f"rows-{os.urandom(8).hex()}") as folder,
@@ -85,16 +76,12 @@ def write_files(
             meter = context.progress.meter("Packing shards", "samples", lambda one: one.samples)
             for shard, result in meter.follow(shards, results):
                 if result.info:
-                    # Synced here, so that no worker waits for the disk.
-                    destination.folder.fsync(shard.name)
-                    written[shard.name] = result.info
+                    update.add(shard.name, result.info)
                 enter(shard.name, result.listing)
         for name, file in ((INDEX, index), (CHECKSUMS, checksums)):
             if name in lists:
                 file.seek(0)
-                written[name] = destination.put(name, iter(partial(file.read, 1 << 20), b""))
-                destination.folder.fsync(name)
-    return written
+                update.add(name, destination.put(name, iter(partial(file.read, 1 << 20), b"")))
 
 
 class _Packer:

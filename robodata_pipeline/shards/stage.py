@@ -1,4 +1,4 @@
-"""The `wds_shards` stage: a complete version, not yet published."""
+"""Runs the `wds_shards` stage, which completes a version but does not yet publish it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import SHARDS_VERSION
 from robodata_pipeline.format.manifest import (
+    CHECKSUM_TYPE,
     CHECKSUMS,
     INDEX,
+    INDEX_TYPE,
     MANIFEST,
     FileInfo,
     Manifest,
@@ -17,21 +19,21 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.publish.soundness import Soundness
+from robodata_pipeline.publish.files import FileSet
+from robodata_pipeline.publish.output import VERSION_LENGTH, Output, file_keys
+from robodata_pipeline.publish.update import Destination, Update
 from robodata_pipeline.shards.contents import draft_manifest, side_files
-from robodata_pipeline.shards.keeping import Kept, keep_shards
 from robodata_pipeline.shards.packing import write_files
 from robodata_pipeline.shards.plan import ShardPlan, plan_shards
-from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.shards.writer import Listing, by_shard
 from robodata_pipeline.stats.stage import Statistics
 from robodata_pipeline.storage.folder import Folder
-from robodata_pipeline.storage.local import LocalFolder
-
-VERSION_LENGTH = 16
 
 
 @dataclass(frozen=True)
 class Packed:
+    """A complete version, and the work that it took."""
+
     manifest: Manifest
     folder: Folder
     written: int  # shards; the others were there already
@@ -46,7 +48,7 @@ class Packed:
 def draft_version(
     context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str] = ()
 ) -> tuple[Manifest, dict[str, bytes], ShardPlan]:
-    """The manifest without its checksums, the files that take no packing, and the plan."""
+    """Returns a version's manifest without checksums, its small files, and its plan of shards."""
     plan = plan_shards(context.name, context.config, catalog, stats.normalization)
     draft, files = (
         draft_manifest(context, catalog, stats, plan, warnings),
@@ -62,68 +64,82 @@ def draft_version(
 def pack_shards(
     context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str], force: bool
 ) -> Packed:
-    """`warnings` go into the manifest beside those of the earlier stages."""
+    """Completes the version that the episodes call for, and writes only what it lacks.
+
+    `warnings` go into the manifest beside those of the earlier stages.
+    """
     output = context.output
-    draft, files, plan = draft_version(context, catalog, stats, warnings)
+    draft, contents, plan = draft_version(context, catalog, stats, warnings)
     version, shards = draft.version, draft.shards + draft.validation.shards
-    names = [*shards, INDEX, CHECKSUMS, *files]
-    for warning in output.check_room_for([*names, MANIFEST]):
+    wanted = file_keys(draft, [*shards, INDEX, CHECKSUMS, *contents])
+    for warning in output.check_room_for([*wanted, MANIFEST]):
         context.progress.note(warning)
 
-    folder, manifest = output.version_folder(version), output.installed(version)
-    if MANIFEST in output.marked_damaged(version):
-        manifest = None
-    soundness, checked, damage = Soundness(output, context.cache), set[str](), {}
-    if manifest:
-        checked = _to_check(soundness, manifest)
-        damage = soundness.damage(manifest, sorted(checked), context.workers, context.progress)
-    lacking = set(damage if manifest and not force else names)
-    is_repair, kept = bool(damage), Kept({}, {}, {})
-    if manifest is None or lacking:
-        staging = output.staging(version)
-        destination = Destination(staging, output.scratch, may_keep=manifest is None and not force)
-        if manifest is None and not force:
-            kept = keep_shards(context, draft, staging)
-            lacking, damage = lacking - kept.infos.keys(), kept.damage
-        written = write_files(context, catalog, plan, lacking, destination, kept.listings)
-        written |= kept.infos
-        for name in lacking.intersection(files):
-            written[name] = destination.put(name, [files[name]])
-            staging.fsync(name)
-        manifest = manifest or _complete(draft, plan, {name: written[name] for name in names})
-        _check_same(folder, manifest, written)
-        staging.write(MANIFEST, manifest.to_bytes())
+    manifest = output.installed(version)
+    files = output.files_of(version, manifest)
+    if MANIFEST in files.marked:
+        manifest, files.records = None, {}
+    is_new = manifest is None and not force
+    destination = Destination(output.staging(version), output.scratch, may_keep=is_new)
+    update = Update(files, wanted, destination, context.soundness, force)
+    is_repair = bool(update.damage)
+    kept = _keep_shards(output, update) if is_new else {}
+    if manifest is None or update.lacking:
+        write_files(context, catalog, plan, update, kept)
+        for name in update.lacking.intersection(contents):
+            update.add(name, destination.put(name, [contents[name]]))
+        manifest = manifest or _with_checksums(draft, plan, update)
+        _check_same(files, manifest)
+        destination.folder.write(MANIFEST, manifest.to_bytes())
         output.install(version)
-        output.mark_damaged(version, [])
-    files_of = {"shard_info": manifest.shard_info, "file_info": manifest.file_info}
-    if (reworded := draft.model_copy(update=files_of)).to_bytes() != manifest.to_bytes():
+    update.commit()
+
+    infos = {"shard_info": manifest.shard_info, "file_info": manifest.file_info}
+    if (reworded := draft.model_copy(update=infos)).to_bytes() != manifest.to_bytes():
         manifest = reworded
         output.check_lock()
-        folder.write(MANIFEST, manifest.to_bytes())
-    soundness.record(manifest, checked | lacking | kept.infos.keys())
-    count = len(lacking.intersection(shards))
-    return Packed(manifest, folder, count, len(kept.infos), damage, is_repair)
+        files.folder.write(MANIFEST, manifest.to_bytes())
+    written = len(update.lacking.intersection(shards))
+    return Packed(manifest, files.folder, written, len(kept), update.damage, is_repair)
 
 
-def _complete(draft: Manifest, plan: ShardPlan, written: dict[str, FileInfo]) -> Manifest:
+def _keep_shards(output: Output, update: Update) -> dict[str, Listing]:
+    """Takes the shards that the current version has already, and returns their listings."""
+    published = output.published()
+    current = published and output.installed(published.version)
+    if not published or not current or current.version == update.files.part:
+        return {}
+    # The two copies of a manifest vouch for each other.
+    if current.shard_keys != published.shard_keys or (
+        [*current.shard_info.values()] != [*published.shard_info.values()]
+    ):
+        return {}
+    donor = output.files_of(current.version, current)
+    sources = update.keep(donor, needs=[INDEX, CHECKSUMS])
+    if not sources:
+        return {}
+    sizes = by_shard(current, donor.folder.read(INDEX), INDEX_TYPE)
+    checksums = by_shard(current, donor.folder.read(CHECKSUMS), CHECKSUM_TYPE)
+    return {name: Listing(sizes[source], checksums[source]) for name, source in sources.items()}
+
+
+def _with_checksums(draft: Manifest, plan: ShardPlan, update: Update) -> Manifest:
+    """Completes a manifest with the size and checksum of each file."""
+    records = {name: update.files.records[name] for name in update.wanted}
+    infos = {name: FileInfo(size=made.size, sha256=made.sha256) for name, made in records.items()}
     shard_info = {
-        shard.name: ShardInfo(samples=shard.samples, **written.pop(shard.name).model_dump())
+        shard.name: ShardInfo(samples=shard.samples, **infos.pop(shard.name).model_dump())
         for shard in plan.shards()
     }
-    return draft.model_copy(update={"shard_info": shard_info, "file_info": written})
+    return draft.model_copy(update={"shard_info": shard_info, "file_info": infos})
 
 
-def _check_same(folder: Folder, manifest: Manifest, written: dict[str, FileInfo]) -> None:
+def _check_same(files: FileSet, manifest: Manifest) -> None:
+    """Stops if a file that was written again differs from what its version's manifest records."""
     recorded = manifest.all_files
-    for name, info in written.items():
-        if name not in recorded or recorded[name].sha256 != info.sha256:
+    for name, record in files.records.items():
+        if name not in recorded or recorded[name].sha256 != record.sha256:
             raise RobodataError(
-                f"{folder / name} came out unlike what its manifest records, so it is not "
-                f"repaired. Delete {folder / MANIFEST} and build again."
+                f"{files.folder / name} came out unlike what its manifest records, so it is not "
+                f"repaired. Delete {files.folder / MANIFEST} and build again."
             )
-
-
-def _to_check(soundness: Soundness, manifest: Manifest) -> set[str]:
-    """A new machine should not have to download a version that needs no work."""
-    is_local = isinstance(soundness.output.folder, LocalFolder)
-    return set(manifest.all_files if is_local else soundness.known(manifest))

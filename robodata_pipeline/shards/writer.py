@@ -1,9 +1,7 @@
 """Writes one shard."""
 
-import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,33 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import CHECKSUM_TYPE, INDEX_TYPE, FileInfo, Manifest
+from robodata_pipeline.publish.update import Destination
 from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
-from robodata_pipeline.storage.atomic import partial_file
-from robodata_pipeline.storage.folder import Folder
-
-
-@dataclass(frozen=True)
-class Destination:
-    folder: Folder
-    scratch: Path
-    may_keep: bool  # whether a file that an interrupted build left there may stand
-
-    def put(self, name: str, pieces: Iterable[bytes | memoryview]) -> FileInfo:
-        checksum = hashlib.sha256()
-        with partial_file(self.scratch) as partial:
-            with open(partial, "xb") as file:
-                for piece in pieces:
-                    checksum.update(piece)
-                    file.write(piece)
-                info = FileInfo(size=file.tell(), sha256=checksum.hexdigest())
-            self.folder.move_in(name, partial, info.sha256 if self.may_keep else None)
-        return info
 
 
 class Listing(NamedTuple):
-    """A shard's part of index.bin and of checksums.bin."""
+    """The size and checksum of each sample in a shard, for index.bin and checksums.bin."""
 
     sizes: NDArray[np.uint32]
     checksums: NDArray[np.uint64]
@@ -48,19 +27,23 @@ class Listing(NamedTuple):
 
 
 def by_shard(manifest: Manifest, content: bytes, dtype: str) -> dict[str, NDArray[Any]]:
-    """Each shard's part of index.bin or of checksums.bin."""
+    """Splits the content of index.bin or of checksums.bin into each shard's part."""
     ends = np.cumsum([info.samples for info in manifest.shard_info.values()])
     parts = np.split(np.frombuffer(content, dtype), ends)
     return dict(zip(manifest.shard_info, parts, strict=False))
 
 
 class Written(NamedTuple):
+    """What a worker reports of a shard that it has assembled."""
+
     info: FileInfo | None  # None where only the listing was wanted
     listing: Listing
 
 
 @dataclass(frozen=True)
 class ShardJob:
+    """All that a worker needs to assemble one shard."""
+
     shard: Shard
     table: RowTable
     format: SampleFormat
@@ -68,6 +51,7 @@ class ShardJob:
 
 
 def write_shard(job: ShardJob) -> Written:
+    """Assembles a shard's samples, and writes them if the job has a destination."""
     sizes: list[int] = []
     checksums: list[int] = []
 

@@ -38,7 +38,7 @@ def test_other_peoples_files_are_neither_replaced_nor_listed(workspace):
     write_shard_builder(workspace.source, takes())
     (out := workspace.folder / "out/flat").mkdir(parents=True)
     (out / "shard-00001.tar").write_text("theirs")
-    assert "did not write: shard-00001.tar" in pack(workspace, "--maxcount", 10, status=1)
+    assert "no record of writing: shard-00001.tar" in pack(workspace, "--maxcount", 10, status=1)
     assert "left alone: shard-00001.tar" in pack(workspace)
     assert (out / "shard-00001.tar").read_text() == "theirs"
     assert workspace.published("flat").shards() == ["shard-00000.tar"]

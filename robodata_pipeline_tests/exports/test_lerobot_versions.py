@@ -1,6 +1,7 @@
 """How a LeRobot export changes, survives, and is checked and cleaned up."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.exports.folder import JOURNAL
+from robodata_pipeline.publish.journal import JOURNAL
 from robodata_pipeline_tests.exports.test_lerobot import BOTH, VERSIONS, export
 from robodata_pipeline_tests.publish.test_s3 import needs_server, prefix, server  # noqa: F401
 from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet, lines
@@ -197,6 +198,29 @@ def test_a_trainers_notes_are_saved_but_do_not_outlive_their_episodes(workspace)
     notes = {"meta/steps_data_index.pkl": b"every step of both episodes"}
     assert contents(aside) == contents(version) == notes
     assert contents(root) == contents(version_of(workspace))
+
+
+def test_our_own_links_never_make_a_file_be_read_again(workspace, monkeypatch):
+    write_v2(workspace.source, takes(6), stills="PNG")
+    monkeypatch.setattr(
+        "robodata_pipeline.publish.soundness.sha256_of", lambda _, name: pytest.fail(name)
+    )
+    for dropped, seed in ((0, 0), (1, 0), (1, 1), (0, 0), (2, 1)):
+        settings = {"validation_fraction": 0.4, "validation_seed": seed}
+        export(workspace, edits={dropped: {"drop": True}}, **settings)
+        if seed:
+            assert "arm: lerobot export" in workspace.robodata("gc", "--yes")
+        assert workspace.export("lerobot").written == 0
+
+
+def test_a_change_is_found_though_its_time_was_set_back(workspace):
+    write_v2(workspace.source, takes(2))
+    video = next(export(workspace).root.rglob("*.mp4"))
+    times = video.stat()
+    flip_byte(video, -20)
+    os.utime(video, ns=(times.st_atime_ns, times.st_mtime_ns))
+    with pytest.raises(RobodataError, match=f"added or changed .*{video.name}"):
+        export(workspace, edits={0: {"instruction": "stack"}})
 
 
 def test_going_back_reuses_the_earlier_version(workspace):

@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from robodata_pipeline_tests.support.rlds import read_examples, tensor
 from robodata_pipeline_tests.support.shard_builder import write_shard_builder
 from robodata_pipeline_tests.support.takes import TASKS, picture, read_picture, take, takes
 from robodata_pipeline_tests.support.tensorflow import ask_tensorflow
-from robodata_pipeline_tests.support.workspace import tree, truncate
+from robodata_pipeline_tests.support.workspace import flip_byte, tree, truncate
 
 ROBOSET = {"action": "ctrl_arm", "action_gripper": "ctrl_ee", "qpos": "qp_arm", "qvel": "qv_arm"}
 ROBOSET |= {"qpos_gripper": "qp_ee", "qvel_gripper": "qv_ee"}
@@ -110,6 +112,36 @@ def test_only_what_changed_is_written_and_only_our_files_go(workspace, folder):
     write_v2(workspace.source, takes(5)[1:])
     with pytest.raises(RobodataError, match="no record of writing: episode_000004"):
         workspace.export("tfrecord")
+
+
+@pytest.mark.parametrize("then", ["nothing", "an edit", "a drop", "force"])
+@pytest.mark.parametrize("same_size", [True, False])
+def test_a_file_that_another_tool_changed_is_set_aside(workspace, folder, then, same_size):
+    write_v2(workspace.source, takes(2))
+    workspace.export("tfrecord")
+    ours, times = (file := folder / "episode_000001.tfrecord").read_bytes(), file.stat()
+    file.write_bytes(theirs := ours[::-1] if same_size else b"theirs")
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    if then == "an edit":
+        workspace.configure(exports=["tfrecord"], cameras=[])
+    elif then == "a drop":
+        workspace.configure(exports=["tfrecord"], episodes={"exclude": [1]})
+    printed = workspace.robodata("build", *(["--force"] if then == "force" else []))
+    assert "episode_000001.tfrecord no longer fitted" in printed
+    workspace.robodata("gc", "--yes")
+    assert [*tree(folder.with_name("tfrecord-set-aside")).values()] == [theirs]
+    assert file.exists() == (then != "a drop")
+    assert "the tfrecord export is whole" in workspace.robodata("verify", "arm")
+    assert "no longer fitted" not in workspace.robodata("build")
+
+
+def test_a_file_that_was_only_touched_stays(workspace, folder):
+    write_v2(workspace.source, takes(2))
+    workspace.export("tfrecord")
+    for _ in range(2):
+        flip_byte(folder / "episode_000001.tfrecord", 20)
+    assert workspace.export("tfrecord").written == 0
+    assert not folder.with_name("tfrecord-set-aside").exists()
 
 
 def test_a_key_that_only_the_export_needs(workspace, folder):

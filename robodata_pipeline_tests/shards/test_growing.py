@@ -159,7 +159,7 @@ def test_gc_counts_what_it_really_frees(workspace, monkeypatch):
     freed = f"{(before - on_disk()) / 1000:.3g} kB"
     assert f"free {freed}?" in printed and f"Freed {freed}." in printed
     write(workspace, TAKES[:41])
-    monkeypatch.delattr("robodata_pipeline.publish.integrity.hashlib")  # nothing is read again
+    monkeypatch.delattr("robodata_pipeline.publish.soundness.hashlib")  # nothing is read again
     assert workspace.run_stages().packed.kept > 20
 
 

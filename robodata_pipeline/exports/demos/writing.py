@@ -9,7 +9,6 @@ from robodata_pipeline.exports.base import Written
 from robodata_pipeline.exports.demos import Demos
 from robodata_pipeline.exports.demos.embeddings import SIDE, Embedder
 from robodata_pipeline.exports.demos.npz import save_frames, write_demo
-from robodata_pipeline.exports.folder import move_in
 from robodata_pipeline.exports.jobs import ExportJob
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.storage.atomic import partial_file
@@ -24,7 +23,7 @@ def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) ->
         embedder = embedder or Embedder(settings)
         with partial_file(context.output.scratch) as partial:
             write_demo(partial, job.reader.read(job.accepted), frames, embedder)
-            info = move_in(job.destination.folder, job.name, partial)
+            info = job.destination.move_in(job.name, partial)
         for file in frames.values():
             file.unlink()
         yield job, info

@@ -1,12 +1,12 @@
 """Makes a version of the export from what earlier ones hold and what is new, and publishes it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack
 from fractions import Fraction
 
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.exports.base import Exported
-from robodata_pipeline.exports.folder import split_names
+from robodata_pipeline.exports.base import Exported, split_parts
 from robodata_pipeline.exports.lerobot import LeRobot
 from robodata_pipeline.exports.lerobot.cameras import Video, name_cameras, plan_videos
 from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
@@ -14,31 +14,30 @@ from robodata_pipeline.exports.lerobot.metadata import Metadata
 from robodata_pipeline.exports.lerobot.statistics import measure
 from robodata_pipeline.exports.lerobot.tables import SECONDS_OF_EXACT_TIMES, TablesJob, write_tables
 from robodata_pipeline.exports.lerobot.videos import VideoFacts, VideoJob, mixed_sizes, write_video
-from robodata_pipeline.exports.versions import STATS, DatasetFolder, Versions, bounds_in, publish
+from robodata_pipeline.exports.versions import STATS, Versions, bounds_in, publish
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.shards.stage import VERSION_LENGTH
-from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.publish.journal import ExportUpdate
+from robodata_pipeline.publish.output import VERSION_LENGTH
 from robodata_pipeline.storage.locking import scratch_folder
 
 TABLES_PER_JOB = 100
 
 
 class _Split:
-    """The dataset of the training episodes, or of the validation episodes."""
+    """The dataset of the training episodes, or of the validation episodes, as it should be."""
 
-    def __init__(self, context: Context, versions: Versions, layout: Layout, metadata: Metadata):
+    def __init__(self, versions: Versions, layout: Layout, metadata: Metadata) -> None:
         self.versions, self.layout, self.metadata = versions, layout, metadata
         self.version = key_of(keys := layout.keys(), metadata.key())[:VERSION_LENGTH]
         self.keys = keys | dict.fromkeys(metadata.names(), self.version)
-        self.target = versions.open(self.version)
-        self.destination = Destination(self.target.folder, context.output.scratch, may_keep=False)
-        self.lacking = set(self.target.lacking(self.keys))
 
 
 class LeRobotExport:
+    """One run of the `lerobot` export."""
+
     def __init__(
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool
     ) -> None:
@@ -56,12 +55,12 @@ class LeRobotExport:
             for accepted in catalog.episodes
         ]
         sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
-        self._versions = [Versions(context.output.folder, name) for name in split_names(kind)]
+        self._versions = [Versions(context.output.folder, part) for part in split_parts(kind)]
         self._splits = []
         for versions, side in zip(self._versions, filter(None, sides), strict=False):
             layout = Layout(side, self._clock)
             metadata = Metadata(layout, catalog, context.config, options)
-            self._splits.append(_Split(context, versions, layout, metadata))
+            self._splits.append(_Split(versions, layout, metadata))
 
     @property
     def outdated(self) -> int:
@@ -72,98 +71,83 @@ class LeRobotExport:
     def run(self) -> Exported:
         context, warnings = self._context, [*self._omissions()]
         for versions in self._versions:
-            versions.check_untouched(versions.published, context)
+            versions.published.check_untouched(context)
+        wanted = {split.versions: split.versions.open(split.version) for split in self._splits}
+        updates, folders = {}, {}
+        for prefix, split in zip(("", "validation "), self._splits, strict=False):
+            files = wanted[split.versions]
+            files.check_untouched(context)
+            updates[split] = ExportUpdate(files, split.keys, context, self._force)
+            folders |= {f"{prefix}folder": split.versions.path, f"{prefix}version": files.folder}
+        if any(update.lacking for update in updates.values()):
+            warnings += self._write(updates)
+        for update in updates.values():
+            update.commit()
+        warnings += publish(context, dict.fromkeys(self._versions) | wanted, self._force)
+        key = key_of([split.version for split in self._splits])
+        count = sum(len(split.keys) for split in self._splits)
+        written = sum(len(update.lacking) for update in updates.values())
+        return Exported(key, folders, count, written, 0, warnings)
+
+    def _write(self, updates: dict[_Split, ExportUpdate]) -> list[str]:
+        """Completes the versions, with what either split's last ones have. Returns warnings."""
         donors = [
-            (versions.open(version), version == versions.current)
-            for versions in self._versions
+            versions.open(version)
+            for versions in ([] if self._force else self._versions)
             for version in filter(None, dict.fromkeys([versions.current, versions.begun()]))
         ]
-        for split in self._splits:
-            damaged = split.versions.check_untouched(split.target, context)
-            warnings += split.versions.set_aside(split.target, damaged)
-            split.lacking.update(split.keys if self._force else damaged)
-        if splits := [split for split in self._splits if split.lacking]:
-            self._write(splits, [] if self._force else donors)
-        wanted = {split.versions: split.version for split in self._splits}
-        warnings += publish(context, dict.fromkeys(self._versions) | wanted, self._force)
-        folders = {}
-        for prefix, split in zip(("", "validation "), self._splits, strict=False):
-            folders[f"{prefix}folder"] = split.versions.path
-            folders[f"{prefix}version"] = split.target.folder
-        files = sum(len(split.keys) for split in self._splits)
-        written = sum(len(split.lacking) for split in self._splits)
-        return Exported(key_of([*wanted.values()]), folders, files, written, 0, warnings)
-
-    def _write(self, splits: list[_Split], donors: Sequence[tuple[DatasetFolder, bool]]) -> None:
-        """Completes the versions. Each donor comes with whether it is a current version."""
-        try:
-            for split in splits:
+        due, warnings = {split: update for split, update in updates.items() if update.lacking}, []
+        with ExitStack() as stack:
+            for split, update in due.items():
                 split.versions.begin(split.version)
-                split.lacking.update(split.metadata.names())
-                split.target.claim(split.lacking)
-                for donor, is_current in donors:
-                    if donor.folder != split.target.folder:
-                        self._reuse(split, donor, is_current)
-                self._write_tables(split)
-            self._write_videos()
-            for split in splits:
-                self._write_metadata(split)
-        finally:
-            for split in splits:
-                split.target.save()
-        for split in splits:
-            split.target.check_whole()
+                update.lacking.update(split.metadata.names())
+                warnings += stack.enter_context(update.writing())
+                for donor in donors:
+                    if donor.folder != update.files.folder:
+                        update.keep(donor)
+                self._write_tables(split, update)
+            self._write_videos(updates)
+            for split, update in due.items():
+                self._write_metadata(split, update)
+        return warnings
 
-    def _reuse(self, split: _Split, donor: DatasetFolder, is_current: bool) -> None:
-        """Links the sound files that `donor` has, where they may go by other names."""
-        context, lost = self._context, set(donor.lost())
-        by_key = {key: name for name, key in donor.keys().items() if name not in lost}
-        theirs = {name: by_key.get(split.keys[name], "") for name in split.lacking}
-        suspects = set(theirs.values())
-        if is_current:  # `verify` looks only at those
-            marks = (context.output.marked_damaged(versions.part) for versions in self._versions)
-            suspects = {name for names in marks for name in names}
-        damaged = donor.changed(context.workers, context.progress, suspects)
-        for name, other in theirs.items():
-            if other and other not in damaged:
-                split.target.copy_in(name, donor, other, linked=True)
-                split.lacking.remove(name)
-
-    def _write_tables(self, split: _Split) -> None:
+    def _write_tables(self, split: _Split, update: ExportUpdate) -> None:
         workers, progress = self._context.workers, self._context.progress
-        tables = [table for table in split.layout.tables if table.name in split.lacking]
+        tables = [table for table in split.layout.tables if table.name in update.lacking]
         jobs = [
-            TablesJob(batch, self._reader, self._clock, split.destination)
+            TablesJob(batch, self._reader, self._clock, update.destination)
             for batch in workers.batches(tables, TABLES_PER_JOB)
         ]
         meter = progress.meter("Exporting steps", "files", lambda job: len(job.tables))
         for job, infos in workers.run(write_tables, jobs, meter):
             for table, info in zip(job.tables, infos, strict=True):
-                split.target.finish(table.name, table.key, info)
+                update.add(table.name, info)
 
-    def _write_videos(self) -> None:
+    def _write_videos(self, updates: dict[_Split, ExportUpdate]) -> None:
         """Writes the videos of both splits, which must agree in size. Blank ones take it last."""
         context = self._context
-        targets = {split.target.folder: split.target for split in self._splits}
-        videos = [(split, *placed) for split in self._splits for placed in split.layout.videos]
+        by_folder = {update.files.folder: update for update in updates.values()}
+        videos = [(updates[split], *placed) for split in updates for placed in split.layout.videos]
         sizes = {
-            video.camera: VideoFacts(*split.target.facts(video.name)).size
-            for split, _, video in videos
-            if video.name not in split.lacking
+            video.camera: VideoFacts(*update.files.records[video.name].facts).size
+            for update, _, video in videos
+            if video.name not in update.lacking
         }
         for are_blank in (False, True):
             jobs = [
-                self._video_job(split, entry, video, sizes[video.camera] if are_blank else None)
-                for split, entry, video in videos
-                if video.name in split.lacking and video.is_blank == are_blank
+                self._video_job(update, entry, video, sizes[video.camera] if are_blank else None)
+                for update, entry, video in videos
+                if video.name in update.lacking and video.is_blank == are_blank
             ]
             meter = context.progress.meter("Exporting video", "frames", _steps_of)
             for job, (info, facts) in context.workers.run(write_video, jobs, meter):
                 if facts.size != (size := sizes.setdefault(job.video.camera, facts.size)):
                     raise mixed_sizes(job, size, facts.size)
-                targets[job.destination.folder].finish(job.video.name, job.video.key, info, facts)
+                by_folder[job.destination.folder].add(job.video.name, info, facts)
 
-    def _video_job(self, split: _Split, entry: Entry, video: Video, blank: Size | None) -> VideoJob:
+    def _video_job(
+        self, update: ExportUpdate, entry: Entry, video: Video, blank: Size | None
+    ) -> VideoJob:
         track = entry.accepted.planned.episode.tracks[video.camera]
         files = (file for stream in (track.streams if track else ()) for file in stream.files)
         return VideoJob(
@@ -174,22 +158,22 @@ class LeRobotExport:
             signatures={file: self._plan.fingerprints[file].signature for file in files},
             rate=self._clock.rate,
             settings=self._options,
-            destination=split.destination,
+            destination=update.destination,
             blank_size=blank,
         )
 
-    def _write_metadata(self, split: _Split) -> None:
+    def _write_metadata(self, split: _Split, update: ExportUpdate) -> None:
         names = (video.name for _, video in split.layout.videos)
-        videos = {name: VideoFacts(*split.target.facts(name)) for name in names}
+        videos = {name: VideoFacts(*update.files.records[name].facts) for name in names}
         with scratch_folder(self._context.cache.scratch / f"export-{split.version}") as scratch:
             stats = measure(self._context, split.layout, self._reader, videos, scratch)
         contents = split.metadata.contents(videos, stats)
         for name, pieces in zip(split.metadata.names(), contents, strict=True):
             facts = bounds_in(stats.whole) if name == STATS else None
-            split.target.finish(name, split.version, split.destination.put(name, pieces), facts)
+            update.add(name, update.destination.put(name, pieces), facts)
 
     def _omissions(self) -> Iterator[str]:
-        """What a user might expect of the export in vain."""
+        """Yields a warning for each thing that a user might expect in the export, but lacks."""
         config, catalog = self._context.config, self._catalog
         cameras, dropped = catalog.source.cameras, set(catalog.dropped)
         recorded = [
@@ -219,6 +203,7 @@ class LeRobotExport:
 
 
 def _rate(catalog: Catalog) -> Fraction:
+    """Returns the steps in a second, and stops unless all episodes have the same known rate."""
     if catalog.fps:
         return max(Fraction(catalog.fps).limit_denominator(1001), Fraction(1, 1001))
     rates = {accepted.fps for accepted in catalog.episodes}

@@ -14,7 +14,7 @@ from robodata_pipeline.core.source import Ints
 from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Table
 from robodata_pipeline.format.manifest import ACTION, STATE, FileInfo
 from robodata_pipeline.ingest.reader import EpisodeReader
-from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.publish.update import Destination
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 # Past this, neighbouring float32 timestamps lie further apart than lerobot's default tolerance.

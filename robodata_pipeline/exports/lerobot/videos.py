@@ -14,7 +14,6 @@ import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.source import Ints
-from robodata_pipeline.exports.folder import move_in
 from robodata_pipeline.exports.lerobot import LeRobot
 from robodata_pipeline.exports.lerobot.cameras import Video
 from robodata_pipeline.exports.lerobot.encoding import encode_video
@@ -26,7 +25,7 @@ from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.frames import FrameEncoder
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.shards.writer import Destination
+from robodata_pipeline.publish.update import Destination
 from robodata_pipeline.storage.atomic import partial_file
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
 
@@ -83,7 +82,7 @@ def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
             ) from None
         finally:
             ensure_unchanged(job.root, job.signatures)
-        return move_in(job.destination.folder, job.video.name, partial), facts
+        return job.destination.move_in(job.video.name, partial), facts
 
 
 def _write(job: VideoJob, target: Path) -> VideoFacts:

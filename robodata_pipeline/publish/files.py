@@ -1,0 +1,124 @@
+"""Compares a folder's listing with the record of the files that robodata wrote there."""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.format.manifest import json_bytes
+from robodata_pipeline.storage.atomic import PARTIAL
+from robodata_pipeline.storage.folder import Folder, Stored
+
+_DAMAGED = ".robodata-damaged.json"
+
+
+class FileRecord(NamedTuple):
+    """What is known of a file that robodata wrote. With the defaults, it was only begun."""
+
+    key: str = ""  # a hash of what the file was made from
+    size: int = -1
+    sha256: str = ""
+    facts: Any = None  # what its writer wants to know later without opening it
+
+
+class FileSet:
+    """A folder of files that belong together, such as a version or an export, and their records.
+
+    `record_file` is the manifest or journal that holds the records. `part` names the set in its
+    dataset's folder, `root`, where `robodata verify` lists the damage that it found.
+    """
+
+    def __init__(
+        self,
+        root: Folder,
+        part: str,
+        folder: Folder,
+        record_file: str,
+        records: dict[str, FileRecord],
+    ) -> None:
+        self.root, self.part, self.folder = root, part, folder
+        self.record_file, self.records = record_file, records
+
+    def __str__(self) -> str:
+        return f"version {self.part}"
+
+    @cached_property
+    def stored(self) -> dict[str, Stored]:
+        """Holds the folder's listing, which is taken when it is first needed."""
+        return self.folder.files()
+
+    @cached_property
+    def marked(self) -> set[str]:
+        """Holds the names of the files that failed `robodata verify`."""
+        return set(self._all_marks().get(self.part, ()))
+
+    def mark_damaged(self, names: Collection[str]) -> None:
+        """Stores which files the next build must replace, in place of those marked before."""
+        before, self.marked = self._all_marks(), set(names)
+        marks = {part: some for part, some in (before | {self.part: sorted(names)}).items() if some}
+        if marks:
+            self.root.write(_DAMAGED, json_bytes(marks))
+        elif before:
+            self.root.remove([_DAMAGED])
+
+    def keys(self) -> dict[str, str]:
+        """Returns the key of each file that was finished."""
+        return {name: record.key for name, record in self.records.items() if record.key}
+
+    def faults(self) -> dict[str, str]:
+        """Returns what is wrong with each finished file, as far as is known without reading any."""
+        failed = sorted(self.marked.intersection(self.keys()))
+        return dict.fromkeys(failed, "failed `robodata verify`") | self._wrong_sizes()
+
+    def is_whole(self) -> bool:
+        """Tells whether all files are finished and look sound, without reading any."""
+        return not self._lost() and not self.marked
+
+    def check_whole(self) -> None:
+        """Stops if a file is missing or has another size. A build can take hours."""
+        if lost := self._lost():
+            raise RobodataError(
+                f"something deleted or changed {some_of(lost, 3)} of {self} during the build. Run "
+                "again to replace what is lost; an incomplete version is not published."
+            )
+
+    def lacking(self, wanted: Mapping[str, str]) -> set[str]:
+        """Returns the files of `wanted`, a key by each name, that have a fault or another key."""
+        keys, faults = self.keys(), self.faults()
+        return {name for name, key in wanted.items() if keys.get(name) != key or name in faults}
+
+    def added(self) -> list[str]:
+        """Lists the files that robodata did not write. A link holds no data, and does not count."""
+        others = self.stored.keys() - self.records.keys() - {self.record_file}
+        names = (name for name in sorted(others) if not name.endswith(PARTIAL))
+        return [name for name in names if not os.path.islink(f"{self.folder}/{name}")]
+
+    def _wrong_sizes(self) -> dict[str, str]:
+        faults = {}
+        for name in self.keys():
+            if name not in self.stored:
+                faults[name] = "is missing"
+            elif (size := self.stored[name].size) != self.records[name].size:
+                faults[name] = f"has {size:,} bytes instead of {self.records[name].size:,}"
+        return faults
+
+    def _lost(self) -> list[str]:
+        unfinished = (name for name, record in self.records.items() if not record.key)
+        return [*self._wrong_sizes(), *unfinished, *({self.record_file} - self.stored.keys())]
+
+    def _all_marks(self) -> dict[str, list[str]]:
+        try:
+            return dict(json.loads(self.root.read(_DAMAGED)))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+
+def refuse_to_replace(folder: Folder, foreign: Iterable[str]) -> None:
+    """Stops if there are any `foreign` files, which are another tool's and are in the way."""
+    if names := sorted(foreign):
+        raise RobodataError(
+            f"{folder} holds files that robodata has no record of writing: {some_of(names, 3)}. "
+            "They are left as they are: move them away, or choose another output folder."
+        )

@@ -1,0 +1,106 @@
+"""Keeps the records of an export's files in a journal, so that a killed export loses no work."""
+
+import json
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from robodata_pipeline.core.errors import some_of
+from robodata_pipeline.format.manifest import FileInfo
+from robodata_pipeline.publish.files import FileRecord, FileSet, refuse_to_replace
+from robodata_pipeline.publish.output import Output
+from robodata_pipeline.publish.soundness import Soundness
+from robodata_pipeline.publish.update import Destination, Update
+from robodata_pipeline.storage.folder import Folder
+
+JOURNAL = ".robodata-export.json"
+_SECONDS_BETWEEN_SAVES = 0.1
+_BYTES_SAVED_A_SECOND = 500_000  # a large journal is saved less often
+
+
+class _Build(Protocol):
+    """The parts of a build's context that an update needs."""
+
+    @property
+    def output(self) -> Output: ...
+
+    @property
+    def soundness(self) -> Soundness: ...
+
+
+class ExportFiles(FileSet):
+    """The files in the folder `root / part`, with the records in that folder's journal."""
+
+    def __init__(self, root: Folder, part: str) -> None:
+        super().__init__(root, part, root / part, JOURNAL, {})
+        with suppress(FileNotFoundError, ValueError):
+            rows = json.loads(self.folder.read(JOURNAL))
+            self.records = {name: FileRecord(*row) for name, row in rows.items()}
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    def remove(self, names: Collection[str]) -> None:
+        """Deletes files and their records, in the given order."""
+        self.folder.remove([name for name in names if self.stored.pop(name, None)])
+        for name in names:
+            self.records.pop(name, None)
+
+    def set_aside(self, names: Collection[str]) -> list[str]:
+        """Saves files that another tool wrote, before they are replaced. Returns a warning."""
+        if not names:
+            return []
+        moment = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
+        export = self.part.partition("-versions/")[0]  # an export and its versions share a place
+        aside = self.root / f"{export}-set-aside" / moment
+        for name in names:
+            aside.copy_in(name, self.folder, name)
+        return [f"{some_of([*names], 3)} no longer fitted {self.folder}, and moved to {aside}"]
+
+
+class ExportUpdate(Update):
+    """An update that writes straight into an export's folder, and saves the journal as it goes."""
+
+    files: ExportFiles
+
+    def __init__(
+        self, files: ExportFiles, wanted: Mapping[str, str], build: _Build, force: bool = False
+    ) -> None:
+        destination = Destination(files.folder, build.output.scratch)
+        super().__init__(files, wanted, destination, build.soundness, force)
+        self.surplus = [name for name in files.records if name not in wanted]
+        self._next_save = 0.0
+
+    @contextmanager
+    def writing(self) -> Iterator[list[str]]:
+        """Makes way for the lacking files, which the block writes. Yields warnings.
+
+        Changed files are set aside, and surplus ones are deleted. The lacking ones are entered in
+        the journal first, so that after a kill it names every file of ours.
+        """
+        files = self.files
+        refuse_to_replace(files.folder, (self.lacking & files.stored.keys()) - files.records.keys())
+        warnings = files.set_aside(sorted(self.damage.keys() & files.stored.keys()))
+        files.remove(self.surplus)
+        files.records |= dict.fromkeys(self.lacking, FileRecord())
+        self._save()
+        try:
+            yield warnings
+        finally:
+            self._save()
+
+    def add(self, name: str, info: FileInfo, facts: Any = None) -> None:
+        super().add(name, info, facts)
+        if time.monotonic() > self._next_save:
+            self._save()
+
+    def _save(self) -> None:
+        if not self.wanted:
+            self.files.root.remove([f"{self.files.part}/{JOURNAL}"])
+            return
+        content = json.dumps(self.files.records, sort_keys=True).encode()
+        self.files.folder.write(JOURNAL, content)
+        pause = max(_SECONDS_BETWEEN_SAVES, len(content) / _BYTES_SAVED_A_SECOND)
+        self._next_save = time.monotonic() + pause
