@@ -76,7 +76,8 @@ class EpisodeReader:
         episode = self._episode(accepted, steps)
         addresses, _ = self._loader.addresses(accepted.planned, len(steps), alignments)
         if accepted.transformed:
-            shown = np.array([*episode.frames.values()], np.int64).reshape(-1, len(episode))
+            frames = [episode.frames[camera.key] for camera in self.cameras]
+            shown = np.array(frames, np.int64).reshape(-1, len(episode))
             addresses = np.take_along_axis(addresses, shown.T, axis=0)
         return episode, addresses
 

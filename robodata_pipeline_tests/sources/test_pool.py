@@ -146,6 +146,23 @@ def test_cameras_of_one_name_share_a_slot(workspace, cameras, pool_by, expected)
     assert shown == dict(enumerate(expected))
 
 
+def test_slots_with_the_same_cameras_survive_a_transform(workspace):
+    write_pool(workspace, "top wrist side", "side wrist top")
+    cut = [{"shift_action": {"steps": -2}}]
+    published = workspace.build(index="index.json", pool_by="position", transforms=cut)
+    uncut = workspace.build("uncut", index="index.json", pool_by="position")
+
+    def images(built, first):
+        return {
+            (sample["episode"], sample["frame"] - first, camera): sample[f"cam{camera}.jpg"]
+            for sample in built.samples()
+            for camera in range(3)
+            if sample["frame"] >= first
+        }
+
+    assert images(published, 0) == images(uncut, 2)
+
+
 def test_a_cameras_setting_never_reaches_another_in_its_slot(workspace):
     write_pool(workspace, "top", "side")
     swapped = {"swap_red_blue": True}
