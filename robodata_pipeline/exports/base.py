@@ -54,7 +54,11 @@ class Exporter(Settings):
     description: ClassVar[str]
     tool: ClassVar[str]  # gives the asset its icon
     has_versions: ClassVar[bool] = False  # whether its files only make sense together
-    reads_every_column: ClassVar[bool] = False  # else it gets only the entry's `columns`
+
+    @property
+    def reads_every_column(self) -> bool:
+        """Tells whether it wants all of the source's columns, and not only the entry's."""
+        return False
 
     @abstractmethod
     def prepare(

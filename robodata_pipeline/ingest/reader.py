@@ -14,6 +14,7 @@ from robodata_pipeline.core.source import (
     Alignment,
     Camera,
     EpisodeRef,
+    Floats,
     Ints,
     SourceIndex,
     Steps,
@@ -98,6 +99,12 @@ class EpisodeReader:
             for camera, alignment in enumerate(alignments)
             if alignment and not accepted.info.placeholders[camera]
         }
+
+    def recorded_seconds(self, accepted: Accepted) -> Floats:
+        """Returns the time of each of the source's steps by its table, or else by its rate."""
+        times = self.cache.load_steps(accepted.planned.steps_key).time
+        rate = accepted.planned.episode.fps or accepted.fps or 1
+        return times if np.isfinite(times).all() else np.arange(len(times)) / rate
 
     def sample_jpegs(self, accepted: Accepted, count: int) -> list[list[bytes]]:
         """By camera, the JPEGs of up to `count` steps from first to last."""

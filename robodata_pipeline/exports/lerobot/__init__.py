@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from robodata_pipeline.config.dataset import ImageSize
-from robodata_pipeline.config.settings import Word, folded
+from robodata_pipeline.config.settings import Keys, Word, folded
 from robodata_pipeline.exports.base import Export, Exporter
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ class LeRobot(Exporter):
     asset, tool = "lerobot_dataset", "huggingface"
     description = "A LeRobot dataset of the episodes"
     has_versions = True
-    reads_every_column = True
 
     version: Annotated[Literal["v3.0", "v2.1"], BeforeValidator(_version)] = "v3.0"
     robot_type: str | None = None
@@ -34,6 +33,12 @@ class LeRobot(Exporter):
     preset: Annotated[int | str, Word] | None = None
     gop: int = Field(2, ge=1)
     reencode: bool = False
+    columns: Keys | None = None  # None keeps all of the source's
+    repo_id: str | None = None  # under which lerobot will open it; only scores depend on that
+
+    @property
+    def reads_every_column(self) -> bool:
+        return self.columns != ()
 
     def prepare(
         self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False

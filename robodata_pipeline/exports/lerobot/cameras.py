@@ -60,7 +60,7 @@ def plan_videos(
     stored = _codings(context, plan, dict.fromkeys(clip.file for clip in clips if clip), camera)
     may_copy = reader.cameras[camera].is_as_stored and not options.reencode
     coding = choose_coding([stored[clip.file] for clip in clips if clip], options.codec, may_copy)
-    settings = options.model_dump(mode="json", exclude={"robot_type"})
+    settings = options.model_dump(mode="json", exclude={"robot_type", "columns", "repo_id"})
     contents = [_content_key(plan, reader, accepted, camera) for accepted in episodes]
     model = next(filter(None, contents))  # a blank video takes its size from a real one
     for accepted, clip, content in zip(episodes, clips, contents, strict=True):
@@ -104,6 +104,6 @@ def _content_key(plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: 
     return key_of(
         [plan.fingerprints[file].digest for stream in track.streams for file in stream.files],
         [track.cache_key, settings.cache_key, *(stream.cache_key for stream in track.streams)],
-        accepted.planned.steps_key,  # the table says which frame goes with which step
+        accepted.info.pairings[camera],
         shown,
     )

@@ -4,6 +4,7 @@ Trainers open those files as they go, and a build may replace the dataset meanwh
 holds a key of the content: a trainer then finds the file that it expects, or none.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -13,6 +14,7 @@ from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
 from robodata_pipeline.exports.lerobot.cameras import Video
+from robodata_pipeline.exports.lerobot.columns import ColumnPlan, ExportedColumns
 from robodata_pipeline.ingest.reader import Accepted
 
 CHUNK = 1000  # files in a folder
@@ -42,7 +44,9 @@ class Entry:
     index: int
     first_row: int
     tasks: Mapping[int, int]  # from its own task numbers to the export's
+    annotations: Mapping[int, int]  # likewise, of the task numbers that its annotations hold
     videos: Mapping[str, Video]  # by feature
+    columns: ExportedColumns
 
     def __len__(self) -> int:
         return self.accepted.info.steps
@@ -59,17 +63,26 @@ class Table:
 class Layout:
     """The files of one dataset. Each of its `episodes` comes with its videos, by feature."""
 
-    def __init__(self, episodes: Sequence[tuple[Accepted, Mapping[str, Video]]], clock: Clock):
-        self.clock = clock
+    def __init__(
+        self,
+        episodes: Sequence[tuple[Accepted, Mapping[str, Video]]],
+        clock: Clock,
+        plan: ColumnPlan,
+    ):
+        self.clock, self.columns = clock, plan.columns
         episodes = sorted(episodes, key=lambda episode: episode[0].planned.episode.number)
-        texts = (text or "" for accepted, _ in episodes for text in accepted.texts.values())
+        annotated = [
+            plan.annotations.get(accepted.planned.episode.number, {}) for accepted, _ in episodes
+        ]
+        texts = [text or "" for accepted, _ in episodes for text in accepted.texts.values()]
+        texts += [text for annotations in annotated for text in annotations.values()]
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         self.tasks = list(numbers)
         self.data_path, self.video_path = V3_DATA, V3_VIDEO
         if not clock.is_v3:
             steps = [(_steps_key(accepted), [*accepted.texts.items()]) for accepted, _ in episodes]
             shown = [[video.key for video in videos.values()] for _, videos in episodes]
-            key = key_of(steps, shown, str(clock.rate))[:12]
+            key = key_of(steps, shown, str(clock.rate), repr(self.columns), self.tasks)[:12]
             self.data_path = V2_DATA.replace("KEY", key)
             self.video_path = V2_VIDEO.replace("KEY", key)
         self.entries: list[Entry] = []
@@ -77,7 +90,10 @@ class Layout:
         for index, (accepted, videos) in enumerate(episodes):
             tasks = {task: numbers[text or ""] for task, text in accepted.texts.items()}
             named = {key: self._named(video, key, accepted, index) for key, video in videos.items()}
-            self.entries.append(Entry(accepted, index, self.rows, tasks, named))
+            annotations = {task: numbers[text] for task, text in annotated[index].items()}
+            self.entries.append(
+                Entry(accepted, index, self.rows, tasks, annotations, named, self.columns)
+            )
             self.rows += accepted.info.steps
         self.videos = [(entry, video) for entry in self.entries for video in entry.videos.values()]
         self.tables = list(self._tables())
@@ -94,13 +110,21 @@ class Layout:
 
     def _tables(self) -> Iterator[Table]:
         width = sum(self.entries[0].accepted.info.widths)
+        width += sum(math.prod(feature.column.shape) for feature in self.columns.features.values())
+        described = key_of(repr(self.columns))
         enough = VALUES_IN_A_TABLE if self.clock.is_v3 else 0
         for number, entries in enumerate(batched(self.entries, lambda e: len(e) * width, enough)):
             content = [
-                (_steps_key(entry.accepted), entry.index, entry.first_row, [*entry.tasks.items()])
+                (
+                    _steps_key(entry.accepted),
+                    entry.index,
+                    entry.first_row,
+                    [*entry.tasks.items()],
+                    [*entry.annotations.items()],
+                )
                 for entry in entries
             ]
-            key = key_of(EXPORTS_VERSION, str(self.clock), content)
+            key = key_of(EXPORTS_VERSION, str(self.clock), described, content)
             place = _place(number, key)
             yield Table(_name(self.data_path, place, number), key, place, entries)
 
@@ -121,5 +145,6 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
     )
 
 
-def _steps_key(accepted: Accepted) -> tuple[str, int]:
-    return accepted.transformed or accepted.planned.steps_key, accepted.info.steps
+def _steps_key(accepted: Accepted) -> tuple[object, ...]:
+    """Identifies an episode's rows. The recorded steps count too: their times place messages."""
+    return accepted.transformed, accepted.planned.steps_key, accepted.info.steps

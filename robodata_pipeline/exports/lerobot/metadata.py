@@ -1,25 +1,30 @@
-"""The files under meta/."""
+"""The files under meta/ and scores/."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.columns import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, Column, finite_tags
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import StatsTable, Vector
 from robodata_pipeline.exports.lerobot import LeRobot
 from robodata_pipeline.exports.lerobot.cameras import IMAGES
+from robodata_pipeline.exports.lerobot.columns import ANNOTATION, COUNTERS, SUBTASK, free_name
 from robodata_pipeline.exports.lerobot.layout import CHUNK, Entry, Layout, Table
+from robodata_pipeline.exports.lerobot.scores import score_file
 from robodata_pipeline.exports.lerobot.statistics import Statistics
-from robodata_pipeline.exports.lerobot.tables import COUNTERS, parquet_bytes
+from robodata_pipeline.exports.lerobot.tables import arrow_array, parquet_bytes
 from robodata_pipeline.exports.lerobot.videos import VideoFacts
 from robodata_pipeline.exports.versions import INFO, STATS
 from robodata_pipeline.format.manifest import ACTION, STATE, json_bytes
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.stats import groot
 from robodata_pipeline.stats.exact import STATISTICS
 
@@ -27,25 +32,18 @@ Row = dict[str, Any]
 
 # One file, since lerobot's merging loses track of any other.
 _V3_EPISODES = "meta/episodes/chunk-000/file-000.parquet"
-# LeRobot takes the instruction from pandas' index, and without this the index is the row's number.
-_TASK_AS_INDEX = {
-    "index_columns": ["task"],
-    "column_indexes": [],
-    "columns": [
-        {
-            "name": name,
-            "field_name": name,
-            "pandas_type": kind,
-            "numpy_type": stored,
-            "metadata": None,
-        }
-        for name, kind, stored in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
-    ],
-}
+# What a row of the episodes' listing has of its own, besides keys with a slash.
+_LISTED = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
+_TAG_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
 class Metadata:
-    def __init__(self, layout: Layout, catalog: Catalog, config: DatasetConfig, options: LeRobot):
+    """Makes the files that describe a whole dataset, and so are written anew for each version."""
+
+    def __init__(self, layout: Layout, catalog: Catalog, context: Context, options: LeRobot):
+        self._reader = catalog.reader(context.cache)
+        self.repo_id = options.repo_id or f"local/{context.name}"
+        self._tags = _tag_fields(catalog.episodes)
         self._layout, self._catalog, self._version = layout, catalog, options.version
         self._robot_type = options.robot_type or catalog.source.robot_type
         source, (states, actions) = catalog.source, catalog.widths
@@ -54,54 +52,92 @@ class Metadata:
             ACTION: _feature("float32", [actions], source.action.names_for(actions)),
             "timestamp": _feature("float32", [1]),
             **{name: _feature("int64", [1]) for name in COUNTERS},
+            **{
+                name: _column_feature(name, feature.column)
+                for name, feature in layout.columns.features.items()
+            },
         }
-        for_groot = config.stats_formats.get("groot")
+        for_groot = context.config.stats_formats.get("groot")
         self._has_fingerprints = bool(for_groot and for_groot.fingerprints)
 
     def key(self) -> str:
-        """Of all that the files say, besides what follows from the tables and the videos."""
+        """Hashes all that the files say, besides what follows from the tables and the videos."""
         layout = self._layout
         plain = self._version, self._robot_type, self._has_fingerprints, layout.tasks
-        return key_of(plain, self._columns, self._modality(), [*map(_origin, layout.entries)])
+        repo_id = self.repo_id if layout.columns.scores else None
+        episodes = [(_origin(entry), self._tags_of(entry)) for entry in layout.entries]
+        return key_of(plain, repo_id, self._columns, self._modality(), episodes)
 
     def names(self) -> list[str]:
         own = ["meta/tasks.jsonl", "meta/episodes.jsonl", "meta/episodes_stats.jsonl"]
         if self._layout.clock.is_v3:
             own = [_V3_EPISODES, "meta/tasks.parquet"]
+        if self._layout.columns.subtasks:
+            own.append("meta/subtasks.parquet")
+        own += [f"scores/{name}.parquet" for name in self._layout.columns.scores]
         return [*own, "meta/origins.jsonl", "meta/modality.json", STATS, INFO]
 
     def contents(
         self, videos: Mapping[str, VideoFacts], stats: Statistics
     ) -> Iterator[Iterable[bytes]]:
-        """The pieces of each file, in the order of `names`."""
+        """Yields the pieces of each file, in the order of `names`."""
         layout = self._layout
-        tasks = [{"task_index": at, "task": readable(text)} for at, text in enumerate(layout.tasks)]
         if layout.clock.is_v3:
-            rows = ([self._v3_row(e, t, videos, stats) for e in t.entries] for t in layout.tables)
-            yield [parquet_bytes(map(pa.Table.from_pylist, rows))]
-            indexed = {"pandas": json.dumps(_TASK_AS_INDEX)}
-            yield [parquet_bytes(iter([pa.Table.from_pylist(tasks, metadata=indexed)]))]
+            yield [parquet_bytes(self._v3_rows(table, videos, stats) for table in layout.tables)]
+            yield [_numbered_texts("task", layout.tasks)]
         else:
-            yield _lines(tasks)
-            yield _lines(map(self._listed, layout.entries))
+            texts = enumerate(layout.tasks)
+            yield _lines({"task_index": at, "task": readable(text)} for at, text in texts)
+            yield _lines(self._listed(entry) | self._tags_of(entry) for entry in layout.entries)
             yield _lines(
-                {"episode_index": entry.index, "stats": stats.of_episode(entry)}
+                {"episode_index": entry.index, "stats": self._for_lerobot(stats.of_episode(entry))}
                 for entry in layout.entries
             )
+        if layout.columns.subtasks:
+            # lerobot finds a subtask by its row, so a number that no step has gets an empty one.
+            by_number = {number: text for text, number in layout.columns.subtasks.items()}
+            rows = [by_number.get(number, "") for number in range(max(by_number) + 1)]
+            yield [_numbered_texts(SUBTASK, rows)]
+        for signals in layout.columns.scores.values():
+            yield [score_file(signals, layout, self._reader, self.repo_id)]
         yield _lines(map(_origin, layout.entries))
         yield [json_bytes(self._modality())]
-        yield [json_bytes(stats.whole if layout.clock.is_v3 else self._for_groot(stats.whole))]
+        for_trainer = self._for_lerobot if layout.clock.is_v3 else self._for_groot
+        yield [json_bytes(for_trainer(stats.whole))]
         yield [json_bytes(self._info(videos))]
+
+    def _for_lerobot(self, stats: StatsTable) -> StatsTable:
+        """Drops the figures of columns with "image" in the name, as lerobot would refuse them."""
+        features = self._layout.columns.features
+        return {name: stats[name] for name in stats if "image" not in name or name not in features}
 
     def _for_groot(self, stats: StatsTable) -> Row:
         """Keeps what GR00T can use of a v2.1 stats.json. lerobot reads another file there."""
-        floats = {key: kind for key, kind in self._columns.items() if kind["dtype"] == "float32"}
+        floats = {key: kind for key, kind in self._columns.items() if "float" in kind["dtype"]}
         table: Row = {key: {name: stats[key][name] for name in STATISTICS} for key in floats}
         return table | (groot.fingerprints(floats) if self._has_fingerprints else {})
 
     def _listed(self, entry: Entry) -> Row:
         tasks = [readable(self._layout.tasks[task]) for task in dict.fromkeys(entry.tasks.values())]
         return {"episode_index": entry.index, "tasks": tasks, "length": len(entry)}
+
+    def _tags_of(self, entry: Entry) -> Row:
+        """Returns an episode's tags, with the names and the types that they have in the listing."""
+        tags = finite_tags(entry.accepted.info.tags)
+        return {name: kind(tags[tag]) for tag, (name, kind) in self._tags.items() if tag in tags}
+
+    def _v3_rows(
+        self, table: Table, videos: Mapping[str, VideoFacts], stats: Statistics
+    ) -> pa.Table:
+        """Returns the listing's rows of the episodes in one table. A tag that one lacks is null."""
+        rows = pa.Table.from_pylist(
+            [self._v3_row(entry, table, videos, stats) for entry in table.entries]
+        )
+        tags = [self._tags_of(entry) for entry in table.entries]
+        for name, kind in self._tags.values():
+            values = [own.get(name) for own in tags]
+            rows = rows.append_column(name, pa.array(values, _TAG_TYPES[kind]))
+        return rows
 
     def _v3_row(
         self, entry: Entry, table: Table, videos: Mapping[str, VideoFacts], stats: Statistics
@@ -115,7 +151,7 @@ class Metadata:
             row[f"{of}/chunk_index"], row[f"{of}/file_index"] = video.place
             row[f"{of}/from_timestamp"] = float(lead / self._layout.clock.rate)
             row[f"{of}/to_timestamp"] = float((lead + len(entry)) / self._layout.clock.rate)
-        for feature, figures in stats.of_episode(entry).items():
+        for feature, figures in self._for_lerobot(stats.of_episode(entry)).items():
             row |= {f"stats/{feature}/{name}": values for name, values in figures.items()}
         return row | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
 
@@ -142,16 +178,19 @@ class Metadata:
         }
 
     def _modality(self) -> Row:
-        """GR00T's names for parts of the state and the action, the cameras and the instruction."""
+        """Returns GR00T's names for parts of the state and the action, cameras and annotations."""
         catalog, cameras = self._catalog, self._layout.entries[0].videos
         widths = catalog.train[0].info.key_widths
+        features = self._layout.columns.features
+        annotations = [name for name, feature in features.items() if feature.indexes_tasks]
         by_task = {"original_key": "task_index"}
         return {
             "state": _groups(catalog.source.state, catalog.widths[0], widths),
             "action": _groups(catalog.source.action, catalog.widths[1], widths),
             "video": {key.removeprefix(IMAGES): {"original_key": key} for key in cameras},
-            # Its configurations use either name.
             "annotation": {
+                **{name.removeprefix(ANNOTATION): {} for name in annotations},
+                # Its configurations use either name for the instruction.
                 "human.task_description": by_task,
                 "human.action.task_description": by_task,
             },
@@ -160,6 +199,40 @@ class Metadata:
 
 def _feature(dtype: str, shape: list[int], names: Sequence[str] = ()) -> Row:
     return {"dtype": dtype, "shape": shape, "names": list(names) or None}
+
+
+def _column_feature(name: str, column: Column) -> Row:
+    if column.is_text:
+        is_language = name in (LANGUAGE_PERSISTENT, LANGUAGE_EVENTS)
+        return _feature("language" if is_language else "string", [1])
+    return _feature(column.dtype, list(column.shape or [1]), column.names)
+
+
+def _tag_fields(episodes: Sequence[Accepted]) -> dict[str, tuple[str, type]]:
+    """Returns each tag's name in the listing, and the one type that all its values get there."""
+    kinds: dict[str, set[type]] = {}
+    for accepted in episodes:
+        for tag, value in finite_tags(accepted.info.tags).items():
+            is_too_long = isinstance(value, int) and abs(value) >= 2**63
+            kinds.setdefault(tag, set()).add(str if is_too_long else type(value))
+    fields, taken = {}, set(_LISTED)
+    for tag, found in kinds.items():
+        name = free_name(tag.replace("/", "."), taken)
+        taken.add(name)
+        fields[tag] = name, next(kind for kind in (str, float, int, bool) if kind in found)
+    return fields
+
+
+def _numbered_texts(name: str, texts: Sequence[str]) -> bytes:
+    """Returns a parquet file of numbered texts. lerobot wants the text as pandas' index."""
+    numbers, described = f"{name}_index", []
+    for column, kind, stored in ((numbers, "int64", "int64"), (name, "unicode", "object")):
+        types = {"pandas_type": kind, "numpy_type": stored, "metadata": None}
+        described.append({"name": column, "field_name": column, **types})
+    pandas = {"index_columns": [name], "column_indexes": [], "columns": described}
+    columns = {numbers: np.arange(len(texts)), name: np.array(texts, object)}
+    table = pa.table({column: arrow_array(values) for column, values in columns.items()})
+    return parquet_bytes(iter([table.replace_schema_metadata({"pandas": json.dumps(pandas)})]))
 
 
 def _camera_feature(video: VideoFacts, fps: float) -> Row:
@@ -177,7 +250,7 @@ def _camera_feature(video: VideoFacts, fps: float) -> Row:
 
 
 def _groups(vector: Vector, width: int, key_widths: Mapping[str, int]) -> Row:
-    """The source's own groups; else its keys; else runs of dimensions named as a gripper or not."""
+    """Divides a vector by the source's groups, else by its keys, else into arms and grippers."""
     bounds = dict(vector.groups)
     if not bounds:
         labels = [

@@ -9,6 +9,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.exports.base import Exported, split_parts
 from robodata_pipeline.exports.lerobot import LeRobot
 from robodata_pipeline.exports.lerobot.cameras import Video, name_cameras, plan_videos
+from robodata_pipeline.exports.lerobot.columns import plan_columns
 from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
 from robodata_pipeline.exports.lerobot.metadata import Metadata
 from robodata_pipeline.exports.lerobot.statistics import measure
@@ -56,10 +57,11 @@ class LeRobotExport:
         ]
         sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
         self._versions = [Versions(context.output.folder, part) for part in split_parts(kind)]
+        self._columns = plan_columns(catalog, self._reader, options.columns, self._cameras)
         self._splits = []
         for versions, side in zip(self._versions, filter(None, sides), strict=False):
-            layout = Layout(side, self._clock)
-            metadata = Metadata(layout, catalog, context.config, options)
+            layout = Layout(side, self._clock, self._columns)
+            metadata = Metadata(layout, catalog, context, options)
             self._splits.append(_Split(versions, layout, metadata))
 
     @property
@@ -181,6 +183,13 @@ class LeRobotExport:
         ]
         if depth := [f"'{cameras[index].key}'" for index in catalog.depth]:
             yield f"the lerobot export leaves out depth: {some_of(depth)}"
+        for key, reason in self._columns.left_out.items():
+            yield f"the lerobot export leaves out '{key}', which {reason}"
+        if self._columns.columns.scores and not self._options.repo_id:
+            yield (
+                "lerobot reads the export's scores only if it is opened as "
+                f"{self._splits[0].metadata.repo_id}. For another name, set the export's `repo_id`"
+            )
         for index in catalog.cameras:
             lacking = sum(info.images[index] < info.steps for info in recorded)
             if index not in self._cameras.values():

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.batching import batched
+from robodata_pipeline.core.columns import holds_texts
 from robodata_pipeline.core.source import Floats, Ints, StatsTable, Steps
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
@@ -23,16 +24,32 @@ from robodata_pipeline.stats.exact import QUANTILES, STATISTICS, summarise
 Figures = NDArray[np.float64]  # [STATISTICS, width]
 
 
+class _Place(NamedTuple):
+    """Where a feature lies among the values of a step, and among the figures.
+
+    lerobot and GR00T take the rows of a matrix for samples, so it has fewer figures than values.
+    """
+
+    values: range
+    figures: slice
+
+    def samples(self) -> list[range]:
+        """Returns, for each of its figures, the values that it describes."""
+        width = self.figures.stop - self.figures.start
+        return [self.values[first::width] for first in range(width)]
+
+
 @dataclass(frozen=True)
 class Statistics:
+    """The figures of every feature that holds numbers or images."""
+
     whole: StatsTable
-    _columns: Mapping[str, slice]  # where each feature lies in an episode's figures
+    _places: Mapping[str, _Place]
     _by_episode: Sequence[Figures]
     _videos: Mapping[str, VideoFacts]
 
     def of_episode(self, entry: Entry) -> StatsTable:
-        figures = self._by_episode[entry.index]
-        table = {key: _named(figures[:, at], len(entry)) for key, at in self._columns.items()}
+        table = _by_feature(self._by_episode[entry.index], self._places, len(entry))
         return table | {
             feature: _of_camera([self._videos[video.name]])
             for feature, video in entry.videos.items()
@@ -46,22 +63,29 @@ def measure(
     videos: Mapping[str, VideoFacts],
     scratch: Path,
 ) -> Statistics:
-    """Of the values as the tables hold them. `videos` are by name."""
-    columns, width = dict[str, slice](), 0
+    """Computes the statistics of the values as the tables hold them. `videos` are by name."""
+    places, width, figure_count = dict[str, _Place](), 0, 0
     for key, values in columns_of(layout.entries[0], reader, layout.clock).items():
-        columns[key] = slice(width, width := width + values.shape[1])
+        if not holds_texts(values):
+            last_side = values.shape[-1] if values.ndim > 1 else 1
+            place = _Place(
+                range(width, width + values[0].size), slice(figure_count, figure_count + last_side)
+            )
+            places[key], width, figure_count = place, place.values.stop, place.figures.stop
+    samples = [dimensions for place in places.values() for dimensions in place.samples()]
     workers = context.workers if layout.rows * width > BLOCK_VALUES else Workers(1)
     jobs = [
-        _Job(table, reader, layout.clock, scratch)
+        _Job(table, reader, layout.clock, scratch, samples)
         for table in batched(layout.entries, lambda entry: len(entry) * width, BLOCK_VALUES)
     ]
     results = workers.map(_describe, jobs)
     blocks = [block for _, found in results for block in found]
-    figures = np.array(workers.map(partial(_of_column, blocks), [*range(width)])).T
-    whole = {key: _named(figures[:, at], layout.rows) for key, at in columns.items()}
+    figures = np.array(workers.map(partial(_of_dimensions, blocks), samples)).T
+    whole = _by_feature(figures, places, layout.rows)
     for feature in layout.entries[0].videos:
         whole[feature] = _of_camera([videos[e.videos[feature].name] for e in layout.entries])
-    return Statistics(whole, columns, [one for found, _ in results for one in found], videos)
+    by_episode = [of_episode for found, _ in results for of_episode in found]
+    return Statistics(whole, places, by_episode, videos)
 
 
 @dataclass(frozen=True)
@@ -70,30 +94,57 @@ class _Job:
     reader: EpisodeReader
     clock: Clock
     scratch: Path
+    samples: Sequence[range]  # for each figure, the dimensions of a step that it describes
 
 
 def _describe(job: _Job) -> tuple[list[Figures], list[Block]]:
+    """Computes each episode's own figures, and writes its values into blocks for the whole's."""
     figures, steps, none = [], [], np.zeros(0, np.int64)
+    firsts = [dimensions[0] for dimensions in job.samples]
+    is_plain = np.array([len(dimensions) == 1 for dimensions in job.samples])
     for entry in job.entries:
-        columns = columns_of(entry, job.reader, job.clock)
-        values = np.hstack([*columns.values()], dtype=np.float64)
-        moments = [values.mean(axis=0), values.std(axis=0), values.min(axis=0), values.max(axis=0)]
-        figures.append(np.vstack([moments, np.quantile(values, [*QUANTILES.values()], axis=0)]))
+        columns = columns_of(entry, job.reader, job.clock).values()
+        numbers = [column.reshape(len(entry), -1) for column in columns if not holds_texts(column)]
+        values = np.hstack(numbers, dtype=np.float64)
+        # Most dimensions are done in one go. Those of a matrix, or with a NaN, take their own.
+        together = is_plain & np.isfinite(values).all(axis=0)[firsts]
+        found = np.empty((len(STATISTICS), len(firsts)))
+        found[:, together] = _figures(values[:, np.compress(together, firsts)])
+        for at in np.flatnonzero(~together):
+            finite = _finite(values[:, job.samples[at]])
+            found[:, at] = _figures(finite[:, None])[:, 0] if len(finite) else 0
+        figures.append(found)
         # A block's state stands for all the columns.
         steps.append(Steps(values, values[:, :0], none, none, values[:0, 0]))
     return figures, write_blocks(steps, job.scratch)
 
 
-def _of_column(blocks: Sequence[Block], column: int) -> list[float]:
+def _figures(values: Floats) -> Figures:
+    moments = [values.mean(axis=0), values.std(axis=0), values.min(axis=0), values.max(axis=0)]
+    return np.vstack([moments, np.quantile(values, [*QUANTILES.values()], axis=0)])
+
+
+def _of_dimensions(blocks: Sequence[Block], dimensions: range) -> list[float]:
+    """Computes the figures of these dimensions' finite values together. Without any, all are 0."""
+
     def pieces() -> Iterator[Floats]:
-        return (block.column("state", column) for block in blocks)
+        columns = (block.column("state", at) for block in blocks for at in dimensions)
+        return filter(len, map(_finite, columns))
 
     summary = summarise(pieces)[1]
-    return [summary[name] for name in STATISTICS]
+    return [summary.get(name, 0.0) for name in STATISTICS]
+
+
+def _finite(values: Floats) -> Floats:
+    return values[np.isfinite(values)]
+
+
+def _by_feature(figures: Figures, places: Mapping[str, _Place], count: int) -> StatsTable:
+    return {key: _named(figures[:, place.figures], count) for key, place in places.items()}
 
 
 def _of_camera(videos: Sequence[VideoFacts]) -> dict[str, Any]:
-    """Each figure is [3, 1, 1], for levels from 0 to 1."""
+    """Returns the figures of one camera's videos, each as [3, 1, 1], for levels from 0 to 1."""
     levels = np.zeros((3, 256), np.int64)
     for video in videos:
         levels += video.levels()

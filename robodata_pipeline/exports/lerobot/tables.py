@@ -1,6 +1,6 @@
 """The parquet files of the steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -10,29 +10,57 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.columns import (
+    LANGUAGE_EVENTS,
+    LANGUAGE_PERSISTENT,
+    TEXT,
+    Column,
+    ColumnValues,
+    holds_texts,
+)
+from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.source import Ints
+from robodata_pipeline.exports.lerobot.columns import COUNTERS, SUBTASK, SUBTASK_INDEX
+from robodata_pipeline.exports.lerobot.language import language_array, retimed
 from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Table
 from robodata_pipeline.format.manifest import ACTION, STATE, FileInfo
 from robodata_pipeline.ingest.reader import EpisodeReader
 from robodata_pipeline.publish.update import Destination
 
-COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 # Past this, neighbouring float32 timestamps lie further apart than lerobot's default tolerance.
 SECONDS_OF_EXACT_TIMES = 1024
 
 
-def columns_of(entry: Entry, reader: EpisodeReader, clock: Clock) -> dict[str, NDArray[Any]]:
-    """Each is [T, width]."""
+def columns_of(entry: Entry, reader: EpisodeReader, clock: Clock) -> dict[str, ColumnValues]:
+    """Returns one episode's values of every feature but the cameras, each as [T, ...]."""
     episode = reader.read(entry.accepted)
-    steps = np.arange(len(episode), dtype=np.int64)[:, None]
-    tasks = np.array([[entry.tasks[task]] for task in episode.tasks.tolist()], np.int64)
+    steps = np.arange(len(episode), dtype=np.int64)
+    tasks = _renumbered(episode.tasks, entry.tasks)
     counters = steps, np.full_like(steps, entry.index), entry.first_row + steps, tasks
-    return {
+    columns: dict[str, ColumnValues] = {
         STATE: episode.state.astype(np.float32),
         ACTION: episode.action.astype(np.float32),
         "timestamp": _timestamps(steps, clock),
         **dict(zip(COUNTERS, counters, strict=True)),
     }
+    for name, feature in entry.columns.features.items():
+        blank = feature.column.blank(len(steps))
+        values = episode.columns.get(feature.key, blank)
+        if name == SUBTASK_INDEX and entry.columns.subtasks:
+            texts = episode.columns.get(SUBTASK, Column(TEXT).blank(len(steps)))
+            values = _renumbered(texts, entry.columns.subtasks)
+        elif feature.indexes_tasks:
+            values = _renumbered(values, entry.annotations)
+        elif name == LANGUAGE_PERSISTENT:
+            recorded = reader.recorded_seconds(entry.accepted)[episode.source_steps]
+            values = retimed(values, recorded.astype(np.float32), columns["timestamp"])
+        columns[name] = values.astype(blank.dtype, copy=False)
+    return columns
+
+
+def _renumbered(values: ColumnValues, numbers: Mapping[Any, int]) -> Ints:
+    renumbered = [numbers[value] for value in values.ravel().tolist()]
+    return np.array(renumbered, np.int64).reshape(values.shape)
 
 
 def _timestamps(steps: Ints, clock: Clock) -> NDArray[np.float32]:
@@ -57,7 +85,10 @@ def write_tables(job: TablesJob) -> list[FileInfo]:
     infos = []
     for table in job.tables:
         episodes = (columns_of(entry, job.reader, job.clock) for entry in table.entries)
-        parts = (pa.table({key: _array(columns[key]) for key in columns}) for columns in episodes)
+        parts = (
+            pa.table({name: _feature_array(name, values) for name, values in columns.items()})
+            for columns in episodes
+        )
         infos.append(job.destination.put(table.name, [parquet_bytes(parts)]))
     return infos
 
@@ -66,14 +97,25 @@ def parquet_bytes(row_groups: Iterator[pa.Table]) -> bytes:
     sink, first = pa.BufferOutputStream(), next(row_groups)
     with pq.ParquetWriter(sink, first.schema) as writer:
         for group in chain([first], row_groups):
-            writer.write_table(group)
+            if group.num_rows:
+                writer.write_table(group)
     return bytes(sink.getvalue())
 
 
-def _array(values: NDArray[Any]) -> pa.Array:
-    """LeRobot wants a feature of one value as a scalar."""
-    flat, width = np.ascontiguousarray(values).ravel(), values.shape[1]
+def _feature_array(name: str, values: ColumnValues) -> pa.Array:
+    is_language = name in (LANGUAGE_PERSISTENT, LANGUAGE_EVENTS)
+    return language_array(name, values) if is_language else arrow_array(values)
+
+
+def arrow_array(values: ColumnValues) -> pa.Array:
+    """Converts a column to Arrow. LeRobot wants a feature of one value as a scalar."""
+    flat = np.ascontiguousarray(values).ravel()
+    if holds_texts(values):
+        return pa.array([*map(readable, flat)], pa.string())
     # `pa.array` would import pandas, where that is installed.
-    buffers = [None, pa.py_buffer(flat)]
+    content = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    buffers = [None, pa.py_buffer(content)]
     array = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), buffers)
-    return array if width == 1 else pa.FixedSizeListArray.from_arrays(array, width)
+    for side in reversed(() if values.shape[1:] == (1,) else values.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, side)
+    return array

@@ -1,0 +1,177 @@
+"""Decides where in a LeRobot dataset each of the source's columns goes, and under which name."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import LANGUAGE, LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, Column
+from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.format.manifest import ACTION, STATE
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.reader import EpisodeReader
+
+COUNTERS = ("frame_index", "episode_index", "index", "task_index")
+SUBTASK, SUBTASK_INDEX = "subtask", "subtask_index"
+ANNOTATION = "annotation."  # GR00T's columns that hold numbers of the tasks file
+NO_SUBTASK = -1
+
+_OWN_NAMES = (STATE, ACTION, "timestamp", "task", *COUNTERS)
+_MOST_AXES = 5  # that lerobot has an array type for
+_MOST_SUBTASKS = 100_000
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column of the export's tables."""
+
+    key: str  # in `Episode.columns`
+    column: Column
+    indexes_tasks: bool = False
+
+
+@dataclass(frozen=True)
+class ExportedColumns:
+    """What the export holds besides the state, the action, the instructions and the cameras."""
+
+    features: dict[str, Feature] = field(default_factory=dict)  # by their names in the export
+    scores: dict[str, dict[str, Feature]] = field(default_factory=dict)  # by score and signal
+    subtasks: dict[str, int] = field(default_factory=dict)  # the number of each text
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    """The columns to export, with what it took reading the episodes to find out."""
+
+    columns: ExportedColumns
+    # By episode number, the texts of the source's task numbers that its annotations use.
+    annotations: Mapping[int, Mapping[int, str]]
+    left_out: Mapping[str, str]  # why each column that cannot be kept is not
+
+
+def plan_columns(
+    catalog: Catalog, reader: EpisodeReader, chosen: Sequence[str] | None, cameras: Collection[str]
+) -> ColumnPlan:
+    """Plans the `chosen` columns, or all for None. `cameras` has the videos' feature names."""
+    wanted, left_out = _choose(catalog, chosen)
+    annotations, unlisted = _read_annotations(catalog, reader, wanted)
+    left_out |= unlisted
+    subtasks = _number_subtasks(catalog, reader) if _has_numbered_subtasks(wanted) else {}
+    if subtasks:
+        wanted[SUBTASK_INDEX] = Column("int64")
+        del wanted[SUBTASK]
+
+    exported, taken = ExportedColumns(subtasks=subtasks), {*_OWN_NAMES, *cameras}
+    # Keys that can stay as they are come first, so that a renamed one never takes their name.
+    for key in sorted(wanted.keys() - left_out.keys(), key=lambda key: ("/" in key, key)):
+        if place := _score_and_signal(key):
+            exported.scores.setdefault(place[0], {})[place[1]] = Feature(key, wanted[key])
+        else:
+            name = free_name(key.strip("/").replace("/", "."), taken)
+            taken.add(name)
+            indexes_tasks = bool(annotations) and _is_annotation(key, wanted[key])
+            exported.features[name] = Feature(key, wanted[key], indexes_tasks)
+    return ColumnPlan(exported, annotations, left_out)
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """Returns `name`, after as many `source.` as make it differ from those `taken`."""
+    while name in taken:
+        name = f"source.{name}"
+    return name
+
+
+def _choose(
+    catalog: Catalog, chosen: Sequence[str] | None
+) -> tuple[dict[str, Column], dict[str, str]]:
+    """Returns the wanted columns that the format can hold, and why it cannot hold each other."""
+    source, found = catalog.source, catalog.columns
+    unreadable = source.left_out_columns.items()
+    reasons = {key: why for key, why in unreadable if key not in found.described}
+    reasons |= found.conflicts
+    for key, column in found.described.items():
+        if reason := _why_unfit(key, column, found.lacking.get(key)):
+            reasons[key] = reason
+    known = [*found.described, *reasons]
+    if chosen is None:  # a key that is the whole state or action is there already
+        vectors = source.state.keys, source.action.keys
+        chosen = [key for key in known if (key,) not in vectors]
+    elif unknown := [key for key in chosen if key not in known]:
+        hint = did_you_mean(unknown[0], known) or f" They have: {some_of(known, 50) or 'none'}."
+        raise RobodataError(
+            f"the lerobot export's `columns` names '{unknown[0]}', which the episodes lack.{hint}"
+        )
+    elif {SUBTASK, SUBTASK_INDEX} & set(chosen) and _has_numbered_subtasks(found.described):
+        chosen = [*chosen, SUBTASK, SUBTASK_INDEX]  # the numbers mean nothing without their texts
+    wanted = {key: found.described[key] for key in chosen if key not in reasons}
+    if SUBTASK in wanted and SUBTASK_INDEX in reasons and SUBTASK_INDEX in found.described:
+        wanted[SUBTASK_INDEX] = Column("int64")  # it is made anew from the texts
+        del reasons[SUBTASK_INDEX]
+    for key in wanted.keys() & {LANGUAGE_PERSISTENT, LANGUAGE_EVENTS}:
+        wanted[key] = Column(LANGUAGE)  # lerobot goes by the name, also where a transform added it
+    return wanted, {key: reasons[key] for key in chosen if key in reasons}
+
+
+def _why_unfit(key: str, column: Column, lacking: str | None) -> str | None:
+    """Says why a LeRobot dataset cannot hold a column, if it cannot."""
+    is_language = key in (LANGUAGE_PERSISTENT, LANGUAGE_EVENTS)
+    if (column.is_text and column.shape) or (is_language and not column.is_text):
+        return f"is {column}, where lerobot wants one text for each step"
+    if len(column.shape) > _MOST_AXES or not 0 < math.prod(column.shape) <= limits.DIMENSIONS:
+        return f"is {column}; up to {limits.DIMENSIONS:,} values on {_MOST_AXES} axes are exported"
+    # A text can be empty and a score can skip an episode, but no number stands for "unknown".
+    return None if column.is_text or _score_and_signal(key) else lacking
+
+
+def _score_and_signal(key: str) -> tuple[str, str] | None:
+    """Splits a key like scores/progress/value. Returns None for any other."""
+    match key.split("/", 2):
+        case ["scores", name, signal] if name[:1].strip(". ") and signal not in ("", *COUNTERS):
+            return name, signal
+    return None
+
+
+def _is_annotation(key: str, column: Column) -> bool:
+    return key.startswith(ANNOTATION) and "int" in column.dtype
+
+
+def _read_annotations(
+    catalog: Catalog, reader: EpisodeReader, wanted: Mapping[str, Column]
+) -> tuple[dict[int, dict[int, str]], dict[str, str]]:
+    """Finds the texts that each episode's annotations stand for, and the columns that lack any."""
+    keys = [key for key, column in wanted.items() if _is_annotation(key, column)]
+    texts: dict[int, dict[int, str]] = {}
+    unlisted = {}
+    for accepted in catalog.episodes if keys else ():
+        if tasks := accepted.planned.episode.tasks:
+            episode = reader.read(accepted)
+            used = texts[episode.number] = {}
+            for key in keys:
+                for number in sorted(set(episode.columns[key].ravel().tolist())):
+                    if number in tasks:
+                        used[number] = tasks[number]
+                    else:
+                        unlisted[key] = f"holds {number}, which is not in the source's tasks file"
+    return texts, unlisted
+
+
+def _has_numbered_subtasks(columns: Mapping[str, Column]) -> bool:
+    return SUBTASK_INDEX in columns and SUBTASK in columns and columns[SUBTASK].is_text
+
+
+def _number_subtasks(catalog: Catalog, reader: EpisodeReader) -> dict[str, int]:
+    """Numbers the subtasks' texts: as the source does, unless that is ambiguous, as in a pool."""
+    pairs: set[tuple[str, int]] = set()
+    for accepted in catalog.episodes:
+        columns = reader.read(accepted).columns
+        if SUBTASK in columns:
+            texts = columns[SUBTASK].tolist()
+            numbers = columns.get(SUBTASK_INDEX)
+            own = [NO_SUBTASK] * len(texts) if numbers is None else numbers.ravel().tolist()
+            steps = zip(texts, own, strict=True)
+            pairs.update((text, int(number)) for text, number in steps if text)
+    numbered = dict(sorted(pairs))
+    is_one_to_one = len(pairs) == len(numbered) == len(set(numbered.values()))
+    if not is_one_to_one or not all(0 <= number < _MOST_SUBTASKS for number in numbered.values()):
+        numbered = {text: number for number, text in enumerate(numbered)}
+    return {"": NO_SUBTASK, **numbered}

@@ -1,0 +1,55 @@
+"""The files under scores/, in which lerobot keeps a model's judgements of the steps."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from robodata_pipeline.exports.lerobot.columns import Feature
+from robodata_pipeline.exports.lerobot.layout import Layout
+from robodata_pipeline.exports.lerobot.tables import arrow_array, parquet_bytes
+from robodata_pipeline.ingest.reader import EpisodeReader
+
+
+def score_file(
+    signals: Mapping[str, Feature], layout: Layout, reader: EpisodeReader, repo_id: str
+) -> bytes:
+    """Returns one score's parquet file. lerobot reads it only in a dataset of this `repo_id`."""
+    dataset = {
+        "repo_id": repo_id,
+        "revision": None,
+        "total_episodes": len(layout.entries),
+        "total_frames": layout.rows,
+    }
+    metadata = {
+        "lerobot.scores.format": "lerobot.scores",
+        "lerobot.scores.schema_version": "1",
+        "lerobot.scores.dataset": json.dumps(dataset),
+        "lerobot.scores.info": "{}",
+    }
+    tables = _scored_steps(signals, layout, reader)
+    return parquet_bytes(table.replace_schema_metadata(metadata) for table in tables)
+
+
+def _scored_steps(
+    signals: Mapping[str, Feature], layout: Layout, reader: EpisodeReader
+) -> Iterator[pa.Table]:
+    """Yields each episode's rows. A step that has no value of any signal was not scored."""
+    for entry in layout.entries:
+        episode, steps = reader.read(entry.accepted), np.arange(len(entry))
+        columns = {
+            "index": arrow_array(entry.first_row + steps),
+            "episode_index": arrow_array(np.full_like(steps, entry.index)),
+            "frame_index": arrow_array(steps),
+        }
+        is_scored = np.zeros(len(steps), bool)
+        for signal, feature in signals.items():
+            blank = feature.column.blank(len(steps))
+            if feature.key in episode.columns:
+                values = episode.columns[feature.key].astype(blank.dtype)
+                columns[signal] = arrow_array(values)
+                is_scored |= (values == values).reshape(len(steps), -1).any(axis=1)  # not NaN
+            else:
+                columns[signal] = pa.nulls(len(steps), arrow_array(blank).type)
+        yield pa.table(columns).filter(is_scored)
