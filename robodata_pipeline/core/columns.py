@@ -131,14 +131,16 @@ def check_tag(name: object, value: object) -> None:
     """Raises BadEpisode unless a tag has a name, and a single value that JSON can hold."""
     if not isinstance(name, str) or not name:
         raise BadEpisode(f"it has a tag named {name!r}, where a text is needed")
-    if not isinstance(value, int | str) and not (isinstance(value, float) and math.isfinite(value)):
+    if not _is_tag(value):
         raise BadEpisode(
             f"its tag '{name}' is {value!r:.40}. A tag is one text, finite number, or true or false"
         )
 
 
-def finite_tags(tags: Tags) -> dict[str, Tag]:
-    """Returns the tags without any NaN or infinity, for which JSON has no spelling."""
-    return {
-        name: tag for name, tag in tags.items() if not isinstance(tag, float) or math.isfinite(tag)
-    }
+def joined_tags(listed: Tags, read: Tags) -> dict[str, Tag]:
+    """Joins an episode's tags from the listing and from its files. A NaN stands for no value."""
+    return {name: tag for name, tag in {**listed, **read}.items() if _is_tag(tag)}
+
+
+def _is_tag(value: object) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int | str)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.columns import Column
+from robodata_pipeline.core.columns import Column, joined_tags
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex
@@ -148,11 +148,14 @@ def _accept(
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
     ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
     left_out = ruled_out.numbers
-    return [
-        Accepted(planned, info, texts_of(episode, info, config), fps=config.fps or episode.fps)
-        for planned, (episode, info) in zip(plan.episodes, loaded, strict=True)
-        if episode.number not in left_out
-    ], ruled_out
+    sound = []
+    for planned, (episode, info) in zip(plan.episodes, loaded, strict=True):
+        if episode.number not in left_out:
+            if episode.tags or info.tags:
+                info = info._replace(tags=joined_tags(episode.tags, info.tags))
+            texts = texts_of(episode, info, config)
+            sound.append(Accepted(planned, info, texts, fps=config.fps or episode.fps))
+    return sound, ruled_out
 
 
 def _catalog(

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.columns import joined_tags
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import Ranges, count_in
 from robodata_pipeline.core.source import (
@@ -148,5 +149,5 @@ def as_episode(
         starts_sample=np.ones(len(every), bool),
         action_is_next_state=source.action.keys == (NEXT_STATE,),
         columns=recorded.columns,
-        tags={**ref.tags, **recorded.tags},
+        tags=joined_tags(ref.tags, recorded.tags),
     )

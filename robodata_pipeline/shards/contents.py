@@ -8,7 +8,6 @@ from statistics import mode
 from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
-from robodata_pipeline.core.columns import finite_tags
 from robodata_pipeline.format.manifest import (
     FORMAT_VERSION,
     Manifest,
@@ -142,7 +141,7 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
             **({"trimmed_start": start} if (start := accepted.info.trimmed_start) else {}),
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
             "files": accepted.planned.episode.paths(),
-            **({"tags": finite_tags(accepted.info.tags)} if accepted.info.tags else {}),
+            **({"tags": accepted.info.tags} if accepted.info.tags else {}),
             **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
             **({"sample_steps": accepted.sample_ranges} if accepted.sample_ranges else {}),
         }

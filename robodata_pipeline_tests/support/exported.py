@@ -68,6 +68,7 @@ class ExportedSet:
         columns = {
             key: np.array(values).reshape(row["length"], -1)
             for key, values in table.to_pydict().items()
+            if not key.startswith("language_")
         }
         return ExportedEpisode(
             columns,

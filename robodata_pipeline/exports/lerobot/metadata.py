@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from robodata_pipeline.core.columns import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, Column, finite_tags
+from robodata_pipeline.core.columns import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, Column
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import StatsTable, Vector
@@ -123,7 +123,7 @@ class Metadata:
 
     def _tags_of(self, entry: Entry) -> Row:
         """Returns an episode's tags, with the names and the types that they have in the listing."""
-        tags = finite_tags(entry.accepted.info.tags)
+        tags = entry.accepted.info.tags
         return {name: kind(tags[tag]) for tag, (name, kind) in self._tags.items() if tag in tags}
 
     def _v3_rows(
@@ -212,7 +212,7 @@ def _tag_fields(episodes: Sequence[Accepted]) -> dict[str, tuple[str, type]]:
     """Returns each tag's name in the listing, and the one type that all its values get there."""
     kinds: dict[str, set[type]] = {}
     for accepted in episodes:
-        for tag, value in finite_tags(accepted.info.tags).items():
+        for tag, value in accepted.info.tags.items():
             is_too_long = isinstance(value, int) and abs(value) >= 2**63
             kinds.setdefault(tag, set()).add(str if is_too_long else type(value))
     fields, taken = {}, set(_LISTED)

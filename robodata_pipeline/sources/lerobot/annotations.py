@@ -123,14 +123,26 @@ class _Scores:
         self._signals: dict[str, Any] = {}
 
     def of_rows(self, signal: str, rows: Rows) -> NDArray[Any]:
-        places = np.searchsorted(self._sorted, _counter(rows, "index"))
-        at = self._order[np.minimum(places, len(self._order) - 1)]
-        for key, values in self._counters.items():
-            if not np.array_equal(values[at], _counter(rows, key)):
+        """Returns a signal's value in each of an episode's rows, or NaN where none was scored."""
+        indices = _counter(rows, "index")
+        places = np.searchsorted(self._sorted, indices)
+        is_scored = np.searchsorted(self._sorted, indices, side="right") > places
+        at = self._order[places[is_scored]]
+        for key, counter in self._counters.items():
+            if not np.array_equal(counter[at], _counter(rows, key)[is_scored]):
                 raise BadEpisode(f"does not match its rows by '{key}'. Compute the scores again")
+        if not is_scored.any():
+            raise BadEpisode("has no rows of this episode")
         if signal not in self._signals:
             self._signals[signal] = values_of(self._table[signal], signal)
-        return np.asarray(self._signals[signal].take(at))
+        scored = np.asarray(self._signals[signal].take(at))
+        if is_scored.all():
+            return scored
+        if scored.dtype.kind != "f":
+            raise BadEpisode(f"skips some rows, and its '{signal}' has no NaN to stand for them")
+        values = np.full((len(indices), *scored.shape[1:]), np.nan, scored.dtype)
+        values[is_scored] = scored
+        return values
 
 
 _read_scores = lru_cache(maxsize=8)(_Scores)

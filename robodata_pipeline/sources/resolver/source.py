@@ -39,7 +39,10 @@ def resolve(
     clock = clock_among({key: shape for key, (_, shape) in numeric.items()})
 
     readable, left_out_columns = columns.split_readable(description, offered, state + action)
-    required = columns.find_columns(config.columns, readable, left_out_columns)
+    chosen = config.columns
+    if any("python" in named for named in config.transforms):  # which may add the others
+        chosen = tuple(key for key in chosen if key in readable)
+    required = columns.find_columns(chosen, readable, left_out_columns)
     if instruction and instruction not in required:
         readable.pop(instruction, None)  # steps have it as their instruction
     carried = tuple(

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.columns import Column
+from robodata_pipeline.core.columns import Column, take_steps
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.outcomes import end_early
 from robodata_pipeline.core.source import FAILED, Floats, Ints, Steps, path_of
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
 from robodata_pipeline.sources.description import Keys, RowReader, Rows
@@ -86,6 +87,12 @@ class StepsFromRows:
             time = step_times(rows.columns.get(self.clock or ""), at, count)
         else:
             time = rows.seconds[taken]
+        columns = dict(self._columns(rows, count))
+        if len(at) < len(kept):  # the last row makes no step, but may hold the reward
+            of_rows = {key: values[kept[kept < len(values)]] for key, values in columns.items()}
+            columns = end_early(of_rows, len(at))
+        else:
+            columns = take_steps(columns, taken)
         return Steps(
             state=state[taken],
             action=action,
@@ -97,7 +104,7 @@ class StepsFromRows:
             first_frame=rows.first_frame,
             texts=texts,
             key_widths=widths,
-            columns={key: values[taken] for key, values in self._columns(rows, count)},
+            columns=columns,
             tags=rows.tags,
         )
 

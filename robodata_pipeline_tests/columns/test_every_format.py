@@ -1,0 +1,84 @@
+"""A numbered column stays with its own step, whatever the format, the edits and the transforms."""
+
+import json
+
+import numpy as np
+import pytest
+
+from robodata_pipeline.loader import open_indexed
+from robodata_pipeline_tests.support.columns import WRITERS
+from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet
+from robodata_pipeline_tests.support.takes import take
+
+ROUNDS = 3
+THIN_OUT = """
+def thin_out(episode):
+    return episode.take([step for step in range(len(episode)) if step % 3 != 1])
+"""
+
+
+def serials(take):
+    return {"serial": 1000 * take.number + np.arange(len(take))}
+
+
+def waiting_take(number):
+    """It stands still at both ends, but for one value that tells each step from the others."""
+    recorded = take(number, 40, state=8, action=8)
+    recorded.action[:, -1] = 1
+    for values in (recorded.state, recorded.action):
+        values[:6], values[-6:] = values[6], values[-7]
+    recorded.state[:, 0] += np.arange(len(recorded)) * np.float32(2**-14)
+    return recorded
+
+
+def random_transforms(random):
+    choices = [
+        {"trim_idle": {"end": bool(random.integers(2))}},
+        {"skip_pauses": {"seconds": 0.2}},
+        {"resample": {"fps": int(random.choice([3, 5, 7])), "sum": []}},
+        {"shift_action": {"steps": int(random.choice([-2, -1, 1, 2]))}},
+        {"python": "mine.py:thin_out"},
+    ]
+    return [choices[at] for at in random.permutation(len(choices))[: random.integers(1, 5)]]
+
+
+def random_edits(random, names):
+    dropped, *trimmed = random.permutation(names)[:3].tolist()
+    keeps = {name: [int(random.integers(10)), int(random.integers(30, 39))] for name in trimmed}
+    return {dropped: {"drop": True}} | {name: {"keep": keep} for name, keep in keeps.items()}
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_numbered_column_arrives_with_its_own_step(workspace, write):
+    random = np.random.default_rng([*write.__name__.encode()])
+    recorded = [waiting_take(number) for number in range(4)]
+    serial_of = {
+        state.tobytes(): serial
+        for take in recorded
+        for state, serial in zip(take.state, serials(take)["serial"], strict=True)
+    }
+    assert len(serial_of) == 160
+    settings, prefix = write(workspace.source, recorded, serials)
+    key = f"{prefix}serial"
+    settings |= {"fps": 10, "columns": [key], "exports": ["lerobot"]}
+    settings["normalization"] = {"method": "none"}
+    (workspace.folder / "mine.py").write_text(THIN_OUT)
+    names = [episode["source"] for episode in workspace.build(**settings).episodes()]
+
+    for _ in range(ROUNDS):
+        edits = {"episodes": random_edits(random, names)}
+        (workspace.folder / "edits.yaml").write_text(json.dumps(edits))
+        transforms = random_transforms(random)
+        published = workspace.build(**settings, edits="edits.yaml", transforms=transforms)
+        workspace.export("lerobot")
+
+        stored = [sample["meta"] for sample in published.samples()]
+        found = [(meta["state"], meta[key]) for meta in stored]
+        loaded = open_indexed(published.folder)[:]
+        found += zip(loaded["state"], loaded[key], strict=True)
+        for episode in ExportedSet(workspace.folder / EXPORT).episodes:
+            exported = episode.columns[key.replace("/", ".")].ravel()
+            found += zip(episode.columns["observation.state"], exported, strict=True)
+        assert 0 < 3 * len(stored) <= len(found) < 3 * 120
+        for state, serial in found:
+            assert serial == serial_of[state.astype(np.float32).tobytes()], (edits, transforms)

@@ -1,0 +1,58 @@
+"""Writes takes with further columns, in every format that gives columns."""
+
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata_pipeline_tests.support import lerobot, rlds
+
+
+def add_columns(root, takes, columns_of):
+    """Puts `columns_of(take)` into the tables of a LeRobot dataset, in place of any such."""
+    by_number = {take.number: take for take in takes}
+    for path in root.glob("data/*/*.parquet"):
+        table = pq.read_table(path)
+        numbers = dict.fromkeys(table["episode_index"].to_pylist())
+        added = [columns_of(by_number[number]) for number in numbers]
+        for key in added[0]:
+            parts = [columns[key] for columns in added]
+            is_plain = isinstance(parts[0], np.ndarray) and parts[0].ndim == 1
+            rows = [row for part in parts for row in getattr(part, "tolist", part.copy)()]
+            table = table.drop_columns([key] if key in table.column_names else [])
+            table = table.append_column(key, pa.array(np.concatenate(parts) if is_plain else rows))
+        pq.write_table(table, path)
+
+
+# Each writer takes columns of whole numbers. It returns the entry's settings, and what the
+# format puts before a column's name.
+
+
+def write_lerobot_v2(root, takes, columns_of):
+    add_columns(lerobot.write_v2(root, takes, ["top"]), takes, columns_of)
+    return {}, ""
+
+
+def write_lerobot_v3(root, takes, columns_of):
+    add_columns(lerobot.write_v3(root, takes, {}), takes, columns_of)
+    return {}, ""
+
+
+def write_tables(root, takes, columns_of):
+    add_columns(lerobot.write_v2(root, takes, []), takes, columns_of)
+    shutil.rmtree(root / "meta")
+    return {"cameras": []}, ""
+
+
+def write_rlds(root, takes, columns_of):
+    def extra(take):
+        columns = columns_of(take).items()
+        return {f"steps/observation/{key}": values.tolist() for key, values in columns}
+
+    declared = dict.fromkeys(columns_of(takes[0]), rlds.leaf("tensor", "int64"))
+    rlds.write_rlds(root, {"train": [takes]}, extra, declared)
+    return {"cameras": [], "action": ["move", "grip"]}, "observation/"
+
+
+WRITERS = [write_lerobot_v2, write_lerobot_v3, write_tables, write_rlds]
