@@ -1,4 +1,4 @@
-"""`robodata add`: shows what a dataset holds and writes an entry that builds it."""
+"""`robodata add` shows what a dataset holds, and writes an entry that builds it."""
 
 import os
 import tempfile
@@ -38,7 +38,7 @@ REMOTE_EPISODES_TRIED = 3
 
 
 def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[str, Any]) -> None:
-    """`flags` holds the settings that the user gave as options."""
+    """Tries a source, describes it, and appends its entry with the options in `flags`."""
     project = load_or_start(config_file)
     name = _name_of(path) if name is None else check_name(name)
     if name.lower() in map(str.lower, project.entries):
@@ -96,7 +96,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
 
 
 def _name_of(path: str) -> str:
-    """Without the suffixes of a file or a store, as in demo.hdf5 and cup.zarr.zip."""
+    """Derives a dataset's name from its path, without suffixes such as .hdf5 or .zarr.zip."""
     name = Path(source_name(path))
     is_file = os.path.isfile(path) or name.suffix.lower() in file_suffixes()
     return derive_name((name.stem if is_file else name.name).removesuffix(".zarr"))
@@ -107,11 +107,12 @@ def _open(name: str, config: DatasetConfig) -> SourceIndex:
 
 
 def _first_few(episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
-    """Those that are fetched to try a remote source. Neighbours often share their files."""
+    """Chooses the episodes to fetch for trying a remote source. Neighbours often share files."""
     return [episode for episode in episodes if episode.fault != FAILED][:REMOTE_EPISODES_TRIED]
 
 
 def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool) -> Trial:
+    """Runs a trial of the source in a scratch folder."""
     if all_failed:  # they are all that there is to show
         config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
         source = _open(name, config)
@@ -140,7 +141,8 @@ def _left_out_columns(source: SourceIndex, config: DatasetConfig) -> Iterator[tu
 
 
 def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Trial) -> None:
-    state, action = map(_vector, (source.state, source.action), trial.widths)
+    """Prints what the source holds, what is left out, and the trial's warnings."""
+    state, action = map(_describe_vector, (source.state, source.action), trial.widths)
     rows = [("state", state), ("action", action)]
     for member, keys in zip(("cam", "depth"), keys_by_slot(source, config).values(), strict=True):
         rows += [(f"{member}{index}", key or "empty") for index, key in enumerate(keys)]
@@ -162,13 +164,13 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
         say_table([("topic", "type", "rate", ""), *source.topics])
         say("")
         rows.append(("steps", f"{source.episodes[0].fps:g} a second; `fps` sets another rate"))
-        rows += [("", age_of(*one)) for one in trial.ages.items()]
+        rows += [("", age_of(topic, age)) for topic, age in trial.ages.items()]
     say_table(rows)
 
     shown = tuple(f"'{key}' " for key in source.left_out)
     warn_of(
         name,
-        [one for one in (*source.warnings, *trial.warnings) if not one.startswith(shown)],
+        [note for note in (*source.warnings, *trial.warnings) if not note.startswith(shown)],
         None,
     )
     warn_of(
@@ -177,6 +179,7 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
 
 
 def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, Any]) -> list[str]:
+    """Returns the entry's lines for the user's options, with each key spelled in full."""
     in_full: dict[str, Sequence[str | None]] = {
         "state": source.state.keys,
         "action": source.action.keys,
@@ -193,7 +196,7 @@ def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, 
 def _episode_lines(
     name: str, source: SourceIndex, trial: Trial, flags: Mapping[str, Any]
 ) -> list[str]:
-    """Leaves out the episodes that would stop the build: by name, unless they are too many."""
+    """Returns the entry's lines that leave out bad episodes: by name, unless they are many."""
     settings, lines, comment = [f"failed: {flags['failed']}"] if "failed" in flags else [], [], ""
     if trial.faults:
         failed = set(trial.failed)
@@ -204,7 +207,9 @@ def _episode_lines(
         setting, chosen = ("include", good) if len(good) < len(bad) else ("exclude", bad)
         comment = f"  # {len(bad):,} of {len(meant):,} were bad or incomplete"
         if len(chosen) <= MOST_EPISODES_LISTED:
-            names = [one.name if source.numbers_shift else str(one.number) for one in chosen]
+            names = [
+                episode.name if source.numbers_shift else str(episode.number) for episode in chosen
+            ]
             settings.append(f"{setting}: {_listed(names)}")
             remedy = "episodes"
         else:
@@ -214,7 +219,9 @@ def _episode_lines(
             f"{name}: the entry leaves out {len(bad):,} of {counted(len(meant), 'episode')}. Once "
             f"they are mended or fetched, take `{remedy}` out of it"
         )
-    return lines + [f"episodes: {{{', '.join(settings)}}}{comment}"] * bool(settings)
+    if settings:
+        lines.append(f"episodes: {{{', '.join(settings)}}}{comment}")
+    return lines
 
 
 def _text(value: object) -> str:
@@ -225,5 +232,5 @@ def _listed(items: Sequence[str | None]) -> str:
     return f"[{', '.join('null' if item is None else scalar(item) for item in items)}]"
 
 
-def _vector(vector: Vector, width: int) -> str:
+def _describe_vector(vector: Vector, width: int) -> str:
     return f"{' + '.join(vector.keys)} ({counted(width, 'dimension')})"

@@ -1,4 +1,4 @@
-"""`robodata build`: runs the job here, recorded in the instance that the UI serves."""
+"""`robodata build` runs the Dagster job in this process, so that the UI shows the run."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -22,6 +22,7 @@ from robodata_pipeline.defs.side_runs import QUIET
 
 
 def build_datasets(config_file: Path, names: Sequence[str], force: bool = False) -> None:
+    """Builds the named datasets and mixtures, or all. One that fails does not stop the rest."""
     project = with_cron_checked(load_project(config_file))
     datasets, mixtures = project.choose(names)
     members = (member for mixture in mixtures for member in project.members_of(mixture))
@@ -44,6 +45,8 @@ def build_datasets(config_file: Path, names: Sequence[str], force: bool = False)
 
 
 class _Runner:
+    """Runs the job of one dataset or mixture at a time, and prints its results."""
+
     def __init__(self, project: Project, instance: dg.DagsterInstance, force: bool) -> None:
         self._project, self._instance, self._force = project, instance, force
         self._watcher = Watcher()
@@ -84,6 +87,7 @@ def _open_instance(project: Project) -> dg.DagsterInstance:
 
 
 def _raise_failure(result: dg.ExecuteInProcessResult, name: str) -> None:
+    """Raises the error that made a Dagster run fail, in the words of the step that failed."""
     for event in result.get_step_failure_events():
         failure = event.step_failure_data
         if failure.user_failure_data:

@@ -1,4 +1,4 @@
-"""`robodata demo`."""
+"""`robodata demo` writes a small synthetic dataset, adds its entry and builds it."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`robodata dev`: starts `dagster dev` in its place, with this project's config and instance."""
+"""`robodata dev` replaces itself with `dagster dev`, set to this project's config and instance."""
 
 import os
 import signal

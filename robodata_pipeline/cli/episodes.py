@@ -1,4 +1,4 @@
-"""`robodata episodes` and `robodata report`."""
+"""`robodata episodes` lists each episode's measures, and `robodata report` writes a page."""
 
 import json
 from pathlib import Path

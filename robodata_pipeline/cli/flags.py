@@ -1,4 +1,4 @@
-"""Dataset settings that come from a command's options instead of datasets.yaml."""
+"""Turns a command's options into a dataset's settings, for commands that need no datasets.yaml."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -14,7 +14,7 @@ _RENAMED = {"max_samples": "maxcount"}
 
 @cache
 def format_flags() -> list[click.Option]:
-    """They arrive as text, which the settings check."""
+    """Returns an option for each format's own setting. The settings check their texts."""
     return [
         click.Option([f"--{name.replace('_', '-')}"], help=field.description)
         for name, field in FORMAT_OPTIONS.items()

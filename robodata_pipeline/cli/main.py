@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its code when it runs, so that all start fast."""
+"""Declares the commands and their options. Each imports its code when it runs, to start fast."""
 
 import atexit
 import gc
@@ -44,7 +44,7 @@ class _OnSource(click.Command):
 
 
 def source_options(command: F) -> F:
-    """What any source may need to be told."""
+    """Adds the options that choose a source's state, action, rate and failed episodes."""
     for option in (
         click.option("--failed", type=KEEP, help="Episodes marked as failed. Default: drop."),
         click.option("--fps", type=float, help="Steps in a second. Bags are read at this rate."),
@@ -56,7 +56,7 @@ def source_options(command: F) -> F:
 
 
 def sample_options(command: F) -> F:
-    """Adds the options that choose what a sample holds besides its state and actions."""
+    """Adds the options that choose a source's images, and say how to read them."""
     for option in (
         click.option("--columns", type=KEYS, help="Further columns to pack, such as a reward."),
         click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),
@@ -111,7 +111,7 @@ def main(config: Path | None) -> None:
 
 
 def _config_file(given: Path | None) -> Path:
-    """--config may stand before or after the command's name."""
+    """Finds datasets.yaml, by a --config that stands before or after the command's name."""
     from robodata_pipeline.config.project import find_config
 
     return find_config(given or click.get_current_context().find_root().params["config"])

@@ -1,4 +1,4 @@
-"""`robodata pack`."""
+"""`robodata pack` builds one dataset straight into a folder, with no config and no Dagster."""
 
 import time
 from collections.abc import Mapping

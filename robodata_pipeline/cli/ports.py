@@ -1,4 +1,4 @@
-"""The commands that serve pages serve them to this machine alone."""
+"""Opens the ports on which commands serve their pages, to this machine alone."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def listen(port: int) -> socket.socket:
-    """Port 0 is any free one."""
+    """Opens a listening socket on loopback. Port 0 stands for any free port."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The closing summary of a build."""
+"""Prints the closing summary of a build."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,13 +13,13 @@ from robodata_pipeline.review.episodes import Review
 
 
 def show_results(name: str, results: Sequence[object], seconds: float) -> None:
-    """`results` are those of the stages that ended well."""
+    """Prints the summary and the warnings of the stages that ended well."""
     exports = [result for result in results if isinstance(result, Exported)]
     for result in results:
         if isinstance(result, BuildResult):
             _show_build(result, exports, seconds)
         elif isinstance(result, Mixed):
-            say(f"{name}: {'pinned' if result.is_new else 'up to date'}", bold=True)
+            say(f"{name}: {'built' if result.is_new else 'up to date'}", bold=True)
             say_table(summary.member_rows(result.mixture), right_from=2)
             say(f"  mixture  {short(result.file)}")
     shown: set[str] = set()  # a manifest repeats some of the checks' findings
@@ -30,7 +30,7 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
 
 
 def _warnings(result: object) -> list[Iterable[str]]:
-    """In groups, so that a long one is cut short without hiding the next."""
+    """Lists a stage's warnings in groups, so that a long one is cut without hiding the next."""
     if isinstance(result, BuildResult):
         findings = run_checks(result.catalog, result.packed)
         return [*findings.values(), result.packed.manifest.warnings]
@@ -46,7 +46,11 @@ def _warnings(result: object) -> list[Iterable[str]]:
 
 def _show_build(built: BuildResult, exports: Sequence[Exported], seconds: float) -> None:
     packed, manifest = built.packed, built.packed.manifest
-    worked = built.is_new or packed.written or any(one.written or one.removed for one in exports)
+    worked = (
+        built.is_new
+        or packed.written
+        or any(export.written or export.removed for export in exports)
+    )
     state = "built" if worked else "up to date"
     if packed.damage and not built.is_new:
         state = "repaired"

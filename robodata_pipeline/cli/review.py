@@ -1,4 +1,4 @@
-"""`robodata review`."""
+"""`robodata review` serves the page on which a dataset's episodes are watched and edited."""
 
 import secrets
 import signal

@@ -1,4 +1,4 @@
-"""`robodata stats`."""
+"""`robodata stats` measures a source's tables, prints the figures and writes a trainer's file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -75,18 +75,22 @@ def report_stats(
 
 
 def _show(name: str, source: SourceIndex, stats: SourceStats) -> None:
+    """Prints each dimension's statistics, and how far the source's own lie from them."""
     measured = stats.measured
     steps = counted(next(iter(measured.table.values()))["count"], "step")
     trimmed = f", {counted(stats.trimmed, 'step')} trimmed" if stats.trimmed else ""
-    trimmed += f", {len(stats.failed):,} failed and left out" * bool(stats.failed)
-    of_all = f"{measured.episodes:,} of " * (measured.episodes < len(source.episodes))
-    say(f"{name}: {of_all}{counted(len(source.episodes), 'episode')}, {steps}{trimmed}", bold=True)
+    failed = f", {len(stats.failed):,} failed and left out" if stats.failed else ""
+    is_part = measured.episodes < len(source.episodes)
+    episodes = counted(len(source.episodes), "episode")
+    if is_part:
+        episodes = f"{measured.episodes:,} of {episodes}"
+    say(f"{name}: {episodes}, {steps}{trimmed}{failed}", bold=True)
     for feature, rows in tables.by_dimension(measured.table, source).items():
         say(f"\n{feature}", bold=True)
         say_table([tables.DIMENSION_COLUMNS, *rows], right_from=1)
 
     # Statistics of the whole source rightly differ from those of a part.
-    gaps, unaudited = ([], []) if of_all else audit.shipped_gaps(source, measured.table)
+    gaps, unaudited = ([], []) if is_part else audit.shipped_gaps(source, measured.table)
     if gaps:
         say("\nThe source's own statistics, where each is furthest from these", bold=True)
         say_table([tables.GAP_COLUMNS, *tables.of_gaps(gaps)], right_from=2)

@@ -1,4 +1,4 @@
-"""`robodata status`."""
+"""`robodata status` prints what is out of date, why, and what a build would take."""
 
 import json
 from collections.abc import Sequence

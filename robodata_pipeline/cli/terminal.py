@@ -14,6 +14,7 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def _plain(text: str) -> str:
+    """Escapes the characters of a text that a terminal would obey or could not show."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], readable(text))
 
 
@@ -26,6 +27,7 @@ def warn(text: str) -> None:
 
 
 def warn_of(subject: str, notes: Sequence[str], most: int | None = 10) -> None:
+    """Prints up to `most` warnings about a dataset, and then counts the rest."""
     for note in notes[:most]:
         warn(f"{subject}: {note}")
     if most and len(notes) > most:
@@ -37,7 +39,7 @@ def complain(text: str) -> None:
 
 
 def say_table(rows: Sequence[Sequence[str]], *, right_from: int | None = None) -> None:
-    """Aligned columns. Those from `right_from` on hold numbers."""
+    """Prints rows in aligned columns. The columns from `right_from` on are aligned right."""
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     for row in rows:
         cells = (
@@ -50,7 +52,7 @@ def say_table(rows: Sequence[Sequence[str]], *, right_from: int | None = None) -
 
 
 def short(path: object) -> str:
-    """The path as one would type it from here."""
+    """Returns a path as one would type it from the working folder."""
     return str(path).removeprefix(f"{Path.cwd()}/")
 
 

@@ -1,4 +1,4 @@
-"""`robodata verify`, `pin`, `relock` and `gc`."""
+"""Runs the commands that look after a built dataset: `verify`, `pin`, `relock` and `gc`."""
 
 import json
 import time
@@ -74,11 +74,13 @@ def collect_garbage(config_file: Path, agreed: bool) -> None:
         say("Nothing to free.")
         return
     rows, sizes = [], freed_by(garbage)
-    for one, size in zip(garbage, sizes, strict=True):
-        written = time.localtime(max(stored.modified for stored in one.files.values()))
-        rows.append((one.what, time.strftime("written %Y-%m-%d %H:%M", written), human_bytes(size)))
+    for item, size in zip(garbage, sizes, strict=True):
+        written = time.localtime(max(stored.modified for stored in item.files.values()))
+        rows.append(
+            (item.what, time.strftime("written %Y-%m-%d %H:%M", written), human_bytes(size))
+        )
     say_table(rows, right_from=2)
-    if any(one.dataset for one in garbage):
+    if any(item.dataset for item in garbage):
         say("A training run that still reads a deleted version will fail.")
     total = human_bytes(sum(sizes))
     if agreed or _confirmed(f"Delete these, and free {total}?"):

@@ -1,4 +1,4 @@
-"""The Dagster side: assets over the stages, and the instance that records their runs."""
+"""Defines Dagster's assets over the stages of a build, and the instance that records their runs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The assets of a dataset. Each runs one stage and reports what it made."""
+"""Defines a dataset's assets. Each runs one stage, and reports what it made."""
 
 import dagster as dg
 
@@ -10,6 +10,7 @@ from robodata_pipeline.defs.stages import STAGES, ForceConfig, Result, stage_spe
 
 
 def stage_asset(mount: Mount, asset: str) -> dg.AssetsDefinition:
+    """Defines the asset that runs one stage of a dataset's build."""
     stage, before = STAGES[asset], stages_before(asset)
 
     def forceable(context: dg.AssetExecutionContext, config: ForceConfig) -> Result:

@@ -23,7 +23,7 @@ class Background(Generic[T]):
         self._deadline = time.monotonic() + SECONDS_FOR_ALL
 
     def result(self, name: str, call: Callable[[], T]) -> T | None:
-        """None, if it is not there yet. A name has one call at a time, so none pile up."""
+        """Starts a call unless one of this name is running, and returns its result or None."""
         if name not in self._calls:
             self._calls[name] = _start(call)
             left = max(self._deadline - time.monotonic(), 0)

@@ -1,4 +1,4 @@
-"""The checks of review/checks.py, as Dagster's asset checks."""
+"""Turns the checks of review/checks.py into Dagster's asset checks."""
 
 import warnings
 

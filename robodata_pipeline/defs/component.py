@@ -1,4 +1,4 @@
-"""The two ways to put a datasets.yaml into another Dagster project: Python and YAML."""
+"""Puts a datasets.yaml into another Dagster project, from Python or from YAML."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def definitions_for(
     key_prefix: str | Sequence[str] | None = None,
     upstream: Mapping[str, UpstreamAsset | Sequence[UpstreamAsset]] | None = None,
 ) -> dg.Definitions:
-    """The assets, jobs, sensors and schedules of a datasets.yaml, to merge with your own.
+    """Returns the assets, jobs, sensors and schedules of a datasets.yaml, to merge with yours.
 
     `key_prefix` goes before every asset key and name: "robots" gives `robots/manifest` and
     `robots__build_dataset`. `upstream` maps a dataset to the assets that write its source.

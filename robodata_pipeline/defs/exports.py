@@ -1,4 +1,4 @@
-"""The assets of the exports."""
+"""Defines an asset for each kind of export."""
 
 from collections.abc import Iterator
 
@@ -22,12 +22,12 @@ def datasets_wanting(project: Project, kind: str) -> list[str]:
 
 
 def wanted_exports(project: Project) -> list[str]:
-    """An export that no dataset asks for has no asset."""
+    """Lists the kinds of export that some dataset asks for. Only those get an asset."""
     return [kind for kind in EXPORTERS if datasets_wanting(project, kind)]
 
 
 def export_asset(mount: Mount, kind: str) -> dg.AssetsDefinition:
-    """With every dataset as a partition, since all assets of a job must have the same ones."""
+    """Defines an export's asset with every dataset as a partition, as its job requires."""
     export: type[Exporter] = EXPORTERS[kind]
     wanting = datasets_wanting(mount.project, kind)
 
@@ -55,7 +55,7 @@ def export_asset(mount: Mount, kind: str) -> dg.AssetsDefinition:
 
 
 def only_where_wanted(mount: Mount, kind: str, asset: dg.AssetsDefinition) -> dg.AssetsDefinition:
-    """The asset as the UI and backfills see it: its partitions are the datasets that ask for it.
+    """Narrows an export's partitions to the datasets that ask for it, for the UI and backfills.
 
     A backfill would count a partition that it asked for, and that made nothing, as failed.
     """

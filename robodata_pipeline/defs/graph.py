@@ -20,7 +20,7 @@ from robodata_pipeline.defs.stages import STAGES
 
 
 def standalone_definitions(project: Project) -> dg.Definitions:
-    """For a code location that holds nothing else, where the executor is ours to choose."""
+    """Returns a project's definitions with an executor, for a code location of its own."""
     return dg.Definitions.merge(
         make_definitions(Mount(project, standalone=True)),
         dg.Definitions(executor=dg.in_process_executor),
@@ -28,12 +28,14 @@ def standalone_definitions(project: Project) -> dg.Definitions:
 
 
 def make_definitions(mount: Mount) -> dg.Definitions:
-    """They set no executor and no IO manager, so that they merge with anyone's."""
+    """Returns a project's definitions with no executor or IO manager, so that they merge."""
     mount = replace(mount, project=with_cron_checked(mount.project))
     inner = make_jobs(mount)
     # Resolved here, so that the jobs keep their own view of the exports' partitions.
     jobs = [inner.resolve_job_def(job.name) for job in inner.jobs or ()]
-    assets = {one.key: one for one in inner.assets or () if isinstance(one, dg.AssetsDefinition)}
+    assets = {
+        asset.key: asset for asset in inner.assets or () if isinstance(asset, dg.AssetsDefinition)
+    }
     for kind in wanted_exports(mount.project):
         key = mount.key(EXPORTERS[kind].asset)
         assets[key] = only_where_wanted(mount, kind, assets[key])
@@ -48,14 +50,14 @@ def make_definitions(mount: Mount) -> dg.Definitions:
 
 
 def make_jobs(mount: Mount, watcher: Watcher | None = None) -> dg.Definitions:
-    """Only the jobs and what they need."""
+    """Returns a project's jobs with their assets and resources, but no sensor or schedule."""
     assets = [stage_asset(mount, asset) for asset in STAGES]
     assets += [export_asset(mount, kind) for kind in wanted_exports(mount.project)]
     jobs = [_job(mount, BUILD_JOB, assets, "Brings one dataset up to date.")]
     if partition_keys(mount.project.mixtures):
         mixtures = mixtures_asset(mount)
         assets.append(mixtures)
-        jobs.append(_job(mount, MIXTURE_JOB, [mixtures], "Pins one mixture."))
+        jobs.append(_job(mount, MIXTURE_JOB, [mixtures], "Publishes one mixture."))
     resources = {
         mount.resource_key: BuildsResource(mount=mount, watcher=watcher),
         "io_manager": dg.mem_io_manager,  # every job needs one, though ours store nothing in it
@@ -64,14 +66,14 @@ def make_jobs(mount: Mount, watcher: Watcher | None = None) -> dg.Definitions:
 
 
 def force_config(mount: Mount, force: bool) -> dict[str, Any]:
-    """The run config that sets `force` on every asset of the build job."""
+    """Returns the run config that sets `force` on every asset of the build job."""
     assets = [asset for asset, stage in STAGES.items() if stage.can_force]
     assets += [EXPORTERS[kind].asset for kind in wanted_exports(mount.project)]
     return {"ops": {mount.name(asset): {"config": {"force": force}} for asset in assets}}
 
 
 def _job(mount: Mount, name: str, assets: Sequence[dg.AssetsDefinition], description: str) -> Any:
-    """Dagster does not export the type of what it returns."""
+    """Defines a job that runs in one process. Dagster does not export the type of the result."""
     return dg.define_asset_job(
         mount.name(name),
         list(assets),

@@ -1,4 +1,4 @@
-"""The runs of one dataset or mixture, as far as they bear on launching another."""
+"""Reads the past runs of a dataset or mixture, to decide whether to launch another."""
 
 import time
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _RECENT_RUNS = 25  # how far back to look for runs that were launched by hand
 
 @dataclass(frozen=True)
 class History:
+    """The latest runs of one dataset or mixture, and whether one is still under way."""
+
     mount: Mount
     name: str
     latest: list[dg.RunRecord]  # newest first
@@ -25,7 +27,7 @@ class History:
 
     @classmethod
     def read(cls, instance: dg.DagsterInstance, mount: Mount, name: str) -> Self:
-        """Other projects in the instance may have a partition of the same name."""
+        """Finds the latest runs of one partition, ignoring other projects' of the same name."""
         partition = {PARTITION_TAG: name}
         of_jobs = dg.RunsFilter(tags=partition | mount.run_tags)
         records = list(instance.get_run_records(of_jobs, _RECENT_RUNS))
@@ -42,7 +44,7 @@ class History:
         return cls(mount, name, newest_first[:MOST_ATTEMPTS], is_under_way)
 
     def reason_to_wait(self, inputs: str, pause: float) -> str | None:
-        """`inputs` is a fingerprint. Each failure on the same one adds `pause` seconds."""
+        """Says why no run may start now, if so. Each failure on these `inputs` adds a `pause`."""
         if self.is_under_way:
             return "a run is under way"
         failed = [
@@ -58,6 +60,7 @@ class History:
         return None
 
     def request(self, job: str, inputs: str, tags: dict[str, str] | None = None) -> dg.RunRequest:
+        """Returns the request for a run on the inputs with this fingerprint."""
         # Dagster launches each run key once. With the last run in the key, a retry is launched
         # too, and so is a source that has gone back to an earlier state.
         last = self.latest[0].dagster_run.run_id if self.latest else ""

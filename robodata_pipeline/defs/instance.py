@@ -1,4 +1,4 @@
-"""The persistent Dagster instance that `robodata build` and `robodata dev` share."""
+"""Sets up the lasting Dagster instance that `robodata build` and `robodata dev` share."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|[?*\[]")
 
 
 def prepare_home(project: Project) -> Path:
-    """The folder to use as DAGSTER_HOME. Dagster reads its settings from there alone.
+    """Writes Dagster's settings into a folder, and returns it for use as DAGSTER_HOME.
 
     The path may be valid only while this process lives.
     """
@@ -49,7 +49,7 @@ def prepare_home(project: Project) -> Path:
 
 
 def _check_installation() -> None:
-    """Dagster hands its own path to a config parser, which takes a % for a placeholder."""
+    """Stops if Dagster's own path has a %, which its config parser takes for a placeholder."""
     if (spec := find_spec("dagster")) and "%" in str(spec.origin):
         raise RobodataError(
             f"Dagster cannot run from {Path(str(spec.origin)).parent}, because of the '%' in that "
@@ -59,6 +59,7 @@ def _check_installation() -> None:
 
 
 def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:
+    """Returns the `base_dir` setting that makes Dagster keep its history in this folder."""
     check_apart(project.sources, folder)
     folder.mkdir(parents=True, exist_ok=True)
     if (plain := _plain_path(folder)) == folder:
@@ -69,7 +70,7 @@ def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:
 
 
 def _plain_path(folder: Path) -> Path:
-    """A path to `folder` that Dagster cannot misread: if need be, its alias under /proc."""
+    """Returns a path to `folder` that Dagster cannot misread: if need be, one under /proc."""
     if not (misread := _MISREAD.search(str(folder))):
         return folder
     descriptor = os.open(folder, os.O_RDONLY)

@@ -24,6 +24,7 @@ def alive(project: Project, run_id: str) -> Iterator[None]:
 
 
 def fail_crashed_runs(project: Project, instance: dg.DagsterInstance) -> list[str]:
+    """Marks each run whose process has died as failed, and returns their ids."""
     crashed = []
     for path in project.state.glob("running/[!.]*"):
         # A run that is alive holds the lock, and one that has just ended has removed its file.

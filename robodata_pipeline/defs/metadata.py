@@ -1,4 +1,4 @@
-"""What the UI shows of each asset. A dataset's own text goes only where it is shown as text."""
+"""Builds what the UI shows of each asset. A dataset's own text is never taken for Markdown."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ MOST_LISTED, WORST_SHOWN = 100, 20
 
 
 def encodable(facts: dict[str, Any]) -> dict[str, Any]:
-    """The UI fails to serve a whole page if a path on it is not UTF-8."""
+    """Escapes what is not UTF-8 in an asset's metadata, or the UI could not serve its page."""
     return {readable(label): _encodable(fact) for label, fact in facts.items()}
 
 
@@ -35,6 +35,7 @@ def _encodable(fact: Any) -> Any:
 
 
 def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
+    """Formats texts as a Markdown list, cut short if it is long."""
     listed = [f"- {_literal(line)}" for line in lines[:MOST_LISTED]]
     if more := len(lines) - len(listed):
         listed.append(f"- and {more:,} more: `robodata episodes` lists every episode and flag")
@@ -42,7 +43,7 @@ def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
 
 
 def _literal(text: str) -> str:
-    """A code span: the one place where Markdown makes nothing of any character, or of a URL."""
+    """Wraps a text in a code span, so that Markdown interprets no character or URL in it."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {' '.join(readable(text).split())} {fence}"
 

@@ -17,7 +17,7 @@ def mistakes_in(project: Project) -> list[str]:
 
 
 def mistake_definitions(mount: Mount) -> dg.Definitions:
-    """An asset and a sensor that list the mistakes. Neither, if there are none."""
+    """Defines an asset and a sensor that list the config's mistakes, if it has any."""
     mistakes = mistakes_in(mount.project)
     if not mistakes:
         return dg.Definitions()

@@ -1,4 +1,4 @@
-"""The asset whose partitions are the mixtures of datasets.yaml."""
+"""Defines the asset whose partitions are the mixtures of datasets.yaml."""
 
 import dagster as dg
 
@@ -34,7 +34,7 @@ def mixtures_asset(mount: Mount) -> dg.AssetsDefinition:
         required_resource_keys={mount.resource_key},
     )
     def mixtures(context: dg.AssetExecutionContext) -> Result:
-        """A small file that pins some datasets' versions and weights, for the loader."""
+        """A small file that names some datasets' versions and weights, for the loader."""
         name, watcher = context.partition_key, builds_of(context, mount).watcher
         progress = LoggedProgress(context.log, watcher.progress)
         tags: dict[str, str] = {}

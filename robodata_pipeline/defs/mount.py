@@ -1,4 +1,4 @@
-"""Where a project sits in Dagster: its names, its partitions, and which runs are its own."""
+"""Says where a project sits in Dagster: its names, its partitions, and which runs are its own."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ PROJECT_TAG = "robodata/project"
 
 @dataclass(frozen=True)
 class Mount:
+    """A project as it is placed in a Dagster code location, with its prefix and upstream assets."""
+
     project: Project  # as it was when the definitions were loaded
     prefix: tuple[str, ...] = ()
     upstream: Mapping[str, Sequence[dg.AssetDep]] = field(default_factory=dict)  # by dataset
@@ -24,12 +26,12 @@ class Mount:
         return dg.AssetKey([*self.prefix, asset])
 
     def name(self, plain: str) -> str:
-        """Of a job, sensor, schedule or resource. Dagster names an asset's op the same way."""
+        """Puts the prefix before the name of a job, sensor, schedule, resource or asset's op."""
         return "__".join([*self.prefix, plain])
 
     @property
     def group(self) -> str:
-        """One for all assets: with several, the UI folds the graph away."""
+        """Names the one group of all the assets. With several, the UI would fold the graph away."""
         return self.name("training_data")
 
     @property
@@ -38,23 +40,23 @@ class Mount:
 
     @property
     def run_tags(self) -> dict[str, str]:
-        """On every run of this project's jobs."""
+        """Returns the tags that mark a run as one of this project's jobs."""
         return {PROJECT_TAG: self.resource_key}
 
     def owns(self, run: dg.DagsterRun) -> bool:
-        """Whether a run that materializes our assets holds no one else's steps."""
+        """Tells whether a run that materializes our assets holds no one else's steps."""
         return self.standalone or run.tags.get(PROJECT_TAG) == self.resource_key
 
     @property
     def upstream_deps(self) -> list[dg.AssetDep]:
-        """Of all datasets together, since Dagster's dependencies join whole assets."""
+        """Lists all datasets' upstream assets together, since Dagster joins whole assets."""
         return list(
             {dep.asset_key: dep for deps in self.upstream.values() for dep in deps}.values()
         )
 
     @property
     def upstream_specs(self) -> list[dg.AssetSpec]:
-        """Stand-ins, for definitions that lack the real assets.
+        """Returns stand-ins for the upstream assets, for definitions that lack the real ones.
 
         Without them, Dagster would take an upstream `manifest` to mean ours.
         """
@@ -62,10 +64,10 @@ class Mount:
 
     @cached_property
     def datasets(self) -> dg.StaticPartitionsDefinition:
-        """An entry with a mistake in it is a partition too: its runs fail and say why."""
+        """Defines a partition for each entry. One with a mistake counts too: its runs say why."""
         return dg.StaticPartitionsDefinition(partition_keys(self.project.entries))
 
 
 def partition_keys(names: Iterable[str]) -> list[str]:
-    """Those of the names that Dagster accepts."""
+    """Returns those of the names that Dagster accepts as partition keys."""
     return [name for name in names if name and name.isprintable() and "..." not in name]

@@ -1,4 +1,4 @@
-"""Progress, as lines in a run's log."""
+"""Reports a build's progress as lines in its run's log."""
 
 import logging
 import time

@@ -21,14 +21,14 @@ SETTLE_TAG = "robodata/wait_for_source"
 
 @dataclass
 class Watcher:
-    """Lets a command that runs the job in its own process follow it."""
+    """Collects a run's progress and results, for a command that runs the job in its own process."""
 
     progress: Progress = field(default_factory=Progress)
     results: list[object] = field(default_factory=list)
 
 
 class Builds:
-    """The steps of our own runs share one build, and so its lock and its workers.
+    """Hands each step of a run its dataset's build. In our own runs, all steps share one.
 
     In anyone else's run each step opens its own. It may have a process to itself, and the lock
     must not be held while the run goes on to other work, such as training.
@@ -93,13 +93,14 @@ class BuildsResource(dg.ConfigurableResource[Builds]):
 
 
 def builds_of(context: dg.AssetExecutionContext, mount: Mount) -> Builds:
-    """Not a parameter of the asset, because the resource's key depends on the prefix."""
+    """Returns a step's Builds. It cannot be a parameter, since its key depends on the prefix."""
     builds: Builds = getattr(context.resources, mount.resource_key)
     return builds
 
 
 @contextmanager
 def failing_readably(name: str) -> Iterator[None]:
+    """Turns our errors into Dagster failures that show the message without a traceback."""
     try:
         yield
     except RobodataError as error:

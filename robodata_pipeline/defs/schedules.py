@@ -1,4 +1,4 @@
-"""A schedule for each dataset that has one. It launches only what `status` finds out of date."""
+"""Defines each dataset's schedule, which launches a build only if `status` finds one due."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
 
 
 def with_cron_checked(project: Project) -> Project:
-    """A schedule that Dagster refuses breaks its own entry, not the project."""
+    """Returns the project with each entry whose cron Dagster refuses marked as broken."""
     entries = dict(project.entries)
     for name, config in project.sound_datasets().items():
         if config.schedule:
@@ -32,7 +32,11 @@ def with_cron_checked(project: Project) -> Project:
 
 def dataset_schedules(mount: Mount) -> list[dg.ScheduleDefinition]:
     datasets = mount.project.sound_datasets()
-    return [_schedule(mount, name, one.schedule) for name, one in datasets.items() if one.schedule]
+    return [
+        _schedule(mount, name, config.schedule)
+        for name, config in datasets.items()
+        if config.schedule
+    ]
 
 
 def _schedule(mount: Mount, name: str, when: ScheduleSettings) -> dg.ScheduleDefinition:

@@ -1,4 +1,4 @@
-"""The sensors: one launches what `status` finds out of date, and one fails crashed runs."""
+"""Defines two sensors: one launches what `status` finds out of date, one fails crashed runs."""
 
 import json
 import time
@@ -26,6 +26,8 @@ SETTLES_BETWEEN_REMOTE_LOOKS = 3
 
 
 class _Seen(NamedTuple):
+    """What the sensor remembers of a dataset from one tick to the next."""
+
     fingerprint: str  # of a dataset's files and settings
     since: float  # when the sensor first saw it
     next_look: float = 0
@@ -42,7 +44,7 @@ def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDef
     @dg.sensor(
         name=mount.name("watch_datasets"),
         description="Builds the watched datasets once their files have changed and come to rest, "
-        "and pins the mixtures that hold a watched or scheduled dataset anew.",
+        "and publishes the mixtures that hold a watched or scheduled dataset anew.",
         jobs=jobs,
         minimum_interval_seconds=max(1, min(10, int(mount.project.settle_seconds / 2))),
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -76,7 +78,7 @@ def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDef
 def _watched(
     mount: Mount, project: Project, seen: dict[str, _Seen]
 ) -> Iterator[tuple[str, Callable[[History], _Decision]]]:
-    """Each watched dataset and mixture of the file as it is now, and how to decide on it."""
+    """Yields each watched dataset and mixture, with the function that decides on its build."""
     datasets = project.sound_datasets()
     for name, config in datasets.items():
         if config.watch:
@@ -94,6 +96,7 @@ def _on_unloaded(history: History) -> _Decision:
 
 
 def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Decision:
+    """Decides whether to build a dataset now: its files must have changed and come to rest."""
     name, began = history.name, time.time()
     if seen and began < seen.next_look:
         return _Decision("up to date when its URL was last asked")
@@ -114,11 +117,14 @@ def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Deci
 
 
 def _on_mixture(project: Project, history: History) -> _Decision:
+    """Decides whether to publish a mixture anew, once all its datasets are up to date."""
     name = history.name
     status = mixture_status(project, name)
     if status.state != "stale":
         return _Decision(", ".join(status.reasons) or "up to date")
-    if any(dataset_status(project, one).state != "current" for one in project.members_of(name)):
+    if any(
+        dataset_status(project, member).state != "current" for member in project.members_of(name)
+    ):
         return _Decision("waiting for its datasets")
     inputs = key_of(draft_mixture(project, name).model_dump())
     reason = history.reason_to_wait(inputs, project.settle_seconds)

@@ -1,4 +1,4 @@
-"""Short runs that a step starts, only to put on record what its own run cannot.
+"""Starts short runs from within a step, only to record what the step's own run cannot.
 
 Dagster ties a check's result to a materialization only in a step that declares both, and a step
 cannot add to what its run was launched with.
@@ -76,6 +76,7 @@ def skip_checks(context: dg.AssetExecutionContext, mount: Mount, assets: Collect
 
 
 def _shown_version(instance: dg.DagsterInstance, key: dg.AssetKey, dataset: str) -> str | None:
+    """Returns the data version that the UI shows for one dataset's asset, if any."""
     wanted = dg.AssetRecordsFilter(key, asset_partitions=[dataset])
     for record in instance.fetch_materializations(wanted, limit=1).records:
         if record.asset_materialization and record.asset_materialization.tags:
@@ -86,6 +87,8 @@ def _shown_version(instance: dg.DagsterInstance, key: dg.AssetKey, dataset: str)
 def _report(
     context: dg.AssetExecutionContext, mount: Mount, dataset: str, reports: Mapping[str, Report]
 ) -> None:
+    """Records the materializations and checks of stages that have run, in a side run."""
+
     @dg.multi_asset(
         specs=[stage_spec(mount, asset) for asset in reports],
         check_specs=check_specs(mount, *reports),
@@ -105,6 +108,7 @@ def _run(
     job: str,
     step: dg.AssetsDefinition,
 ) -> str:
+    """Runs one step as a job of its own in this process, and returns the run's id."""
     name, run_id = mount.name(job), str(uuid.uuid4())
     everything = dg.AssetSelection.all() | dg.AssetSelection.all_asset_checks()
     definitions = dg.Definitions(

@@ -1,4 +1,4 @@
-"""The four stages of a dataset's build: how to run each, and what Dagster is told of it."""
+"""Lists the four stages of a dataset's build: how to run each, and what Dagster is told of it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class ForceConfig(dg.Config):
 
 @dataclass(frozen=True)
 class Report:
-    """What one stage has made."""
+    """The result of one stage, as Dagster and the terminal are to show it."""
 
     version: str
     facts: dict[str, Any]
@@ -39,7 +39,7 @@ class Report:
         return bool(self.facts["work"] != "reused")
 
     def as_result(self, key: dg.AssetKey, tags: Mapping[str, str] | None = None) -> Result:
-        """It has no value, so Dagster hands nothing to an IO manager."""
+        """Converts the report to a materialization without a value, so no IO manager is called."""
         return dg.MaterializeResult(
             asset_key=key,
             data_version=dg.DataVersion(self.version),
@@ -51,6 +51,8 @@ class Report:
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of a build: its asset's description, and the function that runs it."""
+
     description: str
     kinds: set[str]
     code_version: str

@@ -1,1 +1,1 @@
-"""A synthetic robot, for trying the pipeline without any data."""
+"""Simulates a robot, for trying the pipeline without any data."""

@@ -1,4 +1,4 @@
-"""A planar arm that reaches for one of two cubes, and what its two cameras see."""
+"""Simulates a planar arm that reaches for one of two cubes, and draws what its cameras see."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,7 @@ class Demonstration:
 
 
 def demonstrate(seed: int) -> Demonstration:
+    """Simulates one episode in which the arm moves to a cube and grips it."""
     random = np.random.default_rng(seed)
     task = seed % len(TASKS)
     bearings = np.array([0.75, 2.0]) + random.uniform(-0.3, 0.3, 2)
@@ -55,7 +56,7 @@ def demonstrate(seed: int) -> Demonstration:
 
 
 def _joints_reaching(bearing: float, reach: float) -> Floats:
-    """The angles that put the gripper there, pointing away from the base."""
+    """Returns the joint angles that put the gripper at this bearing and reach, pointing out."""
     upper, lower, hand = _LINKS
     distance = reach - hand
     elbow = -np.arccos((distance**2 - upper**2 - lower**2) / (2 * upper * lower))
@@ -64,6 +65,7 @@ def _joints_reaching(bearing: float, reach: float) -> Floats:
 
 
 def render(state: Floats, cubes: Floats, camera: str) -> Image.Image:
+    """Draws the arm and the cubes as the top or the wrist camera sees them."""
     headings = np.cumsum(state[:3])
     directions = np.c_[np.cos(headings), np.sin(headings)]
     joints = np.cumsum(np.r_[[[0.0, 0.0]], _LINKS[:, None] * directions], axis=0)

@@ -28,7 +28,7 @@ _VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06
 
 
 def write_recording(folder: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Writes the demo's LeRobot dataset to a folder, which appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with held_folder(folder.parent) as scratch:
         root = scratch / folder.name

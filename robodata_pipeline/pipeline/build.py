@@ -1,4 +1,4 @@
-"""One dataset's build, from its source to its published manifest."""
+"""Runs one dataset's build, from its source to its published manifest."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -42,6 +42,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class BuildResult:
+    """What each stage of a build made, once its version is published."""
+
     catalog: Catalog
     stats: Statistics
     packed: Packed
@@ -50,7 +52,7 @@ class BuildResult:
 
 
 class Build:
-    """Each stage first brings those before it up to date, so none ever works from stale input.
+    """Runs the stages of one dataset's build. Each first brings those before it up to date.
 
     A stage runs once in a build, however often it is asked for. `force` makes it reuse nothing.
     """
@@ -66,7 +68,7 @@ class Build:
 
     @property
     def finished_version(self) -> str | None:
-        """The published version, once the exports are done too."""
+        """Returns the published version once the exports are done too, and None until then."""
         return self._packed.manifest.version if self._packed and not self._unfinished else None
 
     def plan(self) -> Plan:
@@ -133,6 +135,7 @@ class Build:
         return BuildResult(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
 
     def _run(self, stage: Callable[[], T]) -> T:
+        """Runs a stage with the dataset's name on its errors, again if the cache was damaged."""
         with about(self.context.name):
             try:
                 return stage()
@@ -141,7 +144,7 @@ class Build:
                 return stage()
 
     def _mend_cache(self) -> None:
-        """Damage seldom comes alone, so all of this dataset's entries are checked."""
+        """Checks all of this dataset's cache entries, and makes the damaged ones again."""
         context, keys = self.context, self.context.cache.in_use()
         context.progress.note("The cache is damaged; reading what it lost from the source again")
         meter = context.progress.meter("Checking the cache", "entries")
@@ -154,7 +157,7 @@ class Build:
 
 @contextmanager
 def open_build(project: Project, name: str, progress: Progress) -> Iterator[Build]:
-    """A build of an entry of datasets.yaml, with its lock held."""
+    """Opens the build of an entry of datasets.yaml, and holds its lock meanwhile."""
     with about(name):
         # This reads the user's code anew: Dagster's definitions can outlive an edit to it.
         config = project.dataset(name).anchored(project.file.parent)
@@ -177,7 +180,7 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
 def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
-    """A build straight into `folder`, whose cache lasts only as long as it does."""
+    """Opens a build straight into `folder`, with a cache that lasts only as long as it does."""
     check_apart({name: config.path}, folder)
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)

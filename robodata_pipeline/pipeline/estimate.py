@@ -1,4 +1,4 @@
-"""Roughly what a build would take, from the published version or a glance at a few episodes."""
+"""Estimates what a build would take, from the published version or a glance at a few episodes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +22,8 @@ _TAR_BYTES_PER_MEMBER = 3 * tar.BLOCK // 2  # its header, and on average half a 
 
 @dataclass(frozen=True)
 class Work:
+    """An estimate of how much a build would decode and write."""
+
     episodes: int
     episodes_to_decode: int  # at most: a large file that was only touched counts as changed
     cache_bytes: int
@@ -30,8 +32,8 @@ class Work:
 
 def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> Work:
     sound = [planned for planned in plan.episodes if not planned.fault]
-    to_decode = sum(not all(map(context.cache.has, one.frame_keys())) for one in sound)
-    glanced = [one.episode for one in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
+    to_decode = sum(not all(map(context.cache.has, planned.frame_keys())) for planned in sound)
+    glanced = [planned.episode for planned in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
     with about(context.name):
         steps, meta, jpegs = _glance(context, plan, glanced)
     if published and published.shards:
@@ -39,7 +41,8 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
     depth = len(context.config.depth)
     slots = len(context.config.cameras or ()) or len(plan.source.cameras) - depth
     sample = jpegs + meta + _TAR_BYTES_PER_MEMBER * len(members(slots, depth))
-    sample *= context.config.shards
+    if not context.config.shards:
+        sample = 0
     return Work(
         len(sound), to_decode, round(to_decode * steps * jpegs), round(len(sound) * steps * sample)
     )
@@ -48,7 +51,7 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 def _glance(
     context: Context, plan: Plan, episodes: Sequence[EpisodeRef]
 ) -> tuple[float, float, float]:
-    """An episode's mean steps, and a sample's mean bytes of meta.npz and of images."""
+    """Returns these episodes' mean steps, and a sample's mean bytes of meta.npz and of images."""
     root, config, seen = plan.source.root, context.config, []
     with Codecs(config.cached_image.size, config.image.quality) as codecs:
         for episode in episodes:

@@ -28,7 +28,7 @@ class _Packed(NamedTuple):
 
 
 def check_no_leak(project: Project, members: Sequence[str], progress: Progress) -> None:
-    """Compares the members' published versions. The caller holds their locks."""
+    """Stops if one of a mixture's datasets trains on a recording that another holds out."""
     manifests = {name: Manifest.load(project.output / name) for name in members}
     if not any(manifest.validation.episodes for manifest in manifests.values()):
         return
@@ -45,7 +45,7 @@ def check_no_leak(project: Project, members: Sequence[str], progress: Progress) 
 
 
 def _identify(project: Project, name: str, version: str, progress: Progress) -> list[_Packed]:
-    """Versions name their episodes but hold no identities, so those come from the source."""
+    """Lists a published version's episodes, each with its identity as read from the source."""
     config, output = project.dataset(name), project_output(project, name)
     packed = packed_episodes(output, version)
     splits = {record["source"]: record["split"] for record in packed}

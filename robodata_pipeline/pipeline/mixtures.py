@@ -1,4 +1,4 @@
-"""The `mixtures` stage: pins the current versions of some datasets, and their weights."""
+"""Publishes a mixture: a file that names its datasets' current versions and their weights."""
 
 import math
 from collections import defaultdict
@@ -23,6 +23,8 @@ _MAIN_SLOT, _WRIST_SLOT = 0, 1
 
 @dataclass(frozen=True)
 class Mixed:
+    """A mixture that has been published, with its file and whether that changed."""
+
     mixture: Mixture
     file: Folder
     is_new: bool
@@ -30,7 +32,7 @@ class Mixed:
 
 def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
     with about(name), ExitStack() as locks:
-        # Locked, so that `gc` cannot delete a version that is read here but not yet pinned.
+        # Locked, so that `gc` cannot delete a version that is read here but not yet named.
         outputs = [project_output(project, member) for member in sorted(project.mixture(name))]
         for output in outputs:
             locks.enter_context(output.lock(progress))
@@ -52,6 +54,7 @@ def published_mixture(folder: Folder) -> Mixture | None:
 
 
 def draft_mixture(project: Project, name: str) -> Mixture:
+    """Describes a mixture of its datasets' published versions, without writing it."""
     weights = project.mixture(name)
     manifests = {member: Manifest.load(project.output / member) for member in weights}
     if bare := [member for member, manifest in manifests.items() if not manifest.shards]:
@@ -70,13 +73,13 @@ def draft_mixture(project: Project, name: str) -> Mixture:
         datasets=[
             Member(
                 name=member,
-                version=one.version,
+                version=manifest.version,
                 weight=weights[member],
-                samples=one.samples,
+                samples=manifest.samples,
                 slots=slots[member],
-                inputs=Inputs.of(one),
+                inputs=Inputs.of(manifest),
             )
-            for member, one in manifests.items()
+            for member, manifest in manifests.items()
         ],
         chunk=chunk,
         state_dim=max(manifest.state_dim for manifest in each),
@@ -88,9 +91,9 @@ def draft_mixture(project: Project, name: str) -> Mixture:
 
 
 def _camera_slots(manifests: Mapping[str, Manifest]) -> dict[str, list[int]]:
-    """A policy tells views apart by position, so a wrist view must have the same one throughout."""
+    """Gives each dataset's cameras their slots, so that a wrist view has the same one in all."""
     wrists = {name: _wrist_cameras(manifest) for name, manifest in manifests.items()}
-    slots = {name: list(range(len(one.cameras))) for name, one in manifests.items()}
+    slots = {name: list(range(len(manifest.cameras))) for name, manifest in manifests.items()}
     for name, manifest in manifests.items():
         if None in manifest.cameras or not any(wrists.values()):  # its entry has placed them
             continue

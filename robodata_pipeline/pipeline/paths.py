@@ -1,4 +1,4 @@
-"""Where a project keeps what belongs to one dataset."""
+"""Says where a project keeps one dataset's output and cache, and which workers it uses."""
 
 import os
 import uuid
@@ -30,7 +30,7 @@ def project_cache(project: Project, name: str) -> Cache:
 
 
 def cache_homes(project: Project) -> Path:
-    """This project's own part of a cache that others may share.
+    """Returns this project's own folder in a cache that other projects may share.
 
     Paths are relative, so that a project can move with its cache. The id tells apart projects
     that have the same paths, as they do in containers.
@@ -51,7 +51,7 @@ def ensure_project_id(project: Project) -> None:
 
 
 def _project_id(project: Project) -> str:
-    """Empty before the first build."""
+    """Reads the project's random id, which is empty before its first build."""
     try:
         return (project.state / _ID).read_text()
     except FileNotFoundError:
@@ -59,7 +59,7 @@ def _project_id(project: Project) -> str:
 
 
 def project_workers(project: Project, source: Path | None, written: list[Path]) -> Workers:
-    """On a cluster, the workers must see the source and the scratch folders in `written`."""
+    """Returns local workers, or a cluster's, which must see `source` and the `written` folders."""
     if project.cluster is None:
         return Workers(project.workers)
     is_mirror = source and source.parent == project.cache / MIRRORS  # seen, if the cache is

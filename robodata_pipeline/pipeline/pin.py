@@ -14,7 +14,7 @@ from robodata_pipeline.storage.apart import check_apart
 
 
 def pin_statistics(project: Project, name: str, progress: Progress) -> tuple[Path, bool]:
-    """Pins those of today's episodes. Returns the file, and whether the shards hold them now."""
+    """Pins today's statistics. Returns their file, and whether the shards use them already."""
     with about(name):
         config = project.dataset(name)
     settings = config.normalization.model_copy(update={"stats": "computed"})

@@ -26,7 +26,10 @@ from robodata_pipeline.storage.apart import check_apart
 def relock_choices(
     project: Project, name: str, progress: Progress, *, remove_lost: bool, as_written: bool
 ) -> list[Stray]:
-    """Returns the choices that it moved or removed. `as_written` only renews the lock file."""
+    """Moves edits and chosen episodes to their recordings' new numbers, and returns those.
+
+    With `as_written`, it moves nothing and only renews the lock file.
+    """
     file = project.lock_file(name)
     with open_build(project, name, progress) as build, about(name), file.changing(progress):
         config = build.context.config
@@ -55,6 +58,7 @@ def relock_choices(
 
 
 def _check_no_collision(name: str, choices: Sequence[Choice], strays: Sequence[Stray]) -> None:
+    """Stops if a choice would move onto an episode that keeps a choice of the same kind."""
     moving = {stray.choice[:2] for stray in strays}
     staying = {
         (choice.setting, choice.episode.number)
@@ -76,7 +80,7 @@ def _rewrite(
     edits: Edits | None,
     strays: Sequence[Stray],
 ) -> None:
-    """Writes neither file unless both can be changed."""
+    """Writes the moved choices into the edits file and datasets.yaml: into both, or neither."""
     names = {episode.name for episode in source.episodes}
     moves: dict[str, dict[str, str | None]] = {"edits": {}, "include": {}, "exclude": {}}
     for stray in strays:
@@ -107,7 +111,7 @@ def _rewrite(
 def _moved_edits(
     edits: Edits, moves: Mapping[str, str | None], keeps: Mapping[str, tuple[int, int | None]]
 ) -> bytes:
-    """The edits file with other keys and ranges, and without the edits that move nowhere."""
+    """Returns the edits file with its keys and ranges moved, less the edits that move nowhere."""
     file, wanted = edits.document.file, {}
     for key, edit in edits.by_episode.items():
         if (new_key := moves.get(key, key)) and edit.record():

@@ -21,6 +21,8 @@ from robodata_pipeline.stats.stage import audit_source
 
 @dataclass(frozen=True)
 class Reviewed:
+    """A dataset's review rows, with all that the review page needs to show its episodes."""
+
     rows: list[Row]  # one for every episode of the source, in its order
     config: DatasetConfig
     plan: Plan
@@ -29,13 +31,13 @@ class Reviewed:
 
 
 def review_dataset(project: Project, name: str, progress: Progress) -> Reviewed:
-    """Publishes nothing, and holds the dataset's lock only until it returns."""
+    """Reads and measures a dataset's episodes, bad ones included, and publishes nothing."""
     with _open_leniently(project, name, progress) as build:
         return _review(build)
 
 
 def report_dataset(project: Project, name: str, progress: Progress) -> str:
-    """The report's HTML."""
+    """Reviews a dataset, and returns its report as an HTML page."""
     from robodata_pipeline.review.report import empty_report_page, report_page
 
     with _open_leniently(project, name, progress) as build:
@@ -54,6 +56,7 @@ def report_dataset(project: Project, name: str, progress: Progress) -> str:
 
 @contextmanager
 def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator[Build]:
+    """Opens a dataset's build so that no number of bad episodes stops it."""
     with about(name):  # bad episodes are what one wants a review for
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
     with open_build(replace(project, entries={name: lenient}), name, progress) as build:

@@ -1,4 +1,4 @@
-"""The quick proof that a dataset is up to date: nothing was touched since it was last built."""
+"""Proves quickly that a dataset is up to date: nothing was touched since its last build."""
 
 import json
 import os
@@ -27,9 +27,10 @@ class TreeFingerprint(NamedTuple):
 
 
 def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
+    """Hashes a dataset's settings and the sizes and times of all its files, reading none."""
     now, tree = time.time_ns(), _TreeHash()
     url, paths = config.url, list(config.paths())
-    paths += [one for format in FORMATS.values() for one in format.beside(config.path)]
+    paths += [path for format in FORMATS.values() for path in format.beside(config.path)]
     tree.add([str(path) for path in paths if not url or path != config.path], None)
     remote = [str(url), Mirror(url, config.path).state()] if url else []
     settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
@@ -38,7 +39,7 @@ def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
 
 
 class _TreeHash:
-    """Stats whole trees, so it needs to know no format, and notices files that are added."""
+    """Hashes the sizes and times of whole folders, so it needs no format and sees new files."""
 
     def __init__(self) -> None:
         self.digest, self.newest = xxhash.xxh3_128(), 0
@@ -72,12 +73,13 @@ class _TreeHash:
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
-    """`tree` was taken before the source was read. The record outlives the cache."""
+    """Records that `version` was built from `tree`, which was taken before reading the source."""
     if tree.settled:
         _records(project).write(f"{name}.json", json.dumps([tree.key, version]).encode())
 
 
 def is_recorded(project: Project, name: str, tree: TreeFingerprint, version: str) -> bool:
+    """Tells whether the last build made this version from files and settings like today's."""
     try:
         return bool(json.loads(_records(project).read(f"{name}.json")) == [tree.key, version])
     except (FileNotFoundError, ValueError):

@@ -22,6 +22,8 @@ FRAMES_TRIED = 2_000
 
 @dataclass(frozen=True)
 class Trial:
+    """What trying a source found: its bad and failed episodes, and what the others hold."""
+
     faults: dict[int, str]  # by episode number
     failed: list[int]
     checked: list[int]  # those that were decoded; a build may find faults in the others
@@ -37,42 +39,52 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     """Looks for every episode's files, reads many tables, and decodes a few episodes."""
     source = check_first_frames(context, source, source.episodes)
     plan = plan_episodes(context, source, source.episodes)
-    found = {one.episode.number: EpisodeInfo(one.fault) for one in plan.episodes if one.fault}
-    whole = [one for one in plan.episodes if not one.fault]
+    found = {
+        planned.episode.number: EpisodeInfo(planned.fault)
+        for planned in plan.episodes
+        if planned.fault
+    }
+    whole = [planned for planned in plan.episodes if not planned.fault]
 
     tried = evenly_spread(whole, BAGS_TRIED if source.topics else TABLES_TRIED)
-    blind = [replace(one.episode, tracks=()) for one in tried]
-    tables = plan_episodes(context, replace(source, cameras=()), blind)
+    without_cameras = [replace(planned.episode, tracks=()) for planned in tried]
+    tables = plan_episodes(context, replace(source, cameras=()), without_cameras)
     infos, _ = load_all(context, tables, force=False)
-    found |= {one.episode.number: infos[one.key] for one in tables.episodes}
+    found |= {planned.episode.number: infos[planned.key] for planned in tables.episodes}
 
-    read = [one for one in whole if not found.get(one.episode.number, EpisodeInfo("unread")).fault]
-    frames = sum(found[one.episode.number].steps for one in read) * len(source.cameras)
+    read = [
+        planned
+        for planned in whole
+        if not found.get(planned.episode.number, EpisodeInfo("unread")).fault
+    ]
+    frames = sum(found[planned.episode.number].steps for planned in read) * len(source.cameras)
     chosen = evenly_spread(read, max(len(read) * FRAMES_TRIED // max(frames, 1), 2))
     infos, _ = load_all(context, replace(plan, episodes=chosen), force=False)
-    found |= {one.episode.number: infos[one.key] for one in chosen}
+    found |= {planned.episode.number: infos[planned.key] for planned in chosen}
 
     # Sizes that differ are no fault here: the entry can bring them to one.
     any_size = replace(source, cameras=())
-    loaded = [(one, found[one.number]) for one in source.episodes if one.number in found]
+    loaded = [(ref, found[ref.number]) for ref in source.episodes if ref.number in found]
     faults, failed = rule_out(any_size, context.config, loaded)
-    sound = [one for one in chosen if one.episode.number not in faults]
+    sound = [planned for planned in chosen if planned.episode.number not in faults]
     if not sound:  # stop as a build would
         why = dict.fromkeys(failed, FAILED) | faults
-        left_out = [(one, EpisodeInfo(why[one.number])) for one, _ in loaded if one.number in why]
+        left_out = [(ref, EpisodeInfo(why[ref.number])) for ref, _ in loaded if ref.number in why]
         validate(any_size, context.config, left_out)
-    good = [(one, info) for one, info in loaded if not info.fault]
+    good = [(ref, info) for ref, info in loaded if not info.fault]
     first = found[sound[0].episode.number]
     jpegs = EpisodeReader.of(context.cache, source).sample_jpegs(Accepted(sound[0], first, {}), 3)
     return Trial(
         faults=faults,
         failed=failed,
-        checked=[one.episode.number for one in chosen],
+        checked=[planned.episode.number for planned in chosen],
         widths=first.widths,
         instructions=_instructions(good),
-        warnings=oddities(source, [(one.episode, found[one.episode.number]) for one in sound])
+        warnings=oddities(
+            source, [(planned.episode, found[planned.episode.number]) for planned in sound]
+        )
         + repeated_states(good),
-        image_size=_one_size(source, [found[one.episode.number] for one in sound]),
+        image_size=_common_size(source, [found[planned.episode.number] for planned in sound]),
         ages=largest_ages(info for _, info in good),
         frames={
             camera.key: some[len(some) // 2]
@@ -83,11 +95,12 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
 
 
 def _instructions(loaded: Sequence[tuple[EpisodeRef, EpisodeInfo]]) -> list[str]:
-    texts = (one.text_of(task, info.texts) for one, info in loaded for task in info.tasks)
+    texts = (ref.text_of(task, info.texts) for ref, info in loaded for task in info.tasks)
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def _one_size(source: SourceIndex, infos: Sequence[EpisodeInfo]) -> Size | None:
+def _common_size(source: SourceIndex, infos: Sequence[EpisodeInfo]) -> Size | None:
+    """Returns the commonest image size of the first camera whose size varies, if any does."""
     for index, camera in enumerate(source.cameras):
         sizes = [tuple(size) for info in infos for size in info.image_sizes[index]]
         if camera.one_size and len(set(sizes)) > 1:

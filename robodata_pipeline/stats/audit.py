@@ -1,4 +1,4 @@
-"""What could ruin a policy silently: odd dimensions, and a source's own wrong statistics."""
+"""Finds what could ruin a policy silently: odd dimensions, and a source's wrong statistics."""
 
 import math
 from collections import Counter
@@ -29,7 +29,7 @@ MISFIT_STDS, MISFIT_RATIO = 2, 10
 def dimension_warnings(
     measured: Measured, normalization: Normalization, source: SourceIndex
 ) -> Counter[str]:
-    """Each warning, with the number of dimensions that it is about."""
+    """Returns warnings of constant or odd dimensions, each with how many it is about."""
     warnings: Counter[str] = Counter()
     for feature, packed, scaling, vector in (
         (STATE, STATE, normalization.state, source.state),
@@ -65,6 +65,7 @@ def label(dimension: int, names: Sequence[str]) -> str:
 def _oddity(
     measured: Measured, feature: str, index: int, largest: float, grippers: list[int]
 ) -> str:
+    """Says what is odd about one dimension: it wraps, seldom moves or jitters. Else returns ""."""
     stats, motion = measured.table[feature], measured.motion[feature]
     low, high, jump = stats["min"][index], stats["max"][index], motion["jump"][index]
     for turn in (2 * math.pi, 360):
@@ -87,7 +88,7 @@ def _oddity(
 
 
 def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bool) -> float | None:
-    """How far the other dimensions move, if beside them this one is only noise.
+    """Returns how far the other dimensions move, if beside them this one is only noise.
 
     A small range is not enough, since a gripper in metres may stand beside joints in degrees.
     It must also be tiny in any unit; or tiny in degrees, and crossed back and forth as by noise.
@@ -110,7 +111,7 @@ def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bo
 
 @dataclass(frozen=True)
 class Gap:
-    """One shipped statistic, in the dimension where it is furthest from the truth."""
+    """How far one of a source's own statistics is from the truth, in its worst dimension."""
 
     feature: str
     statistic: str
@@ -121,7 +122,7 @@ class Gap:
 
 
 def shipped_gaps(source: SourceIndex, table: StatsTable) -> tuple[list[Gap], list[str]]:
-    """How far the source's statistics lie from the true ones; and why they cannot be compared."""
+    """Compares a source's own statistics with the true ones. Returns gaps, and why it cannot."""
     if source.shipped_stats is None:
         return [], []
     try:
@@ -151,7 +152,7 @@ def _as_numbers(values: object, width: int, what: str) -> Floats:
 
 
 def misfit_warnings(origin: str, applied: StatsTable, true: StatsTable) -> list[str]:
-    """Statistics of other episodes may differ, but not as other units or another action form do."""
+    """Warns where applied statistics are so far off that the units or action form may differ."""
     warnings = []
     for feature, given in applied.items():
         if "mean" in given and "std" in given:

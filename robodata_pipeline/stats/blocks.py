@@ -1,4 +1,4 @@
-"""Scratch files that hold every step of a dataset, for reading one dimension at a time."""
+"""Writes every step of a dataset to scratch files, for reading one dimension at a time."""
 
 import os
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ BLOCK_VALUES = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Whole episodes of the same widths, stored one dimension after another."""
+    """A scratch file of whole episodes with the same widths, one dimension after another."""
 
     path: str
     dtype: str
@@ -33,6 +33,7 @@ class Block:
         return int(self.lengths.sum())
 
     def column(self, feature: Feature, dimension: int) -> Floats:
+        """Reads one dimension of the state or the action, for every step in the block."""
         index = dimension + (self.widths[0] if feature == "action" else 0)
         size = self.steps * np.dtype(self.dtype).itemsize
         with open(self.path, "rb", buffering=0) as file:
@@ -40,14 +41,14 @@ class Block:
         return np.frombuffer(content, self.dtype).astype(np.float64, copy=False)
 
     def episode(self, position: int) -> Trajectory:
-        """Reads one episode back."""
+        """Reads the state and the action of the block's episode at this position."""
         start = self.lengths[:position].sum()
         values = np.memmap(self.path, self.dtype, "r", shape=(sum(self.widths), self.steps))
         rows = np.array(values[:, start : start + self.lengths[position]].T, np.float64)
         return Trajectory(*np.hsplit(rows, [self.widths[0]]))
 
     def last_steps(self) -> Ints:
-        """For each step, the position of its episode's last."""
+        """Returns, for each step in the block, the position of its episode's last step."""
         return np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
 
 

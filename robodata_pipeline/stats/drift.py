@@ -1,4 +1,4 @@
-"""How far the data has moved away from pinned statistics."""
+"""Measures how far the data has moved away from pinned statistics."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ PIN_AGAIN_AT = 0.5  # pinned standard deviations
 
 @dataclass(frozen=True)
 class Drift:
-    """In the dimension where it is largest."""
+    """How far the data has moved from pinned statistics, in the dimension that moved most."""
 
     stds: float  # by how many pinned standard deviations
     statistic: str  # the "mean" or the "std" has moved

@@ -1,4 +1,4 @@
-"""The statistics of one series of numbers that may be far larger than memory."""
+"""Computes the exact statistics of a series of numbers that may be far larger than memory."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,7 +20,10 @@ SORTED_AT_ONCE = 2_000_000
 
 @dataclass
 class Moments:
-    """Merges pieces by Chan's formula. The mean of squares would lose a small spread."""
+    """Accumulates the count, mean, spread and range of values that come in pieces.
+
+    Pieces are merged by Chan's formula. The mean of squares would lose a small spread.
+    """
 
     count: int = 0
     mean: float = 0.0
@@ -49,7 +52,10 @@ class Moments:
 
 
 def summarise(series: Pieces) -> tuple[int, dict[str, float]]:
-    """The count and, unless it is 0, the STATISTICS: population std, NumPy's linear quantiles."""
+    """Returns a series' count, and its mean, population std, range and linear quantiles.
+
+    An empty series has no statistics.
+    """
     moments, sampler = Moments(), _Sampler()
     for values in series():
         moments.add(values)
@@ -106,7 +112,7 @@ class _Sampler:
 def _select(
     series: Pieces, count: int, sample: Floats, pairs: list[tuple[int, int]]
 ) -> list[tuple[float, float]]:
-    """The values at pairs of adjacent ranks, after Floyd and Rivest.
+    """Finds the values at pairs of adjacent ranks in a series, after Floyd and Rivest.
 
     The sample gives two values that very likely enclose a pair. One pass counts what lies below
     them and keeps the little that lies between. After a miss, the bounds widen.
@@ -129,7 +135,10 @@ def _select(
 
 
 class _Window:
-    """Values equal to a bound are only counted: a gripper has millions of them."""
+    """Keeps a series' values between two bounds, and counts those below, to find exact ranks.
+
+    Values equal to a bound are only counted: a gripper has millions of them.
+    """
 
     def __init__(self, sample: Floats, centre: int, margin: int) -> None:
         self._low = float(sample[centre - margin]) if centre >= margin else -math.inf
@@ -147,6 +156,7 @@ class _Window:
         self._between.append(inside[(inside > self._low) & (inside < self._high)])
 
     def at(self, ranks: tuple[int, int]) -> list[float | None]:
+        """Returns the series' values at these ranks, with None for one outside the window."""
         between = np.sort(np.concatenate(self._between))
 
         def value(rank: int) -> float | None:

@@ -1,4 +1,4 @@
-"""The statistics files of trainers, each with that trainer's own meaning."""
+"""Writes statistics in each trainer's own file format, and with that trainer's meaning."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _FOUR = ("mean", "std", "q01", "q99")
 
 @dataclass(frozen=True)
 class Subject:
-    """What a file says besides numbers."""
+    """The dataset that a trainer's statistics file is about: its name, source and keys."""
 
     name: str
     source: SourceIndex
@@ -30,6 +30,7 @@ class Subject:
 def request_for(
     config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> Request:
+    """Works out what must be measured for an entry's action form and statistics formats."""
     formats = config.stats_formats
     over_chunks = form.kind == "relative" or {"openpi", "groot_relative"} & set(formats)
     return Request(
@@ -49,14 +50,14 @@ def render(format: str, settings: StatsFileSettings, measured: Measured, subject
 def warnings(
     format: str, settings: StatsFileSettings, measured: Measured, source: SourceIndex
 ) -> list[str]:
-    """What the file's user should check."""
+    """Lists what the user of a trainer's statistics file should check in it."""
     if format not in open_x.TRAINERS:
         return []
     return list(open_x.warnings(format, settings, measured, source.action))
 
 
 def shares_kept(measured: Measured) -> str:
-    """How much Genie's filter left."""
+    """Says in words what share of each feature's rows Genie's quantile filter keeps."""
     return ", ".join(
         f"{kept['count'] / max(measured.table[feature]['count'], 1):.1%} of {feature}"
         for feature, kept in measured.filtered.items()
@@ -73,7 +74,7 @@ def for_openpi(measured: Measured, subject: Subject, settings: StatsFileSettings
 
 
 def for_lerobot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
-    """LeRobot wants every feature, so the source's figures of the others are kept."""
+    """Returns LeRobot's stats.json, with the source's own figures for unmeasured features."""
     shipped = subject.source.stats_by_key() if subject.source.stats_by_key else {}
     shipped.pop(groot.FINGERPRINTS, None)  # LeRobot would take them for a feature
     return shipped | _by_key((*STATISTICS, "count"), measured, subject)
@@ -85,7 +86,7 @@ def for_groot(measured: Measured, subject: Subject, settings: StatsFileSettings)
 
 
 def _by_key(names: tuple[str, ...], measured: Measured, subject: Subject) -> StatsTable:
-    """The state's and the action's figures, under the source's own keys."""
+    """Splits the state's and the action's figures among the source's own keys."""
     source, table = subject.source, {}
     for feature, vector in ((STATE, source.state), (ACTION, source.action)):
         stats, start = measured.table[feature], 0

@@ -28,6 +28,7 @@ _TO_FORCE = "If the form does fit, add `force: true` to it (or --force-form)."
 def resolve_form(
     settings: ActionFormSettings, source: SourceIndex, widths: tuple[int, int]
 ) -> ActionForm:
+    """Turns an entry's `action_form` into the action and state dimensions that it pairs."""
     kind, (state_width, action_width) = settings.kind, widths
     states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
     if kind == "absolute":
@@ -95,7 +96,10 @@ def _check_alike(
     widths: tuple[int, int],
     pairs: Mapping[int, Iterable[int]],
 ) -> None:
-    """`pairs` has each action dimension with the state's that it could be measured from."""
+    """Stops if names show that a relative action would subtract another kind of quantity.
+
+    `pairs` has each action dimension with the state's that it could be measured from.
+    """
     states, actions = quantities(source.state, widths[0]), quantities(source.action, widths[1])
 
     def fit(action: str | None, state: str | None) -> bool:
@@ -103,7 +107,7 @@ def _check_alike(
             return state not in (VELOCITIES, FORCES)
         return action in (None, state)
 
-    unlike = [at for at in pairs if not any(fit(actions[at], states[one]) for one in pairs[at])]
+    unlike = [at for at in pairs if not any(fit(actions[at], states[state]) for state in pairs[at])]
     if unlike and not settings.force:
         kind = actions[unlike[0]]
         raise RobodataError(
@@ -118,7 +122,7 @@ def _check_alike(
 def relative_groups(
     source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> dict[str, Pairs]:
-    """The named parts of the action that the state has too; else the relative form's dimensions."""
+    """Pairs action and state dimensions in each named group, else as the relative form does."""
     groups: dict[str, Pairs] = {}
     for name, bounds in source.action.groups.items():
         action = range(widths[1])[slice(*bounds)]

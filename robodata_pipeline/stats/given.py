@@ -17,7 +17,7 @@ OPENPI_WIDTH = 32  # what its models pad the state and the actions to
 
 
 def read_pinned(file: Path, form: ActionForm, widths: Mapping[str, int]) -> StatsTable:
-    """Takes a stats.json of ours or LeRobot's, a manifest.json, or openpi's norm_stats.json."""
+    """Reads pinned statistics from a stats.json, a manifest.json or openpi's norm_stats.json."""
     try:
         content = json.loads(file.read_bytes())
     except ValueError as error:
@@ -44,7 +44,7 @@ def read_pinned(file: Path, form: ActionForm, widths: Mapping[str, int]) -> Stat
 
 
 def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
-    """Figures past the data's width that are no padding belong to another robot, and stay."""
+    """Cuts openpi's padding off a feature's statistics, unless real figures lie past `width`."""
     try:
         mean, std = (np.array(stats[name], float).reshape(OPENPI_WIDTH) for name in ("mean", "std"))
     except (KeyError, ValueError, TypeError):
@@ -61,7 +61,7 @@ def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
 def usable_for(
     method: str, given: StatsTable, widths: Mapping[str, int], origin: str
 ) -> StatsTable:
-    """The per-dimension statistics in `given`, once they are known to fit this dataset."""
+    """Checks that statistics from outside fit this dataset and method, and returns them."""
     table: StatsTable = {}
     for feature, width in widths.items():
         if lacking := [name for name in STATS_NEEDED[method] if given[feature].get(name) is None]:

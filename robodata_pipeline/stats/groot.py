@@ -1,4 +1,4 @@
-"""A meta/stats.json that GR00T takes as it is.
+"""Makes a meta/stats.json that GR00T takes as it is.
 
 GR00T computes the file anew unless it covers every float feature of meta/info.json. Newer
 releases also want a fingerprint of each, and rewrite a file that holds anything else.
@@ -34,7 +34,7 @@ Features = Mapping[str, Mapping[str, Any]]  # as in meta/info.json
 
 
 def completed(measured: StatsTable, source: SourceIndex, with_fingerprints: bool) -> dict[str, Any]:
-    """`measured` has the keys of the state and the action. The other float features are read."""
+    """Adds the figures of the source's other float features to the state's and the action's."""
     features = source.float_features
     others = {key: feature for key, feature in features.items() if key not in measured}
     content: dict[str, Any] = measured | _measure(source, others)
@@ -57,7 +57,7 @@ def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:
 
 
 def _measure(source: SourceIndex, features: Features) -> StatsTable:
-    """Over all episodes, as GR00T would. A feature that has no finite figures is left to it."""
+    """Measures these features over all episodes, leaving out any that is not finite."""
     episodes = [episode for episode in source.episodes if not episode.fault]
     widths = {}
     for key, feature in features.items():
@@ -79,7 +79,7 @@ def _measure(source: SourceIndex, features: Features) -> StatsTable:
             row = shape[1] if len(shape) == 2 and shape[1] and width % shape[1] == 0 else width
             found = [_summary(blocks, columns[at::row]) for at in range(row)]
             if all(found):
-                table[key] = {name: [one[name] for one in found] for name in FIGURES}
+                table[key] = {name: [summary[name] for summary in found] for name in FIGURES}
     return table
 
 

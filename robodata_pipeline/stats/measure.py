@@ -24,7 +24,7 @@ Plain = Values | Differences
 
 
 class Request(NamedTuple):
-    """What to measure besides the plain statistics. JSON can hold it, so it can go into a key."""
+    """Says what to measure besides the plain statistics. It fits in JSON, and so in a key."""
 
     form: Mapping[str, Any]  # an ActionForm
     chunk: int = 0  # 0 where nothing covers chunks
@@ -35,6 +35,8 @@ class Request(NamedTuple):
 
 
 class Measured(NamedTuple):
+    """All the statistics that were taken of a dataset's steps."""
+
     episodes: int
     table: StatsTable  # stats.json
     motion: StatsTable  # of the state and the action: `moves`, `jump` and `histogram`
@@ -55,6 +57,7 @@ class _Job:
 
 
 def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Measured:
+    """Computes the statistics of every dimension in these blocks, and those in `request`."""
     if sum(block.steps * sum(block.widths) for block in blocks) < VALUES_WORTH_A_WORKER:
         workers = Workers(1)
     form, chunk = ActionForm(**request.form), request.chunk
@@ -63,7 +66,9 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
     def describe(series: Collection[Series], with_motion: bool = False) -> dict[str, Any]:
         histogram = with_motion and request.histograms
         return _by_dimension(
-            workers.map(_describe, [_Job(blocks, one, with_motion, histogram) for one in series])
+            workers.map(
+                _describe, [_Job(blocks, dimension, with_motion, histogram) for dimension in series]
+            )
         )
 
     plain: dict[str, Sequence[Plain]] = {
@@ -105,13 +110,14 @@ def _describe(job: _Job) -> tuple[int, dict[str, Any]]:
 
 
 def _by_dimension(described: Sequence[tuple[int, dict[str, Any]]]) -> dict[str, Any]:
-    """`count`, and each statistic as a list by dimension, which is empty if the count is 0."""
+    """Regroups each dimension's summary into `count` and one list for each statistic."""
     count, first = described[0]
     lists = {name: [summary[name] for _, summary in described] for name in first}
     return {"count": count, **{name: [] for name in STATISTICS}, **lists}
 
 
 def _motion(blocks: Sequence[Block], feature: Feature, dimension: int) -> dict[str, float]:
+    """Counts the steps in which one dimension changes, and finds its largest jump."""
     moves, jump = 0, 0.0
     for block in blocks:
         for differences in Differences(feature, dimension).of(block):
@@ -133,6 +139,7 @@ def _histogram(pieces: Iterator[Floats], summary: Mapping[str, float]) -> list[i
 def _inside_quantiles(
     blocks: Sequence[Block], series: Sequence[Plain], stats: Mapping[str, Any], workers: Workers
 ) -> dict[str, Any]:
+    """Returns the count, mean and std of the rows that lie within q01 to q99 throughout."""
     moments = [Moments() for _ in series]
     for of_block in workers.map(partial(_inside, series, stats), blocks if stats["count"] else []):
         for whole, part in zip(moments, of_block, strict=True):
@@ -142,7 +149,7 @@ def _inside_quantiles(
 
 
 def _inside(series: Sequence[Plain], stats: Mapping[str, Any], block: Block) -> list[Moments]:
-    columns = [next(one.of(block)) for one in series]
+    columns = [next(dimension.of(block)) for dimension in series]
     inside = np.ones(len(columns[0]), bool)
     for column, low, high in zip(columns, stats["q01"], stats["q99"], strict=True):
         inside &= (low <= column) & (column <= high)

@@ -1,4 +1,4 @@
-"""dataset_statistics.json, as OpenVLA and Octo read it."""
+"""Makes a dataset_statistics.json, as OpenVLA and Octo read it."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,9 @@ def render(
 
     def figures(feature: str) -> dict[str, Any]:
         names = ("mean", "std", "min", "max", "q01", "q99")
-        return {one.replace("q", trainer.quantile_letter): table[feature][one] for one in names}
+        return {
+            figure.replace("q", trainer.quantile_letter): table[feature][figure] for figure in names
+        }
 
     raw, _ = _grippers(trainer, settings, table[ACTION], action)
     mask = [index not in raw for index in range(len(table[ACTION]["mean"]))]
@@ -68,7 +70,7 @@ def warnings(
 def _grippers(
     trainer: _Trainer, settings: StatsFileSettings, stats: Mapping[str, Any], action: Vector
 ) -> tuple[list[int], bool]:
-    """Their dimensions, and whether that is a guess."""
+    """Returns the action's gripper dimensions, and whether they are only a guess."""
     width = len(stats["mean"])
     if settings.grippers is not None:
         return dimension_numbers(settings.grippers, action.names_for(width), width, "action"), False
@@ -79,7 +81,7 @@ def _grippers(
 
 
 def _is_switch(stats: Mapping[str, Any], index: int) -> bool:
-    """Whether it holds only 0 and 1, or only -1 and 1."""
+    """Tells from its statistics whether a dimension holds only 0 and 1, or only -1 and 1."""
     low, high, mean, std = (stats[name][index] for name in ("min", "max", "mean", "std"))
     # The variance reaches this bound only where every value lies at one of the two ends.
     at_the_ends = math.isclose(std**2, (high - mean) * (mean - low), rel_tol=1e-9)

@@ -1,4 +1,4 @@
-"""The series of numbers that statistics are taken of. Each gives a block's share of one."""
+"""Defines the series of numbers that statistics are taken of. Each yields a block's share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from robodata_pipeline.stats.blocks import Block, Feature
 
 @dataclass(frozen=True)
 class Values:
+    """The series of one dimension's values, at every step."""
+
     feature: Feature
     dimension: int
 
@@ -21,7 +23,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Differences:
-    """Between consecutive steps of one episode."""
+    """The series of one dimension's changes from each step to the next, within episodes."""
 
     feature: Feature
     dimension: int
@@ -33,7 +35,7 @@ class Differences:
 
 @dataclass(frozen=True)
 class Chunks:
-    """Every value of every step's chunk of actions, padding included, in the given form."""
+    """The series of one dimension's values in every step's chunk of actions, padding included."""
 
     form: ActionForm
     chunk: int
@@ -60,7 +62,7 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Ahead:
-    """The action some steps ahead minus the present state, where a whole chunk follows."""
+    """The series of a later action minus the present state, at steps that a whole chunk follows."""
 
     ahead: int
     chunk: int

@@ -1,4 +1,4 @@
-"""The `norm_stats` stage: exact statistics of the training episodes, and the scaling to apply."""
+"""Runs the `norm_stats` stage: measures the training episodes, and settles their scaling."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -36,6 +36,8 @@ from robodata_pipeline.storage.locking import scratch_folder
 
 @dataclass(frozen=True)
 class Statistics:
+    """The result of the `norm_stats` stage: what was measured, what is applied, and warnings."""
+
     key: str
     measured: Measured
     applied: StatsTable  # the manifest's norm_stats
@@ -63,7 +65,7 @@ def compute_statistics(context: Context, catalog: Catalog, force: bool) -> Stati
 
 
 def cached_statistics(context: Context, catalog: Catalog) -> Statistics | None:
-    """None where the episodes would have to be measured."""
+    """Returns a dataset's statistics from the cache, or None if they must be measured."""
     request, key = _request(context.config, catalog)
     cached_key, cached = context.cache.get("stats") or (None, ())
     if cached_key != key:
@@ -72,7 +74,7 @@ def cached_statistics(context: Context, catalog: Catalog) -> Statistics | None:
 
 
 def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
-    """What to measure, and the key of the result."""
+    """Returns what to measure of a dataset's episodes, and the cache key of the result."""
     form = resolve_form(config.action_form, catalog.source, catalog.widths)
     request = formats.request_for(config, catalog.source, form, catalog.widths)
     digests = [episode.info.arrays_digest for episode in catalog.train]
@@ -91,6 +93,7 @@ def _statistics(
     measured: Measured,
     reused: bool,
 ) -> Statistics:
+    """Derives the normalisation, the trainers' files and the warnings from what was measured."""
     config, source, form = context.config, catalog.source, ActionForm(**request.form)
     origin, given, warnings = _given_stats(config, source, form, catalog.widths)
     true = {STATE: measured.table[STATE], ACTION: measured.table[form.feature]}
@@ -130,6 +133,7 @@ def _statistics(
 
 
 def _is_whole(catalog: Catalog) -> bool:
+    """Tells whether training takes every step of the source."""
     return len(catalog.train) == len(catalog.source.episodes) and not catalog.curation.removed
 
 
@@ -164,7 +168,7 @@ def _write_blocks(job: _BlocksJob) -> list[Block]:
 def measure_episodes(context: Context, catalog: Catalog, request: Request) -> Measured:
     reader, width = catalog.reader(context.cache), sum(catalog.widths)
     # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
-    batches = batched(catalog.train, lambda one: one.info.steps * width, BLOCK_VALUES)
+    batches = batched(catalog.train, lambda accepted: accepted.info.steps * width, BLOCK_VALUES)
     meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
     with scratch_folder(context.cache.scratch / "blocks") as scratch:
         jobs = [_BlocksJob(reader, batch, scratch) for batch in batches]
@@ -185,6 +189,7 @@ def _trainer_files(context: Context, catalog: Catalog, measured: Measured) -> di
 def _keeping_raw(
     normalization: Normalization, chosen: Dimensions, source: SourceIndex
 ) -> Normalization:
+    """Returns the normalisation with the `keep_raw` dimensions left unscaled."""
     scalings = {}
     for what, dimensions in chosen:
         scaling: Scaling = getattr(normalization, what)
@@ -198,6 +203,7 @@ def _keeping_raw(
 
 
 def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str]:
+    """Warns of dimensions that move, but pack as 0 since the applied stats call them constant."""
     warnings = []
     for feature, scaling in ((STATE, normalization.state), (ACTION, normalization.action)):
         spreads = enumerate(zip(scaling.scale, true[feature]["std"], strict=True))
@@ -214,7 +220,7 @@ def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str
 def _given_stats(
     config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> tuple[str, StatsTable | None, list[str]]:
-    """Where the statistics to apply come from; those, unless they are ours; and warnings."""
+    """Returns the origin of the statistics to apply, those if they are not ours, and warnings."""
     settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}
     if file := settings.pinned_file:
         pinned = read_pinned(file, form, by_feature)

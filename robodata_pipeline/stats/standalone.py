@@ -1,4 +1,4 @@
-"""Statistics straight from a source's tables, with no cache and no frame."""
+"""Measures statistics straight from a source's tables, with no cache and no frame."""
 
 import tempfile
 from collections import defaultdict
@@ -38,6 +38,8 @@ EPISODES_PER_JOB = range(32, 1000)
 
 @dataclass(frozen=True)
 class SourceStats:
+    """The statistics of a source's sound episodes, and which others were left out."""
+
     measured: Measured
     normalization: Normalization
     key_widths: Mapping[str, int]
@@ -54,6 +56,7 @@ def measure_source(
     workers: Workers,
     progress: Progress,
 ) -> SourceStats:
+    """Reads and checks these episodes' steps on the workers, and measures the sound ones."""
     infos = {episode.number: EpisodeInfo(episode.fault) for episode in episodes if episode.fault}
     with (
         held_folder(scratch_in) if scratch_in else tempfile.TemporaryDirectory(prefix="robodata-")
@@ -63,7 +66,7 @@ def measure_source(
         results = workers.map(_read, jobs, meter)
         for result in results:
             infos |= result.infos
-        ruled_out = validate(source, config, [(one, infos[one.number]) for one in episodes])
+        ruled_out = validate(source, config, [(ref, infos[ref.number]) for ref in episodes])
         left_out = ruled_out.numbers
         sound = [info for number, info in infos.items() if number not in left_out]
 
@@ -109,13 +112,16 @@ class _Result(NamedTuple):
 
 
 def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Job]:
-    """The same for any number of workers: where sums are cut shows in their last bits."""
+    """Divides episodes into jobs in the same way for any number of workers.
+
+    Where sums are cut shows in their last bits.
+    """
     tables: dict[StepReader, dict[int, int]] = defaultdict(dict)
     for episode in episodes:
         tables[episode.step_reader][episode.number] = episode.part
     enough = min(max(len(episodes) // JOBS_WANTED, EPISODES_PER_JOB.start), EPISODES_PER_JOB.stop)
     batches = batched(tables.items(), lambda table: len(table[1]), enough)
-    return [_Job(root, scratch, one, sum(len(parts) for _, parts in one)) for one in batches]
+    return [_Job(root, scratch, batch, sum(len(parts) for _, parts in batch)) for batch in batches]
 
 
 def _read(job: _Job) -> _Result:
