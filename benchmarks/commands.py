@@ -19,14 +19,7 @@ from benchmarks.measure import (
 )
 
 IMAGE = {"size": [224, 224]}
-IN_PYTHON = """
-from pathlib import Path
-from robodata_pipeline.config.project import load_project
-from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.pipeline.build import open_build
-with open_build(load_project(Path("datasets.yaml").absolute()), "bench", Progress()) as build:
-    build.publish()
-"""
+IN_PYTHON = "from robodata_pipeline import build; build('datasets.yaml', 'bench')"
 _OPENING = """
 import sys
 sys.modules["torch"] = None  # its import is the trainer's cost

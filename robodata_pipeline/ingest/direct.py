@@ -30,6 +30,7 @@ from robodata_pipeline.ingest.read_ahead import ReadAhead
 from robodata_pipeline.ingest.reader import as_episode
 from robodata_pipeline.ingest.transforming import transform_episode
 from robodata_pipeline.ingest.validation import rule_out
+from robodata_pipeline.sources.tracks import ByRow
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,8 @@ class DirectReader:
 
     def _finish(self, ref: EpisodeRef, steps: Steps) -> tuple[Episode, EpisodeFrames] | None:
         config = self._config
-        # Only a video can end an episode early, and its index tells. Counting still images would
-        # mean reading them, so they are paired with the steps when they are asked for.
         alignments = [
-            _align(track, steps, self._frames) if track and self._has_video(camera, track) else None
+            _align(track, steps, self._frames) if track and self._pairs_now(camera, track) else None
             for camera, track in enumerate(ref.tracks)
         ]
         frames = EpisodeFrames(self._source, ref, steps, self._frames, alignments)
@@ -125,10 +124,16 @@ class DirectReader:
         episode = transform_episode(config, self._edits.of(ref.number), recorded)
         return None if episode is None else (episode, frames)
 
-    def _has_video(self, camera: int, track: CameraTrack) -> bool:
-        """Tells whether a camera's frames lie in a video. One stream speaks for all of its kind."""
+    def _pairs_now(self, camera: int, track: CameraTrack) -> bool:
+        """Tells whether a camera's frames are paired with the steps as soon as those are read.
+
+        A video's index makes that cheap. Still images must be read to be counted, so that waits
+        until one is asked for, unless too few of them would trim the episode.
+        """
+        if isinstance(track, ByRow) and min(track.surplus or (0,)) < 0:
+            return True
         for stream in track.streams[:1]:
-            kind = camera, type(stream)
+            kind = camera, type(stream)  # one stream speaks for all of its kind
             if kind not in self._is_video:
                 self._is_video[kind] = self._frames.is_video(stream)
             return self._is_video[kind]

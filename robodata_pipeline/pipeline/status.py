@@ -1,4 +1,4 @@
-"""The one answer to "what is out of date?", for `robodata status`, the sensor and the schedules.
+"""Finds out what is out of date, for `robodata status`, the sensor and the schedules.
 
 It takes no lock, hashes no large file and decodes at most a few frames, for an estimate.
 """
@@ -36,6 +36,8 @@ from robodata_pipeline.stats.stage import cached_statistics
 
 @dataclass(frozen=True)
 class Status:
+    """Says whether a dataset or mixture is up to date, and if not, why."""
+
     name: str
     state: Literal["current", "stale", "broken"]
     reasons: list[str] = field(default_factory=list)
@@ -46,10 +48,10 @@ class Status:
 
 
 def _repacking_advice(name: str, config: DatasetConfig, published: Manifest | None) -> str | None:
-    """For a dataset that is built again unattended, and written whole each time."""
+    """Suggests how a dataset that is rebuilt unattended can stop rewriting every shard."""
     if not published or len(published.shards) < 2:
         return None
-    remedies = ["set `shuffle: groups`"] * (config.shuffle != "groups")
+    remedies = [] if config.shuffle == "groups" else ["set `shuffle: groups`"]
     settings = config.normalization
     if settings.method != "none" and not settings.pinned_file:
         remedies.append(f"run `robodata pin {name}`")
@@ -105,7 +107,7 @@ def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate:
 
 
 def _output_faults(output: Output, config: DatasetConfig, version: str) -> Iterator[str]:
-    """Yields what a listing shows to be wrong with the published version and the exports."""
+    """Yields what is evidently missing or damaged in a published version and its exports."""
     manifest = output.installed(version)
     files = output.files_of(version, manifest)
     if manifest is None or MANIFEST in files.marked:
@@ -122,12 +124,14 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
 
 
 def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]:
-    """Asks each stage for its cached result, as far as the first that has none."""
+    """Yields what a build would change, from each stage's cached result until one has none."""
     config = context.config
     settings = config.model_dump(mode="json", include=RECORDED)
     changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
-    changed += ["transforms"] * (config.transform_records() != published.transforms)
-    changed += ["edits"] * (plan.edits.records() != published.curation.edits)
+    if config.transform_records() != published.transforms:
+        changed.append("transforms")
+    if plan.edits.records() != published.curation.edits:
+        changed.append("edits")
     if changed:
         yield f"settings changed: {', '.join(changed)}"
     if plan.source.origin != published.origin:
@@ -145,8 +149,8 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     draft, _, _ = draft_version(context, catalog, stats)
     if draft.version != published.version and not (changed or more):
         before, after = (
-            one.without_notes().model_dump(mode="json", exclude={"version", *_OF_FILES})
-            for one in (published, draft)
+            manifest.without_notes().model_dump(mode="json", exclude={"version", *_OF_FILES})
+            for manifest in (published, draft)
         )
         keys = [key for key in after if before.get(key) != after[key]]
         yield f"it would get other {', '.join(keys) or 'samples'}"
@@ -159,12 +163,14 @@ _OF_FILES = ("shards", "validation", "shard_keys", "shuffle_groups", "shard_info
 
 
 def mixture_status(project: Project, name: str) -> Status:
-    """Against the versions that its datasets have published, be those current or not."""
+    """Compares a mixture with its datasets' published versions, be those current or not."""
     folder = project.output / name
     try:
         with about(name):
             weights, published = project.mixture(name), published_mixture(folder)
-            if unbuilt := [one for one in weights if not project_output(project, one).published()]:
+            if unbuilt := [
+                member for member in weights if not project_output(project, member).published()
+            ]:
                 return Status(name, "stale", [f"{some_of(unbuilt)} must be built first"])
             draft = draft_mixture(project, name)
     except RobodataError as error:

@@ -301,6 +301,26 @@ def test_threads_and_pickles_get_the_same_images(workspace):
         assert marks(copy.images("top")[40:42]) == recorded.marks[40:42].tolist()
 
 
+FORKED = """
+import os
+from robodata_pipeline import open_episodes
+
+images = open_episodes("source")[0].images("top")
+expected = [image.tobytes() for image in images]
+images[0]
+if not os.fork():
+    os._exit([image.tobytes() for image in images] != expected)
+print(os.wait()[1], [image.tobytes() for image in images[1:]] == expected[1:])
+"""
+
+
+def test_a_forked_process_does_not_move_its_parents_place_in_a_video(workspace):
+    write_v2(workspace.source, [take(0, 40)], ["top"])
+    noise = np.random.default_rng(0).integers(256, size=(40, 48, 80, 3), dtype=np.uint8)
+    write_video(video_path(workspace.source, 0), noise)  # larger than FFmpeg's buffer
+    assert subprocess.check_output([sys.executable, "-c", FORKED], text=True) == "0 True\n"
+
+
 def test_a_bad_episode_raises_only_when_it_is_asked_for(workspace):
     recorded = takes(4)
     write_v2(workspace.source, recorded)

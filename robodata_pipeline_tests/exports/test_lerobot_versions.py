@@ -235,7 +235,8 @@ def test_going_back_reuses_the_earlier_version(workspace):
 @pytest.mark.parametrize("kind", ["lerobot", "tfrecord"])
 def test_verify_tells_an_export_that_is_not_built_from_one_that_is_damaged(workspace, kind):
     write_v2(workspace.source, takes(2))
-    workspace.build(exports=[kind])
+    workspace.configure(exports=[kind])
+    workspace.run_stages()
     assert f"the {kind} export is not built yet" in workspace.robodata("verify", "arm")
     workspace.export(kind)
     (workspace.folder / f"out/arm/exports/{kind}/.robodata-export.json").unlink()

@@ -13,6 +13,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from robodata_pipeline import build
 from robodata_pipeline.cli.main import main
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError
@@ -39,17 +40,17 @@ class Workspace:
         self.config_file.write_text(yaml.safe_dump(self.config, sort_keys=False))
 
     def run_stages(self, name="arm"):
-        """What `robodata build` does, without the second that Dagster's bookkeeping takes."""
-        with open_build(load_project(self.config_file), name, Progress()) as build:
-            return build.publish()
+        """Builds without the exports, and returns what each stage did, which `build` does not."""
+        with open_build(load_project(self.config_file), name, Progress()) as stages:
+            return stages.publish()
 
     def export(self, kind, name="arm"):
-        with open_build(load_project(self.config_file), name, Progress()) as build:
-            return build.export(kind)
+        with open_build(load_project(self.config_file), name, Progress()) as stages:
+            return stages.export(kind)
 
     def build(self, name="arm", /, **settings):
         self.configure(name, **settings)
-        self.run_stages(name)
+        build(self.config_file, name)
         return self.published(name)
 
     def refusal(self, name="arm", /, **settings):
