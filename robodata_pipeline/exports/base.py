@@ -19,14 +19,6 @@ if TYPE_CHECKING:
 Written = Iterator[tuple["ExportJob", "FileInfo | BadEpisode"]]
 
 
-def split_parts(kind: str) -> tuple[str, str]:
-    """Names an export's folders for the training episodes and for the validation episodes.
-
-    Trainers read all that they are pointed at, so held-out episodes must lie elsewhere.
-    """
-    return f"exports/{kind}", f"exports/{kind}-validation"
-
-
 @dataclass(frozen=True)
 class Exported:
     key: str

@@ -1,12 +1,11 @@
 """Runs an export of one file for each episode, and writes only the files that would differ."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
-from robodata_pipeline.exports.base import EpisodeExporter, Exported, split_parts
+from robodata_pipeline.exports.base import EpisodeExporter, Exported
 from robodata_pipeline.exports.jobs import ExportJob
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
@@ -14,7 +13,7 @@ from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.ingest.validation import enforce_limit
-from robodata_pipeline.publish.journal import ExportFiles, ExportUpdate
+from robodata_pipeline.publish.journal import ExportFiles, ExportUpdate, split_parts, writing
 from robodata_pipeline.publish.update import Destination
 
 
@@ -48,53 +47,38 @@ class EpisodeExport:
 
     @property
     def outdated(self) -> int:
-        splits = self._wanted.items()
-        return sum(
-            len(files.lacking(keys) | (files.records.keys() - keys)) for files, keys in splits
-        )
+        return sum(files.outdated(keys) for files, keys in self._wanted.items())
 
     def run(self) -> Exported:
-        context = self._context
-        updates = [ExportUpdate(*split, context, self._force) for split in self._wanted.items()]
-        due = [update for update in updates if update.lacking or update.surplus]
-        faults = self._write(due) if due else {}
-        for update in updates:
-            update.commit()
+        context, faults = self._context, {}
+        updates = {
+            files.folder: ExportUpdate(files, keys, context, self._force)
+            for files, keys in self._wanted.items()
+        }
+        jobs = [job for job in self._jobs if job.name in updates[job.destination.folder].lacking]
+        meter = context.progress.meter(f"Exporting {self._kind}", "episodes")
+        results = meter.follow(jobs, self._exporter.write(context, jobs)) if jobs else ()
+        with writing(updates.values()) as warnings:
+            for job, info in results:
+                update, episode = updates[job.destination.folder], job.accepted.planned.episode
+                if isinstance(info, BadEpisode):
+                    faults[episode.number] = str(info)
+                    update.files.remove([job.name])
+                else:
+                    update.add(job.name, info)
         episodes = [accepted.planned.episode for accepted in self._catalog.episodes]
         enforce_limit(episodes, faults, context.config.max_bad_fraction)
-        skips = [
-            f"{self._kind} skips {label(episode)}: {faults[episode.number]}"
-            for episode in episodes
-            if episode.number in faults
-        ]
-        named = zip(("folder", "validation folder"), updates, strict=True)
+        for episode in (episode for episode in episodes if episode.number in faults):
+            warnings.append(f"{self._kind} skips {label(episode)}: {faults[episode.number]}")
+        named = zip(("folder", "validation folder"), updates.values(), strict=True)
         return Exported(
             key=key_of([*self._wanted.values()]),
             folders={what: update.files.folder for what, update in named if update.wanted},
             files=len(episodes) - len(faults),
-            written=sum(len(update.lacking) for update in updates) - len(faults),
-            removed=sum(len(update.surplus) for update in updates),
-            warnings=self._warnings + skips,
+            written=len(jobs) - len(faults),
+            removed=sum(len(update.surplus) for update in updates.values()),
+            warnings=self._warnings + warnings,
         )
-
-    def _write(self, updates: list[ExportUpdate]) -> dict[int, str]:
-        """Writes the lacking files. Returns why each episode that turns out to be bad is so."""
-        by_folder, faults = {update.files.folder: update for update in updates}, {}
-        due = {(update.files.folder, name) for update in updates for name in update.lacking}
-        jobs = [job for job in self._jobs if (job.destination.folder, job.name) in due]
-        results = self._exporter.write(self._context, jobs) if jobs else iter(())
-        with ExitStack() as stack:
-            for update in updates:
-                self._warnings += stack.enter_context(update.writing())
-            meter = self._context.progress.meter(f"Exporting {self._kind}", "episodes")
-            for job, info in meter.follow(jobs, results):
-                update = by_folder[job.destination.folder]
-                if isinstance(info, BadEpisode):
-                    faults[job.accepted.planned.episode.number] = str(info)
-                    update.files.remove([job.name])
-                else:
-                    update.add(job.name, info)
-        return faults
 
     def _job(
         self, accepted: Accepted, cameras: Mapping[str, int], options: object, files: ExportFiles

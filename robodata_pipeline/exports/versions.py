@@ -17,10 +17,15 @@ from typing import Any
 
 from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.exports.base import split_parts
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.publish.journal import JOURNAL, ExportFiles, ExportUpdate
+from robodata_pipeline.publish.journal import (
+    JOURNAL,
+    ExportFiles,
+    ExportUpdate,
+    split_parts,
+    writing,
+)
 from robodata_pipeline.publish.output import SCRATCH, VERSION
 from robodata_pipeline.publish.soundness import sha256_of
 from robodata_pipeline.storage.atomic import sync
@@ -75,25 +80,33 @@ class Versions:
         self.path, self.folder = root / part, root / f"{part}-versions"
         self._linked = self._read_link()
         self.published = self.open(self._linked) if self._linked else DatasetFiles(root, part)
-        self.current = self._linked or _as_version(self.published.keys().get(INFO, ""))
+        self.current = self._linked or self.published.keys().get(INFO, "")
 
     def open(self, version: str) -> DatasetFiles:
         return DatasetFiles(self.root, f"{self.part}-versions/{version}")
-
-    def begun(self) -> str | None:
-        """Names the version that was last worked on, where a killed export left its files."""
-        with suppress(FileNotFoundError):
-            return _as_version(self.folder.read(_BEGUN).decode(errors="replace"))
-        return None
 
     def begin(self, version: str) -> None:
         """Notes that this version is being written, so that a later export can take its files."""
         self.folder.write(_BEGUN, version.encode())
 
+    def latest(self) -> list[DatasetFiles]:
+        """Opens the current version, and then the last one begun, which a kill may have left."""
+        versions = [self.current]
+        with suppress(FileNotFoundError):
+            versions.append(self.folder.read(_BEGUN).decode(errors="replace"))
+        return [self.open(name) for name in dict.fromkeys(versions) if VERSION.fullmatch(name)]
+
     def superseded(self) -> list[DatasetFiles]:
         """Opens every version but the current one, or but the one that is about to be current."""
-        versions = set(filter(VERSION.fullmatch, self.folder.children()))
-        return [self.open(version) for version in sorted(versions - {self.current or self.begun()})]
+        spared = self.current or next((files.folder.name for files in self.latest()), "")
+        versions = filter(VERSION.fullmatch, self.folder.children())
+        return [self.open(version) for version in versions if version != spared]
+
+    def is_due(self, version: DatasetFiles | None, force: bool) -> bool:
+        """Tells whether the published copy must change in order to hold `version`, or nothing."""
+        if version is None:
+            return bool(self.published.records)
+        return force or version.folder.name != self.current or not self.published.is_whole()
 
     def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
         """Does the slow part of publishing, and saves other tools' notes. Returns warnings."""
@@ -132,28 +145,23 @@ class Versions:
             _copy(version, self.published, context)
         self.published.mark_damaged([])
 
-    def _read_link(self) -> str | None:
+    def _read_link(self) -> str:
         """Names the version of an export that was stored as a link, or on S3 as a link's text."""
+        target = ""
         with suppress(OSError):
             if isinstance(self.path, LocalFolder):
                 target = os.readlink(self.path.path)
             else:
                 target = self.root.read(self.part).decode(errors="replace").strip()
-            return _as_version(target.removeprefix(f"{self.folder.name}/"))
-        return None
+        version = target.removeprefix(f"{self.folder.name}/")
+        return version if VERSION.fullmatch(version) else ""
 
 
 def publish(
     context: Context, wanted: Mapping[Versions, DatasetFiles | None], force: bool
 ) -> list[str]:
     """Publishes whole versions, or for None withdraws the current one. Returns warnings."""
-    due = {
-        versions: version
-        for versions, version in wanted.items()
-        if (version.folder.name if version else None) != versions.current
-        or (version and (force or not versions.published.is_whole()))
-        or (not version and versions.published.records)
-    }
+    due = {versions: files for versions, files in wanted.items() if versions.is_due(files, force)}
     warnings = [line for versions in due for line in versions.prepare(due[versions], context)]
     context.output.check_lock()
     # All go before any comes, so that no episode is ever in two splits.
@@ -174,11 +182,10 @@ def publish(
 def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
     """Gives `copy` the files of `version` that it lacks, INFO last."""
     update = ExportUpdate(copy, version.keys(), context)
-    with update.writing():
+    with writing([update]):
         update.keep(version, update.lacking - {INFO}, may_share=lambda name: name.endswith(".mp4"))
         if update.lacking == {INFO}:
             update.keep(version, may_share=lambda name: False)
-    update.commit()
 
 
 def export_folders(root: Folder, kind: str) -> list[list[ExportFiles]]:
@@ -195,7 +202,3 @@ def export_folders(root: Folder, kind: str) -> list[list[ExportFiles]]:
         if JOURNAL in folders[0].stored or folders[0].added():
             splits.append(folders)
     return splits
-
-
-def _as_version(text: str) -> str | None:
-    return text if VERSION.fullmatch(text) else None

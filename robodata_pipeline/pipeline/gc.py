@@ -15,13 +15,12 @@ from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.base import split_parts
 from robodata_pipeline.exports.versions import Versions
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
-from robodata_pipeline.publish.journal import JOURNAL
+from robodata_pipeline.publish.journal import JOURNAL, split_parts
 from robodata_pipeline.publish.output import SCRATCH, VERSION
 from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.sources.remote.mirror import unused_files

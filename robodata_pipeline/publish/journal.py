@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol
 
 from robodata_pipeline.core.errors import some_of
@@ -18,6 +18,14 @@ from robodata_pipeline.storage.folder import Folder
 JOURNAL = ".robodata-export.json"
 _SECONDS_BETWEEN_SAVES = 0.1
 _BYTES_SAVED_A_SECOND = 500_000  # a large journal is saved less often
+
+
+def split_parts(kind: str) -> tuple[str, str]:
+    """Names an export's folders for the training episodes and for the validation episodes.
+
+    Trainers read all that they are pointed at, so held-out episodes must lie elsewhere.
+    """
+    return f"exports/{kind}", f"exports/{kind}-validation"
 
 
 class _Build(Protocol):
@@ -41,6 +49,10 @@ class ExportFiles(FileSet):
 
     def __str__(self) -> str:
         return str(self.folder)
+
+    def outdated(self, wanted: Mapping[str, str]) -> int:
+        """Counts the files to write or delete, for the folder to hold just the `wanted` keys."""
+        return len(self.lacking(wanted)) + len(self.records.keys() - wanted.keys())
 
     def remove(self, names: Collection[str]) -> None:
         """Deletes files and their records, in the given order."""
@@ -73,30 +85,13 @@ class ExportUpdate(Update):
         self.surplus = [name for name in files.records if name not in wanted]
         self._next_save = 0.0
 
-    @contextmanager
-    def writing(self) -> Iterator[list[str]]:
-        """Makes way for the lacking files, which the block writes. Yields warnings.
-
-        Changed files are set aside, and surplus ones are deleted. The lacking ones are entered in
-        the journal first, so that after a kill it names every file of ours.
-        """
-        files = self.files
-        refuse_to_replace(files.folder, (self.lacking & files.stored.keys()) - files.records.keys())
-        warnings = files.set_aside(sorted(self.damage.keys() & files.stored.keys()))
-        files.remove(self.surplus)
-        files.records |= dict.fromkeys(self.lacking, FileRecord())
-        self._save()
-        try:
-            yield warnings
-        finally:
-            self._save()
-
     def add(self, name: str, info: FileInfo, facts: Any = None) -> None:
         super().add(name, info, facts)
         if time.monotonic() > self._next_save:
-            self._save()
+            self.save()
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        """Writes the journal, or deletes it if the folder is to hold nothing."""
         if not self.wanted:
             self.files.root.remove([f"{self.files.part}/{JOURNAL}"])
             return
@@ -104,3 +99,26 @@ class ExportUpdate(Update):
         self.files.folder.write(JOURNAL, content)
         pause = max(_SECONDS_BETWEEN_SAVES, len(content) / _BYTES_SAVED_A_SECOND)
         self._next_save = time.monotonic() + pause
+
+
+@contextmanager
+def writing(updates: Collection[ExportUpdate]) -> Iterator[list[str]]:
+    """Makes way for the lacking files, lets the block write them, and commits. Yields warnings.
+
+    Changed files are set aside, and surplus ones are deleted. The lacking ones are entered in
+    the journal first, so that after a kill it names every file of ours.
+    """
+    warnings = []
+    with ExitStack() as stack:
+        for update in (update for update in updates if update.lacking or update.surplus):
+            files = update.files
+            in_the_way = update.lacking.intersection(files.stored) - files.records.keys()
+            refuse_to_replace(files.folder, in_the_way)
+            warnings += files.set_aside(sorted(update.damage.keys() & files.stored.keys()))
+            files.remove(update.surplus)
+            files.records |= dict.fromkeys(update.lacking, FileRecord())
+            update.save()
+            stack.callback(update.save)
+        yield warnings
+    for update in updates:
+        update.commit()

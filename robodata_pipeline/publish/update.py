@@ -87,7 +87,7 @@ class Update:
             for name in sorted(self.lacking if names is None else self.lacking.intersection(names))
             if self.wanted[name] in by_key
         }
-        if not sources:
+        if not sources or donor.folder == self.files.folder:
             return {}
         faults = self._soundness.faults(donor, [*needs, *sources.values()], strict=True)
         self.damage |= {f"{donor.part}/{name}": fault for name, fault in faults.items()}

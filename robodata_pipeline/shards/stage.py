@@ -107,7 +107,7 @@ def _keep_shards(output: Output, update: Update) -> dict[str, Listing]:
     """Takes the shards that the current version has already, and returns their listings."""
     published = output.published()
     current = published and output.installed(published.version)
-    if not published or not current or current.version == update.files.part:
+    if not published or not current:
         return {}
     # The two copies of a manifest vouch for each other.
     if current.shard_keys != published.shard_keys or (

@@ -1,12 +1,11 @@
 """Makes a version of the export from what earlier ones hold and what is new, and publishes it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from fractions import Fraction
 
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.exports.base import Exported, split_parts
+from robodata_pipeline.exports.base import Exported
 from robodata_pipeline.exports.lerobot import LeRobot
 from robodata_pipeline.exports.lerobot.cameras import Video, name_cameras, plan_videos
 from robodata_pipeline.exports.lerobot.columns import plan_columns
@@ -20,7 +19,7 @@ from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.publish.journal import ExportUpdate
+from robodata_pipeline.publish.journal import ExportUpdate, split_parts, writing
 from robodata_pipeline.publish.output import VERSION_LENGTH
 from robodata_pipeline.storage.locking import scratch_folder
 
@@ -66,52 +65,39 @@ class LeRobotExport:
 
     @property
     def outdated(self) -> int:
-        lacking = (split.versions.published.lacking(split.keys) for split in self._splits)
-        withdrawn = (versions.published.keys() for versions in self._versions[len(self._splits) :])
-        return sum(map(len, lacking)) + sum(map(len, withdrawn))
+        keys = {split.versions: split.keys for split in self._splits}
+        return sum(side.published.outdated(keys.get(side, {})) for side in self._versions)
 
     def run(self) -> Exported:
-        context, warnings = self._context, [*self._omissions()]
+        context, updates, folders = self._context, {}, {}
         for versions in self._versions:
             versions.published.check_untouched(context)
         wanted = {split.versions: split.versions.open(split.version) for split in self._splits}
-        updates, folders = {}, {}
         for prefix, split in zip(("", "validation "), self._splits, strict=False):
             files = wanted[split.versions]
             files.check_untouched(context)
             updates[split] = ExportUpdate(files, split.keys, context, self._force)
             folders |= {f"{prefix}folder": split.versions.path, f"{prefix}version": files.folder}
-        if any(update.lacking for update in updates.values()):
-            warnings += self._write(updates)
-        for update in updates.values():
-            update.commit()
-        warnings += publish(context, dict.fromkeys(self._versions) | wanted, self._force)
-        key = key_of([split.version for split in self._splits])
-        count = sum(len(split.keys) for split in self._splits)
-        written = sum(len(update.lacking) for update in updates.values())
-        return Exported(key, folders, count, written, 0, warnings)
-
-    def _write(self, updates: dict[_Split, ExportUpdate]) -> list[str]:
-        """Completes the versions, with what either split's last ones have. Returns warnings."""
-        donors = [
-            versions.open(version)
-            for versions in ([] if self._force else self._versions)
-            for version in filter(None, dict.fromkeys([versions.current, versions.begun()]))
-        ]
-        due, warnings = {split: update for split, update in updates.items() if update.lacking}, []
-        with ExitStack() as stack:
+        due = {split: update for split, update in updates.items() if update.lacking}
+        # An episode that changes sides finds its videos in the other split's version.
+        givers = self._versions if due and not self._force else []
+        donors = [donor for versions in givers for donor in versions.latest()]
+        for split, update in due.items():
+            split.versions.begin(split.version)
+            update.lacking.update(split.metadata.names())
+        with writing(updates.values()) as warnings:
             for split, update in due.items():
-                split.versions.begin(split.version)
-                update.lacking.update(split.metadata.names())
-                warnings += stack.enter_context(update.writing())
                 for donor in donors:
-                    if donor.folder != update.files.folder:
-                        update.keep(donor)
+                    update.keep(donor)
                 self._write_tables(split, update)
             self._write_videos(updates)
             for split, update in due.items():
                 self._write_metadata(split, update)
-        return warnings
+        warnings += publish(context, dict.fromkeys(self._versions) | wanted, self._force)
+        key = key_of([split.version for split in self._splits])
+        count = sum(len(split.keys) for split in self._splits)
+        written = sum(len(update.lacking) for update in due.values())
+        return Exported(key, folders, count, written, 0, [*self._omissions(), *warnings])
 
     def _write_tables(self, split: _Split, update: ExportUpdate) -> None:
         workers, progress = self._context.workers, self._context.progress
@@ -127,7 +113,7 @@ class LeRobotExport:
 
     def _write_videos(self, updates: dict[_Split, ExportUpdate]) -> None:
         """Writes the videos of both splits, which must agree in size. Blank ones take it last."""
-        context = self._context
+        workers, progress = self._context.workers, self._context.progress
         by_folder = {update.files.folder: update for update in updates.values()}
         videos = [(updates[split], *placed) for split in updates for placed in split.layout.videos]
         sizes = {
@@ -135,14 +121,14 @@ class LeRobotExport:
             for update, _, video in videos
             if video.name not in update.lacking
         }
+        meter = progress.meter("Exporting video", "frames", lambda job: job.accepted.info.steps)
         for are_blank in (False, True):
             jobs = [
                 self._video_job(update, entry, video, sizes[video.camera] if are_blank else None)
                 for update, entry, video in videos
                 if video.name in update.lacking and video.is_blank == are_blank
             ]
-            meter = context.progress.meter("Exporting video", "frames", _steps_of)
-            for job, (info, facts) in context.workers.run(write_video, jobs, meter):
+            for job, (info, facts) in workers.run(write_video, jobs, meter):
                 if facts.size != (size := sizes.setdefault(job.video.camera, facts.size)):
                     raise mixed_sizes(job, size, facts.size)
                 by_folder[job.destination.folder].add(job.video.name, info, facts)
@@ -226,7 +212,3 @@ def _rate(catalog: Catalog) -> Fraction:
         f"a LeRobot dataset has one rate, but the episodes have {listed} steps in a second. "
         "Bring them to one with the transform `resample`, or set `fps` if they are nearly equal."
     )
-
-
-def _steps_of(job: VideoJob) -> int:
-    return job.accepted.info.steps
