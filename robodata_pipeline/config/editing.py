@@ -23,63 +23,67 @@ _TRIES = 5
 
 
 class _Overtaken(Exception):
-    """The file changed since it was read."""
+    """Raised where someone else has saved a file since it was read."""
 
 
 def load_or_start(file: Path) -> Project:
+    """Loads datasets.yaml, or returns an empty project if there is no such file."""
     return load_project(file) if file.exists() else parse_project(b"", file)
 
 
 def scalar(text: str) -> str:
-    """`text` in YAML, quoted unless it is plainly a word or a path."""
+    """Spells a text in YAML, with quotes unless it is plainly a word, a number or a path."""
     if re.fullmatch(r"[\w/.][\w/.-]*", text) and text.lower() != "null":
         return text
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
 
 
-def append_entry(file: Path, name: str, lines: Sequence[str]) -> None:
-    before = load_or_start(file)
-    try:
-        text = file.read_bytes().decode() if file.exists() else ""
-        content = _with_entry(text, name, lines).encode()
+def append_entry(file: Path, name: str, lines: list[str]) -> None:
+    """Adds a dataset with these lines of settings to datasets.yaml, which need not exist."""
+    before, key = load_or_start(file), scalar(name)
+
+    def is_right(content: bytes) -> bool:
         after = parse_project(content, file)
         after.dataset(name)
-    except (RobodataError, UnicodeDecodeError):
-        after = before
-    if list(after.entries) != [*before.entries, name]:
-        entry = "\n".join([f"  {scalar(name)}:", *(f"    {line}" for line in lines)])
-        raise RobodataError(
-            f"cannot edit {file} as it is written. Add this under `datasets:`\n{entry}"
-        )
+        return list(after.entries) == [*before.entries, name]
+
+    content = spliced(
+        file,
+        read_bounded(file) if file.exists() else b"",
+        lambda text: with_key(text, ["datasets", key], lines, inline_from=2),
+        is_right,
+        remedy="\n    ".join([f"Add this under `datasets:`\n  {key}:", *lines]),
+    )
+    after = parse_project(content, file)
     after.check_sources_are_apart()
     check_apart(after.sources, file)
     save_users_file(file, content)
 
 
 def set_in_entry(file: Path, name: str, keys: Sequence[str], path: str) -> None:
-    """Has one entry name a file, under these nested keys."""
+    """Sets one entry's nested keys in datasets.yaml to a path, and saves the file."""
     rewrite(file, lambda content: with_setting(content, file, name, keys, scalar(path)))
 
 
 def with_setting(content: bytes, file: Path, name: str, keys: Sequence[str], value: str) -> bytes:
-    """datasets.yaml with one entry's nested keys set to `value`, which is one line of YAML."""
+    """Returns datasets.yaml with one entry's nested keys set to `value`, one line of YAML."""
     before, place = parse_project(content, file), ["datasets", scalar(name), *keys]
-    with suppress(RobodataError, yaml.YAMLError, KeyError):
-        changed = spliced(content, lambda text: with_key(text, place, value, 3))
+
+    def is_right(changed: bytes) -> bool:
         old, new = _dumped(before), _dumped(parse_project(changed, file))
         for settings in (old, new):
             del reduce(getitem, [name, *keys[:-1]], settings)[keys[-1]]
-        if old == new:
-            return changed
-    raise RobodataError(
-        f"cannot edit {file} as it is written. Set {name}'s `{'.'.join(keys)}` to {value}. "
-        f"If it shares `{keys[0]}` with another entry through an anchor, first give it a whole "
-        "copy of its own."
+        return old == new
+
+    remedy = (
+        f"Set {name}'s `{'.'.join(keys)}` to {value}. If it shares `{keys[0]}` with another entry "
+        "through an anchor, first give it a whole copy of its own."
     )
+    return spliced(file, content, lambda text: with_key(text, place, value, 3), is_right, remedy)
 
 
 def _dumped(project: Project) -> dict[str, Any]:
-    return {name: one.model_dump(mode="json") for name, one in project.sound_datasets().items()}
+    return {name: entry.model_dump(mode="json") for name, entry in project.sound_datasets().items()}
 
 
 def rewrite(file: Path, change: Callable[[bytes], bytes]) -> None:
@@ -92,7 +96,10 @@ def rewrite(file: Path, change: Callable[[bytes], bytes]) -> None:
 
 
 def save_users_file(file: Path, content: bytes, instead_of: bytes | None = None) -> None:
-    """Atomically, through a link, and with the permissions that it had."""
+    """Replaces a file's content in one step, follows a link to it, and keeps its permissions.
+
+    With `instead_of`, the file must still hold that.
+    """
     if content == instead_of:
         return
     target = file.resolve()
@@ -106,37 +113,3 @@ def save_users_file(file: Path, content: bytes, instead_of: bytes | None = None)
             raise _Overtaken
         Path(partial.name).replace(target)
     sync(target.parent)
-
-
-def _with_entry(text: str, name: str, lines: Sequence[str]) -> str:
-    newline = "\r\n" if "\r\n" in text else "\n"
-    if text and not text.endswith("\n"):
-        text += newline
-    rows = text.split("\n")[:-1]
-    root = yaml.compose(text, yaml.SafeLoader)
-    pairs = root.value if isinstance(root, yaml.MappingNode) else []
-    position = next(
-        (at for at, (key, _) in enumerate(pairs) if key.value.lower() == "datasets"), None
-    )
-    indent, end, heading = 2, len(rows), []
-    if position is None:
-        heading = ["datasets:"]
-    else:
-        key, entries = pairs[position]
-        if isinstance(entries, yaml.MappingNode) and entries.value:
-            indent = entries.value[0][0].start_mark.column
-        else:
-            rows[key.start_mark.line] = re.sub(
-                r":\s*(\{\s*\}|null|~)", ":", rows[key.start_mark.line], count=1
-            )
-        end = pairs[position + 1][0].start_mark.line if position + 1 < len(pairs) else len(rows)
-        # Blank lines and unindented comments belong to what follows.
-        while not rows[end - 1].strip() or rows[end - 1].startswith("#"):
-            end -= 1
-    entry = [
-        *heading,
-        f"{' ' * indent}{scalar(name)}:",
-        *(" " * 2 * indent + line for line in lines),
-    ]
-    rows[end:end] = [line + newline[:-1] for line in entry]
-    return "\n".join(rows) + "\n"

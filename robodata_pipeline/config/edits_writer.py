@@ -44,13 +44,14 @@ def ensure_edits_file(project: Project, name: str) -> Path:
 
 
 def _unused_path(folder: Path, name: str) -> str:
-    """A file that is there may hold edits that the user has switched off."""
-    paths = (f"edits/{name}{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
+    """Picks a new name for an edits file. One that exists may hold edits that are switched off."""
+    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    paths = (f"edits/{name}{suffix}.yaml" for suffix in suffixes)
     return next(path for path in paths if not (folder / path).exists())
 
 
 def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> bytes:
-    """`content`, which `edits` was parsed from, with this edit under the key `episode`."""
+    """Returns the edits file with this edit for `episode`. `edits` was parsed from `content`."""
     file, key = edits.document.file, _as_yaml(episode)
     old, new = edits.by_episode.get(str(episode), Edit()).record(), edit.record()
 
@@ -63,16 +64,14 @@ def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> b
                 text = without_key(text, ["episodes", key, setting])
         return text
 
-    try:
-        changed = spliced(content, change)
-        result = _effective(parse_latest(changed, file).by_episode)
-    except (RobodataError, yaml.YAMLError):
-        result = None
-    if result != _effective(edits.by_episode | {str(episode): edit}):
-        raise RobodataError(
-            f"cannot edit {file} as it is written; it may use an anchor here. Write this under "
-            f"`episodes:` yourself: {key}: {_as_yaml(new)}"
-        )
+    def is_right(changed: bytes) -> bool:
+        written = parse_latest(changed, file).by_episode
+        return _effective(written) == _effective(edits.by_episode | {str(episode): edit})
+
+    remedy = (
+        f"It may use an anchor here. Write this under `episodes:` yourself: {key}: {_as_yaml(new)}"
+    )
+    changed = spliced(file, content, change, is_right, remedy)
     if len(changed) > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} would be over {limits.CONFIG_BYTES >> 20} MiB, the limit.")
     return changed
@@ -83,7 +82,7 @@ def _effective(by_episode: Mapping[str, Edit]) -> dict[str, dict[str, object]]:
 
 
 def _as_yaml(value: object) -> str:
-    """On one line, and quoted only where it must be."""
+    """Spells any value as one line of YAML, which every reader takes for the same type."""
     style = '"' if isinstance(value, str) and not value.isprintable() else None
     listed = yaml.safe_dump(
         [value], default_style=style, default_flow_style=True, allow_unicode=True, width=math.inf

@@ -3,32 +3,48 @@
 A path of keys is a section, a user's name for something in it, and a setting: `datasets`, `arm`,
 `edits`. As when the file is read, only the name must match in letter case.
 
-YAML has corners that no splice covers, such as an anchor that other keys share. So callers parse
-the result, and write it only if it means what they wanted.
+A library that loads YAML and dumps it again will not do: ruamel.yaml drops some comments, and
+changes indentation and line ends.
 """
 
 import codecs
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 
 import yaml
 
 from robodata_pipeline.config.settings import folded
+from robodata_pipeline.core.errors import RobodataError
 
 _Pair = tuple[yaml.Node, yaml.Node]
 _COMMENT = re.compile(r"#[^\r\n]*")
 
 
-def spliced(content: bytes, change: Callable[[str], str]) -> bytes:
-    """Applies `change` to a file's text, in whichever encoding PyYAML reads it."""
+def spliced(
+    file: Path,
+    content: bytes,
+    change: Callable[[str], str],
+    is_right: Callable[[bytes], bool],
+    remedy: str,
+) -> bytes:
+    """Returns a file's `content` with `change` applied to its text, in the same encoding.
+
+    YAML has corners that no splice covers, such as an anchor that other keys share. So `is_right`
+    parses the result, and unless it means what was wanted, this stops with the `remedy`.
+    """
     marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     encoding = marks.get(content[:2], "utf-8")
-    return change(content.decode(encoding)).encode(encoding)
+    with suppress(RobodataError, yaml.YAMLError, KeyError):
+        if is_right(changed := change(content.decode(encoding)).encode(encoding)):
+            return changed
+    raise RobodataError(f"cannot edit {file} as it is written. {remedy}")
 
 
-def with_key(text: str, keys: Sequence[str], value: str, inline_from: int) -> str:
-    """Sets the key at the end of this path to `value`, which is one line of YAML.
+def with_key(text: str, keys: Sequence[str], value: str | list[str], inline_from: int) -> str:
+    """Sets the key at the end of this path to `value`: one line of YAML, or a new block's lines.
 
     Mappings that are missing on the way are made: as `{...}` from the depth `inline_from` on.
     """
@@ -44,8 +60,9 @@ def with_key(text: str, keys: Sequence[str], value: str, inline_from: int) -> st
         if parent.flow_style:
             return document.insert(end, f", {keys[depth]}:{_nested(keys[depth + 1 :], value, 0)}")
         indent = " " * last_key.start_mark.column
-        lines = _nested(keys[depth:], value, max(inline_from - depth, 1), indent)
-        return document.insert(document.line_end(end), lines)
+        step = indent if depth == 1 else "  "  # a name's settings are indented as the names are
+        lines = _nested(keys[depth:], value, max(inline_from - depth, 1), indent, step)
+        return document.insert(document.block_end(end, indent), lines)
     if not pairs:  # nothing but comments so far
         start, end = (parent.start_mark.index, parent.end_mark.index) if parent else (0, 0)
         document = _Text(text[:start] + text[end:])
@@ -86,11 +103,15 @@ def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
     return text
 
 
-def _nested(keys: Sequence[str], value: str, on_lines: int, indent: str = "") -> str:
-    """What follows a colon. The first `on_lines` keys each start a line."""
+def _nested(
+    keys: Sequence[str], value: str | list[str], on_lines: int, indent: str = "", step: str = "  "
+) -> str:
+    """Returns the text that follows a colon. The first `on_lines` keys each start a line."""
     if not keys:
-        return f" {value}"
-    inner = _nested(keys[1:], value, on_lines - 1, f"{indent}  ")
+        if isinstance(value, str):
+            return f" {value}"
+        return "".join(f"\n{indent}{line}" for line in value)
+    inner = _nested(keys[1:], value, on_lines - 1, indent + step, step)
     return f"\n{indent}{keys[0]}:{inner}" if on_lines > 0 else f" {{{keys[0]}:{inner}}}"
 
 
@@ -99,7 +120,7 @@ def _pairs_of(node: yaml.Node | None) -> list[_Pair]:
 
 
 class _Composer(yaml.SafeLoader):
-    """Gives an alias its own place in the text, not that of its anchor."""
+    """A YAML parser that gives an alias its own place in the text, not that of its anchor."""
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         if self.check_event(yaml.AliasEvent):
@@ -109,14 +130,14 @@ class _Composer(yaml.SafeLoader):
 
 
 class _Text:
-    """A parsed text. Each change returns a new one."""
+    """A YAML text and the places of its nodes. Each change returns a new string."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.root: yaml.Node | None = yaml.compose(text, _Composer)
 
     def follow(self, keys: Sequence[str]) -> list[_Pair]:
-        """The pairs on this path, as far as it exists. Keys are given as YAML."""
+        """Returns the key and value at each step of a path of YAML keys, as far as it exists."""
         node = self.root
         found: list[_Pair] = []
         for key in keys:
@@ -130,7 +151,7 @@ class _Text:
         return found
 
     def end_of(self, node: yaml.Node) -> int:
-        """PyYAML's own mark lies after the blank lines and comments that follow a block."""
+        """Finds where a node's text ends. PyYAML's own mark lies past the comments that follow."""
         while isinstance(node, yaml.CollectionNode) and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
         return len(self.text[: node.end_mark.index].rstrip(" \t\r\n"))
@@ -141,8 +162,14 @@ class _Text:
     def line_end(self, index: int) -> int:
         return index + len(re.split(r"\r?\n", self.text[index:], maxsplit=1)[0])
 
+    def block_end(self, index: int, indent: str) -> int:
+        """Finds the end of this line, or of the comments after it that are indented further."""
+        end = self.line_end(index)
+        comments = re.compile(rf"(\s*\n{indent} +#[^\r\n]*)+").match(self.text, end)
+        return comments.end() if comments else end
+
     def has_comment(self, pair: _Pair) -> bool:
-        """On its own lines, or on the one above."""
+        """Tells whether a key and its value have a comment on their lines, or on the one above."""
         start, end = pair[0].start_mark.index, self.end_of(pair[1])
         above = self.text[: self.line_start(start)].splitlines()[-1:]
         is_headed = any(line.lstrip().startswith("#") for line in above)
@@ -176,7 +203,7 @@ class _Text:
         return self.text[:line_start] + kept + rest
 
     def _splice(self, key: yaml.Node, start: int, end: int, new: str) -> str:
-        """Comments inside the stretch that goes are moved above its line."""
+        """Replaces a stretch of the text. Comments inside it move above its line."""
         line = self.line_start(min(start, key.start_mark.index))
         moved = self._as_lines(self._comments(start, end), line)
         return self.text[:line] + moved + self.text[line:start] + new + self.text[end:]
@@ -189,7 +216,10 @@ class _Text:
         return lines.replace("\n", "\r\n") if "\r\n" in self.text else lines
 
     def _comments(self, start: int, end: int) -> list[str]:
-        """A `#` starts one only between tokens, or after the `|` that heads a block of text."""
+        """Lists the comments in a stretch of the text.
+
+        A `#` starts one only between tokens, or after the `|` that heads a block of text.
+        """
         if "#" not in self.text[start:end]:
             return []
         comments = []

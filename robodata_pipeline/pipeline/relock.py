@@ -1,10 +1,7 @@
 """Rewrites a dataset's edits and selection so that they name their recordings again."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-
-import yaml
 
 from robodata_pipeline.config.document import read_bounded
 from robodata_pipeline.config.editing import save_users_file, scalar, with_setting
@@ -130,12 +127,9 @@ def _moved_edits(
             text = without_key(text, ["episodes", scalar(key)])
         return with_names(text, "episodes", {key: scalar(new) for key, new in moves.items() if new})
 
-    with suppress(RobodataError, yaml.YAMLError):
-        content = spliced(read_bounded(file), change)
+    def is_right(content: bytes) -> bool:
         written = parse_edits(content, file).by_episode
-        if wanted == {key: edit for key, edit in written.items() if edit.record()}:
-            return content
-    raise RobodataError(
-        f"cannot edit {file} as it is written; it may use an anchor. Change its keys by hand, as "
-        "the build lists them."
-    )
+        return wanted == {key: edit for key, edit in written.items() if edit.record()}
+
+    remedy = "It may use an anchor. Change its keys by hand, as the build lists them."
+    return spliced(file, read_bounded(file), change, is_right, remedy)

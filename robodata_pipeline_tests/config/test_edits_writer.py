@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robodata_pipeline.config.editing import rewrite
+from robodata_pipeline.config.editing import append_entry, rewrite
 from robodata_pipeline.config.edits import Edit, parse_edits
 from robodata_pipeline.config.edits_writer import ensure_edits_file, with_edit
 from robodata_pipeline.config.project import load_project
@@ -156,6 +156,34 @@ def test_the_entry_gets_an_edits_file(workspace, before, after):
     file = ensure_edits_file(load_project(workspace.config_file), "arm")
     assert workspace.config_file.read_text() == layout.format(after)
     assert file == workspace.folder / "edits/arm.yaml" and meaning(file.read_text()) == {}
+
+
+@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16-le")])
+@pytest.mark.parametrize(
+    ("above", "step", "below"),
+    [
+        ("datasets:\n  a:\n    path: a\n\n    # chunk: 3\n", "  ", "\n# next\noutput: o\n"),
+        ("datasets:\n    a: &a {path: a}  # mine\n    b: *a\n", "    ", ""),
+        ("Datasets:  # mine\n", "  ", "output: o\n"),
+    ],
+)
+def test_a_new_entry_follows_the_last_and_its_comments(
+    tmp_path, above, step, below, newline, encoding
+):
+    def saved(text):
+        return f"\ufeff{text}".replace("\n", newline).encode(encoding)
+
+    (file := tmp_path / "datasets.yaml").write_bytes(saved(above + below))
+    append_entry(file, "new", ["path: x", "# fps: 3"])
+    entry = f"{step}new:\n{step}{step}path: x\n{step}{step}# fps: 3\n"
+    assert file.read_bytes() == saved(above + entry + below)
+
+
+def test_a_block_of_settings_is_not_put_into_braces(tmp_path):
+    (file := tmp_path / "datasets.yaml").write_text(text := "datasets: {a: {path: a}}")
+    with pytest.raises(RobodataError, match="under `datasets:`\n  new:\n    path: x"):
+        append_entry(file, "new", ["path: x"])
+    assert file.read_text() == text
 
 
 def test_edits_that_were_switched_off_stay_off(workspace):
