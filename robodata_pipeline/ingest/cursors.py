@@ -155,7 +155,9 @@ class _OpenStreams:
         self, root: Path, size: Size | None, probe: Callable[[Path], "VideoFacts"]
     ) -> None:
         self.codecs = Codecs(size)
-        self.cursor = lru_cache(_OPEN_STREAMS)(partial(StreamCursor, root, probe=probe))
+        self.cursor: Callable[[FrameStream], StreamCursor] = lru_cache(_OPEN_STREAMS)(
+            lambda stream: StreamCursor(root, stream, probe)
+        )
 
 
 @contextmanager
