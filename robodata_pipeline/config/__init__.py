@@ -1,1 +1,1 @@
-"""The settings: datasets.yaml, and the registries that its keys derive from."""
+"""Reads and edits datasets.yaml and the files that it names."""

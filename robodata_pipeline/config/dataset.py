@@ -1,4 +1,4 @@
-"""The settings of one dataset: an entry of datasets.yaml."""
+"""Defines the settings of one dataset, which are an entry of datasets.yaml."""
 
 import re
 import unicodedata
@@ -57,7 +57,7 @@ def check_name(name: str) -> str:
 
 
 def derive_name(text: str) -> str:
-    """A safe name that resembles `text`."""
+    """Returns a safe dataset name that resembles `text`."""
     if SAFE_NAME.fullmatch(text):
         return text
     unaccented = "".join(
@@ -115,8 +115,8 @@ def _format_record(value: str | UserFunction) -> object:
 
 
 def _in_turn(value: Any) -> Any:
-    """A mapping keeps its order too."""
-    return [{key: one} for key, one in value.items()] if isinstance(value, dict) else listed(value)
+    """Turns the value of `transforms` into a list. A mapping's keys keep their order."""
+    return [{key: value[key]} for key in value] if isinstance(value, dict) else listed(value)
 
 
 def _one_transform(named: dict[str, Any]) -> dict[str, Any]:
@@ -126,11 +126,11 @@ def _one_transform(named: dict[str, Any]) -> dict[str, Any]:
 
 
 def _slots(value: Any) -> Any:
-    """On a command line, null arrives as text."""
+    """Reads `cameras` as a list with None for empty slots, which a command line gives as text."""
     if not isinstance(value := listed(value), list | tuple):
         return value
-    slots = [None if folded(one) in ("null", "none") else one for one in value]
-    if slots and all(one is None for one in slots):
+    slots = [None if folded(slot) in ("null", "none") else slot for slot in value]
+    if slots and all(slot is None for slot in slots):
         raise ValueError("it should name a camera beside the empty slots, or be [] for none")
     return slots
 
@@ -176,7 +176,7 @@ Orientation = Annotated[
 
 
 class CameraSettings(Settings):
-    """What is None here follows the dataset's own key of that name."""
+    """The settings of one camera. One that is None follows the dataset's key of that name."""
 
     orientation: Orientation | None = None
     swap_red_blue: bool | None = None
@@ -318,29 +318,30 @@ class DatasetConfig(_FormatOptions):
 
     @property
     def url(self) -> SourceUrl | None:
-        """Of a remote source. `path` is then the folder of its mirror."""
+        """Returns the URL of a remote source, whose `path` is then the folder of its mirror."""
         return self._url
 
     def mirrored_in(self, cache: Path) -> Self:
         return self.model_copy(update={"path": self.url.mirror_in(cache)}) if self.url else self
 
     def at(self, path: Path) -> Self:
-        """These settings for a source on this machine."""
+        """Returns these settings for a source at `path` on this machine."""
         copy = self.model_copy(update={"path": path})
         copy._url = None
         return copy
 
     @property
     def cached_image(self) -> ImageSettings:
-        """Without shards, cached frames serve only checks and previews, so they can be small."""
+        """Returns the settings of cached frames. Without shards, small ones do for the checks."""
         if self.shards or self.image.size:
             return self.image
         return self.image.model_copy(update={"size": (224, 224)})
 
     @property
     def format_options(self) -> dict[str, Any]:
-        """Those that are set."""
-        return {name: one for name in FORMAT_OPTIONS if (one := getattr(self, name)) is not None}
+        """Returns those of the formats' own options that the entry sets."""
+        options = {name: getattr(self, name) for name in FORMAT_OPTIONS}
+        return {name: value for name, value in options.items() if value is not None}
 
     @property
     def wants_images(self) -> bool:
@@ -365,9 +366,9 @@ class DatasetConfig(_FormatOptions):
         return copy
 
     def transform_line(self, position: int) -> str | None:
-        """The file and the line that name a transform, for messages."""
+        """Returns the file and the line that name a transform, for messages."""
         return self._transform_lines[position] if self._transform_lines else None
 
     def transform_records(self) -> list[dict[str, Any]]:
-        """As manifests and cache keys hold them."""
+        """Returns the transforms and their options as manifests and cache keys hold them."""
         return list(self.model_dump(mode="json", include={"transforms"})["transforms"])

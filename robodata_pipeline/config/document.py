@@ -1,4 +1,4 @@
-"""A YAML file that people write by hand: its values as text, and the line of each."""
+"""Reads a YAML file that people write by hand, with its values as text and the line of each."""
 
 import math
 import re
@@ -22,13 +22,14 @@ _SURROGATE_PAIR = re.compile(r"[\ud800-\udbff].?", re.DOTALL)
 
 
 def read_bounded(file: Path) -> bytes:
+    """Reads a settings file, and refuses one that is too large to be one."""
     if file.stat().st_size > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
     return file.read_bytes()
 
 
 class BoundedLoader(yaml.SafeLoader):
-    """Counts what aliases repeat. Nested ones make a few lines stand for gigabytes."""
+    """A YAML loader that limits what aliases repeat, since a few lines can stand for gigabytes."""
 
     _BYTES_PER_NODE = 16  # so that many tiny values count too
 
@@ -60,7 +61,7 @@ class BoundedLoader(yaml.SafeLoader):
 
 
 class _TextLoader(BoundedLoader):
-    """Leaves scalars as text for the settings to interpret: YAML would make `007` 7, `no` false."""
+    """A YAML loader that leaves scalars as text. Others would make `007` 7, and `no` false."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
@@ -92,7 +93,7 @@ class _TextLoader(BoundedLoader):
 
 
 def _likely_cause(error: yaml.MarkedYAMLError) -> str:
-    """For what comes along when a config is pasted from a web page or a chat."""
+    """Returns a hint if an error looks like that of text pasted from a web page or a chat."""
     if "'\\t'" in str(error.problem):
         return " Indent with spaces, not tabs."
     if "'`'" in str(error.problem):
@@ -103,7 +104,7 @@ def _likely_cause(error: yaml.MarkedYAMLError) -> str:
 
 
 class Document:
-    """A YAML file that can name the line of a key."""
+    """A parsed YAML file that can tell on which line a key stands."""
 
     def __init__(self, content: bytes, file: Path) -> None:
         self.file = file
@@ -128,6 +129,7 @@ class Document:
             raise RobodataError(f"{file} is nested too deeply to be a config.") from None
 
     def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:
+        """Makes a `model` of the values at `place`, or stops with each mistake and its line."""
         try:
             return model.model_validate(values)
         except ValidationError as error:
@@ -136,11 +138,11 @@ class Document:
             raise RobodataError("\n".join(lines)) from None
 
     def where(self, place: tuple[str, ...]) -> str:
-        """The file, the line and the path of keys."""
+        """Returns the file, the line and the path of keys of a place, for a message."""
         return self.line_of(place) + (f", {'.'.join(place)}" if place else "")
 
     def line_of(self, place: tuple[str, ...]) -> str:
-        """The file and the line. A number stands for a position in a list or a mapping."""
+        """Returns the file and line of a path of keys, in which a number stands for a position."""
         node, line = self.root, 0
         for name in place:
             if isinstance(node, yaml.SequenceNode) and name.isdecimal():

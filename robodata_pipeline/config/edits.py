@@ -1,4 +1,4 @@
-"""The edits file: what a person decided about single episodes."""
+"""Reads the edits file, which holds what a person decided about single episodes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,8 @@ Step = Annotated[int, Field(ge=0)]
 
 
 class Edit(Settings):
+    """A person's decision to drop an episode, to trim it, or to change its instruction."""
+
     drop: bool = False
     keep: tuple[Step, Step | None] | None = None  # source steps, the end excluded; None: all after
     instruction: str | None = None
@@ -25,7 +27,7 @@ class Edit(Settings):
         return self
 
     def record(self) -> dict[str, object]:
-        """As manifests and cache keys hold it. Empty if it changes nothing."""
+        """Returns the edit as manifests and cache keys hold it, or {} if it changes nothing."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 

@@ -1,4 +1,4 @@
-"""A function in one of the user's own files, as `file.py:function` names it in datasets.yaml."""
+"""Loads a function from a user's own file, which datasets.yaml names as `file.py:function`."""
 
 import ast
 import builtins
@@ -24,7 +24,10 @@ Code = tuple[tuple[Path, bytes], ...]  # a file, then those beside it that it im
 
 @dataclass(frozen=True)
 class UserFunction:
-    """It carries the files' content, so what a worker runs is what the cache key was made from."""
+    """A function in a user's file, with the content of that file and of those it imports.
+
+    Workers run that content, so what they run is what the cache key was made from.
+    """
 
     file: Path
     name: str
@@ -41,6 +44,7 @@ class UserFunction:
         return cls(Path(found[1]), found[2])
 
     def read_from(self, file: Path) -> "UserFunction":
+        """Returns this function with the code of `file`, and of the neighbours that it imports."""
         code, waiting = {}, [file]
         while waiting:
             if (path := waiting.pop()) not in code:
@@ -58,11 +62,11 @@ class UserFunction:
         return hashlib.sha256(b"\0".join(content for _, content in self.code)).hexdigest()
 
     def record(self) -> dict[str, str]:
-        """For manifests and cache keys. The folder stays out, so that a project can move."""
+        """Returns its name and hash for manifests and keys: no folder, so a project can move."""
         return {"name": str(self), "sha256": self.sha256}
 
     def load(self) -> Callable[..., Any]:
-        """Runs the file, once in each process."""
+        """Returns the function itself. Its file is run once in each process."""
         try:
             names = vars(_run(self.code))
         except (Exception, SystemExit) as error:
@@ -74,7 +78,7 @@ class UserFunction:
         return function
 
     def explain(self, error: BaseException) -> str:
-        """The error, after the line of the user's code that it came from."""
+        """Describes an error, together with the line of the user's code that it came from."""
         places = [
             f"{Path(frame.filename).name}, line {frame.lineno}"
             for frame in traceback.extract_tb(error.__traceback__)
@@ -108,7 +112,7 @@ def _imports(content: bytes) -> Iterator[str]:
 
 @cache
 def _run(code: Code) -> ModuleType:
-    """The first file's module. Its neighbours come from `code`, not from `sys.path` or a disk."""
+    """Runs the first file of `code` as a module, and imports its neighbours from `code` too."""
     neighbours = {file.stem: (file, content) for file, content in code[1:]}
     modules: dict[Path, ModuleType] = {}
 

@@ -1,4 +1,4 @@
-"""A dataset's lock file: the recording that each choice of an episode was made for."""
+"""Reads and writes a dataset's lock file, which ties each choice of an episode to a recording."""
 
 import codecs
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Setting = Literal["edits", "include", "exclude", "index"]
 
 
 class Locked(BaseModel):
-    """One line of the file."""
+    """One line of a lock file: a choice of an episode, and the recording that it was made for."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -37,11 +37,11 @@ class LockFile:
     scratch: Path  # a folder for the system's lock, which must stay out of version control
 
     def changing(self, progress: Progress) -> AbstractContextManager[None]:
-        """Held from reading the choices to writing this file: builds and reviews both write it."""
+        """Locks the file from reading the choices to writing it, as builds and reviews both do."""
         return locked(self.scratch, progress)
 
     def read(self) -> list[Locked]:
-        """The choices in the file. There are none if it does not exist."""
+        """Reads the choices in the lock file. There are none if it does not exist."""
         try:
             lines = self.path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
         except FileNotFoundError:
@@ -59,7 +59,7 @@ class LockFile:
         return entries
 
     def write(self, entries: Sequence[Locked]) -> None:
-        """Leaves the file untouched if it has these entries already."""
+        """Writes these entries in sorted order, unless the lock file has them already."""
         ordered = sorted(entries, key=lambda line: (line.setting, len(line.episode), line.episode))
         lines = [f"{entry.model_dump_json(exclude_defaults=True)}\n" for entry in ordered]
         self.path.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""What all settings share: how their keys match, their field types, and their error messages."""
+"""Defines what all settings share: how keys match, the types of fields, and error messages."""
 
 import os
 import re
@@ -25,10 +25,12 @@ from robodata_pipeline.core.registry import Registry
 
 
 def folded(value: Any) -> Any:
+    """Returns a text in lower case, with `_` for dashes and spaces. Other values stay the same."""
     return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
 
 
 def listed(value: Any) -> Any:
+    """Puts a single text or number into a list, and returns other values as they are."""
     return [value] if isinstance(value, str | int) else value
 
 
@@ -46,14 +48,15 @@ def local_path(value: Any) -> Any:
 
 
 def alone(key: str) -> BeforeValidator:
-    """Lets plain text stand for a mapping with this one key."""
+    """Makes a validator that lets plain text stand for a mapping with this one key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
-    """For a mapping from the registry's names to their options. `a` and `[a, b]` name some too.
+    """Makes a validator for a mapping from a registry's names to their options.
 
-    With `validate`, the registry holds the classes of the options.
+    `a` and `[a, b]` name some without options. With `validate`, the registry holds the classes of
+    the options.
     """
 
     def check(value: Any) -> Any:
@@ -69,8 +72,8 @@ def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
                 raise key_error(key, registry.unknown(name))
             if name in chosen:
                 raise key_error(key, _TWICE)
-            one = {name: options}
-            chosen |= _by_name(registry[name]).validate_python(one) if validate else one
+            entry = {name: options}
+            chosen |= _by_name(registry[name]).validate_python(entry) if validate else entry
         return chosen
 
     return BeforeValidator(check)
@@ -78,7 +81,7 @@ def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
 
 @cache
 def _by_name(options: type[BaseModel]) -> TypeAdapter[dict[str, Any]]:
-    """Validated inside a mapping, a mistake gets the name in its place."""
+    """Makes a validator of options under a name, so that a mistake's place includes the name."""
     options.model_rebuild()  # else an instance could not be dumped
     return TypeAdapter(dict[str, options])  # type: ignore[valid-type]
 
@@ -95,7 +98,7 @@ KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
 
 
 class Settings(BaseModel):
-    """Keys match in any letter case, and one without a value keeps its default."""
+    """The base of all settings. Keys match in any case, and an empty one keeps its default."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
@@ -118,16 +121,17 @@ class Settings(BaseModel):
         return {name: value for name, value in values.items() if value is not None}
 
     def anchored(self, folder: Path) -> Self:
-        """These settings with their relative paths taken from `folder`."""
+        """Returns these settings with their relative paths taken from `folder`."""
         return self.model_copy(update={name: _anchored(value, folder) for name, value in self})
 
     def paths(self) -> Iterator[Path]:
-        """Every file and folder that these settings name."""
+        """Yields every file and folder that these settings name."""
         for _, value in self:
             yield from _paths(value)
 
 
 def anchor(path: Path, folder: Path) -> Path:
+    """Makes a path absolute, starting from `folder` or, after `~`, from the user's home."""
     return (folder / os.path.expanduser(path)).resolve()
 
 
@@ -140,9 +144,9 @@ def _anchored(value: Any, folder: Path) -> Any:
         case Settings():
             return value.anchored(folder)
         case dict():
-            return {key: _anchored(one, folder) for key, one in value.items()}
+            return {key: _anchored(item, folder) for key, item in value.items()}
         case tuple():
-            return tuple(_anchored(one, folder) for one in value)
+            return tuple(_anchored(item, folder) for item in value)
     return value
 
 
@@ -155,8 +159,8 @@ def _paths(value: Any) -> Iterator[Path]:
         case Settings():
             yield from value.paths()
         case dict() | tuple():
-            for one in value.values() if isinstance(value, dict) else value:
-                yield from _paths(one)
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from _paths(item)
 
 
 def key_error(key: object, problem: str) -> PydanticCustomError:
@@ -164,7 +168,7 @@ def key_error(key: object, problem: str) -> PydanticCustomError:
 
 
 def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
-    """Each mistake as its place (a path of keys) and a sentence."""
+    """Returns each mistake in a validation error as a path of keys and a sentence."""
     found = []
     for item in error.errors():
         place = tuple(str(key) for key in item["loc"] if key != "[key]")

@@ -1,4 +1,4 @@
-"""The address of a source on the Hugging Face Hub or in S3."""
+"""Parses the address of a source on the Hugging Face Hub or in S3."""
 
 import re
 from dataclasses import dataclass
@@ -39,12 +39,15 @@ class SourceUrl:
         return bool(re.fullmatch("[0-9a-f]{40}", self.revision))
 
     def mirror_in(self, cache: Path) -> Path:
-        """All revisions and folders of a repository share one, and so share their files."""
+        """Returns the cache's folder for fetched files, which a repository's revisions share."""
         return cache / MIRRORS / key_of(self.repository, self.repository or self.path)[:16]
 
 
 def parse_url(text: object) -> SourceUrl | None:
-    """None for what is no URL. A message never quotes `text`, which may hold a secret."""
+    """Parses a source's URL, or returns None for any other value.
+
+    An error never quotes `text`, which may hold a secret.
+    """
     if not isinstance(text, str) or "://" not in text:
         return None
     scheme, _, rest = text.strip().partition("://")

@@ -1,1 +1,1 @@
-"""The asset `manifest`: makes a finished version the current one, here or on S3."""
+"""Writes and checks sets of files, and makes a finished version current, on a disk or on S3."""

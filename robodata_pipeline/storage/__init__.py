@@ -1,1 +1,1 @@
-"""Folders on a disk or in S3, behind one interface, with locks and fingerprints of files."""
+"""Gives folders on a disk and in S3 one interface, and has locks and fingerprints of files."""

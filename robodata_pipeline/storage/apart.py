@@ -26,7 +26,7 @@ def check_apart(sources: Mapping[str, Path], *written: Path) -> None:
 
 
 def _identity(real: Path) -> object:
-    """The inode, since a second mount or another letter case gives one folder two real paths."""
+    """Identifies a path by its inode, since mounts and letter case can give it two spellings."""
     try:
         status = real.stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and the clearing of what a killed writer leaves."""
+"""Writes files that appear whole or not at all, and clears what a killed writer leaves."""
 
 import fcntl
 import os
@@ -13,7 +13,7 @@ PARTIAL = ".robodata-partial"
 
 @contextmanager
 def partial_file(scratch: Path) -> Iterator[Path]:
-    """Gives a name to write to. What is not moved away by the block's end is deleted.
+    """Yields a temporary path to write to, and deletes it unless the block moves it away.
 
     It is for a folder that a build has to itself and clears. Elsewhere, use `held_file`.
     """
@@ -79,7 +79,7 @@ def replacing(path: Path, scratch: Path) -> Iterator[BinaryIO]:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Durably gives `path` this content. A file that has it already is left untouched."""
+    """Gives `path` this content durably, and leaves it untouched if it has it already."""
     if path.is_file() and path.read_bytes() == content:
         return
     with held_file(path.parent) as file:

@@ -1,4 +1,4 @@
-"""The content hashes of a source's files, taken again only when a file may have changed."""
+"""Hashes a source's files, and does so again only when a file may have changed."""
 
 import math
 import os
@@ -26,6 +26,8 @@ _BYTES_PER_OPEN = 16 << 10  # opening a file takes as long as hashing this much
 
 
 class Fingerprint(NamedTuple):
+    """The hash of a file's content, and the size and times that the file had when hashed."""
+
     signature: Signature
     digest: str
 
@@ -35,7 +37,7 @@ class Fingerprint(NamedTuple):
 
 
 def signature_of(root: Path, file: str) -> Signature | None:
-    """None where there is no regular file. Links are followed."""
+    """Returns a file's size, times and inode, or None if it is no regular file. Follows links."""
     try:
         status = os.stat(f"{root}/{file}")
     except (FileNotFoundError, NotADirectoryError):
@@ -46,6 +48,7 @@ def signature_of(root: Path, file: str) -> Signature | None:
 
 
 def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:
+    """Stops if any of these files has another size or time than its signature says."""
     for file, signature in signatures.items():
         # Without the inode, which a cluster's machines may number differently.
         if (signature_of(root, file) or ())[:3] != (signature or ())[:3]:
@@ -62,7 +65,7 @@ def fingerprint_files(
     progress: Progress,
     most_bytes: float = math.inf,
 ) -> dict[str, Fingerprint]:
-    """The fingerprints of those `files` that exist. `known` keeps them between builds.
+    """Returns the fingerprints of those `files` that exist. `known` keeps them between builds.
 
     Where more than `most_bytes` would need hashing, those files count as changed instead.
     """
@@ -79,7 +82,7 @@ def fingerprint_files(
             unknown[file] = signature
     weights = {file: signature[0] + _BYTES_PER_OPEN for file, signature in unknown.items()}
     if not unknown or sum(weights.values()) > most_bytes:
-        return found | {file: Fingerprint(one, f"unread {file}") for file, one in unknown.items()}
+        return found | {file: Fingerprint(unknown[file], f"unread {file}") for file in unknown}
 
     workers = workers if sum(weights.values()) > _BYTES_PER_JOB else Workers(1)
     jobs = workers.batches(list(unknown), _BYTES_PER_JOB, weights.__getitem__)

@@ -1,4 +1,4 @@
-"""What publishing, checking and loading need of a folder."""
+"""Defines what publishing, checking and loading need of a folder, on a disk or in S3."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,8 @@ from typing_extensions import Self  # noqa: UP035, since the client runs on Pyth
 
 
 class Stored(NamedTuple):
+    """What a folder's listing says about one file."""
+
     size: int
     modified: float  # seconds, by the clock of whatever stores it
     mark: str = ""  # changes whenever the file is touched
@@ -17,15 +19,18 @@ class Stored(NamedTuple):
 
 
 class Span(NamedTuple):
+    """A range of bytes in one of a folder's files."""
+
     name: str
     offset: int
     size: int
 
 
 class Folder(ABC):
-    """Names are relative and may hold slashes. A missing file raises FileNotFoundError.
+    """A folder on a disk, or a prefix in S3.
 
-    A file appears whole or not at all. Folders can be pickled, to go to workers.
+    Names are relative and may hold slashes. A missing file raises FileNotFoundError, and a file
+    appears whole or not at all. Folders can be pickled, to go to workers.
     """
 
     @abstractmethod
@@ -41,26 +46,26 @@ class Folder(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, Stored]:
-        """Those at any depth. Empty if the folder does not exist."""
+        """Lists the files at any depth. A folder that does not exist has none."""
 
     @abstractmethod
     def children(self) -> list[str]:
-        """The names of the files and folders directly inside."""
+        """Lists the names of the files and folders directly inside."""
 
     @abstractmethod
     def open(self, name: str) -> BinaryIO:
-        """For reading from start to end."""
+        """Opens a file for reading from start to end."""
 
     @abstractmethod
     def read(self, name: str) -> bytes: ...
 
     @abstractmethod
     def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
-        """Each span's bytes, in order; fewer where a file ends early."""
+        """Yields each span's bytes in order, or fewer bytes where a file ends early."""
 
     @abstractmethod
     def write(self, name: str, content: bytes) -> None:
-        """Durable on return."""
+        """Writes a file, and returns once it would survive a power cut."""
 
     @abstractmethod
     def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
@@ -79,11 +84,11 @@ class Folder(ABC):
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None:
-        """Also removes the folders that this leaves empty. A missing file is no error."""
+        """Deletes files, and the folders that this leaves empty. A missing file is no error."""
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:
-    """The same bytes in file order, as few spans as possible."""
+    """Joins spans that touch or overlap, and returns them in the order of their files."""
     merged: list[Span] = []
     for span in sorted(spans):
         last = merged[-1] if merged else None

@@ -1,4 +1,4 @@
-"""A folder on a disk."""
+"""Reads and writes a folder on a disk."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""One writer for each dataset."""
+"""Makes sure that only one process at a time writes a dataset's output."""
 
 import shutil
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def is_locked(folder: Path) -> bool:
 
 @contextmanager
 def scratch_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder under a held lock. What a killed build left there goes too."""
+    """Makes an empty folder for the block, and deletes it afterwards. It needs the lock held."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:

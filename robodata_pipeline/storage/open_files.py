@@ -1,4 +1,4 @@
-"""A bounded set of open files, for many small reads."""
+"""Keeps a bounded number of files open, for many small reads."""
 
 import os
 
@@ -8,7 +8,7 @@ MOST_OPEN = 64
 
 
 class OpenFiles(dict[str | bytes, int]):
-    """Maps a path to its descriptor, which is valid until another path is looked up."""
+    """A map from paths to open descriptors. Each is valid until another path is looked up."""
 
     def __missing__(self, path: str | bytes) -> int:
         if len(self) >= MOST_OPEN:

@@ -1,4 +1,4 @@
-"""From what a user typed to a folder."""
+"""Turns a path or URL that a user typed into a folder."""
 
 import os
 import re
@@ -15,6 +15,7 @@ _BUCKET_AND_PREFIX = re.compile(r"[\w.-]+(/[^/@?*\[\]\0]+)*/?")
 
 
 def open_folder(location: Location, relative_to: Path = Path()) -> Folder:
+    """Returns the folder that a path or an s3:// URL names. It need not exist."""
     if isinstance(location, Folder):
         return location
     scheme, is_url, rest = os.fspath(location).strip().partition("://")
@@ -30,7 +31,7 @@ def open_folder(location: Location, relative_to: Path = Path()) -> Folder:
 
 
 def locate(location: Location, usual_name: str) -> tuple[Folder, str]:
-    """The folder and name of a JSON file, given the file or the folder that holds it."""
+    """Returns the folder and name of a JSON file, given the file or the folder that holds it."""
     if not isinstance(location, Folder) and os.path.isfile(location):
         above, name = os.path.split(location)  # not resolved: it may be a link into a blob store
         return open_folder(above), name

@@ -1,4 +1,4 @@
-"""Hints to the system's file cache. Where it takes none, they do nothing."""
+"""Gives hints to the system's file cache. On a system that takes none, they do nothing."""
 
 import os
 from contextlib import suppress
@@ -10,7 +10,7 @@ _TAKES_HINTS = hasattr(os, "posix_fadvise")
 
 
 def read_ahead(descriptor: int, offset: int, size: int) -> None:
-    """Starts large reads, so that small ones in any order will find their bytes in memory."""
+    """Asks the system to load part of a file, so that small reads will find it in memory."""
     if _TAKES_HINTS:
         for start in range(offset, offset + size, _STEP):
             length = min(_STEP, offset + size - start)
@@ -18,13 +18,13 @@ def read_ahead(descriptor: int, offset: int, size: int) -> None:
 
 
 def forget(descriptor: int) -> None:
-    """Frees the memory that holds a synced file, for files that will be read again."""
+    """Drops a synced file from the system's cache, to leave room for files that are read again."""
     if _TAKES_HINTS:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def usable_memory() -> int:
-    """The machine's, or less where a container or a batch job sets a limit."""
+    """Returns the machine's memory in bytes, or the lower limit of a container or batch job."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

@@ -1,4 +1,4 @@
-"""The one policy for repeating a request that failed, on the Hub and in S3."""
+"""Repeats a request that failed, by the same rules for the Hub and for S3."""
 
 import logging
 import random
@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_NOTES = 20
 
 
 class PassingFailure(RobodataError):
-    """A request failed, and may work the next time. `wait` is the seconds the server asked for."""
+    """The error of a request that may work next time. `wait` is the seconds the server asks."""
 
     def __init__(self, cause: str, remedy: str, wait: float | None = None) -> None:
         super().__init__(f"{cause}. {remedy}")

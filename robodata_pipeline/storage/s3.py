@@ -1,4 +1,4 @@
-"""A prefix in an S3 bucket. Credentials and the endpoint come from the standard AWS settings."""
+"""Reads and writes a prefix in an S3 bucket, with the standard AWS settings for access."""
 
 import io
 from bisect import bisect_right
@@ -47,7 +47,7 @@ class S3Folder(Folder):
         return {}
 
     def objects(self) -> dict[str, tuple[int, str]]:
-        """The size and the ETag of each object under this prefix, or of the one with this key."""
+        """Returns the size and ETag of each object under this prefix, or with this very key."""
         with suppress(FileNotFoundError):
             return {
                 key: (info["size"], info["ETag"].strip('"'))
@@ -75,7 +75,10 @@ class S3Folder(Folder):
     def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
         merged = merge_spans(spans)
         keys = [f"{self.path}/{span.name}" for span in merged]
-        starts, ends = [one.offset for one in merged], [one.offset + one.size for one in merged]
+        starts, ends = (
+            [span.offset for span in merged],
+            [span.offset + span.size for span in merged],
+        )
         contents = self._ask("cat_ranges", keys, starts, ends, on_error="raise")
         if any(len(content) > span.size for content, span in zip(contents, merged, strict=True)):
             raise RobodataError(
@@ -120,6 +123,8 @@ class S3Folder(Folder):
 
 
 class _Download(io.RawIOBase):
+    """An object in S3 as a file, which is fetched range by range as it is read."""
+
     def __init__(self, folder: S3Folder, name: str, size: int) -> None:
         self._folder, self._name, self._size, self._at = folder, name, size, 0
 

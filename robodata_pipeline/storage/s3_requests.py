@@ -66,6 +66,7 @@ def _note_repeat(request: Any, **_: Any) -> None:
 
 
 def _explained(error: Exception, place: str) -> Exception:
+    """Turns an error of the S3 libraries into ours, with a cause and a remedy but no secret."""
     import aiohttp
     from botocore import exceptions, parsers
 

@@ -13,6 +13,7 @@ def check_space(
     certain_share: float = 1,
     remedy: str = "choose another disk, or lower `image.size`",
 ) -> None:
+    """Stops unless the disk of `folder` has room for `certain_share` of the `needed` bytes."""
     free = shutil.disk_usage(folder).free
     if needed * certain_share > free:
         raise RobodataError(
@@ -22,5 +23,5 @@ def check_space(
         )
 
 
-def same_disk(one: Path, other: Path) -> bool:
-    return one.stat().st_dev == other.stat().st_dev
+def same_disk(path: Path, other: Path) -> bool:
+    return path.stat().st_dev == other.stat().st_dev
