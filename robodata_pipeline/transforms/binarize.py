@@ -131,5 +131,9 @@ def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[f
 
 
 def _has_other_units(gripper: Floats) -> bool:
-    """Degrees or per cent; or metres, in which it would never count as open."""
-    return bool(gripper.max() > 1.5 or (0 < gripper.max() < 0.15 and np.ptp(gripper) > 0.01))
+    """Tells whether a gripper is in degrees or per cent, or moves and never nears 1.
+
+    It never does in metres, or where it runs from 0 to a negative value.
+    """
+    moves = np.ptp(gripper) > max(0.01, -gripper.min() / 4)  # and does not just tremble at -1
+    return bool(gripper.max() > 1.5 or (gripper.max() < 0.15 and moves))

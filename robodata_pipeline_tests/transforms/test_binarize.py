@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -32,6 +33,17 @@ def test_a_partial_grasp_stops_it_and_the_suggested_bounds_keep_every_grasp(
     bounds = yaml.safe_load("{" + re.search(r"`(low: .*)`", message)[1] + "}")
     published = workspace.build(transforms={"binarize": {"action": [1], **bounds}}, **RAW)
     assert packed_actions(published)[:, 1].tolist() == [*abs(open_is_1 - grasp)] * len(levels)
+
+
+@pytest.mark.parametrize(("opened", "closed"), [(-1, -0.2), (0, -0.04), (0, -45)])
+def test_a_gripper_that_moves_below_zero_is_not_erased(workspace, opened, closed):
+    grasp = np.r_[[0] * 5, [1] * 9, [0] * 4]
+    write_grippers(workspace, opened + (closed - opened) * grasp)
+    assert "Set `low` and `high`" in workspace.refusal(transforms={"binarize": {"action": [1]}})
+    shutil.rmtree(workspace.source)
+    write_grippers(workspace, 2 * grasp - 1, 0.02 * grasp - 1)
+    published = workspace.build(transforms={"binarize": {"action": [1]}}, **RAW)
+    assert packed_actions(published)[:, 1].tolist() == [*grasp, *0 * grasp]
 
 
 def test_a_slow_gripper_may_travel_but_not_halt_on_the_way(workspace):
