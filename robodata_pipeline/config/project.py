@@ -88,7 +88,12 @@ class Project:
             for name in filter(SAFE_NAME.fullmatch, [*self.entries, *self.mixtures]):
                 folder = self.output.path / name
                 # With a star, `glob` also finds a link whose target does not exist yet.
-                written += [folder, *folder.glob("exports*"), *folder.glob("exports/*")]
+                exports = list(folder.glob("exports/*"))
+                written += [folder, *folder.glob("exports*")]
+                # A LeRobot dataset there may be the source of any entry but the one that makes it.
+                written += [path for path in exports if not _is_lerobot_folder(path)]
+                if name in self.sources:
+                    check_apart({name: self.sources[name]}, *exports)
         check_apart(self.sources, *written)
 
     def dataset(self, name: str) -> DatasetConfig:
@@ -231,3 +236,8 @@ def _weights(
             hint = did_you_mean(member, datasets) or " Add it under `datasets`."
             raise RobodataError(f"{document.where((*place, member))}: no such dataset.{hint}")
     return weights
+
+
+def _is_lerobot_folder(path: Path) -> bool:
+    """Tells whether a path is a LeRobot dataset itself, and not a link to one."""
+    return not path.is_symlink() and (path / "meta/info.json").is_file()

@@ -138,7 +138,7 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 by_folder[SCRATCH][file] = stored
             elif VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
                 by_folder[top][file] = stored
-        yield from _of_exports(name, output.folder, _soundness(project, name))
+        yield from _of_exports(project, name, output.folder)
         scratch = LocalFolder(project_cache(project, name).scratch)
         if files := scratch.files():
             yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)
@@ -151,11 +151,19 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 yield Garbage(f"{name}: version {top}", output.folder, files, name)
 
 
-def _of_exports(name: str, root: Folder, soundness: Soundness) -> Iterator[Garbage]:
-    """Yields the earlier versions of a dataset's exports, unless another tool has changed them."""
+def _of_exports(project: Project, name: str, root: Folder) -> Iterator[Garbage]:
+    """Yields the earlier versions of a dataset's exports.
+
+    A version stays if another tool has changed it, or if it is the source of an entry.
+    """
+    soundness = _soundness(project, name)
+    sources = {path.resolve() for path in project.sources.values()}
     kinds = (kind for kind in EXPORTERS if EXPORTERS[kind].has_versions)
     for versions in (Versions(root, part) for kind in kinds for part in split_parts(kind)):
         for export in versions.superseded():
+            folder = export.folder
+            if isinstance(folder, LocalFolder) and folder.path.resolve() in sources:
+                continue
             ours = export.stored.keys() & {*export.records, JOURNAL}
             if ours and not export.added_data() and not soundness.changed(export):
                 files = {f"{export.part}/{file}": export.stored[file] for file in ours}

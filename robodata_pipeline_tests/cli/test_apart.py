@@ -84,3 +84,26 @@ def test_a_source_beside_the_output_and_the_cache_is_apart(workspace):
     workspace.config |= {"output": ".", "cache": "."}
     workspace.save()
     assert "arm: built" in workspace.robodata("build", "arm")
+
+
+def test_an_export_may_be_the_source_of_another_entry(workspace):
+    write_v2(workspace.folder / "three", takes(3), [])
+
+    def export(**settings):
+        workspace.build(path="three", exports=["lerobot"], **settings)
+        workspace.export("lerobot")
+
+    def episodes_in(name):
+        workspace.run_stages(name)
+        return len(workspace.published(name).episodes())
+
+    export()
+    (first,) = (workspace.folder / "out/arm/exports/lerobot-versions").glob("[0-9a-f]*")
+    export(episodes={"exclude": [1]})
+    workspace.robodata("add", "out/arm/exports/lerobot", "--name", "current")
+    workspace.robodata("add", first, "--name", "first")
+    workspace.robodata("gc", "--yes")
+    assert (episodes_in("current"), episodes_in("first")) == (2, 3)
+
+    workspace.configure(path="out/arm/exports/lerobot", exports=["lerobot"])
+    assert REFUSAL in workspace.robodata("build", "arm", status=1)
