@@ -47,7 +47,7 @@ def count_outcomes(key: str, values: ColumnValues) -> int:
     if _is_events(key, values):
         happens = np.array([bool(messages_in(text)) for text in values])
     elif _is_reward(key, values) or _is_flag(key, values):
-        happens = np.nan_to_num(values).reshape(len(values), -1).any(axis=1)
+        happens = np.count_nonzero(np.nan_to_num(values).reshape(len(values), -1), axis=1) > 0
     else:
         return 0
     return int(np.count_nonzero(np.diff(happens, prepend=False) & happens))

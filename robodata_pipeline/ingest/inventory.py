@@ -1,5 +1,7 @@
 """Has an EpisodeInfo for every planned episode, and reads only those that the cache lacks."""
 
+from typing import Any
+
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import IN_USE, Cache
 from robodata_pipeline.ingest.context import Context
@@ -14,7 +16,7 @@ _INFOS = "episode-infos"
 
 def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
     """The infos that still hold, by key; and the episodes that are new or lost an entry."""
-    types, cached = cache.get(_INFOS) or ([], {})
+    types, cached = cache.get(_INFOS) or (list[str](), dict[str, list[Any]]())
     infos: dict[str, EpisodeInfo] = {}
     pending = []
     for planned in plan.episodes:

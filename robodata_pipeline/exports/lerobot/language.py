@@ -26,7 +26,7 @@ def retimed(values: ColumnValues, recorded: Seconds, exported: Seconds) -> Colum
     """
     texts, positions = number_texts(values)
     moved = [_retimed_messages(messages_in(text), recorded, exported) for text in texts or ()]
-    return np.array([messages_text(messages) for messages in moved], object)[positions]
+    return np.array([messages_text(messages) for messages in moved], object).take(positions)
 
 
 def _retimed_messages(

@@ -215,7 +215,8 @@ def _tag_fields(episodes: Sequence[Accepted]) -> dict[str, tuple[str, type]]:
         for tag, value in accepted.info.tags.items():
             is_too_long = isinstance(value, int) and abs(value) >= 2**63
             kinds.setdefault(tag, set()).add(str if is_too_long else type(value))
-    fields, taken = {}, set(_LISTED)
+    fields: dict[str, tuple[str, type]] = {}
+    taken = set(_LISTED)
     for tag, found in kinds.items():
         name = free_name(tag.replace("/", "."), taken)
         taken.add(name)

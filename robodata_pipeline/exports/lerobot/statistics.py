@@ -107,10 +107,10 @@ def _describe(job: _Job) -> tuple[list[Figures], list[Block]]:
         numbers = [column.reshape(len(entry), -1) for column in columns if not holds_texts(column)]
         values = np.hstack(numbers, dtype=np.float64)
         # Most dimensions are done in one go. Those of a matrix, or with a NaN, take their own.
-        together = is_plain & np.isfinite(values).all(axis=0)[firsts]
+        together = is_plain & np.isfinite(values[:, firsts]).all(axis=0)
         found = np.empty((len(STATISTICS), len(firsts)))
         found[:, together] = _figures(values[:, np.compress(together, firsts)])
-        for at in np.flatnonzero(~together):
+        for at in np.flatnonzero(~together).tolist():
             finite = _finite(values[:, job.samples[at]])
             found[:, at] = _figures(finite[:, None])[:, 0] if len(finite) else 0
         figures.append(found)
