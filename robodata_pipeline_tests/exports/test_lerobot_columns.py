@@ -91,6 +91,7 @@ def test_every_column_is_kept_with_its_type_shape_and_figures(workspace, source,
     for row, (number, step) in zip(rows, KEPT, strict=True):
         assert row["pose"] == columns_of(TAKES[number])["pose"][step].tolist()
         assert (row["note"], row["subtask_index"]) == (f"step {step}", SUBTASK_OF_STEP[step])
+        assert row["annotation.human.validity"] == 3 + number % 2
         assert exported.tasks[row["annotation.human.validity"]] == ["valid", "invalid"][number % 2]
     assert exported.modality["annotation"]["human.validity"] == {}
     assert [(row.get("by"), row["mark"]) for row in exported.listing] == [("bo", 1), (None, 0.5)]
@@ -136,7 +137,8 @@ def test_a_column_that_cannot_be_kept_is_named_and_one_of_our_names_gives_way(wo
     add_columns(source, TAKES, lambda take: {"annotation.human.validity": np.full(20, 77)})
     exported = export(workspace, action="next_state")
     assert "'next.reward', which is missing from episode 1" in workspace.warnings
-    assert "'annotation.human.validity', which holds 77" in workspace.warnings
+    assert {row["annotation.human.validity"] for row in rows_of(exported)} == {77}
+    assert "human.validity" not in exported.modality["annotation"]
     assert set(exported.episodes[1].columns["note"].ravel()) == {""}
     assert np.array_equal(exported.episodes[0].columns["source.action"], TAKES[0].action[:-1])
 
@@ -151,6 +153,23 @@ def test_subtasks_are_numbered_anew_where_one_number_has_two_texts(workspace, so
     texts = pq.read_table(exported.root / "meta/subtasks.parquet")["subtask"].to_pylist()
     expected = [f"{SUBTASKS[at]} {number}" for number in range(3) for at in SUBTASK_OF_STEP]
     assert [texts[row["subtask_index"]] for row in rows_of(exported)] == expected
+
+
+def test_a_pool_keeps_what_each_datasets_annotations_and_subtasks_mean(workspace):
+    for name, verdict in (("a", "valid"), ("b", "invalid")):
+        root = write_v2(workspace.source / name, TAKES[:1], [], tasks=[*TASKS, verdict])
+        add_columns(root, TAKES, columns_of)
+        subtasks = {"subtask_index": range(5), "subtask": [name + text for text in SUBTASKS]}
+        write_table(root / "meta/subtasks.parquet", pa.table(subtasks))
+    index = workspace.folder / "index.json"
+    index.write_text(json.dumps({"episodes": [{"dataset": n, "episode_index": 0} for n in "ab"]}))
+    exported = export(workspace, index=str(index))
+    texts = pq.read_table(exported.root / "meta/subtasks.parquet")["subtask"].to_pylist()
+    found = [
+        (exported.tasks[row["annotation.human.validity"]], texts[row["subtask_index"]])
+        for row in rows_of(exported)[::20]
+    ]
+    assert found == [("valid", "await"), ("invalid", "bwait")]
 
 
 READ_LABELS = """

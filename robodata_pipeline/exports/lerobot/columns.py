@@ -1,7 +1,7 @@
 """Decides where in a LeRobot dataset each of the source's columns goes, and under which name."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from robodata_pipeline.core import limits
@@ -46,7 +46,16 @@ class ColumnPlan:
     columns: ExportedColumns
     # By episode number, the texts of the source's task numbers that its annotations use.
     annotations: Mapping[int, Mapping[int, str]]
+    # The texts that the tasks file starts with, so that annotations keep the source's numbers.
+    first_tasks: Sequence[str]
     left_out: Mapping[str, str]  # why each column that cannot be kept is not
+
+    def warnings(self) -> Iterator[str]:
+        """Yields a warning for each reason to leave a column out, with all those columns."""
+        for reason in dict.fromkeys(self.left_out.values()):
+            keys = [f"'{key}'" for key, own in self.left_out.items() if own == reason]
+            which = "which" if len(keys) == 1 else "each of which"
+            yield f"the lerobot export leaves out {', '.join(keys)}, {which} {reason}"
 
 
 def plan_columns(
@@ -54,8 +63,7 @@ def plan_columns(
 ) -> ColumnPlan:
     """Plans the `chosen` columns, or all for None. `cameras` has the videos' feature names."""
     wanted, left_out = _choose(catalog, chosen)
-    annotations, unlisted = _read_annotations(catalog, reader, wanted)
-    left_out |= unlisted
+    annotation_keys, annotations = _read_annotations(catalog, reader, wanted)
     subtasks = _number_subtasks(catalog, reader) if _has_numbered_subtasks(wanted) else {}
     if subtasks:
         wanted[SUBTASK_INDEX] = Column("int64")
@@ -63,15 +71,15 @@ def plan_columns(
 
     exported, taken = ExportedColumns(subtasks=subtasks), {*_OWN_NAMES, *cameras}
     # Keys that can stay as they are come first, so that a renamed one never takes their name.
-    for key in sorted(wanted.keys() - left_out.keys(), key=lambda key: ("/" in key, key)):
+    for key in sorted(wanted, key=lambda key: ("/" in key, key)):
         if place := _score_and_signal(key):
             exported.scores.setdefault(place[0], {})[place[1]] = Feature(key, wanted[key])
         else:
             name = free_name(key.strip("/").replace("/", "."), taken)
             taken.add(name)
-            indexes_tasks = bool(annotations) and _is_annotation(key, wanted[key])
-            exported.features[name] = Feature(key, wanted[key], indexes_tasks)
-    return ColumnPlan(exported, annotations, left_out)
+            exported.features[name] = Feature(key, wanted[key], key in annotation_keys)
+    listed = sorted(catalog.source.tasks.items()) if annotation_keys else []
+    return ColumnPlan(exported, annotations, [text for _, text in listed], left_out)
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
@@ -131,28 +139,21 @@ def _score_and_signal(key: str) -> tuple[str, str] | None:
     return None
 
 
-def _is_annotation(key: str, column: Column) -> bool:
-    return key.startswith(ANNOTATION) and "int" in column.dtype
-
-
 def _read_annotations(
     catalog: Catalog, reader: EpisodeReader, wanted: Mapping[str, Column]
-) -> tuple[dict[int, dict[int, str]], dict[str, str]]:
-    """Finds the texts that each episode's annotations stand for, and the columns that lack any."""
-    keys = [key for key, column in wanted.items() if _is_annotation(key, column)]
-    texts: dict[int, dict[int, str]] = {}
-    unlisted = {}
-    for accepted in catalog.episodes if keys else ():
-        if tasks := accepted.planned.episode.tasks:
-            episode = reader.read(accepted)
-            used = texts[episode.number] = {}
-            for key in keys:
-                for number in sorted(set(episode.columns[key].ravel().tolist())):
-                    if number in tasks:
-                        used[number] = tasks[number]
-                    else:
-                        unlisted[key] = f"holds {number}, which is not in the source's tasks file"
-    return texts, unlisted
+) -> tuple[set[str], dict[int, dict[int, str]]]:
+    """Finds the columns that hold only numbers of the tasks file, and each episode's such texts."""
+    keys = {key for key in wanted if key.startswith(ANNOTATION) and "int" in wanted[key].dtype}
+    texts = {}
+    for accepted in catalog.episodes:
+        if not keys:
+            return set(), {}
+        episode, tasks = reader.read(accepted), accepted.planned.episode.tasks
+        used = {key: set(episode.columns[key].ravel().tolist()) for key in keys}
+        keys = {key for key in keys if used[key] <= tasks.keys()}
+        numbers = sorted({number for key in keys for number in used[key]})
+        texts[episode.number] = {number: tasks[number] for number in numbers}
+    return keys, texts
 
 
 def _has_numbered_subtasks(columns: Mapping[str, Column]) -> bool:

@@ -74,7 +74,8 @@ class Layout:
         annotated = [
             plan.annotations.get(accepted.planned.episode.number, {}) for accepted, _ in episodes
         ]
-        texts = [text or "" for accepted, _ in episodes for text in accepted.texts.values()]
+        texts = [*plan.first_tasks]
+        texts += [text or "" for accepted, _ in episodes for text in accepted.texts.values()]
         texts += [text for annotations in annotated for text in annotations.values()]
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         self.tasks = list(numbers)

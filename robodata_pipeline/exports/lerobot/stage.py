@@ -169,8 +169,7 @@ class LeRobotExport:
         ]
         if depth := [f"'{cameras[index].key}'" for index in catalog.depth]:
             yield f"the lerobot export leaves out depth: {some_of(depth)}"
-        for key, reason in self._columns.left_out.items():
-            yield f"the lerobot export leaves out '{key}', which {reason}"
+        yield from self._columns.warnings()
         if self._columns.columns.scores and not self._options.repo_id:
             yield (
                 "lerobot reads the export's scores only if it is opened as "
