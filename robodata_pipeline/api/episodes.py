@@ -79,7 +79,7 @@ class OpenedEpisode(Episode):
 
     def images(self, camera: str) -> Images:
         """Returns a camera's image at each step. `camera` is its key, or the end of its key."""
-        source, keys = self._frames.source, list(self.frames)
+        camera, source, keys = str(camera), self._frames.source, list(self.frames)
         if not cameras_named(camera, keys):
             for key in cameras_named(camera, source.left_out):
                 raise RobodataError(
