@@ -155,7 +155,7 @@ class _OpenStreams:
         self, root: Path, size: Size | None, probe: Callable[[Path], "VideoFacts"]
     ) -> None:
         self.codecs = Codecs(size)
-        self.cursor: Callable[[FrameStream], StreamCursor] = lru_cache(_OPEN_STREAMS)(
+        self.cursor: Callable[..., StreamCursor] = lru_cache(_OPEN_STREAMS)(
             lambda stream: StreamCursor(root, stream, probe)
         )
 
