@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.config.lock_file import LockFile
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, InterleavedReader, SourceIndex
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.choices import Choice, Comparison, choices_in, stray_error
 from robodata_pipeline.ingest.context import Context
@@ -48,14 +48,29 @@ def _check_first_sight(
 ) -> None:
     """Without a lock file, only the published version tells what its choices were made for."""
     published = None if file.path.exists() else context.output.published()
-    if not published or not any(_was_built_with(published, choice) for choice in choices):
+    earlier = [choice for choice in choices if published and _was_built_with(published, choice)]
+    if not published or not earlier:
         return
     if was_renumbered_since(context.output, published, source):
-        raise RobodataError(
-            "the source has lost or renumbered episodes since the last build, and there is no "
-            f"{file.path} to say which recordings `edits` and `episodes` were meant for. Check "
-            f"them by hand, and run `robodata relock {context.name} --as-written`."
-        )
+        change = "the source has lost or renumbered episodes since the last build"
+    elif rate := _other_rate(published, earlier):
+        change = f"the last build had {published.fps:g} steps a second and this has {rate:g}"
+    else:
+        return
+    raise RobodataError(
+        f"{change}, and there is no {file.path} to say which recordings and steps `edits` and "
+        "`episodes` were meant for. Check them by hand, and run "
+        f"`robodata relock {context.name} --as-written`."
+    )
+
+
+def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
+    """Returns the rate at which a bag's `keep` counts steps, if it is not the published one."""
+    if any({"resample", "python"} & {*step} for step in published.transforms):
+        return None  # the published rate may be the transform's
+    cut = (choice.episode for choice in choices if choice.episode and choice.edit.keep)
+    rates = (bag.fps for bag in cut if isinstance(bag.step_reader, InterleavedReader))
+    return next((rate for rate in rates if rate != published.fps), None)
 
 
 def _was_built_with(published: Manifest, choice: Choice) -> bool:

@@ -183,6 +183,15 @@ def test_an_unreadable_episode_passes_its_exclusion_to_no_other(workspace):
     assert len(packed(relocked(workspace, "--remove-lost"), TAKES)) == 7
 
 
+def test_a_bags_keep_without_a_lock_is_checked_against_the_published_rate(workspace):
+    rewrite(workspace.source, TAKES[:2], "bags")
+    write_edits(workspace, "0: {keep: [1, 4]}")
+    for settings in ({"transforms": {"resample": {"fps": 5, "sum": []}}}, {}, {}):
+        build(workspace, **settings)
+        shutil.rmtree(workspace.folder / "datasets.locks")
+    assert "had 10 steps a second and this has 5" in refusal(workspace, fps=5)
+
+
 def test_a_pools_index_stays_with_its_recordings(workspace):
     def write_index(*numbers):
         episodes = [{"dataset": "lab", "episode_index": number} for number in numbers]
