@@ -55,6 +55,8 @@ class _Weights(RootModel[dict[str, Annotated[float, Field(gt=0, le=1e18)]]]):
 
 @dataclass(frozen=True)
 class Project:
+    """The content of datasets.yaml: the project's own settings, its datasets and its mixtures."""
+
     file: Path
     output: Folder
     cache: Path
@@ -71,16 +73,16 @@ class Project:
 
     @property
     def state(self) -> Path:
-        """Where the history of runs is kept."""
+        """Returns the folder in which the history of runs is kept."""
         return self.file.parent / ".robodata"
 
     def lock_file(self, name: str) -> LockFile:
-        """Where a dataset's choices of episodes are tied to their recordings."""
+        """Returns the file that ties a dataset's choices of episodes to their recordings."""
         path = self.file.with_suffix(".locks") / f"{name}.jsonl"
         return LockFile(name, path, self.state / "choices" / name)
 
     def check_sources_are_apart(self) -> None:
-        """Stops the whole project, since building one dataset could write into another's source."""
+        """Stops the whole project if any dataset's build would write into any source."""
         written = [self.state, *self.state.glob("*"), self.file.with_suffix(".locks")]
         written += [self.cache, self.cache / "entries", self.cache / "datasets"]
         written += [self.cache / MIRRORS]
@@ -97,24 +99,27 @@ class Project:
         check_apart(self.sources, *written)
 
     def dataset(self, name: str) -> DatasetConfig:
+        """Returns a dataset's settings, or raises the mistake in its entry."""
         self.check_known([name], self.entries)
         return _unless_broken(self.entries[name])
 
     def mixture(self, name: str) -> Mapping[str, float]:
-        """The weight of each dataset."""
+        """Returns the weight of each dataset in a mixture, or raises the mistake in its entry."""
         self.check_known([name], self.mixtures)
         return _unless_broken(self.mixtures[name])
 
     def sound_datasets(self) -> dict[str, DatasetConfig]:
-        return {name: one for name, one in self.entries.items() if isinstance(one, DatasetConfig)}
+        """Returns the settings of each dataset whose entry has no mistake."""
+        entries = self.entries.items()
+        return {name: entry for name, entry in entries if isinstance(entry, DatasetConfig)}
 
     def members_of(self, mixture: str) -> list[str]:
-        """Empty, if its entry is broken."""
+        """Lists the datasets of a mixture, or none if its entry has a mistake."""
         weights = self.mixtures[mixture]
         return [] if isinstance(weights, RobodataError) else list(weights)
 
     def choose(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The datasets and the mixtures among `names`; all of them, if there are none."""
+        """Sorts `names` into datasets and mixtures. No names stand for all of them."""
         if not self.entries:
             raise RobodataError(f"{self.file} lists no dataset. Add one with `robodata add PATH`.")
         self.check_known(names, [*self.entries, *self.mixtures])
@@ -156,6 +161,7 @@ def load_project(file: Path) -> Project:
 
 
 def parse_project(content: bytes, file: Path) -> Project:
+    """Parses the content of datasets.yaml. A mistake in one entry is kept as that entry."""
     document = Document(content, file)
     top = document.validate(_ProjectFile, document.values or {}, ())
     cache = anchor(top.cache, file.parent)
@@ -198,7 +204,7 @@ def parse_project(content: bytes, file: Path) -> Project:
 
 
 def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:
-    """Each entry's path under these nested keys, whatever is wrong with the rest of it."""
+    """Returns each entry's path under these nested keys, even if the entry has mistakes."""
     paths = {}
     for name, value in datasets.items():
         for key in keys:
@@ -224,6 +230,7 @@ def _check_name(document: Document, name: str, first_spelling: str, place: tuple
 def _weights(
     document: Document, name: str, values: Any, datasets: Collection[str], taken: Collection[str]
 ) -> dict[str, float]:
+    """Checks a mixture's entry, and returns the weight of each of its datasets."""
     place = ("mixtures", name)
     _check_name(document, name, name, place)
     if name.lower() in taken:

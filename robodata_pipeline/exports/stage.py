@@ -87,9 +87,8 @@ class EpisodeExport:
         episode, exporter = accepted.planned.episode, self._exporter
         fingerprints = {file: self._plan.fingerprints[file] for file in episode.files()}
         verbatim = episode.verbatim if self._is_verbatim else None
-        inputs: object
         if verbatim:
-            inputs = verbatim.cache_key
+            inputs: object = verbatim.cache_key
         else:  # not `planned.key`: the size and quality of the shards' JPEGs do not matter here
             parts = episode.step_reader, *episode.tracks, *episode.streams(), *self._reader.cameras
             readings = [part and part.cache_key for part in parts]

@@ -173,8 +173,7 @@ def publish(
         if versions.current and isinstance(versions.folder, LocalFolder):
             # Deleting the withdrawn copy touches the videos that it shared with its version.
             shutil.rmtree(context.output.scratch / f"{versions.path.name}-withdrawn", True)
-            earlier = versions.folder / versions.current
-            context.soundness.renew(earlier, earlier.files())
+            context.soundness.renew(versions.folder / versions.current)
     context.soundness.save()
     return warnings
 

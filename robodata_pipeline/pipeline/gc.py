@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import SAFE_NAME
@@ -89,20 +89,22 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
         by_dataset[garbage.dataset].append(garbage)
     for name, agreed in by_dataset.items():
         output = project_output(project, name) if name else None
-        with ExitStack() as stack:
-            if name and output:
-                stack.enter_context(output.lock(progress, "gc"))
-                stack.enter_context(_soundness(project, name).kept_through_deleting(output.folder))
+        with output.lock(progress, "gc") if output else nullcontext():
+            soundness = _soundness(project, name) if name else None
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
             still, deleted = {garbage.what: garbage.files for garbage in found}, []
             for garbage in agreed:
                 now = still.get(garbage.what, {})
                 files = {file: now[file] for file in garbage.files if file in now}
+                if soundness:  # deleting a hard link touches the file that other versions share
+                    soundness.renew(garbage.folder, files)
                 for file in sorted(files, key=_order_of_deleting):
                     if output:
                         output.check_lock(trusted_seconds=1)
                     garbage.folder.remove([file])
                 deleted.append(replace(garbage, files=files))
+            if soundness and output:
+                soundness.keep_only(output.folder)
             freed += sum(freed_by(deleted))
     return freed
 

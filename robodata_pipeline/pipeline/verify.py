@@ -108,8 +108,8 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
                         faults[files][JOURNAL] = "is missing"
         marked = True
         try:
-            for files, by_name in faults.items():
-                files.mark_damaged(by_name)
+            for checked, by_name in faults.items():
+                checked.mark_damaged(by_name)
         except (OSError, RobodataError):  # whoever may only read the output may still check it
             marked = False
     found = {

@@ -6,8 +6,7 @@ hashed. That holds for shards and exports alike.
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol, cast
 
@@ -37,7 +36,7 @@ class Soundness:
     def __init__(self, notes: Notes | None, workers: Workers, progress: Progress) -> None:
         self._notes, self._workers, self._progress = notes, workers, progress
         self._saved: dict[str, list[str]] = (notes.get(_NOTE) if notes else None) or {}
-        self._known = dict(self._saved)  # each file's mark and checksum
+        self._known: dict[str, list[str]] = dict(self._saved)  # each file's mark and checksum
         self._modified: dict[str, float] = {}  # of the files that this run has found untouched
 
     def faults(
@@ -78,18 +77,18 @@ class Soundness:
         self._known[identity] = [stored.mark, files.records[name].sha256]
         self._modified[identity] = stored.modified
 
-    def renew(self, folder: Folder, listing: Mapping[str, Stored]) -> set[str]:
-        """Takes the new marks of files that this run linked or unlinked. Returns the untouched."""
+    def renew(self, folder: Folder, listing: Mapping[str, Stored] | None = None) -> set[str]:
+        """Goes on trusting the untouched files of a folder, and returns their identities.
+
+        Call it before and after making or deleting hard links to them.
+        """
+        listing = folder.files() if listing is None else listing
         by_identity = {_identity(folder, name, stored): stored for name, stored in listing.items()}
         return {key for key, stored in by_identity.items() if self._recall(key, stored)}
 
-    @contextmanager
-    def kept_through_deleting(self, root: Folder) -> Iterator[None]:
-        """Goes on trusting the files in `root` that outlast the block, and forgets all others."""
-        if isinstance(root, LocalFolder):
-            self.renew(root, root.files())
-        yield
-        self._known = {key: self._known[key] for key in self.renew(root, root.files())}
+    def keep_only(self, root: Folder) -> None:
+        """Forgets every file but the untouched ones that are in `root` now, and saves."""
+        self._known = {key: self._known[key] for key in self.renew(root)}
         self.save()
 
     def save(self) -> None:
@@ -109,7 +108,7 @@ class Soundness:
         Making or deleting a hard link changes a file's mark. So once this run has found a file
         untouched, only a new time of modification counts against it.
         """
-        mark, sha256 = self._known.get(identity, ("", ""))
+        mark, sha256 = self._known.get(identity, ["", ""])
         if mark != stored.mark and self._modified.get(identity) != stored.modified:
             return None
         self._known[identity], self._modified[identity] = [stored.mark, sha256], stored.modified
@@ -117,6 +116,7 @@ class Soundness:
 
 
 def _identity(folder: Folder, name: str, stored: Stored) -> str:
+    """Names a file by its inode, which its hard links share, or on S3 by its URL."""
     return str(stored.inode or f"{folder}/{name}")
 
 

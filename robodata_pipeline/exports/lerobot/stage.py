@@ -21,6 +21,7 @@ from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.publish.journal import ExportUpdate, split_parts, writing
 from robodata_pipeline.publish.output import VERSION_LENGTH
+from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.locking import scratch_folder
 
 TABLES_PER_JOB = 100
@@ -42,12 +43,11 @@ class LeRobotExport:
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool
     ) -> None:
         self._context, self._plan, self._catalog, self._force = context, plan, catalog, force
-        options: LeRobot = context.config.exports[kind]
-        self._options = options
+        self._options: LeRobot = context.config.exports[kind]
         self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
-        self._clock = Clock(_rate(catalog), is_v3=options.version == "v3.0")
+        self._clock = Clock(_rate(catalog), is_v3=self._options.version == "v3.0")
         videos = {
-            feature: plan_videos(context, plan, catalog, options, self._clock.rate, camera)
+            feature: plan_videos(context, plan, catalog, self._options, self._clock.rate, camera)
             for feature, camera in self._cameras.items()
         }
         episodes = [
@@ -56,11 +56,11 @@ class LeRobotExport:
         ]
         sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
         self._versions = [Versions(context.output.folder, part) for part in split_parts(kind)]
-        self._columns = plan_columns(catalog, self._reader, options.columns, self._cameras)
+        self._columns = plan_columns(catalog, self._reader, self._options.columns, self._cameras)
         self._splits = []
         for versions, side in zip(self._versions, filter(None, sides), strict=False):
             layout = Layout(side, self._clock, self._columns)
-            metadata = Metadata(layout, catalog, context, options)
+            metadata = Metadata(layout, catalog, context, self._options)
             self._splits.append(_Split(versions, layout, metadata))
 
     @property
@@ -69,7 +69,7 @@ class LeRobotExport:
         return sum(side.published.outdated(keys.get(side, {})) for side in self._versions)
 
     def run(self) -> Exported:
-        context, updates, folders = self._context, {}, {}
+        context, updates, folders = self._context, {}, dict[str, Folder]()
         for versions in self._versions:
             versions.published.check_untouched(context)
         wanted = {split.versions: split.versions.open(split.version) for split in self._splits}
@@ -164,9 +164,8 @@ class LeRobotExport:
         """Yields a warning for each thing that a user might expect in the export, but lacks."""
         config, catalog = self._context.config, self._catalog
         cameras, dropped = catalog.source.cameras, set(catalog.dropped)
-        recorded = [
-            one.info for one in catalog.recorded if one.planned.episode.number not in dropped
-        ]
+        infos = {accepted.planned.episode.number: accepted.info for accepted in catalog.recorded}
+        recorded = [info for number, info in infos.items() if number not in dropped]
         if depth := [f"'{cameras[index].key}'" for index in catalog.depth]:
             yield f"the lerobot export leaves out depth: {some_of(depth)}"
         yield from self._columns.warnings()
@@ -184,7 +183,7 @@ class LeRobotExport:
                     f"the lerobot export has black frames where '{cameras[index].key}' has no "
                     f"image, in {counted(lacking, 'episode')}"
                 )
-        if any(one.samples < one.info.steps for one in catalog.episodes):
+        if any(accepted.samples < accepted.info.steps for accepted in catalog.episodes):
             yield "the lerobot export keeps every step: the format has no place for `skip_pauses`"
         if config.image.size and not config.shards and not self._options.size:
             yield "`image.size` is for shards. The lerobot export has a `size` of its own"
