@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
 from robodata_pipeline.config.lock_file import Locked, Setting
 from robodata_pipeline.core.errors import RobodataError
@@ -60,11 +60,13 @@ def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
     ]
 
 
-def choices_in(source: SourceIndex, config: DatasetConfig, edits: Edits | None) -> list[Choice]:
+def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None) -> list[Choice]:
     """Lists all that an entry chooses of single episodes. A pattern chooses no single one."""
-    choices, wanted = choices_in_edits(source, edits) if edits else [], config.episodes
-    if config.index:  # a pool has just the episodes that its index lists
-        choices += [Choice("index", episode.name, episode) for episode in source.episodes]
+    choices = choices_in_edits(source, edits) if edits else []
+    # A pool has just the episodes that its index lists.
+    choices += [
+        Choice("index", episode.name, episode) for episode in source.episodes if episode.member
+    ]
     exact = by_number_and_name(source.episodes) if wanted.include or wanted.exclude else {}
     lists: dict[Setting, Sequence[int | str]] = {
         "include": wanted.include or (),

@@ -25,7 +25,7 @@ def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[Episode
     config, file = context.config, context.lock_file
     with file.changing(context.progress) if file and not context.dry_run else nullcontext():
         edits = read_edits(config.edits) if config.edits else None
-        choices, lock = choices_in(source, config, edits), []
+        choices, lock = choices_in(source, config.episodes, edits), []
         if file and choices:
             _check_first_sight(context, file, source, choices)
             comparison = Comparison(choices, file.read(), identifier_for(context, source))

@@ -35,7 +35,7 @@ def relock_choices(
         source = list_source(build.context, wanted)
         identifier = identifier_for(build.context, source)
         edits = read_edits(config.edits) if config.edits else None
-        choices, strays = choices_in(source, config, edits), []
+        choices, strays = choices_in(source, config.episodes, edits), []
         if not as_written:
             if choices and not file.path.exists():
                 raise RobodataError(
@@ -49,7 +49,7 @@ def relock_choices(
             _check_no_collision(name, choices, strays)
             _rewrite(project, build.context, source, edits, strays)
             edits = read_edits(config.edits) if config.edits else None
-            choices = choices_in(source, load_project(project.file).dataset(name), edits)
+            choices = choices_in(source, load_project(project.file).dataset(name).episodes, edits)
         file.write(Comparison(choices, [], identifier).lock)
     return strays
 
