@@ -30,7 +30,7 @@ class ExportJob:
         episode, alignments = self.reader.read_with_alignments(self.accepted)
         cameras: dict[str, Iterator[Pixels | None]] = {}
         for name, index in self.cameras.items():
-            track, alignment = self.accepted.planned.episode.tracks[index], alignments[index]
+            track, alignment = self.accepted.episode.tracks[index], alignments[index]
             cameras[name] = (
                 pixels_by_step(self.root, self.reader.cameras[index], track, alignment, size)
                 if track and alignment

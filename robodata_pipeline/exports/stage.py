@@ -31,7 +31,7 @@ class EpisodeExport:
         # The source's own rows know nothing of edits and transforms, and all files share a layout.
         is_changed = any(accepted.transformed for accepted in catalog.episodes)
         self._is_verbatim = self._exporter.takes_verbatim and not is_changed
-        had_rows = self._exporter.takes_verbatim and catalog.episodes[0].planned.episode.verbatim
+        had_rows = self._exporter.takes_verbatim and catalog.episodes[0].episode.verbatim
         if is_changed and had_rows:
             self._warnings.append(
                 f"after edits or transforms, the {kind} export has the plain layout, with only "
@@ -60,13 +60,13 @@ class EpisodeExport:
         results = meter.follow(jobs, self._exporter.write(context, jobs)) if jobs else ()
         with writing(updates.values()) as warnings:
             for job, info in results:
-                update, episode = updates[job.destination.folder], job.accepted.planned.episode
+                update, episode = updates[job.destination.folder], job.accepted.episode
                 if isinstance(info, BadEpisode):
                     faults[episode.number] = str(info)
                     update.files.remove([job.name])
                 else:
                     update.add(job.name, info)
-        episodes = [accepted.planned.episode for accepted in self._catalog.episodes]
+        episodes = [accepted.episode for accepted in self._catalog.episodes]
         enforce_limit(episodes, faults, context.config.max_bad_fraction)
         for episode in (episode for episode in episodes if episode.number in faults):
             warnings.append(f"{self._kind} skips {label(episode)}: {faults[episode.number]}")
@@ -84,7 +84,7 @@ class EpisodeExport:
         self, accepted: Accepted, cameras: Mapping[str, int], options: object, files: ExportFiles
     ) -> ExportJob:
         """Describes an episode's file, with a key of everything that it is made from."""
-        episode, exporter = accepted.planned.episode, self._exporter
+        episode, exporter = accepted.episode, self._exporter
         fingerprints = {file: self._plan.fingerprints[file] for file in episode.files()}
         verbatim = episode.verbatim if self._is_verbatim else None
         if verbatim:
@@ -113,6 +113,6 @@ def _keys_of(jobs: list[ExportJob]) -> dict[str, str]:
     by_name: dict[str, ExportJob] = {}
     for job in jobs:
         if (other := by_name.setdefault(job.name, job)) is not job:
-            both = " and ".join(label(clash.accepted.planned.episode) for clash in (other, job))
+            both = " and ".join(label(clash.accepted.episode) for clash in (other, job))
             raise RobodataError(f"{both} would both be exported as {job.name}. Rename one.")
     return {job.name: job.key for job in jobs}

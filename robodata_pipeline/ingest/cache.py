@@ -51,6 +51,8 @@ class StreamIndex:
 
 
 class StreamWriter:
+    """Writes the JPEGs of one frame stream into a cache entry, and then their table."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._meter = LookMeter()
@@ -59,7 +61,7 @@ class StreamWriter:
         self._faults: list[tuple[int, str]] = []
 
     def add(self, time: float, image: CachedFrame) -> None:
-        """A stream can serve many episodes, so a bad frame is noted and spoils only its own."""
+        """Appends a frame. A bad one is noted, and spoils only the episode that shows it."""
         if isinstance(image, str):
             self._faults.append((len(self._rows), image))
         if not isinstance(image, Compressed):
@@ -78,6 +80,8 @@ class StreamWriter:
 
 @dataclass(frozen=True)
 class Cache:
+    """Stores the steps, frame streams and transformed episodes of datasets, by their keys."""
+
     root: Path
     home: Path  # one dataset's own folder, which its lock covers
     lasting: bool = True  # whether it outlives the build
@@ -153,12 +157,12 @@ class Cache:
         return StreamIndex(offset=offset, faults=dict(faults), **arrays)
 
     def load_jpegs(self, keys: Sequence[str], addresses: NDArray[Any]) -> list[bytes]:
-        """The stream of each FRAME_ADDRESS is a position in `keys`."""
+        """Reads the JPEG at each FRAME_ADDRESS, whose stream is a position in `keys`."""
         with SpanReader(np.array([os.fsencode(self.path(key)) for key in keys], bytes)) as reader:
             return reader.contents(addresses)
 
     def drop_if_damaged(self, key: str) -> None:
-        """Checks every byte of an entry."""
+        """Checks every byte of an entry, and deletes the entry if one is wrong."""
         path = self.path(key)
         try:
             _, arrays = read_entry(path)
@@ -178,7 +182,7 @@ class Cache:
             finish_entry(file, value, arrays or {})
 
     def get(self, name: str) -> Any:
-        """What `put` kept, or None."""
+        """Returns the value that `put` kept under this name, or None."""
         return self.get_with_arrays(name)[0]
 
     def get_with_arrays(self, name: str) -> tuple[Any, Arrays]:

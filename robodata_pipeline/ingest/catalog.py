@@ -122,7 +122,7 @@ def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[
     """Runs the checks that need the values of several episodes at once."""
     config, cache = context.config, context.cache
     transforming.check_doubted(config, cache, plan.source.action, results)
-    episodes = [(accepted.planned.episode, accepted) for accepted in catalog.episodes]
+    episodes = [(accepted.episode, accepted) for accepted in catalog.episodes]
     check_units(config, episodes, catalog.reader(cache).read)
 
 
@@ -139,7 +139,7 @@ def _checks_key(
 def _by_number(
     inputs: Mapping[str, transforming.Input], results: Mapping[str, Result]
 ) -> dict[int, Result]:
-    return {one.accepted.planned.episode.number: results[key] for key, one in inputs.items()}
+    return {one.accepted.number: results[key] for key, one in inputs.items()}
 
 
 def _accept(
@@ -154,7 +154,7 @@ def _accept(
             if episode.tags or info.tags:
                 info = info._replace(tags=joined_tags(episode.tags, info.tags))
             texts = texts_of(episode, info, config)
-            sound.append(Accepted(planned, info, texts, fps=config.fps or episode.fps))
+            sound.append(Accepted.of(planned, info, texts, fps=config.fps or episode.fps))
     return sound, ruled_out
 
 
@@ -168,7 +168,7 @@ def _catalog(
     source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
     gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
     results = {**results, **dict.fromkeys(by_edit, gone)}
-    numbered = [(one.planned.episode.number, one) for one in sound]
+    numbered = [(one.number, one) for one in sound]
     touched = [(one, results[number]) for number, one in numbered if number in results]
     if config.transforms:
         source, key_widths = source_after_transforms(config, source, touched)
@@ -194,14 +194,14 @@ def _catalog(
     for one in kept:
         tasks = {task: instructions.number(task, text) for task, text in one.texts.items()}
         seed, fraction = config.validation_seed, config.validation_fraction
-        side = validation if is_held_out(one.planned.episode, fraction, seed) else train
+        side = validation if is_held_out(one.episode, fraction, seed) else train
         side.append(replace(one, tasks=tasks))
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
     kept_as_recorded = [one for number, one in numbered if number not in by_edit]
-    warnings = oddities(source, [(one.planned.episode, one.info) for one in kept_as_recorded])
-    warnings += repeated_states([(episode.planned.episode, episode.info) for episode in kept])
+    warnings = oddities(source, [(one.episode, one.info) for one in kept_as_recorded])
+    warnings += repeated_states([(episode.episode, episode.info) for episode in kept])
     if config.validation_fraction and not validation:
         warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
     if not any(instructions.texts.values()):
@@ -210,18 +210,18 @@ def _catalog(
         )
     elif mute := sum(not all(one.texts.values()) for one in kept):
         warnings.append(f"task.txt is empty in {counted(mute, 'episode')} without an instruction")
-    if config.fps and (own := {one.planned.episode.fps for one in kept} - {None, config.fps}):
+    if config.fps and (own := {one.episode.fps for one in kept} - {None, config.fps}):
         warnings.append(
             f"`fps: {config.fps:g}` stands in for the source's own {own.pop():g}; no step is "
             "added or dropped for it"
         )
     warnings += lost_outcomes(config, touched)
-    types = {accepted.planned.episode.number: accepted.info.column_types for accepted in kept}
+    types = {accepted.number: accepted.info.column_types for accepted in kept}
     columns = settle_columns(source.columns, types)
     rates = {one.fps for one in kept}
     texts = dict(sorted(instructions.texts.items()))
     content = [
-        [(e.planned.episode.number, e.planned.episode.name, e.info.digest, e.tasks) for e in side]
+        [(e.number, e.episode.name, e.info.digest, e.tasks) for e in side]
         for side in (train, validation)
     ]
     return Catalog(

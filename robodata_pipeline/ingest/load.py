@@ -28,6 +28,8 @@ _STREAMS_CACHED = 1024
 
 
 class EpisodeLoader:
+    """Pairs the cached steps and frames of recorded episodes."""
+
     def __init__(self, cache: Cache, cameras: tuple[Camera, ...]) -> None:
         self._cache, self._cameras = cache, cameras
         self._load_stream = lru_cache(_STREAMS_CACHED)(cache.load_stream)
@@ -90,7 +92,7 @@ class EpisodeLoader:
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:
-        """The steps that all cameras saw, and where each camera's frames of them lie."""
+        """Returns the steps that all cameras saw, and where each camera's frames of them lie."""
         steps = self._cache.load_steps(planned.steps_key)
         alignments = [
             track.align(steps, [self._load_stream(key).time for key in keys]) if track else None
@@ -101,7 +103,7 @@ class EpisodeLoader:
     def addresses(
         self, planned: Planned, steps: int, alignments: Sequence[Alignment | None]
     ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
-        """Each step's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
+        """Returns each step's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
 
         An address's stream is a position in `planned.frame_keys()`.
         """
@@ -141,7 +143,7 @@ class EpisodeLoader:
         return looks
 
     def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
-        """Converters fill in a camera that an episode lacks with one black image, over and over.
+        """Marks a camera as absent if it only repeats one black image, as converters fill in.
 
         That takes another camera that shows something: if all are black, that is what was recorded.
         """

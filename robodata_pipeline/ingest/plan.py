@@ -33,11 +33,17 @@ HASHED_IN_A_DRY_RUN = 64 << 20
 
 @dataclass(frozen=True, slots=True)
 class Planned:
+    """A source's episode, with the keys that its steps and frames have in the cache."""
+
     episode: EpisodeRef
     key: str  # of everything about it
     steps_key: str = ""
     stream_keys: tuple[tuple[str, ...], ...] = ()  # by camera
     fault: str | None = None
+
+    @property
+    def number(self) -> int:
+        return self.episode.number
 
     def entry_keys(self) -> list[str]:
         return [self.steps_key, *self.frame_keys()]

@@ -28,11 +28,10 @@ from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.sources.arrays import NEXT_STATE
 
 
-@dataclass(frozen=True, slots=True)
-class Accepted:
-    """An episode that passed its checks. The reader takes it as a ticket."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Accepted(Planned):
+    """A planned episode that passed its checks, with what an `EpisodeReader` needs to read it."""
 
-    planned: Planned
     info: EpisodeInfo  # after the transforms, but for what it says of images
     texts: Mapping[int, str | None]  # by its own task numbers, in order of appearance
     tasks: Mapping[int, int] = field(default_factory=dict)  # from those numbers to the output's
@@ -41,18 +40,31 @@ class Accepted:
     source_ranges: Ranges | None = None  # its source steps then
     sample_ranges: Ranges | None = None  # the steps that start a sample, unless all do
 
+    @classmethod
+    def of(
+        cls,
+        planned: Planned,
+        info: EpisodeInfo,
+        texts: Mapping[int, str | None],
+        fps: float | None = None,
+    ) -> Self:
+        keys = planned.key, planned.steps_key, planned.stream_keys
+        return cls(planned.episode, *keys, info=info, texts=texts, fps=fps)
+
     @property
     def samples(self) -> int:
         return self.info.steps if self.sample_ranges is None else count_in(self.sample_ranges)
 
     def task_numbers(self, episode: Episode) -> Ints:
-        """The output's task number of each step."""
+        """Returns each step's task number in the output."""
         own, output = np.array(sorted(self.tasks.items())).T
         return np.asarray(output[np.searchsorted(own, episode.tasks)])
 
 
 @dataclass(frozen=True)
 class EpisodeReader:
+    """Reads accepted episodes from the cache, as their edits and transforms left them."""
+
     cache: Cache
     cameras: tuple[Camera, ...]
     state: Vector
@@ -63,20 +75,20 @@ class EpisodeReader:
         return cls(cache, source.cameras, source.state, source.action)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker gets it without the loader's memory of frame streams."""
+        """Pickles the reader for a worker, without the frame streams that it remembers."""
         return type(self), (self.cache, self.cameras, self.state, self.action)
 
     def read(self, accepted: Accepted) -> Episode:
         if accepted.transformed:
             return self.cache.load_episode(accepted.transformed)
-        steps = self.cache.load_steps(accepted.planned.steps_key)
+        steps = self.cache.load_steps(accepted.steps_key)
         return self._episode(accepted, steps.first(accepted.info.steps))
 
     def read_with_jpegs(self, accepted: Accepted) -> tuple[Episode, NDArray[Any]]:
-        """Also each step's FRAME_ADDRESS [T, cameras], into `accepted.planned.frame_keys()`."""
-        steps, alignments = self._loader.align(accepted.planned)
+        """Reads an episode, and each step's FRAME_ADDRESS [T, cameras] into its `frame_keys`."""
+        steps, alignments = self._loader.align(accepted)
         episode = self._episode(accepted, steps)
-        addresses, _ = self._loader.addresses(accepted.planned, len(steps), alignments)
+        addresses, _ = self._loader.addresses(accepted, len(steps), alignments)
         if accepted.transformed:
             frames = [episode.frames[camera.key] for camera in self.cameras]
             shown = np.array(frames, np.int64).reshape(-1, len(episode))
@@ -84,8 +96,8 @@ class EpisodeReader:
         return episode, addresses
 
     def read_with_alignments(self, accepted: Accepted) -> tuple[Episode, list[Alignment | None]]:
-        """Also, by camera, where each step's frame lies in the source."""
-        steps, alignments = self._loader.align(accepted.planned)
+        """Reads an episode, and by camera where each step's frame lies in the source."""
+        steps, alignments = self._loader.align(accepted)
         episode = self._episode(accepted, steps)
         pairs = zip(
             alignments, (episode.frames[camera.key] for camera in self.cameras), strict=True
@@ -93,25 +105,25 @@ class EpisodeReader:
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
 
     def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
-        """Also gives each step's LOOK, for the cameras that the episode really has."""
+        """Reads an episode, and each step's LOOK in the cameras that it really has."""
         episode, alignments = self.read_with_alignments(accepted)
         return episode, {
-            camera: self._loader.looks(accepted.planned.stream_keys[camera], alignment)
+            camera: self._loader.looks(accepted.stream_keys[camera], alignment)
             for camera, alignment in enumerate(alignments)
             if alignment and not accepted.info.placeholders[camera]
         }
 
     def recorded_seconds(self, accepted: Accepted) -> Floats:
         """Returns the time of each of the source's steps by its table, or else by its rate."""
-        times = self.cache.load_steps(accepted.planned.steps_key).time
-        rate = accepted.planned.episode.fps or accepted.fps or 1
+        times = self.cache.load_steps(accepted.steps_key).time
+        rate = accepted.episode.fps or accepted.fps or 1
         return times if np.isfinite(times).all() else np.arange(len(times)) / rate
 
     def sample_jpegs(self, accepted: Accepted, count: int) -> list[list[bytes]]:
-        """By camera, the JPEGs of up to `count` steps from first to last."""
+        """Returns, by camera, the JPEGs of up to `count` steps from first to last."""
         episode, addresses = self.read_with_jpegs(accepted)
         steps = np.linspace(0, len(episode) - 1, min(count, len(episode))).round().astype(int)
-        keys = accepted.planned.frame_keys()
+        keys = accepted.frame_keys()
         return [self.cache.load_jpegs(keys, one[one["size"] > 0]) for one in addresses[steps].T]
 
     @cached_property
@@ -121,7 +133,7 @@ class EpisodeReader:
     def _episode(self, accepted: Accepted, recorded: Steps) -> Episode:
         if accepted.transformed:
             return self.read(accepted)
-        ref = accepted.planned.episode
+        ref = accepted.episode
         return as_episode(self, ref, recorded, accepted.texts, accepted.fps)
 
 

@@ -81,7 +81,7 @@ def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
     for accepted, result in results:
         for key in result.made.lost_outcomes if result.made else ():
             if exports_columns or key in config.columns:
-                numbers[key].append(accepted.planned.episode.number)
+                numbers[key].append(accepted.number)
     return [
         f"in episode {some_of(found)}, '{key}' was set on steps that an edit or a transform "
         "removed. Keep those steps, or set it on another with a `python` transform"
@@ -107,8 +107,8 @@ def source_after_transforms(
     for accepted, made in kept:
         if made.layout != layout:
             raise RobodataError(
-                f"`transforms` gives {label(accepted.planned.episode)} other dimensions or names "
-                f"than {label(first.planned.episode)}. Treat all episodes alike."
+                f"`transforms` gives {label(accepted.episode)} other dimensions or names "
+                f"than {label(first.episode)}. Treat all episodes alike."
             )
     changed = [any(made.changed[at] for _, made in kept) for at in (0, 1)]
 

@@ -47,7 +47,7 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
     settings = config.transform_records(), config.columns
     common = key_of(TRANSFORMS_VERSION, settings, names, source.action.keys)
     for one in sound:
-        ref = one.planned.episode
+        ref = one.episode
         edit = plan.edits.of(ref.number)
         record = None if edit is NO_EDIT else edit.record() or None
         if not edit.drop and (record or config.transforms):
@@ -155,7 +155,7 @@ def _transform(job: _Job) -> dict[str, Result]:
     results = {}
     for key, (accepted, edit) in job.inputs.items():
         recorded = job.reader.read(accepted)
-        subject = label(accepted.planned.episode)
+        subject = label(accepted.episode)
         episode, sizes, doubted = _apply_all(job.transforms, edit, recorded, subject)
         made = None if episode is None else _save(job, episode, recorded)
         entries = [(at, _save(job, given, recorded).entry) for at, given in doubted]

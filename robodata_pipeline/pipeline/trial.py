@@ -73,7 +73,9 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
         validate(any_size, context.config, left_out)
     good = [(ref, info) for ref, info in loaded if not info.fault]
     first = found[sound[0].episode.number]
-    jpegs = EpisodeReader.of(context.cache, source).sample_jpegs(Accepted(sound[0], first, {}), 3)
+    jpegs = EpisodeReader.of(context.cache, source).sample_jpegs(
+        Accepted.of(sound[0], first, {}), 3
+    )
     return Trial(
         faults=faults,
         failed=failed,

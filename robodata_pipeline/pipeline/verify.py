@@ -259,7 +259,7 @@ def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
         record["episode"]: (record["length"], record.get("sample_steps")) for record in records
     }
     fresh = {
-        accepted.planned.episode.number: (accepted.info.steps, accepted.sample_ranges)
+        accepted.number: (accepted.info.steps, accepted.sample_ranges)
         for accepted in catalog.episodes
     }
     for numbers, what in (

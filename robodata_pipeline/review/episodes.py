@@ -100,7 +100,7 @@ class Review:
 def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
     known = {row.episode: row for row in measure_episodes(context, catalog)}
     for one in catalog.recorded if catalog.dropped else ():
-        if (ref := one.planned.episode).number not in known:
+        if (ref := one.episode).number not in known:
             reason = _why_dropped(plan, ref.number)
             row = Row(ref.number, ref.name, "dropped", reason, instruction_of(one), one.info.steps)
             known[ref.number] = row

@@ -22,7 +22,7 @@ class Preview(NamedTuple):
 
 
 def draw_previews(cache: Cache, catalog: Catalog, review: Review) -> list[Preview]:
-    by_number = {one.planned.episode.number: one for one in catalog.episodes}
+    by_number = {one.number: one for one in catalog.episodes}
     worst = review.flagged[:EPISODES_SHOWN]
     return [_preview(cache, catalog, by_number[row.episode], row) for row in worst]
 
@@ -49,6 +49,6 @@ def _preview(cache: Cache, catalog: Catalog, accepted: Accepted, row: Row) -> Pr
             start, stop = np.searchsorted(steps[seen], (flag.start or 0, flag.stop))
             at = np.r_[start - 1, np.linspace(start, stop - 1, FRAMES_SHOWN - 2), stop]
         shown = np.unique(seen[at.round().astype(int).clip(0, len(seen) - 1)])
-        jpegs = cache.load_jpegs(accepted.planned.frame_keys(), addresses[shown, camera])
+        jpegs = cache.load_jpegs(accepted.frame_keys(), addresses[shown, camera])
         strips[f"{key}, steps {', '.join(map(str, steps[shown]))}"] = draw_strip(jpegs)
     return Preview(row, plots, strips)

@@ -51,13 +51,13 @@ def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
 def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
     reader = catalog.reader(context.cache)
     seen = [accepted for accepted in catalog.episodes if accepted.info.images[camera]]
-    seen.sort(key=lambda accepted: accepted.planned.episode.number)
+    seen.sort(key=lambda accepted: accepted.number)
     strips, shown = [], min(EPISODES_SHOWN, len(seen))
     for at in np.linspace(0, len(seen) - 1, shown).round().astype(int):
-        planned, said = seen[at].planned, [catalog.tasks[n] for n in seen[at].tasks.values()]
+        said = [catalog.tasks[n] for n in seen[at].tasks.values()]
         if jpegs := reader.sample_jpegs(seen[at], FRAMES_SHOWN)[camera]:
             instruction = " / ".join(dict.fromkeys(said))[:300]
-            strips.append(Strip(label(planned.episode), instruction, draw_strip(jpegs)))
+            strips.append(Strip(label(seen[at].episode), instruction, draw_strip(jpegs)))
     return strips
 
 

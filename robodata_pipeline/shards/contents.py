@@ -133,14 +133,14 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
     """Returns the content of each small file that lies beside the shards, by its name."""
     records = [
         {
-            "episode": accepted.planned.episode.number,
-            "source": accepted.planned.episode.name,
+            "episode": accepted.number,
+            "source": accepted.episode.name,
             "split": split,
             "length": accepted.info.steps,
             "trimmed": accepted.info.all_trimmed,
             **({"trimmed_start": start} if (start := accepted.info.trimmed_start) else {}),
             "tasks": list(dict.fromkeys(accepted.tasks.values())),
-            "files": accepted.planned.episode.paths(),
+            "files": accepted.episode.paths(),
             **({"tags": accepted.info.tags} if accepted.info.tags else {}),
             **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
             **({"sample_steps": accepted.sample_ranges} if accepted.sample_ranges else {}),

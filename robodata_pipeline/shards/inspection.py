@@ -153,7 +153,7 @@ def sample_places(episodes: Sequence[Accepted]) -> Ints:
     """Returns the episode, start, stop and first row of each range of steps that have samples."""
     places = np.array(
         [
-            (one.planned.episode.number, start, stop)
+            (one.number, start, stop)
             for one in episodes
             for start, stop in one.sample_ranges or [[0, one.info.steps]]
         ]

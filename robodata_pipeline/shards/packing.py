@@ -173,16 +173,15 @@ def write_rows(
 ) -> RowTable:
     cache = context.cache
     reader, slots = catalog.reader(cache), [*catalog.slots, *catalog.depth]
-    keys = dict.fromkeys(key for episode in chosen for key in episode.planned.frame_keys())
+    keys = dict.fromkeys(key for episode in chosen for key in episode.frame_keys())
     stream_numbers = {key: number for number, key in enumerate(keys)}
 
     def episodes() -> Iterator[EpisodeRows]:
         for accepted in chosen:
-            planned = accepted.planned
             episode, frames = reader.read_with_jpegs(accepted)
             frames = frames[:, [index or 0 for index in slots]]
             frames["size"][:, [index is None for index in slots]] = 0
-            streams = np.array([stream_numbers[key] for key in planned.frame_keys()] or [0])
+            streams = np.array([stream_numbers[key] for key in accepted.frame_keys()] or [0])
             frames["stream"] = streams[frames["stream"]]
             task = accepted.task_numbers(episode)
             yield EpisodeRows(

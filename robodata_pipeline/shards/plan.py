@@ -118,8 +118,8 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
     So a boundary depends only on the episodes beside it: one that comes, goes or changes can split
     its own group or join it with its other half, and moves no other boundary.
     """
-    ordered = sorted(episodes, key=lambda one: one.planned.episode.number)
-    numbers = [one.planned.episode.number for one in ordered]
+    ordered = sorted(episodes, key=lambda one: one.number)
+    numbers = [one.number for one in ordered]
     before = [0, *accumulate(one.samples for one in ordered)]
 
     def halves(start: int, stop: int) -> Iterator[list[Accepted]]:
@@ -136,7 +136,7 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
 
 def _keys(group: Group, common: str) -> Iterator[str]:
     episodes = [
-        (one.planned.episode.number, one.info.digest, [*one.tasks.items(), *one.texts.values()])
+        (one.number, one.info.digest, [*one.tasks.items(), *one.texts.values()])
         for one in group.episodes
     ]
     if group.seed is not None:  # each shard draws on every episode

@@ -108,7 +108,7 @@ def test_a_source_that_says_otherwise(workspace, built, difference):
 def test_it_looks_past_a_wrong_cache_and_force_mends_that(workspace, built):
     episodes = workspace.run_stages().catalog.train
     cache = Cache(workspace.folder / ".robodata/cache", workspace.folder)
-    top, wrist = (cache.path(keys[0]) for keys in episodes[0].planned.stream_keys)
+    top, wrist = (cache.path(keys[0]) for keys in episodes[0].stream_keys)
     os.replace(shutil.copy(wrist, workspace.folder / "copy"), top)
     shutil.rmtree(workspace.folder / ".robodata/cache/datasets")
     workspace.run_stages()

@@ -71,7 +71,7 @@ def plan_videos(
 
 
 def _clip(accepted: Accepted, camera: int) -> Clip | None:
-    track = accepted.planned.episode.tracks[camera]
+    track = accepted.episode.tracks[camera]
     streams = track.streams if track else ()
     return streams[0] if len(streams) == 1 and isinstance(streams[0], Clip) else None
 
@@ -93,7 +93,7 @@ def _codings(
 
 def _content_key(plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: int) -> str | None:
     """Hashes what the camera shows, if anything. A transform counts only by the frames it keeps."""
-    track, settings = accepted.planned.episode.tracks[camera], reader.cameras[camera]
+    track, settings = accepted.episode.tracks[camera], reader.cameras[camera]
     if not track or not accepted.info.images[camera]:
         return None
     shown: object = accepted.info.steps

@@ -148,7 +148,7 @@ def _read_annotations(
     for accepted in catalog.episodes:
         if not keys:
             return set(), {}
-        episode, tasks = reader.read(accepted), accepted.planned.episode.tasks
+        episode, tasks = reader.read(accepted), accepted.episode.tasks
         used = {key: set(episode.columns[key].ravel().tolist()) for key in keys}
         keys = {key for key in keys if used[key] <= tasks.keys()}
         numbers = sorted({number for key in keys for number in used[key]})

@@ -70,10 +70,8 @@ class Layout:
         plan: ColumnPlan,
     ):
         self.clock, self.columns = clock, plan.columns
-        episodes = sorted(episodes, key=lambda episode: episode[0].planned.episode.number)
-        annotated = [
-            plan.annotations.get(accepted.planned.episode.number, {}) for accepted, _ in episodes
-        ]
+        episodes = sorted(episodes, key=lambda episode: episode[0].number)
+        annotated = [plan.annotations.get(accepted.number, {}) for accepted, _ in episodes]
         texts = [*plan.first_tasks]
         texts += [text or "" for accepted, _ in episodes for text in accepted.texts.values()]
         texts += [text for annotations in annotated for text in annotations.values()]
@@ -106,7 +104,7 @@ class Layout:
 
     def _named(self, video: Video, feature: str, accepted: Accepted, index: int) -> Video:
         # By the source's number, so that dropping an episode renames no other's v3 video.
-        place = _place(accepted.planned.episode.number, video.key)
+        place = _place(accepted.number, video.key)
         return replace(video, name=_name(self.video_path, place, index, feature), place=place)
 
     def _tables(self) -> Iterator[Table]:
@@ -148,4 +146,4 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
 
 def _steps_key(accepted: Accepted) -> tuple[object, ...]:
     """Identifies an episode's rows. The recorded steps count too: their times place messages."""
-    return accepted.transformed, accepted.planned.steps_key, accepted.info.steps
+    return accepted.transformed, accepted.steps_key, accepted.info.steps

@@ -275,8 +275,8 @@ def _origin(entry: Entry) -> Row:
     accepted = entry.accepted
     return {
         "episode_index": entry.index,
-        "episode": accepted.planned.episode.number,
-        "source": accepted.planned.episode.name,
+        "episode": accepted.number,
+        "source": accepted.episode.name,
         "source_steps": accepted.source_ranges or [[0, len(entry)]],
     }
 

@@ -136,7 +136,7 @@ class LeRobotExport:
     def _video_job(
         self, update: ExportUpdate, entry: Entry, video: Video, blank: Size | None
     ) -> VideoJob:
-        track = entry.accepted.planned.episode.tracks[video.camera]
+        track = entry.accepted.episode.tracks[video.camera]
         files = (file for stream in (track.streams if track else ()) for file in stream.files)
         return VideoJob(
             video=video,
@@ -164,7 +164,7 @@ class LeRobotExport:
         """Yields a warning for each thing that a user might expect in the export, but lacks."""
         config, catalog = self._context.config, self._catalog
         cameras, dropped = catalog.source.cameras, set(catalog.dropped)
-        infos = {accepted.planned.episode.number: accepted.info for accepted in catalog.recorded}
+        infos = {accepted.number: accepted.info for accepted in catalog.recorded}
         recorded = [info for number, info in infos.items() if number not in dropped]
         if depth := [f"'{cameras[index].key}'" for index in catalog.depth]:
             yield f"the lerobot export leaves out depth: {some_of(depth)}"

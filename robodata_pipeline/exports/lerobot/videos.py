@@ -77,7 +77,7 @@ def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
         except BadEpisode as fault:
             camera = job.reader.cameras[job.video.camera].key
             raise RobodataError(
-                f"{label(job.accepted.planned.episode)} cannot be exported: camera '{camera}' "
+                f"{label(job.accepted.episode)} cannot be exported: camera '{camera}' "
                 f"{fault}. Mend it, or leave the episode out."
             ) from None
         finally:
@@ -91,7 +91,7 @@ def _write(job: VideoJob, target: Path) -> VideoFacts:
         images = repeat(np.zeros((*size, 3), np.uint8), job.accepted.info.steps)
     else:
         index = job.video.camera
-        track, camera = job.accepted.planned.episode.tracks[index], job.reader.cameras[index]
+        track, camera = job.accepted.episode.tracks[index], job.reader.cameras[index]
         alignment = job.reader.read_with_alignments(job.accepted)[1][index]
         assert track and alignment, "else it would be blank"
         if facts := _copy(job, alignment.positions, target):
@@ -140,7 +140,7 @@ def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Itera
 def mixed_sizes(job: VideoJob, one: Size, other: Size) -> RobodataError:
     return RobodataError(
         f"camera '{job.reader.cameras[job.video.camera].key}' has images of {one[1]}x{one[0]} "
-        f"and, in {label(job.accepted.planned.episode)}, of {other[1]}x{other[0]}. A LeRobot "
+        f"and, in {label(job.accepted.episode)}, of {other[1]}x{other[0]}. A LeRobot "
         f"camera has one size: set it, as in `exports: {{lerobot: {{size: {list(one)}}}}}`."
     )
 

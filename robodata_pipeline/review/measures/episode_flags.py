@@ -149,7 +149,7 @@ def duplicate_flags(catalog: Catalog, profiles: Profiles, unit: Floats, lengths:
         if others:
             pairs |= dict.fromkeys(others, (first, "the same")) | {first: (others[0], "the same")}
     for at, (other, how) in pairs.items():
-        repeated = episodes[other].planned.episode
+        repeated = episodes[other].episode
         text = f"has {how} states and actions as {label(repeated)}"
         if (at < len(catalog.train)) != (other < len(catalog.train)):
             text += ", which is on the other side of the validation split"

@@ -58,9 +58,7 @@ def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
     # The transforms' version covers the rule for idle steps, which they share.
     versions = MEASURES_VERSION, TRANSFORMS_VERSION
     common = key_of(versions, source.state.names, source.action.names, catalog.cameras)
-    return common, [
-        f"{one.planned.steps_key}{one.info.digest}{one.fps}" for one in catalog.episodes
-    ]
+    return common, [f"{one.steps_key}{one.info.digest}{one.fps}" for one in catalog.episodes]
 
 
 def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
@@ -114,7 +112,7 @@ def _profile(
     episode, looks = reader.read_with_looks(accepted) if cameras else (reader.read(accepted), {})
     idle = idle_steps(episode)
     idle_counts, stretches = idle_stretches(episode, idle)
-    clocks = clocks_of(episode, reader.cache.load_steps(accepted.planned.steps_key))
+    clocks = clocks_of(episode, reader.cache.load_steps(accepted.steps_key))
     lag, figures = measure_motion(episode, idle)
     sharpness = dict.fromkeys(cameras, 0.0)
     for camera in filter(looks.__contains__, cameras):

@@ -61,8 +61,8 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
     )
     return [
         Row(
-            episode=one.planned.episode.number,
-            name=one.planned.episode.name,
+            episode=one.number,
+            name=one.episode.name,
             status="train" if at < len(catalog.train) else "validation",
             instruction=instructions[at],
             length=one.info.steps,

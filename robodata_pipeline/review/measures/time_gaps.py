@@ -49,7 +49,7 @@ def judge_clocks(
     alike: dict[tuple[str, float | None], dict[int, Clock]] = defaultdict(dict)
     for at, of_episode in enumerate(clocks):
         for clock in of_episode:
-            alike[clock.topic, episodes[at].planned.episode.fps][at] = clock
+            alike[clock.topic, episodes[at].episode.fps][at] = clock
     missing: dict[int, int] = {}
     flags = []
     for (topic, fps), found in alike.items():

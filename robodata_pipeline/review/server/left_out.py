@@ -41,7 +41,7 @@ def read_left_out(
         if info.fault:
             return None
         texts, fps = texts_of(episode, info, config), config.fps or episode.fps
-        accepted = Accepted(plan.episodes[0], info, texts, fps=fps)
+        accepted = Accepted.of(plan.episodes[0], info, texts, fps=fps)
         return Recording.read(EpisodeReader.of(cache, plan.source), accepted)
 
     if episode.fault == FAILED:

@@ -35,7 +35,7 @@ class Recording:
         episode, addresses = reader.read_with_jpegs(accepted)
         shown = np.flatnonzero(addresses["size"].any(axis=0))
         cameras = [reader.cameras[index] for index in shown]
-        keys = accepted.planned.frame_keys()
+        keys = accepted.frame_keys()
         return cls(episode, accepted, cameras, addresses[:, shown], keys, reader.cache)
 
     def describe(self) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Recordings:
         self._config, self._source, self._scratch = measured.config, measured.plan.source, scratch
         self.refs = {ref.number: ref for ref in self._source.episodes}
         recorded = measured.catalog.recorded if measured.catalog else []
-        self.accepted = {accepted.planned.episode.number: accepted for accepted in recorded}
+        self.accepted = {accepted.number: accepted for accepted in recorded}
         self._reader = EpisodeReader.of(measured.cache, self._source)
         self.read = lru_cache(_EPISODES_KEPT)(self._read)
         self.packed = lru_cache(_EPISODES_KEPT)(self._transform)
