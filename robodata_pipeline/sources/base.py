@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
+from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class ScanRequest(NamedTuple):
     names_episodes: bool = False  # whether one of those is named by itself, not by a pattern
     measures_all: bool = False  # whether statistics cover even the episodes that are not included
     fps: float | None = None  # the user's rate, for formats that place the steps themselves
+    function: UserFunction | None = None  # the user's own reader, where that is the format
 
 
 class ListingReads(NamedTuple):

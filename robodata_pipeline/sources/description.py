@@ -86,6 +86,7 @@ class FoundImages(NamedTuple):
     samples: Callable[[], Sequence[Sampled]] = tuple
     # Returns the camera, where its key does not say all. It may refuse one that has been chosen.
     camera: Callable[[], Camera] | None = None
+    may_be_depth: bool = False  # whether only the user can say that it holds depth
 
 
 class Selection(NamedTuple):
@@ -104,13 +105,15 @@ class Description(ABC):
     episodes: Sequence[ListedEpisode]
     columns: Mapping[str, Column]
     usual_state: Sequence[Keys]  # the first whose keys are all among `columns` is the default
-    usual_action: Sequence[Keys]
+    usual_action: Sequence[Keys]  # (NEXT_STATE,) may be one of them
 
+    hint: str = ""  # is added to a message about the keys of the state or the action
     images: Mapping[str, FoundImages] = {}  # in the source's own order
     unreadable_columns: Mapping[str, str] = {}  # by key, a reason such as "holds bytes"
     bookkeeping: Keys = ()  # columns such as row counters, which are read only if they are named
     has_nested_keys: bool = True  # whether "obs/pos" is best known as "pos"
     tasks: Mapping[int, str] | None = None  # None unless `Rows.tasks` gives the instructions
+    instruction_key: str | None = None  # of the column with the instruction, where that is fixed
     text_tags: Keys = ()  # the tags of `Rows` that may hold the instruction
     # Whether the recorder writes its mark of success even when nobody sets it.
     infers_failure: bool = False
@@ -118,10 +121,12 @@ class Description(ABC):
     robot_type: str | None = None
     # The named stretches of a key's dimensions, such as "left_arm", by role and key.
     groups: Mapping[tuple[str, str], Mapping[str, tuple[int, int]]] = {}
-    # The following three are passed on to `SourceIndex`, which explains them.
+    # The following are passed on to `SourceIndex`, which explains them.
     listed_from: Mapping[str, tuple[int, ...] | None] = {}
     stats_by_key: Callable[[], StatsTable] | None = None
     float_features: Mapping[str, Mapping[str, Any]] = {}
+    prefers_shipped_stats: bool = False
+    carried_over: Mapping[str, Any] = {}
 
     @abstractmethod
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:

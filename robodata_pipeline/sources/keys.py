@@ -22,16 +22,19 @@ def choose_keys(
     action: Sequence[Keys],
     hint: str = "",
 ) -> tuple[Keys, Keys]:
-    """The user's keys, else the first of the usual ones that the source has in full."""
+    """Returns the user's keys, else the first of the usual ones that the source has in full.
+
+    The action has none where it is the next state.
+    """
     found: list[Keys] = []
     mistakes = []
     for role, chosen, usual in (("state", config.state, state), ("action", config.action, action)):
-        if found and chosen == (NEXT_STATE,) and NEXT_STATE not in offered:
-            found.append(found[0])  # `open_source` shifts it by a step
-            continue
         keys = tuple(in_full(key, offered) for key in chosen or ()) or next(
-            (keys for keys in usual if set(keys) <= set(offered)), ()
+            (keys for keys in usual if set(keys) <= {*offered, NEXT_STATE}), ()
         )
+        if role == "action" and keys == (NEXT_STATE,) and NEXT_STATE not in offered:
+            found.append(())
+            continue
         if not keys:
             mistakes.append(
                 f"no key is evidently the {role}: set `{role}: [key, ...]` (or --{role})."
@@ -86,4 +89,4 @@ def choose_vectors(
         return Vector(keys, tuple(names))
 
     state_keys, action_keys = choose_keys(config, offered, state, action, hint)
-    return vector(state_keys), vector(action_keys)
+    return vector(state_keys), vector(action_keys or state_keys)

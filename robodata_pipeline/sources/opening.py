@@ -67,6 +67,7 @@ def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) ->
         names_episodes=any("*" not in str(choice) for choice in included),
         measures_all="groot" in config.stats_formats,
         fps=config.fps,
+        function=config.format if isinstance(config.format, UserFunction) else None,
     )
 
 

@@ -6,9 +6,9 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import Alignment, Floats, Frame, FrameStream, Ints, Steps, Videos
 
 _CLOCK_SLACK = 0.001
@@ -128,20 +128,28 @@ class ByIndex:
 
     streams: tuple[FrameStream, ...]
     label: str  # names the frames in a message
-    numbers: tuple[int, ...]  # of each frame, with the streams laid end to end
+    numbers: Sequence[int] | Ints  # of each frame, with the streams laid end to end
+    # Where episodes share the streams: for each stream, the positions of this episode's frames.
+    positions: Sequence[Ints] = ()
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return "by index", self.label, key_of(self.numbers)
+        arrays = (np.asarray(array, np.int64) for array in (self.numbers, *self.positions))
+        return "by index", self.label, [xxh3_128_hexdigest(array.tobytes()) for array in arrays]
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        if (frames := len(self.numbers)) != steps.recorded:
-            raise BadEpisode(f"{self.label} has {frames:,} frames for {steps.recorded:,} steps")
         order = np.argsort(self.numbers, kind="stable")
-        numbers = np.array(self.numbers)[order]
+        numbers, frames = np.asarray(self.numbers)[order], len(order)
+        lacks_only_trimmed = frames == len(steps) and numbers[0] == 0 and not steps.skipped
+        if frames != steps.recorded and not lacks_only_trimmed:
+            raise BadEpisode(f"{self.label} has {frames:,} frames for {steps.recorded:,} steps")
         if not np.array_equal(numbers[: len(steps)], steps.row):
             check_frame_numbers(numbers, min(int(numbers[0]), 1), self.label)
-        return _in_streams(order[: len(steps)], times)
+        shown = order[: len(steps)]
+        if not self.positions:
+            return _in_streams(shown, times)
+        streams = np.repeat(np.arange(len(self.positions)), [*map(len, self.positions)])
+        return Alignment(streams[shown], np.concatenate(self.positions)[shown])
 
 
 def _in_streams(frames: Ints, times: Sequence[Floats]) -> Alignment:

@@ -56,8 +56,8 @@ def find_instruction(description: Description, chosen: str | None) -> str | None
         raise RobodataError(
             f"`instruction` names '{chosen}', which is no text of the source.{hint}"
         )
-    if description.tasks is not None:
-        return None
+    if description.instruction_key or description.tasks is not None:
+        return description.instruction_key
     # A step's text outranks the episode's, since it can change on the way.
     for names in (INSTRUCTIONS, TASKS):
         for known in (of_steps, texts):

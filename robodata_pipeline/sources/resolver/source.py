@@ -7,7 +7,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import FAILED, Camera, CameraTrack, EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE, clock_among
-from robodata_pipeline.sources.cameras import choose_with_levels
+from robodata_pipeline.sources.cameras import DEPTH, choose_with_levels, depth_among
 from robodata_pipeline.sources.description import (
     SUCCESS_TAG,
     Description,
@@ -32,9 +32,9 @@ def resolve(
     """Chooses the keys, columns and cameras that the entry asks for, and indexes `episodes`."""
     offered = columns.offered_columns(description, config)
     numeric = columns.numeric_among(offered)
-    state, action = choose_keys(config, numeric, description.usual_state, description.usual_action)
-    if config.action == (NEXT_STATE,) and NEXT_STATE not in numeric:
-        action = ()
+    state, action = choose_keys(
+        config, numeric, description.usual_state, description.usual_action, description.hint
+    )
     instruction = columns.find_instruction(description, config.format_options.get("instruction"))
     clock = clock_among({key: shape for key, (_, shape) in numeric.items()})
 
@@ -51,9 +51,10 @@ def resolve(
 
     taken = {*state, *action, instruction}
     images = {key: found for key, found in description.images.items() if key not in taken}
+    depth = depth_among([key for key in images if images[key].may_be_depth], config.depth)
     choice, levels = choose_with_levels(
         config.cameras,
-        {key: found.unfit for key, found in images.items()},
+        {key: DEPTH if key in depth else found.unfit for key, found in images.items()},
         description.root,
         lambda key: images[key].samples(),
         lambda key: make() if (make := images[key].camera) else Camera(key),
@@ -114,6 +115,7 @@ def resolve(
         robot_type=description.robot_type,
         numbers_shift=numbers_shift,
         infers_failure=description.infers_failure,
+        carried_over=description.carried_over,
         listed_from=description.listed_from,
     )
     if not action:  # no statistics that the source ships are of the next state
@@ -122,6 +124,8 @@ def resolve(
         source,
         action=columns.vector_of("action", action, description),
         shipped_stats=description.shipped_stats(selection),
+        prefers_shipped_stats=description.prefers_shipped_stats
+        and not (config.state or config.action),
         stats_by_key=description.stats_by_key,
         float_features=description.float_features,
         reader_of=reader_of,
