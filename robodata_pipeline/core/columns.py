@@ -125,6 +125,29 @@ def check_column(key: object, values: ColumnValues, steps: int) -> None:
                     f"its column '{key}' holds {value!r:.40}. A column is all numbers or all "
                     "texts, with NaN or '' where a step has no value"
                 )
+        check_messages(key, values)
+
+
+def check_messages(key: str, values: ColumnValues) -> None:
+    """Raises BadEpisode if texts under the key of a language column are no lists of messages."""
+    if key not in (LANGUAGE_PERSISTENT, LANGUAGE_EVENTS):
+        return
+    needed: dict[str, Any] = {"role": str}
+    if key == LANGUAGE_PERSISTENT:
+        needed["timestamp"] = int | float
+    for text in dict.fromkeys(values.ravel().tolist()):
+        try:
+            fields = (
+                (message[name], needed[name]) for message in messages_in(text) for name in needed
+            )
+            if all(isinstance(value, kind) for value, kind in fields):
+                continue
+        except (ValueError, TypeError, KeyError):
+            pass
+        raise BadEpisode(
+            f"its column '{key}' holds {text!r:.40}, which is no JSON list of messages that each "
+            f"have a {' and a '.join(needed)}"
+        )
 
 
 def check_tag(name: object, value: object) -> None:

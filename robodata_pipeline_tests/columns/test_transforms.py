@@ -120,6 +120,7 @@ def test_a_changed_column_or_tag_of_the_source_reaches_a_function_again(workspac
         ("columns={'x': [None] * 20}", "its column 'x' holds None"),
         ("columns={'x': [b'a'] * 20}", "all numbers or all texts"),
         ("columns={3: [0] * 20}", "a column named 3"),
+        ("columns={'language_events': ['go'] * 20}", "'go', which is no JSON list of messages"),
         ("tags={'x': [1]}", "its tag 'x' is [1]"),
         ("tags={'x': float('nan')}", "its tag 'x' is nan"),
         ("columns={'x': [0] * 20} if episode.number else {}", "'x' is missing from episode 0"),

@@ -135,7 +135,10 @@ def test_a_column_that_cannot_be_kept_is_named_and_one_of_our_names_gives_way(wo
     table = pq.read_table(table_path(source, 1))
     write_table(table_path(source, 1), table.drop_columns(["next.reward", "note"]))
     add_columns(source, TAKES, lambda take: {"annotation.human.validity": np.full(20, 77)})
+    add_columns(source, TAKES, lambda take: {"index": 20 * take.number + STEPS - 1})
     exported = export(workspace, action="next_state")
+    assert "'scores/judge/progress', which could not be read from any" in workspace.warnings
+    assert "'note' is missing from episode 1, so" in workspace.warnings
     assert "'next.reward', which is missing from episode 1" in workspace.warnings
     assert {row["annotation.human.validity"] for row in rows_of(exported)} == {77}
     assert "human.validity" not in exported.modality["annotation"]

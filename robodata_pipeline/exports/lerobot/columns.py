@@ -9,6 +9,7 @@ from robodata_pipeline.core.columns import LANGUAGE, LANGUAGE_EVENTS, LANGUAGE_P
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.columns import settle_columns
 from robodata_pipeline.ingest.reader import EpisodeReader
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
@@ -49,13 +50,16 @@ class ColumnPlan:
     # The texts that the tasks file starts with, so that annotations keep the source's numbers.
     first_tasks: Sequence[str]
     left_out: Mapping[str, str]  # why each column that cannot be kept is not
+    gaps: Mapping[str, str]  # for the texts and scores that only some episodes have: which do not
 
     def warnings(self) -> Iterator[str]:
-        """Yields a warning for each reason to leave a column out, with all those columns."""
+        """Yields warnings that name each column that is left out, or kept only in part."""
         for reason in dict.fromkeys(self.left_out.values()):
             keys = [f"'{key}'" for key, own in self.left_out.items() if own == reason]
             which = "which" if len(keys) == 1 else "each of which"
             yield f"the lerobot export leaves out {', '.join(keys)}, {which} {reason}"
+        for key, gap in self.gaps.items():
+            yield f"'{key}' {gap}, so the lerobot export has no value of it there"
 
 
 def plan_columns(
@@ -63,6 +67,7 @@ def plan_columns(
 ) -> ColumnPlan:
     """Plans the `chosen` columns, or all for None. `cameras` has the videos' feature names."""
     wanted, left_out = _choose(catalog, chosen)
+    gaps = {key: gap for key, gap in catalog.columns.lacking.items() if key in wanted}
     annotation_keys, annotations = _read_annotations(catalog, reader, wanted)
     subtasks = _number_subtasks(catalog, reader) if _has_numbered_subtasks(wanted) else {}
     if subtasks:
@@ -79,7 +84,7 @@ def plan_columns(
             taken.add(name)
             exported.features[name] = Feature(key, wanted[key], key in annotation_keys)
     listed = sorted(catalog.source.tasks.items()) if annotation_keys else []
-    return ColumnPlan(exported, annotations, [text for _, text in listed], left_out)
+    return ColumnPlan(exported, annotations, [text for _, text in listed], left_out, gaps)
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
@@ -96,6 +101,13 @@ def _choose(
     source, found = catalog.source, catalog.columns
     unreadable = source.left_out_columns.items()
     reasons = {key: why for key, why in unreadable if key not in found.described}
+    types = {accepted.number: accepted.info.column_types for accepted in catalog.recorded}
+    read = settle_columns(source.columns, types)
+    for key in source.columns:
+        if not any(key in keys for keys in (read.described, read.conflicts, found.described)):
+            reasons[key] = (
+                "could not be read from any episode. To see why, name it in the entry's `columns`"
+            )
     reasons |= found.conflicts
     for key, column in found.described.items():
         if reason := _why_unfit(key, column, found.lacking.get(key)):

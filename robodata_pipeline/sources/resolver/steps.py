@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.columns import Column, take_steps
+from robodata_pipeline.core.columns import Column, check_messages, take_steps
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.outcomes import end_early
 from robodata_pipeline.core.source import FAILED, Floats, Ints, Steps, path_of
@@ -182,6 +182,7 @@ def _as_described(key: str, values: NDArray[Any], column: Column) -> NDArray[Any
     if column.is_text:
         if values.dtype.kind in "biuf":
             raise BadEpisode(f"its '{key}' holds numbers where the rest hold {column.dtype}")
+        check_messages(key, values)
         return values
     width, usual = math.prod(values.shape[1:]), math.prod(column.shape)
     if values.dtype.kind not in "biuf":
