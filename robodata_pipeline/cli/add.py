@@ -57,7 +57,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
 
     written = config.url or os.path.abspath(path).removeprefix(f"{config_file.parent}/")
     lines = [f"path: {scalar(str(written))}"]
-    if source.topics:  # so that a later recording with other topics changes no choice
+    if source.is_interleaved:  # so that a later recording with other topics changes no choice
         flags = {**dict.fromkeys(("state", "action", "cameras")), **flags}
     lines += _flag_lines(config, source, {**flags, **config.format_options}) + _episode_lines(
         name, source, trial, flags
@@ -160,9 +160,10 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
     if unchecked:
         rows.append(("checked", f"{len(trial.checked):,} in full; the build checks the others"))
     say(f"{name}: {source.format}, {counted(len(source.episodes), 'episode')}", bold=True)
-    if source.topics:
-        say_table([("topic", "type", "rate", ""), *source.topics])
+    if source.overview:
+        say_table(source.overview)
         say("")
+    if source.is_interleaved:
         rows.append(("steps", f"{source.episodes[0].fps:g} a second; `fps` sets another rate"))
         rows += [("", age_of(topic, age)) for topic, age in trial.ages.items()]
     say_table(rows)

@@ -39,7 +39,7 @@ def report_stats(
 
         wanted = Wanted(choose, are_few=bool(sample))
         source = fetch_source(config, wanted, progress)
-        if source.topics:  # the cameras of bags set the rate and the start of the steps
+        if source.is_interleaved:  # the cameras of bags set the rate and the start of the steps
             source = fetch_source(config.model_copy(update={"cameras": None}), wanted, progress)
             source = replace(source, cameras=())
         if out:

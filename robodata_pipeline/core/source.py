@@ -40,6 +40,8 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 # In place of a fault: such an episode is left out and counted, but it is not bad.
 FAILED = "the source marks it as failed"
 NO_TASK = -1  # the task number of steps whose table has none
+# With a topic's name after it, the tag of the most seconds by which its value lags a step.
+AGE_TAG = "largest_age:"
 
 _ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
 
@@ -80,10 +82,8 @@ class Steps:
     first_frame: int = 0  # the number that its table gives the first step
     texts: Sequence[str] = ()  # by task, where the table itself holds the instructions
     key_widths: Mapping[str, int] = field(default_factory=dict)  # of the keys that were joined
-    # Where the reader pairs messages with steps: each camera's frame [T, cameras], and by topic
-    # the seconds by which its oldest value lags its step.
+    # Each camera's frame [T, cameras], where the reader pairs frames with steps.
     frames: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
-    ages: Mapping[str, float] = field(default_factory=dict)
     grid: Sequence[float] = ()  # where settings place the steps: the first's time, and the period
     clocks: Sequence[Clock] = ()  # of the topics, in place of `time`
     notes: Sequence[str] = ()  # oddities that leave it sound
@@ -335,7 +335,8 @@ class SourceIndex:
     columns: Mapping[str, Column] = field(default_factory=dict)
     left_out_columns: Mapping[str, str] = field(default_factory=dict)  # the others, each with why
     robot_type: str | None = None
-    topics: Sequence[tuple[str, ...]] = ()  # of bags: each one's name, type, rate and content
+    is_interleaved: bool = False  # whether its step readers are each an `InterleavedReader`
+    overview: Sequence[tuple[str, ...]] = ()  # a table of what it holds, for people, with a heading
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
     infers_failure: bool = False  # whether by a flag that its recorder may just have left unset
     # Raises RobodataError, with the reason, where there are none to use.

@@ -8,6 +8,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.columns import Tag
+from robodata_pipeline.core.source import AGE_TAG
 
 
 class EpisodeInfo(NamedTuple):
@@ -31,7 +32,6 @@ class EpisodeInfo(NamedTuple):
     placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
     subsampling: Sequence[int] = ()  # by camera, of its JPEGs; 0 where they are the source's own
     notes: Sequence[str] = ()  # oddities that leave it sound
-    ages: Mapping[str, float] = {}  # by topic, the seconds by which its oldest value lags
     trimmed_start: int = 0  # `trimmed` counts those at the end
     repeats_state: bool = False  # whether its action does
     columns_digest: str = ""  # of every column that was read
@@ -58,9 +58,13 @@ def repeats_state(state: NDArray[Any], action: NDArray[Any]) -> bool:
 
 
 def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:
+    """Returns by topic the most seconds by which a value lags its step in any of these episodes."""
     largest: dict[str, float] = {}
     for info in infos:
-        largest |= {topic: max(age, largest.get(topic, 0.0)) for topic, age in info.ages.items()}
+        for name, age in info.tags.items():
+            if name.startswith(AGE_TAG) and isinstance(age, float):
+                topic = name.removeprefix(AGE_TAG)
+                largest[topic] = max(age, largest.get(topic, 0.0))
     return largest
 
 

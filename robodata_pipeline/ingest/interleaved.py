@@ -10,7 +10,14 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Camera, Frame, FrameSink, FrameStream, InterleavedReader
+from robodata_pipeline.core.source import (
+    FAILED,
+    Camera,
+    Frame,
+    FrameSink,
+    FrameStream,
+    InterleavedReader,
+)
 from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
 from robodata_pipeline.ingest.jobs import Signatures, WantedStream, encoded
 from robodata_pipeline.media.codecs import Codecs
@@ -25,6 +32,8 @@ _SWITCH_INTERVAL = 1e-4
 
 @dataclass(frozen=True)
 class RecordingJob:
+    """A worker's task: to cache one recording's steps, and the frame streams that are missing."""
+
     root: Path
     cache: Cache
     size: Size | None
@@ -41,8 +50,13 @@ class RecordingJob:
 
 
 def cache_recording(job: RecordingJob) -> dict[str, str]:
-    """Returns its fault under the steps' key. As in the other jobs, one counts if it recurs."""
-    fault = _cache_recording(job) and _cache_recording(job)
+    """Caches a recording's steps and frames, or else returns its fault under the steps' key.
+
+    A fault counts only if a second reading meets it too, since it may be a passing failure.
+    """
+    fault = _cache_recording(job)
+    if fault and fault != FAILED:
+        fault = _cache_recording(job)
     return {job.steps_key: fault} if fault else {}
 
 

@@ -79,7 +79,6 @@ class EpisodeLoader:
                 for keys in planned.stream_keys
             ],
             notes=list(dict.fromkeys(filter(None, [*notes, *steps.notes]))),
-            ages=steps.ages,
             trimmed_start=steps.trimmed_start,
             repeats_state=repeats_state(steps.state, steps.action),
             columns_digest=columns_digest(steps.columns, [*steps.columns]),

@@ -73,7 +73,7 @@ class _ShownIdentifier(Identifier):
         return self._known
 
     def grids(self, episodes: Iterable[EpisodeRef]) -> dict[int, Grid]:
-        for episode in episodes if self.source.topics else ():
+        for episode in episodes if self.source.is_interleaved else ():
             if episode.number not in self._grids:
                 self._grids[episode.number] = Grid.of(self._shown(episode))
         return {number: grid for number, grid in self._grids.items() if grid}

@@ -46,7 +46,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     }
     whole = [planned for planned in plan.episodes if not planned.fault]
 
-    tried = evenly_spread(whole, BAGS_TRIED if source.topics else TABLES_TRIED)
+    tried = evenly_spread(whole, BAGS_TRIED if source.is_interleaved else TABLES_TRIED)
     without_cameras = [replace(planned.episode, tracks=()) for planned in tried]
     tables = plan_episodes(context, replace(source, cameras=()), without_cameras)
     infos, _ = load_all(context, tables, force=False)

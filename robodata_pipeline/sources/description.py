@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.columns import Column, Tag
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.gaps import Clock
 from robodata_pipeline.core.source import (
     Camera,
     CameraTrack,
@@ -28,6 +29,17 @@ from robodata_pipeline.sources.image_arrays import Levels
 Keys = tuple[str, ...]
 
 SUCCESS_TAG = "success"  # False for an episode that the source marks as failed
+
+
+class Placement(NamedTuple):
+    """Where a format has placed rows on a recording that has none of its own, such as a bag."""
+
+    frames: Ints  # [rows, cameras], the frame that each row shows
+    grid: Sequence[float]  # the first row's time, and the period, in seconds
+    clocks: Sequence[Clock]  # the rows at which each topic has lost messages
+    trimmed_start: int  # rows that were cut before the first
+    trimmed_end: int
+    notes: Sequence[str]  # oddities that leave the episode sound
 
 
 class Rows(NamedTuple):
@@ -48,6 +60,7 @@ class Rows(NamedTuple):
     skip: NDArray[np.bool_] | None = None  # the rows that the recorder flagged to be left out
     has_final_observation: bool = False  # the state has one row more than the action
     has_invalid_last_action: bool = False  # the last row's action is only filler
+    placement: Placement | None = None
 
 
 class RowReader(Readable, Protocol):
@@ -96,6 +109,8 @@ class Selection(NamedTuple):
     state: Keys = ()
     action: Keys = ()  # empty where the action is the next state
     cameras: Keys = ()
+    depth: Keys = ()  # those of `cameras` that are read as distances
+    instruction: str | None = None  # a column or a tag
 
 
 class Description(ABC):
@@ -127,6 +142,23 @@ class Description(ABC):
     float_features: Mapping[str, Mapping[str, Any]] = {}
     prefers_shipped_stats: bool = False
     carried_over: Mapping[str, Any] = {}
+    is_interleaved: bool = False  # then its `RowReader`s have `read_with_frames` too
+    overview: Sequence[tuple[str, ...]] = ()
+
+    def spell_out(self, state: Keys, action: Keys, columns: Keys) -> tuple[Keys, Keys]:
+        """Returns the keys that the user's names for the state and the action stand for.
+
+        It is for a format whose keys are too many to list, such as a pattern of a topic's joints,
+        which adds the named ones to its `columns` here. No keys stand for the usual ones.
+        """
+        return state, action
+
+    def place_steps(self, selection: Selection) -> float | None:
+        """Settles where the steps lie in a source without rows of its own, and returns their rate.
+
+        It is called once, before any reader or track is asked for.
+        """
+        return None
 
     @abstractmethod
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:

@@ -1,6 +1,7 @@
 """The usual names of instructions and of marks of success, and what such a mark says."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 PLURALS = ("language_instructions", "instructions")
 INSTRUCTIONS = (
@@ -13,12 +14,21 @@ INSTRUCTIONS = (
     "lang",
     "prompt",
     *PLURALS,
+    "operator_prompt",
 )
 # These often hold only a name, like "Lift", so a text under one of the above outranks them.
 TASKS = ("current_task", "task")
 SUCCESS = ("success", "successful", "is_success")
 
 _NO = ("false", "no", "0", "fail", "failed", "failure", "unsuccessful")
+
+
+def usual_instruction(
+    keys: Iterable[str], names: Sequence[str] = (*INSTRUCTIONS, *TASKS)
+) -> str | None:
+    """Returns the key whose last word comes first among the usual `names` of an instruction."""
+    by_end = {re.split(r"[./]", key)[-1].lower(): key for key in reversed(list(keys))}
+    return next((by_end[name] for name in names if name in by_end), None)
 
 
 def success_column(keys: Collection[str]) -> str | None:

@@ -50,7 +50,14 @@ def _scan_and_resolve(
     if isinstance(found, Pool):
         return resolve_pool(found, config, reads_success)
     (outcomes,) = find_outcomes([found], reads_success)
-    return resolve(found, config, outcomes, found.episodes)
+    try:
+        return resolve(found, config, outcomes, found.episodes)
+    except RobodataError as error:
+        if not found.overview:
+            raise
+        widths = [max(map(len, column)) for column in zip(*found.overview, strict=True)]
+        lines = [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in found.overview]
+        raise RobodataError("\n".join([str(error), "The source holds:", *lines])) from None
 
 
 def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> ScanRequest:

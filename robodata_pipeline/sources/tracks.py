@@ -123,21 +123,27 @@ class ByRow:
 class ByIndex:
     """A camera track whose frames carry numbers, and go to the steps in the order of those.
 
-    The numbers must be the steps' row numbers, or else count up from 0 or 1 without a gap.
+    The numbers must be the steps' row numbers, or else count up from 0 or 1 without a gap. Where
+    the reader has paired frames with steps itself, a `column` of its result takes their place.
     """
 
     streams: tuple[FrameStream, ...]
     label: str  # names the frames in a message
-    numbers: Sequence[int] | Ints  # of each frame, with the streams laid end to end
+    numbers: Sequence[int] | Ints = ()  # of each frame, with the streams laid end to end
     # Where episodes share the streams: for each stream, the positions of this episode's frames.
     positions: Sequence[Ints] = ()
+    column: int | None = None  # of `Steps.frames`
 
     @property
     def cache_key(self) -> tuple[object, ...]:
+        if self.column is not None:
+            return "by index", self.column
         arrays = (np.asarray(array, np.int64) for array in (self.numbers, *self.positions))
         return "by index", self.label, [xxh3_128_hexdigest(array.tobytes()) for array in arrays]
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
+        if self.column is not None:
+            return Alignment.in_one_stream(steps.frames[:, self.column])
         order = np.argsort(self.numbers, kind="stable")
         numbers, frames = np.asarray(self.numbers)[order], len(order)
         lacks_only_trimmed = frames == len(steps) and numbers[0] == 0 and not steps.skipped

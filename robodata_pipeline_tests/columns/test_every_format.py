@@ -77,7 +77,7 @@ def test_a_numbered_column_arrives_with_its_own_step(workspace, write):
         loaded = open_indexed(published.folder)[:]
         found += zip(loaded["state"], loaded[key], strict=True)
         for episode in ExportedSet(workspace.folder / EXPORT).episodes:
-            exported = episode.columns[key.replace("/", ".")].ravel()
+            exported = episode.columns[key.strip("/").replace("/", ".")].ravel()
             found += zip(episode.columns["observation.state"], exported, strict=True)
         assert 0 < 3 * len(stored) <= len(found) < 3 * 120
         for state, serial in found:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata_pipeline_tests.support import lerobot, rlds
+from robodata_pipeline_tests.support import bags, lerobot, rlds
 
 
 def add_columns(root, takes, columns_of):
@@ -55,4 +55,20 @@ def write_rlds(root, takes, columns_of):
     return {"cameras": [], "action": ["move", "grip"]}, "observation/"
 
 
-WRITERS = [write_lerobot_v2, write_lerobot_v3, write_tables, write_rlds]
+def write_bags(root, takes, columns_of):
+    for take in takes:
+        messages = []
+        for step, (state, action) in enumerate(zip(take.state, take.action, strict=True)):
+            names = [f"joint{at}" for at in range(len(state))]
+            messages += [bags.joints(100 * step, state, names), bags.command(100 * step, action)]
+        for key, values in columns_of(take).items():
+            for step, value in enumerate(values.tolist()):
+                for time, data in ((100 * step - 30, value), (100 * step - 70, -1)):
+                    messages.append(
+                        bags.Message(f"/{key}", "std_msgs/msg/Int64", time, {"data": data})
+                    )
+        bags.write_mcap(root / f"run_{take.number}.mcap", messages)
+    return {}, "/"
+
+
+WRITERS = [write_lerobot_v2, write_lerobot_v3, write_tables, write_rlds, write_bags]

@@ -12,7 +12,6 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 from robodata_pipeline.config.settings import Settings, Word
 from robodata_pipeline.core.errors import missing_extra
 from robodata_pipeline.sources.base import (
-    CachedMap,
     InstructionKey,
     ListingReads,
     ScanRequest,
@@ -21,8 +20,7 @@ from robodata_pipeline.sources.base import (
 )
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 # `rosbag record` calls a file .bag.active until it has closed it.
 SUFFIXES = (".bag", ".bag.active", ".mcap", ".mcap.zstd", ".db3", ".db3.zstd")
@@ -31,6 +29,7 @@ Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 
 def _one_complaint(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    """Validates `max_age` with one message, where pydantic would give one for each form."""
     try:
         return check(value)
     except ValueError:
@@ -38,13 +37,15 @@ def _one_complaint(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 
 
 class SyncSettings(Settings):
+    """The settings that say how a recording's topics are paired with its steps."""
+
     clock: Annotated[Literal["header", "log"], Word] = "header"
     max_age: Annotated[Seconds | dict[str, Seconds] | None, WrapValidator(_one_complaint)] = None
     trim_start: bool = False  # whether motion before the last topic begins may be lost
     trim_end: bool = False  # whether an episode ends where a topic stops, rather than being bad
 
     def __str__(self) -> str:
-        """As the option takes it."""
+        """Returns these settings as the text that `--sync` takes."""
         given = self.model_dump(exclude_defaults=True)
         return yaml.safe_dump(given, default_flow_style=True, width=2**20).strip()
 
@@ -59,6 +60,8 @@ def _from_text(value: Any) -> Any:
 
 
 class Bags(SourceFormat):
+    """The source format of ROS 1 bags, ROS 2 bags and MCAP files, with its options."""
+
     marks = ("[!.]*.bag",)
     suffixes = SUFFIXES
 
@@ -84,9 +87,9 @@ class Bags(SourceFormat):
         first = [part for part in parts if metadata and dirname(part) == dirname(metadata[0])]
         return ListingReads(metadata + first, parts)  # a split bag can only be read whole
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+    def scan(self, request: ScanRequest) -> "Description":
         if not all(map(find_spec, ("rosbags", "mcap", "mcap_protobuf"))):
             raise missing_extra("reading ROS bags and MCAP", "bags")
-        from robodata_pipeline.sources.bags.source import open_source
+        from robodata_pipeline.sources.bags.source import BagDescription
 
-        return open_source(config, self, cached_map)
+        return BagDescription(request, self)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 
 import zstandard
@@ -12,7 +13,10 @@ from robodata_pipeline.sources.bags.recordings import Metadata, Recording, read_
 
 
 class Bag:
-    """Learns of its topics and labels as its files are opened, since each is opened only once."""
+    """Reads one recording's messages across its files.
+
+    It learns of the topics and labels on the way, since each file is opened only once.
+    """
 
     def __init__(self, root: Path, recording: Recording) -> None:
         self._root, self._recording = root, recording
@@ -24,15 +28,31 @@ class Bag:
         self.declared = self._metadata.counts if recording.metadata else Counter[str]()
         self.labels = dict(self._metadata.labels)
         self.channels: dict[str, Channel] = {}  # one of each topic's
+        self.faults: dict[str, BadEpisode] = {}  # why an optional topic cannot be used
 
-    def messages(self, topics: Collection[str]) -> Iterator[Message]:
-        """All of these topics' messages. Raises BadEpisode at the end if any is missing."""
-        read: Counter[str] = Counter()
-        for part in self._recording.parts:
-            for message in self._in_part(part, topics, None):
-                read[message[0].topic] += 1
-                yield message
-        for topic in topics:
+    def messages(
+        self, topics: Collection[str], optional: Collection[str] = ()
+    ) -> Iterator[Message]:
+        """Yields all messages of these topics, and raises BadEpisode if any is missing or damaged.
+
+        Damage that touches only `optional` topics is noted in `faults` instead.
+        """
+        read, wanted = Counter[str](), {*topics, *optional}
+        try:
+            for part in self._recording.parts:
+                for message in self._in_part(part, wanted, None):
+                    read[message[0].topic] += 1
+                    yield message
+        except BadEpisode as fault:
+            if not optional:
+                raise
+            # The damage may lie in a chunk that `topics` alone would never open.
+            self.faults |= dict.fromkeys(optional, fault)
+            again = Bag(self._root, self._recording)
+            yield from islice(again.messages(topics), sum(read[topic] for topic in topics), None)
+            self.labels = again.labels
+            return
+        for topic in (*topics, *optional):
             if self.declared is not None and read[topic] != self.declared[topic]:
                 is_short = read[topic] < self.declared[topic]
                 why = (
@@ -40,13 +60,15 @@ class Bag:
                     if is_short
                     else "its index is stale, cut off or damaged"
                 )
-                raise BadEpisode(
+                self.faults[topic] = BadEpisode(
                     f"{why}: {self._recording.metadata or 'it'} declares "
                     f"{self.declared[topic]:,} messages of {topic}, and {read[topic]:,} are there"
                 )
+                if topic in topics:
+                    raise self.faults[topic]
 
     def first_messages(self, wanted: set[str]) -> Iterator[Message]:
-        """Adds every topic to `wanted`, and goes on until the caller has taken them all out."""
+        """Adds every topic to `wanted`, and yields each one's messages until it is taken out."""
         for part in self._recording.parts:
             yield from self._in_part(part, wanted, wanted)
             # Only a metadata file tells which topics the later parts have.
@@ -61,8 +83,10 @@ class Bag:
         with naming(part), open_container(path) as container:
             try:
                 if not self._recording.metadata and self.declared is not None:
-                    counts = container.declared()
-                    self.declared = None if counts is None else self.declared + counts
+                    if (counts := container.declared()) is None:
+                        self.declared = None
+                    else:
+                        self.declared.update(counts)  # unlike `+`, it keeps the silent topics
                 self.labels = container.labels() | self.labels
                 if discovered is not None:
                     self._discover(container.channels(), discovered)

@@ -13,10 +13,13 @@ if TYPE_CHECKING:
 
 
 class CameraTopic:
-    """The message of a BadEpisode follows the topic's name."""
+    """Turns the messages of one camera's topic into frames, decoding video where needed.
+
+    The message of a BadEpisode that it raises is meant to follow the topic's name.
+    """
 
     def __init__(self, depth_label: str, wants_frames: bool) -> None:
-        """`depth_label` is the encoding by which a depth camera's unit was settled."""
+        """Takes as `depth_label` the encoding that settled a depth camera's unit, else ""."""
         self._depth_label, self._wants_frames = depth_label, wants_frames
         self._decoder: VideoCodecContext | None = None
         self._received = self._given = 0
@@ -24,7 +27,10 @@ class CameraTopic:
         self.first: int | None = None
 
     def add(self, message: Any) -> Iterator[Frame | BadEpisode]:
-        """The frames that are ready. A bad still spoils the episode only if a step shows it."""
+        """Takes the next message, and yields the frames that are ready.
+
+        A bad image is yielded as its fault, since it matters only if a step shows it.
+        """
         self._received += 1
         if self.first is not None and not self._wants_frames:
             return
@@ -37,12 +43,14 @@ class CameraTopic:
             yield self._still(message, label)
 
     def finish(self) -> Iterator[Frame]:
+        """Yields the frames that a video's decoder still holds, and None for each it lost."""
         if self._decoder:
             if self._wants_frames or self.first is None:
                 yield from self._decode("", None)
             if self.first is None:
                 raise BadEpisode("has no key frame, so none of its video can be decoded")
-            yield from [None] * (self._received - self._given) * self._wants_frames
+            if self._wants_frames:
+                yield from [None] * (self._received - self._given)
 
     def _still(self, message: Any, label: str) -> Frame | BadEpisode:
         if not label:

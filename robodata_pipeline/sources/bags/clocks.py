@@ -26,19 +26,19 @@ _USE_LOG = "Set `sync: {clock: log}` to go by when the messages were received"
 
 
 class Times(NamedTuple):
-    """Of one topic's messages, in the file's order."""
+    """The log time and the header stamp of each of a topic's messages, in the file's order."""
 
     logged: Ints
     stamped: Ints
 
     @property
     def has_stamps(self) -> bool:
-        """Many publishers leave the stamp at 0, or set it once and for all."""
+        """Tells whether the stamps mean anything. Many publishers leave them 0, or constant."""
         return bool(np.ptp(self.stamped) if len(self.stamped) > 1 else self.stamped.any())
 
 
 class Signal(NamedTuple):
-    """Messages of which each step takes the latest: a topic's, or those that hold some joints."""
+    """The times of messages that place the steps: a topic's, or those that hold some joints."""
 
     topic: str
     label: str
@@ -48,6 +48,8 @@ class Signal(NamedTuple):
 
 
 class Pairing(NamedTuple):
+    """A recording's steps, with the message that each takes from every signal."""
+
     times: Ints  # of the steps, those that are lost at the start included
     messages: list[Ints]  # for each signal, the message of each step; its first, until it begins
     lost: int  # steps before all signals have begun
@@ -55,17 +57,23 @@ class Pairing(NamedTuple):
     trimmed: int  # steps at the end
 
 
-def on_one_clock(topics: Mapping[str, Times], clock: str) -> dict[str, Ints]:
-    """By the header stamps, unless `clock` is "log". The first topic with any sets the clock."""
-    stamped = [topic for topic, times in topics.items() if clock != "log" and times.has_stamps]
-    if not stamped:
-        return {topic: times.logged for topic, times in topics.items()}
-    reference, result = topics[stamped[0]], {}
-    for topic, times in topics.items():
-        result[topic] = received = _as_stamps(times.logged, reference)
-        if topic not in stamped:
-            continue
-        result[topic] = times.stamped
+class Timeline(NamedTuple):
+    """The one clock that a recording's steps go by: one topic's header stamps, or else the log."""
+
+    topic: str = ""
+    reference: Times | None = None
+
+    @classmethod
+    def of(cls, topics: Mapping[str, Times], clock: str) -> "Timeline":
+        """Returns the clock of the first of these topics with stamps, unless `clock` is "log"."""
+        stamped = (cls(topic, times) for topic, times in topics.items() if times.has_stamps)
+        return cls() if clock == "log" else next(stamped, cls())
+
+    def checked(self, topic: str, times: Times) -> Ints:
+        """Returns the times of a topic's messages. Raises BadEpisode if its stamps do not fit."""
+        received = self.received(times.logged)
+        if self.reference is None or not times.has_stamps:
+            return received
         back = np.maximum.accumulate(times.stamped) - times.stamped
         if back[np.r_[False, np.diff(times.logged) >= 0]].max(initial=0) > _MOST_DELAY:
             when = (times.logged[back.argmax()] - times.logged.min()) / SECOND
@@ -76,28 +84,36 @@ def on_one_clock(topics: Mapping[str, Times], clock: str) -> dict[str, Ints]:
         apart = abs(float(np.median(times.stamped - received)))
         if apart > _MOST_DELAY and len(received) > 1:  # a lone one may be latched, and old
             raise BadEpisode(
-                f"the stamps of {topic} and {stamped[0]} are of different clocks, "
+                f"the stamps of {topic} and {self.topic} are of different clocks, "
                 f"{apart / SECOND:,.3f} s apart. {_USE_LOG}"
             )
-    return result
+        return times.stamped
 
+    def best(self, times: Times) -> Ints:
+        """Returns each message's stamp if that is near the time it was received, else that time."""
+        received = self.received(times.logged)
+        if self.reference is None or not times.has_stamps:
+            return received
+        return np.where(np.abs(times.stamped - received) <= _MOST_DELAY, times.stamped, received)
 
-def _as_stamps(logged: Ints, reference: Times) -> Ints:
-    """Between the stamps of the messages received just before and after.
+    def received(self, logged: Ints) -> Ints:
+        """Converts log times to this clock, by the stamps received just before and after each.
 
-    One offset would not do: a simulator's clock runs at a speed of its own.
-    """
-    order = np.argsort(reference.logged, kind="stable")
-    known, offsets = reference.logged[order], (reference.stamped - reference.logged)[order]
-    since, span = logged - known[0], known[-1] - known[0]
-    drift = np.interp(since, known - known[0], offsets - offsets[0])
-    if span > SECOND:  # beyond its first and last message, the clock keeps its mean speed
-        drift += (since - np.clip(since, 0, span)) * ((offsets[-1] - offsets[0]) / span)
-    return np.asarray(logged + offsets[0] + np.rint(drift).astype(np.int64))
+        One offset would not do: a simulator's clock runs at a speed of its own.
+        """
+        if (reference := self.reference) is None:
+            return logged
+        order = np.argsort(reference.logged, kind="stable")
+        known, offsets = reference.logged[order], (reference.stamped - reference.logged)[order]
+        since, span = logged - known[0], known[-1] - known[0]
+        drift = np.interp(since, known - known[0], offsets - offsets[0])
+        if span > SECOND:  # beyond its first and last message, the clock keeps its mean speed
+            drift += (since - np.clip(since, 0, span)) * ((offsets[-1] - offsets[0]) / span)
+        return np.asarray(logged + offsets[0] + np.rint(drift).astype(np.int64))
 
 
 def period_of(times: Ints) -> float | None:
-    """The usual nanoseconds between messages, which a few lost ones do not change."""
+    """Returns the usual nanoseconds between messages, which a few lost ones do not change."""
     gaps = np.diff(np.sort(times))
     if not gaps.any():
         return None
@@ -110,7 +126,7 @@ def period_of(times: Ints) -> float | None:
 
 
 def rate_of(times: Ints) -> float | None:
-    """Per second. Rounded, so that the recordings of one robot agree."""
+    """Returns the messages per second, rounded so that the recordings of one robot agree."""
     if not (period := period_of(times)):
         return None
     rate = SECOND / period
@@ -121,20 +137,20 @@ def rate_of(times: Ints) -> float | None:
 
 
 def latest_at(times: Ints, steps: Ints) -> Ints:
-    """Gives each step's latest message among these sorted times, or -1 before the first."""
+    """Returns each step's latest message among these sorted times, or -1 before the first."""
     return np.searchsorted(times, steps + _ROUNDING, "right") - 1
 
 
 def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> Pairing:
-    """Lays steps from when the recording `began` to the last message.
+    """Lays steps from when the recording `began` to its end, and finds each one's messages.
 
-    One of them lies where all signals have begun.
+    One step lies just where all signals have begun. Raises BadEpisode if a message is too old.
     """
     orders = [np.argsort(signal.times, kind="stable") for signal in signals]
     sorted_times = [signal.times[order] for signal, order in zip(signals, orders, strict=True)]
     start = max(int(times[0]) for times in sorted_times)
     end = max(int(times[-1]) for times in sorted_times)
-    cameras = [times for one, times in zip(signals, sorted_times, strict=True) if one.is_camera]
+    cameras = [np.sort(signal.times) for signal in signals if signal.is_camera]
     start += max((_jitter(times - start, SECOND / fps) for times in cameras), default=0)
     count = max(int((end - start + _ROUNDING) * fps / SECOND) + 1, 1)
     lost = max(int((start - began + _ROUNDING) * fps / SECOND), 0)
@@ -172,7 +188,7 @@ def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> P
 
 
 def _jitter(times: Ints, period: float) -> int:
-    """How late a camera's frames come at most, if they fall now before a step and now after it.
+    """Returns how late a camera's frames come at most, if they fall on both sides of the steps.
 
     Unless the steps wait that long, they would show some frames twice and others never.
     """

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -37,7 +38,7 @@ _ROS1_BACKUP = ". Then move away the .orig.bag that it leaves"
 
 
 class Channel(NamedTuple):
-    """A topic as one publisher wrote it."""
+    """A topic with the type and encoding in which one publisher wrote it."""
 
     topic: str
     type: str
@@ -51,24 +52,26 @@ Message = tuple[Channel, int, bytes | memoryview]
 
 
 class Container(Protocol):
+    """One open file of messages: a ROS 1 bag, an SQLite database or an MCAP file."""
+
     def channels(self) -> list[Channel]: ...
 
     def declared(self) -> Counter[str] | None:
-        """How many messages the file says that each topic has, if it says."""
+        """Returns how many messages the file says that each topic has, if it says."""
 
     def span(self) -> tuple[int, int] | None:
-        """The log times of the first and the last message, if the file's index has them."""
+        """Returns the log times of the first and the last message, if the index has them."""
 
     def labels(self) -> dict[str, str]:
-        """What the recorder was told to note about the whole recording."""
+        """Returns what the recorder was told to note about the whole recording."""
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
-        """In the file's order. The caller may take topics out of `topics` meanwhile."""
+        """Yields these topics' messages in the file's order. `topics` may shrink meanwhile."""
 
 
 @contextmanager
 def open_container(path: Path) -> Iterator[Container]:
-    """The message of a BadEpisode follows the file's name."""
+    """Opens a file of messages of any kind. A BadEpisode's message follows the file's name."""
     with ExitStack() as stack:
         try:
             container = _open(path, stack)
@@ -78,7 +81,10 @@ def open_container(path: Path) -> Iterator[Container]:
 
 
 def blame(error: Exception, path: Path) -> BadEpisode:
-    """The libraries meet damage with errors of every kind, assertions among them."""
+    """Returns a library's error as a fault of the file, or raises it if it may be passing.
+
+    The libraries meet damage with errors of every kind, assertions among them.
+    """
     if isinstance(error, BadEpisode):
         return error
     raise_if_passing(error, path)
@@ -88,7 +94,7 @@ def blame(error: Exception, path: Path) -> BadEpisode:
 
 
 def words_of(error: Exception) -> str:
-    """Gives a library's own account of a failure, short and on one line."""
+    """Returns a library's own account of a failure, short and on one line."""
     return textwrap.shorten(str(error), 200, placeholder=" ...") or type(error).__name__
 
 
@@ -122,7 +128,10 @@ def _cut_off(tool: str) -> str:
 
 
 def _why_not_ros1(file: io.BufferedReader, error: rosbag1.ReaderError) -> str:
-    """A ROS 1 bag is known to be cut off only if its header puts the index nowhere in the file."""
+    """Says why a ROS 1 bag cannot be opened, and how to mend it.
+
+    It is known to be cut off only if its header puts the index nowhere in the file.
+    """
     why = f"cannot be read: {words_of(error).rstrip('.')}"
     if "not supported" in why:
         return why
@@ -133,6 +142,8 @@ def _why_not_ros1(file: io.BufferedReader, error: rosbag1.ReaderError) -> str:
 
 
 class _Mcap:
+    """Reads an MCAP file, by its index of chunks where it has one."""
+
     def __init__(self, file: io.BufferedReader) -> None:
         self._file, self._reader = file, SeekingReader(file)
         if file.seek(-len(_MCAP_MAGIC), os.SEEK_END) == 0 or file.read() != _MCAP_MAGIC:
@@ -172,14 +183,16 @@ class _Mcap:
 
     def labels(self) -> dict[str, str]:
         found = self._reader.iter_metadata() if self._summary else ()
-        return {key: text for record in found for key, text in record.metadata.items()}
+        labels = {key: text for record in found for key, text in record.metadata.items()}
+        labels.pop("serialized_metadata", None)  # rosbag2's own copy of metadata.yaml
+        return labels
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
         if not (self._summary and self._is_indexed):
             yield from self._scan(topics)
             return
         channels = self._channels
-        for index in sorted(self._summary.chunk_indexes, key=lambda one: one.chunk_start_offset):
+        for index in sorted(self._summary.chunk_indexes, key=attrgetter("chunk_start_offset")):
             held = index.message_index_offsets or channels
             if not any(channels[id].topic in topics for id in held):
                 continue
@@ -217,7 +230,10 @@ class _Mcap:
 
 
 class _Sqlite:
-    """Without rosbags, which silently gives no message of a topic whose QoS it misreads."""
+    """Reads a ROS 2 bag's SQLite file.
+
+    rosbags is not used, since it silently gives no message of a topic whose QoS it misreads.
+    """
 
     def __init__(self, database: sqlite3.Connection, file: io.BufferedReader) -> None:
         self._query = database.execute
@@ -260,7 +276,7 @@ class _Sqlite:
 
 
 class _Ros1(rosbag1.Reader):
-    """Goes chunk by chunk, where the library's reader would hold an index of every message."""
+    """Reads a ROS 1 bag chunk by chunk, where rosbags would hold an index of every message."""
 
     def read_index_data(self, pos: int, indexes: Any) -> None:
         pass
@@ -268,8 +284,8 @@ class _Ros1(rosbag1.Reader):
     @cached_property
     def _channels(self) -> dict[int, Channel]:
         return {
-            one.id: Channel(one.topic, one.msgtype, "ros1", "ros1msg", one.msgdef.data.encode())
-            for one in self.connections
+            link.id: Channel(link.topic, link.msgtype, "ros1", "ros1msg", link.msgdef.data.encode())
+            for link in self.connections
         }
 
     def channels(self) -> list[Channel]:

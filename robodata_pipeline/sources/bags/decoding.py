@@ -23,7 +23,7 @@ _STAMP_FIELDS = ("sec", "nanosec"), ("seconds", "nanos"), ("sec", "nsec"), ("sec
 
 
 def decode(channel: Channel, data: bytes | memoryview) -> Any:
-    """The message of a BadEpisode follows the topic's name."""
+    """Decodes one message. A BadEpisode's message is meant to follow the topic's name."""
     decoder = _decoder(channel)
     try:
         return decoder(data)
@@ -34,7 +34,7 @@ def decode(channel: Channel, data: bytes | memoryview) -> Any:
 
 
 def stamp_reader(message: Any) -> Callable[[Any], int]:
-    """Gives the header stamp of messages of this type, in nanoseconds; 0 if they have none."""
+    """Returns a function that reads the stamp of such a message in nanoseconds, or gives 0."""
     for path in _STAMPS:
         for names in _STAMP_FIELDS:
             parts = attrgetter(*(f"{path}.{name}" for name in names))
@@ -82,7 +82,7 @@ def _name(channel: Channel) -> str:
 
 
 def _types(channel: Channel) -> Typestore:
-    """A store for each definition: publishers of one recording may differ in a type's version."""
+    """Returns a channel's own ROS types, since publishers may differ in a type's version."""
     # The header lay in roslib until 2011.
     text = channel.definition.decode(errors="replace").replace("roslib/Header", "std_msgs/Header")
     if not text.strip():
@@ -100,7 +100,7 @@ def _types(channel: Channel) -> Typestore:
     if channel.language == "ros2idl":
         for section in filter(str.strip, re.split(r"={80}\nIDL: .*\n", text)):
             types = get_types_from_idl(re.sub(r"(?m)^#include.*", "", section))
-            store.register({name: one for name, one in types.items() if name not in store.types})
+            store.register({name: types[name] for name in types if name not in store.types})
     else:
         store.register(get_types_from_msg(text, _name(channel)))
     return store

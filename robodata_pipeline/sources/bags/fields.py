@@ -1,4 +1,4 @@
-"""The numbers in a message, each with its name: joints, poses, twists and arrays alike."""
+"""Finds the text or the named numbers in a message: joints, poses, twists and arrays alike."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,14 +28,14 @@ _IGNORED = "header", "stamp", "timestamp", "layout", "time_from_start", "transfo
 
 
 class Field(NamedTuple):
-    """How to read one field of the messages of one type."""
+    """A function that reads one field's names and numbers from any message of one type."""
 
     read: Callable[[Any], Reading]
     of_joints: bool  # whether a message may hold any of the names, in any order
 
 
 def field_of(message: Any, path: str) -> Field:
-    """`path` is like "pose.position". Empty, it stands for joints' positions or for all numbers."""
+    """Returns the reader of a path like "pose.position" in such messages. "" takes all numbers."""
     if _lists_joints(message):
         return Field(partial(_of_listed_joints, path), True)
     if names := _joint_names(message):
@@ -46,8 +46,11 @@ def field_of(message: Any, path: str) -> Field:
     return Field(partial(_flattened, attrgetter(path) if path else _itself), False)
 
 
-def numeric_fields(message: Any) -> dict[str, tuple[Names, bool]]:
-    """Each path that leads to numbers, with their names and whether those are of joints."""
+def numeric_fields(message: Any) -> dict[str, tuple[Names, bool, bool]]:
+    """Returns each path in a message that leads to numbers, with three facts about those.
+
+    They are the numbers' names, whether those are of joints, and whether all values are flags.
+    """
     has_joints = _lists_joints(message) or bool(_joint_names(message))
     inside = message
     if has_joints:
@@ -56,19 +59,27 @@ def numeric_fields(message: Any) -> dict[str, tuple[Names, bool]]:
     for path in (*([] if has_joints else [""]), *_paths(inside)):
         try:
             field = field_of(message, path)
-            names, _ = field.read(message)
+            names, values = field.read(message)
         except BadEpisode as fault:
             refusal = refusal or fault
             continue
         # Beside joints, only what is named after them: by position they would get mixed up.
         if names and (field.of_joints or not has_joints or len(names) == 1):
-            found[path] = names, field.of_joints
+            are_flags = all(isinstance(value, bool | np.bool_) for value in values)
+            found[path] = names, field.of_joints, are_flags
     if refusal and not found:
         raise refusal
     return found
 
 
+def text_of(message: Any) -> str | None:
+    """Returns the text that a message such as a std_msgs/String holds, or None for any other."""
+    text = getattr(message, "data", getattr(message, "text", message))
+    return text if isinstance(text, str) else None
+
+
 def default_path(paths: Sequence[str]) -> str | None:
+    """Picks the path that a topic's name alone stands for: all numbers, or joints' positions."""
     return next((path for path in ("", *_POSITIONS) if path in paths), None)
 
 
@@ -84,13 +95,13 @@ def joints_in(message: Any) -> Names:
 
 
 def _lists_joints(message: Any) -> bool:
-    """As foxglove.JointStates does."""
+    """Tells whether a message has a list of named joints, as foxglove.JointStates does."""
     joints = getattr(message, "joints", None)
     return _is_list(joints) and all(hasattr(joint, "name") for joint in joints or ())
 
 
 def _joint_names(message: Any) -> str | None:
-    """The field that names the joints of its arrays."""
+    """Returns the field of a message that names the joints of its arrays, if there is one."""
     for field in _JOINT_NAMES:
         names: Any = getattr(message, field, None)
         if _is_list(names) and all(isinstance(name, str) for name in names):
@@ -129,7 +140,7 @@ def _of_listed_joints(path: str, message: Any) -> Reading:
 
 
 def _optional(message: Any, field: str) -> Any:
-    """Protobuf gives 0 for a field that was never set."""
+    """Returns a field's value, or None if it was never set, for which protobuf would give 0."""
     described = hasattr(message, "DESCRIPTOR") and message.DESCRIPTOR.fields_by_name.get(field)
     if described and described.has_presence and not message.HasField(field):
         return None
@@ -167,7 +178,7 @@ def _indices(name: str, count: int) -> Names:
 
 
 def _paths(value: Any, depth: int = 8) -> Iterator[str]:
-    """A protobuf type may hold itself, hence the `depth`."""
+    """Yields the dotted path of every field, down to `depth`: a protobuf type may hold itself."""
     for field in _fields(value) if depth else ():
         yield field
         yield from (f"{field}.{rest}" for rest in _paths(getattr(value, field), depth - 1))

@@ -15,7 +15,7 @@ _BLOCKS, _BLOCK_BYTES = 16, 64 << 10
 
 
 def identity_of_files(root: Path, files: Sequence[str]) -> str:
-    """A hash of the files' sizes and of blocks from their start to their end.
+    """Returns a hash of the files' sizes and of blocks from their start to their end.
 
     A bag's values depend on the settings that pair them, and reading all of it takes long. Its
     messages carry their times, so a megabyte tells it from any other.
@@ -35,7 +35,7 @@ def identity_of_files(root: Path, files: Sequence[str]) -> str:
 
 
 def grid_of(logged: Ints, times: Ints, first_step: int, fps: float) -> tuple[float, float]:
-    """The time of the first step and the period, in seconds of the clock that logged the messages.
+    """Returns the time of the first step and the steps' period, in seconds of the log's clock.
 
     `logged` and `times` are one topic's, on that clock and on the one that the steps go by.
     """

@@ -1,4 +1,4 @@
-"""Image messages as frames: raw pixels, what image_transport compressed, and depth."""
+"""Turns image messages into frames: raw pixels, what image_transport compressed, and depth."""
 
 import base64
 import io
@@ -34,7 +34,7 @@ _MOST_PIXEL_BYTES = 16  # padding included
 
 
 def kind_of(message: Any) -> Kind | None:
-    """None if it is no image. Raises BadEpisode if it is one that cannot be read."""
+    """Returns the kind of image in a message, if any. Raises BadEpisode if it cannot be read."""
     if not hasattr(message, "data") or not (label := label_of(message)):
         return None
     if label in VIDEO_CODECS:
@@ -53,7 +53,7 @@ def kind_of(message: Any) -> Kind | None:
 
 
 def label_of(message: Any) -> str:
-    """What its pixels are, like "rgb8" or "h264". `format` reads like "rgb8; jpeg compressed"."""
+    """Returns the encoding of an image message's pixels, like "rgb8" or "h264", or else ""."""
     if _is_zstd(message):
         return _zstd_image(message).encoding
     text = message.encoding if _is_raw(message) else getattr(message, "format", None)
@@ -74,7 +74,7 @@ def content_of(message: Any) -> memoryview:
 
 
 def frame_of(message: Any, as_depth: bool) -> Frame:
-    """Gives the frame of a message that is no video. Depth comes in its stored unit."""
+    """Returns the frame of a message that is no video. Depth comes in its stored unit."""
     label, content = label_of(message), content_of(message)
     if as_depth and label not in DEPTH_ENCODINGS:
         raise BadEpisode(f"is {label}, not depth")
@@ -128,7 +128,7 @@ def _unpacked(image: RawImage) -> RawImage:
 
 
 def _compressed_colour(content: memoryview, encoding: str, compression: str) -> Frame:
-    """Obeys a format like "rgb8; jpeg compressed bgr8", whose halves are given.
+    """Returns a compressed image's frame, by the halves of a format like "rgb8; jpeg compressed".
 
     Most files are ordinary pictures, and stay encoded so that a JPEG can be copied.
     """
@@ -173,9 +173,10 @@ def _compressed_depth(content: memoryview, label: str, is_rvl: bool) -> NDArray[
 
 
 def _from_rvl(content: memoryview) -> NDArray[np.uint16]:
-    """Wilson's code: a run of holes, a run of depths, and each depth's difference from the last.
+    """Decodes a depth image from Wilson's RVL code.
 
-    Each number is three bits a nibble, the lowest first. A nibble's fourth bit says that more come.
+    That repeats a run of holes, a run of depths, and each depth's difference from the last. Each
+    number is three bits a nibble, the lowest first. A nibble's fourth bit says that more come.
     """
     width, height = struct.unpack_from("<II", content)
     check_size(height, width)

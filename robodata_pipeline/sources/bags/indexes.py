@@ -21,22 +21,27 @@ _EVEN_WITHIN = 1.05
 
 
 class _Index(NamedTuple):
+    """What one file's index says about its messages."""
+
     topics: Sequence[str]  # those with messages
     span: Sequence[int]  # the log times of the first and the last message, if it has them
     size: int  # of the file
     has_lone_message: bool  # on some topic, as an episode's instruction is
+    labels: Mapping[str, str]
 
 
 def with_indexes(
     root: Path, found: Sequence[Recording], join_parts: bool | None, cached_map: CachedMap
 ) -> tuple[list[Recording], list[str]]:
-    """Gives the recordings with their topics and with split ones joined, and warnings."""
+    """Returns the recordings with their topics and with split ones joined, and warnings."""
     alone = [recording for recording in found if not recording.metadata]
     results = read_each(_read_index, root, alone, cached_map)
     indexes = {name: _Index(**facts) for name, facts in results.items() if "fault" not in facts}
     recordings = {recording.name: recording for recording in found}
     for name, index in indexes.items():
-        recordings[name] = replace(recordings[name], topics=tuple(index.topics))
+        recordings[name] = replace(
+            recordings[name], topics=tuple(index.topics), labels=index.labels
+        )
 
     joined, apart = [], []
     for names in _unbroken_series(indexes) if join_parts is not False else ():
@@ -51,6 +56,7 @@ def with_indexes(
             parts[0],
             parts=tuple(file for part in parts for file in part.parts),
             topics=tuple(dict.fromkeys(topic for part in parts for topic in part.topics)),
+            labels={name: text for part in parts[::-1] for name, text in part.labels.items()},
         )
     warnings = []
     if joined:
@@ -70,12 +76,13 @@ def _read_index(root: Path, recording: Recording) -> dict[str, Any]:
     path = root / recording.parts[0]
     with open_container(path) as container:
         try:
-            counts, span = container.declared(), container.span()
+            counts, span, labels = container.declared(), container.span(), container.labels()
             topics = +counts if counts else [channel.topic for channel in container.channels()]
         except Exception as error:
             raise blame(error, path) from None
     has_lone_message = counts is not None and 1 in counts.values()
-    return _Index(sorted(set(topics)), span or (), path.stat().st_size, has_lone_message)._asdict()
+    size = path.stat().st_size
+    return _Index(sorted(set(topics)), span or (), size, has_lone_message, labels)._asdict()
 
 
 def _unbroken_series(indexes: Mapping[str, _Index]) -> Iterator[list[str]]:

@@ -1,18 +1,16 @@
-"""Which topics and fields make up the state and the action."""
+"""Finds the topic and the field that a key names, and the usual state and action of a bag."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
-from robodata_pipeline.core.source import Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.bags.fields import commanded_paths, default_path
+from robodata_pipeline.sources.bags.fields import Names, commanded_paths, default_path
 from robodata_pipeline.sources.bags.listing import Topic
 from robodata_pipeline.sources.bags.series import Key
-from robodata_pipeline.sources.keys import in_full
 
 _COMMAND = re.compile(
     r"(?i)command|cmd|action|target|goal|leader|master|teleop|desired|setpoint|joint_trajectory$"
@@ -26,18 +24,26 @@ _MEASURED = re.compile(
 
 
 def evident_state(topics: Sequence[Topic]) -> tuple[str, ...]:
-    """The one topic of joint positions that is not named like a command."""
+    """Returns the one topic of joint positions that is not named like a command.
+
+    Raises RobodataError where that is for the user to say.
+    """
     joints = [
         topic.name
         for topic in topics
         if default_path([*topic.fields]) in topic.joint_rates and not _COMMAND.search(topic.name)
     ]
     whole_robot = [name for name in joints if name.strip("/") == "joint_states"]
-    return tuple(found) if len(found := whole_robot or joints) == 1 else ()
+    if len(found := whole_robot or joints) != 1:
+        raise RobodataError(
+            "no topic is evidently a robot's state: set `state: [topic, topic.field, ...]` "
+            "(or --state)."
+        )
+    return tuple(found)
 
 
 def evident_action(topics: Mapping[str, Topic], state: Sequence[Key]) -> str:
-    """Gives the one topic that commands the state's joints, or the next state if none can.
+    """Returns the one topic that commands the state's joints, or the next state if none can.
 
     Raises RobodataError where that is for the user to say.
     """
@@ -86,7 +92,7 @@ def _why_no_command(command: Topic, state: Sequence[Key], topics: Mapping[str, T
 
 
 def _bare_path(topic: Topic, role: str) -> str | None:
-    """Gives the field that a topic's name alone stands for, as the state or as the action."""
+    """Returns the field that a topic's name alone stands for, as the state or as the action."""
     if role == "action" and _is_controller(topic):
         commanded = commanded_paths(topic.fields)
         return next((path for path in commanded if path.endswith(".positions")), None)
@@ -105,11 +111,12 @@ def _is_place(name: str) -> bool:
 
 
 def find_topic(text: str, topics: Mapping[str, Topic], setting: str) -> tuple[Topic, str]:
-    """The topic that `text` starts with, and the rest. It may be given by its end."""
+    """Returns the topic that `text` starts with, and the rest. A topic may be named by its end."""
     cuts = [match.start() for match in re.finditer(r"[.:/]|$", text)]
     for cut in reversed(cuts):
         start = text[:cut]
-        for name in (start, f"/{start}", start.lstrip("/"), in_full(start, topics)):
+        ending = [name for name in topics if name.endswith(f"/{start}")]
+        for name in (start, f"/{start}", start.lstrip("/"), *(ending if len(ending) == 1 else ())):
             if name in topics:
                 return topics[name], text[cut + 1 :]
     raise RobodataError(
@@ -119,7 +126,7 @@ def find_topic(text: str, topics: Mapping[str, Topic], setting: str) -> tuple[To
 
 
 def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
-    """`text` is a topic, perhaps a field of it, and perhaps a pattern for its dimensions."""
+    """Returns the key that `text` names: a topic, perhaps a field, perhaps a pattern of joints."""
     topic, rest = find_topic(text, topics, role)
     if not topic.fields:
         why = topic.problem or f"is a {topic.type}, without numbers to take"
@@ -127,7 +134,7 @@ def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
     given = [path for path in topic.fields if path and f"{rest}.".startswith(f"{path}.")]
     path = max(given, key=len, default=_bare_path(topic, role))
     pattern = rest[len(path or "") + 1 :] if given else rest
-    paths = some_of([one for one in topic.fields if one and one.count(".") < 2], 30)
+    paths = some_of([field for field in topic.fields if field and field.count(".") < 2], 30)
     if path is None:
         raise RobodataError(f"`{role}` names '{text}'. Add one of its topic's fields: {paths}.")
 
@@ -135,39 +142,52 @@ def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
         rest = f"{path}.{rest}".rstrip(".")
     full, names = f"{topic.name}.{rest}" if rest else topic.name, topic.fields[path]
     if not pattern:
-        return Key(full, topic.name, path, tuple(names))
+        return whole_field(topic, path, full)
     chosen = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
     are_joints = path in topic.joint_rates
     if not chosen and given and are_joints and not re.search(r"[*?\[]", pattern):
         chosen = [pattern]  # its publisher may start later than the messages that were sampled
     if not chosen:
-        joints = f" Its joints are: {some_of(names, 30)}." * are_joints
+        joints = f" Its joints are: {some_of(names, 30)}." if are_joints else ""
         raise RobodataError(
             f"`{role}` names '{text}', but {topic.name} has no numbers in '{rest}'."
             f"{did_you_mean(rest, [*topic.fields, *names])} Its fields are: {paths}.{joints}"
         )
-    return Key(full, topic.name, path, tuple(chosen), takes_all=False)
+    return whole_field(topic, path, full)._replace(names=tuple(chosen), takes_all=False)
+
+
+def whole_field(topic: Topic, path: str, text: str) -> Key:
+    """Returns the key, known as `text`, of all the numbers in one field of a topic."""
+    dtype = "bool" if path in topic.flags else "float64"
+    return Key(text, topic.name, path, tuple(topic.fields[path]), dtype)
 
 
 def in_order_of(state: Sequence[Key], key: Key) -> Key:
-    """A command for the state's joints lists them as the state does."""
-    order = [name for one in state for name in one.names]
+    """Returns an action's key with its joints in the state's order, if the state has them all."""
+    order = [name for measured in state for name in measured.names]
     if not set(key.names) <= set(order):
         return key
-    return replace(key, names=tuple(sorted(key.names, key=order.index)))
+    return key._replace(names=tuple(sorted(key.names, key=order.index)))
 
 
-def vector_of(keys: Sequence[Key]) -> Vector:
-    """A dimension goes by its own name, unless it has none or shares it."""
+def column_of(key: Key, names: Names = ()) -> Column:
+    """Describes the values of a key. A single number is a scalar."""
+    if len(key.names) > 1:
+        return Column(key.dtype, (len(key.names),), names or dimension_names([key])[0])
+    return Column(key.dtype, (), names)
+
+
+def dimension_names(keys: Sequence[Key]) -> list[Names]:
+    """Returns the names of each key's dimensions, such that none occurs twice among all keys.
+
+    A dimension goes by its own name, unless it has none or shares it.
+    """
     uses = Counter(name for key in keys for name in key.names)
-    names = []
-    for key in keys:
+
+    def full_name(key: Key, name: str) -> str:
         field = f"{key.topic}.{key.path}".strip("./")
-        for name in key.names:
-            if not _is_place(name) and uses[name] == 1:
-                names.append(name)
-            elif _is_place(name):
-                names.append(field.removesuffix(".data") + name.removeprefix("data"))
-            else:
-                names.append(f"{field}.{name}")
-    return Vector(tuple(key.text for key in keys), tuple(names))
+        if _is_place(name):
+            return field.removesuffix(".data") + name.removeprefix("data")
+        return name if uses[name] == 1 else f"{field}.{name}"
+
+    return [tuple(full_name(key, name) for name in key.names) for key in keys]

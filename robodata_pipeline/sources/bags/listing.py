@@ -1,4 +1,4 @@
-"""What the topics of a dataset's recordings hold, from the first seconds of a few recordings."""
+"""Learns what a dataset's topics hold, from the first seconds of a few recordings."""
 
 import time
 from collections import Counter, defaultdict
@@ -21,8 +21,13 @@ from robodata_pipeline.sources.bags.bag import Bag
 from robodata_pipeline.sources.bags.clocks import SECOND, Times, rate_of
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
-from robodata_pipeline.sources.bags.fields import Names, field_of, joints_in, numeric_fields
-from robodata_pipeline.sources.bags.instructions import text_of
+from robodata_pipeline.sources.bags.fields import (
+    Names,
+    field_of,
+    joints_in,
+    numeric_fields,
+    text_of,
+)
 from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.base import UNSETTLED, CachedMap
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
@@ -34,6 +39,8 @@ _REALSENSE_UNIT = "/option/Depth Units/value"
 
 @dataclass
 class Topic:
+    """What the sampled messages of one topic show: its type, its rate and its content."""
+
     name: str
     type: str
     kind: str = ""  # an `images.Kind`, "text", "numbers", or nothing
@@ -44,12 +51,15 @@ class Topic:
     fields: dict[str, list[str]] = field(default_factory=dict)  # each path's dimensions
     # For the paths whose dimensions are joints, each joint's rate. Publishers may share a topic.
     joint_rates: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)  # the paths that hold only true or false
     label: str = ""  # an image's encoding
     depth_unit: float | None = None
 
 
 @dataclass(frozen=True)
-class Contents:
+class Survey:
+    """The topics and the names of labels that were found in a dataset's recordings."""
+
     topics: dict[str, Topic]
     holders: Counter[str]  # by topic, how many recordings have messages of it
     recordings: int  # those whose topics are known
@@ -58,17 +68,18 @@ class Contents:
 
     @cached_property
     def usual(self) -> list[str]:
-        """The readable topics that at least half of the recordings have."""
+        """Returns the readable topics that at least half of the recordings have."""
         readable = (name for name, topic in self.topics.items() if topic.kind)
         return [name for name in readable if 2 * self.holders[name] >= self.recordings]
 
 
-def list_contents(
+def survey_topics(
     root: Path, recordings: Sequence[Recording], clock: str, cached_map: CachedMap
-) -> Contents:
-    """Samples the 1st, 2nd, 3rd, 5th, 9th recording and so on, which stay as more are added.
+) -> Survey:
+    """Learns what the recordings' topics hold, from the first messages of a few recordings.
 
-    For each topic that is rare among those, it also samples the first few recordings that have it.
+    Those are the 1st, 2nd, 3rd, 5th, 9th and so on, which stay as more are added. For each topic
+    that is rare among them, it also samples the first few recordings that have it.
     """
     chosen = [recording for at, recording in enumerate(recordings) if at & (at - 1) == 0]
     among_chosen = Counter(topic for recording in chosen for topic in recording.topics)
@@ -88,7 +99,7 @@ def list_contents(
             by_name[topic["name"]].append(Topic(**topic))
     for name in holders.keys() - by_name.keys() if sound else ():
         by_name[name].append(Topic(name, "", problem="is in no recording that could be sampled"))
-    return Contents(
+    return Survey(
         topics={name: _merged(by_name[name]) for name in sorted(by_name)},
         holders=holders,
         recordings=sum(bool(recording.topics) for recording in recordings),
@@ -104,7 +115,7 @@ def read_each(
     cached_map: CachedMap,
     *settings: object,
 ) -> dict[str, dict[str, Any]]:
-    """Gives by name what `read(root, recording, *settings)` returns, or else the "fault".
+    """Returns by name what `read(root, recording, *settings)` returns, or else the "fault".
 
     Recordings that lack a file are passed over. A result is cached until a file changes.
     """
@@ -121,7 +132,7 @@ def read_each(
 
 
 def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -> dict[str, Any]:
-    """A fault counts only if a second reading meets it too, since it is cached."""
+    """Returns what `read` does, or its fault if a second try meets one too, since it is cached."""
     with suppress(BadEpisode):
         return read(*job)
     try:
@@ -131,7 +142,7 @@ def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -
 
 
 def _full_rate(rates: Iterable[float | None]) -> float | None:
-    """Gives the median of some recordings' rates, without those that lost most messages."""
+    """Returns the median of some recordings' rates, without those that lost most messages."""
     if not (known := [rate for rate in rates if rate]):
         return None
     least = median_high(known) / GAP_FROM
@@ -139,7 +150,7 @@ def _full_rate(rates: Iterable[float | None]) -> float | None:
 
 
 def _merged(alike: Sequence[Topic]) -> Topic:
-    """One topic as most recordings have it. Its joints keep the order of the first."""
+    """Returns a topic as most recordings have it. Its joints keep the order of the first."""
     alike = [topic for topic in alike if topic.kind] or alike
     fields, joint_rates = {}, {}
     for path in dict.fromkeys(path for topic in alike for path in topic.fields):
@@ -166,8 +177,8 @@ def _sample(root: Path, recording: Recording, clock: str) -> dict[str, Any]:
     topics = [
         samples[name].finished(clock)
         if name in samples
-        else Topic(name, one.type, "", "has no messages")
-        for name, one in bag.channels.items()
+        else Topic(name, channel.type, "", "has no messages")
+        for name, channel in bag.channels.items()
     ]
     for name, sample in samples.items():  # RealSense's recorder states the unit
         if name.endswith(_REALSENSE_UNIT) and "data" in sample.topic.fields:
@@ -180,6 +191,8 @@ def _sample(root: Path, recording: Recording, clock: str) -> dict[str, Any]:
 
 
 class _Sample:
+    """Looks into the first messages of one topic in one recording, to fill in its `Topic`."""
+
     def __init__(self, topic: Topic) -> None:
         self.topic = topic
         self.logged: list[int] = []
@@ -225,9 +238,11 @@ class _Sample:
             topic.kind = "text"
         else:
             self.first = self.first or message
-            for path, (names, of_joints) in numeric_fields(message).items():
+            for path, (names, of_joints, are_flags) in numeric_fields(message).items():
                 topic.kind = "numbers"
                 topic.fields[path] = list(dict.fromkeys([*topic.fields.get(path, ()), *names]))
+                if are_flags:
+                    topic.flags.append(path)
                 if of_joints:
                     topic.joint_rates.setdefault(path, {})
 

@@ -1,4 +1,4 @@
-"""What a recording loses on its way onto the steps: its start, and messages that never came."""
+"""Finds what a recording loses on its way onto the steps: its start, and missing messages."""
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def check_start(
 def clock_of(signal: Signal, steps: Ints, fps: float) -> Clock | None:
     """Finds the steps that repeat a message because the next ones are lost.
 
-    Gives None for a topic that is not published at a steady rate, such as only on a change.
+    Returns None for a topic that is not published at a steady rate, such as only on a change.
     """
     times = np.unique(signal.times)
     intervals = np.diff(times).astype(np.float64)

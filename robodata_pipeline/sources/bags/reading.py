@@ -1,51 +1,44 @@
-"""Reads a recording in one pass: its cameras' frames as they come, and its steps at the end."""
+"""Reads a recording in one pass: its cameras' frames as they come, and its rows at the end."""
 
 import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.core.columns import TEXT, ColumnValues
 from robodata_pipeline.core.errors import BadEpisode, naming, some_of
-from robodata_pipeline.core.source import (
-    Alignment,
-    Floats,
-    Frame,
-    FrameSink,
-    FrameStream,
-    Ints,
-    Steps,
-    Videos,
-)
+from robodata_pipeline.core.source import AGE_TAG, Frame, FrameSink, FrameStream, Ints, Videos
 from robodata_pipeline.sources.bags import clocks
 from robodata_pipeline.sources.bags.bag import Bag
 from robodata_pipeline.sources.bags.cameras import CameraTopic
-from robodata_pipeline.sources.bags.clocks import Signal, Times
+from robodata_pipeline.sources.bags.clocks import Signal, Timeline, Times
+from robodata_pipeline.sources.bags.columns import Numbers, Texts
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
 from robodata_pipeline.sources.bags.identity import grid_of, identity_of_files
-from robodata_pipeline.sources.bags.instructions import Instructions
 from robodata_pipeline.sources.bags.losses import check_start, clock_of
 from robodata_pipeline.sources.bags.recordings import Recording
 from robodata_pipeline.sources.bags.series import Key, Series
-from robodata_pipeline.sources.next_state import shifted
+from robodata_pipeline.sources.bags.tags import tags_of
+from robodata_pipeline.sources.description import Placement, Rows
 
-# These stand among the topics, for the instructions and for the first message that was received.
-_TEXTS, _BEGAN = "", " "
+# JSON has no fixed fields, and any time may be too large for 64 bits.
+_MALFORMED = BadEpisode, AttributeError, TypeError, ValueError, OverflowError
 
 
-@dataclass(frozen=True)
-class Selection:
-    """What is taken from every recording, and how it is paired."""
+class Wanted(NamedTuple):
+    """The keys and cameras that are read from every recording, and how their steps are placed."""
 
     state: tuple[Key, ...]
     action: tuple[Key, ...]  # none for the next state
     cameras: tuple[tuple[str, str], ...]  # each one's topic and, for depth, its encoding
-    instruction: str | None  # a topic, or the name of a label
+    carried: tuple[Key, ...]  # the other columns, which have no say in where the steps lie
+    instruction: str | None  # which of those it is
     fps: float
     clock: str
     max_ages: tuple[tuple[str, float], ...]  # by topic, where the settings give one
@@ -55,12 +48,11 @@ class Selection:
 
 @dataclass(frozen=True)
 class TopicFrames:
-    """One frame for each message of a camera's topic. It is its own track."""
+    """A frame stream with one frame for each message of a camera's topic."""
 
     recording: Recording
     topic: str
     depth_label: str
-    column: int  # of `Steps.frames`
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -70,12 +62,8 @@ class TopicFrames:
     def cache_key(self) -> tuple[object, ...]:
         return "topic frames", self.topic, self.depth_label
 
-    @property
-    def streams(self) -> tuple[FrameStream, ...]:
-        return (self,)
-
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        """For exports, which want one camera's exact pixels. A bad image is None."""
+        """Reads this camera alone, for exports that want its exact pixels. A bad image is None."""
         camera = CameraTopic(self.depth_label, wants_frames=True)
         for channel, _, data in Bag(root, self.recording).messages({self.topic}):
             with naming(f"at {self.topic}"):
@@ -83,14 +71,13 @@ class TopicFrames:
             yield from ((math.nan, None if isinstance(f, BadEpisode) else f) for f in frames)
         yield from ((math.nan, frame) for frame in camera.finish())
 
-    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        return Alignment.in_one_stream(steps.frames[:, self.column])
-
 
 @dataclass(frozen=True)
 class RecordingReader:
+    """Reads one recording as rows, of which each has every topic's latest message at a step."""
+
     recording: Recording
-    selection: Selection
+    wanted: Wanted
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -98,73 +85,96 @@ class RecordingReader:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return "recording", *astuple(self.selection)
+        return "recording", *self.wanted
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         try:
-            steps = self.read_with_frames(root, {})
+            rows = self.read_with_frames(root, {})
         except BadEpisode as fault:
             yield fault
         else:
-            yield steps
+            yield rows
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         yield identity_of_files(root, self.recording.parts)
 
-    def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
-        by_topic = {one.topic: sink for one, sink in sinks.items() if isinstance(one, TopicFrames)}
-        with _Pass(self.selection, by_topic) as reading:
-            return reading.steps_of(Bag(root, self.recording))
+    def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Rows:
+        by_topic = {
+            stream.topic: sink for stream, sink in sinks.items() if isinstance(stream, TopicFrames)
+        }
+        with _Pass(self.wanted, by_topic) as reading:
+            return reading.rows_of(Bag(root, self.recording))
 
 
 @dataclass
 class _Topic:
-    """What has been read of one topic."""
+    """Collects the times, the values and the frames of one topic's messages."""
 
-    series: list[Series] = field(default_factory=list)
+    series: list[Series] = field(default_factory=list)  # of the state and the action
+    carried: list[Numbers | Texts] = field(default_factory=list)
+    faults: dict[Key, BadEpisode] = field(default_factory=dict)  # of the carried columns
     camera: CameraTopic | None = None
     sink: FrameSink = lambda time, frame: None
     logged: "array[int]" = field(default_factory=lambda: array("q"))
     stamped: "array[int]" = field(default_factory=lambda: array("q"))
     stamp_readers: dict[Channel, Callable[[Any], int]] = field(default_factory=dict)
 
+    @property
+    def times(self) -> Times:
+        return Times(np.asarray(self.logged), np.asarray(self.stamped))
+
     def add(self, channel: Channel, logged: int, data: bytes | memoryview) -> None:
-        message = decode(channel, data)
+        message, index = decode(channel, data), len(self.logged)
         if not (stamp_of := self.stamp_readers.get(channel)):
             stamp_of = self.stamp_readers[channel] = stamp_reader(message)
         for series in self.series:
-            series.add(len(self.logged), channel, message)
+            series.add(index, channel, message)
+        for column in self.carried:
+            try:
+                column.add(index, channel, message)
+            except _MALFORMED as error:
+                self.faults.setdefault(column.key, _fault_of(channel.topic, error))
         self.logged.append(logged)
         self.stamped.append(stamp_of(message))
         for frame in self.camera.add(message) if self.camera else ():
             self.sink(math.nan, frame)
 
-    def finish(self) -> Times:
+    def finish(self) -> None:
         if not self.logged:
             raise BadEpisode("has no message in this recording")
         for frame in self.camera.finish() if self.camera else ():
             self.sink(math.nan, frame)
-        return Times(np.asarray(self.logged), np.asarray(self.stamped))
 
 
 class _Pass(ExitStack):
-    def __init__(self, selection: Selection, sinks: Mapping[str, FrameSink]) -> None:
+    """Reads through one recording, and holds what has been read until the steps can be placed."""
+
+    def __init__(self, wanted: Wanted, sinks: Mapping[str, FrameSink]) -> None:
         super().__init__()
-        self._selection = selection
+        self._wanted = wanted
         self._topics: dict[str, _Topic] = {}  # the state's first, since it sets the clock
         self._series: dict[Key, Series] = {}
-        for key in dict.fromkeys((*selection.state, *selection.action)):
+        for key in dict.fromkeys((*wanted.state, *wanted.action)):
             self._series[key] = self.enter_context(Series(key))
             self._topics.setdefault(key.topic, _Topic()).series.append(self._series[key])
-        for name, depth_label in selection.cameras:
+        for name, depth_label in wanted.cameras:
             topic = self._topics.setdefault(name, _Topic())
             topic.camera = CameraTopic(depth_label, wants_frames=name in sinks)
             topic.sink = sinks.get(name, topic.sink)
-        self._instructions = Instructions(selection.instruction)
+        self._placing = dict(self._topics)  # those that decide where the steps lie
+        for key in wanted.carried:
+            carried = self._topics.setdefault(key.topic, _Topic()).carried
+            if key.dtype == TEXT:
+                carried.append(Texts(key, is_instruction=key.text == wanted.instruction))
+            else:
+                carried.append(self.enter_context(Numbers(key)))
 
-    def steps_of(self, bag: Bag) -> Steps:
-        selection = self._selection
-        times = self._read(bag)
+    def rows_of(self, bag: Bag) -> Rows:
+        wanted, fps = self._wanted, self._wanted.fps
+        self._read(bag)
+        recorded = {name: topic.times for name, topic in self._placing.items()}
+        timeline = Timeline.of(recorded, wanted.clock)
+        times = {name: timeline.checked(name, own) for name, own in recorded.items()}
         parts = []
         for key, series in self._series.items():
             with naming(key.topic):
@@ -173,67 +183,77 @@ class _Pass(ExitStack):
             self._signal(key.topic, times[key.topic][part.messages], key, part.columns)
             for key, part in parts
         ]
-        cameras = [(name, self._topics[name].camera) for name, _ in selection.cameras]
+        cameras = [(name, self._topics[name].camera) for name, _ in wanted.cameras]
         firsts = [(camera and camera.first) or 0 for _, camera in cameras]
         for (name, _), first in zip(cameras, firsts, strict=True):
             signals.append(self._signal(name, times[name][first:])._replace(is_camera=True))
-        pairing = clocks.pair(signals, int(times[_BEGAN][0]), selection.fps, selection.trim_end)
+        began = timeline.received(np.array([min(own.logged.min() for own in recorded.values())]))
+        pairing = clocks.pair(signals, int(began[0]), fps, wanted.trim_end)
 
         values = {key: np.empty((len(pairing.times), len(key.names))) for key in self._series}
         for (key, part), taken in zip(parts, pairing.messages, strict=False):
             values[key][:, part.columns] = self._series[key].values(part, taken)
-        state = np.hstack([values[key] for key in selection.state])
-        action = np.hstack([values[key] for key in selection.action or selection.state])
-        lost, fps = pairing.lost, selection.fps
-        if not selection.trim_start:
+        lost = pairing.lost
+        if lost and not wanted.trim_start:
+            state = np.hstack([values[key] for key in wanted.state])
+            action = np.hstack([values[key] for key in wanted.action or wanted.state])
             check_start(signals, pairing.times, lost, state, action, fps)
 
         frames = np.array(pairing.messages[len(parts) :], np.int64).reshape(-1, len(pairing.times))
-        kept, leader = pairing.times[lost:], selection.state[0].topic
-        tasks, texts = self._instructions.by_step(times[_TEXTS], kept, bag.labels)
+        steps, leader = pairing.times[lost:], wanted.state[0].topic
         # Several keys may take the same messages of one topic.
         distinct = {signal.label: signal for signal in signals}.values()
-        steps = Steps(
-            state=state[lost:],
-            action=action[lost:],
-            task=tasks,
-            row=np.arange(len(kept)),
-            time=np.full(len(kept), np.nan),
-            trimmed=pairing.trimmed,
-            trimmed_start=lost,
-            texts=texts,
-            key_widths={key.text: len(key.names) for key in values},
-            frames=frames.T[lost:] + np.array(firsts, np.int64),
-            ages=pairing.ages,
-            grid=grid_of(np.asarray(self._topics[leader].logged), times[leader], int(kept[0]), fps),
-            clocks=[clock for signal in distinct if (clock := clock_of(signal, kept, fps))],
-            notes=self._notes(),
+        columns, faults = self._carried(bag, timeline, steps)
+        return Rows(
+            columns=columns | {key.text: own[lost:] for key, own in values.items()},
+            faults=faults,
+            tags=tags_of(bag.labels) | {AGE_TAG + name: age for name, age in pairing.ages.items()},
+            placement=Placement(
+                frames=frames.T[lost:] + np.array(firsts, np.int64),
+                grid=grid_of(recorded[leader].logged, times[leader], int(steps[0]), fps),
+                clocks=[clock for signal in distinct if (clock := clock_of(signal, steps, fps))],
+                trimmed_start=lost,
+                trimmed_end=pairing.trimmed,
+                notes=self._notes(),
+            ),
         )
-        return steps if selection.action else shifted(steps)
 
-    def _read(self, bag: Bag) -> dict[str, Ints]:
-        """The times of each topic's messages and of the instructions, on the chosen clock."""
-        topics, instructions = self._topics, self._instructions
-        for channel, logged, data in bag.messages(dict.fromkeys([*topics, *instructions.topics])):
+    def _read(self, bag: Bag) -> None:
+        """Hands each message to its topic. Only a topic that places steps can spoil them."""
+        others = self._topics.keys() - self._placing.keys()
+        for channel, logged, data in bag.messages(self._placing, others):
             try:
-                if topic := topics.get(channel.topic):
-                    topic.add(channel, logged, data)
-                else:
-                    instructions.add(logged, decode(channel, data))
-            except BadEpisode as fault:
-                raise BadEpisode(f"{channel.topic} {fault}") from None
-            except (AttributeError, TypeError, ValueError, OverflowError) as error:
-                # JSON has no fixed fields, and any time may be too large for 64 bits.
-                raise BadEpisode(f"{channel.topic} has a malformed message ({error})") from None
-        recorded = {}
-        for name, topic in topics.items():
+                self._topics[channel.topic].add(channel, logged, data)
+            except _MALFORMED as error:
+                if channel.topic in self._placing:
+                    raise _fault_of(channel.topic, error) from None
+                bag.faults.setdefault(channel.topic, _fault_of(channel.topic, error))
+        for name, topic in self._placing.items():
             with naming(name):
-                recorded[name] = topic.finish()
-        logged_texts = np.array(instructions.logged, np.int64)
-        began = np.array([min(times.logged.min() for times in recorded.values())])
-        for name, received in ((_TEXTS, logged_texts), (_BEGAN, began)):
-            recorded[name] = Times(received, np.zeros_like(received))
-        return clocks.on_one_clock(recorded, self._selection.clock)
+                topic.finish()
+
+    def _carried(
+        self, bag: Bag, timeline: Timeline, steps: Ints
+    ) -> tuple[dict[str, ColumnValues], dict[str, BadEpisode]]:
+        """Returns the carried columns' values at the steps, and why each other has none."""
+        columns, faults = {}, {}
+        for name, topic in self._topics.items():
+            for column in topic.carried:
+                key, is_instruction = column.key, column.key.text == self._wanted.instruction
+                if fault := bag.faults.get(name) or topic.faults.get(key):
+                    faults[key.text] = fault
+                elif is_instruction:  # without a message, the recording may have it as a tag
+                    if topic.logged:
+                        received = timeline.received(topic.times.logged)
+                        columns[key.text] = column.at_steps(received, steps)
+                elif not topic.logged and name not in (bag.declared or ()):
+                    faults[key.text] = BadEpisode(f"{name} has no message in this recording")
+                else:
+                    try:
+                        columns[key.text] = column.at_steps(timeline.best(topic.times), steps)
+                    except BadEpisode as error:
+                        faults[key.text] = _fault_of(name, error)
+        return columns, faults
 
     def _signal(
         self, topic: str, times: Ints, key: Key | None = None, columns: Sequence[int] = ()
@@ -241,7 +261,7 @@ class _Pass(ExitStack):
         label = topic
         if key and len(columns) < len(key.names):
             label += f" ({some_of([key.names[at] for at in columns], 3)})"
-        return Signal(topic, label, times, dict(self._selection.max_ages).get(topic))
+        return Signal(topic, label, times, dict(self._wanted.max_ages).get(topic))
 
     def _notes(self) -> list[str]:
         return [
@@ -250,3 +270,10 @@ class _Pass(ExitStack):
             for key, series in self._series.items()
             if key.takes_all and (others := series.other_names())
         ]
+
+
+def _fault_of(topic: str, error: Exception) -> BadEpisode:
+    """Returns an error that was met in one of a topic's messages as a fault of that topic."""
+    if isinstance(error, BadEpisode):
+        return BadEpisode(f"{topic} {error}")
+    return BadEpisode(f"{topic} has a malformed message ({error})")

@@ -1,9 +1,9 @@
-"""Which files make up each recording, and what a ROS 2 bag's metadata.yaml declares of them."""
+"""Finds the files that make up each recording, and reads a ROS 2 bag's metadata.yaml."""
 
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -24,11 +24,14 @@ _ROSBAG2 = "rosbag2_bagfile_information"
 
 @dataclass(frozen=True)
 class Recording:
+    """The files of one bag, which is one episode."""
+
     name: str
     parts: tuple[str, ...]  # the files that hold its messages, in order
     metadata: str | None = None
     fault: str | None = None
     topics: tuple[str, ...] = field(default=(), compare=False)  # with messages, by its index
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)  # likewise
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -37,6 +40,8 @@ class Recording:
 
 @dataclass(frozen=True)
 class Metadata:
+    """What a ROS 2 bag's metadata.yaml declares."""
+
     parts: list[str] = field(default_factory=list)
     counts: Counter[str] | None = None  # of each topic's messages, in all parts together
     compresses_messages: bool = False
@@ -44,7 +49,10 @@ class Metadata:
 
 
 def holds_recordings(path: Path) -> bool:
-    """Where there are HDF5 files too, they are taken to have been converted from the bags."""
+    """Tells whether a path is a bag or holds some.
+
+    Not if it holds HDF5 files too: those are taken to have been converted from the bags.
+    """
     if not path.is_dir():
         return _is_part(path.name)
     found = False
@@ -57,16 +65,16 @@ def holds_recordings(path: Path) -> bool:
 
 
 def find_recordings(path: Path) -> tuple[Path, list[Recording]]:
-    """The folder that their files' paths start from, and the recordings in order."""
+    """Returns the folder that the files' paths start from, and the recordings under `path`."""
     if not path.is_dir():
         return path.parent, [Recording(_stem(path.name), (path.name,))]
-    found = [one for prefix, _, files in walk(path) for one in _in_folder(path, prefix, files)]
-    names = Counter(one.name for one in found)
+    found = [bag for prefix, _, files in walk(path) for bag in _in_folder(path, prefix, files)]
+    names = Counter(bag.name for bag in found)
     named = [
-        replace(one, name=one.parts[0]) if names[one.name] > 1 and one.parts else one
-        for one in found
+        replace(bag, name=bag.parts[0]) if names[bag.name] > 1 and bag.parts else bag
+        for bag in found
     ]
-    return path, sorted(named, key=lambda one: natural(one.name))
+    return path, sorted(named, key=lambda bag: natural(bag.name))
 
 
 def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]:
@@ -98,7 +106,8 @@ def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]
                 )
             loose = []
         topics = tuple(map(sys.intern, +(declared.counts or Counter())))
-        yield Recording(name, tuple(prefix + part for part in parts), metadata, fault, topics)
+        paths = tuple(prefix + part for part in parts)
+        yield Recording(name, paths, metadata, fault, topics, declared.labels)
     else:
         # SQLite has no end marker: only the metadata, written last, shows that a bag is whole.
         pattern = re.escape((root / prefix).name) + r"_\d+\.db3(\.zstd)?"
@@ -115,12 +124,13 @@ def read_metadata(path: Path) -> Metadata:
         counts: Counter[str] = Counter()
         for topic in bag["topics_with_message_count"] or ():
             counts[str(topic["topic_metadata"]["name"])] += int(topic["message_count"])
+        noted = bag.get("custom_data") or {}
         return Metadata(
             # Early versions put the bag's folder before each name.
             parts=[re.split(r"[/\\]", part)[-1] for part in bag["relative_file_paths"]],
             counts=counts,
             compresses_messages=str(bag.get("compression_mode")).lower() == "message",
-            labels={str(key): str(text) for key, text in (bag.get("custom_data") or {}).items()},
+            labels={str(key): str(text) for key, text in noted.items() if text is not None},
         )
     except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
@@ -130,7 +140,7 @@ def read_metadata(path: Path) -> Metadata:
 
 
 def _is_rosbag2(path: Path) -> bool:
-    """Other programs write files of that name too."""
+    """Tells whether a metadata.yaml is a ROS 2 bag's. Other programs use that name too."""
     with open(path, "rb") as file:
         content = file.read(limits.CONFIG_BYTES)
     return not content or _ROSBAG2.encode() in content

@@ -5,7 +5,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -19,15 +18,15 @@ from robodata_pipeline.sources.bags.fields import Field, Names, field_of
 _BYTES_IN_MEMORY = 1 << 20
 
 
-@dataclass(frozen=True)
-class Key:
-    """Some dimensions of the state or the action."""
+class Key(NamedTuple):
+    """Says where in a topic's messages the values of one column lie."""
 
     text: str  # as the settings name it
     topic: str
     path: str  # of the field
     names: Names
-    takes_all: bool = True  # whether those are meant to be all that the field has
+    dtype: str = "float64"  # or "bool", or TEXT
+    takes_all: bool = True  # whether `names` are meant to be all that the field has
 
 
 class Part(NamedTuple):
@@ -45,7 +44,10 @@ class _Layout(NamedTuple):
 
 
 class Series(ExitStack):
-    """The message of a BadEpisode follows the topic's name."""
+    """Collects one key's numbers from each of its topic's messages, on disk if they are many.
+
+    The message of a BadEpisode that it raises is meant to follow the topic's name.
+    """
 
     def __init__(self, key: Key) -> None:
         super().__init__()
@@ -78,16 +80,18 @@ class Series(ExitStack):
         return self._layouts[names]
 
     def other_names(self) -> list[str]:
+        """Returns the names that the messages had, and that the key does not take."""
         seen = dict.fromkeys(name for names in self._layouts for name in names)
         return [name for name in seen if name not in self.key.names]
 
     def parts(self) -> Iterator[Part]:
-        """Several, where an arm and its gripper publish on one topic."""
+        """Groups the key's dimensions by their messages: an arm and a gripper may share a topic."""
         columns: dict[tuple[Names, ...], list[int]] = defaultdict(list)
         for column, name in enumerate(self.key.names):
             if not (layouts := tuple(names for names in self._layouts if name in names)):
                 others = self.other_names()
-                hint = did_you_mean(name, others) or f" It has {some_of(others)}." * bool(others)
+                instead = f" It has {some_of(others)}." if others else ""
+                hint = did_you_mean(name, others) or instead
                 raise BadEpisode(
                     f"has no {self.key.path or 'value'} of '{name}'.{hint}".rstrip(".")
                 )
@@ -97,7 +101,7 @@ class Series(ExitStack):
             yield Part(some, np.sort(messages))
 
     def values(self, part: Part, taken: Ints) -> Floats:
-        """[steps, columns], from the messages at these places in `part.messages`."""
+        """Returns a part's values [steps, columns] in the messages at these of its places."""
         wanted, messages = [self.key.names[at] for at in part.columns], part.messages[taken]
         result = np.empty((len(taken), len(wanted)))
         for names, layout in self._layouts.items():

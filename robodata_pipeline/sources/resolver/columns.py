@@ -10,7 +10,7 @@ from robodata_pipeline.core.source import Vector
 from robodata_pipeline.sources.description import Description, Keys
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.keys import Offered, in_full
-from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS
+from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS, usual_instruction
 from robodata_pipeline.sources.unread_images import is_flat_image
 
 
@@ -61,8 +61,8 @@ def find_instruction(description: Description, chosen: str | None) -> str | None
     # A step's text outranks the episode's, since it can change on the way.
     for names in (INSTRUCTIONS, TASKS):
         for known in (of_steps, texts):
-            if usual := [key for name in names if (key := in_full(name, known)) in known]:
-                return usual[0]
+            if usual := usual_instruction(known, names):
+                return usual
     return None
 
 

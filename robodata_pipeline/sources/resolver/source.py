@@ -18,7 +18,7 @@ from robodata_pipeline.sources.description import (
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.keys import choose_keys
 from robodata_pipeline.sources.resolver import columns
-from robodata_pipeline.sources.resolver.steps import StepsFromRows
+from robodata_pipeline.sources.resolver.steps import InterleavedSteps, StepsFromRows
 from robodata_pipeline.sources.resolver.success import Outcomes
 from robodata_pipeline.sources.walk import own_or_positions
 
@@ -30,13 +30,16 @@ def resolve(
     episodes: Sequence[ListedEpisode],
 ) -> SourceIndex:
     """Chooses the keys, columns and cameras that the entry asks for, and indexes `episodes`."""
+    state, action = description.spell_out(config.state or (), config.action or (), config.columns)
+    config = config.model_copy(update={"state": state or None, "action": action or None})
     offered = columns.offered_columns(description, config)
     numeric = columns.numeric_among(offered)
     state, action = choose_keys(
         config, numeric, description.usual_state, description.usual_action, description.hint
     )
     instruction = columns.find_instruction(description, config.format_options.get("instruction"))
-    clock = clock_among({key: shape for key, (_, shape) in numeric.items()})
+    shapes = {key: shape for key, (_, shape) in numeric.items()}
+    clock = None if description.is_interleaved else clock_among(shapes)  # it has its own clocks
 
     readable, left_out_columns = columns.split_readable(description, offered, state + action)
     chosen = config.columns
@@ -63,7 +66,10 @@ def resolve(
 
     wanted = [*state, *action, *dict(carried), instruction, clock]
     keys = tuple(dict.fromkeys(key for key in wanted if key and key in description.columns))
-    selection = Selection(keys, state, action, tuple(choice.keys))
+    depth_keys = tuple(camera.key for camera in choice.cameras if camera.is_depth)
+    selection = Selection(keys, state, action, tuple(choice.keys), depth_keys, instruction)
+    placed_fps = description.place_steps(selection)
+    steps_from = InterleavedSteps if description.is_interleaved else StepsFromRows
     drops_failed = config.episodes.failed != "keep"
     numbers, numbers_shift = own_or_positions([episode.number for episode in episodes])
     indexed = []
@@ -75,7 +81,7 @@ def resolve(
             EpisodeRef(
                 number=number,
                 name=episode.name,
-                step_reader=StepsFromRows(
+                step_reader=steps_from(
                     rows, state, action, carried, required, instruction, clock, drops_failed
                 ),
                 part=part,
@@ -86,7 +92,7 @@ def resolve(
                 instruction=episode.instruction,
                 listed_steps=episode.length,
                 listed_tasks=episode.tasks,
-                fps=episode.fps,
+                fps=placed_fps or episode.fps,
                 tags=episode.tags
                 if succeeded is None
                 else {**episode.tags, SUCCESS_TAG: succeeded},
@@ -113,6 +119,8 @@ def resolve(
         columns=readable,
         left_out_columns=left_out_columns,
         robot_type=description.robot_type,
+        is_interleaved=description.is_interleaved,
+        overview=description.overview,
         numbers_shift=numbers_shift,
         infers_failure=description.infers_failure,
         carried_over=description.carried_over,

@@ -1,8 +1,8 @@
 """Turns the rows that any format reads into an episode's steps."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,18 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.columns import Column, check_messages, take_steps
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.outcomes import end_early
-from robodata_pipeline.core.source import FAILED, Floats, Ints, Steps, path_of
+from robodata_pipeline.core.source import (
+    FAILED,
+    Floats,
+    FrameSink,
+    FrameStream,
+    Ints,
+    Steps,
+    path_of,
+)
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
 from robodata_pipeline.sources.description import Keys, RowReader, Rows
+from robodata_pipeline.sources.labels import usual_instruction
 from robodata_pipeline.sources.resolver.success import has_failed
 
 Order = tuple[int, ...]  # where each dimension lies in the stored values; empty for "as stored"
@@ -93,7 +102,7 @@ class StepsFromRows:
             columns = end_early(of_rows, len(at))
         else:
             columns = take_steps(columns, taken)
-        return Steps(
+        steps = Steps(
             state=state[taken],
             action=action,
             task=tasks[taken],
@@ -106,6 +115,17 @@ class StepsFromRows:
             key_widths=widths,
             columns=columns,
             tags=rows.tags,
+        )
+        if not (placed := rows.placement):
+            return steps
+        return replace(
+            steps,
+            trimmed=steps.trimmed + placed.trimmed_end,
+            trimmed_start=placed.trimmed_start,
+            frames=placed.frames[taken],
+            grid=placed.grid,
+            clocks=placed.clocks,
+            notes=placed.notes,
         )
 
     def _count_rows(self, rows: Rows) -> int:
@@ -144,6 +164,10 @@ class StepsFromRows:
             texts = rows.columns[self.instruction].tolist()
         elif self.instruction and self.instruction in rows.tags:
             texts = [str(rows.tags[self.instruction])]
+        elif rows.tags and (not self.instruction or usual_instruction([self.instruction])):
+            # One usual name stands for the others, since a source's episodes may differ in it.
+            said = {name: tag for name, tag in rows.tags.items() if isinstance(tag, str)}
+            texts = [said[name]] if (name := usual_instruction(said)) else []
         if not any(texts[1:]):  # some recorders write it in the first row only
             return np.zeros(count, np.int64), tuple(texts[:1])
         self._check_length("'instruction'", len(texts), count, rows)
@@ -161,6 +185,13 @@ class StepsFromRows:
             except BadEpisode:
                 if key in self.required:
                     raise
+
+
+class InterleavedSteps(StepsFromRows):
+    """The `InterleavedReader` of a format whose rows and frames come in one pass."""
+
+    def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
+        return self._steps(self.rows.read_with_frames(root, sinks))  # type: ignore[attr-defined]
 
 
 def _joined(role: str, rows: Rows, keys: Keys, order: Order) -> Floats:

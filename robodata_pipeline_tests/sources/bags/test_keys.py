@@ -224,7 +224,7 @@ def test_instructions(workspace, record, build):
     record([*still_arm(6), *said])
     assert tasks() == ["", "reach", "reach", "Würfel", "Würfel"]
     assert tasks(instruction="chat") == ["hi"] * 5
-    assert "Those are: /chat, /task" in workspace.refusal(instruction="/joint_states")
+    assert "text keys are: /chat, /task" in workspace.refusal(instruction="/joint_states")
 
     bags.write_mcap(workspace.source / "run.mcap", still_arm(3), labels={"task": "a", "goal": "b"})
     assert (tasks(), tasks(instruction="goal")) == (["a"] * 2, ["b"] * 2)

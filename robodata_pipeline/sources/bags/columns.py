@@ -1,0 +1,65 @@
+"""Collects the columns that a recording's steps only carry along, such as a reward or a subtask.
+
+They have no say in where the steps lie. A value holds until the next one comes, however long that
+takes, and a step before the first message has NaN, false or an empty text.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline.core.columns import ColumnValues
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.outcomes import end_early
+from robodata_pipeline.core.source import Ints
+from robodata_pipeline.sources.bags.clocks import latest_at
+from robodata_pipeline.sources.bags.containers import Channel
+from robodata_pipeline.sources.bags.fields import text_of
+from robodata_pipeline.sources.bags.series import Key, Series
+
+
+class Texts:
+    """Collects the text of each of a topic's messages."""
+
+    def __init__(self, key: Key, is_instruction: bool) -> None:
+        self.key, self.is_instruction = key, is_instruction
+        self._texts: list[str] = []
+
+    def add(self, index: int, channel: Channel, message: Any) -> None:
+        if (text := text_of(message)) is None:
+            raise BadEpisode("holds no text")
+        self._texts.append(sys.intern(text))  # a topic that streams repeats a few texts
+
+    def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:
+        """Returns each step's latest text, given the time of each message.
+
+        An instruction that never changes is the whole episode's, however late it came.
+        """
+        said = set(filter(None, self._texts))
+        if self.is_instruction and len(said) == 1:
+            return np.full(len(steps), said.pop(), object)
+        return np.array([*self._texts, ""], object)[_latest(times, steps)]
+
+
+class Numbers(Series):
+    """Collects a column of numbers or flags from a topic's messages."""
+
+    def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:
+        """Returns each step's latest values as [steps, dimensions], given the messages' times.
+
+        A reward or a flag of success often comes after the last step, which then takes it.
+        """
+        moments = np.r_[steps, times.max(initial=steps[-1])]
+        blank = 0.0 if self.key.dtype == "bool" else np.nan
+        values = np.full((len(moments), len(self.key.names)), blank)
+        for part in self.parts() if len(times) else ():
+            latest = _latest(times[part.messages], moments)
+            values[np.ix_(latest >= 0, part.columns)] = self.values(part, latest[latest >= 0])
+        return end_early({self.key.text: values}, len(steps))[self.key.text]
+
+
+def _latest(times: Ints, steps: Ints) -> Ints:
+    """Returns each step's latest message among times in any order, or -1 before the first."""
+    order = np.argsort(times, kind="stable")
+    return np.asarray(np.r_[order, -1][latest_at(times[order], steps)])
