@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
-from robodata_pipeline.sources.base import CachedMap, SourceFormat
+from robodata_pipeline.sources.base import ScanRequest, SourceFormat
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 def _inside(pattern: str) -> str:
@@ -24,7 +23,7 @@ def _inside(pattern: str) -> str:
 class UserFormat(SourceFormat):
     recordings: Annotated[str, AfterValidator(_inside)] | None = None
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.user.source import open_source
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.user.source import UserRecordings
 
-        return open_source(config, self.recordings or "*", cached_map)
+        return UserRecordings(request, self.recordings or "*")

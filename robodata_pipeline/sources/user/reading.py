@@ -13,22 +13,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.core.columns import as_column, check_column
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.source import Frame, Steps, Videos
-from robodata_pipeline.sources.arrays import as_text, steps_from, with_clock, with_final_observation
+from robodata_pipeline.core.source import Frame, Videos
+from robodata_pipeline.sources.arrays import as_text, step_times
+from robodata_pipeline.sources.description import Keys, Rows
 
 Given = Mapping[str, Any]  # an episode, as the reader gives it
 
+VECTORS, INSTRUCTION = ("state", "action"), "instruction"
 KEYS = (
-    *("state", "action", "frames", "instruction", "timestamps"),
+    *(*VECTORS, "frames", INSTRUCTION, "timestamps", "columns", "tags"),
     *("name", "fps", "failed", "state_names", "action_names"),
 )
 
 
 @dataclass(frozen=True)
 class Recording:
+    """A file or a folder that the user's function is called on, and all that it depends on."""
+
     function: UserFunction
     path: str
     files: tuple[str, ...]
@@ -38,15 +43,16 @@ class Recording:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """With the names of the files: a reader may take an instruction from one."""
+        """Returns what reading depends on, with the files' names: they may hold an instruction."""
         return self.function.record(), self.path, self.files, self.shared
 
     @property
     def stem(self) -> str:
-        """A file's path without its suffix; a folder's in full."""
+        """Returns the recording's path, without its suffix if it is a file."""
         return os.path.splitext(self.path)[0] if self.path in self.files else self.path
 
     def episodes(self, root: Path) -> Iterator[Given]:
+        """Calls the user's function, and yields each episode's dict after checking its keys."""
         read = self.function.load()
         with self.blaming_the_file(root):
             result = read(root / self.path)
@@ -56,7 +62,7 @@ class Recording:
 
     @contextmanager
     def blaming_the_file(self, root: Path) -> Iterator[None]:
-        """What the reader raises makes the episode bad, unless the machine is at fault."""
+        """Turns what the user's code raises into a BadEpisode, unless the machine is at fault."""
         try:
             yield
         except (BadEpisode, RobodataError):
@@ -78,18 +84,25 @@ class Recording:
             hint = did_you_mean(str(key), KEYS) or f" The keys are: {', '.join(KEYS)}."
             raise RobodataError(f"{self.function} gives the unknown key {key!r}.{hint}")
         given = {key: value for key, value in given.items() if value is not None}
-        if not isinstance(given.get("frames", {}), Mapping):
-            raise RobodataError(f"{self.function} should give `frames` as a dict, by camera.")
-        frames = {
-            as_text(key): one for key, one in given.get("frames", {}).items() if one is not None
-        }
-        return {**given, "frames": frames}
+        for key in ("frames", "columns", "tags"):
+            if not isinstance(named := given.get(key, {}), Mapping):
+                raise RobodataError(f"{self.function} should give `{key}` as a dict, by name.")
+            given[key] = {
+                as_text(name): value for name, value in named.items() if value is not None
+            }
+        for key in sorted(given["columns"].keys() & {*VECTORS, INSTRUCTION, *given["frames"]}):
+            raise RobodataError(
+                f"{self.function} gives a column the name '{key}', which is taken. Rename it."
+            )
+        return given
 
 
 @dataclass(frozen=True)
-class UserSteps:
+class UserRows:
+    """A `RowReader` of one recording. A part is an episode's position in it."""
+
     recording: Recording
-    next_state: bool  # whether that stands in for the action
+    keys: Keys
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -97,18 +110,16 @@ class UserSteps:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return "user steps", self.recording.cache_key, self.next_state
+        return "user rows", self.recording.cache_key, self.keys
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         for part in parts:
             try:
-                given = _cursor.episode(root, self.recording, part, None)
-                with self.recording.blaming_the_file(root):
-                    steps = self._steps(given)
+                rows = self._rows(root, _cursor.episode(root, self.recording, part, None))
             except BadEpisode as fault:
                 yield BadEpisode(f"{self.recording.path} {fault}")
             else:
-                yield steps
+                yield rows
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         for part in parts:
@@ -116,49 +127,74 @@ class UserSteps:
             with suppress(BadEpisode):
                 given = _cursor.episode(root, self.recording, part, None)
                 with self.recording.blaming_the_file(root):
-                    arrays = [
-                        _numbers(given, key)[key] for key in given.keys() & {"state", "action"}
-                    ]
+                    arrays = [numbers_in(given, key) for key in VECTORS if key in given]
             yield identity_of(arrays)
 
-    def _steps(self, given: Given) -> Steps:
-        texts, state = texts_in(given, "instruction"), _numbers(given, "state")
-        if self.next_state:
-            steps = with_final_observation(state, {}, texts, {})
-        else:
-            steps = steps_from(state, _numbers(given, "action"), texts, {})
+    def _rows(self, root: Path, given: Given) -> Rows:
+        columns, faults = {}, {}
+        for key in self.keys:
+            try:
+                with self.recording.blaming_the_file(root):
+                    columns[key] = column_in(given, key)
+            except BadEpisode as fault:
+                faults[key] = BadEpisode(f"{self.recording.path} {fault}")
         if "timestamps" not in given:
-            return steps
-        (stamps,) = _numbers(given, "timestamps").values()
-        if stamps.size != steps.recorded:
-            raise BadEpisode(f"gets {stamps.size:,} `timestamps` for {steps.recorded:,} states")
-        return with_clock(steps, stamps)
+            return Rows(columns, faults)
+        with self.recording.blaming_the_file(root):
+            stamps, count = numbers_in(given, "timestamps"), len(numbers_in(given, "state"))
+        if stamps.size != count:
+            raise BadEpisode(f"gets {stamps.size:,} `timestamps` for {count:,} states")
+        return Rows(columns, faults, seconds=step_times(stamps, np.arange(count), count))
+
+
+def column_in(given: Given, key: str) -> NDArray[Any]:
+    """Returns an episode's state, action, instructions or one of its `columns` as a new array."""
+    if key in VECTORS:
+        return numbers_in(given, key).copy()  # a reader may fill one buffer again and again
+    if key == INSTRUCTION:
+        texts = np.array(texts_in(given, key), object)
+        return texts.repeat(len(given["state"])) if len(texts) == 1 else texts
+    if key not in given["columns"]:
+        raise BadEpisode(f"gets no column '{key}' from the reader")
+    values = as_column(given["columns"][key])
+    if values.dtype.kind in "OS":  # h5py gives texts as bytes
+        texts = [as_text(value) if isinstance(value, bytes) else value for value in values.flat]
+        values = np.array(texts, object).reshape(values.shape)
+    steps = len(numbers_in(given, "state"))
+    try:
+        check_column(key, values, steps)
+    except BadEpisode as fault:
+        raise BadEpisode(f"gets unusable `columns` from the reader: {fault}") from None
+    return values
 
 
 def texts_in(given: Given, key: str) -> list[str]:
-    """One text or several, as str or bytes, plain or in an array."""
+    """Returns the one or several texts under a key, be they str or bytes, plain or in an array."""
     value = given.get(key, ())
     value = value.tolist() if isinstance(value, np.ndarray) else value
     each = (
         [value] if isinstance(value, str | bytes) or not isinstance(value, Iterable) else [*value]
     )
-    for one in each:
-        if not isinstance(one, str | bytes):
-            raise BadEpisode(f"gets {one!r:.40} in `{key}` from the reader, which is no text")
-    return [as_text(one) for one in each]
+    for text in each:
+        if not isinstance(text, str | bytes):
+            raise BadEpisode(f"gets {text!r:.40} in `{key}` from the reader, which is no text")
+    return [as_text(text) for text in each]
 
 
-def _numbers(given: Given, key: str) -> dict[str, NDArray[Any]]:
+def numbers_in(given: Given, key: str) -> NDArray[Any]:
+    """Returns the array of numbers under a key of an episode's dict, or raises BadEpisode."""
     if key not in given:
         raise BadEpisode(f"gets no `{key}` from the reader")
     values = np.asarray(given[key])
     if values.ndim == 0 or values.dtype.kind not in "biuf":
         raise BadEpisode(f"gets a `{key}` from the reader that is no array of numbers by step")
-    return {key: values}
+    return values
 
 
 @dataclass(frozen=True)
 class UserFrames:
+    """A frame stream of what the user's function gives for one camera of one episode."""
+
     recording: Recording
     part: int
     camera: str

@@ -1,4 +1,4 @@
-"""Which files and folders the user's reader is called on, and which files each depends on."""
+"""Finds the files and folders that the user's reader is called on, and what each depends on."""
 
 import os
 import time
@@ -21,7 +21,7 @@ _NO_DATA = {".git", ".cache", ".DS_Store", "__pycache__"}
 def find_recordings(
     path: Path, pattern: str, function: UserFunction
 ) -> tuple[dict[str, Recording], dict[str, Signature]]:
-    """The recordings, each under a key of all that it depends on; and every file's signature.
+    """Returns the recordings, each under a key of all it depends on, and every file's signature.
 
     What a reader opens cannot be watched. So a recording depends on the files in it, on those
     that differ from it in their suffix alone, and on all that belong to no recording.
@@ -64,7 +64,10 @@ def _is_hidden(name: str) -> bool:
 
 
 def _files(root: Path, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Hidden ones too, where Zarr keeps its attributes; and a linked folder's under each link."""
+    """Yields the files in a folder at any depth, and those of a linked folder under each link.
+
+    Hidden files count, since Zarr keeps its attributes in them.
+    """
     if (real := os.path.realpath(root / prefix)) in above:
         return
     with os.scandir(real) as entries:

@@ -1,116 +1,138 @@
-"""Lists the episodes that the user's reader gives."""
+"""Describes the episodes that the user's reader gives."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.core.columns import TEXT, Column, Tag, check_tag
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector, as_fps
-from robodata_pipeline.sources.arrays import NEXT_STATE, as_text
-from robodata_pipeline.sources.base import CachedMap
-from robodata_pipeline.sources.cameras import DEPTH, choose_cameras, depth_among
+from robodata_pipeline.core.source import as_fps
+from robodata_pipeline.sources.arrays import as_text
+from robodata_pipeline.sources.base import ScanRequest
+from robodata_pipeline.sources.description import (
+    SUCCESS_TAG,
+    Description,
+    FoundImages,
+    ListedEpisode,
+    RowReader,
+    Selection,
+)
+from robodata_pipeline.sources.image_arrays import AS_STORED, Levels
 from robodata_pipeline.sources.tracks import ByRow
-from robodata_pipeline.sources.user.reading import Given, Recording, UserFrames, UserSteps, texts_in
+from robodata_pipeline.sources.user.reading import (
+    INSTRUCTION,
+    VECTORS,
+    Given,
+    Recording,
+    UserFrames,
+    UserRows,
+    column_in,
+    numbers_in,
+    texts_in,
+)
 from robodata_pipeline.sources.user.recordings import find_recordings
-from robodata_pipeline.sources.walk import check_episode_count, number_episodes
+from robodata_pipeline.sources.walk import check_episode_count, number_in
+
+# Describes a state or an action that is unusable. If it is wanted, reading it will say why.
+_UNKNOWN = Column("float64")
 
 
 class _Listed(NamedTuple):
-    """What the reader says of an episode, besides its bulk."""
+    """What the reader says of an episode, besides its bulk. It is cached as JSON."""
 
     fault: str | None = None
     name: str = ""
     fps: float | None = None
-    failed: bool = False
-    cameras: tuple[str, ...] = ()
-    names: tuple[tuple[str, ...], ...] = ((), ())  # of the state's and the action's dimensions
+    tags: Mapping[str, Tag] = {}
+    cameras: Sequence[str] = ()
+    names: Sequence[Sequence[str]] = ((), ())  # of the state's and the action's dimensions
+    columns: Mapping[str, tuple[str, Sequence[int]]] = {}  # each one's type and shape
 
 
-def open_source(config: DatasetConfig, pattern: str, cached_map: CachedMap) -> SourceIndex:
-    function, next_state = config.format, config.action == (NEXT_STATE,)
-    assert isinstance(function, UserFunction)
-    is_plain = config.state in (None, ("state",)) and config.action in (
-        None,
-        ("action",),
-        (NEXT_STATE,),
-    )
-    if not is_plain:
-        raise RobodataError(
-            f"{function} makes the state and the action, so `state` and `action` name no keys. "
+class UserRecordings(Description):
+    """All that the user's reader gives. An episode's place is its recording, part and cameras."""
+
+    usual_state, usual_action = (("state",),), (("action",),)
+    instruction_key = INSTRUCTION
+    has_nested_keys = False
+
+    def __init__(self, request: ScanRequest, pattern: str) -> None:
+        path, function = request.path, request.function
+        assert function
+        self.root = path if path.is_dir() else path.parent
+        self.hint = (
+            f"{function} gives the keys: `state`, `action` and those of its `columns`. "
             "The transform `select` chooses among their dimensions."
         )
-    root = config.path if config.path.is_dir() else config.path.parent
-    recordings, signatures = find_recordings(config.path, pattern, function)
-    results = cached_map(_list, {key: (root, one) for key, one in recordings.items()})
-    found = [
-        (recording, part, _Listed(*row))
-        for key, recording in recordings.items()
-        for part, row in enumerate(results[key])
-    ]
-    several = {recording.path for recording, part, _ in found if part}
-    stems = [_name(one, part, listed, one.path in several) for one, part, listed in found]
-    if twice := [stem for stem, count in Counter(stems).items() if count > 1]:
-        raise RobodataError(
-            f"several episodes are called {some_of(twice, 3)}. Give each a `name` of its own, or "
-            'narrow `recordings` to a pattern like "*.npz".'
-        )
-    sound = [listed for _, _, listed in found if not listed.fault]
-    keys = [*dict.fromkeys(key for one in sound for key in one.cameras)]
-    depth = depth_among(keys, config.depth)
-    images = {key: DEPTH if key in depth else None for key in keys}
-    choice = choose_cameras(config.cameras, images, depth=config.depth)
-    usual = Counter(tuple(map(tuple, one.names)) for one in sound).most_common(1)
-    names = usual[0][0] if usual else ((), ())
+        recordings, self.listed_from = find_recordings(path, pattern, function)
+        jobs = {key: (self.root, recording) for key, recording in recordings.items()}
+        results = request.cached_map(_list_recording, jobs)
+        found = {
+            recording: [_Listed(*row) for row in results[key]]
+            for key, recording in recordings.items()
+        }
+        sound = [listed for episodes in found.values() for listed in episodes if not listed.fault]
+        cameras = (key for listed in sound for key in listed.cameras)
+        self.images = dict.fromkeys(cameras, FoundImages(may_be_depth=True))
+        usual = Counter(tuple(map(tuple, listed.names)) for listed in sound).most_common(1)
+        names = usual[0][0] if usual else ((), ())
+        self.columns = _usual_columns(sound, dict(zip(VECTORS, names, strict=True)))
 
-    def fault_of(listed: _Listed) -> str | None:
-        if listed.fault:
-            return listed.fault
-        if listed.failed and config.episodes.failed != "keep":
-            return FAILED
-        if lacking := [key for key in choice.keys if key not in listed.cameras]:
-            return f"the reader gives it no frames of {some_of(lacking)}"
-        if tuple(map(tuple, listed.names)) != names:
-            return "the reader gives its dimensions other names than those of the rest"
-        return None
+        self.episodes = episodes = list[ListedEpisode]()
+        for recording, of_recording in found.items():
+            for part, listed in enumerate(of_recording):
+                name, fault = _name(recording, part, listed, len(of_recording) > 1), listed.fault
+                if not fault and tuple(map(tuple, listed.names)) != names:
+                    fault = "the reader gives its dimensions other names than those of the rest"
+                place = recording, part, listed.cameras
+                episodes.append(
+                    ListedEpisode(name, place, number_in(name), fault, listed.fps, listed.tags)
+                )
+        counts = Counter(episode.name for episode in episodes)
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise RobodataError(
+                f"several episodes are called {some_of(twice, 3)}. Give each a `name` of its own, "
+                'or narrow `recordings` to a pattern like "*.npz".'
+            )
 
-    numbers, numbers_shift = number_episodes(stems)
-    episodes = [
-        EpisodeRef(
-            number=number,
-            name=stem,
-            step_reader=UserSteps(recording, next_state),
-            part=part,
-            tracks=tuple(
-                ByRow((UserFrames(recording, part, key, key in depth),), f"its '{key}'")
-                for key in choice.keys
-            ),
-            tasks={},
-            fault=fault_of(listed),
-            fps=listed.fps,
-        )
-        for number, stem, (recording, part, listed) in zip(numbers, stems, found, strict=True)
-    ]
-    return SourceIndex(
-        format=str(function),
-        root=root,
-        episodes=episodes,
-        state=Vector(("state",), names[0]),
-        action=Vector((NEXT_STATE,), names[0]) if next_state else Vector(("action",), names[1]),
-        cameras=choice.cameras,
-        tasks={},
-        warnings=tuple(choice.warnings),
-        left_out=choice.left_out,
-        numbers_shift=numbers_shift,
-        listed_from=signatures,
-    )
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
+        recording, part, _ = episode.place
+        return UserRows(recording, selection.columns), part
+
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> ByRow:
+        recording, part, cameras = episode.place
+        if key not in cameras:
+            raise BadEpisode(f"the reader gives it no frames of {key}")
+        return ByRow((UserFrames(recording, part, key, levels == AS_STORED),), f"its '{key}'")
+
+
+def _usual_columns(
+    episodes: Sequence[_Listed], names: Mapping[str, tuple[str, ...]]
+) -> dict[str, Column]:
+    """Returns each column with its commonest shape, and a type that holds every episode's values.
+
+    `names` has the names of the state's and the action's dimensions.
+    """
+    seen: dict[str, Counter[Column]] = defaultdict(Counter)
+    for listed in episodes:
+        for key, (dtype, shape) in listed.columns.items():
+            seen[key][Column(dtype, tuple(shape))] += 1
+    columns = {} if episodes else dict.fromkeys(VECTORS, _UNKNOWN)
+    for key, counts in seen.items():
+        usual = max(counts, key=counts.__getitem__)
+        common = Column.common([column for column in counts if column.fits(usual)])
+        columns[key] = replace(common, names=names.get(key, ()))
+    return columns | {INSTRUCTION: Column(TEXT)}
 
 
 def _name(recording: Recording, part: int, listed: _Listed, has_others: bool) -> str:
+    """Names an episode by its recording and, where that is not enough, by its name or position."""
     if recording.path == ".":
         return listed.name or f"episode {part}"
     if listed.name or has_others:
@@ -118,7 +140,8 @@ def _name(recording: Recording, part: int, listed: _Listed, has_others: bool) ->
     return recording.stem
 
 
-def _list(job: tuple[Path, Recording]) -> list[_Listed]:
+def _list_recording(job: tuple[Path, Recording]) -> list[_Listed]:
+    """Runs the reader on a recording, and describes each episode that it gives."""
     root, recording = job
     if not recording.files:
         return [_Listed(f"{recording.path} is empty")]
@@ -132,24 +155,49 @@ def _list(job: tuple[Path, Recording]) -> list[_Listed]:
                 listed.append(_Listed(f"{recording.path} {fault}"))
             check_episode_count(len(listed))
     except BadEpisode as fault:
-        rest = ", and any later episodes in it are lost too" * bool(listed)
+        rest = ", and any later episodes in it are lost too" if listed else ""
         listed.append(_Listed(f"{recording.path} {fault}{rest}"))
     hint = "gives no episode (`recordings` says which files are recordings)"
     return listed or [_Listed(f"{recording.path} {hint}")]
 
 
 def _describe(given: Given) -> _Listed:
-    names = {key: tuple(texts_in(given, f"{key}_names")) for key in ("state", "action")}
+    names = {key: tuple(texts_in(given, f"{key}_names")) for key in VECTORS}
     for key, some in names.items():
         if some and key in given and len(some) != (width := math.prod(np.shape(given[key])[1:])):
             raise BadEpisode(f"gets {len(some)} `{key}_names` from the reader for {width} values")
     fps = None
     if "fps" in given and not (fps := as_fps(np.asarray(given["fps"]).item())):
         raise BadEpisode(f"gets the `fps` {given['fps']!r:.40} from the reader, which is no rate")
+    columns = {key: _UNKNOWN for key in VECTORS if key in given}
+    for key in columns:
+        with suppress(BadEpisode, ValueError):
+            columns[key] = Column.of(numbers_in(given, key))
+    columns |= {key: Column.of(column_in(given, key)) for key in given["columns"]}
     return _Listed(
         name=as_text(np.asarray(given.get("name", "")).item()),
         fps=fps,
-        failed=bool(given.get("failed")),
+        tags=_tags_in(given),
         cameras=tuple(given["frames"]),
         names=tuple(names.values()),
+        columns={key: (column.dtype, column.shape) for key, column in columns.items()},
     )
+
+
+def _tags_in(given: Given) -> dict[str, Tag]:
+    """Returns an episode's `tags` in Python's own types, with `failed` as the tag `success`."""
+    tags = {}
+    for name, tag in given["tags"].items():
+        if isinstance(tag, np.generic | np.ndarray) and tag.size == 1:
+            tag = tag.item()
+        if not (isinstance(tag, float) and math.isnan(tag)):
+            tags[name] = as_text(tag) if isinstance(tag, bytes) else tag
+            try:
+                check_tag(name, tags[name])
+            except BadEpisode as fault:
+                raise BadEpisode(f"gets unusable `tags` from the reader: {fault}") from None
+    if given.get("failed"):
+        tags[SUCCESS_TAG] = False
+    elif "failed" in given:
+        tags.setdefault(SUCCESS_TAG, True)
+    return tags
