@@ -66,7 +66,7 @@ def with_short_jpeg(rows):
     [
         ("frames-part0.parquet", without_step, "has a gap"),
         ("frames-part0.parquet", with_step_twice, "repeats frame 4"),
-        ("shards/shard-0.parquet", without_step, "14 images for its 15 steps"),
+        ("shards/shard-0.parquet", without_step, "shard-*.parquet has 14 frames for 15 steps"),
         (
             "shards/shard-0.parquet",
             with_short_jpeg,

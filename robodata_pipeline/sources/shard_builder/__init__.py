@@ -6,17 +6,10 @@ Episode and task numbers are global across parts, and rows may come in any order
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from robodata_pipeline.sources.base import (
-    CachedMap,
-    ListingReads,
-    ScanRequest,
-    SourceFormat,
-    matching,
-)
+from robodata_pipeline.sources.base import ListingReads, ScanRequest, SourceFormat, matching
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 TABLES = "frames-part*.parquet"
@@ -29,7 +22,7 @@ class ShardBuilder(SourceFormat):
         images = matching(files, r"^shards/shard-.*\.parquet$") if request.wants_images else []
         return ListingReads(matching(files, r"^[^/]*-part[^/]*$") + images)
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.shard_builder.source import open_source
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.shard_builder.source import BuilderFolder
 
-        return open_source(config)
+        return BuilderFolder(request)
