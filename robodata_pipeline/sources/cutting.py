@@ -5,7 +5,7 @@ A format finds the episodes with `find_stretches`, and wraps its reader of the w
 them with frame streams that cover the whole table too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -77,6 +77,15 @@ MARKERS: dict[str, _Rule] = {
     **dict.fromkeys(("episode_lengths", "traj_lengths"), _after_lengths),
     **dict.fromkeys(("is_last", "terminals", "timeouts"), _after_flags),
 }
+
+
+def choose_markers(keys: Iterable[str]) -> list[str]:
+    """Picks the keys to cut a table by. Flags such as `terminals` count only for want of others.
+
+    A task may be solved, and so flagged, in the middle of an episode.
+    """
+    rules = {key: rule for key in keys if (rule := MARKERS.get(key.rpartition("/")[2]))}
+    return [key for key, rule in rules.items() if rule is not _after_flags] or list(rules)
 
 
 def find_stretches(markers: Sequence[tuple[str, NDArray[Any]]], rows: int) -> list[range]:

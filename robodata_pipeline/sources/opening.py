@@ -72,6 +72,7 @@ def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) ->
         wants_success=config.episodes.failed != "keep" or config.reads_every_column,
         takes_some=bool(included),
         names_episodes=any("*" not in str(choice) for choice in included),
+        names_state=bool(config.state),
         measures_all="groot" in config.stats_formats,
         fps=config.fps,
         function=config.format if isinstance(config.format, UserFunction) else None,

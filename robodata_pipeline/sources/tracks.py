@@ -103,20 +103,22 @@ class ByRow:
     # last be missing, which trims its step. None is for streams that other episodes share.
     surplus: tuple[int, ...] | None = (0,)
     first: int = 0  # the frame of row 0
+    lengths: tuple[int, ...] = ()  # of the streams, where they are known without reading them
 
     @property
     def cache_key(self) -> tuple[object, ...]:
         return "by row", self.label, self.surplus, self.first
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        frames, rows = sum(map(len, times)), steps.recorded + steps.skipped
+        lengths = self.lengths or tuple(map(len, times))
+        frames, rows = sum(lengths), steps.recorded + steps.skipped
         wanted = self.first + steps.row
         if self.surplus is None:
             if wanted.max(initial=-1) >= frames:
                 raise BadEpisode(f"{self.label} has {frames:,} frames, and none for its last rows")
         elif frames - rows not in self.surplus or not (wanted < frames).any():
             raise BadEpisode(f"{self.label} has {frames:,} frames for {rows:,} steps")
-        return _in_streams(wanted[wanted < frames], times)
+        return _in_streams(wanted[wanted < frames], lengths)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,14 +155,14 @@ class ByIndex:
             check_frame_numbers(numbers, min(int(numbers[0]), 1), self.label)
         shown = order[: len(steps)]
         if not self.positions:
-            return _in_streams(shown, times)
+            return _in_streams(shown, [*map(len, times)])
         streams = np.repeat(np.arange(len(self.positions)), [*map(len, self.positions)])
         return Alignment(streams[shown], np.concatenate(self.positions)[shown])
 
 
-def _in_streams(frames: Ints, times: Sequence[Floats]) -> Alignment:
+def _in_streams(frames: Ints, lengths: Sequence[int]) -> Alignment:
     """Finds the stream and the position of frames that are counted through all the streams."""
-    starts = np.cumsum([0, *map(len, times[:-1])])
+    starts = np.cumsum([0, *lengths[:-1]])
     streams = np.searchsorted(starts, frames, side="right") - 1
     return Alignment(streams, frames - starts[streams])
 

@@ -9,19 +9,12 @@ from pydantic import Field
 
 from robodata_pipeline.config.settings import Word
 from robodata_pipeline.core.errors import missing_extra
-from robodata_pipeline.sources.base import (
-    CachedMap,
-    ListingReads,
-    ScanRequest,
-    SourceFormat,
-    matching,
-)
+from robodata_pipeline.sources.base import ListingReads, ScanRequest, SourceFormat, matching
 from robodata_pipeline.sources.replay_buffer import layout
 from robodata_pipeline.sources.replay_buffer.store import Store
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 class ReplayBuffer(SourceFormat):
@@ -44,13 +37,13 @@ class ReplayBuffer(SourceFormat):
         store = layout.find_store(request.path)
         if store and store.is_file():
             return ListingReads([store.name])
-        return ListingReads(matching(files, rf"(^|/)({layout.READ_TO_LIST})"))
+        return ListingReads(matching(files, layout.read_to_list()))
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
+    def scan(self, request: ScanRequest) -> "Description":
         if not find_spec("zarr"):
-            if config.path.is_file():  # if it is any other zip, that is what to say
-                Store.at(config.path.parent, config.path)
+            if request.path.is_file():  # if it is any other zip, that is what to say
+                Store.at(request.path.parent, request.path)
             raise missing_extra("reading Zarr", "zarr")
-        from robodata_pipeline.sources.replay_buffer.source import open_source
+        from robodata_pipeline.sources.replay_buffer.source import BufferDescription
 
-        return open_source(config, may_fill=self.missing_chunks == "fill")
+        return BufferDescription(request, may_fill=self.missing_chunks == "fill")

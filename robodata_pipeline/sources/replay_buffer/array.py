@@ -41,7 +41,7 @@ _CODECS = re.compile(
 
 @dataclass(frozen=True)
 class Array:
-    """Small and picklable. A BadEpisode's message follows a file name."""
+    """A small, picklable handle on one array. Its faults are worded to follow a file's name."""
 
     store: Store
     key: str  # such as "data/action"
@@ -56,7 +56,7 @@ class Array:
 
     @classmethod
     def open(cls, root: Path, store: Store, key: str, may_fill: bool) -> "Array | None":
-        """None for a group, and for an array of anything but rows of numbers."""
+        """Reads an array's metadata. Returns None for a group, or for anything but numbers."""
         for file in METADATA:
             if (content := store.read(root, f"{key}/{file}")) is not None:
                 break
@@ -95,18 +95,25 @@ class Array:
         return self.shape[0]
 
     def widened(self, rows: range) -> range:
-        """To the edges of the chunks that hold them."""
+        """Returns these rows, widened to the edges of the chunks that hold them."""
         size = self.chunk[0]
         return range(rows.start // size * size, min(-(-rows.stop // size) * size, len(self)))
 
     def names(self, rows: range) -> Iterator[str]:
-        """Of the files that hold these rows, as the store has them."""
+        """Yields the names, within the store, of the chunks' files that hold these rows."""
         first = range(rows.start // self.chunk[0], -(-rows.stop // self.chunk[0]))
         sides = zip(self.shape[1:], self.chunk[1:], strict=True)
-        for place in itertools.product(first, *(range(-(-all // one)) for all, one in sides)):
+        for place in itertools.product(first, *(range(-(-side // size)) for side, size in sides)):
             yield f"{self.key}/{self.name_format.format(*place)}"
 
+    def check_reaches(self, rows: range) -> None:
+        """Raises BadEpisode unless these rows can be an episode, and the array has them all."""
+        check_length(rows)
+        if len(self) < rows.stop:
+            raise BadEpisode(f"ends at row {rows.stop:,}, but {self.key} has {len(self):,}")
+
     def read(self, root: Path, rows: range) -> NDArray[Any]:
+        """Decodes these rows. Raises BadEpisode for a chunk that is missing or damaged."""
         files = dict([self.metadata])
         for name in self.names(rows):
             content = self.store.read(root, name)
@@ -129,14 +136,21 @@ class Array:
         return values
 
 
+def check_length(rows: range) -> None:
+    """Raises BadEpisode if these rows are too few or too many to be an episode."""
+    if not 0 < len(rows) <= limits.EPISODE_STEPS:
+        raise BadEpisode(f"has {len(rows):,} steps; 1 to {limits.EPISODE_STEPS:,} are allowed")
+
+
 def lacks(name: str) -> str:
+    """Words the fault of a chunk that has no file."""
     return (
         f"lacks the chunk {name}. Fetch it; or, if its writer left out chunks that hold only the "
         "fill value, set `missing_chunks: fill`"
     )
 
 
-class RowReader:
+class ArrayCursor:
     """Reads rising stretches of an array, and decodes a chunk that they share only once."""
 
     def __init__(self, array: Array, root: Path) -> None:
@@ -144,6 +158,7 @@ class RowReader:
         self._held, self._values = range(0), np.empty(0)
 
     def read(self, rows: range) -> NDArray[Any]:
+        self._array.check_reaches(rows)
         pieces, start = [], rows.start
         while start < rows.stop:
             if start not in self._held:
@@ -155,7 +170,10 @@ class RowReader:
 
 
 def _checked_codecs(key: str, described: dict[str, Any]) -> list[str]:
-    """In the order of encoding. Zarr 3 has no codec that runs code."""
+    """Lists an array's codecs in the order of encoding, and refuses any that could run code.
+
+    Zarr 3 has none that does.
+    """
     if "codecs" in described:
         return [codec["name"] for codec in described["codecs"]]
     configured = [*(described.get("filters") or ()), described.get("compressor")]
@@ -167,10 +185,11 @@ def _checked_codecs(key: str, described: dict[str, Any]) -> list[str]:
 
 
 def _in_memory(files: dict[str, bytes]) -> Any:
+    """Opens a Zarr array over these files' contents, of which the first is its metadata."""
     if b"imagecodecs_" in next(iter(files.values())):
         _register_image_codecs()
     buffer = default_buffer_prototype().buffer
-    store = zarr.storage.MemoryStore({name: buffer.from_bytes(one) for name, one in files.items()})
+    store = zarr.storage.MemoryStore({name: buffer.from_bytes(files[name]) for name in files})
     with warnings.catch_warnings(action="ignore"):  # of metadata that Zarr 2 wrote differently
         return zarr.open_array(store, mode="r", zarr_format=2 if METADATA[0] in files else 3)
 

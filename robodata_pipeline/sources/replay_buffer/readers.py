@@ -1,41 +1,33 @@
-"""Steps and frames of a replay buffer, whose chunks pay no heed to where episodes end."""
+"""Reads a replay buffer's rows and frames, whose chunks pay no heed to where episodes end."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of
-from robodata_pipeline.core.source import (
-    MOST_FILLER_STEPS,
-    Alignment,
-    Floats,
-    Frame,
-    FrameStream,
-    Steps,
-    Videos,
-)
-from robodata_pipeline.sources.arrays import clock_among, steps_from, with_clock
+from robodata_pipeline.core.source import MOST_FILLER_STEPS, Frame, Videos
+from robodata_pipeline.sources.description import Rows
 from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, sampled_span
-from robodata_pipeline.sources.replay_buffer.array import Array, RowReader
+from robodata_pipeline.sources.replay_buffer.array import Array, ArrayCursor
+from robodata_pipeline.sources.replay_buffer.store import Store
 
 _FRAMES_AT_ONCE = 32
 _CLOCK_SLACK = 0.001
 
 
 @dataclass(frozen=True)
-class BufferSteps:
-    """Neighbouring episodes, which share chunks."""
+class BufferRows:
+    """A `RowReader` of neighbouring episodes, which share chunks."""
 
-    state: tuple[Array, ...] = field(compare=False)
-    action: tuple[Array, ...] = field(compare=False)
-    signals: tuple[Array, ...] = field(compare=False)  # chosen or not
+    arrays: Mapping[str, Array] = field(compare=False)  # by the column's key
+    signals: tuple[Array, ...] = field(compare=False)  # those that identify, chosen or not
     episodes: tuple[range, ...] = field(compare=False)  # the rows of each part
     files: tuple[str, ...] = field(compare=False)
     key: str  # of the above. It is hashed for every episode, so it is made once
@@ -43,46 +35,41 @@ class BufferSteps:
     @classmethod
     def of(
         cls,
-        state: tuple[Array, ...],
-        action: tuple[Array, ...],
+        store: Store,
+        arrays: Mapping[str, Array],
         signals: tuple[Array, ...],
         episodes: Sequence[range],
         files: tuple[str, ...],
-    ) -> "BufferSteps":
-        arrays = [[(one.key, one.encoding) for one in some] for some in (state, action, signals)]
-        key = key_of(arrays, [(rows.start, rows.stop) for rows in episodes], _chunks_in(files))
-        return cls(state, action, signals, tuple(episodes), files, key)
+    ) -> Self:
+        bounds, end = [(rows.start, rows.stop) for rows in episodes], episodes[-1].stop
+        layouts = [
+            [(array.key, array.encoding, min(len(array), end)) for array in group]
+            for group in (arrays.values(), signals)
+        ]
+        key = key_of(layouts, bounds, _chunks_in(store, files))
+        return cls(arrays, signals, tuple(episodes), files, key)
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return "zarr steps", self.key
+        return "zarr rows", self.key
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
-        readers = {array.key: RowReader(array, root) for array in (*self.state, *self.action)}
-        clock = clock_among({array.key: array.shape[1:] for array in self.signals})
-        clocks = {array: RowReader(array, root) for array in self.signals if array.key == clock}
-        for rows in (self.episodes[part] for part in parts):
-            try:
-                with naming("it"):
-                    values = {key: reader.read(rows) for key, reader in readers.items()}
-                state, action = (
-                    {a.key: values[a.key] for a in s} for s in (self.state, self.action)
-                )
-                steps = steps_from(state, action, (), {})
-                for array, reader in clocks.items():
-                    if rows.stop <= len(array):
-                        with suppress(BadEpisode):  # only a chosen key can make an episode bad
-                            steps = with_clock(steps, reader.read(rows))
-                yield steps
-            except BadEpisode as fault:
-                yield fault
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+        cursors = {key: ArrayCursor(array, root) for key, array in self.arrays.items()}
+        for part in parts:
+            columns, faults = {}, {}
+            for key, cursor in cursors.items():
+                try:
+                    columns[key] = cursor.read(self.episodes[part])
+                except BadEpisode as fault:
+                    faults[key] = BadEpisode(f"it {fault}")
+            yield Rows(columns, faults)
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        readers = {array: RowReader(array, root) for array in self.signals}
+        cursors = {array: ArrayCursor(array, root) for array in self.signals}
         for rows in (self.episodes[part] for part in parts):
             try:
                 whole = [array for array in self.signals if rows and rows.stop <= len(array)]
-                yield identity_of([readers[array].read(rows) for array in whole])
+                yield identity_of([cursors[array].read(rows) for array in whole])
             except BadEpisode:
                 yield UNKNOWN
 
@@ -98,16 +85,9 @@ class Chunks:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        rows, chunks = self.rows, _chunks_in(self.files) if self.array.may_fill else None
-        return (
-            "zarr",
-            self.array.key,
-            self.array.encoding,
-            rows.start,
-            rows.stop,
-            self.levels,
-            chunks,
-        )
+        array, rows = self.array, self.rows
+        chunks = _chunks_in(array.store, self.files) if array.may_fill else None
+        return "zarr", array.key, array.encoding, rows.start, rows.stop, self.levels, chunks
 
     def span(self, root: Path, frames: int) -> Span | None:
         return sampled_span(self.array.read(root, self.rows), frames)
@@ -121,7 +101,7 @@ class Chunks:
 
 
 def cut_at_chunks(array: Array, rows: range) -> list[range]:
-    """The chunks of an episode: the first and the last apart, where a neighbour shares them."""
+    """Divides the chunks around an episode's rows, setting apart those that neighbours share."""
     wide, size = array.widened(rows), array.chunk[0]
     cuts = {wide.start, wide.stop}
     if wide.start < rows.start:
@@ -133,29 +113,11 @@ def cut_at_chunks(array: Array, rows: range) -> list[range]:
 
 
 @dataclass(frozen=True)
-class InChunks:
-    """A camera track that is a stretch of its streams, laid end to end."""
-
-    streams: tuple[Chunks, ...]
-    rows: range
-
-    @property
-    def cache_key(self) -> tuple[object, ...]:
-        return "in chunks", self.rows.start
-
-    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        starts = np.array([stream.rows.start for stream in self.streams])
-        rows = self.rows.start + steps.row
-        which = np.searchsorted(starts, rows, side="right") - 1
-        return Alignment(which, rows - starts[which])
-
-
-@dataclass(frozen=True)
 class SampledVideo:
-    """A video that starts with its episode, and is usually faster than the steps.
+    """A frame stream that has one frame for each step, from a video that is usually faster.
 
-    A step takes the first frame at or after its time, as Diffusion Policy trains. The frames in
-    between are decoded, but not encoded or cached.
+    The video starts with its episode. A step takes the first frame at or after its time, as
+    Diffusion Policy trains. The frames in between are decoded, but not encoded or cached.
     """
 
     file: str
@@ -166,35 +128,25 @@ class SampledVideo:
         return (self.file,)
 
     @property
-    def streams(self) -> tuple[FrameStream, ...]:
-        return (self,)
-
-    @property
     def cache_key(self) -> tuple[object, ...]:
-        return "sampled video", key_of(self.times.hex())
+        return "video at times", key_of(self.times.hex())
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         wanted, step = np.frombuffer(self.times), 0
+        period = np.median(np.diff(wanted)) if len(wanted) > 1 else math.inf
         for time, frame in videos.frames(root / self.file, 0.0, None):
             while wanted[step] <= time + _CLOCK_SLACK:
+                if time - wanted[step] > period + _CLOCK_SLACK:
+                    raise BadEpisode(f"has no frame near step {step}, at {wanted[step]:.2f} s")
                 yield time, frame
                 if (step := step + 1) == len(wanted):
                     return
-
-    def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        wanted, (shown,) = np.frombuffer(self.times), times
-        if len(shown) < max(len(wanted) - MOST_FILLER_STEPS, 1):
+        if step < max(len(wanted) - MOST_FILLER_STEPS, 1):
             raise BadEpisode(
-                f"{self.file} ends before step {len(shown):,} of {len(wanted):,}, at "
-                f"{wanted[len(shown)]:.2f} s"
+                f"ends before step {step:,} of {len(wanted):,}, at {wanted[step]:.2f} s"
             )
-        period = np.median(np.diff(wanted)) if len(wanted) > 1 else math.inf
-        if (late := shown - wanted[: len(shown)] > period + _CLOCK_SLACK).any():
-            step = late.argmax()
-            raise BadEpisode(f"{self.file} has no frame near step {step}, at {wanted[step]:.2f} s")
-        return Alignment.in_one_stream(np.arange(min(len(shown), len(steps))))
 
 
-def _chunks_in(files: Sequence[str]) -> list[str]:
-    """Which chunks have files, wherever the buffer lies."""
-    return [file.rpartition("data/")[2] for file in files if "data/" in file]
+def _chunks_in(store: Store, files: Sequence[str]) -> list[str]:
+    """Names the chunks that have files, in a way that moving the buffer leaves alone."""
+    return [file.removeprefix(store.prefix) for file in files if not store.zip]

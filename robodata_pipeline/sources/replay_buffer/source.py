@@ -1,36 +1,35 @@
-"""Lists a replay buffer as episodes."""
+"""Describes a replay buffer."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from statistics import median
 
 import numpy as np
 
-from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, counted, naming
 from robodata_pipeline.core.identity import is_signal
-from robodata_pipeline.core.source import (
-    Camera,
-    CameraTrack,
-    EpisodeRef,
-    Floats,
-    SourceIndex,
-    Vector,
-)
+from robodata_pipeline.core.source import MOST_FILLER_STEPS, Camera, Floats
 from robodata_pipeline.sources.arrays import NEXT_STATE
-from robodata_pipeline.sources.cameras import Unfit, choose_with_levels, judge_shape
+from robodata_pipeline.sources.base import ScanRequest
+from robodata_pipeline.sources.cameras import judge_shape
+from robodata_pipeline.sources.description import (
+    Description,
+    FoundImages,
+    Keys,
+    ListedEpisode,
+    RowReader,
+    Selection,
+)
 from robodata_pipeline.sources.image_arrays import Levels, is_image
-from robodata_pipeline.sources.keys import Keys, choose_vectors
-from robodata_pipeline.sources.next_state import with_next_state
+from robodata_pipeline.sources.replay_buffer.array import check_length
 from robodata_pipeline.sources.replay_buffer.buffer import Buffer
 from robodata_pipeline.sources.replay_buffer.layout import RECORDED, TIMESTAMP, VIDEOS
 from robodata_pipeline.sources.replay_buffer.readers import (
-    BufferSteps,
+    BufferRows,
     Chunks,
-    InChunks,
     SampledVideo,
     cut_at_chunks,
 )
@@ -38,7 +37,6 @@ from robodata_pipeline.sources.tracks import ByRow, Clip
 from robodata_pipeline.sources.walk import natural
 
 _STATE: list[Keys] = [("state",), ("robot_eef_pose",), ("agent_pos",)]
-_ACTION: list[Keys] = [("action",), ("actions",)]
 _OF_AN_UMI_ARM = "eef_pos", "eef_rot_axis_angle", "gripper_width"
 _UMI_CAMERA = re.compile(r"camera\d+_rgb")  # each rides on a gripper
 _GRIPPER = re.compile("grip|jaw|finger", re.IGNORECASE)
@@ -46,77 +44,71 @@ _GRIPPER = re.compile("grip|jaw|finger", re.IGNORECASE)
 _FRAMES_SAMPLED, _CHUNKS_SAMPLED = 128, range(3, 17)
 
 
-def open_source(config: DatasetConfig, may_fill: bool) -> SourceIndex:
-    buffer = Buffer(config.path, may_fill)
-    of_umi = _umi_keys(buffer)
-    offered = {key: (array.dtype, array.shape[1:]) for key, array in buffer.arrays.items()}
-    # UMI records no commands. Its trainer takes the poses that follow for them.
-    follows = bool(of_umi) and not config.action and "action" not in offered
-    chosen = config.model_copy(update={"action": (NEXT_STATE,)}) if follows else config
-    state, action = choose_vectors(
-        chosen, offered, [of_umi, *_STATE] if of_umi else _STATE, _ACTION
-    )
+class BufferDescription(Description):
+    """A replay buffer. An episode's place is its position among the buffer's."""
 
-    videos = _videos(buffer) if config.wants_images else {}
-    found: dict[str, Unfit | None] = {
-        key: judge_shape(key, np.broadcast_to(np.zeros((), dtype), shape))
-        for key, (dtype, shape) in offered.items()
-        if config.wants_images and is_image(shape, dtype) and key not in state.keys + action.keys
-    }
-    choice, levels = choose_with_levels(
-        config.cameras,
-        found | dict.fromkeys(videos),
-        buffer.root,
-        lambda key: [] if key in videos else _sampled(buffer, key),
-        lambda key: Camera(key, on_arm=True if of_umi and _UMI_CAMERA.fullmatch(key) else None),
-        config.depth,
-    )
-    times = list(map(buffer.times_reader(), buffer.episodes))
-    fps = _rate([one for one in times if not isinstance(one, BadEpisode | None)])
-    chunks_of = cache(partial(_chunks, buffer))
+    infers_failure = True  # an array meta/success is all zeros until somebody fills it in
 
-    def track(key: str, number: int, rows: range) -> CameraTrack:
-        if key in videos:
-            return _video_track(videos[key].format(number), times[number], len(rows), config.fps)
-        cuts = cut_at_chunks(buffer.arrays[key], rows)
-        return InChunks(tuple(chunks_of(key, cut, levels.get(key)) for cut in cuts), rows)
+    def __init__(self, request: ScanRequest, may_fill: bool) -> None:
+        buffer = self._buffer = Buffer(request.path, may_fill)
+        self.root, self.listed_from = buffer.root, buffer.signatures
+        self._request = request
+        self.columns = {
+            key: Column(array.dtype, array.shape[1:]) for key, array in buffer.arrays.items()
+        }
+        self.unreadable_columns = buffer.unreadable
+        of_umi = _umi_keys(buffer)
+        self.usual_state = [of_umi, *_STATE] if of_umi else _STATE
+        # UMI records no commands. Its trainer takes the poses that follow for them.
+        self.usual_action = [("action",), (NEXT_STATE,) if of_umi else ("actions",)]
 
-    episodes = []
-    in_arrays = [*state.keys, *action.keys, *(key for key in choice.keys if key not in videos)]
-    for number, (reader, part) in enumerate(_step_readers(buffer, state, action)):
-        rows = buffer.episodes[number]
-        episode = EpisodeRef(number, f"episode {number}", reader, part, (), {}, fps=fps)
-        try:
-            with naming("it"):
-                buffer.check_whole(in_arrays, rows)
-                tracks = tuple(track(key, number, rows) for key in choice.keys)
-            episodes.append(replace(episode, tracks=tracks))
-        except BadEpisode as fault:
-            episodes.append(replace(episode, tracks=(None,) * len(choice.keys), fault=str(fault)))
-    lacks_videos = buffer.path.name == RECORDED and config.cameras is None and not choice.cameras
-    source = SourceIndex(
-        format="zarr",
-        root=buffer.root,
-        episodes=episodes,
-        state=state,
-        action=action,
-        cameras=choice.cameras,
-        tasks={},
-        warnings=(
-            *buffer.warnings,
-            *choice.warnings,
-            *_spare_rows(buffer, in_arrays),
-            *([] if config.state else _missed_grippers(buffer, state, in_arrays)),
-            *[f"it has no images, and no {VIDEOS}/ was found beside {RECORDED}"] * lacks_videos,
-        ),
-        left_out=choice.left_out,
-        left_out_columns=dict.fromkeys([key for key in offered if key != TIMESTAMP], "is not read"),
-        listed_from=buffer.signatures,
-    )
-    return with_next_state(source) if follows else source
+        self._videos = _videos(buffer) if request.wants_images else {}
+        self.images = {
+            key: _found_images(buffer, key, is_umi=bool(of_umi))
+            for key, column in self.columns.items()
+            if request.wants_images and is_image(column.shape, column.dtype)
+        } | dict.fromkeys(self._videos, FoundImages())
+
+        self._times = list(map(buffer.times_reader(), buffer.episodes))
+        fps = _rate([times for times in self._times if isinstance(times, np.ndarray)])
+        self.episodes = [
+            ListedEpisode(f"episode {number}", number, number, fps=fps, tags=buffer.tags(number))
+            for number in range(len(buffer.episodes))
+        ]
+        self._readers = cache(lambda keys: list(_readers(buffer, keys)))
+        self._chunks = cache(partial(_chunks, buffer))
+
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
+        position: int = episode.place
+        return self._readers(selection.columns)[position]
+
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> ByRow:
+        rows = self._buffer.episodes[episode.place]
+        with naming("it"):
+            if key in self._videos:
+                file, times = self._videos[key].format(episode.place), self._times[episode.place]
+                return _video_track(file, times, rows, self._request.fps)
+            array = self._buffer.arrays[key]
+            self._buffer.check_whole(array, rows)
+        cuts = cut_at_chunks(array, rows)
+        streams = tuple(self._chunks(key, cut, levels) for cut in cuts)
+        first, lengths = rows.start - cuts[0].start, tuple(map(len, cuts))
+        return ByRow(streams, array.key, surplus=None, first=first, lengths=lengths)
+
+    def warnings(self, selection: Selection) -> list[str]:
+        buffer, request = self._buffer, self._request
+        keys = (*selection.state, *selection.action, *selection.cameras)
+        used = [key for key in dict.fromkeys(keys) if key in buffer.arrays]
+        warnings = [*buffer.warnings, *_spare_rows(buffer, used)]
+        if not request.names_state:
+            warnings += _missed_grippers(buffer, selection.state, used)
+        if buffer.path.name == RECORDED and request.judges_images and not selection.cameras:
+            warnings.append(f"it has no images, and no {VIDEOS}/ was found beside {RECORDED}")
+        return warnings
 
 
 def _umi_keys(buffer: Buffer) -> Keys:
+    """Returns the keys of every UMI arm's pose and gripper, or none if the buffer is not UMI's."""
     arms = [
         key.partition("_")[0] for key in buffer.arrays if re.fullmatch(r"robot\d+_eef_pos", key)
     ]
@@ -124,15 +116,27 @@ def _umi_keys(buffer: Buffer) -> Keys:
     return keys if set(keys) <= set(buffer.arrays) else ()
 
 
-def _step_readers(buffer: Buffer, *vectors: Vector) -> Iterator[tuple[BufferSteps, int]]:
-    """For each episode. A reader's rows outnumber a chunk's, so no chunk has three readers."""
-    state, action = (tuple(buffer.arrays[key] for key in vector.keys) for vector in vectors)
-    signals = tuple(a for a in buffer.arrays.values() if is_signal(a.dtype, a.shape[1:]))
-    arrays = dict.fromkeys((*state, *action, *signals))
+def _found_images(buffer: Buffer, key: str, is_umi: bool) -> FoundImages:
+    """Describes an array of images by its type and shape, without reading it."""
+    array, on_arm = buffer.arrays[key], True if is_umi and _UMI_CAMERA.fullmatch(key) else None
+    unfit = judge_shape(key, np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
+    return FoundImages(unfit, partial(_sampled, buffer, key), partial(Camera, key, on_arm=on_arm))
+
+
+def _readers(buffer: Buffer, keys: Keys) -> Iterator[tuple[BufferRows, int]]:
+    """Yields each episode's reader of these arrays, and its part.
+
+    A reader's rows outnumber a chunk's, so no chunk has three readers.
+    """
+    chosen = {key: buffer.arrays[key] for key in keys}
+    signals = tuple(
+        array for array in buffer.arrays.values() if is_signal(array.dtype, array.shape[1:])
+    )
+    arrays = dict.fromkeys((*chosen.values(), *signals))
     for group in batched(buffer.episodes, len, max(array.chunk[0] for array in arrays)):
         rows = range(group[0].start, group[-1].stop)
         files = dict.fromkeys(file for array in arrays for file in buffer.files(array, rows))
-        reader = BufferSteps.of(state, action, signals, group, tuple(files))
+        reader = BufferRows.of(buffer.store, chosen, signals, group, tuple(files))
         yield from ((reader, part) for part in range(len(group)))
 
 
@@ -142,7 +146,7 @@ def _chunks(buffer: Buffer, key: str, rows: range, levels: Levels | None) -> Chu
 
 
 def _sampled(buffer: Buffer, key: str) -> list[Chunks]:
-    """A few chunks from the first to the last, to tell the range of the pixels by."""
+    """Returns a few of an array's chunks, from its start to its end, to tell the pixels' range."""
     array, size = buffer.arrays[key], buffer.arrays[key].chunk[0]
     if array.dtype == "uint8" or not len(array):
         return []
@@ -150,12 +154,12 @@ def _sampled(buffer: Buffer, key: str) -> list[Chunks]:
     rows = np.linspace(0, len(array) - 1, count, dtype=int).tolist()
     cuts = dict.fromkeys(array.widened(range(row, row + 1)) for row in rows)
     sampled = [_chunks(buffer, key, cut, None) for cut in cuts]
-    buffer.note_read(file for one in sampled for file in one.files)
+    buffer.note_read(file for chunks in sampled for file in chunks.files)
     return sampled
 
 
 def _videos(buffer: Buffer) -> dict[str, str]:
-    """By camera, the path of its videos with a gap for the episode's number."""
+    """Returns, by camera, the path of its videos with a gap for the episode's number."""
     files = buffer.root.glob(f"{VIDEOS}/*/*.mp4") if buffer.path.name == RECORDED else ()
     names = sorted({file.stem for file in files if file.stem.isdigit()}, key=natural)
     videos = {f"camera_{name}": f"{VIDEOS}/{{}}/{name}.mp4" for name in names}
@@ -163,24 +167,27 @@ def _videos(buffer: Buffer) -> dict[str, str]:
 
 
 def _video_track(
-    file: str, times: Floats | BadEpisode | None, steps: int, fps: float | None
-) -> CameraTrack:
+    file: str, times: Floats | BadEpisode | None, rows: range, fps: float | None
+) -> ByRow:
+    """Pairs an episode's video with its steps by their times or, for want of those, one to one."""
     if isinstance(times, BadEpisode):
         raise times
+    check_length(rows)
     if times is None and fps:
-        times = np.arange(steps) / fps
+        times = np.arange(len(rows)) / fps
     if times is None:
         return ByRow((Clip(file),), f"there is no '{TIMESTAMP}' or `fps` to pair by, and {file}")
-    return SampledVideo(file, times.tobytes())
+    surplus = tuple(range(-MOST_FILLER_STEPS, 1))
+    return ByRow((SampledVideo(file, times.tobytes()),), file, surplus)
 
 
 def _rate(times: Sequence[Floats]) -> float | None:
-    """Rounded, since seconds since 1970 leave a float few digits."""
-    rates = [(len(one) - 1) / one[-1] for one in times if len(one) > 1]
+    """Returns the episodes' median rate, rounded: seconds since 1970 leave a float few digits."""
+    rates = [(len(seconds) - 1) / seconds[-1] for seconds in times if len(seconds) > 1]
     return round(float(median(rates)), 2) if rates else None
 
 
-def _missed_grippers(buffer: Buffer, state: Vector, used: Sequence[str]) -> list[str]:
+def _missed_grippers(buffer: Buffer, state: Keys, used: Sequence[str]) -> list[str]:
     """Warns of gripper arrays beside the default state.
 
     They do not join it unasked: labs name them freely, and one that holds the commands would show
@@ -191,18 +198,19 @@ def _missed_grippers(buffer: Buffer, state: Vector, used: Sequence[str]) -> list
         for key, array in buffer.arrays.items()
         if _GRIPPER.search(key) and len(array.shape) <= 2 and key not in used
     ]
-    if not grippers or any(map(_GRIPPER.search, state.keys)):
+    if not grippers or any(map(_GRIPPER.search, state)):
         return []
     return [
         f"the state leaves out {', '.join(grippers)}. If that is where the gripper was measured "
-        f"to be, set `state: [{', '.join([*state.keys, *grippers])}]`"
+        f"to be, set `state: [{', '.join([*state, *grippers])}]`"
     ]
 
 
 def _spare_rows(buffer: Buffer, keys: Sequence[str]) -> list[str]:
+    """Warns of those among these arrays that go on after the last episode."""
     end = buffer.episodes[-1].stop if buffer.episodes else 0
     return [
         f"'{key}' has {counted(spare, 'row')} after the last episode's end, left out"
-        for key in dict.fromkeys(keys)
+        for key in keys
         if (spare := len(buffer.arrays[key]) - end) > 0
     ]

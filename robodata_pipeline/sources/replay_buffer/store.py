@@ -3,34 +3,37 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from robodata_pipeline.core.damage import why_unreadable
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
-from robodata_pipeline.sources.replay_buffer.layout import DATA, ENDS, METADATA, VIDEOS
+from robodata_pipeline.sources.replay_buffer.layout import DATA, ENDS, METADATA, VIDEOS, marker_keys
 from robodata_pipeline.storage.fingerprints import signature_of
 
 
 @dataclass(frozen=True)
 class Store:
-    """Its names start at the buffer's top, as "data/action/0.0" does."""
+    """Reads a store's files by their names, which start at its top, as "data/action/0.0" does."""
 
     zip: str | None  # relative to the source's root
     prefix: str  # of its names, in the zip or under the root
 
     @classmethod
     def at(cls, root: Path, path: Path) -> "Store":
+        """Returns the store in a folder or a zip. Refuses a zip that holds none, or more."""
         if path.is_dir():
             return cls(None, "" if path == root else f"{path.name}/")
         names = _open_zip(root, path.name).namelist()
-        endings = tuple(f"{ENDS}/{file}" for file in METADATA)
-        prefixes = [name.rpartition(ENDS)[0] for name in names if name.endswith(endings)]
+        folders = (name.rpartition("/") for name in names)
+        arrays = [folder for folder, _, file in folders if file in METADATA]
+        prefixes = sorted(_tops(arrays, [ENDS]) or _tops(arrays, marker_keys()))
         if not prefixes:
             raise RobodataError(
-                f"{path} holds no {ENDS}, so it is no replay buffer. Unpack it first."
+                f"{path} holds no {ENDS} or other marker of episodes, so it is no replay buffer. "
+                "Unpack it first."
             )
         if len(prefixes) > 1 or any(f"/{VIDEOS}/" in f"/{name}" for name in names):
             what = f"several buffers ({some_of(prefixes, 3)})" if prefixes[1:] else "videos"
@@ -38,11 +41,11 @@ class Store:
         return cls(path.name, prefixes[0])
 
     def file_of(self, name: str) -> str:
-        """The source's file that holds it."""
+        """Returns the source's file that holds one of the store's: the zip, or that file itself."""
         return self.zip or self.prefix + name
 
     def names(self, root: Path, folder: str) -> Iterator[str]:
-        """All under `folder`, at any depth."""
+        """Yields the names of the files under one of the store's folders, at any depth."""
         start = f"{self.prefix}{folder}/"
         if self.zip:
             found = (
@@ -54,21 +57,25 @@ class Store:
             found = (f"{inner}/{name}"[skip:] for inner, _, names in walked for name in names)
         return (name.removeprefix(self.prefix) for name in found)
 
-    def array_keys(self, root: Path) -> list[str]:
-        """Of the folders under data/ that have an array's or a group's metadata."""
+    def node_keys(self, root: Path) -> list[str]:
+        """Lists the folders that have an array's metadata or, in Zarr 3, a group's."""
         if self.zip:
-            found = (name.rpartition("/") for name in self.names(root, DATA))
-            return sorted({folder for folder, _, file in found if file in METADATA})
-        keys = []
-        for folder, inner, names in os.walk(root / self.prefix / DATA, followlinks=True):
-            if not set(METADATA).isdisjoint(names):
-                keys.append(str(Path(folder).relative_to(root / self.prefix)))
-            if folder != str(root / self.prefix / DATA):  # below an array lie only its chunks
-                inner[:] = [] if METADATA[0] in names else set(inner) - {"c"}
+            names = _open_zip(root, self.zip).namelist()
+            inside = (name for name in names if name.startswith(self.prefix))
+            found = (name.removeprefix(self.prefix).rpartition("/") for name in inside)
+            return sorted({folder for folder, _, file in found if folder and file in METADATA})
+        top, keys = root / self.prefix, []
+        for folder, inner, files in os.walk(top, followlinks=True):
+            if folder == str(top):
+                continue
+            if not set(METADATA).isdisjoint(files):
+                keys.append(str(Path(folder).relative_to(top)))
+            if folder != str(top / DATA):  # below an array lie only its chunks
+                inner[:] = [] if METADATA[0] in files else set(inner) - {"c"}
         return sorted(keys)
 
     def read(self, root: Path, name: str) -> bytes | None:
-        """None where there is no such file."""
+        """Returns the content of one of the store's files, or None if there is no such file."""
         try:
             if self.zip:
                 return _open_zip(root, self.zip).read(self.prefix + name)
@@ -83,6 +90,15 @@ class Store:
             ) from None
 
 
+def _tops(arrays: Sequence[str], markers: Sequence[str]) -> set[str]:
+    """Returns the prefixes of the stores in a zip, given its arrays and the markers' keys."""
+    tops = set()
+    for array in arrays:
+        if marker := next((key for key in markers if f"/{array}".endswith(f"/{key}")), None):
+            tops.add(array.removesuffix(marker))
+    return tops
+
+
 def _open_zip(root: Path, file: str) -> zipfile.ZipFile:
     # A forked worker must not share its parent's position in the file.
     return _kept_open(root / file, signature_of(root, file), os.getpid())
@@ -90,7 +106,7 @@ def _open_zip(root: Path, file: str) -> zipfile.ZipFile:
 
 @lru_cache(1)
 def _kept_open(path: Path, *identity: object) -> zipfile.ZipFile:
-    """With a member for each frame, opening takes seconds."""
+    """Opens a zip and keeps it open, since with a member for each frame that takes seconds."""
     try:
         return zipfile.ZipFile(path)
     except zipfile.BadZipFile:
