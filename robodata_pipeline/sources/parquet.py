@@ -32,6 +32,7 @@ from robodata_pipeline.sources.arrow import (
     signal_names,
     values_of,
 )
+from robodata_pipeline.sources.cutting import find_stretches
 from robodata_pipeline.sources.description import Keys, Rows
 from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
@@ -53,11 +54,30 @@ class ParquetRows:
     from_zero: bool = False  # whether an episode's frame numbers must start at 0
     by_run: bool = False  # whether, for want of `episode_index`, a part is a position in `runs`
     number: int | None = None  # what `episode_index` must be in a table of one episode
+    markers: Keys = ()  # columns that cut a shared table, whose parts are then positions
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        layout = self.shared, self.from_zero, self.by_run, self.number
+        layout = self.shared, self.from_zero, self.by_run, self.number, self.markers
         return "parquet", self.keys, self.task, layout
+
+    @property
+    def dividers(self) -> Keys:
+        """Returns the columns that tell the episodes of a shared table apart."""
+        if not self.shared:
+            return ()
+        return self.markers or ("frame_index" if self.by_run else "episode_index",)
+
+    def rows_by_part(self, table: pa.Table) -> dict[int, Ints] | None:
+        """Returns each episode's rows in a table that has the `dividers`, if it is shared."""
+        if not self.shared:
+            return None
+        if self.markers:
+            values = [(key, values_of(table[key], key).take(slice(None))) for key in self.markers]
+            stretches = find_stretches(values, table.num_rows)
+            return {part: np.arange(rows.start, rows.stop) for part, rows in enumerate(stretches)}
+        numbers = integers(table[self.dividers[0]], self.dividers[0])
+        return _runs(numbers) if self.by_run else group_rows(numbers)
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         try:
@@ -100,13 +120,8 @@ class ParquetRows:
         """Reads one file's signals and, if episodes share it, the rows of each."""
         with open_parquet(path) as parquet:
             names = [name for name in signal_names(parquet) if name not in BOOKKEEPING]
-            divider = "frame_index" if self.by_run else "episode_index"
-            read = read_columns(parquet, [*names, divider] if self.shared else names)
-            signals = [Vectors.of(read[name], name) for name in names]
-            if not self.shared:
-                return signals, None
-            numbers = integers(read[divider], divider)
-            return signals, _runs(numbers) if self.by_run else group_rows(numbers)
+            read = read_columns(parquet, [*names, *self.dividers])
+            return [Vectors.of(read[name], name) for name in names], self.rows_by_part(read)
 
     def _in_frame_order(self, piece: "_Piece", numbers_frames: bool) -> Rows:
         frames, columns, fault = piece.frames, piece.columns, None
@@ -160,7 +175,6 @@ class _Table:
     def __init__(self, reader: ParquetRows, root: Path, file: str) -> None:
         with naming(file), open_parquet(root / file) as parquet:
             present = parquet.schema_arrow.names
-            divider = "frame_index" if reader.by_run else "episode_index"
             counter = next((name for name in ("frame_index", "index") if name in present), None)
             wanted = [counter, reader.task, "timestamp"]
             # Without frame numbers, nothing else would show a second episode.
@@ -168,7 +182,7 @@ class _Table:
                 wanted.append("episode_index")
             optional = [name for name in wanted if name and name in present]
             keys = [key for key in reader.keys if present.count(key) == 1]
-            read = read_columns(parquet, keys + optional + ([divider] if reader.shared else []))
+            read = read_columns(parquet, [*keys, *optional, *reader.dividers])
 
             self._columns: dict[str, Vectors | Texts] = {}
             self._faults: dict[str, BadEpisode] = {}
@@ -188,11 +202,8 @@ class _Table:
             self._seconds = np.full(count, np.nan)
             if "timestamp" in present:
                 self._seconds = seconds(read["timestamp"], "timestamp")
-            self._groups = None
-            if reader.shared:
-                numbers = integers(read[divider], divider)
-                self._groups = _runs(numbers) if reader.by_run else group_rows(numbers)
-            elif "episode_index" in optional:
+            self._groups = reader.rows_by_part(read)
+            if not reader.shared and "episode_index" in optional:
                 if counter != "frame_index" and len(read["episode_index"].unique()) > 1:
                     raise BadEpisode("holds the rows of several episodes")
                 own = None if reader.number is None else _sole_number(read)
