@@ -1,4 +1,4 @@
-"""Between what the robot senses and does, and the values in the shards."""
+"""Converts between what a robot senses and does, and the normalised values in the shards."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ STATS_NEEDED = {
 
 
 def scaling_for(method: str, stats: Mapping[str, Any], width: int) -> Scaling:
-    """The offset and scale that `method` takes from one feature's statistics."""
+    """Returns the offset and scale by which `method` normalises a feature with these statistics."""
     if method == "none":
         return Scaling(offset=[0.0] * width, scale=[1.0] * width)
     mean, std = np.array(stats["mean"], np.float64), np.array(stats["std"], np.float64)
@@ -65,6 +65,7 @@ def scaling_for(method: str, stats: Mapping[str, Any], width: int) -> Scaling:
 def normalization_for(
     method: str, origin: str, applied: Mapping[str, Any], form: ActionForm, widths: tuple[int, int]
 ) -> Normalization:
+    """Returns the manifest's record of how the state and the action are normalised."""
     state, action = (
         scaling_for(method, applied[feature], width)
         for feature, width in zip((STATE, ACTION), widths, strict=True)
@@ -74,6 +75,8 @@ def normalization_for(
 
 @dataclass(frozen=True)
 class _Affine:
+    """Normalises a state or an action by an offset and a scale, and undoes that."""
+
     name: str
     offset: NDArray[np.float64]
     scale: NDArray[np.float64]
@@ -125,7 +128,10 @@ class Normalizer:
 
     @classmethod
     def of(cls, manifest: Manifest | Inputs, image_size: Size | None = None) -> "Normalizer":
-        """`image_size` is what the loader fits the packed images into, if anything."""
+        """Makes the normalizer of a manifest that is already loaded.
+
+        `image_size` is what the loader fits the packed images into, if anything.
+        """
         normalizer = cls(manifest.normalization)
         normalizer._inputs = Inputs.of(manifest) if isinstance(manifest, Manifest) else manifest
         normalizer._image_size = image_size
@@ -133,7 +139,7 @@ class Normalizer:
 
     @classmethod
     def from_manifest(cls, path: Location) -> "Normalizer":
-        """`path` is a manifest.json or the folder that holds it."""
+        """Loads a dataset's normalizer from its manifest.json, or the folder that holds it."""
         try:
             return cls.of(Manifest.load(path))
         except NoManifest:
@@ -142,7 +148,10 @@ class Normalizer:
 
     @classmethod
     def from_mixture(cls, path: Location) -> dict[str, "Normalizer"]:
-        """One for each dataset, by name. `path` is a mixture.json or the folder that holds it."""
+        """Loads a normalizer for each dataset of a mixture, and returns them by name.
+
+        `path` is a mixture.json or the folder that holds it.
+        """
         mixture, output = Mixture.load(path), locate(path, MIXTURE)[0].parent
         return {
             one.name: cls.of(
@@ -152,9 +161,11 @@ class Normalizer:
         }
 
     def normalize_state(self, state: ArrayLike) -> NDArray[np.float32]:
+        """Converts states [..., S] from the robot's units to those in the shards."""
         return self._state.forward(state)
 
     def unnormalize_state(self, state: ArrayLike) -> NDArray[np.float64]:
+        """Converts normalised states [..., S] back to the robot's units."""
         return self._state.backward(state)
 
     def normalize_action(
@@ -164,6 +175,7 @@ class Normalizer:
         state: ArrayLike | None = None,
         previous_action: ArrayLike | None = None,
     ) -> NDArray[np.float32]:
+        """Converts robot commands to the form and the units that actions have in the shards."""
         if self._form.kind == "absolute":
             return self._action.forward(action)
         chunk, chosen = self._action.checked(action).copy(), self._form.dimensions
@@ -180,7 +192,7 @@ class Normalizer:
         state: ArrayLike | None = None,
         previous_action: ArrayLike | None = None,
     ) -> NDArray[np.float64]:
-        """Robot commands from normalised actions, such as a policy's prediction."""
+        """Converts normalised actions, such as a policy's prediction, to robot commands."""
         chunk, chosen = self._action.backward(action), self._form.dimensions
         if self._form.kind != "absolute":
             origin, offsets = self._origin(chunk, state, previous_action), chunk[..., chosen]
@@ -189,7 +201,7 @@ class Normalizer:
         return chunk
 
     def prepare_image(self, rgb: ArrayLike, camera: int | str = 0) -> NDArray[np.uint8]:
-        """A live frame as training saw it: turned, cropped, scaled, padded and through JPEG.
+        """Turns, crops, scales, pads and compresses a live frame, as was done for training.
 
         `rgb` is the camera's whole frame, uint8 [H, W, 3] in true colours, whatever order the
         source stored them in. `camera` is the N of camN.jpg, or a key of the manifest's `cameras`.
@@ -199,7 +211,10 @@ class Normalizer:
         return live.image(rgb, inputs.image_quality)
 
     def prepare_depth(self, millimetres: ArrayLike, camera: int | str = 0) -> NDArray[np.uint16]:
-        """Likewise for depth [H, W]. `camera` is the N of depthN.png, or a key of `depth`."""
+        """Turns, crops, scales and pads a live depth map [H, W], as was done for training.
+
+        `camera` is the N of depthN.png, or a key of the manifest's `depth`.
+        """
         inputs = self._described()
         return self._live(camera, "depth", inputs.depth, inputs.depth_sizes).depth(millimetres)
 
@@ -236,7 +251,7 @@ class Normalizer:
     def _origin(
         self, chunk: NDArray[np.float64], state: ArrayLike | None, previous_action: ArrayLike | None
     ) -> NDArray[np.float64]:
-        """[..., 1, chosen dimensions]"""
+        """Returns what relative or delta actions are measured from, [..., 1, their dimensions]."""
         form = self._form
         name, given, affine, chosen = (
             ("previous_action", previous_action, self._action, form.dimensions)

@@ -1,1 +1,1 @@
-"""The published format, for its writers and its readers alike."""
+"""Defines the format of published datasets, for its writers and its readers alike."""

@@ -1,9 +1,12 @@
-"""The part of a manifest that a robot needs, to show a policy what it saw in training."""
+"""Defines the part of a manifest that a robot needs to run a trained policy."""
 
 from robodata_pipeline.format.manifest import Manifest, Normalization, Preparation, Record
 
 
 class Inputs(Record):
+    """How a dataset's values and images were prepared, so that a robot can prepare its own alike.
+    """
+
     name: str
     normalization: Normalization
     cameras: list[str | None]

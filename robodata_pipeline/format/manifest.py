@@ -1,4 +1,4 @@
-"""manifest.json: what a published version holds. docs/output.md describes every key."""
+"""Defines manifest.json, which says what a published version holds. docs/output.md has its keys."""
 
 import json
 from typing import Any, Literal, TypeVar
@@ -22,6 +22,8 @@ ACTION_DELTA = "action_delta"
 
 
 class Record(BaseModel):
+    """The base class of the unchangeable records in manifest.json and mixture.json."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -37,11 +39,15 @@ class ShardInfo(Record):
 
 
 class Skipped(Record):
+    """A bad episode that a build left out, with the reason."""
+
     episode: int
     reason: str
 
 
 class Removed(Record):
+    """How many episodes, steps and samples the edits, or one transform, took out of a dataset."""
+
     by: str  # "edits", or a transform's name
     episodes: int
     steps: int  # those of the episodes included
@@ -49,25 +55,32 @@ class Removed(Record):
 
 
 class Curation(Record):
+    """A manifest's record of the user's edits, and of what edits and transforms removed."""
+
     edits: dict[str, dict[str, Any]] = {}  # by episode number
     removed: list[Removed] = []
 
 
 class Validation(Record):
+    """A manifest's record of the size and the shards of the validation split."""
+
     samples: int
     episodes: int
     shards: list[str]
 
 
 class Scaling(Record):
-    """packed = (value - offset) / scale. A scale of 0 marks a constant, which packs as 0."""
+    """The offset and scale that normalise each dimension: packed = (value - offset) / scale.
+
+    A scale of 0 marks a constant, which packs as 0.
+    """
 
     offset: list[float]
     scale: list[float]
 
 
 class ActionForm(Record):
-    """What is subtracted from some of an action's dimensions before it is scaled."""
+    """Says whether actions are packed as they are, or as offsets from the state or last action."""
 
     kind: Literal["absolute", "delta", "relative"]
     dimensions: list[int]
@@ -80,6 +93,8 @@ class ActionForm(Record):
 
 
 class Normalization(Record):
+    """A manifest's record of how states and actions were turned into the packed values."""
+
     method: str
     stats: str  # "computed", "source" or "pinned"
     state: Scaling
@@ -88,7 +103,7 @@ class Normalization(Record):
 
 
 class Preparation(Record):
-    """What was done to a camera's stored frames, besides scaling them."""
+    """A record of how a camera's stored frames were turned, cropped and compressed."""
 
     orientation: str | None  # as in the settings, but never "upright"; None where episodes differ
     crop: tuple[int, int, int, int] | None = None  # top, left, height, width
@@ -97,6 +112,8 @@ class Preparation(Record):
 
 
 class Manifest(Record):
+    """The content of manifest.json, which describes one published version of a dataset."""
+
     model_config = ConfigDict(extra="allow")  # a shard builder's own keys
 
     format_version: int
@@ -192,7 +209,7 @@ class Manifest(Record):
         )
 
     def seen_from_parent(self) -> "Manifest":
-        """Returns this version's manifest as it stands one folder up."""
+        """Returns a copy whose paths start at the dataset's folder instead of the version's."""
         folder = f"{self.version}/"
         validation = {"shards": [folder + shard for shard in self.validation.shards]}
         return self.model_copy(
@@ -206,17 +223,18 @@ class Manifest(Record):
 
 
 class ForeignManifest(RobodataError):
-    """A manifest that this release may neither read nor replace."""
+    """Raised for a manifest of another program or a newer release, which must not be replaced."""
 
 
 class NoManifest(RobodataError):
-    """A manifest is missing or damaged, so a build may write it."""
+    """Raised for a manifest that is missing or damaged, which a build may therefore write."""
 
 
 R = TypeVar("R", bound=Record)
 
 
 def load_record(model: type[R], location: Location, usual_name: str) -> R:
+    """Reads and validates a manifest or a mixture, from its file or the folder that holds it."""
     folder, name = locate(location, usual_name)
     file = folder / name
     try:

@@ -4,7 +4,10 @@ _BLOCK = 512
 
 
 def split_members(content: bytes, start: int, end: int) -> tuple[str, dict[str, bytes]]:
-    """The key of the sample that lies there, and its members by suffix. Else raises ValueError."""
+    """Returns the key of the tar sample at `content[start:end]`, and its members by suffix.
+
+    Raises ValueError if its headers are damaged.
+    """
     at, members = start, {}
     stem = content.index(b".", start, start + 100) + 1 - start  # the key starts every member's name
     while at < end:

@@ -1,4 +1,4 @@
-"""mixture.json: the versions and weights of datasets that are trained on together."""
+"""Defines mixture.json, which lists the versions and weights of datasets to train on together."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,8 @@ class Member(Record):
 
 
 class Mixture(Record):
+    """The content of mixture.json: datasets with weights, and the shape that their samples get."""
+
     format_version: int
     name: str
     datasets: list[Member]

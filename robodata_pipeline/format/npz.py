@@ -1,4 +1,4 @@
-"""Many .npz files of one shape at once.
+"""Writes and reads many .npz files of one shape at once.
 
 `np.savez` costs more than all the rest of packing, and `np.load` more than decoding an image. Files
 whose arrays have the same names, types and shapes differ only in the arrays' bytes and CRCs, so one
@@ -31,6 +31,8 @@ class _Slot:
 
 
 class NpzTemplate:
+    """Writes many .npz files that differ from an example only in their arrays' values."""
+
     def __init__(self, example: Mapping[str, NDArray[Any]]) -> None:
         """Lays out a file of the arrays in `example`. Those not given to `fill` stay as here."""
         body, directory, places = bytearray(), bytearray(), {}
@@ -81,7 +83,7 @@ class NpzTemplate:
 
 
 class NpzLayout:
-    """Reads files like `example` by position."""
+    """Reads many .npz files quickly, by knowing from an example where their arrays lie."""
 
     def __init__(self, example: bytes) -> None:
         self._size = len(example)

@@ -1,4 +1,4 @@
-"""What a sample holds. The writer, the loader, `verify` and the size estimate all go by this."""
+"""Defines the names and members of a sample, for the writer, the loader and `verify` alike."""
 
 from typing import Any
 

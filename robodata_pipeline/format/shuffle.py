@@ -1,4 +1,4 @@
-"""A seeded shuffle that takes no memory: any part of it can be worked out on its own."""
+"""Shuffles by a seed without using memory, so that any part can be worked out on its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ class Shuffle:
     seed: object | None  # any value that JSON can hold
 
     def items_at(self, places: _Ints) -> _Ints:
+        """Returns the item that the shuffle puts at each of these places."""
         return self._walk(places, backwards=False)
 
     def places_of(self, items: _Ints) -> _Ints:
+        """Returns the place at which the shuffle puts each of these items."""
         return self._walk(items, backwards=True)
 
     def _walk(self, numbers: _Ints, backwards: bool) -> _Ints:
@@ -35,7 +37,7 @@ class Shuffle:
 
 
 class GroupShuffle:
-    """Shuffles within consecutive groups, each as a `Shuffle` of its size would."""
+    """A permutation that shuffles within consecutive groups, each as a `Shuffle` of its size."""
 
     def __init__(self, sizes: Sequence[int], seed: object | None) -> None:
         self._sizes, self._seed = np.array(sizes, np.int64), seed
@@ -54,7 +56,10 @@ class GroupShuffle:
 
 
 def _walk(numbers: _Ints, sizes: _Ints, seed: object | None, backwards: bool) -> _Ints:
-    """`sizes` has one for each number, or one for all."""
+    """Maps numbers through a seeded permutation of range(size), or through its inverse.
+
+    `sizes` has one size for each number, or one for all.
+    """
     if seed is None:
         return numbers
     keys = [int(key_of(seed, turn)[:16], 16) for turn in range(_ROUNDS)]
@@ -76,7 +81,7 @@ def _walk(numbers: _Ints, sizes: _Ints, seed: object | None, backwards: bool) ->
 
 
 def _mix(words: _Words) -> _Words:
-    """SplitMix64's finaliser."""
+    """Scrambles the bits of 64-bit words, with SplitMix64's finaliser."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))

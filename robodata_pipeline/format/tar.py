@@ -1,4 +1,4 @@
-"""Tar headers, the same as `tarfile` writes for plain files dated 1970, but many times faster."""
+"""Writes and reads tar headers as `tarfile` does for files dated 1970, but many times faster."""
 
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,10 @@ _BLANK = _blank_header()
 
 
 def headers(names: Sequence[str], sizes: Ints) -> NDArray[np.uint8]:
-    """[N, BLOCK]. Names are ASCII, of at most 100 characters."""
+    """Returns the tar headers, [N, BLOCK], of files with these names and sizes.
+
+    Names must be ASCII, of at most 100 characters.
+    """
     blocks = np.tile(_BLANK, (len(names), 1))
     blocks[:, _NAME] = np.array(names, "S100")[:, None].view(np.uint8)
     blocks[:, _SIZE] = _octal(sizes, 11)
@@ -39,7 +42,10 @@ def headers(names: Sequence[str], sizes: Ints) -> NDArray[np.uint8]:
 
 
 def members(read: Callable[[int], bytes]) -> Iterator[tuple[str, bytes]]:
-    """The name and the content of each. Damage may raise ValueError, or go unnoticed."""
+    """Yields the name and content of each file in a tar stream.
+
+    Damage may raise ValueError, or go unnoticed.
+    """
     while name := (header := read(BLOCK))[_NAME].rstrip(b"\0"):
         if not 0 <= (size := int(header[_SIZE], 8)) < _LARGEST_MEMBER:
             raise ValueError("a tar header is damaged")

@@ -1,4 +1,4 @@
-"""The episode cache. Entries are named by the key of their inputs, so datasets can share them.
+"""Keeps the episode cache, whose entries are named by their inputs so that datasets share them.
 
 Nothing here is synced to disk: every byte is under a checksum, and all can be made again.
 """
@@ -38,7 +38,7 @@ CachedFrame = Compressed | str | None
 
 @dataclass(frozen=True)
 class StreamIndex:
-    """The table of a cached frame stream, one row for each frame."""
+    """The index of a frame stream in the cache, with one row for each frame's JPEG."""
 
     offset: NDArray[np.uint64]
     size: NDArray[np.uint32]  # 0 where there is no image
@@ -61,7 +61,10 @@ class StreamWriter:
         self._faults: list[tuple[int, str]] = []
 
     def add(self, time: float, image: CachedFrame) -> None:
-        """Appends a frame. A bad one is noted, and spoils only the episode that shows it."""
+        """Appends a frame to the cache entry.
+
+        A bad one is noted, and spoils only the episode that shows it.
+        """
         if isinstance(image, str):
             self._faults.append((len(self._rows), image))
         if not isinstance(image, Compressed):
@@ -71,6 +74,7 @@ class StreamWriter:
         self._rows.append((size, check, image.height, image.width, image.subsampling, time))
 
     def finish(self) -> None:
+        """Ends the cache entry with the index of the frames that were added."""
         columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2")]
         rows = np.array(self._rows, [*columns, ("subsampling", "<u2"), ("time", "<f8")])
         arrays = {name: rows[name] for name in ("size", "check", "subsampling", "time")}
@@ -137,14 +141,17 @@ class Cache:
         return fields | {"columns": columns}
 
     def in_use(self) -> list[str]:
+        """Returns the keys of the entries that this dataset uses, which `gc` must spare."""
         return [key for name in (IN_USE, TRANSFORMED_IN_USE) for key in self.get(name) or ()]
 
     def mark_in_use(self, name: str, keys: list[str]) -> None:
+        """Records under `name` that this dataset uses the entries with these keys."""
         if keys != (self.get(name) or []):
             self.put(name, keys)
 
     @contextmanager
     def saving_stream(self, key: str) -> Iterator[StreamWriter]:
+        """Yields a writer of frames, whose cache entry appears only if the block succeeds."""
         with self._creating(key) as file:
             writer = StreamWriter(file)
             yield writer
@@ -186,6 +193,7 @@ class Cache:
         return self.get_with_arrays(name)[0]
 
     def get_with_arrays(self, name: str) -> tuple[Any, Arrays]:
+        """Returns the value and arrays that `put` kept, or (None, {}) if they are lost."""
         try:
             return read_entry(str(self.home / name))
         except DamagedCache:

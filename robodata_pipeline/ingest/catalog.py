@@ -1,4 +1,4 @@
-"""The `raw_episodes` stage: every selected episode is checked and in the cache, or ruled out."""
+"""Runs the `raw_episodes` stage, which caches and checks each selected episode or rules it out."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -36,6 +36,8 @@ _CHECKED = "values-checked"  # the cache keeps the key of the last values that p
 
 @dataclass(frozen=True)
 class Catalog:
+    """The result of `raw_episodes`: a dataset's usable episodes by split, and those left out."""
+
     key: str
     source: SourceIndex  # what it says of the state and the action holds after the transforms
     train: list[Accepted]
@@ -61,12 +63,12 @@ class Catalog:
 
     @property
     def cameras(self) -> list[int]:
-        """The source's colour cameras that have any image, or a placeholder."""
+        """Lists the positions of the source's colour cameras that have an image or placeholder."""
         return [index for index in self.slots if index is not None]
 
     @property
     def depth(self) -> list[int]:
-        """The source's camera for depth0, depth1, ..."""
+        """Lists the positions of the source's cameras that become depth0, depth1 and so on."""
         return [index for index, camera in enumerate(self.source.cameras) if camera.is_depth]
 
     @property
@@ -89,6 +91,7 @@ def count_samples(episodes: list[Accepted]) -> int:
 
 
 def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
+    """Reads, checks, edits and transforms the planned episodes, reusing what the cache holds."""
     infos, extraction = load_all(context, plan, force)
     sound, ruled_out = _accept(context.config, plan, infos)
     inputs = transforming.inputs_of(context.config, plan, sound)
@@ -102,7 +105,8 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
 
 
 def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
-    """The catalog if that takes no work; else the work, in words."""
+    """Returns the dataset's catalog if the cache holds all of it, or else says what work is left.
+    """
     infos, pending = cached_infos(context.cache, plan)
     if pending:
         return f"{counted(len(pending), 'episode')} new, changed or not in the cache"
@@ -129,7 +133,10 @@ def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[
 def _checks_key(
     config: DatasetConfig, plan: Plan, catalog: Catalog, results: Mapping[str, Result]
 ) -> str | None:
-    """Gives a key of all that `_check_values` sees, or None if it has nothing to check."""
+    """Hashes the inputs of the checks across episodes.
+
+    Returns None if there is nothing to check.
+    """
     doubted = sorted(key for key, result in results.items() if result.doubted)
     if not doubted and not plan.source.episodes[0].member:
         return None
@@ -145,6 +152,7 @@ def _by_number(
 def _accept(
     config: DatasetConfig, plan: Plan, infos: Mapping[str, EpisodeInfo]
 ) -> tuple[list[Accepted], RuledOut]:
+    """Sorts the episodes that were read into sound and ruled out. Raises if too many are bad."""
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
     ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
     left_out = ruled_out.numbers
@@ -165,6 +173,7 @@ def _catalog(
     ruled_out: RuledOut,
     results: Mapping[int, Result],
 ) -> Catalog:
+    """Assembles the catalog: applies the transforms' results, splits, and gathers the warnings."""
     source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
     gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
     results = {**results, **dict.fromkeys(by_edit, gone)}
@@ -244,6 +253,7 @@ def _catalog(
 
 
 def _slots(config: DatasetConfig, source: SourceIndex, kept: list[Accepted]) -> list[int | None]:
+    """Returns the source's camera for cam0, cam1 and so on, or None for a slot that stays empty."""
     slots: list[int | None] = [
         at if any(one.info.images[at] or one.info.placeholders[at] for one in kept) else None
         for at, camera in enumerate(source.cameras)
@@ -265,7 +275,7 @@ def repeated_states(loaded: Loaded) -> list[str]:
 
 
 def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:
-    """Warnings of what is unusual in episodes that are sound."""
+    """Returns warnings about what is unusual in sound episodes, such as missing images."""
     numbers = defaultdict(list)
     for episode, info in loaded:
         for note in info.notes:

@@ -26,6 +26,8 @@ Keep = tuple[int, int | None]
 
 
 class Choice(NamedTuple):
+    """An edit, or an item of `include`, `exclude` or a pool's index, with the episode it names."""
+
     setting: Setting
     key: str  # the number or name, as the user wrote it
     episode: EpisodeRef | None  # the one that goes by that today
@@ -37,7 +39,7 @@ class Choice(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """A choice that no longer names the recording, or the moments, that it was made for."""
+    """An edit or selection that no longer names the recording or the moments it was made for."""
 
     choice: Choice
     now: EpisodeRef | None  # where its recording is; None if that, or all that it kept, is lost
@@ -61,7 +63,7 @@ def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
 
 
 def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None) -> list[Choice]:
-    """Lists all that an entry chooses of single episodes. A pattern chooses no single one."""
+    """Lists a dataset's edits and the items that select single episodes, leaving out patterns."""
     choices = choices_in_edits(source, edits) if edits else []
     # A pool has just the episodes that its index lists.
     choices += [
@@ -79,7 +81,11 @@ def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | Non
 
 
 class Comparison:
-    """Sorts today's choices into `strays`, and those that hold, which make up the next `lock`."""
+    """Compares the user's edits and selections with the lock file.
+
+    Those that name other data now end up in `strays`. The rest make up `lock`, the file's next
+    content.
+    """
 
     def __init__(
         self, choices: Sequence[Choice], locked: Sequence[Locked], identifier: Identifier
@@ -108,7 +114,7 @@ class Comparison:
         return self._identities[choice.episode.number] if choice.episode else None
 
     def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Each choice with the episode that it is meant for, and its entry unless it is new.
+        """Yields each choice with the episode that it is meant for, and its lock entry if any.
 
         Choices that are alike can trade places: after the user has corrected `[3, 4]` to `[2, 3]`,
         the 3 names another recording than before, and rightly so. That counts only if all fit.
@@ -132,7 +138,7 @@ class Comparison:
     def _search(
         self, choice: Choice, entry: Locked
     ) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """As `_place`, for a choice whose episode is not the recording that it was."""
+        """Yields where a choice's locked recording is now, or notes the choice as a stray."""
         if entry.recording == UNKNOWN:
             reason = "it could not be read when it was chosen, and is mended, replaced or gone"
             self.strays.append(Stray(choice, None, None, reason))
@@ -191,13 +197,13 @@ class Comparison:
 
 
 def _is_rewritten(before: Edit, after: Edit) -> bool:
-    """Whether nothing is left of an edit, so that the new one was made for what is there now."""
+    """Tells whether every field of an edit has changed, so that it counts as a new edit."""
     old = before.record()
     return bool(old) and all(old.get(name) != value for name, value in after.record().items())
 
 
 def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
-    """The steps that lie nearest to the same moments. None if there are none."""
+    """Moves a `keep` range to the steps that now show the same moments, or returns None."""
 
     def nearest(step: int) -> int:
         position = (before[0] - now.start + step * before[1]) / now.period
@@ -210,6 +216,7 @@ def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
 
 
 def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
+    """Returns the error that lists the edits and selections which name other recordings now."""
     lines = [f"  {stray}" for stray in strays[:MOST_LISTED]]
     if len(strays) > MOST_LISTED:
         lines.append(f"  and {len(strays) - MOST_LISTED:,} more")

@@ -21,7 +21,10 @@ def identifier_for(context: Context, source: SourceIndex) -> Identifier:
 
 
 def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[EpisodeRef], EpisodeEdits]:
-    """The selected episodes, and their edits. Stops if any choice has come to mean other data."""
+    """Returns the selected episodes and their edits, and brings the lock file up to date.
+
+    Raises RobodataError if an edit or a selection has come to mean other data.
+    """
     config, file = context.config, context.lock_file
     with file.changing(context.progress) if file and not context.dry_run else nullcontext():
         edits = read_edits(config.edits) if config.edits else None
@@ -46,7 +49,10 @@ def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[Episode
 def _check_first_sight(
     context: Context, file: LockFile, source: SourceIndex, choices: Sequence[Choice]
 ) -> None:
-    """Without a lock file, only the published version tells what its choices were made for."""
+    """Raises if there is no lock file, and the episodes or the rate changed since the last build.
+
+    Without a lock file, only the published version tells what the user's choices were made for.
+    """
     published = None if file.path.exists() else context.output.published()
     earlier = [choice for choice in choices if published and _was_built_with(published, choice)]
     if not published or not earlier:
@@ -74,6 +80,7 @@ def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
 
 
 def _was_built_with(published: Manifest, choice: Choice) -> bool:
+    """Tells whether the published version was built with this same edit or selection."""
     if choice.setting != "edits":
         return choice.key in map(str, published.settings["episodes"].get(choice.setting) or ())
     number = choice.episode.number if choice.episode else choice.key

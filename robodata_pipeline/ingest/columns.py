@@ -21,7 +21,7 @@ class DatasetColumns:
     conflicts: Mapping[str, str]  # for those that have no common type or shape: how they differ
 
     def for_samples(self, keys: Sequence[str]) -> dict[str, Column]:
-        """Returns these columns. Raises RobodataError unless every episode has each of them."""
+        """Describes the columns with these keys. Raises unless every episode has each of them."""
         for key in keys:
             if fault := self.conflicts.get(key) or self.lacking.get(key):
                 raise RobodataError(
@@ -51,7 +51,7 @@ def columns_digest(columns: Columns, keys: Sequence[str]) -> str:
 
 
 def settle_columns(declared: Mapping[str, Column], types: Mapping[int, str]) -> DatasetColumns:
-    """Compares the episodes' `column_types`, given by episode number.
+    """Works out a dataset's columns from each episode's `column_types`, given by its number.
 
     The source's `declared` columns add the names of dimensions, and tell language from text.
     """
@@ -78,6 +78,7 @@ def settle_columns(declared: Mapping[str, Column], types: Mapping[int, str]) -> 
 
 
 def _as_declared(found: Column, declared: Column | None) -> Column:
+    """Adds the source's names of dimensions to a column, and marks language as such."""
     if declared is None or declared.shape != found.shape:
         return found
     is_language = (found.dtype, declared.dtype) == (TEXT, LANGUAGE)

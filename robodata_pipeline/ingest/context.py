@@ -1,4 +1,4 @@
-"""What every stage of one dataset's build works with."""
+"""Defines the context that every stage of one dataset's build is given."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,8 @@ from robodata_pipeline.publish.soundness import Soundness
 
 @dataclass(frozen=True)
 class Context:
+    """The settings, cache, output and workers that the stages of one dataset's build share."""
+
     name: str
     config: DatasetConfig
     cache: Cache

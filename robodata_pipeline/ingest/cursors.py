@@ -95,7 +95,7 @@ class StreamCursor:
 
 
 class _Videos:
-    """Opens a skimmer, and loads FFmpeg, only if a stream asks for a video."""
+    """A decoder of videos that loads FFmpeg only when a stream first asks for a video."""
 
     def __init__(self, probe: Callable[[Path], "VideoFacts"]) -> None:
         self._probe = probe
@@ -151,6 +151,8 @@ class FrameReader:
 
 
 class _OpenStreams:
+    """The codecs and the most recently read frame streams of one thread."""
+
     def __init__(
         self, root: Path, size: Size | None, probe: Callable[[Path], "VideoFacts"]
     ) -> None:
@@ -162,7 +164,10 @@ class _OpenStreams:
 
 @contextmanager
 def _naming(stream: FrameStream) -> Iterator[None]:
-    """Puts the stream's path before a fault. Finding it is slow for a folder of many images."""
+    """Puts the stream's path before the message of any BadEpisode that the block raises.
+
+    The path is found only then, since that is slow for a folder of many images.
+    """
     try:
         yield
     except BadEpisode as fault:

@@ -84,7 +84,7 @@ class DirectReader:
         return BadEpisode(fault) if fault else self._outcome(ref, self._steps.read(ref))
 
     def read_in_turn(self, refs: Sequence[EpisodeRef]) -> Iterator[Outcome]:
-        """Yields each episode's outcome. Neighbours that share a table get it read once."""
+        """Yields each episode, its fault, or None if it is dropped, reading shared tables once."""
         for table, group in groupby(refs, lambda ref: ref.step_reader):
             faults = [(ref, self._known_fault(ref)) for ref in group]
             parts = [ref.part for ref, fault in faults if not fault]

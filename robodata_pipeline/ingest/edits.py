@@ -13,6 +13,8 @@ from robodata_pipeline.ingest.selection import by_number_and_name, label
 
 @dataclass(frozen=True)
 class EpisodeEdits:
+    """A dataset's edits, each matched to the number of the episode that it names."""
+
     keys: Mapping[int, str] = field(default_factory=dict)  # by episode number, its key in the file
     file: Edits | None = None
 
@@ -27,10 +29,11 @@ class EpisodeEdits:
         return {number for number in self.keys if self.of(number).drop}
 
     def records(self) -> dict[str, dict[str, object]]:
-        """By episode number, as manifests hold them."""
+        """Returns the edits by episode number, in the form in which a manifest holds them."""
         return {str(at): record for at in sorted(self.keys) if (record := self.of(at).record())}
 
     def check_fits(self, episode: EpisodeRef, info: EpisodeInfo) -> None:
+        """Raises RobodataError if the episode's `keep` range reaches past its last step."""
         start, end = self.of(episode.number).keep or (0, None)
         if self.file and (start >= info.steps or (end or 0) > info.steps + info.trimmed):
             raise RobodataError(
@@ -41,7 +44,7 @@ class EpisodeEdits:
 
 
 def episodes_of_edits(edits: Edits, source: SourceIndex) -> dict[str, EpisodeRef | None]:
-    """The episode that each key names today: by its name, or else by its number."""
+    """Returns the episode that each key of an edits file names, by name or else by number."""
     exact = by_number_and_name(source.episodes)
     return {
         key: exact.get(int(key) if _is_number(key) and key not in exact else key)
@@ -54,7 +57,7 @@ def _is_number(key: str) -> bool:
 
 
 def match_edits(edits: Edits, source: SourceIndex) -> EpisodeEdits:
-    """Stops unless each edit names an episode of its own."""
+    """Matches each edit to its episode. Raises if one names none, or two name the same."""
     keys: dict[int, str] = {}
     for key, episode in episodes_of_edits(edits, source).items():
         if episode is None:
@@ -76,6 +79,7 @@ def match_edits(edits: Edits, source: SourceIndex) -> EpisodeEdits:
 
 
 def apply_edit(edit: Edit, episode: Episode) -> Episode:
+    """Returns the episode cut to the edit's `keep` range and with the edit's instruction."""
     if edit.keep:
         episode = episode.take(slice(*edit.keep))
     return episode.replace(instructions=edit.instruction)

@@ -1,4 +1,4 @@
-"""The file format of a cache entry: any payload, then named arrays and facts under a checksum.
+"""Writes and reads cache entries: any payload, then named arrays and facts under a checksum.
 
     payload | JSON of the facts and the arrays' types | the arrays | footer
 
@@ -25,7 +25,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def finish_entry(file: BinaryIO, facts: Any, arrays: Arrays) -> None:
-    """Ends an entry whose payload, if it has one, is already in `file`."""
+    """Writes the facts, arrays and checksum that end a cache entry, after any payload in `file`."""
     types = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
     description = json.dumps([facts, types]).encode()
     # Not joined first: the arrays may describe a whole dataset.
@@ -38,7 +38,7 @@ def finish_entry(file: BinaryIO, facts: Any, arrays: Arrays) -> None:
 
 
 def read_entry(path: str) -> tuple[Any, Arrays]:
-    """An entry's facts and arrays, without its payload."""
+    """Reads a cache entry's facts and arrays, but not its payload. Raises DamagedCache."""
     try:
         with open(path, "rb") as file:
             end = file.seek(0, os.SEEK_END) - _FOOTER.size

@@ -1,4 +1,4 @@
-"""Fills the gaps in the episode cache."""
+"""Reads into the episode cache the steps and frames that it lacks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -42,11 +42,12 @@ class Extraction:
         self.decoded = sum(not self._attempted.isdisjoint(p.frame_keys()) for p in episodes)
 
     def faults_of(self, episodes: Iterable[Planned]) -> dict[str, str]:
+        """Returns why each unreadable cache entry of these episodes failed, by its key."""
         keys = (key for planned in episodes for key in planned.entry_keys())
         return {key: self.faults[key] for key in keys if key in self.faults}
 
     def _claim(self, key: str) -> bool:
-        """Whether this entry is still to be made."""
+        """Tells whether a cache entry must still be made, and if so notes it as taken on."""
         if key in self._attempted or (not self._force and self._context.cache.has(key)):
             return False
         self._attempted.add(key)
@@ -143,7 +144,10 @@ class Extraction:
                 self._check_space(made, made * (total - done) // done)
 
     def _check_space(self, made: int, to_come: int) -> None:
-        """Stops hours of decoding early, if even half of what is expected would not fit."""
+        """Raises if not even half of the bytes still expected would fit on the disk.
+
+        That stops hours of decoding early.
+        """
         cache, output = self._context.cache.scratch, self._context.output
         packs_here = self._context.config.shards and isinstance(output.folder, LocalFolder)
         shards = made + to_come if packs_here else 0

@@ -26,7 +26,10 @@ _FRAMES_LOOKED_AT = 3
 def check_first_frames(
     context: Context | None, source: SourceIndex, episodes: Sequence[EpisodeRef]
 ) -> SourceIndex:
-    """Returns the source with each cropped camera's `frame_size`, which a `context` caches."""
+    """Checks crops and depth units against the first frames of a few episodes.
+
+    Returns the source with each cropped camera's `frame_size`, which a `context` caches.
+    """
     cameras: list[Camera] = []
     for at, camera in enumerate(source.cameras):
         tracks = (episode.tracks[at] for episode in episodes if not episode.fault)
@@ -44,7 +47,10 @@ def check_first_frames(
 def _usual_size(
     context: Context | None, root: Path, camera: Camera, streams: Iterable[FrameStream]
 ) -> Size | None:
-    """Sizes are cached, so that a build with nothing to do opens no video."""
+    """Returns the commonest frame size among a camera's first few readable streams.
+
+    Sizes are cached, so that a build with nothing to do opens no video.
+    """
     kept_as = f"frame-sizes-{key_of(camera.key)}"
     cached = (context and context.cache.get(kept_as)) or {}
     sizes: dict[str, list[int]] = {}
@@ -64,7 +70,7 @@ def _usual_size(
 def _first_frames(
     root: Path, camera: Camera, streams: Iterable[FrameStream]
 ) -> Iterator[NDArray[Any]]:
-    """One of each stream that can be read, turned but not cropped."""
+    """Yields the first frame of each stream that can be read, turned but not cropped."""
     with Codecs(None) as codecs:
         for stream in streams:
             with suppress(BadEpisode, FileNotFoundError):  # the build will say why
@@ -73,6 +79,7 @@ def _first_frames(
 
 
 def _for_size(camera: Camera, size: Size, leader: Camera | None) -> Camera:
+    """Returns the camera with its crop scaled to this frame size. Raises if it does not fit."""
     assert camera.crop
     height, width = size
     if not (crop := scaled_crop(camera.crop, (leader and leader.frame_size) or size, size)):

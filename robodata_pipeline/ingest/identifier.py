@@ -30,7 +30,7 @@ _Table = tuple[StepReader, dict[int, int]]  # with its parts, by episode number
 
 
 class Grid(NamedTuple):
-    """Where a bag's steps lie on its clock, in seconds."""
+    """The start and spacing of a bag's steps on its clock, in seconds, and their number."""
 
     start: float
     period: float
@@ -45,7 +45,7 @@ class Grid(NamedTuple):
 
 @dataclass
 class Identifier:
-    """Reads the identities and grids of a source's episodes, and caches them by their files."""
+    """Finds out which recording each episode is, and when its steps lie, and caches the answers."""
 
     source: SourceIndex
     cache: Cache
@@ -54,16 +54,17 @@ class Identifier:
     dry_run: bool = False
 
     def identities(self, episodes: Iterable[EpisodeRef]) -> dict[int, str]:
+        """Returns, by episode number, a text that identifies the recording under any name."""
         return self._cached(IDENTITIES, episodes)
 
     def grids(self, episodes: Iterable[EpisodeRef]) -> dict[int, Grid]:
-        """The grids of those episodes whose steps the settings place, if they can be read."""
+        """Returns the start and spacing of the steps of each readable bag, by episode number."""
         bags = [ref for ref in episodes if isinstance(ref.step_reader, InterleavedReader)]
         return {number: Grid(*grid) for number, grid in self._cached(GRIDS, bags).items() if grid}
 
     @cached_property
     def by_identity(self) -> dict[str, list[EpisodeRef]]:
-        """All of the source's episodes. Only duplicates share an identity."""
+        """Groups all of the source's episodes by identity, which only duplicates share."""
         identities, found = self.identities(self.source.episodes), defaultdict(list)
         for episode in self.source.episodes:
             found[identities[episode.number]].append(episode)
@@ -91,7 +92,10 @@ class Identifier:
         return results
 
     def _key_of_files(self, now: int, reader: StepReader) -> str | None:
-        """None while a file is so young that it could change again and keep its signature."""
+        """Returns a cache key of a reader's files as they are now.
+
+        Returns None while a file is so young that it could change again and keep its signature.
+        """
         signatures = [signature_of(self.source.root, file) for file in reader.files]
         if any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures):
             return None

@@ -1,4 +1,4 @@
-"""What is known of an episode once it has been read."""
+"""Summarises an episode once it has been read."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -69,6 +69,7 @@ def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:
 
 
 def digest_of(*arrays: NDArray[Any]) -> str:
+    """Hashes the shapes and bytes of some arrays."""
     digest = xxhash.xxh3_128()
     for array in arrays:
         digest.update(str(array.shape).encode() + array.tobytes())

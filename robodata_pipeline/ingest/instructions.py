@@ -12,7 +12,7 @@ from robodata_pipeline.ingest.info import EpisodeInfo
 def texts_of(
     episode: EpisodeRef, info: EpisodeInfo, config: DatasetConfig
 ) -> dict[int, str | None]:
-    """The instruction of each of the episode's own task numbers."""
+    """Returns the instruction for each of an episode's task numbers, or a prompt drawn for it."""
     if prompts := config.prompts:
         draw = seeded_fraction(config.seed, "prompt", episode.name)
         return dict.fromkeys(info.tasks, prompts[int(draw * len(prompts))])
@@ -20,9 +20,10 @@ def texts_of(
 
 
 class Instructions:
-    """Keeps the source's task numbers where it has them, and numbers other texts as they come.
+    """Gives each instruction of a dataset the task number that it has in the output.
 
-    With `by_text`, those get numbers that follow from their words, so that none moves another's.
+    The source's numbers are kept, and other texts are numbered as they come. With `by_text`, those
+    get numbers that follow from their words, so that none moves another's.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Instructions:
         self._next = max(self.texts, default=-1) + 1
 
     def number(self, task: int, known: str | None) -> int:
-        """The output's number for an episode's own `task`, which has this instruction."""
+        """Returns the output's task number for an episode's own `task`, whose text is `known`."""
         text = known or ""
         # Tasks without any text still differ by number.
         if known is None and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":

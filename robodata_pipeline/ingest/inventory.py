@@ -1,4 +1,4 @@
-"""Has an EpisodeInfo for every planned episode, and reads only those that the cache lacks."""
+"""Gets a summary of every planned episode, and reads only the episodes that the cache lacks."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _INFOS = "episode-infos"
 
 
 def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
-    """The infos that still hold, by key; and the episodes that are new or lost an entry."""
+    """Returns the cached summaries of episodes by key, and the episodes that must be read."""
     types, cached = cache.get(_INFOS) or (list[str](), dict[str, list[Any]]())
     infos: dict[str, EpisodeInfo] = {}
     pending = []
@@ -33,6 +33,7 @@ def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list
 def load_all(
     context: Context, plan: Plan, force: bool
 ) -> tuple[dict[str, EpisodeInfo], Extraction]:
+    """Reads and checks the episodes that the cache lacks, and returns every episode's summary."""
     cache = context.cache
     infos, pending = cached_infos(cache, plan)
     if force:
@@ -60,7 +61,10 @@ def load_all(
 
 
 def _keep_infos(cache: Cache, infos: dict[str, EpisodeInfo]) -> None:
-    """Caches the infos. Their last field is long and mostly the same, so it is stored apart."""
+    """Caches the episodes' summaries.
+
+    Their last field is long and mostly the same, so it is stored apart.
+    """
     types: dict[str, int] = {}
     rows = {
         key: [*info[:-1], types.setdefault(info.column_types, len(types))]

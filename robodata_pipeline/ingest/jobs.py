@@ -1,4 +1,4 @@
-"""What workers do for `raw_episodes`: read the source into the cache.
+"""Holds the workers' tasks that read a source's steps and frames into the cache.
 
 Each task returns the faults that it met, by entry key, and is safe to run twice. Faults are
 cached, and a library can mistake a failed read for damage, so one counts only if it recurs.
@@ -26,6 +26,8 @@ Signatures = dict[str, Signature]
 
 
 class WantedStream(NamedTuple):
+    """A frame stream that the cache lacks, with its camera and the key that it will get."""
+
     stream: FrameStream
     camera: Camera
     key: str  # of its entry
@@ -34,6 +36,8 @@ class WantedStream(NamedTuple):
 
 @dataclass(frozen=True)
 class StepsJob:
+    """A worker's share of the tables whose steps are to be cached."""
+
     root: Path
     cache: Cache
     tables: list[tuple[StepReader, dict[str, int], Signatures]]  # with the part for each entry key
@@ -41,6 +45,8 @@ class StepsJob:
 
 @dataclass(frozen=True)
 class StreamsJob:
+    """A worker's share of the frame streams that are to be encoded and cached."""
+
     root: Path
     cache: Cache
     size: Size | None
@@ -49,6 +55,7 @@ class StreamsJob:
 
 
 def cache_steps(job: StepsJob) -> dict[str, str]:
+    """Reads episodes' steps into the cache. Returns the faults that it met, by entry key."""
     faults: dict[str, str] = {}
     for table, parts, signatures in job.tables:
         found = _cache_steps(job, table, parts, signatures)
@@ -74,6 +81,7 @@ def _cache_steps(
 
 
 def cache_streams(job: StreamsJob) -> dict[str, str]:
+    """Encodes frame streams into the cache. Returns the faults that it met, by entry key."""
     with Codecs(job.size, job.quality) as codecs:
         suspects = [wanted for wanted in job.streams if _cache_stream(job, wanted, codecs)]
         faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in suspects}
@@ -94,6 +102,7 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
 
 
 def encoded(frame: Frame, camera: Camera, codecs: Codecs) -> CachedFrame:
+    """Compresses a frame for the cache. Returns the reason instead if the frame is unusable."""
     if isinstance(frame, BadEpisode):
         return str(frame)
     try:

@@ -134,7 +134,7 @@ class EpisodeLoader:
         return frames, shapes
 
     def looks(self, keys: Sequence[str], alignment: Alignment) -> NDArray[Any]:
-        """Gives each step's LOOK in the camera whose frame streams have these keys."""
+        """Returns the measures (LOOK) of each step's image in the frame streams with these keys."""
         looks = np.zeros(len(alignment.positions), LOOK)
         for number, key in enumerate(keys):
             (at,) = np.nonzero(alignment.streams == number)
@@ -162,6 +162,8 @@ class EpisodeLoader:
 
 @dataclass(frozen=True)
 class LoadJob:
+    """A worker's share of the cached episodes that are to be checked and summarised."""
+
     cache: Cache
     cameras: tuple[Camera, ...]
     episodes: list[Planned]

@@ -1,4 +1,4 @@
-"""The keys of a dataset's inputs: all that can be known without reading an episode."""
+"""Lists and selects a dataset's episodes and works out their cache keys, without reading them."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -54,6 +54,8 @@ class Planned:
 
 @dataclass(frozen=True)
 class Plan:
+    """A dataset's source, its selected episodes with their cache keys, and their edits."""
+
     source: SourceIndex
     fingerprints: Mapping[str, Fingerprint]
     episodes: list[Planned]
@@ -65,6 +67,7 @@ class Plan:
 
 
 def make_plan(context: Context) -> Plan:
+    """Lists the source, applies the selection and edits, and gives each episode its cache keys."""
     pinned = context.config.normalization.pinned_file
     if pinned and not pinned.exists():  # said now, not after hours of decoding
         raise RobodataError(
@@ -90,7 +93,7 @@ def list_source(context: Context, wanted: Wanted) -> SourceIndex:
 
 
 def steps_only(episodes: Iterable[EpisodeRef]) -> list[EpisodeRef]:
-    """The episodes without their cameras, so that no more is fetched than identifies them."""
+    """Returns the episodes without cameras, so that only what identifies them is fetched."""
     return [replace(episode, tracks=(), fault=None) for episode in episodes]
 
 
@@ -111,6 +114,7 @@ def wanted_by(chosen: EpisodeSelection, verifying: bool = False) -> Wanted:
 def _cached_map(
     context: Context, task: Callable[[Any], Any], jobs: Mapping[str, Any]
 ) -> dict[str, Any]:
+    """Runs a format's listing task on the jobs whose results are not cached, and returns all."""
     by_task = context.cache.get("listings") or {}
     cached = by_task.get(task.__name__, {})
     results = {key: cached[key] for key in jobs if key in cached}
@@ -125,6 +129,7 @@ def _cached_map(
 
 
 def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[EpisodeRef]) -> Plan:
+    """Fingerprints the files of the selected episodes, and derives their cache keys from that."""
     files = dict.fromkeys(file for one in selected if not one.fault for file in one.files())
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
@@ -136,6 +141,7 @@ def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[Epis
 def take_fingerprints(
     context: Context, root: Path, files: Iterable[str], kept_as: str
 ) -> dict[str, Fingerprint]:
+    """Returns the fingerprint of each file that exists, hashing only new and changed files."""
     if not context.cache.lasting:  # within one build, a file's name stands for its content
         signatures = ((file, signature_of(root, file)) for file in files)
         return {file: Fingerprint(found, file) for file, found in signatures if found}

@@ -12,13 +12,13 @@ from robodata_pipeline.publish.output import Output
 
 
 def packed_episodes(output: Output, version: str) -> list[dict[str, Any]]:
-    """The lines of a version's episodes.jsonl."""
+    """Reads the record of each episode from a published version's episodes.jsonl."""
     content = output.version_folder(version).read("episodes.jsonl")
     return [json.loads(line) for line in content.splitlines()]
 
 
 def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> bool:
-    """Whether a version's last episode is gone or has another length.
+    """Tells whether a version's last episode is gone from the source or has another length.
 
     A version does not hold identities. But deleting any episode and renumbering moves the last.
     """
@@ -34,6 +34,7 @@ def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> b
 
 
 def was_renumbered_since(output: Output, published: Manifest, source: SourceIndex) -> bool:
+    """Tells whether the source seems to have been renumbered since this version was published."""
     with suppress(FileNotFoundError, ValueError, LookupError):  # a damaged version tells nothing
         return looks_renumbered(packed_episodes(output, published.version), source)
     return False

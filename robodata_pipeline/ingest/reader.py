@@ -1,4 +1,4 @@
-"""The one way from the cache to an episode, so that no two consumers can see different ones."""
+"""Reads episodes from the cache, for every later stage, so that all of them see the same steps."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -105,7 +105,7 @@ class EpisodeReader:
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
 
     def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
-        """Reads an episode, and each step's LOOK in the cameras that it really has."""
+        """Reads an episode, and the measures (LOOK) of each step's image, by camera."""
         episode, alignments = self.read_with_alignments(accepted)
         return episode, {
             camera: self._loader.looks(accepted.stream_keys[camera], alignment)

@@ -23,19 +23,19 @@ from robodata_pipeline.storage.fingerprints import signature_of
 
 
 class ReviewedEdits:
-    """Checks and locks the edits of the episodes in `plan`, which the page shows."""
+    """Checks the edits made during a review against the recordings shown, and locks them."""
 
     def __init__(self, plan: Plan, cache: Cache, lock_file: LockFile) -> None:
         self._identifier, self._lock_file = _ShownIdentifier(plan, cache), lock_file
 
     def match(self, edits: Edits) -> EpisodeEdits:
-        """As `match_edits`, but also stops at an edit that was made for another recording."""
+        """Matches each edit to its episode. Raises if one was made for another recording."""
         self._lock_of(edits)
         return match_edits(edits, self._identifier.source)
 
     @contextmanager
     def saving(self, episode: EpisodeRef, saved: Callable[[], Edits]) -> Iterator[None]:
-        """Surrounds the writing of an episode's edit, and then locks the edits that are `saved`."""
+        """Holds the lock file while the block saves an edit, then adds the `saved` edits to it."""
         with self._lock_file.changing(Progress()):
             self._identifier.identities([episode])  # refuses before anything is written
             yield
@@ -52,7 +52,7 @@ class ReviewedEdits:
 
 
 class _ShownIdentifier(Identifier):
-    """Answers for the episodes as they were when the review began, or refuses to."""
+    """Identifies episodes as they were when a review began, and raises if one has changed since."""
 
     def __init__(self, plan: Plan, cache: Cache) -> None:
         super().__init__(plan.source, cache, dry_run=True)
@@ -79,7 +79,7 @@ class _ShownIdentifier(Identifier):
         return {number: grid for number, grid in self._grids.items() if grid}
 
     def _shown(self, episode: EpisodeRef) -> Steps | None:
-        """None for an episode that is left out: the page reads that from the source."""
+        """Returns the cached steps of an episode, or None if the build left it out."""
         key = self._steps_keys.get(episode.number)
         return self.cache.load_steps(key) if key and self.cache.has(key) else None
 

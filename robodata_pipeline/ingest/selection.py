@@ -1,4 +1,4 @@
-"""Which of a source's episodes the settings ask for, and for which split."""
+"""Selects the episodes of a source that the settings ask for, and assigns them to splits."""
 
 import fnmatch
 import json
@@ -14,13 +14,14 @@ Item = int | str  # an episode's number or name, or a pattern of names
 
 
 def by_number_and_name(episodes: Sequence[EpisodeRef]) -> dict[Item, EpisodeRef]:
+    """Returns a mapping in which each episode is found by its number and by its name."""
     return {key: episode for episode in episodes for key in (episode.number, episode.name)}
 
 
 def matching(
     episodes: Sequence[EpisodeRef], wanted: EpisodeSelection
 ) -> dict[Item, list[EpisodeRef]]:
-    """The episodes that each item of `include` and `exclude` stands for."""
+    """Returns the episodes that each item of `include` and `exclude` stands for."""
     if not (items := (*(wanted.include or ()), *wanted.exclude)):
         return {}
     exact = by_number_and_name(episodes)
@@ -38,7 +39,7 @@ def matching(
 
 
 def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[EpisodeRef]:
-    """The episodes that are included and not excluded, in their order."""
+    """Returns the episodes that are included and not excluded, in their order."""
     matches = matching(episodes, wanted)
     included, excluded = (
         {episode.number for item in items for episode in matches[item]}
@@ -55,7 +56,7 @@ def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[Epi
 
 
 def check_selection(source: SourceIndex, wanted: EpisodeSelection) -> None:
-    """Stops at an item that matches nothing, and at a number that is only a position."""
+    """Raises if an item of `include` or `exclude` matches nothing or is a number that may shift."""
     matches = matching(source.episodes, wanted)
     for setting, items in (("include", wanted.include or ()), ("exclude", wanted.exclude)):
         if absent := [item for item in items if not matches[item]]:
@@ -82,15 +83,17 @@ def _hint(item: Item, episodes: Sequence[EpisodeRef]) -> str:
 
 
 def is_held_out(episode: EpisodeRef, fraction: float, seed: int) -> bool:
+    """Tells whether an episode goes to validation, which depends only on its name and the seed."""
     return fraction > 0 and seeded_fraction(seed, "validation", episode.name) < fraction
 
 
 def sample(episodes: Sequence[EpisodeRef], count: int, seed: int) -> list[EpisodeRef]:
-    """Up to `count` episodes, none twice, in their order."""
+    """Draws up to `count` different episodes at random, and returns them in their order."""
     drawn = sorted(episodes, key=lambda episode: seeded_fraction(seed, "sample", episode.name))
     return sorted(drawn[:count], key=lambda episode: episode.number)
 
 
 def label(episode: EpisodeRef) -> str:
+    """Returns how messages name an episode: by its number, and by its name if it has one."""
     plain = f"episode {episode.number}"
     return plain if episode.name == plain else f"{plain} ({episode.name})"

@@ -15,11 +15,13 @@ from robodata_pipeline.storage.open_files import OpenFiles
 
 
 class SpanReader(OpenFiles):
+    """Reads ranges of bytes from cache entries, and checks each against its checksum."""
+
     def __init__(self, paths: NDArray[np.bytes_]) -> None:
         self._paths = paths
 
     def fetch(self, addresses: NDArray[Any], target: memoryview, starts: Ints) -> None:
-        """Puts the bytes at each FRAME_ADDRESS into `target`, from its start."""
+        """Copies the bytes at each FRAME_ADDRESS into `target`, at its position in `starts`."""
         order = np.lexsort((addresses["offset"], addresses["stream"]))
         order = order[addresses["size"][order] > 0]
         paths = self._paths[addresses["stream"][order]].tolist()
@@ -35,14 +37,14 @@ class SpanReader(OpenFiles):
                 raise damaged(os.fsdecode(path))
 
     def contents(self, addresses: NDArray[Any]) -> list[bytes]:
-        """The bytes at each FRAME_ADDRESS."""
+        """Reads and returns the bytes at each FRAME_ADDRESS."""
         ends = np.cumsum(addresses["size"], dtype=np.int64)
         content, starts = bytearray(int(addresses["size"].sum())), ends - addresses["size"]
         self.fetch(addresses, memoryview(content), starts)
         return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
 
     def read_ahead(self, addresses: NDArray[Any]) -> None:
-        """Asks for each file's stretch from its first span to its last, in large reads."""
+        """Asks the system to preload each file from the first of these addresses to the last."""
         addresses = addresses[addresses["size"] > 0]
         addresses = addresses[np.lexsort((addresses["offset"], addresses["stream"]))]
         files, firsts, counts = np.unique(

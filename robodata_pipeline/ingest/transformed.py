@@ -1,4 +1,4 @@
-"""What edits and transforms made of the episodes, and what that changes about their source."""
+"""Describes what edits and transforms made of episodes, and what that changes about the source."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -45,6 +45,8 @@ class Transformed(NamedTuple):
 
 
 class Result(NamedTuple):
+    """The outcome of editing and transforming one episode, with its size after each transform."""
+
     sizes: Sequence[Sequence[int]]  # its steps and samples after its edit, and after each transform
     made: Transformed | None  # None if it was dropped
     # The position of each transform that doubts it, and the entry of the episode as it came there.
@@ -147,6 +149,7 @@ def _no_shipped_stats() -> StatsTable:
 def as_transformed(
     accepted: Accepted, made: Transformed, key_widths: Mapping[str, int] | None
 ) -> Accepted:
+    """Returns an accepted episode's record, updated with what its edit and transforms made."""
     info = accepted.info._replace(
         steps=count_in(made.source_ranges),
         state_width=made.layout.state_width,

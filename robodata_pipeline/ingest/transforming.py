@@ -34,6 +34,8 @@ _RESULTS = "transformed-episodes"
 
 
 class Input(NamedTuple):
+    """An episode that is to be edited and transformed, with its edit."""
+
     accepted: Accepted
     edit: Edit
 
@@ -59,6 +61,7 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
 
 
 def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
+    """Returns the cached outcomes of transforming, for those keys whose entries all exist."""
     if not keys or not (cached := cache.get(_RESULTS)):
         return {}
     shared, rows = cached
@@ -110,7 +113,10 @@ def transform_all(
 def check_doubted(
     config: DatasetConfig, cache: Cache, action: Vector, results: Sequence[Result]
 ) -> None:
-    """Lets each transform judge the episodes that it doubted. `action` is the source's."""
+    """Lets each transform check, together, the episodes that it found suspect one by one.
+
+    `action` describes the source's action. Raises RobodataError if a transform objects.
+    """
     is_changed = any(result.made.changed[1] for result in results if result.made)
     for position, named in enumerate(_named(config)):
         entries = [entry for result in results for at, entry in result.doubted if at == position]
@@ -125,6 +131,8 @@ def check_doubted(
 
 
 class _Named(NamedTuple):
+    """A transform, with the name and the config line by which errors refer to it."""
+
     name: str
     line: str | None
     transform: Transform
@@ -166,7 +174,11 @@ def _transform(job: _Job) -> dict[str, Result]:
 def _apply_all(
     transforms: Sequence[_Named], edit: Edit, recorded: Episode, subject: str
 ) -> tuple[Episode | None, list[tuple[int, int]], list[tuple[int, Episode]]]:
-    """Gives the result, the sizes on the way, and what came to each transform that doubts it."""
+    """Applies an edit and then each transform to an episode.
+
+    Returns the result (None if it is dropped), its steps and samples after each stage, and the
+    episode as it came to each transform that found it suspect.
+    """
     episode: Episode | None = apply_edit(edit, recorded)
     sizes, doubted = [_size(episode)], []
     for position, named in enumerate(transforms):

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 class _Extent(NamedTuple):
-    """How far each dimension of one dataset's state or action reaches."""
+    """The range and the noisiness of each dimension of one dataset's state or action."""
 
     low: Floats
     high: Floats
@@ -64,7 +64,10 @@ def check_units(
     episodes: Iterable[tuple[EpisodeRef, T]],
     read: Callable[[T], Episode | Steps],
 ) -> None:
-    """Compares each member of a pool with the largest. `read` takes what comes with an episode."""
+    """Raises if a pooled dataset's state or action seems to be in other units than the largest's.
+
+    Each episode comes with a value, from which `read` gets its steps.
+    """
     members = defaultdict(list)
     for episode, ticket in episodes:
         members[episode.member].append(ticket)
@@ -96,7 +99,7 @@ def check_units(
 
 
 def _in_other_units(first: _Extent, second: _Extent) -> list[int]:
-    """Lists the dimensions in which one of the two is evidently on a larger scale."""
+    """Lists the dimensions in which one of two datasets is evidently on a larger scale."""
     for factors in (first.times(second), second.times(first)):
         unlike = np.flatnonzero(factors >= FACTOR)
         if len(unlike) >= min(FEW, len(factors)) or factors.max() >= FACTOR_FOR_FEW:

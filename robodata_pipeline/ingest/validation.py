@@ -16,6 +16,8 @@ Loaded = Sequence[tuple[EpisodeRef, EpisodeInfo]]
 
 
 class RuledOut(NamedTuple):
+    """The episodes that a build leaves out because they are bad or marked as failed."""
+
     faults: dict[int, str]  # why each bad episode is bad, by its number
     failed: list[int]  # those that the source marks as failed
 
@@ -27,7 +29,10 @@ class RuledOut(NamedTuple):
 def validate(
     source: SourceIndex, config: DatasetConfig, loaded: Loaded, dropped: Collection[int] = ()
 ) -> RuledOut:
-    """Stops unless enough episodes are left. Those that the user `dropped` may be bad."""
+    """Returns the bad and the failed episodes, and raises if too few others are left.
+
+    Those that the user `dropped` may be bad.
+    """
     ruled_out = rule_out(source, config, loaded)
     if len(ruled_out.failed) == len(loaded):
         raise RobodataError(
@@ -48,7 +53,7 @@ def validate(
 def doubt_about_failures(
     source: SourceIndex, config: DatasetConfig, failed: int, episodes: int
 ) -> str | None:
-    """The question that the user must answer before most episodes are left out, if there is one."""
+    """Returns a question for the user if most episodes would be left out as failed, else None."""
     if not source.infers_failure or config.episodes.failed or 2 * failed <= episodes:
         return None
     return (
@@ -59,6 +64,7 @@ def doubt_about_failures(
 
 
 def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
+    """Finds the episodes that are failed, faulty, unlike the rest in size, or lack their task."""
     sound = [info for _, info in loaded if not info.fault]
     widths = commonest([info.widths for info in sound])
     sizes = {
@@ -106,10 +112,12 @@ def commonest(values: list[tuple[int, ...]]) -> tuple[int, ...]:
 
 
 def fraction_that_allows(bad: int, episodes: int) -> float:
+    """Returns the share of bad episodes, rounded up to three decimals for `max_bad_fraction`."""
     return -(-bad * 1000 // episodes) / 1000
 
 
 def enforce_limit(episodes: Sequence[EpisodeRef], faults: dict[int, str], allowed: float) -> None:
+    """Raises an error that lists the bad episodes, if all are bad or over the `allowed` share."""
     if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
         return
     lines = [f"  {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults]

@@ -1,4 +1,4 @@
-"""From a path to the versions found there, ready to be read."""
+"""Opens the versions of the dataset or mixture at a path, ready to be read."""
 
 import json
 import math
@@ -22,7 +22,7 @@ _SPLITS = {"train": "train", "validation": "validation", "val": "validation"}
 
 @dataclass(frozen=True)
 class Contents:
-    """One split of a dataset, or of each dataset in a mixture."""
+    """The readers, weights and decoder for one split of a dataset, or of a mixture's datasets."""
 
     split: str
     fields: Fields
@@ -37,7 +37,7 @@ class Contents:
 
 
 class Opened:
-    """The base of both kinds of dataset, with their manifests, normalizers and statistics."""
+    """The base of `Dataset` and `IndexedDataset`, with their manifests, normalizers and stats."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
@@ -50,6 +50,7 @@ class Opened:
 
     @property
     def normalizer(self) -> Normalizer:
+        """Returns the dataset's normalizer. Raises ValueError for a mixture of several."""
         if len(self.normalizers) > 1:
             raise ValueError('a mixture has one for each dataset: normalizers[sample["dataset"]]')
         return next(iter(self.normalizers.values()))
@@ -72,6 +73,7 @@ def open_contents(
     normalized: bool,
     decode: bool,
 ) -> Contents:
+    """Opens one split of the dataset, version or mixture at `path`, with a reader per dataset."""
     if split not in _SPLITS:
         raise ValueError(f"split is 'train' or 'validation', not {split!r}")
     if image_size and not decode:

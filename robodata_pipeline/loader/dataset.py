@@ -1,4 +1,4 @@
-"""An epoch's samples, divided among ranks and workers, with a position that can be saved."""
+"""Divides an epoch's samples among ranks and workers, from a position that can be saved."""
 
 import os
 import warnings
@@ -27,6 +27,8 @@ from robodata_pipeline.loader.threads import default_threads, one_ahead
 
 
 class Batching(NamedTuple):
+    """The options with which a dataset makes whole batches itself."""
+
     size: int
     drop_last: bool
     threads: int | None
@@ -34,7 +36,7 @@ class Batching(NamedTuple):
 
 @dataclass
 class _Reading:
-    """How far this process has got in one pass."""
+    """A record of how far this process has got in one pass over the dataset."""
 
     epoch: int
     grain: Grain
@@ -45,7 +47,7 @@ class _Reading:
 
 
 class Dataset(Opened):
-    """Iterating gives this rank's share of the current epoch. `open_dataset` makes one."""
+    """An iterable over this rank's samples of the current epoch. `open_dataset` makes one."""
 
     def __init__(
         self,
@@ -72,7 +74,7 @@ class Dataset(Opened):
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next pass reads."""
+        """Returns the epoch that the next pass reads."""
         with self._record.opened() as passes:
             return int(passes.next_start["epoch"])
 
@@ -88,7 +90,7 @@ class Dataset(Opened):
                 passes.request = {"epoch": int(epoch)}
 
     def __len__(self) -> int:
-        """The batches if it makes them, else the samples. The same on every rank."""
+        """Counts an epoch's batches, or samples if it makes none. All ranks have as many."""
         return -(-self._samples_of_rank() // (self._batching.size if self._batching else 1))
 
     def _samples_of_rank(self) -> int:
@@ -96,7 +98,7 @@ class Dataset(Opened):
         return count - count % batching.size if batching and batching.drop_last else count
 
     def _places(self) -> range:
-        """This worker's part of its rank's epoch. It is whole batches, so that `len` holds."""
+        """Returns this worker's part of its rank's epoch, in whole batches so that `len` holds."""
         world_size, count = self._ranks()[1], self._samples_of_rank()
         size = self._batching.size if self._batching else 1
         if not count:
@@ -160,7 +162,10 @@ class Dataset(Opened):
         reading.ended = self._advances
 
     def state_dict(self) -> dict[str, Any]:
-        """Where this rank, and in a StatefulDataLoader this worker, has got to."""
+        """Returns how far this rank has read, so that `load_state_dict` can resume there.
+
+        In a StatefulDataLoader, it is how far this worker has read.
+        """
         reading = self._reading
         if not (reading and self._worker()):
             with self._record.opened() as passes:
@@ -175,7 +180,7 @@ class Dataset(Opened):
         return asdict(reading) | {"grain": list(reading.grain)} | self._order() | self._division()
 
     def load_state_dict(self, state: State) -> None:
-        """Makes the next pass go on from there, without reading what came before."""
+        """Makes the next pass resume at a saved state, without reading what came before."""
         self._check_same(state, self._order())
         self._reading = None
         # A run keeps its way of dividing samples among ranks, so that it goes on as if unbroken.
@@ -207,6 +212,7 @@ class Dataset(Opened):
         )
 
     def _order(self) -> dict[str, Any]:
+        """Returns the settings that decide the order of samples, which a resumed run must share."""
         versions = [f"{name}/{manifest.version}" for name, manifest in self.manifests.items()]
         return {
             "versions": versions,
@@ -218,6 +224,7 @@ class Dataset(Opened):
         }
 
     def _division(self) -> dict[str, Any]:
+        """Returns how an epoch is divided among ranks and workers, as a saved state records it."""
         # Not the rank: all are equally far, so the state that one saved serves them all.
         worker = self._worker() or Worker(0, 1)
         return {"world_size": self._ranks()[1], "worker": [worker.number, worker.total]}
@@ -231,17 +238,23 @@ class Dataset(Opened):
                 )
 
     def _ranks(self) -> tuple[int, int]:
-        """Looked up late, since the process group may start after the dataset is opened."""
+        """Returns this process's rank and the world size.
+
+        They are looked up late, since the process group may start after the dataset is opened.
+        """
         if ranks := self._known_ranks():
             return ranks
         return check_ranks(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker that is spawned has neither the process group nor the call stack to ask."""
+        """Returns the state to pickle, with the ranks and the trainer's progress filled in.
+
+        A worker that is spawned has neither the process group nor the call stack to ask.
+        """
         return self.__dict__ | {"_given_ranks": self._known_ranks(), "_pickled_by": self._caller()}
 
     def __copy__(self) -> "Dataset":
-        """Even a shallow copy has an epoch of its own."""
+        """Returns a deep copy, so that even `copy.copy` gives a dataset with its own epoch."""
         return deepcopy(self)
 
     # What PyTorch's subclass replaces.

@@ -43,7 +43,7 @@ class Images:
     def prepare(
         self, encoded: NDArray[Any], empty: Callable[..., NDArray[Any]] = np.empty
     ) -> tuple[Any, list[_Job]]:
-        """Returns room for the pixels, and the jobs that fill it.
+        """Allocates arrays for the pixels of some images, and returns them with the decoding jobs.
 
         That is one array, or one for each camera where their sizes differ.
         """
@@ -81,6 +81,8 @@ class Images:
 
 
 class DepthMaps(Images):
+    """Turns an array of depth PNGs, [..., cameras], into maps of 16-bit values."""
+
     encoded_field, field, dtype, channels = PNGS, "depth", "u2", ()
 
     def _size_of(self, content: bytes) -> Size:
@@ -93,6 +95,8 @@ class DepthMaps(Images):
 
 @dataclass(frozen=True)
 class Decoder:
+    """Turns rows of samples with encoded images into decoded samples or batches."""
+
     kinds: Sequence[Images]  # those to decode. JPEGs that are not among them stay bytes
 
     def samples(self, rows: Rows) -> Iterator[Sample]:
@@ -160,6 +164,7 @@ def _run(jobs: Iterable[_Job]) -> None:
 
 
 def _guarded(function: Callable[..., Any], image: Encoded, *more: Any) -> Any:
+    """Calls a function on an image's bytes, and reports a failure as damage to its shard."""
     try:
         return function(image.content, *more)
     except (ValueError, BadEpisode) as error:

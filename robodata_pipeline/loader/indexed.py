@@ -1,4 +1,4 @@
-"""A map-style dataset: any sample by its index, in the order of episodes and time."""
+"""Gives any sample of a dataset by its index, in the order of episodes and time."""
 
 import operator
 from collections.abc import Sequence
@@ -14,13 +14,18 @@ from robodata_pipeline.loader.threads import default_threads
 
 
 class EpisodeIndices(NamedTuple):
+    """An episode of an `IndexedDataset`, with the range of indices that its samples have."""
+
     dataset: str
     number: int
     indices: range
 
 
 class IndexedDataset(Opened):
-    """A mixture's datasets follow one another. `open_indexed` makes one."""
+    """A map-style dataset that gives any sample by its index. `open_indexed` makes one.
+
+    A mixture's datasets follow one another.
+    """
 
     def __init__(self, contents: Contents, threads: int | None) -> None:
         super().__init__(contents)
@@ -37,7 +42,7 @@ class IndexedDataset(Opened):
         return int(self._firsts[-1])
 
     def __getitem__(self, index: Any) -> Sample:
-        """A sample; or for a slice or a sequence of indices, a whole batch."""
+        """Returns one sample, or a whole batch for a slice or a sequence of indices."""
         if isinstance(index, slice):
             index = range(len(self))[index]
         if not np.ndim(index):
@@ -47,11 +52,11 @@ class IndexedDataset(Opened):
         return batch
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        """What a DataLoader asks for where it can. On S3, these are fetched all at once."""
+        """Returns a list of samples, as a DataLoader asks for. On S3 they are fetched at once."""
         return list(self._contents.decoder.samples(self._read(indices)))
 
     def sample_weights(self) -> NDArray[np.float64]:
-        """Each sample's chance, if datasets are to be drawn by their weights in the mixture."""
+        """Returns each sample's chance, for a sampler that draws by the mixture's weights."""
         sizes = np.array(self._contents.sizes)
         weights = np.repeat(np.array(self._contents.weights) / np.maximum(sizes, 1), sizes)
         return np.asarray(weights / weights.sum())

@@ -15,11 +15,13 @@ _MOST_SPARE = 4  # of one size
 
 
 class Recycler:
+    """Allocates arrays, and reuses the memory of those that nobody holds any more."""
+
     def __init__(self) -> None:
         self._spare: dict[int, deque[memoryview]] = defaultdict(lambda: deque(maxlen=_MOST_SPARE))
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """As `np.empty`."""
+        """Returns an uninitialised array, as `np.empty` does, in reused memory if there is any."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         spare = self._spare[size]
         memory = spare.pop() if spare else np.empty(size, np.uint8).data

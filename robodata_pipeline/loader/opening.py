@@ -1,4 +1,4 @@
-"""The two ways to open a dataset's output folder, one version's folder, or a mixture."""
+"""Opens a dataset, one of its versions, or a mixture, as a stream or by index."""
 
 import operator
 from importlib.util import find_spec
@@ -30,7 +30,9 @@ def open_dataset(
     drop_last: bool = False,
     threads: int | None = None,
 ) -> Dataset:
-    """Gives this rank's share of each epoch, from the versions that are at `path` now.
+    """Opens a built dataset or mixture as an iterable over this rank's share of each epoch.
+
+    It keeps to the versions that are at `path` now.
 
     `rank` and `world_size` default to those of torch.distributed, else of the environment.
     `image_size` is a height and width to fit all images into. `samples_per_epoch` counts over all
@@ -69,7 +71,9 @@ def open_indexed(
     decode: bool = True,
     threads: int | None = None,
 ) -> IndexedDataset:
-    """Gives any sample by its index, with the options and fields of `open_dataset`.
+    """Opens a built dataset or mixture for reading any sample by its index.
+
+    The options and the samples' fields are those of `open_dataset`.
 
     The order, the ranks and the batches are a sampler's to choose.
     """

@@ -1,4 +1,4 @@
-"""The order of an epoch. Any stretch of it can be worked out without the rest.
+"""Works out the order of an epoch's samples, any stretch of it without the rest.
 
 Reading samples one by one at random would be slow on most storage. But shards are shuffled
 already, so it is enough to shuffle short runs of neighbours, and then the samples of a few runs.
@@ -19,6 +19,8 @@ from robodata_pipeline.format.shuffle import Shuffle
 
 
 class Grain(NamedTuple):
+    """How finely an epoch is shuffled: the lengths of its runs and of its windows."""
+
     run: int  # neighbours that are read together
     window: int  # samples that are shuffled together
 
@@ -30,13 +32,13 @@ _RUNS_DEALT_TOGETHER = 16
 
 
 def rounded_quotas(weights: Sequence[float], total: int) -> list[int]:
-    """Whole numbers that add up to `total`, in proportion to the weights."""
+    """Divides `total` samples among datasets, in whole numbers in proportion to their weights."""
     shares = [Fraction(0), *accumulate(map(Fraction, weights))]
     return [b - a for a, b in pairwise(round(share / shares[-1] * total) for share in shares)]
 
 
 def carried_quotas(weights: Sequence[float], total: int, epoch: int) -> list[int]:
-    """The same, with what rounding takes from one epoch carried into the next.
+    """Divides an epoch's samples among datasets by weight, carrying fractions to later epochs.
 
     So a dataset that is due half a sample an epoch gives one in every second.
     """
@@ -62,12 +64,12 @@ class Share(NamedTuple):
     seed: int
 
     def places(self, size: int) -> range:
-        """Returns its part of a dataset. With fewer samples than ranks, some get the same one."""
+        """Returns this rank's part of a dataset. With fewer samples than ranks, some share one."""
         first, stop = (size * rank // self.world_size for rank in (self.rank, self.rank + 1))
         return range(first, max(stop, first + 1))
 
     def turn_in(self, epoch: int) -> int:
-        """Numbers the ranks' epochs in one series, for `carried_quotas`.
+        """Numbers this rank's epoch within one series of all ranks' epochs, for `carried_quotas`.
 
         Another rank is first each time, or a rare dataset could always fall to the same share.
         """
@@ -76,6 +78,8 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Epoch:
+    """The order in which one epoch draws samples from a dataset, or from those of a mixture."""
+
     sizes: Sequence[int]  # of each dataset
     quotas: Sequence[int]  # how many samples each gives; past its size, it starts over
     seed: tuple[int, ...] | None  # with the epoch's number. None keeps the stored order
@@ -83,7 +87,8 @@ class Epoch:
     share: Share | None = None  # None draws on all samples
 
     def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
-        """The dataset and the sample at each of `places` but the first `skip`."""
+        """Yields, a window at a time, the dataset and sample at each place after the first `skip`.
+        """
         window = self.grain.window
         for start in places[skip - skip % window :: window]:
             stop = min(start + window, places.stop)
@@ -97,7 +102,7 @@ class Epoch:
             yield datasets[order], samples[order]
 
     def _drawn_before(self, place: int) -> list[int]:
-        """How many samples each dataset has given by then. They take turns evenly."""
+        """Counts the samples that each dataset gives before a place. They take turns evenly."""
         drawn, rest = [], sum(self.quotas)
         for quota in self.quotas:
             drawn.append(place * quota // rest if rest else 0)

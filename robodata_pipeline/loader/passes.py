@@ -1,4 +1,4 @@
-"""Which epoch a pass over the dataset reads.
+"""Decides which epoch each pass over a dataset reads.
 
 A DataLoader's workers each hold a copy of the dataset, and start and finish at their own pace.
 So the first of them to start settles the epoch, in a record that all of them share.
@@ -13,13 +13,15 @@ State = Mapping[str, Any]  # as `Dataset.state_dict` gives it, or an epoch alone
 
 
 class Worker(NamedTuple):
+    """A DataLoader's worker process: its number, how many there are, and its pass."""
+
     number: int
     total: int
     group: tuple[int, ...] = ()  # the same for all the workers of one pass
 
 
 class Caller(NamedTuple):
-    """What is known of the trainer and the loader that begin a pass."""
+    """What a dataset can find out about the trainer and the loader that begin a pass over it."""
 
     epochs_done: int = 0  # by the trainer's own count, where it keeps one
     drops_pass: bool = False  # whether the loader will start another without reading this one
@@ -27,7 +29,10 @@ class Caller(NamedTuple):
 
 @dataclass
 class Passes:
-    """Settles where each pass starts. A pass takes its epoch as it begins, however far it gets."""
+    """Decides at which epoch and position each pass over a dataset starts.
+
+    A pass uses up its epoch as it begins, however far it gets.
+    """
 
     advances: bool  # whether each pass reads another epoch
     following: int = 0  # the epoch of the next pass, unless there is a request
@@ -44,7 +49,7 @@ class Passes:
         return {"epoch": self.request["epoch"] + 1} if self.request.get("ended") else self.request
 
     def begin(self, worker: Worker | None, caller: Caller, restored: State | None) -> State:
-        """Returns where this process starts.
+        """Notes that this process begins a pass, and returns the epoch and position to start at.
 
         `restored` is its own part of a StatefulDataLoader's state.
         """

@@ -1,4 +1,4 @@
-"""The dataset as PyTorch knows it. Imported only where PyTorch is installed."""
+"""Adapts the dataset to PyTorch and its trainers. It is imported only if PyTorch is installed."""
 
 import inspect
 import warnings
@@ -16,6 +16,8 @@ _LIGHTNING_LOOPS = "lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.
 
 
 class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
+    """A `Dataset` that is a PyTorch IterableDataset, and knows its ranks and workers."""
+
     def set_epoch(self, epoch: int) -> None:
         # A loader that Accelerate has prepared sets the epoch as each pass begins. It counts only
         # whole passes, so it would have a pass that stopped early read again.
@@ -53,7 +55,10 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         return SharedPassRecord(passes)
 
     def _caller(self) -> Caller:
-        """Reads from the call stack what neither Lightning nor torchdata tells a dataset."""
+        """Finds on the call stack Lightning's count of epochs, and if torchdata drops this pass.
+
+        Neither library tells a dataset.
+        """
         epochs_done, drops_pass = self._pickled_by  # for a spawned worker, whose stack is its own
         for frame in _callers_in(*_LIGHTNING_LOOPS):
             if frame.f_code.co_name == "run":
@@ -65,7 +70,10 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         return Caller(epochs_done, drops_pass)
 
     def _comes_from_loader(self, state: State) -> bool:
-        """Without workers, only the call stack tells a StatefulDataLoader from the user."""
+        """Tells whether a StatefulDataLoader, and not the user, is loading this state.
+
+        Without workers, only the call stack tells them apart.
+        """
         for frame in _callers_in("torchdata."):
             whole = frame.f_locals.get("state_dict")
             if isinstance(whole, dict) and whole.get("dataset_state") is state:

@@ -1,4 +1,4 @@
-"""From stored samples to their fields, with the images still encoded.
+"""Turns stored samples into their fields, with the images still encoded.
 
 Many samples are worked on at once, since NumPy's cost for each call would outweigh a small image's.
 """
@@ -25,7 +25,7 @@ JPEGS, PNGS = "jpegs", "pngs"
 
 
 class Encoded(NamedTuple):
-    """An image, and where it is from in case it is damaged."""
+    """A JPEG or PNG, with the sample that it is from in case it proves damaged."""
 
     content: bytes
     version: Version
@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Padding:
-    """What the samples of a mixture are brought to, so that they batch."""
+    """The sizes and columns that all samples of a mixture are padded to, so that they batch."""
 
     chunk: int
     state_dim: int
@@ -45,7 +45,7 @@ class Padding:
 
 @dataclass(frozen=True)
 class Fields:
-    """What is asked of every sample."""
+    """The options that decide which fields every sample of an opened dataset has."""
 
     history: int | None
     normalized: bool
@@ -54,8 +54,10 @@ class Fields:
 
 
 class Reader:
+    """Reads one version's samples into arrays of fields, with the images still encoded."""
+
     def __init__(self, version: Version, cameras: Sequence[int | None], fields: Fields) -> None:
-        """Reads `version`. `cameras` has its camera for each image, or None for a black one."""
+        """Prepares to read `version`, whose camera for each image (or None) is in `cameras`."""
         self.version, self._fields = version, fields
         self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
         self._depth = list(map(depth_member, range(fields.depth)))
@@ -70,9 +72,11 @@ class Reader:
         return self._timeline
 
     def at_places(self, places: Ints) -> Rows:
+        """Reads the samples at these positions in the shards' stored order."""
         return self._rows(self.version.read(places))
 
     def at_indices(self, indices: Ints) -> Rows:
+        """Reads the samples at these positions in the order of episodes and time."""
         return self._rows(self.timeline.read(indices))
 
     def _rows(self, samples: list[Stored]) -> Rows:

@@ -1,4 +1,4 @@
-"""A record of passes that a process shares with its DataLoader's workers."""
+"""Shares the record of which epoch comes next between a process and its DataLoader's workers."""
 
 import fcntl
 import multiprocessing
@@ -19,7 +19,9 @@ from robodata_pipeline.loader.passes import Passes, PassRecord
 
 
 class SharedPassRecord(PassRecord):
-    """Lies in a file without a name, whose lock works however the workers are started.
+    """A record of a dataset's passes that a process shares with its DataLoader's workers.
+
+    It lies in a file without a name, whose lock works however the workers are started.
 
     A script may also hand its dataset to ranks that it starts. They inherit the file but must
     not advance each other's epoch, so it holds an entry for each process that trains.
@@ -49,7 +51,8 @@ class SharedPassRecord(PassRecord):
             fcntl.lockf(self._file, fcntl.LOCK_UN)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that is being spawned gets the same file. Any other copy gets its own."""
+        """Pickles the record: a spawned process shares its file, and any other copy gets its own.
+        """
         if get_spawning_popen():
             return _inherited, (DupFd(self._file), self._trainer)
         with self.opened() as passes:

@@ -1,4 +1,4 @@
-"""Work in the background. Reading and JPEG decoding both let go of Python's lock."""
+"""Runs the loader's work on background threads. Reading and decoding release Python's lock."""
 
 import os
 from collections.abc import Generator, Iterator
@@ -15,14 +15,17 @@ MOST_THREADS = 8
 
 
 def default_threads(workers: int) -> int:
-    """This process's share of the machine, if each of its ranks has so many workers."""
+    """Returns how many decoding threads a process should use, if each rank has so many workers."""
     processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(1, min(usable_cores() // processes, MOST_THREADS))
 
 
 @contextmanager
 def thread_pool(threads: int) -> Iterator[Executor]:
-    """Does not wait at its end: a pass that is dropped may be collected on any thread."""
+    """Yields a pool of threads that is shut down afterwards without waiting for them.
+
+    It must not wait, since a pass that is dropped may be collected on any thread.
+    """
     pool = ThreadPoolExecutor(threads, "robodata-loader")
     try:
         yield pool
@@ -31,7 +34,7 @@ def thread_pool(threads: int) -> Iterator[Executor]:
 
 
 def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """Makes the next item while this one is in use."""
+    """Yields the same items, making the next on another thread while this one is in use."""
     with thread_pool(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

@@ -20,7 +20,9 @@ _KEYS_AT_ONCE = 512
 
 
 class Timeline:
-    """A sample's *index* counts the split's samples by their episode's number, then by step.
+    """Finds the samples of a version's shuffled shards by their episode and step.
+
+    A sample's *index* counts the split's samples by their episode's number, then by step.
 
     A *stretch* is a range of steps that all have a sample: a whole episode, unless pauses are
     skipped.
@@ -48,11 +50,12 @@ class Timeline:
         self._first_rows = self._episode_bounds[:-1]
 
     def episodes(self) -> Iterator[tuple[int, range]]:
-        """Each one's number, and the indices of its samples."""
+        """Yields each episode's number and the indices of its samples."""
         bounds = self._episode_bounds.tolist()
         return zip(self._numbers.tolist(), map(range, bounds, bounds[1:]), strict=True)
 
     def read(self, indices: Ints) -> list[Stored]:
+        """Reads the samples with these indices, which count in the order of episodes and time."""
         samples = self._read_rows(self._rows_of(indices))
         if not np.array_equal(self._indices_of(samples), indices):
             self._first_rows = self._find_first_rows()
@@ -62,7 +65,7 @@ class Timeline:
     def with_earlier(
         self, samples: Sequence[Stored], count: int
     ) -> tuple[list[list[Stored]], Ints]:
-        """Each sample after those of the `count` steps before it, and how many of those exist.
+        """Returns each sample's history of `count` earlier steps and itself, and how many exist.
 
         The first step of a stretch stands in for the ones that do not.
         """
@@ -86,14 +89,14 @@ class Timeline:
         return np.asarray(self._first_rows[episodes] + indices - self._episode_bounds[episodes])
 
     def _indices_of(self, samples: Sequence[Stored]) -> Ints:
-        """By their keys."""
+        """Works out each sample's index from the episode and step in its key."""
         keys = np.array([episode_and_step(sample.key) for sample in samples], np.int64)
         times = self._times(*keys.reshape(-1, 2).T)
         stretches = _range_of(self._stretch_starts, times)
         return np.asarray(self._stretch_bounds[stretches] + times - self._stretch_starts[stretches])
 
     def _times(self, numbers: Ints, steps: Ints) -> Ints:
-        """One number that sorts as an episode and a step do."""
+        """Packs each episode number and step into one integer that sorts as the pair does."""
         return (np.searchsorted(self._numbers, numbers) << _STEP_BITS) + steps
 
     def _checked(self, samples: list[Stored], indices: Ints) -> list[Stored]:
@@ -102,7 +105,10 @@ class Timeline:
         return samples
 
     def _find_first_rows(self) -> Ints:
-        """Any row's key tells where its episode starts, and so where the next one does."""
+        """Finds the row at which each episode starts, by reading the keys of some samples.
+
+        Any row's key tells where its episode starts, and so where the next one does.
+        """
         first_rows, lengths = np.full(len(self._numbers), -1), np.diff(self._episode_bounds)
         untried, tried = self._first_rows, np.array([self._version.samples])
         while len(rows := untried[:_KEYS_AT_ONCE]):

@@ -1,4 +1,4 @@
-"""Random access to the samples of one split of one version."""
+"""Reads the samples of one split of a published version, in any order."""
 
 import hashlib
 import zipfile
@@ -29,8 +29,11 @@ class Stored(NamedTuple):
 
 
 class Version:
+    """Reads and checks the stored samples of one split of a published version."""
+
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
-        """`manifest` is the one inside `folder`."""
+        """Opens the version in `folder`, given its manifest, and checks that its shards are whole.
+        """
         if not manifest.shards:
             raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
         self.folder, self.manifest, self.split = folder, manifest, split
@@ -49,7 +52,7 @@ class Version:
         self._layout: NpzLayout | None = None
 
     def file(self, name: str) -> bytes:
-        """One of those beside the shards."""
+        """Reads a file that lies beside the shards, such as stats.json, and checks its checksum."""
         try:
             content = self.folder.read(name)
         except FileNotFoundError:
@@ -59,12 +62,15 @@ class Version:
         return content
 
     def _by_sample(self, name: str, dtype: str) -> NDArray[Any]:
-        """This split's part of a file that holds one number for each sample."""
+        """Reads this split's part of a file that holds one number for each sample."""
         first = 0 if self.split == "train" else self.manifest.samples
         return np.frombuffer(self.file(name), dtype)[first : first + self.samples]
 
     def read(self, places: Ints) -> list[Stored]:
-        """Neighbours in a shard take one read, in whatever order they are asked for."""
+        """Reads the samples at these places in the stored order.
+
+        Neighbours in a shard take one read, in whatever order they are asked for.
+        """
         unique, order = np.unique(places, return_inverse=True)
         shards = np.searchsorted(self._firsts, unique, side="right") - 1
         is_first = np.diff(unique, prepend=-2) != 1
@@ -104,7 +110,7 @@ class Version:
             yield Stored(key, members, place)
 
     def arrays(self, samples: Sequence[Stored]) -> dict[str, NDArray[Any]]:
-        """Those of meta.npz, [N, ...], for at least one sample that `read` gave."""
+        """Returns the arrays in the meta.npz of one or more samples, each stacked to [N, ...]."""
         assert self._layout
         return self._layout.read([sample.members[META] for sample in samples])
 

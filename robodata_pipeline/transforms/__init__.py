@@ -1,1 +1,1 @@
-"""Changes to episodes, between the cache and all that is made from it."""
+"""Holds the transforms, which change episodes after they are read and before any output."""

@@ -1,4 +1,4 @@
-"""What a transform provides, and what several of them share."""
+"""Defines the base classes of transforms, and the helpers that several of them share."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -16,20 +16,23 @@ from robodata_pipeline.core.source import Floats, Vector
 
 
 class Transform(Settings):
-    """Its fields are its options. They and the episode alone must decide the result."""
+    """The base class of changes that a dataset's `transforms` make to each episode.
+
+    Its fields are its options. They and the episode alone must decide the result.
+    """
 
     reads_every_column: ClassVar[bool] = False  # else it gets only the entry's `columns`
 
     @abstractmethod
     def __call__(self, episode: Episode) -> Episode | None:
-        """None drops the episode. A RobodataError stops the build."""
+        """Returns the changed episode, or None to drop it. A RobodataError stops the build."""
 
     def doubts(self, episode: Episode) -> bool:
-        """Tells whether it takes the other episodes to know that the transform fits this one."""
+        """Tells whether this episode may not suit the transform, so `check_doubted` must judge."""
         return False
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises RobodataError unless the transform fits the episodes that it doubted.
+        """Raises RobodataError unless the transform suits the episodes that `doubts` picked out.
 
         It gets a spread of them, as they came to it. The check can only stop a build, and never
         changes a result, so a new episode makes no other be transformed again.
@@ -37,7 +40,7 @@ class Transform(Settings):
 
 
 class Values(NamedTuple):
-    """An episode's state or action."""
+    """An episode's state or action, [T, dimensions], with the names of its dimensions."""
 
     what: str
     values: Floats
@@ -48,9 +51,11 @@ class Values(NamedTuple):
         return cls(what, getattr(episode, what), getattr(episode, f"{what}_names"))
 
     def numbers(self, chosen: Iterable[int | str]) -> list[int]:
+        """Returns the positions of the dimensions that the user chose by number or name."""
         return dimension_numbers(list(chosen), self.names, self.values.shape[1], self.what)
 
     def put_in(self, episode: Episode) -> Episode:
+        """Returns a copy of the episode that has these values as its state or action."""
         changes: dict[str, Any] = {self.what: self.values, f"{self.what}_names": self.names}
         return episode.replace(**changes)
 
@@ -78,12 +83,16 @@ class OfDimensions(Transform):
 
 
 def trimmed(episode: Episode, start: int, stop: int) -> Episode:
-    """Returns the steps from `start` to `stop`. The last takes the outcomes of those after it."""
+    """Cuts an episode to the steps from `start` to `stop`.
+
+    The last step that stays takes the rewards and flags of those that came after it.
+    """
     columns = take_steps(end_early(episode.columns, stop), slice(start, None))
     return episode.take(slice(start, stop)).replace(columns=columns)
 
 
 def known_fps(episode: Episode, purpose: str) -> float:
+    """Returns the episode's rate, or raises an error that says that `purpose` needs one."""
     if not episode.fps:
         raise RobodataError(
             f"{purpose} needs the source's rate, which it does not state. Set the dataset's `fps`."

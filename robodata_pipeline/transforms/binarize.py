@@ -1,4 +1,4 @@
-"""`binarize`: a gripper becomes 0 or 1, as in Open X-Embodiment."""
+"""Defines the `binarize` transform, which makes a gripper 0 or 1, as in Open X-Embodiment."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -22,14 +22,14 @@ HALT_SHARE = 0.1  # of the way between the bounds: a gripper that covers less ha
 
 
 class _Gripper(NamedTuple):
-    """One dimension of one episode."""
+    """The values of one dimension of one episode that is to be made 0 or 1."""
 
     dimension: str
     episode: Episode
     values: Floats
 
     def long_stretches(self, low: float, high: float) -> Ranges:
-        """Finds where it stays between the bounds, and is not just on its way across."""
+        """Finds the steps where the gripper lingers between the bounds instead of crossing."""
         values, fps = self.values, self.episode.fps or USUAL_FPS
         long = max(LONG_STEPS, round(LONG_SECONDS * fps))
 
@@ -45,6 +45,8 @@ class _Gripper(NamedTuple):
 
 
 class Binarize(OfDimensions):
+    """A transform that turns the chosen dimensions into 0 below `low` and 1 above `high`."""
+
     state: Choices = ()
     action: Choices = ()
     low: FiniteFloat | None = None  # below it is 0; default 0.05
@@ -79,7 +81,10 @@ class Binarize(OfDimensions):
         return any(self._undecided([episode]))
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Stops in any case. The episodes are seen together so that one advice fits them all."""
+        """Raises an error that shows where a gripper lingers between the bounds.
+
+        The episodes are seen together so that the bounds that it suggests fit them all.
+        """
         grippers = list(self._undecided(episodes))
         first, (low, high) = grippers[0], self._thresholds
         start, stop = first.long_stretches(low, high)[0]
@@ -106,7 +111,7 @@ class Binarize(OfDimensions):
 
 
 def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[float, float]:
-    """Finds bounds in a gap between the levels that are held, which leave no long stretch."""
+    """Suggests a `low` and a `high` between which none of these grippers lingers."""
     levels = [
         np.median(gripper.values[start:stop])
         for gripper in grippers

@@ -18,7 +18,10 @@ _SINGULAR_WITHIN = 1e-6  # float32 leaves this much of an angle that should be z
 
 
 def quaternions(rotations: Rotation) -> Floats:
-    """Gives [T, 4] as w, x, y, z. The first whose mean is well away from 0 has a positive mean."""
+    """Converts rotations to quaternions without jumps, [T, 4] as w, x, y, z.
+
+    The first component whose mean is well away from 0 gets a positive mean.
+    """
     values = rotations.as_quat(scalar_first=True)
     values *= _signs_that_align(values)[:, None]
     mean = values.mean(axis=0)
@@ -27,7 +30,10 @@ def quaternions(rotations: Rotation) -> Floats:
 
 
 def rotation_vectors(rotations: Rotation) -> Floats:
-    """Gives [T, 3] in radians. Their length may pass half a turn."""
+    """Converts rotations to rotation vectors without jumps, [T, 3] in radians.
+
+    Their length may pass half a turn.
+    """
     values = quaternions(rotations)
     sines = np.linalg.norm(values[:, 1:], axis=1)
     axes = values[:, 1:] / np.where(sines > 0, sines, 1)[:, None]
@@ -38,7 +44,10 @@ def rotation_vectors(rotations: Rotation) -> Floats:
 
 
 def euler_angles(rotations: Rotation, axes: str) -> Floats:
-    """Gives [T, 3] in radians, about `axes` as SciPy spells them. They may pass half a turn."""
+    """Converts rotations to Euler angles without jumps, [T, 3] in radians.
+
+    `axes` is spelt as in SciPy. The angles may pass half a turn.
+    """
     with warnings.catch_warnings():  # the angles are right there too, only not unique
         warnings.filterwarnings("ignore", "Gimbal lock")
         angles = rotations.as_euler(axes)
@@ -57,7 +66,10 @@ def euler_angles(rotations: Rotation, axes: str) -> Floats:
 
 
 def _through_gimbal_lock(angles: Floats, axes: str, lock: float) -> Floats:
-    """Holds the third angle in the lock, where only its sum or difference with the first counts."""
+    """Keeps the third Euler angle steady during gimbal lock, and lets the first make up for it.
+
+    In the lock, only the sum or the difference of the two counts.
+    """
     is_locked = np.abs(np.sin(angles[:, 1] - lock)) < _SINGULAR_WITHIN
     if not is_locked.any():
         return angles

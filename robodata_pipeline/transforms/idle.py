@@ -28,7 +28,7 @@ SWITCH_SHARE = 0.01  # of the widest range, for a jump to be a switch's and not 
 
 
 def idle_steps(episode: Episode) -> Mask:
-    """[T]: true where neither the state nor the action moves within the next sixth of a second.
+    """Marks the steps after which neither state nor action moves for a sixth of a second.
 
     Both count, since a steady velocity command moves only the state.
     """
@@ -36,12 +36,12 @@ def idle_steps(episode: Episode) -> Mask:
 
 
 def window_of(fps: float | None) -> int:
-    """Gives how many steps ahead a motion counts."""
+    """Returns how many steps, at this rate, are searched for motion ahead of each step."""
     return max(1, round((fps or USUAL_FPS) * WINDOW_SECONDS))
 
 
 def idle_among(states: Floats, actions: Floats, fps: float | None) -> Mask:
-    """Does what `idle_steps` does, for steps that are no episode yet."""
+    """Marks the steps at which the robot stands still, given its states and actions as arrays."""
     window = window_of(fps)
     state, action = _moving(states, window), _moving(actions, window)
     # A jolt in the first moment, with no new command, is the motors taking hold.
@@ -53,13 +53,14 @@ def idle_among(states: Floats, actions: Floats, fps: float | None) -> Mask:
 
 
 def idle_ends(idle: Mask) -> tuple[int, int]:
-    """How many idle steps there are at the start, and at the end. All idle counts as the start."""
+    """Counts the idle steps at the start and at the end. If all are idle, they are the start."""
     if idle.all():
         return len(idle), 0
     return int(idle.argmin()), int(idle[::-1].argmin())
 
 
 def _moving(values: Floats, window: int) -> Mask:
+    """Marks the steps after which a state or an action changes by more than its tremor."""
     values = _unwrapped(values[:, values.min(axis=0) < values.max(axis=0)])
     if not values.size or len(values) <= 2 * window:
         return np.full(len(values), bool(values.size))
@@ -84,7 +85,10 @@ def _moving(values: Floats, window: int) -> Mask:
 
 
 def _steady(values: Floats, window: int, least: float) -> Mask:
-    """Careful work can be as slow as tremor, but it keeps its direction for three windows."""
+    """Marks the steps of slow motion that keeps its direction for three windows.
+
+    Careful work can be as slow as tremor, but tremor does not keep its direction.
+    """
     moves = values[window:] - values[:-window]
     speeds, count = _lengths(moves), len(values) - 3 * window
     steady = np.zeros(len(values), bool)
@@ -98,7 +102,10 @@ def _steady(values: Floats, window: int, least: float) -> Mask:
 
 
 def _stand_apart(values: Floats, ranges: Floats, bends: Floats) -> Mask:
-    """A gripper in metres vanishes beside joints in degrees, but it stands out from its noise."""
+    """Marks the dimensions whose motion is judged on its own: clean switches and small ranges.
+
+    A gripper in metres vanishes beside joints in degrees, but it stands out from its noise.
+    """
     changes = np.diff(values, axis=0)
     finest = np.where(changes != 0, np.abs(changes), np.inf).min(axis=0)
     is_switch = finest >= SWITCH_SHARE * ranges.max()
@@ -114,7 +121,10 @@ def _lengths(vectors: Floats) -> Floats:
 
 
 def _spread_ahead(values: Floats, window: int) -> Floats:
-    """Each dimension's range from each step to `window` later. The last steps share one window."""
+    """Returns each dimension's range from each step to `window` steps later.
+
+    The last steps share one window.
+    """
     count = len(values) - window
     low, high = values[:count].copy(), values[:count].copy()
     for ahead in range(1, window + 1):
@@ -124,7 +134,7 @@ def _spread_ahead(values: Floats, window: int) -> Floats:
 
 
 def _unwrapped(values: Floats) -> Floats:
-    """An angle that crosses half a turn has not jumped."""
+    """Removes the jumps of a whole turn from dimensions that look like angles, in place."""
     ranges = np.ptp(values, axis=0)
     for turn in (2 * math.pi, 360):
         for index in np.flatnonzero((ranges > 0.9 * turn) & (ranges < 1.001 * turn)):

@@ -1,4 +1,4 @@
-"""`python`: the user's own function."""
+"""Defines the `python` transform, which applies the user's own function."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,8 @@ from robodata_pipeline.transforms.base import Transform
 
 
 class Python(Transform):
+    """A transform that passes each episode through a function of the user's."""
+
     reads_every_column = True
 
     function: Function
@@ -40,6 +42,6 @@ class Python(Transform):
 
 
 def _writable(episode: Episode) -> Episode:
-    """Returns a copy whose arrays share no memory, since a function may write into any."""
+    """Copies an episode and all its arrays, since the user's function may write into any."""
     copy = episode.take(range(len(episode)))
     return replace(copy, texts=dict(episode.texts), tags=dict(episode.tags))

@@ -1,4 +1,4 @@
-"""`resample`: lowers the rate. Every step that stays is a recorded one, with its own frames."""
+"""Defines the `resample` transform, which lowers an episode's rate."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -20,6 +20,8 @@ SAME_RATE = 0.002  # 29.97 Hz to 10 Hz is every third step
 
 
 class Resample(Transform):
+    """A transform that lowers the rate to `fps`, by keeping recorded steps with their frames."""
+
     fps: float = Field(ge=0.001, lt=limits.FPS)
     sum: Choices | None = None  # the action's dimensions that are deltas
 
@@ -48,7 +50,10 @@ class Resample(Transform):
         return self.sum is None and leaves_out_steps and not episode.action_is_next_state
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Leaving out steps of deltas loses their motion, and the policy would fall short."""
+        """Raises if the action looks like a delta although the user has not set `sum`.
+
+        Leaving out steps of deltas loses their motion, and the policy would fall short.
+        """
         trajectories = [Trajectory(episode.state, episode.action) for episode in episodes]
         if deltas := delta_dimensions(action, trajectories):
             raise RobodataError(

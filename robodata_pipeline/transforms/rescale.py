@@ -1,4 +1,4 @@
-"""`rescale`: other units or another sign for some dimensions."""
+"""Defines the `rescale` transform, which gives some dimensions other units or another sign."""
 
 from pydantic import Field, FiniteFloat
 
@@ -7,13 +7,15 @@ from robodata_pipeline.transforms.base import OfDimensions, Values
 
 
 class Line(Settings):
-    """x * scale + offset"""
+    """The scale and offset that turn a dimension's value x into x * scale + offset."""
 
     scale: FiniteFloat = 1
     offset: FiniteFloat = 0
 
 
 class Rescale(OfDimensions):
+    """A transform that multiplies each chosen dimension by a scale and adds an offset."""
+
     state: dict[NumberOrName, Line] = Field(default_factory=dict)
     action: dict[NumberOrName, Line] = Field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""`rotation`: one way of writing an orientation into another."""
+"""Defines the `rotation` transform, which writes an orientation in another form."""
 
 import re
 from itertools import product
@@ -50,6 +50,8 @@ Form = Annotated[str, AfterValidator(_form)]
 
 
 class Rotation(Transform):
+    """A transform that converts an orientation in the state or action, say from Euler angles."""
+
     of: Annotated[Literal["state", "action"], Word]
     dimensions: Choices
     source: Form = Field(alias="from")
@@ -63,7 +65,7 @@ class Rotation(Transform):
         return self
 
     def __call__(self, episode: Episode) -> Episode:
-        """The new values stand where the first of the old ones stood."""
+        """Converts the orientation, and puts it where the first of its old dimensions stood."""
         vector = Values.of(episode, self.of)
         chosen = vector.numbers(self.dimensions)
         turned = self._write(self._read(vector.values[:, chosen]))

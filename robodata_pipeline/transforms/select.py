@@ -1,4 +1,4 @@
-"""`select`: keeps some dimensions, in the order given."""
+"""Defines the `select` transform, which drops and reorders dimensions."""
 
 from typing import Annotated
 
@@ -9,6 +9,8 @@ from robodata_pipeline.transforms.base import OfDimensions, Values
 
 
 class Select(OfDimensions):
+    """A transform that keeps only the chosen dimensions, in the order given."""
+
     state: Annotated[Choices, Field(min_length=1)] | None = None
     action: Annotated[Choices, Field(min_length=1)] | None = None
 

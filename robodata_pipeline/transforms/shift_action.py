@@ -1,4 +1,4 @@
-"""`shift_action`: pairs each observation with a later action, or an earlier one."""
+"""Defines the `shift_action` transform, which moves actions in time."""
 
 from pydantic import Field
 
@@ -8,10 +8,12 @@ from robodata_pipeline.transforms.base import Transform, trimmed
 
 
 class ShiftAction(Transform):
+    """A transform that pairs each observation with a later action, or an earlier one."""
+
     steps: int = Field(gt=-limits.EPISODE_STEPS, lt=limits.EPISODE_STEPS)
 
     def __call__(self, episode: Episode) -> Episode | None:
-        """Step t gets the action of step t + `steps`. Steps that are left without one go."""
+        """Gives step t the action of step t + `steps`, and drops the steps left without one."""
         count, first = len(episode) - abs(self.steps), max(-self.steps, 0)
         if count <= 0:
             return None

@@ -1,4 +1,4 @@
-"""`skip_pauses`: no sample starts in a pause, so that a policy does not learn to freeze."""
+"""Defines the `skip_pauses` transform, which keeps a policy from learning to freeze."""
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +10,8 @@ from robodata_pipeline.transforms.idle import USUAL_FPS, idle_steps
 
 
 class SkipPauses(Transform):
+    """A transform that lets no sample start while the robot pauses for `seconds` or longer."""
+
     seconds: float = Field(0.5, ge=0, le=3600)  # a shorter halt is part of the motion
 
     def __call__(self, episode: Episode) -> Episode:

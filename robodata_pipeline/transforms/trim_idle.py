@@ -1,4 +1,4 @@
-"""`trim_idle`: cuts the wait before the robot moves, and on request the one after."""
+"""Defines the `trim_idle` transform, which cuts the waits at an episode's ends."""
 
 from pydantic import Field
 
@@ -8,6 +8,8 @@ from robodata_pipeline.transforms.idle import idle_ends, idle_steps
 
 
 class TrimIdle(Transform):
+    """A transform that cuts the wait before the robot moves, and on request the one after."""
+
     start: bool = True
     end: bool = False  # those steps teach a policy to stop
     margin: float = Field(0, ge=0, le=3600)  # seconds of the wait that stay
