@@ -50,11 +50,13 @@ class DatasetFiles(ExportFiles):
 
     def __init__(self, root: Folder, part: str) -> None:
         super().__init__(root, part)
+        self.rewritten: list[str] = []  # by a trainer, which does not count as damage
         # No statistics file suits all releases of GR00T, and each replaces one that it dislikes.
         with suppress(LookupError, TypeError, ValueError):
             ours, size = self.records[STATS], self.stored[STATS].size
             if size != ours.size and bounds_in(json.loads(self.folder.read(STATS))) == ours.facts:
                 self.records[STATS] = ours._replace(size=size, sha256=sha256_of(self.folder, STATS))
+                self.rewritten = [STATS]
 
     def added_data(self) -> list[str]:
         """Lists the files that another tool has added, apart from its notes."""
@@ -115,7 +117,7 @@ class Versions:
         # It is opened again, since hours may have passed.
         copy = self.published = DatasetFiles(self.root, self.published.part)
         copy.check_untouched(context)
-        theirs = context.soundness.changed(copy) + copy.added()
+        theirs = context.soundness.changed(copy) + copy.added() + copy.rewritten
         return [] if self._linked else copy.set_aside(theirs)
 
     def withdraw(self, version: DatasetFiles | None, context: Context, force: bool) -> None:

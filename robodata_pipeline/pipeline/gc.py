@@ -167,6 +167,8 @@ def _of_exports(project: Project, name: str, root: Folder) -> Iterator[Garbage]:
             if isinstance(folder, LocalFolder) and folder.path.resolve() in sources:
                 continue
             ours = export.stored.keys() & {*export.records, JOURNAL}
+            if export.rewritten:  # the journal stays too, so that the version can be made again
+                ours -= {*export.rewritten, JOURNAL}
             if ours and not export.added_data() and not soundness.changed(export):
                 files = {f"{export.part}/{file}": export.stored[file] for file in ours}
                 what = f"{name}: {versions.path.name} export {export.folder.name}"

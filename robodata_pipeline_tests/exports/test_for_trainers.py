@@ -174,3 +174,23 @@ def test_training_with_groot_harms_no_version(workspace):
     workspace.export("lerobot")
     flip_byte(version / "meta/stats.json", 60)
     assert "stats.json fails its checksum" in workspace.robodata("verify", "arm", status=1)
+
+
+def test_statistics_that_were_written_anew_are_not_lost(workspace):
+    write_v2(workspace.source, takes(2))
+    root = export(workspace, {"version": "v2.1"}).root
+    (version,) = root.parent.glob("lerobot-versions/*/")
+    for folder in (root, version):
+        recompute_statistics(folder)
+    theirs = (root / "meta/stats.json").read_bytes()
+    export(workspace, {"version": "v2.1"}, {0: {"drop": True}})
+    workspace.run_stages()
+    workspace.robodata("gc", "--yes")
+    (aside,) = root.parent.glob("lerobot-set-aside/*/")
+    assert not [*version.rglob("*.mp4")]
+    for folder in (aside, version):
+        assert (folder / "meta/stats.json").read_bytes() == theirs
+    assert (root / "meta/stats.json").read_bytes() != theirs
+
+    export(workspace, {"version": "v2.1"})  # going back overwrites nothing either
+    assert [path.read_bytes() for path in root.parent.rglob("stats.json")].count(theirs) == 2

@@ -16,7 +16,7 @@ from robodata_pipeline.publish.journal import JOURNAL
 from robodata_pipeline_tests.exports.test_lerobot import BOTH, VERSIONS, export
 from robodata_pipeline_tests.publish.test_s3 import needs_server, prefix, server  # noqa: F401
 from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet, lines
-from robodata_pipeline_tests.support.lerobot import edit_info, key, write_v2
+from robodata_pipeline_tests.support.lerobot import edit_info, edit_json, key, write_v2
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import (
     ROBODATA,
@@ -160,6 +160,7 @@ def write_in_place(path):
         append_an_episode,
         lambda root: write_in_place(next(root.glob("data/*/*"))),
         lambda root: (root / "meta/modality.json").write_text("{}"),
+        lambda root: edit_json(root / "meta/stats.json", lambda s: s["action"].update(mean=[0, 0])),
         lambda root: (root / "README.md").write_text("A dataset card"),
     ],
 )

@@ -82,7 +82,9 @@ class LeRobotExport:
         # An episode that changes sides finds its videos in the other split's version.
         givers = self._versions if due and not self._force else []
         donors = [donor for versions in givers for donor in versions.latest()]
+        notes = [*self._omissions()]
         for split, update in due.items():
+            notes += wanted[split.versions].set_aside(wanted[split.versions].rewritten)
             split.versions.begin(split.version)
             update.lacking.update(split.metadata.names())
         with writing(updates.values()) as warnings:
@@ -97,7 +99,7 @@ class LeRobotExport:
         key = key_of([split.version for split in self._splits])
         count = sum(len(split.keys) for split in self._splits)
         written = sum(len(update.lacking) for update in due.values())
-        return Exported(key, folders, count, written, 0, [*self._omissions(), *warnings])
+        return Exported(key, folders, count, written, 0, notes + warnings)
 
     def _write_tables(self, split: _Split, update: ExportUpdate) -> None:
         workers, progress = self._context.workers, self._context.progress
@@ -157,7 +159,8 @@ class LeRobotExport:
             stats = measure(self._context, split.layout, self._reader, videos, scratch)
         contents = split.metadata.contents(videos, stats)
         for name, pieces in zip(split.metadata.names(), contents, strict=True):
-            facts = bounds_in(stats.whole) if name == STATS else None
+            is_for_groot = name == STATS and not self._clock.is_v3
+            facts = bounds_in(stats.whole) if is_for_groot else None
             update.add(name, update.destination.put(name, pieces), facts)
 
     def _omissions(self) -> Iterator[str]:
