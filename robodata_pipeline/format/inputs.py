@@ -4,8 +4,7 @@ from robodata_pipeline.format.manifest import Manifest, Normalization, Preparati
 
 
 class Inputs(Record):
-    """How a dataset's values and images were prepared, so that a robot can prepare its own alike.
-    """
+    """A record of how a dataset's values and images were prepared, so a robot can do the same."""
 
     name: str
     normalization: Normalization

@@ -105,8 +105,7 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
 
 
 def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
-    """Returns the dataset's catalog if the cache holds all of it, or else says what work is left.
-    """
+    """Returns the dataset's catalog if the cache holds all of it, or else says what is to do."""
     infos, pending = cached_infos(context.cache, plan)
     if pending:
         return f"{counted(len(pending), 'episode')} new, changed or not in the cache"

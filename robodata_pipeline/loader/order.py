@@ -87,8 +87,7 @@ class Epoch:
     share: Share | None = None  # None draws on all samples
 
     def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
-        """Yields, a window at a time, the dataset and sample at each place after the first `skip`.
-        """
+        """Yields in windows the dataset and the sample at each place after the first `skip`."""
         window = self.grain.window
         for start in places[skip - skip % window :: window]:
             stop = min(start + window, places.stop)

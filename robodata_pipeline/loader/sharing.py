@@ -51,8 +51,7 @@ class SharedPassRecord(PassRecord):
             fcntl.lockf(self._file, fcntl.LOCK_UN)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the record: a spawned process shares its file, and any other copy gets its own.
-        """
+        """Pickles the record: a spawned process shares its file, and other copies get their own."""
         if get_spawning_popen():
             return _inherited, (DupFd(self._file), self._trainer)
         with self.opened() as passes:

@@ -32,8 +32,7 @@ class Version:
     """Reads and checks the stored samples of one split of a published version."""
 
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
-        """Opens the version in `folder`, given its manifest, and checks that its shards are whole.
-        """
+        """Opens the version in `folder`, given its manifest, and checks its shards' sizes."""
         if not manifest.shards:
             raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
         self.folder, self.manifest, self.split = folder, manifest, split

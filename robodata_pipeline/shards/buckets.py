@@ -1,4 +1,4 @@
-"""Packing in two passes, for an episode cache that is larger than memory.
+"""Packs shards in two passes, for an episode cache that is larger than memory.
 
 A shuffled shard draws on all episodes, so writing it straight away takes a seek for each JPEG.
 Instead, the shards are divided into buckets that fit in memory. The first pass reads the cache in
@@ -29,6 +29,8 @@ from robodata_pipeline.shards.writer import Listing, Written
 
 @dataclass(frozen=True)
 class SpillJob:
+    """A range of samples that a worker writes into one scratch file, sorted by bucket."""
+
     number: int
     rows: range
     division: Division
@@ -39,7 +41,7 @@ class SpillJob:
 
 @dataclass(frozen=True)
 class SpillFiles:
-    """The first pass's files, and where each row's sample lies in them."""
+    """The scratch files of finished samples that two-pass packing merges into shards."""
 
     folder: Path
     count: int
@@ -55,6 +57,7 @@ class SpillFiles:
 
 
 def write_spill_file(job: SpillJob) -> None:
+    """Assembles a range of samples into a scratch file, and records where each of them lies."""
     rows = np.arange(job.rows.start, job.rows.stop)
     buckets = job.buckets[job.division.shards_of(rows)]
     order = np.argsort(buckets, kind="stable")[np.count_nonzero(buckets < 0) :]
@@ -79,12 +82,15 @@ def write_spill_file(job: SpillJob) -> None:
 
 @dataclass(frozen=True)
 class MergeJob:
+    """A shard that a worker is to put together from the scratch files of finished samples."""
+
     shard: Shard
     spills: SpillFiles
     destination: Destination | None  # None where only the listing is wanted
 
 
 def merge_shard(job: MergeJob) -> Written:
+    """Writes one shard by copying its finished samples out of the scratch files."""
     addresses = job.spills.addresses(job.shard.rows())
     listing = Listing.of(addresses["size"], addresses["check"])
     if job.destination is None:
@@ -104,5 +110,6 @@ def merge_shard(job: MergeJob) -> Written:
 
 
 def read_bucket_ahead(spills: SpillFiles, shards: Sequence[Shard]) -> None:
+    """Asks the system to preload the parts of the scratch files that these shards need."""
     with SpanReader(spills.paths()) as reader:
         reader.read_ahead(np.concatenate([spills.addresses(shard.rows()) for shard in shards]))

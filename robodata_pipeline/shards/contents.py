@@ -1,4 +1,4 @@
-"""Everything in a version but its shards: the manifest and the files beside it."""
+"""Makes everything in a version but its shards: the manifest and the files beside it."""
 
 import json
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def reading_keys(config: DatasetConfig) -> set[str]:
 def draft_manifest(
     context: Context, catalog: Catalog, stats: Statistics, plan: ShardPlan, warnings: Sequence[str]
 ) -> Manifest:
-    """Returns the manifest, without its version and what only the written shards can tell."""
+    """Returns a dataset's manifest, without its version and the checksums of its files."""
     config, source = context.config, catalog.source
     cameras = [None if index is None else source.cameras[index].key for index in catalog.slots]
     depth = [source.cameras[index].key for index in catalog.depth]
@@ -162,6 +162,7 @@ def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
 
 
 def _preparation(catalog: Catalog, at: int) -> Preparation:
+    """Describes for the manifest how one camera's frames were turned, cropped and compressed."""
     camera, infos = catalog.source.cameras[at], (one.info for one in catalog.episodes)
     subsampling = mode([info.subsampling[at] for info in infos if info.images[at]] or [0])
     upright = {False: "stored", True: "flip", None: None}[camera.upside_down]
@@ -175,6 +176,7 @@ def _preparation(catalog: Catalog, at: int) -> Preparation:
 
 
 def _image_size(catalog: Catalog, camera: int | None) -> tuple[int, int] | None:
+    """Returns the height and width of a camera's packed images, or None if they vary."""
     if camera is None:  # so that the loader's black image stacks with the others
         return _image_size(catalog, catalog.cameras[0]) if catalog.cameras else None
     infos = [episode.info for episode in catalog.episodes]

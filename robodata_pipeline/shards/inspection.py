@@ -34,7 +34,7 @@ EPISODE_PLACES = "episodes.npy"  # in the row table's folder: the columns of `sa
 
 @dataclass(frozen=True)
 class Truth:
-    """What the shards should hold, from a fresh reading of the source."""
+    """The samples that the shards should hold, according to a fresh reading of the source."""
 
     table: RowTable
     normalization: Normalization
@@ -43,6 +43,8 @@ class Truth:
 
 @dataclass(frozen=True)
 class InspectionJob:
+    """A shard that a worker is to read back, and compare with `truth` if that is given."""
+
     folder: Folder
     name: str
     truth: Truth | None
@@ -50,12 +52,15 @@ class InspectionJob:
 
 @dataclass
 class Inspected:
+    """What reading a shard back found: its checksum, its samples' sizes, and any differences."""
+
     sha256: str = ""
     sizes: list[int] = field(default_factory=list)  # of each sample
     differences: dict[int, str] = field(default_factory=dict)  # the first in each episode
 
 
 def inspect_shard(job: InspectionJob) -> Inspected:
+    """Reads and hashes a whole shard, and notes where its samples differ from the source."""
     found = Inspected()
     judge = _Judge(job.truth) if job.truth else None
     with job.folder.open(job.name) as file:
@@ -105,6 +110,8 @@ def _samples(read: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, dict[str,
 
 
 class _Judge:
+    """Compares the samples of a shard with what a fresh reading of the source gives."""
+
     def __init__(self, truth: Truth) -> None:
         self._table, self._chunk = truth.table, truth.chunk
         self._normalizer, self._tasks = Normalizer(truth.normalization), truth.table.tasks()
@@ -112,6 +119,8 @@ class _Judge:
         self._streams = truth.table.stream_paths()
 
     def compare(self, episode: int, frame: int, members: Mapping[str, bytes]) -> str | None:
+        """Says which parts of a stored sample differ from the source, or returns None if none do.
+        """
         if (steps := self._row(episode, frame)) is None:
             return None  # the lists of episodes are compared as a whole
         step, around = steps[0], self._table.actions(steps, self._chunk)[0]
@@ -172,6 +181,7 @@ def _same_depth(packed: bytes, fresh: bytes) -> bool:
 
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:
+    """Tells whether a packed JPEG shows the same as a fresh one, apart from rounding."""
     if packed == fresh or not (packed and fresh):
         return packed == fresh or bool(
             packed and is_black(packed)

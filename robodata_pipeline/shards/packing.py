@@ -40,7 +40,7 @@ _LARGEST_SPILL = 256 << 20
 def write_files(
     context: Context, catalog: Catalog, plan: ShardPlan, update: Update, kept: Mapping[str, Listing]
 ) -> None:
-    """Writes those of the shards, the index and the checksums that `update` lacks.
+    """Writes the shards, index and checksums that a version being built still lacks.
 
     `kept` has the listings of the shards that an earlier version gave.
     """
@@ -85,6 +85,8 @@ def write_files(
 
 
 class _Packer:
+    """Has the workers write shards, in one pass if their samples fit in memory and else in two."""
+
     def __init__(
         self,
         context: Context,
@@ -100,7 +102,7 @@ class _Packer:
         self._total = int(self.sizes.sum(dtype=np.int64))
 
     def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, Written]]:
-        """Prepares now, and writes the shards as the result is iterated."""
+        """Checks the disk space, and returns an iterator that writes the shards as it is read."""
         workers, destination = self._context.workers, self._destination
         sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
         needed = int(sizes.sum())
@@ -122,7 +124,7 @@ class _Packer:
     def _write(
         self, shards: list[Shard], sizes: Mapping[Division, int]
     ) -> Iterator[tuple[Shard, Written]]:
-        """As many groups at a time as fit in memory, with their frames read ahead."""
+        """Writes shards straight from the cache, as many groups at a time as fit in memory."""
         workers, divisions = self._context.workers, list(sizes)
         memory = self._memory if workers.are_local else sum(sizes.values())
         for together in slices(list(sizes.values()), memory):
@@ -141,6 +143,7 @@ class _Packer:
         return self._destination if shard.name in self._wanted else None
 
     def _spill(self, buckets: list[list[Shard]]) -> SpillFiles:
+        """Runs the first of two passes, which writes the samples to scratch files by bucket."""
         context, jobs = self._context, list[SpillJob]()
         spill_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_SPILL)
         length = max(spill_bytes * len(self.sizes) // self._total, 1)
@@ -161,6 +164,8 @@ class _Packer:
     def _merge(
         self, spills: SpillFiles, buckets: list[list[Shard]]
     ) -> Iterator[tuple[Shard, Written]]:
+        """Runs the second of two passes, which writes each bucket's shards from the scratch files.
+        """
         for bucket in buckets:
             read_bucket_ahead(spills, bucket)
             jobs = [MergeJob(shard, spills, self._place_for(shard)) for shard in bucket]
@@ -171,6 +176,7 @@ class _Packer:
 def write_rows(
     context: Context, catalog: Catalog, chosen: Sequence[Accepted], folder: Path
 ) -> RowTable:
+    """Writes a scratch table into `folder`, with one row for each sample of these episodes."""
     cache = context.cache
     reader, slots = catalog.reader(cache), [*catalog.slots, *catalog.depth]
     keys = dict.fromkeys(key for episode in chosen for key in episode.frame_keys())

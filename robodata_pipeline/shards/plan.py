@@ -1,4 +1,4 @@
-"""Which sample goes where, and what each shard is made from."""
+"""Plans which sample goes into which shard, and hashes what each shard is made from."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -24,17 +24,19 @@ MOST_SHARDS_IN_A_GROUP = 6  # one that outgrows them is halved, so most have thr
 
 @dataclass(frozen=True)
 class Division:
-    """A range of the row table, divided into shards whose sizes differ by at most one."""
+    """A range of samples, shuffled and divided into shards whose sizes differ by at most one."""
 
     rows: range
     shards: int
     seed: int | None  # None keeps the order
 
     def rows_of(self, shard: int) -> Ints:
+        """Returns the rows of the samples that a shard holds, in their stored order."""
         places = np.arange(self.start_of(shard), self.start_of(shard + 1))
         return self.rows.start + Shuffle(len(self.rows), self.seed).items_at(places)
 
     def shards_of(self, rows: Ints) -> Ints:
+        """Returns the number of the shard that holds each row's sample."""
         places = Shuffle(len(self.rows), self.seed).places_of(rows - self.rows.start)
         starts = [self.start_of(shard) for shard in range(1, self.shards)]
         return np.searchsorted(starts, places, side="right")
@@ -46,7 +48,7 @@ class Division:
 
 @dataclass(frozen=True)
 class Shard:
-    """All that a worker needs to know of one."""
+    """A planned shard: its file name, and which of the shuffled samples it holds."""
 
     name: str
     division: Division
@@ -76,6 +78,8 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardPlan:
+    """The shards that a version will have, with a hash of what each is made from."""
+
     groups: list[Group]  # in their stored order: training first, then validation
     format: SampleFormat
     keys: list[str]  # by shard; equal keys mean equal bytes
@@ -90,6 +94,7 @@ class ShardPlan:
 def plan_shards(
     name: str, config: DatasetConfig, catalog: Catalog, normalization: Normalization
 ) -> ShardPlan:
+    """Divides each split's samples into shards, and hashes what each shard is made from."""
     groups, seed = [], config.seed if config.shuffle else None
     sides = ("train", "shard", catalog.train), ("validation", "val", catalog.validation)
     for split, prefix, episodes in sides if config.shards else ():
@@ -113,7 +118,9 @@ def plan_shards(
 
 
 def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
-    """Halves the range of episode numbers, at multiples of powers of two, until each part fits.
+    """Divides episodes into groups of neighbours that each have at most `most_samples`.
+
+    Halves the range of episode numbers, at multiples of powers of two, until each part fits.
 
     So a boundary depends only on the episodes beside it: one that comes, goes or changes can split
     its own group or join it with its other half, and moves no other boundary.
@@ -135,6 +142,7 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
 
 
 def _keys(group: Group, common: str) -> Iterator[str]:
+    """Yields, for each shard of a group, a hash of everything that decides its bytes."""
     episodes = [
         (one.number, one.info.digest, [*one.tasks.items(), *one.texts.values()])
         for one in group.episodes

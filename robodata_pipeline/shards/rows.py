@@ -1,4 +1,4 @@
-"""A scratch table of all samples, from which any worker can pick any sample.
+"""Keeps a scratch table of all samples, from which any worker can pick any sample.
 
 It is read with `pread`, not mapped, so that no process grows with the dataset.
 """
@@ -23,6 +23,8 @@ _BYTES_AT_ONCE = 4 << 20
 
 @dataclass(frozen=True)
 class EpisodeRows:
+    """The values and image addresses of one episode's steps, on their way into a `RowTable`."""
+
     number: int
     state: Floats  # [T, S]
     action: Floats  # [T, A]
@@ -83,6 +85,7 @@ class RowTable:
     def write(
         self, episodes: Iterable[EpisodeRows], stream_paths: Sequence[str], tasks: Mapping[int, str]
     ) -> None:
+        """Writes the table's files, with a row for each step at which a sample starts."""
         step = self._step
         with (
             open(self.folder / "steps", "wb", 1 << 20) as steps,
@@ -123,10 +126,12 @@ class RowTable:
         return np.array(addresses, FRAME_ADDRESS)
 
     def steps(self, rows: Ints) -> NDArray[Any]:
+        """Reads the rows with these numbers, as a structured array."""
         size = self._step.itemsize
         return gather(self.folder / "steps", rows * size, size).view(self._step)[:, 0]
 
     def all_steps(self, rows: range | None = None) -> Iterator[NDArray[Any]]:
+        """Yields a range of rows, or all, as structured arrays of a few megabytes each."""
         path, size = self.folder / "steps", self._step.itemsize
         rows = range(path.stat().st_size // size) if rows is None else rows
         for first in rows[:: self.rows_at_once]:
@@ -134,7 +139,10 @@ class RowTable:
             yield np.fromfile(path, self._step, count, offset=first * size)
 
     def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
-        """Reads [N, 1 + chunk, A] actions, from the step before each, even across episodes."""
+        """Reads for each row the action before it and its chunk, as [N, 1 + chunk, A].
+
+        The reading runs on across the ends of episodes, so the caller must pad there.
+        """
         size = 8 * self.action_width
         content = gather(self.folder / "actions", steps["action"] * size, (1 + chunk) * size)
         return content.view(np.float64).reshape(len(steps), 1 + chunk, self.action_width)

@@ -25,6 +25,8 @@ BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class SampleFormat:
+    """The settings that decide the name and the members of every sample in a dataset's shards."""
+
     name: str
     chunk: int
     embodiment_id: int
@@ -33,7 +35,7 @@ class SampleFormat:
 
 
 class Batch(NamedTuple):
-    """Whole samples, one after another."""
+    """The bytes of several finished samples, end to end, with each one's size and checksum."""
 
     content: memoryview
     sizes: list[int]
@@ -41,7 +43,7 @@ class Batch(NamedTuple):
 
 
 class Assembler:
-    """Turns rows of the table into the bytes that their samples have in a shard."""
+    """Turns rows of a `RowTable` into the bytes that their samples have in a shard."""
 
     def __init__(self, table: RowTable, sample: SampleFormat) -> None:
         self._table, self._sample = table, sample

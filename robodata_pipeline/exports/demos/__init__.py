@@ -1,4 +1,4 @@
-"""The `processed_demos` export."""
+"""Defines the `processed_demos` export."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Demos(EpisodeExporter):
+    """The settings of the `processed_demos` export: frames with their DINOv2 embeddings."""
+
     asset, tool = "processed_demos", "pytorch"
     description = "Each episode's frames with their DINOv2 embeddings"
     file_name = "{}/processed_demo.npz"

@@ -1,4 +1,4 @@
-"""DINOv2 embeddings of 224 px images."""
+"""Computes DINOv2 embeddings of 224 px images."""
 
 import os
 from importlib.util import find_spec
@@ -22,6 +22,8 @@ def check_installed() -> None:
 
 
 class Embedder:
+    """Loads a DINOv2 model, on an accelerator if there is one, and embeds images with it."""
+
     def __init__(self, settings: Demos) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         import torch
@@ -49,7 +51,7 @@ class Embedder:
         self.width: int = _GRID_SIDES[self._pooling] ** 2 * config.hidden_size
 
     def __call__(self, images: Pixels) -> NDArray[np.float32]:
-        """[N, SIDE, SIDE, 3] to [N, width]"""
+        """Returns the embeddings [N, width] of RGB images [N, SIDE, SIDE, 3]."""
         import torch
 
         with torch.inference_mode():

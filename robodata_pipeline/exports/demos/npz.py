@@ -1,4 +1,4 @@
-"""processed_demo.npz: an episode's arrays, its frames at 224 px, and their embeddings."""
+"""Writes processed_demo.npz: an episode's arrays, its frames at 224 px, and their embeddings."""
 
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ _FRAME = SIDE, SIDE, 3
 
 
 def save_frames(path: Path, frames: Iterable[Pixels | None]) -> None:
+    """Writes one camera's raw pixels to a scratch file. Raises BadEpisode if a step has none."""
     with open(path, "wb") as file:
         for step, frame in enumerate(frames):
             if frame is None:
@@ -25,7 +26,10 @@ def save_frames(path: Path, frames: Iterable[Pixels | None]) -> None:
 
 
 def write_demo(path: Path, episode: Episode, frames: Mapping[str, Path], embed: Embedder) -> None:
-    """`frames` leads to what `save_frames` wrote. Only a batch is in memory at a time."""
+    """Writes an episode's processed_demo.npz, embedding its frames a batch at a time.
+
+    `frames` has, by camera, the file that `save_frames` wrote.
+    """
     prompt = np.array(episode.instructions[0])
     with zipfile.ZipFile(path, "w") as archive:
         small = {"state": episode.state, "actions": episode.action, "prompt": prompt}

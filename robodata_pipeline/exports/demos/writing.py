@@ -1,4 +1,4 @@
-"""Workers decode episodes, while the model embeds those that are ready."""
+"""Writes the `processed_demos` export. Workers decode episodes while the model embeds others."""
 
 import os
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from robodata_pipeline.storage.atomic import partial_file
 
 
 def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) -> Written:
+    """Writes each episode's processed_demo.npz, and yields its job with the result or fault."""
     embedder = None
     for job, frames in context.workers.run(_decode, jobs, alongside=True):
         if isinstance(frames, BadEpisode):
@@ -30,7 +31,7 @@ def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) ->
 
 
 def _decode(job: ExportJob) -> dict[str, Path] | BadEpisode:
-    """Returns the scratch file of each camera's frames."""
+    """Decodes an episode's frames into a scratch file for each camera, and returns their paths."""
     files = {}
     with job.reading_source():
         try:

@@ -1,4 +1,4 @@
-"""The `lerobot` export."""
+"""Defines the `lerobot` export."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 
 
 def _version(value: Any) -> Any:
-    """YAML makes numbers of 3 and 2.1."""
+    """Spells a LeRobot version as v3.0 or v2.1, also where YAML has made a number of it."""
     number = str(folded(value)).removeprefix("v")
     return {"3": "v3.0", "3.0": "v3.0", "2.1": "v2.1"}.get(number, value)
 
 
 class LeRobot(Exporter):
+    """The settings of the `lerobot` export, which writes the episodes as a LeRobot dataset."""
+
     asset, tool = "lerobot_dataset", "huggingface"
     description = "A LeRobot dataset of the episodes"
     has_versions = True

@@ -25,7 +25,7 @@ _FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
 
 @dataclass(frozen=True)
 class Video:
-    """What one camera shows in one episode. The layout gives it its name and its place."""
+    """The planned video of one camera in one episode. The export's layout gives it its name."""
 
     key: str
     camera: int  # of the source's
@@ -37,7 +37,7 @@ class Video:
 
 
 def name_cameras(catalog: Catalog) -> dict[str, int]:
-    """Gives the source's cameras that show anything, by their names as features."""
+    """Gives a LeRobot feature name to each camera that shows anything, and maps it to that."""
     names: dict[str, int] = {}
     for camera in catalog.cameras:
         if not any(accepted.info.images[camera] for accepted in catalog.episodes):
@@ -54,7 +54,7 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
 def plan_videos(
     context: Context, plan: Plan, catalog: Catalog, options: LeRobot, rate: Fraction, camera: int
 ) -> Iterator[Video]:
-    """Yields one camera's video of each of the catalog's episodes."""
+    """Yields the plan of one camera's video for each episode: its key, coding and source clip."""
     episodes, reader = catalog.episodes, catalog.reader(context.cache)
     clips = [_clip(accepted, camera) for accepted in episodes]
     stored = _codings(context, plan, dict.fromkeys(clip.file for clip in clips if clip), camera)
@@ -92,7 +92,10 @@ def _codings(
 
 
 def _content_key(plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: int) -> str | None:
-    """Hashes what the camera shows, if anything. A transform counts only by the frames it keeps."""
+    """Hashes what a camera shows in an episode, or returns None if it shows nothing.
+
+    A transform counts only by the frames that it keeps.
+    """
     track, settings = accepted.episode.tracks[camera], reader.cameras[camera]
     if not track or not accepted.info.images[camera]:
         return None

@@ -21,7 +21,7 @@ _PIXELS = {"h264": ("yuv420p", "yuv444p"), "hevc": ("yuv420p", "yuv444p"), "av1"
 
 
 class Coding(NamedTuple):
-    """What the videos of one camera have in common."""
+    """The codec, pixel format, colours and frame delay that all videos of one camera share."""
 
     codec: str
     pixels: str = "yuv420p"
@@ -30,7 +30,8 @@ class Coding(NamedTuple):
     delay: int = 0  # frames between decoding and showing, which B-frames need
 
     def admits(self, stored: "Coding") -> bool:
-        """Tells whether a video that is `stored` so can be copied into this coding."""
+        """Tells whether a video with the `stored` coding can be copied among videos with this one.
+        """
         return stored._replace(delay=self.delay) == self
 
 

@@ -24,7 +24,7 @@ _MOST_SUBTASKS = 100_000
 
 @dataclass(frozen=True)
 class Feature:
-    """A column of the export's tables."""
+    """One of the source's columns as a LeRobot export holds it."""
 
     key: str  # in `Episode.columns`
     column: Column
@@ -33,7 +33,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class ExportedColumns:
-    """What the export holds besides the state, the action, the instructions and the cameras."""
+    """The columns, scores and subtasks of a LeRobot export, beyond the standard features."""
 
     features: dict[str, Feature] = field(default_factory=dict)  # by their names in the export
     scores: dict[str, dict[str, Feature]] = field(default_factory=dict)  # by score and signal
@@ -42,7 +42,7 @@ class ExportedColumns:
 
 @dataclass(frozen=True)
 class ColumnPlan:
-    """The columns to export, with what it took reading the episodes to find out."""
+    """The columns that a LeRobot export keeps, and why it leaves out each of the others."""
 
     columns: ExportedColumns
     # By episode number, the texts of the source's task numbers that its annotations use.
@@ -65,7 +65,11 @@ class ColumnPlan:
 def plan_columns(
     catalog: Catalog, reader: EpisodeReader, chosen: Sequence[str] | None, cameras: Collection[str]
 ) -> ColumnPlan:
-    """Plans the `chosen` columns, or all for None. `cameras` has the videos' feature names."""
+    """Decides which columns a LeRobot export keeps, and under which names.
+
+    `chosen` has the keys that the user asked for, or None for all. `cameras` has the videos'
+    feature names.
+    """
     wanted, left_out = _choose(catalog, chosen)
     gaps = {key: gap for key, gap in catalog.columns.lacking.items() if key in wanted}
     annotation_keys, annotations = _read_annotations(catalog, reader, wanted)
@@ -88,7 +92,7 @@ def plan_columns(
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
-    """Returns `name`, after as many `source.` as make it differ from those `taken`."""
+    """Returns `name`, with the prefix `source.` added until it is none of those `taken`."""
     while name in taken:
         name = f"source.{name}"
     return name
@@ -144,7 +148,7 @@ def _why_unfit(key: str, column: Column, lacking: str | None) -> str | None:
 
 
 def _score_and_signal(key: str) -> tuple[str, str] | None:
-    """Splits a key like scores/progress/value. Returns None for any other."""
+    """Splits a key like scores/progress/value into score and signal, or else returns None."""
     match key.split("/", 2):
         case ["scores", name, signal] if name[:1].strip(". ") and signal not in ("", *COUNTERS):
             return name, signal
@@ -154,7 +158,7 @@ def _score_and_signal(key: str) -> tuple[str, str] | None:
 def _read_annotations(
     catalog: Catalog, reader: EpisodeReader, wanted: Mapping[str, Column]
 ) -> tuple[set[str], dict[int, dict[int, str]]]:
-    """Finds the columns that hold only numbers of the tasks file, and each episode's such texts."""
+    """Finds the annotation columns that hold task numbers, and each episode's texts for them."""
     keys = {key for key in wanted if key.startswith(ANNOTATION) and "int" in wanted[key].dtype}
     texts = {}
     for accepted in catalog.episodes:

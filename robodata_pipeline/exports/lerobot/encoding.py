@@ -47,6 +47,7 @@ def encode_video(
     coding: Coding,
     settings: LeRobot,
 ) -> None:
+    """Encodes RGB images as an MP4 at `target`, with the given coding and the export's quality."""
     os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a banner for each video
     codec = coding.codec
     encoder, scaler = ENCODERS[codec], VideoReformatter()

@@ -1,4 +1,4 @@
-"""LeRobot's language columns: lists of messages, which episodes hold as JSON texts."""
+"""Writes LeRobot's language columns: lists of messages, which episodes hold as JSON texts."""
 
 import json
 from typing import Any

@@ -30,7 +30,7 @@ _KEY_DIGITS = 10**8
 
 
 class Clock(NamedTuple):
-    """What a table's timestamps follow from."""
+    """The rate and the LeRobot version of an export, which together decide its timestamps."""
 
     rate: Fraction
     is_v3: bool
@@ -38,7 +38,7 @@ class Clock(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """An episode as the export numbers it."""
+    """An episode of a LeRobot export, with its index, first row, task numbers and videos there."""
 
     accepted: Accepted
     index: int
@@ -54,6 +54,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Table:
+    """A parquet file of steps in a LeRobot export, with the episodes that it holds."""
+
     name: str
     key: str
     place: tuple[int, int]
@@ -61,7 +63,10 @@ class Table:
 
 
 class Layout:
-    """The files of one dataset. Each of its `episodes` comes with its videos, by feature."""
+    """Numbers the episodes and tasks of a LeRobot export, and names its tables and videos.
+
+    Each of the `episodes` comes with its videos, by feature.
+    """
 
     def __init__(
         self,
@@ -98,7 +103,7 @@ class Layout:
         self.tables = list(self._tables())
 
     def keys(self) -> dict[str, str]:
-        """Gives the key of each table and video, by its name."""
+        """Returns the hash of each table's and video's content, by its file name."""
         tables = {table.name: table.key for table in self.tables}
         return tables | {video.name: video.key for _, video in self.videos}
 
@@ -129,7 +134,10 @@ class Layout:
 
 
 def _place(number: int, key: str) -> tuple[int, int]:
-    """Gives v3's chunk and file numbers. All are equally long, since lerobot sorts them as text."""
+    """Returns the chunk and file numbers of a v3 file, with part of its key in the latter.
+
+    All file numbers are equally long, since lerobot sorts them as text.
+    """
     chunk, position = divmod(number, CHUNK)
     return chunk, (CHUNK + position) * _KEY_DIGITS + int(key, 16) % _KEY_DIGITS
 
@@ -145,5 +153,8 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
 
 
 def _steps_key(accepted: Accepted) -> tuple[object, ...]:
-    """Identifies an episode's rows. The recorded steps count too: their times place messages."""
+    """Returns what identifies an episode's exported rows.
+
+    The recorded steps count too, since their times place messages.
+    """
     return accepted.transformed, accepted.steps_key, accepted.info.steps

@@ -1,4 +1,4 @@
-"""The files under meta/ and scores/."""
+"""Makes the files under meta/ and scores/ of a LeRobot export."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,7 +38,10 @@ _TAG_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.st
 
 
 class Metadata:
-    """Makes the files that describe a whole dataset, and so are written anew for each version."""
+    """Makes the files that describe a whole LeRobot export, such as info.json and stats.json.
+
+    They are written anew for each version.
+    """
 
     def __init__(self, layout: Layout, catalog: Catalog, context: Context, options: LeRobot):
         self._reader = catalog.reader(context.cache)
@@ -61,7 +64,7 @@ class Metadata:
         self._has_fingerprints = bool(for_groot and for_groot.fingerprints)
 
     def key(self) -> str:
-        """Hashes all that the files say, besides what follows from the tables and the videos."""
+        """Hashes what the metadata files say, besides what follows from the tables and videos."""
         layout = self._layout
         plain = self._version, self._robot_type, self._has_fingerprints, layout.tasks
         repo_id = self.repo_id if layout.columns.scores else None
@@ -80,7 +83,7 @@ class Metadata:
     def contents(
         self, videos: Mapping[str, VideoFacts], stats: Statistics
     ) -> Iterator[Iterable[bytes]]:
-        """Yields the pieces of each file, in the order of `names`."""
+        """Yields the content of each metadata file, in pieces and in the order of `names`."""
         layout = self._layout
         if layout.clock.is_v3:
             yield [parquet_bytes(self._v3_rows(table, videos, stats) for table in layout.tables)]
@@ -251,7 +254,10 @@ def _camera_feature(video: VideoFacts, fps: float) -> Row:
 
 
 def _groups(vector: Vector, width: int, key_widths: Mapping[str, int]) -> Row:
-    """Divides a vector by the source's groups, else by its keys, else into arms and grippers."""
+    """Divides a state or action into named ranges of dimensions, for GR00T's modality.json.
+
+    It goes by the source's groups, else by its keys, else by which dimensions are grippers.
+    """
     bounds = dict(vector.groups)
     if not bounds:
         labels = [

@@ -20,7 +20,7 @@ MP4_OPTIONS = {"movflags": "faststart"}
 
 
 class Packets(NamedTuple):
-    """Packets that follow each other in a file, and decode without any other."""
+    """A run of a video's packets that follow each other and decode without any other."""
 
     sought: int  # the timestamp to seek
     skipped: int  # packets after that
@@ -29,14 +29,15 @@ class Packets(NamedTuple):
 
     @property
     def delay(self) -> int:
-        """The most frames by which one is stored later than it is shown."""
+        """Returns the most frames by which a packet is stored later than it is shown."""
         return max(stored - shown for stored, shown in enumerate(self.places))
 
 
 def find_packets(path: Path, origin: int, first: int, count: int) -> Packets | None:
-    """For `count` frames, from the `first` after the frame whose timestamp is `origin`.
+    """Finds the packets that must be copied to get `count` frames of a video without decoding.
 
-    None where they cannot be had without frames that are shown later.
+    The frames start `first` frames after the one whose timestamp is `origin`. Returns None where
+    they cannot be had without frames that are shown later.
     """
     found, ahead = [], 0
     with open_container(path) as container:
@@ -64,7 +65,10 @@ def find_packets(path: Path, origin: int, first: int, count: int) -> Packets | N
 
 
 def copy_packets(source: Path, packets: Packets, target: Path, rate: Fraction, delay: int) -> None:
-    """The frames get even times from 0, whatever the recorder's clock gave them."""
+    """Copies a run of a video's packets into a new MP4, without decoding them.
+
+    The frames get even times from 0, whatever the recorder's clock gave them.
+    """
     with open_container(source) as reading, av.open(str(target), "w", "mp4", MP4_OPTIONS) as mp4:
         template = reading.streams.video[0]
         stream = mp4.add_stream_from_template(template, opaque=True)

@@ -1,4 +1,4 @@
-"""The files under scores/, in which lerobot keeps a model's judgements of the steps."""
+"""Makes the files under scores/, in which lerobot keeps a model's judgements of the steps."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -35,7 +35,7 @@ def score_file(
 def _scored_steps(
     signals: Mapping[str, Feature], layout: Layout, reader: EpisodeReader
 ) -> Iterator[pa.Table]:
-    """Yields each episode's rows. A step that has no value of any signal was not scored."""
+    """Yields a table of each episode's scored steps: those with a value of some signal."""
     for entry in layout.entries:
         episode, steps = reader.read(entry.accepted), np.arange(len(entry))
         columns = {

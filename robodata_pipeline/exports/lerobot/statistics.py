@@ -1,4 +1,4 @@
-"""The statistics of an export's features: of each episode, and of all together."""
+"""Computes the statistics of a LeRobot export's features, by episode and for all together."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ Figures = NDArray[np.float64]  # [STATISTICS, width]
 
 
 class _Place(NamedTuple):
-    """Where a feature lies among the values of a step, and among the figures.
+    """The positions of a feature among a step's values, and among the columns of statistics.
 
     lerobot and GR00T take the rows of a matrix for samples, so it has fewer figures than values.
     """
@@ -34,14 +34,14 @@ class _Place(NamedTuple):
     figures: slice
 
     def samples(self) -> list[range]:
-        """Returns, for each of its figures, the values that it describes."""
+        """Returns, for each column of the feature's statistics, the values that it describes."""
         width = self.figures.stop - self.figures.start
         return [self.values[first::width] for first in range(width)]
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """The figures of every feature that holds numbers or images."""
+    """The statistics of a LeRobot export's numeric and image features, overall and by episode."""
 
     whole: StatsTable
     _places: Mapping[str, _Place]
@@ -63,7 +63,10 @@ def measure(
     videos: Mapping[str, VideoFacts],
     scratch: Path,
 ) -> Statistics:
-    """Computes the statistics of the values as the tables hold them. `videos` are by name."""
+    """Computes a LeRobot export's statistics, from the values as its tables hold them.
+
+    `videos` describes each written video, by its file name.
+    """
     places, width, figure_count = dict[str, _Place](), 0, 0
     for key, values in columns_of(layout.entries[0], reader, layout.clock).items():
         if not holds_texts(values):
@@ -98,7 +101,7 @@ class _Job:
 
 
 def _describe(job: _Job) -> tuple[list[Figures], list[Block]]:
-    """Computes each episode's own figures, and writes its values into blocks for the whole's."""
+    """Computes each episode's statistics, and saves its values for those of the whole dataset."""
     figures, steps, none = [], [], np.zeros(0, np.int64)
     firsts = [dimensions[0] for dimensions in job.samples]
     is_plain = np.array([len(dimensions) == 1 for dimensions in job.samples])
@@ -125,7 +128,7 @@ def _figures(values: Floats) -> Figures:
 
 
 def _of_dimensions(blocks: Sequence[Block], dimensions: range) -> list[float]:
-    """Computes the figures of these dimensions' finite values together. Without any, all are 0."""
+    """Computes the statistics of these dimensions' finite values together, or zeros if none."""
 
     def pieces() -> Iterator[Floats]:
         columns = (block.column("state", at) for block in blocks for at in dimensions)
@@ -144,7 +147,7 @@ def _by_feature(figures: Figures, places: Mapping[str, _Place], count: int) -> S
 
 
 def _of_camera(videos: Sequence[VideoFacts]) -> dict[str, Any]:
-    """Returns the figures of one camera's videos, each as [3, 1, 1], for levels from 0 to 1."""
+    """Returns the pixel statistics of a camera's videos, each [3, 1, 1], on a scale of 0 to 1."""
     levels = np.zeros((3, 256), np.int64)
     for video in videos:
         levels += video.levels()

@@ -1,4 +1,4 @@
-"""The parquet files of the steps."""
+"""Writes the parquet files that hold the steps of a LeRobot export."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,7 +64,10 @@ def _renumbered(values: ColumnValues, numbers: Mapping[Any, int]) -> Ints:
 
 
 def _timestamps(steps: Ints, clock: Clock) -> NDArray[np.float32]:
-    """Rounds each step's time up: GR00T takes the frame that plays then, not the nearest one."""
+    """Returns each step's time in seconds, rounded up to a float32.
+
+    It is rounded up since GR00T takes the frame that plays then, not the nearest one.
+    """
     exact = steps * clock.rate.denominator / clock.rate.numerator
     times = exact.astype(np.float32)
     is_early = times < exact
@@ -75,6 +78,8 @@ def _timestamps(steps: Ints, clock: Clock) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class TablesJob:
+    """A worker's share of the parquet files of a LeRobot export."""
+
     tables: Sequence[Table]
     reader: EpisodeReader
     clock: Clock
@@ -82,6 +87,7 @@ class TablesJob:
 
 
 def write_tables(job: TablesJob) -> list[FileInfo]:
+    """Writes some of a LeRobot export's parquet files, and returns their sizes and checksums."""
     infos = []
     for table in job.tables:
         episodes = (columns_of(entry, job.reader, job.clock) for entry in table.entries)
@@ -94,6 +100,7 @@ def write_tables(job: TablesJob) -> list[FileInfo]:
 
 
 def parquet_bytes(row_groups: Iterator[pa.Table]) -> bytes:
+    """Returns the content of a parquet file that has these tables as its row groups."""
     sink, first = pa.BufferOutputStream(), next(row_groups)
     with pq.ParquetWriter(sink, first.schema) as writer:
         for group in chain([first], row_groups):

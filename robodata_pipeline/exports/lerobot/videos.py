@@ -1,4 +1,4 @@
-"""One camera's video of one episode: copied where it needs no change, and else encoded."""
+"""Writes one camera's video of one episode, by copying if it needs no change, else by encoding."""
 
 import base64
 import zlib
@@ -37,7 +37,10 @@ MOST_LEAD = 15
 
 
 class VideoFacts(NamedTuple):
-    """What the metadata says of a video. The journal keeps it as JSON."""
+    """The size, coding and pixel statistics of a written video, for the export's metadata.
+
+    The journal keeps it as JSON.
+    """
 
     height: int
     width: int
@@ -52,13 +55,15 @@ class VideoFacts(NamedTuple):
         return self.height, self.width
 
     def levels(self) -> Ints:
-        """[3, 256]: how often each channel has each level, in the sampled frames."""
+        """Returns how often each channel has each level in the sampled frames, as [3, 256]."""
         content = zlib.decompress(base64.b64decode(self.packed_levels))
         return np.frombuffer(content, "<i8").reshape(3, 256)
 
 
 @dataclass(frozen=True)
 class VideoJob:
+    """One video of a LeRobot export that a worker is to copy or encode."""
+
     video: Video
     accepted: Accepted
     reader: EpisodeReader
@@ -71,6 +76,7 @@ class VideoJob:
 
 
 def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
+    """Writes one video of a LeRobot export, and returns its checksum and its description."""
     with partial_file(job.destination.scratch) as partial:
         try:
             facts = _write(job, partial)
@@ -103,7 +109,7 @@ def _write(job: VideoJob, target: Path) -> VideoFacts:
 
 
 def _copy(job: VideoJob, positions: Ints, target: Path) -> VideoFacts | None:
-    """Copies the frames at these `positions` of the clip. None where they have to be encoded."""
+    """Copies these frames of the source's video to `target`, or returns None if it cannot."""
     clip, delay = job.video.clip, job.video.coding.delay
     if not clip or np.any(np.diff(positions) != 1):
         return None
@@ -123,7 +129,7 @@ def _copy(job: VideoJob, positions: Ints, target: Path) -> VideoFacts | None:
 
 
 def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Iterator[Pixels]]:
-    """The size of the images, and the images with black for those that are absent."""
+    """Returns the size of a camera's images, and the images with black ones for those absent."""
     absent, first = next(((n, one) for n, one in enumerate(images) if one is not None), (0, None))
     if first is None:
         raise BadEpisode("has no image in the steps that are kept")
@@ -146,7 +152,7 @@ def mixed_sizes(job: VideoJob, one: Size, other: Size) -> RobodataError:
 
 
 def _look_at(path: Path, job: VideoJob, lead: int) -> VideoFacts:
-    """Decodes some frames from the first to the last, as a trainer would."""
+    """Describes a written video by decoding some frames from first to last, as a trainer would."""
     steps, levels = job.accepted.info.steps, np.zeros((3, 256), "<i8")
     count = min(max(steps // STEPS_PER_SAMPLE, FEWEST_SAMPLES), steps)
     with Codecs(None) as codecs:

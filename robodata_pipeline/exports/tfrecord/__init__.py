@@ -1,4 +1,4 @@
-"""The `tfrecord` export."""
+"""Defines the `tfrecord` export."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Tfrecord(EpisodeExporter):
+    """The settings of the `tfrecord` export, which writes a TFRecord file for each episode."""
+
     asset, tool = "tfrecords", "tensorflow"
     description = "A TFRecord file for each episode"
     file_name = "{}.tfrecord"

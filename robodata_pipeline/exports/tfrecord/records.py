@@ -1,4 +1,4 @@
-"""One TFRecord file for an episode, with one example for each step."""
+"""Writes an episode as a TFRecord file, with one example for each step."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, pairwise
@@ -21,6 +21,7 @@ _NO_IMAGE = np.zeros((0, 0, 3), np.uint8)
 
 
 def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
+    """Writes one episode's TFRecord file. Returns its size and checksum, or the episode's fault."""
     def content() -> Iterator[bytes]:
         with job.reading_source():
             if job.verbatim:
@@ -36,6 +37,7 @@ def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
 
 
 def records(rows: Iterable[Row]) -> Iterator[bytes]:
+    """Yields the bytes of a TFRecord example for each step, and marks the last as the end."""
     for row, following in pairwise(chain(rows, [None])):
         features: dict[str, bytes | int] = {
             name: value.encode() if isinstance(value, str) else serialize_tensor(value)
@@ -46,6 +48,7 @@ def records(rows: Iterable[Row]) -> Iterator[bytes]:
 
 
 def plain_rows(episode: Episode, cameras: Mapping[str, Iterator[Pixels | None]]) -> Iterator[Row]:
+    """Yields each step's state, action, images and instruction, by their TFRecord names."""
     for state, action, instruction, *images in zip(
         episode.state, episode.action, episode.instructions, *cameras.values(), strict=True
     ):
