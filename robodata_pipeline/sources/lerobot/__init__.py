@@ -1,4 +1,4 @@
-"""LeRobot v2.0, v2.1 and v3.0."""
+"""Reads LeRobot datasets of v2.0, v2.1 and v3.0."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class LeRobot(SourceFormat):
+    """The source format `lerobot`, with its settings for pooling several datasets."""
+
     marks = ("meta/info.json",)
     implied_by = "index"
 
@@ -32,8 +34,8 @@ class LeRobot(SourceFormat):
         return listing_reads(request, files, self.index)
 
     def scan(self, request: ScanRequest) -> "Description | Pool":
-        from robodata_pipeline.sources.lerobot.source import Dataset, pool_of
+        from robodata_pipeline.sources.lerobot.source import LeRobotDataset, pool_of
 
         if self.index:
             return pool_of(request, self.index, by_name=self.pool_by != "position")
-        return Dataset(request)
+        return LeRobotDataset(request)

@@ -76,6 +76,7 @@ class _AnnotatedRows:
             yield self._annotated(root, rows) if isinstance(rows, Rows) else rows
 
     def _annotated(self, root: Path, rows: Rows) -> Rows:
+        """Adds the subtasks and scores to one episode's rows, or a fault for each that fails."""
         columns, faults = dict(rows.columns), dict(rows.faults)
         for key, file in self.outside:
             path, signature = root / file, signature_of(root, file)
@@ -95,6 +96,7 @@ class _AnnotatedRows:
 # there to keep a file that has changed from being taken out of the cache.
 @lru_cache(maxsize=8)
 def _read_subtasks(path: Path, signature: object) -> dict[int, str]:
+    """Reads the subtasks' texts by their numbers. Raises BadEpisode if the file is malformed."""
     try:
         return read_text_table(path, _SUBTASK)
     except (ValueError, TypeError) as error:
@@ -149,6 +151,7 @@ _read_scores = lru_cache(maxsize=8)(_Scores)
 
 
 def _counter(rows: Rows, key: str) -> NDArray[Any]:
+    """Returns a column of one number a row, such as `index`. Raises BadEpisode if there is none."""
     values = rows.columns.get(key)
     if values is None or values.size != len(values) or values.dtype.kind not in "iuf":
         raise BadEpisode(

@@ -1,9 +1,10 @@
-"""Everything in a LeRobot dataset that is like an image: columns, videos and image files."""
+"""Finds all that may be a camera in a LeRobot dataset: columns, videos and image files."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
+from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import Camera, CameraTrack
 from robodata_pipeline.sources.arrow import StoredColumn
@@ -17,10 +18,10 @@ from robodata_pipeline.sources.description import FoundImages
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.lerobot.columns import images_in, later_columns
 from robodata_pipeline.sources.lerobot.info import INFO
-from robodata_pipeline.sources.lerobot.layout import Layout
-from robodata_pipeline.sources.lerobot.numbering import Numbering, sample_of
+from robodata_pipeline.sources.lerobot.layout import DatasetLayout
+from robodata_pipeline.sources.lerobot.numbering import TABLES_SAMPLED, Numbering
 from robodata_pipeline.sources.lerobot.stills import Stills
-from robodata_pipeline.sources.lerobot.videos import Videos
+from robodata_pipeline.sources.lerobot.videos import VideoFiles
 from robodata_pipeline.sources.tracks import ByRow, ByTime, Clip, Frames
 
 _LACKS_VIDEOS = Unfit(f"is not in {INFO}, and lacks some episodes' videos", can_be_chosen=True)
@@ -28,19 +29,21 @@ _LACKS_FOLDERS = Unfit(f"is not in {INFO}, and lacks some episodes' images", can
 _LACKS_COLUMNS = Unfit("has images in only some of the tables", can_be_chosen=True)
 
 
-class Images:
-    """Finds what a dataset has like cameras, and each episode's frames of them."""
+class ImageFinder:
+    """Finds a dataset's images in its tables, videos and folders, and each episode's frames.
+
+    `columns` are those of the first `tables`. `prefix` starts the path of every stream.
+    """
 
     def __init__(
         self,
-        layout: Layout,
+        layout: DatasetLayout,
         tables: Collection[str],
         columns: Mapping[str, StoredColumn],
         prefix: str,
     ) -> None:
-        """`columns` are those of the first `tables`. `prefix` starts the path of every stream."""
         self._layout, self._prefix, self.numbering = layout, prefix, Numbering(layout)
-        self._videos = Videos(layout, self.numbering)
+        self._videos = VideoFiles(layout, self.numbering)
         self._later = later_columns(layout.root, tables, columns)
         self._columns = {
             key: images
@@ -77,7 +80,7 @@ class Images:
         def samples() -> list[Any]:
             if key not in self._in_table or not self._columns[key].has_range:
                 return []
-            tables = sample_of(list(self._tables))
+            tables = evenly_spread(list(self._tables), TABLES_SAMPLED)
             return [self._in_table[key](self._prefix + table) for table in tables]
 
         return FoundImages(unfit, samples, camera)
@@ -87,6 +90,7 @@ class Images:
         return self._videos.warnings + self.numbering.warnings
 
     def _judge(self, key: str) -> Unfit | None:
+        """Returns why the images with this key are no colour camera, or None if they are one."""
         feature = self._layout.info.feature(key)
         places = self._in_table, self._videos.by_camera, self._stills.by_camera
         if feature.is_depth and any(key in place for place in places):
@@ -126,4 +130,4 @@ class Images:
             files = tuple(prefix + file for file in found.files)
             return Frames(prefix + found.folder, files, found.numbers).track()
         clip = Clip(prefix + found.file, found.start, found.end) if prefix else found
-        return ByTime(clip, self._layout.entry(number).length)
+        return ByTime(clip, self._layout.listing.entry(number).length)

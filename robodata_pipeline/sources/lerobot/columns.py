@@ -1,4 +1,4 @@
-"""Which columns of a LeRobot dataset's tables hold images, and in what form."""
+"""Tells which columns of a LeRobot dataset's tables hold images, and in what form."""
 
 import math
 import os
@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import FrameStream
 from robodata_pipeline.sources.arrow import StoredColumn
 from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_arrays, judge_encoded
 from robodata_pipeline.sources.image_arrays import is_image
-from robodata_pipeline.sources.lerobot.info import INFO, Feature
-from robodata_pipeline.sources.lerobot.numbering import sample_of
+from robodata_pipeline.sources.lerobot.info import INFO, DeclaredFeature
+from robodata_pipeline.sources.lerobot.numbering import TABLES_SAMPLED
 from robodata_pipeline.sources.parquet import (
     ArrayColumn,
     ImageColumn,
@@ -34,6 +35,8 @@ _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images t
 
 
 class ColumnImages(NamedTuple):
+    """Says how to read the images in one column of the tables, or why they cannot be used."""
+
     unfit: Unfit | None
     stream: Callable[..., FrameStream] | None = None  # of a table; None if they cannot be read
     has_range: bool = False  # whether black and white must be told from the values
@@ -53,7 +56,8 @@ def later_columns(
         return 0
 
     found: dict[str, StoredColumn] = {}
-    for table in dict.fromkeys([max(tables, key=size), *sample_of(list(tables))[1:]]):
+    sample = evenly_spread(list(tables), TABLES_SAMPLED)
+    for table in dict.fromkeys([max(tables, key=size), *sample[1:]]):
         with suppress(RobodataError):  # its episodes will be bad
             for key, column in first_columns(root, [table], with_bytes=True).items():
                 earlier = found.get(key) or known.get(key)
@@ -62,7 +66,7 @@ def later_columns(
     return found
 
 
-def images_in(key: str, column: StoredColumn, feature: Feature) -> ColumnImages | None:
+def images_in(key: str, column: StoredColumn, feature: DeclaredFeature) -> ColumnImages | None:
     """Returns how a column holds images, or None if it is not like images."""
     declared = tuple(side or 0 for side in feature.shape or ())
     if column.first is not None and (readable := _readable(key, column, feature, declared)):
@@ -93,8 +97,9 @@ def images_in(key: str, column: StoredColumn, feature: Feature) -> ColumnImages 
 
 
 def _readable(
-    key: str, column: StoredColumn, feature: Feature, declared: tuple[int, ...]
+    key: str, column: StoredColumn, feature: DeclaredFeature, declared: tuple[int, ...]
 ) -> ColumnImages | None:
+    """Returns how to read a column as arrays, image files or raw pixels; None if it is none."""
     content = column.first
     if column.kind == "numbers":
         shape = declared if content.shape == (math.prod(declared),) else content.shape

@@ -1,4 +1,4 @@
-"""Which files of a remote LeRobot dataset its listing reads."""
+"""Tells which files of a remote LeRobot dataset must be fetched to list its episodes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +12,7 @@ from robodata_pipeline.sources.lerobot.info import load_info
 
 
 def listing_reads(request: ScanRequest, files: Sequence[str], index: Path | None) -> ListingReads:
+    """Returns which of a remote dataset's `files` are needed to list its episodes."""
     metadata, tables = [], []
     for prefix in [f"{name}/" for name in read_index(index)] if index else [""]:
         own = [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
@@ -40,9 +41,10 @@ def _first_of_doubtful(request: ScanRequest, root: Path, files: list[str]) -> li
     if request.judges_images:
         with suppress(RobodataError):  # not fetched yet
             info = load_info(root)
-            features = {key: info.feature(key) for key in info.cameras}
-            doubtful = [key for key, one in features.items() if not (one.is_colour or one.is_depth)]
             return [
-                first for key in doubtful for first in [f for f in files if f"/{key}/" in f][:1]
+                first
+                for key in info.cameras
+                if not (info.feature(key).is_colour or info.feature(key).is_depth)
+                if (first := next((file for file in files if f"/{key}/" in file), None))
             ]
     return []

@@ -17,8 +17,8 @@ _CHUNK = re.compile(r"chunk[_-]?([0-9]{1,15})", re.IGNORECASE)
 _EPISODE_FIRST = re.compile(r"episode[_-]?([0-9]{1,15})(?:[_.-](.+))?", re.IGNORECASE)
 
 
-class Place(NamedTuple):
-    """What a path says. A file that names no episode is shared by several."""
+class ParsedPath(NamedTuple):
+    """The camera and the episode that a file's path names. Without an episode, it is shared."""
 
     camera: str
     episode: int | None
@@ -27,84 +27,108 @@ class Place(NamedTuple):
 
 
 class Template:
-    """A path template. It only ever picks among files that were found inside the dataset."""
+    """A path template of meta/info.json, such as "data/episode_{episode_index:06d}.parquet".
+
+    One that is malformed or could lead out of the dataset counts as absent, and fits no file.
+    """
 
     def __init__(self, text: str | None) -> None:
-        try:
-            pieces = list(string.Formatter().parse(text or ""))
-        except ValueError:
-            pieces = []
-        # `str.format` would also follow attributes, or pad a number to gigabytes.
-        is_plain = all(
-            name is None
-            or (name.isidentifier() and re.fullmatch(r"(0?\d?d)?", spec or "") and not conversion)
-            for _, name, spec, conversion in pieces
-        )
-        text = text or ""
-        is_inside = not text.startswith("/") and ".." not in text.split("/") and "\0" not in text
-        self._text = text if is_plain and is_inside and 0 < len(pieces) <= 8 else ""
-        pattern, seen = "", set[str | None]()
-        for literal, name, _, _ in pieces if self._text else ():
-            value = ".+" if name == "video_key" else "[0-9]{1,15}"
-            field = value if name in seen else f"(?P<{name}>{value})"
-            pattern += re.escape(literal) + (field if name else "")
-            seen.add(name)
+        self._text = text if text and _is_safe(text) else ""
+        pattern, seen = "", set()
+        for literal, name, _, _ in string.Formatter().parse(self._text):
+            pattern += re.escape(literal)
+            if name:
+                value = ".+" if name == "video_key" else "[0-9]{1,15}"
+                pattern += value if name in seen else f"(?P<{name}>{value})"
+                seen.add(name)
         self._pattern = re.compile(pattern)
+        self._has_number = bool(seen & {"episode_index", "file_index"})
 
     @property
     def folder(self) -> str:
-        """The top one, or empty where that is not fixed."""
+        """Returns the top folder of the template's paths, or "" if that is not fixed."""
         top, slash, _ = self._text.partition("/")
         return top if slash and "{" not in top else ""
 
-    def fill(self, **fields: object) -> str | None:
+    def fill(
+        self, episode: int, chunk_size: int | None, position: tuple[int, int] | None, **more: str
+    ) -> str | None:
+        """Returns the path of an episode's file, or None if the template needs other fields."""
+        fields = {"episode_index": episode, "episode_chunk": episode // (chunk_size or 1000)}
+        if position:
+            fields["chunk_index"], fields["file_index"] = position
         try:
-            return self._text.format(**fields) or None
+            return self._text.format(**fields, **more) or None
         except (KeyError, ValueError):
             return None
 
-    def place_of(self, file: str) -> Place:
+    def parse(self, file: str) -> ParsedPath:
+        """Reads the camera and the numbers from a path, by LeRobot's names or by the template.
+
+        LeRobot's names come first: `videos/chunk-000/top/episode_000003.mp4` is episode 3 of "top",
+        and `videos/top/chunk-001/file-002.mp4` is shared, whatever the template says.
+        """
         *folders, stem = file.rpartition(".")[0].split("/")
         shared, own = _SHARED.search(stem), _EPISODE.search(stem)
+        ending = shared or own
         match = self._pattern.fullmatch(file)
-        if (shared or own) and not {"episode_index", "file_index"} & set(self._pattern.groupindex):
+        if ending and not self._has_number:
             match = None  # its camera's key would have swallowed the number
         fields = match.groupdict() if match else {}
-        # LeRobot's own names are believed before a template that reads them otherwise.
-        number = shared[1] if shared else fields.get("file_index")
-        episode = None if number else own[1] if own else fields.get("episode_index")
-        chunk = _CHUNK.search(file)
-        position = (int(chunk[1] if chunk else fields.get("chunk_index", 0)), int(number or 0))
-        ending = shared or own
+
         words = [*folders[1:], stem[: ending.start()] if ending else ""]
-        camera = "/".join(word for word in words if word and not _CHUNK.fullmatch(word))
-        return Place(
-            _CHUNK.sub("", fields.get("video_key") or camera).strip("/"),
-            None if episode is None else int(episode),
-            position if number else None,
-            bool(match),
-        )
+        in_folders = "/".join(word for word in words if word and not _CHUNK.fullmatch(word))
+        camera = _CHUNK.sub("", fields.get("video_key") or in_folders).strip("/")
+        if file_number := shared[1] if shared else fields.get("file_index"):
+            chunk = _CHUNK.search(file)
+            chunk_number = chunk[1] if chunk else fields.get("chunk_index", 0)
+            return ParsedPath(camera, None, (int(chunk_number), int(file_number)), bool(match))
+        episode = own[1] if own else fields.get("episode_index")
+        return ParsedPath(camera, int(episode) if episode else None, None, bool(match))
 
 
-def loose_place(path: str, bare_numbers: bool) -> Place | None:
-    """For a folder of images, or a video without its suffix, that is not named as usual.
+def _is_safe(template: str) -> bool:
+    """Tells whether a path template stays inside the dataset, and has only a few plain fields.
 
-    Its episode may be a folder, the start of its name, or with `bare_numbers` all of its name.
+    `str.format` would also follow attributes, or pad a number to gigabytes.
     """
-    top, *words = path.split("/")
-    words = [top, *words] if _EPISODE_FIRST.fullmatch(top) or not words else words
+    if template.startswith("/") or ".." in template.split("/") or "\0" in template:
+        return False
+    try:
+        pieces = list(string.Formatter().parse(template))
+    except ValueError:
+        return False
+    return len(pieces) <= 8 and all(
+        name.isidentifier() and re.fullmatch(r"(0?\d?d)?", spec or "") and not conversion
+        for _, name, spec, conversion in pieces
+        if name is not None
+    )
+
+
+def parse_unusual_path(path: str, bare_numbers: bool) -> ParsedPath | None:
+    """Reads the camera and the episode from a folder's path, or a video's without its suffix.
+
+    `videos/episode_3/top` and `videos/episode_3_top` are both episode 3 of "top". So is
+    `videos/top/3`, with `bare_numbers`. Returns None if the path names no episode.
+    """
+    words = path.split("/")
+    if len(words) > 1 and not _EPISODE_FIRST.fullmatch(words[0]):
+        del words[0]  # such as "videos"
     words = [word for word in words if not _CHUNK.fullmatch(word)]
     for at, word in enumerate(words):
         if named := _EPISODE_FIRST.fullmatch(word):
             camera = filter(None, [*words[:at], named[2], *words[at + 1 :]])
-            return Place("/".join(camera), int(named[1]), None, False)
+            return ParsedPath("/".join(camera), int(named[1]), None, False)
     if bare_numbers and words and re.fullmatch("[0-9]{1,15}", words[-1]):
-        return Place("/".join(words[:-1]), int(words[-1]), None, False)
+        return ParsedPath("/".join(words[:-1]), int(words[-1]), None, False)
     return None
 
 
 def find_files(root: Path, folders: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
-    """Under these top folders; "" stands for the whole dataset but its metadata."""
+    """Lists the files with these suffixes under these top folders, by their relative paths.
+
+    The folder "" stands for the whole dataset but its metadata.
+    """
     found = []
     for folder in dict.fromkeys(folders):
         for prefix, inner, names in walk(root / folder) if (root / folder).is_dir() else ():

@@ -1,4 +1,4 @@
-"""An index file: which episodes of which datasets to pool."""
+"""Reads an index file, which says which episodes of which datasets to pool."""
 
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
@@ -11,7 +11,10 @@ _SHAPE = '{"episodes": [{"dataset": "user/name", "episode_index": 3}, ...]}'
 
 
 def read_index(file: Path) -> dict[str, list[int]]:
-    """Each dataset's episode numbers, sorted and without repeats, in the order that it is named."""
+    """Reads an index file into each dataset's episode numbers, sorted and without repeats.
+
+    The datasets come in the order in which the file first names them.
+    """
     if not file.is_file():
         raise RobodataError(f"the index {file} does not exist. Check the path.")
     if file.stat().st_size > limits.INDEX_BYTES:
@@ -31,6 +34,7 @@ def read_index(file: Path) -> dict[str, list[int]]:
 
 
 def _value(entry: object, key: str) -> object:
+    """Returns the value of a JSON object's key, in whatever case and spacing it was typed."""
     if not isinstance(entry, dict):
         return None
     if key in entry:
@@ -39,6 +43,7 @@ def _value(entry: object, key: str) -> object:
 
 
 def _folder(name: object) -> str:
+    """Returns an index entry's dataset as a relative path. Raises ValueError if it is none."""
     if not isinstance(name, str):
         raise ValueError(f'"dataset" should be text like "user/name", not {name!r:.80}')
     path = PurePosixPath(name.strip().replace("\\", "/"))

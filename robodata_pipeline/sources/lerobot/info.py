@@ -1,4 +1,4 @@
-"""meta/info.json: what a dataset says of itself. The files have the last word on all of it."""
+"""Reads meta/info.json: what a dataset says of itself. The files have the last word on it."""
 
 import math
 from collections.abc import Iterator
@@ -26,7 +26,9 @@ def _or_none(value: Any, validate: Any) -> Any:
 _Lenient = WrapValidator(_or_none)
 
 
-class Feature(BaseModel):
+class DeclaredFeature(BaseModel):
+    """One column or camera as meta/info.json declares it."""
+
     model_config = ConfigDict(defer_build=True)
 
     dtype: Annotated[str | None, _Lenient] = None
@@ -45,11 +47,12 @@ class Feature(BaseModel):
 
     @property
     def depth_unit(self) -> float | None:
+        """Returns the metres that a depth value of 1 stands for, if the unit is declared."""
         return {"mm": 0.001, "m": 1.0}.get(str(self._details.get("depth_unit")))
 
     @property
     def depth_codes(self) -> DepthCodes | None:
-        """Returns how its video's codes stand for distances, or None if it does not say."""
+        """Returns how a depth video's codes stand for distances, or None if it is not declared."""
         names = [f"video.{name}" for name in ("depth_min", "depth_max", "shift", "use_log")]
         if not any(name in self._details for name in names):
             return None
@@ -62,6 +65,7 @@ class Feature(BaseModel):
 
     @property
     def is_colour(self) -> bool:
+        """Tells whether a camera is declared with three channels, in a format that is not grey."""
         return 3 in (self.shape or ()) and "gray" not in str(self._details.get("video.pix_fmt"))
 
     @property
@@ -81,8 +85,8 @@ class Feature(BaseModel):
 def _flattened(names: Any, group: str) -> Iterator[tuple[str, str]]:
     """Yields each name with its group, from lists, lists of lists, groups, or {name: position}."""
     if isinstance(names, list):
-        for one in names:
-            yield from _flattened(one, group)
+        for inner in names:
+            yield from _flattened(inner, group)
     elif not isinstance(names, dict):
         yield group, str(names)
     elif all(isinstance(position, int) for position in names.values()):
@@ -93,6 +97,8 @@ def _flattened(names: Any, group: str) -> Iterator[tuple[str, str]]:
 
 
 class Info(BaseModel):
+    """The content of meta/info.json. A value that makes no sense counts as absent."""
+
     model_config = ConfigDict(defer_build=True)
 
     codebase_version: Annotated[str | None, _Lenient] = None
@@ -102,24 +108,29 @@ class Info(BaseModel):
     chunks_size: Annotated[Annotated[int, Field(ge=1)] | None, _Lenient] = None
     fps: Annotated[Annotated[float, Field(gt=0, lt=1e6)] | None, _Lenient] = None
     total_episodes: Annotated[int | None, _Lenient] = None
-    features: Annotated[dict[str, Annotated[Feature | None, _Lenient]] | None, _Lenient] = None
+    features: Annotated[dict[str, Annotated[DeclaredFeature | None, _Lenient]] | None, _Lenient] = (
+        None
+    )
 
-    def feature(self, key: str) -> Feature:
-        return (self.features or {}).get(key) or Feature()
+    def feature(self, key: str) -> DeclaredFeature:
+        """Returns the declaration of a column or a camera, or an empty one if it has none."""
+        return (self.features or {}).get(key) or DeclaredFeature()
 
     @property
     def cameras(self) -> list[str]:
         return [key for key in self.features or () if self.feature(key).is_camera]
 
     def float_features(self) -> dict[str, dict[str, Any]]:
+        """Returns the declared `dtype` and `shape` of each column of floats."""
         features = {key: self.feature(key) for key in self.features or ()}
         return {
-            key: one.model_dump(mode="json", include={"dtype", "shape"})
-            for key, one in features.items()
-            if "float" in (one.dtype or "")
+            key: feature.model_dump(mode="json", include={"dtype", "shape"})
+            for key, feature in features.items()
+            if "float" in (feature.dtype or "")
         }
 
 
 def load_info(root: Path) -> Info:
+    """Reads a dataset's meta/info.json. Raises RobodataError if it is missing or malformed."""
     with reading(INFO):
         return Info.model_validate(read_json(root / INFO))

@@ -1,218 +1,126 @@
-"""Which episodes a dataset has, and which tables hold them.
+"""Decides which episodes a dataset has, and warns where its metadata and its tables differ.
 
 The files outrank the metadata. Where they allow one reading it is taken, with a warning that
 names the difference. Where they allow two, the episode is bad and its fault names both.
+docs/repairs.md describes the cases.
 """
 
-from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, naming, some_of
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, some_of
 from robodata_pipeline.sources.arrow import open_parquet
-from robodata_pipeline.sources.lerobot.files import TABLE_SUFFIXES, Template, find_files
 from robodata_pipeline.sources.lerobot.info import INFO, Info
-from robodata_pipeline.sources.lerobot.listing import UNLISTED, Entry, read_listing
-from robodata_pipeline.sources.parquet import episode_rows, runs
+from robodata_pipeline.sources.lerobot.table_files import TableFiles
 from robodata_pipeline.sources.walk import check_episode_count
-from robodata_pipeline.storage.fingerprints import signature_of
 
 
-@dataclass(frozen=True, slots=True)
-class Located:
-    tables: tuple[str, ...]
-    rows: int | None = None  # known where the tables are shared with other episodes
-    fault: str | None = None
-    run: int | None = None  # which run of frames, in a shared table without `episode_index`
+class DatasetLayout:
+    """The episodes of a LeRobot dataset, each with the tables that hold its rows.
 
+    With `with_unlisted`, tables that the listing lacks give episodes too. That is for users who
+    choose the episodes themselves.
+    """
 
-class Layout:
     def __init__(self, root: Path, info: Info, with_unlisted: bool) -> None:
-        """`with_unlisted` is for users who choose the episodes themselves."""
         self.root, self.info, self.warnings = root, info, list[str]()
-        self._template = Template(info.data_path)
-        files = find_files(root, ["data", self._template.folder or "data"], TABLE_SUFFIXES)
-        files = files or find_files(root, [""], TABLE_SUFFIXES)
-        self._places = {file: self._template.place_of(file) for file in files}
-        self._fits = any(place.as_declared for place in self._places.values())
-        # Beside files that are named as declared, others only stand in for one that is missing.
-        self._main = [f for f, place in self._places.items() if place.as_declared or not self._fits]
-        self.is_shared = any(self._places[file].episode is None for file in self._main)
-        self.listing = read_listing(root, self.is_shared)
-        self.signatures = {
-            file: signature_of(root, file) for file in files if self._places[file].episode is None
-        }
-        self._unreadable: dict[str, str] = {}
-        self._runs: dict[tuple[str, int], int] = {}
-        self._homes = self._find_homes(self._main)
-        self.on_disk = sorted(self._homes)
-        if lacking := self.listing.entries.keys() - self._homes.keys():
-            spare = self._find_homes(sorted(set(files) - set(self._main)))
-            self._homes |= {number: spare[number] for number in lacking & spare.keys()}
+        self.tables = TableFiles(root, info)
+        self.listing = self.tables.listing
 
-        numbers = self._numbers(with_unlisted)
+        numbers = self.listing.entries.keys() | self.tables.by_episode.keys()
+        if self.listing.faults:
+            faults = "; ".join(self.listing.faults)
+            self.warnings.append(f"{faults}, so the episodes are taken from the tables")
+        elif not with_unlisted:
+            numbers = self._leave_out_strays(numbers)
+        numbers |= self._episodes_of_torn_tables(numbers)
         check_episode_count(len(numbers))
-        self.episodes = {number: self.locate(number) for number in numbers}
-        self._name_differences()
-
-    def entry(self, number: int) -> Entry:
-        return self.listing.entries.get(number, UNLISTED)
-
-    def fields(self, number: int, of: str) -> dict[str, int]:
-        """What a template needs for an episode's file. `of` is "data" or "videos/<key>"."""
-        fields = {
-            "episode_index": number,
-            "episode_chunk": number // (self.info.chunks_size or 1000),
-        }
-        if position := self.entry(number).position(of):
-            fields["chunk_index"], fields["file_index"] = position
-        return fields
-
-    def _find_homes(self, files: list[str]) -> dict[int, dict[str, int | None]]:
-        """Each episode's tables, with its rows in those that are shared."""
-        homes: dict[int, dict[str, int | None]] = defaultdict(dict)
-        for file in files:
-            if (number := self._places[file].episode) is not None:
-                homes[number][file] = None
-                continue
-            try:
-                with naming(file):
-                    for number, rows in self._episode_rows(file).items():
-                        if not 0 <= number < limits.EPISODE_NUMBER:
-                            raise BadEpisode(f"has the episode number {number}, out of range")
-                        homes[number][file] = rows
-            except BadEpisode as fault:
-                self._unreadable[file] = str(fault)
-        return dict(homes)
-
-    def _episode_rows(self, file: str) -> dict[int, int]:
-        try:
-            return episode_rows(self.root / file)
-        except BadEpisode:
-            # The listing's row numbers can stand in for the column, if the frame numbers agree.
-            found = runs(self.root / file)
-            if not found:
-                raise
-        if not found.keys() <= self._by_row_numbers.keys():
-            raise BadEpisode(
-                "has no column 'episode_index', and the listing's dataset_from_index and "
-                "dataset_to_index do not fit its rows: write it again with that column"
-            )
-        self._runs |= {(file, self._by_row_numbers[rows]): run for rows, run in found.items()}
-        return {self._by_row_numbers[first, stop]: stop - first for first, stop in found}
-
-    @cached_property
-    def _by_row_numbers(self) -> dict[tuple[int | None, int | None], int]:
-        """Empty where two episodes claim the same rows, as when `index` restarts in each table."""
-        entries = self.listing.entries
-        numbers = {entry.row_numbers: number for number, entry in entries.items()}
-        return numbers if len(numbers) == len(entries) else {}
+        self.episodes = {number: self.tables.locate(number) for number in sorted(numbers)}
+        self.warnings += self._differences()
 
     def rows(self, number: int) -> int | None:
-        """From its table, else from the listing."""
-        located = self.locate(number)
+        """Returns an episode's length by its table, or by the listing if that cannot be read."""
+        located = self.tables.locate(number)
         if located.rows is None and not located.fault:
             with suppress(BadEpisode), open_parquet(self.root / located.tables[0]) as table:
                 return int(table.metadata.num_rows)
-        return located.rows or self.entry(number).length
+        return located.rows or self.listing.entry(number).length
 
-    def _numbers(self, with_unlisted: bool) -> list[int]:
+    def _leave_out_strays(self, numbers: set[int]) -> set[int]:
+        """Returns the listed episodes, and warns of the tables that hold others.
+
+        With 3 listed and 4 tables, the fourth is a stray if `total_episodes` is 3. If it is 4, the
+        listing may have been cut short, and RobodataError asks the user to decide.
+        """
         listing, total = self.listing, self.info.total_episodes
-        known = listing.entries.keys() | self._homes.keys()
-        unlisted = sorted(known - listing.entries.keys())
-        if listing.faults:
-            self.warnings.append(
-                f"{'; '.join(listing.faults)}, so the episodes are taken from the tables"
-            )
-        elif unlisted and not with_unlisted:
+        if unlisted := sorted(numbers - listing.entries.keys()):
             counts = f"{listing.name} lists {counted(len(listing.entries), 'episode')}"
             if total not in (None, len(listing.entries)):
                 raise RobodataError(
                     f"{counts}, but total_episodes in {INFO} says {total:,} and the tables hold "
-                    f"{len(self._homes):,}. Delete {listing.name} to take them all from the "
-                    "tables, fetch it again, or choose some with `episodes: {include: [...]}`."
+                    f"{len(self.tables.by_episode):,}. Delete {listing.name} to take them all from "
+                    "the tables, fetch it again, or choose some with `episodes: {include: [...]}`."
                 )
             self.warnings.append(
                 f"{counts}, and the tables of episode {some_of(unlisted)} are left out as strays"
             )
-            known = set(listing.entries)
-        return sorted(known | self._lost(known))
+        return set(listing.entries)
 
-    def _lost(self, known: set[int]) -> set[int]:
-        """Episodes that a torn table shows to have existed, though no other file has them."""
-        claimed = (self._expected(number) for number in self.listing.entries if self._unreadable)
-        orphans = (self._unreadable.keys() & self._main) - set(claimed)
+    def _episodes_of_torn_tables(self, known: set[int]) -> set[int]:
+        """Returns the episodes that only a torn table can have held, so that they count as bad.
+
+        With 0 to 2 known and `total_episodes: 5`, those are 3 and 4. If nothing says how many there
+        were, and no known episode lacks its rows, episode 3 stands for all that are lost.
+        """
+        if not self.tables.has_unclaimed_torn_table():
+            return set()
         total = self.info.total_episodes or 0
-        if orphans and len(known) < total <= limits.EPISODES:
+        if len(known) < total <= limits.EPISODES:
             return set(range(total)) - known
-        unexplained = orphans and self.listing.faults and known <= self._homes.keys()
-        return {max(known, default=-1) + 1} if unexplained else set()
+        if self.listing.faults and known <= self.tables.by_episode.keys():
+            return {max(known, default=-1) + 1}
+        return set()
 
-    def _expected(self, number: int) -> str | None:
-        """Where the metadata puts an episode's table, if its template is any good."""
-        usable = self._fits or not self._places
-        return self._template.fill(**self.fields(number, "data")) if usable else None
-
-    def locate(self, number: int) -> Located:
-        homes = self._homes.get(number, {})
-        if len(homes) == 1:
-            ((file, rows),) = homes.items()
-            return Located((file,), rows, run=self._runs.get((file, number)))
-        expected = self._expected(number)
-        if expected in homes and homes[expected] in (None, self.entry(number).length):
-            return Located((expected,), homes[expected], run=self._runs.get((expected, number)))
-        if homes and None not in homes.values():  # reading them tells parts from copies
-            return Located(tuple(homes), sum(filter(None, homes.values())))
-        if homes:
-            both = " and ".join(homes)
-            return Located(tuple(homes), fault=f"its table is one of {both}: delete the other")
-        if expected in self._unreadable:
-            return Located((expected,), fault=self._unreadable[expected])
-        if expected and expected not in self._places and not self._unreadable:
-            return Located((expected,), fault=f"missing {expected}")
-        causes = "".join(f"; {fault}" for fault in list(self._unreadable.values())[:3])
-        return Located(
-            (), fault=f"no table {'that can be read ' * bool(causes)}has its rows{causes}"
-        )
-
-    def _name_differences(self) -> None:
-        info, found = self.info, {n: one for n, one in self.episodes.items() if not one.fault}
-        layout = "v3" if self.is_shared else "v2"
-        if found and not (info.codebase_version or "").startswith(layout):
-            self.warnings.append(
+    def _differences(self) -> Iterator[str]:
+        """Yields a warning for each way in which the tables are not as the metadata says."""
+        info, tables = self.info, self.tables
+        sound = [number for number, located in self.episodes.items() if not located.fault]
+        version = "v3" if tables.are_shared else "v2"
+        if sound and not (info.codebase_version or "").startswith(version):
+            yield (
                 f"{INFO} gives the version {info.codebase_version!r}, but the tables lie as in "
-                f"{layout}"
+                f"{version}"
             )
-        if divided := sorted({file for file, _ in self._runs}):
-            self.warnings.append(
-                f"the listing divides the rows of {some_of(divided, 3)}, for want of episode_index"
-            )
+        if divided := sorted({file for file, _ in tables.runs}):
+            files = some_of(divided, 3)
+            yield f"the listing divides the rows of {files}, for want of episode_index"
         if info.total_episodes not in (None, len(self.episodes)):
-            self.warnings.append(
+            yield (
                 f"total_episodes in {INFO} says {info.total_episodes:,}, but the dataset has "
                 f"{len(self.episodes):,}"
             )
-        moved = [
-            number
-            for number, one in found.items()
-            if (number in self.listing.entries or not self._fits)
-            and one.tables != (self._expected(number),)
-        ]
-        if moved:
-            self.warnings.append(
+        if moved := [number for number in sound if self._has_moved(number)]:
+            found_in = self.episodes[moved[0]].tables[0]
+            if len(moved) > 1:
+                found_in += " and the like"
+            yield (
                 f"the rows of episode {some_of(moved)} are not where the metadata puts them, and "
-                f"were found in {found[moved[0]].tables[0]}{' and the like' * (len(moved) > 1)}"
+                f"were found in {found_in}"
             )
-        used = {file for one in self.episodes.values() for file in one.tables}
-        named = {
-            file
-            for number in self._homes.keys() - self.episodes.keys()
-            for file in self._homes[number]
-        }
-        if strays := [
-            self._unreadable.get(f, f) for f in self._places if f not in used and f not in named
-        ]:
-            self.warnings.append(f"no episode comes from these tables: {some_of(strays, 3)}")
+        if unused := [tables.unreadable.get(file, file) for file in self._unused_tables()]:
+            yield f"no episode comes from these tables: {some_of(unused, 3)}"
+
+    def _has_moved(self, number: int) -> bool:
+        """Tells whether an episode's rows lie in another table than the metadata names."""
+        if self.tables.template_fits and number not in self.listing.entries:
+            return False  # the metadata names none
+        return self.episodes[number].tables != (self.tables.expected(number),)
+
+    def _unused_tables(self) -> list[str]:
+        """Returns the tables that give no episode, other than those already named as strays."""
+        used = {file for located in self.episodes.values() for file in located.tables}
+        for number in self.tables.by_episode.keys() - self.episodes.keys():
+            used.update(self.tables.by_episode[number])
+        return [file for file in self.tables.paths if file not in used]

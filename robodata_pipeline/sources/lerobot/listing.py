@@ -1,4 +1,4 @@
-"""The metadata's lists of episodes and of tasks, as far as they can be read."""
+"""Reads the metadata's lists of episodes and of tasks, as far as they can be read."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -21,8 +21,8 @@ _PLACES = ("data/", "videos/")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """What the listing says of one episode. A value that makes no sense counts as absent."""
+class ListingEntry:
+    """One episode's row in a LeRobot listing. A value that makes no sense counts as absent."""
 
     row: Mapping[str, Any]
 
@@ -41,6 +41,7 @@ class Entry:
 
     @property
     def tags(self) -> dict[str, Tag]:
+        """Returns the row's single values, other than those that place the episode or its task."""
         return {
             key: value.encode(errors="replace").decode() if isinstance(value, str) else value
             for key, value in self.row.items()
@@ -58,7 +59,7 @@ class Entry:
 
     @property
     def row_numbers(self) -> tuple[int | None, int | None]:
-        """Returns its first value of the `index` column, and the one after its last."""
+        """Returns the episode's first value of the `index` column, and the one after its last."""
         return _whole(self.row.get("dataset_from_index")), _whole(self.row.get("dataset_to_index"))
 
     def position(self, of: str) -> tuple[int, int] | None:
@@ -66,29 +67,50 @@ class Entry:
         number = _whole(self.row.get(f"{of}/file_index"))
         return None if number is None else (_whole(self.row.get(f"{of}/chunk_index")) or 0, number)
 
-    def seconds(self, column: str) -> float | None:
-        value = self.row.get(column)
-        return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+    def times_in_video(self, key: str, duration: float) -> tuple[float, float] | None:
+        """Returns the seconds at which the episode starts and ends in a camera's shared video.
+
+        If only one is listed, `duration` gives the other, unless it is 0: 20 rows at 10 fps that
+        start at 1 s end at 3 s.
+        """
+        start = _finite(self.row.get(f"videos/{key}/from_timestamp"))
+        end = _finite(self.row.get(f"videos/{key}/to_timestamp"))
+        if start is not None and end is not None:
+            return start, end
+        if duration and start is not None:
+            return start, start + duration
+        if duration and end is not None:
+            return end - duration, end
+        return None
 
 
-UNLISTED = Entry({})
+_UNLISTED = ListingEntry({})
 
 
 @dataclass
-class Listing:
+class EpisodeListing:
+    """A LeRobot dataset's list of episodes: meta/episodes.jsonl, or in v3 meta/episodes/."""
+
     name: str  # of its file or folder
-    entries: dict[int, Entry] = field(default_factory=dict)
+    entries: dict[int, ListingEntry] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)  # why it may lack episodes
 
+    def entry(self, number: int) -> ListingEntry:
+        """Returns an episode's entry, or an empty one if it is not listed."""
+        return self.entries.get(number, _UNLISTED)
 
-def read_listing(root: Path, shared_tables: bool) -> Listing:
-    """Reads the list of episodes. Of a converted dataset's two, the tables' layout picks one."""
+
+def read_listing(root: Path, shared_tables: bool) -> EpisodeListing:
+    """Reads a dataset's list of episodes, and notes why it may be incomplete.
+
+    A converted dataset can have the lists of both v2 and v3. Then `shared_tables` picks v3's.
+    """
     tables = sorted(root.glob("meta/episodes/**/[!.]*.parquet"))
     has_lines = (root / _LINES).exists()
     if has_lines and not (tables and shared_tables):
-        listing, files = Listing(_LINES), [_LINES]
+        listing, files = EpisodeListing(_LINES), [_LINES]
     else:
-        listing = Listing("meta/episodes" if tables or shared_tables else _LINES)
+        listing = EpisodeListing("meta/episodes" if tables or shared_tables else _LINES)
         files = [path.relative_to(root).as_posix() for path in tables]
     check_episode_count(sum(_count_rows(root, file) for file in files))
     for file in files:
@@ -103,6 +125,7 @@ def read_listing(root: Path, shared_tables: bool) -> Listing:
 
 
 def _count_rows(root: Path, file: str) -> int:
+    """Counts the episodes in one file of the listing, without parsing them."""
     if file == _LINES:
         with open(root / file, "rb") as lines:
             return sum(not line.isspace() for line in lines)
@@ -122,27 +145,37 @@ def _rows(root: Path, file: str) -> Iterator[dict[str, Any]]:
         yield from read_columns(parquet, columns).to_pylist()
 
 
-def _add_entries(entries: dict[int, Entry], rows: Iterator[dict[str, Any]]) -> None:
-    """Reads on past an entry that makes no sense, and complains at the end."""
+def _add_entries(entries: dict[int, ListingEntry], rows: Iterator[dict[str, Any]]) -> None:
+    """Adds rows of the listing to `entries`, and then raises ValueError if any made no sense.
+
+    An episode that is listed twice, as with the lengths 10 and 12, keeps only the values that
+    agree.
+    """
     complaint = None
     for row in rows:
         number = _whole(row.get("episode_index"))
         if number is None:
             complaint = f"an episode's number is {row.get('episode_index')!r:.40}"
-        elif entries.setdefault(number, Entry(row)).row != row:
+        elif entries.setdefault(number, ListingEntry(row)).row != row:
             complaint = f"episode {number} is listed twice, differently"
-            agreed = {key: one for key, one in row.items() if entries[number].row.get(key) == one}
-            entries[number] = Entry(agreed)
+            earlier = entries[number].row
+            agreed = {key: value for key, value in row.items() if earlier.get(key) == value}
+            entries[number] = ListingEntry(agreed)
     if complaint:
         raise ValueError(complaint)
 
 
 def _whole(value: object) -> int | None:
+    """Returns 3 for 3, 3.0 or "3", and None for what is no whole number from 0 up."""
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value[:100])
     if isinstance(value, int | float) and 0 <= value < limits.EPISODE_NUMBER and value % 1 == 0:
         return int(value)
     return None
+
+
+def _finite(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def read_text_table(path: Path, name: str) -> dict[int, str]:

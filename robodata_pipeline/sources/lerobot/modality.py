@@ -1,4 +1,4 @@
-"""meta/modality.json, which GR00T adds to a LeRobot dataset."""
+"""Reads meta/modality.json, which GR00T adds to a LeRobot dataset."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ Groups = dict[str, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Modality:
+    """The column of instructions and the groups of dimensions that GR00T's metadata names."""
+
     # GR00T trains on its annotation column; its `task_index` can point to labels like "valid".
     task_column: str = "task_index"
     groups: dict[tuple[str, str], Groups] = field(default_factory=dict)  # by role and key
@@ -22,7 +24,10 @@ class Modality:
 
 
 def read_modality(root: Path, columns: Collection[str]) -> Modality:
-    """Other tools write files of that name too. What is not GR00T's is ignored, with a warning."""
+    """Reads GR00T's meta/modality.json, if the dataset has one.
+
+    Other tools write files of that name too. Those are ignored, with a warning.
+    """
     if not (root / _FILE).exists():
         return Modality()
     task_column, groups = Modality.task_column, dict[tuple[str, str], Groups]()

@@ -1,130 +1,146 @@
-"""Whether a file that is named after an episode belongs to the table with that name.
+"""Pairs episodes with the videos or image folders that are named after them.
 
 Names are believed unless the files suggest another pairing. Then the frame counts decide, and
-where they cannot, the episodes are bad.
+where they cannot, the episodes are bad. docs/repairs.md describes the cases.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import TypeVar
 
+from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.errors import some_of
-from robodata_pipeline.sources.lerobot.layout import Layout
+from robodata_pipeline.sources.lerobot.layout import DatasetLayout
 from robodata_pipeline.sources.parquet import own_number
 
-T = TypeVar("T")
-
-_SAMPLED = 16
+TABLES_SAMPLED = 16  # where opening every table would be slow
 
 # For each episode, the number of the file with its images, or why that cannot be told.
 FileNumbers = dict[int, int | str]
-
-
-def sample_of(items: Sequence[T]) -> list[T]:
-    """A few, from the first to the last."""
-    places = {at * (len(items) - 1) // (_SAMPLED - 1) for at in range(_SAMPLED) if items}
-    return [items[at] for at in sorted(places)]
+# Counts the frames in the file with this number. None if it is missing or cannot be read.
+CountFrames = Callable[[int], int | None]
 
 
 class Numbering:
-    def __init__(self, layout: Layout) -> None:
+    """Finds the episodes whose images are not simply in the file with their own number."""
+
+    def __init__(self, layout: DatasetLayout) -> None:
         self._layout, self.warnings = layout, list[str]()
         # Whether files were paired by name after a sample only, so that reading must check each.
         self.is_trusted = False
 
-    def pair(
-        self, key: str, files: Collection[int], frames: Callable[[int], int | None]
-    ) -> FileNumbers:
-        """The episodes whose images are not simply the file of their own number.
+    def pair(self, key: str, files: Collection[int], frames: CountFrames) -> FileNumbers:
+        """Returns the file's number, or a fault, for each episode that cannot go by its own.
 
-        `files` holds the numbers of one camera's files, and `frames` counts those of one.
+        `files` holds the numbers of the files of the camera `key`.
         """
+        shifted = self._pair_shifted_files(key, files, frames)
+        return shifted | self._refuse_exchanged_tables(key, files, frames)
 
-        def fits(pairs: Mapping[int, int]) -> bool:
-            rows = {number: self._layout.rows(number) for number in pairs}
-            # Episodes of one length would fit any way round.
-            return len(set(rows.values()) - {None}) > 1 and all(
-                frames(file) == rows[number] for number, file in pairs.items()
-            )
+    def _is_proven(self, pairs: Mapping[int, int], frames: CountFrames) -> bool:
+        """Tells whether each episode has as many rows as the file paired with it has frames.
 
-        file_numbers = self._mend_shift(key, files, fits)
-        exchanged = self._exchanged
-        if exchanged and (fits(exchanged) or not fits({n: n for n in exchanged if n in files})):
-            for number, own in exchanged.items():
-                file_numbers[number] = (
-                    f"its table has the episode_index {own}, so its '{key}' may be that of episode "
-                    f"{own} or {number}. Rename the table, or mend the column"
-                )
-        return file_numbers
+        Episodes that are all of one length would fit any way round, and so prove nothing.
+        """
+        rows = {number: self._layout.rows(number) for number in pairs}
+        lengths_differ = len(set(rows.values()) - {None}) > 1
+        return lengths_differ and all(frames(pairs[number]) == rows[number] for number in pairs)
 
-    def _mend_shift(
-        self, key: str, files: Collection[int], fits: Callable[[Mapping[int, int]], bool]
+    def _pair_shifted_files(
+        self, key: str, files: Collection[int], frames: CountFrames
     ) -> FileNumbers:
-        """An episode without a file and a file without an episode: all between may be shifted."""
-        episodes = {*self._layout.episodes, *self._layout.on_disk}
+        """Pairs the episodes between one that lacks a file and a file that lacks an episode.
+
+        Take tables 0, 1 and 2 with 10, 12 and 14 rows, and videos 1, 2 and 3. With 10, 12 and 14
+        frames they pair in order, and with 12, 14 and 9 by number. If neither fits, or both do,
+        all three are bad.
+        """
+        episodes = {*self._layout.episodes, *self._layout.tables.episodes_found}
         lacking, spare = sorted(episodes - set(files)), sorted(set(files) - episodes)
         if not lacking or not spare:
             return {}
         low, high = min(lacking[0], spare[0]), max(lacking[-1], spare[-1])
-        between, theirs = (
-            sorted(n for n in some if low <= n <= high) for some in (episodes, files)
-        )
-        by_name = {number: number for number in between if number in files}
-        in_order = dict(zip(between, theirs, strict=True)) if len(between) == len(theirs) else {}
-        if fits(by_name) and not fits(in_order):
-            return {}
-        if fits(in_order) and not fits(by_name):
-            self.warnings.append(
-                f"the files of '{key}' have other numbers than episode {some_of(between)}, and "
-                "were paired in order, as their lengths bear out"
+        between = sorted(number for number in episodes if low <= number <= high)
+        files_between = sorted(number for number in files if low <= number <= high)
+        by_number = {number: number for number in between if number in files}
+        in_order = {}
+        if len(between) == len(files_between):
+            in_order = dict(zip(between, files_between, strict=True))
+        fits_by_number = self._is_proven(by_number, frames)
+        fits_in_order = self._is_proven(in_order, frames)
+        if fits_by_number == fits_in_order:
+            fault = (
+                f"'{key}' has no file for episode {some_of(lacking, 3)} and a spare one numbered "
+                f"{some_of(spare, 3)}, so its files may go by their numbers or by their order. "
+                "Number them as the tables are, or delete the spare"
             )
-            return dict(in_order)
-        fault = (
-            f"'{key}' has no file for episode {some_of(lacking, 3)} and a spare one numbered "
-            f"{some_of(spare, 3)}, so its files may go by their numbers or by their order. "
-            "Number them as the tables are, or delete the spare"
+            return dict.fromkeys(between, fault)
+        if fits_by_number:
+            return {}
+        self.warnings.append(
+            f"the files of '{key}' have other numbers than episode {some_of(between)}, and "
+            "were paired in order, as their lengths bear out"
         )
-        return dict.fromkeys(between, fault)
+        return dict(in_order)
 
-    @cached_property
-    def _exchanged(self) -> dict[int, int]:
-        """The episodes whose tables hold one another's `episode_index`, each with that number.
+    def _refuse_exchanged_tables(
+        self, key: str, files: Collection[int], frames: CountFrames
+    ) -> FileNumbers:
+        """Rules out the episodes whose tables hold one another's `episode_index`.
 
-        Merging datasets often leaves the column stale. That shows no other pairing, since its
-        numbers then repeat or leave an episode without a table.
+        If table 1 says 2 and table 2 says 1, either video may be either's. They are kept only if
+        the frame counts bear out the names: 10 and 12 rows for videos 1 and 2 of 10 and 12 frames.
         """
-        layout = self._layout
-        tables = {
-            n: one.tables[0]
-            for n, one in layout.episodes.items()
-            if one.rows is None and not one.fault
+        exchanged = self._exchanged_tables
+        by_name = {number: number for number in exchanged if number in files}
+        if not self._is_proven(exchanged, frames) and self._is_proven(by_name, frames):
+            return {}
+        return {
+            number: f"its table has the episode_index {stored}, so its '{key}' may be that of "
+            f"episode {stored} or {number}. Rename the table, or mend the column"
+            for number, stored in exchanged.items()
         }
 
-        def differing(numbers: Collection[int]) -> dict[int, int]:
-            said = ((number, own_number(layout.root / tables[number])) for number in numbers)
-            return {number: own for number, own in said if own is not None and own != number}
+    @cached_property
+    def _exchanged_tables(self) -> dict[int, int]:
+        """Finds the episodes whose tables hold one another's `episode_index`, each with that.
 
-        # Opening every table is slow, so it is done only on suspicion.
-        self.is_trusted = not differing(sample_of(list(tables)))
+        Merging datasets often leaves the column stale, so that tables 3 and 4 say 0 and 1. That
+        suggests no other pairing, since its numbers repeat or leave an episode without a table.
+        """
+        with_own_table = [
+            number
+            for number, located in self._layout.episodes.items()
+            if located.rows is None and not located.fault
+        ]
+        self.is_trusted = not self._misnumbered(evenly_spread(with_own_table, TABLES_SAMPLED))
         if self.is_trusted:
             return {}
-        others = differing(tables)
+        misnumbered = self._misnumbered(with_own_table)
         self.warnings.append(
-            f"the tables of episode {some_of(list(others))} hold another episode_index than "
+            f"the tables of episode {some_of(list(misnumbered))} hold another episode_index than "
             "their names give"
         )
-        return _in_circles(others)
+        return _cycles_in(misnumbered)
+
+    def _misnumbered(self, numbers: Collection[int]) -> dict[int, int]:
+        """Reads these episodes' `episode_index`, and returns each that differs from its name."""
+        found = {}
+        for number in numbers:
+            stored = own_number(self._layout.root / self._layout.episodes[number].tables[0])
+            if stored is not None and stored != number:
+                found[number] = stored
+        return found
 
 
-def _in_circles(leads_to: Mapping[int, int]) -> dict[int, int]:
-    """The part of a mapping that only exchanges numbers."""
-    left, circles = dict(leads_to), {}
-    for at in leads_to:
+def _cycles_in(leads_to: Mapping[int, int]) -> dict[int, int]:
+    """Returns the part of a mapping that leads in circles: of 1→2, 2→1 and 3→1, the first two."""
+    unvisited, cycles = dict(leads_to), {}
+    for number in leads_to:
         path = {}
-        while at in left:
-            path[at] = left.pop(at)
-            at = path[at]
-        while at in path:
-            circles[at] = path.pop(at)
-            at = circles[at]
-    return circles
+        while number in unvisited:
+            path[number] = unvisited.pop(number)
+            number = path[number]
+        while number in path:  # the path has run into itself
+            cycles[number] = path.pop(number)
+            number = cycles[number]
+    return cycles

@@ -1,4 +1,4 @@
-"""The statistics that a LeRobot dataset comes with."""
+"""Reads the statistics that a LeRobot dataset comes with."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -27,6 +27,7 @@ def reader(
 
 
 def read_by_key(root: Path) -> StatsTable:
+    """Reads meta/stats.json as it is, by the dataset's own keys. Without the file it is empty."""
     with reading(_WHOLE):
         return dict(read_json(root / _WHOLE)) if (root / _WHOLE).exists() else {}
 
@@ -46,6 +47,7 @@ def _read_by_episode(root: Path, state: tuple[str, ...], action: tuple[str, ...]
 
 
 def _joined(by_key: StatsTable, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Joins the statistics of several keys into those of one vector, as far as all have them."""
     return {
         name: [float(value) for key in keys for value in np.ravel(by_key[key][name])]
         for name in _PER_DIMENSION
@@ -54,6 +56,7 @@ def _joined(by_key: StatsTable, keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _pooled(episodes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Combines each episode's mean, deviation and extremes into those of the whole dataset."""
     count, mean, std, low, high = (
         np.array([np.ravel(stats[name]) for stats in episodes], np.float64)
         for name in ("count", "mean", "std", "min", "max")

@@ -23,7 +23,7 @@ from robodata_pipeline.sources.lerobot import shipped_stats
 from robodata_pipeline.sources.lerobot.annotations import Annotations
 from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO, load_info
-from robodata_pipeline.sources.lerobot.layout import Layout
+from robodata_pipeline.sources.lerobot.layout import DatasetLayout
 from robodata_pipeline.sources.lerobot.listing import read_tasks
 from robodata_pipeline.sources.lerobot.modality import Modality, read_modality
 from robodata_pipeline.sources.parquet import (
@@ -39,19 +39,23 @@ from robodata_pipeline.sources.parquet import (
 _TABLES_LOOKED_AT = 3
 
 
-class Dataset(Description):
-    """One LeRobot dataset. An episode's place is its number."""
+class LeRobotDataset(Description):
+    """Describes one LeRobot dataset: its episodes, columns and cameras.
+
+    An episode's `place` is its number. `prefix` is the dataset's folder under the root of a pool,
+    like "user/name/".
+    """
 
     usual_state, usual_action = USUAL_STATE, USUAL_ACTION
     has_nested_keys, infers_failure = False, True
 
     def __init__(self, request: ScanRequest, prefix: str = "") -> None:
-        """`prefix` is its folder under the root of a pool, like "user/name/"."""
         self.root, self._prefix, folder = request.path, prefix, request.path / prefix
         info = self._info = load_info(folder)
         tasks = self.tasks = read_tasks(folder)
         # Only an episode that is asked for by itself may be one that the listing lacks.
-        layout = self._layout = Layout(folder, info, request.names_episodes or bool(prefix))
+        with_unlisted = request.names_episodes or bool(prefix)
+        layout = self._layout = DatasetLayout(folder, info, with_unlisted)
         tables = dict.fromkeys(file for place in layout.episodes.values() for file in place.tables)
         stored = first_columns(folder, tables, request.wants_images, _TABLES_LOOKED_AT)
         numeric = [key for key, column in stored.items() if column.kind == "numbers"]
@@ -66,7 +70,7 @@ class Dataset(Description):
         self.success_column, self.groups = success_column(numeric), self._modality.groups
         self.robot_type, self.float_features = info.robot_type, info.float_features()
         self.stats_by_key = partial(shipped_stats.read_by_key, folder)
-        self.listed_from = layout.signatures
+        self.listed_from = layout.tables.signatures
 
         # GR00T's annotation column rightly differs from the listing, which follows `task_index`.
         follows_listing = self._modality.task_column == Modality.task_column
@@ -76,9 +80,9 @@ class Dataset(Description):
         self.episodes = [self._episode(number) for number in layout.episodes]
         self._images = None
         if request.wants_images:  # `robodata stats` is spared these imports
-            from robodata_pipeline.sources.lerobot.cameras import Images
+            from robodata_pipeline.sources.lerobot.cameras import ImageFinder
 
-            self._images = Images(layout, tables, stored, prefix)
+            self._images = ImageFinder(layout, tables, stored, prefix)
             self.images = self._images.found
 
     def _with_names(self, key: str, column: Column) -> Column:
@@ -86,7 +90,7 @@ class Dataset(Description):
         return column if column.is_text else Column(column.dtype, column.shape, tuple(names))
 
     def _episode(self, number: int) -> ListedEpisode:
-        entry = self._layout.entry(number)
+        entry = self._layout.listing.entry(number)
         tasks = tuple(text for text in entry.tasks if text in self._texts)
         if self._texts and entry.tasks and not tasks:
             self._reworded.append(number)
@@ -114,7 +118,9 @@ class Dataset(Description):
             by_run=located.run is not None,
             number=number if images and not is_shared and images.numbering.is_trusted else None,
         )
-        part = located.run if located.run is not None else number if is_shared else 0
+        part = number if is_shared else 0
+        if located.run is not None:
+            part = located.run
         return self._annotations.added_to(table), part
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack:
@@ -141,9 +147,9 @@ class Dataset(Description):
 def pool_of(request: ScanRequest, index: Path, by_name: bool) -> Pool:
     """Describes the episodes that an index file chooses from the datasets under a folder."""
 
-    def describe_member(name: str) -> Dataset | None:
+    def describe_member(name: str) -> LeRobotDataset | None:
         if (request.path / name / INFO).exists():
-            return Dataset(request, f"{name}/")
+            return LeRobotDataset(request, f"{name}/")
         if request.wants_images:
             raise RobodataError(f"missing {name}/{INFO}, which says where its images are")
         return None

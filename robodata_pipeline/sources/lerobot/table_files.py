@@ -1,0 +1,156 @@
+"""Finds a dataset's tables on disk, and which of them hold each episode's rows."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.sources.lerobot.files import TABLE_SUFFIXES, Template, find_files
+from robodata_pipeline.sources.lerobot.info import Info
+from robodata_pipeline.sources.lerobot.listing import read_listing
+from robodata_pipeline.sources.parquet import episode_rows, runs
+from robodata_pipeline.storage.fingerprints import signature_of
+
+# For each episode, the tables that hold it, each with its rows there if the table is shared.
+TablesByEpisode = dict[int, dict[str, int | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    """The tables that hold one episode's rows, or the reason why they cannot be told."""
+
+    tables: tuple[str, ...]
+    rows: int | None = None  # known where the tables are shared with other episodes
+    fault: str | None = None
+    run: int | None = None  # which run of frames, in a shared table without `episode_index`
+
+
+class TableFiles:
+    """The parquet files of a LeRobot dataset, and the episodes that each of them holds.
+
+    A table holds the episode that it is named after, as `episode_000003.parquet` does episode 3.
+    Any other is shared, and holds those that its `episode_index` column gives.
+    """
+
+    def __init__(self, root: Path, info: Info) -> None:
+        self._root, self._info, self._template = root, info, Template(info.data_path)
+        files = find_files(root, ["data", self._template.folder or "data"], TABLE_SUFFIXES)
+        files = files or find_files(root, [""], TABLE_SUFFIXES)
+        self.paths = {file: self._template.parse(file) for file in files}
+        as_declared = [file for file in files if self.paths[file].as_declared]
+        self.template_fits = bool(as_declared)
+        # Beside tables that are named as declared, others only stand in for one that is missing.
+        self._main = as_declared or files
+        self.are_shared = any(self.paths[file].episode is None for file in self._main)
+        self.listing = read_listing(root, self.are_shared)
+        self.signatures = {
+            file: signature_of(root, file) for file in files if self.paths[file].episode is None
+        }
+        self.unreadable: dict[str, str] = {}  # each such table with its fault
+        self.runs: dict[tuple[str, int], int] = {}  # as in `Located`, by table and episode
+
+        self.by_episode = self._read_episodes(self._main)
+        self.episodes_found = sorted(self.by_episode)  # without those of stand-ins
+        if lacking := self.listing.entries.keys() - self.by_episode.keys():
+            stand_ins = self._read_episodes(sorted(set(files) - set(self._main)))
+            self.by_episode |= {number: stand_ins[number] for number in lacking & stand_ins.keys()}
+
+    def _read_episodes(self, files: list[str]) -> TablesByEpisode:
+        """Finds the episodes that these tables hold, and notes the tables that cannot be read."""
+        found: TablesByEpisode = defaultdict(dict)
+        for file in files:
+            if (number := self.paths[file].episode) is not None:
+                found[number][file] = None
+                continue
+            try:
+                with naming(file):
+                    for number, rows in self._count_rows(file).items():
+                        if not 0 <= number < limits.EPISODE_NUMBER:
+                            raise BadEpisode(f"has the episode number {number}, out of range")
+                        found[number][file] = rows
+            except BadEpisode as fault:
+                self.unreadable[file] = str(fault)
+        return dict(found)
+
+    def _count_rows(self, file: str) -> dict[int, int]:
+        """Returns how many rows each episode has in a shared table."""
+        try:
+            return episode_rows(self._root / file)
+        except BadEpisode:
+            if found := runs(self._root / file):
+                return self._divide_by_listing(file, found)
+            raise
+
+    def _divide_by_listing(self, file: str, found: dict[tuple[int, int], int]) -> dict[int, int]:
+        """Counts each episode's rows in a shared table that has no `episode_index`.
+
+        If `frame_index` starts again at `index` 10 of 22, the table has the runs 0-10 and 10-22.
+        Each is the episode whose `dataset_from_index` and `dataset_to_index` are those numbers.
+        """
+        counts = {}
+        if not found.keys() <= self._listed_row_numbers.keys():
+            raise BadEpisode(
+                "has no column 'episode_index', and the listing's dataset_from_index and "
+                "dataset_to_index do not fit its rows: write it again with that column"
+            )
+        for (first, stop), run in found.items():
+            number = self._listed_row_numbers[first, stop]
+            self.runs[file, number], counts[number] = run, stop - first
+        return counts
+
+    @cached_property
+    def _listed_row_numbers(self) -> dict[tuple[int | None, int | None], int]:
+        """Returns the listed episodes by their range of `index`, or none if two share a range."""
+        entries = self.listing.entries
+        numbers = {entry.row_numbers: number for number, entry in entries.items()}
+        return numbers if len(numbers) == len(entries) else {}
+
+    def expected(self, number: int) -> str | None:
+        """Returns where the metadata puts an episode's table, unless its template fits no table."""
+        if self.paths and not self.template_fits:
+            return None
+        position = self.listing.entry(number).position("data")
+        return self._template.fill(number, self._info.chunks_size, position)
+
+    def has_unclaimed_torn_table(self) -> bool:
+        """Tells whether a table cannot be read, and the listing puts none of its episodes there."""
+        torn = self.unreadable.keys() & self._main
+        return bool(torn and torn - set(map(self.expected, self.listing.entries)))
+
+    def locate(self, number: int) -> Located:
+        """Returns the tables to read an episode from, or the reason why there are none."""
+        holders = self.by_episode.get(number)
+        if not holders:
+            return self._explain_absence(number)
+        if len(holders) > 1:
+            return self._choose_among(number, holders)
+        ((file, rows),) = holders.items()
+        return Located((file,), rows, run=self.runs.get((file, number)))
+
+    def _choose_among(self, number: int, holders: dict[str, int | None]) -> Located:
+        """Locates an episode that several tables hold.
+
+        The one that the metadata names is taken if the episode is whole in it. Otherwise shared
+        tables may each have a part, as 4 and 6 of 10 rows: reading them tells parts from copies.
+        """
+        expected = self.expected(number)
+        if expected in holders and holders[expected] in (None, self.listing.entry(number).length):
+            return Located((expected,), holders[expected], run=self.runs.get((expected, number)))
+        if None not in holders.values():
+            return Located(tuple(holders), sum(filter(None, holders.values())))
+        both = " and ".join(holders)
+        return Located(tuple(holders), fault=f"its table is one of {both}: delete the other")
+
+    def _explain_absence(self, number: int) -> Located:
+        """Returns the fault of an episode that no table holds: its table is torn or missing."""
+        expected = self.expected(number)
+        if expected in self.unreadable:
+            return Located((expected,), fault=self.unreadable[expected])
+        if self.unreadable:
+            causes = "; ".join(list(self.unreadable.values())[:3])
+            return Located((), fault=f"no table that can be read has its rows; {causes}")
+        if expected and expected not in self.paths:
+            return Located((expected,), fault=f"missing {expected}")
+        return Located((), fault="no table has its rows")
