@@ -55,7 +55,8 @@ class Numbers(Series):
         values = np.full((len(moments), len(self.key.names)), blank)
         for part in self.parts() if len(times) else ():
             latest = _latest(times[part.messages], moments)
-            values[np.ix_(latest >= 0, part.columns)] = self.values(part, latest[latest >= 0])
+            (begun,) = np.nonzero(latest >= 0)
+            values[begun[:, None], part.columns] = self.values(part, latest[begun])
         return end_early({self.key.text: values}, len(steps))[self.key.text]
 
 
