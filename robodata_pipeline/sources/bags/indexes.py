@@ -17,6 +17,7 @@ from robodata_pipeline.sources.base import CachedMap
 # A recorder that splits ends each name in the part's number. It may put the time before that.
 _PART = re.compile(r"(?P<prefix>.*?)(?P<time>\d{4}([-_]\d\d){5})?_(?P<number>[0-9]{1,9})")
 _LONGEST_SEAM = SECOND // 4  # a recorder that is started anew takes longer
+_LONGEST_TIMED_SEAM = SECOND  # where the names, too, say that the files are parts
 _EVEN_WITHIN = 1.05
 
 
@@ -95,9 +96,10 @@ def _unbroken_series(indexes: Mapping[str, _Index]) -> Iterator[list[str]]:
             continue
         prefix, number = part["prefix"], int(part["number"])
         before = awaiting[prefix, number]
+        longest = _LONGEST_TIMED_SEAM if part["time"] else _LONGEST_SEAM
         for names in before:
             start, end = indexes[names[-1]].span
-            if abs(span[0] - end) <= _LONGEST_SEAM < span[0] - start:
+            if -_LONGEST_SEAM <= span[0] - end <= longest and span[0] - start > _LONGEST_SEAM:
                 before.remove(names)
                 break
         else:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from robodata_pipeline.core.columns import Column
@@ -15,7 +15,8 @@ from robodata_pipeline.sources.bags.series import Key
 _COMMAND = re.compile(
     r"(?i)command|cmd|action|target|goal|leader|master|teleop|desired|setpoint|joint_trajectory$"
 )
-_OF_A_PART = re.compile(r"(?i)grip|hand|finger|claw|base|wheel|head|torso|left|right")
+_OF_A_PART = re.compile(r"(?i)grip|hand|finger|claw|base|wheel|head|torso|left|right|vel")
+_OF_NO_JOINTS = re.compile(r"(?i)cmd_vel|twist|(?<![a-z])(led|light)s?(?![a-z])")
 # Topics that are known to be no commands, by their names or their types.
 _MEASURED = re.compile(
     r"(?i)state|status|info|measured|current|feedback|diagnos|rosout|/tf|clock|statistics|event"
@@ -42,10 +43,13 @@ def evident_state(topics: Sequence[Topic]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def evident_action(topics: Mapping[str, Topic], state: Sequence[Key]) -> str:
+def evident_action(
+    topics: Mapping[str, Topic], usual: Collection[str], state: Sequence[Key]
+) -> str:
     """Returns the one topic that commands the state's joints, or the next state if none can.
 
-    Raises RobodataError where that is for the user to say.
+    It must be among the `usual` topics, which most recordings have. Raises RobodataError where the
+    choice is for the user to make.
     """
     taken = {key.topic for key in state}
     others = [
@@ -60,6 +64,8 @@ def evident_action(topics: Mapping[str, Topic], state: Sequence[Key]) -> str:
     why = ""
     if len(commands) == 1:
         why = _why_no_command(commands[0], state, topics)
+        if not why and commands[0].name not in usual:
+            why = f"most recordings lack {commands[0].name}"
         if not why:
             return commands[0].name
     elif commands:
@@ -84,6 +90,8 @@ def _why_no_command(command: Topic, state: Sequence[Key], topics: Mapping[str, T
     if all(map(_is_place, names)):
         # Numbers without names may leave out wheels, passive joints and fingers that mimic one.
         fewest = len(joints) if _OF_A_PART.search(command.name) else len(joints) / 3
+        if joints and _OF_NO_JOINTS.search(command.name):
+            return f"{command.name} is not named like a command for joints"
         if len(names) < fewest:
             return f"{command.name} has {counted(len(names), 'number')} for {len(joints)} joints"
     elif lacking := [joint for joint in joints if joint not in names]:

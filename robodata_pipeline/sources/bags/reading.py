@@ -192,7 +192,9 @@ class _Pass(ExitStack):
 
         values = {key: np.empty((len(pairing.times), len(key.names))) for key in self._series}
         for (key, part), taken in zip(parts, pairing.messages, strict=False):
-            values[key][:, part.columns] = self._series[key].values(part, taken)
+            values[key][:, part.columns] = of_part = self._series[key].values(part, taken)
+            with naming(key.topic):
+                self._series[key].check_one_publisher(part, taken, of_part)
         lost = pairing.lost
         if lost and not wanted.trim_start:
             state = np.hstack([values[key] for key in wanted.state])

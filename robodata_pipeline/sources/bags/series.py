@@ -16,6 +16,7 @@ from robodata_pipeline.sources.bags.fields import Field, Names, field_of
 
 # Which messages the steps take is known only at the end, so all are kept: past this, on disk.
 _BYTES_IN_MEMORY = 1 << 20
+_FEWEST_LEAPS = 10
 
 
 class Key(NamedTuple):
@@ -52,6 +53,7 @@ class Series(ExitStack):
     def __init__(self, key: Key) -> None:
         super().__init__()
         self.key = key
+        self.is_of_joints = False
         self._fields: dict[Channel, Field] = {}
         self._layouts: dict[Names, _Layout] = {}
 
@@ -59,6 +61,7 @@ class Series(ExitStack):
         try:
             if not (field := self._fields.get(channel)):
                 field = self._fields[channel] = field_of(message, self.key.path)
+                self.is_of_joints = field.of_joints
             names, values = field.read(message)
         except AttributeError:
             raise BadEpisode(f"is a {channel.type}, without '{self.key.path}'") from None
@@ -99,6 +102,32 @@ class Series(ExitStack):
         for layouts, some in columns.items():
             messages = np.concatenate([self._layouts[names].messages for names in layouts])
             yield Part(some, np.sort(messages))
+
+    def check_one_publisher(self, part: Part, taken: Ints, values: Floats) -> None:
+        """Raises BadEpisode if joints' positions at the steps keep leaping away and straight back.
+
+        That is what two publishers of the same joints make of them. A bag does not say who sent a
+        message, so only the values can tell.
+        """
+        values = values[np.diff(taken, prepend=-1) != 0]  # steps may share a message
+        is_position = self.is_of_joints and "position" in self.key.path
+        if not is_position or len(values) < _FEWEST_LEAPS + 2 or not np.isfinite(values).all():
+            return
+        moves, across = np.abs(np.diff(values, axis=0)), np.abs(values[2:] - values[:-2])
+        leaps = np.minimum(moves[:-1], moves[1:])
+        is_leap = leaps > 10 * across
+        if is_leap.sum(axis=0).max() < _FEWEST_LEAPS:
+            return
+        # Noise and an encoder's last digit flicker too, but by no more than the usual motion.
+        finest = np.where(across > 0, across, np.inf).min(axis=0)
+        usual = np.maximum(np.quantile(across, 0.25, axis=0), finest)
+        counts = (is_leap & (leaps > 20 * usual)).sum(axis=0)
+        if counts.max() >= max(_FEWEST_LEAPS, len(values) / 50):
+            raise BadEpisode(
+                f"seems to have two publishers of '{self.key.names[part.columns[counts.argmax()]]}"
+                f"': it leaps away and straight back at {counts.max():,} steps. Take the joint "
+                "from another topic, or leave it out"
+            )
 
     def values(self, part: Part, taken: Ints) -> Floats:
         """Returns a part's values [steps, columns] in the messages at these of its places."""

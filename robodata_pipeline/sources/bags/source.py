@@ -73,13 +73,13 @@ class BagDescription(Description):
             self.text_tags = tuple(survey.labels)
 
     def spell_out(self, state: Keys, action: Keys, columns: Keys) -> tuple[Keys, Keys]:
-        known = self._survey.topics
+        known, usual = self._survey.topics, self._survey.usual
         for text in set(columns) - self._keys.keys():
             with suppress(RobodataError):  # the resolver will say what there is
                 self._offer([keys.find_key(text, known, "columns")], [()])
-        state = state or keys.evident_state([known[name] for name in self._survey.usual])
+        state = state or keys.evident_state([known[name] for name in usual])
         of_state = [keys.find_key(text, known, "state") for text in state]
-        texts, of_action = action or (keys.evident_action(known, of_state),), []
+        texts, of_action = action or (keys.evident_action(known, usual, of_state),), []
         if texts != (NEXT_STATE,):
             of_action = [keys.find_key(text, known, "action") for text in texts]
             of_action = [keys.in_order_of(of_state, key) for key in of_action]

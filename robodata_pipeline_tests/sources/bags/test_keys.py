@@ -129,12 +129,35 @@ def test_a_controllers_state_has_the_commands(record, build, kind, commanded, me
         (Message("/target", TOPICS["/ee/pose"][0], 0, {}), "/target does not command"),
         (joints(0, [1, 2], JOINTS[:2], "/arm/command"), "does not command the state's wrist)"),
         (command(0, [1], "/gripper/command"), "/gripper/command has 1 number for 3 joints"),
+        (command(0, [1, 2], "/velocity_command"), "has 2 numbers for 3 joints"),
+        (command(0, [1, 2], "/cmd_vel"), "/cmd_vel is not named like a command for joints"),
+        (command(0, [1, 2, 3], "/led/command"), "/led/command is not named like"),
     ],
 )
 def test_a_default_action_commands_the_states_joints(workspace, record, build, only, words):
     record([*still_arm(6), *(replace(only, time=time) for time in TIMES)])
     assert words in workspace.refusal()
     assert len(build(action=only.topic).samples) == len(TIMES)
+
+
+def test_a_command_that_most_recordings_lack_is_no_default(workspace, record):
+    record([*still_arm(6), *(command(time, [1, 2, 3]) for time in TIMES)], "run_0")
+    for number in (1, 2):
+        record(still_arm(6), f"run_{number}")
+    assert "(most recordings lack /arm/command)" in workspace.refusal()
+
+
+@pytest.mark.parametrize(("period", "offset", "fps"), [(100, 50, None), (10, 51, 29)])
+def test_two_publishers_of_the_same_joints(workspace, record, period, offset, fps):
+    driver = [joints(time, [1 + time / 20_000, 0, 1]) for time in range(0, 20_000, period)]
+    record([*driver, *(joints(time, [0, 0, 0]) for time in range(offset, 20_000, 100))])
+    assert "/joint_states seems to have two publishers of 'shoulder'" in workspace.refusal(fps=fps)
+
+
+def test_noise_and_flicker_are_no_second_publisher(record, build):
+    noise = np.random.default_rng(0).normal(size=2000)
+    record([joints(10 * at, [noise[at], 2048 + at % 2, noise[at] // 1]) for at in range(2000)])
+    assert len(build().samples) == 1999
 
 
 @pytest.mark.parametrize("begins", [300, 9000])

@@ -86,6 +86,12 @@ def test_files_without_a_break_that_look_like_episodes(workspace, cuts, texts):
     assert files_by_episode(workspace.build(join_parts=True)) == [3]
 
 
+@pytest.mark.parametrize(("names", "files"), [(TIMED, [3]), (NUMBERED, [1, 1, 1])])
+def test_a_short_break_parts_only_files_without_the_recorders_time(workspace, names, files):
+    write_parts(workspace, names, [0, 20, 40, 60], pause=200)
+    assert files_by_episode(workspace.build()) == files
+
+
 def test_two_split_recordings_of_one_name(workspace):
     write_parts(workspace, TIMED, [0, 20, 40, 60])
     write_parts(workspace, [name.replace("-10-", "-11-") for name in TIMED[:2]], [900, 920, 930])
