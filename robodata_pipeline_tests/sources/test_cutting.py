@@ -10,6 +10,8 @@ from robodata_pipeline.sources.cutting import CutRows, find_stretches
 from robodata_pipeline.sources.parquet import ParquetRows
 from robodata_pipeline.sources.resolver.steps import StepsFromRows
 from robodata_pipeline.sources.tracks import ByRow, Clip
+from robodata_pipeline_tests.support.published import joined
+from robodata_pipeline_tests.support.takes import take
 
 STRETCHES = [range(3), range(3, 5), range(5, 9)]
 
@@ -61,3 +63,32 @@ def test_each_episode_gets_its_own_rows_frames_and_next_states(tmp_path):
     with pytest.raises(BadEpisode, match="has 7 frames"):
         track.align(last, [np.zeros(6), np.zeros(1)])
     assert len(set(reader.identify(tmp_path, [0, 1, 2]))) == 3
+
+
+def write_bare_table(folder, markers):
+    recorded = [take(number, len(rows)) for number, rows in enumerate(STRETCHES)]
+    vectors = {name: joined(recorded, name).tolist() for name in ("state", "action")}
+    folder.mkdir()
+    pq.write_table(pa.table(vectors | markers), folder / "train-00000-of-00001.parquet")
+    return recorded
+
+
+@pytest.mark.parametrize(
+    "markers",
+    [
+        {"episode_index": [7, 7, 7, 2, 2, 7, 7, 7, 7], "terminals": flags(0)},
+        {"episode_index": [0, 0, 0, 1, 1, 2, 2, 2, 2], "frame_index": [0, 1, 2, 0, 1, 0, 1, 2, 3]},
+        {"episode_id": [*"aaabbcccc"], "frame_index": [0, 1, 2, 0, 1, 0, 1, 2, 3]},
+        {"terminals": flags(2), "timeouts": flags(4)},
+    ],
+    ids=lambda markers: "+".join(markers),
+)
+def test_a_bare_table_is_cut_into_its_episodes(workspace, markers):
+    recorded = write_bare_table(workspace.source, markers)
+    workspace.build(cameras=[]).assert_holds(recorded, [], tasks=[""] * 3)
+
+
+def test_a_table_that_is_named_as_one_episode_stays_whole(workspace):
+    write_bare_table(workspace.source, {"terminals": flags(2)})
+    next(workspace.source.iterdir()).rename(workspace.source / "episode_4.parquet")
+    assert workspace.build(cameras=[]).manifest["episodes"] == 1

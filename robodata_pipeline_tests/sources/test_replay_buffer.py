@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from robodata_pipeline import open_episodes
 from robodata_pipeline_tests.support.hdf5 import write_aloha
 from robodata_pipeline_tests.support.lerobot import edit_json
 from robodata_pipeline_tests.support.media import assert_faithful, decode, write_video
@@ -295,3 +296,50 @@ def test_without_the_extra(workspace, monkeypatch):
     assert "pip install '.[zarr]'" in workspace.refusal()
     other = zipped(workspace.source / "data", workspace.folder / "other.zip")
     assert "Unpack it" in workspace.refusal(path=other)
+
+
+def write_marked(root, markers, group="data/", version=2):
+    """Writes the takes into a store that has these arrays in place of meta/episode_ends."""
+    import zarr
+
+    store = zarr.open_group(root, mode="w", zarr_format=version)
+    arrays = {group + key: values for key, values in joined_arrays(TAKES).items()} | markers
+    for key, values in arrays.items():
+        values, keep_all = np.asarray(values), {"write_empty_chunks": True}
+        store.create_array(key, data=values, chunks=(7, *values.shape[1:]), config=keep_all)
+    return root
+
+
+def flags(*rows):
+    return np.isin(np.arange(54), rows)
+
+
+@pytest.mark.parametrize(
+    ("markers", "group", "version"),
+    [
+        ({"meta/episode_starts": [0, 9, 21, 36]}, "data/", 2),
+        ({"data/terminals": flags(8, 35), "data/timeouts": flags(20)}, "data/", 3),
+        ({"episode_lengths": [9, 12, 15, 18]}, "", 2),
+        ({"episode_id": np.repeat([5, 2, 5, 0], [9, 12, 15, 18]), "terminals": flags(3)}, "", 3),
+    ],
+)
+def test_other_markers_of_episodes(workspace, markers, group, version):
+    folder = write_marked(workspace.folder / "arm.zarr", markers, group, version)
+    for path in (folder, zipped(folder, workspace.folder / "arm.zip", "arm.zarr/")):
+        workspace.build(path=path).assert_holds(TAKES, **UNSAID)
+
+
+def test_a_marker_that_does_not_fit_the_arrays_is_refused(workspace):
+    write_marked(workspace.source, {"meta/episode_lengths": [9, 12, 15]})
+    assert "'meta/episode_lengths' ends at row 36, but the table has 54" in workspace.refusal()
+
+
+def test_arrays_of_episodes_are_tags_and_a_short_array_spoils_only_those_who_want_it(workspace):
+    arrays = {"meta/episode_ends": ends_of(TAKES), "meta/seed": [7, 8, 9, 10]}
+    arrays |= {"meta/success": [True, False, True, True], "data/reward": np.arange(40.0)}
+    episodes = list(open_episodes(write_marked(workspace.source, arrays)))
+    assert [episode.tags["seed"] for episode in episodes] == [7, 9, 10]
+    assert episodes[1].columns["reward"].tolist() == [*range(21, 36)]
+    assert "reward" not in episodes[2].columns
+    assert workspace.build().manifest["failed_episodes"] == [1]
+    assert "ends at row 54, but data/reward has 40" in workspace.refusal(columns=["reward"])

@@ -95,3 +95,12 @@ def test_damage_inside_a_jpeg_is_found_by_verify(workspace):
     pq.write_table(pa.Table.from_pylist(rows), path)
     workspace.build()
     assert "undecodable" in workspace.robodata("verify", "arm", "--source", status=1)
+
+
+def test_images_that_are_numbered_from_one_are_refused(workspace):
+    path = write_shard_builder(workspace.source, takes(1), parts=1) / "shards/shard-0.parquet"
+    rows = [
+        row | {"frame_index": row["frame_index"] + 1} for row in pq.read_table(path).to_pylist()
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), path)
+    assert "frame 1 stands where 0 should" in workspace.refusal()

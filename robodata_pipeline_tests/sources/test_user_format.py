@@ -202,6 +202,9 @@ def test_the_next_state_can_stand_in_for_the_action(workspace):
         ({"instruction": ["go", None] * 6}, "gets None in `instruction`"),
         ({"instruction": np.nan}, "gets nan in `instruction`"),
         ({"fps": "fast"}, "no rate"),
+        ({"columns": {"reward": [1, 2]}}, "'reward' has the shape [2] for 12 steps"),
+        ({"columns": {"reward": [1, None] * 6}}, "all numbers or all texts"),
+        ({"tags": {"who": ["Kim", "Li"]}}, "its tag 'who' is ['Kim', 'Li']"),
         ({"instruction": ["a", "b"]}, "2 rows of 'instruction'"),
         ({"frames": {"top": frames(take(1))}}, "no frames of wrist"),
         ({"frames": dict.fromkeys(["top", "wrist"], frames(take(1, 11)))}, "11 frames for 12"),
@@ -231,6 +234,8 @@ def test_what_the_reader_raises_spoils_only_its_recording(pickles):
     ("body", "settings", "said"),
     [
         ("return {'actions': 1}", {}, "Did you mean 'action'?"),
+        ("return {'columns': [1]}", {}, "`columns` as a dict"),
+        ("return {'columns': {'state': [1]}}", {}, "'state', which is taken"),
         ("return 1, 2", {}, "Return a dict"),
         ("import no_such_library", {}, "Install it"),
         ("raise OSError(5, 'x')", {}, "Input/output error"),
@@ -250,3 +255,25 @@ def test_what_the_reader_raises_spoils_only_its_recording(pickles):
 def test_faults_of_the_reader_or_the_machine_stop_the_build(pickles, body, settings, said):
     write_reader(pickles, body)
     assert said in pickles.refusal(**READER, max_bad_fraction=1, **settings)
+
+
+def test_columns_and_tags_as_numpy_and_h5py_give_them(pickles):
+    for recorded in takes():
+        steps = np.arange(len(recorded))
+        columns = {"reward": steps / 2 if recorded.number else steps, "task": [b"x"] * len(steps)}
+        tags = {"who": np.array(b"Kim"), "try": np.int64(recorded.number), "score": np.nan}
+        tags["success"] = "no" if recorded.number == 2 else None
+        save(pickles, f"take_{recorded.number}.pkl", as_dict(recorded, columns=columns, tags=tags))
+    published = pickles.build(**READER, columns=["reward"])
+    published.assert_holds([takes()[number] for number in (0, 1, 3)])
+    assert published.manifest["failed_episodes"] == [2]
+    assert published.episodes()[1]["tags"] == {"who": "Kim", "try": 1}
+    for sample in published.samples():
+        assert sample["meta"]["reward"] == sample["frame"] / (2 if sample["episode"] else 1)
+    assert pickles.build(**READER, state=["state", "reward"]).manifest["state_dim"] == 4
+
+
+def test_only_a_column_that_the_entry_names_must_be_in_every_episode(pickles):
+    save(pickles, "take_0.pkl", as_dict(takes()[0], columns={"reward": np.zeros(9)}))
+    pickles.build(**READER).assert_holds(takes())
+    assert "take_1.pkl gets no column 'reward'" in pickles.refusal(**READER, columns=["reward"])

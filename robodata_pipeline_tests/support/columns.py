@@ -1,12 +1,13 @@
 """Writes takes with further columns, in every format that gives columns."""
 
+import pickle
 import shutil
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata_pipeline_tests.support import bags, lerobot, rlds
+from robodata_pipeline_tests.support import bags, lerobot, replay_buffer, rlds, shard_builder
 
 
 def add_columns(root, takes, columns_of):
@@ -71,4 +72,42 @@ def write_bags(root, takes, columns_of):
     return {}, "/"
 
 
-WRITERS = [write_lerobot_v2, write_lerobot_v3, write_tables, write_rlds, write_bags]
+def write_zarr(root, takes, columns_of):
+    arrays = replay_buffer.joined_arrays(takes, ["top"])
+    for key in columns_of(takes[0]):
+        arrays[key] = np.concatenate([columns_of(take)[key] for take in takes])
+    replay_buffer.write_arrays(root, replay_buffer.ends_of(takes), arrays, rows=33)
+    return {}, ""
+
+
+def write_shard_builder(root, takes, columns_of):
+    columns = {take.number: columns_of(take) for take in takes}
+    for path in shard_builder.write_shard_builder(root, takes).glob("frames-part*.parquet"):
+        rows = pq.read_table(path).to_pylist()
+        for row in rows:
+            for key, values in columns[row["episode_index"]].items():
+                row[key] = values[row["frame_index"]]
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    return {}, ""
+
+
+def write_for_a_reader(root, takes, columns_of):
+    root.mkdir()
+    for take in takes:
+        given = {"state": take.state, "action": take.action, "columns": columns_of(take)}
+        (root / f"take_{take.number}.pkl").write_bytes(pickle.dumps(given))
+    reader = "import pickle\ndef read(path):\n    return pickle.loads(path.read_bytes())\n"
+    root.with_name("reader.py").write_text(reader)
+    return {"format": "reader.py:read"}, ""
+
+
+WRITERS = [
+    write_lerobot_v2,
+    write_lerobot_v3,
+    write_tables,
+    write_rlds,
+    write_bags,
+    write_zarr,
+    write_shard_builder,
+    write_for_a_reader,
+]
