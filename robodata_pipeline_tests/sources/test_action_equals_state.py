@@ -15,7 +15,7 @@ def warnings_of(published):
 
 def write_bags(folder, recorded):
     for episode in recorded:
-        bags.write_mcap(folder / f"run_{episode.number}.mcap", bags.arm(episode, ()))
+        bags.write_mcap(folder / f"run_{episode.number}.mcap", bags.arm(episode, ["top"]))
 
 
 def write_lerobot(folder, recorded):

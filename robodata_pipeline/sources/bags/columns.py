@@ -29,6 +29,7 @@ class Texts:
     def add(self, index: int, channel: Channel, message: Any) -> None:
         if (text := text_of(message)) is None:
             raise BadEpisode("holds no text")
+        text.encode()  # JSON can spell half a character, which no output could hold
         self._texts.append(sys.intern(text))  # a topic that streams repeats a few texts
 
     def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:

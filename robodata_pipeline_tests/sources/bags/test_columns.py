@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from mcap.writer import CompressionType
 
 from robodata_pipeline import open_episodes
@@ -132,6 +133,23 @@ def test_damage_among_the_messages_of_a_column_spoils_only_columns(workspace, re
     assert built.members("cam0.jpg")[180:] == built.members("cam0.jpg")[:60]
     assert np.array_equal(built.state[180:], built.state[:60])
     assert "run_3.mcap" in workspace.build(columns=["/notes"], max_bad_fraction=0.25).skipped[3]
+
+
+def test_a_topic_that_stays_silent_gives_no_value(workspace):
+    bags.write_ros2(workspace.source / "run_0", [*robot(), reward(0, 1)])
+    bags.write_ros2(workspace.source / "run_1", robot())
+    path = workspace.source / "run_1/metadata.yaml"
+    metadata = yaml.safe_load(path.read_text())
+    listed = metadata["rosbag2_bagfile_information"]["topics_with_message_count"]
+    listed.append({"message_count": 0, "topic_metadata": {"name": "/reward"}})
+    path.write_text(yaml.safe_dump(metadata))
+    rewarded, silent = open_episodes(workspace.source, columns=["/reward"])
+    assert rewarded.columns["/reward"].all() and np.isnan(silent.columns["/reward"]).all()
+
+
+def test_half_a_character_spoils_only_its_column(workspace, record):
+    record([*robot(), text(0, "\ud83d", "/notes")], encoder=bags.as_json)
+    assert "/notes" not in open_episodes(workspace.source)[0].columns
 
 
 def test_the_topics_of_ros_itself_are_read_only_if_named(workspace, record):
