@@ -12,7 +12,7 @@ def batched(
     enough: float,
     kind: Callable[[T], object] = lambda item: None,
 ) -> Iterator[list[T]]:
-    """Keeps the order. A batch ends once it weighs `enough`, or before an item of another kind."""
+    """Cuts items into batches, in order. One ends when it weighs `enough`, or the kind changes."""
     batch: list[T] = []
     load, kind_of_batch = 0.0, None
     for item in items:
@@ -28,7 +28,7 @@ def batched(
 
 
 def slices(weights: list[int], enough: float) -> Iterator[slice]:
-    """The same cuts, for arrays."""
+    """Cuts a run of items with these weights into slices, each ending once it weighs `enough`."""
     for batch in batched(range(len(weights)), weights.__getitem__, enough):
         yield slice(batch[0], batch[-1] + 1)
 

@@ -20,6 +20,8 @@ _RECOUNT_SECONDS = 1
 
 
 class ClusterWorkers(Workers):
+    """Runs jobs on a Dask cluster, whose workers must have this code and see the same files."""
+
     are_local = False
 
     def __init__(self, address: str, source: Path | None, written: list[Path]) -> None:
@@ -60,7 +62,7 @@ class ClusterWorkers(Workers):
             self._client.close()
 
     def stop(self) -> None:
-        """Jobs that have begun run to their end, which is harmless."""
+        """Cancels the jobs that are waiting. Those that have begun run on, which is harmless."""
         while self._submitted:
             self._submitted.pop().cancel()
 
@@ -71,7 +73,7 @@ class ClusterWorkers(Workers):
         return super().batches(items, heaviest, weight)
 
     def _recount(self) -> None:
-        """Workers come and go, and `count` sets how many jobs are sent ahead."""
+        """Counts the cluster's threads anew, since that sets how many jobs are sent ahead."""
         if time.monotonic() - self._counted_at >= _RECOUNT_SECONDS:
             if self._client.status != "running":
                 raise self._lost()
@@ -81,6 +83,7 @@ class ClusterWorkers(Workers):
             self._counted_at = time.monotonic()
 
     def _check_workers(self) -> None:
+        """Raises RobodataError unless there are workers, all with this code and these folders."""
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         self.count = sum(self._client.nthreads().values())
@@ -112,7 +115,7 @@ class ClusterWorkers(Workers):
         return future
 
     def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
-        """Returns early, with none done, when workers have joined and need jobs."""
+        """Waits for jobs to finish, and returns them. Returns none if new workers need jobs."""
         before, self._staffed_at = self.count, time.monotonic()
         while True:
             done = wait(running, _RECOUNT_SECONDS, FIRST_COMPLETED).done
@@ -145,13 +148,16 @@ class ClusterWorkers(Workers):
 
 @cache
 def code_version() -> str:
-    """A hash of the code: two clones can differ under one version number."""
+    """Returns a hash of this package's code: two clones can differ under one version number."""
     package = Path(__file__).parents[1]
     return key_of([file.read_text("utf-8") for file in sorted(package.rglob("*.py"))])[:8]
 
 
 def _inspector() -> Callable[[str, Collection[str]], str | None]:
-    """A nested function travels by value, so it also runs where this package is missing."""
+    """Returns a function that says why a Dask worker is unfit, if it lacks this code or a path.
+
+    It is nested so that it travels by value, and so runs even where this package is missing.
+    """
 
     def inspect(version: str, shared: Collection[str]) -> str | None:
         import os
@@ -176,7 +182,7 @@ def _inspector() -> Callable[[str, Collection[str]], str | None]:
 
 
 def _call(call: bytes, version: str, shared: Collection[str]) -> Any:
-    """Workers may join at any time, so each job checks its own."""
+    """Runs a pickled job on a Dask worker, after checking the worker, which may be new."""
     if fault := _inspector()(version, shared):
         raise RobodataError(f"a Dask worker {fault}")
     task, job = pickle.loads(call)

@@ -29,7 +29,7 @@ Mask = NDArray[np.bool_]
 
 
 class Trajectory(NamedTuple):
-    """The values of one episode."""
+    """The states and the actions of one episode."""
 
     state: Floats  # [T, S]
     action: Floats  # [T, A]
@@ -54,7 +54,7 @@ def delta_dimensions(action: Vector, trajectories: Sequence[Trajectory]) -> list
 
 
 def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
-    """Finds the dimensions that evidently are deltas, and those that only look like one."""
+    """Finds the action's dimensions that evidently are deltas, and those that only look so."""
     action, states, changes = _sample_steps(trajectories)
     if len(action) < _FEWEST_STEPS:
         return np.zeros(action.shape[1], bool), np.zeros(action.shape[1], bool)
@@ -83,7 +83,7 @@ def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
 
 
 def _compare_in_order(action: Floats, states: Floats, change: Floats) -> tuple[Mask, Mask]:
-    """Finds the dimensions that follow the change of the state's of the same number, or its value.
+    """Finds the action's dimensions that follow their state dimension's change, or its value.
 
     This settles what the fits leave open: steady or swinging motion, and very few episodes.
     """
@@ -105,7 +105,7 @@ def _are_velocities(state: Floats, last_change: Floats) -> Mask:
 
 
 def _pair_fits(first: Floats, second: Floats) -> Floats:
-    """Measures the R² of each column of one with each column of the other."""
+    """Measures the R² of each column of `first` with each column of `second`."""
     return np.asarray((_standardised(first).T @ _standardised(second)) ** 2)
 
 
@@ -129,7 +129,10 @@ def _sample_steps(trajectories: Sequence[Trajectory]) -> tuple[Floats, Floats, F
 
 
 def _fit(inputs: Floats, action: Floats) -> Floats:
-    """Measures the adjusted R² of each action dimension. It is 0 where too few steps tell."""
+    """Measures how well a linear fit on `inputs` explains each action dimension, as adjusted R².
+
+    It is 0 where there are too few steps to tell.
+    """
     inputs, action = _standardised(inputs), _standardised(action)
     variances, directions = np.linalg.eigh(inputs.T @ inputs)
     kept = variances > 1e-8

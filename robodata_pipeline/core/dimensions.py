@@ -1,4 +1,4 @@
-"""Users give a dimension of the state or the action by its number or by its name."""
+"""Finds the dimensions of the state or the action that users give by number or by name."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,20 @@ from robodata_pipeline.core.errors import RobodataError, did_you_mean
 def dimension_numbers(
     chosen: Sequence[int | str], names: Sequence[str], width: int, what: str
 ) -> list[int]:
+    """Turns the user's names or numbers of dimensions into numbers, and refuses wrong ones."""
     numbers: list[int] = []
-    for one in chosen:
-        number = names.index(one) if isinstance(one, str) and names.count(one) == 1 else one
+    for dimension in chosen:
+        number = (
+            names.index(dimension)
+            if isinstance(dimension, str) and names.count(dimension) == 1
+            else dimension
+        )
         if not isinstance(number, int) or not 0 <= number < width:
             raise RobodataError(
-                f"{one!r} is not one of the {what}'s dimensions.{did_you_mean(str(one), names)} "
+                f"{dimension!r} is not one of the {what}'s dimensions.{did_you_mean(str(dimension), names)} "
                 f"They are numbered 0 to {width - 1}."
             )
         if number in numbers:
-            raise RobodataError(f"the {what} dimension {one!r} is listed twice. Keep one.")
+            raise RobodataError(f"the {what} dimension {dimension!r} is listed twice. Keep one.")
         numbers.append(number)
     return numbers

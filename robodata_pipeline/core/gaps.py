@@ -11,13 +11,15 @@ _BURST_RATIO = 8  # stamps that come this much closer than on average were given
 
 
 class Gap(NamedTuple):
+    """A place in an episode where the timestamps show that steps were lost."""
+
     start: int  # the source step before it
     stop: int  # one more than the source step after it
     missing: int  # steps that are lost, or that have to repeat a message
 
 
 class Clock(NamedTuple):
-    """What one series of timestamps shows of an episode: its table's, or a topic's."""
+    """The usual interval and the gaps of one series of timestamps: a table's, or a topic's."""
 
     topic: str  # empty for a table
     period: float  # the usual interval: a table's in its own unit, a topic's in steps, at least 1
@@ -30,7 +32,7 @@ class Clock(NamedTuple):
 
 
 def usual_interval(intervals: NDArray[np.floating]) -> float | None:
-    """Gives the interval at which nothing is lost. None if the stamps are too coarse to tell.
+    """Estimates the interval between timestamps when none is lost. None if they are too coarse.
 
     It is among the shorter ones, since losses only lengthen intervals. NaN stands for unknown.
     """
@@ -44,7 +46,7 @@ def usual_interval(intervals: NDArray[np.floating]) -> float | None:
 
 
 def losses(intervals: NDArray[np.floating], usual: float) -> list[tuple[int, int]]:
-    """Gives the place of each interval that skips stamps, and how many it skips."""
+    """Returns the position of each interval that skips timestamps, and how many it skips."""
     found = []
     for at in np.flatnonzero(intervals > GAP_FROM * usual).tolist():
         # A stamp that is only late, or early, shortens the interval on its other side.

@@ -14,14 +14,14 @@ _WIDEST_SIGNAL = 1024
 
 
 def is_signal(dtype: object, shape: tuple[int, ...]) -> bool:
-    """Whether an array with this shape in each step holds measurements, and not pixels or text."""
+    """Tells whether an array of this type and shape a step holds measurements, not pixels."""
     width, kind = math.prod(shape), str(dtype)
     is_number = kind.startswith(("float", "int", "uint", "bool"))
     return is_number and width <= (1 if kind == "uint8" else _WIDEST_SIGNAL)
 
 
 def identity_of(signals: Iterable[NDArray[Any]]) -> str:
-    """The identity of the recording that has these arrays, each with a row for every step.
+    """Hashes a recording's arrays, each with a row for every step, into its identity.
 
     Only vectors that change count, where there are any. Single numbers are mostly counters and
     labels, which tools rewrite. Names, order and precision beyond float32 make no difference, so

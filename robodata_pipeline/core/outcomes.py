@@ -43,7 +43,7 @@ def end_early(columns: Columns, steps: int) -> dict[str, ColumnValues]:
 
 
 def count_outcomes(key: str, values: ColumnValues) -> int:
-    """Counts the runs of steps that have a reward, a set flag or an event. Else returns 0."""
+    """Counts a column's runs of steps with a reward, a set flag or an event. Others have 0."""
     if _is_events(key, values):
         happens = np.array([bool(messages_in(text)) for text in values])
     elif _is_reward(key, values) or _is_flag(key, values):
@@ -56,6 +56,7 @@ def count_outcomes(key: str, values: ColumnValues) -> int:
 def _merged(
     columns: Columns, kept: NDArray[Any], join_rewards: np.ufunc
 ) -> dict[str, ColumnValues]:
+    """Returns the columns at the `kept` steps, each with the outcomes up to the next one."""
     merged = take_steps(columns, kept)
     for key, values in columns.items():
         if _is_reward(key, values):
@@ -83,5 +84,8 @@ def _is_events(key: str, values: ColumnValues) -> bool:
 
 
 def _is_named(pattern: re.Pattern[str], key: str) -> bool:
-    """A score is a model's judgement of one step, whatever it is called."""
+    """Tells whether a column's key matches a pattern, and is not that of a score.
+
+    A score is a model's judgement of one step, whatever it is called.
+    """
     return bool(pattern.fullmatch(key)) and not key.startswith("scores/")

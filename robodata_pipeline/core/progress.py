@@ -1,4 +1,4 @@
-"""How long work reports its progress, without knowing who listens."""
+"""Lets long work report its progress, without knowing who listens."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,17 +11,18 @@ Result = TypeVar("Result")
 
 
 class Progress:
-    """Reports nothing. The terminal and the Dagster log each have a subclass."""
+    """Takes reports of progress, and ignores them. The terminal and Dagster each subclass it."""
 
     @contextmanager
     def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
+        """Starts a progress bar of `total` units, and gives the function that advances it."""
         yield lambda done: None
 
     def note(self, message: str) -> None:
         pass
 
     def meter(self, label: str, unit: str, size: Callable[[Any], int] = lambda job: 1) -> "Meter":
-        """`size` says how many units a job is."""
+        """Returns a progress bar for jobs. `size` says how many units each job is."""
         return Meter(self, label, unit, size)
 
 
@@ -36,6 +37,7 @@ class Meter(NamedTuple):
     def follow(
         self, jobs: Iterable[Job], results: Iterable[tuple[Job, Result]]
     ) -> Iterator[tuple[Job, Result]]:
+        """Passes on each job with its result, and advances the bar by that job's size."""
         with self.progress.task(self.label, sum(map(self.size, jobs)), self.unit) as advance:
             for job, result in results:
                 yield job, result

@@ -1,4 +1,4 @@
-"""What a dimension measures, as far as its key and its name tell."""
+"""Tells what a dimension measures, as far as its key and its name show."""
 
 import re
 
@@ -17,7 +17,10 @@ _WORDS = {
 
 
 def quantities(vector: Vector, width: int) -> list[str | None]:
-    """For each dimension, one of the quantities above, or None where nothing tells."""
+    """Tells by names whether each dimension holds positions, velocities, deltas or forces.
+
+    A dimension gets None where nothing tells.
+    """
     of_keys = {_named_in(key) for key in vector.keys if "gripper" not in key.lower()}
     found = [of_keys.pop() if len(of_keys) == 1 and not vector.renamed else None] * width
     for group, bounds in vector.groups.items():
@@ -30,7 +33,7 @@ def quantities(vector: Vector, width: int) -> list[str | None]:
 
 
 def named_grippers(vector: Vector, width: int) -> list[int]:
-    """The dimensions whose own name, or whose group's, calls them a gripper."""
+    """Returns the dimensions whose own name, or whose group's, calls them a gripper."""
     names = vector.names_for(width)
     found = {index for index, name in enumerate(names) if "gripper" in name.lower()}
     for group, bounds in vector.groups.items():
@@ -40,11 +43,15 @@ def named_grippers(vector: Vector, width: int) -> list[int]:
 
 
 def _narrowed(whole: str | None, part: str | None) -> str | None:
-    """A name such as "pos_x" does not undo a key such as "delta_action"."""
+    """Chooses between the quantity that a key names and the one that a part of it names.
+
+    The part wins, except that a name such as "pos_x" does not undo a key such as "delta_action".
+    """
     return whole if whole and part in (None, POSITIONS) else part
 
 
 def _named_in(text: str) -> str | None:
+    """Returns the quantity that a name speaks of, as "velocities" for "jointVel", or None."""
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)).lower()
     matches = (name for name, pattern in _WORDS.items() if re.search(rf"\b({pattern})\b", words))
     return next(matches, None)

@@ -1,4 +1,4 @@
-"""Step numbers as [start, stop] ranges, the stop excluded."""
+"""Writes step numbers as [start, stop] ranges, the stop excluded."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ Ranges = list[list[int]]
 
 
 def as_ranges(steps: Ints) -> Ranges:
-    """A range for each run of consecutive numbers."""
+    """Turns each run of consecutive numbers into a range: 1, 2, 5 into [[1, 3], [5, 6]]."""
     if not len(steps):
         return []
     breaks = np.flatnonzero(np.diff(steps) != 1)
@@ -17,4 +17,5 @@ def as_ranges(steps: Ints) -> Ranges:
 
 
 def count_in(ranges: Ranges) -> int:
+    """Counts the steps in these ranges."""
     return sum(stop - start for start, stop in ranges)

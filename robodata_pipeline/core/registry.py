@@ -8,8 +8,10 @@ from robodata_pipeline.core.errors import did_you_mean
 
 
 class Registry(Mapping[str, Any]):
+    """Maps names, such as those of formats, to classes that are imported only when asked for."""
+
     def __init__(self, what: str, package: str, places: Mapping[str, str]) -> None:
-        """Each place is "module:object", with the module's name relative to `package`."""
+        """Takes each name's place as "module:object", with the module relative to `package`."""
         self._what, self._package, self._places = what, package, places
 
     def __getitem__(self, name: str) -> Any:
@@ -25,6 +27,6 @@ class Registry(Mapping[str, Any]):
         return len(self._places)
 
     def unknown(self, name: str) -> str:
-        """What to tell a user who gave this name."""
+        """Returns the error message for a name that is not registered, with a hint."""
         hint = did_you_mean(name, self) or f" The {self._what}s are: {', '.join(self)}."
         return f"unknown {self._what} '{name}'.{hint}"

@@ -26,13 +26,14 @@ BATCHES_PER_WORKER = 8
 
 
 def usable_cores() -> int:
+    """Counts the processor cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 class Workers:
-    """A pool that starts when first needed, and whose processes never outlive their parent."""
+    """A pool of processes that starts when first needed, and never outlives its parent."""
 
     are_local = True
 
@@ -91,7 +92,7 @@ class Workers:
     def map(
         self, task: Callable[[Job], Result], jobs: Sequence[Job], meter: Meter | None = None
     ) -> list[Result]:
-        """The results in the order of `jobs`."""
+        """Runs `task` on each job, and returns the results in the order of `jobs`."""
         results = {id(job): result for job, result in self.run(task, jobs, meter)}
         return [results[id(job)] for job in jobs]
 
@@ -153,7 +154,10 @@ class _SpawnWithoutMain(SpawnContext):
 
 
 def _is_only_thread() -> bool:
-    """Libraries' own threads count too: a forked FFmpeg would wait for its helpers for ever."""
+    """Tells whether this process has a single thread, so that it is safe to fork.
+
+    Libraries' own threads count too: a forked FFmpeg would wait for its helpers for ever.
+    """
     try:
         names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
     except OSError:
@@ -163,7 +167,7 @@ def _is_only_thread() -> bool:
 
 
 def _serve(lifeline: Connection, parents_end: Connection) -> None:
-    """Runs first in each worker. The lifeline closes when the parent stops, however it stops."""
+    """Sets up a new worker so that it exits when its parent stops, however that stops."""
 
     def exit_with_parent() -> None:
         lifeline.poll(None)

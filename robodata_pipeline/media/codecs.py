@@ -1,4 +1,4 @@
-"""What a worker needs to read frame streams. Each library loads when a frame first calls for it."""
+"""Decodes and encodes frames for a worker. Each library loads when a frame first calls for it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -25,15 +25,22 @@ _PLAIN = Camera("")
 
 
 class Codecs(ExitStack):
+    """Decodes videos and stills, and turns, crops, scales and encodes frames as a camera asks.
+
+    `size` is the size of the results, or None for each frame's own. Leaving it closes any open
+    video.
+    """
+
     def __init__(self, size: Size | None, quality: int = 100) -> None:
         super().__init__()
         self._size, self._quality = size, quality
 
     def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
+        """Yields the frames of a stretch of video, each with its seconds after `start`."""
         return self._videos.frames(path, start, end)
 
     def encode(self, frame: Frame, camera: Camera = _PLAIN) -> Compressed:
-        """As the shards hold it."""
+        """Encodes a frame as the shards hold it: colour as a JPEG, and depth as a PNG."""
         if camera.is_depth:
             from robodata_pipeline.media.depth import depth_png
 
@@ -53,7 +60,10 @@ class Codecs(ExitStack):
         return self._frames.encode(stored, turn, camera.crop)
 
     def pixels(self, frame: Frame, camera: Camera = _PLAIN) -> NDArray[Any]:
-        """RGB uint8 [H, W, 3] without the loss of JPEG. Of depth, uint16 [H, W] millimetres."""
+        """Returns a frame turned, cropped and scaled, without the loss of JPEG.
+
+        Colour is RGB uint8 [H, W, 3], and depth is uint16 [H, W] millimetres.
+        """
         from robodata_pipeline.media import depth
         from robodata_pipeline.media.pixels import to_pixels
 
@@ -67,7 +77,7 @@ class Codecs(ExitStack):
         return to_pixels(frame if is_plain else self._cropped(frame, camera), self._size)
 
     def whole(self, frame: Frame, camera: Camera) -> NDArray[Any]:
-        """Turned, but neither cropped nor scaled: RGB, or depth's values as they are stored."""
+        """Returns a frame turned, but neither cropped nor scaled: RGB, or depth as stored."""
         from robodata_pipeline.media.depth import one_channel
         from robodata_pipeline.media.pixels import to_pixels
 
@@ -85,7 +95,7 @@ class Codecs(ExitStack):
         return cropped(whole, camera.crop)
 
     def _with_turn(self, frame: Frame, camera: Camera) -> tuple[Frame, Turn]:
-        """The stored frame, and how to turn it."""
+        """Returns a frame as it is stored, and the turn that the camera's `orientation` asks."""
         if isinstance(frame, UpsideDown):
             frame, upright = frame.frame, TURNS["flip"]
         else:
@@ -125,6 +135,7 @@ def _unpacked(frame: Frame) -> Frame:
 
 
 def _check_croppable(size: Size, camera: Camera) -> None:
+    """Raises BadEpisode if a frame has another size than the camera's `crop` is meant for."""
     if camera.crop and size != camera.frame_size:
         usual = "{1}x{0}".format(*camera.frame_size) if camera.frame_size else "another size"
         raise BadEpisode(f"is {size[1]}x{size[0]}, where the camera's `crop` is meant for {usual}")

@@ -1,4 +1,4 @@
-"""Depth maps as the shards hold them: uint16 [H, W] millimetres, with 0 for a hole."""
+"""Converts depth maps to what the shards hold: uint16 [H, W] millimetres, with 0 for a hole."""
 
 import io
 import zlib
@@ -26,7 +26,7 @@ _NEAR_TO_FAR = np.array(
 
 
 def one_channel(frame: Encoded | NDArray[Any]) -> NDArray[Any]:
-    """The values [H, W] of an array or of an encoded image, in whatever unit they are stored."""
+    """Returns the values [H, W] of a depth array or image, in whatever unit they are stored."""
     values = frame if isinstance(frame, np.ndarray) else as_stored(frame)
     sides = [side for side in values.shape if side != 1] if values.ndim > 2 else values.shape
     if len(sides) != 2 or values.dtype.kind not in "fiu" or values.itemsize == 1:
@@ -39,7 +39,10 @@ def one_channel(frame: Encoded | NDArray[Any]) -> NDArray[Any]:
 
 
 def to_millimetres(values: NDArray[Any], unit: float) -> Depth:
-    """`unit` is the metres that a value of 1 stands for. What 16 bits cannot hold is a hole."""
+    """Converts depth values to uint16 millimetres. What 16 bits cannot hold becomes a hole.
+
+    `unit` is the metres that a value of 1 stands for.
+    """
     if values.dtype == np.uint16 and unit == 0.001:
         return values
     with np.errstate(over="ignore"):
@@ -57,6 +60,7 @@ def to_millimetres(values: NDArray[Any], unit: float) -> Depth:
 
 
 def from_codes(codes: NDArray[Any], meaning: DepthCodes) -> Depth:
+    """Converts the 12-bit codes of a LeRobot depth video to millimetres."""
     if codes.max() >= _CODES:
         raise BadEpisode("has more than the 12 bits that its dataset declares for depth")
     return _distances(meaning).take(codes)
@@ -64,6 +68,7 @@ def from_codes(codes: NDArray[Any], meaning: DepthCodes) -> Depth:
 
 @lru_cache
 def _distances(meaning: DepthCodes) -> Depth:
+    """Returns the millimetres that each of a depth video's 4,096 codes stands for."""
     near, far, shift, is_log = meaning
     spaced = np.geomspace if is_log else np.linspace
     metres = spaced(near + shift, far + shift, _CODES) - shift
@@ -72,7 +77,7 @@ def _distances(meaning: DepthCodes) -> Depth:
 
 
 def fit_depth(depth: Depth, size: Size | None) -> Depth:
-    """Scaled to fit and centred on holes.
+    """Scales a depth map to fit `size`, and pads it with holes on both sides.
 
     Each pixel takes its nearest neighbour's value: a mean would put points between an object and
     the wall behind it.
@@ -90,6 +95,7 @@ def fit_depth(depth: Depth, size: Size | None) -> Depth:
 
 
 def depth_png(depth: Depth) -> bytes:
+    """Encodes a depth map as a 16-bit PNG."""
     png = io.BytesIO()
     # On a sensor's noise, run lengths are six times as fast as the default, for 3% more bytes.
     Image.fromarray(depth).save(png, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
@@ -97,12 +103,12 @@ def depth_png(depth: Depth) -> bytes:
 
 
 def read_depth(png: Encoded) -> Depth:
-    """A depthN.png. Raises BadEpisode if it is damaged."""
+    """Decodes a sample's depth PNG to millimetres. Raises BadEpisode if it is damaged."""
     return one_channel(png).astype(np.uint16)
 
 
 def in_colour(depth: Depth, limits: tuple[float, float] | None = None) -> NDArray[np.uint8]:
-    """RGB [H, W, 3] for people to look at: yellow is near, blue is far, and holes are black.
+    """Paints a depth map as RGB [H, W, 3]: yellow is near, blue is far, and holes are black.
 
     `limits` are the millimetres of those two colours. By default they suit this frame.
     """
@@ -110,5 +116,7 @@ def in_colour(depth: Depth, limits: tuple[float, float] | None = None) -> NDArra
     near, far = limits or (np.percentile(depth[is_measured], (1, 99)) if depth.any() else (0, 1))
     shades = np.clip((depth - float(near)) * (255 / max(far - near, 1)), 0, 255).astype(np.uint8)
     stops = np.linspace(0, 255, len(_NEAR_TO_FAR))
-    palette = np.stack([np.interp(np.arange(256), stops, one) for one in _NEAR_TO_FAR.T], axis=1)
+    palette = np.stack(
+        [np.interp(np.arange(256), stops, channel) for channel in _NEAR_TO_FAR.T], axis=1
+    )
     return np.asarray(palette.astype(np.uint8)[shades] * is_measured[..., None])

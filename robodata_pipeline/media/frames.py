@@ -1,4 +1,4 @@
-"""Video frame to JPEG. Both are YUV, so the pixels never pass through RGB."""
+"""Encodes video frames as JPEG. Both are YUV, so the pixels never pass through RGB."""
 
 import re
 import struct
@@ -32,6 +32,8 @@ _DEEP_YUV = re.compile(r"yuv4\d\dp(9|1\d)[lb]e")
 
 
 class FrameEncoder:
+    """Turns, crops, scales and pads decoded video frames, and encodes them as JPEG."""
+
     def __init__(self, size: Size | None, quality: int) -> None:
         self._size = size
         self._quality = quality
@@ -42,15 +44,17 @@ class FrameEncoder:
 
     @staticmethod
     def turn_of(frame: av.VideoFrame) -> Turn:
-        """What a player does to the frame before showing it."""
+        """Returns how a player would turn a video frame before showing it."""
         matrix = frame.side_data.get(Type.DISPLAYMATRIX)
         return Turn.of_matrix(*struct.unpack_from("2i4x2i", bytes(matrix))) if matrix else Turn()
 
     @staticmethod
     def size_of(frame: av.VideoFrame, turn: Turn) -> Size:
+        """Returns a video frame's height and width after it is turned."""
         return (frame.width, frame.height) if turn.transpose else (frame.height, frame.width)
 
     def encode(self, frame: av.VideoFrame, turn: Turn, crop: Crop | None) -> Compressed:
+        """Encodes a video frame as JPEG. `crop` is a part of the frame after it is turned."""
         source = self.size_of(frame, turn)
         check_size(*source)
         if crop:
@@ -85,7 +89,10 @@ class FrameEncoder:
 
     @staticmethod
     def depth_values(frame: av.VideoFrame, are_codes: bool) -> NDArray[np.uint16]:
-        """[H, W], untouched by the scaler. Only LeRobot's codes may come as YUV, in the Y plane."""
+        """Returns the values [H, W] of a depth video's frame, untouched by the scaler.
+
+        Only LeRobot's codes may come as YUV, in the Y plane.
+        """
         name, plane = frame.format.name, frame.planes[0]
         if not (_DEEP_GREY.fullmatch(name) or (are_codes and _DEEP_YUV.fullmatch(name))):
             raise BadEpisode(
@@ -126,5 +133,6 @@ class FrameEncoder:
 
 
 def _pixels(plane: VideoPlane, dtype: str = "u1") -> NDArray[Any]:
+    """Returns one plane of a video frame as an array [H, W], without copying it."""
     strides = plane.line_size, np.dtype(dtype).itemsize
     return np.ndarray((plane.height, plane.width), dtype, memoryview(plane), 0, strides)

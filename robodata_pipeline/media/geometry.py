@@ -12,7 +12,7 @@ Crop = tuple[int, int, int, int]  # top, left, height, width
 
 
 class Compressed(NamedTuple):
-    """A frame as the shards hold it: a JPEG, or a PNG of depth."""
+    """An encoded frame as the shards hold it: a JPEG, or a PNG of depth."""
 
     content: bytes | memoryview
     height: int
@@ -21,18 +21,23 @@ class Compressed(NamedTuple):
     source: Any = None  # the colour frame that it was made of, for measuring
 
 
-class Placement(NamedTuple):
+class CanvasArea(NamedTuple):
+    """The rectangle that a scaled frame takes on a padded canvas."""
+
     top: int
     left: int
     height: int
     width: int
 
 
-def fit(frame: Size, canvas: Size) -> Placement:
-    """Scaled to fit and centred, rounding as openpi's `resize_with_pad` does."""
+def fit(frame: Size, canvas: Size) -> CanvasArea:
+    """Returns where a frame lies on a canvas when it is scaled to fit and centred.
+
+    It rounds as openpi's `resize_with_pad` does.
+    """
     ratio = max(frame[0] / canvas[0], frame[1] / canvas[1])
     height, width = (max(1, int(side / ratio)) for side in frame)
-    return Placement((canvas[0] - height) // 2, (canvas[1] - width) // 2, height, width)
+    return CanvasArea((canvas[0] - height) // 2, (canvas[1] - width) // 2, height, width)
 
 
 def cropped(pixels: NDArray[Any], crop: Crop | None) -> NDArray[Any]:
@@ -43,7 +48,7 @@ def cropped(pixels: NDArray[Any], crop: Crop | None) -> NDArray[Any]:
 
 
 def scaled_crop(crop: Crop, meant_for: Size, frame: Size) -> Crop | None:
-    """The same part of the view at another resolution. None if the frames differ in shape."""
+    """Scales a crop to frames of another resolution. Returns None if their shape differs."""
     down, across = frame[0] / meant_for[0], frame[1] / meant_for[1]
     if abs(down / across - 1) > 0.01:  # 848x480 passes for 16:9
         return None
@@ -53,5 +58,6 @@ def scaled_crop(crop: Crop, meant_for: Size, frame: Size) -> Crop | None:
 
 
 def check_size(height: int, width: int) -> None:
+    """Raises BadEpisode if an image is larger than the limit."""
     if max(height, width) > limits.IMAGE_SIDE:
         raise BadEpisode(f"is {width}x{height} pixels; the limit is {limits.IMAGE_SIDE} a side")

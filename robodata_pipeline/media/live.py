@@ -16,6 +16,8 @@ from robodata_pipeline.media.turns import TURNS
 
 @dataclass(frozen=True)
 class LiveCamera:
+    """Prepares one camera's live frames so that a policy sees them as it did in training."""
+
     key: str
     orientation: str
     crop: Crop | None
@@ -25,6 +27,7 @@ class LiveCamera:
     loaded_size: Size | None  # where the loader fits the packed frames into another
 
     def image(self, rgb: ArrayLike, quality: int) -> NDArray[np.uint8]:
+        """Turns, crops, scales and compresses an RGB frame as packing and loading did."""
         pixels = np.asarray(rgb)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
             raise ValueError(
@@ -37,6 +40,7 @@ class LiveCamera:
         return np.array(to_pixels(packed, self.loaded_size))
 
     def depth(self, millimetres: ArrayLike) -> Depth:
+        """Turns, crops and scales a depth map in millimetres as packing and loading did."""
         values = np.asarray(millimetres)
         try:
             depth = to_millimetres(self._kept_part(one_channel(values)), unit=0.001)

@@ -36,7 +36,7 @@ Grey = NDArray[np.uint8]
 
 
 class Look(NamedTuple):
-    """What is kept of one frame."""
+    """The measures of one frame from which black, frozen and blurred stretches are found."""
 
     picture: int = 0  # frames that show the same thing have the same number; 0 for no image
     change: int = 0  # the levels by which a new picture differs from the last, in any block
@@ -49,7 +49,7 @@ LOOK = np.dtype([*zip(Look._fields, ("<u8", "u1", "<i2", "<f4", "?"), strict=Tru
 
 
 class LookMeter:
-    """Measures the colour frames of one stream, in their order."""
+    """Measures the brightness, sharpness and change of one camera's frames, given in order."""
 
     def __init__(self) -> None:
         self._last = Look()
@@ -76,7 +76,7 @@ class LookMeter:
         return self._last
 
     def _compare_blocks(self, luma: Grey) -> tuple[int, int, bool]:
-        """Gives a video frame's picture, its change and whether it repeats.
+        """Returns a video frame's `picture`, `change` and `repeats`, as `Look` defines them.
 
         The change is from the frame that began the last picture, so that slow motion adds up.
         """
@@ -90,7 +90,7 @@ class LookMeter:
         return xxh3_64_intdigest((blocks if len(blocks) else luma).tobytes()), change, False
 
     def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
-        """Gives the brightest level and the sharpness, of this frame or of one of its kind."""
+        """Returns a frame's brightest level and sharpness, reusing those of a frame like it."""
         self._uses[kind] += 1
         if kind in self._close_looks and self._uses[kind] % _FRAMES_FOR_A_LOOK:
             return self._close_looks[kind]
@@ -109,7 +109,7 @@ def _luma(frame: Frame) -> Grey:
 
 
 def _block_means(luma: Grey) -> NDArray[np.float32]:
-    """Averages every second row of each whole block, which halves the cost."""
+    """Returns the mean brightness of each block of 8 by 8 pixels, from every second row."""
     down, across = (side // _BLOCK for side in luma.shape)
     rows = luma[: down * _BLOCK : 2, : across * _BLOCK].reshape(down, _BLOCK // 2, across * _BLOCK)
     sums = rows.sum(axis=1, dtype=np.uint16).astype(np.float32)
@@ -117,11 +117,12 @@ def _block_means(luma: Grey) -> NDArray[np.float32]:
 
 
 def _step_of(detail: float) -> float:
+    """Sorts an amount of detail into one of a series of classes, each 12% above the last."""
     return math.log(detail + 0.1) // _DETAIL_STEP
 
 
 def _kind_of_detail(pixels: Grey) -> float:
-    """Sorts a frame by the roughness of a few rows. Dark frames get kinds of their own."""
+    """Classes a frame by the roughness of a few rows. Dark frames get classes of their own."""
     stride = max(len(pixels) // _ROWS_SAMPLED, 1)
     rows = pixels[stride // 2 :: stride].astype(np.float32).ravel()
     changes = rows[2:] - rows[:-2]
@@ -130,7 +131,7 @@ def _kind_of_detail(pixels: Grey) -> float:
 
 
 def _close_look(frame: Frame) -> tuple[int, float]:
-    """Measures the brightest block's level and the sharpness."""
+    """Decodes a frame, and measures the level of its brightest block and its sharpness."""
     from PIL import Image
 
     from robodata_pipeline.media.pixels import decode_jpeg, jpeg_size, to_pixels
@@ -158,13 +159,13 @@ def _shrink_factor(size: tuple[int, int]) -> int:
 
 
 def _sharpness(grey: Grey) -> float:
-    """Measures fine detail as a share of coarse detail, so contrast and content count little."""
+    """Measures an image's fine detail as a share of its coarse, so that contrast counts little."""
     height, width = grey.shape
     # The middle, because a source may have padded its frames, and padding has a sharp edge.
     middle = grey[height // 4 : -height // 4, width // 4 : -width // 4].astype(np.float32)
 
     def detail(apart: int) -> float:
-        """The mean square of the second difference, across and down."""
+        """Measures the mean square of the second difference of pixels this far apart."""
         bends = [
             lines[:, 2 * apart :] - 2 * lines[:, apart:-apart] + lines[:, : -2 * apart]
             for lines in (middle[::3], middle.T[::3])

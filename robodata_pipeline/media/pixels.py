@@ -1,4 +1,4 @@
-"""A still image, encoded or raw, as RGB pixels of a chosen size."""
+"""Decodes still images, and scales them to RGB pixels of a chosen size."""
 
 import io
 import math
@@ -30,7 +30,7 @@ _MOST_PADDING = 8
 
 
 def to_pixels(still: Still, size: Size | None) -> NDArray[np.uint8]:
-    """RGB [H, W, 3]. With a `size`, scaled to fit and centred on black."""
+    """Returns an image as RGB [H, W, 3]. With a `size`, it is scaled to fit and padded black."""
     with _decoding():
         shrink = 1
         if isinstance(still, np.ndarray):
@@ -59,7 +59,7 @@ def to_pixels(still: Still, size: Size | None) -> NDArray[np.uint8]:
 
 
 def jpeg_size(image: Encoded) -> Size | None:
-    """None unless it is a colour or grey JPEG, as opposed to one for print."""
+    """Reads the height and width of a colour or grey JPEG. Returns None for any other image."""
     if image[:2] != b"\xff\xd8":
         return None
     with _decoding():
@@ -69,7 +69,10 @@ def jpeg_size(image: Encoded) -> Size | None:
 
 
 def decode_jpeg(jpeg: Encoded, size: Size, colours: str, shrink: int) -> NDArray[np.uint8]:
-    """Refuses damage, which Pillow and libjpeg would paint over."""
+    """Decodes a JPEG at 1/`shrink` of its size. Raises BadEpisode if it is damaged.
+
+    Pillow and libjpeg would paint over the damage.
+    """
     height, width = (math.ceil(side / shrink) for side in size)
     options = {"min_height": height, "min_width": width} if shrink > 1 else {}
     with _decoding():
@@ -83,19 +86,19 @@ def decode_jpeg(jpeg: Encoded, size: Size, colours: str, shrink: int) -> NDArray
 
 
 def as_stored(image: Encoded) -> NDArray[Any]:
-    """[H, W] or [H, W, channels], in the file's own type."""
+    """Decodes an image to [H, W] or [H, W, channels], in the file's own type."""
     with _decoding():
         return np.asarray(_open(image))
 
 
 def is_depth(image: Encoded) -> bool:
-    """Whether it has one channel of more than 8 bits. Raises BadEpisode if it is no image."""
+    """Tells whether an image has one channel of over 8 bits. Raises BadEpisode if unreadable."""
     with _decoding():
         return _is_deep(_open(image))
 
 
 def is_black(jpeg: Encoded) -> bool:
-    """Whether it is pure black, which a real sensor never gives."""
+    """Tells whether a JPEG is pure black, which a real sensor never gives."""
     try:
         return bool(to_pixels(jpeg, None).max() <= 1)
     except BadEpisode:
@@ -103,6 +106,7 @@ def is_black(jpeg: Encoded) -> bool:
 
 
 def _is_harmless(complaint: str, jpeg: Encoded) -> bool:
+    """Tells whether libjpeg's complaint is one that it also makes of sound files."""
     if left_over := _LEFT_OVER.search(complaint):
         count = int(left_over[1])
         return count <= _MOST_PADDING or not any(jpeg[-2 - count : -2])
@@ -121,6 +125,7 @@ def _is_deep(image: Image.Image) -> bool:
 
 @contextmanager
 def _decoding() -> Iterator[None]:
+    """Turns the errors of the image libraries into BadEpisode, unless the machine is at fault."""
     try:
         yield
     except (

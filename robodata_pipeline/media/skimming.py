@@ -10,7 +10,7 @@ from robodata_pipeline.media.video import VideoDecoder, VideoFacts
 
 
 class VideoSkimmer:
-    """Gives a stretch of video frame by frame, with a blank for each but the `wanted` one.
+    """Goes through a video's frames, and decodes only the `wanted` one. The rest are blanks.
 
     A frame stream that reads through it tells its frames' times without decoding any.
     """

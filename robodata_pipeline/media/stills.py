@@ -1,4 +1,4 @@
-"""A still image, encoded or raw, to JPEG. A JPEG of the right size is not touched."""
+"""Encodes still images as JPEG. A JPEG of the right size is not touched."""
 
 import numpy as np
 import simplejpeg
@@ -11,12 +11,17 @@ _JPEG_END = b"\xff\xd9"
 
 
 class StillEncoder:
+    """Scales and pads still images to one size, and encodes them as JPEG."""
+
     def __init__(self, size: Size | None, quality: int) -> None:
         self._size = size
         self._quality = quality
 
     def encode(self, image: Still, trusted: bool = False) -> Compressed:
-        """A `trusted` JPEG is copied on the strength of its header and its end marker."""
+        """Returns an image as a JPEG. One that is a JPEG of the right size is checked and kept.
+
+        Of a `trusted` JPEG, only the header and the end marker are checked.
+        """
         if (
             not isinstance(image, np.ndarray)
             and (size := jpeg_size(image))

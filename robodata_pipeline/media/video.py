@@ -30,6 +30,8 @@ _ENTRIES_CHECKED = 100
 
 
 class VideoFacts(NamedTuple):
+    """What is known of a video without decoding it: above all, the time of each frame."""
+
     times: Floats  # of each frame, in order
     period: float
     is_depth: bool  # one channel of more than 8 bits
@@ -37,6 +39,7 @@ class VideoFacts(NamedTuple):
 
     @property
     def end(self) -> float:
+        """Returns the time in seconds at which the last frame stops being shown."""
         return float(self.times[-1]) + self.period if len(self.times) else 0.0
 
     def times_in(self, start: float, end: float | None) -> Floats:
@@ -48,11 +51,13 @@ class VideoFacts(NamedTuple):
 
 
 def _check_reaches(video_end: float, period: float, end: float | None) -> None:
+    """Raises BadEpisode if a video ends well before the stretch that is asked of it."""
     if end is not None and end > video_end + _MOST_OVERHANG * period:
         raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
 
 
 def open_container(path: Path) -> InputContainer:
+    """Opens a video with FFmpeg, which may read only that file, as MP4, Matroska or AVI."""
     opened: InputContainer = av.open(str(path), container_options=_CONTAINER_OPTIONS, **_ANY_TAGS)
     return opened
 
@@ -68,7 +73,7 @@ def probe(path: Path, exact: bool = False) -> VideoFacts:
 
 @contextmanager
 def _blaming(path: Path) -> Iterator[None]:
-    """Tells damage in the file from a failure of the disk, the network or the memory."""
+    """Turns FFmpeg's errors into BadEpisode, unless the disk, the network or the memory failed."""
     try:
         yield
     except av.FFmpegError as error:
@@ -80,7 +85,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 class VideoDecoder:
-    """Keeps its place in the last file, so that consecutive stretches decode no frame twice."""
+    """Decodes stretches of video. It keeps its place, so that the next stretch needs no seek."""
 
     def __init__(self) -> None:
         self._video: _OpenVideo | None = None
@@ -88,6 +93,7 @@ class VideoDecoder:
     def frames(
         self, path: Path, start: float, end: float | None
     ) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Yields the frames from `start` up to `end`, each with its seconds after `start`."""
         try:
             with _blaming(path):
                 yield from self._frames(path, start, end)
@@ -122,6 +128,8 @@ class VideoDecoder:
 
 
 class _OpenVideo:
+    """An open video file, with the place that decoding has reached in it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.has_sought = False
@@ -172,6 +180,7 @@ class _OpenVideo:
         return bool(np.ptp(times - positions * self._period) < slack)
 
     def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Decodes onwards, and yields the frames from `start` up to `end` with their times."""
         first = start - self._period / 2
         stop = float("inf") if end is None else end - self._period / 2
         while upcoming := self._peek():
@@ -184,7 +193,7 @@ class _OpenVideo:
         _check_reaches(self._passed + self._period, self._period, end)
 
     def move_to(self, start: float) -> None:
-        """Seeks, unless the frame at `start` is next or only decoding onwards can reach it."""
+        """Seeks to the keyframe before `start`, unless decoding onwards gets there as soon."""
         time = start - self._period / 2
         next_frame_until = self._passed + 1.5 * self._period
         if self._passed < time and self._keyframe_before(time) < next_frame_until:

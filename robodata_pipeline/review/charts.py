@@ -1,4 +1,4 @@
-"""Charts as SVG. They need no plotting library, and the browser has a font for every script."""
+"""Draws charts as SVG, which needs no plotting library and has the browser's fonts."""
 
 import base64
 import html
@@ -29,7 +29,10 @@ class _Chart(NamedTuple):
 
 
 def dimension_histograms(measured: Measured, feature: str, source: SourceIndex) -> str:
-    """A data URL. Dimensions that are constant, or nearly always are, stand out in red."""
+    """Draws a histogram of each dimension of the state or the action, as an SVG's data URL.
+
+    Dimensions that are constant, or nearly always are, stand out in red.
+    """
     stats, counts = measured.table[feature], measured.motion[feature]["histogram"]
     resting = np.subtract(stats["q99"], stats["q01"]) < CONSTANT_BELOW
     titles = dimension_labels(feature, len(counts), source)
@@ -38,6 +41,7 @@ def dimension_histograms(measured: Measured, feature: str, source: SourceIndex) 
 
 
 def length_histogram(lengths: Sequence[int]) -> str:
+    """Draws a histogram of the episodes' lengths, as an SVG's data URL."""
     low, high = min(lengths), max(lengths)
     counts, _ = np.histogram(lengths, HISTOGRAM_BINS)
     title = f"Steps per episode: median {np.median(lengths):g}, {len(lengths):,} in all"
@@ -78,7 +82,10 @@ def _histograms(charts: Sequence[_Chart], width: int, height: int) -> str:
 def line_plot(
     title: str, values: Floats, steps: Ints, marked: set[int], shaded: Sequence[tuple[int, int]]
 ) -> str:
-    """`values` [T, D] over the source's `steps`, with some dimensions and stretches set off."""
+    """Plots `values` [T, D] over the source's `steps`, as an SVG's data URL.
+
+    The `marked` dimensions are red, and the `shaded` ranges of steps have a background.
+    """
     width, height, left, top = 440, 130, 48, 18
     right, floor = width - _MARGIN, height - 18
     first, last = int(steps.min()), int(steps.max())
@@ -134,4 +141,5 @@ def _svg(shapes: Sequence[str], width: int, height: int) -> str:
 
 
 def data_url(image: bytes, kind: str) -> str:
+    """Returns a URL that holds an image itself. `kind` is its type, such as "jpeg"."""
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Check(Generic[T]):
+    """One check of a build's result: its names, and the function that finds what is amiss."""
+
     name: str
     asset: str  # the asset that it is shown on
     title: str  # what it finds
@@ -100,7 +102,7 @@ CHECKS: tuple[Check[Any], ...] = (
 
 
 class Found(Counter[str]):
-    """A check's findings, each with how much it is about."""
+    """The lines that one check found, each with the number of things that it is about."""
 
     note: str | None = None
 
@@ -109,7 +111,7 @@ Findings = dict[Check[Any], Found]
 
 
 def run_checks(*results: object) -> Findings:
-    """Runs every check that reads one of `results`. No findings means that it passed."""
+    """Runs every check that reads one of `results`. A check without findings has passed."""
     findings = {}
     for check in CHECKS:
         for result in results:

@@ -20,6 +20,8 @@ IDLE_WORTH_A_NOTE = 0.01
 
 @dataclass(frozen=True)
 class Review:
+    """The measures, flags and status of every episode of a dataset, packed or not."""
+
     name: str  # of the dataset
     rows: list[Row]  # one for every episode of the source, in its order
 
@@ -29,7 +31,7 @@ class Review:
 
     @cached_property
     def flagged(self) -> list[Row]:
-        """Worst first."""
+        """Returns the packed episodes that have a flag, worst first."""
         return worst_first(row for row in self.packed if row.flags)
 
     @property
@@ -38,13 +40,14 @@ class Review:
 
     @property
     def idle_share(self) -> float:
+        """Returns the share of all packed steps in which the robot stands still."""
         idle = sum(
             n or 0 for row in self.packed for n in (row.idle_start, row.idle_end, row.pauses)
         )
         return idle / (sum(row.length or 0 for row in self.packed) or 1)
 
     def findings(self, kinds: Collection[FlagKind]) -> list[str]:
-        """A line for each flag of these kinds."""
+        """Returns a line of text for each flag of these kinds, with the episode that has it."""
         return [
             f"{row.label}: {flag.message}"
             for row in self.flagged
@@ -54,7 +57,7 @@ class Review:
 
     @property
     def overview(self) -> str:
-        """Like "3 of 100 episodes are flagged (2 idle_start, 1 jump)"."""
+        """Sums up the flags, as in "3 of 100 episodes are flagged (2 idle_start, 1 jump)"."""
         if not self.packed:
             return "no episode is left"
         kinds = Counter(kind for row in self.flagged for kind in row.kinds)
@@ -65,7 +68,7 @@ class Review:
 
     @property
     def notes(self) -> list[str]:
-        """What holds for most episodes, and so earns no flag."""
+        """Returns notes on the whole dataset: what is left out, its idling and its usual lag."""
         notes = []
         if left_out := self.left_out:
             notes.append(f"Left out: {', '.join(f'{n:,} {why}' for why, n in left_out.items())}.")
@@ -79,7 +82,10 @@ class Review:
 
     @property
     def warnings(self) -> list[str]:
-        """For the manifest: what is wrong with the recording, however the robot was driven."""
+        """Returns the manifest's warnings of faulty cameras and duplicate episodes.
+
+        These are wrong with the recording, however the robot was driven.
+        """
         cameras, duplicates = defaultdict(set), []
         for row in self.flagged:
             for flag in row.flags:
@@ -98,18 +104,27 @@ class Review:
 
 
 def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
+    """Measures and flags the packed episodes, and adds a row for each that is left out."""
     known = {row.episode: row for row in measure_episodes(context, catalog)}
-    for one in catalog.recorded if catalog.dropped else ():
-        if (ref := one.episode).number not in known:
+    for accepted in catalog.recorded if catalog.dropped else ():
+        if (ref := accepted.episode).number not in known:
             reason = _why_dropped(plan, ref.number)
-            row = Row(ref.number, ref.name, "dropped", reason, instruction_of(one), one.info.steps)
+            row = Row(
+                ref.number,
+                ref.name,
+                "dropped",
+                reason,
+                instruction_of(accepted),
+                accepted.info.steps,
+            )
             known[ref.number] = row
     faults = {bad.episode: bad.reason for bad in catalog.skipped}
     return Review(context.name, [*with_left_out(plan, RuledOut(faults, catalog.failed), known)])
 
 
 def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> Iterator[Row]:
-    selected, failed = {one.episode.number for one in plan.episodes}, set(ruled_out.failed)
+    """Yields a row for each episode of the source: its `known` one, or why it is left out."""
+    selected, failed = {planned.episode.number for planned in plan.episodes}, set(ruled_out.failed)
     for ref in plan.source.episodes:
         if ref.number in known:
             yield known[ref.number]

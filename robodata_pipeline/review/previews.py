@@ -1,4 +1,4 @@
-"""Pictures of the worst episodes, which show what their flags point at."""
+"""Draws pictures of the worst episodes, which show what their flags point at."""
 
 from typing import NamedTuple
 
@@ -16,13 +16,16 @@ EPISODES_SHOWN = 20
 
 
 class Preview(NamedTuple):
+    """The plots and camera frames that the report shows of one flagged episode."""
+
     row: Row
     plots: dict[str, str]  # data URLs, of the state and the action
     strips: dict[str, str]  # data URLs, by caption
 
 
 def draw_previews(cache: Cache, catalog: Catalog, review: Review) -> list[Preview]:
-    by_number = {one.number: one for one in catalog.episodes}
+    """Draws the plots and camera frames of the episodes with the worst flags."""
+    by_number = {accepted.number: accepted for accepted in catalog.episodes}
     worst = review.flagged[:EPISODES_SHOWN]
     return [_preview(cache, catalog, by_number[row.episode], row) for row in worst]
 

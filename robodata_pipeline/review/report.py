@@ -27,8 +27,11 @@ def report_page(
     sheets: Sequence[Sheet],
     previews: Sequence[Preview],
 ) -> str:
+    """Returns the HTML report of a dataset: its counts, checks, pictures and statistics."""
     source, measured = catalog.source, stats.measured
-    instructions = {text for one in catalog.episodes for text in one.texts.values() if text}
+    instructions = {
+        text for accepted in catalog.episodes for text in accepted.texts.values() if text
+    }
     checks = {check.title: found for check, found in run_checks(catalog, review, stats).items()}
     others = catalog.warnings + stats.other_warnings + ([] if stats.gaps else gap_warnings(gaps))
     return _page(
@@ -56,7 +59,7 @@ def report_page(
 
 
 def empty_report_page(review: Review, format: str) -> str:
-    """For a dataset of which no episode is left."""
+    """Returns the HTML report of a dataset of which no episode is left to pack."""
     bad = Counter(f"{row.label}: {row.reason}" for row in review.rows if row.status == "bad")
     counts = {"format": format, "episodes": 0, **_left_out(review)}
     nothing = dict.fromkeys(("previews", "sheets", "lengths", "gaps"), ())

@@ -40,9 +40,10 @@ class Flag(NamedTuple):
 
 
 class Row(NamedTuple):
-    """Measures describe the episode as it is packed, and count its steps.
+    """One episode's line in a review: its status, its measures and its flags.
 
-    They are None where they do not apply, and for an episode that is left out.
+    The measures describe the episode as it is packed, and count its steps. They are None where they
+    do not apply, and for an episode that is left out.
     """
 
     episode: int
@@ -73,6 +74,7 @@ class Row(NamedTuple):
 
     @property
     def label(self) -> str:
+        """Names the episode for people, as "episode 3", or with a name as "episode 3 (demo_7)"."""
         plain = f"episode {self.episode}"
         return plain if self.name == plain else f"{plain} ({self.name})"
 
@@ -85,9 +87,10 @@ class Row(NamedTuple):
 
 
 def worst_first(rows: Iterable[Row]) -> list[Row]:
-    """Bad episodes, then flagged ones, then sound ones, then those left out on purpose."""
+    """Sorts episodes: the bad, the flagged by score, the sound, then those left out on purpose."""
     return sorted(rows, key=lambda row: (row.status != "bad", not row.is_packed, -row.score))
 
 
 def steps_text(start: int, stop: int) -> str:
+    """Words a range of steps whose stop is excluded, as "step 3" or "steps 3 to 7"."""
     return f"step {start}" if stop == start + 1 else f"steps {start} to {stop - 1}"

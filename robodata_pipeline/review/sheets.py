@@ -1,4 +1,4 @@
-"""Contact sheets: for each camera, a few episodes from first frame to last, as they are packed."""
+"""Draws contact sheets: for each camera, a few episodes from first frame to last, as packed."""
 
 import io
 from collections.abc import Sequence
@@ -21,18 +21,23 @@ _SIDE, _GAP = 144, 4
 
 
 class Strip(NamedTuple):
+    """A few frames of one episode side by side, with its label and its instruction."""
+
     episode: str
     instruction: str
     image: str  # a data URL
 
 
 class Sheet(NamedTuple):
+    """One camera's contact sheet: a strip of frames for each of a few episodes."""
+
     camera: str  # like "cam0"
     key: str
     strips: Sequence[Strip]
 
 
 def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
+    """Draws a contact sheet for each packed camera, or takes them from the cache."""
     key = key_of(PREVIEW_VERSION, catalog.key)
     cached_key, strips = context.cache.get("sheets") or (None, [])
     if cached_key != key:
@@ -42,7 +47,7 @@ def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
         Sheet(
             f"cam{catalog.slots.index(at)}",
             catalog.source.cameras[at].key,
-            [Strip(*one) for one in drawn],
+            [Strip(*strip) for strip in drawn],
         )
         for at, drawn in zip(catalog.cameras, strips, strict=True)
     ]
@@ -62,6 +67,7 @@ def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
 
 
 def draw_strip(jpegs: Sequence[bytes]) -> str:
+    """Draws frames side by side at a small size, and returns a JPEG's data URL."""
     frames = []
     for jpeg in jpegs:
         frame = Image.new("RGB", (_SIDE, _SIDE * 3 // 4), "magenta")  # if it cannot be decoded

@@ -1,4 +1,4 @@
-"""What a build did, in words."""
+"""Puts what a build did into words."""
 
 from robodata_pipeline.core.errors import counted, human_bytes
 from robodata_pipeline.exports.base import Exported
@@ -10,6 +10,7 @@ from robodata_pipeline.stats.stage import Statistics
 
 
 def episodes_work(catalog: Catalog) -> str:
+    """Says what a build did to the episodes, as in "read 3, decoded 3, reused 97"."""
     counts = {"read": catalog.read, "decoded": catalog.decoded, "transformed": catalog.transformed}
     if not (most := max(counts.values())):
         return "reused"
@@ -22,6 +23,7 @@ def stats_work(stats: Statistics) -> str:
 
 
 def shards_work(packed: Packed) -> str:
+    """Says what a build did to the shards, as in "packed 2, kept 10" or "reused"."""
     if packed.is_repair:
         return (
             f"repaired {packed.written:,}" if packed.written else "repaired the files beside them"
@@ -32,6 +34,7 @@ def shards_work(packed: Packed) -> str:
 
 
 def export_work(exported: Exported) -> str:
+    """Says what a build did to an export's files, as in "wrote 4, removed 1" or "reused"."""
     counts = {"wrote": exported.written, "removed": exported.removed}
     return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count) or "reused"
 
@@ -40,6 +43,7 @@ MEMBER_COLUMNS = ("dataset", "version", "samples", "share")
 
 
 def member_rows(mixture: Mixture) -> list[list[str]]:
+    """Returns a table row for each dataset of a mixture, with its share of the weight."""
     total = sum(member.weight for member in mixture.datasets)
     return [
         [m.name, m.version, f"{m.samples:,}", f"{m.weight / total:.1%}"] for m in mixture.datasets
@@ -47,6 +51,7 @@ def member_rows(mixture: Mixture) -> list[list[str]]:
 
 
 def removal(removed: Removed) -> str:
+    """Says how many episodes, steps and samples the edits or a transform removed or added."""
     counts = {"episode": removed.episodes, "step": removed.steps}
     counts |= {"sample": removed.samples} if removed.samples != removed.steps else {}
     amounts = [counted(abs(count), noun) for noun, count in counts.items() if count]
@@ -61,7 +66,7 @@ def age_of(topic: str, seconds: float) -> str:
 def summary_lines(
     catalog: Catalog, stats: Statistics, packed: Packed
 ) -> list[tuple[str, str, str]]:
-    """For each stage: its name, what it holds, and what was done."""
+    """Returns the lines of a build's summary: each stage's name, content and work done."""
     manifest = packed.manifest
     episodes = f"{len(catalog.episodes):,} with {counted(count_steps(catalog.episodes), 'step')}"
     if manifest.trimmed_steps:
@@ -80,8 +85,8 @@ def summary_lines(
     return [
         ("episodes", episodes, episodes_work(catalog)),
         *([("", f"{at_start:,} trimmed before all topics had begun", "")] if at_start else []),
-        *(("", age_of(*one), "") for one in manifest.largest_ages.items()),
-        *(("", removal(one), "") for one in catalog.curation.removed),
+        *(("", age_of(topic, age), "") for topic, age in manifest.largest_ages.items()),
+        *(("", removal(removed), "") for removed in catalog.curation.removed),
         (
             "stats",
             f"{stats.normalization.method}, from {stats.normalization.stats} stats",

@@ -1,4 +1,4 @@
-"""Episodes and statistics as rows of text, for the terminal, the UI and the report."""
+"""Lays out episodes and statistics as rows of text, for the terminal, the UI and the report."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,14 +15,16 @@ _MEASURES = Row._fields[Row._fields.index("length") : Row._fields.index("score")
 _ALWAYS_SHOWN = "length", "idle_start", "idle_end", "pauses", "lag"
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
+    """The headings and the cells of a table, as text."""
+
     columns: list[str]
     rows: list[list[str]]
     words: int  # how many columns hold words; the rest hold numbers
 
 
-def of_episodes(rows: Sequence[Row]) -> Table:
-    """Without the columns that would say nothing of these episodes."""
+def of_episodes(rows: Sequence[Row]) -> TextTable:
+    """Lays out episodes as a table, without the columns that would say nothing of them."""
     columns = {"episode": [str(row.episode) for row in rows]}
     if any(row.label != row.name for row in rows):
         columns["name"] = [row.name for row in rows]
@@ -34,7 +36,7 @@ def of_episodes(rows: Sequence[Row]) -> Table:
         values = [getattr(row, name) for row in rows]
         if name in _ALWAYS_SHOWN or any(values):
             columns[name] = [*map(_number, values)]
-    return Table([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
+    return TextTable([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
 
 
 def _number(value: float | None) -> str:
@@ -42,12 +44,13 @@ def _number(value: float | None) -> str:
 
 
 def dimension_labels(feature: str, width: int, source: SourceIndex) -> list[str]:
+    """Labels each dimension of the state or the action by its number and any name: "0 x"."""
     names = (source.state if feature == STATE else source.action).names_for(width) or [""] * width
     return [f"{index} {name}".rstrip() for index, name in enumerate(names)]
 
 
 def by_dimension(table: StatsTable, source: SourceIndex) -> dict[str, list[list[str]]]:
-    """Rows of DIMENSION_COLUMNS, by feature."""
+    """Lays out the statistics of each feature as a table with a row for each dimension."""
     return {
         feature: [
             [label, *(f"{stats[name][index]:.4g}" for name in DIMENSION_COLUMNS[1:])]
@@ -59,6 +62,7 @@ def by_dimension(table: StatsTable, source: SourceIndex) -> dict[str, list[list[
 
 
 def of_gaps(gaps: Sequence[Gap]) -> list[list[str]]:
+    """Lays out the differences between shipped and measured statistics as rows of GAP_COLUMNS."""
     return [
         [
             g.feature,

@@ -119,8 +119,7 @@ class _Judge:
         self._streams = truth.table.stream_paths()
 
     def compare(self, episode: int, frame: int, members: Mapping[str, bytes]) -> str | None:
-        """Says which parts of a stored sample differ from the source, or returns None if none do.
-        """
+        """Says which parts of a stored sample differ from the source, or returns None if none do."""
         if (steps := self._row(episode, frame)) is None:
             return None  # the lists of episodes are compared as a whole
         step, around = steps[0], self._table.actions(steps, self._chunk)[0]

@@ -164,8 +164,7 @@ class _Packer:
     def _merge(
         self, spills: SpillFiles, buckets: list[list[Shard]]
     ) -> Iterator[tuple[Shard, Written]]:
-        """Runs the second of two passes, which writes each bucket's shards from the scratch files.
-        """
+        """Runs the second of two passes, which writes each bucket's shards from the scratch files."""
         for bucket in buckets:
             read_bucket_ahead(spills, bucket)
             jobs = [MergeJob(shard, spills, self._place_for(shard)) for shard in bucket]

@@ -22,6 +22,7 @@ _NO_IMAGE = np.zeros((0, 0, 3), np.uint8)
 
 def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
     """Writes one episode's TFRecord file. Returns its size and checksum, or the episode's fault."""
+
     def content() -> Iterator[bytes]:
         with job.reading_source():
             if job.verbatim:

@@ -1,1 +1,1 @@
-"""TFRecord files and the messages in them, without TensorFlow."""
+"""Reads and writes TFRecord files and the messages in them, without TensorFlow."""

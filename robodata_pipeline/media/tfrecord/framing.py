@@ -1,4 +1,4 @@
-"""A record is its length, a CRC of that, the payload, and a CRC of the payload."""
+"""Reads and frames TFRecords. Each is a length, its CRC, the payload, and the payload's CRC."""
 
 import os
 import struct
@@ -19,12 +19,16 @@ def _masked_crc(content: bytes) -> int:
 
 
 def framed(payload: bytes) -> tuple[bytes, bytes, bytes]:
+    """Returns the header, the payload and the footer that make up one TFRecord."""
     header = _HEADER.pack(len(payload), _masked_crc(len(payload).to_bytes(8, "little")))
     return header, payload, _FOOTER.pack(_masked_crc(payload))
 
 
 def record_offsets(path: Path) -> Iterator[int]:
-    """Raises BadEpisode, with words that follow a file name, where the chain of records breaks."""
+    """Yields the byte at which each record of a TFRecord file starts.
+
+    Where the chain of records breaks, it raises BadEpisode with words that follow a file name.
+    """
     with open(path, "rb", buffering=0) as file:
         offset, size = 0, os.fstat(file.fileno()).st_size
         while offset < size:
@@ -34,6 +38,7 @@ def record_offsets(path: Path) -> Iterator[int]:
 
 
 def read_record(path: Path, offset: int) -> bytes:
+    """Reads the payload of the record at this byte. Raises BadEpisode if it is damaged."""
     with open(path, "rb") as file:
         payload = file.read(_length_at(file, offset))
         if file.read(_FOOTER.size) != _FOOTER.pack(_masked_crc(payload)):

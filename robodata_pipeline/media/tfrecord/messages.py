@@ -1,4 +1,4 @@
-"""`tf.train.Example` and `TensorProto`, declared as far as they are used here."""
+"""Parses and writes `tf.train.Example` and `TensorProto`, as far as they are used here."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +29,7 @@ _DTYPES = {
 
 
 def _declare() -> dict[str, Any]:
+    """Builds the protobuf classes of TensorFlow's messages, and returns them by name."""
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="tfrecord.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
@@ -48,7 +49,10 @@ _CLASSES = _declare()
 
 
 def parse_example(payload: bytes) -> dict[str, Any]:
-    """Each feature by its key, with the lists `bytes.value`, `floats.value` and `ints.value`."""
+    """Parses a `tf.train.Example` into its features by key.
+
+    Each has the lists `bytes.value`, `floats.value` and `ints.value`.
+    """
     try:
         example = _CLASSES["Example"].FromString(payload)
     except DecodeError:
@@ -57,6 +61,7 @@ def parse_example(payload: bytes) -> dict[str, Any]:
 
 
 def serialize_example(features: Mapping[str, bytes | int]) -> bytes:
+    """Encodes a `tf.train.Example` in which each feature is one string or one integer."""
     example = _CLASSES["Example"]()
     for key, value in features.items():
         feature = example.features.entries.add(key=key).feature
@@ -65,7 +70,7 @@ def serialize_example(features: Mapping[str, bytes | int]) -> bytes:
 
 
 def serialize_tensor(array: NDArray[Any]) -> bytes:
-    """As `tf.io.serialize_tensor` does."""
+    """Encodes an array as a `TensorProto`, with the bytes that `tf.io.serialize_tensor` gives."""
     if array.dtype.name not in _DTYPES:
         raise BadEpisode(f"it holds {array.dtype}, which a tensor of numbers cannot")
     content = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()

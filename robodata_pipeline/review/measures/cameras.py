@@ -24,7 +24,9 @@ QUIET_RATIO = 3  # of a freeze without a leap to the scene's longest other stand
 def camera_stretches(
     episode: Episode, idle: Mask, camera: int, looks: NDArray[Any]
 ) -> tuple[float, list[Stretch]]:
-    """Gives the sharpness of a detailed frame, or 0 if none tells, and the faulty stretches.
+    """Finds where one camera is black, blurred, frozen or undecodable in one episode.
+
+    The first result is the sharpness of a detailed frame, or 0 if none tells.
 
     `looks` has each step's LOOK.
     """

@@ -1,4 +1,4 @@
-"""Flags for single dimensions: jumps, jitter and stuck sensors."""
+"""Flags single dimensions that jump, jitter or are stuck."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -29,7 +29,7 @@ Feature = Literal["state", "action"]
 Described = tuple[str, int | None, int | None]  # a flag's words, start and stop
 
 
-class Dimensions:
+class DimensionJudge:
     """Compares each dimension of each episode with that dimension in the others.
 
     Its arrays are [episodes, S + A], or [S + A] for the whole dataset.
@@ -55,12 +55,15 @@ class Dimensions:
         self._jerks = motion.jitter / np.maximum(usual_jerk, trifle)
 
     def jerk(self) -> Floats:
+        """Returns each episode's jerk in its roughest dimension, as a multiple of the usual."""
         return np.asarray(self._jerks.max(axis=1), np.float64)
 
     def jump(self) -> Floats:
+        """Returns each episode's largest abrupt jump, as a share of its dimension's range."""
         return np.asarray((self._abrupt / self.unit).max(axis=1), np.float64)
 
     def flags(self) -> Found:
+        """Yields each flag for a jump, jitter or a stuck sensor, with its episode's position."""
         yield from self._jump_flags()
         yield from self._jerk_flags()
         yield from self._stuck_flags()
@@ -82,7 +85,11 @@ class Dimensions:
         return self._flag("jerk", self._jerks / (self._doubt * JERK_RATIO), describe)
 
     def _stuck_flags(self) -> Found:
-        """Coarse sensors often repeat a value. So it must ignore its action, or last far longer."""
+        """Flags state dimensions that keep exactly one value while the robot moves.
+
+        Coarse sensors often repeat a value. So it must ignore its action, or last far longer than
+        usual.
+        """
         motion, doubt = self._motion, self._doubt
         shortest = max(SHORTEST_HOLD_STEPS, steps_in(SHORTEST_HOLD_SECONDS, self._catalog.fps))
         held = motion.held / np.maximum(doubt * HELD_RATIO * high(motion.held), shortest)
@@ -109,7 +116,10 @@ class Dimensions:
     def _flag(
         self, kind: FlagKind, severity: Floats, describe: Callable[[int, int], Described]
     ) -> Found:
-        """Dimensions that go wrong in the same steps share a flag, which is about the worst."""
+        """Yields flags for the dimensions whose `severity` [episodes, S + A] is above 1.
+
+        Dimensions that go wrong in the same steps share a flag, which is about the worst.
+        """
         together: dict[tuple[int, Feature, Hashable], list[int]] = defaultdict(list)
         for at, column in np.argwhere(severity > 1).tolist():
             feature: Feature = "state" if column < self._catalog.widths[0] else "action"

@@ -1,4 +1,4 @@
-"""Flags for whole episodes and their stretches: length, lag, idling, cameras and duplicates."""
+"""Flags episodes and their stretches for length, lag, idling, camera faults and duplicates."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,10 @@ CERTAIN = 4  # the severity of what is a fault in any dataset
 
 
 def length_flags(lengths: Ints, instructions: Sequence[str]) -> tuple[Floats, Found]:
-    """Also each length's ratio to the usual one. Tasks differ, so each is judged on its own."""
+    """Returns each episode's length as a multiple of the usual, and flags for the outliers.
+
+    Tasks differ, so one with enough episodes is judged on its own.
+    """
     tasks = defaultdict(list)
     for at, instruction in enumerate(instructions):
         tasks[instruction].append(at)
@@ -39,7 +42,7 @@ def length_flags(lengths: Ints, instructions: Sequence[str]) -> tuple[Floats, Fo
             median[members], spread[members] = Usual.of(logs[members])
     off = logs - median
     margin = np.maximum(LENGTH_SPREADS * spread, np.log(np.where(off < 0, SHORT_BY, LONG_BY)))
-    severity = np.abs(off) / margin * (len(lengths) >= FEWEST_TO_COMPARE)
+    severity = np.abs(off) / margin if len(lengths) >= FEWEST_TO_COMPARE else np.zeros(len(off))
 
     def flag(at: int) -> Flag:
         text = f"has {counted(int(lengths[at]), 'step')}, where {np.exp(median[at]):,.0f} are usual"
@@ -49,7 +52,8 @@ def length_flags(lengths: Ints, instructions: Sequence[str]) -> tuple[Floats, Fo
 
 
 def lag_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
-    lags = {at: one.lag for at, one in enumerate(profiles) if one.lag is not None}
+    """Flags the episodes whose state follows the action with an unusual lag, or hardly at all."""
+    lags = {at: profile.lag for at, profile in enumerate(profiles) if profile.lag is not None}
     if len(lags) < max(FEWEST_TO_COMPARE, len(profiles) / 2):
         return
     usual = Usual.of([*lags.values()])
@@ -66,6 +70,7 @@ def lag_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> F
 
 
 def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
+    """Flags the idle stretches and camera faults that are long beside other episodes'."""
     alike: dict[tuple[str, int], list[tuple[int, Stretch]]] = defaultdict(list)
     for at, profile in enumerate(profiles):
         for stretch in profile.stretches:
@@ -90,7 +95,7 @@ def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) 
 
 
 def _limit(kind: str, longest: Floats, fps: float | None) -> float:
-    """The most steps that a stretch may spoil, given each episode's longest of this kind."""
+    """Returns the most steps that a stretch may last unflagged, from each episode's longest."""
     if kind in ("black", "undecodable"):
         return 0.5
     if kind in ("frozen", "blurred"):
@@ -116,15 +121,19 @@ def _describe(stretch: Stretch, camera: str | None, fps: float | None) -> str:
 
 
 def camera_flags(catalog: Catalog, profiles: Sequence[Profile]) -> Found:
-    """For a camera that is missing or blurred throughout, which only other episodes can show."""
+    """Flags the episodes in which a camera is black or blurred throughout, unlike in the rest."""
     episodes = catalog.episodes
     for slot, camera in enumerate(catalog.cameras):
         key = catalog.source.cameras[camera].key
-        missing = [at for at, one in enumerate(episodes) if one.info.placeholders[camera]]
+        missing = [at for at, accepted in enumerate(episodes) if accepted.info.placeholders[camera]]
         if len(missing) <= few_of(len(episodes)):  # else it was simply not always mounted
             text = f"camera '{key}' is black throughout"
             yield from ((at, Flag("black", text, CERTAIN, camera=key)) for at in missing)
-        sharp = {at: one.sharpness[slot] for at, one in enumerate(profiles) if one.sharpness[slot]}
+        sharp = {
+            at: profile.sharpness[slot]
+            for at, profile in enumerate(profiles)
+            if profile.sharpness[slot]
+        }
         if len(sharp) >= FEWEST_TO_COMPARE:
             usual = Usual.of(np.log([*sharp.values()]))
             margin = usual.margin(SHARPNESS_SPREADS, math.log(BLURRED_BY))
@@ -135,10 +144,13 @@ def camera_flags(catalog: Catalog, profiles: Sequence[Profile]) -> Found:
 
 
 def duplicate_flags(catalog: Catalog, profiles: Profiles, unit: Floats, lengths: Ints) -> Found:
-    """Both of a pair are flagged, since nothing tells which is the original."""
+    """Flags the episodes whose states and actions are the same as another's, or nearly so.
+
+    Both of a pair are flagged, since nothing tells which is the original.
+    """
     episodes, same = catalog.episodes, defaultdict(list)
-    for at, one in enumerate(episodes):
-        same[one.info.arrays_digest].append(at)
+    for at, accepted in enumerate(episodes):
+        same[accepted.info.arrays_digest].append(at)
     firsts = np.array([group[0] for group in same.values()])
     sketches = profiles.sketches if len(firsts) == len(episodes) else profiles.sketches[firsts]
     pairs = {

@@ -1,4 +1,4 @@
-"""How each dimension of one episode moves, and how the state follows the action."""
+"""Measures how each dimension of one episode moves, and how the state follows the action."""
 
 import math
 from functools import lru_cache
@@ -24,7 +24,9 @@ FOLLOWS_FROM = 0.5  # correlation
 
 
 class Motion(NamedTuple):
-    """Each field has a value for each dimension of the state, then of the action.
+    """The range, jumps, jerk and standstills of each dimension of an episode.
+
+    Each field has a value for each dimension of the state, then of the action.
 
     With a row for each episode, it describes a dataset. Steps are the source's.
     """
@@ -47,7 +49,10 @@ FIGURES = len(Motion._fields) + SKETCH_PARTS
 
 
 def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np.float32]]:
-    """The lag, and [FIGURES, S + A]: the fields of Motion, then the mean of each part in time."""
+    """Measures an episode's lag, and the figures [FIGURES, S + A] of each of its dimensions.
+
+    The figures are the fields of `Motion`, and then the mean of each part of the episode in time.
+    """
     width, steps = episode.state.shape[1], len(episode)
     values = np.concatenate([episode.state.T, episode.action.T])  # [S + A, T]
     values = np.ascontiguousarray(values)
@@ -74,6 +79,7 @@ def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np
 
 @lru_cache(4096)
 def _parts(steps: int) -> tuple[Ints, Ints]:
+    """Cuts so many steps into SKETCH_PARTS even parts, and returns their starts and sizes."""
     starts = np.arange(SKETCH_PARTS) * steps // SKETCH_PARTS
     return starts, np.maximum(np.diff(starts, append=steps), 1)[:, None]
 
@@ -82,7 +88,10 @@ def _parts(steps: int) -> tuple[Ints, Ints]:
 def _pairs(
     state_names: tuple[str, ...], action_names: tuple[str, ...], width: int, both: int
 ) -> tuple[Ints, Ints]:
-    """The rows of the state and of the action that may belong together: by name, else in order."""
+    """Pairs dimensions of the state with those of the action: by name, or else in order.
+
+    It returns their rows in an array of `both` rows, whose first `width` are the state's.
+    """
     shared = [name for name in state_names if action_names.count(name) == 1]
     if 2 * len(shared) >= min(width, both - width):
         pairs = [(state_names.index(name), action_names.index(name)) for name in shared]
@@ -95,10 +104,11 @@ def _pairs(
 def _lag(
     state_change: Floats, action_change: Floats, action: Floats, reach: int
 ) -> tuple[int | None, bool]:
-    """The shift at which the state's speed best matches the commanded one, if any does.
+    """Finds by how many steps the state trails the action, and whether the commands are positions.
 
-    Also whether the commands are positions. If they are velocities, the action itself is that
-    speed. A state that obeys at once shows the effect in the next step, which is a lag of 1.
+    The lag is the shift at which the state's speed best matches the commanded one, or None if none
+    does. If the commands are velocities, the action itself is that speed. A state that obeys at
+    once shows the effect in the next step, which is a lag of 1.
     """
     steps = state_change.shape[1]
     if steps < SHORTEST_FOR_LAG:
@@ -122,6 +132,7 @@ def _lag(
 
 
 def _jerk(change: Floats) -> tuple[Floats, Floats]:
+    """Returns each dimension's mean third difference, with and without its largest values."""
     size = np.sort(np.abs(np.diff(change, 2)), axis=1)
     count = size.shape[1]
     kept = count - min(count // 2, max(JERKS_LEFT_OUT, count // 20))
@@ -129,6 +140,7 @@ def _jerk(change: Floats) -> tuple[Floats, Floats]:
 
 
 def _jumps(motion: Motion, change: Floats, ranked: Floats, source_steps: Ints) -> None:
+    """Writes each dimension's largest change into `motion`, and its step if it is abrupt."""
     size, rows = np.abs(change), np.arange(len(change))
     at = size.argmax(axis=1)
     motion.jump[:] = size[rows, at]
@@ -155,7 +167,9 @@ def _holds(
     followed: tuple[Ints, Ints, int] | None,
     source_steps: Ints,
 ) -> None:
-    """`same` [S, T - 1] is true where the next state has exactly the same value.
+    """Writes into `motion` where each state dimension keeps one value while it should move.
+
+    `same` [S, T - 1] is true where the next state has exactly the same value.
 
     `followed` has the rows of the state and the action that pair up, and the lag between them.
     """

@@ -25,7 +25,7 @@ _EPISODES_WORTH_A_WORKER, _EPISODES_PER_JOB = 50, 500
 
 
 class Profile(NamedTuple):
-    """What is known of one episode as a whole."""
+    """The measures of one episode that depend on no other: idling, lag, clocks and cameras."""
 
     idle_start: int
     idle_end: int
@@ -38,7 +38,7 @@ class Profile(NamedTuple):
 
 @dataclass(frozen=True)
 class Profiles:
-    """Of all of a catalog's episodes, in its order."""
+    """The profiles and the figures of motion of all of a catalog's episodes, in its order."""
 
     each: list[Profile]
     figures: NDArray[np.float32]  # [N, FIGURES, S + A]
@@ -53,15 +53,18 @@ class Profiles:
 
 
 def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
-    """What all profiles depend on, and what each does."""
+    """Returns the cache key that all episodes' profiles share, and each episode's own."""
     source = catalog.source
     # The transforms' version covers the rule for idle steps, which they share.
     versions = MEASURES_VERSION, TRANSFORMS_VERSION
     common = key_of(versions, source.state.names, source.action.names, catalog.cameras)
-    return common, [f"{one.steps_key}{one.info.digest}{one.fps}" for one in catalog.episodes]
+    return common, [
+        f"{accepted.steps_key}{accepted.info.digest}{accepted.fps}" for accepted in catalog.episodes
+    ]
 
 
 def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
+    """Measures the episodes whose profiles are not cached, and returns those of all."""
     episodes, (common, keys) = catalog.episodes, profile_keys(catalog)
     figures = np.empty((len(keys), FIGURES, sum(catalog.widths)), np.float32)
     profiles = _fill_from_cache(context, common, keys, figures)
@@ -82,7 +85,7 @@ def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
 def _fill_from_cache(
     context: Context, common: str, keys: list[str], figures: NDArray[np.float32]
 ) -> dict[int, Profile]:
-    """The profiles that are cached, by position. Their figures go into `figures`."""
+    """Returns the cached profiles by position, and copies their figures into `figures`."""
     facts, arrays = context.cache.get_with_arrays("profiles")
     if not facts or facts[0] != common:
         return {}

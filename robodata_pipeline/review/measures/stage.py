@@ -13,7 +13,7 @@ from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.review.measures import episode_flags
-from robodata_pipeline.review.measures.dimension_flags import Dimensions
+from robodata_pipeline.review.measures.dimension_flags import DimensionJudge
 from robodata_pipeline.review.measures.profiles import (
     Profile,
     Profiles,
@@ -25,7 +25,7 @@ from robodata_pipeline.review.rows import Flag, Row
 
 
 def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
-    """In the catalog's order."""
+    """Returns each packed episode's row of measures and flags, in the catalog's order."""
     cameras = [camera.key for camera in catalog.source.cameras]
     key = key_of(catalog.key, profile_keys(catalog), cameras)
     cached_key, cached = context.cache.get("rows") or (None, [])
@@ -38,10 +38,11 @@ def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
 
 
 def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
+    """Compares each episode's profile with the others', and returns its row with its flags."""
     episodes, each = catalog.episodes, profiles.each
-    lengths = np.array([one.info.steps for one in episodes])
+    lengths = np.array([accepted.info.steps for accepted in episodes])
     instructions = [*map(instruction_of, episodes)]
-    dimensions = Dimensions(catalog, profiles.motion)
+    dimensions = DimensionJudge(catalog, profiles.motion)
     ratios, of_lengths = episode_flags.length_flags(lengths, instructions)
     missing, of_gaps = judge_clocks(episodes, [profile.clocks for profile in each])
     flags = defaultdict(list)
@@ -61,11 +62,11 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
     )
     return [
         Row(
-            episode=one.number,
-            name=one.episode.name,
+            episode=accepted.number,
+            name=accepted.episode.name,
             status="train" if at < len(catalog.train) else "validation",
             instruction=instructions[at],
-            length=one.info.steps,
+            length=accepted.info.steps,
             length_ratio=ratio[at],
             idle_start=profile.idle_start,
             idle_end=profile.idle_end,
@@ -74,18 +75,20 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
             jerk=jerk[at],
             jump=jump[at],
             missing_steps=missing.get(at),
-            **_of_stretches(profile, flags.get(at, ()), one.info.steps),
+            **_of_stretches(profile, flags.get(at, ()), accepted.info.steps),
             **_of_flags(flags.get(at, [])),
         )
-        for at, (one, profile) in enumerate(zip(episodes, each, strict=True))
+        for at, (accepted, profile) in enumerate(zip(episodes, each, strict=True))
     ]
 
 
 def instruction_of(accepted: Accepted) -> str:
+    """Returns an episode's distinct instructions, joined with " / "."""
     return " / ".join(dict.fromkeys(filter(None, accepted.texts.values())))
 
 
 def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[str, Any]:
+    """Counts an episode's black, frozen and blurred frames, each in its worst camera."""
     totals: Counter[tuple[str, int]] = Counter()
     for stretch in profile.stretches:
         totals[stretch.kind, stretch.camera] += stretch.steps
@@ -97,6 +100,7 @@ def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[
 
 
 def _of_flags(flags: list[Flag]) -> dict[str, Any]:
+    """Returns the fields of an episode's row that follow from its flags, such as its score."""
     if not flags:
         return {"stuck": 0, "flags": []}
     flags.sort(key=lambda flag: -flag.severity)

@@ -16,7 +16,7 @@ SHORTEST_PAUSE_SECONDS = 0.5
 
 
 class Stretch(NamedTuple):
-    """Something that may earn a flag, once it is compared with the other episodes."""
+    """A run of steps in which the robot idles or a camera fails. It may earn a flag."""
 
     kind: FlagKind
     start: int  # source steps
@@ -28,21 +28,23 @@ class Stretch(NamedTuple):
     def of(
         cls, episode: Episode, kind: FlagKind, start: int, stop: int, steps: int, camera: int = -1
     ) -> "Stretch":
-        """`start` and `stop` count the episode's own steps."""
+        """Makes a stretch from the packed episode's steps, which it turns into the source's."""
         ends = episode.source_steps[start], episode.source_steps[stop - 1]
         return cls(kind, int(min(ends)), int(max(ends)) + 1, int(steps), camera)
 
 
 def runs(mask: Mask) -> Ranges:
+    """Returns the start and the stop of each run of true values."""
     return as_ranges(np.flatnonzero(mask))
 
 
 def steps_in(seconds: float, fps: float | None) -> int:
+    """Returns how many steps these seconds last, at an assumed rate if the source gives none."""
     return round(seconds * (fps or ASSUMED_FPS))
 
 
 def idle_stretches(episode: Episode, idle: Mask) -> tuple[tuple[int, int, int], list[Stretch]]:
-    """The idle steps at the start, at the end and in between; and where they lie."""
+    """Counts an episode's idle steps at its start, its end and between, and lists the long runs."""
     counts = {"still": 0, "idle_start": 0, "idle_end": 0, "pause": 0}
     stretches, shortest = [], max(2, steps_in(SHORTEST_PAUSE_SECONDS, episode.fps))
     for start, stop in runs(idle):

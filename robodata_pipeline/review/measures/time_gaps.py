@@ -45,7 +45,7 @@ def clocks_of(episode: Episode, recorded: Steps) -> list[Clock]:
 def judge_clocks(
     episodes: Sequence[Accepted], clocks: Sequence[Sequence[Clock]]
 ) -> tuple[dict[int, int], list[tuple[int, Flag]]]:
-    """Gives the missing steps of each episode with a clock, by its worst one; and the flags."""
+    """Counts each episode's lost steps by its worst clock, and flags the unusual losses."""
     alike: dict[tuple[str, float | None], dict[int, Clock]] = defaultdict(dict)
     for at, of_episode in enumerate(clocks):
         for clock in of_episode:
@@ -74,7 +74,10 @@ def judge_clocks(
 
 
 def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
-    """Gives the most steps that a gap may have. Short ones in every tenth episode are a habit."""
+    """Returns the most steps that a gap may lose without a flag.
+
+    Short gaps that every tenth episode has are the recorder's habit.
+    """
     longest = sorted(max((gap.missing for gap in clock.gaps), default=0) for clock in clocks)
     rank = max(len(longest) // 10, FEW)
     usual = longest[-1 - rank] if rank < len(longest) else 0
@@ -82,7 +85,11 @@ def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
 
 
 def _gap_flags(clock: Clock, limit: float, share: float) -> Iterator[Flag]:
-    """`share` is that of the episode's steps which all its gaps come to."""
+    """Yields flags for the gaps in one episode's clock that lose more than `limit` steps.
+
+    `share` is the part of the episode that all its gaps come to. If that is large, every gap
+    counts.
+    """
     gaps = [gap for gap in clock.gaps if gap.missing > limit or share > MOST_SHARE]
     what = f"{clock.topic} skips" if clock.topic else "its timestamps skip"
     for some in [gaps] if len(gaps) > FEW else [[gap] for gap in gaps]:

@@ -11,6 +11,8 @@ _MAD_TO_STD = 1.4826
 
 
 class Usual(NamedTuple):
+    """The median and the spread of one measure over a dataset's episodes."""
+
     median: float
     spread: float  # a standard deviation, by the median distance from the median
 
@@ -20,20 +22,23 @@ class Usual(NamedTuple):
         return cls(median, _MAD_TO_STD * float(np.median(np.abs(np.subtract(values, median)))))
 
     def margin(self, spreads: float, at_least: float) -> float:
-        """How far from the median a value may lie. `at_least` keeps trifles from standing out."""
+        """Returns how far from the median a value may lie: so many spreads, or `at_least`."""
         return max(spreads * self.spread, at_least)
 
 
 def doubt_of(episodes: int) -> float:
-    """By how much to widen a limit, since a few episodes show little of what is usual."""
+    """Returns the factor by which to widen a limit, since few episodes show little of the usual."""
     return 1 + 8 / episodes
 
 
 def few_of(episodes: int) -> int:
-    """How many may lack what all others have, for that to be a fault of theirs."""
+    """Returns how many of so many episodes count as a few exceptions: one in twenty."""
     return max(episodes // 20, int(episodes > 2))
 
 
 def high(values: ArrayLike) -> Floats:
-    """What nine in ten episodes stay within, and never the largest alone. Episodes are rows."""
+    """Returns the value that nine in ten episodes stay within, for each column of `values`.
+
+    Episodes are rows. It rounds down, so that the largest of several never sets it alone.
+    """
     return np.asarray(np.quantile(np.asarray(values), 0.9, axis=0, method="lower"), np.float64)

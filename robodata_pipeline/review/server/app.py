@@ -1,4 +1,4 @@
-"""The routes. Those that are plain functions run in threads, so that a slow one stops no other."""
+"""Routes the review page's requests. Plain functions run in threads, so none stops another."""
 
 import json
 import threading
@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from robodata_pipeline.config.settings import problems
 from robodata_pipeline.core.errors import RobodataError, explain_os_error
-from robodata_pipeline.review.server.dataset import Change, Dataset, NotFound
+from robodata_pipeline.review.server.dataset import Change, NotFound, ReviewedDataset
 from robodata_pipeline.review.server.guard import guards
 from robodata_pipeline.review.server.table import Query
 
@@ -32,7 +32,9 @@ class _Steps(BaseModel):
 
 
 class _Routes:
-    def __init__(self, measure: Callable[[], Dataset]) -> None:
+    """The handlers of the review page's requests, which share the dataset as last measured."""
+
+    def __init__(self, measure: Callable[[], ReviewedDataset]) -> None:
         self._measure, self._measuring = measure, threading.Lock()
         self._dataset = measure()
 
@@ -68,8 +70,11 @@ class _Routes:
         return _json(await run_in_threadpool(self._dataset.change, number, change))
 
 
-def review_app(measure: Callable[[], Dataset], secret: str) -> Starlette:
-    """Makes the app, whose page is at /SECRET/. It calls `measure` now, and when the user asks."""
+def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette:
+    """Makes the review's web app, whose page is at /SECRET/.
+
+    It calls `measure` now, and again whenever the user asks.
+    """
     routes, episode = _Routes(measure), "/api/episodes/{number:int}"
     paths = [
         Route("/", lambda _: FileResponse(_STATIC / "index.html")),
@@ -95,11 +100,12 @@ def _given(request: Request) -> dict[str, str]:
 
 
 def _json(values: object) -> Response:
-    """In ASCII, since a file's name may not be UTF-8."""
+    """Returns a JSON response in ASCII, since a file's name may not be UTF-8."""
     return Response(json.dumps(values, separators=(",", ":")), media_type="application/json")
 
 
 def _explain(request: Request, error: Exception) -> Response:
+    """Turns an error into a response with its message and a fitting HTTP status."""
     if isinstance(error, ValidationError):
         place, text = problems(error)[0]
         return PlainTextResponse(f"{'.'.join(place)}: {text}".removeprefix(": "), 400)

@@ -16,9 +16,9 @@ from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.review.server.editor import Editor
 from robodata_pipeline.review.server.forecast import Forecast, Forecaster
-from robodata_pipeline.review.server.recording import Recording, outcome, series
-from robodata_pipeline.review.server.recordings import Measured, Recordings
-from robodata_pipeline.review.server.table import Query, Table
+from robodata_pipeline.review.server.recording import PlayableEpisode, outcome, series
+from robodata_pipeline.review.server.recordings import MeasuredDataset, Recordings
+from robodata_pipeline.review.server.table import EpisodeTable, Query
 
 _NOT_MEASURED = {"edits", "max_bad_fraction", "watch", "schedule"}  # settings that change no row
 
@@ -34,13 +34,15 @@ class Change(BaseModel):
 
 
 class NotFound(RobodataError):
-    pass
+    """The review page asked for an episode that does not exist or cannot be read."""
 
 
-class Dataset:
-    """Each public method gives one of the page's answers. Any thread may call them."""
+class ReviewedDataset:
+    """A dataset under review, whose methods answer the page's requests from any thread."""
 
-    def __init__(self, config_file: Path, name: str, measured: Measured, scratch: Path) -> None:
+    def __init__(
+        self, config_file: Path, name: str, measured: MeasuredDataset, scratch: Path
+    ) -> None:
         self._folder, self._name = config_file.parent, name
         self._id = key_of(str(config_file), name)
         # It changes with any recording, and so tells the page that its numbers may mean others.
@@ -48,7 +50,7 @@ class Dataset:
             [(planned.episode.number, planned.key) for planned in measured.plan.episodes]
         )
         self._measured, self._measured_at = measured, time.time()
-        self._table = Table(measured.rows)
+        self._table = EpisodeTable(measured.rows)
         self._editor = Editor(config_file, name, measured.plan, measured.cache)
         self._recordings = Recordings(measured, scratch)
         self._forecaster = Forecaster(measured, self._recordings)
@@ -57,6 +59,7 @@ class Dataset:
         self._reading_files = threading.Lock()
 
     def describe(self) -> dict[str, Any]:
+        """Returns what the page shows of the whole dataset, such as its counts and any problem."""
         forecast, mistake = self._now()
         config, records = self._config, forecast.edits.records()
         now, then = (
@@ -78,11 +81,13 @@ class Dataset:
         }
 
     def episodes(self, query: Query) -> dict[str, Any]:
+        """Returns the page of the episodes' table that a query asks for."""
         forecast, _ = self._now()
         rows, offset, total = self._table.page(query, forecast)
         return {"rows": [_shown(row, forecast) for row in rows], "offset": offset, "total": total}
 
     def episode(self, number: int) -> dict[str, Any]:
+        """Returns one episode's row and recording, and what its edit and the transforms do."""
         forecast, _ = self._now()
         row = _shown(self._row(number), forecast)
         answer = {"row": row, "identity": self._identity(number), "source": self._source_key}
@@ -97,11 +102,13 @@ class Dataset:
         return self._playable(number).frames(start, stop)
 
     def series(self, number: int, start: int, stop: int, is_packed: bool) -> dict[str, Any]:
+        """Returns an episode's lines to plot between two steps, as recorded or as packed."""
         recorded = self._playable(number).episode
         packed = self._packed(number, self._now()[0].edits)[0] if is_packed else None
         return series(packed or recorded, start, stop)
 
     def change(self, number: int, change: Change) -> dict[str, Any]:
+        """Saves a change to one episode's edit, and returns the dataset and the episode anew."""
         row, after = self._row(number), Edit.model_validate(change.after)
         if change.identity != self._identity(number):
             raise RobodataError(
@@ -120,7 +127,10 @@ class Dataset:
         return {**answer, "edits_before": edits_before}
 
     def _now(self) -> tuple[Forecast, str]:
-        """Gives the forecast for the files as they are, or else their mistake and the last one."""
+        """Returns the forecast for the settings and edits on disk, and any mistake in them.
+
+        While they have a mistake, the forecast is the last good one.
+        """
         with self._reading_files:
             try:
                 config, edits = self._editor.config(), self._editor.edits()
@@ -134,7 +144,7 @@ class Dataset:
             return self._forecast, ""
 
     def _identity(self, number: int) -> str:
-        """Gives a key that changes if this number comes to mean another recording."""
+        """Returns a key that changes if an episode's number comes to mean another recording."""
         recording = self._recordings.read(number)
         content = recording and digest_of(recording.episode.state, recording.episode.action)
         return key_of(self._id, self._row(number).name, content)
@@ -144,14 +154,14 @@ class Dataset:
             raise NotFound(f"{self._name} has no episode {number}.")
         return self._table.by_number[number]
 
-    def _playable(self, number: int) -> Recording:
+    def _playable(self, number: int) -> PlayableEpisode:
         row = self._row(number)
         if not (recording := self._recordings.read(number)):
             raise NotFound(f"{row.label} cannot be read: {row.reason}")
         return recording
 
     def _packed(self, number: int, edits: EpisodeEdits) -> tuple[Episode | None, str]:
-        """Gives the episode as it would be packed if it were in, or why that would fail."""
+        """Returns an episode as a build would pack it if it were not dropped, or why that fails."""
         try:
             self._recordings.check_fits(number, edits)
             return self._recordings.packed(number, edits.of(number)), ""
@@ -160,6 +170,7 @@ class Dataset:
 
 
 def _shown(row: Row, forecast: Forecast) -> dict[str, Any]:
+    """Returns an episode's row as the page gets it, with its present edit and any problem."""
     return forecast.rows.get(row.episode, row).as_json() | {
         "edit": forecast.edits.of(row.episode).model_dump(mode="json"),
         "problem": forecast.problems.get(row.episode, ""),

@@ -1,4 +1,4 @@
-"""A dataset's edits as they are on the disk right now, and the page's changes to them."""
+"""Reads a dataset's edits as they are on the disk right now, and saves the page's changes."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -24,7 +24,10 @@ _NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has n
 
 
 class Editor:
-    """Both files are read for every answer, but parsed only when they have changed."""
+    """Reads a dataset's settings and edits for the review page, and writes its changes.
+
+    Both files are read for every answer, but parsed only when they have changed.
+    """
 
     def __init__(self, config_file: Path, name: str, plan: Plan, cache: Cache) -> None:
         self._config_file, self._name, self._source = config_file, name, plan.source
@@ -43,7 +46,10 @@ class Editor:
         return self._parse_edits(read_bounded(file), file)
 
     def change(self, episode: EpisodeRef, before: Edit, settings: Mapping[str, object]) -> None:
-        """Gives its edit these settings, unless the file no longer has them as in `before`."""
+        """Writes these settings into an episode's edit, unless someone else has changed them.
+
+        `before` is the edit as the page showed it.
+        """
 
         def apply(content: bytes) -> bytes:
             edits = self._parse_edits(content, file)
@@ -64,7 +70,10 @@ class Editor:
                 rewrite(file, apply)
 
     def _new_key(self, episode: EpisodeRef) -> str | int:
-        """A key is taken for a name first, and for a number only if no episode has that name."""
+        """Chooses whether an episode's new edit goes under its number or its name.
+
+        Numbers can shift, and a key is taken for a number only if no episode has that name.
+        """
         is_a_name = any(other.name == str(episode.number) for other in self._source.episodes)
         return episode.name if self._source.numbers_shift or is_a_name else episode.number
 

@@ -13,14 +13,14 @@ from robodata_pipeline.ingest.selection import is_held_out
 from robodata_pipeline.ingest.validation import Loaded, rule_out, validate
 from robodata_pipeline.review.measures.stage import instruction_of
 from robodata_pipeline.review.rows import Row, Status
-from robodata_pipeline.review.server.recordings import Measured, Recordings
+from robodata_pipeline.review.server.recordings import MeasuredDataset, Recordings
 
 _NEVER_PACKED = ("excluded", "failed")  # whatever their edits say
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """What a build would do with these edits."""
+    """What a build would do with the edits as they are now: the changed rows, and any error."""
 
     edits: EpisodeEdits
     rows: Mapping[int, Row]  # by number, of the episodes whose edits have changed
@@ -29,9 +29,12 @@ class Forecast:
 
 
 class Forecaster:
-    """Makes forecasts. An episode is transformed once for each edit that it is given."""
+    """Works out what a build would do with new edits, without measuring the dataset again.
 
-    def __init__(self, measured: Measured, recordings: Recordings) -> None:
+    An episode is transformed once for each edit that it is given.
+    """
+
+    def __init__(self, measured: MeasuredDataset, recordings: Recordings) -> None:
         self._measured, self._recordings = measured, recordings
         self._rows = {row.episode: row for row in measured.rows if row.status not in _NEVER_PACKED}
         self._loaded: Loaded = []  # stays empty if every episode is sound, which saves much time
@@ -61,6 +64,7 @@ class Forecaster:
         return Forecast(edits, rows, problems, stop)
 
     def _edited_row(self, number: int, edit: Edit) -> Row:
+        """Returns an episode's row with the status, instruction and length after an edit."""
         row = self._rows[number]
         if accepted := self._recordings.accepted.get(number):  # the row's may be an earlier edit's
             row = row._replace(instruction=edit.instruction or instruction_of(accepted))
@@ -75,6 +79,7 @@ class Forecaster:
         return self._kept_row(number)._replace(instruction=instruction, length=len(packed))
 
     def _kept_row(self, number: int) -> Row:
+        """Returns an episode's row with the status that it has if it is packed."""
         config, ref = self._measured.config, self._recordings.refs[number]
         held_out = is_held_out(ref, config.validation_fraction, config.validation_seed)
         status: Status = "validation" if held_out else "train"

@@ -26,6 +26,8 @@ _HEADERS = {
 
 
 class _Guard:
+    """Refuses requests that lack the secret or come from another page, and adds safe headers."""
+
     def __init__(self, app: ASGIApp, secret: str) -> None:
         self._app, self._secret = app, secret.encode()
 
@@ -47,7 +49,7 @@ class _Guard:
 
 
 def _is_from_the_page(scope: Scope) -> bool:
-    """Tells by headers that browsers set themselves, and that no page can change."""
+    """Tells whether the review page itself made a request, by headers that no page can forge."""
     headers = Headers(scope=scope)
     own = f"http://{headers['host']}"
     if scope["method"] not in ("GET", "HEAD"):
@@ -57,6 +59,7 @@ def _is_from_the_page(scope: Scope) -> bool:
 
 
 def guards(secret: str) -> list[Middleware]:
+    """Returns the middleware that lets only the user's own review page reach the server."""
     return [
         # A stranger's name that resolves to this machine would count as the page's own origin.
         # Any port will do, so that an SSH tunnel works.

@@ -17,13 +17,15 @@ from robodata_pipeline.ingest.inventory import load_all
 from robodata_pipeline.ingest.plan import plan_episodes
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.publish.output import FlatOutput
-from robodata_pipeline.review.server.recording import Recording
+from robodata_pipeline.review.server.recording import PlayableEpisode
 
 
 def read_left_out(
     config: DatasetConfig, source: SourceIndex, episode: EpisodeRef, scratch: Path
-) -> Recording | None:
-    """With those of its cameras that can be read. None if not even its steps can.
+) -> PlayableEpisode | None:
+    """Reads an episode that the build leaves out, with those of its cameras that can be read.
+
+    Returns None if not even its steps can be read.
 
     It gets a cache of its own in `scratch`, since the dataset's needs the build's lock.
     """
@@ -33,7 +35,7 @@ def read_left_out(
     cache.scratch.mkdir()
     context = Context("", config, cache, FlatOutput.at(folder), Workers(1), Progress())
 
-    def with_cameras(*indices: int) -> Recording | None:
+    def with_cameras(*indices: int) -> PlayableEpisode | None:
         cameras = tuple(source.cameras[index] for index in indices)
         tried = replace(episode, tracks=tuple(episode.tracks[index] for index in indices))
         plan = plan_episodes(context, replace(source, cameras=cameras), [tried])
@@ -42,7 +44,7 @@ def read_left_out(
             return None
         texts, fps = texts_of(episode, info, config), config.fps or episode.fps
         accepted = Accepted.of(plan.episodes[0], info, texts, fps=fps)
-        return Recording.read(EpisodeReader.of(cache, plan.source), accepted)
+        return PlayableEpisode.read(EpisodeReader.of(cache, plan.source), accepted)
 
     if episode.fault == FAILED:
         episode = replace(episode, fault=None)

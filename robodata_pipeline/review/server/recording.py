@@ -22,7 +22,9 @@ _FRAMES_FOR_LIMITS = 5
 
 
 @dataclass(frozen=True)
-class Recording:
+class PlayableEpisode:
+    """One episode as it was recorded, with its cached frames, for the review page to play."""
+
     episode: Episode
     accepted: Accepted
     cameras: list[Camera]  # those that have an image in it
@@ -31,7 +33,7 @@ class Recording:
     cache: Cache
 
     @classmethod
-    def read(cls, reader: EpisodeReader, accepted: Accepted) -> "Recording":
+    def read(cls, reader: EpisodeReader, accepted: Accepted) -> "PlayableEpisode":
         episode, addresses = reader.read_with_jpegs(accepted)
         shown = np.flatnonzero(addresses["size"].any(axis=0))
         cameras = [reader.cameras[index] for index in shown]
@@ -39,6 +41,7 @@ class Recording:
         return cls(episode, accepted, cameras, addresses[:, shown], keys, reader.cache)
 
     def describe(self) -> dict[str, Any]:
+        """Returns the episode's length, rate, cameras and instructions, as the page gets them."""
         episode = self.episode
         changes = np.r_[0, np.flatnonzero(np.diff(episode.tasks)) + 1].tolist()
         return {
@@ -53,7 +56,10 @@ class Recording:
         }
 
     def frames(self, start: int, stop: int) -> bytes:
-        """The uint32 size of each image, by step and then by camera, followed by the images."""
+        """Returns the JPEGs of these steps as one run of bytes, for the page to play.
+
+        First comes the uint32 size of each image, by step and then by camera, and then the images.
+        """
         images = self.cache.load_jpegs(self.keys, self.addresses[start:stop].ravel())
         for camera, limits in self._depth_limits.items():
             of_camera = slice(camera, None, len(self.cameras))
@@ -70,7 +76,7 @@ class Recording:
 
     @cached_property
     def _depth_limits(self) -> dict[int, tuple[float, float]]:
-        """For each depth camera, one range of millimetres, so that its colours do not flicker."""
+        """Chooses one range of millimetres for each depth camera, so that no colour flickers."""
         limits = {}
         for index, addresses in enumerate(self.addresses.T):
             if self.cameras[index].is_depth:
@@ -89,7 +95,7 @@ def _depth_picture(png: bytes, limits: tuple[float, float]) -> bytes:
 
 
 def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:
-    """What the transforms did to the steps that the edit `kept`, as ranges of source steps."""
+    """Says which of the steps that an edit `kept` the transforms cut, or start no sample from."""
     is_cut, is_unsampled = np.zeros((2, len(recorded)), bool)
     is_cut[kept] = True
     if packed is not None:
@@ -118,7 +124,7 @@ def _has_other_values(recorded: Episode, packed: Episode) -> bool:
 
 
 def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
-    """The lines to plot between these source steps."""
+    """Returns the state and the action between two source steps, thinned enough to plot."""
     (rows,) = np.nonzero((episode.source_steps >= start) & (episode.source_steps < stop))
     points = min(MOST_POINTS, MOST_VALUES // (episode.state.shape[1] + episode.action.shape[1]))
     is_exact = len(rows) <= points
@@ -138,6 +144,6 @@ def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
 
 
 def _extremes(values: Floats, firsts: Ints) -> Floats:
-    """The lowest and the highest of each stretch in turn, so that no spike is thinned away."""
-    pairs = np.stack([one.reduceat(values, firsts) for one in (np.minimum, np.maximum)], axis=1)
-    return pairs.reshape(-1, values.shape[1])
+    """Thins values to the lowest and the highest of each stretch, so that no spike is lost."""
+    lowest, highest = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
+    return np.stack([lowest, highest], axis=1).reshape(-1, values.shape[1])

@@ -17,12 +17,12 @@ from robodata_pipeline.ingest.reader import EpisodeReader
 from robodata_pipeline.ingest.transforming import transform_episode
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.review.server.left_out import read_left_out
-from robodata_pipeline.review.server.recording import Recording
+from robodata_pipeline.review.server.recording import PlayableEpisode
 
 _EPISODES_KEPT = 8
 
 
-class Measured(Protocol):
+class MeasuredDataset(Protocol):
     """A dataset as `pipeline.reviewing` has measured it."""
 
     @property
@@ -38,9 +38,9 @@ class Measured(Protocol):
 
 
 class Recordings:
-    """A dataset's episodes by number, of which the last few stay in memory."""
+    """Reads and transforms a dataset's episodes by number, and keeps the last few in memory."""
 
-    def __init__(self, measured: Measured, scratch: Path) -> None:
+    def __init__(self, measured: MeasuredDataset, scratch: Path) -> None:
         self._config, self._source, self._scratch = measured.config, measured.plan.source, scratch
         self.refs = {ref.number: ref for ref in self._source.episodes}
         recorded = measured.catalog.recorded if measured.catalog else []
@@ -56,20 +56,23 @@ class Recordings:
         accepted = self.accepted.get(number) or self._readable(number).accepted
         edits.check_fits(self.refs[number], accepted.info)
 
-    def _read(self, number: int) -> Recording | None:
+    def _read(self, number: int) -> PlayableEpisode | None:
         """Reads an episode as it was recorded. Gives None if its steps cannot be read."""
         if accepted := self.accepted.get(number):
-            return Recording.read(self._reader, accepted)
+            return PlayableEpisode.read(self._reader, accepted)
         with self._one_at_a_time:
             return read_left_out(self._config, self._source, self.refs[number], self._scratch)
 
-    def _readable(self, number: int) -> Recording:
+    def _readable(self, number: int) -> PlayableEpisode:
         if not (recording := self.read(number)):
             raise RobodataError(f"episode {number} cannot be read. Press Measure again.")
         return recording
 
     def _transform(self, number: int, edit: Edit) -> Episode | None:
-        """Gives what a build would pack if the edit did not drop it; None if a transform does."""
+        """Returns an episode after its edit and the transforms, or None if a transform drops it.
+
+        The edit's own `drop` is ignored.
+        """
         recorded, kept = self._readable(number).episode, edit.model_copy(update={"drop": False})
         with self._one_at_a_time:
             return transform_episode(self._config, kept, recorded)

@@ -28,6 +28,8 @@ def _column(name: str) -> str:
 
 
 class Query(BaseModel):
+    """The filter, order and page that the review page asks of the episodes' table."""
+
     show: Literal["all", "flagged", "edited", "bad", "left_out"] = "all"
     kind: str = ""  # of flag
     search: str = ""
@@ -38,14 +40,16 @@ class Query(BaseModel):
     around: int | None = None  # an episode whose page is wanted, in place of `offset`
 
 
-class Table:
+class EpisodeTable:
+    """The review page's table of episodes, which sorts, filters and pages their rows."""
+
     def __init__(self, rows: list[Row]) -> None:
         self.by_number = {row.episode: row for row in rows}
         self._rows, self._summary = rows, _summary(rows)
         self._sorted = lru_cache(4)(self._sort)
 
     def describe(self, forecast: Forecast) -> dict[str, Any]:
-        """The count behind each filter, and the columns that have something to show."""
+        """Returns how many episodes each filter has, and the columns with something to show."""
         shows = {"all": len(self._rows), "edited": len(forecast.edits.records())}
         for show, test in _SHOWS.items():
             gained = sum(test(row) - test(self.by_number[at]) for at, row in forecast.rows.items())
@@ -53,7 +57,7 @@ class Table:
         return self._summary | {"shows": shows}
 
     def page(self, query: Query, forecast: Forecast) -> tuple[list[Row], int, int]:
-        """The rows, the position of the first, and how many there are on all pages."""
+        """Returns one page of rows, the position of its first, and how many match in all."""
         rows, edits = self._sorted(query.sort, query.descending), forecast.edits
         if forecast.rows:  # they keep their places, so that an edit moves nothing
             rows = [forecast.rows.get(row.episode, row) for row in rows]
@@ -93,7 +97,7 @@ def _summary(rows: list[Row]) -> dict[str, Any]:
 
 
 def _search(rows: list[Row], words: list[str], edits: EpisodeEdits) -> list[Row]:
-    """Those that have all the words. A number brings that very episode to the top."""
+    """Returns the rows that have all these words. A number brings that episode to the top."""
 
     def matches(row: Row) -> bool:
         texts = row.label, row.status, row.reason, row.instruction

@@ -99,7 +99,7 @@ def images_in(key: str, column: StoredColumn, feature: DeclaredFeature) -> Colum
 def _readable(
     key: str, column: StoredColumn, feature: DeclaredFeature, declared: tuple[int, ...]
 ) -> ColumnImages | None:
-    """Returns how to read a column as arrays, image files or raw pixels; None if it is none."""
+    """Returns how to read a column's images, as arrays, files or raw pixels. None if none fits."""
     content = column.first
     if column.kind == "numbers":
         shape = declared if content.shape == (math.prod(declared),) else content.shape

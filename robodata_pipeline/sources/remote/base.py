@@ -10,37 +10,43 @@ from robodata_pipeline.config.urls import SourceUrl
 
 
 class RemoteFile(NamedTuple):
+    """The size and the hashes of one file, as the Hub or S3 lists it."""
+
     size: int
     tag: str  # changes with the content: Git's id, or the ETag
     sha256: str | None = None
 
 
-class Listing(NamedTuple):
+class RemoteListing(NamedTuple):
+    """The files of a remote source at one commit, or at one moment where it has no commits."""
+
     commit: str | None
     files: dict[str, RemoteFile]  # their paths start as `SourceUrl.path` does
 
 
 @dataclass(frozen=True)
 class Remote(ABC):
+    """A place that files are fetched from: the Hugging Face Hub, or S3."""
+
     url: SourceUrl
     has_certain_hashes: ClassVar[bool]  # whether a `listed_digest` is sure to be the content's
 
     @property
     def is_offline(self) -> bool:
-        """Whether the user has asked to work from what was fetched before."""
+        """Tells whether the user has asked to work only from what was fetched before."""
         return False
 
     def commit(self) -> str | None:
-        """The one that the URL leads to now. None where there are no commits."""
+        """Returns the commit that the URL leads to now, or None where there are no commits."""
         return None
 
     @abstractmethod
     def files(self, commit: str | None) -> dict[str, RemoteFile]:
-        """Those under the URL. For the URL of one file, that file and its namesakes."""
+        """Lists the files under the URL. For the URL of one file, that and the .json beside it."""
 
     @abstractmethod
     def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
-        """The bytes from `start` on. It may stop before the end, and is then called again."""
+        """Yields a file's bytes from `start` on. If it stops short, the caller asks again."""
 
     @abstractmethod
     def listed_digest(self, file: RemoteFile) -> str | None:
@@ -52,9 +58,9 @@ class Remote(ABC):
 
     @abstractmethod
     def blob_of(self, name: str, file: RemoteFile) -> str:
-        """A key that is the same for files which are certainly equal."""
+        """Returns the name of a file's local copy, which files share only if they are equal."""
 
 
 def is_namesake(name: str, path: str) -> bool:
-    """Whether `name` is the file at `path` or goes with it, as a .json does with its .h5."""
+    """Tells whether `name` is the file at `path` or goes with it, as a .json does with its .h5."""
     return name == path or name == str(PurePosixPath(path).with_suffix(".json"))

@@ -1,4 +1,4 @@
-"""A source under a prefix in S3."""
+"""Lists and fetches the files of a source in S3."""
 
 import hashlib
 import posixpath
@@ -17,6 +17,8 @@ _BYTES_PER_REQUEST = 8 << 20
 
 
 class Bucket(Remote):
+    """A source whose files lie under a prefix in S3."""
+
     # An ETag that looks like an MD5 is none where KMS encrypts the object, or on some servers.
     has_certain_hashes = False
 
@@ -25,10 +27,14 @@ class Bucket(Remote):
         found = S3Folder(path).objects()
         if found.keys() == {path}:
             namesakes = S3Folder(posixpath.splitext(path)[0] + ".json").objects()
-            found |= {key: one for key, one in namesakes.items() if is_namesake(key, path)}
+            found |= {key: namesakes[key] for key in namesakes if is_namesake(key, path)}
         # Some tools mark a folder with an empty object of its name.
         folders = {posixpath.dirname(key) for key in found}
-        return {key: RemoteFile(*one) for key, one in found.items() if one[0] or key not in folders}
+        return {
+            key: RemoteFile(size, etag)
+            for key, (size, etag) in found.items()
+            if size or key not in folders
+        }
 
     def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
         folder, base = S3Folder(name).parent, S3Folder(name).name
@@ -48,7 +54,7 @@ class Bucket(Remote):
         yield content
 
     def listed_digest(self, file: RemoteFile) -> str | None:
-        """An object that was uploaded in one piece has its MD5 for an ETag."""
+        """Returns an object's ETag if it looks like an MD5, as after an upload in one piece."""
         return file.tag if re.fullmatch("[0-9a-f]{32}", file.tag) else None
 
     def digest_of(self, path: Path, file: RemoteFile) -> str:
@@ -57,5 +63,5 @@ class Bucket(Remote):
             return hashlib.file_digest(content, lambda: digest).hexdigest()
 
     def blob_of(self, name: str, file: RemoteFile) -> str:
-        """An ETag tells only the versions of one object apart."""
+        """Returns a key of the name and the ETag, since ETags tell only one object's versions."""
         return key_of(name, file)

@@ -23,6 +23,8 @@ UNFINISHED = ".part"
 
 
 class Download(NamedTuple):
+    """One remote file to fetch, and the local path that it gets once it is whole."""
+
     name: str
     file: RemoteFile
     target: Path
@@ -33,13 +35,17 @@ class Download(NamedTuple):
 
     @property
     def fetched(self) -> int:
+        """Returns how many bytes earlier attempts have fetched."""
         return self.part.stat().st_size if self.part.exists() else 0
 
 
 def download_all(
     remote: Remote, commit: str | None, downloads: Sequence[Download], progress: Progress
 ) -> None:
-    """Fetches each file, and gives it its name once it checks out. The caller holds the lock."""
+    """Fetches files side by side, and moves each to its target once its hash is right.
+
+    The caller must hold the mirror's lock.
+    """
     total = sum(max(download.file.size - download.fetched, 0) for download in downloads)
     remedy = "set `cache` to another disk, or choose fewer `episodes` or `cameras`"
     files = counted(len(downloads), "file")
@@ -123,7 +129,7 @@ class _Downloader:
         return self._remote.digest_of(download.part, download.file)
 
     def _append(self, download: Download, part: FileIO) -> None:
-        """Makes one request. It counts as failed only if it brought nothing."""
+        """Fetches more of a file in one request, which has failed only if it brought nothing."""
         with self._unless_stopped():
             start = part.tell()
         try:
@@ -142,6 +148,7 @@ class _Downloader:
 
     @contextmanager
     def _unless_stopped(self) -> Iterator[None]:
+        """Guards a change to the disk. Raises CancelledError once the downloads have ended."""
         with self._writing:
             if self._stopped.is_set():
                 raise CancelledError

@@ -1,4 +1,4 @@
-"""A dataset on the Hugging Face Hub. Its client's own settings give the token and the endpoint."""
+"""Lists and fetches a dataset on the Hugging Face Hub, with the Hub client's token and endpoint."""
 
 import hashlib
 import posixpath
@@ -27,7 +27,7 @@ class NoSuchRevision(RobodataError):
 
 
 class Hub(Remote):
-    """Makes its own requests, through the client's session.
+    """A dataset on the Hugging Face Hub, which is read by plain requests in the client's session.
 
     The client's calls each wait and repeat in a way of their own, some without a timeout, and
     `hf_hub_download` starts a file again from its first byte when it is killed.
@@ -53,6 +53,7 @@ class Hub(Remote):
         return self._under(str(commit), inside, True)
 
     def _under(self, commit: str, folder: str, recursive: bool) -> dict[str, RemoteFile]:
+        """Lists the files in one folder of a commit, through all pages of the Hub's answer."""
         files: dict[str, RemoteFile] = {}
         address: str | None = f"{self._api('tree', commit, folder)}?recursive={recursive}"
         while address:
@@ -87,7 +88,7 @@ class Hub(Remote):
                 known = max(known - len(piece), 0)
 
     def listed_digest(self, file: RemoteFile) -> str:
-        """Large files have a SHA-256. The others lie in Git itself, and have its hash."""
+        """Returns the SHA-256 of a large file, or Git's own hash of one that lies in Git."""
         return file.sha256 or file.tag
 
     def digest_of(self, path: Path, file: RemoteFile) -> str:
@@ -103,7 +104,7 @@ class Hub(Remote):
         return f"{_client().constants.ENDPOINT}/api/datasets/{self.url.repository}/{path}"
 
     def _ask(self, address: str, parse: Callable[[Any], T]) -> T:
-        """Returns what `parse` makes of an answer of the Hub's API."""
+        """Requests an address of the Hub's API, with retries, and returns the parsed answer."""
 
         def attempt() -> Any:
             with self._request(address, {}, self.url.path) as answer:
@@ -165,6 +166,7 @@ class Hub(Remote):
         return RobodataError(f"{self.url} is gated. Ask for access on its page, and {_LOG_IN}.")
 
     def _refusal(self, answer: Any) -> RobodataError:
+        """Turns an HTTP error of the Hub into a message, and marks those worth another try."""
         status = answer.status_code
         cause, kept = f"the Hub answered {status} for {self.url}", "finished work is kept."
         if status == 429:

@@ -1,4 +1,4 @@
-"""The local copy of a remote source.
+"""Keeps the local copy of a remote source.
 
     blobs/<key>                    a file's content; empty until it is fetched
     snapshots/<key>/listing.json   the files of one commit, or of one state of a prefix
@@ -21,7 +21,7 @@ from robodata_pipeline.config.urls import MIRRORS, SourceUrl
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.sources.remote.base import Listing, Remote, RemoteFile
+from robodata_pipeline.sources.remote.base import Remote, RemoteFile, RemoteListing
 from robodata_pipeline.sources.remote.bucket import Bucket
 from robodata_pipeline.sources.remote.download import UNFINISHED, Download, download_all
 from robodata_pipeline.sources.remote.hub import Hub, is_masked
@@ -33,20 +33,22 @@ _LISTING, _CHECKED = "listing.json", "checked"
 
 
 class Mirror:
+    """The folder in the cache that holds what has been fetched of one remote source."""
+
     def __init__(self, url: SourceUrl, folder: Path) -> None:
         self.url, self.folder = url, folder
         self.remote: Remote = Hub(url) if url.repository else Bucket(url)
         self._ref = f"refs/{key_of(str(url))[:16]}"
 
     def state(self) -> str:
-        """A key that changes when the source does. It takes no listing where there are commits."""
+        """Returns a key that changes when the remote source does, by its commit if it has one."""
         if self.remote.is_offline:
             return self._last_snapshot() or ""
         commit = self.remote.commit()
-        return self._key(Listing(commit, {} if commit else self.remote.files(None)))
+        return self._key(RemoteListing(commit, {} if commit else self.remote.files(None)))
 
     def snapshot(self) -> "Snapshot":
-        """Of the source as it is now. No file is fetched."""
+        """Lays out the source's present files locally, and leaves those not yet fetched empty."""
         listing = self.listing()
         snapshot = Snapshot(self, key := self._key(listing), listing)
         snapshot.link()
@@ -58,7 +60,7 @@ class Mirror:
         return snapshot
 
     def in_use(self) -> set[str]:
-        """The files that the URL's last snapshot takes, by their paths in the mirror."""
+        """Returns the paths in the mirror that the URL's last snapshot needs."""
         key = self._last_snapshot()
         if not key or not (listing := self._saved(key)):
             return set()
@@ -70,15 +72,15 @@ class Mirror:
             *(f"blobs/{blob}{ending}" for blob in blobs for ending in ("", UNFINISHED)),
         }
 
-    def _key(self, listing: Listing) -> str:
+    def _key(self, listing: RemoteListing) -> str:
         return key_of(self.url.path, listing.commit or sorted(listing.files.items()))[:16]
 
-    def listing(self) -> Listing:
-        """Lists the source as it is now, unless that commit's listing is here. Nothing is kept."""
+    def listing(self) -> RemoteListing:
+        """Lists the source's files as they are now, or from the saved listing of that commit."""
         if self.remote.is_offline and (last := self._saved(self._last_snapshot())):
             return last
         commit = self.remote.commit()
-        if commit and (saved := self._saved(self._key(Listing(commit, {})))):
+        if commit and (saved := self._saved(self._key(RemoteListing(commit, {})))):
             return saved
         files = self.remote.files(commit)
         if not files:
@@ -86,30 +88,36 @@ class Mirror:
         for name in files:
             if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
                 raise RobodataError(f"{self.url} has {name!r}, which no file can be called.")
-        return Listing(commit, files)
+        return RemoteListing(commit, files)
 
     def _last_snapshot(self) -> str | None:
         with suppress(FileNotFoundError):
             return (self.folder / self._ref).read_text()
         return None
 
-    def _saved(self, key: str | None) -> Listing | None:
+    def _saved(self, key: str | None) -> RemoteListing | None:
+        """Reads the listing of a snapshot. Returns None if it is missing or cannot be used."""
         with suppress(FileNotFoundError, ValueError):
             commit, files = json.loads((self.folder / f"snapshots/{key}/{_LISTING}").read_bytes())
             files = {name: RemoteFile(*file) for name, file in files.items()}
-            return None if any(map(is_masked, files.values())) else Listing(commit, files)
+            return None if any(map(is_masked, files.values())) else RemoteListing(commit, files)
         return None
 
 
 class Snapshot:
-    def __init__(self, mirror: Mirror, key: str, listing: Listing) -> None:
+    """One version of a remote source, as a local tree of links to files fetched on demand."""
+
+    def __init__(self, mirror: Mirror, key: str, listing: RemoteListing) -> None:
         self._remote, self._blobs = mirror.remote, mirror.folder / "blobs"
         self.commit, self.files = listing
         self.tree = mirror.folder / "snapshots" / key / "files"  # where the names start
         self._blob_of = {name: self._remote.blob_of(name, f) for name, f in self.files.items()}
 
     def link(self) -> None:
-        """Makes whatever is not there yet, so it needs no lock and can be killed at any point."""
+        """Makes each file's link, and an empty blob for it, unless they are there already.
+
+        It needs no lock, and can be killed at any point.
+        """
         self._blobs.mkdir(parents=True, exist_ok=True)
         for folder in {name.rpartition("/")[0] for name in self.files}:
             (self.tree / folder).mkdir(parents=True, exist_ok=True)
@@ -125,7 +133,7 @@ class Snapshot:
                     os.symlink(target, link)
 
     def empty_damaged_blobs(self) -> None:
-        """Has small files fetched again if they fail their Git hash.
+        """Empties the small files that fail their Git hash, so that they are fetched again.
 
         A cache can hold some that were kept on their size alone. Large ones never were.
         """
@@ -138,7 +146,7 @@ class Snapshot:
                 os.truncate(blob, 0)
 
     def lacking(self, names: Iterable[str]) -> list[str]:
-        """Those that the source has, and that are not fetched yet."""
+        """Returns those of these files that the source has and that are not fetched yet."""
         return [
             name
             for name in dict.fromkeys(names)
@@ -147,14 +155,14 @@ class Snapshot:
         ]
 
     def fetch(self, names: Collection[str], progress: Progress) -> None:
-        """The caller holds the mirror's lock."""
+        """Downloads these files into the mirror. The caller must hold the mirror's lock."""
         by_blob = {self._blob_of[name]: name for name in names}
         downloads = [Download(n, self.files[n], self._blobs / blob) for blob, n in by_blob.items()]
         download_all(self._remote, self.commit, downloads, progress)
 
 
 def unused_files(cache: Path, urls: Iterable[SourceUrl]) -> dict[str, Stored]:
-    """The mirrors' files that the last snapshot of none of `urls` takes, by their paths in `cache`.
+    """Finds the mirrored files that none of `urls` needs any more, by their paths in `cache`.
 
     A mirror that is being fetched into is left alone.
     """

@@ -26,14 +26,17 @@ from robodata_pipeline.storage.locking import locked
 
 
 class Wanted(NamedTuple):
-    """The episodes that will be read. The listing of the others cannot be relied on."""
+    """Says which episodes of a remote source will be read, so that only their files are fetched.
+
+    What the listing says of the others cannot be relied on.
+    """
 
     choose: Callable[[Sequence[EpisodeRef]], Sequence[EpisodeRef]] = lambda episodes: episodes
     are_few: bool = False  # whether the other episodes' tables are worth leaving unfetched
 
 
 class NotFetched(RobodataError):
-    """A dry run would need files that are not here."""
+    """Stops a dry run that would need files which have not been fetched."""
 
 
 def fetch_source(
@@ -44,7 +47,10 @@ def fetch_source(
     *,
     dry_run: bool = False,
 ) -> SourceIndex:
-    """As `open_source`, for URLs too. A dry run fetches nothing and waits for no lock."""
+    """Lists a source, after fetching the files of the wanted episodes if it is remote.
+
+    A dry run fetches nothing and waits for no lock.
+    """
     if not (url := config.url):
         return open_source(config, cached_map)
     with nullcontext() if dry_run else locked(config.path, progress):
@@ -82,6 +88,7 @@ def fetch_source(
 
 
 def _needed(source: SourceIndex, wanted: Wanted) -> Iterator[str]:
+    """Yields the files that must be fetched before the wanted episodes can be read."""
     chosen = [episode for episode in wanted.choose(source.episodes) if episode.fault != FAILED]
     for episode in chosen:
         yield from episode.files()
@@ -92,8 +99,8 @@ def _needed(source: SourceIndex, wanted: Wanted) -> Iterator[str]:
 
 
 def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig) -> list[str]:
-    """A table to learn the keys from: a chosen episode's, else the first that is no small stray."""
-    included = {str(one).partition("#")[0] for one in config.episodes.include or ()}
+    """Picks one table to learn the keys from: a chosen episode's, else the first of usual size."""
+    included = {str(episode).partition("#")[0] for episode in config.episodes.include or ()}
     for table in tables:
         number = re.search(r"episode_?0*([0-9]+)\.\w+$", table)
         if included & {table, table.rpartition("/")[0], number and number[1]}:
@@ -103,6 +110,7 @@ def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig)
 
 
 def _to_fetch(snapshot: Snapshot, names: Sequence[str]) -> str:
+    """Says how much a build would have to fetch, for the message of a dry run."""
     least, most = (
         human_bytes(sum(snapshot.files[name].size for name in some))
         for some in (names, snapshot.lacking(snapshot.files))
@@ -113,7 +121,7 @@ def _to_fetch(snapshot: Snapshot, names: Sequence[str]) -> str:
 
 @contextmanager
 def _speaking_of(url: SourceUrl, path: Path) -> Iterator[None]:
-    """A reader's messages name the mirror's folders, which mean nothing to the user."""
+    """Replaces the mirror's folder by the URL in errors, since users do not know that folder."""
     try:
         yield
     except RobodataError as error:

@@ -13,7 +13,10 @@ _FOLDERS = ("meta", "data", "videos", "images")  # a README often changes after 
 
 
 def version_tag_warnings(url: SourceUrl, folder: Path) -> list[str]:
-    """Returns a warning if the newest tag has other data than `main`. `folder` is the mirror's."""
+    """Warns if a Hub dataset's newest version tag, which lerobot reads, differs from `main`.
+
+    `folder` is that of the dataset's mirror.
+    """
     main = Mirror(url, folder)
     if url.revision != "main" or "/" in url.path or main.remote.is_offline:
         return []

@@ -1,4 +1,4 @@
-"""RLDS datasets in TFDS folders."""
+"""Reads RLDS datasets from TFDS folders, without TensorFlow."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Rlds(SourceFormat):
+    """The source format `rlds`, with its settings."""
+
     marks = tuple("*/" * depth + "features.json" for depth in range(3))
 
     split: str | None = Field(None, description="RLDS: the split to take. Default: train.")

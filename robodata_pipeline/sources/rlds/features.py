@@ -1,4 +1,4 @@
-"""features.json: what each step holds, and how a record stores it."""
+"""Reads features.json, which says what each step holds and how a record stores it."""
 
 import math
 import zlib
@@ -24,6 +24,8 @@ _ANY_SIDE = 64  # stands for a side that is not declared
 
 @dataclass(frozen=True, slots=True)
 class Leaf:
+    """One array, image or text that an RLDS dataset declares for each step or each episode."""
+
     key: str  # like "observation/state"; in a record, `prefix` stands before it
     kind: str  # "tensor", "image", "text" or "nested"
     dtype: str
@@ -46,7 +48,7 @@ class Leaf:
 
     @property
     def is_tag(self) -> bool:
-        """Returns whether it is one number or text for the whole episode."""
+        """Tells whether this feature is a single number or text for the whole episode."""
         return not self.prefix and (self.is_text or (self.is_numeric and not self.shape))
 
     @property
@@ -58,12 +60,13 @@ class Leaf:
         return self.kind == "tensor" and self.dtype.startswith(("float", "int", "uint", "bool"))
 
     def feature_in(self, example: dict[str, Any]) -> Any:
+        """Returns this feature's entry in a parsed record. Raises BadEpisode if it has none."""
         if self.prefix + self.key not in example:
             raise BadEpisode(f"has no key '{self.key}' in its record")
         return example[self.prefix + self.key]
 
     def array(self, example: dict[str, Any]) -> NDArray[Any]:
-        """Returns its values in one record, as [T, *shape]."""
+        """Returns this feature's values in one parsed record, as [T, *shape]."""
         feature, width = self.feature_in(example), math.prod(self.shape)
         if self.is_text:
             return np.array([as_text(text) for text in feature.bytes.value], object)
@@ -81,7 +84,7 @@ class Leaf:
             raise self._misfit() from None
 
     def buffers(self, example: dict[str, Any]) -> Iterator[NDArray[Any]]:
-        """Yields each step's array, where it is stored as one run of bytes."""
+        """Yields each step's array of a feature that is stored as raw or compressed bytes."""
         try:
             size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
             for content in self.feature_in(example).bytes.value:
@@ -101,7 +104,7 @@ class Leaf:
 
 
 def read_leaves(folder: Path) -> dict[str, Leaf]:
-    """Reads the declared leaves by key. A step's outranks an episode's of the same key.
+    """Reads the features that features.json declares, by key. A step's outranks an episode's.
 
     Of the sequences other than the steps, only images are listed, with the kind "nested".
     """
@@ -115,6 +118,7 @@ def read_leaves(folder: Path) -> dict[str, Leaf]:
 
 
 def _leaves(node: dict[str, Any], key: str) -> Iterator[Leaf]:
+    """Yields the arrays, images and texts that lie under one node of features.json."""
     if "featuresDict" in node:
         for name, child in node["featuresDict"].get("features", {}).items():
             yield from _leaves(child, f"{key}/{name}".lstrip("/"))

@@ -1,4 +1,4 @@
-"""Everything in an RLDS dataset that is like an image, whether or not it is declared as one."""
+"""Finds all that may be a camera in an RLDS dataset, whether or not it is declared as an image."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -25,7 +25,10 @@ _RECORDS_LOOKED_AT = 3
 def find_images(
     root: Path, leaves: Sequence[Leaf], records: Sequence[InRecord]
 ) -> dict[Leaf, Unfit | None]:
-    """Strings that turn out to be encoded images come back as leaves of the kind "image"."""
+    """Returns the features that hold images, each with why it is no colour camera, or None.
+
+    Strings that turn out to be encoded images come back as leaves of the kind "image".
+    """
     # What lies outside the steps names the episode's origin, such as its video's path.
     strings = [leaf for leaf in leaves if leaf.dtype == "string" and leaf.prefix]
     first = _first_values(root, strings, records[:_RECORDS_LOOKED_AT])
@@ -46,6 +49,7 @@ def find_images(
 def _first_values(
     root: Path, strings: Sequence[Leaf], records: Iterable[InRecord]
 ) -> Mapping[Leaf, bytes]:
+    """Returns the first value that is not empty of each string feature in these records."""
     first: dict[Leaf, bytes] = {}
     for record in records:
         if len(first) == len(strings):
@@ -59,6 +63,7 @@ def _first_values(
 
 
 def _judge_declared(leaf: Leaf) -> Unfit | None:
+    """Returns why a feature that is declared as images is no colour camera, or None."""
     if not leaf.prefix:
         return Unfit("belongs to the whole episode, not to its steps")
     if leaf.kind == "nested":

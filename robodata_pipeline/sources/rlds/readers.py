@@ -1,4 +1,4 @@
-"""The steps and frames of one record, which is one episode."""
+"""Reads the steps and the frames of one RLDS record, which is one episode."""
 
 import math
 import re
@@ -28,15 +28,18 @@ _RECORDING, _FILED_AS_FAILED = "episode_metadata/file_path", re.compile(rb"(^|/)
 
 @dataclass(frozen=True)
 class InRecord(InOneFile):
+    """The place of one episode: a TFRecord file, and the byte at which its record starts."""
+
     offset: int
 
     def example(self, root: Path) -> dict[str, Any]:
+        """Reads the record, and returns its features by key."""
         return parse_example(read_record(root / self.file, self.offset))
 
 
 @dataclass(frozen=True)
 class RecordRows(InRecord):
-    """A `RowReader` of one record."""
+    """Reads the columns and tags of one RLDS episode from its record. It is a `RowReader`."""
 
     columns: tuple[Leaf, ...]
     tags: tuple[Leaf, ...]
@@ -90,7 +93,7 @@ def _floats_in(png: bytes) -> NDArray[Any]:
 
 
 def _has_succeeded(example: dict[str, Any]) -> bool | None:
-    """Returns what the episode's own mark says, else that of its steps. None if it has neither."""
+    """Tells whether an episode succeeded, by its own mark or its steps'. None if unmarked."""
     marks = (key for key in example if key.rpartition("/")[2] in SUCCESS)
     for key in sorted(marks, key=lambda key: (key.startswith(STEPS), key.count("/") > 1, key)):
         mark = example[key]
@@ -102,6 +105,8 @@ def _has_succeeded(example: dict[str, Any]) -> bool | None:
 
 @dataclass(frozen=True)
 class RecordImages(InRecord):
+    """Reads one camera's frames from the record of one RLDS episode. It is a `FrameStream`."""
+
     leaf: Leaf
     levels: Levels | None = None
 

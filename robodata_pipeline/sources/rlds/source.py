@@ -34,7 +34,7 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 class Split(Description):
-    """One split of an RLDS dataset. An episode's place is its record."""
+    """Describes one split of an RLDS dataset. An episode's `place` is its record."""
 
     usual_state = (("observation/state",), ("observation/proprio",), ("observation/robot_state",))
     usual_action = (("action",), ("actions",))
@@ -99,13 +99,14 @@ class Split(Description):
 
 
 def _samples(leaf: Leaf, records: Sequence[InRecord]) -> list[RecordImages]:
-    """Returns a leaf's images in these records, unless their type shows their range."""
+    """Returns a camera's streams in these records, if black and white must be told from them."""
     if leaf.kind != "tensor" or leaf.dtype == "uint8":
         return []
     return [RecordImages(record.file, record.offset, leaf) for record in records]
 
 
 def _version_folder(path: Path) -> Path:
+    """Finds the one folder with a dataset_info.json, at `path` or up to two levels below it."""
     found = sorted(file.parent for depth in range(3) for file in path.glob("*/" * depth + INFO))
     if not found:
         raise RobodataError(f"{path} holds no {INFO}. Give the folder of a TFDS dataset.")
@@ -149,15 +150,18 @@ def _shards(root: Path, name: str, warnings: list[str]) -> tuple[dict[str, int],
             if file.startswith("/") or ".." in file.split("/") or "\0" in file or file in shards:
                 raise ValueError(f"{file!r} is no file of its own in the dataset")
             shards[file] = length
-        others = {one: sum(map(int, splits[one].get("shardLengths", ()))) for one in splits}
-        del others[name]
+        others = {
+            other: sum(map(int, split.get("shardLengths", ())))
+            for other, split in splits.items()
+            if other != name
+        }
         return shards, others
 
 
 def _name_on_disk(root: Path, declared: str, split: str) -> str | None:
     """Returns the one name that a split's files have, if it is not the declared one."""
     ending = f"-{split}.tfrecord-"
-    names = {one.name.rpartition(ending)[0] for one in root.glob(f"[!.]*{glob.escape(ending)}*")}
+    names = {file.name.rpartition(ending)[0] for file in root.glob(f"[!.]*{glob.escape(ending)}*")}
     return names.pop() if len(names) == 1 and declared not in names else None
 
 

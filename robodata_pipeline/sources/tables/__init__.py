@@ -1,4 +1,4 @@
-"""A bare folder of LeRobot-style parquet files: steps without metadata or cameras."""
+"""Reads a bare folder of LeRobot-style parquet files: steps without metadata or cameras."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Tables(SourceFormat):
+    """The source format `parquet`, which has no settings."""
+
     marks = ("[!.]*.parquet", "chunk-*/[!.]*.parquet", "data/chunk-*/[!.]*.parquet")
 
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
