@@ -16,7 +16,7 @@ from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.pipeline.reviewing import review_dataset
 from robodata_pipeline.review.server.app import review_app
-from robodata_pipeline.review.server.dataset import Dataset
+from robodata_pipeline.review.server.dataset import ReviewedDataset
 from robodata_pipeline.storage.atomic import clear_leftovers
 
 USUAL_PORT = 3001  # the next after Dagster's
@@ -38,9 +38,9 @@ def serve_review(config_file: Path, name: str, port: int | None) -> None:
 
     with server, tempfile.TemporaryDirectory(prefix="robodata-review-") as scratch:
 
-        def measure() -> Dataset:
+        def measure() -> ReviewedDataset:
             reviewed = review_dataset(load_project(config_file), name, TerminalProgress(name))
-            return Dataset(config_file, name, reviewed, Path(scratch))
+            return ReviewedDataset(config_file, name, reviewed, Path(scratch))
 
         # It is never stored: while no server runs, anyone may take the port and hear an open tab.
         secret = secrets.token_hex(16)

@@ -44,12 +44,12 @@ class Column:
 
     @classmethod
     def of(cls, values: ColumnValues) -> "Column":
-        """Returns what the values themselves tell: their type and their shape in one step."""
+        """Describes a column by its values alone: their type, and their shape in one step."""
         return cls(TEXT if holds_texts(values) else values.dtype.name, values.shape[1:])
 
     @classmethod
     def common(cls, columns: Sequence["Column"]) -> "Column":
-        """Returns the narrowest type that holds the values of all these columns, which fit."""
+        """Returns the narrowest type that holds the values of all these columns of one shape."""
         first = columns[0]
         if first.is_text:
             return first
@@ -104,7 +104,7 @@ def messages_text(messages: Sequence[Mapping[str, Any]]) -> str:
 
 
 def as_column(given: ArrayLike) -> ColumnValues:
-    """Returns a new array of these values, with any texts as `str` objects."""
+    """Copies values into an array for a column, with any texts as `str` objects."""
     values = np.array(given)
     return values.astype(object) if holds_texts(values) else values
 

@@ -17,8 +17,9 @@ def dimension_numbers(
             else dimension
         )
         if not isinstance(number, int) or not 0 <= number < width:
+            hint = did_you_mean(str(dimension), names)
             raise RobodataError(
-                f"{dimension!r} is not one of the {what}'s dimensions.{did_you_mean(str(dimension), names)} "
+                f"{dimension!r} is not one of the {what}'s dimensions.{hint} "
                 f"They are numbered 0 to {width - 1}."
             )
         if number in numbers:

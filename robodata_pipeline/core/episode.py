@@ -134,7 +134,7 @@ class Episode:
         return np.array(tasks, np.int64), texts
 
     def check_made_from(self, source: "Episode") -> None:
-        """Raises BadEpisode unless its parts fit each other, and the episode that was recorded."""
+        """Raises BadEpisode unless a transformed episode's parts fit each other and `source`."""
         if len(self) > limits.EPISODE_STEPS:
             raise BadEpisode(f"it has {len(self):,} steps; the limit is {limits.EPISODE_STEPS:,}")
         if self.frames.keys() != source.frames.keys():

@@ -10,7 +10,7 @@ GAP_FROM = 1.8  # usual intervals; a recorder's clock wobbles by less
 _BURST_RATIO = 8  # stamps that come this much closer than on average were given in batches
 
 
-class Gap(NamedTuple):
+class TimeGap(NamedTuple):
     """A place in an episode where the timestamps show that steps were lost."""
 
     start: int  # the source step before it
@@ -23,12 +23,12 @@ class Clock(NamedTuple):
 
     topic: str  # empty for a table
     period: float  # the usual interval: a table's in its own unit, a topic's in steps, at least 1
-    gaps: Sequence[Gap]
+    gaps: Sequence[TimeGap]
 
     @classmethod
     def from_json(cls, fields: Sequence[Any]) -> "Clock":
         topic, period, gaps = fields
-        return cls(topic, period, [Gap(*gap) for gap in gaps])
+        return cls(topic, period, [TimeGap(*gap) for gap in gaps])
 
 
 def usual_interval(intervals: NDArray[np.floating]) -> float | None:

@@ -1,4 +1,4 @@
-"""How every source is described. Nothing after the sources knows a file format.
+"""Defines how every source is described, so that nothing after the sources knows a file format.
 
 A source is listed without reading its bulk. Its index holds small, picklable references that a
 worker can read on its own. Their paths are relative to the source's root, so that it can move.
@@ -53,7 +53,7 @@ class UpsideDown(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """Where one camera's frame of each step lies."""
+    """Says for each step which of a camera's streams holds its frame, and at which position."""
 
     streams: Ints
     positions: Ints
@@ -95,11 +95,14 @@ class Steps:
 
     @property
     def recorded(self) -> int:
-        """How many there were before the end was trimmed."""
+        """Returns how many steps the episode had before its end was trimmed."""
         return len(self) + self.trimmed
 
     def checked(self) -> "Steps":
-        """These steps without their filler. Raises BadEpisode if they cannot be trained on."""
+        """Returns the steps without up to two last ones whose action is NaN.
+
+        Raises BadEpisode if what is left cannot be trained on.
+        """
         kept = len(self)
         while (
             kept > max(len(self) - MOST_FILLER_STEPS, 0) and np.isnan(self.action[kept - 1]).any()
@@ -114,6 +117,7 @@ class Steps:
         return self.first(kept)
 
     def first(self, count: int) -> "Steps":
+        """Returns the first `count` steps. The last of them takes the outcomes of those trimmed."""
         if count == len(self):
             return self
         arrays = {name: array[:count] for name, array in self.arrays().items()}
@@ -126,6 +130,7 @@ class Steps:
 
 
 def check_values(name: str, values: Floats) -> None:
+    """Raises BadEpisode if a state or an action is too wide, or not finite as float32."""
     if not 0 < values.shape[1] <= limits.DIMENSIONS:
         raise BadEpisode(
             f"its {name} has {values.shape[1]:,} dimensions; 1 to {limits.DIMENSIONS:,} are allowed"
@@ -138,28 +143,34 @@ def check_values(name: str, values: Floats) -> None:
 
 
 class Readable(Protocol):
+    """Anything that is read from a source's files, and cached until they change."""
+
     @property
     def files(self) -> tuple[str, ...]:
-        """Every file that reading depends on."""
+        """Returns every file that reading depends on, relative to the source's root."""
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """All else that reading depends on, as values that JSON can hold."""
+        """Returns all that reading depends on besides the files, as values that JSON can hold."""
 
 
 class StepReader(Readable, Protocol):
-    """The steps of one or more episodes, best read in one go. Hashable."""
+    """Reads the steps of one or more episodes that are best read in one go. It is hashable."""
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
-        """One result for each part, in order."""
+        """Yields the steps of each of these episodes in order, or its fault.
+
+        A part is the number by which this reader knows one of its episodes.
+        """
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        """Each part's identity, as `core.identity` has it. The chosen keys make no difference."""
+        """Yields a hash of each episode's recorded numbers, whichever keys were chosen."""
 
 
 def checked_steps(
     table: StepReader, root: Path, parts: Sequence[int]
 ) -> Iterator[Steps | BadEpisode]:
+    """Reads episodes' steps, and yields each trimmed and checked, or else its fault."""
     for steps in table.read(root, parts):
         try:
             yield steps.checked() if isinstance(steps, Steps) else steps
@@ -168,15 +179,20 @@ def checked_steps(
 
 
 class Videos(Protocol):
+    """A decoder of video files, which a worker lends to the frame streams that it reads."""
+
     def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
-        """The frames of a stretch of video, each with its seconds after `start`."""
+        """Yields the frames of a stretch of video, each with its seconds after `start`."""
 
 
 class FrameStream(Readable, Protocol):
-    """One camera's frames that are read in one pass and cached as one entry. Hashable."""
+    """A run of one camera's frames that is read in one pass and cached whole. It is hashable."""
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        """Each frame with its time, or NaN. The message of a BadEpisode follows a file name."""
+        """Yields each frame with its time in seconds, or with NaN if it has none.
+
+        The message of any BadEpisode is worded to follow a file's name.
+        """
 
 
 # Takes a frame stream's next time and frame. A BadEpisode stands for a frame that is unusable.
@@ -188,11 +204,14 @@ class InterleavedReader(StepReader, Protocol):
     """Reads one episode whose frames lie between its steps, so that one pass yields them all."""
 
     def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
-        """Raises BadEpisode."""
+        """Reads an episode's steps, and hands each frame on the way to its stream's sink.
+
+        Raises BadEpisode if the episode cannot be read.
+        """
 
 
 class CameraTrack(Protocol):
-    """Which frame one camera shows at each step of one episode."""
+    """Knows which frame one camera shows at each step of one episode."""
 
     @property
     def streams(self) -> tuple[FrameStream, ...]: ...
@@ -201,7 +220,7 @@ class CameraTrack(Protocol):
     def cache_key(self) -> tuple[object, ...]: ...
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        """`times` has, for each of `streams`, the time of every frame.
+        """Finds each step's frame, given the time of every frame in each of `streams`.
 
         A result that stops short of the last step trims the episode.
         """
@@ -214,20 +233,22 @@ class Verbatim(Readable, Protocol):
 
 
 def as_fps(value: object) -> float | None:
-    """A rate from a source's metadata, if that is what it is."""
+    """Returns a value from a source's metadata as a rate, or None if it cannot be one."""
     if isinstance(value, bool) or not isinstance(value, Real):
         return None
     return float(value) if 0 < float(value) < limits.FPS else None
 
 
 def path_of(readable: Readable) -> str:
-    """Its one file, or the folder that holds its files."""
+    """Returns the path to name in messages: a reader's one file, or the folder of its files."""
     files = readable.files
     return files[0] if len(files) == 1 else f"{posixpath.commonpath(files)}/"
 
 
 @dataclass(frozen=True, slots=True)
 class EpisodeRef:
+    """One episode as a source lists it: its names, and the readers of its steps and frames."""
+
     number: int  # goes into sample keys
     name: str  # unchanged when the source moves or grows
     step_reader: StepReader
@@ -245,7 +266,7 @@ class EpisodeRef:
     tags: Tags = field(default_factory=dict)  # from the listing. Its steps may bring more
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
-        """The instruction of the steps with this task number. None if the source has none."""
+        """Returns the instruction for a task number, or None if the source has none."""
         if task in self.tasks:
             return self.tasks[task]
         if self.instruction and (task == NO_TASK or not self.tasks):
@@ -256,16 +277,18 @@ class EpisodeRef:
         return [stream for track in self.tracks if track for stream in track.streams]
 
     def files(self) -> list[str]:
+        """Returns every file that the episode's steps and frames are read from."""
         of_streams = (file for stream in self.streams() for file in stream.files)
         return list(dict.fromkeys([*self.step_reader.files, *of_streams]))
 
     def paths(self) -> list[str]:
+        """Returns the episode's files, with one folder in place of a camera's many images."""
         return list(dict.fromkeys([*self.step_reader.files, *map(path_of, self.streams())]))
 
 
 @dataclass(frozen=True)
 class Vector:
-    """The source's keys that are joined into the state or the action."""
+    """Describes the state or the action: the source's keys that make it up, and its names."""
 
     keys: tuple[str, ...]
     names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
@@ -273,12 +296,12 @@ class Vector:
     renamed: bool = False  # by a transform, so that the keys no longer say what it measures
 
     def names_for(self, width: int) -> list[str]:
-        """Empty unless they fit the data: declared shapes are often wrong."""
+        """Returns the dimensions' names, or none unless there are `width`: metadata often errs."""
         return list(self.names) if len(self.names) == width else []
 
 
 class DepthCodes(NamedTuple):
-    """How LeRobot squeezes distances into the 12 bits of a video. In metres."""
+    """The range and scale by which LeRobot squeezes metres into the 12 bits of a video."""
 
     near: float  # of code 0, which holes get too
     far: float  # of the last code
@@ -288,6 +311,8 @@ class DepthCodes(NamedTuple):
 
 @dataclass(frozen=True)
 class Camera:
+    """One colour or depth camera of a source, with the settings that its frames are read by."""
+
     key: str
     required: bool = True  # whether a step without an image makes its episode bad
     one_size: bool = True  # whether an image of an unusual size makes its episode bad
@@ -305,23 +330,26 @@ class Camera:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """What its frames depend on."""
+        """Returns those of the camera's settings that its cached frames depend on."""
         depth = self.is_depth and (self.depth_codes or self.depth_unit)
         return self.orientation, self.swap_red_blue, self.trusted, self.crop, self.frame_size, depth
 
     @property
     def is_as_stored(self) -> bool:
-        """Whether no setting changes its pixels."""
+        """Tells whether the camera is of colour, and no setting changes its pixels."""
         is_turned = self.orientation != "upright"
         return not (is_turned or self.swap_red_blue or self.crop or self.is_depth)
 
     @property
     def is_on_arm(self) -> bool:
+        """Tells whether the camera rides on the arm, by its format or else by its key."""
         return bool(_ON_ARM.search(self.key.lower())) if self.on_arm is None else self.on_arm
 
 
 @dataclass(frozen=True)
 class SourceIndex:
+    """Lists all that a source holds, as the entry's settings choose it, without its bulk."""
+
     format: str
     root: Path
     episodes: Sequence[EpisodeRef]

@@ -7,7 +7,7 @@ import numpy as np
 
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import counted
-from robodata_pipeline.core.gaps import GAP_FROM, Clock, Gap, losses, usual_interval
+from robodata_pipeline.core.gaps import GAP_FROM, Clock, TimeGap, losses, usual_interval
 from robodata_pipeline.core.source import Steps
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.review.measures.stretches import steps_in
@@ -38,7 +38,7 @@ def clocks_of(episode: Episode, recorded: Steps) -> list[Clock]:
     intervals = np.where(is_known, intervals, np.nan)
     if not (usual := usual_interval(intervals)):
         return []
-    gaps = [Gap(first + at, first + at + 2, lost) for at, lost in losses(intervals, usual)]
+    gaps = [TimeGap(first + at, first + at + 2, lost) for at, lost in losses(intervals, usual)]
     return [Clock("", usual, gaps)]
 
 

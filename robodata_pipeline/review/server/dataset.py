@@ -1,4 +1,4 @@
-"""A dataset under review: as it was last measured, with the edits as they are now."""
+"""Answers the review page about a dataset as it was last measured, with its present edits."""
 
 import threading
 import time

@@ -3,7 +3,7 @@
 import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode, counted, some_of
-from robodata_pipeline.core.gaps import Clock, Gap, losses, usual_interval
+from robodata_pipeline.core.gaps import Clock, TimeGap, losses, usual_interval
 from robodata_pipeline.core.source import Floats, Ints
 from robodata_pipeline.sources.bags.clocks import (
     PERIODS_OF_AGE,
@@ -72,5 +72,5 @@ def clock_of(signal: Signal, steps: Ints, fps: float) -> Clock | None:
     for at, lost in losses(intervals, period):
         first, after = np.searchsorted(shown, [at, at + 1]).tolist()
         if (repeats := after - first - 1) > 0:
-            gaps.append(Gap(first, min(after + 1, len(steps)), min(lost, repeats)))
+            gaps.append(TimeGap(first, min(after + 1, len(steps)), min(lost, repeats)))
     return Clock(signal.label, max(period * fps / SECOND, 1), gaps)

@@ -31,7 +31,7 @@ from robodata_pipeline.sources.description import Placement, Rows
 _MALFORMED = BadEpisode, AttributeError, TypeError, ValueError, OverflowError
 
 
-class Wanted(NamedTuple):
+class ReadPlan(NamedTuple):
     """The keys and cameras that are read from every recording, and how their steps are placed."""
 
     state: tuple[Key, ...]
@@ -77,7 +77,7 @@ class RecordingReader:
     """Reads one recording as rows, of which each has every topic's latest message at a step."""
 
     recording: Recording
-    wanted: Wanted
+    wanted: ReadPlan
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -149,7 +149,7 @@ class _Topic:
 class _Pass(ExitStack):
     """Reads through one recording, and holds what has been read until the steps can be placed."""
 
-    def __init__(self, wanted: Wanted, sinks: Mapping[str, FrameSink]) -> None:
+    def __init__(self, wanted: ReadPlan, sinks: Mapping[str, FrameSink]) -> None:
         super().__init__()
         self._wanted = wanted
         self._topics: dict[str, _Topic] = {}  # the state's first, since it sets the clock

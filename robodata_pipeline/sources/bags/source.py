@@ -12,7 +12,7 @@ from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.bags import SUFFIXES, Bags, SyncSettings, keys, topics
 from robodata_pipeline.sources.bags.indexes import with_indexes
 from robodata_pipeline.sources.bags.listing import Survey, survey_topics
-from robodata_pipeline.sources.bags.reading import RecordingReader, TopicFrames, Wanted
+from robodata_pipeline.sources.bags.reading import ReadPlan, RecordingReader, TopicFrames
 from robodata_pipeline.sources.bags.recordings import Recording, find_recordings
 from robodata_pipeline.sources.bags.series import Key
 from robodata_pipeline.sources.bags.tags import tags_of
@@ -33,7 +33,7 @@ class BagDescription(Description):
 
     is_interleaved = True
     usual_state = usual_action = ()  # the usual action depends on the state, so `spell_out` tells
-    _wanted: Wanted  # once `place_steps` has been called
+    _wanted: ReadPlan  # once `place_steps` has been called
 
     def __init__(self, request: ScanRequest, options: Bags) -> None:
         self.root, files = find_recordings(request.path)
@@ -111,7 +111,7 @@ class BagDescription(Description):
             placing = *(key.topic for key in state + action), *selection.cameras
             max_ages = dict.fromkeys(placing, sync.max_age) if sync.max_age else {}
         vectors = selection.state + selection.action
-        self._wanted = Wanted(
+        self._wanted = ReadPlan(
             state=state,
             action=action,
             cameras=tuple(
