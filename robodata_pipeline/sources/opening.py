@@ -1,6 +1,9 @@
 """Tells a source's format from its files, and lists it."""
 
+import json
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -8,7 +11,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.config.urls import REPOSITORY
-from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.base import CachedMap, ScanRequest, SourceFormat, uncached_map
@@ -18,9 +21,26 @@ from robodata_pipeline.sources.next_state import with_next_state
 from robodata_pipeline.sources.resolver.pool import resolve_pool
 from robodata_pipeline.sources.resolver.source import resolve
 from robodata_pipeline.sources.resolver.success import find_outcomes
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, check_episode_count, walk
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, PICKLE_SUFFIXES, check_episode_count, walk
 
 _MOST_FOLDERS_SEARCHED = 10_000
+
+_HOW_TO_WRITE_A_READER = """\
+Check the path, or save a reader like this as reader.py, beside datasets.yaml:
+
+    def read(path):
+        recording = ...  # open one recording here
+        return {
+            "state": recording["joints"],  # a row for each step
+            "action": recording["commands"],
+            "frames": {"top": recording["images"]},  # RGB arrays, or a video's path
+            "instruction": "pick up the cube",
+        }
+
+Then give the dataset's entry these lines beside its `path` (docs/extending.md has the rest):
+
+    format: reader.py:read
+    recordings: PATTERN"""
 
 
 def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
@@ -126,22 +146,33 @@ def _detect(path: Path) -> str:
     for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
         if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
             return _tell_hdf5(path)
+    raise RobodataError(_why_no_format_fits(path, children))
+
+
+def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
+    """Says what a folder holds, and either where a dataset lies nearby or how to write a reader."""
+    files_by_kind = defaultdict(list)
+    for folder, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
+        for file in files:
+            files_by_kind[Path(file).suffix.lower() or "other"].append(folder + file)
+    kinds = sorted(files_by_kind.items(), key=lambda kind: -len(kind[1]))
+    held = [f"{counted(len(files), f'{kind} file')} ({some_of(files, 1)})" for kind, files in kinds]
+    found = f"{path} holds no dataset of a known format. It has {some_of(held, 5) or 'no files'}."
+
+    # Only a format's marks show that a neighbour is a dataset: loose tables lie everywhere.
+    marked = [format for format in FORMATS.values() if format.marks]
     nearby = [
         folder
         for folder in (path.parent, *children[:1000])
-        if folder.is_dir() and any(candidate.recognises(folder) for candidate in FORMATS.values())
+        if folder.is_dir() and any(format.recognises(folder) for format in marked)
     ]
-    marks = ", ".join(
-        candidate.marks[0].removeprefix("[!.]") for candidate in FORMATS.values() if candidate.marks
-    )
-    remedy = (
-        f"There is one in: {some_of(nearby, 3)}"
-        if nearby
-        else "Check the path, or give `format` a reader of your own"
-    )
-    raise RobodataError(
-        f"{path} holds no dataset of a known format (looked for {marks} and HDF5 files). {remedy}."
-    )
+    if nearby:
+        return f"{found} There is one in: {some_of(nearby, 3)}."
+    if files_by_kind.keys() & PICKLE_SUFFIXES:
+        found += " Pickles are never loaded for you, since loading one can run any code."
+    commonest = Path(kinds[0][1][0] if kinds else "*")
+    pattern = "*/" * (len(commonest.parts) - 1) + f"*{commonest.suffix}"
+    return f"{found}\n{_HOW_TO_WRITE_A_READER.replace('PATTERN', json.dumps(pattern))}"
 
 
 def _tell_hdf5(path: Path) -> str:

@@ -10,6 +10,7 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 TRAJECTORY_FILES = ("trajectory.h5", "traj.h5")
 
 # More than one, so that a key which the first lacks makes that episode bad, not the settings.

@@ -42,7 +42,8 @@ class TableFolder(Description):
             remedy = f"There is one in: {above[0]}" if above else "Fetch it"
             raise RobodataError(
                 f"{root} holds tables but no meta/info.json, which would say where the images "
-                f"are. {remedy}. Or set `cameras: []` to pack without images."
+                f"are. {remedy}. Or set `cameras: []` to pack without images, or "
+                "`format: files` if they lie beside the tables."
             )
         paths = (path for pattern in Tables.marks for path in root.glob(pattern))
         files = sorted((path.relative_to(root).as_posix() for path in paths), key=natural)
