@@ -40,6 +40,9 @@ class ScanRequest(NamedTuple):
     takes_some: bool = False  # whether only some episodes are included
     names_episodes: bool = False  # whether one of those is named by itself, not by a pattern
     names_state: bool = False  # whether the user chose its keys, and so needs no advice on them
+    state: tuple[str, ...] = ()  # the keys as the user wrote them, where they tell episodes apart
+    action: tuple[str, ...] = ()
+    drops_failed: bool = True  # whether failed episodes are left out, and so may be incomplete
     measures_all: bool = False  # whether statistics cover even the episodes that are not included
     fps: float | None = None  # the user's rate, for formats that place the steps themselves
     function: UserFunction | None = None  # the user's own reader, where that is the format

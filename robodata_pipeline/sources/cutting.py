@@ -91,15 +91,42 @@ def choose_markers(keys: Iterable[str]) -> list[str]:
 def find_stretches(markers: Sequence[tuple[str, NDArray[Any]]], rows: int) -> list[range]:
     """Returns each episode's rows in a table, given some of its `MARKERS` with their values.
 
-    The table is cut wherever any of them says so, as an episode ends by `terminals` or `timeouts`.
+    An episode ends at any flag such as `terminals` or `timeouts`. Other markers must agree.
     """
-    edges = {0, rows}
+    starts: dict[str, set[int]] = {}
     for key, values in markers:
         try:
-            edges.update(MARKERS[key.rpartition("/")[2]](values.ravel(), rows).tolist())
+            starts[key] = {0, rows, *_rule_of(key)(values.ravel(), rows).tolist()}
         except BadEpisode as fault:
             raise BadEpisode(f"cannot be cut into episodes: '{key}' {fault}") from None
-    return [range(start, stop) for start, stop in pairwise(sorted(edges))]
+    for first, second in pairwise(key for key in starts if _rule_of(key) is not _after_flags):
+        if disputed := starts[first] ^ starts[second]:
+            row = min(disputed)
+            yes, no = (first, second) if row in starts[first] else (second, first)
+            raise BadEpisode(
+                f"cannot be cut into episodes: one starts at row {row:,} by '{yes}', but not by "
+                f"'{no}'. Correct or remove the one that is wrong"
+            )
+    return [
+        range(start, stop) for start, stop in pairwise(sorted({0, rows}.union(*starts.values())))
+    ]
+
+
+def shows_several(key: str, values: NDArray[Any]) -> bool:
+    """Tells whether a marker shows a second episode, however long its table may be."""
+    rule, count = _rule_of(key), len(values)
+    # A lone episode may repeat its own end or length in each row.
+    is_repeated = count > 1 and values.min() == values.max() > 1
+    if count < 2 or (is_repeated and (rule is not _after_lengths or values[0] == count)):
+        return False
+    try:
+        return len(find_stretches([(key, values)], count)) > 1
+    except BadEpisode:  # it has no value for each row, so it has one for each episode
+        return True
+
+
+def _rule_of(key: str) -> _Rule:
+    return MARKERS[key.rpartition("/")[2]]
 
 
 @dataclass(frozen=True)

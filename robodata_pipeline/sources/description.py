@@ -22,6 +22,7 @@ from robodata_pipeline.core.source import (
     Ints,
     Readable,
     StatsTable,
+    Verbatim,
 )
 from robodata_pipeline.sources.cameras import Sampled, Unfit
 from robodata_pipeline.sources.image_arrays import Levels
@@ -52,6 +53,7 @@ class Rows(NamedTuple):
     columns: Mapping[str, NDArray[Any]]
     faults: Mapping[str, BadEpisode] = {}  # why a key cannot be read
     tags: Mapping[str, Tag] = {}
+    inherited_tags: Keys = ()  # those of `tags` that it has from a group of episodes
     fault: BadEpisode | None = None  # why the rows, though they were read, are no sound episode
     numbers: Ints | None = None  # each row's place in its table; by default 0, 1, 2, ...
     first_frame: int = 0  # the number that the table's own counter gives the first row
@@ -89,6 +91,7 @@ class ListedEpisode(NamedTuple):
     instruction: str = ""  # of the whole episode
     tasks: tuple[str, ...] = ()  # which texts of `Description.tasks` the metadata gives it
     stem: str | None = None  # names its exported files; by default, its number does
+    verbatim: Verbatim | None = None  # its rows as stored, for an export that copies them
 
 
 class FoundImages(NamedTuple):
@@ -130,9 +133,12 @@ class Description(ABC):
     tasks: Mapping[int, str] | None = None  # None unless `Rows.tasks` gives the instructions
     instruction_key: str | None = None  # of the column with the instruction, where that is fixed
     text_tags: Keys = ()  # the tags of `Rows` that may hold the instruction
+    texts_vary: bool = False  # whether each episode is searched for its instruction by itself
+    clock: str | None = None  # the column of timestamps, where its name is no usual one
     # Whether the recorder writes its mark of success even when nobody sets it.
     infers_failure: bool = False
     success_column: str | None = None  # such a mark, which a successful episode sets in some row
+    solved_tag: str | None = None  # such a mark among the listed tags, beside a sure `success`
     robot_type: str | None = None
     # The named stretches of a key's dimensions, such as "left_arm", by role and key.
     groups: Mapping[tuple[str, str], Mapping[str, tuple[int, int]]] = {}
@@ -154,7 +160,7 @@ class Description(ABC):
         return state, action
 
     def place_steps(self, selection: Selection) -> float | None:
-        """Settles where the steps lie in a source without rows of its own, and returns their rate.
+        """Settles where the steps lie, if the selection decides that, and may return their rate.
 
         It is called once, before any reader or track is asked for.
         """

@@ -18,6 +18,7 @@ INSTRUCTIONS = (
 )
 # These often hold only a name, like "Lift", so a text under one of the above outranks them.
 TASKS = ("current_task", "task")
+USUAL_TEXTS = (*INSTRUCTIONS, *TASKS, "task_name")
 SUCCESS = ("success", "successful", "is_success")
 
 _NO = ("false", "no", "0", "fail", "failed", "failure", "unsuccessful")

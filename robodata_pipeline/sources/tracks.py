@@ -117,7 +117,11 @@ class ByRow:
             if wanted.max(initial=-1) >= frames:
                 raise BadEpisode(f"{self.label} has {frames:,} frames, and none for its last rows")
         elif frames - rows not in self.surplus or not (wanted < frames).any():
-            raise BadEpisode(f"{self.label} has {frames:,} frames for {rows:,} steps")
+            found = f"{frames:,} frames for {rows:,} {'rows' if steps.skipped else 'steps'}"
+            if 0 not in self.surplus:
+                more = "more" if self.surplus[0] > 0 else "fewer"
+                found += f", where the other episodes have one {more}"
+            raise BadEpisode(f"{self.label} has {found}")
         return _in_streams(wanted[wanted < frames], lengths)
 
 

@@ -300,10 +300,10 @@ def test_numbered_keys_have_their_own_labels_and_cameras(workspace, pattern, ins
     ],
     ids=lambda sign: next(iter(sign)),
 )
-def test_episodes_end_to_end_are_not_taken_as_one(workspace, sign):
+def test_episodes_that_do_not_fit_their_arrays_are_not_taken_as_one(workspace, sign):
     ((key, values),) = sign.items()
     write_keys(workspace.source / "a.h5", in_groups([""]) | sign)
-    assert f"several episodes end to end, as '{key}' shows" in workspace.refusal()
+    assert f"cannot be cut into episodes: '{key}'" in workspace.refusal()
     write_keys(workspace.source / "a.h5", in_groups([""]) | {key: values[: len(values) // 2]})
     workspace.build().assert_holds(takes(1), [], tasks=NO_TEXT)
 

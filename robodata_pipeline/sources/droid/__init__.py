@@ -5,7 +5,6 @@ from posixpath import dirname
 from typing import TYPE_CHECKING
 
 from robodata_pipeline.sources.base import (
-    CachedMap,
     ListingReads,
     ScanRequest,
     SourceFormat,
@@ -13,8 +12,7 @@ from robodata_pipeline.sources.base import (
 )
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 class Droid(SourceFormat):
@@ -25,7 +23,7 @@ class Droid(SourceFormat):
         bare = [table for table in tables if dirname(table) not in described]
         return ListingReads(matching(files, r"\.json$") + bare, tables)
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.droid.source import open_source
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.droid.source import Demos
 
-        return open_source(config)
+        return Demos(request)

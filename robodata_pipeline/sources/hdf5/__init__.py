@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from pydantic import Field
 
 from robodata_pipeline.sources.base import (
-    CachedMap,
     InstructionKey,
     ListingReads,
     ScanRequest,
@@ -15,21 +14,19 @@ from robodata_pipeline.sources.base import (
 )
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
+    from robodata_pipeline.sources.description import Description
 
 
 class Options(NamedTuple):
-    """Those of all HDF5 formats."""
+    """The options of all HDF5 formats together."""
 
-    format: str
     instruction: str | None = None
     mask: str | None = None
     groups: str | None = None
 
 
 class Hdf5(SourceFormat):
-    """Such files lie at any depth and tell their layout only inside, so there are no marks."""
+    """A format of HDF5 files. It has no marks, since only their insides tell their layout."""
 
     instruction: InstructionKey = None
 
@@ -37,10 +34,10 @@ class Hdf5(SourceFormat):
         tables = matching(files, r"\.(h5|hdf5)$")
         return ListingReads(matching(files, r"\.json$"), tables, hide_episodes=True)
 
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex":
-        from robodata_pipeline.sources.hdf5.source import open_source
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.hdf5.source import Hdf5Files
 
-        return open_source(config, Options(str(config.format), **dict(self)))
+        return Hdf5Files(request, Options(**dict(self)))
 
 
 class Demos(Hdf5):

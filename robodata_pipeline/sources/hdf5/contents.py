@@ -1,5 +1,6 @@
-"""What the episodes of an HDF5 source hold, judging by some of them."""
+"""Finds the columns and images of an HDF5 source by looking at some of its episodes."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import TEXT, Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.sources.cameras import Unfit, judge_encoded, judge_shape
 from robodata_pipeline.sources.hdf5.files import (
@@ -16,12 +19,14 @@ from robodata_pipeline.sources.hdf5.files import (
     dataset,
     find,
     holds_numbers,
+    holds_texts,
+    key_among,
     names_under,
     open_hdf5,
 )
+from robodata_pipeline.sources.hdf5.frames import first_encoded
 from robodata_pipeline.sources.hdf5.images import holds_frames, unless_by_step, why_unread
 from robodata_pipeline.sources.hdf5.numbered import keys_by_episode
-from robodata_pipeline.sources.hdf5.readers import first_encoded
 from robodata_pipeline.sources.unread_images import IMAGE_FILES, SINGLE
 from robodata_pipeline.sources.walk import natural, spread
 
@@ -39,7 +44,11 @@ class Spot(NamedTuple):
 
 @dataclass
 class Contents:
+    """The arrays that some episodes hold."""
+
     with_images: bool
+    step_keys: Sequence[str] = ()  # the likely state and action, which have a row for each step
+    texts: dict[str, bool] = field(default_factory=dict)  # whether its strings are UTF-8, by key
     numeric: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)  # type, shape
     images: dict[str, Unfit | None] = field(default_factory=dict)  # keys with one in each row
     encoded: set[str] = field(default_factory=set)  # the images that are JPEG or the like
@@ -48,7 +57,7 @@ class Contents:
     unless_by_step: dict[str, Unfit] = field(default_factory=dict)
 
     def add(self, group: Any, names: dict[str, str]) -> None:
-        """`names` holds what each key is called in this episode."""
+        """Looks at one more episode. `names` holds what each key is called in it."""
         self.rows.append({})
         for key in sorted(names, key=natural):
             try:
@@ -62,6 +71,8 @@ class Contents:
                 self.rows[-1][key] = len(found)
                 if found.dtype.kind in "fiub":
                     self.numeric.setdefault(key, (found.dtype.name, found.shape[1:]))
+                elif key not in self.texts and holds_texts(found) and len(found):
+                    self.texts[key] = _is_utf8(group, names[key])
             if self.with_images and key not in self.images:
                 with suppress(BadEpisode):
                     self._look_for_images(group, names[key], key, found)
@@ -86,22 +97,43 @@ class Contents:
         if key not in self.unread and (why := why_unread(key, found)):
             self.unread[key] = why
 
-    def columns(self) -> list[str]:
-        """Lists the keys of all arrays, except those that hold images in a form that is unread."""
-        keys = dict.fromkeys(key for rows in self.rows for key in rows)
-        return [key for key in keys if key not in self.unread]
+    def columns(self) -> dict[str, Column]:
+        """Describes the arrays of numbers and of texts, apart from encoded images."""
+        columns = {key: Column(*kind) for key, kind in self.numeric.items()}
+        columns |= {key: Column(TEXT) for key in self.texts if self.texts[key]}
+        return {key: column for key, column in columns.items() if key not in self.encoded}
+
+    def unreadable_columns(self) -> dict[str, str]:
+        """Says by key why each array that steps cannot carry is left out."""
+        columns, reasons = self.columns(), {}
+        for key in dict.fromkeys(key for rows in self.rows for key in rows):
+            if key not in columns:
+                reasons[key] = "holds neither numbers nor texts"
+            elif math.prod(columns[key].shape) > limits.DIMENSIONS:
+                reasons[key] = f"has over {limits.DIMENSIONS:,} values in a row"
+            elif not self._is_by_step(key):
+                reasons[key] = "has no row for each step"
+        return reasons
+
+    def _lengths(self, key: str) -> list[tuple[int, int]]:
+        """Returns the rows of `key` and the steps, in each episode that has the key."""
+        step_key = key_among(self.step_keys, self.numeric) or ""
+        return [(rows[key], rows.get(step_key, 0)) for rows in self.rows if key in rows]
+
+    def _is_by_step(self, key: str) -> bool:
+        return any(abs(own - steps) <= 1 for own, steps in self._lengths(key))
 
     def mostly(self, key: str, extra_rows: int, than: str) -> bool:
-        """Whether `key` has that many rows more than another in most episodes."""
+        """Tells whether `key` has that many rows more than another in most episodes."""
         both = [rows[key] - rows[than] for rows in self.rows if key in rows and than in rows]
         return 2 * both.count(extra_rows) > len(both)
 
-    def cameras(self, state: Sequence[str], action: Sequence[str]) -> dict[str, Unfit | None]:
+    def cameras(self) -> dict[str, Unfit | None]:
+        """Returns the key of all that is like images, with the reason if it makes no camera."""
         found = self._unread() | self.images
         for key in (*self.images, *self.unless_by_step):
-            lengths = [(rows[key], rows.get(state[0], 0)) for rows in self.rows if key in rows]
-            by_step = any(abs(own - steps) <= 1 for own, steps in lengths)
-            if key in self.unless_by_step and key not in self.unread and not by_step:
+            lengths = self._lengths(key)
+            if key in self.unless_by_step and key not in self.unread and not self._is_by_step(key):
                 found[key] = self.unless_by_step[key]
             elif key in self.images and key.startswith("next_obs/"):
                 found[key] = Unfit("repeats the observations a step later", can_be_chosen=True)
@@ -111,11 +143,10 @@ class Contents:
                 and all(own == 1 and steps > 2 for own, steps in lengths)
             ):
                 found[key] = SINGLE
-        keys = sorted(found.keys() - {*state, *action}, key=natural)
-        return {key: found[key] for key in keys}
+        return {key: found[key] for key in sorted(found, key=natural)}
 
     def _unread(self) -> dict[str, Unfit | None]:
-        """Keys like "top/0" and "top/1" that hold an image each are named once, as "top/*"."""
+        """Returns the images that are not read, with "top/0", "top/1" and so on as "top/*"."""
         found: dict[str, Unfit | None] = {}
         for key, why in self.unread.items():
             series = (
@@ -125,19 +156,30 @@ class Contents:
         return found
 
 
+def _is_utf8(group: Any, name: str) -> bool:
+    """Tells whether a dataset of strings begins with a text, and not with other bytes."""
+    with suppress(BadEpisode, UnicodeError):
+        found = dataset(group, name)
+        check_rows(found)
+        return "\0" not in found[(0,) * found.ndim].decode()
+    return False
+
+
 def look_at(
     root: Path,
     spots: Sequence[Spot],
     with_images: bool,
+    step_keys: Sequence[str],
     faults: Sequence[str] = (),
     starred: Sequence[str] = (),
     unusual: Sequence[Spot] = (),
 ) -> Contents:
-    """`faults` says why other episodes were not listed. `starred` are the keys with a star.
+    """Returns what some of the episodes at `spots` hold, or raises RobodataError if none is read.
 
+    `faults` says why other episodes were not listed. `starred` are the keys with a star.
     The `unusual` episodes have keys that the earlier ones lack, and are searched for images.
     """
-    contents, faults, usual = Contents(with_images), list(faults), spread(spots)
+    contents, faults, usual = Contents(with_images, step_keys), list(faults), spread(spots)
 
     def add(to: Contents, spot: Spot) -> None:
         try:

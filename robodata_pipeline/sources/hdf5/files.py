@@ -1,13 +1,14 @@
 """Opens HDF5 files from strangers: none may lead out of itself, or claim data that it lacks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
@@ -21,13 +22,27 @@ _MOST_SOFT_LINKS = 16
 _BLOCK_BYTES = 16 << 20
 
 
+class Stretch(NamedTuple):
+    """Some rows of the arrays in which episodes lie end to end."""
+
+    start: int
+    stop: int
+    table_rows: int  # how many each of those arrays has
+
+
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
-    """Turns damage, met on opening or on reading, into a BadEpisode that follows a file name."""
+    """Opens a file for reading. Damage, met now or later, is raised as a BadEpisode."""
+    # Locks fail on read-only and network disks, and a change is noticed anyway.
+    with as_bad_episode(path), h5py.File(path, "r", locking=False) as file:
+        yield file
+
+
+@contextmanager
+def as_bad_episode(path: Path) -> Iterator[None]:
+    """Turns h5py's errors into a BadEpisode whose message follows the file's name."""
     try:
-        # Locks fail on read-only and network disks, and a change is noticed anyway.
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
+        yield
     except FileNotFoundError:
         raise BadEpisode("is missing") from None
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -36,38 +51,52 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 
 
 def find(group: Any, path: str, links_left: int = _MOST_SOFT_LINKS) -> Any:
-    """The group or dataset at `path`, or None. h5py itself would follow a link to any file."""
+    """Returns the group or dataset at `path`, or None. h5py would follow a link to any file."""
     found = group.file if path.startswith("/") else group
     for name in (name for name in path.split("/") if name not in ("", ".")):
-        link = found.get(name, getlink=True) if isinstance(found, h5py.Group) else None
-        if link is None:
+        key = name.encode()
+        if not isinstance(found, h5py.Group) or not found.id.links.exists(key):
             return None
-        if isinstance(link, h5py.HardLink):
+        kind = found.id.links.get_info(key).type
+        if kind == h5py.h5l.TYPE_HARD:
             found = found[name]
-        elif isinstance(link, h5py.SoftLink) and links_left:
-            found = find(found, link.path, links_left - 1)
+        elif kind == h5py.h5l.TYPE_SOFT and links_left:
+            found = find(found, found.get(name, getlink=True).path, links_left - 1)
         else:
             raise BadEpisode(f"has a link that leads out of it, or in circles, at '{path}'")
     return found
 
 
 def child(group: Any, path: str) -> Any:
-    """As `find`, for a search in which a link that leads out of the file is just no match."""
+    """Returns the group or dataset at `path`, or None even for a link that leads out."""
     with suppress(BadEpisode):
-        first = path.partition("/")[0]  # asking for its link is quick, and most searches fail
-        return find(group, path) if not first or group.id.links.exists(first.encode()) else None
+        return find(group, path)
     return None
 
 
+def group_at(file: Any, path: str) -> Any:
+    """Returns the group at `path`, or raises BadEpisode."""
+    if (group := find(file, path)) is None:
+        raise BadEpisode(f"has no group '{path}'")
+    return group
+
+
+def key_among(wanted: Iterable[str], keys: Collection[str]) -> str | None:
+    """Returns the first wanted key that exists, as it is or as the end of a longer one."""
+    wanted = list(wanted)
+    endings = (key for end in wanted for key in keys if key.endswith(f"/{end}"))
+    return next((key for key in wanted if key in keys), None) or next(endings, None)
+
+
 def names_under(group: Any) -> list[str]:
-    """The paths of all that a group holds, at any depth."""
+    """Lists the paths of all that a group holds, at any depth."""
     names: list[str | bytes] = []
     group.visit_links(names.append)
     return [name for name in names if isinstance(name, str)]
 
 
 def shape_of(found: Any) -> tuple[int, ...]:
-    """As it is read: a dataset's type can be an array itself."""
+    """Returns a dataset's shape as it is read, since its type can be an array itself."""
     return (*found.shape, *found.dtype.shape)
 
 
@@ -75,20 +104,32 @@ def holds_numbers(found: Any) -> bool:
     return found.dtype.base.kind in "fiub"
 
 
-def dataset(group: Any, key: str) -> Any:
+def dataset(group: Any, key: str, is_whole: bool = False) -> Any:
+    """Returns a dataset that is safe to read. `is_whole` says that `check_written` has passed."""
     found = find(group, key)
-    name = f"{group.name}/{key}".lstrip("/")
     if not isinstance(found, h5py.Dataset) or found.shape is None:
+        name = f"{group.name}/{key}".lstrip("/")
         raise BadEpisode(f"has no key '{name}'")
-    if found.is_virtual or found.external:
-        raise BadEpisode(f"keeps '{name}' in other files, which are not followed")
-    if not _is_written(found):
-        raise BadEpisode(f"declares '{name}' but holds only a part of it: recording broke off")
+    _check_safe(found, is_whole)
     return found
 
 
+def _check_safe(found: Any, is_whole: bool) -> None:
+    if found.is_virtual or found.external:
+        raise BadEpisode(f"keeps '{found.name[1:]}' in other files, which are not followed")
+    if not is_whole:
+        check_written(found)
+
+
+def check_written(found: Any) -> None:
+    """Raises BadEpisode if a part of a dataset was never written, which would read as zeros."""
+    if not (_is_written(found) or found.is_virtual or found.external):
+        raise BadEpisode(
+            f"declares '{found.name[1:]}' but holds only a part of it: recording broke off"
+        )
+
+
 def _is_written(found: Any) -> bool:
-    """What was never written reads as zeros, without any error."""
     if not found.size:
         return True
     if not found.chunks:
@@ -97,52 +138,100 @@ def _is_written(found: Any) -> bool:
     return bool(found.id.get_num_chunks() >= math.prod(-(-side // chunk) for side, chunk in sides))
 
 
-def numbers(group: Any, key: str) -> NDArray[Any]:
-    found = dataset(group, key)
+def rows_in(found: Any, key: str, stretch: Stretch | None) -> slice | None:
+    """Returns a stretch's rows, after checking that the dataset is as long as its table."""
+    if stretch and found.shape[:1] != (stretch.table_rows,):
+        raise BadEpisode(
+            f"has {math.prod(found.shape[:1]):,} rows of '{key}', "
+            f"but its episodes have {stretch.table_rows:,}"
+        )
+    return slice(stretch.start, stretch.stop) if stretch else None
+
+
+def numbers(group: Any, key: str, stretch: Stretch | None = None) -> NDArray[Any]:
+    """Reads a dataset of numbers that has a row for each step, or a stretch of it."""
+    found = dataset(group, key, is_whole=bool(stretch))
     if found.dtype.kind not in "fiub" or not found.ndim:
         raise BadEpisode(f"should have numbers for each step in '{key}'")
-    check_rows(found)
+    return _read_numbers(found, key, rows_in(found, key, stretch))
+
+
+def _read_numbers(found: Any, key: str, rows: slice | None) -> NDArray[Any]:
+    check_rows(found, rows)
     if (width := math.prod(found.shape[1:])) > limits.DIMENSIONS:
         raise BadEpisode(f"has {width:,} dimensions in '{key}'; the limit is {limits.DIMENSIONS:,}")
-    if found.size > limits.ARRAY_VALUES:
-        raise BadEpisode(
-            f"has {found.size:,} values in '{key}'; the limit is {limits.ARRAY_VALUES:,}"
-        )
-    values: NDArray[Any] = found[()]
+    if (size := width * _count(found, rows)) > limits.ARRAY_VALUES:
+        raise BadEpisode(f"has {size:,} values in '{key}'; the limit is {limits.ARRAY_VALUES:,}")
+    values: NDArray[Any] = found[rows or ()]
     return values
 
 
-def signals(group: Any, keys: Iterable[str]) -> Iterator[NDArray[Any]]:
-    """The values of those keys that hold a number or a vector for each step."""
+def holds_texts(found: Any) -> bool:
+    """Tells whether a dataset has one string in each row."""
+    is_string = h5py.check_string_dtype(found.dtype) is not None
+    return is_string and found.ndim > 0 and found.size == len(found)
+
+
+def texts(group: Any, key: str, stretch: Stretch | None = None) -> NDArray[Any]:
+    """Reads a dataset that has a text for each step, or a stretch of it, as `str` objects."""
+    found = dataset(group, key, is_whole=bool(stretch))
+    if holds_texts(found):
+        with suppress(UnicodeError):
+            stored = stored_values(found, rows_in(found, key, stretch), is_whole=True)
+            return np.array([value.decode() for value in stored.ravel()], object)
+    raise BadEpisode(f"should have a UTF-8 text for each step in '{key}'")
+
+
+def stored_values(found: Any, rows: slice | None, is_whole: bool = False) -> NDArray[Any]:
+    """Reads a dataset of any type and shape, or some rows of it."""
+    _check_safe(found, is_whole)
+    if not found.ndim:
+        return np.asarray(found[()])
+    if holds_numbers(found):
+        return _read_numbers(found, found.name[1:], rows)
+    return np.array([*each_row(found, rows)], object)
+
+
+def signals(group: Any, keys: Iterable[str], stretch: Stretch | None) -> Iterator[NDArray[Any]]:
+    """Yields the values of those keys that hold a number or a vector for each step."""
     for key in keys:
         with suppress(BadEpisode):  # only a key that is chosen can make an episode bad
             found = find(group, key)
             shape = found.shape if isinstance(found, h5py.Dataset) else None
             if shape and is_signal(found.dtype.name, shape[1:]):
-                yield numbers(group, key)
+                yield numbers(group, key, stretch)
 
 
-def check_rows(found: Any) -> None:
+def _count(found: Any, rows: slice | None) -> int:
+    return int(rows.stop - rows.start) if rows else len(found)
+
+
+def check_rows(found: Any, rows: slice | None = None) -> None:
+    """Raises BadEpisode if a dataset has too many rows to read, or too large ones."""
     shape = shape_of(found)
-    if len(found) > limits.EPISODE_STEPS or math.prod(shape[1:]) > 3 * limits.IMAGE_SIDE**2:
+    if (
+        _count(found, rows) > limits.EPISODE_STEPS
+        or math.prod(shape[1:]) > 3 * limits.IMAGE_SIDE**2
+    ):
         raise BadEpisode(f"has the shape {shape} at '{found.name}', which is over the limit")
 
 
-def each_row(found: Any) -> Iterator[Any]:
-    """Reads whole chunks at a time, so that none is decompressed twice."""
-    check_rows(found)
+def each_row(found: Any, wanted: slice | None = None) -> Iterator[Any]:
+    """Yields a dataset's rows. It reads whole chunks at a time, so that none is inflated twice."""
+    check_rows(found, wanted)
     row_bytes = max(math.prod(found.shape[1:]) * found.dtype.itemsize, 1)
     if found.dtype.kind == "O":  # rows of any length, such as JPEGs
         row_bytes = 1 << 20
     together = found.chunks[0] if found.compression else 1
     rows = together * max(_BLOCK_BYTES // (together * row_bytes), 1)
     rows = min(rows, max(limits.ARRAY_VALUES // row_bytes, 1))
-    for first in range(0, len(found), rows):
-        yield from read_rows(found, first, first + rows)
+    start, stop, _ = (wanted or slice(None)).indices(len(found))
+    for first in range(start - start % rows, stop, rows):
+        yield from read_rows(found, max(first, start), min(first + rows, stop))
 
 
 def matching_groups(file: Any, pattern: str) -> list[str]:
-    """The paths of the groups that match a pattern like "data/demo_*", in counting order."""
+    """Lists the paths of the groups that match a pattern like "data/demo_*", in counting order."""
     paths = [""]
     for part in filter(None, pattern.split("/")):
         paths = [

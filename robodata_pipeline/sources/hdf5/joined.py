@@ -1,60 +1,72 @@
-"""Notices arrays that hold several episodes, which must not pass for one."""
+"""Finds the episodes that lie end to end in the arrays of one group."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import h5py
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.sources.hdf5.files import numbers
+from robodata_pipeline.sources.cutting import MARKERS, choose_markers, find_stretches, shows_several
+from robodata_pipeline.sources.hdf5.files import Stretch, check_written, child, key_among, numbers
 
-_REMEDY = "each needs a group or a file of its own"
-_MOST_ROWS_OF_A_STEP = 4  # a pose as a matrix, or a row for each arm
-
-Sign = Callable[[NDArray[Any]], Any]
-
-
-def _varies(values: NDArray[Any]) -> bool:
-    return len(np.unique(values)) > 1
+# In an episode's own group, a simulator may set such a flag and record on.
+_ONLY_IN_A_WHOLE_FILE = ("terminals", "timeouts", "is_last")
+_BATCH = 128  # episodes whose steps are read together, since short ones share their chunks
 
 
-def _restarts(values: NDArray[Any]) -> bool:
-    return bool(values[1:].any())
+class Table(NamedTuple):
+    """The arrays of a group whose episodes lie end to end."""
+
+    stretches: Sequence[Stretch]  # one for each episode
+    chunk_rows: dict[str, int]  # how many rows are inflated together, by each array's path
+    edges: Sequence[tuple[int, ...]]  # the rows that bound the episodes of each batch
+
+    def batch_of(self, position: int) -> tuple[int, tuple[int, ...]]:
+        """Returns the first of the episodes that are read together with one, and their edges."""
+        batch = position // _BATCH
+        return batch * _BATCH, self.edges[batch]
+
+    def blocks_of(self, position: int, path: str) -> list[Stretch]:
+        """Returns the stretches in which an episode's frames are read from the array at `path`.
+
+        Episodes that are shorter than a compressed chunk share it, so that it is inflated once.
+        """
+        own, side = self.stretches[position], self.chunk_rows.get(path, 1)
+        if side <= own.stop - own.start:
+            return [own]
+        starts = range(own.start - own.start % side, own.stop, side)
+        return [own._replace(start=at, stop=min(at + side, own.table_rows)) for at in starts]
 
 
-def _goes_on(flags: NDArray[Any]) -> bool:
-    return bool((flags[:-1].astype(bool) & ~flags[1:].astype(bool)).any())
+def find_table(group: Any, names: Collection[str], step_keys: Sequence[str]) -> Table | None:
+    """Cuts a group's arrays where its markers say. Returns None if they hold only one episode.
 
-
-_SIGNS: dict[str, Sign] = {
-    **dict.fromkeys(("episode_index", "episode_id", "episode_ids", "traj_id"), _varies),
-    **dict.fromkeys(("episode_starts", "is_first"), _restarts),
-    "episode_ends": lambda ends: _varies(ends) if ends.max(initial=0) > 1 else _goes_on(ends),
-    **dict.fromkeys(
-        ("episode_lengths", "traj_lengths"), lambda sizes: len(sizes) > 1 and sizes[0] != len(sizes)
-    ),
-}
-# D4RL's. In an episode's own group, a simulator may set such a flag and record on.
-_SIGNS_IN_A_WHOLE_FILE: dict[str, Sign] = dict.fromkeys(("terminals", "timeouts"), _goes_on)
-
-
-def joined_end_to_end(group: Any, names: Iterable[str]) -> str | None:
-    """The fault, to follow a file's name, if one of these keys shows a second episode."""
-    signs = _SIGNS | _SIGNS_IN_A_WHOLE_FILE if group.name == "/" else _SIGNS
+    The first of `step_keys` that the group has tells how many rows there are.
+    """
+    markers = {}
     for name in names:
-        if sign := signs.get(name.rpartition("/")[2]):
-            with suppress(BadEpisode):  # it holds no numbers, so it is no such sign
-                if sign(numbers(group, name).ravel()):
-                    return f"holds several episodes end to end, as '{name}' shows; {_REMEDY}"
-    return None
-
-
-def stacked(key: str, state: Sequence[int], action: Sequence[int]) -> str | None:
-    """A sentence, if these shapes of one row look like [steps, values] of a whole episode."""
-    if min(len(state), len(action)) < 2 or action[0] <= _MOST_ROWS_OF_A_STEP:
+        kind = name.rpartition("/")[2]
+        if kind in MARKERS and (group.name == "/" or kind not in _ONLY_IN_A_WHOLE_FILE):
+            if isinstance(found := child(group, name), h5py.Dataset) and found.shape:
+                check_written(found)
+            with suppress(BadEpisode):  # it holds no numbers, so it is no marker
+                markers[name] = numbers(group, name).ravel()
+    chosen = [(name, markers[name]) for name in choose_markers(markers)]
+    if not any(shows_several(name, values) for name, values in chosen):
         return None
-    if state[0] - action[0] not in (0, 1):
-        return None
-    return f"each row of '{key}' has the shape {list(action)}, like a whole episode; {_REMEDY}"
+
+    members = {name: child(group, name) for name in names}
+    arrays = {name: found for name, found in members.items() if getattr(found, "shape", None)}
+    key = key_among(step_keys, arrays)
+    rows = len(arrays[key]) if key else max(map(len, arrays.values()))
+    stretches = [Stretch(cut.start, cut.stop, rows) for cut in find_stretches(chosen, rows)]
+    chunk_rows = {}
+    for name, found in arrays.items():
+        if len(found) in (rows, len(stretches)):
+            check_written(found)  # here, since it would take as long again for each episode
+        if found.compression:
+            chunk_rows[f"{group.name}/{name}".lstrip("/")] = found.chunks[0]
+    starts = [*(stretch.start for stretch in stretches), rows]
+    edges = [tuple(starts[at : at + _BATCH + 1]) for at in range(0, len(stretches), _BATCH)]
+    return Table(stretches, chunk_rows, edges) if len(stretches) > 1 else None

@@ -11,7 +11,7 @@ _NUMBER = re.compile("[0-9]+")
 
 
 def keys_by_episode(names: Sequence[str], starred: Sequence[str]) -> dict[str, dict[str, str]]:
-    """For each number that the star in the user's keys stands for, its keys and their names.
+    """Returns each episode's keys with their names, by the number that a star stands for.
 
     A key has a star for the number. Without stars there is one episode, with an empty number.
     """
@@ -41,6 +41,11 @@ def keys_by_episode(names: Sequence[str], starred: Sequence[str]) -> dict[str, d
     return {number: shared | own[number] for number in sorted(numbers, key=natural)}
 
 
+def with_number(key: str, number: str) -> str:
+    """Returns what a key with a star is called in the episode with this number."""
+    return key.replace("*", number) if number else key
+
+
 def _is_sure(key: str, endings: tuple[str, ...]) -> bool:
     return key.endswith("*") or f"/{key}".endswith(endings)
 
@@ -51,7 +56,7 @@ def _readings(name: str) -> Iterator[tuple[str, str]]:
 
 
 def other_numbers(action: Sequence[str], keys: Collection[str]) -> list[str]:
-    """The keys that differ from the action's first only in their numbers."""
+    """Lists the keys that differ from the action's first only in their numbers."""
     first = _NUMBER.sub("#", action[0])
     return [key for key in keys if key not in action and _NUMBER.sub("#", key) == first]
 

@@ -1,14 +1,13 @@
-"""Where labs keep what they say about an episode: in it, in its subgroups, or above it."""
+"""Finds what a file says about an episode: in its group, in its subgroups, or above it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
-import numpy as np
 
-from robodata_pipeline.sources.hdf5.files import child, dataset, each_row, holds_numbers, numbers
+from robodata_pipeline.sources.hdf5.files import Stretch, child
 
 _SUBGROUPS = (
     *("obs", "observation", "observations", "metadata", "meta"),
@@ -17,74 +16,98 @@ _SUBGROUPS = (
 _MOST_MEMBERS_LISTED = 64
 
 
-@dataclass(frozen=True)
-class Seat:
-    """An episode's place among those that share its parent group, or its own."""
+class Seat(NamedTuple):
+    """An episode's position among those that share its parent group, or its own group."""
 
     number: str = ""  # what its keys carry, where episodes share a group
     position: int = 0
-    count: int = 1
+    count_of_all: int = 1
+    stretch: Stretch | None = None  # its rows, where episodes lie end to end
+    outer: "Seat | None" = None  # there, the seat of the whole group
+
+    def share_of(self, length: int) -> slice | None:
+        """Returns this episode's part of so many shared values, if each episode has a part."""
+        if self.stretch and length == self.stretch.table_rows:
+            return slice(self.stretch.start, self.stretch.stop)
+        return slice(self.position, self.position + 1) if length == self.count_of_all else None
+
+
+class Label(NamedTuple):
+    """An attribute or a dataset that says something about an episode. It has not been read yet."""
+
+    name: str  # without the episode's number
+    holder: Any  # the dataset, or the group that has the attribute
+    attribute: str | None
+    shared_by: Seat | None  # the episode's seat, if the label may speak of others too
 
 
 @dataclass(frozen=True)
 class Place:
+    """A group that may hold labels of an episode."""
+
     group: Any
-    seat: Seat
-    is_shared: bool  # with other episodes
+    is_above: bool = False  # whether it is a parent of the episode's group
 
     @cached_property
-    def _attributes(self) -> set[str]:
-        return set(self.group.attrs)
+    def _attributes(self) -> dict[str, None]:
+        return dict.fromkeys(name for name in self.group.attrs if isinstance(name, str))
 
     @cached_property
-    def _members(self) -> set[str] | None:
-        """Listing a small group is quicker than asking it for each name."""
-        return set(self.group) if len(self.group) <= _MOST_MEMBERS_LISTED else None
+    def _members(self) -> dict[str, None] | None:
+        """Lists a small group, which is quicker than asking it for each name."""
+        if len(self.group) > _MOST_MEMBERS_LISTED:
+            return None
+        return dict.fromkeys(name for name in self.group if isinstance(name, str))
 
     def child(self, key: str) -> Any:
-        may_exist = self._members is None or "/" in key or key in self._members
-        return child(self.group, key) if may_exist else None
+        """Returns the group or the dataset with this key, or None."""
+        may_exist = self._members is None or key.partition("/")[0] in self._members
+        return child(self.group, key) if may_exist or key.startswith("/") else None
 
-    def stored(self, names: Sequence[str]) -> Iterator[tuple[str, Any, bool]]:
-        """Each name that is here, its attribute or dataset, and whether episodes share that."""
-        number = self.seat.number
+    def labels(self, names: Iterable[str], seat: Seat) -> Iterator[Label]:
+        """Yields the labels with these names. "success_3" comes before the shared "success"."""
+        is_shared = self.is_above or seat.number or seat.stretch
+        shared_by = (self.is_above and seat.outer) or seat
         for name in names:
-            own = [f"{name}{joint}{number}" for joint in ("_", "", "/")] if number else []
+            own = [f"{name}{joint}{seat.number}" for joint in ("_", "", "/") if seat.number]
             for key in (*own, name):
-                is_shared = self.is_shared and key == name
+                sharer = shared_by if is_shared and key == name else None
                 if key in self._attributes:
-                    yield name, self.group.attrs[key], is_shared
+                    yield Label(name, self.group, key, sharer)
                 elif isinstance(found := self.child(key), h5py.Dataset):
-                    yield name, found, is_shared
+                    yield Label(name, found, None, sharer)
 
-    def own_share(self, values: list[Any]) -> list[Any]:
-        """Of shared values, this episode's where there is one for each. Else all of them."""
-        return [values[self.seat.position]] if len(values) == self.seat.count else values
+    def names(self, seat: Seat) -> list[str]:
+        """Lists the names of the attributes, and of the datasets that have no axis."""
+        members = self._members or ()
+        if self.is_above:  # whose numbered members are the other episodes
+            members = [name for name in members if not name[-1].isdigit()]
+        names = [*self._attributes, *filter(self._is_scalar, members)]
+        if not seat.number:
+            return names
+        stems = (name.removesuffix(seat.number) for name in names)
+        return [stem.rstrip("_") for stem in stems if stem and not stem[-1].isdigit()]
+
+    def _is_scalar(self, name: str) -> bool:
+        # h5py's own objects would take longer to make than the episode takes to read.
+        group, key = self.group.id, name.encode()
+        if group.links.get_info(key).type != h5py.h5l.TYPE_HARD:
+            return False
+        found = h5py.h5o.open(group, key)
+        return isinstance(found, h5py.h5d.DatasetID) and found.rank == 0
 
 
-def places(group: Any, seat: Seat) -> Iterator[Place]:
-    """The nearest first."""
-    yield (own := Place(group, seat, bool(seat.number)))
-    for name in _SUBGROUPS:
-        if isinstance(inner := own.child(name), h5py.Group):
-            yield Place(inner, seat, own.is_shared)
-    while group.name != "/":
-        group = group.parent
-        yield Place(group, seat, True)
+def places_near(group: Any, above: dict[str, Place]) -> list[Place]:
+    """Lists the places of an episode's labels, the nearest first.
 
-
-def values_of(stored: Any) -> list[Any]:
-    """Those of an attribute or a dataset, as a flat list."""
-    if getattr(stored, "shape", ()) is None:  # declared, but empty
-        return []
-    if isinstance(stored, h5py.Dataset):
-        file, key = stored.file, stored.name.lstrip("/")
-        if not dataset(file, key).ndim:
-            stored = stored[()]
-        else:
-            stored = (
-                numbers(file, key)
-                if holds_numbers(stored)
-                else np.array([*each_row(stored)], object)
-            )
-    return list(np.ravel(stored).tolist())
+    `above` keeps the parent groups by their paths, for the next episode in the same file.
+    """
+    own = Place(group)
+    inner = (found for name in _SUBGROUPS if isinstance(found := own.child(name), h5py.Group))
+    near, path = [own, *map(Place, inner)], group.name.rstrip("/")
+    while path:
+        path = path.rpartition("/")[0]
+        if path not in above:
+            above[path] = Place(group[path or "/"], is_above=True)
+        near.append(above[path])
+    return near

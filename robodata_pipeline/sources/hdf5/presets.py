@@ -10,13 +10,15 @@ from typing import Any
 import h5py
 
 from robodata_pipeline.sources.arrays import NEXT_STATE, as_text
+from robodata_pipeline.sources.description import Keys
 from robodata_pipeline.sources.hdf5.files import find, matching_groups
-from robodata_pipeline.sources.keys import Keys
 from robodata_pipeline.sources.metadata import read_json, reading
 
 
 @dataclass(frozen=True)
 class FileFacts:
+    """What a file, or its companion, says about all the episodes in it."""
+
     instruction: str = ""
     upside_down: bool = False
     failed: frozenset[str] = frozenset()  # groups
@@ -25,6 +27,8 @@ class FileFacts:
 
 @dataclass(frozen=True)
 class Preset:
+    """How one HDF5 format lays out its episodes."""
+
     groups: str  # a pattern; empty where a file is one episode
     state: Sequence[Keys]  # the first that the source has in full
     action: Sequence[Keys]
@@ -55,7 +59,7 @@ def _libero_facts(file: Any, path: Path) -> FileFacts:
 
 
 def _robotwin_facts(file: Any, path: Path) -> FileFacts:
-    """data/episode3.hdf5 has its wordings in instructions/episode3.json."""
+    """Reads the instruction of data/episode3.hdf5 from instructions/episode3.json."""
     beside = path.parent.parent / "instructions" / f"{path.stem}.json"
     with reading(f"instructions/{beside.name}"), suppress(FileNotFoundError):
         return FileFacts(as_text(next(iter(read_json(beside).get("seen", ())), "")))
@@ -63,7 +67,7 @@ def _robotwin_facts(file: Any, path: Path) -> FileFacts:
 
 
 def _maniskill_facts(file: Any, path: Path) -> FileFacts:
-    """trajectory.h5 has its outcomes in trajectory.json."""
+    """Reads which episodes of trajectory.h5 have failed from trajectory.json."""
     beside = path.with_suffix(".json")
     with reading(beside.name), suppress(FileNotFoundError):
         episodes = read_json(beside).get("episodes", ())
@@ -148,11 +152,15 @@ PRESETS = {
         on_arm=("observation/left_camera/rgb", "observation/right_camera/rgb"),
         jpeg_colours_vary=True,
     ),
-    "hdf5": Preset("", [*_PLAIN_STATES, ("states",)], [("action",), ("actions",)]),
+    "hdf5": Preset(
+        "", [*_PLAIN_STATES, ("states",), ("observations",)], [("action",), ("actions",)]
+    ),
 }
 
 
 def recognise(file: Any) -> str:
+    """Returns the name of the preset that fits an open file."""
+
     def has(path: str) -> bool:
         return find(file, path) is not None
 

@@ -1,51 +1,196 @@
-"""Lists a tree of HDF5 files as episodes."""
+"""Describes a tree of HDF5 files."""
 
 import glob
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
-from robodata_pipeline.core.source import (
-    FAILED,
-    Camera,
-    CameraTrack,
-    EpisodeRef,
-    SourceIndex,
-    Vector,
+from robodata_pipeline.core.source import Camera
+from robodata_pipeline.sources.base import ScanRequest
+from robodata_pipeline.sources.description import (
+    Description,
+    FoundImages,
+    Keys,
+    ListedEpisode,
+    Selection,
 )
-from robodata_pipeline.sources.arrays import NEXT_STATE, clock_among
-from robodata_pipeline.sources.cameras import choose_with_levels
 from robodata_pipeline.sources.hdf5 import Options, presets
-from robodata_pipeline.sources.hdf5.contents import Contents, Spot, look_at
+from robodata_pipeline.sources.hdf5.contents import look_at
 from robodata_pipeline.sources.hdf5.files import find, open_hdf5
+from robodata_pipeline.sources.hdf5.frames import ImageRows
 from robodata_pipeline.sources.hdf5.groups import holds
-from robodata_pipeline.sources.hdf5.joined import stacked
-from robodata_pipeline.sources.hdf5.listing import Listed, Lister
-from robodata_pipeline.sources.hdf5.numbered import other_numbers, star_hint
-from robodata_pipeline.sources.hdf5.presets import PRESETS, Preset
-from robodata_pipeline.sources.hdf5.readers import Hdf5Steps, ImageRows, OneApart, StoredRows
-from robodata_pipeline.sources.keys import choose_vectors
-from robodata_pipeline.sources.labels import failed_among
+from robodata_pipeline.sources.hdf5.listing import SOLVED_TAG, Lister, Whereabouts
+from robodata_pipeline.sources.hdf5.numbered import other_numbers, star_hint, with_number
+from robodata_pipeline.sources.hdf5.places import Seat
+from robodata_pipeline.sources.hdf5.presets import PRESETS
+from robodata_pipeline.sources.hdf5.readers import GroupRows
+from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.unread_images import media_among
-from robodata_pipeline.sources.walk import (
-    HDF5_SUFFIXES,
-    TRAJECTORY_FILES,
-    number_episodes,
-    spread,
-    walk,
-)
+from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, spread, walk
 from robodata_pipeline.storage.fingerprints import signature_of
 
 _VOTES, _MOST_FILES_ASKED = 9, 1_000
+_MOST_ROWS_OF_A_STEP = 4  # a pose as a matrix, or a row for each arm
+
+
+class Hdf5Files(Description):
+    """The episodes in a tree of HDF5 files. An episode's place is its `Whereabouts`."""
+
+    texts_vary, solved_tag = True, SOLVED_TAG
+
+    def __init__(self, request: ScanRequest, options: Options) -> None:
+        self._request, self._options, self._preset = request, options, PRESETS[request.format]
+        self.usual_state, self.usual_action = self._preset.state, self._preset.action
+        self.root, walked = _all_files(request.path)
+        files = list(walked)
+        self.listed_from = {file: signature_of(self.root, file) for file in filter(_is_hdf5, files)}
+        if not self.listed_from:
+            raise RobodataError(f"{request.path} holds no .h5 or .hdf5 file. Check the path.")
+        lister = Lister(self.root, request, options)
+        self.episodes = [episode for file in self.listed_from for episode in lister.list_file(file)]
+        self._warnings = lister.warnings
+
+        # Failed episodes are often incomplete, so they do not say what the source holds.
+        sound = [episode for episode in self.episodes if not episode.fault]
+        kept = [episode for episode in sound if all(episode.tags.values())]
+        places = [episode.place for episode in (request.drops_failed and kept) or sound]
+        spots = list(dict.fromkeys(place.spot for place in places))
+        unusual = [place.spot for place in places if place.has_new_keys]
+        faults = [episode.fault for episode in self.episodes if episode.fault]
+        step_keys = *(request.state or ()), *lister.actions, *lister.states
+        contents = self._contents = look_at(
+            self.root, spots, request.wants_images, step_keys, faults, lister.starred, unusual
+        )
+        self._sampled = list(dict.fromkeys([*spread(spots), *spread(unusual)]))
+        self._flips = {place.upside_down for place in places}
+        self._mostly, self._reader_of = cache(contents.mostly), cache(self._group_rows)
+
+        self.columns, self.unreadable_columns = contents.columns(), contents.unreadable_columns()
+        self.text_tags = (options.instruction,) if options.instruction else ()
+        self.hint = star_hint(contents.numeric)
+        beside = media_among(files) if request.wants_images else {}
+        self.images = {
+            key: FoundImages(unfit, partial(self._samples, key), partial(self._camera, key))
+            for key, unfit in (contents.cameras() | beside).items()
+        }
+
+    def place_steps(self, selection: Selection) -> None:
+        self._selection = selection  # a camera's last frame is judged against the state's last row
+
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[GroupRows, int]:
+        place: Whereabouts = episode.place
+        (file, group, _), seat = place.spot, place.seat
+        if not place.table:
+            return replace(self._reader_of(selection), file=file, group=group, seat=seat), 0
+        batch, edges = place.table.batch_of(seat.position)
+        first = seat._replace(position=batch, stretch=place.table.stretches[batch])
+        reader = replace(self._reader_of(selection), has_final_observation=False, longer=())
+        return replace(
+            reader, file=file, group=group, seat=first, edges=edges
+        ), seat.position - batch
+
+    def _group_rows(self, selection: Selection) -> GroupRows:
+        """Returns a reader of the selected columns that is not yet given an episode."""
+        keys, vectors = selection.columns, selection.action + selection.state
+        others = (key for key in keys if key not in vectors)
+        return GroupRows(
+            file="",
+            group="",
+            seat=Seat(),
+            keys=keys,
+            text_keys=tuple(key for key in keys if self.columns[key].is_text),
+            vectors=vectors,
+            instruction=self._options.instruction,
+            has_final_observation=self._has_final_observation(selection),
+            longer=tuple(key for key in others if self._surplus(key, selection) > 0),
+        )
+
+    def _has_final_observation(self, selection: Selection) -> bool:
+        """Tells whether the state has a row after the last action in most episodes."""
+        if not (self._preset.may_end_in_observation and selection.state and selection.action):
+            return False
+        return self._mostly(selection.state[0], 1, selection.action[0])
+
+    def _surplus(self, key: str, selection: Selection) -> int:
+        """Returns by how many rows a key outnumbers the state in most episodes: 1, -1 or 0.
+
+        Either may be alone in having an observation after the last action.
+        """
+        if not (self._preset.may_end_in_observation and selection.state):
+            return 0
+        extra = -1 if not selection.action or self._has_final_observation(selection) else 1
+        return extra if self._mostly(key, extra, selection.state[0]) else 0
+
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> ByRow:
+        place: Whereabouts = episode.place
+        (file, group, number), position = place.spot, place.seat.position
+        name = with_number(key, number)
+        stream, label = ImageRows(file, group, name, place.upside_down, levels), f"its '{name}'"
+        if not place.table:
+            return ByRow((stream,), label, (self._surplus(key, self._selection),))
+        blocks = place.table.blocks_of(position, f"{group}/{name}".lstrip("/"))
+        streams = tuple(replace(stream, stretch=block) for block in blocks)
+        return ByRow(streams, label, None, place.table.stretches[position].start - blocks[0].start)
+
+    def _camera(self, key: str) -> Camera:
+        has_unknown_colours = self._preset.jpeg_colours_vary and key in self._contents.encoded
+        return Camera(
+            key,
+            on_arm=True if key in self._preset.on_arm else None,
+            swap_red_blue=None if has_unknown_colours else False,
+            upside_down=any(self._flips) if len(self._flips) < 2 else None,
+        )
+
+    def _samples(self, key: str) -> list[ImageRows]:
+        """Returns a camera's frames in some episodes, unless their type shows their range."""
+        if key not in self.columns or self.columns[key].dtype != "uint8":
+            spots = () if key in self._contents.encoded else self._sampled
+            return [ImageRows(file, group, with_number(key, n)) for file, group, n in spots]
+        return []
+
+    def warnings(self, selection: Selection) -> list[str]:
+        warnings = [*self._warnings, *self._doubts(selection.state, selection.action)]
+        for key in selection.cameras:
+            if extra := self._surplus(key, selection):
+                warnings.append(
+                    f"'{key}' has one row {'more' if extra > 0 else 'fewer'} than the state. Both "
+                    "are taken to start together, and the last row of the longer one is left out"
+                )
+        return warnings
+
+    def _doubts(self, state: Keys, action: Keys) -> Iterator[str]:
+        """Yields warnings of actions that the chosen keys leave out or may misread."""
+        numeric, is_named = self._contents.numeric, bool(self._request.action)
+        if self._request.format == "aloha" and not is_named and "base_action" in numeric:
+            yield "base_action is left out; `action: [action, base_action]` takes it in"
+        if action and (others := other_numbers(action, numeric)):
+            hint = star_hint(numeric)
+            yield f"{some_of(others, 3)} may be further episodes, left out. {hint}".strip()
+        key = (action or state)[0]
+        if _is_stacked(self.columns[state[0]].shape, shape := self.columns[key].shape):
+            doubt = (
+                f"each row of '{key}' has the shape {list(shape)}, like a whole episode; "
+                "each needs a group or a file of its own"
+            )
+            if not is_named:
+                raise RobodataError(f"{doubt}. If each row is one step, set `action: [{key}]`.")
+            yield f"{doubt}. Each row is taken as one step"
+
+
+def _is_stacked(state: tuple[int, ...], action: tuple[int, ...]) -> bool:
+    """Tells whether these shapes of one row look like the [steps, values] of a whole episode."""
+    if min(len(state), len(action)) < 2 or action[0] <= _MOST_ROWS_OF_A_STEP:
+        return False
+    return state[0] - action[0] in (0, 1)
 
 
 def _all_files(path: Path) -> tuple[Path, Iterator[str]]:
-    """The source's root, and the files under it. A single file comes with its namesakes."""
+    """Returns the source's root and the files under it. One file comes with its namesakes."""
     if path.is_file():
         named_alike = (one.name for one in path.parent.glob(f"{glob.escape(path.stem)}[._-]*"))
         return path.parent, iter([path.name, *sorted(n for n in named_alike if not _is_hdf5(n))])
@@ -57,7 +202,7 @@ def _is_hdf5(file: str) -> bool:
 
 
 def tell_format(path: Path) -> str:
-    """By most of the first files with episodes, so that no stray file decides."""
+    """Returns the format of most of the first files with episodes, so that no stray one decides."""
     root, files = _all_files(path)
     votes, guess = Counter[str](), "hdf5"
     plain_actions = [key for keys in PRESETS["hdf5"].action for key in keys]
@@ -75,150 +220,3 @@ def tell_format(path: Path) -> str:
             break
     # In a tie, a preset wins: it knows what to be careful about.
     return max(votes, key=lambda name: (votes[name], name != "hdf5"), default=guess)
-
-
-def open_source(config: DatasetConfig, options: Options) -> SourceIndex:
-    preset, (root, walked) = PRESETS[options.format], _all_files(config.path)
-    files = list(walked)
-    signatures = {file: signature_of(root, file) for file in filter(_is_hdf5, files)}
-    if not signatures:
-        raise RobodataError(f"{config.path} holds no .h5 or .hdf5 file. Check the path.")
-    lister = Lister(root, preset, config, options)
-    listed = [one for file in signatures for one in lister.list_file(file)]
-    unsolved = failed_among({at: entry.solved for at, entry in enumerate(listed)})
-    for at in unsolved:
-        listed[at] = replace(listed[at], fault=FAILED)
-
-    def spot_of(one: Listed) -> Spot:
-        return one.spot._replace(group=f"{one.spot.group}/{preset.inside}".strip("/"))
-
-    sound = [one for one in listed if not one.fault] or [o for o in listed if o.fault == FAILED]
-    faults = [one.fault for one in listed if one.fault]
-    spots, unusual = [*map(spot_of, sound)], [spot_of(one) for one in sound if one.has_new_keys]
-    contents = look_at(root, spots, config.wants_images, faults, lister.starred, unusual)
-    state, action = _choose_vectors(config, preset, contents)
-    is_next_state = action.keys == (NEXT_STATE,) and NEXT_STATE not in contents.numeric
-    final_observation = is_next_state or (
-        preset.may_end_in_observation and contents.mostly(state.keys[0], 1, than=action.keys[0])
-    )
-
-    flips = {one.facts.upside_down for one in sound}
-
-    def camera(key: str) -> Camera:
-        unknown = preset.jpeg_colours_vary and key in contents.encoded
-        on_arm = True if key in preset.on_arm else None
-        flip = any(flips) if len(flips) < 2 else None
-        return Camera(
-            key, on_arm=on_arm, swap_red_blue=None if unknown else False, upside_down=flip
-        )
-
-    def sampled(key: str) -> list[ImageRows]:
-        is_plain = key in contents.encoded or contents.numeric.get(key, ("",))[0] == "uint8"
-        some = () if is_plain else dict.fromkeys([*spread(spots), *spread(unusual)])
-        return [ImageRows(spot.file, spot.group, _named(key, spot)) for spot in some]
-
-    found = contents.cameras(state.keys, action.keys)
-    beside = media_among(files) if config.wants_images else {}
-    choice, levels = choose_with_levels(
-        config.cameras, found | beside, root, sampled, camera, config.depth
-    )
-    # Either the state or a camera may be alone in having an observation after the last action.
-    extra = -1 if final_observation else 1
-    apart = [
-        key
-        for key in choice.keys
-        if preset.may_end_in_observation and contents.mostly(key, extra, than=state.keys[0])
-    ]
-
-    def track(key: str, spot: Spot, upside_down: bool) -> CameraTrack:
-        stream = ImageRows(spot.file, spot.group, _named(key, spot), upside_down, levels.get(key))
-        return OneApart(stream, extra) if key in apart else ByRow((stream,), f"its '{stream.key}'")
-
-    clock = clock_among({key: shape for key, (_, shape) in contents.numeric.items()})
-    numbers, numbers_shift = number_episodes([one.stem for one in listed])
-    episodes = []
-    for number, one in zip(numbers, listed, strict=True):
-        file, group, _ = spot = spot_of(one)
-        state_keys, action_keys = (
-            tuple(_named(key, spot) for key in keys)
-            for keys in (state.keys, () if is_next_state else action.keys)
-        )
-        episodes.append(
-            EpisodeRef(
-                number=number,
-                name=one.name,
-                step_reader=Hdf5Steps(
-                    file,
-                    group,
-                    state_keys,
-                    action_keys,
-                    options.instruction,
-                    final_observation,
-                    seat=one.seat,
-                    clock=clock and _named(clock, spot),
-                ),
-                part=0,
-                tracks=tuple(track(key, spot, one.facts.upside_down) for key in choice.keys),
-                tasks={},
-                fault=one.fault,
-                stem=one.stem,
-                verbatim=StoredRows(file, group, preset.verbatim) if preset.verbatim else None,
-                instruction="" if options.instruction else one.facts.instruction,
-                fps=one.facts.fps,
-            )
-        )
-    warnings = [*lister.warnings, *_doubts(config, contents, state.keys, action.keys)]
-    warnings += [
-        f"'{key}' has one row {'more' if extra > 0 else 'fewer'} than the state. Both are taken to "
-        "start together, and the last row of the longer one is left out"
-        for key in apart
-    ]
-    return SourceIndex(
-        format=options.format,
-        root=root,
-        episodes=episodes,
-        state=state,
-        action=action,
-        cameras=choice.cameras,
-        tasks={},
-        warnings=(*choice.warnings, *warnings),
-        left_out=choice.left_out,
-        left_out_columns=dict.fromkeys(
-            [key for key in contents.columns() if key != options.instruction], "is not read"
-        ),
-        numbers_shift=numbers_shift,
-        listed_from=signatures,
-        infers_failure=bool(unsolved),
-    )
-
-
-def _choose_vectors(
-    config: DatasetConfig, preset: Preset, contents: Contents
-) -> tuple[Vector, Vector]:
-    offered = {key: shape for key, shape in contents.numeric.items() if key not in contents.encoded}
-    wanted = config.action or preset.action[0]
-    if wanted != (NEXT_STATE,) or NEXT_STATE in offered:
-        return choose_vectors(config, offered, preset.state, preset.action, star_hint(offered))
-    as_state = config.model_copy(update={"action": config.state})
-    state, _ = choose_vectors(as_state, offered, preset.state, preset.state)
-    return state, Vector((NEXT_STATE,), state.names)
-
-
-def _named(key: str, spot: Spot) -> str:
-    return key.replace("*", spot.number) if spot.number else key
-
-
-def _doubts(
-    config: DatasetConfig, contents: Contents, state: Sequence[str], action: Sequence[str]
-) -> Iterator[str]:
-    """Warnings of actions that these keys leave out or may misread."""
-    if config.format == "aloha" and not config.action and "base_action" in contents.numeric:
-        yield "base_action is left out; `action: [action, base_action]` takes it in"
-    if others := other_numbers(action, contents.numeric):
-        hint = star_hint(contents.numeric)
-        yield f"{some_of(others, 3)} may be further episodes, left out. {hint}".strip()
-    key = action[0] if action[0] in contents.numeric else state[0]
-    if doubt := stacked(key, contents.numeric[state[0]][1], contents.numeric[key][1]):
-        if not config.action:
-            raise RobodataError(f"{doubt}. If each row is one step, set `action: [{key}]`.")
-        yield f"{doubt}. Each row is taken as one step"

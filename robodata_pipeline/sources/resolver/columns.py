@@ -56,7 +56,7 @@ def find_instruction(description: Description, chosen: str | None) -> str | None
         raise RobodataError(
             f"`instruction` names '{chosen}', which is no text of the source.{hint}"
         )
-    if description.instruction_key or description.tasks is not None:
+    if description.instruction_key or description.tasks is not None or description.texts_vary:
         return description.instruction_key
     # A step's text outranks the episode's, since it can change on the way.
     for names in (INSTRUCTIONS, TASKS):
@@ -77,9 +77,10 @@ def split_readable(
     for key, column in offered.items():
         shape, dtype = column.shape, column.dtype
         has_pixels = is_image(shape, dtype) or is_flat_image(key, shape, dtype)
-        if key in vectors or not (has_pixels or key in description.images):
+        if key in vectors or not (has_pixels or key in description.images or key in left_out):
             readable[key] = column
-        else:
+            left_out.pop(key, None)
+        elif has_pixels:
             left_out[key] = "holds images"
     return readable, {key: why for key, why in left_out.items() if key not in description.images}
 

@@ -19,7 +19,7 @@ from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.keys import choose_keys
 from robodata_pipeline.sources.resolver import columns
 from robodata_pipeline.sources.resolver.steps import InterleavedSteps, StepsFromRows
-from robodata_pipeline.sources.resolver.success import Outcomes
+from robodata_pipeline.sources.resolver.success import Outcomes, find_unsolved
 from robodata_pipeline.sources.walk import own_or_positions
 
 
@@ -40,6 +40,7 @@ def resolve(
     instruction = columns.find_instruction(description, config.format_options.get("instruction"))
     shapes = {key: shape for key, (_, shape) in numeric.items()}
     clock = None if description.is_interleaved else clock_among(shapes)  # it has its own clocks
+    clock = description.clock or clock
 
     readable, left_out_columns = columns.split_readable(description, offered, state + action)
     chosen = config.columns
@@ -89,6 +90,7 @@ def resolve(
                 tasks=description.tasks or {},
                 fault=FAILED if drops_failed and succeeded is False else fault,
                 stem=episode.stem,
+                verbatim=episode.verbatim,
                 instruction=episode.instruction,
                 listed_steps=episode.length,
                 listed_tasks=episode.tasks,
@@ -122,7 +124,7 @@ def resolve(
         is_interleaved=description.is_interleaved,
         overview=description.overview,
         numbers_shift=numbers_shift,
-        infers_failure=description.infers_failure,
+        infers_failure=description.infers_failure or bool(find_unsolved(description)),
         carried_over=description.carried_over,
         listed_from=description.listed_from,
     )

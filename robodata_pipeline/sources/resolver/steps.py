@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.columns import Column, check_messages, take_steps
+from robodata_pipeline.core.columns import Column, check_messages, holds_texts, take_steps
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.outcomes import end_early
 from robodata_pipeline.core.source import (
@@ -23,7 +23,7 @@ from robodata_pipeline.core.source import (
 )
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
 from robodata_pipeline.sources.description import Keys, RowReader, Rows
-from robodata_pipeline.sources.labels import usual_instruction
+from robodata_pipeline.sources.labels import USUAL_TEXTS, usual_instruction
 from robodata_pipeline.sources.resolver.success import has_failed
 
 Order = tuple[int, ...]  # where each dimension lies in the stored values; empty for "as stored"
@@ -164,10 +164,9 @@ class StepsFromRows:
             texts = rows.columns[self.instruction].tolist()
         elif self.instruction and self.instruction in rows.tags:
             texts = [str(rows.tags[self.instruction])]
-        elif rows.tags and (not self.instruction or usual_instruction([self.instruction])):
+        elif not self.instruction or usual_instruction([self.instruction]):
             # One usual name stands for the others, since a source's episodes may differ in it.
-            said = {name: tag for name, tag in rows.tags.items() if isinstance(tag, str)}
-            texts = [said[name]] if (name := usual_instruction(said)) else []
+            texts = _usual_texts(rows)
         if not any(texts[1:]):  # some recorders write it in the first row only
             return np.zeros(count, np.int64), tuple(texts[:1])
         self._check_length("'instruction'", len(texts), count, rows)
@@ -192,6 +191,18 @@ class InterleavedSteps(StepsFromRows):
 
     def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
         return self._steps(self.rows.read_with_frames(root, sinks))  # type: ignore[attr-defined]
+
+
+def _usual_texts(rows: Rows) -> list[str]:
+    """Returns an episode's texts under a usual name of instructions. Its own outrank inherited."""
+    said = {name: [tag] for name, tag in rows.tags.items() if isinstance(tag, str)}
+    of_steps = (name for name in USUAL_TEXTS if name in rows.columns)
+    said |= {
+        name: rows.columns[name].tolist() for name in of_steps if holds_texts(rows.columns[name])
+    }
+    own = [name for name in said if name not in rows.inherited_tags]
+    name = said and (usual_instruction(own) or usual_instruction(said, USUAL_TEXTS))
+    return said[name] if name else []
 
 
 def _joined(role: str, rows: Rows, keys: Keys, order: Order) -> Floats:

@@ -44,8 +44,17 @@ def find_outcomes(
         marks = [outcomes, from_columns.get(position, {})]
         if description.infers_failure:
             marks = [mark for mark in marks if any(mark.values())]
+        marks.append(dict.fromkeys(find_unsolved(description), False))
         found.append({name: outcome for mark in marks for name, outcome in mark.items()})
     return found
+
+
+def find_unsolved(description: Description) -> list[str]:
+    """Names the episodes that never set the source's `solved_tag`, provided that another does."""
+    if not (tag := description.solved_tag):
+        return []
+    solved = {episode.name: episode.tags.get(tag) for episode in description.episodes}
+    return [name for name in solved if solved[name] is False] if any(solved.values()) else []
 
 
 def _read_columns(
