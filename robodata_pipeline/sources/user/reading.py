@@ -158,8 +158,8 @@ def column_in(given: Given, key: str) -> NDArray[Any]:
         raise BadEpisode(f"gets no column '{key}' from the reader")
     values = as_column(given["columns"][key])
     if values.dtype.kind in "OS":  # h5py gives texts as bytes
-        texts = [as_text(value) if isinstance(value, bytes) else value for value in values.flat]
-        values = np.array(texts, object).reshape(values.shape)
+        decoded = [as_text(value) if isinstance(value, bytes) else value for value in values.flat]
+        values = np.array(decoded, object).reshape(values.shape)
     steps = len(numbers_in(given, "state"))
     try:
         check_column(key, values, steps)
