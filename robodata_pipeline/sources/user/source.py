@@ -119,14 +119,17 @@ def _usual_columns(
 
     `names` has the names of the state's and the action's dimensions.
     """
-    seen: dict[str, Counter[Column]] = defaultdict(Counter)
-    for listed in episodes:
-        for key, (dtype, shape) in listed.columns.items():
-            seen[key][Column(dtype, tuple(shape))] += 1
+    layouts = Counter(
+        (key, dtype, tuple(shape))
+        for listed in episodes
+        for key, (dtype, shape) in listed.columns.items()
+    )
+    seen: dict[str, list[Column]] = defaultdict(list)
+    for (key, dtype, shape), _ in layouts.most_common():
+        seen[key].append(Column(dtype, shape))
     columns = {} if episodes else dict.fromkeys(VECTORS, _UNKNOWN)
-    for key, counts in seen.items():
-        usual = max(counts, key=counts.__getitem__)
-        common = Column.common([column for column in counts if column.fits(usual)])
+    for key in dict.fromkeys(key for key, _, _ in layouts):
+        common = Column.common([column for column in seen[key] if column.fits(seen[key][0])])
         columns[key] = replace(common, names=names.get(key, ()))
     return columns | {INSTRUCTION: Column(TEXT)}
 
