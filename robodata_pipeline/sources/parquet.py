@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -233,14 +233,17 @@ def group_rows(episodes: Ints) -> dict[int, Ints]:
     """Returns the rows of each episode number, in file order."""
     order = np.argsort(episodes, kind="stable")
     starts = np.flatnonzero(np.diff(episodes[order], prepend=episodes[order[:1]] - 1))
-    return dict(zip(episodes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
+    bounds = pairwise([*starts.tolist(), len(order)])
+    groups = (order[start:stop] for start, stop in bounds)  # np.split is slower
+    return dict(zip(episodes[order[starts]].tolist(), groups, strict=True))
 
 
 def episode_rows(path: Path) -> dict[int, int]:
     """Counts the rows that each episode has in a table that they share."""
     with open_parquet(path) as parquet:
         numbers = integers(read_columns(parquet, ["episode_index"])[0], "episode_index")
-        return {number: len(rows) for number, rows in group_rows(numbers).items()}
+    found, counts = np.unique(numbers, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
 
 
 def _runs(frames: Ints) -> dict[int, Ints]:

@@ -53,11 +53,6 @@ class ListingEntry:
         }
 
     @property
-    def instruction(self) -> str:
-        """Returns the episode's task, or nothing unless the listing names exactly one."""
-        return tasks[0] if len(tasks := self.tasks) == 1 else ""
-
-    @property
     def row_numbers(self) -> tuple[int | None, int | None]:
         """Returns the episode's first value of the `index` column, and the one after its last."""
         return _whole(self.row.get("dataset_from_index")), _whole(self.row.get("dataset_to_index"))

@@ -91,8 +91,10 @@ class LeRobotDataset(Description):
 
     def _episode(self, number: int) -> ListedEpisode:
         entry = self._layout.listing.entry(number)
-        tasks = tuple(text for text in entry.tasks if text in self._texts)
-        if self._texts and entry.tasks and not tasks:
+        listed = entry.tasks
+        tasks = tuple(text for text in listed if text in self._texts)
+        instruction = listed[0] if len(listed) == 1 else ""
+        if self._texts and listed and not tasks:
             self._reworded.append(number)
         return ListedEpisode(
             name=f"episode {number}",
@@ -102,7 +104,7 @@ class LeRobotDataset(Description):
             fps=self._info.fps,
             tags=entry.tags,
             length=entry.length,
-            instruction=entry.instruction or self._only_task,
+            instruction=instruction or self._only_task,
             tasks=tasks,
         )
 
