@@ -35,5 +35,6 @@ class StillEncoder:
 
 
 def to_jpeg(pixels: NDArray[np.uint8], quality: int, subsampling: int) -> Compressed:
+    """Encodes RGB pixels [H, W, 3] as a JPEG. `subsampling` is 444 or 420."""
     jpeg = simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=str(subsampling), fastdct=False)
     return Compressed(jpeg, pixels.shape[0], pixels.shape[1], subsampling)

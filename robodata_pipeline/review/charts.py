@@ -21,6 +21,8 @@ _LINE, _SHADE = "#a9adc0", "#fde9c8"
 
 
 class _Chart(NamedTuple):
+    """One histogram: its title, the count of each bin, and the range that the bins cover."""
+
     title: str
     counts: Sequence[int]
     low: float

@@ -26,6 +26,8 @@ _STATIC = Path(__file__).with_name("static")
 
 
 class _Steps(BaseModel):
+    """The range of an episode's steps whose plots or frames the review page asks for."""
+
     start: int = Field(ge=0)
     stop: int = Field(ge=0)
     packed: bool = False
