@@ -128,7 +128,7 @@ class VideoFiles:
 
         file_numbers = self._numbering.pair(key, by_number.keys(), count_frames)
         clips: Clips = {}
-        moved, used = [], set()
+        moved, used = [], set[str]()
         for number in self._layout.episodes:
             file_number = file_numbers.get(number, number)
             if isinstance(file_number, str):
