@@ -24,6 +24,7 @@ FORMATS = Registry(
         "robotwin": "hdf5:Hdf5",
         "hdf5": "hdf5:AnyLayout",
         "bag": "bags:Bags",
+        "files": "files:Files",
         USER_FORMAT: "user:UserFormat",
     },
 )

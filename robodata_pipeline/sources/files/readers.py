@@ -1,0 +1,215 @@
+"""Reads a recording's rows and frames from all its tables together."""
+
+import csv
+import json
+import math
+import re
+import tokenize
+import zipfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.columns import Column, Tag
+from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
+from robodata_pipeline.core.errors import BadEpisode, naming, some_of
+from robodata_pipeline.core.identity import UNKNOWN, identity_of, is_signal
+from robodata_pipeline.core.source import Frame, Videos
+from robodata_pipeline.sources.description import SUCCESS_TAG, Keys, Rows
+from robodata_pipeline.sources.files.arrays import Array, Unreadable, open_table
+from robodata_pipeline.sources.files.layout import ACTIONS, STATES, suffix_of
+from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
+from robodata_pipeline.sources.labels import SUCCESS
+from robodata_pipeline.sources.tracks import InOneFile
+
+Tables = tuple[tuple[str, str], ...]  # each file with its label
+
+_NUMBERED = re.compile(r"(.*[^-_.\[ 0-9])[-_.\[ ]?([0-9]{1,9})\]?([^0-9/]*)")
+_DAMAGE = OSError, ValueError, EOFError, RuntimeError, SyntaxError, tokenize.TokenError
+_DAMAGE_IN_FILE = *_DAMAGE, zipfile.BadZipFile, zlib.error, csv.Error
+
+
+@dataclass
+class Contents:
+    """What the open tables of one recording hold, by key."""
+
+    root: Path
+    arrays: dict[str, Array] = field(default_factory=dict)
+    tags: dict[str, Tag] = field(default_factory=dict)
+    tag_files: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)  # each with the reason
+    places: dict[str, tuple[str, str]] = field(default_factory=dict)  # the file, and the key in it
+
+    def load(self, key: str) -> NDArray[Any]:
+        """Returns an array's values, or raises a BadEpisode that says why it cannot."""
+        if key in self.unreadable:
+            raise BadEpisode(f"'{key}' in {self.places[key][0]} {self.unreadable[key]}")
+        if key not in self.arrays:
+            files = some_of(sorted({file for file, _ in self.places.values()}))
+            raise BadEpisode(f"it has no array '{key}' in {files or 'its files'}")
+        file = self.places[key][0]
+        with naming(file), _reporting_damage(self.root / file):
+            return self.arrays[key].load()
+
+    def signals(self) -> Keys:
+        """Returns the keys of the arrays that hold measurements, and not pixels or text."""
+        columns = {key: array.column for key, array in self.arrays.items()}
+        return tuple(key for key in columns if is_signal(columns[key].dtype, columns[key].shape))
+
+
+@contextmanager
+def open_tables(root: Path, tables: Tables) -> Iterator[Contents]:
+    """Opens a recording's tables. A key that two of them share gets each one's label before it."""
+    with ExitStack() as stack:
+        found = []
+        for file, label in tables:
+            with naming(file), _reporting_damage(path := root / file):
+                entries = _with_vectors(dict(open_table(path, stack)))
+            found += [(file, label, name, entry) for name, entry in entries.items()]
+        counts = Counter(name for _, _, name, entry in found if isinstance(entry, Array))
+        contents = Contents(root)
+        for file, label, name, entry in found:
+            key = name or label or "array"
+            if not isinstance(entry, Array | Unreadable):
+                contents.tags[SUCCESS_TAG if _is_success(key) else key] = entry
+                contents.tag_files[key] = file
+                continue
+            if name and (counts[name] > 1 or label.lower() in (*STATES, *ACTIONS)):
+                key = f"{label or suffix_of(file)[1:]}/{name}"
+            if key in contents.arrays:
+                raise BadEpisode(f"{contents.places[key][0]} and {file} both hold '{key}'")
+            contents.places[key] = file, name
+            if isinstance(entry, Array):
+                contents.arrays[key] = entry
+            else:
+                contents.unreadable[key] = entry.reason
+        yield contents
+
+
+def _is_success(key: str) -> bool:
+    return key.rpartition("/")[2].lower() in SUCCESS
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    """Turns what is wrong with a file into a BadEpisode that follows the file's name."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise BadEpisode("is missing") from None
+    except json.JSONDecodeError as error:
+        raise BadEpisode(f"is truncated or not valid JSON ({error})") from None
+    except UnicodeDecodeError:
+        raise BadEpisode("is not UTF-8 text") from None
+    except _DAMAGE_IN_FILE as error:
+        raise_if_passing(error, path)
+        raise BadEpisode(why_unreadable(path, path.suffix[1:].lower())) from None
+
+
+def _with_vectors(entries: dict[str, Any]) -> dict[str, Any]:
+    """Replaces columns such as joint_0 to joint_6 by one vector, `joint`."""
+    for key, names in _numbered_among(tuple(entries)).items():
+        members = [entries[name] for name in names]
+        if not all(isinstance(member, Array) and not member.column.shape for member in members):
+            continue
+        if texts := [name for name in names if entries[name].column.is_text]:
+            entries[key] = Unreadable(f"has text, not numbers, in '{texts[0]}'")
+        elif len({member.rows for member in members}) > 1:
+            entries[key] = Unreadable("has columns of different lengths")
+        else:
+            dtype = Column.common([entries.pop(name).column for name in names]).dtype
+            column = Column(dtype, (len(names),), names)
+            entries[key] = Array(members[0].rows, column, partial(_side_by_side, members))
+    return entries
+
+
+@lru_cache(64)
+def _numbered_among(names: Keys) -> dict[str, Keys]:
+    """Groups the names that differ only in a number, in the order of those numbers."""
+    groups = defaultdict(list)
+    for name in names:
+        if found := _NUMBERED.fullmatch(name):
+            groups[(found[1] + found[3]).rstrip("/")].append((int(found[2]), name))
+    return {
+        key: tuple(name for _, name in sorted(members))
+        for key, members in groups.items()
+        if len(members) > 1 and key not in names
+    }
+
+
+def _side_by_side(columns: Sequence[Array]) -> NDArray[Any]:
+    return np.stack([column.load() for column in columns], axis=1)
+
+
+@dataclass(frozen=True, slots=True)
+class FileRows:
+    """A `RowReader` of the one episode in a recording's tables."""
+
+    tables: Tables
+    keys: Keys
+    has_final_observation: bool = False
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(file for file, _ in self.tables)
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        labels = [(label, suffix_of(file)) for file, label in self.tables]
+        return "files", labels, self.keys, self.has_final_observation
+
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+        columns, faults = {}, {}
+        result: Rows | BadEpisode
+        try:
+            with open_tables(root, self.tables) as contents:
+                for key in self.keys:
+                    try:
+                        columns[key] = contents.load(key)
+                    except BadEpisode as fault:
+                        faults[key] = fault
+            final = self.has_final_observation
+            result = Rows(columns, faults, contents.tags, has_final_observation=final)
+        except BadEpisode as fault:
+            result = fault
+        return iter([result] * len(parts))
+
+    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        try:
+            with open_tables(root, self.tables) as contents:
+                identity = identity_of(map(contents.load, contents.signals()))
+        except BadEpisode:
+            identity = UNKNOWN
+        return iter([identity] * len(parts))
+
+
+@dataclass(frozen=True)
+class ArrayFrames(InOneFile):
+    """A frame stream of one array of images, which is read a frame at a time."""
+
+    key: str  # within the file
+    levels: Levels | None = None
+
+    def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
+        return ((math.nan, frame) for frame in as_frames(lambda: self.stored(root), self.levels))
+
+    def span(self, root: Path, frames: int) -> Span | None:
+        """Measures its first frames, since reaching later ones can cost as much as reading all."""
+        return span_of(islice(self.stored(root), frames))
+
+    def stored(self, root: Path) -> Iterator[NDArray[Any]]:
+        """Yields the frames in the type and the axis order that the file has."""
+        with _reporting_damage(root / self.file), ExitStack() as stack:
+            array = dict(open_table(root / self.file, stack)).get(self.key)
+            if not isinstance(array, Array):
+                raise BadEpisode(f"has no array of images '{self.key}'")
+            yield from array.stream() if array.stream else array.load()

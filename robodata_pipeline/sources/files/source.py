@@ -1,0 +1,269 @@
+"""Describes a folder of plain files, from a few of its recordings."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+
+from robodata_pipeline.core.columns import Column
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, some_of
+from robodata_pipeline.core.identity import is_signal
+from robodata_pipeline.core.source import CameraTrack, FrameStream
+from robodata_pipeline.sources.base import ScanRequest
+from robodata_pipeline.sources.cameras import judge_encoded, judge_shape
+from robodata_pipeline.sources.cutting import CutRows
+from robodata_pipeline.sources.description import (
+    Description,
+    FoundImages,
+    Keys,
+    ListedEpisode,
+    RowReader,
+    Selection,
+)
+from robodata_pipeline.sources.files import layout, listing
+from robodata_pipeline.sources.files.layout import Recording, suffix_of
+from robodata_pipeline.sources.files.readers import ArrayFrames, Contents, FileRows, open_tables
+from robodata_pipeline.sources.image_arrays import Levels, is_image
+from robodata_pipeline.sources.labels import success_column
+from robodata_pipeline.sources.tracks import ByRow, Clip, Frames, check_frame_numbers
+from robodata_pipeline.sources.walk import PICKLE_SUFFIXES, spread
+
+_RECORDINGS_FETCHED_FIRST = 3
+_COUNTER = re.compile(r"(?i)[/.](t|time\w*|stamp|step|frame\w*|index|episode\w*)$")
+
+Samples = list[tuple[Recording, Contents]]
+
+
+class PlainFiles(Description):
+    """A folder of recordings, or a single one. An episode's place is a `listing.Place`."""
+
+    def __init__(self, request: ScanRequest) -> None:
+        path = request.path
+        self.root = path.parent if path.is_file() else path
+        recordings, self._unused = _recordings_in(path)
+        first = recordings[:_RECORDINGS_FETCHED_FIRST]
+        looked_at = {recording.name: recording for recording in (*first, *spread(recordings))}
+        self._samples, faults = _look_into(self.root, looked_at.values())
+        if not any(contents.arrays or contents.unreadable for _, contents in self._samples):
+            raise RobodataError(
+                f"{faults[0]}. Mend it, or fetch it again."
+                if faults
+                else f"{path} holds no arrays in {', '.join(layout.TABLES)} files."
+            )
+        of_steps = self._describe_columns()
+        self._describe_images(recordings)
+        self._final_by_keys: dict[Keys, bool] = {}
+        self._streams: dict[tuple[str, str], FrameStream] = {}
+        self._cut_readers: dict[tuple[str, Keys], CutRows] = {}
+
+        # A table that holds only images is left to its camera, so that statistics never need it.
+        places = []
+        for recording in recordings:
+            tables = recording.tables.items()
+            kept = tuple(table for table in tables if _kind_of(*table) not in self._image_tables)
+            places.append(listing.Place(recording, kept or tuple(tables)))
+        self.episodes, self.listed_from = listing.list_episodes(
+            self.root, places, _suffixes_to_read(self._samples), of_steps, request.cached_map
+        )
+
+    def _describe_columns(self) -> Keys:
+        """Fills in the columns and their roles, and returns their keys, the action's first."""
+        columns: dict[str, Column] = {}
+        unreadable: dict[str, str] = {}
+        for _, contents in self._samples:
+            unreadable.update(contents.unreadable)
+            for key, array in contents.arrays.items():
+                known = columns.setdefault(key, array.column)
+                if known.fits(array.column):
+                    common = Column.common([known, array.column])
+                    columns[key] = replace(common, names=known.names)
+        keys = list({**columns, **unreadable})
+        self.usual_action = _only_vectors(_usual_keys(layout.ACTIONS, keys), columns)
+        no_actions = [key for key in keys if not re.search("(?i)(^|[/.])actions?[/.]", key)]
+        self.usual_state = _only_vectors(_usual_keys(layout.STATES, no_actions), columns)
+        usual = [key for keys in (*self.usual_action[:1], *self.usual_state[:1]) for key in keys]
+
+        of_steps = set(usual)
+        for _, contents in self._samples:
+            lengths = {key: array.rows for key, array in contents.arrays.items()}
+            commonest = mode(sorted(lengths.values(), reverse=True) or [0])
+            steps = next((lengths[key] for key in usual if key in lengths), commonest)
+            for key, rows in lengths.items():
+                if abs(rows - steps) <= 1:
+                    of_steps.add(key)
+                unreadable.setdefault(key, f"has {counted(rows, 'row')} for {steps:,} steps")
+        self.columns = {key: column for key, column in columns.items() if key in of_steps}
+        self.unreadable_columns = {k: why for k, why in unreadable.items() if k not in self.columns}
+        reasons = self.unreadable_columns.items()
+        self.hint = "\n".join(f"'{key}' is left out: it {why}." for key, why in reasons)
+        tags = (tag for _, contents in self._samples for tag in contents.tags.items())
+        self.text_tags = tuple(dict.fromkeys(key for key, tag in tags if isinstance(tag, str)))
+        self.success_column = success_column(self.columns)
+        self.infers_failure = bool(self.success_column)
+        return tuple(dict.fromkeys([*usual, *self.columns]))
+
+    def _describe_images(self, recordings: Sequence[Recording]) -> None:
+        """Fills in the cameras: arrays of images, videos, and series of numbered images."""
+        images: dict[str, FoundImages] = {}
+        self._image_arrays: dict[str, tuple[tuple[str, str], str]] = {}  # its table's kind, its key
+        for recording, contents in self._samples:
+            for key, (file, name) in contents.places.items():
+                column = self.columns.get(key)
+                if column and is_image(column.shape, column.dtype) and key not in images:
+                    self._image_arrays[key] = _kind_of(file, recording.tables[file]), name
+                    unfit = judge_shape(key, np.empty(column.shape, column.dtype))
+                    images[key] = FoundImages(unfit, partial(self._sampled_frames, key))
+        self._image_tables = {kind for kind, _ in self._image_arrays.values() if kind[1] == ".npy"}
+        for recording in recordings:
+            for key in recording.videos:
+                images.setdefault(key, FoundImages())
+            for key, numbered in recording.images.items():
+                if key not in images:
+                    first = (self.root / numbered[0][1]).read_bytes()
+                    images[key] = FoundImages(judge_encoded(first))
+        self.images = images
+
+    def _sampled_frames(self, key: str) -> list[ArrayFrames]:
+        """Returns an array of images in some recordings, unless its type shows its range."""
+        if self.columns[key].dtype == "uint8":
+            return []
+        return [
+            ArrayFrames(*found.places[key]) for _, found in self._samples if key in found.arrays
+        ]
+
+    def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
+        place = episode.place
+        tables = place.tables
+        if self._image_tables and self._image_arrays.keys() & {*selection.columns}:
+            tables = tuple(place.recording.tables.items())
+        if not place.stretches:
+            return FileRows(tables, selection.columns, self._has_final_observation(selection)), 0
+        key = place.recording.name, selection.columns
+        if key not in self._cut_readers:
+            signals = tuple(k for k, c in self.columns.items() if is_signal(c.dtype, c.shape))
+            self._cut_readers[key] = CutRows.of(
+                FileRows(tables, selection.columns), FileRows(tables, signals), place.stretches
+            )
+        return self._cut_readers[key], place.part
+
+    def _has_final_observation(self, selection: Selection) -> bool:
+        """Returns whether most recordings have one more row of the state than of the action."""
+        pair = (*selection.state[:1], *selection.action[:1])
+        if pair not in self._final_by_keys:
+            lengths = [
+                [contents.arrays[key].rows for key in pair if key in contents.arrays]
+                for _, contents in self._samples
+            ]
+            longer = [rows[0] == rows[1] + 1 for rows in lengths if len(rows) == 2]
+            self._final_by_keys[pair] = 2 * sum(longer) > len(longer)
+        return self._final_by_keys[pair]
+
+    def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack:
+        recording, _, stretches, part = episode.place
+        if (recording.name, key) not in self._streams:
+            self._streams[recording.name, key] = self._stream(recording, key, levels)
+        stream = self._streams[recording.name, key]
+        label = stream.folder if isinstance(stream, Frames) else f"'{key}' in {stream.files[0]}"
+        if not stretches:
+            return stream.track() if isinstance(stream, Frames) else ByRow((stream,), label)
+        # Its frames must be as many as the rows of all its episodes together.
+        rows = stretches[-1].stop
+        label = f"{label}, which should have {rows:,} for all its episodes,"
+        return ByRow((stream,), label, surplus=(rows - len(stretches[part]),))
+
+    def _stream(self, recording: Recording, key: str, levels: Levels | None) -> FrameStream:
+        """Returns a camera's frames in one recording, or raises BadEpisode if it has none."""
+        if key in self._image_arrays:
+            (label, suffix), name = self._image_arrays[key]
+            files = [file for file in recording.tables if suffix_of(file) == suffix]
+            if name and len(files) == 1:  # whatever follows the number in ep3_pick.npz
+                return ArrayFrames(files[0], name, levels)
+            for file in files:
+                if recording.tables[file] == label:
+                    return ArrayFrames(file, name, levels)
+        if key in recording.videos:
+            return Clip(recording.videos[key])
+        if key in recording.images:
+            numbers, names = zip(*sorted(recording.images[key]), strict=True)
+            check_frame_numbers(np.array(numbers), numbers[0], f"its '{key}'")
+            return Frames(f"its '{key}'", names, numbers)
+        raise BadEpisode(f"it has no file of the camera '{key}'")
+
+    def warnings(self, selection: Selection) -> list[str]:
+        pickles = [file for file in self._unused if suffix_of(file) in PICKLE_SUFFIXES]
+        others = [file for file in self._unused if suffix_of(file) not in PICKLE_SUFFIXES]
+        reasons = {"pickles are never loaded": pickles, "no episode has a place for them": others}
+        return [
+            f"files are left out, since {reason}: {some_of(files, 3)}"
+            for reason, files in reasons.items()
+            if files
+        ]
+
+
+def read_to_list(path: Path, files: Sequence[str]) -> list[str]:
+    """Returns the files of a remote source that must be here before it can be described."""
+    if path.is_file():
+        return [path.name]
+    recordings, _ = layout.find_recordings(files)
+    first = recordings[:_RECORDINGS_FETCHED_FIRST]
+    needed = recordings if _may_hold_several(_look_into(path, first)[0]) else first
+    images = [numbered[0][1] for recording in first[:1] for numbered in recording.images.values()]
+    return [*(file for recording in needed for file in recording.tables), *images]
+
+
+def _recordings_in(path: Path) -> tuple[list[Recording], list[str]]:
+    if path.is_file():
+        return [Recording(path.stem, {path.name: ""})], []
+    return layout.find_recordings(layout.files_under(path))
+
+
+def _look_into(root: Path, recordings: Collection[Recording]) -> tuple[Samples, list[str]]:
+    """Returns what each recording holds, and the faults of those that cannot be opened."""
+    samples, faults = [], []
+    for recording in recordings:
+        try:
+            with open_tables(root, tuple(recording.tables.items())) as contents:
+                samples.append((recording, contents))
+        except BadEpisode as fault:
+            faults.append(str(fault))
+    return samples, faults
+
+
+def _may_hold_several(samples: Samples) -> bool:
+    """Returns whether a recording may hold several episodes."""
+    return any(listing.markers_in(contents, recording.name) for recording, contents in samples)
+
+
+def _suffixes_to_read(samples: Samples) -> Collection[str]:
+    """Returns the kinds of table that the listing must read, to cut them or for their rate."""
+    if _may_hold_several(samples):
+        return layout.TABLES
+    rates = ((contents, listing.rate_key(contents)) for _, contents in samples)
+    return {suffix_of(contents.tag_files[key]) for contents, key in rates if key}
+
+
+def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
+    """Yields the one key that ends in each name, or else the keys in a group like "action/"."""
+    keys = [key for key in keys if "next" not in key.lower()]
+    for name in names:
+        if found := [key for key in keys if re.search(f"(?i)(^|[/.]){name}$", key)]:
+            if len(found) == 1:
+                yield (found[0],)
+        elif name.startswith(("state", "action")):
+            group = [key for key in keys if re.search(f"(?i)(^|[/.]){name}[/.]", key)]
+            if group := [key for key in group if not _COUNTER.search(key)]:
+                yield tuple(group)
+
+
+def _only_vectors(choices: Iterator[Keys], columns: Mapping[str, Column]) -> list[Keys]:
+    """Drops the choices that have a matrix in each row, which may well be a whole episode."""
+    matrices = {key for key, column in columns.items() if len(column.shape) > 1}
+    return [keys for keys in choices if matrices.isdisjoint(keys)]
+
+
+def _kind_of(file: str, label: str) -> tuple[str, str]:
+    return label, suffix_of(file)
