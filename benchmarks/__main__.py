@@ -48,6 +48,7 @@ BENCHMARKS = {
     "aloha": sources.aloha,
     "rlds": sources.rlds,
     "zarr": sources.replay_buffer,
+    "files": sources.plain_files,
     "fetch": sources.fetching,
     "tfrecord": exporting.tfrecords,
     "lerobot-copy": exporting.lerobot_from_lerobot,

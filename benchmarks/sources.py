@@ -1,4 +1,4 @@
-"""HDF5, RLDS, replay buffers, a reader of the user's, and sources behind a URL."""
+"""HDF5, RLDS, replay buffers, plain files, a reader of the user's, and sources behind a URL."""
 
 import os
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ from benchmarks.measure import (
     let_files_settle,
     python_in,
 )
+from robodata_pipeline_tests.support.files import csv_text, put, save
 from robodata_pipeline_tests.support.hub import URL, HubServer
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.media import scenery
@@ -90,6 +91,27 @@ def replay_buffer(folder: Path) -> Iterator[Result]:
         afresh(PACK, folder, "out"), afresh(baseline("replay_buffer", "source"), folder)
     )
     yield _over("Zarr to shards, 12,500 frames", ours, plain, "only reading and encoding them")
+
+
+def plain_files(folder: Path) -> Iterator[Result]:
+    scenes = np.array([scenery((480, 640), seed) for seed in range(200)])
+    for kind, count, length in (("small", 5000, 100), ("source", 4, len(scenes))):
+        for number in range(count):
+            episode, stem = take(number, length, 14, 14), folder / kind / f"episode_{number}"
+            images = {"rgb": scenes} if kind == "source" else {}
+            save(stem.with_suffix(".npz"), state=episode.state, action=episode.action, **images)
+            put(stem.with_suffix(".json"), {"instruction": "pick up the cube", "fps": 10})
+    for number in range(2000):
+        put(folder / f"tables/episode_{number}.csv", csv_text(take(number, 100, 14, 14)))
+    for work, source, command in (
+        ("`stats` of 5,000 npz files", "small", [*ROBODATA, "stats", "small"]),
+        ("`stats` of 2,000 CSV files", "tables", [*ROBODATA, "stats", "tables"]),
+        ("Four npz files of 184 MB to shards", "source", PACK),
+    ):
+        ours, plain = best(
+            afresh(command, folder, "out"), afresh(baseline("plain_files", source), folder)
+        )
+        yield _over(work, ours, plain, "a plain NumPy loop")
 
 
 def fetching(folder: Path) -> Iterator[Result]:

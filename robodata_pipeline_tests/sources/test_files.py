@@ -1,6 +1,7 @@
 """Plain files, compared with the takes that they were written from."""
 
 import os
+import runpy
 import tracemalloc
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 from PIL import Image
 
 from robodata_pipeline import build, open_episodes
+from robodata_pipeline.sources.files import Files
 from robodata_pipeline_tests.support import files, hdf5, lerobot
+from robodata_pipeline_tests.support.docs import write_example
 from robodata_pipeline_tests.support.files import csv_text, frames, put, save
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import truncate
@@ -94,6 +97,42 @@ def test_flags_cut_a_file_unless_it_is_named_as_one_episode(tmp_path, name, leng
     one = take(0)
     save(tmp_path / name, state=one.state, action=one.action, dones=np.arange(12) == 4)
     assert [len(episode) for episode in open_episodes(tmp_path / name)] == lengths
+
+
+NAMES = {
+    "ep_3fa85f.npz ep_3b0c11.npz": ["ep_3b0c11", "ep_3fa85f"],
+    "ep1_seed123.npz ep2_seed456.npz": ["ep1", "ep2"],
+    "demo_2025-03-14_10-30.npz demo_2025-03-14_10-31.npz": [
+        "demo_2025-03-14_10-30",
+        "demo_2025-03-14_10-31",
+    ],
+    "train/ep1.npz val/ep1.npz": ["train/ep1", "val/ep1"],
+    "demo_2025/001.npz demo_2025/002.npz": ["demo_2025/001", "demo_2025/002"],
+    "pick.npz pick_2.npz place.NPZ": ["pick", "pick_2", "place"],
+    "pick/data.npz place/data.npz": ["pick", "place"],
+    "data.npz ep1.npz ep2.npz": ["ep1", "ep2"],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*data.npz")
+@pytest.mark.parametrize("paths", NAMES)
+def test_each_file_is_an_episode_whatever_its_name(tmp_path, paths):
+    for number, path in enumerate(paths.split()):
+        save(tmp_path / "new.npz", state=take(number).state, action=take(number).action)
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / "new.npz").rename(tmp_path / path)
+    assert [episode.name for episode in open_episodes(tmp_path)] == NAMES[paths]
+
+
+def test_the_format_in_the_manual_builds(workspace, monkeypatch):
+    write_example("extending.md", "Adding to the package", workspace.folder)
+    example = runpy.run_path(workspace.folder / "takes.py")["Takes"]
+    monkeypatch.setattr(Files, "scan", example.scan)
+    for one in TAKES:
+        save(workspace.source / f"take_{one.number}.npz", state=one.state, action=one.action)
+        files.video(workspace.source / f"take_{one.number}.mp4", frames(one))
+    published = workspace.build(cameras=["top"])
+    published.assert_holds(TAKES, ["top"], tasks=[""] * 3)
 
 
 def test_stacked_episodes_do_not_pass_for_steps(workspace):

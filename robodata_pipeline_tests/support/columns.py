@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata_pipeline_tests.support import bags, lerobot, replay_buffer, rlds, shard_builder
+from robodata_pipeline_tests.support import bags, files, lerobot, replay_buffer, rlds, shard_builder
 
 
 def add_columns(root, takes, columns_of):
@@ -91,6 +91,13 @@ def write_shard_builder(root, takes, columns_of):
     return {}, ""
 
 
+def write_files(root, takes, columns_of):
+    for take in takes:
+        arrays = {"state": take.state, "action": take.action, **columns_of(take)}
+        files.save(root / f"episode_{take.number}.npz", **arrays)
+    return {}, ""
+
+
 def write_for_a_reader(root, takes, columns_of):
     root.mkdir()
     for take in takes:
@@ -109,5 +116,6 @@ WRITERS = [
     write_bags,
     write_zarr,
     write_shard_builder,
+    write_files,
     write_for_a_reader,
 ]

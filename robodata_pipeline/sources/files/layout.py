@@ -23,7 +23,7 @@ STATES = (
 )
 ACTIONS = ("action", "actions")
 
-_PART = "|".join((*STATES, *ACTIONS, "rewards?", "timestamps?"))
+_PART = "|".join((*STATES, *ACTIONS, "rewards?", "timestamps?", "images?", "rgb", "depth"))
 # What names a part of a recording, in states/7.npy, states_7.npy and 7_states.npy.
 _PART_IN_PATH = re.compile(
     rf"(?i)(?<![^/])({_PART})(?:/|[-_](?=[0-9]|ep))|(?<=[0-9])[-_.]({_PART})$"
@@ -32,6 +32,7 @@ _FILLS_A_FOLDER = re.compile(rf"(?i){_PART}|data|steps|traj|trajectory|episode")
 # The number may go on as a date and a time, as in demo_2025-03-14_10-30.
 _EPISODE = re.compile(
     r"(?i)(?<![a-z])(episode|ep|demo|traj|trajectory|rollout)[-_ ]?[0-9]+([-_T][0-9]+)*"
+    r"(?![0-9a-z])"
 )
 _STRAY = re.compile(
     r"(?i)(.*[-_.])?(readme|licen[cs]e|config|params|info|meta|metadata|stats|statistics|norm"
@@ -66,7 +67,7 @@ class Recording:
             camera = _trimmed(f"{dirname(label)}/{rest}") or "images"
             self.images.setdefault(camera, []).append((int(number[0]), file))
             return True
-        is_one_step = re.search("(^|[0-9]{2})[0-9]$", name)  # like depth/0001.npy
+        is_one_step = re.search("/([0-9]+|.*[0-9]{3})$", label)  # like depth/0001.npy
         is_instruction = suffix == ".txt" and name in (*INSTRUCTIONS, *TASKS)
         if (suffix in TABLES and not is_one_step) or is_instruction:
             self.tables[file] = label

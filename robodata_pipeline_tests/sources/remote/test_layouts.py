@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from robodata_pipeline_tests.support import hdf5, lerobot
+from robodata_pipeline_tests.support import files, hdf5, lerobot
 from robodata_pipeline_tests.support.hub import URL
 from robodata_pipeline_tests.support.replay_buffer import write_buffer, write_recorded
 from robodata_pipeline_tests.support.rlds import write_rlds
@@ -81,6 +81,23 @@ def replay_buffer_with_videos(root):
     write_recorded(root, takes(3))
 
 
+def plain_files(root):
+    files.npz_beside_video(root, takes(6))
+
+
+def plain_folders(root):
+    files.numbered_folders(root, takes(5))
+
+
+def plain_frames(root):
+    files.folders(root, takes(5))
+
+
+def plain_end_to_end(root):
+    for number in range(5):
+        files.end_to_end(root / f"day{number}", takes(2 * number + 2)[-2:])
+
+
 def few(*episodes, **settings):
     return {"episodes": {"include": list(episodes)}, **settings}
 
@@ -109,6 +126,10 @@ CASES = [
     (replay_buffer, few(0, cameras=["top"]), ["action/0.0", "state/0.0", "top/0.0.0.0"]),
     (replay_buffer, {}, None),
     (replay_buffer_with_videos, few(1, cameras=["camera_0"]), ["0.0", "0.0", "0", "1/0.mp4"]),
+    (plain_files, few(4), ["0.npz", "1.npz", "2.npz", "4.mp4", "4.npz"]),
+    (plain_folders, {}, None),
+    (plain_frames, few(4), None),
+    (plain_end_to_end, few("day4#1"), None),
 ]
 
 
