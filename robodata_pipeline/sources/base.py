@@ -1,6 +1,7 @@
-"""What a source format provides."""
+"""Defines the base class of the source formats, and what they are told about a source."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
@@ -11,8 +12,6 @@ from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.settings import Settings
 
 if TYPE_CHECKING:
-    from robodata_pipeline.config.dataset import DatasetConfig
-    from robodata_pipeline.core.source import SourceIndex
     from robodata_pipeline.sources.description import Description, Pool
 
 # For a listing that is costly. It runs a function on each job and returns the results, which JSON
@@ -25,6 +24,7 @@ InstructionKey = Annotated[str | None, Field(description="HDF5, RLDS, bags: the 
 
 
 def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs a function on each job in turn, as a `CachedMap` that keeps nothing."""
     return {key: task(job) for key, job in jobs.items()}
 
 
@@ -39,8 +39,7 @@ class ScanRequest(NamedTuple):
     wants_success: bool = True
     takes_some: bool = False  # whether only some episodes are included
     names_episodes: bool = False  # whether one of those is named by itself, not by a pattern
-    names_state: bool = False  # whether the user chose its keys, and so needs no advice on them
-    state: tuple[str, ...] = ()  # the keys as the user wrote them, where they tell episodes apart
+    state: tuple[str, ...] = ()  # the keys as the user wrote them, if the user did
     action: tuple[str, ...] = ()
     drops_failed: bool = True  # whether failed episodes are left out, and so may be incomplete
     measures_all: bool = False  # whether statistics cover even the episodes that are not included
@@ -57,12 +56,14 @@ class ListingReads(NamedTuple):
 
 
 def matching(files: Sequence[str], pattern: str) -> list[str]:
+    """Returns the files whose paths contain a match of a regular expression, in any case."""
     return list(filter(re.compile(pattern, re.IGNORECASE).search, files))
 
 
 class SourceFormat(Settings):
-    """Its fields are its options: keys of an entry and, with a description, options of commands.
+    """Recognises and describes the sources of one format.
 
+    Its fields are its options: keys of an entry and, with a description, options of commands.
     Every format's class is imported to read datasets.yaml, so `scan` imports the libraries.
     """
 
@@ -72,23 +73,20 @@ class SourceFormat(Settings):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
+        """Tells whether a file or a folder is evidently a source of this format."""
         if path.is_file():
             return path.name.lower().endswith(cls.suffixes)
         return any(any(path.glob(mark)) for mark in cls.marks)
 
     @classmethod
     def beside(cls, path: Path) -> list[Path]:
-        """What it would read outside `path`, and so must be watched too."""
+        """Lists what the format would read outside `path`, which must be watched too."""
         return []
 
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
-        """Picks from all `files` of a remote source. It is asked again once those are fetched."""
+        """Picks the remote `files` that `scan` reads. It is asked again once those are fetched."""
         return ListingReads(files)
 
+    @abstractmethod
     def scan(self, request: ScanRequest) -> "Description | Pool":
         """Describes the source without reading its bulk. Raises RobodataError if it cannot."""
-        raise NotImplementedError
-
-    def open(self, config: "DatasetConfig", cached_map: CachedMap) -> "SourceIndex | None":
-        """Indexes the source, in a format that has no `scan` and applies the entry itself."""
-        return None

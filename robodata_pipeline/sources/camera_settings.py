@@ -8,7 +8,8 @@ from typing import Any
 from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import Camera, SourceIndex
-from robodata_pipeline.sources.cameras import find_camera, is_named_like_colour
+from robodata_pipeline.sources.cameras import is_named_like_colour
+from robodata_pipeline.sources.resolver.cameras import find_camera
 
 # The words of a key that say what kind of image it is, and not which camera took it.
 _KINDS = re.compile(

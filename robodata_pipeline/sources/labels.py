@@ -1,7 +1,7 @@
 """The usual names of instructions and of marks of success, and what such a mark says."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 PLURALS = ("language_instructions", "instructions")
 INSTRUCTIONS = (
@@ -41,16 +41,6 @@ def success_column(keys: Collection[str]) -> str | None:
 def says_failed(flags: Sequence[object]) -> bool:
     """Returns whether there are flags, numbers or words, and none of them is set."""
     return bool(flags) and not any(map(_is_set, flags))
-
-
-def failed_among(succeeded: Mapping[int, bool | None]) -> set[int]:
-    """The episodes that never set a flag which recorders write whether they use it or not.
-
-    Where no episode sets it, it means nothing. None stands for an episode without the flag.
-    """
-    if not any(succeeded.values()):
-        return set()
-    return {episode for episode, outcome in succeeded.items() if outcome is False}
 
 
 def _is_set(flag: object) -> bool:

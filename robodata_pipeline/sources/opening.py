@@ -13,11 +13,9 @@ from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
-from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.base import CachedMap, ScanRequest, SourceFormat, uncached_map
 from robodata_pipeline.sources.camera_settings import with_settings
 from robodata_pipeline.sources.description import Pool
-from robodata_pipeline.sources.next_state import with_next_state
 from robodata_pipeline.sources.resolver.pool import resolve_pool
 from robodata_pipeline.sources.resolver.source import resolve
 from robodata_pipeline.sources.resolver.success import find_outcomes
@@ -50,11 +48,7 @@ def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> 
     for option in sorted(config.format_options.keys() - type(format).model_fields.keys()):
         raise RobodataError(f"`{option}` does not apply to the format {chosen}. Take it out.")
     config = config.model_copy(update={"format": chosen})
-    if source := format.open(config, cached_map):
-        if config.action == (NEXT_STATE,) and source.action.keys == source.state.keys:
-            source = with_next_state(source)
-    else:
-        source = _scan_and_resolve(format, config, cached_map)
+    source = _scan_and_resolve(format, config, cached_map)
     if not source.episodes:
         raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
     check_episode_count(len(source.episodes))
@@ -92,7 +86,6 @@ def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) ->
         wants_success=config.episodes.failed != "keep" or config.reads_every_column,
         takes_some=bool(included),
         names_episodes=any("*" not in str(choice) for choice in included),
-        names_state=bool(config.state),
         state=config.state or (),
         action=config.action or (),
         drops_failed=config.episodes.failed != "keep",

@@ -60,22 +60,6 @@ def number_in(name: str) -> int | None:
     return int(ending[0]) if ending else None
 
 
-def own_or_positions(own: Sequence[int | None]) -> tuple[list[int], bool]:
-    """Returns the episodes' own numbers if all have distinct ones, else their positions.
-
-    The second result says whether they are positions.
-    """
-    numbers = [number for number in own if number is not None]
-    if len(set(numbers)) == len(own) and max(numbers, default=0) < limits.EPISODE_NUMBER:
-        return numbers, False
-    return list(range(len(own))), True
-
-
-def number_episodes(names: Sequence[str]) -> tuple[list[int], bool]:
-    """Numbers episodes by the ends of their names, as `own_or_positions` does."""
-    return own_or_positions([number_in(name) for name in names])
-
-
 def check_episode_count(count: int) -> None:
     if count > limits.EPISODES:
         raise RobodataError(f"it has over {limits.EPISODES:,} episodes, the limit. Split it.")

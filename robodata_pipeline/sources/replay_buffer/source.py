@@ -100,7 +100,7 @@ class BufferDescription(Description):
         keys = (*selection.state, *selection.action, *selection.cameras)
         used = [key for key in dict.fromkeys(keys) if key in buffer.arrays]
         warnings = [*buffer.warnings, *_spare_rows(buffer, used)]
-        if not request.names_state:
+        if not request.state:
             warnings += _missed_grippers(buffer, selection.state, used)
         if buffer.path.name == RECORDED and request.judges_images and not selection.cameras:
             warnings.append(f"it has no images, and no {VIDEOS}/ was found beside {RECORDED}")

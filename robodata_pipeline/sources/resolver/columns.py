@@ -1,6 +1,7 @@
 """Decides what each of a source's columns is used for."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -9,9 +10,14 @@ from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.source import Vector
 from robodata_pipeline.sources.description import Description, Keys
 from robodata_pipeline.sources.image_arrays import is_image
-from robodata_pipeline.sources.keys import Offered, in_full
 from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS, usual_instruction
+from robodata_pipeline.sources.resolver.keys import Offered, in_full
 from robodata_pipeline.sources.unread_images import is_flat_image
+
+# Like "time", "obs/timestamps" or "sim_time_ns". A `*` stands for an episode's number.
+_CLOCK = re.compile(
+    r"(?i)(^|[./])((sim|wall|elapsed|step)_)?(time_?stamp|time|stamp)s?(_(sec|[mun]?s))?(_?\*)?$"
+)
 
 
 def offered_columns(description: Description, config: DatasetConfig) -> dict[str, Column]:
@@ -41,6 +47,16 @@ def vector_of(role: str, keys: Keys, description: Description) -> Vector:
         numbered = [label] if width == 1 else [f"{label}[{index}]" for index in range(width)]
         joined += column.names or numbered
     return Vector(keys, tuple(joined))
+
+
+def find_clock(description: Description, numeric: Offered) -> str | None:
+    """Returns the column of the steps' timestamps: the format's own, or one that is named so."""
+    if description.clock or description.is_interleaved:  # the latter has a clock for each topic
+        return description.clock
+    keys = [
+        key for key, (_, shape) in numeric.items() if math.prod(shape) == 1 and _CLOCK.search(key)
+    ]
+    return min(keys, key=lambda key: key.count("/"), default=None)
 
 
 def find_instruction(description: Description, chosen: str | None) -> str | None:

@@ -10,7 +10,7 @@ from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.description import Description, Pool
-from robodata_pipeline.sources.keys import plain_keys
+from robodata_pipeline.sources.resolver.keys import plain_keys
 from robodata_pipeline.sources.resolver.slots import pool_cameras
 from robodata_pipeline.sources.resolver.source import resolve
 from robodata_pipeline.sources.resolver.steps import Order, StepsFromRows

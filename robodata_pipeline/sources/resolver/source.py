@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import FAILED, Camera, CameraTrack, EpisodeRef, SourceIndex
-from robodata_pipeline.sources.arrays import NEXT_STATE, clock_among
-from robodata_pipeline.sources.cameras import DEPTH, choose_with_levels, depth_among
+from robodata_pipeline.core.source import FAILED, CameraTrack, EpisodeRef, SourceIndex
+from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.description import (
     SUCCESS_TAG,
     Description,
@@ -16,11 +16,11 @@ from robodata_pipeline.sources.description import (
     Selection,
 )
 from robodata_pipeline.sources.image_arrays import Levels
-from robodata_pipeline.sources.keys import choose_keys
 from robodata_pipeline.sources.resolver import columns
+from robodata_pipeline.sources.resolver.cameras import choose_cameras
+from robodata_pipeline.sources.resolver.keys import choose_keys
 from robodata_pipeline.sources.resolver.steps import InterleavedSteps, StepsFromRows
 from robodata_pipeline.sources.resolver.success import Outcomes, find_unsolved
-from robodata_pipeline.sources.walk import own_or_positions
 
 
 def resolve(
@@ -38,9 +38,7 @@ def resolve(
         config, numeric, description.usual_state, description.usual_action, description.hint
     )
     instruction = columns.find_instruction(description, config.format_options.get("instruction"))
-    shapes = {key: shape for key, (_, shape) in numeric.items()}
-    clock = None if description.is_interleaved else clock_among(shapes)  # it has its own clocks
-    clock = description.clock or clock
+    clock = columns.find_clock(description, numeric)
 
     readable, left_out_columns = columns.split_readable(description, offered, state + action)
     chosen = config.columns
@@ -55,15 +53,7 @@ def resolve(
 
     taken = {*state, *action, instruction}
     images = {key: found for key, found in description.images.items() if key not in taken}
-    depth = depth_among([key for key in images if images[key].may_be_depth], config.depth)
-    choice, levels = choose_with_levels(
-        config.cameras,
-        {key: DEPTH if key in depth else found.unfit for key, found in images.items()},
-        description.root,
-        lambda key: images[key].samples(),
-        lambda key: make() if (make := images[key].camera) else Camera(key),
-        config.depth,
-    )
+    choice, levels = choose_cameras(config, images, description.root)
 
     wanted = [*state, *action, *dict(carried), instruction, clock]
     keys = tuple(dict.fromkeys(key for key in wanted if key and key in description.columns))
@@ -72,7 +62,7 @@ def resolve(
     placed_fps = description.place_steps(selection)
     steps_from = InterleavedSteps if description.is_interleaved else StepsFromRows
     drops_failed = config.episodes.failed != "keep"
-    numbers, numbers_shift = own_or_positions([episode.number for episode in episodes])
+    numbers, numbers_shift = _own_or_positions([episode.number for episode in episodes])
     indexed = []
     for number, episode in zip(numbers, episodes, strict=True):
         tracks, fault = _tracks(description, episode, selection, levels)
@@ -140,6 +130,17 @@ def resolve(
         float_features=description.float_features,
         reader_of=reader_of,
     )
+
+
+def _own_or_positions(own: Sequence[int | None]) -> tuple[list[int], bool]:
+    """Returns the episodes' own numbers if all have distinct ones, else their positions.
+
+    The second result says whether they are positions.
+    """
+    numbers = [number for number in own if number is not None]
+    if len(set(numbers)) == len(own) and max(numbers, default=0) < limits.EPISODE_NUMBER:
+        return numbers, False
+    return list(range(len(own))), True
 
 
 def _tracks(

@@ -1,4 +1,4 @@
-"""Which of a source's keys make up the state and the action."""
+"""Chooses the keys of a source that make up the state and the action."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, did_you_mean
-from robodata_pipeline.core.source import Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
+from robodata_pipeline.sources.description import Keys
 
-Keys = tuple[str, ...]
 Offered = Mapping[str, tuple[str, Sequence[int]]]  # each numeric key's type, and one step's shape
 
 MOST_LISTED = 200
@@ -36,10 +35,10 @@ def choose_keys(
             found.append(())
             continue
         if not keys:
-            mistakes.append(
-                f"no key is evidently the {role}: set `{role}: [key, ...]` (or --{role})."
-                + " Where no commands were recorded, set `action: next_state`." * (role == "action")
-            )
+            mistake = f"no key is evidently the {role}: set `{role}: [key, ...]` (or --{role})."
+            if role == "action":
+                mistake += " Where no commands were recorded, set `action: next_state`."
+            mistakes.append(mistake)
         mistakes += [
             f"`{role}` names '{key}', which is no numeric key of the source."
             + did_you_mean(key, offered)
@@ -61,32 +60,12 @@ def choose_keys(
 
 
 def plain_keys(config: DatasetConfig, state: str, action: str) -> tuple[Keys, Keys]:
-    """For a source whose keys are not known beforehand: the user's, else these."""
+    """Returns the user's keys of the state and the action, else these, without checking them."""
     chosen = config.state or (state,)
     return chosen, chosen if config.action == (NEXT_STATE,) else config.action or (action,)
 
 
 def in_full(key: str, known: Collection[str]) -> str:
-    """A nested key may be given by its end, where only one ends so."""
+    """Returns the nested key that `key` is the end of, if only one ends so, or else `key`."""
     matches = [name for name in known if name.endswith(f"/{key}")]
     return matches[0] if key not in known and len(matches) == 1 else key
-
-
-def choose_vectors(
-    config: DatasetConfig,
-    offered: Offered,
-    state: Sequence[Keys],
-    action: Sequence[Keys],
-    hint: str = "",
-) -> tuple[Vector, Vector]:
-    """For sources that do not name dimensions."""
-
-    def vector(keys: Keys) -> Vector:
-        names = []
-        for key in keys if len(keys) > 1 else ():
-            last, width = key.split("/")[-1], math.prod(offered[key][1])
-            names += [last] if width == 1 else [f"{last}[{index}]" for index in range(width)]
-        return Vector(keys, tuple(names))
-
-    state_keys, action_keys = choose_keys(config, offered, state, action, hint)
-    return vector(state_keys), vector(action_keys or state_keys)
