@@ -154,10 +154,11 @@ class Normalizer:
         """
         mixture, output = Mixture.load(path), locate(path, MIXTURE)[0].parent
         return {
-            one.name: cls.of(
-                one.inputs or Manifest.load(output / one.name / one.version), mixture.image_size
+            member.name: cls.of(
+                member.inputs or Manifest.load(output / member.name / member.version),
+                mixture.image_size,
             )
-            for one in mixture.datasets
+            for member in mixture.datasets
         }
 
     def normalize_state(self, state: ArrayLike) -> NDArray[np.float32]:
@@ -272,7 +273,7 @@ class Normalizer:
 def _refuse_mixture(path: Location) -> None:
     """Raises if `path` is a mixture's file or folder."""
     try:
-        names = [one.name for one in Mixture.load(path).datasets]
+        names = [member.name for member in Mixture.load(path).datasets]
     except (OSError, RobodataError):
         return
     raise RobodataError(

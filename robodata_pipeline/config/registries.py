@@ -51,9 +51,9 @@ EXPORTERS = Registry(
     "export",
     "exports",
     {
-        "lerobot": "lerobot:LeRobot",
-        "tfrecord": "tfrecord:Tfrecord",
-        "processed_demos": "demos:Demos",
+        "lerobot": "lerobot:LeRobotExporter",
+        "tfrecord": "tfrecord:TfrecordExporter",
+        "processed_demos": "demos:DemosExporter",
     },
 )
 

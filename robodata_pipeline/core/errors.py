@@ -86,6 +86,13 @@ def some_of(items: Sequence[object], most: int = 10) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
+def first_lines(lines: Sequence[str], most: int) -> list[str]:
+    """Returns up to `most` of a message's indented lines, and then one that counts the rest."""
+    if len(lines) <= most:
+        return list(lines)
+    return [*lines[:most], f"  and {len(lines) - most:,} more"]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

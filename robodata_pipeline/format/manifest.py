@@ -184,7 +184,11 @@ class Manifest(Record):
         if camera in self.image_preparation:
             return self.image_preparation[camera]
         own = self.settings.get("image", {}).get("cameras", {})
-        turned = {name: one["orientation"] for name, one in own.items() if one.get("orientation")}
+        turned = {
+            name: options["orientation"]
+            for name, options in own.items()
+            if options.get("orientation")
+        }
         if camera not in turned and not set(turned) <= set(self.cameras):
             return Preparation(orientation=None)  # a part of a key, which the source resolved
         orientation = turned.get(camera) or self.settings.get("orientation", "upright")
@@ -202,7 +206,7 @@ class Manifest(Record):
             update={
                 "warnings": [],
                 "origin": None,  # a commit that changes no episode makes no new version
-                "skipped": [Skipped(episode=one.episode, reason="") for one in self.skipped],
+                "skipped": [Skipped(episode=bad.episode, reason="") for bad in self.skipped],
                 "left_out_cameras": dict.fromkeys(self.left_out_cameras, ""),
                 "left_out_columns": {},
             }

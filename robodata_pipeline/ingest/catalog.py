@@ -16,7 +16,7 @@ from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.columns import DatasetColumns, settle_columns
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.instructions import Instructions, texts_of
+from robodata_pipeline.ingest.instructions import TaskNumbering, texts_of
 from robodata_pipeline.ingest.inventory import cached_infos, load_all
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
@@ -145,7 +145,7 @@ def _checks_key(
 def _by_number(
     inputs: Mapping[str, transforming.Input], results: Mapping[str, Result]
 ) -> dict[int, Result]:
-    return {one.accepted.number: results[key] for key, one in inputs.items()}
+    return {given.accepted.number: results[key] for key, given in inputs.items()}
 
 
 def _accept(
@@ -176,39 +176,38 @@ def _catalog(
     source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
     gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
     results = {**results, **dict.fromkeys(by_edit, gone)}
-    numbered = [(one.number, one) for one in sound]
-    touched = [(one, results[number]) for number, one in numbered if number in results]
+    touched = [(episode, results[episode.number]) for episode in sound if episode.number in results]
     if config.transforms:
         source, key_widths = source_after_transforms(config, source, touched)
     elif touched:  # the source's statistics are of other steps
         source = replace(source, prefers_shipped_stats=False)
     kept = []
-    for number, one in numbered:
-        if number not in results:
-            kept.append(one)
-        elif made := results[number].made:
-            kept.append(as_transformed(one, made, key_widths))
+    for accepted in sound:
+        if accepted.number not in results:
+            kept.append(accepted)
+        elif made := results[accepted.number].made:
+            kept.append(as_transformed(accepted, made, key_widths))
     dropped = [
-        number
-        for number in (one.episode.number for one in plan.episodes)
-        if number in results and not results[number].made
+        planned.number
+        for planned in plan.episodes
+        if planned.number in results and not results[planned.number].made
     ]
     faults = {number: fault for number, fault in ruled_out.faults.items() if number not in by_edit}
     curation = Curation(edits=plan.edits.records(), removed=count_removed(config, touched))
 
-    instructions = Instructions(source.tasks, config.prompts, config.shuffle == "groups")
+    instructions = TaskNumbering(source.tasks, config.prompts, config.shuffle == "groups")
     train: list[Accepted] = []
     validation: list[Accepted] = []
-    for one in kept:
-        tasks = {task: instructions.number(task, text) for task, text in one.texts.items()}
+    for accepted in kept:
+        tasks = {task: instructions.number(task, text) for task, text in accepted.texts.items()}
         seed, fraction = config.validation_seed, config.validation_fraction
-        side = validation if is_held_out(one.episode, fraction, seed) else train
-        side.append(replace(one, tasks=tasks))
+        side = validation if is_held_out(accepted.episode, fraction, seed) else train
+        side.append(replace(accepted, tasks=tasks))
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
-    kept_as_recorded = [one for number, one in numbered if number not in by_edit]
-    warnings = oddities(source, [(one.episode, one.info) for one in kept_as_recorded])
+    as_recorded = [accepted for accepted in sound if accepted.number not in by_edit]
+    warnings = oddities(source, [(accepted.episode, accepted.info) for accepted in as_recorded])
     warnings += repeated_states([(episode.episode, episode.info) for episode in kept])
     if config.validation_fraction and not validation:
         warnings.append("no episode fell to validation; raise `validation_fraction` to get some")
@@ -216,9 +215,9 @@ def _catalog(
         warnings.append(
             "the source has no instructions, so task.txt is empty; `prompts` gives some"
         )
-    elif mute := sum(not all(one.texts.values()) for one in kept):
+    elif mute := sum(not all(accepted.texts.values()) for accepted in kept):
         warnings.append(f"task.txt is empty in {counted(mute, 'episode')} without an instruction")
-    if config.fps and (own := {one.episode.fps for one in kept} - {None, config.fps}):
+    if config.fps and (own := {accepted.episode.fps for accepted in kept} - {None, config.fps}):
         warnings.append(
             f"`fps: {config.fps:g}` stands in for the source's own {own.pop():g}; no step is "
             "added or dropped for it"
@@ -226,7 +225,7 @@ def _catalog(
     warnings += lost_outcomes(config, touched)
     types = {accepted.number: accepted.info.column_types for accepted in kept}
     columns = settle_columns(source.columns, types)
-    rates = {one.fps for one in kept}
+    rates = {accepted.fps for accepted in kept}
     texts = dict(sorted(instructions.texts.items()))
     content = [
         [(e.number, e.episode.name, e.info.digest, e.tasks) for e in side]
@@ -253,8 +252,9 @@ def _catalog(
 
 def _slots(config: DatasetConfig, source: SourceIndex, kept: list[Accepted]) -> list[int | None]:
     """Returns the source's camera for cam0, cam1 and so on, or None for a slot that stays empty."""
+    infos = [accepted.info for accepted in kept]
     slots: list[int | None] = [
-        at if any(one.info.images[at] or one.info.placeholders[at] for one in kept) else None
+        at if any(info.images[at] or info.placeholders[at] for info in infos) else None
         for at, camera in enumerate(source.cameras)
         if not camera.is_depth
     ]
@@ -287,7 +287,8 @@ def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:
                 f"camera '{camera.key}' is a black placeholder in {counted(black, 'episode')}, "
                 "whose samples have no image from it"
             )
-        images, steps = sum(one.images[index] for one in others), sum(one.steps for one in others)
+        images = sum(info.images[index] for info in others)
+        steps = sum(info.steps for info in others)
         if 0 < images < steps:
             warnings.append(
                 f"camera '{camera.key}' has no image in {counted(steps - images, 'step')}"

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
 from robodata_pipeline.config.lock_file import Locked, Setting
-from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.errors import RobodataError, first_lines
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.edits import episodes_of_edits
@@ -217,9 +217,7 @@ def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
 
 def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
     """Returns the error that lists the edits and selections which name other recordings now."""
-    lines = [f"  {stray}" for stray in strays[:MOST_LISTED]]
-    if len(strays) > MOST_LISTED:
-        lines.append(f"  and {len(strays) - MOST_LISTED:,} more")
+    lines = first_lines([f"  {stray}" for stray in strays], MOST_LISTED)
     remedy = f"`robodata relock {name}` rewrites them to follow their recordings."
     if any(stray.choice.setting == "index" for stray in strays):
         remedy = "Give the index file the numbers that its recordings have now, and build again."

@@ -1,9 +1,11 @@
 """Reads into the episode cache the steps and frames that it lacks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
+from typing import TypeVar
 
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.source import InterleavedReader, Readable, StepReader
@@ -26,6 +28,8 @@ JOBS_TO_JUDGE_BY = 3
 SOURCE_BYTES_PER_JOB = 16 << 20
 # Each cut of a video costs a seek, and decoding again from the keyframe before it.
 SOURCE_BYTES_PER_SEEK = 2 << 20
+
+Job = TypeVar("Job", RecordingJob, StreamsJob)
 
 
 class Extraction:
@@ -79,14 +83,7 @@ class Extraction:
                     )
         if jobs and context.workers.are_local:
             jobs = [replace(job, threads=context.workers.count // len(jobs) or 1) for job in jobs]
-        meter = context.progress.meter("Reading recordings", "B", lambda job: job.source_bytes)
-        total, done, made = sum(job.source_bytes for job in jobs), 0, 0
-        for count, (job, faults) in enumerate(context.workers.run(cache_recording, jobs, meter), 1):
-            self.faults |= faults
-            done += job.source_bytes
-            made += sum(context.cache.size(one.key) for one in job.streams)
-            if count >= JOBS_TO_JUDGE_BY and done:
-                self._check_space(made, made * (total - done) // done)
+        self._cache_frames("Reading recordings", cache_recording, jobs, attrgetter("source_bytes"))
 
     def _read_steps(self, episodes: Iterable[Planned]) -> None:
         wanted: dict[StepReader, dict[str, int]] = defaultdict(dict)
@@ -106,25 +103,25 @@ class Extraction:
             self.faults |= faults
 
     def _decode(self, episodes: Iterable[Planned]) -> None:
-        wanted = [one for planned in episodes for one in self._claim_streams(planned)]
+        wanted = [entry for planned in episodes for entry in self._claim_streams(planned)]
         if not wanted:
             return
         wanted.sort(key=lambda item: item.stream.files)
-        sharers = Counter(one.stream.files for one in wanted)
+        sharers = Counter(entry.stream.files for entry in wanted)
         weights = {
             key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[stream.files]
             for stream, _, key, signatures in wanted
         }
 
         def weigh(streams: list[WantedStream]) -> int:
-            return sum(weights[one.key] for one in streams)
+            return sum(weights[entry.key] for entry in streams)
 
         # One worker decodes neighbouring stretches of a file straight through.
         neighbours = batched(
             wanted,
-            lambda one: weights[one.key],
+            lambda entry: weights[entry.key],
             SOURCE_BYTES_PER_SEEK,
-            lambda one: one.stream.files,
+            lambda entry: entry.stream.files,
         )
         context, root = self._context, self._plan.source.root
         image = context.config.cached_image
@@ -134,13 +131,24 @@ class Extraction:
             )
             for batch in context.workers.batches([*neighbours], SOURCE_BYTES_PER_JOB, weigh)
         ]
-        meter = context.progress.meter("Reading images", "B", lambda job: weigh(job.streams))
-        total, done, made = weigh(wanted), 0, 0
-        for count, (job, faults) in enumerate(context.workers.run(cache_streams, jobs, meter), 1):
+        self._cache_frames("Reading images", cache_streams, jobs, lambda job: weigh(job.streams))
+
+    def _cache_frames(
+        self,
+        title: str,
+        task: Callable[[Job], dict[str, str]],
+        jobs: list[Job],
+        source_bytes: Callable[[Job], int],
+    ) -> None:
+        """Runs jobs that put frames into the cache, and checks that the rest will fit on disk."""
+        context = self._context
+        meter = context.progress.meter(title, "B", source_bytes)
+        total, done, made = sum(map(source_bytes, jobs)), 0, 0
+        for count, (job, faults) in enumerate(context.workers.run(task, jobs, meter), 1):
             self.faults |= faults
-            done += weigh(job.streams)
-            made += sum(context.cache.size(one.key) for one in job.streams)
-            if count >= JOBS_TO_JUDGE_BY:
+            done += source_bytes(job)
+            made += sum(context.cache.size(entry.key) for entry in job.streams)
+            if count >= JOBS_TO_JUDGE_BY and done:
                 self._check_space(made, made * (total - done) // done)
 
     def _check_space(self, made: int, to_come: int) -> None:

@@ -38,7 +38,7 @@ def check_first_frames(
             frames = _first_frames(source.root, camera, streams)
             raise _ask_for_unit(camera, [*islice(frames, _FRAMES_LOOKED_AT)])
         if camera.crop and (size := _usual_size(context, source.root, camera, streams)):
-            leader = next((one for one in cameras if one.key == camera.crop_of), None)
+            leader = next((other for other in cameras if other.key == camera.crop_of), None)
             camera = _for_size(camera, size, leader)
         cameras.append(camera)
     return replace(source, cameras=tuple(cameras))

@@ -19,7 +19,7 @@ def texts_of(
     return {task: episode.text_of(task, info.texts) for task in info.tasks}
 
 
-class Instructions:
+class TaskNumbering:
     """Gives each instruction of a dataset the task number that it has in the output.
 
     The source's numbers are kept, and other texts are numbered as they come. With `by_text`, those

@@ -185,17 +185,18 @@ def seen_by_all(
 
 
 def length_notes(episode: EpisodeRef, steps: Steps) -> list[str]:
-    """Compares an episode's steps with its listing. Raises BadEpisode if the first are missing."""
+    """Notes how an episode's steps differ from its listing. Raises if the first are missing."""
     listed, first = episode.listed_steps, steps.first_frame
     if first and listed == first + steps.recorded:
         raise BadEpisode(
             f"its table has a gap: it starts at frame {first:,} of the listed {listed:,}"
         )
-    return [
-        "the listing gives another length than the table has"
-        * (listed not in (None, steps.recorded)),
-        "frame_index does not start at 0" * bool(first),
-    ]
+    notes = []
+    if listed not in (None, steps.recorded):
+        notes.append("the listing gives another length than the table has")
+    if first:
+        notes.append("frame_index does not start at 0")
+    return notes
 
 
 def _distinct(shapes: NDArray[np.uint16]) -> list[list[int]]:

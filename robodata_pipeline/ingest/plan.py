@@ -63,7 +63,9 @@ class Plan:
     edits: EpisodeEdits = field(default_factory=EpisodeEdits)
 
     def entry_keys(self) -> list[str]:
-        return sorted({key for one in self.episodes if not one.fault for key in one.entry_keys()})
+        return sorted(
+            {key for planned in self.episodes if not planned.fault for key in planned.entry_keys()}
+        )
 
 
 def make_plan(context: Context) -> Plan:
@@ -122,7 +124,9 @@ def _cached_map(
         meter = context.progress.meter("Listing episodes", "recordings")
         found = context.workers.map(task, [jobs[key] for key in pending], meter)
         results |= zip(pending, found, strict=True)
-        settled = {key: one for key, one in results.items() if not key.startswith(UNSETTLED)}
+        settled = {
+            key: listing for key, listing in results.items() if not key.startswith(UNSETTLED)
+        }
         if not context.dry_run:
             context.cache.put("listings", by_task | {task.__name__: settled})
     return results
@@ -130,7 +134,9 @@ def _cached_map(
 
 def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[EpisodeRef]) -> Plan:
     """Fingerprints the files of the selected episodes, and derives their cache keys from that."""
-    files = dict.fromkeys(file for one in selected if not one.fault for file in one.files())
+    files = dict.fromkeys(
+        file for episode in selected if not episode.fault for file in episode.files()
+    )
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
 

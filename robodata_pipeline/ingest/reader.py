@@ -124,7 +124,9 @@ class EpisodeReader:
         episode, addresses = self.read_with_jpegs(accepted)
         steps = np.linspace(0, len(episode) - 1, min(count, len(episode))).round().astype(int)
         keys = accepted.frame_keys()
-        return [self.cache.load_jpegs(keys, one[one["size"] > 0]) for one in addresses[steps].T]
+        return [
+            self.cache.load_jpegs(keys, frames[frames["size"] > 0]) for frames in addresses[steps].T
+        ]
 
     @cached_property
     def _loader(self) -> EpisodeLoader:

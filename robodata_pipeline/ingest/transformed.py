@@ -17,7 +17,7 @@ from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label
 
 
-class Layout(NamedTuple):
+class VectorLayout(NamedTuple):
     """The widths and names of the state and the action, which all episodes must share."""
 
     state_width: int
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 class Transformed(NamedTuple):
     """A summary of an episode after its edits and transforms."""
 
-    layout: Layout
+    layout: VectorLayout
     column_types: str
     entry: str  # the cache's key of the whole episode
     digest: str  # of all that reaches a shard
@@ -64,7 +64,7 @@ def count_removed(config: DatasetConfig, results: Results) -> list[Removed]:
     """Counts what the edits and each transform removed, leaving out those that removed nothing."""
     if not results:
         return []
-    sizes = np.array([[(one.info.steps,) * 2, *result.sizes] for one, result in results])
+    sizes = np.array([[(accepted.info.steps,) * 2, *result.sizes] for accepted, result in results])
     totals = np.c_[np.count_nonzero(sizes[:, :, 0], axis=0), sizes.sum(axis=0)]
     names = ["edits", *(name for named in config.transforms for name in named)]
     return [
@@ -121,7 +121,7 @@ def source_after_transforms(
         (source.action, first.info.action_width, layout.action_width, layout.action_names),
     ):
         if (width, list(names)) != (recorded, before.names_for(recorded)):
-            key_widths = {key: one for key, one in key_widths.items() if key not in before.keys}
+            key_widths = {key: size for key, size in key_widths.items() if key not in before.keys}
             key_widths |= {before.keys[0]: width} if len(before.keys) == 1 else {}
             float_features = {}
 

@@ -26,7 +26,7 @@ from robodata_pipeline.ingest.info import digest_of, repeats_state
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
-from robodata_pipeline.ingest.transformed import Layout, Result, Transformed, vector_after
+from robodata_pipeline.ingest.transformed import Result, Transformed, VectorLayout, vector_after
 from robodata_pipeline.transforms.base import Transform
 
 EPISODES_PER_JOB = 200
@@ -48,15 +48,21 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
     names = source.state.names, source.action.names, [camera.key for camera in source.cameras]
     settings = config.transform_records(), config.columns
     common = key_of(TRANSFORMS_VERSION, settings, names, source.action.keys)
-    for one in sound:
-        ref = one.episode
+    for accepted in sound:
+        ref = accepted.episode
         edit = plan.edits.of(ref.number)
         record = None if edit is NO_EDIT else edit.record() or None
         if not edit.drop and (record or config.transforms):
-            plan.edits.check_fits(ref, one.info)
-            facts = ref.name, ref.number, one.fps, one.info.digest, [*one.texts.items()]
-            labels = one.info.columns_digest, one.info.tags
-            inputs[key_of(common, facts, labels, record)] = Input(one, edit)
+            plan.edits.check_fits(ref, accepted.info)
+            facts = (
+                ref.name,
+                ref.number,
+                accepted.fps,
+                accepted.info.digest,
+                [*accepted.texts.items()],
+            )
+            labels = accepted.info.columns_digest, accepted.info.tags
+            inputs[key_of(common, facts, labels, record)] = Input(accepted, edit)
     return inputs
 
 
@@ -65,7 +71,9 @@ def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
     if not keys or not (cached := cache.get(_RESULTS)):
         return {}
     shared, rows = cached
-    shared = [(Layout(*layout[:2], *map(tuple, layout[2:])), types) for layout, types in shared]
+    shared = [
+        (VectorLayout(*layout[:2], *map(tuple, layout[2:])), types) for layout, types in shared
+    ]
     results = {}
     for key in keys:
         sizes, row, doubted = rows.get(key, (None, None, ()))
@@ -91,11 +99,11 @@ def transform_all(
     """Edits and transforms the episodes. Returns the results, and how many were not cached."""
     cache, config = context.cache, context.config
     results = {} if force else cached_results(cache, list(inputs))
-    if pending := [(key, one) for key, one in inputs.items() if key not in results]:
+    if pending := [(key, given) for key, given in inputs.items() if key not in results]:
         transforms = _named(config)
         reader = EpisodeReader.of(cache, source)
         batches = context.workers.batches(pending, EPISODES_PER_JOB)
-        jobs = [_Job(reader, transforms, config.columns, dict(batch)) for batch in batches]
+        jobs = [_TransformJob(reader, transforms, config.columns, dict(batch)) for batch in batches]
         meter = context.progress.meter("Transforming", "episodes", lambda job: len(job.inputs))
         cache.put(TRANSFORMING_SINCE, time.time())
         try:
@@ -152,14 +160,14 @@ def transform_episode(config: DatasetConfig, edit: Edit, recorded: Episode) -> E
 
 
 @dataclass(frozen=True)
-class _Job:
+class _TransformJob:
     reader: EpisodeReader
     transforms: Sequence[_Named]
     sample_columns: Sequence[str]
     inputs: Mapping[str, Input]
 
 
-def _transform(job: _Job) -> dict[str, Result]:
+def _transform(job: _TransformJob) -> dict[str, Result]:
     results = {}
     for key, (accepted, edit) in job.inputs.items():
         recorded = job.reader.read(accepted)
@@ -209,12 +217,12 @@ def _apply(named: _Named, episode: Episode, recorded: Episode, subject: str) -> 
     return result if result.starts_sample.any() else None
 
 
-def _layout(episode: Episode) -> Layout:
+def _layout(episode: Episode) -> VectorLayout:
     widths = episode.state.shape[1], episode.action.shape[1]
-    return Layout(*widths, episode.state_names, episode.action_names)
+    return VectorLayout(*widths, episode.state_names, episode.action_names)
 
 
-def _save(job: _Job, episode: Episode, recorded: Episode) -> Transformed:
+def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transformed:
     """Puts a transformed episode into the cache, and returns its summary."""
     texts = {task: episode.texts[task] for task in dict.fromkeys(episode.tasks.tolist())}
     fps, steps = episode.fps and float(episode.fps), episode.source_steps

@@ -13,7 +13,7 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.episode import Episode
-from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.errors import RobodataError, first_lines, some_of
 from robodata_pipeline.core.source import EpisodeRef, Floats, Steps
 
 EPISODES_OF_A_MEMBER = 8
@@ -87,15 +87,13 @@ def check_units(
         for what, by_member in extents.items()
         if (unlike := _in_other_units(by_member[largest], by_member[member]))
     ]
-    if len(lines) > MOST_LISTED:
-        lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
     if lines:
         heading = "the pooled datasets seem to differ in their units, as degrees and radians do:"
         remedy = (
             "Build them apart, with `rescale` on one, and mix them. If the units do agree, set "
             "`pool_units: same` (or --pool-units same)."
         )
-        raise RobodataError("\n".join([heading, *lines, remedy]))
+        raise RobodataError("\n".join([heading, *first_lines(lines, MOST_LISTED), remedy]))
 
 
 def _in_other_units(first: _Extent, second: _Extent) -> list[int]:

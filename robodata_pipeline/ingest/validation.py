@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.errors import RobodataError, counted
+from robodata_pipeline.core.errors import RobodataError, counted, first_lines
 from robodata_pipeline.core.source import FAILED, NO_TASK, EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.selection import label
@@ -121,8 +121,6 @@ def enforce_limit(episodes: Sequence[EpisodeRef], faults: dict[int, str], allowe
     if len(faults) < len(episodes) and len(faults) / len(episodes) <= allowed:
         return
     lines = [f"  {label(e)}: {faults[e.number]}" for e in episodes if e.number in faults]
-    if len(lines) > MOST_LISTED:
-        lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
     remedy = "Mend or fetch their files"
     if len(faults) < len(episodes):
         enough = fraction_that_allows(len(faults), len(episodes))
@@ -131,4 +129,4 @@ def enforce_limit(episodes: Sequence[EpisodeRef], faults: dict[int, str], allowe
         )
     verb = "is" if len(faults) == 1 else "are"
     heading = f"{len(faults):,} of {counted(len(episodes), 'episode')} {verb} bad:"
-    raise RobodataError("\n".join([heading, *lines, f"{remedy}."]))
+    raise RobodataError("\n".join([heading, *first_lines(lines, MOST_LISTED), f"{remedy}."]))

@@ -9,7 +9,7 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import StatsTable
 from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
 from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
-from robodata_pipeline.loader.decoding import Decoder, DepthMaps, Images
+from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, ImageDecoder
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.media.geometry import Size
@@ -21,7 +21,7 @@ _SPLITS = {"train": "train", "validation": "validation", "val": "validation"}
 
 
 @dataclass(frozen=True)
-class Contents:
+class OpenSplit:
     """The readers, weights and decoder for one split of a dataset, or of a mixture's datasets."""
 
     split: str
@@ -39,10 +39,10 @@ class Contents:
 class Opened:
     """The base of `Dataset` and `IndexedDataset`, with their manifests, normalizers and stats."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: OpenSplit) -> None:
         self._contents = contents
         self.manifests = {
-            one.version.manifest.name: one.version.manifest for one in contents.readers
+            reader.version.manifest.name: reader.version.manifest for reader in contents.readers
         }
         self.normalizers = {
             name: Normalizer.of(m, contents.image_size) for name, m in self.manifests.items()
@@ -57,7 +57,9 @@ class Opened:
 
     def stats(self, dataset: str | None = None) -> StatsTable:
         """Returns stats.json, in the robot's units. For a mixture, name one of its datasets."""
-        versions = {one.version.manifest.name: one.version for one in self._contents.readers}
+        versions = {
+            reader.version.manifest.name: reader.version for reader in self._contents.readers
+        }
         if dataset is None and len(versions) == 1:
             (dataset,) = versions
         if dataset not in versions:
@@ -72,7 +74,7 @@ def open_contents(
     history: int | None,
     normalized: bool,
     decode: bool,
-) -> Contents:
+) -> OpenSplit:
     """Opens one split of the dataset, version or mixture at `path`, with a reader per dataset."""
     if split not in _SPLITS:
         raise ValueError(f"split is 'train' or 'validation', not {split!r}")
@@ -88,7 +90,7 @@ def open_contents(
     if MIXTURE in found:
         mixture = Mixture.load(folder)
         folders = [folder.parent / member.name / member.version for member in mixture.datasets]
-        versions = [Version(one, _manifest_of(one), split) for one in folders]
+        versions = [Version(location, _manifest_of(location), split) for location in folders]
         size = size or mixture.image_size or _largest_depth(versions)
         weights = [member.weight for member in mixture.datasets]
         padding, cameras = _padding(mixture, versions), _cameras(mixture, versions)
@@ -101,17 +103,19 @@ def open_contents(
         )
     depth = max(len(version.manifest.depth) for version in versions)
     fields = Fields(history, normalized, depth, padding)
-    readers = [Reader(*one, fields) for one in zip(versions, cameras, strict=True)]
+    readers = [
+        Reader(version, order, fields) for version, order in zip(versions, cameras, strict=True)
+    ]
     kinds = []
     if decode:
-        packed = [one for version in versions for one in version.manifest.image_sizes]
+        packed = [shape for version in versions for shape in version.manifest.image_sizes]
         sizes = [size] * len(cameras[0]) if size else packed
-        kinds.append(Images(sizes, all_fit=not size or set(packed) == {size}))
+        kinds.append(ImageDecoder(sizes, all_fit=not size or set(packed) == {size}))
     if depth:
         kinds.append(
-            DepthMaps([size] * depth if size or padding else versions[0].manifest.depth_sizes)
+            DepthDecoder([size] * depth if size or padding else versions[0].manifest.depth_sizes)
         )
-    return Contents(split, fields, readers, weights, Decoder(kinds), size)
+    return OpenSplit(split, fields, readers, weights, Decoder(kinds), size)
 
 
 def _current(folder: Folder, split: str) -> Version:
@@ -135,7 +139,9 @@ def _largest_depth(versions: Sequence[Version]) -> Size | None:
 
 
 def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:
-    has_deltas = any(one.manifest.normalization.action_form.kind == "delta" for one in versions)
+    has_deltas = any(
+        version.manifest.normalization.action_form.kind == "delta" for version in versions
+    )
     columns = mixed_columns([version.manifest for version in versions])
     return Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas, columns)
 

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.loader.contents import Contents, Opened
+from robodata_pipeline.loader.contents import Opened, OpenSplit
 from robodata_pipeline.loader.decoding import Sample
 from robodata_pipeline.loader.order import (
     COARSE,
@@ -51,7 +51,7 @@ class Dataset(Opened):
 
     def __init__(
         self,
-        contents: Contents,
+        contents: OpenSplit,
         total: int,
         seed: int | None,
         ranks: tuple[int, int] | None,
@@ -64,7 +64,9 @@ class Dataset(Opened):
         self._advances = contents.split == "train"
         self._weights = contents.weights if self._advances else contents.sizes
         self._rounded_quotas = rounded_quotas(self._weights, total)
-        are_shuffled = all(one.settings.get("shuffle") is True for one in self.manifests.values())
+        are_shuffled = all(
+            manifest.settings.get("shuffle") is True for manifest in self.manifests.values()
+        )
         self._grain = COARSE if are_shuffled else FINE
         self._record = self._new_record(Passes(self._advances))
         self._restored: State | None = None  # by a StatefulDataLoader, for the next pass

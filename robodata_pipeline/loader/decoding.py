@@ -26,11 +26,11 @@ _BATCHES_UNDER_WAY = 2
 
 
 # How to decode, what, and where to. An absent image leaves zeros.
-_Job = tuple[Callable[[bytes, NDArray[Any]], None], Encoded | None, NDArray[Any]]
+_DecodeJob = tuple[Callable[[bytes, NDArray[Any]], None], Encoded | None, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Images:
+class ImageDecoder:
     """Turns an array of encoded images, [..., cameras], into pixels."""
 
     sizes: Sequence[Size | None]  # for each camera. None keeps each image's own
@@ -42,7 +42,7 @@ class Images:
 
     def prepare(
         self, encoded: NDArray[Any], empty: Callable[..., NDArray[Any]] = np.empty
-    ) -> tuple[Any, list[_Job]]:
+    ) -> tuple[Any, list[_DecodeJob]]:
         """Allocates arrays for the pixels of some images, and returns them with the decoding jobs.
 
         That is one array, or one for each camera where their sizes differ.
@@ -50,7 +50,7 @@ class Images:
         sizes: Sequence[Any] = self.sizes if all(self.sizes) else self._own_sizes(encoded)
         is_one = len(set(sizes)) <= 1
         parts = [encoded] if is_one else [encoded[..., at] for at in range(len(sizes))]
-        arrays, jobs = [], list[_Job]()
+        arrays, jobs = [], list[_DecodeJob]()
         for part, size in zip(parts, sizes or [(0, 0)], strict=False):
             targets = empty((part.size, *size, *self.channels), self.dtype)
             jobs += zip(repeat(self._decode), part.flat, targets)
@@ -80,7 +80,7 @@ class Images:
             target[:] = to_pixels(content, (target.shape[0], target.shape[1]))
 
 
-class DepthMaps(Images):
+class DepthDecoder(ImageDecoder):
     """Turns an array of depth PNGs, [..., cameras], into maps of 16-bit values."""
 
     encoded_field, field, dtype, channels = PNGS, "depth", "u2", ()
@@ -97,7 +97,7 @@ class DepthMaps(Images):
 class Decoder:
     """Turns rows of samples with encoded images into decoded samples or batches."""
 
-    kinds: Sequence[Images]  # those to decode. JPEGs that are not among them stay bytes
+    kinds: Sequence[ImageDecoder]  # those to decode. JPEGs that are not among them stay bytes
 
     def samples(self, rows: Rows) -> Iterator[Sample]:
         """Yields the decoded samples one at a time, each with memory of its own."""
@@ -143,7 +143,10 @@ class Decoder:
         plain = {name: values for name, values in rows.items() if name not in decoded}
         if JPEGS in plain:
             plain[JPEGS] = _as_bytes(plain[JPEGS])
-        return {name: one.tolist() if one.dtype == object else one for name, one in plain.items()}
+        return {
+            name: values.tolist() if values.dtype == object else values
+            for name, values in plain.items()
+        }
 
 
 _as_bytes = np.frompyfunc(lambda image: image.content if image else b"", 1, 1)
@@ -155,7 +158,7 @@ def _finished(batch: Sample, futures: list[Future[None]]) -> Sample:
     return batch
 
 
-def _run(jobs: Iterable[_Job]) -> None:
+def _run(jobs: Iterable[_DecodeJob]) -> None:
     for decode, image, target in jobs:
         if image:
             _guarded(decode, image, target)

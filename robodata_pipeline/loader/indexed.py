@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.loader.contents import Contents, Opened
+from robodata_pipeline.loader.contents import Opened, OpenSplit
 from robodata_pipeline.loader.decoding import Sample
 from robodata_pipeline.loader.reading import Rows, read_mixed
 from robodata_pipeline.loader.threads import default_threads
@@ -27,7 +27,7 @@ class IndexedDataset(Opened):
     A mixture's datasets follow one another.
     """
 
-    def __init__(self, contents: Contents, threads: int | None) -> None:
+    def __init__(self, contents: OpenSplit, threads: int | None) -> None:
         super().__init__(contents)
         self._threads, self._firsts = threads, np.cumsum([0, *contents.sizes])
         self.episodes = [

@@ -16,7 +16,7 @@ from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.mixture import mask_of
 from robodata_pipeline.format.sample import TASK, TEXTS, depth_member, image_member
 from robodata_pipeline.loader.timeline import Timeline
-from robodata_pipeline.loader.version import Stored, Version
+from robodata_pipeline.loader.version import StoredSample, Version
 from robodata_pipeline.normalize import Normalizer
 
 # Fields of N samples, each [N, ...]. Text and encoded images are arrays of objects.
@@ -79,13 +79,13 @@ class Reader:
         """Reads the samples at these positions in the order of episodes and time."""
         return self._rows(self.timeline.read(indices))
 
-    def _rows(self, samples: list[Stored]) -> Rows:
+    def _rows(self, samples: list[StoredSample]) -> Rows:
         history, rows = self._fields.history, self.version.arrays(samples)
         shape = (len(samples), history) if history else (len(samples),)
         observed, past = samples, {}
         if history:
             histories, existing = self.timeline.with_earlier(samples, history - 1)
-            observed = [sample for one in histories for sample in one]
+            observed = [sample for steps in histories for sample in steps]
             past = self._past(observed, history)
             past["history_is_pad"] = np.arange(history)[::-1] > existing[:, None]
         if not self._fields.normalized:
@@ -101,14 +101,14 @@ class Reader:
             rows |= {key: np.array([text[key] for text in texts], object) for key in self._texts}
         return self._padded(rows, self._fields.padding) if self._fields.padding else rows
 
-    def _task(self, sample: Stored) -> str:
+    def _task(self, sample: StoredSample) -> str:
         try:
             return str(sample.members[TASK], "utf-8")
         except (KeyError, ValueError) as error:
             raise self.version.damaged_sample(sample.place, error) from None
 
     def _encoded(
-        self, samples: list[Stored], suffixes: list[str], shape: tuple[int, ...]
+        self, samples: list[StoredSample], suffixes: list[str], shape: tuple[int, ...]
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Returns these images of each sample, None where absent, and a mask of those present."""
         images = [
@@ -119,7 +119,7 @@ class Reader:
         values = _objects(images).reshape(*shape, len(suffixes))
         return values, values.astype(bool)
 
-    def _past(self, observed: list[Stored], history: int) -> Rows:
+    def _past(self, observed: list[StoredSample], history: int) -> Rows:
         """Returns the states of each `history` samples, and the actions of all but the last."""
         arrays = self.version.arrays(observed)
         arrays["action_chunk"] = arrays["action_chunk"][:, :1]

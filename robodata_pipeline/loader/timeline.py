@@ -12,7 +12,7 @@ import numpy as np
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.sample import episode_and_step
 from robodata_pipeline.format.shuffle import GroupShuffle
-from robodata_pipeline.loader.version import Stored, Version
+from robodata_pipeline.loader.version import StoredSample, Version
 
 EPISODES = "episodes.jsonl"
 _STEP_BITS = 32
@@ -54,7 +54,7 @@ class Timeline:
         bounds = self._episode_bounds.tolist()
         return zip(self._numbers.tolist(), map(range, bounds, bounds[1:]), strict=True)
 
-    def read(self, indices: Ints) -> list[Stored]:
+    def read(self, indices: Ints) -> list[StoredSample]:
         """Reads the samples with these indices, which count in the order of episodes and time."""
         samples = self._read_rows(self._rows_of(indices))
         if not np.array_equal(self._indices_of(samples), indices):
@@ -63,8 +63,8 @@ class Timeline:
         return samples
 
     def with_earlier(
-        self, samples: Sequence[Stored], count: int
-    ) -> tuple[list[list[Stored]], Ints]:
+        self, samples: Sequence[StoredSample], count: int
+    ) -> tuple[list[list[StoredSample]], Ints]:
         """Returns each sample's history of `count` earlier steps and itself, and how many exist.
 
         The first step of a stretch stands in for the ones that do not.
@@ -79,16 +79,17 @@ class Timeline:
         backwards = [[sample] for sample in samples]
         for owner, sample in zip(owners.tolist(), earlier, strict=True):
             backwards[owner].append(sample)
-        return [one[-1:] * (count + 1 - len(one)) + one[::-1] for one in backwards], existing
+        padded = [steps[-1:] * (count + 1 - len(steps)) + steps[::-1] for steps in backwards]
+        return padded, existing
 
-    def _read_rows(self, rows: Ints) -> list[Stored]:
+    def _read_rows(self, rows: Ints) -> list[StoredSample]:
         return self._version.read(self._shuffle.places_of(rows)) if len(rows) else []
 
     def _rows_of(self, indices: Ints) -> Ints:
         episodes = _range_of(self._episode_bounds, indices)
         return np.asarray(self._first_rows[episodes] + indices - self._episode_bounds[episodes])
 
-    def _indices_of(self, samples: Sequence[Stored]) -> Ints:
+    def _indices_of(self, samples: Sequence[StoredSample]) -> Ints:
         """Works out each sample's index from the episode and step in its key."""
         keys = np.array([episode_and_step(sample.key) for sample in samples], np.int64)
         times = self._times(*keys.reshape(-1, 2).T)
@@ -99,7 +100,7 @@ class Timeline:
         """Packs each episode number and step into one integer that sorts as the pair does."""
         return (np.searchsorted(self._numbers, numbers) << _STEP_BITS) + steps
 
-    def _checked(self, samples: list[Stored], indices: Ints) -> list[Stored]:
+    def _checked(self, samples: list[StoredSample], indices: Ints) -> list[StoredSample]:
         if not np.array_equal(self._indices_of(samples), indices):
             raise self._version.damaged(EPISODES, "does not describe the shards")
         return samples

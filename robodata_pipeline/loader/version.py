@@ -20,7 +20,7 @@ from robodata_pipeline.storage.folder import Folder, Span
 _MOST_IN_A_READ = 128  # the system cuts a read short at 2 GB
 
 
-class Stored(NamedTuple):
+class StoredSample(NamedTuple):
     """A sample as it lies in its shard."""
 
     key: str
@@ -40,7 +40,8 @@ class Version:
         self._shards, self.samples = side.shards, side.samples
         stored, listed = folder.files(), manifest.all_files
         has_checksums = CHECKSUMS in listed
-        for name in (*self._shards, INDEX, *[CHECKSUMS] * has_checksums):
+        lists = [INDEX, CHECKSUMS] if has_checksums else [INDEX]
+        for name in (*self._shards, *lists):
             if name not in stored or stored[name].size != listed[name].size:
                 raise self.damaged(name, "is truncated" if name in stored else "is missing")
         # Where each sample would start, and the last end, if all lay in one file.
@@ -65,7 +66,7 @@ class Version:
         first = 0 if self.split == "train" else self.manifest.samples
         return np.frombuffer(self.file(name), dtype)[first : first + self.samples]
 
-    def read(self, places: Ints) -> list[Stored]:
+    def read(self, places: Ints) -> list[StoredSample]:
         """Reads the samples at these places in the stored order.
 
         Neighbours in a shard take one read, in whatever order they are asked for.
@@ -80,7 +81,7 @@ class Version:
         sizes = self._bounds[stops] - self._bounds[firsts]
         names = [self._shards[shard] for shard in shards.tolist()]
         spans = list(map(Span, names, offsets.tolist(), sizes.tolist()))
-        runs, samples = map(range, firsts.tolist(), stops.tolist()), list[Stored]()
+        runs, samples = map(range, firsts.tolist(), stops.tolist()), list[StoredSample]()
         try:
             for run, span, content in zip(runs, spans, self.folder.read_spans(spans), strict=True):
                 samples += self._opened(run, span, content)
@@ -88,7 +89,7 @@ class Version:
             raise self.damaged("", "lost a shard while it was being read") from None
         return [samples[at] for at in order.tolist()]
 
-    def _opened(self, places: range, span: Span, content: bytes) -> Iterator[Stored]:
+    def _opened(self, places: range, span: Span, content: bytes) -> Iterator[StoredSample]:
         if len(content) != span.size:
             raise self.damaged(span.name, "is truncated")
         view, bounds = memoryview(content), self._bounds[places.start : places.stop + 1].tolist()
@@ -106,9 +107,9 @@ class Version:
                     self._layout.check(members[META])
             except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
                 raise self.damaged_sample(place, error) from None
-            yield Stored(key, members, place)
+            yield StoredSample(key, members, place)
 
-    def arrays(self, samples: Sequence[Stored]) -> dict[str, NDArray[Any]]:
+    def arrays(self, samples: Sequence[StoredSample]) -> dict[str, NDArray[Any]]:
         """Returns the arrays in the meta.npz of one or more samples, each stacked to [N, ...]."""
         assert self._layout
         return self._layout.read([sample.members[META] for sample in samples])

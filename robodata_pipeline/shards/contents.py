@@ -158,12 +158,12 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
 
 
 def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
-    return sorted(set(chosen), key=lambda one: (isinstance(one, str), one))
+    return sorted(set(chosen), key=lambda item: (isinstance(item, str), item))
 
 
 def _preparation(catalog: Catalog, at: int) -> Preparation:
     """Describes for the manifest how one camera's frames were turned, cropped and compressed."""
-    camera, infos = catalog.source.cameras[at], (one.info for one in catalog.episodes)
+    camera, infos = catalog.source.cameras[at], (accepted.info for accepted in catalog.episodes)
     subsampling = mode([info.subsampling[at] for info in infos if info.images[at]] or [0])
     upright = {False: "stored", True: "flip", None: None}[camera.upside_down]
     orientation = upright if camera.orientation == "upright" else camera.orientation

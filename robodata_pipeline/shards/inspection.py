@@ -97,7 +97,9 @@ def _by_tarfile(stream: _Hashing) -> Iterator[tuple[str, bytes]]:
     """Yields a shard's members through `tarfile`: slow, but it shares no code with the writer."""
     with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
         yield from (
-            (one.name, file.read()) for one in archive if (file := archive.extractfile(one))
+            (member.name, file.read())
+            for member in archive
+            if (file := archive.extractfile(member))
         )
 
 
@@ -119,7 +121,7 @@ class _Judge:
         self._streams = truth.table.stream_paths()
 
     def compare(self, episode: int, frame: int, members: Mapping[str, bytes]) -> str | None:
-        """Says which parts of a stored sample differ from the source, or returns None if none do."""
+        """Says which parts of a stored sample differ from the source, or returns None."""
         if (steps := self._row(episode, frame)) is None:
             return None  # the lists of episodes are compared as a whole
         step, around = steps[0], self._table.actions(steps, self._chunk)[0]
@@ -161,9 +163,9 @@ def sample_places(episodes: Sequence[Accepted]) -> Ints:
     """Returns the episode, start, stop and first row of each range of steps that have samples."""
     places = np.array(
         [
-            (one.number, start, stop)
-            for one in episodes
-            for start, stop in one.sample_ranges or [[0, one.info.steps]]
+            (accepted.number, start, stop)
+            for accepted in episodes
+            for start, stop in accepted.sample_ranges or [[0, accepted.info.steps]]
         ]
     )
     lengths = places[:, 2] - places[:, 1]
@@ -181,16 +183,18 @@ def _same_depth(packed: bytes, fresh: bytes) -> bool:
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:
     """Tells whether a packed JPEG shows the same as a fresh one, apart from rounding."""
-    if packed == fresh or not (packed and fresh):
-        return packed == fresh or bool(
-            packed and is_black(packed)
-        )  # older versions kept placeholders
+    if packed == fresh:
+        return True
+    if not packed or not fresh:  # older versions packed a black placeholder where there is none
+        return bool(packed) and is_black(packed)
     try:
-        one, other = (simplejpeg.decode_jpeg(jpeg).astype(np.float32) for jpeg in (packed, fresh))
+        first, second = (
+            simplejpeg.decode_jpeg(jpeg).astype(np.float32) for jpeg in (packed, fresh)
+        )
     except ValueError:
         return False
     most_error = 255**2 / 10 ** (_SAME_IMAGE_DECIBELS / 10)
-    return one.shape == other.shape and bool(np.square(one - other).mean() <= most_error)
+    return first.shape == second.shape and bool(np.square(first - second).mean() <= most_error)
 
 
 _SAME_BY_SUFFIX: dict[str, Callable[[bytes, bytes], bool]] = {

@@ -47,10 +47,12 @@ def write_files(
     every_shard, wanted, destination = plan.shards(), update.lacking, update.destination
     lists = [name for name in (INDEX, CHECKSUMS) if name in wanted]
     # The lists cover every sample, so sound shards are assembled too, but not written.
-    needed = {one.name for one in every_shard if one.name in wanted or lists} - kept.keys()
+    needed = {shard.name for shard in every_shard if shard.name in wanted or lists} - kept.keys()
     groups = [group for group in plan.groups if not needed.isdisjoint(group.names)]
     rows = accumulate((group.samples for group in groups), initial=0)
-    shards = [one for g, row in zip(groups, rows, strict=False) for one in g.shards(row)]
+    shards = [
+        shard for group, row in zip(groups, rows, strict=False) for shard in group.shards(row)
+    ]
     shards = [shard for shard in shards if shard.name in needed]
     places = accumulate((shard.samples for shard in every_shard), initial=0)
     place_of = dict(zip((shard.name for shard in every_shard), places, strict=False))
@@ -73,7 +75,7 @@ def write_files(
         if shards:
             table = write_rows(context, catalog, [e for g in groups for e in g.episodes], folder)
             results = _Packer(context, table, plan.format, destination, wanted).pack(shards)
-            meter = context.progress.meter("Packing shards", "samples", lambda one: one.samples)
+            meter = context.progress.meter("Packing shards", "samples", lambda shard: shard.samples)
             for shard, result in meter.follow(shards, results):
                 if result.info:
                     update.add(shard.name, result.info)
@@ -112,9 +114,10 @@ class _Packer:
         # Two passes rely on one machine's file cache, which a cluster does not have.
         in_buckets = workers.are_local and max(by_division.values()) > self._memory
         if isinstance(destination.folder, LocalFolder):
-            alongside = in_buckets and same_disk(destination.scratch, self._table.folder)
             stored = int(sizes[[shard.name in self._wanted for shard in shards]].sum())
-            check_space(destination.scratch, stored + needed * alongside, "packing the shards")
+            if in_buckets and same_disk(destination.scratch, self._table.folder):
+                stored += needed
+            check_space(destination.scratch, stored, "packing the shards")
         if in_buckets:
             check_space(self._table.folder, needed, "sorting the samples")
             buckets = [shards[bucket] for bucket in slices(sizes.tolist(), self._memory // 2)]
@@ -132,11 +135,14 @@ class _Packer:
             some = [shard for shard in shards if shard.division in chosen]
             rows = range(some[0].division.rows.start, some[-1].division.rows.stop)
             fits = self.sizes[rows.start : rows.stop].sum(dtype=np.int64) <= 2 * memory
-            if workers.are_local and fits and sum(one.samples for one in some) > len(rows) // 10:
+            uses_many_rows = sum(shard.samples for shard in some) > len(rows) // 10
+            if workers.are_local and fits and uses_many_rows:
                 with SpanReader(self._table.stream_paths()) as reader:
                     for steps in self._table.all_steps(rows):
                         reader.read_ahead(steps["copied"].ravel())
-            jobs = [ShardJob(one, self._table, self._sample, self._place_for(one)) for one in some]
+            jobs = [
+                ShardJob(shard, self._table, self._sample, self._place_for(shard)) for shard in some
+            ]
             yield from ((job.shard, result) for job, result in workers.run(write_shard, jobs))
 
     def _place_for(self, shard: Shard) -> Destination | None:
@@ -164,7 +170,7 @@ class _Packer:
     def _merge(
         self, spills: SpillFiles, buckets: list[list[Shard]]
     ) -> Iterator[tuple[Shard, Written]]:
-        """Runs the second of two passes, which writes each bucket's shards from the scratch files."""
+        """Runs the second of two passes, which merges the scratch files into shards."""
         for bucket in buckets:
             read_bucket_ahead(spills, bucket)
             jobs = [MergeJob(shard, spills, self._place_for(shard)) for shard in bucket]

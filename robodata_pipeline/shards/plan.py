@@ -125,9 +125,9 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
     So a boundary depends only on the episodes beside it: one that comes, goes or changes can split
     its own group or join it with its other half, and moves no other boundary.
     """
-    ordered = sorted(episodes, key=lambda one: one.number)
-    numbers = [one.number for one in ordered]
-    before = [0, *accumulate(one.samples for one in ordered)]
+    ordered = sorted(episodes, key=lambda accepted: accepted.number)
+    numbers = [accepted.number for accepted in ordered]
+    before = [0, *accumulate(accepted.samples for accepted in ordered)]
 
     def halves(start: int, stop: int) -> Iterator[list[Accepted]]:
         if before[stop] - before[start] <= most_samples or stop - start == 1:
@@ -144,14 +144,14 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
 def _keys(group: Group, common: str) -> Iterator[str]:
     """Yields, for each shard of a group, a hash of everything that decides its bytes."""
     episodes = [
-        (one.number, one.info.digest, [*one.tasks.items(), *one.texts.values()])
-        for one in group.episodes
+        (accepted.number, accepted.info.digest, [*accepted.tasks.items(), *accepted.texts.values()])
+        for accepted in group.episodes
     ]
     if group.seed is not None:  # each shard draws on every episode
         whole = key_of(common, episodes, len(group.names))
         yield from (key_of(whole, number) for number in range(len(group.names)))
         return
-    starts = [0, *accumulate(one.samples for one in group.episodes)]
+    starts = [0, *accumulate(accepted.samples for accepted in group.episodes)]
     for shard in group.shards():
         start = shard.division.start_of(shard.number)
         first, stop = bisect_right(starts, start) - 1, bisect_left(starts, start + shard.samples)

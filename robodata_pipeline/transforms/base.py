@@ -39,7 +39,7 @@ class Transform(Settings):
         """
 
 
-class Values(NamedTuple):
+class NamedVector(NamedTuple):
     """An episode's state or action, [T, dimensions], with the names of its dimensions."""
 
     what: str
@@ -47,7 +47,7 @@ class Values(NamedTuple):
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, episode: Episode, what: str) -> "Values":
+    def of(cls, episode: Episode, what: str) -> "NamedVector":
         return cls(what, getattr(episode, what), getattr(episode, f"{what}_names"))
 
     def numbers(self, chosen: Iterable[int | str]) -> list[int]:
@@ -74,12 +74,12 @@ class OfDimensions(Transform):
 
     def __call__(self, episode: Episode) -> Episode:
         for what, chosen in self._chosen().items():
-            vector = Values.of(episode, what)
+            vector = NamedVector.of(episode, what)
             episode = self.change(vector, vector.numbers(chosen)).put_in(episode)
         return episode
 
     @abstractmethod
-    def change(self, vector: Values, dimensions: list[int]) -> Values: ...
+    def change(self, vector: NamedVector, dimensions: list[int]) -> NamedVector: ...
 
 
 def trimmed(episode: Episode, start: int, stop: int) -> Episode:

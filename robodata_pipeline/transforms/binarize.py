@@ -13,7 +13,7 @@ from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.ranges import Ranges, as_ranges
 from robodata_pipeline.core.source import Floats, Vector
-from robodata_pipeline.transforms.base import OfDimensions, Values
+from robodata_pipeline.transforms.base import NamedVector, OfDimensions
 from robodata_pipeline.transforms.idle import USUAL_FPS
 
 LONG_SECONDS, LONG_STEPS = 0.5, 4  # a stretch between the bounds is long if it reaches both
@@ -62,7 +62,7 @@ class Binarize(OfDimensions):
     def _thresholds(self) -> tuple[float, float]:
         return 0.05 if self.low is None else self.low, 0.95 if self.high is None else self.high
 
-    def change(self, vector: Values, dimensions: list[int]) -> Values:
+    def change(self, vector: NamedVector, dimensions: list[int]) -> NamedVector:
         values, (low, high) = vector.values.copy(), self._thresholds
         for at in dimensions:
             column = values[:, at]
@@ -103,7 +103,7 @@ class Binarize(OfDimensions):
     def _undecided(self, episodes: Iterable[Episode]) -> Iterator[_Gripper]:
         for episode in episodes:
             for what, chosen in self._chosen().items():
-                vector = Values.of(episode, what)
+                vector = NamedVector.of(episode, what)
                 for at in vector.numbers(chosen):
                     gripper = _Gripper(f"{what} dimension {at}", episode, vector.values[:, at])
                     if gripper.long_stretches(*self._thresholds):

@@ -3,7 +3,7 @@
 from pydantic import Field, FiniteFloat
 
 from robodata_pipeline.config.settings import NumberOrName, Settings
-from robodata_pipeline.transforms.base import OfDimensions, Values
+from robodata_pipeline.transforms.base import NamedVector, OfDimensions
 
 
 class Line(Settings):
@@ -19,7 +19,7 @@ class Rescale(OfDimensions):
     state: dict[NumberOrName, Line] = Field(default_factory=dict)
     action: dict[NumberOrName, Line] = Field(default_factory=dict)
 
-    def change(self, vector: Values, dimensions: list[int]) -> Values:
+    def change(self, vector: NamedVector, dimensions: list[int]) -> NamedVector:
         values = vector.values.copy()
         for at, line in zip(dimensions, getattr(self, vector.what).values(), strict=True):
             values[:, at] = values[:, at] * line.scale + line.offset

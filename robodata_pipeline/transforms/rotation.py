@@ -11,7 +11,7 @@ from robodata_pipeline.config.settings import Choices, Word, folded
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import Floats
-from robodata_pipeline.transforms.base import Transform, Values
+from robodata_pipeline.transforms.base import NamedVector, Transform
 
 UNIT_TOLERANCE = 0.05  # policies' and half-precision quaternions are a little off
 
@@ -66,7 +66,7 @@ class Rotation(Transform):
 
     def __call__(self, episode: Episode) -> Episode:
         """Converts the orientation, and puts it where the first of its old dimensions stood."""
-        vector = Values.of(episode, self.of)
+        vector = NamedVector.of(episode, self.of)
         chosen = vector.numbers(self.dimensions)
         turned = self._write(self._read(vector.values[:, chosen]))
         place, names = min(chosen), vector.names
@@ -80,7 +80,7 @@ class Rotation(Transform):
                 shared = f"{names[place]}_"
             new = [shared + name for name in _FORMS[self.to]]
             names = (*others[:place], *new, *others[place:])
-        return Values(self.of, values, names).put_in(episode)
+        return NamedVector(self.of, values, names).put_in(episode)
 
     def _read(self, values: Floats) -> Any:
         from scipy.spatial.transform import Rotation as Rotations

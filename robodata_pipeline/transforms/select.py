@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from robodata_pipeline.config.settings import Choices
-from robodata_pipeline.transforms.base import OfDimensions, Values
+from robodata_pipeline.transforms.base import NamedVector, OfDimensions
 
 
 class Select(OfDimensions):
@@ -14,6 +14,6 @@ class Select(OfDimensions):
     state: Annotated[Choices, Field(min_length=1)] | None = None
     action: Annotated[Choices, Field(min_length=1)] | None = None
 
-    def change(self, vector: Values, dimensions: list[int]) -> Values:
+    def change(self, vector: NamedVector, dimensions: list[int]) -> NamedVector:
         names = tuple(vector.names[at] for at in dimensions if vector.names)
         return vector._replace(values=vector.values[:, dimensions], names=names)

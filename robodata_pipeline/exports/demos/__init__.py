@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from robodata_pipeline.ingest.context import Context
 
 
-class Demos(EpisodeExporter):
+class DemosExporter(EpisodeExporter):
     """The settings of the `processed_demos` export: frames with their DINOv2 embeddings."""
 
     asset, tool = "processed_demos", "pytorch"
@@ -54,7 +54,7 @@ class Demos(EpisodeExporter):
                 raise RobodataError(f"the model folder {folder} does not exist. Check `model`.")
             files = sorted(path.name for path in folder.iterdir())
             fingerprints = take_fingerprints(context, folder, files, "model")
-            model = [one.digest for one in fingerprints.values()]
+            model = [fingerprint.digest for fingerprint in fingerprints.values()]
         return model, self.pooling, self.dtype
 
     def write(self, context: "Context", jobs: Sequence["ExportJob"]) -> Written:

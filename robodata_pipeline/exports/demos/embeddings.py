@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import RobodataError, missing_extra
-from robodata_pipeline.exports.demos import Demos
+from robodata_pipeline.exports.demos import DemosExporter
 from robodata_pipeline.exports.pixels import Pixels
 
 SIDE = 224
@@ -24,7 +24,7 @@ def check_installed() -> None:
 class Embedder:
     """Loads a DINOv2 model, on an accelerator if there is one, and embeds images with it."""
 
-    def __init__(self, settings: Demos) -> None:
+    def __init__(self, settings: DemosExporter) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         import torch
         import transformers

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.exports.base import Written
-from robodata_pipeline.exports.demos import Demos
+from robodata_pipeline.exports.demos import DemosExporter
 from robodata_pipeline.exports.demos.embeddings import SIDE, Embedder
 from robodata_pipeline.exports.demos.npz import save_frames, write_demo
 from robodata_pipeline.exports.jobs import ExportJob
@@ -14,7 +14,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.storage.atomic import partial_file
 
 
-def write_demos(context: Context, jobs: Sequence[ExportJob], settings: Demos) -> Written:
+def write_demos(context: Context, jobs: Sequence[ExportJob], settings: DemosExporter) -> Written:
     """Writes each episode's processed_demo.npz, and yields its job with the result or fault."""
     embedder = None
     for job, frames in context.workers.run(_decode, jobs, alongside=True):

@@ -20,7 +20,7 @@ def _version(value: Any) -> Any:
     return {"3": "v3.0", "3.0": "v3.0", "2.1": "v2.1"}.get(number, value)
 
 
-class LeRobot(Exporter):
+class LeRobotExporter(Exporter):
     """The settings of the `lerobot` export, which writes the episodes as a LeRobot dataset."""
 
     asset, tool = "lerobot_dataset", "huggingface"

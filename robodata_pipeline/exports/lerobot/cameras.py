@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
-from robodata_pipeline.exports.lerobot import LeRobot
+from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.coding import Coding, choose_coding, read_coding
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
@@ -24,7 +24,7 @@ _FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
 
 
 @dataclass(frozen=True)
-class Video:
+class PlannedVideo:
     """The planned video of one camera in one episode. The export's layout gives it its name."""
 
     key: str
@@ -52,8 +52,13 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
 
 
 def plan_videos(
-    context: Context, plan: Plan, catalog: Catalog, options: LeRobot, rate: Fraction, camera: int
-) -> Iterator[Video]:
+    context: Context,
+    plan: Plan,
+    catalog: Catalog,
+    options: LeRobotExporter,
+    rate: Fraction,
+    camera: int,
+) -> Iterator[PlannedVideo]:
     """Yields the plan of one camera's video for each episode: its key, coding and source clip."""
     episodes, reader = catalog.episodes, catalog.reader(context.cache)
     clips = [_clip(accepted, camera) for accepted in episodes]
@@ -67,7 +72,7 @@ def plan_videos(
         shows = content or (model, accepted.info.steps)
         key = key_of(EXPORTS_VERSION, shows, str(rate), settings, coding)
         is_copyable = may_copy and clip and coding.admits(stored[clip.file])
-        yield Video(key, camera, coding, content is None, clip if is_copyable else None)
+        yield PlannedVideo(key, camera, coding, content is None, clip if is_copyable else None)
 
 
 def _clip(accepted: Accepted, camera: int) -> Clip | None:

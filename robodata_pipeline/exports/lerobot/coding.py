@@ -30,7 +30,7 @@ class Coding(NamedTuple):
     delay: int = 0  # frames between decoding and showing, which B-frames need
 
     def admits(self, stored: "Coding") -> bool:
-        """Tells whether a video with the `stored` coding can be copied among videos with this one."""
+        """Tells whether a video with the `stored` coding can be copied among those with this."""
         return stored._replace(delay=self.delay) == self
 
 

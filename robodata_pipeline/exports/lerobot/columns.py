@@ -23,7 +23,7 @@ _MOST_SUBTASKS = 100_000
 
 
 @dataclass(frozen=True)
-class Feature:
+class ExportedColumn:
     """One of the source's columns as a LeRobot export holds it."""
 
     key: str  # in `Episode.columns`
@@ -35,8 +35,12 @@ class Feature:
 class ExportedColumns:
     """The columns, scores and subtasks of a LeRobot export, beyond the standard features."""
 
-    features: dict[str, Feature] = field(default_factory=dict)  # by their names in the export
-    scores: dict[str, dict[str, Feature]] = field(default_factory=dict)  # by score and signal
+    features: dict[str, ExportedColumn] = field(
+        default_factory=dict
+    )  # by their names in the export
+    scores: dict[str, dict[str, ExportedColumn]] = field(
+        default_factory=dict
+    )  # by score and signal
     subtasks: dict[str, int] = field(default_factory=dict)  # the number of each text
 
 
@@ -82,11 +86,11 @@ def plan_columns(
     # Keys that can stay as they are come first, so that a renamed one never takes their name.
     for key in sorted(wanted, key=lambda key: ("/" in key, key)):
         if place := _score_and_signal(key):
-            exported.scores.setdefault(place[0], {})[place[1]] = Feature(key, wanted[key])
+            exported.scores.setdefault(place[0], {})[place[1]] = ExportedColumn(key, wanted[key])
         else:
             name = free_name(key.strip("/").replace("/", "."), taken)
             taken.add(name)
-            exported.features[name] = Feature(key, wanted[key], key in annotation_keys)
+            exported.features[name] = ExportedColumn(key, wanted[key], key in annotation_keys)
     listed = sorted(catalog.source.tasks.items()) if annotation_keys else []
     return ColumnPlan(exported, annotations, [text for _, text in listed], left_out, gaps)
 

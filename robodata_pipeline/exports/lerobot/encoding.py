@@ -10,7 +10,7 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.exports.lerobot import LeRobot
+from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.coding import Coding
 from robodata_pipeline.exports.lerobot.packets import MP4_OPTIONS
 from robodata_pipeline.exports.pixels import Pixels
@@ -45,7 +45,7 @@ def encode_video(
     target: Path,
     rate: Fraction,
     coding: Coding,
-    settings: LeRobot,
+    settings: LeRobotExporter,
 ) -> None:
     """Encodes RGB images as an MP4 at `target`, with the given coding and the export's quality."""
     os.environ.setdefault("SVT_LOG", "1")  # else the AV1 encoder prints a banner for each video

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
-from robodata_pipeline.exports.lerobot.cameras import Video
+from robodata_pipeline.exports.lerobot.cameras import PlannedVideo
 from robodata_pipeline.exports.lerobot.columns import ColumnPlan, ExportedColumns
 from robodata_pipeline.ingest.reader import Accepted
 
@@ -29,7 +29,7 @@ V2_VIDEO = "videos/chunk-{episode_chunk:03d}-KEY/{video_key}/episode_{episode_in
 _KEY_DIGITS = 10**8
 
 
-class Clock(NamedTuple):
+class Timing(NamedTuple):
     """The rate and the LeRobot version of an export, which together decide its timestamps."""
 
     rate: Fraction
@@ -37,7 +37,7 @@ class Clock(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ExportedEpisode:
     """An episode of a LeRobot export, with its index, first row, task numbers and videos there."""
 
     accepted: Accepted
@@ -45,7 +45,7 @@ class Entry:
     first_row: int
     tasks: Mapping[int, int]  # from its own task numbers to the export's
     annotations: Mapping[int, int]  # likewise, of the task numbers that its annotations hold
-    videos: Mapping[str, Video]  # by feature
+    videos: Mapping[str, PlannedVideo]  # by feature
     columns: ExportedColumns
 
     def __len__(self) -> int:
@@ -53,16 +53,16 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFile:
     """A parquet file of steps in a LeRobot export, with the episodes that it holds."""
 
     name: str
     key: str
     place: tuple[int, int]
-    entries: list[Entry]
+    entries: list[ExportedEpisode]
 
 
-class Layout:
+class ExportLayout:
     """Numbers the episodes and tasks of a LeRobot export, and names its tables and videos.
 
     Each of the `episodes` comes with its videos, by feature.
@@ -70,8 +70,8 @@ class Layout:
 
     def __init__(
         self,
-        episodes: Sequence[tuple[Accepted, Mapping[str, Video]]],
-        clock: Clock,
+        episodes: Sequence[tuple[Accepted, Mapping[str, PlannedVideo]]],
+        clock: Timing,
         plan: ColumnPlan,
     ):
         self.clock, self.columns = clock, plan.columns
@@ -89,14 +89,14 @@ class Layout:
             key = key_of(steps, shown, str(clock.rate), repr(self.columns), self.tasks)[:12]
             self.data_path = V2_DATA.replace("KEY", key)
             self.video_path = V2_VIDEO.replace("KEY", key)
-        self.entries: list[Entry] = []
+        self.entries: list[ExportedEpisode] = []
         self.rows = 0
         for index, (accepted, videos) in enumerate(episodes):
             tasks = {task: numbers[text or ""] for task, text in accepted.texts.items()}
             named = {key: self._named(video, key, accepted, index) for key, video in videos.items()}
             annotations = {task: numbers[text] for task, text in annotated[index].items()}
             self.entries.append(
-                Entry(accepted, index, self.rows, tasks, annotations, named, self.columns)
+                ExportedEpisode(accepted, index, self.rows, tasks, annotations, named, self.columns)
             )
             self.rows += accepted.info.steps
         self.videos = [(entry, video) for entry in self.entries for video in entry.videos.values()]
@@ -107,12 +107,14 @@ class Layout:
         tables = {table.name: table.key for table in self.tables}
         return tables | {video.name: video.key for _, video in self.videos}
 
-    def _named(self, video: Video, feature: str, accepted: Accepted, index: int) -> Video:
+    def _named(
+        self, video: PlannedVideo, feature: str, accepted: Accepted, index: int
+    ) -> PlannedVideo:
         # By the source's number, so that dropping an episode renames no other's v3 video.
         place = _place(accepted.number, video.key)
         return replace(video, name=_name(self.video_path, place, index, feature), place=place)
 
-    def _tables(self) -> Iterator[Table]:
+    def _tables(self) -> Iterator[TableFile]:
         width = sum(self.entries[0].accepted.info.widths)
         width += sum(math.prod(feature.column.shape) for feature in self.columns.features.values())
         described = key_of(repr(self.columns))
@@ -130,7 +132,7 @@ class Layout:
             ]
             key = key_of(EXPORTS_VERSION, str(self.clock), described, content)
             place = _place(number, key)
-            yield Table(_name(self.data_path, place, number), key, place, entries)
+            yield TableFile(_name(self.data_path, place, number), key, place, entries)
 
 
 def _place(number: int, key: str) -> tuple[int, int]:

@@ -12,14 +12,14 @@ from robodata_pipeline.core.columns import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT,
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import StatsTable, Vector
-from robodata_pipeline.exports.lerobot import LeRobot
+from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.cameras import IMAGES
 from robodata_pipeline.exports.lerobot.columns import ANNOTATION, COUNTERS, SUBTASK, free_name
-from robodata_pipeline.exports.lerobot.layout import CHUNK, Entry, Layout, Table
+from robodata_pipeline.exports.lerobot.layout import CHUNK, ExportedEpisode, ExportLayout, TableFile
 from robodata_pipeline.exports.lerobot.scores import score_file
-from robodata_pipeline.exports.lerobot.statistics import Statistics
+from robodata_pipeline.exports.lerobot.statistics import ExportStatistics
 from robodata_pipeline.exports.lerobot.tables import arrow_array, parquet_bytes
-from robodata_pipeline.exports.lerobot.videos import VideoFacts
+from robodata_pipeline.exports.lerobot.videos import WrittenVideo
 from robodata_pipeline.exports.versions import INFO, STATS
 from robodata_pipeline.format.manifest import ACTION, STATE, json_bytes
 from robodata_pipeline.ingest.catalog import Catalog
@@ -37,13 +37,15 @@ _LISTED = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to
 _TAG_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
-class Metadata:
+class MetadataFiles:
     """Makes the files that describe a whole LeRobot export, such as info.json and stats.json.
 
     They are written anew for each version.
     """
 
-    def __init__(self, layout: Layout, catalog: Catalog, context: Context, options: LeRobot):
+    def __init__(
+        self, layout: ExportLayout, catalog: Catalog, context: Context, options: LeRobotExporter
+    ):
         self._reader = catalog.reader(context.cache)
         self.repo_id = options.repo_id or f"local/{context.name}"
         self._tags = _tag_fields(catalog.episodes)
@@ -81,7 +83,7 @@ class Metadata:
         return [*own, "meta/origins.jsonl", "meta/modality.json", STATS, INFO]
 
     def contents(
-        self, videos: Mapping[str, VideoFacts], stats: Statistics
+        self, videos: Mapping[str, WrittenVideo], stats: ExportStatistics
     ) -> Iterator[Iterable[bytes]]:
         """Yields the content of each metadata file, in pieces and in the order of `names`."""
         layout = self._layout
@@ -120,17 +122,17 @@ class Metadata:
         table: Row = {key: {name: stats[key][name] for name in STATISTICS} for key in floats}
         return table | (groot.fingerprints(floats) if self._has_fingerprints else {})
 
-    def _listed(self, entry: Entry) -> Row:
+    def _listed(self, entry: ExportedEpisode) -> Row:
         tasks = [readable(self._layout.tasks[task]) for task in dict.fromkeys(entry.tasks.values())]
         return {"episode_index": entry.index, "tasks": tasks, "length": len(entry)}
 
-    def _tags_of(self, entry: Entry) -> Row:
+    def _tags_of(self, entry: ExportedEpisode) -> Row:
         """Returns an episode's tags, with the names and the types that they have in the listing."""
         tags = entry.accepted.info.tags
         return {name: kind(tags[tag]) for tag, (name, kind) in self._tags.items() if tag in tags}
 
     def _v3_rows(
-        self, table: Table, videos: Mapping[str, VideoFacts], stats: Statistics
+        self, table: TableFile, videos: Mapping[str, WrittenVideo], stats: ExportStatistics
     ) -> pa.Table:
         """Returns the listing's rows of the episodes in one table. A tag that one lacks is null."""
         rows = pa.Table.from_pylist(
@@ -143,7 +145,11 @@ class Metadata:
         return rows
 
     def _v3_row(
-        self, entry: Entry, table: Table, videos: Mapping[str, VideoFacts], stats: Statistics
+        self,
+        entry: ExportedEpisode,
+        table: TableFile,
+        videos: Mapping[str, WrittenVideo],
+        stats: ExportStatistics,
     ) -> Row:
         row = self._listed(entry)
         row["data/chunk_index"], row["data/file_index"] = table.place
@@ -158,7 +164,7 @@ class Metadata:
             row |= {f"stats/{feature}/{name}": values for name, values in figures.items()}
         return row | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
 
-    def _info(self, videos: Mapping[str, VideoFacts]) -> Row:
+    def _info(self, videos: Mapping[str, WrittenVideo]) -> Row:
         layout = self._layout
         count, first = len(layout.entries), layout.entries[0]
         rate = layout.clock.rate
@@ -239,7 +245,7 @@ def _numbered_texts(name: str, texts: Sequence[str]) -> bytes:
     return parquet_bytes(iter([table.replace_schema_metadata({"pandas": json.dumps(pandas)})]))
 
 
-def _camera_feature(video: VideoFacts, fps: float) -> Row:
+def _camera_feature(video: WrittenVideo, fps: float) -> Row:
     info = {
         "video.height": video.height,
         "video.width": video.width,
@@ -277,7 +283,7 @@ def _groups(vector: Vector, width: int, key_widths: Mapping[str, int]) -> Row:
     return {name: {"start": start, "end": end} for name, (start, end) in bounds.items()}
 
 
-def _origin(entry: Entry) -> Row:
+def _origin(entry: ExportedEpisode) -> Row:
     accepted = entry.accepted
     return {
         "episode_index": entry.index,

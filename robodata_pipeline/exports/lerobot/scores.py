@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from robodata_pipeline.exports.lerobot.columns import Feature
-from robodata_pipeline.exports.lerobot.layout import Layout
+from robodata_pipeline.exports.lerobot.columns import ExportedColumn
+from robodata_pipeline.exports.lerobot.layout import ExportLayout
 from robodata_pipeline.exports.lerobot.tables import arrow_array, parquet_bytes
 from robodata_pipeline.ingest.reader import EpisodeReader
 
 
 def score_file(
-    signals: Mapping[str, Feature], layout: Layout, reader: EpisodeReader, repo_id: str
+    signals: Mapping[str, ExportedColumn], layout: ExportLayout, reader: EpisodeReader, repo_id: str
 ) -> bytes:
     """Returns one score's parquet file. lerobot reads it only in a dataset of this `repo_id`."""
     dataset = {
@@ -33,7 +33,7 @@ def score_file(
 
 
 def _scored_steps(
-    signals: Mapping[str, Feature], layout: Layout, reader: EpisodeReader
+    signals: Mapping[str, ExportedColumn], layout: ExportLayout, reader: EpisodeReader
 ) -> Iterator[pa.Table]:
     """Yields a table of each episode's scored steps: those with a value of some signal."""
     for entry in layout.entries:

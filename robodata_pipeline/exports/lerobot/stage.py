@@ -6,14 +6,19 @@ from fractions import Fraction
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.exports.base import Exported
-from robodata_pipeline.exports.lerobot import LeRobot
-from robodata_pipeline.exports.lerobot.cameras import Video, name_cameras, plan_videos
+from robodata_pipeline.exports.lerobot import LeRobotExporter
+from robodata_pipeline.exports.lerobot.cameras import PlannedVideo, name_cameras, plan_videos
 from robodata_pipeline.exports.lerobot.columns import plan_columns
-from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
-from robodata_pipeline.exports.lerobot.metadata import Metadata
+from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, ExportLayout, Timing
+from robodata_pipeline.exports.lerobot.metadata import MetadataFiles
 from robodata_pipeline.exports.lerobot.statistics import measure
 from robodata_pipeline.exports.lerobot.tables import SECONDS_OF_EXACT_TIMES, TablesJob, write_tables
-from robodata_pipeline.exports.lerobot.videos import VideoFacts, VideoJob, mixed_sizes, write_video
+from robodata_pipeline.exports.lerobot.videos import (
+    VideoJob,
+    WrittenVideo,
+    mixed_sizes,
+    write_video,
+)
 from robodata_pipeline.exports.versions import STATS, Versions, bounds_in, publish
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
@@ -30,7 +35,7 @@ TABLES_PER_JOB = 100
 class _Split:
     """The dataset of the training episodes, or of the validation episodes, as it should be."""
 
-    def __init__(self, versions: Versions, layout: Layout, metadata: Metadata) -> None:
+    def __init__(self, versions: Versions, layout: ExportLayout, metadata: MetadataFiles) -> None:
         self.versions, self.layout, self.metadata = versions, layout, metadata
         self.version = key_of(keys := layout.keys(), metadata.key())[:VERSION_LENGTH]
         self.keys = keys | dict.fromkeys(metadata.names(), self.version)
@@ -43,9 +48,9 @@ class LeRobotExport:
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool
     ) -> None:
         self._context, self._plan, self._catalog, self._force = context, plan, catalog, force
-        self._options: LeRobot = context.config.exports[kind]
+        self._options: LeRobotExporter = context.config.exports[kind]
         self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
-        self._clock = Clock(_rate(catalog), is_v3=self._options.version == "v3.0")
+        self._clock = Timing(_rate(catalog), is_v3=self._options.version == "v3.0")
         videos = {
             feature: plan_videos(context, plan, catalog, self._options, self._clock.rate, camera)
             for feature, camera in self._cameras.items()
@@ -59,8 +64,8 @@ class LeRobotExport:
         self._columns = plan_columns(catalog, self._reader, self._options.columns, self._cameras)
         self._splits = []
         for versions, side in zip(self._versions, filter(None, sides), strict=False):
-            layout = Layout(side, self._clock, self._columns)
-            metadata = Metadata(layout, catalog, context, self._options)
+            layout = ExportLayout(side, self._clock, self._columns)
+            metadata = MetadataFiles(layout, catalog, context, self._options)
             self._splits.append(_Split(versions, layout, metadata))
 
     @property
@@ -119,7 +124,7 @@ class LeRobotExport:
         by_folder = {update.files.folder: update for update in updates.values()}
         videos = [(updates[split], *placed) for split in updates for placed in split.layout.videos]
         sizes = {
-            video.camera: VideoFacts(*update.files.records[video.name].facts).size
+            video.camera: WrittenVideo(*update.files.records[video.name].facts).size
             for update, _, video in videos
             if video.name not in update.lacking
         }
@@ -136,7 +141,7 @@ class LeRobotExport:
                 by_folder[job.destination.folder].add(job.video.name, info, facts)
 
     def _video_job(
-        self, update: ExportUpdate, entry: Entry, video: Video, blank: Size | None
+        self, update: ExportUpdate, entry: ExportedEpisode, video: PlannedVideo, blank: Size | None
     ) -> VideoJob:
         track = entry.accepted.episode.tracks[video.camera]
         files = (file for stream in (track.streams if track else ()) for file in stream.files)
@@ -154,7 +159,7 @@ class LeRobotExport:
 
     def _write_metadata(self, split: _Split, update: ExportUpdate) -> None:
         names = (video.name for _, video in split.layout.videos)
-        videos = {name: VideoFacts(*update.files.records[name].facts) for name in names}
+        videos = {name: WrittenVideo(*update.files.records[name].facts) for name in names}
         with scratch_folder(self._context.cache.scratch / f"export-{split.version}") as scratch:
             stats = measure(self._context, split.layout, self._reader, videos, scratch)
         contents = split.metadata.contents(videos, stats)

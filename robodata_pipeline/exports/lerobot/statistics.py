@@ -13,9 +13,9 @@ from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.columns import holds_texts
 from robodata_pipeline.core.source import Floats, Ints, StatsTable, Steps
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Layout
+from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, ExportLayout, Timing
 from robodata_pipeline.exports.lerobot.tables import columns_of
-from robodata_pipeline.exports.lerobot.videos import VideoFacts
+from robodata_pipeline.exports.lerobot.videos import WrittenVideo
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import EpisodeReader
 from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
@@ -24,7 +24,7 @@ from robodata_pipeline.stats.exact import QUANTILES, STATISTICS, summarise
 Figures = NDArray[np.float64]  # [STATISTICS, width]
 
 
-class _Place(NamedTuple):
+class _FeaturePlace(NamedTuple):
     """The positions of a feature among a step's values, and among the columns of statistics.
 
     lerobot and GR00T take the rows of a matrix for samples, so it has fewer figures than values.
@@ -40,15 +40,15 @@ class _Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Statistics:
+class ExportStatistics:
     """The statistics of a LeRobot export's numeric and image features, overall and by episode."""
 
     whole: StatsTable
-    _places: Mapping[str, _Place]
+    _places: Mapping[str, _FeaturePlace]
     _by_episode: Sequence[Figures]
-    _videos: Mapping[str, VideoFacts]
+    _videos: Mapping[str, WrittenVideo]
 
-    def of_episode(self, entry: Entry) -> StatsTable:
+    def of_episode(self, entry: ExportedEpisode) -> StatsTable:
         table = _by_feature(self._by_episode[entry.index], self._places, len(entry))
         return table | {
             feature: _of_camera([self._videos[video.name]])
@@ -58,27 +58,27 @@ class Statistics:
 
 def measure(
     context: Context,
-    layout: Layout,
+    layout: ExportLayout,
     reader: EpisodeReader,
-    videos: Mapping[str, VideoFacts],
+    videos: Mapping[str, WrittenVideo],
     scratch: Path,
-) -> Statistics:
+) -> ExportStatistics:
     """Computes a LeRobot export's statistics, from the values as its tables hold them.
 
     `videos` describes each written video, by its file name.
     """
-    places, width, figure_count = dict[str, _Place](), 0, 0
+    places, width, figure_count = dict[str, _FeaturePlace](), 0, 0
     for key, values in columns_of(layout.entries[0], reader, layout.clock).items():
         if not holds_texts(values):
             last_side = values.shape[-1] if values.ndim > 1 else 1
-            place = _Place(
+            place = _FeaturePlace(
                 range(width, width + values[0].size), slice(figure_count, figure_count + last_side)
             )
             places[key], width, figure_count = place, place.values.stop, place.figures.stop
     samples = [dimensions for place in places.values() for dimensions in place.samples()]
     workers = context.workers if layout.rows * width > BLOCK_VALUES else Workers(1)
     jobs = [
-        _Job(table, reader, layout.clock, scratch, samples)
+        _StatisticsJob(table, reader, layout.clock, scratch, samples)
         for table in batched(layout.entries, lambda entry: len(entry) * width, BLOCK_VALUES)
     ]
     results = workers.map(_describe, jobs)
@@ -88,19 +88,19 @@ def measure(
     for feature in layout.entries[0].videos:
         whole[feature] = _of_camera([videos[e.videos[feature].name] for e in layout.entries])
     by_episode = [of_episode for found, _ in results for of_episode in found]
-    return Statistics(whole, places, by_episode, videos)
+    return ExportStatistics(whole, places, by_episode, videos)
 
 
 @dataclass(frozen=True)
-class _Job:
-    entries: Sequence[Entry]
+class _StatisticsJob:
+    entries: Sequence[ExportedEpisode]
     reader: EpisodeReader
-    clock: Clock
+    clock: Timing
     scratch: Path
     samples: Sequence[range]  # for each figure, the dimensions of a step that it describes
 
 
-def _describe(job: _Job) -> tuple[list[Figures], list[Block]]:
+def _describe(job: _StatisticsJob) -> tuple[list[Figures], list[Block]]:
     """Computes each episode's statistics, and saves its values for those of the whole dataset."""
     figures, steps, none = [], [], np.zeros(0, np.int64)
     firsts = [dimensions[0] for dimensions in job.samples]
@@ -142,11 +142,11 @@ def _finite(values: Floats) -> Floats:
     return values[np.isfinite(values)]
 
 
-def _by_feature(figures: Figures, places: Mapping[str, _Place], count: int) -> StatsTable:
+def _by_feature(figures: Figures, places: Mapping[str, _FeaturePlace], count: int) -> StatsTable:
     return {key: _named(figures[:, place.figures], count) for key, place in places.items()}
 
 
-def _of_camera(videos: Sequence[VideoFacts]) -> dict[str, Any]:
+def _of_camera(videos: Sequence[WrittenVideo]) -> dict[str, Any]:
     """Returns the pixel statistics of a camera's videos, each [3, 1, 1], on a scale of 0 to 1."""
     levels = np.zeros((3, 256), np.int64)
     for video in videos:

@@ -22,7 +22,7 @@ from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.exports.lerobot.columns import COUNTERS, SUBTASK, SUBTASK_INDEX
 from robodata_pipeline.exports.lerobot.language import language_array, retimed
-from robodata_pipeline.exports.lerobot.layout import Clock, Entry, Table
+from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, TableFile, Timing
 from robodata_pipeline.format.manifest import ACTION, STATE, FileInfo
 from robodata_pipeline.ingest.reader import EpisodeReader
 from robodata_pipeline.publish.update import Destination
@@ -31,7 +31,9 @@ from robodata_pipeline.publish.update import Destination
 SECONDS_OF_EXACT_TIMES = 1024
 
 
-def columns_of(entry: Entry, reader: EpisodeReader, clock: Clock) -> dict[str, ColumnValues]:
+def columns_of(
+    entry: ExportedEpisode, reader: EpisodeReader, clock: Timing
+) -> dict[str, ColumnValues]:
     """Returns one episode's values of every feature but the cameras, each as [T, ...]."""
     episode = reader.read(entry.accepted)
     steps = np.arange(len(episode), dtype=np.int64)
@@ -63,7 +65,7 @@ def _renumbered(values: ColumnValues, numbers: Mapping[Any, int]) -> Ints:
     return np.array(renumbered, np.int64).reshape(values.shape)
 
 
-def _timestamps(steps: Ints, clock: Clock) -> NDArray[np.float32]:
+def _timestamps(steps: Ints, clock: Timing) -> NDArray[np.float32]:
     """Returns each step's time in seconds, rounded up to a float32.
 
     It is rounded up since GR00T takes the frame that plays then, not the nearest one.
@@ -80,9 +82,9 @@ def _timestamps(steps: Ints, clock: Clock) -> NDArray[np.float32]:
 class TablesJob:
     """A worker's share of the parquet files of a LeRobot export."""
 
-    tables: Sequence[Table]
+    tables: Sequence[TableFile]
     reader: EpisodeReader
-    clock: Clock
+    clock: Timing
     destination: Destination
 
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.source import Ints
-from robodata_pipeline.exports.lerobot import LeRobot
-from robodata_pipeline.exports.lerobot.cameras import Video
+from robodata_pipeline.exports.lerobot import LeRobotExporter
+from robodata_pipeline.exports.lerobot.cameras import PlannedVideo
 from robodata_pipeline.exports.lerobot.encoding import encode_video
 from robodata_pipeline.exports.lerobot.packets import copy_packets, find_packets
 from robodata_pipeline.exports.pixels import Pixels, pixels_by_step
@@ -36,7 +36,7 @@ _SAMPLED_SIDE = 150
 MOST_LEAD = 15
 
 
-class VideoFacts(NamedTuple):
+class WrittenVideo(NamedTuple):
     """The size, coding and pixel statistics of a written video, for the export's metadata.
 
     The journal keeps it as JSON.
@@ -64,18 +64,18 @@ class VideoFacts(NamedTuple):
 class VideoJob:
     """One video of a LeRobot export that a worker is to copy or encode."""
 
-    video: Video
+    video: PlannedVideo
     accepted: Accepted
     reader: EpisodeReader
     root: Path
     signatures: Mapping[str, Signature]
     rate: Fraction
-    settings: LeRobot
+    settings: LeRobotExporter
     destination: Destination
     blank_size: Size | None  # set where the video is to be black
 
 
-def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
+def write_video(job: VideoJob) -> tuple[FileInfo, WrittenVideo]:
     """Writes one video of a LeRobot export, and returns its checksum and its description."""
     with partial_file(job.destination.scratch) as partial:
         try:
@@ -91,7 +91,7 @@ def write_video(job: VideoJob) -> tuple[FileInfo, VideoFacts]:
         return job.destination.move_in(job.video.name, partial), facts
 
 
-def _write(job: VideoJob, target: Path) -> VideoFacts:
+def _write(job: VideoJob, target: Path) -> WrittenVideo:
     images: Iterator[Pixels]
     if size := job.blank_size:
         images = repeat(np.zeros((*size, 3), np.uint8), job.accepted.info.steps)
@@ -108,7 +108,7 @@ def _write(job: VideoJob, target: Path) -> VideoFacts:
     return _look_at(target, job, lead=0)
 
 
-def _copy(job: VideoJob, positions: Ints, target: Path) -> VideoFacts | None:
+def _copy(job: VideoJob, positions: Ints, target: Path) -> WrittenVideo | None:
     """Copies these frames of the source's video to `target`, or returns None if it cannot."""
     clip, delay = job.video.clip, job.video.coding.delay
     if not clip or np.any(np.diff(positions) != 1):
@@ -130,7 +130,9 @@ def _copy(job: VideoJob, positions: Ints, target: Path) -> VideoFacts | None:
 
 def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Iterator[Pixels]]:
     """Returns the size of a camera's images, and the images with black ones for those absent."""
-    absent, first = next(((n, one) for n, one in enumerate(images) if one is not None), (0, None))
+    absent, first = next(
+        ((n, image) for n, image in enumerate(images) if image is not None), (0, None)
+    )
     if first is None:
         raise BadEpisode("has no image in the steps that are kept")
     black = np.zeros_like(first)
@@ -143,15 +145,15 @@ def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Itera
     return first.shape[:2], map(checked, chain(repeat(None, absent), [first], images))
 
 
-def mixed_sizes(job: VideoJob, one: Size, other: Size) -> RobodataError:
+def mixed_sizes(job: VideoJob, usual: Size, other: Size) -> RobodataError:
     return RobodataError(
-        f"camera '{job.reader.cameras[job.video.camera].key}' has images of {one[1]}x{one[0]} "
+        f"camera '{job.reader.cameras[job.video.camera].key}' has images of {usual[1]}x{usual[0]} "
         f"and, in {label(job.accepted.episode)}, of {other[1]}x{other[0]}. A LeRobot "
-        f"camera has one size: set it, as in `exports: {{lerobot: {{size: {list(one)}}}}}`."
+        f"camera has one size: set it, as in `exports: {{lerobot: {{size: {list(usual)}}}}}`."
     )
 
 
-def _look_at(path: Path, job: VideoJob, lead: int) -> VideoFacts:
+def _look_at(path: Path, job: VideoJob, lead: int) -> WrittenVideo:
     """Describes a written video by decoding some frames from first to last, as a trainer would."""
     steps, levels = job.accepted.info.steps, np.zeros((3, 256), "<i8")
     count = min(max(steps // STEPS_PER_SAMPLE, FEWEST_SAMPLES), steps)
@@ -166,4 +168,4 @@ def _look_at(path: Path, job: VideoJob, lead: int) -> VideoFacts:
             levels += [np.bincount(channel, minlength=256) for channel in pixels.T]
     packed = base64.b64encode(zlib.compress(levels.tobytes())).decode()
     kind = job.video.coding.codec, frame.format.name
-    return VideoFacts(frame.height, frame.width, *kind, lead, count, packed)
+    return WrittenVideo(frame.height, frame.width, *kind, lead, count, packed)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from robodata_pipeline.ingest.context import Context
 
 
-class Tfrecord(EpisodeExporter):
+class TfrecordExporter(EpisodeExporter):
     """The settings of the `tfrecord` export, which writes a TFRecord file for each episode."""
 
     asset, tool = "tfrecords", "tensorflow"
