@@ -28,11 +28,15 @@ class Record(BaseModel):
 
 
 class FileInfo(Record):
+    """The size in bytes and the checksum of a published file."""
+
     size: int
     sha256: str
 
 
 class ShardInfo(Record):
+    """The size in bytes, the number of samples and the checksum of a published shard."""
+
     size: int
     samples: int
     sha256: str
@@ -259,4 +263,5 @@ def load_record(model: type[R], location: Location, usual_name: str) -> R:
 
 
 def json_bytes(value: object) -> bytes:
+    """Returns a value as indented JSON in UTF-8, as published files hold it."""
     return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

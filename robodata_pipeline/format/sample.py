@@ -10,10 +10,12 @@ TEXTS = "texts.json"  # the columns of text, where the samples have any
 
 
 def sample_key(dataset: str, episode: int, step: int) -> str:
+    """Returns the key that starts the name of each of a sample's files in its shard."""
     return f"{dataset}_{episode:06d}_{step:05d}"
 
 
 def episode_and_step(key: str) -> tuple[int, int]:
+    """Returns the episode's number and the step that a sample's key holds."""
     episode, step = key.split("_")[-2:]
     return int(episode), int(step)
 
@@ -27,6 +29,7 @@ def depth_member(camera: int) -> str:
 
 
 def frame_members(cameras: int, depth: int) -> list[str]:
+    """Lists the names of a sample's images, and then those of its depth maps."""
     return [*map(image_member, range(cameras)), *map(depth_member, range(depth))]
 
 

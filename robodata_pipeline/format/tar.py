@@ -54,6 +54,7 @@ def members(read: Callable[[int], bytes]) -> Iterator[tuple[str, bytes]]:
 
 
 def blocks_for(sizes: Ints) -> Ints:
+    """Returns how many tar blocks the content of a file of each size takes."""
     return -(-sizes // BLOCK)
 
 

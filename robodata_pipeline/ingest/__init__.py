@@ -1,1 +1,1 @@
-"""The asset `raw_episodes`: decodes a source once into the cache, and reads episodes from it."""
+"""Decodes a source once into the cache, as the asset `raw_episodes`, and reads episodes from it."""

@@ -64,6 +64,7 @@ def read_entry(path: str) -> tuple[Any, Arrays]:
 
 
 def damaged(path: str) -> DamagedCache:
+    """Returns the error for a cache entry that is missing or fails its checksum."""
     return DamagedCache(
         f"the cache entry {path} is missing or damaged. Run again; if it recurs, check the disk."
     )

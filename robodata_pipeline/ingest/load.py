@@ -172,6 +172,7 @@ class LoadJob:
 
 
 def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
+    """Checks a worker's share of the cached episodes, and returns a summary of each."""
     loader = EpisodeLoader(job.cache, job.cameras)
     return [loader.load(planned, job.faults, job.sample_columns) for planned in job.episodes]
 

@@ -278,6 +278,7 @@ class Dataset(Opened):
 
 
 def check_ranks(rank: int, world_size: int) -> tuple[int, int]:
+    """Returns the rank and the world size. Raises ValueError if the rank lies outside."""
     if not 0 <= rank < world_size:
         raise ValueError(f"rank {rank} is outside a world of size {world_size}")
     return rank, world_size

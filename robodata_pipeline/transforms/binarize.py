@@ -120,7 +120,7 @@ def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[f
     lowest, highest = np.array([(g.values.min(), g.values.max()) for g in grippers]).T
 
     def merit(gap: tuple[float, float]) -> float:
-        """A gap should be wide, and leave each gripper both of its values."""
+        """Scores a gap between levels: it should be wide, and leave each gripper both values."""
         middle = sum(gap) / 2
         return float((gap[1] - gap[0]) * (0.01 + np.mean((lowest < middle) & (middle < highest))))
 

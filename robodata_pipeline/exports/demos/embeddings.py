@@ -17,6 +17,7 @@ _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def check_installed() -> None:
+    """Raises an error that names the extra to install, unless torch and transformers are there."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise missing_extra("processed_demos", "embeddings")
 

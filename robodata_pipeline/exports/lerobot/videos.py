@@ -146,6 +146,7 @@ def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Itera
 
 
 def mixed_sizes(job: VideoJob, usual: Size, other: Size) -> RobodataError:
+    """Returns the error for a camera whose images have two sizes, which LeRobot cannot hold."""
     return RobodataError(
         f"camera '{job.reader.cameras[job.video.camera].key}' has images of {usual[1]}x{usual[0]} "
         f"and, in {label(job.accepted.episode)}, of {other[1]}x{other[0]}. A LeRobot "
