@@ -15,7 +15,7 @@ from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.mixture import mask_of
 from robodata_pipeline.format.sample import TASK, TEXTS, depth_member, image_member
-from robodata_pipeline.loader.timeline import Timeline
+from robodata_pipeline.loader.timeline import SampleTimeline
 from robodata_pipeline.loader.version import StoredSample, Version
 from robodata_pipeline.normalize import Normalizer
 
@@ -62,13 +62,13 @@ class Reader:
         self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
         self._depth = list(map(depth_member, range(fields.depth)))
         self._normalizer = Normalizer(version.manifest.normalization)
-        self._timeline = Timeline(version) if fields.history else None
+        self._timeline = SampleTimeline(version) if fields.history else None
         self._texts = [key for key, column in version.manifest.columns.items() if column.is_text]
 
     @property
-    def timeline(self) -> Timeline:
+    def timeline(self) -> SampleTimeline:
         """Returns the version's timeline, made on first use since it lists all episodes."""
-        self._timeline = self._timeline or Timeline(self.version)
+        self._timeline = self._timeline or SampleTimeline(self.version)
         return self._timeline
 
     def at_places(self, places: Ints) -> Rows:

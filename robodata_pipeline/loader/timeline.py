@@ -19,7 +19,7 @@ _STEP_BITS = 32
 _KEYS_AT_ONCE = 512
 
 
-class Timeline:
+class SampleTimeline:
     """Finds the samples of a version's shuffled shards by their episode and step.
 
     A sample's *index* counts the split's samples by their episode's number, then by step.
