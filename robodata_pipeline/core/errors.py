@@ -12,18 +12,18 @@ OUT_OF_MEMORY = (
 
 
 class RobodataError(Exception):
-    """Stops a dataset. The message gives the cause and the remedy."""
+    """An error that stops a dataset's build. Its message gives the cause and the remedy."""
 
     def __str__(self) -> str:
         return readable(super().__str__())
 
 
 class BadEpisode(Exception):
-    """Rules out one episode. The message can reach a manifest, so its paths are relative."""
+    """An error that rules out one episode. Its message can reach a manifest: paths are relative."""
 
 
 class DamagedCache(RobodataError):
-    """A cache entry is gone or fails its checksum. Reading the source again mends it."""
+    """The error for a cache entry that is gone or damaged. Reading the source again mends it."""
 
 
 @contextmanager
@@ -49,6 +49,7 @@ def naming(file: str) -> Iterator[None]:
 
 
 def explain_os_error(error: OSError) -> str:
+    """Words an error of the disk or the memory for users, with its remedy."""
     if error.errno == errno.ENOMEM:
         return OUT_OF_MEMORY
     place = f" ({error.filename})" if error.filename else ""
@@ -58,6 +59,7 @@ def explain_os_error(error: OSError) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> RobodataError:
+    """Returns the error for a feature whose optional packages are not installed."""
     return RobodataError(
         f"{feature} needs the extra '{extra}'. In the clone that you installed from, run: "
         f"pip install '.[{extra}]'"
@@ -65,23 +67,28 @@ def missing_extra(feature: str, extra: str) -> RobodataError:
 
 
 def without_passwords(text: str) -> str:
+    """Replaces the user and the password of URLs in a text by "..."."""
     # From a line's first URL only: trying each in turn takes quadratic time.
     return re.sub(r"(?m)^(?=(.*?://))\1.*@", r"\1...@", text)
 
 
 def readable(text: str) -> str:
-    """Python holds the bytes of a name that is not UTF-8 as surrogates, which cannot be encoded."""
+    """Escapes the bytes of file names that are not UTF-8, so that a text can be printed.
+
+    Python holds those as surrogates, which cannot be encoded.
+    """
     text = re.sub(r"[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
     return text.encode(errors="backslashreplace").decode()
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, with a space before it; empty if none is near."""
+    """Returns " Did you mean 'x'?" with the choice nearest to a word, or "" if none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def some_of(items: Sequence[object], most: int = 10) -> str:
+    """Lists the first few items for a message, as in "1, 2, 3 and 40 more"."""
     shown = ", ".join(map(str, items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
@@ -94,10 +101,12 @@ def first_lines(lines: Sequence[str], most: int) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
+    """Words a count with its noun, as in "1 episode" or "1,200 episodes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def human_bytes(size: float) -> str:
+    """Words a number of bytes in decimal units, as in "1.5 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
