@@ -88,14 +88,16 @@ class PlainFiles(Description):
         usual = [key for keys in (*self.usual_action[:1], *self.usual_state[:1]) for key in keys]
 
         of_steps = set(usual)
-        for _, contents in self._samples:
+        for recording, contents in self._samples:
+            markers = listing.markers_in(contents, recording.name)
             lengths = {key: array.rows for key, array in contents.arrays.items()}
             commonest = mode(sorted(lengths.values(), reverse=True) or [0])
             steps = next((lengths[key] for key in usual if key in lengths), commonest)
             for key, rows in lengths.items():
                 if abs(rows - steps) <= 1:
                     of_steps.add(key)
-                unreadable.setdefault(key, f"has {counted(rows, 'row')} for {steps:,} steps")
+                elif key not in markers:
+                    unreadable.setdefault(key, f"has {counted(rows, 'row')} for {steps:,} steps")
         self.columns = {key: column for key, column in columns.items() if key in of_steps}
         self.unreadable_columns = {k: why for k, why in unreadable.items() if k not in self.columns}
         reasons = self.unreadable_columns.items()
