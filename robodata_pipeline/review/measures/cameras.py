@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.media.looks import BLACK_UP_TO, UNDECODABLE
-from robodata_pipeline.review.measures.stretches import Mask, Stretch, runs, steps_in
+from robodata_pipeline.review.measures.stretches import Mask, OddStretch, runs, steps_in
 from robodata_pipeline.review.rows import FlagKind
 
 SHORTEST_SECONDS, FEWEST_FRAMES = 0.5, 5  # of a blurred or frozen stretch
@@ -23,7 +23,7 @@ QUIET_RATIO = 3  # of a freeze without a leap to the scene's longest other stand
 
 def camera_stretches(
     episode: Episode, idle: Mask, camera: int, looks: NDArray[Any]
-) -> tuple[float, list[Stretch]]:
+) -> tuple[float, list[OddStretch]]:
     """Finds where one camera is black, blurred, frozen or undecodable in one episode.
 
     The first result is the sharpness of a detailed frame, or 0 if none tells.
@@ -34,8 +34,8 @@ def camera_stretches(
     looks = looks[steps]
     shortest = max(FEWEST_FRAMES, min(steps_in(SHORTEST_SECONDS, episode.fps), len(steps)))
 
-    def stretch(kind: FlagKind, start: int, stop: int) -> Stretch:
-        return Stretch.of(episode, kind, steps[start], steps[stop - 1] + 1, stop - start, camera)
+    def stretch(kind: FlagKind, start: int, stop: int) -> OddStretch:
+        return OddStretch.of(episode, kind, steps[start], steps[stop - 1] + 1, stop - start, camera)
 
     is_lit, is_damaged = looks["brightest"] > BLACK_UP_TO, looks["brightest"] == UNDECODABLE
     found = [stretch("undecodable", *run) for run in runs(is_damaged)]

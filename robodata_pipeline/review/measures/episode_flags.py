@@ -13,7 +13,7 @@ from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.measures.dimension_flags import Found
 from robodata_pipeline.review.measures.duplicates import near_duplicates
 from robodata_pipeline.review.measures.profiles import Profile, Profiles
-from robodata_pipeline.review.measures.stretches import Stretch, steps_in
+from robodata_pipeline.review.measures.stretches import OddStretch, steps_in
 from robodata_pipeline.review.measures.usual import Usual, doubt_of, few_of
 from robodata_pipeline.review.rows import Flag, steps_text
 
@@ -71,7 +71,7 @@ def lag_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> F
 
 def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
     """Flags the idle stretches and camera faults that are long beside other episodes'."""
-    alike: dict[tuple[str, int], list[tuple[int, Stretch]]] = defaultdict(list)
+    alike: dict[tuple[str, int], list[tuple[int, OddStretch]]] = defaultdict(list)
     for at, profile in enumerate(profiles):
         for stretch in profile.stretches:
             alike[stretch.kind, stretch.camera].append((at, stretch))
@@ -109,7 +109,7 @@ def _limit(kind: str, longest: Floats, fps: float | None) -> float:
     return usual.median + usual.margin(IDLE_SPREADS, max(5, steps_in(seconds, fps)))
 
 
-def _describe(stretch: Stretch, camera: str | None, fps: float | None) -> str:
+def _describe(stretch: OddStretch, camera: str | None, fps: float | None) -> str:
     where = steps_text(stretch.start, stretch.stop)
     if camera:
         return f"camera '{camera}' is {stretch.kind} in {where}"

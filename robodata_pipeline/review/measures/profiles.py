@@ -17,7 +17,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.review.measures.cameras import camera_stretches
 from robodata_pipeline.review.measures.motion import FIGURES, SKETCH_PARTS, Motion, measure_motion
-from robodata_pipeline.review.measures.stretches import Stretch, idle_stretches
+from robodata_pipeline.review.measures.stretches import OddStretch, idle_stretches
 from robodata_pipeline.review.measures.time_gaps import clocks_of
 from robodata_pipeline.transforms.idle import idle_steps
 
@@ -33,7 +33,7 @@ class Profile(NamedTuple):
     lag: int | None
     clocks: Sequence[Clock]
     sharpness: Sequence[float]  # for each of the catalog's cameras; 0 where no frame tells
-    stretches: Sequence[Stretch]
+    stretches: Sequence[OddStretch]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _fill_from_cache(
             profile = Profile(*cached[place])
             profiles[at] = profile._replace(
                 clocks=[*map(Clock.from_json, profile.clocks)],
-                stretches=[*map(Stretch._make, profile.stretches)],
+                stretches=[*map(OddStretch._make, profile.stretches)],
             )
             figures[at] = arrays["figures"][place]
     return profiles

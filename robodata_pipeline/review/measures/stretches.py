@@ -15,7 +15,7 @@ ASSUMED_FPS = 20  # where the source gives none
 SHORTEST_PAUSE_SECONDS = 0.5
 
 
-class Stretch(NamedTuple):
+class OddStretch(NamedTuple):
     """A run of steps in which the robot idles or a camera fails. It may earn a flag."""
 
     kind: FlagKind
@@ -27,7 +27,7 @@ class Stretch(NamedTuple):
     @classmethod
     def of(
         cls, episode: Episode, kind: FlagKind, start: int, stop: int, steps: int, camera: int = -1
-    ) -> "Stretch":
+    ) -> "OddStretch":
         """Makes a stretch from the packed episode's steps, which it turns into the source's."""
         ends = episode.source_steps[start], episode.source_steps[stop - 1]
         return cls(kind, int(min(ends)), int(max(ends)) + 1, int(steps), camera)
@@ -43,7 +43,7 @@ def steps_in(seconds: float, fps: float | None) -> int:
     return round(seconds * (fps or ASSUMED_FPS))
 
 
-def idle_stretches(episode: Episode, idle: Mask) -> tuple[tuple[int, int, int], list[Stretch]]:
+def idle_stretches(episode: Episode, idle: Mask) -> tuple[tuple[int, int, int], list[OddStretch]]:
     """Counts an episode's idle steps at its start, its end and between, and lists the long runs."""
     counts = {"still": 0, "idle_start": 0, "idle_end": 0, "pause": 0}
     stretches, shortest = [], max(2, steps_in(SHORTEST_PAUSE_SECONDS, episode.fps))
@@ -56,7 +56,7 @@ def idle_stretches(episode: Episode, idle: Mask) -> tuple[tuple[int, int, int], 
         if stop - start >= shortest:
             # A step that starts no sample teaches no policy to wait.
             sampled = int(np.count_nonzero(episode.starts_sample[start:stop]))
-            stretches.append(Stretch.of(episode, kind, start, stop, sampled))
+            stretches.append(OddStretch.of(episode, kind, start, stop, sampled))
         elif kind == "pause":
             continue
         counts[kind] += stop - start
