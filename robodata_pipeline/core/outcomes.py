@@ -4,6 +4,7 @@ Often a single step holds one, and that step may be removed. They are known by t
 """
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -31,7 +32,7 @@ def merge_steps(columns: Columns, kept: NDArray[Any]) -> dict[str, ColumnValues]
 
     Rewards are added up, so that an episode's return stays the same.
     """
-    return _merged(columns, kept, np.add)
+    return _merged(columns, kept, _sums)
 
 
 def end_early(columns: Columns, steps: int) -> dict[str, ColumnValues]:
@@ -39,7 +40,7 @@ def end_early(columns: Columns, steps: int) -> dict[str, ColumnValues]:
 
     It takes their highest reward: a sum would make a spike of a reward that every step gets.
     """
-    return _merged(columns, np.arange(steps), np.fmax)
+    return _merged(columns, np.arange(steps), np.fmax.reduceat)
 
 
 def count_outcomes(key: str, values: ColumnValues) -> int:
@@ -54,13 +55,13 @@ def count_outcomes(key: str, values: ColumnValues) -> int:
 
 
 def _merged(
-    columns: Columns, kept: NDArray[Any], join_rewards: np.ufunc
+    columns: Columns, kept: NDArray[Any], join_rewards: Callable[..., ColumnValues]
 ) -> dict[str, ColumnValues]:
     """Returns the columns at the `kept` steps, each with the outcomes up to the next one."""
     merged = take_steps(columns, kept)
     for key, values in columns.items():
         if _is_reward(key, values):
-            merged[key] = join_rewards.reduceat(values, kept)
+            merged[key] = join_rewards(values, kept)
         elif _is_flag(key, values):
             merged[key] = np.fmax.reduceat(values, kept)
         elif _is_events(key, values):
@@ -68,6 +69,13 @@ def _merged(
                 events = [event for text in values[start:stop] for event in messages_in(text)]
                 merged[key][step] = messages_text(events)
     return merged
+
+
+def _sums(values: ColumnValues, starts: NDArray[Any]) -> ColumnValues:
+    """Adds up each stretch of rewards. NaN stands for none, as before a bag's topic begins."""
+    sums = np.add.reduceat(np.where(np.isnan(values), 0, values), starts)
+    highest = np.fmax.reduceat(values, starts)
+    return np.where(np.isnan(highest), highest, sums)
 
 
 def _is_reward(key: str, values: ColumnValues) -> bool:

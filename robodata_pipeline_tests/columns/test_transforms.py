@@ -45,6 +45,13 @@ def test_resampling_keeps_the_return_the_flags_and_the_events(tmp_path):
     assert [event["content"] for event in events] == ["at 3", "at 4", "at 5"]
 
 
+def test_a_reward_that_is_not_yet_known_swallows_no_other(tmp_path):
+    rewards = [np.nan] * 4 + [1, 2] + [0] * 3
+    np.savez(tmp_path / "0.npz", state=np.ones((9, 2)), action=np.ones((9, 2)), reward=rewards)
+    episodes = open_episodes(tmp_path, fps=30, transforms=[{"resample": {"fps": 10}}])
+    np.testing.assert_array_equal(episodes[0].columns["reward"], [np.nan, 3, 0])
+
+
 @pytest.mark.parametrize(
     "settings",
     [
