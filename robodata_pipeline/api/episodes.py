@@ -22,9 +22,9 @@ from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.plan import wanted_by
 from robodata_pipeline.ingest.selection import check_selection, label, select
 from robodata_pipeline.ingest.validation import validate
-from robodata_pipeline.sources.camera_settings import check_colours_known
 from robodata_pipeline.sources.cameras import cameras_named
 from robodata_pipeline.sources.remote.opening import fetch_source
+from robodata_pipeline.sources.resolver.camera_settings import check_colours_known
 from robodata_pipeline.sources.resolver.cameras import find_camera
 
 _DROPPED = "a transform drops it"

@@ -27,10 +27,10 @@ from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
 from robodata_pipeline.review.summary import age_of
-from robodata_pipeline.sources.camera_settings import keys_by_slot
 from robodata_pipeline.sources.opening import file_suffixes
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.sources.remote.version_tag import version_tag_warnings
+from robodata_pipeline.sources.resolver.camera_settings import keys_by_slot
 from robodata_pipeline.storage.local import LocalFolder
 
 MOST_EPISODES_LISTED = 100

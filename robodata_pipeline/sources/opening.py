@@ -14,8 +14,8 @@ from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.base import CachedMap, ScanRequest, SourceFormat, uncached_map
-from robodata_pipeline.sources.camera_settings import with_settings
 from robodata_pipeline.sources.description import Pool
+from robodata_pipeline.sources.resolver.camera_settings import with_settings
 from robodata_pipeline.sources.resolver.pool import resolve_pool
 from robodata_pipeline.sources.resolver.source import resolve
 from robodata_pipeline.sources.resolver.success import find_outcomes

@@ -20,10 +20,10 @@ _GEOMETRY = {"orientation", "crop"}
 
 
 def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
-    """A camera's own setting outranks the dataset's, which outranks the format's.
+    """Returns the source with the entry's settings, such as crops, applied to its cameras.
 
-    Depth is turned and cropped like the colour camera that it belongs to, unless it has a setting
-    of its own.
+    A camera's own setting outranks the dataset's, which outranks the format's. Depth is turned and
+    cropped like the colour camera that it belongs to, unless it has a setting of its own.
     """
     if config.depth and not any(camera.is_depth for camera in source.cameras):
         raise RobodataError(f"no depth can be read from this {source.format}. Take `depth` out.")
@@ -58,7 +58,7 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
 
 
 def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[str | None]]:
-    """What `cameras` and `depth` stand for, with None for an empty slot."""
+    """Returns the keys that the entry's `cameras` and `depth` stand for; None is an empty slot."""
     colour: list[str | None] = [camera.key for camera in source.cameras if not camera.is_depth]
     for at in (at for at, name in enumerate(config.cameras or ()) if name is None):
         colour.insert(at, None)
@@ -66,12 +66,13 @@ def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[s
 
 
 def colour_camera_of(depth: str, colour: Sequence[str]) -> str | None:
-    """The one whose key has the same words, as "wrist_image" has for "wrist_depth"."""
+    """Returns the colour camera that a depth key belongs to, as "wrist_image" for "wrist_depth"."""
     alike = [key for key in colour if _words(key) == _words(depth)] or colour
     return alike[0] if len(alike) == 1 else None
 
 
 def check_colours_known(source: SourceIndex) -> None:
+    """Raises RobodataError if the user has yet to say whether red and blue are swapped."""
     if any(camera.swap_red_blue is None for camera in source.cameras):
         raise RobodataError(
             f"some {source.format} recorders store JPEGs with red and blue swapped, others do not, "
