@@ -14,7 +14,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, about, counted, some_of
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, FailedEpisode, SourceIndex
 from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames, Outcome
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames
@@ -65,8 +65,7 @@ def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
 def _kept(source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> list[EpisodeRef]:
     """Lists the selected episodes, less those that the listing calls failed or an edit drops."""
     selected, dropped = select(source.episodes, config.episodes), edits.dropped()
-    failed, unread = EpisodeInfo(FAILED), EpisodeInfo()
-    listed = [(ref, failed if ref.fault == FAILED else unread) for ref in selected]
+    listed = [(ref, EpisodeInfo(failed=ref.failed)) for ref in selected]
     left_out = validate(replace(source, cameras=()), config, listed, dropped).numbers | dropped
     return [ref for ref in selected if ref.number not in left_out]
 
@@ -142,11 +141,13 @@ class Episodes(Sequence[OpenedEpisode]):
             count = counted(len(self), "episode")
             raise IndexError(f"{self._name} has {count}, and none at {position}") from None
         with about(self._name):
-            episode = self._opened(ref, self._reader.read(ref))
+            outcome = self._reader.read(ref)
+            episode = self._opened(ref, outcome)
         if isinstance(episode, BadEpisode):
             raise episode
         if isinstance(episode, str):
-            remedy = " Open it with `episodes={'failed': 'keep'}`." if episode == FAILED else ""
+            has_failed = isinstance(outcome, FailedEpisode)
+            remedy = " Open it with `episodes={'failed': 'keep'}`." if has_failed else ""
             raise RobodataError(f"{self._subject(ref)} is left out, since {episode}.{remedy}")
         return episode
 
@@ -187,8 +188,10 @@ class Episodes(Sequence[OpenedEpisode]):
         """Returns the episode, or the error of a bad one, or why a sound one is left out."""
         if outcome is None:
             return _DROPPED
+        if isinstance(outcome, FailedEpisode):
+            return str(outcome)
         if isinstance(outcome, BadEpisode):
-            return FAILED if str(outcome) == FAILED else bad_episode(self._subject(ref), outcome)
+            return bad_episode(self._subject(ref), outcome)
         episode, frames = outcome
         return OpenedEpisode(**vars(episode), _frames=frames, _subject=self._subject(ref))
 

@@ -19,7 +19,7 @@ from robodata_pipeline.config.dataset import (
 )
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
 from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.ingest.columns import unpacked_columns
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.ingest.validation import doubt_about_failures, fraction_that_allows
@@ -49,7 +49,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
     with about(name):
         config = settings_from_flags(config_file, path=path, **flags)
         source = _open(name, config)
-    all_failed = all(episode.fault == FAILED for episode in source.episodes)
+    all_failed = all(episode.failed for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
     _describe(name, config, source, trial)
     if config.url and source.format == "lerobot":
@@ -108,7 +108,7 @@ def _open(name: str, config: DatasetConfig) -> SourceIndex:
 
 def _first_few(episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
     """Chooses the episodes to fetch for trying a remote source. Neighbours often share files."""
-    return [episode for episode in episodes if episode.fault != FAILED][:REMOTE_EPISODES_TRIED]
+    return [episode for episode in episodes if not episode.failed][:REMOTE_EPISODES_TRIED]
 
 
 def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool) -> Trial:
@@ -117,7 +117,7 @@ def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool
         config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
         source = _open(name, config)
     if config.url:
-        failed = [episode for episode in source.episodes if episode.fault == FAILED]
+        failed = [episode for episode in source.episodes if episode.failed]
         source = replace(source, episodes=[*_first_few(source.episodes), *failed])
     with (
         tempfile.TemporaryDirectory(prefix="robodata-") as scratch,

@@ -37,13 +37,21 @@ FRAME_ADDRESS = np.dtype([("stream", "<u4"), ("size", "<u4"), ("offset", "<u8"),
 MOST_FILLER_STEPS = 2
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
-# In place of a fault: such an episode is left out and counted, but it is not bad.
-FAILED = "the source marks it as failed"
 NO_TASK = -1  # the task number of steps whose table has none
 # With a topic's name after it, the tag of the most seconds by which its value lags a step.
 AGE_TAG = "largest_age:"
 
 _ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
+
+
+class FailedEpisode(BadEpisode):
+    """Takes the place of an episode's steps where it is left out for its tag `success`.
+
+    Such an episode is counted apart, and is not bad.
+    """
+
+    def __str__(self) -> str:
+        return "the source marks it as failed"
 
 
 class UpsideDown(NamedTuple):
@@ -256,6 +264,7 @@ class EpisodeRef:
     tracks: tuple[CameraTrack | None, ...]  # one for each camera; None where it was not mounted
     tasks: Mapping[int, str]
     fault: str | None = None  # already known from the listing
+    failed: bool = False  # whether it is left out for its tag `success`, whatever its fault
     stem: str | None = None  # names its exported files; default: its number
     verbatim: Verbatim | None = None
     instruction: str = ""  # of the whole episode, from outside its table
@@ -264,6 +273,11 @@ class EpisodeRef:
     fps: float | None = None  # steps in a second, where the source says
     member: str = ""  # in a pool, the dataset that it comes from
     tags: Tags = field(default_factory=dict)  # from the listing. Its steps may bring more
+
+    @property
+    def is_usable(self) -> bool:
+        """Tells whether the listing leaves the episode in, so that it is worth reading."""
+        return not (self.fault or self.failed)
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
         """Returns the instruction for a task number, or None if the source has none."""

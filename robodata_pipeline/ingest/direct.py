@@ -14,6 +14,7 @@ from robodata_pipeline.core.source import (
     Alignment,
     CameraTrack,
     EpisodeRef,
+    FailedEpisode,
     Floats,
     FrameStream,
     SourceIndex,
@@ -81,7 +82,7 @@ class DirectReader:
 
     def read(self, ref: EpisodeRef) -> Outcome:
         fault = self._known_fault(ref)
-        return BadEpisode(fault) if fault else self._outcome(ref, self._steps.read(ref))
+        return fault or self._outcome(ref, self._steps.read(ref))
 
     def read_in_turn(self, refs: Sequence[EpisodeRef]) -> Iterator[Outcome]:
         """Yields each episode, its fault, or None if it is dropped, reading shared tables once."""
@@ -90,7 +91,7 @@ class DirectReader:
             parts = [ref.part for ref, fault in faults if not fault]
             results = checked_steps(table, self._source.root, parts)
             for ref, fault in faults:
-                yield BadEpisode(fault) if fault else self._outcome(ref, next(results))
+                yield fault or self._outcome(ref, next(results))
 
     def _outcome(self, ref: EpisodeRef, steps: Steps | BadEpisode) -> Outcome:
         try:
@@ -98,11 +99,13 @@ class DirectReader:
         except BadEpisode as fault:
             return fault
 
-    def _known_fault(self, ref: EpisodeRef) -> str | None:
+    def _known_fault(self, ref: EpisodeRef) -> BadEpisode | None:
+        if ref.failed:
+            return FailedEpisode()
         if ref.fault:
-            return ref.fault
+            return BadEpisode(ref.fault)
         missing = [file for file in ref.files() if not (self._source.root / file).is_file()]
-        return f"missing {some_of(missing)}" if missing else None
+        return BadEpisode(f"missing {some_of(missing)}") if missing else None
 
     def _finish(self, ref: EpisodeRef, steps: Steps) -> tuple[Episode, EpisodeFrames] | None:
         config = self._config

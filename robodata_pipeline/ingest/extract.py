@@ -10,6 +10,7 @@ from typing import TypeVar
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.source import InterleavedReader, Readable, StepReader
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.interleaved import RecordingJob, cache_recording
 from robodata_pipeline.ingest.jobs import (
     Signatures,
@@ -37,7 +38,7 @@ class Extraction:
 
     def __init__(self, context: Context, plan: Plan, episodes: list[Planned], force: bool) -> None:
         self._context, self._plan, self._force = context, plan, force
-        self.faults: dict[str, str] = {}  # by entry key
+        self.faults: dict[str, EpisodeInfo] = {}  # by entry key, why it was not made
         self._attempted: set[str] = set()
         self._read_interleaved(episodes)
         self._read_steps(episodes)
@@ -45,7 +46,7 @@ class Extraction:
         self.read = sum(planned.steps_key in self._attempted for planned in episodes)
         self.decoded = sum(not self._attempted.isdisjoint(p.frame_keys()) for p in episodes)
 
-    def faults_of(self, episodes: Iterable[Planned]) -> dict[str, str]:
+    def faults_of(self, episodes: Iterable[Planned]) -> dict[str, EpisodeInfo]:
         """Returns why each unreadable cache entry of these episodes failed, by its key."""
         keys = (key for planned in episodes for key in planned.entry_keys())
         return {key: self.faults[key] for key in keys if key in self.faults}
@@ -136,7 +137,7 @@ class Extraction:
     def _cache_frames(
         self,
         title: str,
-        task: Callable[[Job], dict[str, str]],
+        task: Callable[[Job], dict[str, EpisodeInfo]],
         jobs: list[Job],
         source_bytes: Callable[[Job], int],
     ) -> None:

@@ -32,7 +32,7 @@ def check_first_frames(
     """
     cameras: list[Camera] = []
     for at, camera in enumerate(source.cameras):
-        tracks = (episode.tracks[at] for episode in episodes if not episode.fault)
+        tracks = (episode.tracks[at] for episode in episodes if episode.is_usable)
         streams = (stream for track in tracks if track for stream in track.streams[:1])
         if camera.is_depth and not (camera.depth_unit or camera.depth_codes):
             frames = _first_frames(source.root, camera, streams)

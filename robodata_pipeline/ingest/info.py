@@ -8,7 +8,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.columns import Tag
-from robodata_pipeline.core.source import AGE_TAG
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.source import AGE_TAG, EpisodeRef, FailedEpisode
 
 
 class EpisodeInfo(NamedTuple):
@@ -37,7 +38,23 @@ class EpisodeInfo(NamedTuple):
     columns_digest: str = ""  # of every column that was read
     tags: Mapping[str, Tag] = {}
     pairings: Sequence[str] = ()  # by camera, a digest of which frame goes with which step
+    failed: bool = False  # whether it is left out for its tag `success`. Then it has no fault
     column_types: str = "{}"  # as `ingest.columns.column_types` gives them
+
+    @classmethod
+    def as_listed(cls, episode: EpisodeRef) -> "EpisodeInfo":
+        """Returns what the listing says against an episode: that it has failed, or its fault."""
+        return cls(failed=True) if episode.failed else cls(episode.fault)
+
+    @classmethod
+    def of_fault(cls, fault: BadEpisode) -> "EpisodeInfo":
+        """Returns the summary of an episode for which a reader gave this in place of steps."""
+        return cls(failed=True) if isinstance(fault, FailedEpisode) else cls(str(fault))
+
+    @property
+    def is_sound(self) -> bool:
+        """Tells whether the episode is neither bad nor left out as failed."""
+        return not (self.fault or self.failed)
 
     @property
     def widths(self) -> tuple[int, int]:

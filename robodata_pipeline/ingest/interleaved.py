@@ -11,7 +11,6 @@ from queue import SimpleQueue
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import (
-    FAILED,
     Camera,
     Frame,
     FrameSink,
@@ -19,6 +18,7 @@ from robodata_pipeline.core.source import (
     InterleavedReader,
 )
 from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
+from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.jobs import Signatures, WantedStream, encoded
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
@@ -49,18 +49,18 @@ class RecordingJob:
         return sum(signature[0] for signature in self.signatures.values())
 
 
-def cache_recording(job: RecordingJob) -> dict[str, str]:
+def cache_recording(job: RecordingJob) -> dict[str, EpisodeInfo]:
     """Caches a recording's steps and frames, or else returns its fault under the steps' key.
 
     A fault counts only if a second reading meets it too, since it may be a passing failure.
     """
-    fault = _cache_recording(job)
-    if fault and fault != FAILED:
-        fault = _cache_recording(job)
-    return {job.steps_key: fault} if fault else {}
+    left_out = _cache_recording(job)
+    if left_out and left_out.fault:
+        left_out = _cache_recording(job)
+    return {job.steps_key: left_out} if left_out else {}
 
 
-def _cache_recording(job: RecordingJob) -> str | None:
+def _cache_recording(job: RecordingJob) -> EpisodeInfo | None:
     try:
         with _Encoders(job) as encoders:
             sinks: dict[FrameStream, FrameSink] = {}
@@ -74,7 +74,7 @@ def _cache_recording(job: RecordingJob) -> str | None:
             encoders.write(leaving=0)
         job.cache.save_steps(job.steps_key, steps)
     except BadEpisode as fault:
-        return str(fault)
+        return EpisodeInfo.of_fault(fault)
     return None
 
 

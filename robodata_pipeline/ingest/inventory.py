@@ -20,10 +20,10 @@ def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list
     infos: dict[str, EpisodeInfo] = {}
     pending = []
     for planned in plan.episodes:
-        info = EpisodeInfo(planned.fault) if planned.fault else None
+        info = planned.left_out
         if row := cached.get(planned.key):
             info = EpisodeInfo._make([*row[:-1], types[row[-1]]])
-        if info and (info.fault or all(map(cache.has, planned.entry_keys()))):
+        if info and (not info.is_sound or all(map(cache.has, planned.entry_keys()))):
             infos[planned.key] = info
         else:
             pending.append(planned)
@@ -37,7 +37,7 @@ def load_all(
     cache = context.cache
     infos, pending = cached_infos(cache, plan)
     if force:
-        pending = [planned for planned in plan.episodes if not planned.fault]
+        pending = [planned for planned in plan.episodes if not planned.left_out]
     cache.mark_in_use(IN_USE, plan.entry_keys())
 
     extraction = Extraction(context, plan, pending, force)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import (
-    FAILED,
     Camera,
     Frame,
     FrameStream,
@@ -18,6 +17,7 @@ from robodata_pipeline.core.source import (
     checked_steps,
 )
 from robodata_pipeline.ingest.cache import Cache, CachedFrame
+from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
@@ -54,13 +54,13 @@ class StreamsJob:
     streams: list[WantedStream]
 
 
-def cache_steps(job: StepsJob) -> dict[str, str]:
-    """Reads episodes' steps into the cache. Returns the faults that it met, by entry key."""
-    faults: dict[str, str] = {}
+def cache_steps(job: StepsJob) -> dict[str, EpisodeInfo]:
+    """Reads episodes' steps into the cache. Returns why any are left out, by entry key."""
+    faults: dict[str, EpisodeInfo] = {}
     for table, parts, signatures in job.tables:
         found = _cache_steps(job, table, parts, signatures)
-        if again := {key: parts[key] for key, fault in found.items() if fault != FAILED}:
-            found = {key: fault for key, fault in found.items() if key not in again}
+        if again := {key: parts[key] for key, info in found.items() if info.fault}:
+            found = {key: info for key, info in found.items() if info.failed}
             found |= _cache_steps(job, table, again, signatures)
         faults |= found
     return faults
@@ -68,24 +68,24 @@ def cache_steps(job: StepsJob) -> dict[str, str]:
 
 def _cache_steps(
     job: StepsJob, table: StepReader, parts: dict[str, int], signatures: Signatures
-) -> dict[str, str]:
+) -> dict[str, EpisodeInfo]:
     faults = {}
     for key, steps in zip(parts, checked_steps(table, job.root, list(parts.values())), strict=True):
         # An entry made from a newer file than its key names would poison the cache for good.
         ensure_unchanged(job.root, signatures)
         if isinstance(steps, BadEpisode):
-            faults[key] = str(steps)
+            faults[key] = EpisodeInfo.of_fault(steps)
         else:
             job.cache.save_steps(key, steps)
     return faults
 
 
-def cache_streams(job: StreamsJob) -> dict[str, str]:
+def cache_streams(job: StreamsJob) -> dict[str, EpisodeInfo]:
     """Encodes frame streams into the cache. Returns the faults that it met, by entry key."""
     with Codecs(job.size, job.quality) as codecs:
         suspects = [wanted for wanted in job.streams if _cache_stream(job, wanted, codecs)]
         faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in suspects}
-    return {key: fault for key, fault in faults.items() if fault}
+    return {key: EpisodeInfo(fault) for key, fault in faults.items() if fault}
 
 
 def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str | None:

@@ -35,13 +35,13 @@ class EpisodeLoader:
         self._load_stream = lru_cache(_STREAMS_CACHED)(cache.load_stream)
 
     def load(
-        self, planned: Planned, faults: Mapping[str, str], sample_columns: Sequence[str]
+        self, planned: Planned, faults: Mapping[str, EpisodeInfo], sample_columns: Sequence[str]
     ) -> EpisodeInfo:
         """Checks an episode and summarises it. `faults` says why some entries are not cached."""
         if planned.steps_key in faults:
-            return EpisodeInfo(faults[planned.steps_key])
+            return faults[planned.steps_key]
         unreadable = [
-            f"{path_of(stream)} {faults[key]}"
+            f"{path_of(stream)} {faults[key].fault}"
             for track, keys in zip(planned.episode.tracks, planned.stream_keys, strict=True)
             for stream, key in zip(track.streams if track else (), keys, strict=True)
             if key in faults
@@ -167,7 +167,7 @@ class LoadJob:
     cache: Cache
     cameras: tuple[Camera, ...]
     episodes: list[Planned]
-    faults: Mapping[str, str]
+    faults: Mapping[str, EpisodeInfo]
     sample_columns: Sequence[str]
 
 

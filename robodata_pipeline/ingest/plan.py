@@ -17,6 +17,7 @@ from robodata_pipeline.ingest.choosing import choose_episodes
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.first_frames import check_first_frames
+from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.selection import by_number_and_name, matching, select
 from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
@@ -39,7 +40,7 @@ class Planned:
     key: str  # of everything about it
     steps_key: str = ""
     stream_keys: tuple[tuple[str, ...], ...] = ()  # by camera
-    fault: str | None = None
+    left_out: EpisodeInfo | None = None  # why it is not read, if it is not
 
     @property
     def number(self) -> int:
@@ -64,7 +65,12 @@ class Plan:
 
     def entry_keys(self) -> list[str]:
         return sorted(
-            {key for planned in self.episodes if not planned.fault for key in planned.entry_keys()}
+            {
+                key
+                for planned in self.episodes
+                if not planned.left_out
+                for key in planned.entry_keys()
+            }
         )
 
 
@@ -96,7 +102,7 @@ def list_source(context: Context, wanted: Wanted) -> SourceIndex:
 
 def steps_only(episodes: Iterable[EpisodeRef]) -> list[EpisodeRef]:
     """Returns the episodes without cameras, so that only what identifies them is fetched."""
-    return [replace(episode, tracks=(), fault=None) for episode in episodes]
+    return [replace(episode, tracks=(), fault=None, failed=False) for episode in episodes]
 
 
 def wanted_by(chosen: EpisodeSelection, verifying: bool = False) -> Wanted:
@@ -135,7 +141,7 @@ def _cached_map(
 def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[EpisodeRef]) -> Plan:
     """Fingerprints the files of the selected episodes, and derives their cache keys from that."""
     files = dict.fromkeys(
-        file for episode in selected if not episode.fault for file in episode.files()
+        file for episode in selected if episode.is_usable for file in episode.files()
     )
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
@@ -169,8 +175,10 @@ def _plan(
 ) -> Planned:
     files, image = episode.files(), config.cached_image
     missing = [file for file in files if file not in fingerprints]
-    if fault := episode.fault or (missing and f"missing {some_of(missing)}"):
-        return Planned(episode, key_of(fault), fault=fault)
+    if missing or not episode.is_usable:
+        lacking = EpisodeInfo(f"missing {some_of(missing)}")
+        left_out = lacking if episode.is_usable else EpisodeInfo.as_listed(episode)
+        return Planned(episode, key_of(left_out.fault, left_out.failed), left_out=left_out)
 
     def entry_key(readable: Readable, *settings: object) -> str:
         return key_of(

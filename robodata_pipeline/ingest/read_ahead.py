@@ -51,7 +51,7 @@ class ReadAhead:
     def _parts(self) -> dict[StepReader, list[int]]:
         parts = defaultdict(list)
         for ref in self._refs:
-            if not ref.fault:
+            if ref.is_usable:
                 parts[ref.step_reader].append(ref.part)
         return parts
 

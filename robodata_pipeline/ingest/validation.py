@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, counted, first_lines
-from robodata_pipeline.core.source import FAILED, NO_TASK, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import NO_TASK, EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.selection import label
 
@@ -40,7 +40,7 @@ def validate(
             "To train on failures, set `episodes: {failed: keep}` (or --failed keep)."
         )
     wanted = [(episode, info) for episode, info in loaded if episode.number not in dropped]
-    meant = [episode for episode, info in wanted if info.fault != FAILED]
+    meant = [episode for episode, info in wanted if not info.failed]
     if doubt := doubt_about_failures(source, config, len(wanted) - len(meant), len(wanted)):
         raise RobodataError(doubt)
     if not meant:
@@ -65,7 +65,7 @@ def doubt_about_failures(
 
 def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
     """Finds the episodes that are failed, faulty, unlike the rest in size, or lack their task."""
-    sound = [info for _, info in loaded if not info.fault]
+    sound = [info for _, info in loaded if info.is_sound]
     widths = commonest([info.widths for info in sound])
     sizes = {
         index: commonest([tuple(size) for info in sound for size in info.image_sizes[index]])
@@ -74,7 +74,7 @@ def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> Rule
     }
 
     def fault_of(episode: EpisodeRef, info: EpisodeInfo) -> str | None:
-        if info.fault:
+        if not info.is_sound:
             return info.fault
         if info.widths != widths:
             return (
@@ -103,8 +103,8 @@ def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> Rule
         return None
 
     found = {episode.number: fault_of(episode, info) for episode, info in loaded}
-    faults = {number: fault for number, fault in found.items() if fault and fault != FAILED}
-    return RuledOut(faults, sorted(number for number in found if found[number] == FAILED))
+    faults = {number: fault for number, fault in found.items() if fault}
+    return RuledOut(faults, sorted(episode.number for episode, info in loaded if info.failed))
 
 
 def commonest(values: list[tuple[int, ...]]) -> tuple[int, ...]:

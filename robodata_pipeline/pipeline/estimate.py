@@ -31,7 +31,7 @@ class Work:
 
 
 def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> Work:
-    sound = [planned for planned in plan.episodes if not planned.fault]
+    sound = [planned for planned in plan.episodes if not planned.left_out]
     to_decode = sum(not all(map(context.cache.has, planned.frame_keys())) for planned in sound)
     glanced = [planned.episode for planned in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
     with about(context.name):

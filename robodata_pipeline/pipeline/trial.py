@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from robodata_pipeline.core.batching import evenly_spread
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.catalog import oddities, repeated_states
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.first_frames import check_first_frames
@@ -39,12 +39,8 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     """Looks for every episode's files, reads many tables, and decodes a few episodes."""
     source = check_first_frames(context, source, source.episodes)
     plan = plan_episodes(context, source, source.episodes)
-    found = {
-        planned.episode.number: EpisodeInfo(planned.fault)
-        for planned in plan.episodes
-        if planned.fault
-    }
-    whole = [planned for planned in plan.episodes if not planned.fault]
+    found = {planned.number: planned.left_out for planned in plan.episodes if planned.left_out}
+    whole = [planned for planned in plan.episodes if not planned.left_out]
 
     tried = evenly_spread(whole, BAGS_TRIED if source.is_interleaved else TABLES_TRIED)
     without_cameras = [replace(planned.episode, tracks=()) for planned in tried]
@@ -53,9 +49,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     found |= {planned.episode.number: infos[planned.key] for planned in tables.episodes}
 
     read = [
-        planned
-        for planned in whole
-        if not found.get(planned.episode.number, EpisodeInfo("unread")).fault
+        planned for planned in whole if planned.number in found and found[planned.number].is_sound
     ]
     frames = sum(found[planned.episode.number].steps for planned in read) * len(source.cameras)
     chosen = evenly_spread(read, max(len(read) * FRAMES_TRIED // max(frames, 1), 2))
@@ -68,10 +62,13 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     faults, failed = rule_out(any_size, context.config, loaded)
     sound = [planned for planned in chosen if planned.episode.number not in faults]
     if not sound:  # stop as a build would
-        why = dict.fromkeys(failed, FAILED) | faults
-        left_out = [(ref, EpisodeInfo(why[ref.number])) for ref, _ in loaded if ref.number in why]
+        left_out = [
+            (ref, EpisodeInfo(faults.get(ref.number), failed=info.failed))
+            for ref, info in loaded
+            if info.failed or ref.number in faults
+        ]
         validate(any_size, context.config, left_out)
-    good = [(ref, info) for ref, info in loaded if not info.fault]
+    good = [(ref, info) for ref, info in loaded if info.is_sound]
     first = found[sound[0].episode.number]
     jpegs = EpisodeReader.of(context.cache, source).sample_jpegs(
         Accepted.of(sound[0], first, {}), 3

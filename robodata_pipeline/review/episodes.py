@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median_low
 
 from robodata_pipeline.core.errors import counted, some_of
-from robodata_pipeline.core.source import FAILED
+from robodata_pipeline.core.source import FailedEpisode
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
@@ -133,7 +133,7 @@ def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> 
         if ref.number not in selected:
             status, reason = "excluded", "`episodes` leaves it out"
         elif ref.number in failed:
-            status, reason = "failed", FAILED
+            status, reason = "failed", str(FailedEpisode())
         elif ref.number in ruled_out.faults and not plan.edits.of(ref.number).drop:
             status, reason = "bad", ruled_out.faults[ref.number]
         else:

@@ -58,7 +58,7 @@ def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:
 
 def _measure(source: SourceIndex, features: Features) -> StatsTable:
     """Measures these features over all episodes, leaving out any that is not finite."""
-    episodes = [episode for episode in source.episodes if not episode.fault]
+    episodes = [episode for episode in source.episodes if episode.is_usable]
     widths = {}
     for key, feature in features.items():
         shape = [side or 1 for side in feature.get("shape") or []]

@@ -57,11 +57,11 @@ def measure_source(
     progress: Progress,
 ) -> SourceStats:
     """Reads and checks these episodes' steps on the workers, and measures the sound ones."""
-    infos = {episode.number: EpisodeInfo(episode.fault) for episode in episodes if episode.fault}
+    infos = {ref.number: EpisodeInfo.as_listed(ref) for ref in episodes if not ref.is_usable}
     with (
         held_folder(scratch_in) if scratch_in else tempfile.TemporaryDirectory(prefix="robodata-")
     ) as scratch:
-        jobs = _jobs(source.root, [e for e in episodes if not e.fault], Path(scratch))
+        jobs = _jobs(source.root, [ref for ref in episodes if ref.is_usable], Path(scratch))
         meter = progress.meter("Reading steps", "episodes", lambda job: job.episodes)
         results = workers.map(_read, jobs, meter)
         for result in results:
@@ -134,7 +134,7 @@ def _read(job: _Job) -> _Result:
                 parts, checked_steps(table, job.root, list(parts.values())), strict=True
             ):
                 if isinstance(steps, BadEpisode):
-                    infos[number] = EpisodeInfo(str(steps))
+                    infos[number] = EpisodeInfo.of_fault(steps)
                 else:  # without its tasks: statistics need no instructions
                     facts = len(steps), steps.trimmed_start + steps.trimmed, *widths_of(steps)
                     infos[number] = EpisodeInfo(None, *facts, key_widths=steps.key_widths)

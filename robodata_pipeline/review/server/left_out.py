@@ -8,7 +8,7 @@ from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.context import Context
@@ -40,14 +40,13 @@ def read_left_out(
         tried = replace(episode, tracks=tuple(episode.tracks[index] for index in indices))
         plan = plan_episodes(context, replace(source, cameras=cameras), [tried])
         (info,) = load_all(context, plan, force=False)[0].values()
-        if info.fault:
+        if not info.is_sound:
             return None
         texts, fps = texts_of(episode, info, config), config.fps or episode.fps
         accepted = Accepted.of(plan.episodes[0], info, texts, fps=fps)
         return PlayableEpisode.read(EpisodeReader.of(cache, plan.source), accepted)
 
-    if episode.fault == FAILED:
-        episode = replace(episode, fault=None)
+    episode = replace(episode, failed=False)
     if episode.fault or not with_cameras():
         return None
     return with_cameras(*(index for index in range(len(source.cameras)) if with_cameras(index)))

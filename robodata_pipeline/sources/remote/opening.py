@@ -17,7 +17,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.urls import SourceUrl
 from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import FAILED, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.sources.base import CachedMap, uncached_map
 from robodata_pipeline.sources.opening import format_of, open_source, scan_request
 from robodata_pipeline.sources.remote.mirror import Mirror, Snapshot
@@ -89,7 +89,7 @@ def fetch_source(
 
 def _needed(source: SourceIndex, wanted: Wanted) -> Iterator[str]:
     """Yields the files that must be fetched before the wanted episodes can be read."""
-    chosen = [episode for episode in wanted.choose(source.episodes) if episode.fault != FAILED]
+    chosen = [episode for episode in wanted.choose(source.episodes) if not episode.failed]
     for episode in chosen:
         yield from episode.files()
     # The listing weighs episodes' files against one another. For a few, that is left undone

@@ -102,7 +102,9 @@ def _depth_among(keys: Collection[str], depth: Sequence[str]) -> set[str]:
 def _find_depth(name: str, found: Mapping[str, Unfit | None]) -> str:
     """Returns the one key that a name in the entry's `depth` stands for."""
     deep = [key for key, why in found.items() if why and why.is_depth]
-    offer = f"Its depth is: {', '.join(deep)}." if deep else "It has no depth that can be read."
+    offer = (
+        f"Its depth is: {', '.join(deep)}." if deep else "No depth can be read. Take `depth` out."
+    )
     if len(keys := cameras_named(name, deep)) == 1:
         return keys[0]
     if keys:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import FAILED, CameraTrack, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import CameraTrack, EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.description import (
     SUCCESS_TAG,
@@ -78,7 +78,8 @@ def resolve(
                 part=part,
                 tracks=tracks,
                 tasks=description.tasks or {},
-                fault=FAILED if drops_failed and succeeded is False else fault,
+                fault=fault,
+                failed=drops_failed and succeeded is False,
                 stem=episode.stem,
                 verbatim=episode.verbatim,
                 instruction=episode.instruction,

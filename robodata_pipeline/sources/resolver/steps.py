@@ -13,7 +13,7 @@ from robodata_pipeline.core.columns import Column, check_messages, holds_texts, 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.outcomes import end_early
 from robodata_pipeline.core.source import (
-    FAILED,
+    FailedEpisode,
     Floats,
     FrameSink,
     FrameStream,
@@ -67,7 +67,7 @@ class StepsFromRows:
 
     def _steps(self, rows: Rows) -> Steps:
         if self.drops_failed and has_failed(rows.tags):
-            raise BadEpisode(FAILED)
+            raise FailedEpisode
         for key in (*self.state, *self.action, *self.required, self.instruction):
             if key and key in rows.faults:
                 raise rows.faults[key]
