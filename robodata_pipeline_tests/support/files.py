@@ -64,7 +64,8 @@ def folders(root, takes):
         folder = root / "lab/pick" / f"ep{take.number}"
         save(folder / "states.npy", take.state)
         save(folder / "actions.npy", take.action)
-        put(folder / "meta.json", {"task": TASKS[take.task], "joint_names": ["a", "b", "c"]})
+        described = {"joint_names": ["a", "b", "c"], "action": {"low": [-9, -9], "high": [9, 9]}}
+        put(folder / "meta.json", {"task": TASKS[take.task], **described})
         for step, image in enumerate(frames(take), 1):
             put(folder / f"cam_front/{step}.jpg", encode(image))
 

@@ -252,11 +252,12 @@ def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
     """Yields the one key that ends in each name, or else the keys in a group like "action/"."""
     keys = [key for key in keys if "next" not in key.lower()]
     for name in names:
-        if found := [key for key in keys if re.search(f"(?i)(^|[/.]){name}$", key)]:
-            if len(found) == 1:
-                yield (found[0],)
-        elif name.startswith(("state", "action")):
-            group = [key for key in keys if re.search(f"(?i)(^|[/.]){name}[/.]", key)]
+        found = [key for key in keys if re.search(f"(?i)(^|[/.]){name}$", key)]
+        if len(found) == 1:
+            yield (found[0],)
+        # After `action` and `actions`, since a JSON file may describe those in such a group.
+        if name in ("states", "actions"):
+            group = [key for key in keys if re.search(f"(?i)(^|[/.]){name}?[/.]", key)]
             if group := [key for key in group if not _COUNTER.search(key)]:
                 yield tuple(group)
 
