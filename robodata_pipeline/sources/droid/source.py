@@ -24,7 +24,7 @@ from robodata_pipeline.sources.droid.cameras import CAMERAS, Demo, find_tracks
 from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import open_hdf5
 from robodata_pipeline.sources.hdf5.places import Seat, places_near
-from robodata_pipeline.sources.hdf5.readers import GroupRows
+from robodata_pipeline.sources.hdf5.readers import GroupRows, Wanted
 from robodata_pipeline.sources.hdf5.tags import is_short_tag, read_success
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.metadata import read_json, reading
@@ -52,6 +52,7 @@ class Demos(Description):
         spots = [Spot(demo.trajectory) for demo in demos]
         contents = look_at(root, spots, request.wants_images, (_SKIP, *_STATE))
         self.columns, self.unreadable_columns = contents.columns(), contents.unreadable_columns()
+        self._singles = tuple(contents.singles)
         annotations = _annotations(root)
         self.episodes = [
             ListedEpisode(
@@ -84,7 +85,8 @@ class Demos(Description):
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[GroupRows, int]:
         keys, vectors = selection.columns, selection.action + selection.state
         texts = tuple(key for key in keys if self.columns[key].is_text)
-        return GroupRows(episode.place.trajectory, "", Seat(), keys, texts, vectors, skip=_SKIP), 0
+        wanted = Wanted(keys, texts, vectors, self._singles, skip=_SKIP)
+        return GroupRows.of(episode.place.trajectory, [("", Seat())], wanted), 0
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack:
         prefix = episode.place.prefix

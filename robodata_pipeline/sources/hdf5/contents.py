@@ -49,6 +49,7 @@ class Contents:
     with_images: bool
     step_keys: Sequence[str] = ()  # the likely state and action, which have a row for each step
     texts: dict[str, bool] = field(default_factory=dict)  # whether its strings are UTF-8, by key
+    singles: dict[str, None] = field(default_factory=dict)  # the names of datasets of one value
     numeric: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)  # type, shape
     images: dict[str, Unfit | None] = field(default_factory=dict)  # keys with one in each row
     encoded: set[str] = field(default_factory=set)  # the images that are JPEG or the like
@@ -67,6 +68,8 @@ class Contents:
                 continue
             if not isinstance(found, h5py.Dataset) or found.shape is None:
                 continue
+            if found.shape in ((), (1,)):
+                self.singles[key.rstrip("/_*").rpartition("/")[2]] = None
             if found.shape:
                 self.rows[-1][key] = len(found)
                 if found.dtype.kind in "fiub":

@@ -12,7 +12,6 @@ from robodata_pipeline.sources.hdf5.files import Stretch, check_written, child, 
 
 # In an episode's own group, a simulator may set such a flag and record on.
 _ONLY_IN_A_WHOLE_FILE = ("terminals", "timeouts", "is_last")
-_BATCH = 128  # episodes whose steps are read together, since short ones share their chunks
 
 
 class Table(NamedTuple):
@@ -20,12 +19,6 @@ class Table(NamedTuple):
 
     stretches: Sequence[Stretch]  # one for each episode
     chunk_rows: dict[str, int]  # how many rows are inflated together, by each array's path
-    edges: Sequence[tuple[int, ...]]  # the rows that bound the episodes of each batch
-
-    def batch_of(self, position: int) -> tuple[int, tuple[int, ...]]:
-        """Returns the first of the episodes that are read together with one, and their edges."""
-        batch = position // _BATCH
-        return batch * _BATCH, self.edges[batch]
 
     def blocks_of(self, position: int, path: str) -> list[Stretch]:
         """Returns the stretches in which an episode's frames are read from the array at `path`.
@@ -67,6 +60,4 @@ def find_table(group: Any, names: Collection[str], step_keys: Sequence[str]) -> 
             check_written(found)  # here, since it would take as long again for each episode
         if found.compression:
             chunk_rows[f"{group.name}/{name}".lstrip("/")] = found.chunks[0]
-    starts = [*(stretch.start for stretch in stretches), rows]
-    edges = [tuple(starts[at : at + _BATCH + 1]) for at in range(0, len(stretches), _BATCH)]
-    return Table(stretches, chunk_rows, edges) if len(stretches) > 1 else None
+    return Table(stretches, chunk_rows) if len(stretches) > 1 else None

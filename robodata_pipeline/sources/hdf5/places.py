@@ -1,6 +1,7 @@
 """Finds what a file says about an episode: in its group, in its subgroups, or above it."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -33,11 +34,10 @@ class Seat(NamedTuple):
 
 
 class Label(NamedTuple):
-    """An attribute or a dataset that says something about an episode. It has not been read yet."""
+    """An attribute or a dataset that says something about an episode."""
 
     name: str  # without the episode's number
-    holder: Any  # the dataset, or the group that has the attribute
-    attribute: str | None
+    stored: Any  # the dataset, or the attribute's value
     shared_by: Seat | None  # the episode's seat, if the label may speak of others too
 
 
@@ -49,7 +49,8 @@ class Place:
     is_above: bool = False  # whether it is a parent of the episode's group
 
     @cached_property
-    def _attributes(self) -> dict[str, None]:
+    def _attributes(self) -> dict[str, Any]:
+        """Holds each attribute's value by its name, and None for one that is not read yet."""
         return dict.fromkeys(name for name in self.group.attrs if isinstance(name, str))
 
     @cached_property
@@ -69,32 +70,33 @@ class Place:
         is_shared = self.is_above or seat.number or seat.stretch
         shared_by = (self.is_above and seat.outer) or seat
         for name in names:
-            own = [f"{name}{joint}{seat.number}" for joint in ("_", "", "/") if seat.number]
+            own = [f"{name}{joint}{seat.number}" for joint in ("_", "", "/")] if seat.number else ()
             for key in (*own, name):
                 sharer = shared_by if is_shared and key == name else None
                 if key in self._attributes:
-                    yield Label(name, self.group, key, sharer)
+                    yield Label(name, self._attribute(key), sharer)
                 elif isinstance(found := self.child(key), h5py.Dataset):
-                    yield Label(name, found, None, sharer)
+                    yield Label(name, found, sharer)
+
+    def _attribute(self, name: str) -> Any:
+        if self._attributes[name] is None:
+            with suppress(TypeError):  # of a type that NumPy lacks
+                self._attributes[name] = self.group.attrs[name]
+        return self._attributes[name]
+
+    @cached_property
+    def _scalars(self) -> list[str]:
+        """Lists the datasets that have no axis. Numbered members are episodes, so they are none."""
+        members = (name for name in self._members or () if not name[-1].isdigit())
+        return [name for name in members if getattr(self.child(name), "shape", None) == ()]
 
     def names(self, seat: Seat) -> list[str]:
-        """Lists the names of the attributes, and of the datasets that have no axis."""
-        members = self._members or ()
-        if self.is_above:  # whose numbered members are the other episodes
-            members = [name for name in members if not name[-1].isdigit()]
-        names = [*self._attributes, *filter(self._is_scalar, members)]
+        """Lists the names of the attributes, and in a parent group those of single values too."""
+        names = [*self._attributes, *(self._scalars if self.is_above else ())]
         if not seat.number:
             return names
         stems = (name.removesuffix(seat.number) for name in names)
         return [stem.rstrip("_") for stem in stems if stem and not stem[-1].isdigit()]
-
-    def _is_scalar(self, name: str) -> bool:
-        # h5py's own objects would take longer to make than the episode takes to read.
-        group, key = self.group.id, name.encode()
-        if group.links.get_info(key).type != h5py.h5l.TYPE_HARD:
-            return False
-        found = h5py.h5o.open(group, key)
-        return isinstance(found, h5py.h5d.DatasetID) and found.rank == 0
 
 
 def places_near(group: Any, above: dict[str, Place]) -> list[Place]:

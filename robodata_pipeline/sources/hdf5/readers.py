@@ -1,16 +1,18 @@
-"""Reads the columns and tags of the episodes in one HDF5 group."""
+"""Reads the columns and tags of the episodes in an HDF5 file."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
+from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of
 from robodata_pipeline.sources.description import Keys, Rows
 from robodata_pipeline.sources.hdf5.files import (
@@ -26,95 +28,124 @@ from robodata_pipeline.sources.hdf5.files import (
     texts,
 )
 from robodata_pipeline.sources.hdf5.numbered import with_number
-from robodata_pipeline.sources.hdf5.places import Seat, places_near
+from robodata_pipeline.sources.hdf5.places import Place, Seat, places_near
 from robodata_pipeline.sources.hdf5.tags import read_labels
 from robodata_pipeline.sources.tracks import InOneFile
 
 
-@dataclass(frozen=True)
-class GroupRows(InOneFile):
-    """A `RowReader` of one group. It has one part, unless episodes lie end to end in it."""
+class Wanted(NamedTuple):
+    """What is to be read of each episode."""
 
-    group: str
-    seat: Seat  # of part 0
     keys: Keys
-    text_keys: Keys = ()  # those of `keys` that hold texts
-    vectors: Keys = ()  # the action's keys, then the state's
+    text_keys: Keys  # those of `keys` that hold texts
+    vectors: Keys  # the action's keys, then the state's
+    singles: Keys  # the names of the datasets that hold one value, and so make tags
     instruction: str | None = None  # the label that the entry names as such
     has_final_observation: bool = False
     longer: Keys = ()  # the keys that have a row after the last action while the state has none
     skip: str | None = None  # the key that flags rows to drop
-    edges: tuple[int, ...] = ()  # part N has the rows from edge N to edge N + 1
+
+
+@dataclass(frozen=True)
+class GroupRows(InOneFile):
+    """A `RowReader` of some neighbouring episodes in one file. A part is a position among them."""
+
+    episodes: tuple[tuple[str, Seat], ...] = field(hash=False)  # each one's group and seat
+    wanted: Wanted
+    digest: str  # of `episodes`, which would be slow to hash for each of them
+
+    @classmethod
+    def of(cls, file: str, episodes: Sequence[tuple[str, Seat]], wanted: Wanted) -> Self:
+        return cls(file, tuple(episodes), wanted, key_of(episodes))
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        return "group rows", *list(vars(self).values())[1:]
+        return "group rows", self.digest, *self.wanted
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        results: list[Rows | BadEpisode]
+        path, above, done = root / self.file, dict[str, Place](), 0
         try:
-            with naming(self.file), open_hdf5(root / self.file) as file:
-                results = [*self._rows(root / self.file, group_at(file, self.group), parts)]
+            with naming(self.file), open_hdf5(path) as file:
+                for name, covering, seats in self._runs(parts):
+                    try:
+                        with naming(self.file), as_bad_episode(path):
+                            results = self._rows(path, group_at(file, name), covering, seats, above)
+                    except BadEpisode as fault:
+                        results = [fault] * len(seats)
+                    done += len(results)
+                    yield from results
         except BadEpisode as fault:
-            results = [fault] * len(parts)
-        return iter(results)
+            yield from [fault] * (len(parts) - done)
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
+        identities = []
         with suppress(BadEpisode), open_hdf5(root / self.file) as file:
-            group, number = group_at(file, self.group), self.seat.number
-            keys = names_under(group)
-            if number:  # the group holds other episodes too
-                own = filter(re.compile(rf"(?<!\d){number}\D*$").search, keys)
-                keys = [*own, *(with_number(key, number) for key in self.vectors)]
-            covering, slices = self._stretches(parts)
-            arrays = list(signals(group, keys, covering))
-            return iter([identity_of(array[rows] for array in arrays) for rows in slices])
-        return iter([UNKNOWN] * len(parts))
+            for name, covering, seats in self._runs(parts):
+                arrays = []
+                with suppress(BadEpisode), as_bad_episode(root / self.file):
+                    group, number = group_at(file, name), seats[0].number
+                    keys = names_under(group)
+                    if number:  # the group holds other episodes too
+                        own = filter(re.compile(rf"(?<!\d){number}\D*$").search, keys)
+                        keys = [*own, *(with_number(key, number) for key in self.wanted.vectors)]
+                    arrays = list(signals(group, keys, covering))
+                for seat in seats:
+                    identities.append(identity_of(a[_within(covering, seat)] for a in arrays))
+        return iter(identities + [UNKNOWN] * (len(parts) - len(identities)))
 
-    def _stretches(self, parts: Sequence[int]) -> tuple[Stretch | None, list[slice]]:
-        """Returns the rows that cover these parts, and where each part lies within those."""
-        if not self.seat.stretch:
-            return None, [slice(None)] * len(parts)
-        start, stop = self.edges[min(parts)], self.edges[max(parts) + 1]
-        slices = [slice(self.edges[part] - start, self.edges[part + 1] - start) for part in parts]
-        return self.seat.stretch._replace(start=start, stop=stop), slices
+    def _runs(self, parts: Sequence[int]) -> Iterator[tuple[str, Stretch | None, list[Seat]]]:
+        """Yields the episodes that share arrays: their group, the rows they span, their seats."""
+        episodes = (self.episodes[part] for part in parts)
+        for (group, _), run in groupby(episodes, lambda pair: (pair[0], pair[1].number)):
+            seats = [seat for _, seat in run]
+            cut = sorted(seat.stretch for seat in seats if seat.stretch)
+            yield group, cut[0]._replace(stop=cut[-1].stop) if cut else None, seats
 
-    def _seat_of(self, part: int) -> Seat:
-        if not self.seat.stretch:
-            return self.seat
-        stretch = self.seat.stretch._replace(start=self.edges[part], stop=self.edges[part + 1])
-        return self.seat._replace(position=self.seat.position + part, stretch=stretch)
-
-    def _rows(self, path: Path, group: Any, parts: Sequence[int]) -> Iterator[Rows]:
-        covering, slices = self._stretches(parts)
-        arrays, faults = {}, {}
-        for key in self.keys:
-            read = texts if key in self.text_keys else numbers
+    def _rows(
+        self,
+        path: Path,
+        group: Any,
+        covering: Stretch | None,
+        seats: Sequence[Seat],
+        above: dict[str, Place],
+    ) -> list[Rows | BadEpisode]:
+        """Reads one run of episodes. Their arrays are read once, and then shared out."""
+        wanted, arrays, faults, skip = self.wanted, {}, {}, None
+        for key in wanted.keys:
+            read = texts if key in wanted.text_keys else numbers
             try:
                 with naming(self.file), as_bad_episode(path):
-                    values = read(group, with_number(key, self.seat.number), covering)
-                arrays[key] = values[:-1] if key in self.longer else values
+                    values = read(group, with_number(key, seats[0].number), covering)
+                arrays[key] = values[:-1] if key in wanted.longer and not covering else values
             except BadEpisode as fault:
                 faults[key] = fault
-        skip = None
-        if self.skip:
-            flags = numbers(group, self.skip)
+        if wanted.skip:
+            flags = numbers(group, wanted.skip)
             skip = flags.any(axis=tuple(range(1, flags.ndim)))
-        near = places_near(group, {})
-        for part, rows in zip(parts, slices, strict=True):
-            columns = {key: values[rows] for key, values in arrays.items()}
-            steps = next((len(columns[key]) for key in self.vectors if key in columns), 0)
+        near, results = places_near(group, above), list[Rows | BadEpisode]()
+        for seat in seats:
+            columns = {key: values[_within(covering, seat)] for key, values in arrays.items()}
+            steps = next((len(columns[key]) for key in wanted.vectors if key in columns), 0)
             try:
                 with naming(self.file):
-                    labels = read_labels(near, self._seat_of(part), steps, self.instruction)
+                    labels = read_labels(near, seat, steps, wanted.singles, wanted.instruction)
             except BadEpisode as fault:
                 labels = Rows({}, fault=fault)
-            yield labels._replace(
+            rows = labels._replace(
                 columns={**columns, **labels.columns},
                 faults={key: faults[key] for key in faults if key not in labels.columns},
                 skip=skip,
-                has_final_observation=self.has_final_observation,
+                has_final_observation=wanted.has_final_observation and not covering,
             )
+            results.append(rows)
+        return results
+
+
+def _within(covering: Stretch | None, seat: Seat) -> slice:
+    """Returns where an episode's rows lie among those that were read."""
+    if not (covering and seat.stretch):
+        return slice(None)
+    return slice(seat.stretch.start - covering.start, seat.stretch.stop - covering.start)
 
 
 @dataclass(frozen=True)

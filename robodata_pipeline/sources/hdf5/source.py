@@ -25,9 +25,8 @@ from robodata_pipeline.sources.hdf5.frames import ImageRows
 from robodata_pipeline.sources.hdf5.groups import holds
 from robodata_pipeline.sources.hdf5.listing import SOLVED_TAG, Lister, Whereabouts
 from robodata_pipeline.sources.hdf5.numbered import other_numbers, star_hint, with_number
-from robodata_pipeline.sources.hdf5.places import Seat
 from robodata_pipeline.sources.hdf5.presets import PRESETS
-from robodata_pipeline.sources.hdf5.readers import GroupRows
+from robodata_pipeline.sources.hdf5.readers import GroupRows, Wanted
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.unread_images import media_among
@@ -35,6 +34,7 @@ from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, spre
 from robodata_pipeline.storage.fingerprints import signature_of
 
 _VOTES, _MOST_FILES_ASKED = 9, 1_000
+_BATCH = 64  # episodes whose steps are read with one opening of their file
 _MOST_ROWS_OF_A_STEP = 4  # a pose as a matrix, or a row for each arm
 
 
@@ -52,7 +52,13 @@ class Hdf5Files(Description):
         if not self.listed_from:
             raise RobodataError(f"{request.path} holds no .h5 or .hdf5 file. Check the path.")
         lister = Lister(self.root, request, options)
-        self.episodes = [episode for file in self.listed_from for episode in lister.list_file(file)]
+        self._by_file = {file: lister.list_file(file) for file in self.listed_from}
+        self.episodes = [episode for listed in self._by_file.values() for episode in listed]
+        self._positions = {
+            episode.name: position
+            for listed in self._by_file.values()
+            for position, episode in enumerate(listed)
+        }
         self._warnings = lister.warnings
 
         # Failed episodes are often incomplete, so they do not say what the source holds.
@@ -68,7 +74,8 @@ class Hdf5Files(Description):
         )
         self._sampled = list(dict.fromkeys([*spread(spots), *spread(unusual)]))
         self._flips = {place.upside_down for place in places}
-        self._mostly, self._reader_of = cache(contents.mostly), cache(self._group_rows)
+        self._mostly, self._reader_of = cache(contents.mostly), cache(self._batch_reader)
+        self._wanted = cache(self._wanted_by)
 
         self.columns, self.unreadable_columns = contents.columns(), contents.unreadable_columns()
         self.text_tags = (options.instruction,) if options.instruction else ()
@@ -83,28 +90,25 @@ class Hdf5Files(Description):
         self._selection = selection  # a camera's last frame is judged against the state's last row
 
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[GroupRows, int]:
-        place: Whereabouts = episode.place
-        (file, group, _), seat = place.spot, place.seat
-        if not place.table:
-            return replace(self._reader_of(selection), file=file, group=group, seat=seat), 0
-        batch, edges = place.table.batch_of(seat.position)
-        first = seat._replace(position=batch, stretch=place.table.stretches[batch])
-        reader = replace(self._reader_of(selection), has_final_observation=False, longer=())
-        return replace(
-            reader, file=file, group=group, seat=first, edges=edges
-        ), seat.position - batch
+        file, position = episode.place.spot.file, self._positions[episode.name]
+        batch, part = divmod(position, _BATCH)
+        return self._reader_of(file, batch * _BATCH, selection), part
 
-    def _group_rows(self, selection: Selection) -> GroupRows:
-        """Returns a reader of the selected columns that is not yet given an episode."""
+    def _batch_reader(self, file: str, first: int, selection: Selection) -> GroupRows:
+        """Returns the reader of a file's episodes from the position `first` on."""
+        places = [episode.place for episode in self._by_file[file][first : first + _BATCH]]
+        return GroupRows.of(
+            file, [(at.spot.group, at.seat) for at in places], self._wanted(selection)
+        )
+
+    def _wanted_by(self, selection: Selection) -> Wanted:
         keys, vectors = selection.columns, selection.action + selection.state
         others = (key for key in keys if key not in vectors)
-        return GroupRows(
-            file="",
-            group="",
-            seat=Seat(),
+        return Wanted(
             keys=keys,
             text_keys=tuple(key for key in keys if self.columns[key].is_text),
             vectors=vectors,
+            singles=tuple(self._contents.singles),
             instruction=self._options.instruction,
             has_final_observation=self._has_final_observation(selection),
             longer=tuple(key for key in others if self._surplus(key, selection) > 0),

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode, counted
 from robodata_pipeline.sources.arrays import as_text
-from robodata_pipeline.sources.description import Rows
+from robodata_pipeline.sources.description import Keys, Rows
 from robodata_pipeline.sources.hdf5.files import stored_values
 from robodata_pipeline.sources.hdf5.numbered import with_number
 from robodata_pipeline.sources.hdf5.places import Label, Place, Seat
@@ -48,16 +49,19 @@ def read_success(near: Sequence[Place], seat: Seat, by_last_step: bool = False) 
     return None
 
 
-def read_labels(near: Sequence[Place], seat: Seat, steps: int, named: str | None) -> Rows:
+def read_labels(
+    near: Sequence[Place], seat: Seat, steps: int, singles: Keys, named: str | None
+) -> Rows:
     """Returns an episode's labels as tags, or as columns where they have a text for each step.
 
-    Of several with one name, the nearest counts. `named` is the entry's `instruction`.
+    Of several with one name, the nearest counts. `singles` names the datasets of one value that
+    are looked for, and `named` is the entry's `instruction`.
     """
     found: dict[str, list[Any]] = {}
     inherited = set()
     for place in near:
         # The listing has read the mark of success, which may be a flag for each step.
-        others = [name for name in place.names(seat) if name not in SUCCESS]
+        others = [name for name in (*place.names(seat), *singles) if name not in SUCCESS]
         for label in place.labels(dict.fromkeys([*USUAL_TEXTS, *_METADATA, *others]), seat):
             for name, values in _unpacked(label, is_needed=not named):
                 # A number, such as the task's, does not hide a text that lies further away.
@@ -128,15 +132,15 @@ def _own_values(
     label: Label, wants_text: bool = False, may_be_codes: bool = False
 ) -> tuple[list[Any], int]:
     """Reads a label, or this episode's share of it. Also returns how many episodes share that."""
-    seat, own = label.shared_by, None
-    stored = label.holder.attrs[label.attribute] if label.attribute else label.holder
-    if getattr(stored, "shape", ()) is None:  # declared, but empty
+    stored, seat, own = label.stored, label.shared_by, None
+    if stored is None or getattr(stored, "shape", ()) is None:  # declared, but empty
         return [], 1
-    stored = np.asarray(stored) if label.attribute else stored
+    if not isinstance(stored, h5py.Dataset):
+        stored = np.asarray(stored, object if isinstance(stored, str) else None)
     is_codes = may_be_codes and stored.dtype == np.uint8 and stored.ndim in (1, 2)
     if wants_text and stored.dtype.kind not in "OSU" and stored.size > 1 and not is_codes:
         return [], 1  # such as an embedding
-    if not label.attribute:
+    if isinstance(stored, h5py.Dataset):
         if seat and stored.ndim and not (is_codes and stored.ndim == 1):
             own = seat.share_of(len(stored))
         stored = stored_values(stored, own, is_whole=bool(own and seat and seat.stretch))
