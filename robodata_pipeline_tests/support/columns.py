@@ -3,11 +3,21 @@
 import pickle
 import shutil
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata_pipeline_tests.support import bags, files, lerobot, replay_buffer, rlds, shard_builder
+from robodata_pipeline_tests.support import (
+    bags,
+    files,
+    hdf5,
+    lerobot,
+    replay_buffer,
+    rlds,
+    shard_builder,
+)
+from robodata_pipeline_tests.support.takes import steps_of
 
 
 def add_columns(root, takes, columns_of):
@@ -80,6 +90,43 @@ def write_zarr(root, takes, columns_of):
     return {}, ""
 
 
+def _arrays(take, columns_of):
+    return {"state": take.state, "action": take.action, **columns_of(take)}
+
+
+def write_hdf5_groups(root, takes, columns_of):
+    with hdf5.create(root / "all.h5") as file:
+        for take in takes:
+            file.create_group(f"episode_{take.number}").update(_arrays(take, columns_of))
+    return {}, ""
+
+
+def write_hdf5_numbered(root, takes, columns_of):
+    with hdf5.create(root / "all.h5") as file:
+        for take in takes:
+            for key, values in _arrays(take, columns_of).items():
+                file[f"ep{take.number}_{key}"] = values
+    return {"state": "ep*_state", "action": "ep*_action"}, "ep*_"
+
+
+def write_hdf5_end_to_end(root, takes, columns_of):
+    episodes = [_arrays(take, columns_of) for take in takes]
+    with hdf5.create(root / "all.h5") as file:
+        for key in episodes[0]:
+            file[key] = np.concatenate([arrays[key] for arrays in episodes])
+        file["episode_ends"] = np.cumsum([len(take) for take in takes])
+    return {}, ""
+
+
+def write_droid(root, takes, columns_of):
+    for take in takes:
+        rows = np.insert(np.arange(len(take)), [0, 20], 3)  # two more, which are skipped
+        hdf5.write_droid(root / f"demo{take.number}", steps_of(take, rows), skip=[0, 21])
+        with h5py.File(root / f"demo{take.number}/trajectory.h5", "a") as file:
+            file["observation"].update({key: v[rows] for key, v in columns_of(take).items()})
+    return {"cameras": []}, "observation/"
+
+
 def write_shard_builder(root, takes, columns_of):
     columns = {take.number: columns_of(take) for take in takes}
     for path in shard_builder.write_shard_builder(root, takes).glob("frames-part*.parquet"):
@@ -115,6 +162,10 @@ WRITERS = [
     write_rlds,
     write_bags,
     write_zarr,
+    write_hdf5_groups,
+    write_hdf5_numbered,
+    write_hdf5_end_to_end,
+    write_droid,
     write_shard_builder,
     write_files,
     write_for_a_reader,
