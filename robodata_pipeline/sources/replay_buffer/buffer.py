@@ -145,7 +145,7 @@ class Buffer:
                 ):
                     tags[name] = self._read_list(key, self._may_fill, count).tolist()
             except BadEpisode as fault:
-                self.warnings.append(f"it {fault}. Until then, that tag is left out")
+                self.warnings.append(f"it {fault}. That tag is left out")
         return tags
 
     def _cut(self, markers: Sequence[str]) -> list[range]:
