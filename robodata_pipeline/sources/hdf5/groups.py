@@ -21,7 +21,7 @@ _DEEPEST = 4
 
 
 def episode_patterns(file: Any, actions: Sequence[str]) -> list[str]:
-    """Like "data/run[0-9]*", one for each parent of episodes. Empty if the file is one episode."""
+    """Returns a pattern like "data/run[0-9]*" for each parent of episodes, or none for one."""
     return [] if _has(file, actions) else _patterns_under(file, [], actions)
 
 
@@ -49,7 +49,7 @@ def _patterns_under(file: Any, parents: list[str], actions: Sequence[str]) -> li
 
 
 def groups_of(file: Any, patterns: Sequence[str]) -> list[str]:
-    """An episode that is linked into several parents counts once."""
+    """Lists the groups that match any pattern. One that is linked into several counts once."""
     paths = [path for pattern in patterns for path in matching_groups(file, pattern)]
     if len(patterns) == 1:
         return paths
@@ -60,7 +60,7 @@ def groups_of(file: Any, patterns: Sequence[str]) -> list[str]:
 
 
 def passed_over(file: Any, groups: Sequence[str], actions: Sequence[str]) -> list[str]:
-    """The groups with actions that neither are among these episodes nor lead to them."""
+    """Lists the groups with actions that neither are among these episodes nor lead to them."""
     parts = (path.split("/") for path in groups if path)
     above = dict.fromkeys("/".join(part[:depth]) for part in parts for depth in range(len(part)))
     known = {*groups, *above}
@@ -73,7 +73,7 @@ def _has(group: Any, keys: Sequence[str]) -> bool:
 
 
 def holds(group: Any, keys: Sequence[str]) -> bool:
-    """Whether it has one of these keys at any depth."""
+    """Tells whether a group has one of these keys at any depth."""
     endings = tuple(f"/{key}" for key in keys)
     return isinstance(group, h5py.Group) and bool(
         group.visit_links(lambda name: f"/{name}".endswith(endings) or None)

@@ -19,13 +19,13 @@ _SIGNATURE_BYTES = 16
 
 
 def holds_frames(found: Any) -> bool:
-    """Whether each row is an array like an image."""
+    """Tells whether each row of a dataset is an array like an image."""
     is_frame = holds_numbers(found) and is_image(shape_of(found)[1:], found.dtype.base.name)
     return bool(found.ndim and is_frame and not _is_one_image(found))
 
 
 def why_unread(key: str, found: Any) -> Unfit | None:
-    """For a dataset without an image in each row. None if it is unlike images."""
+    """Says why a dataset without an image in each row is no camera. None if unlike images."""
     dtype, shape = found.dtype.base, shape_of(found)
     if dtype.names:
         for name in dtype.names:
@@ -47,7 +47,7 @@ def why_unread(key: str, found: Any) -> Unfit | None:
 
 
 def unless_by_step(key: str, found: Any) -> Unfit | None:
-    """For an array that is like images as a whole, should its first axis not be the steps."""
+    """Says why an array like images is no camera, should its first axis not be the steps."""
     shape, dtype = shape_of(found), found.dtype.base.name
     if holds_frames(found):
         is_like = len(shape) == 3 and shape[0] in (3, 4)  # one image, with its channels first

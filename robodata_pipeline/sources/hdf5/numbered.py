@@ -1,4 +1,4 @@
-"""Episodes that share a group, and are told apart by a number in their keys: actions_0."""
+"""Tells apart episodes that share a group by a number in their keys, as in actions_0."""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""The steps in a second, where an HDF5 file states them."""
+"""Finds how many steps there are in a second, where an HDF5 file states it."""
 
 import json
 from contextlib import suppress

@@ -121,7 +121,7 @@ class GroupRows(InOneFile):
                 faults[key] = fault
         if wanted.skip:
             flags = numbers(group, wanted.skip)
-            skip = flags.any(axis=tuple(range(1, flags.ndim)))
+            skip = np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
         near, results = places_near(group, above), list[Rows | BadEpisode]()
         for seat in seats:
             columns = {key: values[_within(covering, seat)] for key, values in arrays.items()}
