@@ -103,6 +103,7 @@ class FoundImages(NamedTuple):
     # Returns the camera, where its key does not say all. It may refuse one that has been chosen.
     camera: Callable[[], Camera] | None = None
     may_be_depth: bool = False  # whether only the user can say that it holds depth
+    is_apart: bool = False  # whether a column of the same key is something else
 
 
 class Selection(NamedTuple):

@@ -277,3 +277,12 @@ def test_only_a_column_that_the_entry_names_must_be_in_every_episode(pickles):
     save(pickles, "take_0.pkl", as_dict(takes()[0], columns={"reward": np.zeros(9)}))
     pickles.build(**READER).assert_holds(takes())
     assert "take_1.pkl gets no column 'reward'" in pickles.refusal(**READER, columns=["reward"])
+
+
+def test_a_camera_may_have_the_name_of_another_key(workspace):
+    images = dict.fromkeys(["action", "instruction"], frames(take(0)))
+    save(workspace, "0.pkl", as_dict(take(0), frames=images))
+    write_reader(workspace, "return pickle.loads(path.read_bytes())")
+    published = workspace.build(**READER)
+    assert published.manifest["cameras"] == ["action", "instruction"]
+    published.assert_holds([take(0)], cameras=["top", "top"])

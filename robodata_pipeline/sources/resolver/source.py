@@ -52,7 +52,11 @@ def resolve(
     )
 
     taken = {*state, *action, instruction}
-    images = {key: found for key, found in description.images.items() if key not in taken}
+    images = {
+        key: found
+        for key, found in description.images.items()
+        if found.is_apart or key not in taken
+    }
     choice, levels = choose_cameras(config, images, description.root)
 
     wanted = [*state, *action, *dict(carried), instruction, clock]

@@ -79,7 +79,7 @@ class UserRecordings(Description):
         }
         sound = [listed for episodes in found.values() for listed in episodes if not listed.fault]
         cameras = (key for listed in sound for key in listed.cameras)
-        self.images = dict.fromkeys(cameras, FoundImages(may_be_depth=True))
+        self.images = dict.fromkeys(cameras, FoundImages(may_be_depth=True, is_apart=True))
         usual = Counter(tuple(map(tuple, listed.names)) for listed in sound).most_common(1)
         names = usual[0][0] if usual else ((), ())
         self.columns = _usual_columns(sound, dict(zip(VECTORS, names, strict=True)))
