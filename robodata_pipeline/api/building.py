@@ -1,4 +1,4 @@
-"""`build`: what `robodata build` does, without Dagster."""
+"""Defines `build`, which does what `robodata build` does, without Dagster."""
 
 import os
 from collections.abc import Mapping

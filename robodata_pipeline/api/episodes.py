@@ -1,4 +1,4 @@
-"""`open_episodes`: any recording as a sequence of episodes, read when they are asked for."""
+"""Defines `open_episodes`, which opens any recording as a sequence of episodes."""
 
 import os
 import warnings

@@ -1,4 +1,4 @@
-"""One camera's images in one episode, as `episode.images(name)` gives them."""
+"""Gives one camera's images in one episode, for `episode.images(name)`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Progress bars for a person who is watching, in a terminal or a notebook."""
+"""Shows progress bars to a person who is watching, in a terminal or a notebook."""
 
 import logging
 import sys

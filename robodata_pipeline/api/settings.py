@@ -1,4 +1,4 @@
-"""A dataset's settings that come from keywords or a command's options, not from datasets.yaml."""
+"""Makes a dataset's settings from keywords or a command's options, without datasets.yaml."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

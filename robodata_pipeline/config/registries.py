@@ -1,4 +1,7 @@
-"""All that datasets.yaml can name. Its keys, the commands' options and the assets follow these."""
+"""Lists the formats, transforms, exports and statistics files that datasets.yaml can name.
+
+Its keys, the commands' options and the assets follow these.
+"""
 
 from robodata_pipeline.core.registry import Registry
 

@@ -1,4 +1,4 @@
-"""The identity of a recording: a hash of its numbers that no setting and no renaming changes."""
+"""Hashes a recording's numbers into an identity that no setting and no renaming changes."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""Sizes past which input is refused. All lie well above real use; docs/config.md lists them."""
+"""Sets the sizes past which input is refused.
+
+All lie well above real use; docs/config.md lists them.
+"""
 
 CONFIG_BYTES = 4 << 20
 INDEX_BYTES = 1 << 30

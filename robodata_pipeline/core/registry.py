@@ -1,4 +1,4 @@
-"""Names for things whose modules are imported only when they are asked for."""
+"""Maps names to classes whose modules are imported only when they are asked for."""
 
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name

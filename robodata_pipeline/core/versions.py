@@ -1,4 +1,7 @@
-"""Each stage's version. Raise one when the same input would now give something else."""
+"""Numbers the version of each stage, so that older results in the cache are not reused.
+
+Raise one when the same input would now give something else.
+"""
 
 STEPS_VERSION = 3
 STREAMS_VERSION = 4

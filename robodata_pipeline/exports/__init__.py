@@ -1,1 +1,1 @@
-"""Files for other trainers, from the source's own pixels."""
+"""Writes files for other trainers, from the source's own pixels."""

@@ -1,4 +1,4 @@
-"""What an export provides."""
+"""Defines the base classes of exports."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,17 +30,17 @@ class Exported:
 
 
 class Export(Protocol):
-    """Making one finds out what is to do, and `run` does it."""
+    """One run of an export: making it finds out what is out of date, and `run` writes that."""
 
     @property
     def outdated(self) -> int:
-        """How many files are to be written or removed."""
+        """Counts the files that are to be written or removed."""
 
     def run(self) -> Exported: ...
 
 
 class Exporter(Settings):
-    """Its fields are its options."""
+    """The base class of the kinds of export, whose fields are their options in datasets.yaml."""
 
     asset: ClassVar[str]
     description: ClassVar[str]
@@ -49,18 +49,24 @@ class Exporter(Settings):
 
     @property
     def reads_every_column(self) -> bool:
-        """Tells whether it wants all of the source's columns, and not only the entry's."""
+        """Tells whether the export wants all of the source's columns, and not only the entry's."""
         return False
 
     @abstractmethod
     def prepare(
         self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False
     ) -> Export:
-        """Writes nothing. `kind` is its name in the registry."""
+        """Works out what the export must write, without writing anything.
+
+        `kind` is the export's name in the registry.
+        """
 
 
 class EpisodeExporter(Exporter):
-    """Writes a file for each episode. What is out of date, and the journal, are found for it."""
+    """The base class of exports that write a file for each episode.
+
+    What is out of date, and the journal, are found for it.
+    """
 
     file_name: ClassVar[str]  # with {} for the episode's own part
     takes_verbatim: ClassVar[bool] = False  # whether it copies episodes that offer their own rows
@@ -73,12 +79,12 @@ class EpisodeExporter(Exporter):
         return EpisodeExport(context, plan, catalog, kind, force)
 
     def cameras(self, catalog: "Catalog") -> tuple[dict[str, int], list[str]]:
-        """Which of the source's cameras goes under each name; and warnings."""
+        """Returns the position of the source's camera for each exported name, and any warnings."""
         slots = enumerate(catalog.slots)
         return {f"cam{at}": index for at, index in slots if index is not None}, []
 
     def cache_key(self, context: "Context") -> object:
-        """What a file depends on besides its episode."""
+        """Returns what an exported file depends on besides its episode."""
         return self.model_dump(mode="json") or None
 
     @abstractmethod

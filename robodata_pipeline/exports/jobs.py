@@ -1,4 +1,4 @@
-"""One episode on its way into an exported file."""
+"""Defines a worker's job of writing one episode into an exported file."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Which part of a frame is kept, and where it lies on a padded canvas."""
+"""Works out which part of a frame is kept, and where it lies on a padded canvas."""
 
 from typing import Any, NamedTuple
 

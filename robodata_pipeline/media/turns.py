@@ -1,4 +1,4 @@
-"""The eight orientations of a frame, by rotating and mirroring."""
+"""Rotates and mirrors a frame into any of its eight orientations."""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The checks that the UI, the report and the terminal show.
+"""Defines the checks that the UI, the report and the terminal show.
 
 They only warn: what must not be packed, the stages refuse themselves.
 """

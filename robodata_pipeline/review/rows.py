@@ -1,4 +1,4 @@
-"""A row for each episode, as the terminal, the checks, the report and the review page show it."""
+"""Defines an episode's row, as the terminal, the report and the review page show it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple

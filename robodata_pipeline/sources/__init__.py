@@ -1,1 +1,4 @@
-"""Readers of each recording format. `opening.open_source` is the way in."""
+"""Reads each recording format, and applies a dataset's entry to what it finds.
+
+`opening.open_source` is the way in.
+"""

@@ -1,4 +1,4 @@
-"""Helps the formats and the resolver with stored values: timestamps, texts and the next state."""
+"""Converts stored values, such as timestamps and texts, for all formats alike."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Parquet columns as NumPy arrays, with no Python object per value."""
+"""Reads parquet columns as NumPy arrays, with no Python object per value."""
 
 import itertools
 import json
@@ -27,7 +27,10 @@ _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 @contextmanager
 def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
-    """Turns damage, met on opening or on reading, into a BadEpisode that follows a file name."""
+    """Opens a parquet file.
+
+    Damage, met on opening or on reading, becomes a BadEpisode whose message follows a file's name.
+    """
     try:
         with (
             pa.OSFile(os.fsencode(path)) as handle,
@@ -107,7 +110,10 @@ class StoredColumn(NamedTuple):
 
 
 def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, StoredColumn]:
-    """Describes each column. Bytes are looked at only on request: that reads a page of images."""
+    """Describes each column of an open parquet file, by its name.
+
+    Bytes are looked at only on request: that reads a page of images.
+    """
     kinds = {}
     for column in parquet.schema_arrow:
         kind = _element_type(column)
@@ -234,7 +240,7 @@ def integers(column: pa.ChunkedArray, name: str) -> Ints:
 
 @dataclass(frozen=True)
 class Vectors:
-    """A column of numbers or of lists, nested to any depth, flattened row by row."""
+    """A parquet column of numbers or of nested lists, flattened row by row."""
 
     name: str
     values: NDArray[Any]

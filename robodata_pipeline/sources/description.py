@@ -1,4 +1,6 @@
-"""What a format says about a source, and how it reads one. The user's settings play no part.
+"""Defines what a format says about a source, and how it reads one.
+
+The user's settings play no part.
 
 A format's `scan` returns a `Description`. The resolver applies the dataset's entry to it, and asks
 it for a `RowReader` and for the cameras' tracks of each episode.
@@ -33,7 +35,7 @@ SUCCESS_TAG = "success"  # False for an episode that the source marks as failed
 
 
 class Placement(NamedTuple):
-    """Where a format has placed rows on a recording that has none of its own, such as a bag."""
+    """The times and frames of the steps that a format has laid over a recording such as a bag."""
 
     frames: Ints  # [rows, cameras], the frame that each row shows
     grid: Sequence[float]  # the first row's time, and the period, in seconds
@@ -75,7 +77,10 @@ class RowReader(Readable, Protocol):
         """Yields one result for each part, in order. A fault's message names the file."""
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        """Yields each part's `identity_of`, which must not depend on the columns asked for."""
+        """Yields a hash of each episode's recorded numbers (`identity_of`).
+
+        It must not depend on the columns asked for.
+        """
 
 
 class ListedEpisode(NamedTuple):

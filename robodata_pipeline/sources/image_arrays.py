@@ -1,4 +1,4 @@
-"""Images that are stored as arrays of numbers, in any usual type, range and axis order."""
+"""Converts images that are stored as arrays, in any usual type, range and axis order, to RGB."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ _ZERO_MEAN = 1e-4  # of a frame's range: no scene comes so close by chance
 
 
 class Span(NamedTuple):
-    """The values in some frames."""
+    """The range of the pixel values in some frames, from which black and white are told."""
 
     low: float
     high: float
@@ -41,7 +41,10 @@ class Span(NamedTuple):
         return self.low == self.high == 0
 
     def fits(self, levels: Levels) -> bool:
-        """Values that keep to a narrower usual range are more likely stored in that one."""
+        """Tells whether these pixels seem to be stored with these `levels` of black and white.
+
+        Values that keep to a narrower usual range are more likely stored in that one.
+        """
         black, white = levels
         slack = _OVERSHOOT * white * self.is_float
         narrower = (
@@ -53,7 +56,7 @@ class Span(NamedTuple):
 
 
 def is_image(shape: Sequence[int], dtype: str) -> bool:
-    """Whether an array of this shape is a frame of some kind, usable or not."""
+    """Tells whether an array of this shape is a frame of some kind, usable or not."""
     if len(shape) == 3 and shape[2] == 3 and dtype == "uint8":
         return min(shape) > 0
     in_colour = len(shape) == 3 and (shape[0] in (3, 4) or shape[2] in (3, 4))
@@ -62,7 +65,7 @@ def is_image(shape: Sequence[int], dtype: str) -> bool:
 
 
 def channels_last(frame: NDArray[Any]) -> NDArray[Any]:
-    """[H, W, 1 or 3]. A fourth channel is alpha or depth, and goes."""
+    """Returns a frame as [H, W, 1 or 3]. A fourth channel is alpha or depth, and goes."""
     shape = frame.shape
     while frame.ndim > 3 and len(frame) == 1:
         frame = frame[0]
@@ -76,15 +79,16 @@ def channels_last(frame: NDArray[Any]) -> NDArray[Any]:
 
 
 def as_frames(read: Callable[[], Frames], levels: Levels | None) -> Iterator[NDArray[Any] | None]:
-    """A camera's arrays as a frame stream gives them: depth as it is stored, the rest as RGB."""
+    """Yields a camera's arrays as frames: depth as it is stored, and the rest as RGB."""
     return iter(read()) if levels == AS_STORED else as_rgb(read, levels)
 
 
 def as_rgb(
     read: Callable[[], Frames], usual: Levels | None = None
 ) -> Iterator[NDArray[np.uint8] | None]:
-    """uint8 [H, W, 3]. Other types are read twice: no single frame shows their range.
+    """Yields the frames that `read` gives as RGB, uint8 [H, W, 3].
 
+    Frames of other types are read twice, since no single frame shows their range.
     `usual` is the range of this camera in the whole dataset, where that is known.
     """
     levels = None
@@ -127,7 +131,7 @@ def span_of(frames: Frames) -> Span:
 
 
 def sampled_span(frames: Any, count: int) -> Span | None:
-    """Of up to `count` frames, from the first to the last."""
+    """Returns the range of the pixels in up to `count` frames, from the first to the last."""
     if not len(frames):
         return None
     chosen = np.linspace(0, len(frames) - 1, min(count, len(frames)), dtype=int)
@@ -135,7 +139,7 @@ def sampled_span(frames: Any, count: int) -> Span | None:
 
 
 def black_and_white(spans: Sequence[Span]) -> Levels:
-    """The usual range that most of these episodes lie in."""
+    """Returns the values of black and white that fit most of these episodes' pixel ranges."""
     spans = [span for span in spans if not span.is_blank] or spans
     ranges = {levels: bright for span in spans for levels, bright in span.ranges.items()}
     fitting = {levels: [span for span in spans if span.fits(levels)] for levels in ranges}

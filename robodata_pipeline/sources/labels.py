@@ -1,4 +1,4 @@
-"""The usual names of instructions and of marks of success, and what such a mark says."""
+"""Knows the usual names of instructions and of marks of success, and what such a mark says."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -39,7 +39,7 @@ def success_column(keys: Collection[str]) -> str | None:
 
 
 def says_failed(flags: Sequence[object]) -> bool:
-    """Returns whether there are flags, numbers or words, and none of them is set."""
+    """Tells whether marks of success mean a failure: there are some, and none of them is set."""
     return bool(flags) and not any(map(_is_set, flags))
 
 

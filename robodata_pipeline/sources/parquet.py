@@ -1,4 +1,4 @@
-"""Steps and images in parquet files, as LeRobot and the shard builder both keep them."""
+"""Reads steps and images from parquet files, as LeRobot and the shard builder keep them."""
 
 import math
 from collections import defaultdict
@@ -247,7 +247,7 @@ def episode_rows(path: Path) -> dict[int, int]:
 
 
 def _runs(frames: Ints) -> dict[int, Ints]:
-    """Returns the rows from each frame 0 to the next."""
+    """Groups a table's rows into episodes, starting a new one wherever the frame number is 0."""
     return group_rows(np.cumsum(frames == 0))
 
 
@@ -327,7 +327,7 @@ def describe(stored: Mapping[str, StoredColumn]) -> tuple[dict[str, Column], dic
 
 @dataclass(frozen=True)
 class ImageColumn(InOneFile):
-    """Encoded images in one column of one file, plain or as LeRobot's {bytes, path}."""
+    """A frame stream of the encoded images in a parquet column, plain or as {bytes, path}."""
 
     column: str
 
@@ -349,7 +349,10 @@ class ArrayColumn(InOneFile):
         return ((math.nan, frame) for frame in as_frames(lambda: self._stored(root), self.levels))
 
     def span(self, root: Path, frames: int) -> Span | None:
-        """Measures its first frames, since reaching later ones costs as much as reading all."""
+        """Returns the range of the pixels in the first frames.
+
+        Reaching later ones costs as much as reading all.
+        """
         some = [frame for frame in islice(self._stored(root), frames) if frame is not None]
         return span_of(some) if some else None
 
@@ -362,7 +365,7 @@ class ArrayColumn(InOneFile):
 
 @dataclass(frozen=True)
 class RawColumn(ArrayColumn):
-    """Images as the bytes of their pixels, as NumPy's `tobytes` gives them."""
+    """A frame stream of a parquet column that holds raw pixels, as NumPy's `tobytes` gives them."""
 
     dtype: str = "uint8"
 

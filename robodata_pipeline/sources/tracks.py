@@ -1,4 +1,4 @@
-"""The three rules that pair frames with steps: by row, by time, and by a given index."""
+"""Defines the three rules that pair frames with steps: by row, by time, and by a given index."""
 
 import math
 from collections.abc import Iterator, Sequence

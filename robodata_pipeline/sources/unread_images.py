@@ -30,20 +30,20 @@ _MOST_PATTERNS = 8
 
 
 def may_be_pixels(key: str, count: int, dtype: str) -> bool:
-    """Whether so many values are likely an image by their name and type."""
+    """Tells whether `count` values are likely an image, by their key and their type."""
     return (
         dtype == "uint8" and count >= _FEWEST_PIXEL_BYTES and bool(_NAMED_LIKE_IMAGES.search(key))
     )
 
 
 def is_flat_image(key: str, shape: Sequence[int], dtype: str) -> bool:
-    """Whether one step's values, in one row, are too many for a vector or are named like pixels."""
+    """Tells whether a step's flat row of values seems to be an image, by its size or its key."""
     count = math.prod(shape)
     return len(shape) == 1 and (count > limits.DIMENSIONS or may_be_pixels(key, count, dtype))
 
 
 def judge_bytes(key: str, content: bytes) -> Unfit | None:
-    """For a value that is no camera's frame. None if it is unlike images."""
+    """Says why bytes that look like images make no camera, or returns None for other bytes."""
     if is_encoded_image(content):
         return IMAGE_FILES
     for pattern, why in _BY_CONTENT.items():
@@ -54,7 +54,7 @@ def judge_bytes(key: str, content: bytes) -> Unfit | None:
 
 
 def media_among(files: Iterable[str]) -> dict[str, Unfit]:
-    """The videos and the series of images, as patterns like "videos/top_*.mp4"."""
+    """Finds the videos and the series of images among files, as patterns like "top_*.mp4"."""
     media = (file for file in files if re.search(rf"(?i)\.({_STILLS}|{_VIDEOS})$", file))
     counts = Counter(re.sub(r"[0-9]+(?=.*\.)", "*", file) for file in media)
     # A lone picture is a plot or a thumbnail.

@@ -20,15 +20,15 @@ _Item = TypeVar("_Item")
 
 
 def natural(text: str) -> tuple[list[str | int], str]:
-    """A sort key that puts 2 before 10."""
+    """Returns a key that sorts texts as a person would, with 2 before 10."""
     pieces = re.split(r"([0-9]{1,18})", text)
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], text
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As `os.walk`, with each folder as a prefix like "a/b/". Hidden names are passed over.
+    """Walks a tree as `os.walk` does, and gives each folder as a prefix like "a/b/".
 
-    Links are followed, but no folder is entered twice.
+    Hidden names are passed over. Links are followed, but no folder is entered twice.
     """
     seen = set()
 
@@ -50,7 +50,7 @@ def _visible(names: list[str]) -> list[str]:
 
 
 def spread(episodes: Sequence[_Item]) -> Sequence[_Item]:
-    """Those that are looked at to learn what a source holds, from its start to its end."""
+    """Picks the episodes, from first to last, that are looked at to learn what a source holds."""
     return episodes[:: max(len(episodes) // _EPISODES_LOOKED_AT, 1)]
 
 

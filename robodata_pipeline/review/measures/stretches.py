@@ -1,4 +1,4 @@
-"""Stretches of an episode in which the robot stands still, or a camera fails."""
+"""Finds the stretches of an episode in which the robot stands still, or a camera fails."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What is usual in a dataset, by figures that a few faulty episodes do not move."""
+"""Measures what is usual in a dataset, by figures that a few faulty episodes do not move."""
 
 from typing import NamedTuple
 

@@ -1,1 +1,1 @@
-"""The page of `robodata review`, and what it asks of its server."""
+"""Serves the page of `robodata review`, and answers its requests."""

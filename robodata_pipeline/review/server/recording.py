@@ -1,4 +1,4 @@
-"""One episode as it was recorded, and what its edit and the transforms make of it."""
+"""Shows one episode as it was recorded, and what its edit and the transforms make of it."""
 
 import math
 from dataclasses import dataclass

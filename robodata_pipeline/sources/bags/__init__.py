@@ -1,4 +1,4 @@
-"""ROS 1 bags, ROS 2 bags and MCAP files. One recording is one episode."""
+"""Reads ROS 1 bags, ROS 2 bags and MCAP files. One recording is one episode."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""A recording's messages, across its files, checked against the counts that it declares."""
+"""Reads a bag's messages across its files, and checks them against its declared counts."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator

@@ -19,7 +19,10 @@ class CameraTopic:
     """
 
     def __init__(self, depth_label: str, wants_frames: bool) -> None:
-        """Takes as `depth_label` the encoding that settled a depth camera's unit, else ""."""
+        """Prepares to follow a camera's topic.
+
+        `depth_label` is the encoding that settled a depth camera's unit, or else "".
+        """
         self._depth_label, self._wants_frames = depth_label, wants_frames
         self._decoder: VideoCodecContext | None = None
         self._received = self._given = 0

@@ -33,7 +33,10 @@ class Times(NamedTuple):
 
     @property
     def has_stamps(self) -> bool:
-        """Tells whether the stamps mean anything. Many publishers leave them 0, or constant."""
+        """Tells whether a topic's header stamps hold real times.
+
+        Many publishers leave them 0, or constant.
+        """
         return bool(np.ptp(self.stamped) if len(self.stamped) > 1 else self.stamped.any())
 
 

@@ -1,4 +1,4 @@
-"""The three kinds of file that hold messages: ROS 1 bags, SQLite and MCAP.
+"""Opens the three kinds of file that hold messages: ROS 1 bags, SQLite and MCAP.
 
 Each is read from front to back, a chunk at a time, and gives its messages undecoded.
 """

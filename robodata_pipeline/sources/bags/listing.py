@@ -115,9 +115,10 @@ def read_each(
     cached_map: CachedMap,
     *settings: object,
 ) -> dict[str, dict[str, Any]]:
-    """Returns by name what `read(root, recording, *settings)` returns, or else the "fault".
+    """Calls `read(root, recording, *settings)` on each bag, and returns the results by name.
 
-    Recordings that lack a file are passed over. A result is cached until a file changes.
+    A bag that cannot be read gives its error under "fault", and one that lacks a file is passed
+    over. A result is cached until a file changes.
     """
     now, keys = time.time_ns(), {}
     for recording in recordings:
@@ -132,7 +133,10 @@ def read_each(
 
 
 def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -> dict[str, Any]:
-    """Returns what `read` does, or its fault if a second try meets one too, since it is cached."""
+    """Calls `read` on a bag, and returns its result, or else its error under "fault".
+
+    It tries twice, since the error will be cached.
+    """
     with suppress(BadEpisode):
         return read(*job)
     try:

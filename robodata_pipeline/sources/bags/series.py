@@ -31,7 +31,7 @@ class Key(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Those of a key's dimensions that come in the same messages."""
+    """A group of a column's dimensions that arrive together, in the same messages of a topic."""
 
     columns: list[int]
     messages: Ints  # their places among the topic's
@@ -130,7 +130,7 @@ class Series(ExitStack):
             )
 
     def values(self, part: Part, taken: Ints) -> Floats:
-        """Returns a part's values [steps, columns] in the messages at these of its places."""
+        """Returns the values [steps, dimensions] of a part, from those of its messages `taken`."""
         wanted, messages = [self.key.names[at] for at in part.columns], part.messages[taken]
         result = np.empty((len(taken), len(wanted)))
         for names, layout in self._layouts.items():

@@ -92,7 +92,7 @@ class BagDescription(Description):
         return self._offer(of_state, keys.dimension_names(of_state)), action
 
     def _offer(self, found: Sequence[Key], names: Sequence[Keys]) -> Keys:
-        """Adds keys to the columns, with these names of dimensions, and returns their texts."""
+        """Makes topics' fields columns with these dimension names, and returns their keys."""
         for key, own in zip(found, names, strict=True):
             self._keys[key.text] = key
             self.columns = {**self.columns, key.text: keys.column_of(key, own)}

@@ -1,4 +1,4 @@
-"""DROID's demo folders, with their videos or with extracted frames."""
+"""Reads DROID's demo folders, with their videos or with extracted frames."""
 
 from collections.abc import Sequence
 from posixpath import dirname

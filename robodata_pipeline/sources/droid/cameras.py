@@ -24,7 +24,7 @@ _FRAME = re.compile(r"(?!\.).*?([0-9]{1,18})\.(jpe?g|png)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Demo:
-    """The folder of one episode."""
+    """The folder of one DROID episode, with its trajectory file and its metadata."""
 
     prefix: str  # its path, like "a/b/"
     trajectory: str

@@ -40,7 +40,7 @@ _PROMPT_FOLDER = re.compile(r"\d{4}-?\d\d-?\d\d_(.*[^\W\d_].*)")
 
 
 class Demos(Description):
-    """The demos under one folder. An episode's place is its `Demo`."""
+    """Describes the DROID episodes under one folder. An episode's place is its `Demo`."""
 
     usual_state, usual_action, bookkeeping = (_STATE,), (_ACTION,), (_SKIP,)
     clock, texts_vary = "observation/timestamp/control/step_start", True

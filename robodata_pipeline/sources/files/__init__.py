@@ -1,4 +1,4 @@
-"""Plain files: a file or a folder for each episode, of NumPy arrays, CSV, parquet or JSON."""
+"""Reads a file or a folder for each episode, of NumPy arrays, CSV, parquet or JSON."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -64,7 +64,7 @@ def _filled(row: Sequence[str]) -> list[str]:
 
 
 def _counts_up(names: Sequence[str]) -> bool:
-    """Returns whether these are 0, 1, 2 and so on, as pandas names the columns of a bare array."""
+    """Tells whether a row's cells are 0, 1, 2 and so on, as pandas names a bare array's columns."""
     named = [name for name in names if name]
     return len(named) > 1 and named == [str(position) for position in range(len(named))]
 

@@ -159,7 +159,7 @@ def _recording_folders(stems: Collection[str]) -> set[str]:
 
 
 def _folders_above(path: str) -> list[str]:
-    """Returns "", "a" and "a/b" for "a/b/c"."""
+    """Lists the folders that lead to a path, as "", "a" and "a/b" for "a/b/c"."""
     parts = path.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts))]
 

@@ -203,7 +203,10 @@ class ArrayFrames(InOneFile):
         return ((math.nan, frame) for frame in as_frames(lambda: self.stored(root), self.levels))
 
     def span(self, root: Path, frames: int) -> Span | None:
-        """Measures its first frames, since reaching later ones can cost as much as reading all."""
+        """Returns the range of the pixels in the first frames.
+
+        Reaching later ones can cost as much as reading all.
+        """
         return span_of(islice(self.stored(root), frames))
 
     def stored(self, root: Path) -> Iterator[NDArray[Any]]:

@@ -39,7 +39,10 @@ Samples = list[tuple[Recording, Contents]]
 
 
 class PlainFiles(Description):
-    """A folder of recordings, or a single one. An episode's place is a `listing.Place`."""
+    """Describes a folder of plain files, or a single such file.
+
+    An episode's place is a `listing.Place`.
+    """
 
     def __init__(self, request: ScanRequest) -> None:
         path = request.path

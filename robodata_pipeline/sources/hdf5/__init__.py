@@ -1,4 +1,4 @@
-"""One HDF5 reader, with a preset for each layout that labs use."""
+"""Reads HDF5 files, with a preset for each layout that labs use."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,7 +26,10 @@ class Options(NamedTuple):
 
 
 class Hdf5(SourceFormat):
-    """A format of HDF5 files. It has no marks, since only their insides tell their layout."""
+    """The source format of HDF5 files.
+
+    It has no marks, since only their insides tell their layout.
+    """
 
     instruction: InstructionKey = None
 

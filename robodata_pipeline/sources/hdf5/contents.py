@@ -35,7 +35,7 @@ _KEY_FOR_EACH = Unfit("has a key for each image, not one array with a row for ea
 
 
 class Spot(NamedTuple):
-    """Where an episode lies."""
+    """The HDF5 file and the group in which an episode lies."""
 
     file: str
     group: str = ""
@@ -44,7 +44,7 @@ class Spot(NamedTuple):
 
 @dataclass
 class Contents:
-    """The arrays that some episodes hold."""
+    """The arrays, texts and images that were found in a sample of an HDF5 source's episodes."""
 
     with_images: bool
     step_keys: Sequence[str] = ()  # the likely state and action, which have a row for each step
@@ -58,7 +58,10 @@ class Contents:
     unless_by_step: dict[str, Unfit] = field(default_factory=dict)
 
     def add(self, group: Any, names: dict[str, str]) -> None:
-        """Looks at one more episode. `names` holds what each key is called in it."""
+        """Notes the arrays in one more episode's group.
+
+        `names` holds what each key is called in it.
+        """
         self.rows.append({})
         for key in sorted(names, key=natural):
             try:
@@ -127,12 +130,12 @@ class Contents:
         return any(abs(own - steps) <= 1 for own, steps in self._lengths(key))
 
     def mostly(self, key: str, extra_rows: int, than: str) -> bool:
-        """Tells whether `key` has that many rows more than another in most episodes."""
+        """Tells whether `key` has `extra_rows` more rows than the key `than` in most episodes."""
         both = [rows[key] - rows[than] for rows in self.rows if key in rows and than in rows]
         return 2 * both.count(extra_rows) > len(both)
 
     def cameras(self) -> dict[str, Unfit | None]:
-        """Returns the key of all that is like images, with the reason if it makes no camera."""
+        """Returns the keys of the arrays that look like images, each with any reason against it."""
         found = self._unread() | self.images
         for key in (*self.images, *self.unless_by_step):
             lengths = self._lengths(key)

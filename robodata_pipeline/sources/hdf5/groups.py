@@ -21,7 +21,10 @@ _DEEPEST = 4
 
 
 def episode_patterns(file: Any, actions: Sequence[str]) -> list[str]:
-    """Returns a pattern like "data/run[0-9]*" for each parent of episodes, or none for one."""
+    """Returns patterns like "data/run[0-9]*" of the groups that are a file's episodes.
+
+    A file that is itself one episode has none.
+    """
     return [] if _has(file, actions) else _patterns_under(file, [], actions)
 
 

@@ -47,7 +47,7 @@ def why_unread(key: str, found: Any) -> Unfit | None:
 
 
 def unless_by_step(key: str, found: Any) -> Unfit | None:
-    """Says why an array like images is no camera, should its first axis not be the steps."""
+    """Returns the reason to give if an array that looks like images lacks a row for each step."""
     shape, dtype = shape_of(found), found.dtype.base.name
     if holds_frames(found):
         is_like = len(shape) == 3 and shape[0] in (3, 4)  # one image, with its channels first

@@ -40,7 +40,7 @@ _SOLVED = "config/solved", "env_infos/solved"
 
 
 class Whereabouts(NamedTuple):
-    """Where an episode lies in its file, and what the listing has seen there."""
+    """The position of an episode in its HDF5 file, with what the listing has seen there."""
 
     spot: Spot  # of the group that holds its keys
     seat: Seat
@@ -141,7 +141,7 @@ class Lister:
         table: Table | None = None,
         has_new_keys: bool = False,
     ) -> ListedEpisode:
-        """Returns the episode with this seat in a group, named like "set.h5#data/demo_3"."""
+        """Makes the listing's record of one episode, with a name like "set.h5#data/demo_3"."""
         file, number = spot.file, str(seat.position) if table else seat.number
         inside = "/".join(filter(None, (spot.group, number)))
         stem = "_".join(filter(None, [file.rpartition(".")[0], *inside.split("/")]))
@@ -180,7 +180,7 @@ def _is_solved(group: Any, names: Collection[str], seat: Seat) -> bool | None:
 
 
 def _seats(groups: Sequence[str]) -> dict[str, Seat]:
-    """Returns each group's position among those that have the same parent."""
+    """Returns each HDF5 group's position among those that have the same parent."""
     parents = {path: path.rpartition("/")[0] for path in groups}
     counts, seated, seats = Counter(parents.values()), Counter[str](), {}
     for path, parent in parents.items():

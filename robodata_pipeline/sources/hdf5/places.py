@@ -27,7 +27,7 @@ class Seat(NamedTuple):
     outer: "Seat | None" = None  # there, the seat of the whole group
 
     def share_of(self, length: int) -> slice | None:
-        """Returns this episode's part of so many shared values, if each episode has a part."""
+        """Returns this episode's slice of a shared array of this `length`, if it has one."""
         if self.stretch and length == self.stretch.table_rows:
             return slice(self.stretch.start, self.stretch.stop)
         return slice(self.position, self.position + 1) if length == self.count_of_all else None
@@ -55,7 +55,10 @@ class Place:
 
     @cached_property
     def _members(self) -> dict[str, None] | None:
-        """Lists a small group, which is quicker than asking it for each name."""
+        """Lists the names in an HDF5 group, or returns None for a large one.
+
+        Listing a small group is quicker than asking it for each name.
+        """
         if len(self.group) > _MOST_MEMBERS_LISTED:
             return None
         return dict.fromkeys(name for name in self.group if isinstance(name, str))

@@ -1,4 +1,4 @@
-"""Where each HDF5 format keeps its episodes, and which keys it trains on."""
+"""Says where each HDF5 format keeps its episodes, and which keys it trains on."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ class FileFacts:
 
 @dataclass(frozen=True)
 class Preset:
-    """How one HDF5 format lays out its episodes."""
+    """The groups and keys in which one HDF5 format, such as robomimic's, keeps its episodes."""
 
     groups: str  # a pattern; empty where a file is one episode
     state: Sequence[Keys]  # the first that the source has in full

@@ -34,7 +34,7 @@ from robodata_pipeline.sources.tracks import InOneFile
 
 
 class Wanted(NamedTuple):
-    """What is to be read of each episode."""
+    """The keys that are to be read of each episode in an HDF5 file."""
 
     keys: Keys
     text_keys: Keys  # those of `keys` that hold texts
@@ -109,7 +109,10 @@ class GroupRows(InOneFile):
         seats: Sequence[Seat],
         above: dict[str, Place],
     ) -> list[Rows | BadEpisode]:
-        """Reads one run of episodes. Their arrays are read once, and then shared out."""
+        """Reads the rows of episodes that share the arrays of one HDF5 group.
+
+        Their arrays are read once, and then shared out.
+        """
         wanted, arrays, faults, skip = self.wanted, {}, {}, None
         for key in wanted.keys:
             read = texts if key in wanted.text_keys else numbers

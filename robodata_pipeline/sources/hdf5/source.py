@@ -39,7 +39,7 @@ _MOST_ROWS_OF_A_STEP = 4  # a pose as a matrix, or a row for each arm
 
 
 class Hdf5Files(Description):
-    """The episodes in a tree of HDF5 files. An episode's place is its `Whereabouts`."""
+    """Describes the episodes in a tree of HDF5 files. An episode's place is its `Whereabouts`."""
 
     texts_vary, solved_tag = True, SOLVED_TAG
 

@@ -1,4 +1,4 @@
-"""The columns that a LeRobot dataset keeps outside its tables: subtasks' texts, and scores."""
+"""Reads the subtasks' texts and the scores, which a LeRobot dataset keeps outside its tables."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What the listing and the files each say of where episodes lie in a camera's shared videos.
+"""Compares where the listing and the files each put episodes in a camera's shared videos.
 
 The listing gives each episode a file and two times. Counting lays the episodes end to end in order,
 and applies only if their rows fill the videos exactly. stretches.py decides between the two.

@@ -1,4 +1,4 @@
-"""Ranges of frames in shared videos: where a time falls, and which ranges overlap or leave gaps."""
+"""Finds which frame of a shared video a time falls on, and which ranges overlap or leave gaps."""
 
 from collections.abc import Collection, Mapping
 from itertools import pairwise

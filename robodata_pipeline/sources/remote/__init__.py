@@ -1,1 +1,4 @@
-"""Sources on the Hugging Face Hub and in S3. They are mirrored, so readers see only local files."""
+"""Fetches sources from the Hugging Face Hub and from S3.
+
+They are mirrored, so readers see only local files.
+"""

@@ -1,4 +1,4 @@
-"""What a mirror needs of the place that it mirrors."""
+"""Defines what a local mirror needs of the remote place that it copies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

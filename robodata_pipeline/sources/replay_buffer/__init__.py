@@ -1,4 +1,4 @@
-"""Replay buffers in Zarr, as Diffusion Policy and UMI write them."""
+"""Reads replay buffers in Zarr, as Diffusion Policy and UMI write them."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec

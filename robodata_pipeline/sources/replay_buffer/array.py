@@ -1,4 +1,4 @@
-"""One Zarr array, read a few chunks at a time.
+"""Reads a Zarr array a few chunks at a time.
 
 The chunks' files are read here, and the library only decodes them. Left to itself it takes a
 missing file for zeros, and Blosc makes up the end of a truncated one.
@@ -41,7 +41,10 @@ _CODECS = re.compile(
 
 @dataclass(frozen=True)
 class Array:
-    """A small, picklable handle on one array. Its faults are worded to follow a file's name."""
+    """A small, picklable handle on one Zarr array.
+
+    Its faults are worded to follow a file's name.
+    """
 
     store: Store
     key: str  # such as "data/action"
@@ -151,7 +154,7 @@ def lacks(name: str) -> str:
 
 
 class ArrayCursor:
-    """Reads rising stretches of an array, and decodes a chunk that they share only once."""
+    """Reads ranges of a Zarr array's rows in rising order, and decodes a shared chunk only once."""
 
     def __init__(self, array: Array, root: Path) -> None:
         self._array, self._root = array, root

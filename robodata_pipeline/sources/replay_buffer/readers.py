@@ -76,7 +76,10 @@ class BufferRows:
 
 @dataclass(frozen=True)
 class Chunks:
-    """A frame stream of whole chunks. One that two episodes share is a stream of its own."""
+    """A frame stream of whole chunks of a Zarr array.
+
+    One that two episodes share is a stream of its own.
+    """
 
     array: Array
     rows: range

@@ -45,7 +45,10 @@ _FRAMES_SAMPLED, _CHUNKS_SAMPLED = 128, range(3, 17)
 
 
 class BufferDescription(Description):
-    """A replay buffer. An episode's place is its position among the buffer's."""
+    """Describes the episodes, columns and cameras of a Zarr replay buffer.
+
+    An episode's place is its position among the buffer's.
+    """
 
     infers_failure = True  # an array meta/success is all zeros until somebody fills it in
 

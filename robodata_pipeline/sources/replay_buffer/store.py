@@ -1,4 +1,4 @@
-"""The files of a Zarr store, in a folder or in a zip."""
+"""Reads the files of a Zarr store, in a folder or in a zip."""
 
 import os
 import zipfile

@@ -14,7 +14,7 @@ from robodata_pipeline.sources.cameras import cameras_named
 def pool_cameras(
     datasets: Sequence[Sequence[Camera]], config: DatasetConfig, by_name: bool
 ) -> tuple[tuple[Camera, ...], list[list[int]]]:
-    """Returns the pool's cameras, and which of them each dataset's become."""
+    """Returns the cameras of a pool, and the position among them of each dataset's cameras."""
     colour = [[one for one in cameras if not one.is_depth] for cameras in datasets]
     depth = [[one for one in cameras if one.is_depth] for cameras in datasets]
     keys, slots = _assign_slots(colour, by_name and config.cameras is None)

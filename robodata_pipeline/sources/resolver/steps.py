@@ -174,7 +174,10 @@ class StepsFromRows:
         return np.array([numbers[text] for text in texts], np.int64), tuple(numbers)
 
     def _columns(self, rows: Rows, count: int) -> Iterator[tuple[str, NDArray[Any]]]:
-        """Yields the columns that fit their description. Only a required one has to."""
+        """Yields an episode's columns in their described types, leaving out those that do not fit.
+
+        A required one that does not fit raises BadEpisode.
+        """
         for key, column in self.columns:
             if key not in rows.columns:
                 continue

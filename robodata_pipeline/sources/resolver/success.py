@@ -31,7 +31,9 @@ def has_failed(tags: Mapping[str, Tag]) -> bool:
 def find_outcomes(
     descriptions: Sequence[Description], cached_map: CachedMap | None
 ) -> list[Outcomes]:
-    """Returns the outcomes of each source's episodes. Without `cached_map`, only tags are used.
+    """Returns, for each source, whether each of its episodes succeeded.
+
+    Without `cached_map`, only tags are used.
 
     A mark that the recorder writes in any case means nothing unless some episode has it set. That
     is why every episode is read, chosen or not.

@@ -1,4 +1,4 @@
-"""The shard builder's folder: steps in frames-part*.parquet, JPEGs in shards/shard-*.parquet.
+"""Reads a shard builder's folder: steps in frames-part*.parquet, and JPEGs in shards/.
 
 Episode and task numbers are global across parts, and rows may come in any order.
 """

@@ -46,7 +46,10 @@ _CAMERAS = {
 
 
 class BuilderFolder(Description):
-    """A shard builder's folder. An episode's place is the tables that hold its rows."""
+    """Describes the episodes, columns and cameras in a shard builder's folder.
+
+    An episode's place is the tables that hold its rows.
+    """
 
     usual_state, usual_action = (("state",),), (("action",),)
     bookkeeping = BOOKKEEPING

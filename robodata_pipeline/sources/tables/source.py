@@ -30,7 +30,10 @@ _ONE_EPISODE = re.compile(r"episode[_-]?[0-9]+\.parquet", re.IGNORECASE)
 
 
 class TableFolder(Description):
-    """A folder of tables. An episode's place is its file, markers and part."""
+    """Describes the episodes and columns in a bare folder of parquet files.
+
+    An episode's place is its file, markers and part.
+    """
 
     usual_state, usual_action, bookkeeping = USUAL_STATE, USUAL_ACTION, BOOKKEEPING
     has_nested_keys = False

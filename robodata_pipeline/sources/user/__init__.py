@@ -1,4 +1,4 @@
-"""Recordings of any kind, read by the user's own function."""
+"""Reads recordings of any kind through the user's own function."""
 
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated

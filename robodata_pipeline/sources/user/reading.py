@@ -99,7 +99,10 @@ class Recording:
 
 @dataclass(frozen=True)
 class UserRows:
-    """A `RowReader` of one recording. A part is an episode's position in it."""
+    """A `RowReader` that gets one recording's rows from the user's function.
+
+    A part is an episode's position in it.
+    """
 
     recording: Recording
     keys: Keys

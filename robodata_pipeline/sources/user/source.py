@@ -44,7 +44,10 @@ _UNKNOWN = Column("float64")
 
 
 class _Listed(NamedTuple):
-    """What the reader says of an episode, besides its bulk. It is cached as JSON."""
+    """A summary of one episode that the user's reader gave, without its arrays.
+
+    It is cached as JSON.
+    """
 
     fault: str | None = None
     name: str = ""
@@ -56,7 +59,10 @@ class _Listed(NamedTuple):
 
 
 class UserRecordings(Description):
-    """All that the user's reader gives. An episode's place is its recording, part and cameras."""
+    """Describes the episodes that the user's own reader gives.
+
+    An episode's place is its recording, part and cameras.
+    """
 
     usual_state, usual_action = (("state",),), (("action",),)
     instruction_key = INSTRUCTION
