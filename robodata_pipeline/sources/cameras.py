@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.sources.image_arrays import Span, black_and_white, channels_last, span_of
+from robodata_pipeline.sources.image_arrays import (
+    PixelRange,
+    black_and_white,
+    channels_last,
+    span_of,
+)
 
 
 class Unfit(NamedTuple):
@@ -38,7 +43,7 @@ _GREY = re.compile("gr[ae]y|mono|rgb|colou?r")
 class Sampled(Protocol):
     """A frame stream whose pixels can be measured, to tell black and white."""
 
-    def span(self, root: Path, frames: int) -> Span | None:
+    def span(self, root: Path, frames: int) -> PixelRange | None:
         """Returns the range of so many of its frames, or None for uint8, whose range is known."""
 
 
@@ -79,7 +84,7 @@ def judge_shape(key: str, frame: NDArray[Any]) -> Unfit | None:
     return None
 
 
-def judge_range(spans: Sequence[Span]) -> Unfit | None:
+def judge_range(spans: Sequence[PixelRange]) -> Unfit | None:
     """Says why pixels of these ranges are no colours, if they are none."""
     try:
         black_and_white(spans)

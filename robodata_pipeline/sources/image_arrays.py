@@ -24,7 +24,7 @@ _OVERSHOOT = 0.1  # of white: resizing with a sharp filter leaves some
 _ZERO_MEAN = 1e-4  # of a frame's range: no scene comes so close by chance
 
 
-class Span(NamedTuple):
+class PixelRange(NamedTuple):
     """The range of the pixel values in some frames, from which black and white are told."""
 
     low: float
@@ -48,7 +48,9 @@ class Span(NamedTuple):
         black, white = levels
         slack = _OVERSHOOT * white * self.is_float
         narrower = (
-            one for one in self.ranges if one != levels and black <= one[0] < one[1] <= white
+            other
+            for other in self.ranges
+            if other != levels and black <= other[0] < other[1] <= white
         )
         return black - slack <= self.low <= self.high <= white + slack and not any(
             low <= self.low and self.high <= high for low, high in narrower
@@ -104,7 +106,7 @@ def as_rgb(
         yield frame if frame.shape[2] == 3 else frame.repeat(3, axis=2)
 
 
-def _levels_of(span: Span, usual: Levels | None) -> Levels:
+def _levels_of(span: PixelRange, usual: Levels | None) -> Levels:
     if usual is None or span.is_blank:  # zeros stand in for a camera that is not there
         return black_and_white([span])
     if not span.fits(usual):
@@ -115,7 +117,7 @@ def _levels_of(span: Span, usual: Levels | None) -> Levels:
     return usual
 
 
-def span_of(frames: Frames) -> Span:
+def span_of(frames: Frames) -> PixelRange:
     low, high, is_float, is_centred = np.inf, -np.inf, False, True
     for frame in (channels_last(frame) for frame in frames if frame is not None):
         least, most = float(frame.min()), float(frame.max())
@@ -127,10 +129,10 @@ def span_of(frames: Frames) -> Span:
         is_centred = is_centred and bool(
             abs(frame.mean(dtype=np.float64)) <= _ZERO_MEAN * (most - least)
         )
-    return Span(float(low), float(high), is_float, is_centred and low < 0)
+    return PixelRange(float(low), float(high), is_float, is_centred and low < 0)
 
 
-def sampled_span(frames: Any, count: int) -> Span | None:
+def sampled_span(frames: Any, count: int) -> PixelRange | None:
     """Returns the range of the pixels in up to `count` frames, from the first to the last."""
     if not len(frames):
         return None
@@ -138,7 +140,7 @@ def sampled_span(frames: Any, count: int) -> Span | None:
     return span_of(frames[at] for at in chosen.tolist())
 
 
-def black_and_white(spans: Sequence[Span]) -> Levels:
+def black_and_white(spans: Sequence[PixelRange]) -> Levels:
     """Returns the values of black and white that fit most of these episodes' pixel ranges."""
     spans = [span for span in spans if not span.is_blank] or spans
     ranges = {levels: bright for span in spans for levels, bright in span.ranges.items()}

@@ -127,7 +127,7 @@ def check_exists(config: DatasetConfig) -> None:
 
 def file_suffixes() -> tuple[str, ...]:
     """Returns the suffixes of the files that can be a whole source."""
-    return *HDF5_SUFFIXES, *(one for format in FORMATS.values() for one in format.suffixes)
+    return *HDF5_SUFFIXES, *(suffix for format in FORMATS.values() for suffix in format.suffixes)
 
 
 def _detect(path: Path) -> str:

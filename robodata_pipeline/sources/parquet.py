@@ -34,7 +34,7 @@ from robodata_pipeline.sources.arrow import (
 )
 from robodata_pipeline.sources.cutting import find_stretches
 from robodata_pipeline.sources.description import Keys, Rows
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
+from robodata_pipeline.sources.image_arrays import Levels, PixelRange, as_frames, span_of
 from robodata_pipeline.sources.tracks import InOneFile, check_frame_numbers
 
 USUAL_STATE, USUAL_ACTION = [("observation.state",), ("state",)], [("action",), ("actions",)]
@@ -348,7 +348,7 @@ class ArrayColumn(InOneFile):
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         return ((math.nan, frame) for frame in as_frames(lambda: self._stored(root), self.levels))
 
-    def span(self, root: Path, frames: int) -> Span | None:
+    def span(self, root: Path, frames: int) -> PixelRange | None:
         """Returns the range of the pixels in the first frames.
 
         Reaching later ones costs as much as reading all.

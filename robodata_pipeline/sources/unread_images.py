@@ -58,7 +58,11 @@ def media_among(files: Iterable[str]) -> dict[str, Unfit]:
     media = (file for file in files if re.search(rf"(?i)\.({_STILLS}|{_VIDEOS})$", file))
     counts = Counter(re.sub(r"[0-9]+(?=.*\.)", "*", file) for file in media)
     # A lone picture is a plot or a thumbnail.
-    patterns = [one for one, n in counts.items() if n > 1 or re.search(rf"(?i)\.({_VIDEOS})$", one)]
+    patterns = [
+        pattern
+        for pattern, n in counts.items()
+        if n > 1 or re.search(rf"(?i)\.({_VIDEOS})$", pattern)
+    ]
     if len(patterns) > _MOST_PATTERNS:
         patterns = [f"**/*.{pattern.rpartition('.')[2]}" for pattern in patterns]
     return dict.fromkeys(patterns, _BESIDE)

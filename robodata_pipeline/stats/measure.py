@@ -46,7 +46,7 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Job:
+class _SeriesJob:
     blocks: Sequence[Block]
     series: Series
     with_motion: bool = False
@@ -67,7 +67,8 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
         histogram = with_motion and request.histograms
         return _by_dimension(
             workers.map(
-                _describe, [_Job(blocks, dimension, with_motion, histogram) for dimension in series]
+                _describe,
+                [_SeriesJob(blocks, dimension, with_motion, histogram) for dimension in series],
             )
         )
 
@@ -100,7 +101,7 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
     return Measured(episodes, table, motion, whole_chunks, filtered, horizons)
 
 
-def _describe(job: _Job) -> tuple[int, dict[str, Any]]:
+def _describe(job: _SeriesJob) -> tuple[int, dict[str, Any]]:
     count, summary = summarise(job.pieces)
     if not (job.with_motion and isinstance(job.series, Values)):
         return count, summary

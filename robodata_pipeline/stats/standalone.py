@@ -99,7 +99,7 @@ def _read_again(root: Path, episode: EpisodeRef) -> Steps:
     return steps
 
 
-class _Job(NamedTuple):
+class _TablesJob(NamedTuple):
     root: Path
     scratch: Path
     tables: list[tuple[StepReader, dict[int, int]]]  # each with its parts, by episode number
@@ -111,7 +111,7 @@ class _Result(NamedTuple):
     infos: dict[int, EpisodeInfo]  # by episode number
 
 
-def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Job]:
+def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_TablesJob]:
     """Divides episodes into jobs in the same way for any number of workers.
 
     Where sums are cut shows in their last bits.
@@ -121,10 +121,12 @@ def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_Jo
         tables[episode.step_reader][episode.number] = episode.part
     enough = min(max(len(episodes) // JOBS_WANTED, EPISODES_PER_JOB.start), EPISODES_PER_JOB.stop)
     batches = batched(tables.items(), lambda table: len(table[1]), enough)
-    return [_Job(root, scratch, batch, sum(len(parts) for _, parts in batch)) for batch in batches]
+    return [
+        _TablesJob(root, scratch, batch, sum(len(parts) for _, parts in batch)) for batch in batches
+    ]
 
 
-def _read(job: _Job) -> _Result:
+def _read(job: _TablesJob) -> _Result:
     infos = {}
 
     def sound_episodes() -> Iterator[Steps]:

@@ -9,7 +9,7 @@ import zstandard
 
 from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.sources.bags.containers import Channel, Message, blame, open_container
-from robodata_pipeline.sources.bags.recordings import Metadata, Recording, read_metadata
+from robodata_pipeline.sources.bags.recordings import BagFiles, Metadata, read_metadata
 
 
 class Bag:
@@ -18,7 +18,7 @@ class Bag:
     It learns of the topics and labels on the way, since each file is opened only once.
     """
 
-    def __init__(self, root: Path, recording: Recording) -> None:
+    def __init__(self, root: Path, recording: BagFiles) -> None:
         self._root, self._recording = root, recording
         self._metadata = Metadata()
         if recording.metadata:

@@ -19,7 +19,7 @@ from robodata_pipeline.sources.bags.fields import text_of
 from robodata_pipeline.sources.bags.series import Key, Series
 
 
-class Texts:
+class TopicTexts:
     """Collects the text of each of a topic's messages."""
 
     def __init__(self, key: Key, is_instruction: bool) -> None:
@@ -43,7 +43,7 @@ class Texts:
         return np.array([*self._texts, ""], object)[_latest(times, steps)]
 
 
-class Numbers(Series):
+class TopicNumbers(Series):
     """Collects a column of numbers or flags from a topic's messages."""
 
     def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:

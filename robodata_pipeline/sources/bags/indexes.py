@@ -11,7 +11,7 @@ from robodata_pipeline.core.errors import some_of
 from robodata_pipeline.sources.bags.clocks import SECOND
 from robodata_pipeline.sources.bags.containers import blame, open_container
 from robodata_pipeline.sources.bags.listing import read_each
-from robodata_pipeline.sources.bags.recordings import Recording
+from robodata_pipeline.sources.bags.recordings import BagFiles
 from robodata_pipeline.sources.base import CachedMap
 
 # A recorder that splits ends each name in the part's number. It may put the time before that.
@@ -32,8 +32,8 @@ class _Index(NamedTuple):
 
 
 def with_indexes(
-    root: Path, found: Sequence[Recording], join_parts: bool | None, cached_map: CachedMap
-) -> tuple[list[Recording], list[str]]:
+    root: Path, found: Sequence[BagFiles], join_parts: bool | None, cached_map: CachedMap
+) -> tuple[list[BagFiles], list[str]]:
     """Returns the recordings with their topics and with split ones joined, and warnings."""
     alone = [recording for recording in found if not recording.metadata]
     results = read_each(_read_index, root, alone, cached_map)
@@ -73,7 +73,7 @@ def with_indexes(
     return list(recordings.values()), warnings
 
 
-def _read_index(root: Path, recording: Recording) -> dict[str, Any]:
+def _read_index(root: Path, recording: BagFiles) -> dict[str, Any]:
     path = root / recording.parts[0]
     with open_container(path) as container:
         try:

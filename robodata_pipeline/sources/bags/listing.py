@@ -28,7 +28,7 @@ from robodata_pipeline.sources.bags.fields import (
     numeric_fields,
     text_of,
 )
-from robodata_pipeline.sources.bags.recordings import Recording
+from robodata_pipeline.sources.bags.recordings import BagFiles
 from robodata_pipeline.sources.base import UNSETTLED, CachedMap
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
 
@@ -74,7 +74,7 @@ class Survey:
 
 
 def survey_topics(
-    root: Path, recordings: Sequence[Recording], clock: str, cached_map: CachedMap
+    root: Path, recordings: Sequence[BagFiles], clock: str, cached_map: CachedMap
 ) -> Survey:
     """Learns what the recordings' topics hold, from the first messages of a few recordings.
 
@@ -111,7 +111,7 @@ def survey_topics(
 def read_each(
     read: Callable[..., dict[str, Any]],
     root: Path,
-    recordings: Sequence[Recording],
+    recordings: Sequence[BagFiles],
     cached_map: CachedMap,
     *settings: object,
 ) -> dict[str, dict[str, Any]]:
@@ -169,7 +169,7 @@ def _merged(alike: Sequence[Topic]) -> Topic:
     return replace(alike[0], fields=fields, rate=rate, joint_rates=joint_rates)
 
 
-def _sample(root: Path, recording: Recording, clock: str) -> dict[str, Any]:
+def _sample(root: Path, recording: BagFiles, clock: str) -> dict[str, Any]:
     bag, wanted = Bag(root, recording), set[str]()
     samples: dict[str, _Sample] = {}
     for channel, logged, data in bag.first_messages(wanted):

@@ -17,12 +17,12 @@ from robodata_pipeline.sources.bags import clocks
 from robodata_pipeline.sources.bags.bag import Bag
 from robodata_pipeline.sources.bags.cameras import CameraTopic
 from robodata_pipeline.sources.bags.clocks import Signal, Timeline, Times
-from robodata_pipeline.sources.bags.columns import Numbers, Texts
+from robodata_pipeline.sources.bags.columns import TopicNumbers, TopicTexts
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.decoding import decode, stamp_reader
 from robodata_pipeline.sources.bags.identity import grid_of, identity_of_files
 from robodata_pipeline.sources.bags.losses import check_start, clock_of
-from robodata_pipeline.sources.bags.recordings import Recording
+from robodata_pipeline.sources.bags.recordings import BagFiles
 from robodata_pipeline.sources.bags.series import Key, Series
 from robodata_pipeline.sources.bags.tags import tags_of
 from robodata_pipeline.sources.description import Placement, Rows
@@ -50,7 +50,7 @@ class ReadPlan(NamedTuple):
 class TopicFrames:
     """A frame stream with one frame for each message of a camera's topic."""
 
-    recording: Recording
+    recording: BagFiles
     topic: str
     depth_label: str
 
@@ -76,7 +76,7 @@ class TopicFrames:
 class RecordingReader:
     """Reads one recording as rows, of which each has every topic's latest message at a step."""
 
-    recording: Recording
+    recording: BagFiles
     wanted: ReadPlan
 
     @property
@@ -111,7 +111,7 @@ class _Topic:
     """Collects the times, the values and the frames of one topic's messages."""
 
     series: list[Series] = field(default_factory=list)  # of the state and the action
-    carried: list[Numbers | Texts] = field(default_factory=list)
+    carried: list[TopicNumbers | TopicTexts] = field(default_factory=list)
     faults: dict[Key, BadEpisode] = field(default_factory=dict)  # of the carried columns
     camera: CameraTopic | None = None
     sink: FrameSink = lambda time, frame: None
@@ -165,9 +165,9 @@ class _Pass(ExitStack):
         for key in wanted.carried:
             carried = self._topics.setdefault(key.topic, _Topic()).carried
             if key.dtype == TEXT:
-                carried.append(Texts(key, is_instruction=key.text == wanted.instruction))
+                carried.append(TopicTexts(key, is_instruction=key.text == wanted.instruction))
             else:
-                carried.append(self.enter_context(Numbers(key)))
+                carried.append(self.enter_context(TopicNumbers(key)))
 
     def rows_of(self, bag: Bag) -> Rows:
         wanted, fps = self._wanted, self._wanted.fps

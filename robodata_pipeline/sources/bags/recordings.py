@@ -23,7 +23,7 @@ _ROSBAG2 = "rosbag2_bagfile_information"
 
 
 @dataclass(frozen=True)
-class Recording:
+class BagFiles:
     """The files of one bag, which is one episode."""
 
     name: str
@@ -64,10 +64,10 @@ def holds_recordings(path: Path) -> bool:
     return found
 
 
-def find_recordings(path: Path) -> tuple[Path, list[Recording]]:
+def find_recordings(path: Path) -> tuple[Path, list[BagFiles]]:
     """Returns the folder that the files' paths start from, and the recordings under `path`."""
     if not path.is_dir():
-        return path.parent, [Recording(_stem(path.name), (path.name,))]
+        return path.parent, [BagFiles(_stem(path.name), (path.name,))]
     found = [bag for prefix, _, files in walk(path) for bag in _in_folder(path, prefix, files)]
     names = Counter(bag.name for bag in found)
     named = [
@@ -77,7 +77,7 @@ def find_recordings(path: Path) -> tuple[Path, list[Recording]]:
     return path, sorted(named, key=lambda bag: natural(bag.name))
 
 
-def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]:
+def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[BagFiles]:
     loose = [file for file in files if _is_part(file)]
     # The name of a bag that is the whole dataset must not change when the dataset moves.
     name, metadata = prefix.rstrip("/") or "episode 0", prefix + METADATA
@@ -85,7 +85,7 @@ def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]
         try:
             declared = read_metadata(root / metadata)
         except BadEpisode as damage:
-            yield Recording(name, (), metadata, f"{metadata} {damage}")
+            yield BagFiles(name, (), metadata, f"{metadata} {damage}")
             return
         # A bag is often unpacked in place, or compressed after its metadata was written.
         parts = [
@@ -107,15 +107,15 @@ def _in_folder(root: Path, prefix: str, files: list[str]) -> Iterator[Recording]
             loose = []
         topics = tuple(map(sys.intern, +(declared.counts or Counter())))
         paths = tuple(prefix + part for part in parts)
-        yield Recording(name, paths, metadata, fault, topics, declared.labels)
+        yield BagFiles(name, paths, metadata, fault, topics, declared.labels)
     else:
         # SQLite has no end marker: only the metadata, written last, shows that a bag is whole.
         pattern = re.escape((root / prefix).name) + r"_\d+\.db3(\.zstd)?"
         if parts := [file for file in loose if re.fullmatch(pattern, file)]:
             why = f"it was cut off: {metadata} is missing (`ros2 bag reindex` writes it again)"
-            yield Recording(name, tuple(prefix + part for part in parts), fault=why)
+            yield BagFiles(name, tuple(prefix + part for part in parts), fault=why)
             loose = [file for file in loose if file not in parts]
-    yield from (Recording(prefix + _stem(file), (prefix + file,)) for file in loose)
+    yield from (BagFiles(prefix + _stem(file), (prefix + file,)) for file in loose)
 
 
 def read_metadata(path: Path) -> Metadata:

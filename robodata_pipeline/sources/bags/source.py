@@ -13,7 +13,7 @@ from robodata_pipeline.sources.bags import SUFFIXES, Bags, SyncSettings, keys, t
 from robodata_pipeline.sources.bags.indexes import with_indexes
 from robodata_pipeline.sources.bags.listing import Survey, survey_topics
 from robodata_pipeline.sources.bags.reading import ReadPlan, RecordingReader, TopicFrames
-from robodata_pipeline.sources.bags.recordings import Recording, find_recordings
+from robodata_pipeline.sources.bags.recordings import BagFiles, find_recordings
 from robodata_pipeline.sources.bags.series import Key
 from robodata_pipeline.sources.bags.tags import tags_of
 from robodata_pipeline.sources.base import ScanRequest
@@ -156,7 +156,7 @@ class BagDescription(Description):
         return self._warnings
 
 
-def _nothing_to_read(root: Path, recordings: Sequence[Recording], survey: Survey) -> RobodataError:
+def _nothing_to_read(root: Path, recordings: Sequence[BagFiles], survey: Survey) -> RobodataError:
     """Returns the error for a dataset without a readable recording, with each one's fault."""
     lines = []
     for recording in recordings[: topics.MOST_LISTED]:

@@ -24,6 +24,6 @@ class Droid(SourceFormat):
         return ListingReads(matching(files, r"\.json$") + bare, tables)
 
     def scan(self, request: ScanRequest) -> "Description":
-        from robodata_pipeline.sources.droid.source import Demos
+        from robodata_pipeline.sources.droid.source import DroidFolder
 
-        return Demos(request)
+        return DroidFolder(request)

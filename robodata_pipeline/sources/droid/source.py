@@ -24,7 +24,7 @@ from robodata_pipeline.sources.droid.cameras import CAMERAS, Demo, find_tracks
 from robodata_pipeline.sources.hdf5.contents import Spot, look_at
 from robodata_pipeline.sources.hdf5.files import open_hdf5
 from robodata_pipeline.sources.hdf5.places import Seat, places_near
-from robodata_pipeline.sources.hdf5.readers import GroupRows, Wanted
+from robodata_pipeline.sources.hdf5.readers import GroupRows, WantedKeys
 from robodata_pipeline.sources.hdf5.tags import is_short_tag, read_success
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.metadata import read_json, reading
@@ -39,7 +39,7 @@ _INSIDE = Unfit("lies inside the trajectory, and only recordings/ is read")
 _PROMPT_FOLDER = re.compile(r"\d{4}-?\d\d-?\d\d_(.*[^\W\d_].*)")
 
 
-class Demos(Description):
+class DroidFolder(Description):
     """Describes the DROID episodes under one folder. An episode's place is its `Demo`."""
 
     usual_state, usual_action, bookkeeping = (_STATE,), (_ACTION,), (_SKIP,)
@@ -85,7 +85,7 @@ class Demos(Description):
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[GroupRows, int]:
         keys, vectors = selection.columns, selection.action + selection.state
         texts = tuple(key for key in keys if self.columns[key].is_text)
-        wanted = Wanted(keys, texts, vectors, self._singles, skip=_SKIP)
+        wanted = WantedKeys(keys, texts, vectors, self._singles, skip=_SKIP)
         return GroupRows.of(episode.place.trajectory, [("", Seat())], wanted), 0
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack:

@@ -20,7 +20,7 @@ from robodata_pipeline.sources.files.csv_tables import read_csv
 from robodata_pipeline.sources.metadata import read_json, read_json_lines
 
 
-class Array(NamedTuple):
+class TableArray(NamedTuple):
     """An array in an open file. Its first axis is taken to be the step."""
 
     rows: int
@@ -29,7 +29,7 @@ class Array(NamedTuple):
     stream: Callable[[], Iterator[NDArray[Any]]] | None = None  # yields a row at a time
 
     @classmethod
-    def of(cls, values: NDArray[Any]) -> "Array":
+    def of(cls, values: NDArray[Any]) -> "TableArray":
         return cls(len(values), Column.of(values), lambda: values)
 
 
@@ -40,7 +40,7 @@ class Unreadable(NamedTuple):
 
 
 # By key, all that one file holds. The key is "" where the file is a single array.
-Entries = Iterator[tuple[str, Array | Tag | Unreadable]]
+Entries = Iterator[tuple[str, TableArray | Tag | Unreadable]]
 
 
 def open_table(path: Path, stack: ExitStack) -> Entries:
@@ -53,7 +53,7 @@ def open_table(path: Path, stack: ExitStack) -> Entries:
             for name in archive.namelist():
                 yield from _numpy_entries(name.removesuffix(".npy"), partial(archive.open, name))
         case ".csv" | ".tsv":
-            yield from ((key, Array.of(values)) for key, values in read_csv(path).items())
+            yield from ((key, TableArray.of(values)) for key, values in read_csv(path).items())
         case ".parquet":
             yield from _parquet_entries(path, stack)
         case ".json":
@@ -95,7 +95,7 @@ def _numpy_entries(key: str, open_file: Callable[[], IO[bytes]]) -> Entries:
             yield key, Unreadable("holds bytes that are no text")
     else:
         column = Column(TEXT if dtype.kind in "SU" else dtype.name, shape[1:])
-        yield key, Array(shape[0], column, load, None if is_fortran else stream)
+        yield key, TableArray(shape[0], column, load, None if is_fortran else stream)
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -128,7 +128,7 @@ def _parquet_entries(path: Path, stack: ExitStack) -> Entries:
             yield from arrow.each_array(batch.column(0))
 
     for key, column in columns.items():
-        yield key, Array(rows, column, partial(load, key), partial(stream, key))
+        yield key, TableArray(rows, column, partial(load, key), partial(stream, key))
     yield from ((key, Unreadable(reason)) for key, reason in unreadable.items())
 
 
@@ -150,18 +150,18 @@ def _json_entries(key: str, value: Any) -> Entries:
         yield key, as_text(value) if isinstance(value, str) else value
 
 
-def _json_array(rows: list[Any]) -> Array | Tag | Unreadable:
+def _json_array(rows: list[Any]) -> TableArray | Tag | Unreadable:
     """Converts a list of steps' values. A null is NaN, or an empty text."""
     given = [row for row in rows if row is not None]
     if given and all(isinstance(row, str) for row in given):
         texts = [as_text(row or "") for row in rows]
-        return texts[0] if len(texts) == 1 else Array.of(np.array(texts, object))
+        return texts[0] if len(texts) == 1 else TableArray.of(np.array(texts, object))
     if given and all(isinstance(row, bool) for row in rows):
-        return Array.of(np.array(rows))
+        return TableArray.of(np.array(rows))
     try:
         if given and len(given) < len(rows):
             blank = np.full(np.shape(given[0]), np.nan)
             rows = [blank if row is None else row for row in rows]
-        return Array.of(np.array(rows, np.float64))
+        return TableArray.of(np.array(rows, np.float64))
     except (ValueError, TypeError, OverflowError):
         return Unreadable("has rows of different lengths, or text among its numbers")

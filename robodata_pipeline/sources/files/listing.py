@@ -14,7 +14,7 @@ from robodata_pipeline.sources.base import UNSETTLED, CachedMap
 from robodata_pipeline.sources.cutting import MARKERS, find_stretches
 from robodata_pipeline.sources.description import Keys, ListedEpisode
 from robodata_pipeline.sources.files.layout import Recording, is_named_like_an_episode, suffix_of
-from robodata_pipeline.sources.files.readers import Contents, Tables, open_tables
+from robodata_pipeline.sources.files.readers import OpenTables, Tables, open_tables
 from robodata_pipeline.sources.walk import number_in
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
 
@@ -27,7 +27,7 @@ _SYNONYMS = {
 _FLAGS = ("terminals", "timeouts")
 
 
-class Place(NamedTuple):
+class EpisodePlace(NamedTuple):
     """Where an episode lies: its recording and, if that is cut, which stretch of its rows."""
 
     recording: Recording
@@ -36,7 +36,7 @@ class Place(NamedTuple):
     part: int = 0
 
 
-def markers_in(contents: Contents, name: str) -> dict[str, str]:
+def markers_in(contents: OpenTables, name: str) -> dict[str, str]:
     """Returns the keys that say where a recording's episodes end, each with its kind of marker."""
     markers, is_one = {}, is_named_like_an_episode(name)
     # A marker that cannot be read is a fault, or else many episodes would pass for one.
@@ -49,7 +49,7 @@ def markers_in(contents: Contents, name: str) -> dict[str, str]:
     return markers
 
 
-def rate_key(contents: Contents) -> str | None:
+def rate_key(contents: OpenTables) -> str | None:
     """Returns the tag, such as `fps`, that states the steps in a second."""
     keys = {key.rpartition("/")[2].lower(): key for key in reversed(contents.tags)}
     return next((keys[name] for name in _RATES if name in keys), None)
@@ -57,7 +57,7 @@ def rate_key(contents: Contents) -> str | None:
 
 def list_episodes(
     root: Path,
-    places: Sequence[Place],
+    places: Sequence[EpisodePlace],
     suffixes: Collection[str],
     of_steps: Keys,
     cached_map: CachedMap,
@@ -113,7 +113,7 @@ def _read_rate_and_edges(
         return None, [], str(fault)
 
 
-def _rate(contents: Contents) -> float | None:
+def _rate(contents: OpenTables) -> float | None:
     if not (key := rate_key(contents)):
         return None
     try:
@@ -123,5 +123,7 @@ def _rate(contents: Contents) -> float | None:
         raise BadEpisode(f"{file} gives '{key}' as {value!r:.40}, which is no number") from None
 
 
-def _whole(place: Place, fps: float | None = None, fault: str | None = None) -> ListedEpisode:
+def _whole(
+    place: EpisodePlace, fps: float | None = None, fault: str | None = None
+) -> ListedEpisode:
     return ListedEpisode(place.recording.name, place, number_in(place.recording.name), fault, fps)

@@ -25,9 +25,9 @@ from robodata_pipeline.core.errors import BadEpisode, naming, some_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of, is_signal
 from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.sources.description import SUCCESS_TAG, Keys, Rows
-from robodata_pipeline.sources.files.arrays import Array, Unreadable, open_table
+from robodata_pipeline.sources.files.arrays import TableArray, Unreadable, open_table
 from robodata_pipeline.sources.files.layout import ACTIONS, STATES, suffix_of
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, span_of
+from robodata_pipeline.sources.image_arrays import Levels, PixelRange, as_frames, span_of
 from robodata_pipeline.sources.labels import SUCCESS
 from robodata_pipeline.sources.tracks import InOneFile
 
@@ -39,11 +39,11 @@ _DAMAGE_IN_FILE = *_DAMAGE, zipfile.BadZipFile, zlib.error, csv.Error
 
 
 @dataclass
-class Contents:
+class OpenTables:
     """What the open tables of one recording hold, by key."""
 
     root: Path
-    arrays: dict[str, Array] = field(default_factory=dict)
+    arrays: dict[str, TableArray] = field(default_factory=dict)
     tags: dict[str, Tag] = field(default_factory=dict)
     tag_files: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)  # each with the reason
@@ -67,7 +67,7 @@ class Contents:
 
 
 @contextmanager
-def open_tables(root: Path, tables: Tables) -> Iterator[Contents]:
+def open_tables(root: Path, tables: Tables) -> Iterator[OpenTables]:
     """Opens a recording's tables. A key that two of them share gets each one's label before it."""
     with ExitStack() as stack:
         found = []
@@ -75,11 +75,11 @@ def open_tables(root: Path, tables: Tables) -> Iterator[Contents]:
             with naming(file), _reporting_damage(path := root / file):
                 entries = _with_vectors(dict(open_table(path, stack)))
             found += [(file, label, name, entry) for name, entry in entries.items()]
-        counts = Counter(name for _, _, name, entry in found if isinstance(entry, Array))
-        contents = Contents(root)
+        counts = Counter(name for _, _, name, entry in found if isinstance(entry, TableArray))
+        contents = OpenTables(root)
         for file, label, name, entry in found:
             key = name or label or "array"
-            if not isinstance(entry, Array | Unreadable):
+            if not isinstance(entry, TableArray | Unreadable):
                 contents.tags[SUCCESS_TAG if _is_success(key) else key] = entry
                 contents.tag_files[key] = file
                 continue
@@ -88,7 +88,7 @@ def open_tables(root: Path, tables: Tables) -> Iterator[Contents]:
             if key in contents.arrays:
                 raise BadEpisode(f"{contents.places[key][0]} and {file} both hold '{key}'")
             contents.places[key] = file, name
-            if isinstance(entry, Array):
+            if isinstance(entry, TableArray):
                 contents.arrays[key] = entry
             else:
                 contents.unreadable[key] = entry.reason
@@ -119,7 +119,9 @@ def _with_vectors(entries: dict[str, Any]) -> dict[str, Any]:
     """Replaces columns such as joint_0 to joint_6 by one vector, `joint`."""
     for key, names in _numbered_among(tuple(entries)).items():
         members = [entries[name] for name in names]
-        if not all(isinstance(member, Array) and not member.column.shape for member in members):
+        if not all(
+            isinstance(member, TableArray) and not member.column.shape for member in members
+        ):
             continue
         if texts := [name for name in names if entries[name].column.is_text]:
             entries[key] = Unreadable(f"has text, not numbers, in '{texts[0]}'")
@@ -128,7 +130,7 @@ def _with_vectors(entries: dict[str, Any]) -> dict[str, Any]:
         else:
             dtype = Column.common([entries.pop(name).column for name in names]).dtype
             column = Column(dtype, (len(names),), names)
-            entries[key] = Array(members[0].rows, column, partial(_side_by_side, members))
+            entries[key] = TableArray(members[0].rows, column, partial(_side_by_side, members))
     return entries
 
 
@@ -146,7 +148,7 @@ def _numbered_among(names: Keys) -> dict[str, Keys]:
     }
 
 
-def _side_by_side(columns: Sequence[Array]) -> NDArray[Any]:
+def _side_by_side(columns: Sequence[TableArray]) -> NDArray[Any]:
     return np.stack([column.load() for column in columns], axis=1)
 
 
@@ -202,7 +204,7 @@ class ArrayFrames(InOneFile):
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         return ((math.nan, frame) for frame in as_frames(lambda: self.stored(root), self.levels))
 
-    def span(self, root: Path, frames: int) -> Span | None:
+    def span(self, root: Path, frames: int) -> PixelRange | None:
         """Returns the range of the pixels in the first frames.
 
         Reaching later ones can cost as much as reading all.
@@ -213,6 +215,6 @@ class ArrayFrames(InOneFile):
         """Yields the frames in the type and the axis order that the file has."""
         with _reporting_damage(root / self.file), ExitStack() as stack:
             array = dict(open_table(root / self.file, stack)).get(self.key)
-            if not isinstance(array, Array):
+            if not isinstance(array, TableArray):
                 raise BadEpisode(f"has no array of images '{self.key}'")
             yield from array.stream() if array.stream else array.load()

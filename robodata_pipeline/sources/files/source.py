@@ -26,7 +26,7 @@ from robodata_pipeline.sources.description import (
 )
 from robodata_pipeline.sources.files import layout, listing
 from robodata_pipeline.sources.files.layout import Recording, suffix_of
-from robodata_pipeline.sources.files.readers import ArrayFrames, Contents, FileRows, open_tables
+from robodata_pipeline.sources.files.readers import ArrayFrames, FileRows, OpenTables, open_tables
 from robodata_pipeline.sources.image_arrays import Levels, is_image
 from robodata_pipeline.sources.labels import success_column
 from robodata_pipeline.sources.tracks import ByRow, Clip, Frames, check_frame_numbers
@@ -35,13 +35,13 @@ from robodata_pipeline.sources.walk import PICKLE_SUFFIXES, spread
 _RECORDINGS_FETCHED_FIRST = 3
 _COUNTER = re.compile(r"(?i)[/.](t|time\w*|stamp|step|frame\w*|index|episode\w*)$")
 
-Samples = list[tuple[Recording, Contents]]
+Samples = list[tuple[Recording, OpenTables]]
 
 
 class PlainFiles(Description):
     """Describes a folder of plain files, or a single such file.
 
-    An episode's place is a `listing.Place`.
+    An episode's place is a `listing.EpisodePlace`.
     """
 
     def __init__(self, request: ScanRequest) -> None:
@@ -68,7 +68,7 @@ class PlainFiles(Description):
         for recording in recordings:
             tables = recording.tables.items()
             kept = tuple(table for table in tables if _kind_of(*table) not in self._image_tables)
-            places.append(listing.Place(recording, kept or tuple(tables)))
+            places.append(listing.EpisodePlace(recording, kept or tuple(tables)))
         self.episodes, self.listed_from = listing.list_episodes(
             self.root, places, _suffixes_to_read(self._samples), of_steps, request.cached_map
         )

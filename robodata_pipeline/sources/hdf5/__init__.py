@@ -43,7 +43,7 @@ class Hdf5(SourceFormat):
         return Hdf5Files(request, Options(**dict(self)))
 
 
-class Demos(Hdf5):
+class MaskedHdf5(Hdf5):
     mask: str | None = Field(None, description="robomimic: the list of demos to take.")
 
 

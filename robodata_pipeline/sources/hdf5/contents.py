@@ -43,7 +43,7 @@ class Spot(NamedTuple):
 
 
 @dataclass
-class Contents:
+class FoundArrays:
     """The arrays, texts and images that were found in a sample of an HDF5 source's episodes."""
 
     with_images: bool
@@ -179,15 +179,15 @@ def look_at(
     faults: Sequence[str] = (),
     starred: Sequence[str] = (),
     unusual: Sequence[Spot] = (),
-) -> Contents:
+) -> FoundArrays:
     """Returns what some of the episodes at `spots` hold, or raises RobodataError if none is read.
 
     `faults` says why other episodes were not listed. `starred` are the keys with a star.
     The `unusual` episodes have keys that the earlier ones lack, and are searched for images.
     """
-    contents, faults, usual = Contents(with_images, step_keys), list(faults), spread(spots)
+    contents, faults, usual = FoundArrays(with_images, step_keys), list(faults), spread(spots)
 
-    def add(to: Contents, spot: Spot) -> None:
+    def add(to: FoundArrays, spot: Spot) -> None:
         try:
             with naming(spot.file), open_hdf5(root / spot.file) as opened:
                 if isinstance(group := find(opened, spot.group), h5py.Group):
@@ -201,7 +201,7 @@ def look_at(
         cause = faults[0] if faults else "its groups hold no arrays"
         raise RobodataError(f"no episode can be read: {cause}. Check the files and the settings.")
     for spot in (spot for spot in unusual if with_images and spot not in usual):
-        add(rare := Contents(with_images), spot)
+        add(rare := FoundArrays(with_images), spot)
         # As a camera, it would make all the episodes bad that lack it.
         few = Unfit(f"is in only some episodes, as in {spot.file}", can_be_chosen=True)
         contents.images |= {

@@ -22,7 +22,7 @@ from robodata_pipeline.sources.hdf5.files import (
     rows_in,
     shape_of,
 )
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, sampled_span
+from robodata_pipeline.sources.image_arrays import Levels, PixelRange, as_frames, sampled_span
 from robodata_pipeline.sources.tracks import InOneFile
 
 
@@ -36,7 +36,7 @@ class ImageRows(InOneFile):
     levels: Levels | None = None
     stretch: Stretch | None = None  # the rows to read, where episodes lie end to end
 
-    def span(self, root: Path, frames: int) -> Span | None:
+    def span(self, root: Path, frames: int) -> PixelRange | None:
         with open_hdf5(root / self.file) as file:
             found = dataset(group_at(file, self.group), self.key)
             if not _holds_arrays(found) or found.dtype.base == np.uint8:

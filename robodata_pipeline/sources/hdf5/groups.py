@@ -41,14 +41,14 @@ def _patterns_under(file: Any, parents: list[str], actions: Sequence[str]) -> li
         pattern = glob.escape("/".join([*parents, prefix])) + "[0-9]*"
         members = matching_groups(file, pattern)
         is_all = not parents and len(members) == count == len(file)
-        if is_all or any(holds(find(file, one), actions) for one in members[:3]):
+        if is_all or any(holds(find(file, member), actions) for member in members[:3]):
             are_parents = not _has(find(file, members[0]), actions) and _patterns_under(
                 file, members[0].split("/"), actions
             )
             if not are_parents:
                 return [pattern]
     inner = ([*parents, name] for name in names if not _SET_ASIDE.search(name))
-    return [pattern for one in inner for pattern in _patterns_under(file, one, actions)]
+    return [pattern for path in inner for pattern in _patterns_under(file, path, actions)]
 
 
 def groups_of(file: Any, patterns: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ from robodata_pipeline.sources.hdf5.files import (
 from robodata_pipeline.sources.hdf5.groups import episode_patterns, groups_of, passed_over
 from robodata_pipeline.sources.hdf5.joined import Table, find_table
 from robodata_pipeline.sources.hdf5.numbered import keys_by_episode
-from robodata_pipeline.sources.hdf5.places import Place, Seat, places_near
+from robodata_pipeline.sources.hdf5.places import LabelGroup, Seat, places_near
 from robodata_pipeline.sources.hdf5.presets import PRESETS, FileFacts
 from robodata_pipeline.sources.hdf5.rate import stated_rate
 from robodata_pipeline.sources.hdf5.readers import StoredRows
@@ -70,7 +70,7 @@ class Lister:
                 facts = self._preset.facts(opened, self._root / file)
                 facts = replace(facts, fps=stated_rate(opened))
                 episodes: list[ListedEpisode] = []
-                above: dict[str, Place] = {}
+                above: dict[str, LabelGroup] = {}
                 for path in paths:
                     group, seat = find(opened, path), seats.get(path, Seat())
                     episodes += self._episodes(Spot(file, path), group, seat, facts, above)
@@ -95,7 +95,7 @@ class Lister:
         return groups
 
     def _episodes(
-        self, spot: Spot, group: Any, outer: Seat, facts: FileFacts, above: dict[str, Place]
+        self, spot: Spot, group: Any, outer: Seat, facts: FileFacts, above: dict[str, LabelGroup]
     ) -> Iterator[ListedEpisode]:
         """Yields the episodes in one group, with their marks of success."""
         if group is None:  # reading it will say so
@@ -125,7 +125,7 @@ class Lister:
             self._seen_keys.update(names if has_new_keys else ())
             yield self._listed(spot, seat, facts, table, has_new_keys)._replace(tags=tags)
 
-    def _success(self, near: Sequence[Place], seat: Seat) -> bool | None:
+    def _success(self, near: Sequence[LabelGroup], seat: Seat) -> bool | None:
         try:
             return read_success(near, seat, self._preset.success_by_last_step)
         except BadEpisode:

@@ -42,7 +42,7 @@ class Label(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Place:
+class LabelGroup:
     """A group that may hold labels of an episode."""
 
     group: Any
@@ -102,17 +102,17 @@ class Place:
         return [stem.rstrip("_") for stem in stems if stem and not stem[-1].isdigit()]
 
 
-def places_near(group: Any, above: dict[str, Place]) -> list[Place]:
+def places_near(group: Any, above: dict[str, LabelGroup]) -> list[LabelGroup]:
     """Lists the places of an episode's labels, the nearest first.
 
     `above` keeps the parent groups by their paths, for the next episode in the same file.
     """
-    own = Place(group)
+    own = LabelGroup(group)
     inner = (found for name in _SUBGROUPS if isinstance(found := own.child(name), h5py.Group))
-    near, path = [own, *map(Place, inner)], group.name.rstrip("/")
+    near, path = [own, *map(LabelGroup, inner)], group.name.rstrip("/")
     while path:
         path = path.rpartition("/")[0]
         if path not in above:
-            above[path] = Place(group[path or "/"], is_above=True)
+            above[path] = LabelGroup(group[path or "/"], is_above=True)
         near.append(above[path])
     return near

@@ -73,9 +73,11 @@ def _maniskill_facts(file: Any, path: Path) -> FileFacts:
         episodes = read_json(beside).get("episodes", ())
         # Older versions keep the outcome in `info`.
         failed = (
-            one for one in episodes if ((one.get("info") or {}) | one).get("success") is False
+            episode
+            for episode in episodes
+            if ((episode.get("info") or {}) | episode).get("success") is False
         )
-        return FileFacts(failed=frozenset(f"traj_{one['episode_id']}" for one in failed))
+        return FileFacts(failed=frozenset(f"traj_{episode['episode_id']}" for episode in failed))
     return FileFacts()
 
 
@@ -171,7 +173,7 @@ def recognise(file: Any) -> str:
     if isinstance(find(file, "joint_action"), h5py.Group):
         return "robotwin"
     trajectories = matching_groups(file, "traj_*")[:3]
-    if any(has(f"{one}/env_states") or has(f"{one}/terminated") for one in trajectories):
+    if any(has(f"{group}/env_states") or has(f"{group}/terminated") for group in trajectories):
         return "maniskill"
     if not (demos := matching_groups(file, "data/demo_*")):
         return "hdf5"

@@ -28,12 +28,12 @@ from robodata_pipeline.sources.hdf5.files import (
     texts,
 )
 from robodata_pipeline.sources.hdf5.numbered import with_number
-from robodata_pipeline.sources.hdf5.places import Place, Seat, places_near
+from robodata_pipeline.sources.hdf5.places import LabelGroup, Seat, places_near
 from robodata_pipeline.sources.hdf5.tags import read_labels
 from robodata_pipeline.sources.tracks import InOneFile
 
 
-class Wanted(NamedTuple):
+class WantedKeys(NamedTuple):
     """The keys that are to be read of each episode in an HDF5 file."""
 
     keys: Keys
@@ -51,11 +51,11 @@ class GroupRows(InOneFile):
     """A `RowReader` of some neighbouring episodes in one file. A part is a position among them."""
 
     episodes: tuple[tuple[str, Seat], ...] = field(hash=False)  # each one's group and seat
-    wanted: Wanted
+    wanted: WantedKeys
     digest: str  # of `episodes`, which would be slow to hash for each of them
 
     @classmethod
-    def of(cls, file: str, episodes: Sequence[tuple[str, Seat]], wanted: Wanted) -> Self:
+    def of(cls, file: str, episodes: Sequence[tuple[str, Seat]], wanted: WantedKeys) -> Self:
         return cls(file, tuple(episodes), wanted, key_of(episodes))
 
     @property
@@ -63,7 +63,7 @@ class GroupRows(InOneFile):
         return "group rows", self.digest, *self.wanted
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        path, above, done = root / self.file, dict[str, Place](), 0
+        path, above, done = root / self.file, dict[str, LabelGroup](), 0
         try:
             with naming(self.file), open_hdf5(path) as file:
                 for name, covering, seats in self._runs(parts):
@@ -107,7 +107,7 @@ class GroupRows(InOneFile):
         group: Any,
         covering: Stretch | None,
         seats: Sequence[Seat],
-        above: dict[str, Place],
+        above: dict[str, LabelGroup],
     ) -> list[Rows | BadEpisode]:
         """Reads the rows of episodes that share the arrays of one HDF5 group.
 

@@ -26,7 +26,7 @@ from robodata_pipeline.sources.hdf5.groups import holds
 from robodata_pipeline.sources.hdf5.listing import SOLVED_TAG, Lister, Whereabouts
 from robodata_pipeline.sources.hdf5.numbered import other_numbers, star_hint, with_number
 from robodata_pipeline.sources.hdf5.presets import PRESETS
-from robodata_pipeline.sources.hdf5.readers import GroupRows, Wanted
+from robodata_pipeline.sources.hdf5.readers import GroupRows, WantedKeys
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.unread_images import media_among
@@ -101,10 +101,10 @@ class Hdf5Files(Description):
             file, [(at.spot.group, at.seat) for at in places], self._wanted(selection)
         )
 
-    def _wanted_by(self, selection: Selection) -> Wanted:
+    def _wanted_by(self, selection: Selection) -> WantedKeys:
         keys, vectors = selection.columns, selection.action + selection.state
         others = (key for key in keys if key not in vectors)
-        return Wanted(
+        return WantedKeys(
             keys=keys,
             text_keys=tuple(key for key in keys if self.columns[key].is_text),
             vectors=vectors,
@@ -196,7 +196,7 @@ def _is_stacked(state: tuple[int, ...], action: tuple[int, ...]) -> bool:
 def _all_files(path: Path) -> tuple[Path, Iterator[str]]:
     """Returns the source's root and the files under it. One file comes with its namesakes."""
     if path.is_file():
-        named_alike = (one.name for one in path.parent.glob(f"{glob.escape(path.stem)}[._-]*"))
+        named_alike = (file.name for file in path.parent.glob(f"{glob.escape(path.stem)}[._-]*"))
         return path.parent, iter([path.name, *sorted(n for n in named_alike if not _is_hdf5(n))])
     return path, (prefix + name for prefix, _, names in walk(path) for name in names)
 

@@ -15,7 +15,7 @@ from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.description import Keys, Rows
 from robodata_pipeline.sources.hdf5.files import stored_values
 from robodata_pipeline.sources.hdf5.numbered import with_number
-from robodata_pipeline.sources.hdf5.places import Label, Place, Seat
+from robodata_pipeline.sources.hdf5.places import Label, LabelGroup, Seat
 from robodata_pipeline.sources.labels import (
     INSTRUCTIONS,
     PLURALS,
@@ -29,7 +29,7 @@ _METADATA = ("ep_meta", "problem_info", "metadata", "meta")
 _LONGEST_TAG = 1_000  # characters. robomimic keeps a whole scene's XML with each demo
 
 
-def read_success(near: Sequence[Place], seat: Seat, by_last_step: bool = False) -> bool | None:
+def read_success(near: Sequence[LabelGroup], seat: Seat, by_last_step: bool = False) -> bool | None:
     """Returns what the nearest mark of success says, or None if there is none.
 
     A flag for each step counts if it is ever set, unless only the last step is to count.
@@ -50,7 +50,7 @@ def read_success(near: Sequence[Place], seat: Seat, by_last_step: bool = False) 
 
 
 def read_labels(
-    near: Sequence[Place], seat: Seat, steps: int, singles: Keys, named: str | None
+    near: Sequence[LabelGroup], seat: Seat, steps: int, singles: Keys, named: str | None
 ) -> Rows:
     """Returns an episode's labels as tags, or as columns where they have a text for each step.
 
@@ -82,7 +82,7 @@ def read_labels(
     return Rows(columns, tags=tags, inherited_tags=tuple(inherited))
 
 
-def _named_texts(near: Sequence[Place], seat: Seat, name: str) -> list[str]:
+def _named_texts(near: Sequence[LabelGroup], seat: Seat, name: str) -> list[str]:
     """Reads the label that the user has named: one text, or one for each row."""
     key = with_number(name, seat.number)
     for label in (label for place in near for label in place.labels([key], seat)):

@@ -40,7 +40,7 @@ _CODECS = re.compile(
 
 
 @dataclass(frozen=True)
-class Array:
+class ZarrArray:
     """A small, picklable handle on one Zarr array.
 
     Its faults are worded to follow a file's name.
@@ -58,7 +58,7 @@ class Array:
     encoding: str  # a key of all that decoding depends on, which appending rows leaves alone
 
     @classmethod
-    def open(cls, root: Path, store: Store, key: str, may_fill: bool) -> "Array | None":
+    def open(cls, root: Path, store: Store, key: str, may_fill: bool) -> "ZarrArray | None":
         """Reads an array's metadata. Returns None for a group, or for anything but numbers."""
         for file in METADATA:
             if (content := store.read(root, f"{key}/{file}")) is not None:
@@ -156,7 +156,7 @@ def lacks(name: str) -> str:
 class ArrayCursor:
     """Reads ranges of a Zarr array's rows in rising order, and decodes a shared chunk only once."""
 
-    def __init__(self, array: Array, root: Path) -> None:
+    def __init__(self, array: ZarrArray, root: Path) -> None:
         self._array, self._root = array, root
         self._held, self._values = range(0), np.empty(0)
 

@@ -15,7 +15,7 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.source import Floats
 from robodata_pipeline.sources.cutting import MARKERS, choose_markers, find_stretches
 from robodata_pipeline.sources.metadata import reading
-from robodata_pipeline.sources.replay_buffer.array import Array, ArrayCursor, lacks
+from robodata_pipeline.sources.replay_buffer.array import ArrayCursor, ZarrArray, lacks
 from robodata_pipeline.sources.replay_buffer.layout import (
     DATA,
     ENDS,
@@ -50,7 +50,7 @@ class Buffer:
         self.note_read([path.name] if path.is_file() else [])
         self.store = Store.at(self.root, path)
         self._names = cache(lambda key: set(self.store.names(self.root, key)))
-        self.arrays: dict[str, Array] = {}  # by key, without "data/"
+        self.arrays: dict[str, ZarrArray] = {}  # by key, without "data/"
         self.unreadable: dict[str, str] = {}  # the other arrays, each with the reason
 
         nodes = self.store.node_keys(self.root)
@@ -77,7 +77,7 @@ class Buffer:
         """Records the files' signatures before they are read, so that a later change is noticed."""
         self.signatures |= {file: signature_of(self.root, file) for file in files}
 
-    def files(self, array: Array, rows: range) -> tuple[str, ...]:
+    def files(self, array: ZarrArray, rows: range) -> tuple[str, ...]:
         """Returns the files that hold these rows or, if there are none, the array's metadata."""
         if self.store.zip:
             return (self.store.zip,)
@@ -85,7 +85,7 @@ class Buffer:
         metadata = self.store.file_of(f"{array.key}/{array.metadata[0]}")
         return tuple(map(self.store.file_of, names)) or (metadata,)
 
-    def check_whole(self, array: Array, rows: range) -> None:
+    def check_whole(self, array: ZarrArray, rows: range) -> None:
         """Raises BadEpisode unless an array has all of an episode's rows, without reading any."""
         array.check_reaches(rows)
         for name in () if array.may_fill else array.names(rows):
@@ -114,7 +114,7 @@ class Buffer:
         for key in keys:
             name = key.removeprefix(f"{DATA}/")
             try:
-                if (array := Array.open(self.root, self.store, key, self._may_fill)) is None:
+                if (array := ZarrArray.open(self.root, self.store, key, self._may_fill)) is None:
                     self.unreadable[name] = "holds no rows of numbers"
                 else:
                     self.arrays[name] = array
@@ -124,7 +124,7 @@ class Buffer:
 
     def _read_list(self, key: str, may_fill: bool, longest: int) -> NDArray[Any]:
         """Reads the whole of an array that has one number in each row."""
-        array = Array.open(self.root, self.store, key, may_fill)
+        array = ZarrArray.open(self.root, self.store, key, may_fill)
         if array is None or array.shape[1:] not in ((), (1,)):
             raise BadEpisode(f"has a {key} that is no list of numbers")
         if len(array) > longest:
@@ -137,7 +137,7 @@ class Buffer:
         for key in keys:
             name = key.removeprefix(f"{META}/")
             try:
-                array = Array.open(self.root, self.store, key, self._may_fill)
+                array = ZarrArray.open(self.root, self.store, key, self._may_fill)
                 if (
                     array is not None
                     and array.shape in ((count,), (count, 1))
@@ -173,6 +173,6 @@ class Buffer:
         return list(map(range, [0, *stops], stops))
 
 
-def _inside(array: Array, rows: range) -> range:
+def _inside(array: ZarrArray, rows: range) -> range:
     """Cuts rows down to those that the array has, and to a number that can be listed."""
     return range(rows.start, min(rows.stop, len(array), rows.start + 2 * limits.EPISODE_STEPS))

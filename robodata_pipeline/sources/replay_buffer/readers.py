@@ -14,8 +14,8 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of
 from robodata_pipeline.core.source import MOST_FILLER_STEPS, Frame, Videos
 from robodata_pipeline.sources.description import Rows
-from robodata_pipeline.sources.image_arrays import Levels, Span, as_frames, sampled_span
-from robodata_pipeline.sources.replay_buffer.array import Array, ArrayCursor
+from robodata_pipeline.sources.image_arrays import Levels, PixelRange, as_frames, sampled_span
+from robodata_pipeline.sources.replay_buffer.array import ArrayCursor, ZarrArray
 from robodata_pipeline.sources.replay_buffer.store import Store
 
 _FRAMES_AT_ONCE = 32
@@ -26,8 +26,8 @@ _CLOCK_SLACK = 0.001
 class BufferRows:
     """A `RowReader` of neighbouring episodes, which share chunks."""
 
-    arrays: Mapping[str, Array] = field(compare=False)  # by the column's key
-    signals: tuple[Array, ...] = field(compare=False)  # those that identify, chosen or not
+    arrays: Mapping[str, ZarrArray] = field(compare=False)  # by the column's key
+    signals: tuple[ZarrArray, ...] = field(compare=False)  # those that identify, chosen or not
     episodes: tuple[range, ...] = field(compare=False)  # the rows of each part
     files: tuple[str, ...] = field(compare=False)
     key: str  # of the above. It is hashed for every episode, so it is made once
@@ -36,8 +36,8 @@ class BufferRows:
     def of(
         cls,
         store: Store,
-        arrays: Mapping[str, Array],
-        signals: tuple[Array, ...],
+        arrays: Mapping[str, ZarrArray],
+        signals: tuple[ZarrArray, ...],
         episodes: Sequence[range],
         files: tuple[str, ...],
     ) -> Self:
@@ -75,13 +75,13 @@ class BufferRows:
 
 
 @dataclass(frozen=True)
-class Chunks:
+class ChunkFrames:
     """A frame stream of whole chunks of a Zarr array.
 
     One that two episodes share is a stream of its own.
     """
 
-    array: Array
+    array: ZarrArray
     rows: range
     files: tuple[str, ...] = field(compare=False)
     levels: Levels | None = None
@@ -92,7 +92,7 @@ class Chunks:
         chunks = _chunks_in(array.store, self.files) if array.may_fill else None
         return "zarr", array.key, array.encoding, rows.start, rows.stop, self.levels, chunks
 
-    def span(self, root: Path, frames: int) -> Span | None:
+    def span(self, root: Path, frames: int) -> PixelRange | None:
         return sampled_span(self.array.read(root, self.rows), frames)
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
@@ -103,7 +103,7 @@ class Chunks:
                 yield math.nan, frame
 
 
-def cut_at_chunks(array: Array, rows: range) -> list[range]:
+def cut_at_chunks(array: ZarrArray, rows: range) -> list[range]:
     """Divides the chunks around an episode's rows, setting apart those that neighbours share."""
     wide, size = array.widened(rows), array.chunk[0]
     cuts = {wide.start, wide.stop}

@@ -29,7 +29,7 @@ from robodata_pipeline.sources.replay_buffer.buffer import Buffer
 from robodata_pipeline.sources.replay_buffer.layout import RECORDED, TIMESTAMP, VIDEOS
 from robodata_pipeline.sources.replay_buffer.readers import (
     BufferRows,
-    Chunks,
+    ChunkFrames,
     SampledVideo,
     cut_at_chunks,
 )
@@ -143,12 +143,12 @@ def _readers(buffer: Buffer, keys: Keys) -> Iterator[tuple[BufferRows, int]]:
         yield from ((reader, part) for part in range(len(group)))
 
 
-def _chunks(buffer: Buffer, key: str, rows: range, levels: Levels | None) -> Chunks:
+def _chunks(buffer: Buffer, key: str, rows: range, levels: Levels | None) -> ChunkFrames:
     array = buffer.arrays[key]
-    return Chunks(array, rows, buffer.files(array, rows), levels)
+    return ChunkFrames(array, rows, buffer.files(array, rows), levels)
 
 
-def _sampled(buffer: Buffer, key: str) -> list[Chunks]:
+def _sampled(buffer: Buffer, key: str) -> list[ChunkFrames]:
     """Returns a few of an array's chunks, from its start to its end, to tell the pixels' range."""
     array, size = buffer.arrays[key], buffer.arrays[key].chunk[0]
     if array.dtype == "uint8" or not len(array):

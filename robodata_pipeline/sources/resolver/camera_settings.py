@@ -44,7 +44,9 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
         partner = colour_camera_of(camera.key, colour)
         if partner is None and camera.key not in own:
             _check_none_is_shaped(camera.key, {key: own[key] for key in own.keys() - depth})
-        followed = {key: one for key, one in own.get(partner or "", {}).items() if key in _GEOMETRY}
+        followed = {
+            key: value for key, value in own.get(partner or "", {}).items() if key in _GEOMETRY
+        }
         crop_of = partner if "crop" in followed and "crop" not in given else None
         return replace(
             replace(camera, **shared | followed | given), swap_red_blue=False, crop_of=crop_of
@@ -52,7 +54,10 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
 
     source = replace(source, cameras=tuple(map(configured, source.cameras)))
     if any(camera.crop for camera in source.cameras):  # the source's own rows are not cropped
-        episodes = [replace(one, verbatim=None) if one.verbatim else one for one in source.episodes]
+        episodes = [
+            replace(episode, verbatim=None) if episode.verbatim else episode
+            for episode in source.episodes
+        ]
         return replace(source, episodes=episodes)
     return source
 
@@ -62,7 +67,8 @@ def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[s
     colour: list[str | None] = [camera.key for camera in source.cameras if not camera.is_depth]
     for at in (at for at, name in enumerate(config.cameras or ()) if name is None):
         colour.insert(at, None)
-    return {"cameras": colour, "depth": [one.key for one in source.cameras if one.is_depth]}
+    depth: list[str | None] = [camera.key for camera in source.cameras if camera.is_depth]
+    return {"cameras": colour, "depth": depth}
 
 
 def colour_camera_of(depth: str, colour: Sequence[str]) -> str | None:

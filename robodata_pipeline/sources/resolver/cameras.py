@@ -21,7 +21,7 @@ from robodata_pipeline.sources.cameras import (
     judge_range,
 )
 from robodata_pipeline.sources.description import FoundImages
-from robodata_pipeline.sources.image_arrays import AS_STORED, Levels, Span, black_and_white
+from robodata_pipeline.sources.image_arrays import AS_STORED, Levels, PixelRange, black_and_white
 
 _FRAMES_SAMPLED, _FEWEST_OF_AN_EPISODE = 128, 3
 
@@ -63,7 +63,7 @@ def choose_cameras(
     return _choose(config.cameras, config.depth, judged, camera), levels
 
 
-def _measure(streams: Sequence[Sampled], root: Path) -> list[Span]:
+def _measure(streams: Sequence[Sampled], root: Path) -> list[PixelRange]:
     """Returns the range of the pixels in a few frames of each stream that can be read."""
     spans = []
     for stream in streams:

@@ -15,14 +15,15 @@ def pool_cameras(
     datasets: Sequence[Sequence[Camera]], config: DatasetConfig, by_name: bool
 ) -> tuple[tuple[Camera, ...], list[list[int]]]:
     """Returns the cameras of a pool, and the position among them of each dataset's cameras."""
-    colour = [[one for one in cameras if not one.is_depth] for cameras in datasets]
-    depth = [[one for one in cameras if one.is_depth] for cameras in datasets]
+    colour = [[camera for camera in cameras if not camera.is_depth] for cameras in datasets]
+    depth = [[camera for camera in cameras if camera.is_depth] for cameras in datasets]
     keys, slots = _assign_slots(colour, by_name and config.cameras is None)
     pooled = [Camera(" | ".join(of_slot)) for of_slot in keys]
     for of_slot in zip(*filter(None, depth), strict=True):
-        keys.append(sorted({one.key for one in of_slot}))
+        keys.append(sorted({camera.key for camera in of_slot}))
         key = " | ".join(keys[-1])
-        if len({(one.depth_codes, config.depth_unit or one.depth_unit) for one in of_slot}) > 1:
+        units = {(camera.depth_codes, config.depth_unit or camera.depth_unit) for camera in of_slot}
+        if len(units) > 1:
             raise RobodataError(
                 f"the pool's datasets store '{key}' in different units or ranges. Build them apart "
                 "and mix them."
@@ -38,13 +39,16 @@ def _assign_slots(
 ) -> tuple[list[list[str]], list[list[int]]]:
     """Returns the keys in each slot, and the slots of each dataset's cameras."""
     of_key = _slots_by_key(datasets) if by_name else {}
-    wanted = [[of_key.get(one.key, at) for at, one in enumerate(cameras)] for cameras in datasets]
+    wanted = [
+        [of_key.get(camera.key, at) for at, camera in enumerate(cameras)] for cameras in datasets
+    ]
     keys = defaultdict(set)
     for cameras, slots in zip(datasets, wanted, strict=True):
         for camera, slot in zip(cameras, slots, strict=True):
             keys[slot].add(camera.key)
     used = sorted(keys)
-    return [sorted(keys[slot]) for slot in used], [[used.index(s) for s in one] for one in wanted]
+    renumbered = [[used.index(slot) for slot in own] for own in wanted]
+    return [sorted(keys[slot]) for slot in used], renumbered
 
 
 def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
@@ -62,7 +66,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
             beside[camera.key].update(other.key for other in cameras)
     slots: dict[str, int] = {}
     # Those on the arm choose first, so that no other is pushed into the wrist's slot.
-    for wish, camera in sorted(wishes, key=lambda one: not one[1].is_on_arm):
+    for wish, camera in sorted(wishes, key=lambda pair: not pair[1].is_on_arm):
         if camera.key not in slots:
             taken = {slots.get(key) for key in beside[camera.key]}
             slots[camera.key] = next(slot for slot in count(wish) if slot not in taken)
@@ -72,7 +76,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
 def _check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
     """Refuses `image.cameras` settings that differ among the cameras of one slot."""
     keys = {key for slot in slots for key in slot}
-    own = {key: one for name, one in settings.items() for key in cameras_named(name, keys)}
+    own = {key: setting for name, setting in settings.items() for key in cameras_named(name, keys)}
     for slot in slots:
         named = next((key for key in slot if key in own), None)
         if named and (others := [key for key in slot if own.get(key) != own[named]]):

@@ -17,7 +17,13 @@ from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.description import SUCCESS_TAG, Rows
-from robodata_pipeline.sources.image_arrays import AS_STORED, Levels, Span, as_frames, sampled_span
+from robodata_pipeline.sources.image_arrays import (
+    AS_STORED,
+    Levels,
+    PixelRange,
+    as_frames,
+    sampled_span,
+)
 from robodata_pipeline.sources.labels import SUCCESS, says_failed
 from robodata_pipeline.sources.rlds.features import STEPS, Leaf
 from robodata_pipeline.sources.tracks import InOneFile
@@ -110,7 +116,7 @@ class RecordImages(InRecord):
     leaf: Leaf
     levels: Levels | None = None
 
-    def span(self, root: Path, frames: int) -> Span | None:
+    def span(self, root: Path, frames: int) -> PixelRange | None:
         return sampled_span(list(self._arrays(self.example(root))), frames)
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:

@@ -24,6 +24,6 @@ class UserFormat(SourceFormat):
     recordings: Annotated[str, AfterValidator(_inside)] | None = None
 
     def scan(self, request: ScanRequest) -> "Description":
-        from robodata_pipeline.sources.user.source import UserRecordings
+        from robodata_pipeline.sources.user.source import UserDescription
 
-        return UserRecordings(request, self.recordings or "*")
+        return UserDescription(request, self.recordings or "*")

@@ -31,7 +31,7 @@ KEYS = (
 
 
 @dataclass(frozen=True)
-class Recording:
+class UserRecording:
     """A file or a folder that the user's function is called on, and all that it depends on."""
 
     function: UserFunction
@@ -104,7 +104,7 @@ class UserRows:
     A part is an episode's position in it.
     """
 
-    recording: Recording
+    recording: UserRecording
     keys: Keys
 
     @property
@@ -198,7 +198,7 @@ def numbers_in(given: Given, key: str) -> NDArray[Any]:
 class UserFrames:
     """A frame stream of what the user's function gives for one camera of one episode."""
 
-    recording: Recording
+    recording: UserRecording
     part: int
     camera: str
     is_depth: bool
@@ -261,7 +261,7 @@ class _Cursor(threading.local):
     given: Given = field(default_factory=dict)
     used: set[str | None] = field(default_factory=set)  # a generator of frames runs only once
 
-    def episode(self, root: Path, recording: Recording, part: int, camera: str | None) -> Given:
+    def episode(self, root: Path, recording: UserRecording, part: int, camera: str | None) -> Given:
         # A forked worker must not go on with files that its parent has open.
         place = os.getpid(), root, recording
         if place != self.place or part < self.part or (part == self.part and camera in self.used):

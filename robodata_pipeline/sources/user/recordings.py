@@ -10,7 +10,7 @@ from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.sources.base import UNSETTLED
-from robodata_pipeline.sources.user.reading import Recording
+from robodata_pipeline.sources.user.reading import UserRecording
 from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, Signature, signature_of
 
@@ -20,7 +20,7 @@ _NO_DATA = {".git", ".cache", ".DS_Store", "__pycache__"}
 
 def find_recordings(
     path: Path, pattern: str, function: UserFunction
-) -> tuple[dict[str, Recording], dict[str, Signature]]:
+) -> tuple[dict[str, UserRecording], dict[str, Signature]]:
     """Returns the recordings, each under a key of all it depends on, and every file's signature.
 
     What a reader opens cannot be watched. So a recording depends on the files in it, on those
@@ -30,17 +30,17 @@ def find_recordings(
     if path.is_dir():
         files = [file for file in _files(root, "", ()) if root / file not in function.files]
         matches = [root] if pattern == "." else root.glob(pattern)
-        relative = (one.relative_to(root) for one in matches if one not in function.files)
-        paths = {str(one) for one in relative if not any(map(_is_hidden, one.parts))}
+        relative = (match.relative_to(root) for match in matches if match not in function.files)
+        paths = {str(match) for match in relative if not any(map(_is_hidden, match.parts))}
     else:
         files, paths = [path.name], {path.name}
     signatures = {file: found for file in files if (found := signature_of(root, file))}
 
-    by_stem = {os.path.splitext(one)[0]: one for one in sorted(paths & signatures.keys())}
+    by_stem = {os.path.splitext(file)[0]: file for file in sorted(paths & signatures.keys())}
     owned: dict[str | None, list[str]] = defaultdict(list)
     for file in signatures:
         around = (file, *map(str, PurePosixPath(file).parents))
-        owner = next((one for one in around if one in paths), None)
+        owner = next((place for place in around if place in paths), None)
         owned[owner or by_stem.get(os.path.splitext(file)[0])].append(file)
     common = {file: signatures[file] for file in owned.pop(None, ())}
     if not paths:
@@ -52,7 +52,9 @@ def find_recordings(
     recordings = {}
     for name in sorted(paths, key=natural):
         own = [signatures[file] for file in owned[name]]
-        recording = Recording(function, name, tuple(owned[name]), shared, key_of(own), path == root)
+        recording = UserRecording(
+            function, name, tuple(owned[name]), shared, key_of(own), path == root
+        )
         is_settled = now - max([last_shared, *(one[2] for one in own)]) > SETTLED_AFTER_NS
         key = key_of(recording.cache_key, recording.signature)
         recordings[key if is_settled else UNSETTLED + key] = recording

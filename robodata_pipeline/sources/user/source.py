@@ -29,8 +29,8 @@ from robodata_pipeline.sources.user.reading import (
     INSTRUCTION,
     VECTORS,
     Given,
-    Recording,
     UserFrames,
+    UserRecording,
     UserRows,
     column_in,
     numbers_in,
@@ -58,7 +58,7 @@ class _Listed(NamedTuple):
     columns: Mapping[str, tuple[str, Sequence[int]]] = {}  # each one's type and shape
 
 
-class UserRecordings(Description):
+class UserDescription(Description):
     """Describes the episodes that the user's own reader gives.
 
     An episode's place is its recording, part and cameras.
@@ -140,7 +140,7 @@ def _usual_columns(
     return columns | {INSTRUCTION: Column(TEXT)}
 
 
-def _name(recording: Recording, part: int, listed: _Listed, has_others: bool) -> str:
+def _name(recording: UserRecording, part: int, listed: _Listed, has_others: bool) -> str:
     """Names an episode by its recording and, where that is not enough, by its name or position."""
     if recording.path == ".":
         return listed.name or f"episode {part}"
@@ -149,7 +149,7 @@ def _name(recording: Recording, part: int, listed: _Listed, has_others: bool) ->
     return recording.stem
 
 
-def _list_recording(job: tuple[Path, Recording]) -> list[_Listed]:
+def _list_recording(job: tuple[Path, UserRecording]) -> list[_Listed]:
     """Runs the reader on a recording, and describes each episode that it gives."""
     root, recording = job
     if not recording.files:
