@@ -19,10 +19,10 @@ from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.selection import by_number_and_name, matching, select
-from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.sources.resolver.camera_settings import check_colours_known
 from robodata_pipeline.storage.fingerprints import (
+    UNSETTLED,
     Fingerprint,
     ensure_unchanged,
     fingerprint_files,

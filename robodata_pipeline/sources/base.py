@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 # For a listing that is costly. It runs a function on each job and returns the results, which JSON
 # must be able to hold, under the jobs' keys. A build keeps them, and skips a key that it has seen.
-# The result under a key that starts with UNSETTLED is not kept.
+# The result under a key that `mark_if_unsettled` has marked is not kept.
 CachedMap = Callable[[Callable[[Any], Any], Mapping[str, Any]], Mapping[str, Any]]
-UNSETTLED = "unsettled "
 
-InstructionKey = Annotated[str | None, Field(description="HDF5, RLDS, bags: the key of the text.")]
+InstructionKey = Annotated[
+    str | None, Field(description="HDF5, RLDS, bags, files: the key of the text.")
+]
 
 
 def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ Signature = tuple[int, ...]
 
 # File times are coarse, so a file this young could change again and keep its signature.
 SETTLED_AFTER_NS = 2 * 10**9
+UNSETTLED = "unsettled "  # starts the key of a result that must not be cached
 
 _BYTES_PER_JOB = 128 << 20
 _BYTES_PER_OPEN = 16 << 10  # opening a file takes as long as hashing this much
@@ -45,6 +46,15 @@ def signature_of(root: Path, file: str) -> Signature | None:
     if not stat.S_ISREG(status.st_mode):
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
+    """Returns a cache key, with UNSETTLED before it if one of its files has only just changed.
+
+    `now` is the time in nanoseconds from before the signatures were taken.
+    """
+    is_young = any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures)
+    return UNSETTLED + key if is_young else key
 
 
 def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:

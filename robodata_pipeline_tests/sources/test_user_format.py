@@ -4,7 +4,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from robodata_pipeline.sources.user import recordings
+from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.docs import write_example
 from robodata_pipeline_tests.support.hdf5 import frames
 from robodata_pipeline_tests.support.media import encode, write_video
@@ -64,7 +64,7 @@ def test_the_manuals_example(workspace):
 
 
 def test_only_what_changed_is_read_again(pickles, monkeypatch):
-    monkeypatch.setattr(recordings, "SETTLED_AFTER_NS", -1)
+    monkeypatch.setattr(fingerprints, "SETTLED_AFTER_NS", -1)
     calls = pickles.folder / "calls"
     pickles.build(**READER).assert_holds(takes())
     calls.write_text("")

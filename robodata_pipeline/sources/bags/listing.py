@@ -29,8 +29,8 @@ from robodata_pipeline.sources.bags.fields import (
     text_of,
 )
 from robodata_pipeline.sources.bags.recordings import BagFiles
-from robodata_pipeline.sources.base import UNSETTLED, CachedMap
-from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
+from robodata_pipeline.sources.base import CachedMap
+from robodata_pipeline.storage.fingerprints import mark_if_unsettled, signature_of
 
 _SAMPLED_TIME, _FEWEST_SAMPLED, _MOST_SAMPLED = 2 * SECOND, 5, 5_000
 _HOLDERS_SAMPLED = 3  # so that one damaged recording hides no topic
@@ -124,9 +124,8 @@ def read_each(
     for recording in recordings:
         signatures = [signature_of(root, file) for file in recording.files]
         if not recording.fault and None not in signatures:
-            is_settled = all(found and now - found[2] > SETTLED_AFTER_NS for found in signatures)
             key = key_of(STEPS_VERSION, recording.files, signatures, settings)
-            keys[recording] = key if is_settled else UNSETTLED + key
+            keys[recording] = mark_if_unsettled(key, signatures, now)
     jobs = {key: (root, recording, *settings) for recording, key in keys.items()}
     results = cached_map(update_wrapper(partial(_read_or_fault, read), read), jobs)
     return {recording.name: results[key] for recording, key in keys.items()}

@@ -10,13 +10,13 @@ import numpy as np
 from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import as_fps
-from robodata_pipeline.sources.base import UNSETTLED, CachedMap
+from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.cutting import MARKERS, find_stretches
 from robodata_pipeline.sources.description import Keys, ListedEpisode
 from robodata_pipeline.sources.files.layout import Recording, is_named_like_an_episode, suffix_of
 from robodata_pipeline.sources.files.readers import OpenTables, Tables, open_tables
 from robodata_pipeline.sources.walk import number_in
-from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
+from robodata_pipeline.storage.fingerprints import mark_if_unsettled, signature_of
 
 _RATES = ("fps", "frame_rate", "control_freq", "control_frequency", "control_hz", "hz")
 # Other names that recorders give the markers of `cutting`.
@@ -75,8 +75,7 @@ def list_episodes(
         own = {file: signature_of(root, file) for file, _ in tables}
         job = place.recording.name, tables, of_steps
         key = key_of("files", job, list(own.values()))
-        is_settled = all(found and now - found[2] > SETTLED_AFTER_NS for found in own.values())
-        jobs[key if is_settled else UNSETTLED + key] = root, *job
+        jobs[mark_if_unsettled(key, own.values(), now)] = root, *job
         signatures.update(own)
     results = cached_map(_read_rate_and_edges, jobs)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.sources.base import UNSETTLED, CachedMap
+from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.description import (
     SUCCESS_TAG,
     Description,
@@ -18,7 +18,7 @@ from robodata_pipeline.sources.description import (
     Selection,
 )
 from robodata_pipeline.sources.labels import says_failed
-from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
+from robodata_pipeline.storage.fingerprints import mark_if_unsettled, signature_of
 
 Outcomes = dict[str, bool]  # whether each episode succeeded, by its name, where that is known
 
@@ -75,8 +75,7 @@ def _read_columns(
         root, column = descriptions[position].root, descriptions[position].success_column
         signatures = [signature_of(root, file) for file in reader.files]
         key = key_of("success", reader.cache_key, reader.files, signatures, [*by_name.values()])
-        if any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures):
-            key = UNSETTLED + key
+        key = mark_if_unsettled(key, signatures, now)
         jobs[key], owners[key] = (root, reader, [*by_name.values()], column), (position, by_name)
 
     outcomes: dict[int, Outcomes] = defaultdict(dict)

@@ -9,10 +9,9 @@ from pathlib import Path, PurePosixPath
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.sources.base import UNSETTLED
 from robodata_pipeline.sources.user.reading import UserRecording
 from robodata_pipeline.sources.walk import natural
-from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, Signature, signature_of
+from robodata_pipeline.storage.fingerprints import Signature, mark_if_unsettled, signature_of
 
 # Written by other programs, at any time.
 _NO_DATA = {".git", ".cache", ".DS_Store", "__pycache__"}
@@ -48,16 +47,16 @@ def find_recordings(
             f"nothing in {root} matches `recordings: {pattern}`. Check the pattern."
         )
 
-    shared, last_shared = key_of(common), max((one[2] for one in common.values()), default=0)
+    shared = key_of(common)
+    newest_shared = max(common.values(), key=lambda signature: signature[2], default=None)
     recordings = {}
     for name in sorted(paths, key=natural):
         own = [signatures[file] for file in owned[name]]
         recording = UserRecording(
             function, name, tuple(owned[name]), shared, key_of(own), path == root
         )
-        is_settled = now - max([last_shared, *(one[2] for one in own)]) > SETTLED_AFTER_NS
         key = key_of(recording.cache_key, recording.signature)
-        recordings[key if is_settled else UNSETTLED + key] = recording
+        recordings[mark_if_unsettled(key, [newest_shared, *own], now)] = recording
     return recordings, signatures
 
 
