@@ -56,6 +56,30 @@ def test_add_lists_the_keys_where_none_is_evident(workspace):
     workspace.published().assert_holds(TAKES, [], tasks=[""] * 3)
 
 
+@pytest.mark.parametrize(
+    ("state", "action"), [((7,), (7,)), ((8,), (7,)), ((7, 1), (7, 1)), ((1, 8), (1, 7))]
+)
+@pytest.mark.parametrize("name", ["step_{}.npz", "pick/{:04d}.npz"])
+def test_a_file_for_each_step_is_refused(workspace, name, state, action):
+    for step in range(5):
+        path = workspace.source / name.format(step)
+        save(path, state=np.full(state, step / 2), action=np.full(action, step / 3))
+    message = workspace.refusal()
+    assert "a file for each step" in message and f"'state' {list(state)}" in message
+    assert "write a reader" in message and "naming both `state` and `action`" in message
+
+
+@pytest.mark.parametrize(
+    ("lengths", "named"),
+    [((7, 7), {"state": "state", "action": "action"}), ((7, 8), {}), ((65, 65), {})],
+)
+def test_episodes_of_one_dimension_are_read(tmp_path, lengths, named):
+    for number, steps in enumerate(lengths):
+        save(tmp_path / f"{number}.npz", state=np.arange(steps) / 2, action=np.ones(steps))
+    states = [episode.state.tolist() for episode in open_episodes(tmp_path, **named)]
+    assert states == [[[step / 2] for step in range(steps)] for steps in lengths]
+
+
 def test_the_json_beside_gives_tags_the_rate_and_failure(workspace):
     files.npz_beside_video(workspace.source, TAKES)
     put(workspace.source / "episode_0001.json", {"is_success": False, "fps": 20})

@@ -1,5 +1,6 @@
 """Describes a folder of plain files, from a few of its recordings."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -33,6 +34,7 @@ from robodata_pipeline.sources.tracks import ByRow, Clip, Frames, check_frame_nu
 from robodata_pipeline.sources.walk import PICKLE_SUFFIXES, spread
 
 _RECORDINGS_FETCHED_FIRST = 3
+_MOST_VALUES_OF_A_STEP = 64  # more than a humanoid has joints
 _COUNTER = re.compile(r"(?i)[/.](t|time\w*|stamp|step|frame\w*|index|episode\w*)$")
 
 Samples = list[tuple[Recording, OpenTables]]
@@ -46,6 +48,7 @@ class PlainFiles(Description):
 
     def __init__(self, request: ScanRequest) -> None:
         path = request.path
+        self._are_keys_named = bool(request.state and request.action)
         self.root = path.parent if path.is_file() else path
         recordings, self._unused = _recordings_in(path)
         first = recordings[:_RECORDINGS_FETCHED_FIRST]
@@ -139,6 +142,31 @@ class PlainFiles(Description):
         return [
             ArrayFrames(*found.places[key]) for _, found in self._samples if key in found.arrays
         ]
+
+    def place_steps(self, selection: Selection) -> None:
+        """Refuses files that seem to hold one step each, unless the user has named their keys.
+
+        A step's 7 joints would otherwise pass for an episode of 7 steps with one dimension.
+        """
+        keys = (*selection.state, *selection.action)
+        found = [
+            tuple((tables.arrays[key].rows, *tables.arrays[key].column.shape) for key in keys)
+            for _, tables in self._samples
+            if tables.arrays.keys() >= set(keys)
+        ]
+        if self._are_keys_named or len(found) < 2 or len(set(found)) > 1:
+            return
+        shapes = dict(zip(keys, found[0], strict=True))
+        is_cut = any(episode.place.stretches for episode in self.episodes)
+        if not is_cut and all(map(_is_like_one_step, shapes.values())):
+            listed = ", ".join(f"'{key}' {list(shape)}" for key, shape in shapes.items())
+            raise RobodataError(
+                "it seems to have a file for each step, not for each episode: the shapes are "
+                f"{listed} in all {len(found)} recordings that were looked at. Save each episode's "
+                "steps together as [steps, dimensions], or write a reader that joins them (see "
+                "docs/extending.md). If these really are episodes, confirm that by naming both "
+                "`state` and `action` (or --state and --action)."
+            )
 
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
         place = episode.place
@@ -241,6 +269,12 @@ def _look_into(root: Path, recordings: Collection[Recording]) -> tuple[Samples, 
 def _may_hold_several(samples: Samples) -> bool:
     """Returns whether a recording may hold several episodes."""
     return any(listing.markers_in(contents, recording.name) for recording, contents in samples)
+
+
+def _is_like_one_step(shape: Sequence[int]) -> bool:
+    """Returns whether an array is a single row, or a short run of single numbers."""
+    rows, *of_a_row = shape
+    return rows == 1 or (math.prod(of_a_row) == 1 and rows <= _MOST_VALUES_OF_A_STEP)
 
 
 def _suffixes_to_read(samples: Samples) -> Collection[str]:
