@@ -252,7 +252,10 @@ class Normalizer:
     def _origin(
         self, chunk: NDArray[np.float64], state: ArrayLike | None, previous_action: ArrayLike | None
     ) -> NDArray[np.float64]:
-        """Returns what relative or delta actions are measured from, [..., 1, their dimensions]."""
+        """Returns the state or previous action that relative or delta actions are measured from.
+
+        Its shape is [..., 1, their dimensions].
+        """
         form = self._form
         name, given, affine, chosen = (
             ("previous_action", previous_action, self._action, form.dimensions)

@@ -18,7 +18,7 @@ Location = Path | str  # a path on this machine, or an s3:// URL
 
 @dataclass(frozen=True)
 class Built:
-    """Says where `build` published a dataset or a mixture, and what it found on the way."""
+    """The result of `build`: a dataset's or mixture's manifest path, exports and warnings."""
 
     name: str
     manifest_path: Location  # what `open_dataset` takes. For a mixture, its mixture.json

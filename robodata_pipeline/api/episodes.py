@@ -63,7 +63,7 @@ def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
 
 
 def _kept(source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> list[EpisodeRef]:
-    """Lists the selected episodes, less those that the listing calls failed or an edit drops."""
+    """Lists the selected episodes, except those that the source marks failed or an edit drops."""
     selected, dropped = select(source.episodes, config.episodes), edits.dropped()
     listed = [(ref, EpisodeInfo(failed=ref.failed)) for ref in selected]
     left_out = validate(replace(source, cameras=()), config, listed, dropped).numbers | dropped
@@ -121,7 +121,7 @@ class Episodes(Sequence[OpenedEpisode]):
 
     @property
     def warnings(self) -> list[str]:
-        """Lists what is odd about the source, such as metadata that had to be repaired."""
+        """Lists the warnings about the recording, such as metadata that had to be repaired."""
         return list(self._source.warnings)
 
     def __len__(self) -> int:
@@ -152,7 +152,7 @@ class Episodes(Sequence[OpenedEpisode]):
         return episode
 
     def __iter__(self) -> Iterator[OpenedEpisode]:
-        """Yields the episodes that a build would pack, and warns of those that it passes over."""
+        """Yields the episodes that a build would pack, and warns of those that it skips."""
         left_out, bad = defaultdict(list), 0
         outcomes = self._reader.read_in_turn(self._refs)
         for ref in self._refs:
@@ -185,7 +185,7 @@ class Episodes(Sequence[OpenedEpisode]):
         )
 
     def _opened(self, ref: EpisodeRef, outcome: Outcome) -> OpenedEpisode | BadEpisode | str:
-        """Returns the episode, or the error of a bad one, or why a sound one is left out."""
+        """Returns an episode that was read, or a bad one's error, or why one is left out."""
         if outcome is None:
             return _DROPPED
         if isinstance(outcome, FailedEpisode):
@@ -200,6 +200,6 @@ class Episodes(Sequence[OpenedEpisode]):
 
 
 def _summary(heading: str, **rows: Sequence[object]) -> str:
-    """Lays out a heading over one line for each row that is not empty."""
+    """Formats an object's printed summary: a heading, then a line for each row with a value."""
     lines = [f"  {name:<12}  {some_of(items, 20)}" for name, items in rows.items() if items]
     return "\n".join([heading, *lines])

@@ -9,7 +9,7 @@ from robodata_pipeline.core.progress import Advance, Progress
 
 
 class ProgressBars(Progress):
-    """Shows each task as a bar with its rate and the time left, and logs notes as warnings."""
+    """Shows each task of a build as a terminal progress bar, and logs its notes as warnings."""
 
     def __init__(self, subject: str) -> None:
         self.subject = subject

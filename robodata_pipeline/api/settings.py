@@ -26,10 +26,10 @@ def settings_for(
     config_file: Path | None = None,
     spell: Callable[[Sequence[str]], str] = ".".join,
 ) -> DatasetConfig:
-    """Checks the keys of an entry, and anchors its paths in the working folder.
+    """Validates a dataset's settings given outside datasets.yaml, and makes their paths absolute.
 
-    A URL is mirrored where a build in this folder would find it again. `spell` names the place of
-    a mistake, given the keys that lead to it.
+    A URL is mirrored where a build in this folder would find it again. `spell` names the setting
+    with a mistake, given the keys that lead to it.
     """
     try:
         config = DatasetConfig.model_validate(dict(values)).anchored(Path.cwd())

@@ -38,7 +38,7 @@ REMOTE_EPISODES_TRIED = 3
 
 
 def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[str, Any]) -> None:
-    """Tries a source, describes it, and appends its entry with the options in `flags`."""
+    """Test-reads a recording, prints what it holds, and adds it to datasets.yaml with `flags`."""
     project = load_or_start(config_file)
     name = _name_of(path) if name is None else check_name(name)
     if name.lower() in map(str.lower, project.entries):
@@ -107,12 +107,12 @@ def _open(name: str, config: DatasetConfig) -> SourceIndex:
 
 
 def _first_few(episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
-    """Chooses the episodes to fetch for trying a remote source. Neighbours often share files."""
+    """Picks a remote dataset's first few episodes to test-read. Neighbours often share files."""
     return [episode for episode in episodes if not episode.failed][:REMOTE_EPISODES_TRIED]
 
 
 def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool) -> Trial:
-    """Runs a trial of the source in a scratch folder."""
+    """Test-reads a dataset's episodes in a scratch folder, and returns what was found."""
     if all_failed:  # they are all that there is to show
         config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
         source = _open(name, config)
@@ -128,7 +128,7 @@ def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool
 
 
 def _left_out_columns(source: SourceIndex, config: DatasetConfig) -> Iterator[tuple[str, str]]:
-    """Yields the rows that name each column that no sample gets, with the reason."""
+    """Yields a table row for each column that the samples will not include, with the reason."""
     reasons = unpacked_columns(source, config.columns)
     readable = [key for key in reasons if key not in source.left_out_columns]
     texts = [f"{key} {reason}" for key, reason in reasons.items() if key not in readable]
@@ -141,7 +141,7 @@ def _left_out_columns(source: SourceIndex, config: DatasetConfig) -> Iterator[tu
 
 
 def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Trial) -> None:
-    """Prints what the source holds, what is left out, and the trial's warnings."""
+    """Prints what a newly added dataset holds, what is left out, and any warnings about it."""
     state, action = map(_describe_vector, (source.state, source.action), trial.widths)
     rows = [("state", state), ("action", action)]
     for member, keys in zip(("cam", "depth"), keys_by_slot(source, config).values(), strict=True):
@@ -180,7 +180,7 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
 
 
 def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, Any]) -> list[str]:
-    """Returns the entry's lines for the user's options, with each key spelled in full."""
+    """Returns the datasets.yaml lines for the options of `add`, with source keys in full."""
     in_full: dict[str, Sequence[str | None]] = {
         "state": source.state.keys,
         "action": source.action.keys,
@@ -197,7 +197,7 @@ def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, 
 def _episode_lines(
     name: str, source: SourceIndex, trial: Trial, flags: Mapping[str, Any]
 ) -> list[str]:
-    """Returns the entry's lines that leave out bad episodes: by name, unless they are many."""
+    """Returns the datasets.yaml lines that leave out bad episodes: by name, unless many."""
     settings, lines, comment = [f"failed: {flags['failed']}"] if "failed" in flags else [], [], ""
     if trial.faults:
         failed = set(trial.failed)

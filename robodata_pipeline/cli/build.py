@@ -45,7 +45,7 @@ def build_datasets(config_file: Path, names: Sequence[str], force: bool = False)
 
 
 class _Runner:
-    """Runs the job of one dataset or mixture at a time, and prints its results."""
+    """Runs the Dagster job of one dataset or mixture at a time, and prints its results."""
 
     def __init__(self, project: Project, instance: dg.DagsterInstance, force: bool) -> None:
         self._project, self._instance, self._force = project, instance, force

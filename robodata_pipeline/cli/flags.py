@@ -14,7 +14,7 @@ _RENAMED = {"max_samples": "maxcount"}
 
 @cache
 def format_flags() -> list[click.Option]:
-    """Returns an option for each format's own setting. The settings check their texts."""
+    """Returns a command-line option for each setting that is specific to a source format."""
     return [
         click.Option([f"--{name.replace('_', '-')}"], help=field.description)
         for name, field in FORMAT_OPTIONS.items()
@@ -23,7 +23,7 @@ def format_flags() -> list[click.Option]:
 
 
 def settings_from_flags(config_file: Path | None = None, **values: object) -> DatasetConfig:
-    """Checks a command's options as the keys of an entry, and names the option that is wrong."""
+    """Turns command-line options into a dataset's settings, or names the option that is wrong."""
     values["episodes"] = {"failed": values.pop("failed", None)}
     return settings_for(values, config_file, _option_for)
 

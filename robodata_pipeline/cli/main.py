@@ -34,7 +34,7 @@ workers_option = click.option(
 
 
 class _OnSource(click.Command):
-    """A command that takes every format's options. They are looked up only when it is used."""
+    """A click command with every source format's options, which are loaded only when needed."""
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         from robodata_pipeline.cli.flags import format_flags
@@ -44,7 +44,7 @@ class _OnSource(click.Command):
 
 
 def source_options(command: F) -> F:
-    """Adds the options that choose a source's state, action, rate and failed episodes."""
+    """Adds the command-line options for a dataset's state, action, rate and failed episodes."""
     for option in (
         click.option("--failed", type=KEEP, help="Episodes marked as failed. Default: drop."),
         click.option("--fps", type=float, help="Steps in a second. Bags are read at this rate."),
@@ -56,7 +56,7 @@ def source_options(command: F) -> F:
 
 
 def sample_options(command: F) -> F:
-    """Adds the options that choose a source's images, and say how to read them."""
+    """Adds the command-line options that choose a dataset's cameras and how they are read."""
     for option in (
         click.option("--columns", type=KEYS, help="Further columns to pack, such as a reward."),
         click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),

@@ -13,7 +13,7 @@ from robodata_pipeline.review.episodes import Review
 
 
 def show_results(name: str, results: Sequence[object], seconds: float) -> None:
-    """Prints the summary and the warnings of the stages that ended well."""
+    """Prints the summary and the warnings of a dataset's build stages that succeeded."""
     exports = [result for result in results if isinstance(result, Exported)]
     for result in results:
         if isinstance(result, BuildResult):
@@ -30,7 +30,7 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
 
 
 def _warnings(result: object) -> list[Iterable[str]]:
-    """Lists a stage's warnings in groups, so that a long one is cut without hiding the next."""
+    """Groups a build stage's warnings, so that cutting a long group does not hide the next."""
     if isinstance(result, BuildResult):
         findings = run_checks(result.catalog, result.packed)
         return [*findings.values(), result.packed.manifest.warnings]

@@ -75,7 +75,7 @@ def report_stats(
 
 
 def _show(name: str, source: SourceIndex, stats: SourceStats) -> None:
-    """Prints each dimension's statistics, and how far the source's own lie from them."""
+    """Prints each dimension's statistics, and how those shipped with the dataset differ."""
     measured = stats.measured
     steps = counted(next(iter(measured.table.values()))["count"], "step")
     trimmed = f", {counted(stats.trimmed, 'step')} trimmed" if stats.trimmed else ""

@@ -126,7 +126,7 @@ def _one_transform(named: dict[str, Any]) -> dict[str, Any]:
 
 
 def _slots(value: Any) -> Any:
-    """Reads `cameras` as a list with None for empty slots, which a command line gives as text."""
+    """Parses the `cameras` setting into a list, in which "null" or "none" is an empty slot."""
     if not isinstance(value := listed(value), list | tuple):
         return value
     slots = [None if folded(slot) in ("null", "none") else slot for slot in value]
@@ -176,7 +176,7 @@ Orientation = Annotated[
 
 
 class CameraSettings(Settings):
-    """The settings of one camera. One that is None follows the dataset's key of that name."""
+    """One camera's settings in datasets.yaml. Any that is None takes the dataset-wide value."""
 
     orientation: Orientation | None = None
     swap_red_blue: bool | None = None
@@ -325,21 +325,21 @@ class DatasetConfig(_FormatOptions):
         return self.model_copy(update={"path": self.url.mirror_in(cache)}) if self.url else self
 
     def at(self, path: Path) -> Self:
-        """Returns these settings for a source at `path` on this machine."""
+        """Returns a copy of a dataset's settings that reads it from this local `path`."""
         copy = self.model_copy(update={"path": path})
         copy._url = None
         return copy
 
     @property
     def cached_image(self) -> ImageSettings:
-        """Returns the settings of cached frames. Without shards, small ones do for the checks."""
+        """Returns the image settings for the episode cache: 224 by 224 if only checks use it."""
         if self.shards or self.image.size:
             return self.image
         return self.image.model_copy(update={"size": (224, 224)})
 
     @property
     def format_options(self) -> dict[str, Any]:
-        """Returns those of the formats' own options that the entry sets."""
+        """Returns the format-specific options that a dataset's datasets.yaml entry sets."""
         options = {name: getattr(self, name) for name in FORMAT_OPTIONS}
         return {name: value for name, value in options.items() if value is not None}
 
@@ -349,13 +349,13 @@ class DatasetConfig(_FormatOptions):
 
     @property
     def reads_every_column(self) -> bool:
-        """Tells whether all of the source's columns are read, and not only the entry's."""
+        """Tells whether all of a dataset's columns are read, not only those under `columns`."""
         transforms = (transform for named in self.transforms for transform in named.values())
         users = (*transforms, *self.exports.values())
         return self._wants_every_column or any(user.reads_every_column for user in users)
 
     def with_every_column(self) -> Self:
-        """Returns these settings for a caller that wants all of the source's columns read."""
+        """Returns a copy of a dataset's settings that reads every column of its source."""
         copy = self.model_copy()
         copy._wants_every_column = True
         return copy
@@ -366,9 +366,9 @@ class DatasetConfig(_FormatOptions):
         return copy
 
     def transform_line(self, position: int) -> str | None:
-        """Returns the file and the line that name a transform, for messages."""
+        """Returns the file and line where datasets.yaml names a transform, for messages."""
         return self._transform_lines[position] if self._transform_lines else None
 
     def transform_records(self) -> list[dict[str, Any]]:
-        """Returns the transforms and their options as manifests and cache keys hold them."""
+        """Returns a dataset's transforms and their options, for manifests and cache keys."""
         return list(self.model_dump(mode="json", include={"transforms"})["transforms"])

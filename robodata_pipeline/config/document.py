@@ -22,7 +22,7 @@ _SURROGATE_PAIR = re.compile(r"[\ud800-\udbff].?", re.DOTALL)
 
 
 def read_bounded(file: Path) -> bytes:
-    """Reads a settings file, and refuses one that is too large to be one."""
+    """Reads the bytes of a YAML settings file, and refuses one that is implausibly large."""
     if file.stat().st_size > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} is over {limits.CONFIG_BYTES >> 20} MiB, the limit. Split it.")
     return file.read_bytes()
@@ -93,7 +93,7 @@ class _TextLoader(BoundedLoader):
 
 
 def _likely_cause(error: yaml.MarkedYAMLError) -> str:
-    """Returns a hint if an error looks like that of text pasted from a web page or a chat."""
+    """Returns a hint if a YAML error looks caused by text pasted from a web page or a chat."""
     if "'\\t'" in str(error.problem):
         return " Indent with spaces, not tabs."
     if "'`'" in str(error.problem):
@@ -129,7 +129,7 @@ class Document:
             raise RobodataError(f"{file} is nested too deeply to be a config.") from None
 
     def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:
-        """Makes a `model` of the values at `place`, or stops with each mistake and its line."""
+        """Validates YAML values as a pydantic `model`, or raises each mistake with its line."""
         try:
             return model.model_validate(values)
         except ValidationError as error:
@@ -138,11 +138,11 @@ class Document:
             raise RobodataError("\n".join(lines)) from None
 
     def where(self, place: tuple[str, ...]) -> str:
-        """Returns the file, the line and the path of keys of a place, for a message."""
+        """Returns the file, line and key path of a YAML setting, for an error message."""
         return self.line_of(place) + (f", {'.'.join(place)}" if place else "")
 
     def line_of(self, place: tuple[str, ...]) -> str:
-        """Returns the file and line of a path of keys, in which a number stands for a position."""
+        """Returns the file and line of a YAML key path, in which a number is a list index."""
         node, line = self.root, 0
         for name in place:
             if isinstance(node, yaml.SequenceNode) and name.isdecimal():

@@ -23,7 +23,7 @@ _TRIES = 5
 
 
 class _Overtaken(Exception):
-    """Raised where someone else has saved a file since it was read."""
+    """Raised when someone else has saved a settings file between our reading and writing it."""
 
 
 def load_or_start(file: Path) -> Project:
@@ -61,7 +61,7 @@ def append_entry(file: Path, name: str, lines: list[str]) -> None:
 
 
 def set_in_entry(file: Path, name: str, keys: Sequence[str], path: str) -> None:
-    """Sets one entry's nested keys in datasets.yaml to a path, and saves the file."""
+    """Sets a nested key of a dataset's datasets.yaml entry to a path, and saves the file."""
     rewrite(file, lambda content: with_setting(content, file, name, keys, scalar(path)))
 
 

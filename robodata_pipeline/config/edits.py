@@ -27,7 +27,7 @@ class Edit(Settings):
         return self
 
     def record(self) -> dict[str, object]:
-        """Returns the edit as manifests and cache keys hold it, or {} if it changes nothing."""
+        """Returns an episode's edit for manifests and cache keys, or {} if it changes nothing."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 

@@ -27,7 +27,7 @@ parse_latest = lru_cache(1)(parse_edits)
 
 
 def ensure_edits_file(project: Project, name: str) -> Path:
-    """Starts the dataset's edits file if it is missing, and names one in its entry if none is."""
+    """Returns a dataset's file of episode edits, created and named in datasets.yaml if need be."""
     named = project.dataset(name).edits
     relative = "" if named else _unused_path(project.file.parent, name)
     file = named or (project.file.parent / relative).resolve()
@@ -44,14 +44,14 @@ def ensure_edits_file(project: Project, name: str) -> Path:
 
 
 def _unused_path(folder: Path, name: str) -> str:
-    """Picks a new name for an edits file. One that exists may hold edits that are switched off."""
+    """Picks an unused name for a file of episode edits. An old file may hold disabled edits."""
     suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     paths = (f"edits/{name}{suffix}.yaml" for suffix in suffixes)
     return next(path for path in paths if not (folder / path).exists())
 
 
 def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> bytes:
-    """Returns the edits file with this edit for `episode`. `edits` was parsed from `content`."""
+    """Returns an edits file's `content` with one episode's edit set. `edits` is its parsed form."""
     file, key = edits.document.file, _as_yaml(episode)
     old, new = edits.by_episode.get(str(episode), Edit()).record(), edit.record()
 
@@ -82,7 +82,7 @@ def _effective(by_episode: Mapping[str, Edit]) -> dict[str, dict[str, object]]:
 
 
 def _as_yaml(value: object) -> str:
-    """Spells any value as one line of YAML, which every reader takes for the same type."""
+    """Writes any value as one line of YAML, which every YAML parser reads as the same type."""
     style = '"' if isinstance(value, str) and not value.isprintable() else None
     listed = yaml.safe_dump(
         [value], default_style=style, default_flow_style=True, allow_unicode=True, width=math.inf

@@ -24,7 +24,7 @@ Code = tuple[tuple[Path, bytes], ...]  # a file, then those beside it that it im
 
 @dataclass(frozen=True)
 class UserFunction:
-    """A function in a user's file, with the content of that file and of those it imports.
+    """A user's Python function, with the source code of its file and of the files it imports.
 
     Workers run that content, so what they run is what the cache key was made from.
     """
@@ -44,7 +44,7 @@ class UserFunction:
         return cls(Path(found[1]), found[2])
 
     def read_from(self, file: Path) -> "UserFunction":
-        """Returns this function with the code of `file`, and of the neighbours that it imports."""
+        """Returns a user's function with the code of `file` and of the local files it imports."""
         code, waiting = {}, [file]
         while waiting:
             if (path := waiting.pop()) not in code:
@@ -62,11 +62,11 @@ class UserFunction:
         return hashlib.sha256(b"\0".join(content for _, content in self.code)).hexdigest()
 
     def record(self) -> dict[str, str]:
-        """Returns its name and hash for manifests and keys: no folder, so a project can move."""
+        """Returns a user function's name and code hash, but no folder, so a project can move."""
         return {"name": str(self), "sha256": self.sha256}
 
     def load(self) -> Callable[..., Any]:
-        """Returns the function itself. Its file is run once in each process."""
+        """Returns the user's Python function as a callable. Its file runs once per process."""
         try:
             names = vars(_run(self.code))
         except (Exception, SystemExit) as error:
@@ -78,7 +78,7 @@ class UserFunction:
         return function
 
     def explain(self, error: BaseException) -> str:
-        """Describes an error, together with the line of the user's code that it came from."""
+        """Words an exception for a message, with the line of the user's code that raised it."""
         places = [
             f"{Path(frame.filename).name}, line {frame.lineno}"
             for frame in traceback.extract_tb(error.__traceback__)
@@ -112,7 +112,7 @@ def _imports(content: bytes) -> Iterator[str]:
 
 @cache
 def _run(code: Code) -> ModuleType:
-    """Runs the first file of `code` as a module, and imports its neighbours from `code` too."""
+    """Runs a user's Python file as a module, taking it and its local imports from `code`."""
     neighbours = {file.stem: (file, content) for file, content in code[1:]}
     modules: dict[Path, ModuleType] = {}
 

@@ -19,7 +19,7 @@ Setting = Literal["edits", "include", "exclude", "index"]
 
 
 class Locked(BaseModel):
-    """One line of a lock file: a choice of an episode, and the recording that it was made for."""
+    """A lock file's line, which ties an episode's edit or selection to the recording it is for."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -37,11 +37,11 @@ class LockFile:
     scratch: Path  # a folder for the system's lock, which must stay out of version control
 
     def changing(self, progress: Progress) -> AbstractContextManager[None]:
-        """Locks the file from reading the choices to writing it, as builds and reviews both do."""
+        """Keeps other builds and reviews from changing a dataset's lock file during a `with`."""
         return locked(self.scratch, progress)
 
     def read(self) -> list[Locked]:
-        """Reads the choices in the lock file. There are none if it does not exist."""
+        """Reads a lock file's episode edits and selections. A missing file has none."""
         try:
             lines = self.path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
         except FileNotFoundError:
@@ -59,7 +59,7 @@ class LockFile:
         return entries
 
     def write(self, entries: Sequence[Locked]) -> None:
-        """Writes these entries in sorted order, unless the lock file has them already."""
+        """Writes episode edits and selections to the lock file, sorted, if they have changed."""
         ordered = sorted(entries, key=lambda line: (line.setting, len(line.episode), line.episode))
         lines = [f"{entry.model_dump_json(exclude_defaults=True)}\n" for entry in ordered]
         self.path.parent.mkdir(exist_ok=True)

@@ -73,16 +73,16 @@ class Project:
 
     @property
     def state(self) -> Path:
-        """Returns the folder in which the history of runs is kept."""
+        """Returns the folder in which the project's history of Dagster runs is kept."""
         return self.file.parent / ".robodata"
 
     def lock_file(self, name: str) -> LockFile:
-        """Returns the file that ties a dataset's choices of episodes to their recordings."""
+        """Returns the file that ties a dataset's episode edits and selections to recordings."""
         path = self.file.with_suffix(".locks") / f"{name}.jsonl"
         return LockFile(name, path, self.state / "choices" / name)
 
     def check_sources_are_apart(self) -> None:
-        """Stops the whole project if any dataset's build would write into any source."""
+        """Raises if any dataset's build would write into the source folder of any dataset."""
         written = [self.state, *self.state.glob("*"), self.file.with_suffix(".locks")]
         written += [self.cache, self.cache / "entries", self.cache / "datasets"]
         written += [self.cache / MIRRORS]
@@ -99,7 +99,7 @@ class Project:
         check_apart(self.sources, *written)
 
     def dataset(self, name: str) -> DatasetConfig:
-        """Returns a dataset's settings, or raises the mistake in its entry."""
+        """Returns a dataset's settings, or raises the mistake in its datasets.yaml entry."""
         self.check_known([name], self.entries)
         return _unless_broken(self.entries[name])
 
@@ -109,12 +109,12 @@ class Project:
         return _unless_broken(self.mixtures[name])
 
     def sound_datasets(self) -> dict[str, DatasetConfig]:
-        """Returns the settings of each dataset whose entry has no mistake."""
+        """Returns the settings of each dataset whose datasets.yaml entry has no mistake."""
         entries = self.entries.items()
         return {name: entry for name, entry in entries if isinstance(entry, DatasetConfig)}
 
     def members_of(self, mixture: str) -> list[str]:
-        """Lists the datasets of a mixture, or none if its entry has a mistake."""
+        """Lists the datasets of a mixture, or none if its datasets.yaml entry has a mistake."""
         weights = self.mixtures[mixture]
         return [] if isinstance(weights, RobodataError) else list(weights)
 
@@ -161,7 +161,7 @@ def load_project(file: Path) -> Project:
 
 
 def parse_project(content: bytes, file: Path) -> Project:
-    """Parses the content of datasets.yaml. A mistake in one entry is kept as that entry."""
+    """Parses datasets.yaml. A mistake in one dataset's entry is raised only when that is used."""
     document = Document(content, file)
     top = document.validate(_ProjectFile, document.values or {}, ())
     cache = anchor(top.cache, file.parent)
@@ -204,7 +204,7 @@ def parse_project(content: bytes, file: Path) -> Project:
 
 
 def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:
-    """Returns each entry's path under these nested keys, even if the entry has mistakes."""
+    """Returns the path under these nested keys of each datasets.yaml entry, even an invalid one."""
     paths = {}
     for name, value in datasets.items():
         for key in keys:
@@ -230,7 +230,7 @@ def _check_name(document: Document, name: str, first_spelling: str, place: tuple
 def _weights(
     document: Document, name: str, values: Any, datasets: Collection[str], taken: Collection[str]
 ) -> dict[str, float]:
-    """Checks a mixture's entry, and returns the weight of each of its datasets."""
+    """Validates a mixture's datasets.yaml entry, and returns the weight of each of its datasets."""
     place = ("mixtures", name)
     _check_name(document, name, name, place)
     if name.lower() in taken:

@@ -48,12 +48,12 @@ def local_path(value: Any) -> Any:
 
 
 def alone(key: str) -> BeforeValidator:
-    """Makes a validator that lets plain text stand for a mapping with this one key."""
+    """Makes a pydantic validator that accepts a string as short for `{key: string}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
-    """Makes a validator for a mapping from a registry's names to their options.
+    """Makes a pydantic validator for a setting that maps registered names to their options.
 
     `a` and `[a, b]` name some without options. With `validate`, the registry holds the classes of
     the options.
@@ -81,7 +81,7 @@ def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
 
 @cache
 def _by_name(options: type[BaseModel]) -> TypeAdapter[dict[str, Any]]:
-    """Makes a validator of options under a name, so that a mistake's place includes the name."""
+    """Makes a pydantic validator for `{name: options}`, so that its errors include the name."""
     options.model_rebuild()  # else an instance could not be dumped
     return TypeAdapter(dict[str, options])  # type: ignore[valid-type]
 
@@ -98,7 +98,7 @@ KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
 
 
 class Settings(BaseModel):
-    """The base of all settings. Keys match in any case, and an empty one keeps its default."""
+    """The base model of YAML settings. Keys match in any case; an empty one keeps its default."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
@@ -121,7 +121,7 @@ class Settings(BaseModel):
         return {name: value for name, value in values.items() if value is not None}
 
     def anchored(self, folder: Path) -> Self:
-        """Returns these settings with their relative paths taken from `folder`."""
+        """Returns a copy of the settings with relative paths resolved against `folder`."""
         return self.model_copy(update={name: _anchored(value, folder) for name, value in self})
 
     def paths(self) -> Iterator[Path]:
@@ -168,7 +168,7 @@ def key_error(key: object, problem: str) -> PydanticCustomError:
 
 
 def problems(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
-    """Returns each mistake in a validation error as a path of keys and a sentence."""
+    """Returns each mistake in a pydantic validation error as a key path and a sentence."""
     found = []
     for item in error.errors():
         place = tuple(str(key) for key in item["loc"] if key != "[key]")

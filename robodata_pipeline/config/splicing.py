@@ -30,7 +30,7 @@ def spliced(
     is_right: Callable[[bytes], bool],
     remedy: str,
 ) -> bytes:
-    """Returns a file's `content` with `change` applied to its text, in the same encoding.
+    """Applies `change` to the text of a YAML file, and returns it in the same encoding.
 
     YAML has corners that no splice covers, such as an anchor that other keys share. So `is_right`
     parses the result, and unless it means what was wanted, this stops with the `remedy`.
@@ -44,7 +44,7 @@ def spliced(
 
 
 def with_key(text: str, keys: Sequence[str], value: str | list[str], inline_from: int) -> str:
-    """Sets the key at the end of this path to `value`: one line of YAML, or a new block's lines.
+    """Sets a nested key in YAML text to `value`: one line of YAML, or a new mapping's lines.
 
     Mappings that are missing on the way are made: as `{...}` from the depth `inline_from` on.
     """
@@ -81,9 +81,10 @@ def with_key(text: str, keys: Sequence[str], value: str | list[str], inline_from
 
 
 def without_key(text: str, keys: Sequence[str]) -> str:
-    """Takes out the key at the end of this path, and its mapping's key too if that leaves it empty.
+    """Removes a nested key from YAML text, and its parent key too if that is left empty.
 
-    A section stays. So does a mapping with a comment, which would seem to be about its neighbour.
+    A top-level key stays. So does a mapping with a comment, which would seem to be about its
+    neighbour.
     """
     document = _Text(text)
     pairs = document.follow(keys)
@@ -95,7 +96,7 @@ def without_key(text: str, keys: Sequence[str]) -> str:
 
 
 def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
-    """Renames keys of a section all at once, so that two can trade names. New names are YAML."""
+    """Renames the keys under a top-level YAML key at once, so two can swap. New names are YAML."""
     for _, node in _Text(text).follow([section]):
         for key, _ in reversed(_pairs_of(node)):
             if key.value in names:
@@ -106,7 +107,7 @@ def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
 def _nested(
     keys: Sequence[str], value: str | list[str], on_lines: int, indent: str = "", step: str = "  "
 ) -> str:
-    """Returns the text that follows a colon. The first `on_lines` keys each start a line."""
+    """Returns YAML for `value` nested under `keys`. The first `on_lines` keys each start a line."""
     if not keys:
         if isinstance(value, str):
             return f" {value}"
@@ -120,7 +121,7 @@ def _pairs_of(node: yaml.Node | None) -> list[_Pair]:
 
 
 class _Composer(yaml.SafeLoader):
-    """A YAML parser that gives an alias its own place in the text, not that of its anchor."""
+    """A YAML parser that gives an alias its own position in the text, not that of its anchor."""
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         if self.check_event(yaml.AliasEvent):
@@ -130,7 +131,7 @@ class _Composer(yaml.SafeLoader):
 
 
 class _Text:
-    """A YAML text and the places of its nodes. Each change returns a new string."""
+    """A YAML text with the positions of its nodes, for editing. Each edit returns a new string."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -151,7 +152,7 @@ class _Text:
         return found
 
     def end_of(self, node: yaml.Node) -> int:
-        """Finds where a node's text ends. PyYAML's own mark lies past the comments that follow."""
+        """Finds where a YAML node's text ends. PyYAML's mark lies past trailing comments."""
         while isinstance(node, yaml.CollectionNode) and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
         return len(self.text[: node.end_mark.index].rstrip(" \t\r\n"))
@@ -163,13 +164,13 @@ class _Text:
         return index + len(re.split(r"\r?\n", self.text[index:], maxsplit=1)[0])
 
     def block_end(self, index: int, indent: str) -> int:
-        """Finds the end of this line, or of the comments after it that are indented further."""
+        """Finds the end of a YAML line, or of the further indented comments that follow it."""
         end = self.line_end(index)
         comments = re.compile(rf"(\s*\n{indent} +#[^\r\n]*)+").match(self.text, end)
         return comments.end() if comments else end
 
     def has_comment(self, pair: _Pair) -> bool:
-        """Tells whether a key and its value have a comment on their lines, or on the one above."""
+        """Tells whether a YAML key and value have a comment on their lines or the one above."""
         start, end = pair[0].start_mark.index, self.end_of(pair[1])
         above = self.text[: self.line_start(start)].splitlines()[-1:]
         is_headed = any(line.lstrip().startswith("#") for line in above)
@@ -203,7 +204,7 @@ class _Text:
         return self.text[:line_start] + kept + rest
 
     def _splice(self, key: yaml.Node, start: int, end: int, new: str) -> str:
-        """Replaces a stretch of the text. Comments inside it move above its line."""
+        """Replaces a range of YAML text, and moves any comments inside it above its line."""
         line = self.line_start(min(start, key.start_mark.index))
         moved = self._as_lines(self._comments(start, end), line)
         return self.text[:line] + moved + self.text[line:start] + new + self.text[end:]
@@ -216,7 +217,7 @@ class _Text:
         return lines.replace("\n", "\r\n") if "\r\n" in self.text else lines
 
     def _comments(self, start: int, end: int) -> list[str]:
-        """Lists the comments in a stretch of the text.
+        """Lists the comments in a range of YAML text.
 
         A `#` starts one only between tokens, or after the `|` that heads a block of text.
         """

@@ -39,7 +39,7 @@ class SourceUrl:
         return bool(re.fullmatch("[0-9a-f]{40}", self.revision))
 
     def mirror_in(self, cache: Path) -> Path:
-        """Returns the cache's folder for fetched files, which a repository's revisions share."""
+        """Returns the cache folder for a remote dataset's downloads, shared by its revisions."""
         return cache / MIRRORS / key_of(self.repository, self.repository or self.path)[:16]
 
 

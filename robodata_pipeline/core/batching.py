@@ -12,7 +12,7 @@ def batched(
     enough: float,
     kind: Callable[[T], object] = lambda item: None,
 ) -> Iterator[list[T]]:
-    """Cuts items into batches, in order. One ends when it weighs `enough`, or the kind changes."""
+    """Cuts items into batches in order, ending each at a weight of `enough` or a new `kind`."""
     batch: list[T] = []
     load, kind_of_batch = 0.0, None
     for item in items:

@@ -62,7 +62,7 @@ class ClusterWorkers(Workers):
             self._client.close()
 
     def stop(self) -> None:
-        """Cancels the jobs that are waiting. Those that have begun run on, which is harmless."""
+        """Cancels the Dask jobs that are waiting. Those that have begun run on harmlessly."""
         while self._submitted:
             self._submitted.pop().cancel()
 
@@ -73,7 +73,7 @@ class ClusterWorkers(Workers):
         return super().batches(items, heaviest, weight)
 
     def _recount(self) -> None:
-        """Counts the cluster's threads anew, since that sets how many jobs are sent ahead."""
+        """Recounts the Dask cluster's threads, which set how many jobs are sent ahead."""
         if time.monotonic() - self._counted_at >= _RECOUNT_SECONDS:
             if self._client.status != "running":
                 raise self._lost()
@@ -83,7 +83,7 @@ class ClusterWorkers(Workers):
             self._counted_at = time.monotonic()
 
     def _check_workers(self) -> None:
-        """Raises RobodataError unless there are workers, all with this code and these folders."""
+        """Raises unless the Dask cluster has workers, all with our code and shared folders."""
         with suppress(TimeoutError):
             self._client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         self.count = sum(self._client.nthreads().values())
@@ -115,7 +115,7 @@ class ClusterWorkers(Workers):
         return future
 
     def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
-        """Waits for jobs to finish, and returns them. Returns none if new workers need jobs."""
+        """Waits for Dask jobs to finish and returns them, or none if new workers need jobs."""
         before, self._staffed_at = self.count, time.monotonic()
         while True:
             done = wait(running, _RECOUNT_SECONDS, FIRST_COMPLETED).done

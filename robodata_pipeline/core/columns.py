@@ -36,7 +36,7 @@ Tags = Mapping[str, Tag]
 
 @dataclass(frozen=True)
 class Column:
-    """Describes the values of one column."""
+    """The type, shape and dimension names of a per-step column of an episode, such as a reward."""
 
     dtype: str  # a NumPy name such as "float32", or TEXT, or LANGUAGE
     shape: tuple[int, ...] = ()  # of one step's value; () for a scalar or a text
@@ -44,12 +44,12 @@ class Column:
 
     @classmethod
     def of(cls, values: ColumnValues) -> "Column":
-        """Describes a column by its values alone: their type, and their shape in one step."""
+        """Infers a column's type and per-step shape from an array of its values."""
         return cls(TEXT if holds_texts(values) else values.dtype.name, values.shape[1:])
 
     @classmethod
     def common(cls, columns: Sequence["Column"]) -> "Column":
-        """Returns the narrowest type that holds the values of all these columns of one shape."""
+        """Returns a column type just wide enough for all these columns, which share a shape."""
         first = columns[0]
         if first.is_text:
             return first
@@ -60,11 +60,11 @@ class Column:
         return self.dtype in (TEXT, LANGUAGE)
 
     def fits(self, other: "Column") -> bool:
-        """Tells whether the values of both columns can stand in one array."""
+        """Tells whether two episode columns have types and shapes that can share one array."""
         return (self.is_text, self.shape) == (other.is_text, other.shape)
 
     def blank(self, steps: int) -> ColumnValues:
-        """Returns zeros, or empty texts, for this many steps."""
+        """Returns filler for an episode's column: zeros, or empty texts, for this many steps."""
         shape = steps, *self.shape
         return np.full(shape, "", object) if self.is_text else np.zeros(shape, self.dtype)
 
@@ -77,7 +77,7 @@ def holds_texts(values: ColumnValues) -> bool:
 
 
 def take_steps(columns: Columns, steps: slice | NDArray[Any]) -> dict[str, ColumnValues]:
-    """Returns every column's values at these steps."""
+    """Returns the values of each of an episode's columns at the given steps."""
     return {key: values[steps] for key, values in columns.items()}
 
 
@@ -94,23 +94,23 @@ def number_texts(values: ColumnValues) -> tuple[list[str] | None, NDArray[Any]]:
 
 
 def messages_in(text: str) -> list[dict[str, Any]]:
-    """Parses one step's value of a LANGUAGE column."""
+    """Parses one step's JSON text in a LeRobot language column into a list of messages."""
     return json.loads(text or "[]") or []
 
 
 def messages_text(messages: Sequence[Mapping[str, Any]]) -> str:
-    """Returns messages as one step's value of a LANGUAGE column."""
+    """Encodes a list of messages as one step's JSON text in a LeRobot language column."""
     return json.dumps(messages, ensure_ascii=False)
 
 
 def as_column(given: ArrayLike) -> ColumnValues:
-    """Copies values into an array for a column, with any texts as `str` objects."""
+    """Copies per-step values into an array for an episode's column, with texts as `str` objects."""
     values = np.array(given)
     return values.astype(object) if holds_texts(values) else values
 
 
 def check_column(key: object, values: ColumnValues, steps: int) -> None:
-    """Raises BadEpisode unless a column has a name, and numbers or texts for each step."""
+    """Raises BadEpisode unless an episode's column has a name, and numbers or texts per step."""
     if not isinstance(key, str) or not key:
         raise BadEpisode(f"it has a column named {key!r}, where a text is needed")
     if values.shape[:1] != (steps,):
@@ -129,7 +129,7 @@ def check_column(key: object, values: ColumnValues, steps: int) -> None:
 
 
 def check_messages(key: str, values: ColumnValues) -> None:
-    """Raises BadEpisode if texts under the key of a language column are no lists of messages."""
+    """Raises BadEpisode if a LeRobot language column holds texts that are not message lists."""
     if key not in (LANGUAGE_PERSISTENT, LANGUAGE_EVENTS):
         return
     needed: dict[str, Any] = {"role": str}
@@ -151,7 +151,7 @@ def check_messages(key: str, values: ColumnValues) -> None:
 
 
 def check_tag(name: object, value: object) -> None:
-    """Raises BadEpisode unless a tag has a name, and a single value that JSON can hold."""
+    """Raises BadEpisode unless an episode's tag has a name, and one value that JSON can hold."""
     if not isinstance(name, str) or not name:
         raise BadEpisode(f"it has a tag named {name!r}, where a text is needed")
     if not _is_tag(value):
@@ -161,7 +161,7 @@ def check_tag(name: object, value: object) -> None:
 
 
 def joined_tags(listed: Tags, read: Tags) -> dict[str, Tag]:
-    """Joins an episode's tags from the listing and from its files. A NaN stands for no value."""
+    """Merges an episode's tags from the dataset's metadata and its own files, omitting NaNs."""
     return {name: tag for name, tag in {**listed, **read}.items() if _is_tag(tag)}
 
 

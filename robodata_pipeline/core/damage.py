@@ -17,7 +17,7 @@ _NO_MEMORY = re.compile(r"memory allocation failed|insufficient memory|out of me
 
 
 def raise_if_passing(error: Exception, path: Path | None = None) -> None:
-    """Raises MemoryError or OSError if a library's error is the machine's fault, not the file's."""
+    """Raises MemoryError or OSError if reading a file failed because of the machine, not damage."""
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
         raise MemoryError from None
     quoted = _ERRNO.search(str(error))
@@ -27,7 +27,7 @@ def raise_if_passing(error: Exception, path: Path | None = None) -> None:
 
 
 def why_unreadable(path: Path, kind: str) -> str:
-    """Says why a file cannot be read as `kind`, in words that follow the file's name."""
+    """Says why a file cannot be read in the format `kind`, as a phrase to follow its name."""
     with open(path, "rb") as file:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):

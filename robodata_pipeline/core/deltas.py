@@ -36,7 +36,7 @@ class Trajectory(NamedTuple):
 
 
 def delta_dimensions(action: Vector, trajectories: Sequence[Trajectory]) -> list[int]:
-    """Lists the action's dimensions that say how far to move, and not where to.
+    """Lists the action's dimensions that command a change (a delta), not a target position.
 
     Values outrank a name such as "x" or "pos", which datasets give to deltas too.
     """
@@ -54,7 +54,7 @@ def delta_dimensions(action: Vector, trajectories: Sequence[Trajectory]) -> list
 
 
 def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
-    """Finds the action's dimensions that evidently are deltas, and those that only look so."""
+    """Finds, by fits to the state, the action dimensions that are deltas or only look like it."""
     action, states, changes = _sample_steps(trajectories)
     if len(action) < _FEWEST_STEPS:
         return np.zeros(action.shape[1], bool), np.zeros(action.shape[1], bool)
@@ -83,9 +83,10 @@ def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
 
 
 def _compare_in_order(action: Floats, states: Floats, change: Floats) -> tuple[Mask, Mask]:
-    """Finds the action's dimensions that follow their state dimension's change, or its value.
+    """Finds which action dimensions track the same-numbered state dimension's change, or value.
 
-    This settles what the fits leave open: steady or swinging motion, and very few episodes.
+    This settles what linear fits to the whole state leave open: steady or swinging motion, and very
+    few episodes.
     """
     is_change, is_state = np.zeros((2, action.shape[1]), bool)
     width = min(action.shape[1], change.shape[1])
@@ -99,7 +100,7 @@ def _compare_in_order(action: Floats, states: Floats, change: Floats) -> tuple[M
 
 
 def _are_velocities(state: Floats, last_change: Floats) -> Mask:
-    """Finds the state's dimensions that follow the change of another, and not the other way."""
+    """Finds the state dimensions that are velocities: those that track another one's change."""
     fits = _pair_fits(state, last_change)
     return np.asarray(((fits > _FAIR_FIT) & (fits > 2 * fits.T)).any(axis=1))
 
@@ -110,7 +111,7 @@ def _pair_fits(first: Floats, second: Floats) -> Floats:
 
 
 def _sample_steps(trajectories: Sequence[Trajectory]) -> tuple[Floats, Floats, Floats]:
-    """Draws actions [N, A], and for each lag the states and their next changes [lags, N, S]."""
+    """Samples episodes' actions [N, A], with states and state changes at each lag [lags, N, S]."""
     actions, states, changes = [], [], []
     random, share = np.random.default_rng(0), _STEPS_JUDGED // len(trajectories)
     for state, action in trajectories:
@@ -144,7 +145,7 @@ def _fit(inputs: Floats, action: Floats) -> Floats:
 
 
 def _standardised(values: Floats) -> Floats:
-    """Gives each column the mean 0 and the length 1. A constant one becomes zeros."""
+    """Scales each column of a matrix to mean 0 and norm 1. A constant one becomes zeros."""
     centred = values - values.mean(axis=0)
     lengths = np.linalg.norm(centred, axis=0)
     return np.asarray(centred / np.where(np.ptp(values, axis=0) > 0, lengths, np.inf))

@@ -8,7 +8,7 @@ from robodata_pipeline.core.errors import RobodataError, did_you_mean
 def dimension_numbers(
     chosen: Sequence[int | str], names: Sequence[str], width: int, what: str
 ) -> list[int]:
-    """Turns the user's names or numbers of dimensions into numbers, and refuses wrong ones."""
+    """Turns a user's names or numbers of state or action dimensions into checked indices."""
     numbers: list[int] = []
     for dimension in chosen:
         number = (

@@ -88,7 +88,7 @@ class Episode:
         columns: Mapping[str, ArrayLike | None] | None = None,
         tags: Mapping[str, Tag | None] | None = None,
     ) -> "Episode":
-        """Returns an episode of the same steps with other values.
+        """Returns a copy of an episode with some values replaced, such as its state or action.
 
         `frames`, `columns` and `tags` change or add only the keys that they name, and None removes
         a column or a tag. A state or an action of another width loses its old names.
@@ -134,7 +134,7 @@ class Episode:
         return np.array(tasks, np.int64), texts
 
     def check_made_from(self, source: "Episode") -> None:
-        """Raises BadEpisode unless a transformed episode's parts fit each other and `source`."""
+        """Raises BadEpisode unless a transformed episode's arrays fit each other and `source`."""
         if len(self) > limits.EPISODE_STEPS:
             raise BadEpisode(f"it has {len(self):,} steps; the limit is {limits.EPISODE_STEPS:,}")
         if self.frames.keys() != source.frames.keys():
@@ -171,7 +171,7 @@ class Episode:
 def _updated(
     before: Mapping[str, Any], changes: Mapping[str, Any], convert: Callable[[Any], Any]
 ) -> dict[str, Any]:
-    """Returns `before` with the converted `changes`, and without the keys that they set to None."""
+    """Returns a dict with `changes` converted and applied, where a None removes its key."""
     return {
         key: convert(value) if key in changes else value
         for key, value in {**before, **changes}.items()

@@ -19,7 +19,7 @@ class RobodataError(Exception):
 
 
 class BadEpisode(Exception):
-    """An error that rules out one episode. Its message can reach a manifest: paths are relative."""
+    """An error that makes one episode unusable. Its paths are relative, as manifests quote it."""
 
 
 class DamagedCache(RobodataError):
@@ -28,7 +28,7 @@ class DamagedCache(RobodataError):
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Puts `subject` before the message of any failure that is not a bug of ours."""
+    """Prefixes `subject`, such as a dataset's name, to expected errors raised in a `with` body."""
     try:
         yield
     except RobodataError as error:
@@ -41,7 +41,7 @@ def about(subject: str) -> Iterator[None]:
 
 @contextmanager
 def naming(file: str) -> Iterator[None]:
-    """Puts `file` before the message of a BadEpisode, such as "is truncated"."""
+    """Prefixes a file's name to a BadEpisode, such as "is truncated", raised in a `with` body."""
     try:
         yield
     except BadEpisode as fault:
@@ -49,7 +49,7 @@ def naming(file: str) -> Iterator[None]:
 
 
 def explain_os_error(error: OSError) -> str:
-    """Words an error of the disk or the memory for users, with its remedy."""
+    """Returns a user's message for a disk or memory error, with its remedy."""
     if error.errno == errno.ENOMEM:
         return OUT_OF_MEMORY
     place = f" ({error.filename})" if error.filename else ""
@@ -101,12 +101,12 @@ def first_lines(lines: Sequence[str], most: int) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    """Words a count with its noun, as in "1 episode" or "1,200 episodes"."""
+    """Formats a count with its noun, as in "1 episode" or "1,200 episodes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def human_bytes(size: float) -> str:
-    """Words a number of bytes in decimal units, as in "1.5 GB"."""
+    """Formats a number of bytes in decimal units, as in "1.5 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

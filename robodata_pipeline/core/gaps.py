@@ -11,7 +11,7 @@ _BURST_RATIO = 8  # stamps that come this much closer than on average were given
 
 
 class TimeGap(NamedTuple):
-    """A place in an episode where the timestamps show that steps were lost."""
+    """A gap in an episode's timestamps, which shows that steps were lost while recording."""
 
     start: int  # the source step before it
     stop: int  # one more than the source step after it
@@ -19,7 +19,7 @@ class TimeGap(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """The usual interval and the gaps of one series of timestamps: a table's, or a topic's."""
+    """The usual interval and the gaps in the timestamps of an episode's steps or a ROS topic."""
 
     topic: str  # empty for a table
     period: float  # the usual interval: a table's in its own unit, a topic's in steps, at least 1
@@ -32,7 +32,7 @@ class Clock(NamedTuple):
 
 
 def usual_interval(intervals: NDArray[np.floating]) -> float | None:
-    """Estimates the interval between timestamps when none is lost. None if they are too coarse.
+    """Estimates a recording's normal interval between timestamps. None if they are too coarse.
 
     It is among the shorter ones, since losses only lengthen intervals. NaN stands for unknown.
     """
@@ -46,7 +46,7 @@ def usual_interval(intervals: NDArray[np.floating]) -> float | None:
 
 
 def losses(intervals: NDArray[np.floating], usual: float) -> list[tuple[int, int]]:
-    """Returns the position of each interval that skips timestamps, and how many it skips."""
+    """Finds dropped steps: each overlong timestamp interval's index, and how many it skips."""
     found = []
     for at in np.flatnonzero(intervals > GAP_FROM * usual).tolist():
         # A stamp that is only late, or early, shortens the interval on its other side.

@@ -14,14 +14,14 @@ _WIDEST_SIGNAL = 1024
 
 
 def is_signal(dtype: object, shape: tuple[int, ...]) -> bool:
-    """Tells whether an array of this type and shape a step holds measurements, not pixels."""
+    """Tells by an array's type and per-step shape whether it holds measurements, not pixels."""
     width, kind = math.prod(shape), str(dtype)
     is_number = kind.startswith(("float", "int", "uint", "bool"))
     return is_number and width <= (1 if kind == "uint8" else _WIDEST_SIGNAL)
 
 
 def identity_of(signals: Iterable[NDArray[Any]]) -> str:
-    """Hashes a recording's arrays, each with a row for every step, into its identity.
+    """Hashes an episode's per-step arrays, to recognise it after renumbering or conversion.
 
     Only vectors that change count, where there are any. Single numbers are mostly counters and
     labels, which tools rewrite. Names, order and precision beyond float32 make no difference, so

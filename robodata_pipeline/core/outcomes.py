@@ -28,23 +28,24 @@ _FLAG = re.compile(
 
 
 def merge_steps(columns: Columns, kept: NDArray[Any]) -> dict[str, ColumnValues]:
-    """Returns the columns at the `kept` steps, where each stands for all steps up to the next.
+    """Downsamples an episode's columns to the `kept` steps, losing no reward, done flag or event.
 
-    Rewards are added up, so that an episode's return stays the same.
+    Each kept step takes those of the steps up to the next. Rewards are added up, so that an
+    episode's return stays the same.
     """
     return _merged(columns, kept, _sums)
 
 
 def end_early(columns: Columns, steps: int) -> dict[str, ColumnValues]:
-    """Returns the columns of the first `steps` steps. The last takes the outcomes of the rest.
+    """Cuts an episode's columns to `steps` steps, moving later rewards and flags onto the last.
 
-    It takes their highest reward: a sum would make a spike of a reward that every step gets.
+    That step takes their highest reward: a sum would make a spike of a reward that every step gets.
     """
     return _merged(columns, np.arange(steps), np.fmax.reduceat)
 
 
 def count_outcomes(key: str, values: ColumnValues) -> int:
-    """Counts a column's runs of steps with a reward, a set flag or an event. Others have 0."""
+    """Counts the runs of steps with a reward, a set flag or an event. Other columns give 0."""
     if _is_events(key, values):
         happens = np.array([bool(messages_in(text)) for text in values])
     elif _is_reward(key, values) or _is_flag(key, values):
@@ -57,7 +58,7 @@ def count_outcomes(key: str, values: ColumnValues) -> int:
 def _merged(
     columns: Columns, kept: NDArray[Any], join_rewards: Callable[..., ColumnValues]
 ) -> dict[str, ColumnValues]:
-    """Returns the columns at the `kept` steps, each with the outcomes up to the next one."""
+    """Keeps an episode's `kept` steps, folding the others' rewards, flags and events into them."""
     merged = take_steps(columns, kept)
     for key, values in columns.items():
         if _is_reward(key, values):
@@ -72,7 +73,7 @@ def _merged(
 
 
 def _sums(values: ColumnValues, starts: NDArray[Any]) -> ColumnValues:
-    """Adds up each stretch of rewards. NaN stands for none, as before a bag's topic begins."""
+    """Sums the rewards from each of `starts` to the next. NaN is none, as before a topic begins."""
     sums = np.add.reduceat(np.where(np.isnan(values), 0, values), starts)
     highest = np.fmax.reduceat(values, starts)
     return np.where(np.isnan(highest), highest, sums)
@@ -92,7 +93,7 @@ def _is_events(key: str, values: ColumnValues) -> bool:
 
 
 def _is_named(pattern: re.Pattern[str], key: str) -> bool:
-    """Tells whether a column's key matches a pattern, and is not that of a score.
+    """Tells whether a column's key matches a pattern, such as for rewards, and names no score.
 
     A score is a model's judgement of one step, whatever it is called.
     """

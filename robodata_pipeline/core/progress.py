@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class Progress:
-    """Takes reports of progress, and ignores them. The terminal and Dagster each subclass it."""
+    """A progress reporter that shows nothing, and is the base of the terminal's and Dagster's."""
 
     @contextmanager
     def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:

@@ -17,9 +17,9 @@ _WORDS = {
 
 
 def quantities(vector: Vector, width: int) -> list[str | None]:
-    """Tells by names whether each dimension holds positions, velocities, deltas or forces.
+    """Infers from names whether each state or action dimension is a position, velocity or so on.
 
-    A dimension gets None where nothing tells.
+    The other kinds are deltas and forces. A dimension gets None where its names do not tell.
     """
     of_keys = {_named_in(key) for key in vector.keys if "gripper" not in key.lower()}
     found = [of_keys.pop() if len(of_keys) == 1 and not vector.renamed else None] * width
@@ -33,7 +33,7 @@ def quantities(vector: Vector, width: int) -> list[str | None]:
 
 
 def named_grippers(vector: Vector, width: int) -> list[int]:
-    """Returns the dimensions whose own name, or whose group's, calls them a gripper."""
+    """Returns the state or action dimensions whose own name, or whose group's, says gripper."""
     names = vector.names_for(width)
     found = {index for index, name in enumerate(names) if "gripper" in name.lower()}
     for group, bounds in vector.groups.items():
@@ -43,15 +43,15 @@ def named_grippers(vector: Vector, width: int) -> list[int]:
 
 
 def _narrowed(whole: str | None, part: str | None) -> str | None:
-    """Chooses between the quantity that a key names and the one that a part of it names.
+    """Decides what a dimension measures, such as velocity, from its vector's name and its own.
 
-    The part wins, except that a name such as "pos_x" does not undo a key such as "delta_action".
+    Its own wins, except that a name such as "pos_x" does not undo a key such as "delta_action".
     """
     return whole if whole and part in (None, POSITIONS) else part
 
 
 def _named_in(text: str) -> str | None:
-    """Returns the quantity that a name speaks of, as "velocities" for "jointVel", or None."""
+    """Returns the physical quantity in a name, such as "velocities" for "jointVel", or None."""
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)).lower()
     matches = (name for name, pattern in _WORDS.items() if re.search(rf"\b({pattern})\b", words))
     return next(matches, None)

@@ -17,5 +17,5 @@ def as_ranges(steps: Ints) -> Ranges:
 
 
 def count_in(ranges: Ranges) -> int:
-    """Counts the steps in these ranges."""
+    """Counts the steps in a list of [start, stop) ranges."""
     return sum(stop - start for start, stop in ranges)

@@ -45,9 +45,9 @@ _ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
 
 
 class FailedEpisode(BadEpisode):
-    """Takes the place of an episode's steps where it is left out for its tag `success`.
+    """The error that stands for an episode which is left out because its `success` tag is false.
 
-    Such an episode is counted apart, and is not bad.
+    Such an episode is counted separately from the bad ones.
     """
 
     def __str__(self) -> str:
@@ -55,13 +55,13 @@ class FailedEpisode(BadEpisode):
 
 
 class UpsideDown(NamedTuple):
-    """A still frame whose recorder wrote the bottom row first."""
+    """An image that was stored upside down, with its bottom row first."""
 
     frame: Frame
 
 
 class Alignment(NamedTuple):
-    """Says for each step which of a camera's streams holds its frame, and at which position."""
+    """Maps each step of an episode to one camera's frame: which stream, and which frame in it."""
 
     streams: Ints
     positions: Ints
@@ -77,7 +77,7 @@ class Alignment(NamedTuple):
 
 @dataclass(frozen=True)
 class Steps:
-    """An episode's arrays, un-normalised and in time order."""
+    """An episode's per-step arrays, such as state and action: un-normalised and in time order."""
 
     state: Floats  # [T, S]
     action: Floats  # [T, A]
@@ -107,7 +107,7 @@ class Steps:
         return len(self) + self.trimmed
 
     def checked(self) -> "Steps":
-        """Returns the steps without up to two last ones whose action is NaN.
+        """Validates an episode's arrays, and drops up to two last steps whose action is NaN.
 
         Raises BadEpisode if what is left cannot be trained on.
         """
@@ -125,7 +125,7 @@ class Steps:
         return self.first(kept)
 
     def first(self, count: int) -> "Steps":
-        """Returns the first `count` steps. The last of them takes the outcomes of those trimmed."""
+        """Cuts an episode to `count` steps, moving later rewards and end flags onto the last."""
         if count == len(self):
             return self
         arrays = {name: array[:count] for name, array in self.arrays().items()}
@@ -151,34 +151,34 @@ def check_values(name: str, values: Floats) -> None:
 
 
 class Readable(Protocol):
-    """Anything that is read from a source's files, and cached until they change."""
+    """The base of the readers of steps and frames, whose results are cached until files change."""
 
     @property
     def files(self) -> tuple[str, ...]:
-        """Returns every file that reading depends on, relative to the source's root."""
+        """Returns the files that a reader of steps or frames needs, relative to their dataset."""
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """Returns all that reading depends on besides the files, as values that JSON can hold."""
+        """Returns what a reader's cached result depends on besides its files, as JSON values."""
 
 
 class StepReader(Readable, Protocol):
     """Reads the steps of one or more episodes that are best read in one go. It is hashable."""
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
-        """Yields the steps of each of these episodes in order, or its fault.
+        """Yields the per-step arrays of each requested episode in order, or its BadEpisode.
 
         A part is the number by which this reader knows one of its episodes.
         """
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        """Yields a hash of each episode's recorded numbers, whichever keys were chosen."""
+        """Yields a hash of each episode's recorded numbers, whatever state or action is set."""
 
 
 def checked_steps(
     table: StepReader, root: Path, parts: Sequence[int]
 ) -> Iterator[Steps | BadEpisode]:
-    """Reads episodes' steps, and yields each trimmed and checked, or else its fault."""
+    """Reads episodes' per-step arrays, and yields each trimmed and validated, or its BadEpisode."""
     for steps in table.read(root, parts):
         try:
             yield steps.checked() if isinstance(steps, Steps) else steps
@@ -187,7 +187,7 @@ def checked_steps(
 
 
 class Videos(Protocol):
-    """A decoder of video files, which a worker lends to the frame streams that it reads."""
+    """The interface of a video decoder that one worker process shares among all its cameras."""
 
     def frames(self, path: Path, start: float, end: float | None) -> Iterator[tuple[float, Frame]]:
         """Yields the frames of a stretch of video, each with its seconds after `start`."""
@@ -197,7 +197,7 @@ class FrameStream(Readable, Protocol):
     """A run of one camera's frames that is read in one pass and cached whole. It is hashable."""
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        """Yields each frame with its time in seconds, or with NaN if it has none.
+        """Yields each of a camera's frames with its time in seconds, or NaN if it has none.
 
         The message of any BadEpisode is worded to follow a file's name.
         """
@@ -209,17 +209,17 @@ FrameSink = Callable[[float, Frame], None]
 
 @runtime_checkable
 class InterleavedReader(StepReader, Protocol):
-    """Reads one episode whose frames lie between its steps, so that one pass yields them all."""
+    """Reads an episode whose steps and camera frames are mixed in one file, as in a ROS bag."""
 
     def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
-        """Reads an episode's steps, and hands each frame on the way to its stream's sink.
+        """Reads an episode's steps, and in the same pass hands each camera frame to its sink.
 
         Raises BadEpisode if the episode cannot be read.
         """
 
 
 class CameraTrack(Protocol):
-    """Knows which frame one camera shows at each step of one episode."""
+    """The frames of one camera in one episode, and the rule that matches them to its steps."""
 
     @property
     def streams(self) -> tuple[FrameStream, ...]: ...
@@ -228,20 +228,20 @@ class CameraTrack(Protocol):
     def cache_key(self) -> tuple[object, ...]: ...
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        """Finds each step's frame, given the time of every frame in each of `streams`.
+        """Matches a camera's frames to an episode's steps, given every frame's timestamp.
 
         A result that stops short of the last step trims the episode.
         """
 
 
 class Verbatim(Readable, Protocol):
-    """An episode's rows exactly as stored, for an export that must copy them."""
+    """A reader of an episode's rows exactly as stored, for an export that must copy them."""
 
     def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
 
 
 def as_fps(value: object) -> float | None:
-    """Returns a value from a source's metadata as a rate, or None if it cannot be one."""
+    """Returns a value from a dataset's metadata as a frame rate, or None if it cannot be one."""
     if isinstance(value, bool) or not isinstance(value, Real):
         return None
     return float(value) if 0 < float(value) < limits.FPS else None
@@ -255,7 +255,7 @@ def path_of(readable: Readable) -> str:
 
 @dataclass(frozen=True, slots=True)
 class EpisodeRef:
-    """One episode as a source lists it: its names, and the readers of its steps and frames."""
+    """A reference to an unread episode: its names, and the readers of its steps and frames."""
 
     number: int  # goes into sample keys
     name: str  # unchanged when the source moves or grows
@@ -276,7 +276,7 @@ class EpisodeRef:
 
     @property
     def is_usable(self) -> bool:
-        """Tells whether the listing leaves the episode in, so that it is worth reading."""
+        """Tells whether an episode is worth reading: not known to be broken or marked failed."""
         return not (self.fault or self.failed)
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
@@ -302,7 +302,7 @@ class EpisodeRef:
 
 @dataclass(frozen=True)
 class Vector:
-    """Describes the state or the action: the source's keys that make it up, and its names."""
+    """The makeup of the state or action vector: its keys in the source, and its dimension names."""
 
     keys: tuple[str, ...]
     names: tuple[str, ...] = ()  # of the dimensions, where the source gives them
@@ -310,12 +310,12 @@ class Vector:
     renamed: bool = False  # by a transform, so that the keys no longer say what it measures
 
     def names_for(self, width: int) -> list[str]:
-        """Returns the dimensions' names, or none unless there are `width`: metadata often errs."""
+        """Returns a vector's dimension names, or none unless there are `width`: metadata errs."""
         return list(self.names) if len(self.names) == width else []
 
 
 class DepthCodes(NamedTuple):
-    """The range and scale by which LeRobot squeezes metres into the 12 bits of a video."""
+    """The range and scale by which LeRobot encodes depth in metres as a 12-bit video."""
 
     near: float  # of code 0, which holes get too
     far: float  # of the last code
@@ -350,7 +350,7 @@ class Camera:
 
     @property
     def is_as_stored(self) -> bool:
-        """Tells whether the camera is of colour, and no setting changes its pixels."""
+        """Tells whether a camera gives colour images whose pixels no setting changes."""
         is_turned = self.orientation != "upright"
         return not (is_turned or self.swap_red_blue or self.crop or self.is_depth)
 
@@ -362,7 +362,7 @@ class Camera:
 
 @dataclass(frozen=True)
 class SourceIndex:
-    """Lists all that a source holds, as the entry's settings choose it, without its bulk."""
+    """The episodes, cameras and columns found in a source dataset, without steps or frames."""
 
     format: str
     root: Path

@@ -56,7 +56,7 @@ class Workers:
         *,
         alongside: bool = False,
     ) -> Iterator[tuple[Job, Result]]:
-        """Yields each job with its result as it finishes. `task` is a top-level function.
+        """Runs the top-level function `task` in workers, and yields each finished job and result.
 
         `alongside` keeps even a lone worker out of this process, which has work of its own.
         """
@@ -104,7 +104,7 @@ class Workers:
         return list(batched(items, weight, min(heaviest, share)))
 
     def stop(self) -> None:
-        """Ends the workers at once, even in mid-job: all that they write is atomic."""
+        """Kills the worker processes at once, even in mid-job: all that they write is atomic."""
         for end in self._lifeline or ():
             end.close()
         if self._pool:
@@ -167,7 +167,7 @@ def _is_only_thread() -> bool:
 
 
 def _serve(lifeline: Connection, parents_end: Connection) -> None:
-    """Sets up a new worker so that it exits when its parent stops, however that stops."""
+    """Sets up a new worker process so that it exits when its parent ends or is killed."""
 
     def exit_with_parent() -> None:
         lifeline.poll(None)

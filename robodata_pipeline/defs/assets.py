@@ -10,7 +10,7 @@ from robodata_pipeline.defs.stages import STAGES, ForceConfig, Result, stage_spe
 
 
 def stage_asset(mount: Mount, asset: str) -> dg.AssetsDefinition:
-    """Defines the asset that runs one stage of a dataset's build."""
+    """Defines the Dagster asset that runs one stage of a dataset's build."""
     stage, before = STAGES[asset], stages_before(asset)
 
     def forceable(context: dg.AssetExecutionContext, config: ForceConfig) -> Result:

@@ -13,7 +13,7 @@ SECONDS_FOR_ALL = 30
 
 
 class Background(Generic[T]):
-    """Runs each call in a thread. One that takes too long goes on, and a later tick collects it."""
+    """Runs a Dagster sensor's calls in threads, so that a later tick can collect a slow one."""
 
     def __init__(self) -> None:
         self._calls: dict[str, Future[T]] = {}
@@ -23,7 +23,7 @@ class Background(Generic[T]):
         self._deadline = time.monotonic() + SECONDS_FOR_ALL
 
     def result(self, name: str, call: Callable[[], T]) -> T | None:
-        """Starts a call unless one of this name is running, and returns its result or None."""
+        """Starts a named call in a thread unless it is running. Returns its result, or None."""
         if name not in self._calls:
             self._calls[name] = _start(call)
             left = max(self._deadline - time.monotonic(), 0)

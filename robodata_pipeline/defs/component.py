@@ -25,7 +25,7 @@ def definitions_for(
     key_prefix: str | Sequence[str] | None = None,
     upstream: Mapping[str, UpstreamAsset | Sequence[UpstreamAsset]] | None = None,
 ) -> dg.Definitions:
-    """Returns the assets, jobs, sensors and schedules of a datasets.yaml, to merge with yours.
+    """Returns the Dagster assets, jobs, sensors and schedules of a datasets.yaml, to merge.
 
     `key_prefix` goes before every asset key and name: "robots" gives `robots/manifest` and
     `robots__build_dataset`. `upstream` maps a dataset to the assets that write its source.

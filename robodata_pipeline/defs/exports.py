@@ -22,12 +22,12 @@ def datasets_wanting(project: Project, kind: str) -> list[str]:
 
 
 def wanted_exports(project: Project) -> list[str]:
-    """Lists the kinds of export that some dataset asks for. Only those get an asset."""
+    """Lists the export formats that some dataset asks for. Only those get a Dagster asset."""
     return [kind for kind in EXPORTERS if datasets_wanting(project, kind)]
 
 
 def export_asset(mount: Mount, kind: str) -> dg.AssetsDefinition:
-    """Defines an export's asset with every dataset as a partition, as its job requires."""
+    """Defines an export's Dagster asset, with every dataset as a partition, as its job requires."""
     export: type[Exporter] = EXPORTERS[kind]
     wanting = datasets_wanting(mount.project, kind)
 
@@ -55,7 +55,7 @@ def export_asset(mount: Mount, kind: str) -> dg.AssetsDefinition:
 
 
 def only_where_wanted(mount: Mount, kind: str, asset: dg.AssetsDefinition) -> dg.AssetsDefinition:
-    """Narrows an export's partitions to the datasets that ask for it, for the UI and backfills.
+    """Narrows an export asset's Dagster partitions to the datasets that ask for that export.
 
     A backfill would count a partition that it asked for, and that made nothing, as failed.
     """

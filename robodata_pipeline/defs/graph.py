@@ -20,7 +20,7 @@ from robodata_pipeline.defs.stages import STAGES
 
 
 def standalone_definitions(project: Project) -> dg.Definitions:
-    """Returns a project's definitions with an executor, for a code location of its own."""
+    """Returns a project's Dagster definitions with an executor, for a code location of its own."""
     return dg.Definitions.merge(
         make_definitions(Mount(project, standalone=True)),
         dg.Definitions(executor=dg.in_process_executor),
@@ -28,7 +28,7 @@ def standalone_definitions(project: Project) -> dg.Definitions:
 
 
 def make_definitions(mount: Mount) -> dg.Definitions:
-    """Returns a project's definitions with no executor or IO manager, so that they merge."""
+    """Returns a project's Dagster definitions without executor or IO manager, so they can merge."""
     mount = replace(mount, project=with_cron_checked(mount.project))
     inner = make_jobs(mount)
     # Resolved here, so that the jobs keep their own view of the exports' partitions.
@@ -50,7 +50,7 @@ def make_definitions(mount: Mount) -> dg.Definitions:
 
 
 def make_jobs(mount: Mount, watcher: Watcher | None = None) -> dg.Definitions:
-    """Returns a project's jobs with their assets and resources, but no sensor or schedule."""
+    """Returns a project's Dagster jobs, assets and resources, but no sensor or schedule."""
     assets = [stage_asset(mount, asset) for asset in STAGES]
     assets += [export_asset(mount, kind) for kind in wanted_exports(mount.project)]
     jobs = [_job(mount, BUILD_JOB, assets, "Brings one dataset up to date.")]
@@ -66,14 +66,14 @@ def make_jobs(mount: Mount, watcher: Watcher | None = None) -> dg.Definitions:
 
 
 def force_config(mount: Mount, force: bool) -> dict[str, Any]:
-    """Returns the run config that sets `force` on every asset of the build job."""
+    """Returns the Dagster run config that sets `force` on every asset of the build job."""
     assets = [asset for asset, stage in STAGES.items() if stage.can_force]
     assets += [EXPORTERS[kind].asset for kind in wanted_exports(mount.project)]
     return {"ops": {mount.name(asset): {"config": {"force": force}} for asset in assets}}
 
 
 def _job(mount: Mount, name: str, assets: Sequence[dg.AssetsDefinition], description: str) -> Any:
-    """Defines a job that runs in one process. Dagster does not export the type of the result."""
+    """Defines a Dagster job that runs in one process. Dagster does not export the result's type."""
     return dg.define_asset_job(
         mount.name(name),
         list(assets),

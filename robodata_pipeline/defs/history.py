@@ -18,7 +18,7 @@ _RECENT_RUNS = 25  # how far back to look for runs that were launched by hand
 
 @dataclass(frozen=True)
 class History:
-    """The latest runs of one dataset or mixture, and whether one is still under way."""
+    """The latest Dagster runs of one dataset or mixture, and whether one is still under way."""
 
     mount: Mount
     name: str
@@ -27,7 +27,7 @@ class History:
 
     @classmethod
     def read(cls, instance: dg.DagsterInstance, mount: Mount, name: str) -> Self:
-        """Finds the latest runs of one partition, ignoring other projects' of the same name."""
+        """Finds a dataset's or mixture's latest Dagster runs, ignoring other projects'."""
         partition = {PARTITION_TAG: name}
         of_jobs = dg.RunsFilter(tags=partition | mount.run_tags)
         records = list(instance.get_run_records(of_jobs, _RECENT_RUNS))
@@ -44,7 +44,7 @@ class History:
         return cls(mount, name, newest_first[:MOST_ATTEMPTS], is_under_way)
 
     def reason_to_wait(self, inputs: str, pause: float) -> str | None:
-        """Says why no run may start now, if so. Each failure on these `inputs` adds a `pause`."""
+        """Says why no build may start now, if so. Each failure on these `inputs` adds `pause`."""
         if self.is_under_way:
             return "a run is under way"
         failed = [
@@ -60,7 +60,7 @@ class History:
         return None
 
     def request(self, job: str, inputs: str, tags: dict[str, str] | None = None) -> dg.RunRequest:
-        """Returns the request for a run on the inputs with this fingerprint."""
+        """Returns a Dagster run request for a build, tagged with the hash of its `inputs`."""
         # Dagster launches each run key once. With the last run in the key, a retry is launched
         # too, and so is a source that has gone back to an earlier state.
         last = self.latest[0].dagster_run.run_id if self.latest else ""

@@ -59,7 +59,7 @@ def _check_installation() -> None:
 
 
 def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:
-    """Returns the `base_dir` setting that makes Dagster keep its history in this folder."""
+    """Returns the `base_dir` setting that makes Dagster keep its run history in this folder."""
     check_apart(project.sources, folder)
     folder.mkdir(parents=True, exist_ok=True)
     if (plain := _plain_path(folder)) == folder:

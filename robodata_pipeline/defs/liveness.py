@@ -11,7 +11,7 @@ from robodata_pipeline.config.project import Project
 
 @contextmanager
 def alive(project: Project, run_id: str) -> Iterator[None]:
-    """Keeps a locked file for the run. If the file outlasts its lock, the run has crashed."""
+    """Holds a file lock during a Dagster run, so that a file left unlocked reveals a crash."""
     path = project.state / "running" / run_id
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path.with_name(f".{run_id}"), "wb") as file:
@@ -24,7 +24,7 @@ def alive(project: Project, run_id: str) -> Iterator[None]:
 
 
 def fail_crashed_runs(project: Project, instance: dg.DagsterInstance) -> list[str]:
-    """Marks each run whose process has died as failed, and returns their ids."""
+    """Marks each Dagster run whose process has died as failed, and returns their ids."""
     crashed = []
     for path in project.state.glob("running/[!.]*"):
         # A run that is alive holds the lock, and one that has just ended has removed its file.

@@ -24,7 +24,7 @@ MOST_LISTED, WORST_SHOWN = 100, 20
 
 
 def encodable(facts: dict[str, Any]) -> dict[str, Any]:
-    """Escapes what is not UTF-8 in an asset's metadata, or the UI could not serve its page."""
+    """Escapes non-UTF-8 text in a Dagster asset's metadata, which would break its UI page."""
     return {readable(label): _encodable(fact) for label, fact in facts.items()}
 
 

@@ -17,7 +17,7 @@ def mistakes_in(project: Project) -> list[str]:
 
 
 def mistake_definitions(mount: Mount) -> dg.Definitions:
-    """Defines an asset and a sensor that list the config's mistakes, if it has any."""
+    """Defines a Dagster asset and sensor that list the mistakes in datasets.yaml, if it has any."""
     mistakes = mistakes_in(mount.project)
     if not mistakes:
         return dg.Definitions()

@@ -15,7 +15,7 @@ PROJECT_TAG = "robodata/project"
 
 @dataclass(frozen=True)
 class Mount:
-    """A project as it is placed in a Dagster code location, with its prefix and upstream assets."""
+    """A project within a Dagster code location, with its name prefix and its upstream assets."""
 
     project: Project  # as it was when the definitions were loaded
     prefix: tuple[str, ...] = ()
@@ -26,12 +26,12 @@ class Mount:
         return dg.AssetKey([*self.prefix, asset])
 
     def name(self, plain: str) -> str:
-        """Puts the prefix before the name of a job, sensor, schedule, resource or asset's op."""
+        """Adds the project's prefix to the name of a Dagster job, sensor, resource or the like."""
         return "__".join([*self.prefix, plain])
 
     @property
     def group(self) -> str:
-        """Names the one group of all the assets. With several, the UI would fold the graph away."""
+        """Names the one Dagster group of all assets. With several, the UI folds the graph."""
         return self.name("training_data")
 
     @property
@@ -40,23 +40,23 @@ class Mount:
 
     @property
     def run_tags(self) -> dict[str, str]:
-        """Returns the tags that mark a run as one of this project's jobs."""
+        """Returns the tags that mark a Dagster run as one of this project's jobs."""
         return {PROJECT_TAG: self.resource_key}
 
     def owns(self, run: dg.DagsterRun) -> bool:
-        """Tells whether a run that materializes our assets holds no one else's steps."""
+        """Tells whether a Dagster run holds only this project's steps, and no one else's."""
         return self.standalone or run.tags.get(PROJECT_TAG) == self.resource_key
 
     @property
     def upstream_deps(self) -> list[dg.AssetDep]:
-        """Lists all datasets' upstream assets together, since Dagster joins whole assets."""
+        """Lists all datasets' upstream Dagster assets together, as dependencies are per asset."""
         return list(
             {dep.asset_key: dep for deps in self.upstream.values() for dep in deps}.values()
         )
 
     @property
     def upstream_specs(self) -> list[dg.AssetSpec]:
-        """Returns stand-ins for the upstream assets, for definitions that lack the real ones.
+        """Returns stand-ins for the upstream Dagster assets, for definitions without them.
 
         Without them, Dagster would take an upstream `manifest` to mean ours.
         """
@@ -64,7 +64,7 @@ class Mount:
 
     @cached_property
     def datasets(self) -> dg.StaticPartitionsDefinition:
-        """Defines a partition for each entry. One with a mistake counts too: its runs say why."""
+        """Defines a Dagster partition per dataset, even a misconfigured one: its runs say why."""
         return dg.StaticPartitionsDefinition(partition_keys(self.project.entries))
 
 

@@ -14,7 +14,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class LoggedProgress(Progress):
-    """Writes progress lines to the log of the current step, and passes everything on."""
+    """A progress reporter that writes to a Dagster step's log, and forwards to another reporter."""
 
     def __init__(self, log: logging.Logger, also: Progress) -> None:
         self.log, self._also = log, also

@@ -21,14 +21,14 @@ SETTLE_TAG = "robodata/wait_for_source"
 
 @dataclass
 class Watcher:
-    """Collects a run's progress and results, for a command that runs the job in its own process."""
+    """Collects a Dagster run's progress and results, for the command that runs it in-process."""
 
     progress: Progress = field(default_factory=Progress)
     results: list[object] = field(default_factory=list)
 
 
 class Builds:
-    """Hands each step of a run its dataset's build. In our own runs, all steps share one.
+    """Gives each step of a Dagster run its dataset's `Build`. In our own runs, all share one.
 
     In anyone else's run each step opens its own. It may have a process to itself, and the lock
     must not be held while the run goes on to other work, such as training.
@@ -46,7 +46,7 @@ class Builds:
         upstream: Sequence[str],
         run: Callable[[Build], Report],
     ) -> Result:
-        """Brings the `upstream` stages up to date, and then calls `run`."""
+        """Runs one Dagster asset's `run`, after updating the build's `upstream` stages."""
         dataset = context.partition_key
         with failing_readably(dataset), self._build(context) as build:
             unreported = [name for name in upstream if name not in self._reported]
@@ -79,7 +79,7 @@ class Builds:
 
 
 class BuildsResource(dg.ConfigurableResource[Builds]):
-    """Opens the build of the run's dataset."""
+    """The Dagster resource that opens the build of the dataset that a run is for."""
 
     mount: dg.ResourceDependency[Mount]
     watcher: dg.ResourceDependency[Watcher | None]
@@ -93,7 +93,7 @@ class BuildsResource(dg.ConfigurableResource[Builds]):
 
 
 def builds_of(context: dg.AssetExecutionContext, mount: Mount) -> Builds:
-    """Returns a step's Builds. It cannot be a parameter, since its key depends on the prefix."""
+    """Returns a Dagster step's `Builds` resource, whose prefixed key rules out a parameter."""
     builds: Builds = getattr(context.resources, mount.resource_key)
     return builds
 

@@ -16,7 +16,7 @@ from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
 
 
 def with_cron_checked(project: Project) -> Project:
-    """Returns the project with each entry whose cron Dagster refuses marked as broken."""
+    """Returns the project with each dataset whose cron schedule Dagster refuses marked broken."""
     entries = dict(project.entries)
     for name, config in project.sound_datasets().items():
         if config.schedule:

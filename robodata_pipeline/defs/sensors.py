@@ -26,7 +26,7 @@ SETTLES_BETWEEN_REMOTE_LOOKS = 3
 
 
 class _Seen(NamedTuple):
-    """What the sensor remembers of a dataset from one tick to the next."""
+    """What the Dagster sensor remembers of a dataset's files from one tick to the next."""
 
     fingerprint: str  # of a dataset's files and settings
     since: float  # when the sensor first saw it
@@ -78,7 +78,7 @@ def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDef
 def _watched(
     mount: Mount, project: Project, seen: dict[str, _Seen]
 ) -> Iterator[tuple[str, Callable[[History], _Decision]]]:
-    """Yields each watched dataset and mixture, with the function that decides on its build."""
+    """Yields each dataset and mixture that the sensor watches, with its build-or-wait function."""
     datasets = project.sound_datasets()
     for name, config in datasets.items():
         if config.watch:
@@ -96,7 +96,7 @@ def _on_unloaded(history: History) -> _Decision:
 
 
 def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Decision:
-    """Decides whether to build a dataset now: its files must have changed and come to rest."""
+    """Decides whether to build a dataset now: its files must have changed and then settled."""
     name, began = history.name, time.time()
     if seen and began < seen.next_look:
         return _Decision("up to date when its URL was last asked")

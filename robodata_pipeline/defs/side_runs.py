@@ -30,7 +30,7 @@ def update_upstream(
     build: Build,
     assets: Sequence[str],
 ) -> dict[str, str]:
-    """Runs these stages, and reports them from the first one that the UI shows wrongly.
+    """Runs a dataset's earlier build stages, and reports to Dagster from the first outdated one.
 
     Returns tags for the calling step's result. Dagster noted that step's inputs before it began,
     and without the tags would call it unsynced with the very work that it did.
@@ -53,7 +53,7 @@ def update_upstream(
 
 
 def skip_checks(context: dg.AssetExecutionContext, mount: Mount, assets: Collection[str]) -> None:
-    """Marks the checks that this run planned for these assets as skipped, for its dataset.
+    """Marks the Dagster asset checks that a run planned for these assets as skipped.
 
     In a failed run, Dagster takes a check that never ran for a failed one, and then shows it as
     failed for all datasets. In a run that ends well, it takes it for skipped.
@@ -76,7 +76,7 @@ def skip_checks(context: dg.AssetExecutionContext, mount: Mount, assets: Collect
 
 
 def _shown_version(instance: dg.DagsterInstance, key: dg.AssetKey, dataset: str) -> str | None:
-    """Returns the data version that the UI shows for one dataset's asset, if any."""
+    """Returns the data version that the Dagster UI shows for one dataset's asset, if any."""
     wanted = dg.AssetRecordsFilter(key, asset_partitions=[dataset])
     for record in instance.fetch_materializations(wanted, limit=1).records:
         if record.asset_materialization and record.asset_materialization.tags:
@@ -87,7 +87,7 @@ def _shown_version(instance: dg.DagsterInstance, key: dg.AssetKey, dataset: str)
 def _report(
     context: dg.AssetExecutionContext, mount: Mount, dataset: str, reports: Mapping[str, Report]
 ) -> None:
-    """Records the materializations and checks of stages that have run, in a side run."""
+    """Records finished build stages as Dagster materializations and checks, in a separate run."""
 
     @dg.multi_asset(
         specs=[stage_spec(mount, asset) for asset in reports],
@@ -108,7 +108,7 @@ def _run(
     job: str,
     step: dg.AssetsDefinition,
 ) -> str:
-    """Runs one step as a job of its own in this process, and returns the run's id."""
+    """Runs one asset as a Dagster job of its own in this process, and returns the run's id."""
     name, run_id = mount.name(job), str(uuid.uuid4())
     everything = dg.AssetSelection.all() | dg.AssetSelection.all_asset_checks()
     definitions = dg.Definitions(

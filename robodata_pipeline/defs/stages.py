@@ -27,7 +27,7 @@ class ForceConfig(dg.Config):
 
 @dataclass(frozen=True)
 class Report:
-    """The result of one stage, as Dagster and the terminal are to show it."""
+    """The result of one stage of a dataset's build, as Dagster and the terminal are to show it."""
 
     version: str
     facts: dict[str, Any]
@@ -39,7 +39,7 @@ class Report:
         return bool(self.facts["work"] != "reused")
 
     def as_result(self, key: dg.AssetKey, tags: Mapping[str, str] | None = None) -> Result:
-        """Converts the report to a materialization without a value, so no IO manager is called."""
+        """Converts a stage's result to a Dagster materialization that calls no IO manager."""
         return dg.MaterializeResult(
             asset_key=key,
             data_version=dg.DataVersion(self.version),
@@ -51,7 +51,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Stage:
-    """One stage of a build: its asset's description, and the function that runs it."""
+    """One stage of a dataset's build: its Dagster asset's description, and the function to run."""
 
     description: str
     kinds: set[str]

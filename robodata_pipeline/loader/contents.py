@@ -37,7 +37,7 @@ class OpenSplit:
 
 
 class Opened:
-    """The base of `Dataset` and `IndexedDataset`, with their manifests, normalizers and stats."""
+    """The base of the training datasets, which holds their manifests, normalizers and stats."""
 
     def __init__(self, contents: OpenSplit) -> None:
         self._contents = contents
@@ -75,7 +75,7 @@ def open_contents(
     normalized: bool,
     decode: bool,
 ) -> OpenSplit:
-    """Opens one split of the dataset, version or mixture at `path`, with a reader per dataset."""
+    """Opens the train or validation split of a published dataset or mixture for the loader."""
     if split not in _SPLITS:
         raise ValueError(f"split is 'train' or 'validation', not {split!r}")
     if image_size and not decode:
@@ -147,7 +147,7 @@ def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:
 
 
 def _cameras(mixture: Mixture, versions: Sequence[Version]) -> list[list[int | None]]:
-    """Returns, for each version, which of its cameras gives each of a sample's images."""
+    """Returns, for each dataset of a mixture, which camera fills each image slot of a sample."""
     cameras = []
     for member, version in zip(mixture.datasets, versions, strict=True):
         slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots

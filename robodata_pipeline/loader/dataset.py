@@ -27,7 +27,7 @@ from robodata_pipeline.loader.threads import default_threads, one_ahead
 
 
 class Batching(NamedTuple):
-    """The options with which a dataset makes whole batches itself."""
+    """The options with which a training dataset yields whole batches instead of single samples."""
 
     size: int
     drop_last: bool
@@ -76,12 +76,12 @@ class Dataset(Opened):
 
     @property
     def epoch(self) -> int:
-        """Returns the epoch that the next pass reads."""
+        """Returns the epoch that the next iteration over the dataset will read."""
         with self._record.opened() as passes:
             return int(passes.next_start["epoch"])
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass. Call it on every rank."""
+        """Sets the epoch of the next iteration over the dataset. Call it on every rank."""
         if epoch < 0:
             raise ValueError(f"the epoch cannot be {epoch}")
         self._reading = None
@@ -92,7 +92,7 @@ class Dataset(Opened):
                 passes.request = {"epoch": int(epoch)}
 
     def __len__(self) -> int:
-        """Counts an epoch's batches, or samples if it makes none. All ranks have as many."""
+        """Counts a rank's batches per epoch, or its samples if unbatched. All ranks agree."""
         return -(-self._samples_of_rank() // (self._batching.size if self._batching else 1))
 
     def _samples_of_rank(self) -> int:
@@ -100,7 +100,7 @@ class Dataset(Opened):
         return count - count % batching.size if batching and batching.drop_last else count
 
     def _places(self) -> range:
-        """Returns this worker's part of its rank's epoch, in whole batches so that `len` holds."""
+        """Returns the part of a rank's epoch that a DataLoader worker reads, in whole batches."""
         world_size, count = self._ranks()[1], self._samples_of_rank()
         size = self._batching.size if self._batching else 1
         if not count:
@@ -123,7 +123,7 @@ class Dataset(Opened):
         return self._counted(self._decoded(pieces), reading)
 
     def _epoch_of(self, reading: _Reading, places: range) -> tuple[Epoch, range]:
-        """Returns the order that this rank reads from, and where `places` lie in it."""
+        """Returns a rank's sample order for an epoch, and where its worker's part lies in it."""
         (rank, world_size), count = self._ranks(), self._samples_of_rank()
         sizes, epoch = self._contents.sizes, reading.epoch
         if reading.own_share and self._advances and self._seed is not None and world_size > 1:
@@ -256,7 +256,7 @@ class Dataset(Opened):
         return self.__dict__ | {"_given_ranks": self._known_ranks(), "_pickled_by": self._caller()}
 
     def __copy__(self) -> "Dataset":
-        """Returns a deep copy, so that even `copy.copy` gives a dataset with its own epoch."""
+        """Returns a deep copy of the dataset, so that even `copy.copy` has its own epoch."""
         return deepcopy(self)
 
     # What PyTorch's subclass replaces.
@@ -278,7 +278,7 @@ class Dataset(Opened):
 
 
 def check_ranks(rank: int, world_size: int) -> tuple[int, int]:
-    """Returns the rank and the world size. Raises ValueError if the rank lies outside."""
+    """Returns a training process's rank and world size. Raises ValueError if out of range."""
     if not 0 <= rank < world_size:
         raise ValueError(f"rank {rank} is outside a world of size {world_size}")
     return rank, world_size

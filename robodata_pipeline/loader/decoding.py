@@ -100,7 +100,7 @@ class Decoder:
     kinds: Sequence[ImageDecoder]  # those to decode. JPEGs that are not among them stay bytes
 
     def samples(self, rows: Rows) -> Iterator[Sample]:
-        """Yields the decoded samples one at a time, each with memory of its own."""
+        """Decodes training samples' images, and yields each sample with memory of its own."""
         plain = self._plain(rows)
         for row in range(count_of(rows)):
             sample = {}
@@ -113,7 +113,7 @@ class Decoder:
             yield sample
 
     def batches(self, batches: Iterable[Rows], threads: int) -> Iterator[Sample]:
-        """Yields decoded batches. All threads work on the earliest, so more take no more memory."""
+        """Decodes training batches' images. All threads work on the earliest, to save memory."""
         started: deque[tuple[Sample, list[Future[None]]]] = deque()
         memory = Recycler()
         with thread_pool(threads) as pool:
@@ -138,7 +138,7 @@ class Decoder:
         return batch, futures
 
     def _plain(self, rows: Rows) -> dict[str, Any]:
-        """Returns the fields that need no decoding, with lists in place of arrays of objects."""
+        """Returns a batch of training samples without the images to decode, with texts as lists."""
         decoded = {kind.encoded_field for kind in self.kinds}
         plain = {name: values for name, values in rows.items() if name not in decoded}
         if JPEGS in plain:

@@ -52,11 +52,11 @@ class IndexedDataset(Opened):
         return batch
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        """Returns a list of samples, as a DataLoader asks for. On S3 they are fetched at once."""
+        """Returns the samples at these indices for a DataLoader. S3 reads run concurrently."""
         return list(self._contents.decoder.samples(self._read(indices)))
 
     def sample_weights(self) -> NDArray[np.float64]:
-        """Returns each sample's chance, for a sampler that draws by the mixture's weights."""
+        """Returns each sample's probability, for a sampler that follows a mixture's weights."""
         sizes = np.array(self._contents.sizes)
         weights = np.repeat(np.array(self._contents.weights) / np.maximum(sizes, 1), sizes)
         return np.asarray(weights / weights.sum())

@@ -19,7 +19,7 @@ from robodata_pipeline.format.shuffle import Shuffle
 
 
 class Grain(NamedTuple):
-    """How finely an epoch is shuffled: the lengths of its runs and of its windows."""
+    """The sizes in which samples are shuffled: runs of neighbours, then windows that mix them."""
 
     run: int  # neighbours that are read together
     window: int  # samples that are shuffled together
@@ -64,12 +64,12 @@ class Share(NamedTuple):
     seed: int
 
     def places(self, size: int) -> range:
-        """Returns this rank's part of a dataset. With fewer samples than ranks, some share one."""
+        """Returns a rank's range of a dataset's samples. If there are too few, ranks share one."""
         first, stop = (size * rank // self.world_size for rank in (self.rank, self.rank + 1))
         return range(first, max(stop, first + 1))
 
     def turn_in(self, epoch: int) -> int:
-        """Numbers this rank's epoch within one series of all ranks' epochs, for `carried_quotas`.
+        """Gives a rank's epoch a number unique among all ranks' epochs, for `carried_quotas`.
 
         Another rank is first each time, or a rare dataset could always fall to the same share.
         """
@@ -87,7 +87,7 @@ class Epoch:
     share: Share | None = None  # None draws on all samples
 
     def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
-        """Yields in windows the dataset and the sample at each place after the first `skip`."""
+        """Yields an epoch's shuffled dataset and sample numbers in chunks, after `skip` samples."""
         window = self.grain.window
         for start in places[skip - skip % window :: window]:
             stop = min(start + window, places.stop)
@@ -101,7 +101,7 @@ class Epoch:
             yield datasets[order], samples[order]
 
     def _drawn_before(self, place: int) -> list[int]:
-        """Counts the samples that each dataset gives before a place. They take turns evenly."""
+        """Counts the samples that each dataset of a mixture gives before an epoch's `place`-th."""
         drawn, rest = [], sum(self.quotas)
         for quota in self.quotas:
             drawn.append(place * quota // rest if rest else 0)
@@ -125,7 +125,7 @@ class Epoch:
 
 
 def _shuffled(places: Ints, size: int, run: int, seed: object) -> Ints:
-    """Returns what lies at `places` once `size` samples are shuffled in runs of neighbours."""
+    """Returns the sample numbers at these positions of a shuffle that keeps neighbours in runs."""
     samples = places.copy()
     in_runs = places < size - size % run
     runs, within = np.divmod(places[in_runs], run)

@@ -13,7 +13,7 @@ State = Mapping[str, Any]  # as `Dataset.state_dict` gives it, or an epoch alone
 
 
 class Worker(NamedTuple):
-    """A DataLoader's worker process: its number, how many there are, and its pass."""
+    """A DataLoader's worker process: its number, the worker count, and the iteration it serves."""
 
     number: int
     total: int
@@ -21,7 +21,7 @@ class Worker(NamedTuple):
 
 
 class Caller(NamedTuple):
-    """What a dataset can find out about the trainer and the loader that begin a pass over it."""
+    """What a dataset learns as iteration begins: Lightning's epoch, and if torchdata drops it."""
 
     epochs_done: int = 0  # by the trainer's own count, where it keeps one
     drops_pass: bool = False  # whether the loader will start another without reading this one
@@ -29,9 +29,9 @@ class Caller(NamedTuple):
 
 @dataclass
 class Passes:
-    """Decides at which epoch and position each pass over a dataset starts.
+    """Decides at which epoch and position each iteration over a training dataset starts.
 
-    A pass uses up its epoch as it begins, however far it gets.
+    An iteration, or pass, uses up its epoch as it begins, however far it gets.
     """
 
     advances: bool  # whether each pass reads another epoch
@@ -49,7 +49,7 @@ class Passes:
         return {"epoch": self.request["epoch"] + 1} if self.request.get("ended") else self.request
 
     def begin(self, worker: Worker | None, caller: Caller, restored: State | None) -> State:
-        """Notes that this process begins a pass, and returns the epoch and position to start at.
+        """Registers a new iteration over a dataset, and returns its starting epoch and position.
 
         `restored` is its own part of a StatefulDataLoader's state.
         """
@@ -77,7 +77,7 @@ class Passes:
 
 
 class PassRecord:
-    """Holds the passes of a dataset that only one process reads."""
+    """Holds the epoch and resume position of a training dataset that only one process reads."""
 
     def __init__(self, passes: Passes) -> None:
         self._passes = passes

@@ -55,7 +55,7 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         return SharedPassRecord(passes)
 
     def _caller(self) -> Caller:
-        """Finds on the call stack Lightning's count of epochs, and if torchdata drops this pass.
+        """Reads Lightning's epoch, and whether torchdata discards this iterator, off the stack.
 
         Neither library tells a dataset.
         """
@@ -70,7 +70,7 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         return Caller(epochs_done, drops_pass)
 
     def _comes_from_loader(self, state: State) -> bool:
-        """Tells whether a StatefulDataLoader, and not the user, is loading this state.
+        """Tells whether a StatefulDataLoader, not the user, is calling `load_state_dict`.
 
         Without workers, only the call stack tells them apart.
         """

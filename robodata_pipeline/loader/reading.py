@@ -54,10 +54,10 @@ class Fields:
 
 
 class Reader:
-    """Reads one version's samples into arrays of fields, with the images still encoded."""
+    """Reads a published dataset's samples into arrays of fields, with the images still encoded."""
 
     def __init__(self, version: Version, cameras: Sequence[int | None], fields: Fields) -> None:
-        """Prepares to read `version`, whose camera for each image (or None) is in `cameras`."""
+        """Prepares to read a published dataset. `cameras` has each image slot's camera or None."""
         self.version, self._fields = version, fields
         self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
         self._depth = list(map(depth_member, range(fields.depth)))
@@ -67,7 +67,7 @@ class Reader:
 
     @property
     def timeline(self) -> SampleTimeline:
-        """Returns the version's timeline, made on first use since it lists all episodes."""
+        """Returns the lookup of samples by episode and step, made late as it lists all episodes."""
         self._timeline = self._timeline or SampleTimeline(self.version)
         return self._timeline
 
@@ -110,7 +110,7 @@ class Reader:
     def _encoded(
         self, samples: list[StoredSample], suffixes: list[str], shape: tuple[int, ...]
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Returns these images of each sample, None where absent, and a mask of those present."""
+        """Returns samples' encoded images by suffix, None where absent, and a presence mask."""
         images = [
             Encoded(content, self.version, place) if (content := members.get(suffix)) else None
             for _, members, place in samples
@@ -120,7 +120,7 @@ class Reader:
         return values, values.astype(bool)
 
     def _past(self, observed: list[StoredSample], history: int) -> Rows:
-        """Returns the states of each `history` samples, and the actions of all but the last."""
+        """Returns the state history and the past actions for each group of `history` samples."""
         arrays = self.version.arrays(observed)
         arrays["action_chunk"] = arrays["action_chunk"][:, :1]
         is_relative = self.version.manifest.normalization.action_form.kind == "relative"
@@ -172,7 +172,7 @@ class Reader:
 def read_mixed(
     readers: Sequence[Reader], datasets: Ints, numbers: Ints, by_index: bool = False
 ) -> Rows:
-    """Reads the samples with these places, or indices, each from its own dataset."""
+    """Reads a mixture's samples, each from its own dataset, by stored position or by index."""
     read = Reader.at_indices if by_index else Reader.at_places
     parts = [read(readers[at], numbers[datasets == at]) for at in np.unique(datasets).tolist()]
     if len(parts) == 1:
@@ -189,7 +189,7 @@ def rows_of(rows: Rows, chosen: slice | Ints) -> Rows:
 
 
 def in_batches(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
-    """Yields the same samples in batches of `size`. Only the last can be short."""
+    """Regroups chunks of training samples into batches of `size`. Only the last can be short."""
     rest = None
     for piece in pieces:
         rest = _joined([rest, piece]) if rest else piece

@@ -19,7 +19,7 @@ from robodata_pipeline.loader.passes import Passes, PassRecord
 
 
 class SharedPassRecord(PassRecord):
-    """A record of a dataset's passes that a process shares with its DataLoader's workers.
+    """A training dataset's epoch and resume position, shared with its DataLoader's workers.
 
     It lies in a file without a name, whose lock works however the workers are started.
 
@@ -51,7 +51,7 @@ class SharedPassRecord(PassRecord):
             fcntl.lockf(self._file, fcntl.LOCK_UN)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the record: a spawned process shares its file, and other copies get their own."""
+        """Pickles the shared epoch state: a spawned process shares its file, other copies don't."""
         if get_spawning_popen():
             return _inherited, (DupFd(self._file), self._trainer)
         with self.opened() as passes:

@@ -24,7 +24,7 @@ def default_threads(workers: int) -> int:
 def thread_pool(threads: int) -> Iterator[Executor]:
     """Yields a pool of threads that is shut down afterwards without waiting for them.
 
-    It must not wait, since a pass that is dropped may be collected on any thread.
+    It must not wait, since an abandoned iterator may be garbage-collected on any thread.
     """
     pool = ThreadPoolExecutor(threads, "robodata-loader")
     try:
@@ -34,7 +34,7 @@ def thread_pool(threads: int) -> Iterator[Executor]:
 
 
 def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """Yields the same items, making the next on another thread while this one is in use."""
+    """Yields an iterator's items, prefetching the next on another thread while one is in use."""
     with thread_pool(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

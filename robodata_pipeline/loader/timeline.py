@@ -20,7 +20,7 @@ _KEYS_AT_ONCE = 512
 
 
 class SampleTimeline:
-    """Finds the samples of a version's shuffled shards by their episode and step.
+    """Finds the samples in a published dataset's shuffled shards by their episode and step.
 
     A sample's *index* counts the split's samples by their episode's number, then by step.
 
@@ -106,7 +106,7 @@ class SampleTimeline:
         return samples
 
     def _find_first_rows(self) -> Ints:
-        """Finds the row at which each episode starts, by reading the keys of some samples.
+        """Finds the row at which each episode's samples start, by reading some samples' keys.
 
         Any row's key tells where its episode starts, and so where the next one does.
         """

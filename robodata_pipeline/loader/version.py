@@ -29,10 +29,10 @@ class StoredSample(NamedTuple):
 
 
 class Version:
-    """Reads and checks the stored samples of one split of a published version."""
+    """Reads and checks the stored samples of one split of a published dataset version."""
 
     def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
-        """Opens the version in `folder`, given its manifest, and checks its shards' sizes."""
+        """Opens the published dataset version in `folder`, and checks its shards' sizes."""
         if not manifest.shards:
             raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
         self.folder, self.manifest, self.split = folder, manifest, split
@@ -62,12 +62,12 @@ class Version:
         return content
 
     def _by_sample(self, name: str, dtype: str) -> NDArray[Any]:
-        """Reads this split's part of a file that holds one number for each sample."""
+        """Reads the train or validation part of a published file with one number per sample."""
         first = 0 if self.split == "train" else self.manifest.samples
         return np.frombuffer(self.file(name), dtype)[first : first + self.samples]
 
     def read(self, places: Ints) -> list[StoredSample]:
-        """Reads the samples at these places in the stored order.
+        """Reads the training samples at these positions in the shards' stored order.
 
         Neighbours in a shard take one read, in whatever order they are asked for.
         """

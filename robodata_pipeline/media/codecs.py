@@ -25,7 +25,7 @@ _PLAIN = Camera("")
 
 
 class Codecs(ExitStack):
-    """Decodes videos and stills, and turns, crops, scales and encodes frames as a camera asks.
+    """Decodes videos and images, and rotates, crops, scales and encodes a camera's frames.
 
     `size` is the size of the results, or None for each frame's own. Leaving it closes any open
     video.
@@ -60,7 +60,7 @@ class Codecs(ExitStack):
         return self._frames.encode(stored, turn, camera.crop)
 
     def pixels(self, frame: Frame, camera: Camera = _PLAIN) -> NDArray[Any]:
-        """Returns a frame turned, cropped and scaled, without the loss of JPEG.
+        """Returns a camera frame's pixels rotated, cropped and scaled, without JPEG's loss.
 
         Colour is RGB uint8 [H, W, 3], and depth is uint16 [H, W] millimetres.
         """
@@ -77,7 +77,7 @@ class Codecs(ExitStack):
         return to_pixels(frame if is_plain else self._cropped(frame, camera), self._size)
 
     def whole(self, frame: Frame, camera: Camera) -> NDArray[Any]:
-        """Returns a frame turned, but neither cropped nor scaled: RGB, or depth as stored."""
+        """Returns a camera frame rotated, but not cropped or scaled: RGB, or depth as stored."""
         from robodata_pipeline.media.depth import one_channel
         from robodata_pipeline.media.pixels import to_pixels
 
@@ -95,7 +95,7 @@ class Codecs(ExitStack):
         return cropped(whole, camera.crop)
 
     def _with_turn(self, frame: Frame, camera: Camera) -> tuple[Frame, Turn]:
-        """Returns a frame as it is stored, and the turn that the camera's `orientation` asks."""
+        """Returns a camera frame as stored, and the rotation or flip that it should be given."""
         if isinstance(frame, UpsideDown):
             frame, upright = frame.frame, TURNS["flip"]
         else:
@@ -124,7 +124,7 @@ class Codecs(ExitStack):
 
 
 def _unpacked(frame: Frame) -> Frame:
-    """Decodes a still that is no JPEG, once for both encoding and measuring."""
+    """Decodes an image that is not a JPEG, so that encoding and measuring need not both do so."""
     if isinstance(frame, UpsideDown):
         return UpsideDown(_unpacked(frame.frame))
     if isinstance(frame, bytes | memoryview) and frame[:2] != b"\xff\xd8":

@@ -39,7 +39,7 @@ def one_channel(frame: Encoded | NDArray[Any]) -> NDArray[Any]:
 
 
 def to_millimetres(values: NDArray[Any], unit: float) -> Depth:
-    """Converts depth values to uint16 millimetres. What 16 bits cannot hold becomes a hole.
+    """Converts depth values to uint16 millimetres. What 16 bits cannot hold becomes 0, no depth.
 
     `unit` is the metres that a value of 1 stands for.
     """
@@ -77,7 +77,7 @@ def _distances(meaning: DepthCodes) -> Depth:
 
 
 def fit_depth(depth: Depth, size: Size | None) -> Depth:
-    """Scales a depth map to fit `size`, and pads it with holes on both sides.
+    """Scales a depth map to fit `size`, and pads it with zeros on both sides.
 
     Each pixel takes its nearest neighbour's value: a mean would put points between an object and
     the wall behind it.

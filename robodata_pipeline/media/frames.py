@@ -44,7 +44,7 @@ class FrameEncoder:
 
     @staticmethod
     def turn_of(frame: av.VideoFrame) -> Turn:
-        """Returns how a player would turn a video frame before showing it."""
+        """Returns the rotation or flip that a player would give a video frame to show it."""
         matrix = frame.side_data.get(Type.DISPLAYMATRIX)
         return Turn.of_matrix(*struct.unpack_from("2i4x2i", bytes(matrix))) if matrix else Turn()
 
@@ -89,9 +89,9 @@ class FrameEncoder:
 
     @staticmethod
     def depth_values(frame: av.VideoFrame, are_codes: bool) -> NDArray[np.uint16]:
-        """Returns the values [H, W] of a depth video's frame, untouched by the scaler.
+        """Returns the raw values [H, W] of a depth video's frame, without colour conversion.
 
-        Only LeRobot's codes may come as YUV, in the Y plane.
+        Only LeRobot's 12-bit depth codes may come as YUV, in the Y plane.
         """
         name, plane = frame.format.name, frame.planes[0]
         if not (_DEEP_GREY.fullmatch(name) or (are_codes and _DEEP_YUV.fullmatch(name))):

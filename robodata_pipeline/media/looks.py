@@ -36,7 +36,7 @@ Grey = NDArray[np.uint8]
 
 
 class Look(NamedTuple):
-    """The measures of one frame from which black, frozen and blurred stretches are found."""
+    """The measures of one camera frame that reveal black, blurred or frozen video."""
 
     picture: int = 0  # frames that show the same thing have the same number; 0 for no image
     change: int = 0  # the levels by which a new picture differs from the last, in any block
@@ -76,7 +76,7 @@ class LookMeter:
         return self._last
 
     def _compare_blocks(self, luma: Grey) -> tuple[int, int, bool]:
-        """Returns a video frame's `picture`, `change` and `repeats`, as `Look` defines them.
+        """Compares a video frame with earlier ones: its picture's hash, change, and if it repeats.
 
         The change is from the frame that began the last picture, so that slow motion adds up.
         """
@@ -90,7 +90,7 @@ class LookMeter:
         return xxh3_64_intdigest((blocks if len(blocks) else luma).tobytes()), change, False
 
     def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
-        """Returns a frame's brightest level and sharpness, reusing those of a frame like it."""
+        """Returns a frame's peak brightness and sharpness, reusing those of a similar frame."""
         self._uses[kind] += 1
         if kind in self._close_looks and self._uses[kind] % _FRAMES_FOR_A_LOOK:
             return self._close_looks[kind]
@@ -117,12 +117,12 @@ def _block_means(luma: Grey) -> NDArray[np.float32]:
 
 
 def _step_of(detail: float) -> float:
-    """Sorts an amount of detail into one of a series of classes, each 12% above the last."""
+    """Puts an image's amount of detail into a logarithmic bin, each 12% above the last."""
     return math.log(detail + 0.1) // _DETAIL_STEP
 
 
 def _kind_of_detail(pixels: Grey) -> float:
-    """Classes a frame by the roughness of a few rows. Dark frames get classes of their own."""
+    """Bins a camera frame by the roughness of a few pixel rows. Dark frames get their own bins."""
     stride = max(len(pixels) // _ROWS_SAMPLED, 1)
     rows = pixels[stride // 2 :: stride].astype(np.float32).ravel()
     changes = rows[2:] - rows[:-2]
@@ -131,7 +131,7 @@ def _kind_of_detail(pixels: Grey) -> float:
 
 
 def _close_look(frame: Frame) -> tuple[int, float]:
-    """Decodes a frame, and measures the level of its brightest block and its sharpness."""
+    """Decodes a camera frame, and measures its brightest patch's level and its sharpness."""
     from PIL import Image
 
     from robodata_pipeline.media.pixels import decode_jpeg, jpeg_size, to_pixels

@@ -106,7 +106,7 @@ def is_black(jpeg: Encoded) -> bool:
 
 
 def _is_harmless(complaint: str, jpeg: Encoded) -> bool:
-    """Tells whether libjpeg's complaint is one that it also makes of sound files."""
+    """Tells whether a libjpeg warning is one that it also gives for undamaged JPEGs."""
     if left_over := _LEFT_OVER.search(complaint):
         count = int(left_over[1])
         return count <= _MOST_PADDING or not any(jpeg[-2 - count : -2])

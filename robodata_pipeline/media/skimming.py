@@ -10,7 +10,7 @@ from robodata_pipeline.media.video import VideoDecoder, VideoFacts
 
 
 class VideoSkimmer:
-    """Goes through a video's frames, and decodes only the `wanted` one. The rest are blanks.
+    """A video decoder that decodes only the `wanted` frame, and yields blanks for the rest.
 
     A frame stream that reads through it tells its frames' times without decoding any.
     """

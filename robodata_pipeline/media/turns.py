@@ -16,7 +16,7 @@ class Turn(NamedTuple):
 
     @classmethod
     def of_matrix(cls, a: int, b: int, c: int, d: int) -> "Turn":
-        """Returns the turn of a video's display matrix, which takes (x, y) to (ax+cy, bx+dy)."""
+        """Converts a video's display matrix, (x, y) to (ax+cy, bx+dy), to a rotation or flip."""
         return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
 
     def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
@@ -24,7 +24,7 @@ class Turn(NamedTuple):
         return pixels[:: -1 if self.flip else 1, :: -1 if self.mirror else 1]
 
     def undo(self, crop: Crop, turned: Size) -> Crop:
-        """Returns where a part of the turned frame lies in the frame as it is stored."""
+        """Maps a crop of a rotated or flipped frame back to the frame as it is stored."""
         top, left, height, width = crop
         top = turned[0] - top - height if self.flip else top
         left = turned[1] - left - width if self.mirror else left

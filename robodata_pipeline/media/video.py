@@ -39,11 +39,11 @@ class VideoFacts(NamedTuple):
 
     @property
     def end(self) -> float:
-        """Returns the time in seconds at which the last frame stops being shown."""
+        """Returns the time in seconds at which a video's last frame stops being shown."""
         return float(self.times[-1]) + self.period if len(self.times) else 0.0
 
     def times_in(self, start: float, end: float | None) -> Floats:
-        """Returns the times of the frames that decoding this stretch would give."""
+        """Returns the timestamps of a video's frames from `start` up to `end`."""
         _check_reaches(self.end, self.period, end)
         bounds = np.array([start, math.inf if end is None else end]) - self.period / 2
         first, stop = np.searchsorted(self.times, bounds)
@@ -51,7 +51,7 @@ class VideoFacts(NamedTuple):
 
 
 def _check_reaches(video_end: float, period: float, end: float | None) -> None:
-    """Raises BadEpisode if a video ends well before the stretch that is asked of it."""
+    """Raises BadEpisode if a video ends well before the time range that is to be read from it."""
     if end is not None and end > video_end + _MOST_OVERHANG * period:
         raise BadEpisode(f"ends before the episode does, at {end:.3f} s")
 
@@ -63,7 +63,7 @@ def open_container(path: Path) -> InputContainer:
 
 
 def probe(path: Path, exact: bool = False) -> VideoFacts:
-    """Reads what can be known of a video without decoding it.
+    """Reads a video's metadata, such as the time of each frame, without decoding it.
 
     Unless they must be `exact`, times within a quarter of a frame of an even rate pass for even.
     """
@@ -85,7 +85,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 class VideoDecoder:
-    """Decodes stretches of video. It keeps its place, so that the next stretch needs no seek."""
+    """Decodes time ranges of videos. It keeps its position, so that the next needs no seek."""
 
     def __init__(self) -> None:
         self._video: _OpenVideo | None = None
@@ -93,7 +93,7 @@ class VideoDecoder:
     def frames(
         self, path: Path, start: float, end: float | None
     ) -> Iterator[tuple[float, av.VideoFrame]]:
-        """Yields the frames from `start` up to `end`, each with its seconds after `start`."""
+        """Yields a video's frames from `start` to `end`, each with its seconds after `start`."""
         try:
             with _blaming(path):
                 yield from self._frames(path, start, end)
@@ -128,7 +128,7 @@ class VideoDecoder:
 
 
 class _OpenVideo:
-    """An open video file, with the place that decoding has reached in it."""
+    """An open video file, with the position that decoding has reached in it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -173,14 +173,14 @@ class _OpenVideo:
         return VideoFacts(times, self._period, self.is_depth, not is_shuffled)
 
     def _is_even(self, slack: float) -> bool:
-        """Tells from some entries of the index whether the frames come at an even rate."""
+        """Tells from some entries of a video's index whether its frame rate is constant."""
         entries = self._stream.index_entries
         positions = np.unique(np.linspace(0, len(entries) - 1, _ENTRIES_CHECKED, dtype=int))
         times = np.array([entries[at].timestamp for at in positions.tolist()]) * self._tick
         return bool(np.ptp(times - positions * self._period) < slack)
 
     def stretch(self, start: float, end: float | None) -> Iterator[tuple[float, av.VideoFrame]]:
-        """Decodes onwards, and yields the frames from `start` up to `end` with their times."""
+        """Decodes a video onwards, and yields the frames from `start` to `end` with their times."""
         first = start - self._period / 2
         stop = float("inf") if end is None else end - self._period / 2
         while upcoming := self._peek():

@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class BuildResult:
-    """What each stage of a build made, once its version is published."""
+    """The results of a finished dataset build: its episodes, statistics, shards and manifest."""
 
     catalog: Catalog
     stats: Statistics
@@ -68,7 +68,7 @@ class Build:
 
     @property
     def finished_version(self) -> str | None:
-        """Returns the published version once the exports are done too, and None until then."""
+        """Returns the published dataset version once its exports are done too, or else None."""
         return self._packed.manifest.version if self._packed and not self._unfinished else None
 
     def plan(self) -> Plan:
@@ -135,7 +135,7 @@ class Build:
         return BuildResult(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
 
     def _run(self, stage: Callable[[], T]) -> T:
-        """Runs a stage with the dataset's name on its errors, again if the cache was damaged."""
+        """Runs a build stage, names the dataset in errors, and retries if the cache was damaged."""
         with about(self.context.name):
             try:
                 return stage()
@@ -157,7 +157,7 @@ class Build:
 
 @contextmanager
 def open_build(project: Project, name: str, progress: Progress) -> Iterator[Build]:
-    """Opens the build of an entry of datasets.yaml, and holds its lock meanwhile."""
+    """Opens the build of a dataset in datasets.yaml, and holds its lock during the `with` body."""
     with about(name):
         # This reads the user's code anew: Dagster's definitions can outlive an edit to it.
         config = project.dataset(name).anchored(project.file.parent)
@@ -180,7 +180,7 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
 def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
-    """Opens a build straight into `folder`, with a cache that lasts only as long as it does."""
+    """Opens a build that writes its shards straight into `folder`, with a temporary cache."""
     check_apart({name: config.path}, folder)
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)

@@ -51,7 +51,7 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 def _glance(
     context: Context, plan: Plan, episodes: Sequence[EpisodeRef]
 ) -> tuple[float, float, float]:
-    """Returns these episodes' mean steps, and a sample's mean bytes of meta.npz and of images."""
+    """Returns these episodes' mean length, and a sample's mean bytes of meta.npz and of images."""
     root, config, seen = plan.source.root, context.config, []
     with Codecs(config.cached_image.size, config.image.quality) as codecs:
         for episode in episodes:

@@ -47,7 +47,7 @@ class Garbage:
 
 
 def freed_by(garbage: Sequence[Garbage]) -> list[int]:
-    """Returns the bytes that deleting each in turn frees. A file goes with its last hard link."""
+    """Returns the bytes freed by deleting each group of files in turn, allowing for hard links."""
     removed, sizes = Counter[int | None](), []
     for group in garbage:
         sizes.append(0)
@@ -59,7 +59,7 @@ def freed_by(garbage: Sequence[Garbage]) -> list[int]:
 
 
 def find_garbage(project: Project) -> list[Garbage]:
-    """Lists what may be deleted from the project's output and cache."""
+    """Lists the old dataset versions, leftovers and unused cache entries that may be deleted."""
     pinned = _pinned(project)
     names = filter(SAFE_NAME.fullmatch, project.entries)
     return [
@@ -69,7 +69,7 @@ def find_garbage(project: Project) -> list[Garbage]:
 
 
 def left_alone(project: Project) -> list[Folder]:
-    """Lists output that datasets.yaml no longer asks for. Only the user knows if it is in use."""
+    """Lists output folders that datasets.yaml no longer asks for. They may still be in use."""
     known = {*project.entries, *project.mixtures}
     others = (project.output / name for name in project.output.children() if name not in known)
     exports = (
@@ -83,7 +83,7 @@ def left_alone(project: Project) -> list[Folder]:
 
 
 def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -> int:
-    """Deletes what was `shown`, but not what has since come into use. Returns the bytes freed."""
+    """Deletes the unused files `shown` to the user, unless now in use. Returns the bytes freed."""
     freed, by_dataset = 0, defaultdict(list)
     for garbage in shown:
         by_dataset[garbage.dataset].append(garbage)
@@ -110,7 +110,7 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
 
 
 def _order_of_deleting(file: str) -> tuple[bool, bool, str]:
-    """Sorts a manifest first and a journal last.
+    """Sorts a published version's files for deletion: manifest first, export progress log last.
 
     Half a version must not pass for a whole one, nor for the files of another tool.
     """
@@ -118,7 +118,7 @@ def _order_of_deleting(file: str) -> tuple[bool, bool, str]:
 
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
-    """Names each dataset and version that a stats file pins, or any mixture in the output."""
+    """Returns the dataset versions that a pinned stats file or a published mixture still needs."""
     pinned = {(file.parent.parent.name, file.parent.name) for file in project.stats_files.values()}
     for child in project.output.children():
         if MIXTURE in (project.output / child).children():
@@ -129,7 +129,7 @@ def _pinned(project: Project) -> set[tuple[str, str]]:
 
 
 def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> Iterator[Garbage]:
-    """Yields a dataset's old versions, and what its unfinished builds left."""
+    """Yields a dataset's old published versions and unfinished builds' leftovers, for deletion."""
     output = project_output(project, name)
     with about(name):
         published = output.published()
@@ -154,9 +154,9 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
 
 
 def _of_exports(project: Project, name: str, root: Folder) -> Iterator[Garbage]:
-    """Yields the earlier versions of a dataset's exports.
+    """Yields the earlier versions of a dataset's exports, for deletion.
 
-    A version stays if another tool has changed it, or if it is the source of an entry.
+    A version stays if another tool has changed it, or if datasets.yaml reads it as a source.
     """
     soundness = _soundness(project, name)
     sources = {path.resolve() for path in project.sources.values()}

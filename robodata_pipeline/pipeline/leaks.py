@@ -45,7 +45,7 @@ def check_no_leak(project: Project, members: Sequence[str], progress: Progress) 
 
 
 def _identify(project: Project, name: str, version: str, progress: Progress) -> list[_Packed]:
-    """Lists a published version's episodes, each with its identity as read from the source."""
+    """Lists a published dataset's episodes, each with a hash of its numbers in the source."""
     config, output = project.dataset(name), project_output(project, name)
     packed = packed_episodes(output, version)
     splits = {record["source"]: record["split"] for record in packed}

@@ -54,7 +54,7 @@ def published_mixture(folder: Folder) -> Mixture | None:
 
 
 def draft_mixture(project: Project, name: str) -> Mixture:
-    """Describes a mixture of its datasets' published versions, without writing it."""
+    """Returns a mixture's record of its datasets' published versions, without writing it."""
     weights = project.mixture(name)
     manifests = {member: Manifest.load(project.output / member) for member in weights}
     if bare := [member for member, manifest in manifests.items() if not manifest.shards]:
@@ -91,7 +91,7 @@ def draft_mixture(project: Project, name: str) -> Mixture:
 
 
 def _camera_slots(manifests: Mapping[str, Manifest]) -> dict[str, list[int]]:
-    """Gives each dataset's cameras their slots, so that a wrist view has the same one in all."""
+    """Assigns image slots to a mixture's cameras, so that all wrist views get the same slot."""
     wrists = {name: _wrist_cameras(manifest) for name, manifest in manifests.items()}
     slots = {name: list(range(len(manifest.cameras))) for name, manifest in manifests.items()}
     for name, manifest in manifests.items():

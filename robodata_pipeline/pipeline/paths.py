@@ -59,7 +59,7 @@ def _project_id(project: Project) -> str:
 
 
 def project_workers(project: Project, source: Path | None, written: list[Path]) -> Workers:
-    """Returns local workers, or a cluster's, which must see `source` and the `written` folders."""
+    """Returns a build's worker pool: local, or a Dask cluster that sees `source` and `written`."""
     if project.cluster is None:
         return Workers(project.workers)
     is_mirror = source and source.parent == project.cache / MIRRORS  # seen, if the cache is

@@ -14,7 +14,7 @@ from robodata_pipeline.storage.apart import check_apart
 
 
 def pin_statistics(project: Project, name: str, progress: Progress) -> tuple[Path, bool]:
-    """Pins today's statistics. Returns their file, and whether the shards use them already."""
+    """Freezes a dataset's statistics in a file. Returns it, and if the shards use them already."""
     with about(name):
         config = project.dataset(name)
     settings = config.normalization.model_copy(update={"stats": "computed"})

@@ -23,7 +23,7 @@ from robodata_pipeline.storage.apart import check_apart
 def relock_choices(
     project: Project, name: str, progress: Progress, *, remove_lost: bool, as_written: bool
 ) -> list[Stray]:
-    """Moves edits and chosen episodes to their recordings' new numbers, and returns those.
+    """Moves episode edits and selections to their recordings' new numbers, and lists the moves.
 
     With `as_written`, it moves nothing and only renews the lock file.
     """
@@ -55,7 +55,7 @@ def relock_choices(
 
 
 def _check_no_collision(name: str, choices: Sequence[Choice], strays: Sequence[Stray]) -> None:
-    """Stops if a choice would move onto an episode that keeps a choice of the same kind."""
+    """Raises if renumbering would give one episode two edits, or two selections of one kind."""
     moving = {stray.choice[:2] for stray in strays}
     staying = {
         (choice.setting, choice.episode.number)
@@ -77,7 +77,7 @@ def _rewrite(
     edits: Edits | None,
     strays: Sequence[Stray],
 ) -> None:
-    """Writes the moved choices into the edits file and datasets.yaml: into both, or neither."""
+    """Writes renumbered episodes into the edits file and datasets.yaml: into both, or neither."""
     names = {episode.name for episode in source.episodes}
     moves: dict[str, dict[str, str | None]] = {"edits": {}, "include": {}, "exclude": {}}
     for stray in strays:
@@ -108,7 +108,7 @@ def _rewrite(
 def _moved_edits(
     edits: Edits, moves: Mapping[str, str | None], keeps: Mapping[str, tuple[int, int | None]]
 ) -> bytes:
-    """Returns the edits file with its keys and ranges moved, less the edits that move nowhere."""
+    """Returns the edits file with episodes and kept steps renumbered, less lost episodes' edits."""
     file, wanted = edits.document.file, {}
     for key, edit in edits.by_episode.items():
         if (new_key := moves.get(key, key)) and edit.record():

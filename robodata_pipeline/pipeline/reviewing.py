@@ -21,7 +21,7 @@ from robodata_pipeline.stats.stage import audit_source
 
 @dataclass(frozen=True)
 class Reviewed:
-    """A dataset's review rows, with all that the review page needs to show its episodes."""
+    """A dataset's measured episodes, with all that the review page needs to show them."""
 
     rows: list[Row]  # one for every episode of the source, in its order
     config: DatasetConfig
@@ -56,7 +56,7 @@ def report_dataset(project: Project, name: str, progress: Progress) -> str:
 
 @contextmanager
 def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator[Build]:
-    """Opens a dataset's build so that no number of bad episodes stops it."""
+    """Opens a dataset's build that goes on however many of its episodes are bad."""
     with about(name):  # bad episodes are what one wants a review for
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
     with open_build(replace(project, entries={name: lenient}), name, progress) as build:

@@ -36,7 +36,7 @@ from robodata_pipeline.stats.stage import cached_statistics
 
 @dataclass(frozen=True)
 class Status:
-    """Says whether a dataset or mixture is up to date, and if not, why."""
+    """Whether a published dataset or mixture is up to date, and if not, why."""
 
     name: str
     state: Literal["current", "stale", "broken"]
@@ -107,7 +107,7 @@ def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate:
 
 
 def _output_faults(output: Output, config: DatasetConfig, version: str) -> Iterator[str]:
-    """Yields what is evidently missing or damaged in a published version and its exports."""
+    """Yields the evidently missing or damaged files of a published dataset and its exports."""
     manifest = output.installed(version)
     files = output.files_of(version, manifest)
     if manifest is None or MANIFEST in files.marked:
@@ -124,7 +124,7 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
 
 
 def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]:
-    """Yields what a build would change, from each stage's cached result until one has none."""
+    """Yields what a build would change in a published dataset, as far as the cache can tell."""
     config = context.config
     settings = config.model_dump(mode="json", include=RECORDED)
     changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
@@ -163,7 +163,7 @@ _OF_FILES = ("shards", "validation", "shard_keys", "shuffle_groups", "shard_info
 
 
 def mixture_status(project: Project, name: str) -> Status:
-    """Compares a mixture with its datasets' published versions, be those current or not."""
+    """Says whether a mixture refers to its datasets' published versions, stale or not."""
     folder = project.output / name
     try:
         with about(name):

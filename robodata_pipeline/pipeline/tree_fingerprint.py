@@ -39,7 +39,7 @@ def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
 
 
 class _TreeHash:
-    """Hashes the sizes and times of whole folders, so it needs no format and sees new files."""
+    """Hashes the sizes and times of all files in a folder tree, to notice changes in any format."""
 
     def __init__(self) -> None:
         self.digest, self.newest = xxhash.xxh3_128(), 0
@@ -73,13 +73,13 @@ class _TreeHash:
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
-    """Records that `version` was built from `tree`, which was taken before reading the source."""
+    """Saves which dataset version was built from `tree`, a hash of the files taken beforehand."""
     if tree.settled:
         _records(project).write(f"{name}.json", json.dumps([tree.key, version]).encode())
 
 
 def is_recorded(project: Project, name: str, tree: TreeFingerprint, version: str) -> bool:
-    """Tells whether the last build made this version from files and settings like today's."""
+    """Tells whether a dataset version was last built from the present files and settings."""
     try:
         return bool(json.loads(_records(project).read(f"{name}.json")) == [tree.key, version])
     except (FileNotFoundError, ValueError):

@@ -22,7 +22,7 @@ FRAMES_TRIED = 2_000
 
 @dataclass(frozen=True)
 class Trial:
-    """What trying a source found: its bad and failed episodes, and what the others hold."""
+    """The result of test-reading a dataset: its bad and failed episodes, and what the rest hold."""
 
     faults: dict[int, str]  # by episode number
     failed: list[int]
@@ -36,7 +36,7 @@ class Trial:
 
 
 def try_source(context: Context, source: SourceIndex) -> Trial:
-    """Looks for every episode's files, reads many tables, and decodes a few episodes."""
+    """Test-reads a dataset: finds all episodes' files, reads many episodes, and decodes a few."""
     source = check_first_frames(context, source, source.episodes)
     plan = plan_episodes(context, source, source.episodes)
     found = {planned.number: planned.left_out for planned in plan.episodes if planned.left_out}

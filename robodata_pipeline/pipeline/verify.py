@@ -148,7 +148,7 @@ def _inspect(
     workers: Workers,
     progress: Progress,
 ) -> list[str]:
-    """Adds the shards' faults to `damage`, and returns how sound ones differ from `truth`."""
+    """Checks published shards, notes faults in `damage`, and lists differences from the source."""
     infos, differences = manifest.shard_info, dict[int, str]()
     indexed = {} if INDEX in damage else by_shard(manifest, folder.read(INDEX), INDEX_TYPE)
     jobs = [InspectionJob(folder, name, truth) for name in infos if name not in damage]
@@ -167,7 +167,7 @@ def _inspect(
 
 
 def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
-    """Returns the entry with the settings that the version was packed with.
+    """Returns a dataset's settings as they were when its published version was packed.
 
     Otherwise a setting that was changed since would pass for a change in the source.
     """
@@ -191,7 +191,7 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
 def _with_earlier_defaults(
     settings: dict[str, Any], manifest: Manifest, is_pool: bool
 ) -> dict[str, Any]:
-    """Spells out how a version was packed whose manifest predates these settings."""
+    """Fills in the settings that an older manifest does not record, with the defaults of then."""
     earlier = {
         "validation_seed": settings["seed"],
         "swap_red_blue": False,
@@ -209,7 +209,7 @@ def _with_earlier_defaults(
 def _read_source(
     context: Context, folder: Folder, manifest: Manifest, damage: dict[str, str]
 ) -> tuple[Truth | None, list[str]]:
-    """Reads the source anew. Returns what the samples should hold, and the differences so far."""
+    """Rereads a dataset's source. Returns what its samples should hold, and any differences."""
     if _transforms_of(manifest) != context.config.transform_records():
         return None, ["it was packed with other `transforms`, or other code for them"]
     try:
@@ -231,7 +231,7 @@ def _read_source(
 
 
 def _transforms_of(manifest: Manifest) -> Any:
-    """Returns the transforms that a version was packed with.
+    """Returns the transforms that a published dataset was packed with, from its manifest.
 
     Where `dropped_episodes` is absent too, the key can only be a shard builder's own.
     """
@@ -239,7 +239,7 @@ def _transforms_of(manifest: Manifest) -> Any:
 
 
 def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Iterator[str]:
-    """Yields how the version's stats.json differs from the source's statistics."""
+    """Yields how a published dataset's stats.json differs from its source's statistics."""
     stored = json.loads(folder.read("stats.json"))
     absolute = ActionForm(kind="absolute", dimensions=[], state_dimensions=[])
     fresh = measure_episodes(context, catalog, Request(absolute.model_dump())).table
@@ -253,7 +253,7 @@ def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Ite
 
 
 def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
-    """Yields how the version's list of episodes differs from the source's."""
+    """Yields how a published dataset's list of episodes differs from its source's."""
     records = map(json.loads, folder.read("episodes.jsonl").splitlines())
     packed = {
         record["episode"]: (record["length"], record.get("sample_steps")) for record in records

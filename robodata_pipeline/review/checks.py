@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Check(Generic[T]):
-    """One check of a build's result: its names, and the function that finds what is amiss."""
+    """A data-quality check on a built dataset: its names, and the function that finds problems."""
 
     name: str
     asset: str  # the asset that it is shown on
@@ -102,7 +102,7 @@ CHECKS: tuple[Check[Any], ...] = (
 
 
 class Found(Counter[str]):
-    """The lines that one check found, each with the number of things that it is about."""
+    """The messages of one data-quality check, each with the number of things that it is about."""
 
     note: str | None = None
 
@@ -111,7 +111,7 @@ Findings = dict[Check[Any], Found]
 
 
 def run_checks(*results: object) -> Findings:
-    """Runs every check that reads one of `results`. A check without findings has passed."""
+    """Runs the data-quality checks that apply to these build results, and returns the findings."""
     findings = {}
     for check in CHECKS:
         for result in results:

@@ -9,7 +9,7 @@ _WIDTH, _GAP, _HEADING = 400, 8, 32
 
 
 def draw_both_readings(jpegs: Sequence[bytes]) -> bytes:
-    """Draws a PNG that shows each frame twice: as stored, and with red and blue swapped."""
+    """Draws a PNG that shows each camera frame twice: as stored, and with red and blue swapped."""
     frames = [
         ImageOps.contain(Image.open(io.BytesIO(jpeg)).convert("RGB"), (_WIDTH, _WIDTH))
         for jpeg in jpegs

@@ -31,7 +31,7 @@ class Review:
 
     @cached_property
     def flagged(self) -> list[Row]:
-        """Returns the packed episodes that have a flag, worst first."""
+        """Returns the packed episodes that are flagged as unusual, worst first."""
         return worst_first(row for row in self.packed if row.flags)
 
     @property
@@ -47,7 +47,7 @@ class Review:
         return idle / (sum(row.length or 0 for row in self.packed) or 1)
 
     def findings(self, kinds: Collection[FlagKind]) -> list[str]:
-        """Returns a line of text for each flag of these kinds, with the episode that has it."""
+        """Returns a line of text for each episode's quality flag of these kinds."""
         return [
             f"{row.label}: {flag.message}"
             for row in self.flagged
@@ -57,7 +57,7 @@ class Review:
 
     @property
     def overview(self) -> str:
-        """Sums up the flags, as in "3 of 100 episodes are flagged (2 idle_start, 1 jump)"."""
+        """Sums up a review, as in "3 of 100 episodes are flagged (2 idle_start, 1 jump)"."""
         if not self.packed:
             return "no episode is left"
         kinds = Counter(kind for row in self.flagged for kind in row.kinds)
@@ -68,7 +68,7 @@ class Review:
 
     @property
     def notes(self) -> list[str]:
-        """Returns notes on the whole dataset: what is left out, its idling and its usual lag."""
+        """Returns notes on a dataset: episodes left out, idle time, and the state's usual lag."""
         notes = []
         if left_out := self.left_out:
             notes.append(f"Left out: {', '.join(f'{n:,} {why}' for why, n in left_out.items())}.")
@@ -104,7 +104,7 @@ class Review:
 
 
 def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
-    """Measures and flags the packed episodes, and adds a row for each that is left out."""
+    """Measures the packed episodes, flags the unusual ones, and lists those that are left out."""
     known = {row.episode: row for row in measure_episodes(context, catalog)}
     for accepted in catalog.recorded if catalog.dropped else ():
         if (ref := accepted.episode).number not in known:
@@ -123,7 +123,7 @@ def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
 
 
 def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> Iterator[Row]:
-    """Yields a row for each episode of the source: its `known` one, or why it is left out."""
+    """Yields a review row for each source episode: its `known` row, or why it is left out."""
     selected, failed = {planned.episode.number for planned in plan.episodes}, set(ruled_out.failed)
     for ref in plan.source.episodes:
         if ref.number in known:

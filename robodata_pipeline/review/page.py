@@ -7,7 +7,7 @@ import jinja2
 
 
 def render_report(**values: Any) -> str:
-    """Fills the template report.html with these values, and escapes all text in them."""
+    """Renders a dataset's HTML report from the template report.html, with all text escaped."""
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True

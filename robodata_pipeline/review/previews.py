@@ -24,7 +24,7 @@ class Preview(NamedTuple):
 
 
 def draw_previews(cache: Cache, catalog: Catalog, review: Review) -> list[Preview]:
-    """Draws the plots and camera frames of the episodes with the worst flags."""
+    """Draws the report's plots and camera frames of the episodes that are flagged as worst."""
     by_number = {accepted.number: accepted for accepted in catalog.episodes}
     worst = review.flagged[:EPISODES_SHOWN]
     return [_preview(cache, catalog, by_number[row.episode], row) for row in worst]

@@ -87,10 +87,10 @@ class Row(NamedTuple):
 
 
 def worst_first(rows: Iterable[Row]) -> list[Row]:
-    """Sorts episodes: the bad, the flagged by score, the sound, then those left out on purpose."""
+    """Sorts episodes for review: bad, flagged by score, unflagged, then left out on purpose."""
     return sorted(rows, key=lambda row: (row.status != "bad", not row.is_packed, -row.score))
 
 
 def steps_text(start: int, stop: int) -> str:
-    """Words a range of steps whose stop is excluded, as "step 3" or "steps 3 to 7"."""
+    """Formats a range of steps whose stop is excluded, as "step 3" or "steps 3 to 7"."""
     return f"step {start}" if stop == start + 1 else f"steps {start} to {stop - 1}"

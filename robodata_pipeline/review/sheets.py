@@ -37,7 +37,7 @@ class Sheet(NamedTuple):
 
 
 def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
-    """Draws a contact sheet for each packed camera, or takes them from the cache."""
+    """Draws a contact sheet of sample frames for each packed camera, or takes it from the cache."""
     key = key_of(PREVIEW_VERSION, catalog.key)
     cached_key, strips = context.cache.get("sheets") or (None, [])
     if cached_key != key:

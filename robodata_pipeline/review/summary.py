@@ -60,7 +60,7 @@ def removal(removed: Removed) -> str:
 
 
 def age_of(topic: str, seconds: float) -> str:
-    """Says by how long a bag's topic lags the steps at most, in milliseconds."""
+    """Says how old a ROS topic's latest message is at most when a step uses it, in milliseconds."""
     return f"{topic} is at most {round(1000 * seconds, 1):,g} ms old"
 
 

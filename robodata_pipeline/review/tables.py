@@ -50,7 +50,7 @@ def dimension_labels(feature: str, width: int, source: SourceIndex) -> list[str]
 
 
 def by_dimension(table: StatsTable, source: SourceIndex) -> dict[str, list[list[str]]]:
-    """Lays out the statistics of each feature as a table with a row for each dimension."""
+    """Lays out the state's and the action's statistics as tables with a row for each dimension."""
     return {
         feature: [
             [label, *(f"{stats[name][index]:.4g}" for name in DIMENSION_COLUMNS[1:])]
@@ -62,7 +62,7 @@ def by_dimension(table: StatsTable, source: SourceIndex) -> dict[str, list[list[
 
 
 def of_gaps(gaps: Sequence[Gap]) -> list[list[str]]:
-    """Lays out the differences between shipped and measured statistics as rows of GAP_COLUMNS."""
+    """Lays out how a dataset's shipped statistics differ from measured ones, as table rows."""
     return [
         [
             g.feature,

@@ -28,7 +28,7 @@ def camera_stretches(
 
     The first result is the sharpness of a detailed frame, or 0 if none tells.
 
-    `looks` has each step's LOOK.
+    `looks` has each step's frame measures, of the dtype LOOK.
     """
     (steps,) = np.nonzero(looks["picture"])
     looks = looks[steps]
@@ -59,7 +59,7 @@ def camera_stretches(
 
 
 def _freezes(looks: NDArray[Any], shortest: int) -> Iterator[tuple[int, int]]:
-    """Finds the long stretches of one picture that a quiet scene does not explain.
+    """Finds the runs of steps in which a camera is frozen, and not just filming a still scene.
 
     Where only something small or slow moves, each picture lasts a while and gives way gently. A
     freeze ends in a leap, repeats its frames exactly, or lasts far longer than the others.

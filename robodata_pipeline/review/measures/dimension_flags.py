@@ -30,7 +30,7 @@ Described = tuple[str, int | None, int | None]  # a flag's words, start and stop
 
 
 class DimensionJudge:
-    """Compares each dimension of each episode with that dimension in the others.
+    """Finds outliers by comparing each state and action dimension across a dataset's episodes.
 
     Its arrays are [episodes, S + A], or [S + A] for the whole dataset.
     """
@@ -63,7 +63,7 @@ class DimensionJudge:
         return np.asarray((self._abrupt / self.unit).max(axis=1), np.float64)
 
     def flags(self) -> Found:
-        """Yields each flag for a jump, jitter or a stuck sensor, with its episode's position."""
+        """Yields a flag for each jump, jitter or stuck sensor, with its episode's index."""
         yield from self._jump_flags()
         yield from self._jerk_flags()
         yield from self._stuck_flags()
@@ -116,9 +116,10 @@ class DimensionJudge:
     def _flag(
         self, kind: FlagKind, severity: Floats, describe: Callable[[int, int], Described]
     ) -> Found:
-        """Yields flags for the dimensions whose `severity` [episodes, S + A] is above 1.
+        """Flags each episode's state or action dimensions whose `severity` is above 1.
 
-        Dimensions that go wrong in the same steps share a flag, which is about the worst.
+        `severity` is [episodes, S + A]. Dimensions that go wrong in the same steps share a flag,
+        which is about the worst.
         """
         together: dict[tuple[int, Feature, Hashable], list[int]] = defaultdict(list)
         for at, column in np.argwhere(severity > 1).tolist():

@@ -20,7 +20,7 @@ Sketches = NDArray[np.float32]  # [N, parts, dimensions]: the mean of each part 
 
 
 def near_duplicates(sketches: Sketches, unit: Floats, lengths: Ints) -> dict[int, int]:
-    """Maps the position of each episode that nearly repeats another to that one's.
+    """Finds near-duplicate episodes, and maps the index of each to that of the one it repeats.
 
     `unit` is each dimension's usual range.
     """
@@ -39,7 +39,7 @@ def near_duplicates(sketches: Sketches, unit: Floats, lengths: Ints) -> dict[int
 
 
 def _are_alike(first: Sketches, second: Sketches) -> NDArray[np.bool_]:
-    """Tells for each pair of episodes whether no dimension differs by more than a trifle."""
+    """Tells for each pair of episodes whether their states and actions are nearly the same."""
     motion = np.maximum(np.ptp(first, axis=1), np.ptp(second, axis=1))
     usual = np.sort(motion, axis=1)[:, [motion.shape[1] * 3 // 4]]
     allowed = NEAR_WITHIN * np.maximum(motion, _RESTING_SHARE * usual)
@@ -47,7 +47,7 @@ def _are_alike(first: Sketches, second: Sketches) -> NDArray[np.bool_]:
 
 
 def _candidates(points: Floats, group: Ints) -> tuple[Ints, Ints]:
-    """Pairs each episode of a group with its nearest few, as two arrays of positions."""
+    """Pairs each episode of a group with its most similar few, as two arrays of indices."""
     own = points[group] - points[group[0]]
     norms = np.einsum("ij,ij->i", own, own)
     squares = norms[:, None] + norms - 2 * own @ own.T
@@ -62,14 +62,14 @@ def _candidates(points: Floats, group: Ints) -> tuple[Ints, Ints]:
 
 
 def _project(sketches: Sketches, unit: Floats, random: np.random.Generator) -> Floats:
-    """Projects the episodes' sketches onto a few random directions, roughly keeping distances."""
+    """Projects episodes' coarse trajectories onto random directions, roughly keeping distances."""
     directions = random.normal(size=(*sketches.shape[1:], _DIRECTIONS)) / unit[:, None]
     blocks = np.array_split(sketches, len(sketches) // 4096 + 1)
     return np.concatenate([np.tensordot(block, directions, 2) for block in blocks])
 
 
 def _groups(points: Floats, members: Ints, random: np.random.Generator) -> Iterator[Ints]:
-    """Splits episodes into small groups of near ones, by halving along random directions.
+    """Splits episodes into small groups of similar ones, by halving along random directions.
 
     Near points seldom part, and hardly in every round.
     """

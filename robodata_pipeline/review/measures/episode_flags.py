@@ -70,7 +70,7 @@ def lag_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> F
 
 
 def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) -> Found:
-    """Flags the idle stretches and camera faults that are long beside other episodes'."""
+    """Flags episodes in which the robot idles, or a camera fails, for longer than in the others."""
     alike: dict[tuple[str, int], list[tuple[int, OddStretch]]] = defaultdict(list)
     for at, profile in enumerate(profiles):
         for stretch in profile.stretches:
@@ -95,7 +95,7 @@ def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) 
 
 
 def _limit(kind: str, longest: Floats, fps: float | None) -> float:
-    """Returns the most steps that a stretch may last unflagged, from each episode's longest."""
+    """Returns how many steps idling or a camera fault may last unflagged in this dataset."""
     if kind in ("black", "undecodable"):
         return 0.5
     if kind in ("frozen", "blurred"):

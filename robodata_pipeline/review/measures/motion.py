@@ -24,7 +24,7 @@ FOLLOWS_FROM = 0.5  # correlation
 
 
 class Motion(NamedTuple):
-    """The range, jumps, jerk and standstills of each dimension of an episode.
+    """The range, jumps, jerk and standstills of each state and action dimension of an episode.
 
     Each field has a value for each dimension of the state, then of the action.
 
@@ -49,7 +49,7 @@ FIGURES = len(Motion._fields) + SKETCH_PARTS
 
 
 def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np.float32]]:
-    """Measures an episode's lag, and the figures [FIGURES, S + A] of each of its dimensions.
+    """Measures an episode's state-to-action lag, and each dimension's motion [FIGURES, S + A].
 
     The figures are the fields of `Motion`, and then the mean of each part of the episode in time.
     """
@@ -79,7 +79,7 @@ def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np
 
 @lru_cache(4096)
 def _parts(steps: int) -> tuple[Ints, Ints]:
-    """Cuts so many steps into SKETCH_PARTS even parts, and returns their starts and sizes."""
+    """Cuts an episode's steps into SKETCH_PARTS even parts, and returns their starts and sizes."""
     starts = np.arange(SKETCH_PARTS) * steps // SKETCH_PARTS
     return starts, np.maximum(np.diff(starts, append=steps), 1)[:, None]
 
@@ -132,7 +132,7 @@ def _lag(
 
 
 def _jerk(change: Floats) -> tuple[Floats, Floats]:
-    """Returns each dimension's mean third difference, with and without its largest values."""
+    """Measures each dimension's jerk (mean third difference), with and without its peaks."""
     size = np.sort(np.abs(np.diff(change, 2)), axis=1)
     count = size.shape[1]
     kept = count - min(count // 2, max(JERKS_LEFT_OUT, count // 20))
@@ -140,7 +140,7 @@ def _jerk(change: Floats) -> tuple[Floats, Floats]:
 
 
 def _jumps(motion: Motion, change: Floats, ranked: Floats, source_steps: Ints) -> None:
-    """Writes each dimension's largest change into `motion`, and its step if it is abrupt."""
+    """Records each state or action dimension's largest change, and its step if it is abrupt."""
     size, rows = np.abs(change), np.arange(len(change))
     at = size.argmax(axis=1)
     motion.jump[:] = size[rows, at]
@@ -167,7 +167,7 @@ def _holds(
     followed: tuple[Ints, Ints, int] | None,
     source_steps: Ints,
 ) -> None:
-    """Writes into `motion` where each state dimension keeps one value while it should move.
+    """Records where each state dimension keeps one value while it should move, in `motion`.
 
     `same` [S, T - 1] is true where the next state has exactly the same value.
 

@@ -25,7 +25,7 @@ _EPISODES_WORTH_A_WORKER, _EPISODES_PER_JOB = 50, 500
 
 
 class Profile(NamedTuple):
-    """The measures of one episode that depend on no other: idling, lag, clocks and cameras."""
+    """One episode's own quality measures: idle time, lag, timestamp gaps and camera faults."""
 
     idle_start: int
     idle_end: int
@@ -38,7 +38,7 @@ class Profile(NamedTuple):
 
 @dataclass(frozen=True)
 class Profiles:
-    """The profiles and the figures of motion of all of a catalog's episodes, in its order."""
+    """The quality measures and the motion statistics of all of a dataset's packed episodes."""
 
     each: list[Profile]
     figures: NDArray[np.float32]  # [N, FIGURES, S + A]
@@ -53,7 +53,7 @@ class Profiles:
 
 
 def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
-    """Returns the cache key that all episodes' profiles share, and each episode's own."""
+    """Returns the cache keys of episodes' quality measures: the part all share, and each one's."""
     source = catalog.source
     # The transforms' version covers the rule for idle steps, which they share.
     versions = MEASURES_VERSION, TRANSFORMS_VERSION
@@ -64,7 +64,7 @@ def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
 
 
 def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
-    """Measures the episodes whose profiles are not cached, and returns those of all."""
+    """Returns the quality measures of all packed episodes, computing those that are not cached."""
     episodes, (common, keys) = catalog.episodes, profile_keys(catalog)
     figures = np.empty((len(keys), FIGURES, sum(catalog.widths)), np.float32)
     profiles = _fill_from_cache(context, common, keys, figures)
@@ -85,7 +85,7 @@ def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
 def _fill_from_cache(
     context: Context, common: str, keys: list[str], figures: NDArray[np.float32]
 ) -> dict[int, Profile]:
-    """Returns the cached profiles by position, and copies their figures into `figures`."""
+    """Returns episodes' cached quality measures by index, and copies their motion to `figures`."""
     facts, arrays = context.cache.get_with_arrays("profiles")
     if not facts or facts[0] != common:
         return {}

@@ -25,7 +25,7 @@ from robodata_pipeline.review.rows import Flag, Row
 
 
 def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
-    """Returns each packed episode's row of measures and flags, in the catalog's order."""
+    """Measures the packed episodes, flags unusual ones, and returns their review rows in order."""
     cameras = [camera.key for camera in catalog.source.cameras]
     key = key_of(catalog.key, profile_keys(catalog), cameras)
     cached_key, cached = context.cache.get("rows") or (None, [])
@@ -38,7 +38,7 @@ def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
 
 
 def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
-    """Compares each episode's profile with the others', and returns its row with its flags."""
+    """Compares episodes' quality measures, and returns each one's review row with its flags."""
     episodes, each = catalog.episodes, profiles.each
     lengths = np.array([accepted.info.steps for accepted in episodes])
     instructions = [*map(instruction_of, episodes)]
@@ -100,7 +100,7 @@ def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[
 
 
 def _of_flags(flags: list[Flag]) -> dict[str, Any]:
-    """Returns the fields of an episode's row that follow from its flags, such as its score."""
+    """Returns the fields of an episode's review row that come from its flags, like its score."""
     if not flags:
         return {"stuck": 0, "flags": []}
     flags.sort(key=lambda flag: -flag.severity)

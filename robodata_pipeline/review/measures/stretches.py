@@ -28,7 +28,7 @@ class OddStretch(NamedTuple):
     def of(
         cls, episode: Episode, kind: FlagKind, start: int, stop: int, steps: int, camera: int = -1
     ) -> "OddStretch":
-        """Makes a stretch from the packed episode's steps, which it turns into the source's."""
+        """Makes a run of idle or faulty steps, turning packed step numbers into recorded ones."""
         ends = episode.source_steps[start], episode.source_steps[stop - 1]
         return cls(kind, int(min(ends)), int(max(ends)) + 1, int(steps), camera)
 

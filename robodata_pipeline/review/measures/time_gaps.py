@@ -21,7 +21,7 @@ OTHER_UNIT_FROM = 10  # a clock this much slower than the stated rate does not c
 
 
 def clocks_of(episode: Episode, recorded: Steps) -> list[Clock]:
-    """Gives the clocks of an episode, with the gaps in the part of the recording that is packed."""
+    """Finds the gaps in an episode's timestamps, or each ROS topic's, within its packed steps."""
     first, last = int(episode.source_steps.min()), int(episode.source_steps.max())
     if recorded.clocks:
         return [
@@ -45,7 +45,7 @@ def clocks_of(episode: Episode, recorded: Steps) -> list[Clock]:
 def judge_clocks(
     episodes: Sequence[Accepted], clocks: Sequence[Sequence[Clock]]
 ) -> tuple[dict[int, int], list[tuple[int, Flag]]]:
-    """Counts each episode's lost steps by its worst clock, and flags the unusual losses."""
+    """Counts each episode's lost steps from gaps in its timestamps, and flags unusual losses."""
     alike: dict[tuple[str, float | None], dict[int, Clock]] = defaultdict(dict)
     for at, of_episode in enumerate(clocks):
         for clock in of_episode:
@@ -74,7 +74,7 @@ def judge_clocks(
 
 
 def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
-    """Returns the most steps that a gap may lose without a flag.
+    """Returns the most steps that a gap in timestamps may lose before its episode is flagged.
 
     Short gaps that every tenth episode has are the recorder's habit.
     """
@@ -85,7 +85,7 @@ def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
 
 
 def _gap_flags(clock: Clock, limit: float, share: float) -> Iterator[Flag]:
-    """Yields flags for the gaps in one episode's clock that lose more than `limit` steps.
+    """Yields flags for the gaps in one episode's timestamps that lose more than `limit` steps.
 
     `share` is the part of the episode that all its gaps come to. If that is large, every gap
     counts.

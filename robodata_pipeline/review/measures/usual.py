@@ -22,12 +22,12 @@ class Usual(NamedTuple):
         return cls(median, _MAD_TO_STD * float(np.median(np.abs(np.subtract(values, median)))))
 
     def margin(self, spreads: float, at_least: float) -> float:
-        """Returns how far from the median a value may lie: so many spreads, or `at_least`."""
+        """Returns how far from the median is an outlier: so many spreads, or `at_least`."""
         return max(spreads * self.spread, at_least)
 
 
 def doubt_of(episodes: int) -> float:
-    """Returns the factor by which to widen a limit, since few episodes show little of the usual."""
+    """Returns the factor that widens an outlier threshold for a dataset with few episodes."""
     return 1 + 8 / episodes
 
 

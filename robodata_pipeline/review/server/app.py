@@ -73,7 +73,7 @@ class _Routes:
 
 
 def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette:
-    """Makes the review's web app, whose page is at /SECRET/.
+    """Makes the web app for reviewing a dataset's episodes, whose page is at /SECRET/.
 
     It calls `measure` now, and again whenever the user asks.
     """

@@ -26,7 +26,7 @@ _Settings = dict[Literal["drop", "keep", "instruction"], Any]
 
 
 class Change(BaseModel):
-    """A change that the page asks for in one episode's edit."""
+    """A request from the review page to change how one episode is dropped, trimmed or reworded."""
 
     identity: str  # of the episode that the page showed, whose number may be another's by now
     before: _Settings  # as the page showed them
@@ -38,7 +38,7 @@ class NotFound(RobodataError):
 
 
 class ReviewedDataset:
-    """A dataset under review, whose methods answer the page's requests from any thread."""
+    """A dataset open in the review server, whose methods answer requests from any thread."""
 
     def __init__(
         self, config_file: Path, name: str, measured: MeasuredDataset, scratch: Path
@@ -59,7 +59,7 @@ class ReviewedDataset:
         self._reading_files = threading.Lock()
 
     def describe(self) -> dict[str, Any]:
-        """Returns what the page shows of the whole dataset, such as its counts and any problem."""
+        """Returns what the review page shows of a whole dataset, such as counts and any problem."""
         forecast, mistake = self._now()
         config, records = self._config, forecast.edits.records()
         now, then = (
@@ -81,13 +81,13 @@ class ReviewedDataset:
         }
 
     def episodes(self, query: Query) -> dict[str, Any]:
-        """Returns the page of the episodes' table that a query asks for."""
+        """Returns one filtered and sorted page of the review page's table of episodes."""
         forecast, _ = self._now()
         rows, offset, total = self._table.page(query, forecast)
         return {"rows": [_shown(row, forecast) for row in rows], "offset": offset, "total": total}
 
     def episode(self, number: int) -> dict[str, Any]:
-        """Returns one episode's row and recording, and what its edit and the transforms do."""
+        """Returns what the review page shows of one episode, with what edits and transforms cut."""
         forecast, _ = self._now()
         row = _shown(self._row(number), forecast)
         answer = {"row": row, "identity": self._identity(number), "source": self._source_key}
@@ -102,13 +102,13 @@ class ReviewedDataset:
         return self._playable(number).frames(start, stop)
 
     def series(self, number: int, start: int, stop: int, is_packed: bool) -> dict[str, Any]:
-        """Returns an episode's lines to plot between two steps, as recorded or as packed."""
+        """Returns part of an episode's state and action to plot, as recorded or as packed."""
         recorded = self._playable(number).episode
         packed = self._packed(number, self._now()[0].edits)[0] if is_packed else None
         return series(packed or recorded, start, stop)
 
     def change(self, number: int, change: Change) -> dict[str, Any]:
-        """Saves a change to one episode's edit, and returns the dataset and the episode anew."""
+        """Saves a change to an episode's edit, and returns what the review page should now show."""
         row, after = self._row(number), Edit.model_validate(change.after)
         if change.identity != self._identity(number):
             raise RobodataError(
@@ -127,9 +127,9 @@ class ReviewedDataset:
         return {**answer, "edits_before": edits_before}
 
     def _now(self) -> tuple[Forecast, str]:
-        """Returns the forecast for the settings and edits on disk, and any mistake in them.
+        """Predicts a build with the settings and edits now on disk, and returns any mistake too.
 
-        While they have a mistake, the forecast is the last good one.
+        While they have a mistake, the prediction is the last good one.
         """
         with self._reading_files:
             try:
@@ -170,7 +170,7 @@ class ReviewedDataset:
 
 
 def _shown(row: Row, forecast: Forecast) -> dict[str, Any]:
-    """Returns an episode's row as the page gets it, with its present edit and any problem."""
+    """Returns an episode's table row for the review page, with its current edit and any problem."""
     return forecast.rows.get(row.episode, row).as_json() | {
         "edit": forecast.edits.of(row.episode).model_dump(mode="json"),
         "problem": forecast.problems.get(row.episode, ""),

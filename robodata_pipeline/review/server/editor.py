@@ -46,9 +46,9 @@ class Editor:
         return self._parse_edits(read_bounded(file), file)
 
     def change(self, episode: EpisodeRef, before: Edit, settings: Mapping[str, object]) -> None:
-        """Writes these settings into an episode's edit, unless someone else has changed them.
+        """Saves a change to an episode's edit, unless someone else has changed the same settings.
 
-        `before` is the edit as the page showed it.
+        `before` is the edit as the review page showed it.
         """
 
         def apply(content: bytes) -> bytes:

@@ -20,7 +20,7 @@ _NEVER_PACKED = ("excluded", "failed")  # whatever their edits say
 
 @dataclass(frozen=True)
 class Forecast:
-    """What a build would do with the edits as they are now: the changed rows, and any error."""
+    """What a build would do with the current episode edits: the changed episodes, and any error."""
 
     edits: EpisodeEdits
     rows: Mapping[int, Row]  # by number, of the episodes whose edits have changed
@@ -29,7 +29,7 @@ class Forecast:
 
 
 class Forecaster:
-    """Works out what a build would do with new edits, without measuring the dataset again.
+    """Predicts what a build would do with new episode edits, without measuring the dataset again.
 
     An episode is transformed once for each edit that it is given.
     """
@@ -64,7 +64,7 @@ class Forecaster:
         return Forecast(edits, rows, problems, stop)
 
     def _edited_row(self, number: int, edit: Edit) -> Row:
-        """Returns an episode's row with the status, instruction and length after an edit."""
+        """Returns an episode's review row with its status, instruction and length after an edit."""
         row = self._rows[number]
         if accepted := self._recordings.accepted.get(number):  # the row's may be an earlier edit's
             row = row._replace(instruction=edit.instruction or instruction_of(accepted))
@@ -79,14 +79,14 @@ class Forecaster:
         return self._kept_row(number)._replace(instruction=instruction, length=len(packed))
 
     def _kept_row(self, number: int) -> Row:
-        """Returns an episode's row with the status that it has if it is packed."""
+        """Returns an episode's review row with the split it would join: train or validation."""
         config, ref = self._measured.config, self._recordings.refs[number]
         held_out = is_held_out(ref, config.validation_fraction, config.validation_seed)
         status: Status = "validation" if held_out else "train"
         return self._rows[number]._replace(status=status, reason="")
 
     def _stop(self, edits: EpisodeEdits, rows: Mapping[int, Row], max_bad_fraction: float) -> str:
-        """Says why the dataset as a whole could not be built, if it could not."""
+        """Says why a dataset's build would fail with these episode edits, if it would."""
         if self._loaded:
             config = self._measured.config.model_copy(update={"max_bad_fraction": max_bad_fraction})
             try:

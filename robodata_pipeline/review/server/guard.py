@@ -26,7 +26,10 @@ _HEADERS = {
 
 
 class _Guard:
-    """Refuses requests that lack the secret or come from another page, and adds safe headers."""
+    """Review server middleware that refuses requests without the URL's secret or from other pages.
+
+    It also adds security headers to responses.
+    """
 
     def __init__(self, app: ASGIApp, secret: str) -> None:
         self._app, self._secret = app, secret.encode()

@@ -41,7 +41,7 @@ class PlayableEpisode:
         return cls(episode, accepted, cameras, addresses[:, shown], keys, reader.cache)
 
     def describe(self) -> dict[str, Any]:
-        """Returns the episode's length, rate, cameras and instructions, as the page gets them."""
+        """Returns an episode's length, rate, cameras and instructions for the review page."""
         episode = self.episode
         changes = np.r_[0, np.flatnonzero(np.diff(episode.tasks)) + 1].tolist()
         return {
@@ -56,7 +56,7 @@ class PlayableEpisode:
         }
 
     def frames(self, start: int, stop: int) -> bytes:
-        """Returns the JPEGs of these steps as one run of bytes, for the page to play.
+        """Returns an episode's JPEGs for these steps as one byte string, for the review page.
 
         First comes the uint32 size of each image, by step and then by camera, and then the images.
         """
@@ -95,7 +95,7 @@ def _depth_picture(png: bytes, limits: tuple[float, float]) -> bytes:
 
 
 def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:
-    """Says which of the steps that an edit `kept` the transforms cut, or start no sample from."""
+    """Says which of an episode's `kept` steps the transforms cut, and which start no sample."""
     is_cut, is_unsampled = np.zeros((2, len(recorded)), bool)
     is_cut[kept] = True
     if packed is not None:
@@ -124,7 +124,7 @@ def _has_other_values(recorded: Episode, packed: Episode) -> bool:
 
 
 def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
-    """Returns the state and the action between two source steps, thinned enough to plot."""
+    """Returns an episode's state and action between two recorded steps, thinned enough to plot."""
     (rows,) = np.nonzero((episode.source_steps >= start) & (episode.source_steps < stop))
     points = min(MOST_POINTS, MOST_VALUES // (episode.state.shape[1] + episode.action.shape[1]))
     is_exact = len(rows) <= points
@@ -144,6 +144,6 @@ def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
 
 
 def _extremes(values: Floats, firsts: Ints) -> Floats:
-    """Thins values to the lowest and the highest of each stretch, so that no spike is lost."""
+    """Thins a plotted series to each interval's minimum and maximum, so that no spike is lost."""
     lowest, highest = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
     return np.stack([lowest, highest], axis=1).reshape(-1, values.shape[1])

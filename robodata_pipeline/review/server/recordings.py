@@ -23,7 +23,7 @@ _EPISODES_KEPT = 8
 
 
 class MeasuredDataset(Protocol):
-    """A dataset as `pipeline.reviewing` has measured it."""
+    """The measured episodes, settings and episode cache of a dataset, for the review server."""
 
     @property
     def rows(self) -> list[Row]: ...
@@ -52,7 +52,7 @@ class Recordings:
         self._one_at_a_time = threading.RLock()
 
     def check_fits(self, number: int, edits: EpisodeEdits) -> None:
-        """Raises what a build would raise if the episode's `keep` reaches past its end."""
+        """Raises a build's error if an edit's `keep` range reaches past its episode's end."""
         accepted = self.accepted.get(number) or self._readable(number).accepted
         edits.check_fits(self.refs[number], accepted.info)
 

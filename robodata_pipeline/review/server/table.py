@@ -49,7 +49,7 @@ class EpisodeTable:
         self._sorted = lru_cache(4)(self._sort)
 
     def describe(self, forecast: Forecast) -> dict[str, Any]:
-        """Returns how many episodes each filter has, and the columns with something to show."""
+        """Counts the episodes under each filter of the review table, and lists its used columns."""
         shows = {"all": len(self._rows), "edited": len(forecast.edits.records())}
         for show, test in _SHOWS.items():
             gained = sum(test(row) - test(self.by_number[at]) for at, row in forecast.rows.items())
@@ -57,7 +57,7 @@ class EpisodeTable:
         return self._summary | {"shows": shows}
 
     def page(self, query: Query, forecast: Forecast) -> tuple[list[Row], int, int]:
-        """Returns one page of rows, the position of its first, and how many match in all."""
+        """Returns one page of the episode table, its first row's index, and the match count."""
         rows, edits = self._sorted(query.sort, query.descending), forecast.edits
         if forecast.rows:  # they keep their places, so that an edit moves nothing
             rows = [forecast.rows.get(row.episode, row) for row in rows]
@@ -97,7 +97,7 @@ def _summary(rows: list[Row]) -> dict[str, Any]:
 
 
 def _search(rows: list[Row], words: list[str], edits: EpisodeEdits) -> list[Row]:
-    """Returns the rows that have all these words. A number brings that episode to the top."""
+    """Returns the episodes' rows that have all these words. A number puts that episode on top."""
 
     def matches(row: Row) -> bool:
         texts = row.label, row.status, row.reason, row.instruction
