@@ -30,11 +30,11 @@ class Exported:
 
 
 class Export(Protocol):
-    """One run of an export: making it finds out what is out of date, and `run` writes that."""
+    """One run of an export, such as to LeRobot, which writes the files that are out of date."""
 
     @property
     def outdated(self) -> int:
-        """Counts the files that are to be written or removed."""
+        """Counts the files that an export must write or delete to be up to date."""
 
     def run(self) -> Exported: ...
 
@@ -49,14 +49,14 @@ class Exporter(Settings):
 
     @property
     def reads_every_column(self) -> bool:
-        """Tells whether the export wants all of the source's columns, and not only the entry's."""
+        """Tells whether an export needs all source columns, not just the dataset's `columns`."""
         return False
 
     @abstractmethod
     def prepare(
         self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False
     ) -> Export:
-        """Works out what the export must write, without writing anything.
+        """Works out which files an export must write, without writing any.
 
         `kind` is the export's name in the registry.
         """
@@ -65,7 +65,7 @@ class Exporter(Settings):
 class EpisodeExporter(Exporter):
     """The base class of exports that write a file for each episode.
 
-    What is out of date, and the journal, are found for it.
+    A subclass need not work out which files are out of date, nor record those it wrote.
     """
 
     file_name: ClassVar[str]  # with {} for the episode's own part
@@ -79,7 +79,7 @@ class EpisodeExporter(Exporter):
         return EpisodeExport(context, plan, catalog, kind, force)
 
     def cameras(self, catalog: "Catalog") -> tuple[dict[str, int], list[str]]:
-        """Returns the position of the source's camera for each exported name, and any warnings."""
+        """Returns the source's camera index for each camera name in an export, and warnings."""
         slots = enumerate(catalog.slots)
         return {f"cam{at}": index for at, index in slots if index is not None}, []
 
@@ -89,4 +89,4 @@ class EpisodeExporter(Exporter):
 
     @abstractmethod
     def write(self, context: "Context", jobs: Sequence["ExportJob"]) -> Written:
-        """Yields each job as it ends, with its file or with why its episode is bad."""
+        """Exports episodes, and yields each job with its file's checksum or the episode's error."""

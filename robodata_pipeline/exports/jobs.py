@@ -40,7 +40,7 @@ class ExportJob:
 
     @contextmanager
     def reading_source(self) -> Iterator[None]:
-        """Stops at its end if the episode's files have changed since they were hashed."""
+        """Raises after the `with` body if an episode's files changed since they were hashed."""
         try:
             yield
         finally:

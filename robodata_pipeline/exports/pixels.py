@@ -17,7 +17,7 @@ Pixels = NDArray[np.uint8]
 def pixels_by_step(
     root: Path, camera: Camera, track: CameraTrack, alignment: Alignment, size: Size | None
 ) -> Iterator[Pixels | None]:
-    """Reads each frame stream once, and holds only the frames that come before their turn."""
+    """Yields a camera's image at each step of an episode, decoding each video or sequence once."""
     places = list(zip(alignment.streams.tolist(), alignment.positions.tolist(), strict=True))
     last_use = {place: step for step, place in enumerate(places)}
     held: dict[tuple[int, int], Frame] = {}

@@ -83,7 +83,7 @@ class EpisodeExport:
     def _job(
         self, accepted: Accepted, cameras: Mapping[str, int], options: object, files: ExportFiles
     ) -> ExportJob:
-        """Describes an episode's file, with a key of everything that it is made from."""
+        """Returns the job of exporting one episode, with a hash of all that its file depends on."""
         episode, exporter = accepted.episode, self._exporter
         fingerprints = {file: self._plan.fingerprints[file] for file in episode.files()}
         verbatim = episode.verbatim if self._is_verbatim else None
@@ -109,7 +109,7 @@ class EpisodeExport:
 
 
 def _keys_of(jobs: list[ExportJob]) -> dict[str, str]:
-    """Returns the key of each job's file by its name, and stops if two would share a name."""
+    """Returns each exported file's input hash by name, and raises if two episodes share a name."""
     by_name: dict[str, ExportJob] = {}
     for job in jobs:
         if (other := by_name.setdefault(job.name, job)) is not job:

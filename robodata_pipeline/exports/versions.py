@@ -41,7 +41,7 @@ _NOTES = re.compile(r"meta/[^/]+|\.cache/.+|(.+/)?\.DS_Store")
 
 
 def bounds_in(stats: Mapping[str, Any]) -> list[Any]:
-    """Picks the figures that come out the same whoever computes a dataset's statistics."""
+    """Returns the min and max of state and action, which any tool's statistics agree on."""
     return [stats[feature][bound] for feature in (STATE, ACTION) for bound in ("min", "max")]
 
 
@@ -59,11 +59,11 @@ class DatasetFiles(ExportFiles):
                 self.rewritten = [STATS]
 
     def added_data(self) -> list[str]:
-        """Lists the files that another tool has added, apart from its notes."""
+        """Lists the files that other tools added to a LeRobot export, bar metadata and caches."""
         return [name for name in self.added() if not _NOTES.fullmatch(name)]
 
     def check_untouched(self, context: Context) -> None:
-        """Stops if another tool added data or changed a file, unless `verify` has reported it."""
+        """Raises if another tool changed a LeRobot export, unless `robodata verify` reported it."""
         changed = [name for name in context.soundness.changed(self) if name not in self.marked]
         if theirs := self.added_data() + changed:
             raise RobodataError(
@@ -75,7 +75,7 @@ class DatasetFiles(ExportFiles):
 
 
 class Versions:
-    """The versions and the published copy of the export at `part` of a dataset's folder, `root`."""
+    """The stored versions of one split of a LeRobot export, and the copy that trainers open."""
 
     def __init__(self, root: Folder, part: str) -> None:
         self.root, self.part = root, part
@@ -88,30 +88,30 @@ class Versions:
         return DatasetFiles(self.root, f"{self.part}-versions/{version}")
 
     def begin(self, version: str) -> None:
-        """Notes that this version is being written, so that a later export can take its files."""
+        """Notes which LeRobot export version is being written, for reuse if this run is killed."""
         self.folder.write(_BEGUN, version.encode())
 
     def latest(self) -> list[DatasetFiles]:
-        """Opens the current version, and then the last one begun, which a kill may have left."""
+        """Opens a LeRobot export's current version, then the last begun, finished or not."""
         versions = [self.current]
         with suppress(FileNotFoundError):
             versions.append(self.folder.read(_BEGUN).decode(errors="replace"))
         return [self.open(name) for name in dict.fromkeys(versions) if VERSION.fullmatch(name)]
 
     def superseded(self) -> list[DatasetFiles]:
-        """Opens every version but the current one, or but the one that is about to be current."""
+        """Opens a LeRobot export's old versions: all but the current or about to be current one."""
         spared = self.current or next((files.folder.name for files in self.latest()), "")
         versions = filter(VERSION.fullmatch, self.folder.children())
         return [self.open(version) for version in versions if version != spared]
 
     def is_due(self, version: DatasetFiles | None, force: bool) -> bool:
-        """Tells whether the published copy must change in order to hold `version`, or nothing."""
+        """Tells whether a LeRobot export's published folder must change to match `version`."""
         if version is None:
             return bool(self.published.records)
         return force or version.folder.name != self.current or not self.published.is_whole()
 
     def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
-        """Does the slow part of publishing, and saves other tools' notes. Returns warnings."""
+        """Stages a LeRobot export for publishing, backs up others' files, and returns warnings."""
         if version and isinstance(self.path, LocalFolder):
             _copy(version, DatasetFiles(self.root, f"{SCRATCH}/{self.path.name}"), context)
         # It is opened again, since hours may have passed.
@@ -121,7 +121,7 @@ class Versions:
         return [] if self._linked else copy.set_aside(theirs)
 
     def withdraw(self, version: DatasetFiles | None, context: Context, force: bool) -> None:
-        """Makes the published copy unreadable in one step, to make way for `version`."""
+        """Makes a LeRobot export's published folder unreadable in one step, before replacing it."""
         copy = self.published
         if self._linked:
             self.root.remove([self.part])
@@ -137,7 +137,7 @@ class Versions:
             self.path.path.rename(context.output.scratch / f"{self.path.name}-withdrawn")
 
     def install(self, version: DatasetFiles | None, context: Context) -> None:
-        """Puts the copy of `version` in the place of the withdrawn one."""
+        """Puts a copy of a LeRobot export's version into the folder that trainers open."""
         if not version:
             self.path.parent.remove([f"{self.path.name}/{JOURNAL}", f"{self.folder.name}/{_BEGUN}"])
         elif isinstance(self.path, LocalFolder):
@@ -148,7 +148,7 @@ class Versions:
         self.published.mark_damaged([])
 
     def _read_link(self) -> str:
-        """Names the version of an export that was stored as a link, or on S3 as a link's text."""
+        """Returns the version that a LeRobot export's folder links to, or "" if it is no link."""
         target = ""
         with suppress(OSError):
             if isinstance(self.path, LocalFolder):
@@ -162,7 +162,7 @@ class Versions:
 def publish(
     context: Context, wanted: Mapping[Versions, DatasetFiles | None], force: bool
 ) -> list[str]:
-    """Publishes whole versions, or for None withdraws the current one. Returns warnings."""
+    """Publishes each split of a LeRobot export, or removes one given as None. Returns warnings."""
     due = {versions: files for versions, files in wanted.items() if versions.is_due(files, force)}
     warnings = [line for versions in due for line in versions.prepare(due[versions], context)]
     context.output.check_lock()
@@ -181,7 +181,7 @@ def publish(
 
 
 def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
-    """Gives `copy` the files of `version` that it lacks, INFO last."""
+    """Copies the missing files of a LeRobot export to another folder, meta/info.json last."""
     update = ExportUpdate(copy, version.keys(), context)
     with writing([update]):
         update.keep(version, update.lacking - {INFO}, may_share=lambda name: name.endswith(".mp4"))
@@ -190,7 +190,7 @@ def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
 
 
 def export_folders(root: Folder, kind: str) -> list[list[ExportFiles]]:
-    """Opens each split of an export that exists: its published folder, then any current version."""
+    """Opens an export's train and validation folders, each with any current version of it."""
     splits = []
     for part in split_parts(kind):
         if not EXPORTERS[kind].has_versions:

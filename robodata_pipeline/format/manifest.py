@@ -165,9 +165,10 @@ class Manifest(Record):
     @model_validator(mode="before")
     @classmethod
     def _rename_foreign_keys(cls, values: Any) -> Any:
-        """Renames a shard builder's own `depth` or `columns`, which were once carried over.
+        """Adds `source_` to an old manifest's `depth` or `columns` that another tool defined.
 
-        Ours never come without the key beside them.
+        They were once carried over from a shard builder. Ours never come without the key beside
+        them.
         """
         for key, companion in (("depth", "depth_sizes"), ("columns", "left_out_columns")):
             if isinstance(values, dict) and key in values and companion not in values:
@@ -184,7 +185,10 @@ class Manifest(Record):
         return {**self.shard_info, **self.file_info}
 
     def preparation_of(self, camera: str) -> Preparation:
-        """Returns what was done to a camera's frames, from the settings if it is not recorded."""
+        """Returns how a camera's frames were turned, cropped and compressed for the shards.
+
+        Where the manifest does not record that, it is worked out from the settings.
+        """
         if camera in self.image_preparation:
             return self.image_preparation[camera]
         own = self.settings.get("image", {}).get("cameras", {})
@@ -205,7 +209,7 @@ class Manifest(Record):
         return json_bytes(self.model_dump(mode="json"))
 
     def without_notes(self) -> "Manifest":
-        """Returns a copy without the notes for people to read, which are no part of a version."""
+        """Returns a manifest without its warnings and remarks, which do not affect its version."""
         return self.model_copy(
             update={
                 "warnings": [],
@@ -217,7 +221,7 @@ class Manifest(Record):
         )
 
     def seen_from_parent(self) -> "Manifest":
-        """Returns a copy whose paths start at the dataset's folder instead of the version's."""
+        """Returns a manifest whose paths start at the dataset's folder instead of its version's."""
         folder = f"{self.version}/"
         validation = {"shards": [folder + shard for shard in self.validation.shards]}
         return self.model_copy(

@@ -4,7 +4,7 @@ _BLOCK = 512
 
 
 def split_members(content: bytes, start: int, end: int) -> tuple[str, dict[str, bytes]]:
-    """Returns the key of the tar sample at `content[start:end]`, and its members by suffix.
+    """Splits one WebDataset sample's tar bytes into its key and its files by suffix.
 
     Raises ValueError if its headers are damaged.
     """

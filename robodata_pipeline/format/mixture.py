@@ -12,7 +12,7 @@ MIXTURE = "mixture.json"
 
 
 class Member(Record):
-    """One dataset of a mixture. It lies at ../<name>/<version> from the mixture's folder."""
+    """One dataset of a training mixture, with its weight. It lies at ../<name>/<version>."""
 
     name: str
     version: str

@@ -34,7 +34,7 @@ class NpzTemplate:
     """Writes many .npz files that differ from an example only in their arrays' values."""
 
     def __init__(self, example: Mapping[str, NDArray[Any]]) -> None:
-        """Lays out a file of the arrays in `example`. Those not given to `fill` stay as here."""
+        """Lays out an .npz file of the arrays in `example`, whose values are the defaults."""
         body, directory, places = bytearray(), bytearray(), {}
         for name, array in example.items():
             header, file_name = _npy_header(array), f"{name}.npy".encode()
@@ -67,7 +67,7 @@ class NpzTemplate:
         self.size = len(self._template)
 
     def fill(self, files: NDArray[np.uint8], arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Writes a file into each row of `files`, [N, size]. Each array's first axis is N."""
+        """Writes N .npz files into the rows of `files`, from arrays whose first axis is N."""
         files[:] = self._template
         for name, array in arrays.items():
             slot = self._slots[name]
@@ -103,7 +103,7 @@ class NpzLayout:
                 self._checks[name] = slice(start, end), slice(crc, crc + 4)
 
     def check(self, file: bytes) -> None:
-        """Checks a file's size and CRCs, and raises ValueError if it is damaged."""
+        """Checks an .npz file's size and CRCs, and raises ValueError if it is damaged."""
         if len(file) != self._size:
             raise ValueError("its arrays are unlike the others'")
         for name, (content, crc) in self._checks.items():
@@ -111,7 +111,7 @@ class NpzLayout:
                 raise ValueError(f"its {name} fails its CRC")
 
     def read(self, files: Sequence[bytes]) -> dict[str, NDArray[Any]]:
-        """Returns each array of all the files, stacked to [N, ...]."""
+        """Reads N .npz files of one layout, and returns each array stacked to [N, ...]."""
         rows = np.frombuffer(b"".join(files), np.uint8).reshape(len(files), self._size)
         return {
             name: rows[:, data].copy().view(dtype).reshape(len(files), *shape)

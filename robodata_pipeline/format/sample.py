@@ -34,7 +34,7 @@ def frame_members(cameras: int, depth: int) -> list[str]:
 
 
 def members(cameras: int, depth: int, has_texts: bool = False) -> list[str]:
-    """Lists a sample's members in their stored order. A lone camera has an empty cam1 beside it."""
+    """Lists a sample's files in their shard order. A lone camera has an empty cam1 beside it."""
     texts = [TEXTS] if has_texts else []
     return [*frame_members(2 if cameras == 1 else cameras, depth), *texts, META, TASK]
 

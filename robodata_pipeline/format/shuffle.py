@@ -25,11 +25,11 @@ class Shuffle:
     seed: object | None  # any value that JSON can hold
 
     def items_at(self, places: _Ints) -> _Ints:
-        """Returns the item that the shuffle puts at each of these places."""
+        """Returns the original index of the item that a shuffle puts at each of these positions."""
         return self._walk(places, backwards=False)
 
     def places_of(self, items: _Ints) -> _Ints:
-        """Returns the place at which the shuffle puts each of these items."""
+        """Returns the position to which a shuffle moves each of these original indices."""
         return self._walk(items, backwards=True)
 
     def _walk(self, numbers: _Ints, backwards: bool) -> _Ints:

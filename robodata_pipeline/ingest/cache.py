@@ -38,7 +38,7 @@ CachedFrame = Compressed | str | None
 
 @dataclass(frozen=True)
 class StreamIndex:
-    """The index of a frame stream in the cache, with one row for each frame's JPEG."""
+    """The offset, checksum, size and time of each JPEG of one frame stream in the episode cache."""
 
     offset: NDArray[np.uint64]
     size: NDArray[np.uint32]  # 0 where there is no image
@@ -51,7 +51,7 @@ class StreamIndex:
 
 
 class StreamWriter:
-    """Writes the JPEGs of one frame stream into a cache entry, and then their table."""
+    """Writes one frame stream's JPEGs into a file of the episode cache, and then their index."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -61,7 +61,7 @@ class StreamWriter:
         self._faults: list[tuple[int, str]] = []
 
     def add(self, time: float, image: CachedFrame) -> None:
-        """Appends a frame to the cache entry.
+        """Appends a frame to a cache file. A bad frame spoils only the episode that shows it.
 
         A bad one is noted, and spoils only the episode that shows it.
         """
@@ -74,7 +74,7 @@ class StreamWriter:
         self._rows.append((size, check, image.height, image.width, image.subsampling, time))
 
     def finish(self) -> None:
-        """Ends the cache entry with the index of the frames that were added."""
+        """Ends a frame stream's cache file with an index of the JPEGs written to it."""
         columns = [("size", "<u4"), ("check", "<u8"), ("h", "<u2"), ("w", "<u2")]
         rows = np.array(self._rows, [*columns, ("subsampling", "<u2"), ("time", "<f8")])
         arrays = {name: rows[name] for name in ("size", "check", "subsampling", "time")}
@@ -84,7 +84,7 @@ class StreamWriter:
 
 @dataclass(frozen=True)
 class Cache:
-    """Stores the steps, frame streams and transformed episodes of datasets, by their keys."""
+    """The episode cache: a folder of steps, JPEGs and transformed episodes, named by hashes."""
 
     root: Path
     home: Path  # one dataset's own folder, which its lock covers
@@ -123,7 +123,7 @@ class Cache:
         return Episode(**fields)
 
     def _save_record(self, key: str, fields: Mapping[str, Any]) -> None:
-        """Saves the fields of an episode: arrays, `columns`, and values that JSON can hold."""
+        """Writes an episode's arrays, `columns` and JSON values to the episode cache."""
         arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
         facts = {name: value for name, value in fields.items() if name not in arrays}
         facts["columns"] = {}
@@ -141,17 +141,17 @@ class Cache:
         return fields | {"columns": columns}
 
     def in_use(self) -> list[str]:
-        """Returns the keys of the entries that this dataset uses, which `gc` must spare."""
+        """Returns the keys of the cache files that a dataset uses, which `gc` must spare."""
         return [key for name in (IN_USE, TRANSFORMED_IN_USE) for key in self.get(name) or ()]
 
     def mark_in_use(self, name: str, keys: list[str]) -> None:
-        """Records under `name` that this dataset uses the entries with these keys."""
+        """Records under `name` which cache files a dataset uses, so that `gc` spares them."""
         if keys != (self.get(name) or []):
             self.put(name, keys)
 
     @contextmanager
     def saving_stream(self, key: str) -> Iterator[StreamWriter]:
-        """Yields a writer of frames, whose cache entry appears only if the block succeeds."""
+        """Yields a writer of JPEGs, whose cache file appears only if the `with` body succeeds."""
         with self._creating(key) as file:
             writer = StreamWriter(file)
             yield writer
@@ -164,12 +164,12 @@ class Cache:
         return StreamIndex(offset=offset, faults=dict(faults), **arrays)
 
     def load_jpegs(self, keys: Sequence[str], addresses: NDArray[Any]) -> list[bytes]:
-        """Reads the JPEG at each FRAME_ADDRESS, whose stream is a position in `keys`."""
+        """Reads JPEGs from the episode cache. Each address's `stream` is an index into `keys`."""
         with SpanReader(np.array([os.fsencode(self.path(key)) for key in keys], bytes)) as reader:
             return reader.contents(addresses)
 
     def drop_if_damaged(self, key: str) -> None:
-        """Checks every byte of an entry, and deletes the entry if one is wrong."""
+        """Deletes a file of the episode cache if any part of it fails its checksum."""
         path = self.path(key)
         try:
             _, arrays = read_entry(path)
@@ -183,17 +183,17 @@ class Cache:
             Path(path).unlink(missing_ok=True)
 
     def put(self, name: str, value: Any, arrays: Arrays | None = None) -> None:
-        """Keeps a value that JSON can hold for this dataset's next build."""
+        """Caches a JSON value, and any arrays, under a name for the dataset's next build."""
         self.home.mkdir(parents=True, exist_ok=True)
         with replacing(self.home / name, self.home) as file:
             finish_entry(file, value, arrays or {})
 
     def get(self, name: str) -> Any:
-        """Returns the value that `put` kept under this name, or None."""
+        """Returns the JSON value that a build of the dataset cached under `name`, or None."""
         return self.get_with_arrays(name)[0]
 
     def get_with_arrays(self, name: str) -> tuple[Any, Arrays]:
-        """Returns the value and arrays that `put` kept, or (None, {}) if they are lost."""
+        """Returns the JSON value and arrays cached under `name`, or (None, {}) if unreadable."""
         try:
             return read_entry(str(self.home / name))
         except DamagedCache:

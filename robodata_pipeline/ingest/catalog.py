@@ -36,7 +36,7 @@ _CHECKED = "values-checked"  # the cache keeps the key of the last values that p
 
 @dataclass(frozen=True)
 class Catalog:
-    """The result of `raw_episodes`: a dataset's usable episodes by split, and those left out."""
+    """A dataset's usable episodes by split, and those left out: the result of `raw_episodes`."""
 
     key: str
     source: SourceIndex  # what it says of the state and the action holds after the transforms
@@ -63,12 +63,12 @@ class Catalog:
 
     @property
     def cameras(self) -> list[int]:
-        """Lists the positions of the source's colour cameras that have an image or placeholder."""
+        """Lists the indices of the source's colour cameras that become cam0, cam1 and so on."""
         return [index for index in self.slots if index is not None]
 
     @property
     def depth(self) -> list[int]:
-        """Lists the positions of the source's cameras that become depth0, depth1 and so on."""
+        """Lists the indices of the source's cameras that become depth0, depth1 and so on."""
         return [index for index, camera in enumerate(self.source.cameras) if camera.is_depth]
 
     @property
@@ -91,7 +91,7 @@ def count_samples(episodes: list[Accepted]) -> int:
 
 
 def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
-    """Reads, checks, edits and transforms the planned episodes, reusing what the cache holds."""
+    """Reads, checks, edits and transforms a dataset's selected episodes, unless they are cached."""
     infos, extraction = load_all(context, plan, force)
     sound, ruled_out = _accept(context.config, plan, infos)
     inputs = transforming.inputs_of(context.config, plan, sound)
@@ -105,7 +105,7 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
 
 
 def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
-    """Returns the dataset's catalog if the cache holds all of it, or else says what is to do."""
+    """Returns a dataset's checked episodes if all are cached, or else says what work remains."""
     infos, pending = cached_infos(context.cache, plan)
     if pending:
         return f"{counted(len(pending), 'episode')} new, changed or not in the cache"
@@ -122,7 +122,7 @@ def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
 
 
 def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[Result]) -> None:
-    """Runs the checks that need the values of several episodes at once."""
+    """Checks across episodes that the transforms suit the data and pooled datasets share units."""
     config, cache = context.config, context.cache
     transforming.check_doubted(config, cache, plan.source.action, results)
     episodes = [(accepted.episode, accepted) for accepted in catalog.episodes]
@@ -132,7 +132,7 @@ def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[
 def _checks_key(
     config: DatasetConfig, plan: Plan, catalog: Catalog, results: Mapping[str, Result]
 ) -> str | None:
-    """Hashes the inputs of the checks across episodes.
+    """Hashes the inputs of the checks that compare episodes, or returns None if none applies.
 
     Returns None if there is nothing to check.
     """
@@ -151,7 +151,7 @@ def _by_number(
 def _accept(
     config: DatasetConfig, plan: Plan, infos: Mapping[str, EpisodeInfo]
 ) -> tuple[list[Accepted], RuledOut]:
-    """Sorts the episodes that were read into sound and ruled out. Raises if too many are bad."""
+    """Separates the usable episodes from the bad and failed ones. Raises if too many are bad."""
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
     ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
     left_out = ruled_out.numbers
@@ -172,7 +172,7 @@ def _catalog(
     ruled_out: RuledOut,
     results: Mapping[int, Result],
 ) -> Catalog:
-    """Assembles the catalog: applies the transforms' results, splits, and gathers the warnings."""
+    """Splits the edited and transformed episodes into train and validation, with any warnings."""
     source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
     gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
     results = {**results, **dict.fromkeys(by_edit, gone)}
@@ -251,7 +251,7 @@ def _catalog(
 
 
 def _slots(config: DatasetConfig, source: SourceIndex, kept: list[Accepted]) -> list[int | None]:
-    """Returns the source's camera for cam0, cam1 and so on, or None for a slot that stays empty."""
+    """Returns which source camera becomes cam0, cam1 and so on, with None for an empty one."""
     infos = [accepted.info for accepted in kept]
     slots: list[int | None] = [
         at if any(info.images[at] or info.placeholders[at] for info in infos) else None
@@ -274,7 +274,7 @@ def repeated_states(loaded: Loaded) -> list[str]:
 
 
 def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:
-    """Returns warnings about what is unusual in sound episodes, such as missing images."""
+    """Returns warnings about what is unusual in usable episodes, such as missing images."""
     numbers = defaultdict(list)
     for episode, info in loaded:
         for note in info.notes:

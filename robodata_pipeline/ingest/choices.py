@@ -26,7 +26,7 @@ Keep = tuple[int, int | None]
 
 
 class Choice(NamedTuple):
-    """An edit, or an item of `include`, `exclude` or a pool's index, with the episode it names."""
+    """A user's edit of one episode, or mention of it in `include`, `exclude` or a pool's index."""
 
     setting: Setting
     key: str  # the number or name, as the user wrote it
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """An edit or selection that no longer names the recording or the moments it was made for."""
+    """A user's edit or selection of an episode that now points at another recording or steps."""
 
     choice: Choice
     now: EpisodeRef | None  # where its recording is; None if that, or all that it kept, is lost
@@ -53,7 +53,7 @@ class Stray(NamedTuple):
 
 
 def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
-    """Lists the edits that change something, each with the episode that it names today."""
+    """Lists the user's episode edits that change something, each with the episode it names now."""
     episodes = episodes_of_edits(edits, source)
     return [
         Choice("edits", key, episodes[key], edit)
@@ -63,7 +63,7 @@ def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
 
 
 def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None) -> list[Choice]:
-    """Lists a dataset's edits and the items that select single episodes, leaving out patterns."""
+    """Lists a user's edits and selections of single episodes, leaving out name patterns."""
     choices = choices_in_edits(source, edits) if edits else []
     # A pool has just the episodes that its index lists.
     choices += [
@@ -81,7 +81,7 @@ def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | Non
 
 
 class Comparison:
-    """Compares the user's edits and selections with the lock file.
+    """Checks that a user's episode edits and selections still name the lock file's recordings.
 
     Those that name other data now end up in `strays`. The rest make up `lock`, the file's next
     content.
@@ -114,10 +114,10 @@ class Comparison:
         return self._identities[choice.episode.number] if choice.episode else None
 
     def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Yields each choice with the episode that it is meant for, and its lock entry if any.
+        """Yields each edit or selection with the episode it was meant for, and any lock entry.
 
-        Choices that are alike can trade places: after the user has corrected `[3, 4]` to `[2, 3]`,
-        the 3 names another recording than before, and rightly so. That counts only if all fit.
+        Equal ones can trade places: after the user has corrected `exclude: [3, 4]` to `[2, 3]`, the
+        3 names another recording than before, and rightly so. That counts only if all fit.
         """
         by_key = [self._by_key.get((choice.setting, choice.key)) for choice in alike]
         by_recording = [
@@ -138,7 +138,7 @@ class Comparison:
     def _search(
         self, choice: Choice, entry: Locked
     ) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Yields where a choice's locked recording is now, or notes the choice as a stray."""
+        """Finds the recording that an edit or selection was made for, or notes that it is lost."""
         if entry.recording == UNKNOWN:
             reason = "it could not be read when it was chosen, and is mended, replaced or gone"
             self.strays.append(Stray(choice, None, None, reason))
@@ -167,7 +167,7 @@ class Comparison:
     def _settle(
         self, choice: Choice, episode: EpisodeRef, entry: Locked | None, grid: Grid | None
     ) -> None:
-        """Adds a choice to the strays if its episode or its steps are others now, else locks it."""
+        """Locks an edit or selection to its recording, or notes that its episode or steps moved."""
         keep = choice.edit.keep
         made_for = entry.grid if entry and entry.edit.keep == keep else None
         reasons = [] if episode is choice.episode else [f"its recording is now {label(episode)}"]
@@ -197,13 +197,13 @@ class Comparison:
 
 
 def _is_rewritten(before: Edit, after: Edit) -> bool:
-    """Tells whether every field of an edit has changed, so that it counts as a new edit."""
+    """Tells whether every field of an episode's edit has changed, so that it counts as new."""
     old = before.record()
     return bool(old) and all(old.get(name) != value for name, value in after.record().items())
 
 
 def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
-    """Moves a `keep` range to the steps that now show the same moments, or returns None."""
+    """Converts a range of a ROS bag's steps to a new start and rate, or None if it vanishes."""
 
     def nearest(step: int) -> int:
         position = (before[0] - now.start + step * before[1]) / now.period

@@ -21,7 +21,7 @@ def identifier_for(context: Context, source: SourceIndex) -> Identifier:
 
 
 def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[EpisodeRef], EpisodeEdits]:
-    """Returns the selected episodes and their edits, and brings the lock file up to date.
+    """Returns a dataset's selected episodes and their edits, and updates its lock file.
 
     Raises RobodataError if an edit or a selection has come to mean other data.
     """
@@ -49,9 +49,9 @@ def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[Episode
 def _check_first_sight(
     context: Context, file: LockFile, source: SourceIndex, choices: Sequence[Choice]
 ) -> None:
-    """Raises if there is no lock file, and the episodes or the rate changed since the last build.
+    """Raises if episodes were renumbered or changed rate, and no lock file protects the edits.
 
-    Without a lock file, only the published version tells what the user's choices were made for.
+    Without one, only the published dataset version tells what edits and selections were meant for.
     """
     published = None if file.path.exists() else context.output.published()
     earlier = [choice for choice in choices if published and _was_built_with(published, choice)]
@@ -71,7 +71,7 @@ def _check_first_sight(
 
 
 def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
-    """Returns the rate at which a bag's `keep` counts steps, if it is not the published one."""
+    """Returns the step rate of a ROS bag cut by an edit, if the last build had another rate."""
     if any({"resample", "python"} & {*step} for step in published.transforms):
         return None  # the published rate may be the transform's
     cut = (choice.episode for choice in choices if choice.episode and choice.edit.keep)
@@ -80,7 +80,7 @@ def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
 
 
 def _was_built_with(published: Manifest, choice: Choice) -> bool:
-    """Tells whether the published version was built with this same edit or selection."""
+    """Tells whether the published dataset version was built with this episode edit or selection."""
     if choice.setting != "edits":
         return choice.key in map(str, published.settings["episodes"].get(choice.setting) or ())
     number = choice.episode.number if choice.episode else choice.key

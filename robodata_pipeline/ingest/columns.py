@@ -21,7 +21,7 @@ class DatasetColumns:
     conflicts: Mapping[str, str]  # for those that have no common type or shape: how they differ
 
     def for_samples(self, keys: Sequence[str]) -> dict[str, Column]:
-        """Describes the columns with these keys. Raises unless every episode has each of them."""
+        """Returns the type and shape of these columns. Raises unless every episode has them."""
         for key in keys:
             if fault := self.conflicts.get(key) or self.lacking.get(key):
                 raise RobodataError(
@@ -35,13 +35,13 @@ class DatasetColumns:
 
 
 def column_types(columns: Columns) -> str:
-    """Returns each column's type and shape as one text, which most episodes have in common."""
+    """Returns the type and shape of an episode's columns as one JSON text, shared when equal."""
     types = {key: Column.of(values) for key, values in columns.items()}
     return sys.intern(json.dumps({key: (kind.dtype, kind.shape) for key, kind in types.items()}))
 
 
 def columns_digest(columns: Columns, keys: Sequence[str]) -> str:
-    """Hashes the columns with these keys, as far as they exist. Without any it returns ''."""
+    """Hashes an episode's values in the named columns. Returns '' if it has none of them."""
     parts = []
     for key in keys:
         if key in columns:
@@ -51,7 +51,7 @@ def columns_digest(columns: Columns, keys: Sequence[str]) -> str:
 
 
 def settle_columns(declared: Mapping[str, Column], types: Mapping[int, str]) -> DatasetColumns:
-    """Works out a dataset's columns from each episode's `column_types`, given by its number.
+    """Finds one type and shape for each of a dataset's columns, from those in each episode.
 
     The source's `declared` columns add the names of dimensions, and tell language from text.
     """
@@ -78,7 +78,7 @@ def settle_columns(declared: Mapping[str, Column], types: Mapping[int, str]) -> 
 
 
 def _as_declared(found: Column, declared: Column | None) -> Column:
-    """Adds the source's names of dimensions to a column, and marks language as such."""
+    """Gives a column its source's dimension names, and its type `language` if it holds messages."""
     if declared is None or declared.shape != found.shape:
         return found
     is_language = (found.dtype, declared.dtype) == (TEXT, LANGUAGE)
@@ -86,7 +86,7 @@ def _as_declared(found: Column, declared: Column | None) -> Column:
 
 
 def unpacked_columns(source: SourceIndex, packed: Sequence[str]) -> dict[str, str]:
-    """Returns the source's columns that reach no sample, each with the reason."""
+    """Returns the source's columns that are not packed into shards, each with the reason."""
     cameras = (camera.key for camera in source.cameras)
     accounted_for = {*packed, *source.state.keys, *source.action.keys, *cameras, *source.left_out}
     reasons = {**dict.fromkeys(source.columns, "is not in `columns`"), **source.left_out_columns}

@@ -29,5 +29,5 @@ class Context:
 
     @cached_property
     def soundness(self) -> Soundness:
-        """Holds the checksums of the published files, as far as the cache knows them."""
+        """Holds the cached checksums of a dataset's published shards and exported files."""
         return Soundness(self.cache, self.workers, self.progress)

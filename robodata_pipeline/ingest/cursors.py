@@ -26,7 +26,7 @@ _VIDEOS_REMEMBERED = 64
 
 
 class StreamCursor:
-    """Gives a frame stream's frames by position. A video is sought, and stills are read through."""
+    """Reads a video or image sequence by frame number. Video is sought, images are read through."""
 
     def __init__(
         self, root: Path, stream: FrameStream, probe: Callable[[Path], "VideoFacts"]
@@ -47,7 +47,7 @@ class StreamCursor:
 
     @cached_property
     def times(self) -> Floats:
-        """Holds the time of every frame. Finding them decodes none."""
+        """Holds the timestamp of every frame of a video or image sequence, without decoding."""
         if self.is_video():  # it has nothing to hold, so it needs no bookkeeping
             self._times = [time for time, _ in self._open()]
         else:
@@ -56,7 +56,7 @@ class StreamCursor:
         return np.array(self._times, np.float64)
 
     def frame(self, position: int) -> Frame:
-        """Returns the frame at this position, as its stream gives it."""
+        """Returns the frame with this index in a video or image sequence, as it is stored."""
         if position in self._held:
             return self._held[position]
         if self.is_video():
@@ -95,7 +95,7 @@ class StreamCursor:
 
 
 class _Videos:
-    """A decoder of videos that loads FFmpeg only when a stream first asks for a video."""
+    """A video decoder that loads FFmpeg only when the first video is read."""
 
     def __init__(self, probe: Callable[[Path], "VideoFacts"]) -> None:
         self._probe = probe
@@ -109,7 +109,7 @@ class _Videos:
 
 
 class FrameReader:
-    """Reads a source's frames in any order, from any thread or process.
+    """Reads a source's camera frames in any order, from any thread or process.
 
     It keeps its place in the streams that were read last.
     """
@@ -131,7 +131,7 @@ class FrameReader:
             return self._own().cursor(stream).times
 
     def pixels(self, stream: FrameStream, position: int, camera: Camera) -> NDArray[Any] | None:
-        """Returns one frame with the camera's settings applied, or None if it has no image."""
+        """Returns a frame's pixels, turned, cropped and scaled, or None if it has no image."""
         own = self._own()
         with _naming(stream):
             frame = own.cursor(stream).frame(position)
@@ -142,7 +142,7 @@ class FrameReader:
         return pixels.copy()
 
     def _own(self) -> "_OpenStreams":
-        """Returns this thread's open streams. A forked process must not share their files."""
+        """Returns this thread's open frame streams. A forked process must not share their files."""
         local = self._by_thread.setdefault(os.getpid(), threading.local())
         if not hasattr(local, "streams"):
             local.streams = _OpenStreams(self._root, self._size, self._probe)
@@ -151,7 +151,7 @@ class FrameReader:
 
 
 class _OpenStreams:
-    """The codecs and the most recently read frame streams of one thread."""
+    """The decoders, and the most recently read videos and image sequences, of one thread."""
 
     def __init__(
         self, root: Path, size: Size | None, probe: Callable[[Path], "VideoFacts"]
@@ -164,7 +164,7 @@ class _OpenStreams:
 
 @contextmanager
 def _naming(stream: FrameStream) -> Iterator[None]:
-    """Puts the stream's path before the message of any BadEpisode that the block raises.
+    """Prefixes a BadEpisode raised in the `with` body with the path of the frames being read.
 
     The path is found only then, since that is slow for a folder of many images.
     """

@@ -45,7 +45,7 @@ class EpisodeFrames:
     alignments: list[Alignment | None]  # by camera. Filled in when a camera is first read
 
     def pixels(self, camera: int, step: int) -> NDArray[Any] | None:
-        """Returns a step's image, or None where its camera may lack one. Raises BadEpisode."""
+        """Returns a step's image, or None if an optional camera has none. Raises BadEpisode."""
         track, settings = self.ref.tracks[camera], self.source.cameras[camera]
         if track is None:
             return None
@@ -65,7 +65,7 @@ Outcome = tuple[Episode, EpisodeFrames] | BadEpisode | None
 
 
 class DirectReader:
-    """Reads, checks, edits and transforms one episode at a time, and decodes no frame for it."""
+    """Reads, checks, edits and transforms single episodes from their source, decoding no frame."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class DirectReader:
         return fault or self._outcome(ref, self._steps.read(ref))
 
     def read_in_turn(self, refs: Sequence[EpisodeRef]) -> Iterator[Outcome]:
-        """Yields each episode, its fault, or None if it is dropped, reading shared tables once."""
+        """Yields each episode, its error, or None if dropped, reading each shared file once."""
         for table, group in groupby(refs, lambda ref: ref.step_reader):
             faults = [(ref, self._known_fault(ref)) for ref in group]
             parts = [ref.part for ref, fault in faults if not fault]
@@ -128,7 +128,7 @@ class DirectReader:
         return None if episode is None else (episode, frames)
 
     def _pairs_now(self, camera: int, track: CameraTrack) -> bool:
-        """Tells whether a camera's frames are paired with the steps as soon as those are read.
+        """Tells whether to match a camera's frames to an episode's steps now, not on first use.
 
         A video's index makes that cheap. Still images must be read to be counted, so that waits
         until one is asked for, unless too few of them would trim the episode.
@@ -149,7 +149,7 @@ def _align(track: CameraTrack, steps: Steps, reader: FrameReader) -> Alignment:
 
 @dataclass(frozen=True)
 class _TimesOnDemand(Sequence[Floats]):
-    """Finds the frame times of some streams when asked. A bag's track never asks for them."""
+    """The frame timestamps of some videos or image sequences, each read only when it is indexed."""
 
     streams: Sequence[FrameStream]
     reader: FrameReader

@@ -29,11 +29,11 @@ class EpisodeEdits:
         return {number for number in self.keys if self.of(number).drop}
 
     def records(self) -> dict[str, dict[str, object]]:
-        """Returns the edits by episode number, in the form in which a manifest holds them."""
+        """Returns the user's edits by episode number, in the form that manifest.json stores."""
         return {str(at): record for at in sorted(self.keys) if (record := self.of(at).record())}
 
     def check_fits(self, episode: EpisodeRef, info: EpisodeInfo) -> None:
-        """Raises RobodataError if the episode's `keep` range reaches past its last step."""
+        """Raises RobodataError if an edit's `keep` range reaches past its episode's last step."""
         start, end = self.of(episode.number).keep or (0, None)
         if self.file and (start >= info.steps or (end or 0) > info.steps + info.trimmed):
             raise RobodataError(
@@ -57,7 +57,7 @@ def _is_number(key: str) -> bool:
 
 
 def match_edits(edits: Edits, source: SourceIndex) -> EpisodeEdits:
-    """Matches each edit to its episode. Raises if one names none, or two name the same."""
+    """Matches each user's edit to its episode. Raises if one names none, or two name the same."""
     keys: dict[int, str] = {}
     for key, episode in episodes_of_edits(edits, source).items():
         if episode is None:

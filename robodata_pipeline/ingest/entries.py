@@ -25,7 +25,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def finish_entry(file: BinaryIO, facts: Any, arrays: Arrays) -> None:
-    """Writes the facts, arrays and checksum that end a cache entry, after any payload in `file`."""
+    """Ends a cache file with JSON values, named arrays and their checksum, after any JPEGs."""
     types = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
     description = json.dumps([facts, types]).encode()
     # Not joined first: the arrays may describe a whole dataset.
@@ -38,7 +38,7 @@ def finish_entry(file: BinaryIO, facts: Any, arrays: Arrays) -> None:
 
 
 def read_entry(path: str) -> tuple[Any, Arrays]:
-    """Reads a cache entry's facts and arrays, but not its payload. Raises DamagedCache."""
+    """Reads a cache file's JSON values and arrays, but not its JPEGs. Raises DamagedCache."""
     try:
         with open(path, "rb") as file:
             end = file.seek(0, os.SEEK_END) - _FOOTER.size

@@ -34,7 +34,7 @@ Job = TypeVar("Job", RecordingJob, StreamsJob)
 
 
 class Extraction:
-    """Reads what the cache lacks of some episodes: first their steps, then their frames."""
+    """Reads the steps, and then the frames, of some episodes into the cache, unless it has them."""
 
     def __init__(self, context: Context, plan: Plan, episodes: list[Planned], force: bool) -> None:
         self._context, self._plan, self._force = context, plan, force
@@ -47,12 +47,12 @@ class Extraction:
         self.decoded = sum(not self._attempted.isdisjoint(p.frame_keys()) for p in episodes)
 
     def faults_of(self, episodes: Iterable[Planned]) -> dict[str, EpisodeInfo]:
-        """Returns why each unreadable cache entry of these episodes failed, by its key."""
+        """Returns why any steps or frames of these episodes could not be read, by cache key."""
         keys = (key for planned in episodes for key in planned.entry_keys())
         return {key: self.faults[key] for key in keys if key in self.faults}
 
     def _claim(self, key: str) -> bool:
-        """Tells whether a cache entry must still be made, and if so notes it as taken on."""
+        """Tells whether a file of the episode cache is yet to be written, and if so reserves it."""
         if key in self._attempted or (not self._force and self._context.cache.has(key)):
             return False
         self._attempted.add(key)
@@ -153,7 +153,7 @@ class Extraction:
                 self._check_space(made, made * (total - done) // done)
 
     def _check_space(self, made: int, to_come: int) -> None:
-        """Raises if not even half of the bytes still expected would fit on the disk.
+        """Raises if the disk cannot hold half of the cached frames and shards still expected.
 
         That stops hours of decoding early.
         """

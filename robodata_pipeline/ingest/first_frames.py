@@ -26,7 +26,7 @@ _FRAMES_LOOKED_AT = 3
 def check_first_frames(
     context: Context | None, source: SourceIndex, episodes: Sequence[EpisodeRef]
 ) -> SourceIndex:
-    """Checks crops and depth units against the first frames of a few episodes.
+    """Checks each camera's crop and depth unit against the first frames of a few episodes.
 
     Returns the source with each cropped camera's `frame_size`, which a `context` caches.
     """
@@ -47,7 +47,7 @@ def check_first_frames(
 def _usual_size(
     context: Context | None, root: Path, camera: Camera, streams: Iterable[FrameStream]
 ) -> Size | None:
-    """Returns the commonest frame size among a camera's first few readable streams.
+    """Returns the commonest frame size among a camera's first few videos or image sequences.
 
     Sizes are cached, so that a build with nothing to do opens no video.
     """
@@ -70,7 +70,7 @@ def _usual_size(
 def _first_frames(
     root: Path, camera: Camera, streams: Iterable[FrameStream]
 ) -> Iterator[NDArray[Any]]:
-    """Yields the first frame of each stream that can be read, turned but not cropped."""
+    """Yields the first frame of each readable video or image sequence, turned but not cropped."""
     with Codecs(None) as codecs:
         for stream in streams:
             with suppress(BadEpisode, FileNotFoundError):  # the build will say why

@@ -30,7 +30,7 @@ _Table = tuple[StepReader, dict[int, int]]  # with its parts, by episode number
 
 
 class Grid(NamedTuple):
-    """The start and spacing of a bag's steps on its clock, in seconds, and their number."""
+    """The start time and period, in seconds, and the number of the steps sampled from a ROS bag."""
 
     start: float
     period: float
@@ -45,7 +45,7 @@ class Grid(NamedTuple):
 
 @dataclass
 class Identifier:
-    """Finds out which recording each episode is, and when its steps lie, and caches the answers."""
+    """Identifies episodes by content, whatever their names, and finds ROS bags' step times."""
 
     source: SourceIndex
     cache: Cache
@@ -54,17 +54,17 @@ class Identifier:
     dry_run: bool = False
 
     def identities(self, episodes: Iterable[EpisodeRef]) -> dict[int, str]:
-        """Returns, by episode number, a text that identifies the recording under any name."""
+        """Returns, by episode number, an ID of its recording that survives renaming."""
         return self._cached(IDENTITIES, episodes)
 
     def grids(self, episodes: Iterable[EpisodeRef]) -> dict[int, Grid]:
-        """Returns the start and spacing of the steps of each readable bag, by episode number."""
+        """Returns the start, period and count of each readable ROS bag's steps, by episode."""
         bags = [ref for ref in episodes if isinstance(ref.step_reader, InterleavedReader)]
         return {number: Grid(*grid) for number, grid in self._cached(GRIDS, bags).items() if grid}
 
     @cached_property
     def by_identity(self) -> dict[str, list[EpisodeRef]]:
-        """Groups all of the source's episodes by identity, which only duplicates share."""
+        """Groups a source's episodes by the ID of their recording, which only duplicates share."""
         identities, found = self.identities(self.source.episodes), defaultdict(list)
         for episode in self.source.episodes:
             found[identities[episode.number]].append(episode)
@@ -92,7 +92,7 @@ class Identifier:
         return results
 
     def _key_of_files(self, now: int, reader: StepReader) -> str | None:
-        """Returns a cache key of a reader's files as they are now.
+        """Returns a cache key from the sizes and times of the files that hold an episode's steps.
 
         Returns None while a file is so young that it could change again and keep its signature.
         """

@@ -43,12 +43,12 @@ class EpisodeInfo(NamedTuple):
 
     @classmethod
     def as_listed(cls, episode: EpisodeRef) -> "EpisodeInfo":
-        """Returns what the listing says against an episode: that it has failed, or its fault."""
+        """Returns the summary of an episode known to be failed or bad before its steps are read."""
         return cls(failed=True) if episode.failed else cls(episode.fault)
 
     @classmethod
     def of_fault(cls, fault: BadEpisode) -> "EpisodeInfo":
-        """Returns the summary of an episode for which a reader gave this in place of steps."""
+        """Returns the summary of an episode whose reading raised this error: failed, or bad."""
         return cls(failed=True) if isinstance(fault, FailedEpisode) else cls(str(fault))
 
     @property
@@ -75,7 +75,7 @@ def repeats_state(state: NDArray[Any], action: NDArray[Any]) -> bool:
 
 
 def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:
-    """Returns by topic the most seconds by which a value lags its step in any of these episodes."""
+    """Returns, by ROS topic, the most seconds that a message lags its step in these episodes."""
     largest: dict[str, float] = {}
     for info in infos:
         for name, age in info.tags.items():

@@ -20,7 +20,7 @@ def texts_of(
 
 
 class TaskNumbering:
-    """Gives each instruction of a dataset the task number that it has in the output.
+    """Gives each language instruction of a dataset its `task_index` in the shards.
 
     The source's numbers are kept, and other texts are numbered as they come. With `by_text`, those
     get numbers that follow from their words, so that none moves another's.
@@ -35,7 +35,7 @@ class TaskNumbering:
         self._next = max(self.texts, default=-1) + 1
 
     def number(self, task: int, known: str | None) -> int:
-        """Returns the output's task number for an episode's own `task`, whose text is `known`."""
+        """Returns the shards' `task_index` for a source's task number and instruction text."""
         text = known or ""
         # Tasks without any text still differ by number.
         if known is None and 0 <= task < 2**31 and self.texts.setdefault(task, "") == "":

@@ -32,7 +32,7 @@ _SWITCH_INTERVAL = 1e-4
 
 @dataclass(frozen=True)
 class RecordingJob:
-    """A worker's task: to cache one recording's steps, and the frame streams that are missing."""
+    """A worker's job of caching a recording's steps and frames in one pass, as for a ROS bag."""
 
     root: Path
     cache: Cache
@@ -50,7 +50,7 @@ class RecordingJob:
 
 
 def cache_recording(job: RecordingJob) -> dict[str, EpisodeInfo]:
-    """Caches a recording's steps and frames, or else returns its fault under the steps' key.
+    """Caches the steps and frames of a recording, like a ROS bag, or returns why it is left out.
 
     A fault counts only if a second reading meets it too, since it may be a passing failure.
     """
@@ -79,7 +79,7 @@ def _cache_recording(job: RecordingJob) -> EpisodeInfo | None:
 
 
 class _Encoders(ExitStack):
-    """Encodes frames on threads while the reader goes on, and writes them in their order."""
+    """Compresses camera frames on threads as they are read, and caches them in their order."""
 
     def __init__(self, job: RecordingJob) -> None:
         super().__init__()

@@ -61,10 +61,7 @@ def load_all(
 
 
 def _keep_infos(cache: Cache, infos: dict[str, EpisodeInfo]) -> None:
-    """Caches the episodes' summaries.
-
-    Their last field is long and mostly the same, so it is stored apart.
-    """
+    """Caches the episodes' summaries, storing each distinct list of column types only once."""
     types: dict[str, int] = {}
     rows = {
         key: [*info[:-1], types.setdefault(info.column_types, len(types))]

@@ -26,7 +26,7 @@ Signatures = dict[str, Signature]
 
 
 class WantedStream(NamedTuple):
-    """A frame stream that the cache lacks, with its camera and the key that it will get."""
+    """A video or image sequence that is not in the episode cache yet, with its camera and key."""
 
     stream: FrameStream
     camera: Camera
@@ -36,7 +36,7 @@ class WantedStream(NamedTuple):
 
 @dataclass(frozen=True)
 class StepsJob:
-    """A worker's share of the tables whose steps are to be cached."""
+    """A worker's share of the source files whose episodes' steps are to be read into the cache."""
 
     root: Path
     cache: Cache
@@ -45,7 +45,7 @@ class StepsJob:
 
 @dataclass(frozen=True)
 class StreamsJob:
-    """A worker's share of the frame streams that are to be encoded and cached."""
+    """A worker's share of the videos and image sequences to compress into the episode cache."""
 
     root: Path
     cache: Cache
@@ -55,7 +55,7 @@ class StreamsJob:
 
 
 def cache_steps(job: StepsJob) -> dict[str, EpisodeInfo]:
-    """Reads episodes' steps into the cache. Returns why any are left out, by entry key."""
+    """Reads episodes' steps into the cache. Returns why any are left out, by cache key."""
     faults: dict[str, EpisodeInfo] = {}
     for table, parts, signatures in job.tables:
         found = _cache_steps(job, table, parts, signatures)
@@ -81,7 +81,7 @@ def _cache_steps(
 
 
 def cache_streams(job: StreamsJob) -> dict[str, EpisodeInfo]:
-    """Encodes frame streams into the cache. Returns the faults that it met, by entry key."""
+    """Compresses videos and image sequences into the episode cache. Returns errors by cache key."""
     with Codecs(job.size, job.quality) as codecs:
         suspects = [wanted for wanted in job.streams if _cache_stream(job, wanted, codecs)]
         faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in suspects}

@@ -37,7 +37,7 @@ class EpisodeLoader:
     def load(
         self, planned: Planned, faults: Mapping[str, EpisodeInfo], sample_columns: Sequence[str]
     ) -> EpisodeInfo:
-        """Checks an episode and summarises it. `faults` says why some entries are not cached."""
+        """Checks and summarises a cached episode. `faults` says why any part was unreadable."""
         if planned.steps_key in faults:
             return faults[planned.steps_key]
         unreadable = [
@@ -91,7 +91,7 @@ class EpisodeLoader:
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:
-        """Returns the steps that all cameras saw, and where each camera's frames of them lie."""
+        """Returns an episode's steps that all cameras saw, and each camera's frame for each."""
         steps = self._cache.load_steps(planned.steps_key)
         alignments = [
             track.align(steps, [self._load_stream(key).time for key in keys]) if track else None
@@ -102,7 +102,7 @@ class EpisodeLoader:
     def addresses(
         self, planned: Planned, steps: int, alignments: Sequence[Alignment | None]
     ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
-        """Returns each step's FRAME_ADDRESS [T, cameras] and image size [T, cameras, 2].
+        """Returns each step's JPEG address in the cache [T, cameras] and size [T, cameras, 2].
 
         An address's stream is a position in `planned.frame_keys()`.
         """
@@ -134,7 +134,7 @@ class EpisodeLoader:
         return frames, shapes
 
     def looks(self, keys: Sequence[str], alignment: Alignment) -> NDArray[Any]:
-        """Returns the measures (LOOK) of each step's image in the frame streams with these keys."""
+        """Returns the cached brightness, sharpness and change of a camera's image at each step."""
         looks = np.zeros(len(alignment.positions), LOOK)
         for number, key in enumerate(keys):
             (at,) = np.nonzero(alignment.streams == number)
@@ -180,13 +180,13 @@ def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
 def seen_by_all(
     steps: Steps, alignments: Sequence[Alignment | None]
 ) -> tuple[Steps, list[Alignment | None]]:
-    """Cuts an episode's steps and alignments where the first of its cameras stops."""
+    """Cuts an episode's steps, and its cameras' frame indices, where the first camera stops."""
     kept = min((len(paired.positions) for paired in alignments if paired), default=len(steps))
     return steps.first(kept), [paired and paired.take(slice(kept)) for paired in alignments]
 
 
 def length_notes(episode: EpisodeRef, steps: Steps) -> list[str]:
-    """Notes how an episode's steps differ from its listing. Raises if the first are missing."""
+    """Warns if an episode's length differs from its metadata. Raises if its start is missing."""
     listed, first = episode.listed_steps, steps.first_frame
     if first and listed == first + steps.recorded:
         raise BadEpisode(

@@ -55,7 +55,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class Plan:
-    """A dataset's source, its selected episodes with their cache keys, and their edits."""
+    """A dataset's source and selected episodes, with their cache keys and the user's edits."""
 
     source: SourceIndex
     fingerprints: Mapping[str, Fingerprint]
@@ -75,7 +75,7 @@ class Plan:
 
 
 def make_plan(context: Context) -> Plan:
-    """Lists the source, applies the selection and edits, and gives each episode its cache keys."""
+    """Lists a source's episodes, selects some, and finds their edits and cache keys."""
     pinned = context.config.normalization.pinned_file
     if pinned and not pinned.exists():  # said now, not after hours of decoding
         raise RobodataError(
@@ -92,7 +92,7 @@ def make_plan(context: Context) -> Plan:
 
 
 def list_source(context: Context, wanted: Wanted) -> SourceIndex:
-    """Lists the dataset's source and, if it is remote, fetches the episodes that are wanted."""
+    """Lists the episodes of a dataset's source and, if it is remote, downloads those wanted."""
     config = context.config
     if config.url and not context.dry_run:
         context.cache.put(MIRRORED, str(config.url))
@@ -101,12 +101,12 @@ def list_source(context: Context, wanted: Wanted) -> SourceIndex:
 
 
 def steps_only(episodes: Iterable[EpisodeRef]) -> list[EpisodeRef]:
-    """Returns the episodes without cameras, so that only what identifies them is fetched."""
+    """Returns episodes without their cameras, so that only their steps are downloaded."""
     return [replace(episode, tracks=(), fault=None, failed=False) for episode in episodes]
 
 
 def wanted_by(chosen: EpisodeSelection, verifying: bool = False) -> Wanted:
-    """Returns which episodes of a remote source must be fetched for an entry's `episodes`."""
+    """Returns a rule for which remote episodes to download, given `include` and `exclude`."""
 
     def choose(episodes: Sequence[EpisodeRef]) -> Sequence[EpisodeRef]:
         if not verifying and not all(matching(episodes, chosen).values()):
@@ -122,7 +122,7 @@ def wanted_by(chosen: EpisodeSelection, verifying: bool = False) -> Wanted:
 def _cached_map(
     context: Context, task: Callable[[Any], Any], jobs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Runs a format's listing task on the jobs whose results are not cached, and returns all."""
+    """Runs a function that finds episodes in a source's files on the workers, caching results."""
     by_task = context.cache.get("listings") or {}
     cached = by_task.get(task.__name__, {})
     results = {key: cached[key] for key in jobs if key in cached}
@@ -139,7 +139,7 @@ def _cached_map(
 
 
 def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[EpisodeRef]) -> Plan:
-    """Fingerprints the files of the selected episodes, and derives their cache keys from that."""
+    """Hashes the files of the selected episodes, and derives the episodes' cache keys from that."""
     files = dict.fromkeys(
         file for episode in selected if episode.is_usable for file in episode.files()
     )
@@ -153,7 +153,7 @@ def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[Epis
 def take_fingerprints(
     context: Context, root: Path, files: Iterable[str], kept_as: str
 ) -> dict[str, Fingerprint]:
-    """Returns the fingerprint of each file that exists, hashing only new and changed files."""
+    """Returns the content hash of each file that exists, reading only new and changed files."""
     if not context.cache.lasting:  # within one build, a file's name stands for its content
         signatures = ((file, signature_of(root, file)) for file in files)
         return {file: Fingerprint(found, file) for file, found in signatures if found}

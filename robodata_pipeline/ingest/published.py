@@ -12,15 +12,15 @@ from robodata_pipeline.publish.output import Output
 
 
 def packed_episodes(output: Output, version: str) -> list[dict[str, Any]]:
-    """Reads the record of each episode from a published version's episodes.jsonl."""
+    """Reads the record of each episode from a published dataset version's episodes.jsonl."""
     content = output.version_folder(version).read("episodes.jsonl")
     return [json.loads(line) for line in content.splitlines()]
 
 
 def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> bool:
-    """Tells whether a version's last episode is gone from the source or has another length.
+    """Tells whether a published dataset's last episode has left the source or changed length.
 
-    A version does not hold identities. But deleting any episode and renumbering moves the last.
+    Published files hold no IDs of recordings, but deleting one and renumbering moves the last.
     """
     last = packed[-1]
     episode = next((ref for ref in source.episodes if ref.name == last["source"]), None)
@@ -34,14 +34,14 @@ def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> b
 
 
 def was_renumbered_since(output: Output, published: Manifest, source: SourceIndex) -> bool:
-    """Tells whether the source seems to have been renumbered since this version was published."""
+    """Tells whether a source's episodes seem renumbered since a dataset version was published."""
     with suppress(FileNotFoundError, ValueError, LookupError):  # a damaged version tells nothing
         return looks_renumbered(packed_episodes(output, published.version), source)
     return False
 
 
 def note_changed_sides(context: Context, source: SourceIndex, manifest: Manifest) -> None:
-    """Tells the user if a version that is about to be published may hold out other recordings."""
+    """Warns if renumbering the source may have moved episodes between train and validation."""
     before = context.output.published() if manifest.validation.episodes else None
     is_other = before and before.version != manifest.version
     if before and is_other and was_renumbered_since(context.output, before, source):

@@ -30,7 +30,7 @@ from robodata_pipeline.sources.arrays import NEXT_STATE
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Accepted(Planned):
-    """A planned episode that passed its checks, with what an `EpisodeReader` needs to read it."""
+    """An episode that passed its checks, with what is needed to read it from the episode cache."""
 
     info: EpisodeInfo  # after the transforms, but for what it says of images
     texts: Mapping[int, str | None]  # by its own task numbers, in order of appearance
@@ -56,14 +56,14 @@ class Accepted(Planned):
         return self.info.steps if self.sample_ranges is None else count_in(self.sample_ranges)
 
     def task_numbers(self, episode: Episode) -> Ints:
-        """Returns each step's task number in the output."""
+        """Returns the `task_index` that each of an episode's steps gets in the shards."""
         own, output = np.array(sorted(self.tasks.items())).T
         return np.asarray(output[np.searchsorted(own, episode.tasks)])
 
 
 @dataclass(frozen=True)
 class EpisodeReader:
-    """Reads accepted episodes from the cache, as their edits and transforms left them."""
+    """Reads checked episodes from the episode cache, with their edits and transforms applied."""
 
     cache: Cache
     cameras: tuple[Camera, ...]
@@ -75,7 +75,7 @@ class EpisodeReader:
         return cls(cache, source.cameras, source.state, source.action)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the reader for a worker, without the frame streams that it remembers."""
+        """Pickles the episode reader for a worker, without the frame indexes that it has loaded."""
         return type(self), (self.cache, self.cameras, self.state, self.action)
 
     def read(self, accepted: Accepted) -> Episode:
@@ -85,7 +85,7 @@ class EpisodeReader:
         return self._episode(accepted, steps.first(accepted.info.steps))
 
     def read_with_jpegs(self, accepted: Accepted) -> tuple[Episode, NDArray[Any]]:
-        """Reads an episode, and each step's FRAME_ADDRESS [T, cameras] into its `frame_keys`."""
+        """Reads a cached episode, and where each step's JPEGs lie in the cache, [T, cameras]."""
         steps, alignments = self._loader.align(accepted)
         episode = self._episode(accepted, steps)
         addresses, _ = self._loader.addresses(accepted, len(steps), alignments)
@@ -96,7 +96,7 @@ class EpisodeReader:
         return episode, addresses
 
     def read_with_alignments(self, accepted: Accepted) -> tuple[Episode, list[Alignment | None]]:
-        """Reads an episode, and by camera where each step's frame lies in the source."""
+        """Reads a cached episode, and by camera which frame of the source each step shows."""
         steps, alignments = self._loader.align(accepted)
         episode = self._episode(accepted, steps)
         pairs = zip(
@@ -105,7 +105,7 @@ class EpisodeReader:
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
 
     def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
-        """Reads an episode, and the measures (LOOK) of each step's image, by camera."""
+        """Reads a cached episode, and by camera each image's brightness, sharpness and change."""
         episode, alignments = self.read_with_alignments(accepted)
         return episode, {
             camera: self._loader.looks(accepted.stream_keys[camera], alignment)
@@ -114,13 +114,13 @@ class EpisodeReader:
         }
 
     def recorded_seconds(self, accepted: Accepted) -> Floats:
-        """Returns the time of each of the source's steps by its table, or else by its rate."""
+        """Returns the time of each recorded step of an episode, from timestamps or else its fps."""
         times = self.cache.load_steps(accepted.steps_key).time
         rate = accepted.episode.fps or accepted.fps or 1
         return times if np.isfinite(times).all() else np.arange(len(times)) / rate
 
     def sample_jpegs(self, accepted: Accepted, count: int) -> list[list[bytes]]:
-        """Returns, by camera, the JPEGs of up to `count` steps from first to last."""
+        """Returns, by camera, the JPEGs of up to `count` steps spread evenly over an episode."""
         episode, addresses = self.read_with_jpegs(accepted)
         steps = np.linspace(0, len(episode) - 1, min(count, len(episode))).round().astype(int)
         keys = accepted.frame_keys()

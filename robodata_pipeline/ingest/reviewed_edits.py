@@ -23,19 +23,19 @@ from robodata_pipeline.storage.fingerprints import signature_of
 
 
 class ReviewedEdits:
-    """Checks the edits made during a review against the recordings shown, and locks them."""
+    """Checks that edits made on the review page name the recordings shown, and locks them."""
 
     def __init__(self, plan: Plan, cache: Cache, lock_file: LockFile) -> None:
         self._identifier, self._lock_file = _ShownIdentifier(plan, cache), lock_file
 
     def match(self, edits: Edits) -> EpisodeEdits:
-        """Matches each edit to its episode. Raises if one was made for another recording."""
+        """Matches each user's edit to its episode. Raises if one was for another recording."""
         self._lock_of(edits)
         return match_edits(edits, self._identifier.source)
 
     @contextmanager
     def saving(self, episode: EpisodeRef, saved: Callable[[], Edits]) -> Iterator[None]:
-        """Holds the lock file while the block saves an edit, then adds the `saved` edits to it."""
+        """Holds the lock file while the `with` body saves an episode's edit, then updates it."""
         with self._lock_file.changing(Progress()):
             self._identifier.identities([episode])  # refuses before anything is written
             yield

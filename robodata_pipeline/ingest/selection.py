@@ -56,7 +56,7 @@ def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[Epi
 
 
 def check_selection(source: SourceIndex, wanted: EpisodeSelection) -> None:
-    """Raises if an item of `include` or `exclude` matches nothing or is a number that may shift."""
+    """Raises if `include` or `exclude` names no episode, or uses a number that may shift."""
     matches = matching(source.episodes, wanted)
     for setting, items in (("include", wanted.include or ()), ("exclude", wanted.exclude)):
         if absent := [item for item in items if not matches[item]]:

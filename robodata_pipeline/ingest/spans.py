@@ -21,7 +21,7 @@ class SpanReader(OpenFiles):
         self._paths = paths
 
     def fetch(self, addresses: NDArray[Any], target: memoryview, starts: Ints) -> None:
-        """Copies the bytes at each FRAME_ADDRESS into `target`, at its position in `starts`."""
+        """Copies byte ranges of cache files, such as JPEGs, into `target` at `starts`."""
         order = np.lexsort((addresses["offset"], addresses["stream"]))
         order = order[addresses["size"][order] > 0]
         paths = self._paths[addresses["stream"][order]].tolist()
@@ -37,14 +37,14 @@ class SpanReader(OpenFiles):
                 raise damaged(os.fsdecode(path))
 
     def contents(self, addresses: NDArray[Any]) -> list[bytes]:
-        """Reads and returns the bytes at each FRAME_ADDRESS."""
+        """Returns the bytes of these ranges of cache files, such as JPEGs, checking each."""
         ends = np.cumsum(addresses["size"], dtype=np.int64)
         content, starts = bytearray(int(addresses["size"].sum())), ends - addresses["size"]
         self.fetch(addresses, memoryview(content), starts)
         return [bytes(content[start:end]) for start, end in zip(starts, ends, strict=True)]
 
     def read_ahead(self, addresses: NDArray[Any]) -> None:
-        """Asks the system to preload each file from the first of these addresses to the last."""
+        """Asks the operating system to preload the parts of cache files that hold these ranges."""
         addresses = addresses[addresses["size"] > 0]
         addresses = addresses[np.lexsort((addresses["offset"], addresses["stream"]))]
         files, firsts, counts = np.unique(

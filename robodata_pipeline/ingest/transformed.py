@@ -77,7 +77,7 @@ def count_removed(config: DatasetConfig, results: Results) -> list[Removed]:
 
 
 def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
-    """Warns of each column that reaches an output without a reward, flag or event that it had."""
+    """Warns of each column that lost a reward, flag or event when an episode's steps were cut."""
     exports_columns = any(export.reads_every_column for export in config.exports.values())
     numbers = defaultdict(list)
     for accepted, result in results:
@@ -94,7 +94,7 @@ def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
 def source_after_transforms(
     config: DatasetConfig, source: SourceIndex, results: Results
 ) -> tuple[SourceIndex, Mapping[str, int]]:
-    """Returns the source as if it had recorded the transformed episodes, and its keys' widths."""
+    """Updates a source's state and action layout to that after the transforms, with key widths."""
     kept = [(accepted, result.made) for accepted, result in results if result.made]
     if not kept:
         position = max([steps for steps, _ in result.sizes].index(0) for _, result in results) - 1
@@ -137,7 +137,7 @@ def source_after_transforms(
 
 
 def vector_after(before: Vector, names: tuple[str, ...], is_changed: bool) -> Vector:
-    """Describes the state or the action once transforms have given it these names."""
+    """Returns the layout of the state or action vector with the names that transforms gave it."""
     groups = {} if is_changed else before.groups  # their dimensions may have moved
     return Vector(before.keys, names, groups, renamed=not set(names) <= set(before.names))
 
@@ -149,7 +149,7 @@ def _no_shipped_stats() -> StatsTable:
 def as_transformed(
     accepted: Accepted, made: Transformed, key_widths: Mapping[str, int] | None
 ) -> Accepted:
-    """Returns an accepted episode's record, updated with what its edit and transforms made."""
+    """Returns a checked episode's record with its length, widths and hashes after transforms."""
     info = accepted.info._replace(
         steps=count_in(made.source_ranges),
         state_width=made.layout.state_width,

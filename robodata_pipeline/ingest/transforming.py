@@ -41,7 +41,7 @@ class Input(NamedTuple):
 
 
 def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> dict[str, Input]:
-    """Returns the episodes that have an edit or a transform, each by a hash of all its inputs."""
+    """Returns the episodes to be edited or transformed, each keyed by a hash of all its inputs."""
     if not config.transforms and not plan.edits.keys:
         return {}
     source, inputs = plan.source, {}
@@ -67,7 +67,7 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
 
 
 def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
-    """Returns the cached outcomes of transforming, for those keys whose entries all exist."""
+    """Returns the cached results of transforming episodes, where their files all still exist."""
     if not keys or not (cached := cache.get(_RESULTS)):
         return {}
     shared, rows = cached
@@ -139,7 +139,7 @@ def check_doubted(
 
 
 class _Named(NamedTuple):
-    """A transform, with the name and the config line by which errors refer to it."""
+    """A transform, with its name and its line in datasets.yaml for error messages."""
 
     name: str
     line: str | None
@@ -203,7 +203,7 @@ def _size(episode: Episode | None) -> tuple[int, int]:
 
 
 def _apply(named: _Named, episode: Episode, recorded: Episode, subject: str) -> Episode | None:
-    """Applies one transform and checks its result. A fault in that stops the build."""
+    """Applies one transform to an episode, and stops the build if the result is invalid."""
     place = ", ".join(filter(None, [named.line, subject, named.name]))
     try:
         result = named.transform(episode)
@@ -260,7 +260,7 @@ def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transforme
 
 
 def _lost_outcomes(episode: Episode, recorded: Episode) -> list[str]:
-    """Lists the columns in which a reward, a flag or an event went with the removed steps."""
+    """Lists an episode's columns that lost a reward, flag or event when steps were removed."""
     if len(episode) >= len(recorded):
         return []
     lost = []

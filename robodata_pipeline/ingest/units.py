@@ -44,7 +44,7 @@ class _Extent(NamedTuple):
         return cls(low, high, step / np.maximum(values.std(axis=0), 1e-30))
 
     def times(self, smaller: "_Extent") -> Floats:
-        """Gives the factor by which each dimension exceeds the other's, or 0 if that one rests."""
+        """Returns how many times larger each dimension is than in another dataset, or 0 if idle."""
         sizes = [np.maximum(-extent.low, extent.high) for extent in (self, smaller)]
         spread, smaller_spread = self.high - self.low, smaller.high - smaller.low
         only_trembles = (smaller.roughness > NOISY_FROM) & (self.roughness < SMOOTH_BELOW)
@@ -64,7 +64,7 @@ def check_units(
     episodes: Iterable[tuple[EpisodeRef, T]],
     read: Callable[[T], Episode | Steps],
 ) -> None:
-    """Raises if a pooled dataset's state or action seems to be in other units than the largest's.
+    """Raises if datasets pooled into one seem to have different units of state or action.
 
     Each episode comes with a value, from which `read` gets its steps.
     """
@@ -97,7 +97,7 @@ def check_units(
 
 
 def _in_other_units(first: _Extent, second: _Extent) -> list[int]:
-    """Lists the dimensions in which one of two datasets is evidently on a larger scale."""
+    """Lists the state or action dimensions whose scale differs greatly between two datasets."""
     for factors in (first.times(second), second.times(first)):
         unlike = np.flatnonzero(factors >= FACTOR)
         if len(unlike) >= min(FEW, len(factors)) or factors.max() >= FACTOR_FOR_FEW:

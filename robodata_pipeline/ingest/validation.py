@@ -29,7 +29,7 @@ class RuledOut(NamedTuple):
 def validate(
     source: SourceIndex, config: DatasetConfig, loaded: Loaded, dropped: Collection[int] = ()
 ) -> RuledOut:
-    """Returns the bad and the failed episodes, and raises if too few others are left.
+    """Returns a dataset's bad and failed episodes, and raises if too few others are left.
 
     Those that the user `dropped` may be bad.
     """
@@ -64,7 +64,7 @@ def doubt_about_failures(
 
 
 def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
-    """Finds the episodes that are failed, faulty, unlike the rest in size, or lack their task."""
+    """Finds episodes that are failed, unreadable, unlike the rest in shape, or without a task."""
     sound = [info for _, info in loaded if info.is_sound]
     widths = commonest([info.widths for info in sound])
     sizes = {

@@ -15,7 +15,7 @@ _DAMAGED = ".robodata-damaged.json"
 
 
 class FileRecord(NamedTuple):
-    """What is known of a file that robodata wrote. With the defaults, it was only begun."""
+    """The size, checksum and input hash of an output file. The defaults mean it is unfinished."""
 
     key: str = ""  # a hash of what the file was made from
     size: int = -1
@@ -24,10 +24,10 @@ class FileRecord(NamedTuple):
 
 
 class FileSet:
-    """A folder of files that belong together, such as a version or an export, and their records.
+    """The files of a dataset version or an export, with the size and checksum recorded for each.
 
-    `record_file` is the manifest or journal that holds the records. `part` names the set in its
-    dataset's folder, `root`, where `robodata verify` lists the damage that it found.
+    `record_file` is the manifest or export journal that holds the records. `part` is the path in
+    the dataset's folder, `root`, where `robodata verify` lists the damage that it found.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class FileSet:
 
     @cached_property
     def stored(self) -> dict[str, Stored]:
-        """Holds the folder's listing, which is taken when it is first needed."""
+        """Holds the size and time of each file in an output folder, listed on first use."""
         return self.folder.files()
 
     @cached_property
@@ -55,7 +55,7 @@ class FileSet:
         return set(self._all_marks().get(self.part, ()))
 
     def mark_damaged(self, names: Collection[str]) -> None:
-        """Stores which files the next build must replace, in place of those marked before."""
+        """Saves which output files the next build must replace, and forgets earlier such marks."""
         before, self.marked = self._all_marks(), set(names)
         marks = {part: some for part, some in (before | {self.part: sorted(names)}).items() if some}
         if marks:
@@ -64,20 +64,20 @@ class FileSet:
             self.root.remove([_DAMAGED])
 
     def keys(self) -> dict[str, str]:
-        """Returns the key of each file that was finished."""
+        """Returns, by name, the hash of the inputs that each finished output file was made from."""
         return {name: record.key for name, record in self.records.items() if record.key}
 
     def faults(self) -> dict[str, str]:
-        """Returns what is wrong with each finished file, as far as is known without reading any."""
+        """Says which output files are missing, of a wrong size, or failed `robodata verify`."""
         failed = sorted(self.marked.intersection(self.keys()))
         return dict.fromkeys(failed, "failed `robodata verify`") | self._wrong_sizes()
 
     def is_whole(self) -> bool:
-        """Tells whether all files are finished and look sound, without reading any."""
+        """Tells whether all files of a dataset version or export look intact, without reading."""
         return not self._lost() and not self.marked
 
     def check_whole(self) -> None:
-        """Stops if a file is missing or has another size. A build can take hours."""
+        """Raises if an output file went missing or changed size during a build of maybe hours."""
         if lost := self._lost():
             raise RobodataError(
                 f"something deleted or changed {some_of(lost, 3)} of {self} during the build. Run "
@@ -85,12 +85,12 @@ class FileSet:
             )
 
     def lacking(self, wanted: Mapping[str, str]) -> set[str]:
-        """Returns the files of `wanted`, a key by each name, that have a fault or another key."""
+        """Names the `wanted` output files that are missing, damaged or made from other inputs."""
         keys, faults = self.keys(), self.faults()
         return {name for name, key in wanted.items() if keys.get(name) != key or name in faults}
 
     def added(self) -> list[str]:
-        """Lists the files that robodata did not write. A link holds no data, and does not count."""
+        """Lists an output folder's files that robodata did not write, except symbolic links."""
         others = self.stored.keys() - self.records.keys() - {self.record_file}
         names = (name for name in sorted(others) if not name.endswith(PARTIAL))
         return [name for name in names if not os.path.islink(f"{self.folder}/{name}")]
@@ -116,7 +116,7 @@ class FileSet:
 
 
 def refuse_to_replace(folder: Folder, foreign: Iterable[str]) -> None:
-    """Stops if there are any `foreign` files, which are another tool's and are in the way."""
+    """Raises if writing to an output folder would overwrite `foreign` files of another tool."""
     if names := sorted(foreign):
         raise RobodataError(
             f"{folder} holds files that robodata has no record of writing: {some_of(names, 3)}. "

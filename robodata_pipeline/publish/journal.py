@@ -29,7 +29,7 @@ def split_parts(kind: str) -> tuple[str, str]:
 
 
 class _Build(Protocol):
-    """The parts of a build's context that an update needs."""
+    """The output folder and cached checksums that a build provides for writing an export."""
 
     @property
     def output(self) -> Output: ...
@@ -39,7 +39,7 @@ class _Build(Protocol):
 
 
 class ExportFiles(FileSet):
-    """The files in the folder `root / part`, with the records in that folder's journal."""
+    """The files in an export's folder, with the checksums that .robodata-export.json records."""
 
     def __init__(self, root: Folder, part: str) -> None:
         super().__init__(root, part, root / part, JOURNAL, {})
@@ -51,17 +51,17 @@ class ExportFiles(FileSet):
         return str(self.folder)
 
     def outdated(self, wanted: Mapping[str, str]) -> int:
-        """Counts the files to write or delete, for the folder to hold just the `wanted` keys."""
+        """Counts the files to write or delete, for an export to hold just the `wanted` ones."""
         return len(self.lacking(wanted)) + len(self.records.keys() - wanted.keys())
 
     def remove(self, names: Collection[str]) -> None:
-        """Deletes files and their records, in the given order."""
+        """Deletes files of an export and forgets their checksums, in the given order."""
         self.folder.remove([name for name in names if self.stored.pop(name, None)])
         for name in names:
             self.records.pop(name, None)
 
     def set_aside(self, names: Collection[str]) -> list[str]:
-        """Saves files that another tool wrote, before they are replaced. Returns a warning."""
+        """Backs up an export's files that another tool wrote or changed. Returns a warning."""
         if not names:
             return []
         moment = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
@@ -73,7 +73,7 @@ class ExportFiles(FileSet):
 
 
 class ExportUpdate(Update):
-    """An update that writes straight into an export's folder, and saves the journal as it goes."""
+    """Brings an export's folder up to date, and records each finished file to survive a kill."""
 
     files: ExportFiles
 
@@ -91,7 +91,7 @@ class ExportUpdate(Update):
             self.save()
 
     def save(self) -> None:
-        """Writes the journal, or deletes it if the folder is to hold nothing."""
+        """Saves an export's list of files and checksums, or deletes it if none is wanted."""
         if not self.wanted:
             self.files.root.remove([f"{self.files.part}/{JOURNAL}"])
             return
@@ -103,10 +103,10 @@ class ExportUpdate(Update):
 
 @contextmanager
 def writing(updates: Collection[ExportUpdate]) -> Iterator[list[str]]:
-    """Makes way for the lacking files, lets the block write them, and commits. Yields warnings.
+    """Prepares export folders for the files that the `with` body writes, and checks those after.
 
-    Changed files are set aside, and surplus ones are deleted. The lacking ones are entered in
-    the journal first, so that after a kill it names every file of ours.
+    Yields warnings. Changed files are backed up, and surplus ones are deleted. Files still to be
+    written are entered in .robodata-export.json first, so that after a kill it names all of ours.
     """
     warnings = []
     with ExitStack() as stack:

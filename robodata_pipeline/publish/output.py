@@ -41,25 +41,28 @@ class Output(ABC):
 
     @abstractmethod
     def lock(self, progress: Progress, purpose: Purpose = "build") -> AbstractContextManager[None]:
-        """Waits for other writers of the folder, and keeps them out until the block ends."""
+        """Waits for other writers of a dataset's output, and keeps them out of the `with` body."""
 
     @abstractmethod
     def check_lock(self, trusted_seconds: float = 0) -> None:
-        """Stops if the lock was ever lost. A check within the last `trusted_seconds` counts."""
+        """Raises if the lock on a dataset's output folder was ever lost.
+
+        A check within the last `trusted_seconds` counts.
+        """
 
     def version_folder(self, version: str) -> Folder:
         return self.folder / version
 
     @abstractmethod
     def staging(self, version: str) -> Folder:
-        """Returns the folder in which a version's new files gather until `install`."""
+        """Returns the folder that holds a dataset version's new files until it is whole."""
 
     @abstractmethod
     def install(self, version: str) -> None:
-        """Brings the staged files into the version's folder, the manifest last."""
+        """Moves a dataset version's new files into its final folder, manifest.json last."""
 
     def publish(self, manifest: Manifest) -> bool:
-        """Makes an installed version the current one. Returns False if it already was."""
+        """Makes a finished dataset version the published one. Returns False if it already was."""
         before, after = self.published(), manifest.seen_from_parent()
         self.check_lock()
         self.files_of(manifest.version, manifest).check_whole()
@@ -68,21 +71,21 @@ class Output(ABC):
         return before is None or before.version != manifest.version
 
     def check_room_for(self, names: Collection[str]) -> list[str]:
-        """Stops if a version with these files would replace another tool's. Returns warnings."""
+        """Raises if these output files would overwrite another tool's. Returns warnings."""
         self.published()
         return []
 
     def published(self) -> Manifest | None:
-        """Reads the manifest that names the current version, if there is one."""
+        """Reads the manifest.json of a dataset's currently published version, if there is one."""
         return _manifest_in(self.folder)
 
     def installed(self, version: str) -> Manifest | None:
-        """Reads a version's own manifest, which is there only if the version was completed."""
+        """Reads the manifest.json in a dataset version's folder, or None if it is unfinished."""
         manifest = _manifest_in(self.version_folder(version))
         return manifest if manifest and manifest.version == version else None
 
     def files_of(self, version: str, manifest: Manifest | None) -> FileSet:
-        """Opens a version's files, with the records in its `manifest` if it has one."""
+        """Returns a dataset version's files, with the sizes and checksums in its `manifest`."""
         records = {}
         if manifest:
             keys = file_keys(manifest, manifest.all_files)
@@ -92,7 +95,7 @@ class Output(ABC):
 
 
 def file_keys(manifest: Manifest, names: Collection[str]) -> dict[str, str]:
-    """Returns the key of each of a version's files. Only a shard's can recur in another version."""
+    """Returns an ID of each file's content in a dataset version. Only shards' recur in others."""
     shards = manifest.shards + manifest.validation.shards
     shard_keys = dict(zip(shards, manifest.shard_keys, strict=False))
     return {name: shard_keys.get(name, f"{manifest.version}/{name}") for name in names}
@@ -111,7 +114,7 @@ def _manifest_in(folder: Folder) -> Manifest | None:
 
 @dataclass(frozen=True)
 class LocalOutput(Output):
-    """An output folder on a disk, where each version is staged and then renamed into place."""
+    """A dataset's output folder on a disk, where each version is written aside and then renamed."""
 
     folder: LocalFolder
 
@@ -138,10 +141,10 @@ class LocalOutput(Output):
 
 
 class FlatOutput(LocalOutput):
-    """An output folder that holds one version's files directly, as `robodata pack` writes it.
+    """An output folder that holds shards directly, without version folders, for `robodata pack`.
 
     Files of the same names cannot be swapped in one step. So the old manifest goes first and the
-    new one comes last, and in between a journal says which files are ours.
+    new one comes last, and in between .robodata-journal.json says which files are ours.
     """
 
     JOURNAL = ".robodata-journal.json"
@@ -172,7 +175,7 @@ class FlatOutput(LocalOutput):
         self.folder.remove([self.JOURNAL])
 
     def _ours(self) -> set[str]:
-        """Names the files that an earlier `pack` wrote, even one that was killed."""
+        """Names the files that an earlier `robodata pack` wrote here, even if it was killed."""
         interrupted = self.JOURNAL in self.folder.children()
         names = set(json.loads(self.folder.read(self.JOURNAL))) if interrupted else set()
         if manifest := self.published():
@@ -185,7 +188,7 @@ class FlatOutput(LocalOutput):
 
 
 def _move_files(staged: Path, target: Path) -> None:
-    """Moves all staged files durably into `target`, the manifest last."""
+    """Moves all files of one folder into another, manifest.json last, and syncs that to disk."""
     for path in sorted(staged.iterdir(), key=lambda path: path.name == MANIFEST):
         if path.name == MANIFEST:
             sync(target)

@@ -29,7 +29,7 @@ _RELEASE_SECONDS = 10
 
 @dataclass(frozen=True)
 class RemoteOutput(Output):
-    """An output folder on S3. Its `scratch` lies in the dataset's own folder of the cache."""
+    """A dataset's output folder on S3. Files wait for upload in `scratch`, in the local cache."""
 
     _leases: list["_Lease"] = field(default_factory=list, compare=False)  # one while locked
 
@@ -57,7 +57,7 @@ class RemoteOutput(Output):
 
 
 class _Lease:
-    """A small object that tells other machines that this one is at work, until it expires.
+    """An expiring lock object on S3 that tells other machines that this one is writing a dataset.
 
     Ages are measured by the server's clock, so the machines' clocks need not agree.
     """
@@ -72,7 +72,7 @@ class _Lease:
 
     @contextmanager
     def lock(self, progress: Progress) -> Iterator[None]:
-        """Waits until no other lease is in the way, and keeps ours alive until the block ends."""
+        """Waits for conflicting locks on S3, and keeps renewing ours during the `with` body."""
         if rival := self._claim():
             what = "gc" if rival.startswith("gc-") else "build"
             progress.note(f"Waiting for a {what} that is at work in {self._folder.parent}")
@@ -92,7 +92,7 @@ class _Lease:
             keeper.join(_RELEASE_SECONDS)  # if the server is down, the lease will expire
 
     def renew(self, trusted_seconds: float = 0) -> None:
-        """Extends the lease, or stops if it lapsed: others may have changed the folder since."""
+        """Extends our lock on S3, or raises if it expired: others may have changed files since."""
         with self._renewing:
             if not self._lapsed and abs(time.time() - self._confirmed) >= trusted_seconds:
                 before = self._written
@@ -107,7 +107,7 @@ class _Lease:
             )
 
     def _claim(self) -> str | None:
-        """Leaves our lease, and returns a live one that is in the way."""
+        """Writes our lock object to S3, and returns the name of a conflicting live one, if any."""
         others = {name: lease for name, lease in self._write().items() if name != self._name}
         dead = [
             name
@@ -119,7 +119,7 @@ class _Lease:
         return next((n for n in live if self._alone or not n.startswith("build-")), None)
 
     def _write(self) -> dict[str, Stored]:
-        """Writes our lease, and returns all leases as they are afterwards."""
+        """Writes our lock object to S3, and returns all of the dataset's lock objects."""
         self._folder.write(self._name, b"")
         leases = self._folder.files()
         if ours := leases.get(self._name):
@@ -127,7 +127,7 @@ class _Lease:
         return leases
 
     def _keep(self, done: threading.Event) -> None:
-        """Renews the lease until `done` is set, and then removes it."""
+        """Renews our lock object on S3 until `done` is set, and then deletes it."""
         while not done.wait(_RENEW_SECONDS):
             with suppress(RobodataError):  # the holder learns of a lapse from `check_lock`
                 self.renew()

@@ -28,9 +28,10 @@ class Notes(Protocol):
 
 
 class Soundness:
-    """A memory of the checksums of a dataset's published files. Without `notes` it starts empty.
+    """Checks published files against their checksums, and reads only those that may have changed.
 
-    Files on a disk are known by their inode, so a file that several folders share is read once.
+    Without `notes` it remembers no earlier run. Files on a disk are known by their inode, so a file
+    that several folders share is read once.
     """
 
     def __init__(self, notes: Notes | None, workers: Workers, progress: Progress) -> None:
@@ -42,7 +43,7 @@ class Soundness:
     def faults(
         self, files: FileSet, names: Iterable[str] | None = None, *, strict: bool = False
     ) -> dict[str, str]:
-        """Returns what is wrong with each of `names`, or with each finished file.
+        """Says which published files, of `names` or of all, are missing or damaged, and how.
 
         A new machine should not have to download what needs no work. So unless `strict` is set,
         an unknown file on S3 passes if it is no newer than its record.
@@ -67,18 +68,18 @@ class Soundness:
         return faults
 
     def changed(self, files: FileSet) -> list[str]:
-        """Lists the files that are still there, but no longer hold what robodata wrote."""
+        """Lists the output files that still exist, but no longer hold what robodata wrote."""
         return sorted(self.faults(files).keys() & files.stored.keys())
 
     def trust(self, files: FileSet, name: str) -> None:
-        """Remembers that a file, as it is listed now, has the checksum of its record."""
+        """Remembers that an output file matches its checksum, so it need not be hashed again."""
         stored = files.stored[name]
         identity = _identity(files.folder, name, stored)
         self._known[identity] = [stored.mark, files.records[name].sha256]
         self._modified[identity] = stored.modified
 
     def renew(self, folder: Folder, listing: Mapping[str, Stored] | None = None) -> set[str]:
-        """Goes on trusting the untouched files of a folder, and returns their identities.
+        """Keeps the cached checksums of a folder's unchanged files valid, and returns their IDs.
 
         Call it before and after making or deleting hard links to them.
         """
@@ -87,12 +88,12 @@ class Soundness:
         return {key for key, stored in by_identity.items() if self._recall(key, stored)}
 
     def keep_only(self, root: Folder) -> None:
-        """Forgets every file but the untouched ones that are in `root` now, and saves."""
+        """Drops all cached checksums but those of the unchanged files under `root`, and saves."""
         self._known = {key: self._known[key] for key in self.renew(root)}
         self.save()
 
     def save(self) -> None:
-        """Keeps what was learnt for the next run."""
+        """Saves the known checksums of published files to the cache, for the next run."""
         if self._notes and self._known != self._saved:
             self._saved = dict(self._known)
             self._notes.put(_NOTE, self._saved)
@@ -103,10 +104,10 @@ class Soundness:
         return checksum != files.records[name].sha256
 
     def _recall(self, identity: str, stored: Stored) -> str | None:
-        """Returns the checksum of a file, or None if it is unknown or was touched.
+        """Returns a published file's cached checksum, or None if unknown or possibly changed.
 
-        Making or deleting a hard link changes a file's mark. So once this run has found a file
-        untouched, only a new time of modification counts against it.
+        Making or deleting a hard link changes a file's ctime. So once this run has found a file
+        unchanged, only a new time of modification counts against it.
         """
         mark, sha256 = self._known.get(identity, ["", ""])
         if mark != stored.mark and self._modified.get(identity) != stored.modified:

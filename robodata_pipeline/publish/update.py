@@ -19,7 +19,7 @@ COPIES_AT_ONCE = 8  # an object store takes a while over each
 
 @dataclass(frozen=True)
 class Destination:
-    """The folder into which workers put finished files, and the one in which they write them."""
+    """The output folder for finished files, and the scratch folder in which they are written."""
 
     folder: Folder
     scratch: Path
@@ -38,7 +38,7 @@ class Destination:
         return info
 
     def move_in(self, name: str, file: Path) -> FileInfo:
-        """Moves in a file that a library wrote in `scratch`, and returns its size and checksum."""
+        """Moves a finished scratch file to the output folder, and returns its size and checksum."""
         sha256 = sha256_of(LocalFolder(file.parent), file.name)
         info = FileInfo(size=file.stat().st_size, sha256=sha256)
         self.folder.move_in(name, file)
@@ -46,10 +46,11 @@ class Destination:
 
 
 class Update:
-    """The work of bringing `files` to what is `wanted`, which is a key by each file's name.
+    """Tracks which files of a dataset version or export must be written, and which are done.
 
-    Making one finds what is `lacking`. `keep` takes some of that from other sets. The caller
-    writes the rest to `destination`, reports each file to `add`, and ends with `commit`.
+    `wanted` has a hash of each file's inputs, and `lacking` names those missing or out of date.
+    `keep` reuses some from other folders. The caller writes the rest to `destination`, reports each
+    file to `add`, and ends with `commit`.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Update:
         needs: Collection[str] = (),
         may_share: Callable[[str], bool] = lambda name: True,
     ) -> dict[str, str]:
-        """Takes the lacking files, or those of `names`, that `donor` has in sound condition.
+        """Reuses intact files of another dataset version or export, `donor`, to avoid rewriting.
 
         Returns the donor's name for each. None is taken if one of the donor's files in `needs` is
         damaged. A file becomes a hard link, unless it `may_share` no bytes with the donor's.
@@ -110,13 +111,13 @@ class Update:
         return sources
 
     def add(self, name: str, info: FileInfo, facts: Any = None) -> None:
-        """Records a file that has arrived in `destination`, once it would survive a power cut."""
+        """Syncs a newly written output file to disk, and records its size and checksum."""
         self.destination.folder.fsync(name)  # here, so that no worker waits for the disk
         self.files.records[name] = FileRecord(self.wanted[name], info.size, info.sha256, facts)
         self._new.add(name)
 
     def commit(self) -> None:
-        """Checks that the new files are all in their folder, and remembers them as sound."""
+        """Checks that all newly written output files are present, and caches their checksums."""
         files = self.files
         if self._new or self.lacking:
             files.stored = files.folder.files()

@@ -29,7 +29,7 @@ from robodata_pipeline.shards.writer import Listing, Written
 
 @dataclass(frozen=True)
 class SpillJob:
-    """A range of samples that a worker writes into one scratch file, sorted by bucket."""
+    """A range of samples that a worker writes to a scratch file, grouped by future shards."""
 
     number: int
     rows: range
@@ -110,6 +110,6 @@ def merge_shard(job: MergeJob) -> Written:
 
 
 def read_bucket_ahead(spills: SpillFiles, shards: Sequence[Shard]) -> None:
-    """Asks the system to preload the parts of the scratch files that these shards need."""
+    """Asks the operating system to preload these shards' samples from their scratch files."""
     with SpanReader(spills.paths()) as reader:
         reader.read_ahead(np.concatenate([spills.addresses(shard.rows()) for shard in shards]))

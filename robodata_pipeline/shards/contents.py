@@ -39,7 +39,7 @@ RECORDED = {
 
 
 def reading_keys(config: DatasetConfig) -> set[str]:
-    """Names the settings of how the source is read, which a manifest records if they are set."""
+    """Names the datasets.yaml settings for reading a source that manifest.json records if set."""
     keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "depth_unit", "fps"}
     return {key for key in keys if not isinstance(getattr(config, key), Path)}
 
@@ -47,7 +47,7 @@ def reading_keys(config: DatasetConfig) -> set[str]:
 def draft_manifest(
     context: Context, catalog: Catalog, stats: Statistics, plan: ShardPlan, warnings: Sequence[str]
 ) -> Manifest:
-    """Returns a dataset's manifest, without its version and the checksums of its files."""
+    """Returns a dataset's manifest.json, as yet without its version ID and file checksums."""
     config, source = context.config, catalog.source
     cameras = [None if index is None else source.cameras[index].key for index in catalog.slots]
     depth = [source.cameras[index].key for index in catalog.depth]
@@ -130,7 +130,7 @@ def draft_manifest(
 
 
 def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
-    """Returns the content of each small file that lies beside the shards, by its name."""
+    """Returns the content of stats.json, tasks.json and the other files beside the shards."""
     records = [
         {
             "episode": accepted.number,
@@ -162,7 +162,7 @@ def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:
 
 
 def _preparation(catalog: Catalog, at: int) -> Preparation:
-    """Describes for the manifest how one camera's frames were turned, cropped and compressed."""
+    """Returns the manifest's record of how a camera's frames were turned, cropped and encoded."""
     camera, infos = catalog.source.cameras[at], (accepted.info for accepted in catalog.episodes)
     subsampling = mode([info.subsampling[at] for info in infos if info.images[at]] or [0])
     upright = {False: "stored", True: "flip", None: None}[camera.upside_down]

@@ -43,7 +43,7 @@ class Truth:
 
 @dataclass(frozen=True)
 class InspectionJob:
-    """A shard that a worker is to read back, and compare with `truth` if that is given."""
+    """A shard that a worker is to read back, and perhaps compare with its source's samples."""
 
     folder: Folder
     name: str
@@ -160,7 +160,7 @@ class _Judge:
 
 
 def sample_places(episodes: Sequence[Accepted]) -> Ints:
-    """Returns the episode, start, stop and first row of each range of steps that have samples."""
+    """Returns the episode, start, stop and first sample number of each run of sampled steps."""
     places = np.array(
         [
             (accepted.number, start, stop)
@@ -174,7 +174,7 @@ def sample_places(episodes: Sequence[Accepted]) -> Ints:
 
 
 def _same_depth(packed: bytes, fresh: bytes) -> bool:
-    """Tells whether two PNGs hold the same depth, which zlib's releases compress differently."""
+    """Tells whether two PNGs hold the same depth image, even if they are compressed differently."""
     try:
         return packed == fresh or np.array_equal(read_depth(packed), read_depth(fresh))
     except BadEpisode:
@@ -182,7 +182,7 @@ def _same_depth(packed: bytes, fresh: bytes) -> bool:
 
 
 def _same_image(packed: bytes, fresh: bytes) -> bool:
-    """Tells whether a packed JPEG shows the same as a fresh one, apart from rounding."""
+    """Tells whether a shard's JPEG matches one made again from the source, apart from rounding."""
     if packed == fresh:
         return True
     if not packed or not fresh:  # older versions packed a black placeholder where there is none

@@ -40,9 +40,9 @@ _LARGEST_SPILL = 256 << 20
 def write_files(
     context: Context, catalog: Catalog, plan: ShardPlan, update: Update, kept: Mapping[str, Listing]
 ) -> None:
-    """Writes the shards, index and checksums that a version being built still lacks.
+    """Writes the shards, index.bin and checksums.bin that a dataset version does not have yet.
 
-    `kept` has the listings of the shards that an earlier version gave.
+    `kept` has the sizes and checksums of the samples in shards reused from an earlier version.
     """
     every_shard, wanted, destination = plan.shards(), update.lacking, update.destination
     lists = [name for name in (INDEX, CHECKSUMS) if name in wanted]
@@ -127,7 +127,7 @@ class _Packer:
     def _write(
         self, shards: list[Shard], sizes: Mapping[Division, int]
     ) -> Iterator[tuple[Shard, Written]]:
-        """Writes shards straight from the cache, as many groups at a time as fit in memory."""
+        """Writes shards straight from the episode cache, as many at a time as fit in memory."""
         workers, divisions = self._context.workers, list(sizes)
         memory = self._memory if workers.are_local else sum(sizes.values())
         for together in slices(list(sizes.values()), memory):
@@ -149,7 +149,7 @@ class _Packer:
         return self._destination if shard.name in self._wanted else None
 
     def _spill(self, buckets: list[list[Shard]]) -> SpillFiles:
-        """Runs the first of two passes, which writes the samples to scratch files by bucket."""
+        """Writes samples to scratch files, grouped by their shards: the first pass of two."""
         context, jobs = self._context, list[SpillJob]()
         spill_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_SPILL)
         length = max(spill_bytes * len(self.sizes) // self._total, 1)
@@ -170,7 +170,7 @@ class _Packer:
     def _merge(
         self, spills: SpillFiles, buckets: list[list[Shard]]
     ) -> Iterator[tuple[Shard, Written]]:
-        """Runs the second of two passes, which merges the scratch files into shards."""
+        """Merges scratch files of finished samples into shards: the second pass of two."""
         for bucket in buckets:
             read_bucket_ahead(spills, bucket)
             jobs = [MergeJob(shard, spills, self._place_for(shard)) for shard in bucket]

@@ -31,12 +31,12 @@ class Division:
     seed: int | None  # None keeps the order
 
     def rows_of(self, shard: int) -> Ints:
-        """Returns the rows of the samples that a shard holds, in their stored order."""
+        """Returns the unshuffled numbers of the samples that a shard holds, in stored order."""
         places = np.arange(self.start_of(shard), self.start_of(shard + 1))
         return self.rows.start + Shuffle(len(self.rows), self.seed).items_at(places)
 
     def shards_of(self, rows: Ints) -> Ints:
-        """Returns the number of the shard that holds each row's sample."""
+        """Returns the number of the shard that each of these samples is shuffled into."""
         places = Shuffle(len(self.rows), self.seed).places_of(rows - self.rows.start)
         starts = [self.start_of(shard) for shard in range(1, self.shards)]
         return np.searchsorted(starts, places, side="right")
@@ -78,7 +78,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardPlan:
-    """The shards that a version will have, with a hash of what each is made from."""
+    """The shards that a dataset version will have, with a hash of what each is made from."""
 
     groups: list[Group]  # in their stored order: training first, then validation
     format: SampleFormat
@@ -118,7 +118,7 @@ def plan_shards(
 
 
 def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
-    """Divides episodes into groups of neighbours that each have at most `most_samples`.
+    """Divides consecutive episodes into groups to shuffle, each of at most `most_samples`.
 
     Halves the range of episode numbers, at multiples of powers of two, until each part fits.
 
@@ -142,7 +142,7 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
 
 
 def _keys(group: Group, common: str) -> Iterator[str]:
-    """Yields, for each shard of a group, a hash of everything that decides its bytes."""
+    """Yields, for each shard of a group of episodes, a hash of all that decides its bytes."""
     episodes = [
         (accepted.number, accepted.info.digest, [*accepted.tasks.items(), *accepted.texts.values()])
         for accepted in group.episodes

@@ -23,7 +23,7 @@ _BYTES_AT_ONCE = 4 << 20
 
 @dataclass(frozen=True)
 class EpisodeRows:
-    """The values and image addresses of one episode's steps, on their way into a `RowTable`."""
+    """One episode's states, actions, tasks and JPEG addresses, ready to be packed as samples."""
 
     number: int
     state: Floats  # [T, S]
@@ -36,7 +36,7 @@ class EpisodeRows:
 
 @dataclass(frozen=True)
 class RowTable:
-    """Scratch files with one row of fixed size for each sample.
+    """A scratch table of a dataset's samples, one fixed-size row each, from which shards are made.
 
     The actions of all steps have a file of their own, so that a chunk is one run of bytes. So have
     the texts, which a row points to as it does to its frames.
@@ -59,7 +59,7 @@ class RowTable:
 
     @property
     def copied_members(self) -> list[str]:
-        """Names the members of a sample whose bytes lie at a row's `copied` addresses."""
+        """Names the files of a sample that are copied as they are: images, depth and texts."""
         return frame_members(self.cameras, self.depth) + ([TEXTS] if self.text_columns else [])
 
     @property
@@ -85,7 +85,7 @@ class RowTable:
     def write(
         self, episodes: Iterable[EpisodeRows], stream_paths: Sequence[str], tasks: Mapping[int, str]
     ) -> None:
-        """Writes the table's files, with a row for each step at which a sample starts."""
+        """Writes episodes to the scratch table of samples, a row for each step that starts one."""
         step = self._step
         with (
             open(self.folder / "steps", "wb", 1 << 20) as steps,
@@ -114,7 +114,7 @@ class RowTable:
         (self.folder / "tasks").write_text(json.dumps(list(tasks.items())))
 
     def _write_texts(self, episode: EpisodeRows, file: BinaryIO, stream: int) -> NDArray[Any]:
-        """Appends the steps' texts.json to `file`, unless repeated. Returns their addresses."""
+        """Appends each step's texts.json to a scratch file, unless repeated, and says where."""
         keys, addresses, previous = self.text_columns, [], None
         for values in zip(*(episode.columns[key].tolist() for key in keys), strict=True):
             if values != previous:
@@ -126,12 +126,12 @@ class RowTable:
         return np.array(addresses, FRAME_ADDRESS)
 
     def steps(self, rows: Ints) -> NDArray[Any]:
-        """Reads the rows with these numbers, as a structured array."""
+        """Reads the given rows of the scratch table of samples, as a structured array."""
         size = self._step.itemsize
         return gather(self.folder / "steps", rows * size, size).view(self._step)[:, 0]
 
     def all_steps(self, rows: range | None = None) -> Iterator[NDArray[Any]]:
-        """Yields a range of rows, or all, as structured arrays of a few megabytes each."""
+        """Yields a range of the scratch table of samples, or all, a few megabytes at a time."""
         path, size = self.folder / "steps", self._step.itemsize
         rows = range(path.stat().st_size // size) if rows is None else rows
         for first in rows[:: self.rows_at_once]:
@@ -139,7 +139,7 @@ class RowTable:
             yield np.fromfile(path, self._step, count, offset=first * size)
 
     def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
-        """Reads for each row the action before it and its chunk, as [N, 1 + chunk, A].
+        """Reads each sample's previous action and its action chunk, as [N, 1 + chunk, A].
 
         The reading runs on across the ends of episodes, so the caller must pad there.
         """

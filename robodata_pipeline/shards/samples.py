@@ -25,7 +25,7 @@ BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class SampleFormat:
-    """The settings that decide the name and the members of every sample in a dataset's shards."""
+    """The settings that decide the name and the files of every sample in a dataset's shards."""
 
     name: str
     chunk: int
@@ -43,7 +43,7 @@ class Batch(NamedTuple):
 
 
 class Assembler:
-    """Turns rows of a `RowTable` into the bytes that their samples have in a shard."""
+    """Turns samples from a scratch table and cached JPEGs into the tar bytes of a shard."""
 
     def __init__(self, table: RowTable, sample: SampleFormat) -> None:
         self._table, self._sample = table, sample
@@ -61,12 +61,12 @@ class Assembler:
         self._npz = NpzTemplate(meta)
 
     def sample_sizes(self) -> NDArray[np.uint32]:
-        """Returns the bytes that each row of the table will take in a shard."""
+        """Returns the number of bytes that each sample will take in its shard."""
         blocks = (self._blocks(self._member_sizes(steps)) for steps in self._table.all_steps())
         return np.concatenate([(each.sum(axis=1) * tar.BLOCK).astype(np.uint32) for each in blocks])
 
     def batches(self, all_rows: Ints) -> Iterator[Batch]:
-        """Yields the samples of these rows. A batch's content is valid until the next comes."""
+        """Yields these samples' tar bytes in batches, each valid only until the next comes."""
         with SpanReader(self._table.stream_paths()) as jpegs:
             for first in range(0, len(all_rows), self._table.rows_at_once):
                 rows = all_rows[first : first + self._table.rows_at_once]
@@ -76,7 +76,7 @@ class Assembler:
                     yield self._assemble(steps[batch], sizes[batch], jpegs)
 
     def _blocks(self, sizes: Ints) -> Ints:
-        """Returns the tar blocks that each member takes with its header, or 0 if it is left out."""
+        """Counts the tar blocks of each file of a sample, with its header, or 0 if left out."""
         blocks = 1 + tar.blocks_for(sizes)
         if self._sample.omit_missing_camera:
             blocks[:, :-2] *= sizes[:, :-2] > 0

@@ -32,7 +32,7 @@ from robodata_pipeline.storage.folder import Folder
 
 @dataclass(frozen=True)
 class Packed:
-    """A complete version, and the work that it took."""
+    """A fully written dataset version, with how many of its shards were written and reused."""
 
     manifest: Manifest
     folder: Folder
@@ -48,7 +48,7 @@ class Packed:
 def draft_version(
     context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str] = ()
 ) -> tuple[Manifest, dict[str, bytes], ShardPlan]:
-    """Returns a version's manifest without checksums, its small files, and its plan of shards."""
+    """Plans a dataset version: its manifest without checksums, its small files, and its shards."""
     plan = plan_shards(context.name, context.config, catalog, stats.normalization)
     draft, files = (
         draft_manifest(context, catalog, stats, plan, warnings),
@@ -64,7 +64,7 @@ def draft_version(
 def pack_shards(
     context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str], force: bool
 ) -> Packed:
-    """Completes the version that the episodes call for, and writes only what it lacks.
+    """Packs a dataset's episodes into shards, and writes only the shards that do not exist yet.
 
     `warnings` go into the manifest beside those of the earlier stages.
     """
@@ -104,7 +104,7 @@ def pack_shards(
 
 
 def _keep_shards(output: Output, update: Update) -> dict[str, Listing]:
-    """Takes the shards that the current version has already, and returns their listings."""
+    """Reuses the published version's unchanged shards. Returns their samples' sizes and hashes."""
     published = output.published()
     current = published and output.installed(published.version)
     if not published or not current:
@@ -124,7 +124,7 @@ def _keep_shards(output: Output, update: Update) -> dict[str, Listing]:
 
 
 def _with_checksums(draft: Manifest, plan: ShardPlan, update: Update) -> Manifest:
-    """Completes a manifest with the size and checksum of each file."""
+    """Returns a dataset's manifest with the size and SHA-256 of each shard and other file."""
     records = {name: update.files.records[name] for name in update.wanted}
     infos = {name: FileInfo(size=made.size, sha256=made.sha256) for name, made in records.items()}
     shard_info = {
@@ -135,7 +135,7 @@ def _with_checksums(draft: Manifest, plan: ShardPlan, update: Update) -> Manifes
 
 
 def _check_same(files: FileSet, manifest: Manifest) -> None:
-    """Stops if a file that was written again differs from what its version's manifest records."""
+    """Raises if a repaired shard or other file has another checksum than manifest.json records."""
     recorded = manifest.all_files
     for name, record in files.records.items():
         if name not in recorded or recorded[name].sha256 != record.sha256:

@@ -34,7 +34,7 @@ def by_shard(manifest: Manifest, content: bytes, dtype: str) -> dict[str, NDArra
 
 
 class Written(NamedTuple):
-    """What a worker reports of a shard that it has assembled."""
+    """A packed shard's size and checksum, and those of its samples, as a worker reports them."""
 
     info: FileInfo | None  # None where only the listing was wanted
     listing: Listing
@@ -42,7 +42,7 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardJob:
-    """All that a worker needs to assemble one shard."""
+    """A worker's job of packing one shard: its samples, their format, and where to write it."""
 
     shard: Shard
     table: RowTable

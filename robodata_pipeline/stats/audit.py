@@ -29,7 +29,7 @@ MISFIT_STDS, MISFIT_RATIO = 2, 10
 def dimension_warnings(
     measured: Measured, normalization: Normalization, source: SourceIndex
 ) -> Counter[str]:
-    """Returns warnings of constant or odd dimensions, each with how many it is about."""
+    """Warns of constant or odd state and action dimensions, counting those in each warning."""
     warnings: Counter[str] = Counter()
     for feature, packed, scaling, vector in (
         (STATE, STATE, normalization.state, source.state),
@@ -65,7 +65,7 @@ def label(dimension: int, names: Sequence[str]) -> str:
 def _oddity(
     measured: Measured, feature: str, index: int, largest: float, grippers: list[int]
 ) -> str:
-    """Says what is odd about one dimension: it wraps, seldom moves or jitters. Else returns ""."""
+    """Says if a state or action dimension wraps, seldom moves or jitters. Else returns ""."""
     stats, motion = measured.table[feature], measured.motion[feature]
     low, high, jump = stats["min"][index], stats["max"][index], motion["jump"][index]
     for turn in (2 * math.pi, 360):
@@ -88,7 +88,7 @@ def _oddity(
 
 
 def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bool) -> float | None:
-    """Returns how far the other dimensions move, if beside them this one is only noise.
+    """Returns the usual range of a vector's other dimensions, if this one is only sensor noise.
 
     A small range is not enough, since a gripper in metres may stand beside joints in degrees.
     It must also be tiny in any unit; or tiny in degrees, and crossed back and forth as by noise.
@@ -111,7 +111,7 @@ def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bo
 
 @dataclass(frozen=True)
 class Gap:
-    """How far one of a source's own statistics is from the truth, in its worst dimension."""
+    """The largest error in a statistic that came with a source, such as its mean action."""
 
     feature: str
     statistic: str
@@ -122,7 +122,7 @@ class Gap:
 
 
 def shipped_gaps(source: SourceIndex, table: StatsTable) -> tuple[list[Gap], list[str]]:
-    """Compares a source's own statistics with the true ones. Returns gaps, and why it cannot."""
+    """Returns the errors in the statistics that came with a source, or why none can be checked."""
     if source.shipped_stats is None:
         return [], []
     try:
@@ -152,7 +152,7 @@ def _as_numbers(values: object, width: int, what: str) -> Floats:
 
 
 def misfit_warnings(origin: str, applied: StatsTable, true: StatsTable) -> list[str]:
-    """Warns where applied statistics are so far off that the units or action form may differ."""
+    """Warns where pinned or source statistics are so far from the data that units may differ."""
     warnings = []
     for feature, given in applied.items():
         if "mean" in given and "std" in given:

@@ -21,7 +21,7 @@ BLOCK_VALUES = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A scratch file of whole episodes with the same widths, one dimension after another."""
+    """A scratch file of several episodes' states and actions, one dimension after another."""
 
     path: str
     dtype: str
@@ -33,7 +33,7 @@ class Block:
         return int(self.lengths.sum())
 
     def column(self, feature: Feature, dimension: int) -> Floats:
-        """Reads one dimension of the state or the action, for every step in the block."""
+        """Reads one component of the state or action vector from a scratch file of many steps."""
         index = dimension + (self.widths[0] if feature == "action" else 0)
         size = self.steps * np.dtype(self.dtype).itemsize
         with open(self.path, "rb", buffering=0) as file:
@@ -41,14 +41,14 @@ class Block:
         return np.frombuffer(content, self.dtype).astype(np.float64, copy=False)
 
     def episode(self, position: int) -> Trajectory:
-        """Reads the state and the action of the block's episode at this position."""
+        """Reads one episode's states and actions from a scratch file of several episodes."""
         start = self.lengths[:position].sum()
         values = np.memmap(self.path, self.dtype, "r", shape=(sum(self.widths), self.steps))
         rows = np.array(values[:, start : start + self.lengths[position]].T, np.float64)
         return Trajectory(*np.hsplit(rows, [self.widths[0]]))
 
     def last_steps(self) -> Ints:
-        """Returns, for each step in the block, the position of its episode's last step."""
+        """Returns, for each step in a scratch file, the index of its episode's last step."""
         return np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
 
 

@@ -12,7 +12,7 @@ PIN_AGAIN_AT = 0.5  # pinned standard deviations
 
 @dataclass(frozen=True)
 class Drift:
-    """How far the data has moved from pinned statistics, in the dimension that moved most."""
+    """How far a dataset's states or actions have moved from pinned statistics, at the worst."""
 
     stds: float  # by how many pinned standard deviations
     statistic: str  # the "mean" or the "std" has moved

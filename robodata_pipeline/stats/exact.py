@@ -52,7 +52,7 @@ class Moments:
 
 
 def summarise(series: Pieces) -> tuple[int, dict[str, float]]:
-    """Returns a series' count, and its mean, population std, range and linear quantiles.
+    """Returns the count, mean, population std, range and quantiles of numbers read in pieces.
 
     An empty series has no statistics.
     """
@@ -82,7 +82,7 @@ def summarise(series: Pieces) -> tuple[int, dict[str, float]]:
 
 
 class _Sampler:
-    """Keeps all values while they are few, then a random share that halves as they grow."""
+    """Keeps a random sample of a long series of numbers, halving it whenever it grows too large."""
 
     def __init__(self) -> None:
         self._pieces: list[Floats] = []
@@ -156,7 +156,7 @@ class _Window:
         self._between.append(inside[(inside > self._low) & (inside < self._high)])
 
     def at(self, ranks: tuple[int, int]) -> list[float | None]:
-        """Returns the series' values at these ranks, with None for one outside the window."""
+        """Returns the numbers at these ranks of a sorted series, or None for one not retained."""
         between = np.sort(np.concatenate(self._between))
 
         def value(rank: int) -> float | None:

@@ -30,7 +30,7 @@ class Subject:
 def request_for(
     config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> Request:
-    """Works out what must be measured for an entry's action form and statistics formats."""
+    """Works out which statistics a dataset's `action_form` and `stats_formats` need."""
     formats = config.stats_formats
     over_chunks = form.kind == "relative" or {"openpi", "groot_relative"} & set(formats)
     return Request(
@@ -50,14 +50,14 @@ def render(format: str, settings: StatsFileSettings, measured: Measured, subject
 def warnings(
     format: str, settings: StatsFileSettings, measured: Measured, source: SourceIndex
 ) -> list[str]:
-    """Lists what the user of a trainer's statistics file should check in it."""
+    """Warns if the gripper mask in a statistics file for OpenVLA or Octo may be wrong."""
     if format not in open_x.TRAINERS:
         return []
     return list(open_x.warnings(format, settings, measured, source.action))
 
 
 def shares_kept(measured: Measured) -> str:
-    """Says in words what share of each feature's rows Genie's quantile filter keeps."""
+    """Says in words what share of states and actions Genie's q01-to-q99 filter keeps."""
     return ", ".join(
         f"{kept['count'] / max(measured.table[feature]['count'], 1):.1%} of {feature}"
         for feature, kept in measured.filtered.items()
@@ -74,7 +74,7 @@ def for_openpi(measured: Measured, subject: Subject, settings: StatsFileSettings
 
 
 def for_lerobot(measured: Measured, subject: Subject, settings: StatsFileSettings) -> Any:
-    """Returns LeRobot's stats.json, with the source's own figures for unmeasured features."""
+    """Returns LeRobot's stats.json, copying the source's statistics of unmeasured features."""
     shipped = subject.source.stats_by_key() if subject.source.stats_by_key else {}
     shipped.pop(groot.FINGERPRINTS, None)  # LeRobot would take them for a feature
     return shipped | _by_key((*STATISTICS, "count"), measured, subject)
@@ -86,7 +86,7 @@ def for_groot(measured: Measured, subject: Subject, settings: StatsFileSettings)
 
 
 def _by_key(names: tuple[str, ...], measured: Measured, subject: Subject) -> StatsTable:
-    """Splits the state's and the action's figures among the source's own keys."""
+    """Splits the state and action statistics among the source's features that make them up."""
     source, table = subject.source, {}
     for feature, vector in ((STATE, source.state), (ACTION, source.action)):
         stats, start = measured.table[feature], 0

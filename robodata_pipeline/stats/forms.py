@@ -28,7 +28,7 @@ _TO_FORCE = "If the form does fit, add `force: true` to it (or --force-form)."
 def resolve_form(
     settings: ActionFormSettings, source: SourceIndex, widths: tuple[int, int]
 ) -> ActionForm:
-    """Turns an entry's `action_form` into the action and state dimensions that it pairs."""
+    """Works out which action dimensions become delta or relative, and from which of the state's."""
     kind, (state_width, action_width) = settings.kind, widths
     states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
     if kind == "absolute":
@@ -72,7 +72,7 @@ def resolve_form(
 def check_no_deltas(
     settings: ActionFormSettings, source: SourceIndex, form: ActionForm, blocks: Sequence[Block]
 ) -> None:
-    """Stops a form that would subtract something from an action that is a difference already."""
+    """Raises if actions are to be made delta or relative, but look like deltas already."""
     if form.kind == "absolute" or settings.force:
         return
     places = [(block, at) for block in blocks for at in range(len(block.lengths))]
@@ -96,7 +96,7 @@ def _check_alike(
     widths: tuple[int, int],
     pairs: Mapping[int, Iterable[int]],
 ) -> None:
-    """Stops if names show that a relative action would subtract another kind of quantity.
+    """Raises if names show that a relative action would subtract another kind of quantity.
 
     `pairs` has each action dimension with the state's that it could be measured from.
     """
@@ -122,7 +122,7 @@ def _check_alike(
 def relative_groups(
     source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> dict[str, Pairs]:
-    """Pairs action and state dimensions in each named group, else as the relative form does."""
+    """Pairs action with state dimensions for GR00T's relative statistics, by modality group."""
     groups: dict[str, Pairs] = {}
     for name, bounds in source.action.groups.items():
         action = range(widths[1])[slice(*bounds)]

@@ -44,7 +44,7 @@ def read_pinned(file: Path, form: ActionForm, widths: Mapping[str, int]) -> Stat
 
 
 def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
-    """Cuts openpi's padding off a feature's statistics, unless real figures lie past `width`."""
+    """Cuts openpi's padding off state or action statistics, unless data lies past `width`."""
     try:
         mean, std = (np.array(stats[name], float).reshape(OPENPI_WIDTH) for name in ("mean", "std"))
     except (KeyError, ValueError, TypeError):
@@ -61,7 +61,7 @@ def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
 def usable_for(
     method: str, given: StatsTable, widths: Mapping[str, int], origin: str
 ) -> StatsTable:
-    """Checks that statistics from outside fit this dataset and method, and returns them."""
+    """Returns pinned or source statistics, checked against the data's widths and scaling method."""
     table: StatsTable = {}
     for feature, width in widths.items():
         if lacking := [name for name in STATS_NEEDED[method] if given[feature].get(name) is None]:

@@ -34,7 +34,7 @@ Features = Mapping[str, Mapping[str, Any]]  # as in meta/info.json
 
 
 def completed(measured: StatsTable, source: SourceIndex, with_fingerprints: bool) -> dict[str, Any]:
-    """Adds the figures of the source's other float features to the state's and the action's."""
+    """Returns GR00T's stats.json: state and action statistics, plus the other float features'."""
     features = source.float_features
     others = {key: feature for key, feature in features.items() if key not in measured}
     content: dict[str, Any] = measured | _measure(source, others)
@@ -44,7 +44,7 @@ def completed(measured: StatsTable, source: SourceIndex, with_fingerprints: bool
 
 
 def fingerprints(features: Features) -> dict[str, dict[str, str]]:
-    """Gives the entry by which newer releases tell that the figures are of these features."""
+    """Returns the `__fingerprints__` entry of GR00T's stats.json: a hash of each feature's type."""
     return {FINGERPRINTS: {key: _fingerprint(key, feature) for key, feature in features.items()}}
 
 
@@ -57,7 +57,7 @@ def _fingerprint(key: str, feature: Mapping[str, Any]) -> str:
 
 
 def _measure(source: SourceIndex, features: Features) -> StatsTable:
-    """Measures these features over all episodes, leaving out any that is not finite."""
+    """Computes statistics of a source's features over all episodes, omitting non-finite ones."""
     episodes = [episode for episode in source.episodes if episode.is_usable]
     widths = {}
     for key, feature in features.items():
@@ -84,7 +84,7 @@ def _measure(source: SourceIndex, features: Features) -> StatsTable:
 
 
 def _read(source: SourceIndex, episodes: Sequence[EpisodeRef], keys: list[str]) -> Iterator[Steps]:
-    """Yields the episodes that can be read, with those columns in the place of their state."""
+    """Yields the steps of each readable episode, with the columns `keys` loaded as its state."""
     assert source.reader_of
     parts: dict[StepReader, list[int]] = defaultdict(list)
     for episode in episodes:

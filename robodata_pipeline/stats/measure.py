@@ -24,7 +24,7 @@ Plain = Values | Differences
 
 
 class Request(NamedTuple):
-    """Says what to measure besides the plain statistics. It fits in JSON, and so in a key."""
+    """The statistics to compute besides those of single states and actions. It fits in JSON."""
 
     form: Mapping[str, Any]  # an ActionForm
     chunk: int = 0  # 0 where nothing covers chunks
@@ -57,7 +57,7 @@ class _SeriesJob:
 
 
 def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Measured:
-    """Computes the statistics of every dimension in these blocks, and those in `request`."""
+    """Computes state and action statistics, and any others requested, from scratch files."""
     if sum(block.steps * sum(block.widths) for block in blocks) < VALUES_WORTH_A_WORKER:
         workers = Workers(1)
     form, chunk = ActionForm(**request.form), request.chunk
@@ -111,14 +111,14 @@ def _describe(job: _SeriesJob) -> tuple[int, dict[str, Any]]:
 
 
 def _by_dimension(described: Sequence[tuple[int, dict[str, Any]]]) -> dict[str, Any]:
-    """Regroups each dimension's summary into `count` and one list for each statistic."""
+    """Regroups statistics given by dimension into `count` and one list for each statistic."""
     count, first = described[0]
     lists = {name: [summary[name] for _, summary in described] for name in first}
     return {"count": count, **{name: [] for name in STATISTICS}, **lists}
 
 
 def _motion(blocks: Sequence[Block], feature: Feature, dimension: int) -> dict[str, float]:
-    """Counts the steps in which one dimension changes, and finds its largest jump."""
+    """Counts the steps in which a state or action dimension changes, and finds its largest jump."""
     moves, jump = 0, 0.0
     for block in blocks:
         for differences in Differences(feature, dimension).of(block):
@@ -140,7 +140,7 @@ def _histogram(pieces: Iterator[Floats], summary: Mapping[str, float]) -> list[i
 def _inside_quantiles(
     blocks: Sequence[Block], series: Sequence[Plain], stats: Mapping[str, Any], workers: Workers
 ) -> dict[str, Any]:
-    """Returns the count, mean and std of the rows that lie within q01 to q99 throughout."""
+    """Returns the count, mean and std of the vectors whose every dimension is within q01 to q99."""
     moments = [Moments() for _ in series]
     for of_block in workers.map(partial(_inside, series, stats), blocks if stats["count"] else []):
         for whole, part in zip(moments, of_block, strict=True):

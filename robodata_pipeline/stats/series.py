@@ -12,7 +12,7 @@ from robodata_pipeline.stats.blocks import Block, Feature
 
 @dataclass(frozen=True)
 class Values:
-    """The series of one dimension's values, at every step."""
+    """The values of one state or action dimension at every step, as a series for statistics."""
 
     feature: Feature
     dimension: int
@@ -23,7 +23,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Differences:
-    """The series of one dimension's changes from each step to the next, within episodes."""
+    """The step-to-step changes of one state or action dimension, as a series for statistics."""
 
     feature: Feature
     dimension: int
@@ -35,7 +35,7 @@ class Differences:
 
 @dataclass(frozen=True)
 class Chunks:
-    """The series of one dimension's values in every step's chunk of actions, padding included."""
+    """One action dimension's values in every step's action chunk, padding included, as a series."""
 
     form: ActionForm
     chunk: int
@@ -62,7 +62,10 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Ahead:
-    """The series of a later action minus the present state, at steps that a whole chunk follows."""
+    """An action `ahead` steps later minus the present state, as a series for GR00T's statistics.
+
+    Only the steps that a whole action chunk follows count.
+    """
 
     ahead: int
     chunk: int

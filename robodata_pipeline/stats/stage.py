@@ -36,7 +36,7 @@ from robodata_pipeline.storage.locking import scratch_folder
 
 @dataclass(frozen=True)
 class Statistics:
-    """The result of the `norm_stats` stage: what was measured, what is applied, and warnings."""
+    """A dataset's measured statistics, chosen normalisation and warnings, from `norm_stats`."""
 
     key: str
     measured: Measured
@@ -74,7 +74,7 @@ def cached_statistics(context: Context, catalog: Catalog) -> Statistics | None:
 
 
 def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
-    """Returns what to measure of a dataset's episodes, and the cache key of the result."""
+    """Returns which statistics to compute of a dataset's episodes, and the result's cache key."""
     form = resolve_form(config.action_form, catalog.source, catalog.widths)
     request = formats.request_for(config, catalog.source, form, catalog.widths)
     digests = [episode.info.arrays_digest for episode in catalog.train]
@@ -93,7 +93,7 @@ def _statistics(
     measured: Measured,
     reused: bool,
 ) -> Statistics:
-    """Derives the normalisation, the trainers' files and the warnings from what was measured."""
+    """Derives a dataset's normalisation, trainers' stats files and warnings from its statistics."""
     config, source, form = context.config, catalog.source, ActionForm(**request.form)
     origin, given, warnings = _given_stats(config, source, form, catalog.widths)
     true = {STATE: measured.table[STATE], ACTION: measured.table[form.feature]}
@@ -133,12 +133,12 @@ def _statistics(
 
 
 def _is_whole(catalog: Catalog) -> bool:
-    """Tells whether training takes every step of the source."""
+    """Tells whether the training split holds every episode and step of the source."""
     return len(catalog.train) == len(catalog.source.episodes) and not catalog.curation.removed
 
 
 def audit_source(context: Context, catalog: Catalog, stats: Statistics) -> list[audit.Gap]:
-    """Compares the source's own statistics with the truth about all its episodes, as recorded.
+    """Compares the statistics that came with a source with those of all its recorded episodes.
 
     Nothing is compared if some episodes were not read, since they are excluded, failed or bad.
     """
@@ -203,7 +203,7 @@ def _keeping_raw(
 
 
 def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str]:
-    """Warns of dimensions that move, but pack as 0 since the applied stats call them constant."""
+    """Warns of dimensions that move, but normalise to 0 since given stats call them constant."""
     warnings = []
     for feature, scaling in ((STATE, normalization.state), (ACTION, normalization.action)):
         spreads = enumerate(zip(scaling.scale, true[feature]["std"], strict=True))
@@ -220,7 +220,7 @@ def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str
 def _given_stats(
     config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> tuple[str, StatsTable | None, list[str]]:
-    """Returns the origin of the statistics to apply, those if they are not ours, and warnings."""
+    """Returns which statistics normalise the data, their values unless computed, and warnings."""
     settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}
     if file := settings.pinned_file:
         pinned = read_pinned(file, form, by_feature)

@@ -38,7 +38,7 @@ EPISODES_PER_JOB = range(32, 1000)
 
 @dataclass(frozen=True)
 class SourceStats:
-    """The statistics of a source's sound episodes, and which others were left out."""
+    """The statistics of a source's usable episodes, and which others were left out."""
 
     measured: Measured
     normalization: Normalization
@@ -56,7 +56,7 @@ def measure_source(
     workers: Workers,
     progress: Progress,
 ) -> SourceStats:
-    """Reads and checks these episodes' steps on the workers, and measures the sound ones."""
+    """Computes state and action statistics straight from a source, leaving out bad episodes."""
     infos = {ref.number: EpisodeInfo.as_listed(ref) for ref in episodes if not ref.is_usable}
     with (
         held_folder(scratch_in) if scratch_in else tempfile.TemporaryDirectory(prefix="robodata-")
@@ -92,7 +92,7 @@ def measure_source(
 
 
 def _read_again(root: Path, episode: EpisodeRef) -> Steps:
-    """Reads the steps of an episode that was found sound."""
+    """Reads the steps of an already checked episode again, and raises if it has become bad."""
     (steps,) = checked_steps(episode.step_reader, root, [episode.part])
     if isinstance(steps, BadEpisode):
         raise RobodataError(f"{episode.name} changed while it was read: {steps}. Run again.")
@@ -112,9 +112,9 @@ class _Result(NamedTuple):
 
 
 def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_TablesJob]:
-    """Divides episodes into jobs in the same way for any number of workers.
+    """Divides episodes into jobs for computing statistics, alike for any number of workers.
 
-    Where sums are cut shows in their last bits.
+    Floating-point sums would otherwise differ in their last bits.
     """
     tables: dict[StepReader, dict[int, int]] = defaultdict(dict)
     for episode in episodes:

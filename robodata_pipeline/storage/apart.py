@@ -8,7 +8,7 @@ from robodata_pipeline.core.errors import RobodataError
 
 
 def check_apart(sources: Mapping[str, Path], *written: Path) -> None:
-    """Stops if any of `written` is, lies in or links into a source. None of them need exist.
+    """Raises if an output or cache path is, lies in or links into a source. None need exist.
 
     `sources` holds each dataset's path by its name.
     """

@@ -13,7 +13,7 @@ PARTIAL = ".robodata-partial"
 
 @contextmanager
 def partial_file(scratch: Path) -> Iterator[Path]:
-    """Yields a temporary path to write to, and deletes it unless the block moves it away.
+    """Yields a temporary path to write to, and deletes it unless the `with` body moves it away.
 
     It is for a folder that a build has to itself and clears. Elsewhere, use `held_file`.
     """
@@ -26,7 +26,7 @@ def partial_file(scratch: Path) -> Iterator[Path]:
 
 @contextmanager
 def held_file(folder: Path) -> Iterator[BinaryIO]:
-    """Opens a partial file in a folder that others write to, and clears that folder's leftovers.
+    """Opens a temporary file in a shared folder, after deleting those that killed writers left.
 
     The file is locked for as long as its writer lives, which tells it from a leftover.
     """
@@ -42,7 +42,7 @@ def held_file(folder: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def held_folder(parent: Path) -> Iterator[Path]:
-    """Makes a temporary folder that, after a kill, is cleared with the held file beside it."""
+    """Makes a temporary folder that a later writer deletes if this process is killed."""
     with held_file(parent) as file:
         folder = _folder_of(Path(file.name))
         folder.mkdir(0o700)
@@ -53,7 +53,7 @@ def held_folder(parent: Path) -> Iterator[Path]:
 
 
 def clear_leftovers(folder: Path) -> None:
-    """Deletes the partial files and folders of writers that were killed."""
+    """Deletes the temporary files and folders that killed processes left in a folder."""
     for path in filter(Path.is_file, folder.glob(f".*{PARTIAL}")):
         # One that is locked, gone already, or another user's is left alone.
         with suppress(OSError), open(path, "rb") as file:
@@ -68,7 +68,7 @@ def _folder_of(held: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path, scratch: Path) -> Iterator[BinaryIO]:
-    """Opens a file that takes the place of `path` if the block ends well.
+    """Opens a temporary file that replaces `path` if the `with` body succeeds.
 
     `scratch` is a folder on the same disk. The result need not survive a power cut.
     """
@@ -79,7 +79,7 @@ def replacing(path: Path, scratch: Path) -> Iterator[BinaryIO]:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Gives `path` this content durably, and leaves it untouched if it has it already."""
+    """Replaces a file's content in one step and syncs it to disk, unless it is the same already."""
     if path.is_file() and path.read_bytes() == content:
         return
     with held_file(path.parent) as file:

@@ -49,7 +49,7 @@ def signature_of(root: Path, file: str) -> Signature | None:
 
 
 def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
-    """Returns a cache key, with UNSETTLED before it if one of its files has only just changed.
+    """Marks a cache key as not to be stored, if one of its files changed in the last 2 seconds.
 
     `now` is the time in nanoseconds from before the signatures were taken.
     """
@@ -58,7 +58,7 @@ def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int
 
 
 def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:
-    """Stops if any of these files has another size or time than its signature says."""
+    """Raises if a source file's size or times have changed since they were noted."""
     for file, signature in signatures.items():
         # Without the inode, which a cluster's machines may number differently.
         if (signature_of(root, file) or ())[:3] != (signature or ())[:3]:
@@ -75,7 +75,7 @@ def fingerprint_files(
     progress: Progress,
     most_bytes: float = math.inf,
 ) -> dict[str, Fingerprint]:
-    """Returns the fingerprints of those `files` that exist. `known` keeps them between builds.
+    """Hashes those `files` that exist. `known` keeps unchanged files' hashes between builds.
 
     Where more than `most_bytes` would need hashing, those files count as changed instead.
     """

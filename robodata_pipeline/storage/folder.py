@@ -9,7 +9,7 @@ from typing_extensions import Self  # noqa: UP035, since the client runs on Pyth
 
 
 class Stored(NamedTuple):
-    """What a folder's listing says about one file."""
+    """The size, modification time and identity of a file on a disk or in S3."""
 
     size: int
     modified: float  # seconds, by the clock of whatever stores it
@@ -46,7 +46,7 @@ class Folder(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, Stored]:
-        """Lists the files at any depth. A folder that does not exist has none."""
+        """Lists a folder's files at any depth, with sizes and times. A missing folder has none."""
 
     @abstractmethod
     def children(self) -> list[str]:
@@ -61,7 +61,7 @@ class Folder(ABC):
 
     @abstractmethod
     def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
-        """Yields each span's bytes in order, or fewer bytes where a file ends early."""
+        """Yields the content of each byte range in order, or less of it where a file ends early."""
 
     @abstractmethod
     def write(self, name: str, content: bytes) -> None:
@@ -69,18 +69,18 @@ class Folder(ABC):
 
     @abstractmethod
     def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
-        """Moves a local file in. With `sha256`, an equal file that is there already may stay."""
+        """Moves a local file into this folder. With `sha256`, an equal file there may stay."""
 
     @abstractmethod
     def copy_in(self, name: str, source: Self, source_name: str) -> None:
-        """Gives this folder another's file, without moving its bytes where that can be avoided.
+        """Copies a file from another folder, by a hard link or within S3 where possible.
 
         It is as durable as the next `write` to this folder.
         """
 
     @abstractmethod
     def fsync(self, name: str) -> None:
-        """Waits until a file that was moved in would survive a power cut."""
+        """Waits until a file that was moved into this folder would survive a power cut."""
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None:
@@ -88,7 +88,7 @@ class Folder(ABC):
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:
-    """Joins spans that touch or overlap, and returns them in the order of their files."""
+    """Joins byte ranges that touch or overlap, and returns them sorted by file and offset."""
     merged: list[Span] = []
     for span in sorted(spans):
         last = merged[-1] if merged else None

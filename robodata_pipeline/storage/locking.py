@@ -38,7 +38,7 @@ def is_locked(folder: Path) -> bool:
 
 @contextmanager
 def scratch_folder(folder: Path) -> Iterator[Path]:
-    """Makes an empty folder for the block, and deletes it afterwards. It needs the lock held."""
+    """Makes an empty folder for a `with` body, then deletes it. Hold the dataset's lock first."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:

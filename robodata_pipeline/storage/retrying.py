@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_NOTES = 20
 
 
 class PassingFailure(RobodataError):
-    """The error of a request that may work next time. `wait` is the seconds the server asks."""
+    """A network error that a retry may overcome. `wait` is the seconds that the server asks."""
 
     def __init__(self, cause: str, remedy: str, wait: float | None = None) -> None:
         super().__init__(f"{cause}. {remedy}")
@@ -26,7 +26,7 @@ class PassingFailure(RobodataError):
 
 
 def retrying(request: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
-    """Repeats `request` while it raises PassingFailure, for long enough to outlast a short outage.
+    """Retries a network request after temporary failures, long enough to outlast a short outage.
 
     Its last failure is raised as a plain RobodataError, so that no caller repeats it further.
     """
@@ -50,7 +50,7 @@ def retrying(request: Callable[[], T], sleep: Callable[[float], object] = time.s
 
 
 def note_wait(message: str) -> None:
-    """Logs why work stands still. Requests that fail together say so once."""
+    """Logs why a network request is waiting, only once for requests that fail together."""
     _log_once(message, time.monotonic() // _SECONDS_BETWEEN_NOTES)
 
 

@@ -60,7 +60,7 @@ def ask(place: str, method: str, *arguments: Any, **options: Any) -> Any:
 
 
 def _note_repeat(request: Any, **_: Any) -> None:
-    """Tells of botocore's own repeats, which take minutes if the server is silent."""
+    """Logs that botocore is retrying an S3 request, which takes minutes if the server is silent."""
     if request.context.get("retries", {}).get("attempt", 1) > 1:
         note_wait("a request to S3 failed or timed out. Trying again.")
 
@@ -107,7 +107,7 @@ def _explained(error: Exception, place: str) -> Exception:
 
 
 def _code_of(response: Mapping[str, Any]) -> str:
-    """Returns an answer's status and code. Its message is left out, since it can quote a key."""
+    """Returns an S3 error's HTTP status and code, without its message, which can quote a secret."""
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", "")
     code = str(response.get("Error", {}).get("Code") or "")
     return f"{status} {code}" if re.fullmatch(r"[A-Za-z][\w.]{0,63}", code) else str(status)

@@ -28,14 +28,14 @@ class Transform(Settings):
         """Returns the changed episode, or None to drop it. A RobodataError stops the build."""
 
     def doubts(self, episode: Episode) -> bool:
-        """Tells whether this episode may not suit the transform, so `check_doubted` must judge."""
+        """Tells whether an episode may not suit this transform, and needs a check with others."""
         return False
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises RobodataError unless the transform suits the episodes that `doubts` picked out.
+        """Raises RobodataError unless this transform suits the episodes that it found suspect.
 
-        It gets a spread of them, as they came to it. The check can only stop a build, and never
-        changes a result, so a new episode makes no other be transformed again.
+        It gets a spread of those that `doubts` picked, as they came to it. The check can only stop
+        a build, and never changes a result, so a new episode makes no other be transformed again.
         """
 
 
@@ -51,7 +51,7 @@ class NamedVector(NamedTuple):
         return cls(what, getattr(episode, what), getattr(episode, f"{what}_names"))
 
     def numbers(self, chosen: Iterable[int | str]) -> list[int]:
-        """Returns the positions of the dimensions that the user chose by number or name."""
+        """Returns the indices of the state or action dimensions chosen by number or name."""
         return dimension_numbers(list(chosen), self.names, self.values.shape[1], self.what)
 
     def put_in(self, episode: Episode) -> Episode:
@@ -92,7 +92,7 @@ def trimmed(episode: Episode, start: int, stop: int) -> Episode:
 
 
 def known_fps(episode: Episode, purpose: str) -> float:
-    """Returns the episode's rate, or raises an error that says that `purpose` needs one."""
+    """Returns an episode's fps, or raises an error that says that `purpose` needs one."""
     if not episode.fps:
         raise RobodataError(
             f"{purpose} needs the source's rate, which it does not state. Set the dataset's `fps`."

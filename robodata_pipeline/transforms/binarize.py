@@ -22,14 +22,14 @@ HALT_SHARE = 0.1  # of the way between the bounds: a gripper that covers less ha
 
 
 class _Gripper(NamedTuple):
-    """The values of one dimension of one episode that is to be made 0 or 1."""
+    """One episode's values of a gripper dimension that is to be made 0 or 1."""
 
     dimension: str
     episode: Episode
     values: Floats
 
     def long_stretches(self, low: float, high: float) -> Ranges:
-        """Finds the steps where the gripper lingers between the bounds instead of crossing."""
+        """Finds the steps where a gripper lingers between the open and closed thresholds."""
         values, fps = self.values, self.episode.fps or USUAL_FPS
         long = max(LONG_STEPS, round(LONG_SECONDS * fps))
 
@@ -45,7 +45,7 @@ class _Gripper(NamedTuple):
 
 
 class Binarize(OfDimensions):
-    """A transform that turns the chosen dimensions into 0 below `low` and 1 above `high`."""
+    """A transform that makes state or action dimensions 0 below `low` and 1 above `high`."""
 
     state: Choices = ()
     action: Choices = ()
@@ -81,9 +81,9 @@ class Binarize(OfDimensions):
         return any(self._undecided([episode]))
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises an error that shows where a gripper lingers between the bounds.
+        """Raises an error that shows where a gripper lingers between `binarize`'s thresholds.
 
-        The episodes are seen together so that the bounds that it suggests fit them all.
+        The episodes are seen together so that the thresholds that it suggests fit them all.
         """
         grippers = list(self._undecided(episodes))
         first, (low, high) = grippers[0], self._thresholds
@@ -111,7 +111,7 @@ class Binarize(OfDimensions):
 
 
 def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[float, float]:
-    """Suggests a `low` and a `high` between which none of these grippers lingers."""
+    """Suggests `binarize` thresholds, `low` and `high`, between which no gripper lingers."""
     levels = [
         np.median(gripper.values[start:stop])
         for gripper in grippers
@@ -120,7 +120,7 @@ def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[f
     lowest, highest = np.array([(g.values.min(), g.values.max()) for g in grippers]).T
 
     def merit(gap: tuple[float, float]) -> float:
-        """Scores a gap between levels: it should be wide, and leave each gripper both values."""
+        """Scores a gap between gripper levels as a threshold: wide, and crossed by each gripper."""
         middle = sum(gap) / 2
         return float((gap[1] - gap[0]) * (0.01 + np.mean((lowest < middle) & (middle < highest))))
 
@@ -136,9 +136,10 @@ def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[f
 
 
 def _has_other_units(gripper: Floats) -> bool:
-    """Tells whether a gripper is in degrees or per cent, or moves and never nears 1.
+    """Tells whether a gripper's values are evidently on another scale than 0 to 1.
 
-    It never does in metres, or where it runs from 0 to a negative value.
+    It goes well past 1 in degrees or per cent. It moves but never nears 1 in metres, or where it
+    runs from 0 to a negative value.
     """
     moves = np.ptp(gripper) > max(0.01, -gripper.min() / 4)  # and does not just tremble at -1
     return bool(gripper.max() > 1.5 or (gripper.max() < 0.15 and moves))

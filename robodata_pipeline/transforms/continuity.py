@@ -81,13 +81,13 @@ def _through_gimbal_lock(angles: Floats, axes: str, lock: float) -> Floats:
 
 
 def _signs_that_align(vectors: Floats) -> Floats:
-    """Gives 1 or -1 for each vector, so that none points away from the one before."""
+    """Returns a sign for each quaternion or axis, so that none points away from the one before."""
     agreement = np.einsum("td,td->t", vectors[1:], vectors[:-1])
     return np.cumprod(np.r_[1, np.where(agreement < 0, -1, 1)], dtype=np.float64)
 
 
 def _last_step_where(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Gives each step the latest one up to it where `mask` is true, or else the first such."""
+    """Returns for each step the latest index up to it where `mask` is true, or else the first."""
     return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), mask.argmax()))
 
 

@@ -36,7 +36,7 @@ def idle_steps(episode: Episode) -> Mask:
 
 
 def window_of(fps: float | None) -> int:
-    """Returns how many steps, at this rate, are searched for motion ahead of each step."""
+    """Returns how many steps make a sixth of a second, the span in which motion is looked for."""
     return max(1, round((fps or USUAL_FPS) * WINDOW_SECONDS))
 
 
@@ -53,7 +53,7 @@ def idle_among(states: Floats, actions: Floats, fps: float | None) -> Mask:
 
 
 def idle_ends(idle: Mask) -> tuple[int, int]:
-    """Counts the idle steps at the start and at the end. If all are idle, they are the start."""
+    """Counts an episode's idle steps at its start and end. If all are idle, they are the start."""
     if idle.all():
         return len(idle), 0
     return int(idle.argmin()), int(idle[::-1].argmin())
@@ -85,7 +85,7 @@ def _moving(values: Floats, window: int) -> Mask:
 
 
 def _steady(values: Floats, window: int, least: float) -> Mask:
-    """Marks the steps of slow motion that keeps its direction for three windows.
+    """Marks the steps in which the robot moves slowly but in one direction for half a second.
 
     Careful work can be as slow as tremor, but tremor does not keep its direction.
     """
@@ -102,7 +102,7 @@ def _steady(values: Floats, window: int, least: float) -> Mask:
 
 
 def _stand_apart(values: Floats, ranges: Floats, bends: Floats) -> Mask:
-    """Marks the dimensions whose motion is judged on its own: clean switches and small ranges.
+    """Marks the state or action dimensions whose motion is judged alone: switches, small ranges.
 
     A gripper in metres vanishes beside joints in degrees, but it stands out from its noise.
     """
@@ -121,7 +121,7 @@ def _lengths(vectors: Floats) -> Floats:
 
 
 def _spread_ahead(values: Floats, window: int) -> Floats:
-    """Returns each dimension's range from each step to `window` steps later.
+    """Returns each state or action dimension's range from each step to `window` steps later.
 
     The last steps share one window.
     """

@@ -20,7 +20,7 @@ SAME_RATE = 0.002  # 29.97 Hz to 10 Hz is every third step
 
 
 class Resample(Transform):
-    """A transform that lowers the rate to `fps`, by keeping recorded steps with their frames."""
+    """A transform that lowers an episode's rate to `fps`, by keeping only some recorded steps."""
 
     fps: float = Field(ge=0.001, lt=limits.FPS)
     sum: Choices | None = None  # the action's dimensions that are deltas

@@ -14,7 +14,7 @@ class Line(Settings):
 
 
 class Rescale(OfDimensions):
-    """A transform that multiplies each chosen dimension by a scale and adds an offset."""
+    """A transform that scales chosen state or action dimensions, and adds an offset to each."""
 
     state: dict[NumberOrName, Line] = Field(default_factory=dict)
     action: dict[NumberOrName, Line] = Field(default_factory=dict)

@@ -65,7 +65,7 @@ class Rotation(Transform):
         return self
 
     def __call__(self, episode: Episode) -> Episode:
-        """Converts the orientation, and puts it where the first of its old dimensions stood."""
+        """Converts an episode's orientations, and puts them where their first dimension stood."""
         vector = NamedVector.of(episode, self.of)
         chosen = vector.numbers(self.dimensions)
         turned = self._write(self._read(vector.values[:, chosen]))

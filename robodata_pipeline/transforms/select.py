@@ -9,7 +9,7 @@ from robodata_pipeline.transforms.base import NamedVector, OfDimensions
 
 
 class Select(OfDimensions):
-    """A transform that keeps only the chosen dimensions, in the order given."""
+    """A transform that keeps only the chosen state or action dimensions, in the order given."""
 
     state: Annotated[Choices, Field(min_length=1)] | None = None
     action: Annotated[Choices, Field(min_length=1)] | None = None

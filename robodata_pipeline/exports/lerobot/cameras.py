@@ -25,7 +25,7 @@ _FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
 
 @dataclass(frozen=True)
 class PlannedVideo:
-    """The planned video of one camera in one episode. The export's layout gives it its name."""
+    """One camera's video of one episode, as planned for a LeRobot export."""
 
     key: str
     camera: int  # of the source's
@@ -37,7 +37,7 @@ class PlannedVideo:
 
 
 def name_cameras(catalog: Catalog) -> dict[str, int]:
-    """Gives a LeRobot feature name to each camera that shows anything, and maps it to that."""
+    """Returns the index of each camera that has any images, by its feature name in LeRobot."""
     names: dict[str, int] = {}
     for camera in catalog.cameras:
         if not any(accepted.info.images[camera] for accepted in catalog.episodes):
@@ -59,7 +59,7 @@ def plan_videos(
     rate: Fraction,
     camera: int,
 ) -> Iterator[PlannedVideo]:
-    """Yields the plan of one camera's video for each episode: its key, coding and source clip."""
+    """Yields, for each episode, how one camera's video is to be copied or encoded for LeRobot."""
     episodes, reader = catalog.episodes, catalog.reader(context.cache)
     clips = [_clip(accepted, camera) for accepted in episodes]
     stored = _codings(context, plan, dict.fromkeys(clip.file for clip in clips if clip), camera)
@@ -84,7 +84,7 @@ def _clip(accepted: Accepted, camera: int) -> Clip | None:
 def _codings(
     context: Context, plan: Plan, files: Collection[str], camera: int
 ) -> dict[str, Coding]:
-    """Finds how each video file is coded. The cache keeps that, by the file's content."""
+    """Reads the codec and pixel format of each video file, cached by the file's content."""
     root, fingerprints, kept_as = plan.source.root, plan.fingerprints, f"codings-{camera}"
     known = context.cache.get(kept_as) or {}
     if new := [file for file in files if fingerprints[file].digest not in known]:

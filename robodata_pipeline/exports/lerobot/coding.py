@@ -30,12 +30,12 @@ class Coding(NamedTuple):
     delay: int = 0  # frames between decoding and showing, which B-frames need
 
     def admits(self, stored: "Coding") -> bool:
-        """Tells whether a video with the `stored` coding can be copied among those with this."""
+        """Tells whether a source video's codec and colours match these, so it can be copied."""
         return stored._replace(delay=self.delay) == self
 
 
 def read_coding(path: Path) -> Coding:
-    """Reads from a video's header how it is coded."""
+    """Reads a video's codec, pixel format, colour space and frame delay from its header."""
     with open_container(path) as container:
         video = container.streams.video[0].codec_context
         return Coding(
@@ -48,7 +48,7 @@ def read_coding(path: Path) -> Coding:
 
 
 def choose_coding(stored: Sequence[Coding], codec: str | None, may_copy: bool) -> Coding:
-    """Picks the coding that most of a camera's `stored` videos have, so that few are encoded."""
+    """Picks the codec and pixel format of most of a camera's videos, so that few are re-encoded."""
     usable = [coding for coding in stored if coding.codec in ([codec] if codec else _PIXELS)]
     if not usable:
         return Coding(codec or "h264")

@@ -57,7 +57,7 @@ class ColumnPlan:
     gaps: Mapping[str, str]  # for the texts and scores that only some episodes have: which do not
 
     def warnings(self) -> Iterator[str]:
-        """Yields warnings that name each column that is left out, or kept only in part."""
+        """Yields warnings of each column that a LeRobot export leaves out, or keeps in part."""
         for reason in dict.fromkeys(self.left_out.values()):
             keys = [f"'{key}'" for key, own in self.left_out.items() if own == reason]
             which = "which" if len(keys) == 1 else "each of which"
@@ -105,7 +105,7 @@ def free_name(name: str, taken: Collection[str]) -> str:
 def _choose(
     catalog: Catalog, chosen: Sequence[str] | None
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """Returns the wanted columns that the format can hold, and why it cannot hold each other."""
+    """Returns the wanted columns that a LeRobot dataset can hold, and why not the others."""
     source, found = catalog.source, catalog.columns
     unreadable = source.left_out_columns.items()
     reasons = {key: why for key, why in unreadable if key not in found.described}
@@ -162,7 +162,7 @@ def _score_and_signal(key: str) -> tuple[str, str] | None:
 def _read_annotations(
     catalog: Catalog, reader: EpisodeReader, wanted: Mapping[str, Column]
 ) -> tuple[set[str], dict[int, dict[int, str]]]:
-    """Finds the annotation columns that hold task numbers, and each episode's texts for them."""
+    """Finds GR00T's annotation columns that hold task numbers, and their texts by episode."""
     keys = {key for key in wanted if key.startswith(ANNOTATION) and "int" in wanted[key].dtype}
     texts = {}
     for accepted in catalog.episodes:
@@ -181,7 +181,7 @@ def _has_numbered_subtasks(columns: Mapping[str, Column]) -> bool:
 
 
 def _number_subtasks(catalog: Catalog, reader: EpisodeReader) -> dict[str, int]:
-    """Numbers the subtasks' texts: as the source does, unless that is ambiguous, as in a pool."""
+    """Numbers subtask texts for a LeRobot export, keeping the source's numbers unless ambiguous."""
     pairs: set[tuple[str, int]] = set()
     for accepted in catalog.episodes:
         columns = reader.read(accepted).columns

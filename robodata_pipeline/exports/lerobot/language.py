@@ -20,7 +20,7 @@ Seconds = NDArray[np.float32]
 
 
 def retimed(values: ColumnValues, recorded: Seconds, exported: Seconds) -> ColumnValues:
-    """Moves the timestamps of persistent messages, so that each holds at the steps it held at.
+    """Moves the timestamps of LeRobot's persistent language messages to follow their steps.
 
     `recorded` and `exported` give each step's time in the source and in the export.
     """
@@ -61,7 +61,7 @@ def language_array(key: str, values: ColumnValues) -> pa.Array:
 
 
 def _with_calls_as_json(message: Message) -> Message:
-    """Writes each tool call as JSON, since the calls of one dataset differ in their fields."""
+    """Returns a LeRobot language message with its tool calls as JSON, since their fields vary."""
     if not (calls := message.get("tool_calls")):
         return message
     texts = [call if isinstance(call, str) else json.dumps(call) for call in calls]

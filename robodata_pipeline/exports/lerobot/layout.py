@@ -103,7 +103,7 @@ class ExportLayout:
         self.tables = list(self._tables())
 
     def keys(self) -> dict[str, str]:
-        """Returns the hash of each table's and video's content, by its file name."""
+        """Returns a content hash of each parquet file and video of a LeRobot export, by name."""
         tables = {table.name: table.key for table in self.tables}
         return tables | {video.name: video.key for _, video in self.videos}
 
@@ -136,7 +136,7 @@ class ExportLayout:
 
 
 def _place(number: int, key: str) -> tuple[int, int]:
-    """Returns the chunk and file numbers of a v3 file, with part of its key in the latter.
+    """Returns a LeRobot v3 file's chunk and file numbers, the latter with part of a content hash.
 
     All file numbers are equally long, since lerobot sorts them as text.
     """
@@ -155,8 +155,8 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
 
 
 def _steps_key(accepted: Accepted) -> tuple[object, ...]:
-    """Returns what identifies an episode's exported rows.
+    """Returns the values that identify an episode's rows in a LeRobot export, for hashing.
 
-    The recorded steps count too, since their times place messages.
+    The recorded steps count too, since language messages are retimed by their timestamps.
     """
     return accepted.transformed, accepted.steps_key, accepted.info.steps

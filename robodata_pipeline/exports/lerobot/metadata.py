@@ -66,7 +66,7 @@ class MetadataFiles:
         self._has_fingerprints = bool(for_groot and for_groot.fingerprints)
 
     def key(self) -> str:
-        """Hashes what the metadata files say, besides what follows from the tables and videos."""
+        """Hashes a LeRobot export's metadata, except what follows from its steps and videos."""
         layout = self._layout
         plain = self._version, self._robot_type, self._has_fingerprints, layout.tasks
         repo_id = self.repo_id if layout.columns.scores else None
@@ -85,7 +85,7 @@ class MetadataFiles:
     def contents(
         self, videos: Mapping[str, WrittenVideo], stats: ExportStatistics
     ) -> Iterator[Iterable[bytes]]:
-        """Yields the content of each metadata file, in pieces and in the order of `names`."""
+        """Yields the bytes of each metadata file of a LeRobot export, in the order of `names`."""
         layout = self._layout
         if layout.clock.is_v3:
             yield [parquet_bytes(self._v3_rows(table, videos, stats) for table in layout.tables)]
@@ -112,12 +112,12 @@ class MetadataFiles:
         yield [json_bytes(self._info(videos))]
 
     def _for_lerobot(self, stats: StatsTable) -> StatsTable:
-        """Drops the figures of columns with "image" in the name, as lerobot would refuse them."""
+        """Drops the statistics of non-camera columns named like "image", which lerobot refuses."""
         features = self._layout.columns.features
         return {name: stats[name] for name in stats if "image" not in name or name not in features}
 
     def _for_groot(self, stats: StatsTable) -> Row:
-        """Keeps what GR00T can use of a v2.1 stats.json. lerobot reads another file there."""
+        """Keeps what GR00T can use of a LeRobot v2.1 stats.json. lerobot reads another file."""
         floats = {key: kind for key, kind in self._columns.items() if "float" in kind["dtype"]}
         table: Row = {key: {name: stats[key][name] for name in STATISTICS} for key in floats}
         return table | (groot.fingerprints(floats) if self._has_fingerprints else {})
@@ -127,14 +127,14 @@ class MetadataFiles:
         return {"episode_index": entry.index, "tasks": tasks, "length": len(entry)}
 
     def _tags_of(self, entry: ExportedEpisode) -> Row:
-        """Returns an episode's tags, with the names and the types that they have in the listing."""
+        """Returns an episode's tags, named and typed as in LeRobot's episode metadata."""
         tags = entry.accepted.info.tags
         return {name: kind(tags[tag]) for tag, (name, kind) in self._tags.items() if tag in tags}
 
     def _v3_rows(
         self, table: TableFile, videos: Mapping[str, WrittenVideo], stats: ExportStatistics
     ) -> pa.Table:
-        """Returns the listing's rows of the episodes in one table. A tag that one lacks is null."""
+        """Returns LeRobot v3's episode metadata for one data file. A missing tag is null."""
         rows = pa.Table.from_pylist(
             [self._v3_row(entry, table, videos, stats) for entry in table.entries]
         )
@@ -187,7 +187,7 @@ class MetadataFiles:
         }
 
     def _modality(self) -> Row:
-        """Returns GR00T's names for parts of the state and the action, cameras and annotations."""
+        """Returns GR00T's modality.json, which names state and action parts, cameras and tasks."""
         catalog, cameras = self._catalog, self._layout.entries[0].videos
         widths = catalog.train[0].info.key_widths
         features = self._layout.columns.features
@@ -218,7 +218,7 @@ def _column_feature(name: str, column: Column) -> Row:
 
 
 def _tag_fields(episodes: Sequence[Accepted]) -> dict[str, tuple[str, type]]:
-    """Returns each tag's name in the listing, and the one type that all its values get there."""
+    """Returns each tag's name in LeRobot's episode metadata, and one type for all its values."""
     kinds: dict[str, set[type]] = {}
     for accepted in episodes:
         for tag, value in accepted.info.tags.items():
@@ -234,7 +234,7 @@ def _tag_fields(episodes: Sequence[Accepted]) -> dict[str, tuple[str, type]]:
 
 
 def _numbered_texts(name: str, texts: Sequence[str]) -> bytes:
-    """Returns a parquet file of numbered texts. lerobot wants the text as pandas' index."""
+    """Returns LeRobot's tasks.parquet or subtasks.parquet, with the texts as pandas' index."""
     numbers, described = f"{name}_index", []
     for column, kind, stored in ((numbers, "int64", "int64"), (name, "unicode", "object")):
         types = {"pandas_type": kind, "numpy_type": stored, "metadata": None}

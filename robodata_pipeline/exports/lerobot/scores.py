@@ -15,7 +15,7 @@ from robodata_pipeline.ingest.reader import EpisodeReader
 def score_file(
     signals: Mapping[str, ExportedColumn], layout: ExportLayout, reader: EpisodeReader, repo_id: str
 ) -> bytes:
-    """Returns one score's parquet file. lerobot reads it only in a dataset of this `repo_id`."""
+    """Returns a parquet file of per-step scores, which lerobot reads only under this `repo_id`."""
     dataset = {
         "repo_id": repo_id,
         "revision": None,
@@ -35,7 +35,7 @@ def score_file(
 def _scored_steps(
     signals: Mapping[str, ExportedColumn], layout: ExportLayout, reader: EpisodeReader
 ) -> Iterator[pa.Table]:
-    """Yields a table of each episode's scored steps: those with a value of some signal."""
+    """Yields a table of each episode's scores for LeRobot, without the steps that have none."""
     for entry in layout.entries:
         episode, steps = reader.read(entry.accepted), np.arange(len(entry))
         columns = {

@@ -33,7 +33,7 @@ TABLES_PER_JOB = 100
 
 
 class _Split:
-    """The dataset of the training episodes, or of the validation episodes, as it should be."""
+    """The planned files of a LeRobot export's training dataset, or of its validation dataset."""
 
     def __init__(self, versions: Versions, layout: ExportLayout, metadata: MetadataFiles) -> None:
         self.versions, self.layout, self.metadata = versions, layout, metadata
@@ -42,7 +42,7 @@ class _Split:
 
 
 class LeRobotExport:
-    """One run of the `lerobot` export."""
+    """One run of the `lerobot` export, which writes the outdated files and publishes the result."""
 
     def __init__(
         self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool
@@ -119,7 +119,7 @@ class LeRobotExport:
                 update.add(table.name, info)
 
     def _write_videos(self, updates: dict[_Split, ExportUpdate]) -> None:
-        """Writes the videos of both splits, which must agree in size. Blank ones take it last."""
+        """Writes a LeRobot export's videos, in one size for each camera. Black ones come last."""
         workers, progress = self._context.workers, self._context.progress
         by_folder = {update.files.folder: update for update in updates.values()}
         videos = [(updates[split], *placed) for split in updates for placed in split.layout.videos]
@@ -169,7 +169,7 @@ class LeRobotExport:
             update.add(name, update.destination.put(name, pieces), facts)
 
     def _omissions(self) -> Iterator[str]:
-        """Yields a warning for each thing that a user might expect in the export, but lacks."""
+        """Yields a warning for each thing, such as depth, that a LeRobot export leaves out."""
         config, catalog = self._context.config, self._catalog
         cameras, dropped = catalog.source.cameras, set(catalog.dropped)
         infos = {accepted.number: accepted.info for accepted in catalog.recorded}
@@ -204,7 +204,7 @@ class LeRobotExport:
 
 
 def _rate(catalog: Catalog) -> Fraction:
-    """Returns the steps in a second, and stops unless all episodes have the same known rate."""
+    """Returns the fps of a LeRobot export, and raises unless all episodes share a known one."""
     if catalog.fps:
         return max(Fraction(catalog.fps).limit_denominator(1001), Fraction(1, 1001))
     rates = {accepted.fps for accepted in catalog.episodes}

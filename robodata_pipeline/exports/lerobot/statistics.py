@@ -25,16 +25,16 @@ Figures = NDArray[np.float64]  # [STATISTICS, width]
 
 
 class _FeaturePlace(NamedTuple):
-    """The positions of a feature among a step's values, and among the columns of statistics.
+    """Where a LeRobot feature lies in a step's flattened values, and in the array of statistics.
 
-    lerobot and GR00T take the rows of a matrix for samples, so it has fewer figures than values.
+    lerobot and GR00T take a matrix's rows for samples, so it has one statistic for each column.
     """
 
     values: range
     figures: slice
 
     def samples(self) -> list[range]:
-        """Returns, for each column of the feature's statistics, the values that it describes."""
+        """Returns, for each column of a feature's statistics, the indices of the values pooled."""
         width = self.figures.stop - self.figures.start
         return [self.values[first::width] for first in range(width)]
 
@@ -101,7 +101,7 @@ class _StatisticsJob:
 
 
 def _describe(job: _StatisticsJob) -> tuple[list[Figures], list[Block]]:
-    """Computes each episode's statistics, and saves its values for those of the whole dataset."""
+    """Computes LeRobot's per-episode statistics, and saves the values for the dataset-wide ones."""
     figures, steps, none = [], [], np.zeros(0, np.int64)
     firsts = [dimensions[0] for dimensions in job.samples]
     is_plain = np.array([len(dimensions) == 1 for dimensions in job.samples])
@@ -128,7 +128,7 @@ def _figures(values: Floats) -> Figures:
 
 
 def _of_dimensions(blocks: Sequence[Block], dimensions: range) -> list[float]:
-    """Computes the statistics of these dimensions' finite values together, or zeros if none."""
+    """Computes one set of statistics over some dimensions' finite values, or zeros if none."""
 
     def pieces() -> Iterator[Floats]:
         columns = (block.column("state", at) for block in blocks for at in dimensions)

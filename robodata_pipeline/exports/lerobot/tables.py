@@ -34,7 +34,7 @@ SECONDS_OF_EXACT_TIMES = 1024
 def columns_of(
     entry: ExportedEpisode, reader: EpisodeReader, clock: Timing
 ) -> dict[str, ColumnValues]:
-    """Returns one episode's values of every feature but the cameras, each as [T, ...]."""
+    """Returns an episode's values of every LeRobot feature but the cameras, each as [T, ...]."""
     episode = reader.read(entry.accepted)
     steps = np.arange(len(episode), dtype=np.int64)
     tasks = _renumbered(episode.tasks, entry.tasks)

@@ -37,9 +37,9 @@ MOST_LEAD = 15
 
 
 class WrittenVideo(NamedTuple):
-    """The size, coding and pixel statistics of a written video, for the export's metadata.
+    """The size, codec and pixel statistics of an exported video, for LeRobot's metadata.
 
-    The journal keeps it as JSON.
+    It is kept as JSON in .robodata-export.json.
     """
 
     height: int
@@ -55,7 +55,7 @@ class WrittenVideo(NamedTuple):
         return self.height, self.width
 
     def levels(self) -> Ints:
-        """Returns how often each channel has each level in the sampled frames, as [3, 256]."""
+        """Returns the RGB histograms of the frames sampled from an exported video, as [3, 256]."""
         content = zlib.decompress(base64.b64decode(self.packed_levels))
         return np.frombuffer(content, "<i8").reshape(3, 256)
 
@@ -76,7 +76,7 @@ class VideoJob:
 
 
 def write_video(job: VideoJob) -> tuple[FileInfo, WrittenVideo]:
-    """Writes one video of a LeRobot export, and returns its checksum and its description."""
+    """Writes one video of a LeRobot export. Returns its checksum, size and pixel statistics."""
     with partial_file(job.destination.scratch) as partial:
         try:
             facts = _write(job, partial)
@@ -109,7 +109,7 @@ def _write(job: VideoJob, target: Path) -> WrittenVideo:
 
 
 def _copy(job: VideoJob, positions: Ints, target: Path) -> WrittenVideo | None:
-    """Copies these frames of the source's video to `target`, or returns None if it cannot."""
+    """Copies frames of a source video to an MP4 without re-encoding, or else returns None."""
     clip, delay = job.video.clip, job.video.coding.delay
     if not clip or np.any(np.diff(positions) != 1):
         return None
@@ -155,7 +155,7 @@ def mixed_sizes(job: VideoJob, usual: Size, other: Size) -> RobodataError:
 
 
 def _look_at(path: Path, job: VideoJob, lead: int) -> WrittenVideo:
-    """Describes a written video by decoding some frames from first to last, as a trainer would."""
+    """Decodes some frames of an exported video, to check it and get its size and RGB histograms."""
     steps, levels = job.accepted.info.steps, np.zeros((3, 256), "<i8")
     count = min(max(steps // STEPS_PER_SAMPLE, FEWEST_SAMPLES), steps)
     with Codecs(None) as codecs:
