@@ -13,7 +13,7 @@ NEXT_STATE = "next_state"
 
 
 def step_times(stamps: NDArray[Any] | None, at: Ints, rows: int) -> Floats:
-    """Returns the timestamps of the rows `at`, in any unit, or NaN if they cannot show a gap."""
+    """Returns the timestamps of rows `at`, or NaN if they are too coarse or miss the row count."""
     unknown = np.full(len(at), np.nan)
     if stamps is None or abs(stamps.size - rows) > 1 or stamps.size <= at.max(initial=0):
         return unknown

@@ -62,7 +62,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def check_has_column(present: Sequence[str], name: str) -> None:
-    """Raises BadEpisode unless exactly one of a file's columns has this name."""
+    """Raises BadEpisode unless exactly one of a parquet file's columns has this name."""
     if name not in present:
         raise BadEpisode(f"has no column '{name}'; it has {', '.join(present)}")
     if present.count(name) > 1:
@@ -84,7 +84,7 @@ def _element_type(column: pa.Field) -> pa.DataType:
 
 
 def signal_names(parquet: Any) -> list[str]:
-    """Lists the columns that hold a number or a vector in each row, told without reading any."""
+    """Lists the parquet columns that hold a number or a vector in each row, by the schema alone."""
     if not parquet.metadata.num_rows:
         return []
     group, names = parquet.metadata.row_group(0), []
@@ -110,7 +110,7 @@ class StoredColumn(NamedTuple):
 
 
 def describe_columns(parquet: Any, with_bytes: bool) -> dict[str, StoredColumn]:
-    """Describes each column of an open parquet file, by its name.
+    """Returns what an open parquet file's schema and first row show of each column, by name.
 
     Bytes are looked at only on request: that reads a page of images.
     """
@@ -209,7 +209,7 @@ def _numbers(array: pa.Array) -> NDArray[Any]:
 
 
 def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
-    """Returns a column's one number a row. Some writers wrap each in a list."""
+    """Reads a parquet column that has one number a row. Some writers wrap each in a list."""
     array = _whole(column)
     if _is_number(array.type):
         return _numbers(array)
@@ -258,14 +258,14 @@ class Vectors:
 
     @cached_property
     def _matrix(self) -> NDArray[Any] | None:
-        """Returns all rows as [rows, width], or None if their widths differ."""
+        """Returns the whole parquet column as [rows, width], or None if its rows' widths differ."""
         widths = np.diff(self.bounds)
         if not len(widths) or np.count_nonzero(widths - widths[0]):
             return None
         return self.values[self.bounds[0] : self.bounds[-1]].reshape(len(widths), widths[0])
 
     def take(self, rows: Ints | slice) -> NDArray[Any]:
-        """Returns these rows as [rows, width]. Raises BadEpisode if their widths differ."""
+        """Returns some rows of a parquet column as [rows, width]. Ragged rows raise BadEpisode."""
         if self._matrix is not None:
             return self._matrix[rows]
         starts = self.bounds[:-1][rows]
@@ -294,7 +294,7 @@ class Texts:
 
 
 def values_of(column: pa.ChunkedArray, name: str) -> Vectors | Texts:
-    """Returns a column from which each episode's rows can be taken. Bytes raise BadEpisode."""
+    """Wraps a parquet column so that each episode's rows can be taken. Bytes raise BadEpisode."""
     if _is_number(column.type) or _kind_without_numbers(column.type) not in ("text", "language"):
         return Vectors.of(column, name)
     return Texts(column)

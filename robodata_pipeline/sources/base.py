@@ -25,12 +25,12 @@ InstructionKey = Annotated[
 
 
 def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs a function on each job in turn, as a `CachedMap` that keeps nothing."""
+    """Runs a function on each job in turn, and returns the results by key without caching them."""
     return {key: task(job) for key, job in jobs.items()}
 
 
 class ScanRequest(NamedTuple):
-    """Where a source lies, and the few facts that spare a format needless work and downloads."""
+    """A dataset's path, and the few settings that spare its format needless work and downloads."""
 
     path: Path
     format: str  # its name in the registry, since one class may serve several
@@ -49,7 +49,10 @@ class ScanRequest(NamedTuple):
 
 
 class ListingReads(NamedTuple):
-    """The files that `scan` reads. A remote source's others are fetched for its episodes."""
+    """The files of a remote dataset that must be downloaded before its episodes can be listed.
+
+    The others are downloaded only for the episodes that need them.
+    """
 
     metadata: Sequence[str]
     tables: Sequence[str] = ()  # one that is empty must spoil only its own episodes
@@ -62,7 +65,7 @@ def matching(files: Sequence[str], pattern: str) -> list[str]:
 
 
 class SourceFormat(Settings):
-    """Recognises and describes the sources of one format.
+    """The base class of recording formats, which recognise a dataset and list its episodes.
 
     Its fields are its options: keys of an entry and, with a description, options of commands.
     Every format's class is imported to read datasets.yaml, so `scan` imports the libraries.
@@ -74,20 +77,23 @@ class SourceFormat(Settings):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        """Tells whether a file or a folder is evidently a source of this format."""
+        """Tells whether a file or a folder is evidently a dataset in this recording format."""
         if path.is_file():
             return path.name.lower().endswith(cls.suffixes)
         return any(any(path.glob(mark)) for mark in cls.marks)
 
     @classmethod
     def beside(cls, path: Path) -> list[Path]:
-        """Lists what the format would read outside `path`, which must be watched too."""
+        """Lists the files outside `path` that a dataset depends on, which must be watched too."""
         return []
 
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
-        """Picks the remote `files` that `scan` reads. It is asked again once those are fetched."""
+        """Picks the remote `files` needed to list episodes. Asked again once those are fetched."""
         return ListingReads(files)
 
     @abstractmethod
     def scan(self, request: ScanRequest) -> "Description | Pool":
-        """Describes the source without reading its bulk. Raises RobodataError if it cannot."""
+        """Finds a dataset's episodes, columns and cameras without reading the bulk of its data.
+
+        Raises RobodataError if it cannot.
+        """

@@ -18,7 +18,7 @@ from robodata_pipeline.sources.image_arrays import (
 
 
 class Unfit(NamedTuple):
-    """Why some images are no camera."""
+    """The reason why some images in a dataset cannot be used as a camera."""
 
     reason: str  # follows their key
     can_be_chosen: bool = False
@@ -41,10 +41,10 @@ _GREY = re.compile("gr[ae]y|mono|rgb|colou?r")
 
 
 class Sampled(Protocol):
-    """A frame stream whose pixels can be measured, to tell black and white."""
+    """A camera's frames whose pixel range can be measured, to find black's and white's values."""
 
     def span(self, root: Path, frames: int) -> PixelRange | None:
-        """Returns the range of so many of its frames, or None for uint8, whose range is known."""
+        """Returns the pixel range of a few of a camera's frames, or None if they are uint8."""
 
 
 def is_named_like_colour(key: str) -> bool:
@@ -56,7 +56,7 @@ def is_named_like_depth(key: str) -> bool:
 
 
 def judge_name(key: str) -> Unfit | None:
-    """Rules out images whose key speaks of depth, a segmentation or normals."""
+    """Says why images are no colour camera if their key suggests depth, segmentation or normals."""
     for what, pattern in _NO_COLOUR.items():
         if pattern.search(key.lower()):
             return Unfit(f"is named like {what}, not colour", can_be_chosen=True)
@@ -85,7 +85,7 @@ def judge_shape(key: str, frame: NDArray[Any]) -> Unfit | None:
 
 
 def judge_range(spans: Sequence[PixelRange]) -> Unfit | None:
-    """Says why pixels of these ranges are no colours, if they are none."""
+    """Says why images cannot be a colour camera, if the range of their pixel values shows that."""
     try:
         black_and_white(spans)
     except BadEpisode as fault:
@@ -94,7 +94,10 @@ def judge_range(spans: Sequence[PixelRange]) -> Unfit | None:
 
 
 def judge_encoded(image: bytes | memoryview | None) -> Unfit | None:
-    """Rules out an encoded image of depth. A damaged one passes: it spoils only its episode."""
+    """Says why an encoded image is no colour camera, if it holds depth.
+
+    A damaged one passes: it spoils only its episode.
+    """
     from robodata_pipeline.media.pixels import is_depth
 
     try:
@@ -109,7 +112,7 @@ def is_encoded_image(content: bytes | memoryview) -> bool:
 
 
 def cameras_named(name: str, keys: Iterable[str]) -> list[str]:
-    """Returns the keys that `name` stands for: itself, else those ending in it, else with it."""
+    """Returns the camera keys that equal `name`, else those ending in it, else those with it."""
     keys, escaped = list(keys), re.escape(name.strip())
     for pattern in (f"^{escaped}$", f"(?i)(^|[./ ]){escaped}$", f"(?i)(^|[./ ]){escaped}[./ ]"):
         if found := [key for key in keys if re.search(pattern, key)]:

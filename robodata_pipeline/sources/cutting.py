@@ -47,7 +47,7 @@ def _after_ends(values: NDArray[Any], rows: int) -> Ints:
 
 
 def _after_flags(values: NDArray[Any], rows: int) -> Ints:
-    """Returns the row after each run of flags, since a simulator may set one and record on."""
+    """Returns the row after each run of end-of-episode flags: a simulator may set several."""
     _check_one_a_row(values, rows)
     flags = values.astype(bool)
     return np.flatnonzero(flags[:-1] & ~flags[1:]) + 1
@@ -80,7 +80,7 @@ MARKERS: dict[str, _Rule] = {
 
 
 def choose_markers(keys: Iterable[str]) -> list[str]:
-    """Picks the keys to cut a table by. Flags such as `terminals` count only for want of others.
+    """Picks the columns that mark where episodes end. Flags like `terminals` are a last resort.
 
     A task may be solved, and so flagged, in the middle of an episode.
     """
@@ -89,7 +89,7 @@ def choose_markers(keys: Iterable[str]) -> list[str]:
 
 
 def find_stretches(markers: Sequence[tuple[str, NDArray[Any]]], rows: int) -> list[range]:
-    """Returns each episode's rows in a table, given some of its `MARKERS` with their values.
+    """Returns each episode's rows in a table, from the columns that mark episodes' boundaries.
 
     An episode ends at any flag such as `terminals` or `timeouts`. Other markers must agree.
     """
@@ -113,7 +113,7 @@ def find_stretches(markers: Sequence[tuple[str, NDArray[Any]]], rows: int) -> li
 
 
 def shows_several(key: str, values: NDArray[Any]) -> bool:
-    """Tells whether a marker shows a second episode, however long its table may be."""
+    """Tells whether a column that marks episodes' boundaries shows more than one episode."""
     rule, count = _rule_of(key), len(values)
     # A lone episode may repeat its own end or length in each row.
     is_repeated = count > 1 and values.min() == values.max() > 1
@@ -131,7 +131,7 @@ def _rule_of(key: str) -> _Rule:
 
 @dataclass(frozen=True)
 class CutRows:
-    """A `RowReader` whose parts are stretches of the one episode, part 0, of another reader.
+    """Reads episodes that lie end to end in one table, by slicing another reader's whole table.
 
     Make it once for a table and a selection, and give it to all the episodes in that table.
     """

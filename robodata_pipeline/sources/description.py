@@ -35,7 +35,7 @@ SUCCESS_TAG = "success"  # False for an episode that the source marks as failed
 
 
 class Placement(NamedTuple):
-    """The times and frames of the steps that a format has laid over a recording such as a bag."""
+    """The timing of the steps that were sampled from a bag, and the camera frames they show."""
 
     frames: Ints  # [rows, cameras], the frame that each row shows
     grid: Sequence[float]  # the first row's time, and the period, in seconds
@@ -74,7 +74,7 @@ class RowReader(Readable, Protocol):
     """
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        """Yields one result for each part, in order. A fault's message names the file."""
+        """Yields the columns of each requested episode in order, or an error naming its file."""
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         """Yields a hash of each episode's recorded numbers (`identity_of`).
@@ -100,7 +100,7 @@ class ListedEpisode(NamedTuple):
 
 
 class FoundImages(NamedTuple):
-    """Something in a source that looks like a camera's images, usable or not."""
+    """An array, video or topic in a dataset that looks like a camera's images, usable or not."""
 
     unfit: Unfit | None = None
     # Returns a few of its frame streams, where black and white must be told from the pixels.
@@ -112,7 +112,7 @@ class FoundImages(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The keys that the resolver has chosen from a description."""
+    """The keys of the state, action, cameras and other columns that are to be read of a dataset."""
 
     columns: Keys  # all that are to be read, including the state's and the action's
     state: Keys = ()
@@ -123,7 +123,7 @@ class Selection(NamedTuple):
 
 
 class Description(ABC):
-    """A source's episodes, columns and images. Each format has a subclass that fills these in."""
+    """The episodes, columns and images found in a dataset. Each format has a subclass."""
 
     root: Path  # the paths of readers and frame streams are relative to it
     episodes: Sequence[ListedEpisode]
@@ -158,7 +158,7 @@ class Description(ABC):
     overview: Sequence[tuple[str, ...]] = ()
 
     def spell_out(self, state: Keys, action: Keys, columns: Keys) -> tuple[Keys, Keys]:
-        """Returns the keys that the user's names for the state and the action stand for.
+        """Expands the user's names for the state and the action into a dataset's column keys.
 
         It is for a format whose keys are too many to list, such as a pattern of a topic's joints,
         which adds the named ones to its `columns` here. No keys stand for the usual ones.
@@ -166,7 +166,7 @@ class Description(ABC):
         return state, action
 
     def place_steps(self, selection: Selection) -> float | None:
-        """Settles where the steps lie, if the selection decides that, and may return their rate.
+        """Decides the steps' times where the chosen columns set them, as in bags. May return fps.
 
         It is called once, before any reader or track is asked for.
         """
@@ -174,13 +174,13 @@ class Description(ABC):
 
     @abstractmethod
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
-        """Returns a reader of the selected columns, and the part that is this episode.
+        """Returns a reader of an episode's selected columns, and the episode's number within it.
 
         It is asked for faulty episodes too, since their files may only need to be fetched.
         """
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack | None:
-        """Returns one camera's frame streams, with the rule that pairs them with the steps.
+        """Returns one camera's frames in an episode, with the rule that pairs them with steps.
 
         `levels` is the range that its `samples` showed. None stands for a camera that was not
         mounted, and a BadEpisode is raised for one that should be there.
@@ -188,16 +188,16 @@ class Description(ABC):
         return None
 
     def warnings(self, selection: Selection) -> list[str]:
-        """Returns what the user should know about the source. It is asked after all tracks."""
+        """Returns the warnings about a dataset. It is called after all cameras' tracks are made."""
         return []
 
     def shipped_stats(self, selection: Selection) -> Callable[[], StatsTable] | None:
-        """Returns a function that reads the source's own statistics, if it has any."""
+        """Returns a function that reads the statistics that a dataset came with, if it has any."""
         return None
 
 
 class Pool(NamedTuple):
-    """Chosen episodes of several sources that lie under one root and are to be joined."""
+    """Episodes chosen from several datasets under one folder, to be merged into one dataset."""
 
     root: Path
     members: Mapping[str, Sequence[int]]  # the episode numbers that are taken from each source

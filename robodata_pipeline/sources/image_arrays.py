@@ -25,7 +25,7 @@ _ZERO_MEAN = 1e-4  # of a frame's range: no scene comes so close by chance
 
 
 class PixelRange(NamedTuple):
-    """The range of the pixel values in some frames, from which black and white are told."""
+    """The range of the pixel values in some frames, which shows what stands for black and white."""
 
     low: float
     high: float
@@ -41,7 +41,7 @@ class PixelRange(NamedTuple):
         return self.low == self.high == 0
 
     def fits(self, levels: Levels) -> bool:
-        """Tells whether these pixels seem to be stored with these `levels` of black and white.
+        """Tells whether frames' pixel values fit these `levels` of black and white, like 0 and 1.
 
         Values that keep to a narrower usual range are more likely stored in that one.
         """
@@ -58,7 +58,7 @@ class PixelRange(NamedTuple):
 
 
 def is_image(shape: Sequence[int], dtype: str) -> bool:
-    """Tells whether an array of this shape is a frame of some kind, usable or not."""
+    """Tells whether an array of this shape and type is an image of some kind, usable or not."""
     if len(shape) == 3 and shape[2] == 3 and dtype == "uint8":
         return min(shape) > 0
     in_colour = len(shape) == 3 and (shape[0] in (3, 4) or shape[2] in (3, 4))
@@ -67,7 +67,7 @@ def is_image(shape: Sequence[int], dtype: str) -> bool:
 
 
 def channels_last(frame: NDArray[Any]) -> NDArray[Any]:
-    """Returns a frame as [H, W, 1 or 3]. A fourth channel is alpha or depth, and goes."""
+    """Returns a frame as [H, W, 1 or 3]. A fourth channel is alpha or depth, and is dropped."""
     shape = frame.shape
     while frame.ndim > 3 and len(frame) == 1:
         frame = frame[0]

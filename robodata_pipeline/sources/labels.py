@@ -27,7 +27,7 @@ _NO = ("false", "no", "0", "fail", "failed", "failure", "unsuccessful")
 def usual_instruction(
     keys: Iterable[str], names: Sequence[str] = (*INSTRUCTIONS, *TASKS)
 ) -> str | None:
-    """Returns the key whose last word comes first among the usual `names` of an instruction."""
+    """Picks the key that most likely holds the instruction, by the order of the usual `names`."""
     by_end = {re.split(r"[./]", key)[-1].lower(): key for key in reversed(list(keys))}
     return next((by_end[name] for name in names if name in by_end), None)
 
@@ -39,7 +39,7 @@ def success_column(keys: Collection[str]) -> str | None:
 
 
 def says_failed(flags: Sequence[object]) -> bool:
-    """Tells whether marks of success mean a failure: there are some, and none of them is set."""
+    """Tells whether an episode's success flags mean failure: there are some, and none is set."""
     return bool(flags) and not any(map(_is_set, flags))
 
 

@@ -14,7 +14,7 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError
 
 @contextmanager
 def reading(file: str, remedy: str = " Mend it, or fetch it again.") -> Iterator[None]:
-    """Reports whatever is wrong with a file's content as a fault of that file."""
+    """Turns errors in parsing a dataset's metadata file into an error that names that file."""
     try:
         yield
         return

@@ -42,7 +42,7 @@ Then give the dataset's entry these lines beside its `path` (docs/extending.md h
 
 
 def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
-    """Indexes a source on this machine. `remote.opening.fetch_source` takes URLs too."""
+    """Lists a local dataset's episodes, columns and cameras. `fetch_source` takes URLs too."""
     assert not config.url
     chosen, format = format_of(config)
     for option in sorted(config.format_options.keys() - type(format).model_fields.keys()):
@@ -75,7 +75,7 @@ def _scan_and_resolve(
 
 
 def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> ScanRequest:
-    """Returns the few facts of a dataset's entry that a format may know."""
+    """Picks out the few settings of a datasets.yaml entry that a format needs to list episodes."""
     included = config.episodes.include or ()
     return ScanRequest(
         path=config.path,
@@ -96,7 +96,7 @@ def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) ->
 
 
 def format_of(config: DatasetConfig) -> tuple[str | UserFunction, SourceFormat]:
-    """Returns the source's format: its name in an entry, and its class with the options set."""
+    """Returns a dataset's format: its name in datasets.yaml, and its class with the options set."""
     check_exists(config)
     options = config.format_options
     implied = (name for name, format in FORMATS.items() if format.implied_by in options)
@@ -126,7 +126,7 @@ def check_exists(config: DatasetConfig) -> None:
 
 
 def file_suffixes() -> tuple[str, ...]:
-    """Returns the suffixes of the files that can be a whole source."""
+    """Returns the file suffixes of the formats in which one file can be a whole dataset."""
     return *HDF5_SUFFIXES, *(suffix for format in FORMATS.values() for suffix in format.suffixes)
 
 
@@ -146,7 +146,7 @@ def _detect(path: Path) -> str:
 
 
 def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
-    """Says what a folder holds, and either where a dataset lies nearby or how to write a reader."""
+    """Words the error for a folder of no known format: what it holds, and what to try instead."""
     files_by_kind = defaultdict(list)
     for folder, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
         for file in files:

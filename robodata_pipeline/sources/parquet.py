@@ -45,7 +45,7 @@ _IMAGE_BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True, slots=True)
 class ParquetRows:
-    """A `RowReader` of the episodes in one parquet file, or in a few that they spill over."""
+    """Reads the columns of the episodes in one parquet file, or in a few that they spill over."""
 
     files: tuple[str, ...]
     keys: Keys
@@ -63,13 +63,13 @@ class ParquetRows:
 
     @property
     def dividers(self) -> Keys:
-        """Returns the columns that tell the episodes of a shared table apart."""
+        """Returns the columns, like `episode_index`, that tell a parquet file's episodes apart."""
         if not self.shared:
             return ()
         return self.markers or ("frame_index" if self.by_run else "episode_index",)
 
     def rows_by_part(self, table: pa.Table) -> dict[int, Ints] | None:
-        """Returns each episode's rows in a table that has the `dividers`, if it is shared."""
+        """Returns each episode's row numbers in a parquet table, or None if it is not shared."""
         if not self.shared:
             return None
         if self.markers:
@@ -98,7 +98,7 @@ class ParquetRows:
     def _episode_signals(
         self, root: Path, parts: Sequence[int]
     ) -> Iterator[dict[str, NDArray[Any]]]:
-        """Yields each episode's signals [T, width], chosen or not. Unreadable ones are absent."""
+        """Yields all readable numeric columns of each episode as [T, width], chosen or not."""
         try:
             files = [self._signals(root / file) for file in self.files]
         except BadEpisode:
@@ -117,7 +117,7 @@ class ParquetRows:
             }
 
     def _signals(self, path: Path) -> tuple[list[Vectors], dict[int, Ints] | None]:
-        """Reads one file's signals and, if episodes share it, the rows of each."""
+        """Reads a parquet file's numeric columns and, if episodes share it, the rows of each."""
         with open_parquet(path) as parquet:
             names = [name for name in signal_names(parquet) if name not in BOOKKEEPING]
             read = read_columns(parquet, [*names, *self.dividers])
@@ -146,7 +146,7 @@ class ParquetRows:
 
 
 class _Piece(NamedTuple):
-    """The rows that one episode has in one file, in the file's order."""
+    """The rows that one episode has in one parquet file, in the file's order."""
 
     columns: dict[str, NDArray[Any]]
     faults: dict[str, BadEpisode]
@@ -170,7 +170,7 @@ def _joined(pieces: Sequence[_Piece]) -> _Piece:
 
 
 class _Table:
-    """The columns that a reader wants of one file, read once for all episodes in it."""
+    """The wanted columns of one parquet file, read once for all the episodes in it."""
 
     def __init__(self, reader: ParquetRows, root: Path, file: str) -> None:
         with naming(file), open_parquet(root / file) as parquet:
@@ -230,7 +230,7 @@ class _Table:
 
 
 def group_rows(episodes: Ints) -> dict[int, Ints]:
-    """Returns the rows of each episode number, in file order."""
+    """Groups a table's row numbers by the episode number that each row has, in file order."""
     order = np.argsort(episodes, kind="stable")
     starts = np.flatnonzero(np.diff(episodes[order], prepend=episodes[order[:1]] - 1))
     bounds = pairwise([*starts.tolist(), len(order)])
@@ -252,7 +252,7 @@ def _runs(frames: Ints) -> dict[int, Ints]:
 
 
 def runs(path: Path) -> dict[tuple[int, int], int]:
-    """Numbers the runs of frames in a table without `episode_index`, by their ranges of `index`."""
+    """Finds the episodes in a table without `episode_index`, keyed by their ranges of `index`."""
     with open_parquet(path) as parquet:
         names = parquet.schema_arrow.names
         if "episode_index" in names or not {"frame_index", "index"} <= set(names):
@@ -267,7 +267,7 @@ def runs(path: Path) -> dict[tuple[int, int], int]:
 
 
 def own_number(path: Path) -> int | None:
-    """Returns the episode that a table says it holds, or None if it is silent or unreadable."""
+    """Returns a parquet file's one `episode_index`. None if it has none, several, or is damaged."""
     with suppress(BadEpisode), open_parquet(path) as parquet:
         return _sole_number(read_columns(parquet, ["episode_index"]))
     return None
@@ -284,7 +284,7 @@ def _sole_number(table: pa.Table) -> int | None:
 def first_columns(
     root: Path, files: Iterable[str], with_bytes: bool, tables: int = 1
 ) -> dict[str, StoredColumn]:
-    """Describes the columns of the first few tables that can be read."""
+    """Returns the columns found in a dataset's first few readable parquet files."""
     faults, seen = [], defaultdict(list)
     for file in files:
         try:
@@ -311,7 +311,7 @@ def _most_usual(columns: list[StoredColumn]) -> StoredColumn:
 
 
 def describe(stored: Mapping[str, StoredColumn]) -> tuple[dict[str, Column], dict[str, str]]:
-    """Returns the columns that `ParquetRows` can read, and by key why it cannot read the others."""
+    """Returns the parquet columns that can be read as steps, and by key why the others cannot."""
     columns, unreadable = {}, {}
     for key, column in stored.items():
         if column.kind == "numbers":
@@ -327,7 +327,7 @@ def describe(stored: Mapping[str, StoredColumn]) -> tuple[dict[str, Column], dic
 
 @dataclass(frozen=True)
 class ImageColumn(InOneFile):
-    """A frame stream of the encoded images in a parquet column, plain or as {bytes, path}."""
+    """Reads a camera's encoded images from a parquet column of bytes or of {bytes, path}."""
 
     column: str
 
@@ -339,7 +339,7 @@ class ImageColumn(InOneFile):
 
 @dataclass(frozen=True)
 class ArrayColumn(InOneFile):
-    """A frame stream of images as lists of numbers."""
+    """Reads a camera's frames from a parquet column that holds images as lists of numbers."""
 
     column: str
     shape: tuple[int, ...]  # of rows that are stored flat
@@ -349,7 +349,7 @@ class ArrayColumn(InOneFile):
         return ((math.nan, frame) for frame in as_frames(lambda: self._stored(root), self.levels))
 
     def span(self, root: Path, frames: int) -> PixelRange | None:
-        """Returns the range of the pixels in the first frames.
+        """Returns the range of the pixel values in a camera's first frames.
 
         Reaching later ones costs as much as reading all.
         """
@@ -365,7 +365,7 @@ class ArrayColumn(InOneFile):
 
 @dataclass(frozen=True)
 class RawColumn(ArrayColumn):
-    """A frame stream of a parquet column that holds raw pixels, as NumPy's `tobytes` gives them."""
+    """Reads a camera's frames from a parquet column of raw pixels, as NumPy's `tobytes` gives."""
 
     dtype: str = "uint8"
 

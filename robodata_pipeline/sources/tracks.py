@@ -31,7 +31,7 @@ class InOneFile:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """One episode's stretch of a video."""
+    """The time range of a video that shows one episode."""
 
     file: str
     start: float = 0.0
@@ -58,7 +58,7 @@ class Clip:
 
 @dataclass(frozen=True, slots=True)
 class ByTime:
-    """A camera track that shows a clip's frame nearest in time, unless each row has its own."""
+    """Pairs each step with the video frame nearest in time, or one to one if the counts agree."""
 
     clip: Clip
     listed_steps: int | None
@@ -95,7 +95,7 @@ class ByTime:
 
 @dataclass(frozen=True, slots=True)
 class ByRow:
-    """A camera track that shows frame N, of its streams laid end to end, at the table's row N."""
+    """Pairs a camera's frames with an episode's steps by position: frame N goes with row N."""
 
     streams: tuple[FrameStream, ...]
     label: str = ""  # names the frames in a message
@@ -127,7 +127,7 @@ class ByRow:
 
 @dataclass(frozen=True, slots=True)
 class ByIndex:
-    """A camera track whose frames carry numbers, and go to the steps in the order of those.
+    """Pairs a camera's numbered frames with an episode's steps, in the order of their numbers.
 
     The numbers must be the steps' row numbers, or else count up from 0 or 1 without a gap. Where
     the reader has paired frames with steps itself, a `column` of its result takes their place.
@@ -165,7 +165,7 @@ class ByIndex:
 
 
 def _in_streams(frames: Ints, lengths: Sequence[int]) -> Alignment:
-    """Finds the stream and the position of frames that are counted through all the streams."""
+    """Converts frame numbers that count through several files into a file and a position in it."""
     starts = np.cumsum([0, *lengths[:-1]])
     streams = np.searchsorted(starts, frames, side="right") - 1
     return Alignment(streams, frames - starts[streams])
@@ -173,7 +173,7 @@ def _in_streams(frames: Ints, lengths: Sequence[int]) -> Alignment:
 
 @dataclass(frozen=True, slots=True)
 class Frames:
-    """A frame stream of the numbered image files in one folder."""
+    """Reads a camera's frames from the numbered image files in one folder."""
 
     folder: str
     files: tuple[str, ...]  # in the order of their numbers
@@ -187,12 +187,12 @@ class Frames:
         return ((math.nan, (root / file).read_bytes()) for file in self.files)
 
     def track(self) -> ByIndex:
-        """Returns the camera track that shows one of these images at each step."""
+        """Pairs a folder's numbered images with an episode's steps, one image to a step."""
         return ByIndex((self,), self.folder, self.numbers)
 
 
 def check_frame_numbers(numbers: Ints, first: int, what: str) -> None:
-    """Raises BadEpisode unless the sorted `numbers` count up from `first`."""
+    """Raises BadEpisode unless a camera's sorted frame `numbers` count up from `first`."""
     wrong = numbers != np.arange(first, first + len(numbers))
     if wrong.any():
         at = wrong.argmax()

@@ -43,7 +43,7 @@ def is_flat_image(key: str, shape: Sequence[int], dtype: str) -> bool:
 
 
 def judge_bytes(key: str, content: bytes) -> Unfit | None:
-    """Says why bytes that look like images make no camera, or returns None for other bytes."""
+    """Says why bytes that look like images cannot be used as a camera. None for other bytes."""
     if is_encoded_image(content):
         return IMAGE_FILES
     for pattern, why in _BY_CONTENT.items():

@@ -50,7 +50,7 @@ def _visible(names: list[str]) -> list[str]:
 
 
 def spread(episodes: Sequence[_Item]) -> Sequence[_Item]:
-    """Picks the episodes, from first to last, that are looked at to learn what a source holds."""
+    """Picks a few evenly spaced episodes, which are inspected to learn what a dataset holds."""
     return episodes[:: max(len(episodes) // _EPISODES_LOOKED_AT, 1)]
 
 

@@ -37,7 +37,7 @@ def _one_complaint(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
 
 
 class SyncSettings(Settings):
-    """The settings that say how a recording's topics are paired with its steps."""
+    """The settings that say how a ROS bag's messages are matched to an episode's steps."""
 
     clock: Annotated[Literal["header", "log"], Word] = "header"
     max_age: Annotated[Seconds | dict[str, Seconds] | None, WrapValidator(_one_complaint)] = None
@@ -45,7 +45,7 @@ class SyncSettings(Settings):
     trim_end: bool = False  # whether an episode ends where a topic stops, rather than being bad
 
     def __str__(self) -> str:
-        """Returns these settings as the text that `--sync` takes."""
+        """Returns a bag's sync settings as the text that the `--sync` option takes."""
         given = self.model_dump(exclude_defaults=True)
         return yaml.safe_dump(given, default_flow_style=True, width=2**20).strip()
 

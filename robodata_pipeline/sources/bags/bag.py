@@ -13,7 +13,7 @@ from robodata_pipeline.sources.bags.recordings import BagFiles, Metadata, read_m
 
 
 class Bag:
-    """Reads one recording's messages across its files.
+    """Reads the messages of one ROS bag, which may be split over several files.
 
     It learns of the topics and labels on the way, since each file is opened only once.
     """
@@ -33,7 +33,7 @@ class Bag:
     def messages(
         self, topics: Collection[str], optional: Collection[str] = ()
     ) -> Iterator[Message]:
-        """Yields all messages of these topics, and raises BadEpisode if any is missing or damaged.
+        """Yields a bag's messages on these topics. Missing or damaged ones raise BadEpisode.
 
         Damage that touches only `optional` topics is noted in `faults` instead.
         """
@@ -68,7 +68,10 @@ class Bag:
                     raise self.faults[topic]
 
     def first_messages(self, wanted: set[str]) -> Iterator[Message]:
-        """Adds every topic to `wanted`, and yields each one's messages until it is taken out."""
+        """Yields each ROS topic's first messages, until the caller removes it from `wanted`.
+
+        Each topic is added to `wanted` when it is found.
+        """
         for part in self._recording.parts:
             yield from self._in_part(part, wanted, wanted)
             # Only a metadata file tells which topics the later parts have.

@@ -30,7 +30,7 @@ class CameraTopic:
         self.first: int | None = None
 
     def add(self, message: Any) -> Iterator[Frame | BadEpisode]:
-        """Takes the next message, and yields the frames that are ready.
+        """Takes a camera topic's next message, and yields the frames that are ready.
 
         A bad image is yielded as its fault, since it matters only if a step shows it.
         """

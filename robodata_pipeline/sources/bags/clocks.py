@@ -41,7 +41,7 @@ class Times(NamedTuple):
 
 
 class Signal(NamedTuple):
-    """The times of messages that place the steps: a topic's, or those that hold some joints."""
+    """The message times of a ROS topic, or of some of its joints, that steps are aligned to."""
 
     topic: str
     label: str
@@ -51,7 +51,7 @@ class Signal(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    """A recording's steps, with the message that each takes from every signal."""
+    """The times of a bag's steps, and the message that each step takes from each ROS topic."""
 
     times: Ints  # of the steps, those that are lost at the start included
     messages: list[Ints]  # for each signal, the message of each step; its first, until it begins
@@ -61,19 +61,19 @@ class Pairing(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """The one clock that a recording's steps go by: one topic's header stamps, or else the log."""
+    """The clock that times a bag's steps: one topic's header stamps, or else the log times."""
 
     topic: str = ""
     reference: Times | None = None
 
     @classmethod
     def of(cls, topics: Mapping[str, Times], clock: str) -> "Timeline":
-        """Returns the clock of the first of these topics with stamps, unless `clock` is "log"."""
+        """Takes a bag's clock from the first topic with header stamps, unless `clock` is "log"."""
         stamped = (cls(topic, times) for topic, times in topics.items() if times.has_stamps)
         return cls() if clock == "log" else next(stamped, cls())
 
     def checked(self, topic: str, times: Times) -> Ints:
-        """Returns the times of a topic's messages. Raises BadEpisode if its stamps do not fit."""
+        """Returns a ROS topic's message times, or raises BadEpisode if its stamps are unsound."""
         received = self.received(times.logged)
         if self.reference is None or not times.has_stamps:
             return received
@@ -93,14 +93,14 @@ class Timeline(NamedTuple):
         return times.stamped
 
     def best(self, times: Times) -> Ints:
-        """Returns each message's stamp if that is near the time it was received, else that time."""
+        """Returns each ROS message's header stamp if that is near its arrival, else its arrival."""
         received = self.received(times.logged)
         if self.reference is None or not times.has_stamps:
             return received
         return np.where(np.abs(times.stamped - received) <= _MOST_DELAY, times.stamped, received)
 
     def received(self, logged: Ints) -> Ints:
-        """Converts log times to this clock, by the stamps received just before and after each.
+        """Converts a bag's log times to header-stamp time, by the stamps received around each.
 
         One offset would not do: a simulator's clock runs at a speed of its own.
         """
@@ -129,7 +129,7 @@ def period_of(times: Ints) -> float | None:
 
 
 def rate_of(times: Ints) -> float | None:
-    """Returns the messages per second, rounded so that the recordings of one robot agree."""
+    """Returns a topic's messages per second, rounded so that the bags of one robot agree."""
     if not (period := period_of(times)):
         return None
     rate = SECOND / period
@@ -145,9 +145,9 @@ def latest_at(times: Ints, steps: Ints) -> Ints:
 
 
 def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> Pairing:
-    """Lays steps from when the recording `began` to its end, and finds each one's messages.
+    """Lays steps at `fps` over a bag, and finds each step's latest message on every topic.
 
-    One step lies just where all signals have begun. Raises BadEpisode if a message is too old.
+    One step falls just where all topics have begun. Raises BadEpisode if a message is too old.
     """
     orders = [np.argsort(signal.times, kind="stable") for signal in signals]
     sorted_times = [signal.times[order] for signal, order in zip(signals, orders, strict=True)]
@@ -191,9 +191,9 @@ def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> P
 
 
 def _jitter(times: Ints, period: float) -> int:
-    """Returns how late a camera's frames come at most, if they fall on both sides of the steps.
+    """Returns the delay that puts each step after its camera frame, where frame times jitter.
 
-    Unless the steps wait that long, they would show some frames twice and others never.
+    Without that delay, steps would show some frames twice and others never.
     """
     late = times - np.rint(times / period) * period
     straddles = late.min() <= _ROUNDING < late.max() and np.abs(late).max() < period / 4

@@ -20,7 +20,7 @@ from robodata_pipeline.sources.bags.series import Key, Series
 
 
 class TopicTexts:
-    """Collects the text of each of a topic's messages."""
+    """Collects the text of each message on a ROS topic, such as an instruction or a subtask."""
 
     def __init__(self, key: Key, is_instruction: bool) -> None:
         self.key, self.is_instruction = key, is_instruction
@@ -44,7 +44,7 @@ class TopicTexts:
 
 
 class TopicNumbers(Series):
-    """Collects a column of numbers or flags from a topic's messages."""
+    """Collects a column of numbers or flags, such as a reward, from a ROS topic's messages."""
 
     def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:
         """Returns each step's latest values as [steps, dimensions], given the messages' times.

@@ -57,21 +57,21 @@ class Container(Protocol):
     def channels(self) -> list[Channel]: ...
 
     def declared(self) -> Counter[str] | None:
-        """Returns how many messages the file says that each topic has, if it says."""
+        """Returns each topic's message count as the bag file declares it, if it does."""
 
     def span(self) -> tuple[int, int] | None:
-        """Returns the log times of the first and the last message, if the index has them."""
+        """Returns the log times of a bag file's first and last message, if its index has them."""
 
     def labels(self) -> dict[str, str]:
-        """Returns what the recorder was told to note about the whole recording."""
+        """Returns the metadata that the recorder stored about the whole bag, as texts by name."""
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
-        """Yields these topics' messages in the file's order. `topics` may shrink meanwhile."""
+        """Yields a bag file's messages on `topics` in file order. `topics` may shrink meanwhile."""
 
 
 @contextmanager
 def open_container(path: Path) -> Iterator[Container]:
-    """Opens a file of messages of any kind. A BadEpisode's message follows the file's name."""
+    """Opens a ROS 1 bag, SQLite or MCAP file. A BadEpisode's text follows the file's name."""
     with ExitStack() as stack:
         try:
             container = _open(path, stack)
@@ -81,7 +81,7 @@ def open_container(path: Path) -> Iterator[Container]:
 
 
 def blame(error: Exception, path: Path) -> BadEpisode:
-    """Returns a library's error as a fault of the file, or raises it if it may be passing.
+    """Turns an error in reading a bag file into a BadEpisode, or raises it if it may be transient.
 
     The libraries meet damage with errors of every kind, assertions among them.
     """
@@ -94,7 +94,7 @@ def blame(error: Exception, path: Path) -> BadEpisode:
 
 
 def words_of(error: Exception) -> str:
-    """Returns a library's own account of a failure, short and on one line."""
+    """Returns the message of a library's exception, shortened to one line."""
     return textwrap.shorten(str(error), 200, placeholder=" ...") or type(error).__name__
 
 

@@ -23,7 +23,7 @@ _STAMP_FIELDS = ("sec", "nanosec"), ("seconds", "nanos"), ("sec", "nsec"), ("sec
 
 
 def decode(channel: Channel, data: bytes | memoryview) -> Any:
-    """Decodes one message. A BadEpisode's message is meant to follow the topic's name."""
+    """Deserializes one ROS message. A BadEpisode's text is meant to follow the topic's name."""
     decoder = _decoder(channel)
     try:
         return decoder(data)
@@ -34,7 +34,7 @@ def decode(channel: Channel, data: bytes | memoryview) -> Any:
 
 
 def stamp_reader(message: Any) -> Callable[[Any], int]:
-    """Returns a function that reads the stamp of such a message in nanoseconds, or gives 0."""
+    """Returns a function that reads this message type's timestamp in nanoseconds, or gives 0."""
     for path in _STAMPS:
         for names in _STAMP_FIELDS:
             parts = attrgetter(*(f"{path}.{name}" for name in names))
@@ -82,7 +82,7 @@ def _name(channel: Channel) -> str:
 
 
 def _types(channel: Channel) -> Typestore:
-    """Returns a channel's own ROS types, since publishers may differ in a type's version."""
+    """Returns the ROS type definitions of one publisher, since their versions may differ."""
     # The header lay in roslib until 2011.
     text = channel.definition.decode(errors="replace").replace("roslib/Header", "std_msgs/Header")
     if not text.strip():

@@ -28,14 +28,14 @@ _IGNORED = "header", "stamp", "timestamp", "layout", "time_from_start", "transfo
 
 
 class Field(NamedTuple):
-    """A function that reads one field's names and numbers from any message of one type."""
+    """Extracts one field's numbers and their names from any ROS message of one type."""
 
     read: Callable[[Any], Reading]
     of_joints: bool  # whether a message may hold any of the names, in any order
 
 
 def field_of(message: Any, path: str) -> Field:
-    """Returns the reader of a path like "pose.position" in such messages. "" takes all numbers."""
+    """Returns a reader of a field like "pose.position" in this message type. "" is all numbers."""
     if _lists_joints(message):
         return Field(partial(_of_listed_joints, path), True)
     if names := _joint_names(message):
@@ -47,9 +47,9 @@ def field_of(message: Any, path: str) -> Field:
 
 
 def numeric_fields(message: Any) -> dict[str, tuple[Names, bool, bool]]:
-    """Returns each path in a message that leads to numbers, with three facts about those.
+    """Finds the fields of a ROS message that hold numbers, by their dotted paths.
 
-    They are the numbers' names, whether those are of joints, and whether all values are flags.
+    Each comes with its numbers' names, whether those name joints, and whether all are booleans.
     """
     has_joints = _lists_joints(message) or bool(_joint_names(message))
     inside = message
@@ -79,12 +79,12 @@ def text_of(message: Any) -> str | None:
 
 
 def default_path(paths: Sequence[str]) -> str | None:
-    """Picks the path that a topic's name alone stands for: all numbers, or joints' positions."""
+    """Picks the field to read where a key names only a topic: all numbers, or joint positions."""
     return next((path for path in ("", *_POSITIONS) if path in paths), None)
 
 
 def commanded_paths(paths: Iterable[str]) -> list[str]:
-    """Picks the fields in which a controller's state repeats its commands."""
+    """Picks the fields in which a ROS controller's state message repeats its commands."""
     return [path for path in paths if path.startswith(_COMMANDED)]
 
 
@@ -178,7 +178,7 @@ def _indices(name: str, count: int) -> Names:
 
 
 def _paths(value: Any, depth: int = 8) -> Iterator[str]:
-    """Yields the dotted path of every field, down to `depth`: a protobuf type may hold itself."""
+    """Yields a message's dotted field paths, down to `depth`: a protobuf type may hold itself."""
     for field in _fields(value) if depth else ():
         yield field
         yield from (f"{field}.{rest}" for rest in _paths(getattr(value, field), depth - 1))

@@ -15,7 +15,7 @@ _BLOCKS, _BLOCK_BYTES = 16, 64 << 10
 
 
 def identity_of_files(root: Path, files: Sequence[str]) -> str:
-    """Returns a hash of the files' sizes and of blocks from their start to their end.
+    """Returns a hash of a bag's file sizes and of byte samples spread through its files.
 
     A bag's values depend on the settings that pair them, and reading all of it takes long. Its
     messages carry their times, so a megabyte tells it from any other.
@@ -35,7 +35,7 @@ def identity_of_files(root: Path, files: Sequence[str]) -> str:
 
 
 def grid_of(logged: Ints, times: Ints, first_step: int, fps: float) -> tuple[float, float]:
-    """Returns the time of the first step and the steps' period, in seconds of the log's clock.
+    """Returns the time of a bag's first step and the steps' period, in seconds of log time.
 
     `logged` and `times` are one topic's, on that clock and on the one that the steps go by.
     """

@@ -74,7 +74,7 @@ def content_of(message: Any) -> memoryview:
 
 
 def frame_of(message: Any, as_depth: bool) -> Frame:
-    """Returns the frame of a message that is no video. Depth comes in its stored unit."""
+    """Converts a ROS image message other than video to a frame. Depth keeps its stored unit."""
     label, content = label_of(message), content_of(message)
     if as_depth and label not in DEPTH_ENCODINGS:
         raise BadEpisode(f"is {label}, not depth")
@@ -102,7 +102,7 @@ def _is_zstd(message: Any) -> bool:
 
 
 def _zstd_image(message: Any) -> RawImage:
-    """Reads the header that the zstd transport writes. The image's content is still compressed."""
+    """Reads the header of a ROS image in the zstd transport, leaving its pixels compressed."""
     content = content_of(message)
     if len(content) < _ZSTD_HEADER.size:
         raise BadEpisode("has a message that is too short for the zstd transport's header")
@@ -128,7 +128,7 @@ def _unpacked(image: RawImage) -> RawImage:
 
 
 def _compressed_colour(content: memoryview, encoding: str, compression: str) -> Frame:
-    """Returns a compressed image's frame, by the halves of a format like "rgb8; jpeg compressed".
+    """Converts a ROS CompressedImage to a frame, by its format, like "rgb8; jpeg compressed".
 
     Most files are ordinary pictures, and stay encoded so that a JPEG can be copied.
     """

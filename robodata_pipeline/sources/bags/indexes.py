@@ -22,7 +22,7 @@ _EVEN_WITHIN = 1.05
 
 
 class _Index(NamedTuple):
-    """What one file's index says about its messages."""
+    """What a bag file's index says about its messages."""
 
     topics: Sequence[str]  # those with messages
     span: Sequence[int]  # the log times of the first and the last message, if it has them
@@ -34,7 +34,7 @@ class _Index(NamedTuple):
 def with_indexes(
     root: Path, found: Sequence[BagFiles], join_parts: bool | None, cached_map: CachedMap
 ) -> tuple[list[BagFiles], list[str]]:
-    """Returns the recordings with their topics and with split ones joined, and warnings."""
+    """Reads bags' topics from their indexes and joins split bags. Also returns warnings."""
     alone = [recording for recording in found if not recording.metadata]
     results = read_each(_read_index, root, alone, cached_map)
     indexes = {name: _Index(**facts) for name, facts in results.items() if "fault" not in facts}
@@ -87,7 +87,7 @@ def _read_index(root: Path, recording: BagFiles) -> dict[str, Any]:
 
 
 def _unbroken_series(indexes: Mapping[str, _Index]) -> Iterator[list[str]]:
-    """Finds files that are numbered in a row, and of which each begins where the last one ended."""
+    """Finds runs of consecutively numbered bag files that each begin where the last one ended."""
     series: list[list[str]] = []
     awaiting: dict[tuple[str, int], list[list[str]]] = defaultdict(list)  # by their next name
     named = [(part, name) for name in indexes if (part := _PART.fullmatch(name))]
@@ -110,12 +110,12 @@ def _unbroken_series(indexes: Mapping[str, _Index]) -> Iterator[list[str]]:
 
 
 def _is_timed(name: str) -> bool:
-    """Tells whether a name has the recorder's own form, with the time and the part's number."""
+    """Tells whether a bag file has the recorder's default name, with a time and a part number."""
     return bool((part := _PART.fullmatch(name)) and part["time"])
 
 
 def _look_split(parts: Sequence[_Index]) -> bool:
-    """Tells whether files were cut to one size or duration, and not at the ends of episodes."""
+    """Tells whether bag files were split at one size or duration, and not at episodes' ends."""
     if all(part.has_lone_message for part in parts):
         return False
     sizes = [part.size for part in parts]

@@ -25,7 +25,7 @@ _MEASURED = re.compile(
 
 
 def evident_state(topics: Sequence[Topic]) -> tuple[str, ...]:
-    """Returns the one topic of joint positions that is not named like a command.
+    """Picks a bag's default state: the one topic of joint positions not named like a command.
 
     Raises RobodataError where that is for the user to say.
     """
@@ -46,7 +46,7 @@ def evident_state(topics: Sequence[Topic]) -> tuple[str, ...]:
 def evident_action(
     topics: Mapping[str, Topic], usual: Collection[str], state: Sequence[Key]
 ) -> str:
-    """Returns the one topic that commands the state's joints, or the next state if none can.
+    """Picks a bag's default action: the topic commanding the state's joints, or the next state.
 
     It must be among the `usual` topics, which most recordings have. Raises RobodataError where the
     choice is for the user to make.
@@ -100,7 +100,7 @@ def _why_no_command(command: Topic, state: Sequence[Key], topics: Mapping[str, T
 
 
 def _bare_path(topic: Topic, role: str) -> str | None:
-    """Returns the field that a topic's name alone stands for, as the state or as the action."""
+    """Returns the message field to read where the state or the action names only a ROS topic."""
     if role == "action" and _is_controller(topic):
         commanded = commanded_paths(topic.fields)
         return next((path for path in commanded if path.endswith(".positions")), None)
@@ -114,12 +114,12 @@ def _is_controller(topic: Topic) -> bool:
 
 
 def _is_place(name: str) -> bool:
-    """Tells whether a dimension is known only by its place in an array."""
+    """Tells whether a dimension's name is only its index in an array."""
     return name[:1] in ("", "[") or bool(re.fullmatch(r"data(\[\d+\])?", name))
 
 
 def find_topic(text: str, topics: Mapping[str, Topic], setting: str) -> tuple[Topic, str]:
-    """Returns the topic that `text` starts with, and the rest. A topic may be named by its end."""
+    """Splits a key into its ROS topic and the rest. A topic may be named by its last parts."""
     cuts = [match.start() for match in re.finditer(r"[.:/]|$", text)]
     for cut in reversed(cuts):
         start = text[:cut]
@@ -134,7 +134,7 @@ def find_topic(text: str, topics: Mapping[str, Topic], setting: str) -> tuple[To
 
 
 def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
-    """Returns the key that `text` names: a topic, perhaps a field, perhaps a pattern of joints."""
+    """Parses a column's key into a ROS topic, an optional field and an optional joint pattern."""
     topic, rest = find_topic(text, topics, role)
     if not topic.fields:
         why = topic.problem or f"is a {topic.type}, without numbers to take"
@@ -165,7 +165,7 @@ def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
 
 
 def whole_field(topic: Topic, path: str, text: str) -> Key:
-    """Returns the key, known as `text`, of all the numbers in one field of a topic."""
+    """Makes a column key named `text` that selects all the numbers in one field of a ROS topic."""
     dtype = "bool" if path in topic.flags else "float64"
     return Key(text, topic.name, path, tuple(topic.fields[path]), dtype)
 
@@ -179,14 +179,14 @@ def in_order_of(state: Sequence[Key], key: Key) -> Key:
 
 
 def column_of(key: Key, names: Names = ()) -> Column:
-    """Describes the values of a key. A single number is a scalar."""
+    """Returns the type, shape and dimension names of a bag's column. One number is a scalar."""
     if len(key.names) > 1:
         return Column(key.dtype, (len(key.names),), names or dimension_names([key])[0])
     return Column(key.dtype, (), names)
 
 
 def dimension_names(keys: Sequence[Key]) -> list[Names]:
-    """Returns the names of each key's dimensions, such that none occurs twice among all keys.
+    """Names the dimensions of a bag's columns, so that no name occurs twice among them.
 
     A dimension goes by its own name, unless it has none or shares it.
     """

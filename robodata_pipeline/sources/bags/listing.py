@@ -58,7 +58,7 @@ class Topic:
 
 @dataclass(frozen=True)
 class Survey:
-    """The topics and the names of labels that were found in a dataset's recordings."""
+    """The ROS topics and the metadata names that were found in a dataset's bags."""
 
     topics: dict[str, Topic]
     holders: Counter[str]  # by topic, how many recordings have messages of it
@@ -68,7 +68,7 @@ class Survey:
 
     @cached_property
     def usual(self) -> list[str]:
-        """Returns the readable topics that at least half of the recordings have."""
+        """Returns the readable ROS topics that at least half of a dataset's bags have."""
         readable = (name for name, topic in self.topics.items() if topic.kind)
         return [name for name in readable if 2 * self.holders[name] >= self.recordings]
 
@@ -76,7 +76,7 @@ class Survey:
 def survey_topics(
     root: Path, recordings: Sequence[BagFiles], clock: str, cached_map: CachedMap
 ) -> Survey:
-    """Learns what the recordings' topics hold, from the first messages of a few recordings.
+    """Finds the type, rate and content of each ROS topic from the first messages of a few bags.
 
     Those are the 1st, 2nd, 3rd, 5th, 9th and so on, which stay as more are added. For each topic
     that is rare among them, it also samples the first few recordings that have it.
@@ -145,7 +145,7 @@ def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -
 
 
 def _full_rate(rates: Iterable[float | None]) -> float | None:
-    """Returns the median of some recordings' rates, without those that lost most messages."""
+    """Returns a topic's median rate over several bags, ignoring those that lost most messages."""
     if not (known := [rate for rate in rates if rate]):
         return None
     least = median_high(known) / GAP_FROM
@@ -153,7 +153,7 @@ def _full_rate(rates: Iterable[float | None]) -> float | None:
 
 
 def _merged(alike: Sequence[Topic]) -> Topic:
-    """Returns a topic as most recordings have it. Its joints keep the order of the first."""
+    """Merges several bags' views of a ROS topic by majority. Joints keep the first bag's order."""
     alike = [topic for topic in alike if topic.kind] or alike
     fields, joint_rates = {}, {}
     for path in dict.fromkeys(path for topic in alike for path in topic.fields):
@@ -194,7 +194,7 @@ def _sample(root: Path, recording: BagFiles, clock: str) -> dict[str, Any]:
 
 
 class _Sample:
-    """Looks into the first messages of one topic in one recording, to fill in its `Topic`."""
+    """Inspects a ROS topic's first messages in one bag, to learn its type, rate and content."""
 
     def __init__(self, topic: Topic) -> None:
         self.topic = topic

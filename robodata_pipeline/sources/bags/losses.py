@@ -23,9 +23,10 @@ _LONGEST_PERIOD = SECOND  # of a topic that streams
 def check_start(
     signals: list[Signal], times: Ints, lost: int, state: Floats, action: Floats, fps: float
 ) -> None:
-    """Raises BadEpisode if the robot moves in the first `lost` steps, their first second aside.
+    """Raises BadEpisode if the robot moves before all of a bag's topics have begun.
 
-    `times`, `state` and `action` include those steps. A value repeats until its topic has begun.
+    That is in the first `lost` steps, their first second aside. `times`, `state` and `action`
+    include those steps. A value repeats until its topic has begun.
     """
     since, window = times - times[0], window_of(fps)
     # A step counts as moving if the robot does within its window, which must be lost too.
@@ -51,7 +52,7 @@ def check_start(
 
 
 def clock_of(signal: Signal, steps: Ints, fps: float) -> Clock | None:
-    """Finds the steps that repeat a message because the next ones are lost.
+    """Finds the steps that repeat a ROS topic's message because the next ones were dropped.
 
     Returns None for a topic that is not published at a steady rate, such as only on a change.
     """

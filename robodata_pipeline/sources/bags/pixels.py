@@ -50,13 +50,13 @@ class RawImage(NamedTuple):
     content: bytes | memoryview
 
     def depth(self) -> NDArray[Any]:
-        """Returns the image's [height, width] values in their stored unit."""
+        """Returns a raw ROS depth image as [height, width] values in their stored unit."""
         dtype = np.dtype((">" if self.is_bigendian else "<") + DEPTH_ENCODINGS[self.encoding][0])
         rows = np.ascontiguousarray(self._rows(dtype.itemsize))
         return rows.view(dtype).astype(dtype.newbyteorder("="), copy=False)
 
     def rgb(self) -> NDArray[Any]:
-        """Returns the image as RGB, uint8 [height, width, 3]."""
+        """Converts a raw ROS image to RGB, uint8 [height, width, 3]."""
         if self.encoding not in COLOUR_ENCODINGS:
             raise unread_encoding(self.encoding)
         if self.encoding not in _PLAIN:
@@ -70,7 +70,7 @@ class RawImage(NamedTuple):
         return self._plane(0, self.height, row_bytes, self.step or row_bytes)
 
     def _plane(self, start: int, rows: int, row_bytes: int, step: int) -> NDArray[np.uint8]:
-        """Returns the bytes as [rows, row_bytes], without the padding that may follow each row."""
+        """Returns one plane of a raw image as [rows, row_bytes], without the rows' padding."""
         if step < row_bytes or len(self.content) < start + rows * step:
             size = f"{self.width}x{self.height}"
             raise BadEpisode(f"has too few bytes for {size} pixels of {self.encoding}")

@@ -32,7 +32,7 @@ _MALFORMED = BadEpisode, AttributeError, TypeError, ValueError, OverflowError
 
 
 class ReadPlan(NamedTuple):
-    """The keys and cameras that are read from every recording, and how their steps are placed."""
+    """The columns and cameras to read from every bag, and how messages are matched to steps."""
 
     state: tuple[Key, ...]
     action: tuple[Key, ...]  # none for the next state
@@ -63,7 +63,7 @@ class TopicFrames:
         return "topic frames", self.topic, self.depth_label
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        """Reads this camera alone, for exports that want its exact pixels. A bad image is None."""
+        """Reads one camera's topic alone, for exports of exact pixels. A bad image is None."""
         camera = CameraTopic(self.depth_label, wants_frames=True)
         for channel, _, data in Bag(root, self.recording).messages({self.topic}):
             with naming(f"at {self.topic}"):
@@ -74,7 +74,7 @@ class TopicFrames:
 
 @dataclass(frozen=True)
 class RecordingReader:
-    """Reads one recording as rows, of which each has every topic's latest message at a step."""
+    """Reads one bag as a table of steps, each of which has every topic's latest message."""
 
     recording: BagFiles
     wanted: ReadPlan
@@ -147,7 +147,7 @@ class _Topic:
 
 
 class _Pass(ExitStack):
-    """Reads through one recording, and holds what has been read until the steps can be placed."""
+    """Reads through a bag once, and holds its messages' values until the steps' times are known."""
 
     def __init__(self, wanted: ReadPlan, sinks: Mapping[str, FrameSink]) -> None:
         super().__init__()
@@ -221,7 +221,10 @@ class _Pass(ExitStack):
         )
 
     def _read(self, bag: Bag) -> None:
-        """Hands each message to its topic. Only a topic that places steps can spoil them."""
+        """Passes each of a bag's messages to its topic's collector.
+
+        A malformed message makes the episode bad only on a topic that the steps are aligned to.
+        """
         others = self._topics.keys() - self._placing.keys()
         for channel, logged, data in bag.messages(self._placing, others):
             try:
@@ -237,7 +240,7 @@ class _Pass(ExitStack):
     def _carried(
         self, bag: Bag, timeline: Timeline, steps: Ints
     ) -> tuple[dict[str, ColumnValues], dict[str, BadEpisode]]:
-        """Returns the carried columns' values at the steps, and why each other has none."""
+        """Returns a bag's extra columns, like a reward, at each step, and why any are missing."""
         columns, faults = {}, {}
         for name, topic in self._topics.items():
             for column in topic.carried:
@@ -275,7 +278,7 @@ class _Pass(ExitStack):
 
 
 def _fault_of(topic: str, error: Exception) -> BadEpisode:
-    """Returns an error that was met in one of a topic's messages as a fault of that topic."""
+    """Wraps an error from one ROS message in a BadEpisode that names the message's topic."""
     if isinstance(error, BadEpisode):
         return BadEpisode(f"{topic} {error}")
     return BadEpisode(f"{topic} has a malformed message ({error})")

@@ -65,7 +65,7 @@ def holds_recordings(path: Path) -> bool:
 
 
 def find_recordings(path: Path) -> tuple[Path, list[BagFiles]]:
-    """Returns the folder that the files' paths start from, and the recordings under `path`."""
+    """Finds the ROS bags under `path`, and the folder that their files' paths are relative to."""
     if not path.is_dir():
         return path.parent, [BagFiles(_stem(path.name), (path.name,))]
     found = [bag for prefix, _, files in walk(path) for bag in _in_folder(path, prefix, files)]

@@ -20,7 +20,7 @@ _FEWEST_LEAPS = 10
 
 
 class Key(NamedTuple):
-    """Says where in a topic's messages the values of one column lie."""
+    """The ROS topic, the message field and the joints that one column's values are read from."""
 
     text: str  # as the settings name it
     topic: str
@@ -38,14 +38,14 @@ class Part(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """The messages that give the same names in the same order."""
+    """Holds the values of those messages of a topic that have the same names in the same order."""
 
     messages: "array[int]"
     values: IO[bytes]
 
 
 class Series(ExitStack):
-    """Collects one key's numbers from each of its topic's messages, on disk if they are many.
+    """Collects one column's numbers from each message of a ROS topic, on disk if they are many.
 
     The message of a BadEpisode that it raises is meant to follow the topic's name.
     """
@@ -83,12 +83,12 @@ class Series(ExitStack):
         return self._layouts[names]
 
     def other_names(self) -> list[str]:
-        """Returns the names that the messages had, and that the key does not take."""
+        """Returns the joint names that a topic's messages had, and that the column leaves out."""
         seen = dict.fromkeys(name for names in self._layouts for name in names)
         return [name for name in seen if name not in self.key.names]
 
     def parts(self) -> Iterator[Part]:
-        """Groups the key's dimensions by their messages: an arm and a gripper may share a topic."""
+        """Groups a column's dimensions by message: an arm and a gripper may share a ROS topic."""
         columns: dict[tuple[Names, ...], list[int]] = defaultdict(list)
         for column, name in enumerate(self.key.names):
             if not (layouts := tuple(names for names in self._layouts if name in names)):
@@ -130,7 +130,7 @@ class Series(ExitStack):
             )
 
     def values(self, part: Part, taken: Ints) -> Floats:
-        """Returns the values [steps, dimensions] of a part, from those of its messages `taken`."""
+        """Returns [steps, dimensions] for joints that share messages, from the messages `taken`."""
         wanted, messages = [self.key.names[at] for at in part.columns], part.messages[taken]
         result = np.empty((len(taken), len(wanted)))
         for names, layout in self._layouts.items():

@@ -29,7 +29,7 @@ _DATED = re.compile(r"\d*([-_T:]\d\d){3}(_\d+)?$")
 
 
 class BagDescription(Description):
-    """Describes ROS bags and MCAP files, of which each recording is one episode."""
+    """The episodes, columns and cameras found in ROS bags or MCAP files, one episode to a bag."""
 
     is_interleaved = True
     usual_state = usual_action = ()  # the usual action depends on the state, so `spell_out` tells
@@ -92,7 +92,7 @@ class BagDescription(Description):
         return self._offer(of_state, keys.dimension_names(of_state)), action
 
     def _offer(self, found: Sequence[Key], names: Sequence[Keys]) -> Keys:
-        """Makes topics' fields columns with these dimension names, and returns their keys."""
+        """Adds fields of ROS topics to the dataset's columns, and returns their keys."""
         for key, own in zip(found, names, strict=True):
             self._keys[key.text] = key
             self.columns = {**self.columns, key.text: keys.column_of(key, own)}
@@ -157,7 +157,7 @@ class BagDescription(Description):
 
 
 def _nothing_to_read(root: Path, recordings: Sequence[BagFiles], survey: Survey) -> RobodataError:
-    """Returns the error for a dataset without a readable recording, with each one's fault."""
+    """Returns the error for a dataset in which no bag can be read, with the reason for each."""
     lines = []
     for recording in recordings[: topics.MOST_LISTED]:
         missing = [file for file in recording.files if not signature_of(root, file)]

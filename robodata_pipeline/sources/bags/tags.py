@@ -10,7 +10,7 @@ _SUCCEEDED = "true", "yes", "1", "success", "succeeded", "successful"
 
 
 def tags_of(labels: Mapping[str, str]) -> dict[str, Tag]:
-    """Returns a recording's labels as tags. All stay texts, but for a plain mark of success."""
+    """Converts a bag's metadata to episode tags. All stay texts, except a clear success flag."""
     tags: dict[str, Tag] = {name: text for name, text in labels.items() if name and text}
     for name, text in labels.items():
         has_succeeded = text.strip().lower() in _SUCCEEDED

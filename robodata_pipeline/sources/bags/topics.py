@@ -40,7 +40,7 @@ def is_plumbing(topic: Topic) -> bool:
 
 
 def find_images(survey: Survey) -> dict[str, FoundImages]:
-    """Returns the topics that carry images, each with the reason if it is no usual camera."""
+    """Returns the ROS topics with images, each with any reason not to use it as a camera."""
     found = {}
     for name, topic in survey.topics.items():
         unfit = None
@@ -59,7 +59,7 @@ def find_images(survey: Survey) -> dict[str, FoundImages]:
 
 
 def _preferred_transport(name: str, survey: Survey) -> str:
-    """Returns the topic that is taken among those that carry the same camera as `name`."""
+    """Picks one of the ROS topics, such as raw and compressed, that carry the same camera."""
     camera, _, last = name.rpartition("/")
     if last not in _TRANSPORTS:
         return name
@@ -69,7 +69,7 @@ def _preferred_transport(name: str, survey: Survey) -> str:
 
 
 def table_of(survey: Survey) -> list[tuple[str, ...]]:
-    """Returns a heading, then each topic's name, type, rate and content. Streaming ones lead."""
+    """Makes a table of a bag's topics with name, type, rate and content, streaming ones first."""
     rows: list[tuple[str, ...]] = []
     for topic in sorted(survey.topics.values(), key=lambda topic: not topic.rate):
         rate, content = f"{topic.rate:,.10g} Hz" if topic.rate else "", _content(topic)

@@ -33,7 +33,7 @@ class Demo:
 
 @dataclass(frozen=True)
 class Video(InOneFile):
-    """A frame stream of a whole video."""
+    """Reads all the frames of one DROID camera's video."""
 
     stereo: bool  # left and right side by side, of which the left is taken
 
@@ -46,7 +46,7 @@ class Video(InOneFile):
 
 
 def find_tracks(root: Path, demo: Demo, misnamed: list[str]) -> dict[str, CameraTrack]:
-    """Returns a demo's tracks by camera. An unknown camera is named after its folder or video.
+    """Finds each camera's frames in a DROID demo. Unknown ones go by their folder or video.
 
     A demo whose metadata does not fit its videos is added to `misnamed`.
     """
@@ -77,7 +77,7 @@ def _names_in(folder: Path) -> list[str]:
 def _cameras_by_serial(
     root: Path, demo: Demo, on_disk: set[str], misnamed: list[str]
 ) -> dict[str, str]:
-    """Returns each serial number's camera by the metadata, unless the trajectory knows more."""
+    """Maps serial numbers to DROID cameras by a demo's metadata, or its trajectory if better."""
     serials = {key: demo.metadata.get(f"{role}_cam_serial") for key, role in CAMERAS.items()}
     stated = {str(serial): key for key, serial in serials.items()} if all(serials.values()) else {}
     if on_disk <= stated.keys() or len(on_disk & stated.keys()) == len(CAMERAS):
@@ -91,7 +91,7 @@ def _cameras_by_serial(
 
 
 def _recorded_serials(root: Path, demo: Demo) -> dict[str, str]:
-    """Returns each camera's serial number according to the trajectory's `camera_type`."""
+    """Reads each DROID camera's serial number from `camera_type` in a demo's trajectory file."""
     with suppress(BadEpisode), open_hdf5(root / demo.trajectory) as file:
         if not isinstance(types := find(file, "observation/camera_type"), h5py.Group):
             return {}

@@ -40,7 +40,10 @@ _PROMPT_FOLDER = re.compile(r"\d{4}-?\d\d-?\d\d_(.*[^\W\d_].*)")
 
 
 class DroidFolder(Description):
-    """Describes the DROID episodes under one folder. An episode's place is its `Demo`."""
+    """The episodes, columns and cameras found in a folder of DROID demos.
+
+    An episode's `place` is its `Demo`.
+    """
 
     usual_state, usual_action, bookkeeping = (_STATE,), (_ACTION,), (_SKIP,)
     clock, texts_vary = "observation/timestamp/control/step_start", True
@@ -104,7 +107,7 @@ class DroidFolder(Description):
 
 
 def _tags(root: Path, demo: Demo, wants_success: bool) -> dict[str, Tag]:
-    """Returns the single values in a demo's metadata, and its mark of success."""
+    """Returns a DROID demo's tags: the single values in its metadata, and its success flag."""
     tags = {name: tag for name, tag in demo.metadata.items() if name and is_short_tag(tag)}
     # The metadata spares opening the trajectory, which says the same.
     if not isinstance(tags.get(SUCCESS_TAG), bool):
@@ -135,7 +138,7 @@ def _find_demos(root: Path) -> Iterator[Demo]:
 
 
 def _folder_prompt(root: Path, demo: Demo) -> str:
-    """Returns the words of the nearest folder above a demo like 2025-03-14_pick_up_the_cube."""
+    """Makes an instruction from a DROID demo's parent folder, like 2025-03-14_pick_up_the_cube."""
     for folder in (root / demo.prefix).parents[: max(demo.prefix.count("/"), 1)]:
         if match := _PROMPT_FOLDER.fullmatch(folder.name):
             return os.fsencode(match[1]).decode(errors="replace").replace("_", " ")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Files(SourceFormat):
-    """The format of recordings that were saved without a robotics library."""
+    """The source format of episodes saved as NumPy, CSV, parquet or JSON files."""
 
     suffixes = layout.TABLES
 

@@ -21,7 +21,7 @@ from robodata_pipeline.sources.metadata import read_json, read_json_lines
 
 
 class TableArray(NamedTuple):
-    """An array in an open file. Its first axis is taken to be the step."""
+    """A lazily loaded array in an npz, CSV, parquet or JSON file. Its first axis is the step."""
 
     rows: int
     column: Column
@@ -34,7 +34,7 @@ class TableArray(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """A value in a file that is neither an array nor a tag."""
+    """A value in an episode's file that is neither an array nor a single number or text."""
 
     reason: str  # follows its key
 
@@ -44,7 +44,7 @@ Entries = Iterator[tuple[str, TableArray | Tag | Unreadable]]
 
 
 def open_table(path: Path, stack: ExitStack) -> Entries:
-    """Yields a file's arrays and tags. The arrays can be loaded until `stack` is closed."""
+    """Yields a data file's arrays and single values. Arrays can be loaded until `stack` closes."""
     match path.suffix.lower():
         case ".npy":
             yield from _numpy_entries("", lambda: path.open("rb"))
@@ -65,7 +65,7 @@ def open_table(path: Path, stack: ExitStack) -> Entries:
 
 
 def _numpy_entries(key: str, open_file: Callable[[], IO[bytes]]) -> Entries:
-    """Describes one .npy file from its header. A single value is a tag."""
+    """Yields a .npy file as a lazily loaded array, or as a tag if it holds a single value."""
     with open_file() as file:
         shape, is_fortran, dtype = _read_header(file)
 
@@ -151,7 +151,7 @@ def _json_entries(key: str, value: Any) -> Entries:
 
 
 def _json_array(rows: list[Any]) -> TableArray | Tag | Unreadable:
-    """Converts a list of steps' values. A null is NaN, or an empty text."""
+    """Converts a JSON list with a value for each step to an array. A null is NaN, or empty text."""
     given = [row for row in rows if row is not None]
     if given and all(isinstance(row, str) for row in given):
         texts = [as_text(row or "") for row in rows]

@@ -23,7 +23,7 @@ _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 def read_csv(path: Path) -> dict[str, NDArray[Any]]:
-    """Returns a table's columns by name. A table without a header is one array, named ""."""
+    """Reads a CSV file's columns by name. A file without a header is one array, named ""."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             lines = file.readlines()
@@ -50,13 +50,13 @@ def read_csv(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yields the number and the cells of each line that is not blank."""
+    """Yields the line number and the cells of each CSV line that is not blank."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     return ((reader.line_num, row) for row in reader if len(row) > 1 or "".join(row).strip())
 
 
 def _filled(row: Sequence[str]) -> list[str]:
-    """Returns a row's cells without spaces around them, up to the last that is not empty."""
+    """Returns a CSV row's cells without spaces around them, up to the last that is not empty."""
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
@@ -70,7 +70,7 @@ def _counts_up(names: Sequence[str]) -> bool:
 
 
 def _find_header(rows: dict[int, list[str]]) -> tuple[int, list[str]]:
-    """Returns the header's line and names, below any title. A table without one gives (0, [])."""
+    """Finds a CSV header's line and names, below any title. A file without one gives (0, [])."""
     head = {line: _filled(row) for line, row in rows.items()}
     if not any(head.values()):
         raise BadEpisode("is empty")
@@ -89,7 +89,7 @@ def _find_header(rows: dict[int, list[str]]) -> tuple[int, list[str]]:
 
 
 def _convert(names: Sequence[str], rows: dict[int, list[str]]) -> list[NDArray[Any]]:
-    """Returns each column as numbers, flags or texts. The whole table has one decimal mark."""
+    """Converts CSV columns to numbers, booleans or texts, with one decimal mark for all."""
     while not _filled(rows[next(reversed(rows))]):
         rows.popitem()
     names = names or [str(position + 1) for position in range(len(_filled(rows[min(rows)])))]
@@ -115,7 +115,7 @@ def _convert(names: Sequence[str], rows: dict[int, list[str]]) -> list[NDArray[A
 
 
 def _as_values(name: str, cells: Sequence[str], lines: Sequence[int]) -> NDArray[Any]:
-    """Converts one column's cells. Among numbers, an empty cell is NaN and a text is a fault."""
+    """Converts one CSV column's cells. Among numbers, an empty cell is NaN and a text an error."""
     with suppress(ValueError):
         return np.fromiter(map(float, cells), np.float64, len(cells))
     texts = [cell.strip() for cell in cells]

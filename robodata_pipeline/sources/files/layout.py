@@ -56,7 +56,7 @@ class Recording:
     images: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # numbers and files
 
     def add(self, file: str, label: str) -> bool:
-        """Takes a file in, and returns whether it is of a kind that can be read."""
+        """Adds a table, video or image to an episode's files. Returns False if it is unusable."""
         suffix, name = suffix_of(file), basename(label)
         numbers = list(re.finditer("[0-9]{1,18}", name))
         if suffix in _VIDEOS:
@@ -92,7 +92,7 @@ def is_named_like_an_episode(path: str) -> bool:
 
 
 def holds_recordings(root: Path) -> bool:
-    """Returns whether a folder holds tables, and nothing that belongs to another format."""
+    """Tells whether a folder holds NumPy, CSV, parquet or JSON files, and no other format's."""
     files = files_under(root, _MOST_FOLDERS_SEARCHED)
     if any(suffix_of(file) in HDF5_SUFFIXES or _OF_OTHER_FORMATS.search(file) for file in files):
         return False
@@ -106,7 +106,7 @@ def holds_recordings(root: Path) -> bool:
 
 
 def find_recordings(files: Sequence[str]) -> tuple[list[Recording], list[str]]:
-    """Returns the recordings that these files make up, and the data files that are in none."""
+    """Groups a folder's files into recordings by name, and returns the data files left over."""
     stems = {file: splitext(file)[0] for file in _leading_tables(files)}
     folders = _recording_folders(stems.values())
     places = {file: _place_of(stem, folders) for file, stem in stems.items()}
@@ -132,7 +132,7 @@ def _is_stray(stem: str) -> bool:
 
 
 def _leading_tables(files: Sequence[str]) -> list[str]:
-    """Returns the tables that each show a recording to be there. Other files can only join one."""
+    """Picks the data files that each imply a recording. Other files can only join one of those."""
     tables = [file for file in files if suffix_of(file) in TABLES]
     tables = [file for file in tables if not _is_stray(splitext(file)[0])]
     numbered = [file for file in tables if _EPISODE.search(file)]
@@ -165,7 +165,7 @@ def _folders_above(path: str) -> list[str]:
 
 
 def _place_of(stem: str, folders: Collection[str]) -> tuple[str, str]:
-    """Returns the name of a leading table's recording, and the table's label."""
+    """Splits a data file's path into its recording's name and the rest, which labels the file."""
     for folder in _folders_above(stem):
         if folder in folders:
             return folder, stem[len(folder) :]

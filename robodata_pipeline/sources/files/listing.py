@@ -28,7 +28,7 @@ _FLAGS = ("terminals", "timeouts")
 
 
 class EpisodePlace(NamedTuple):
-    """Where an episode lies: its recording and, if that is cut, which stretch of its rows."""
+    """The files that hold an episode and, if they hold several episodes, which rows are its own."""
 
     recording: Recording
     tables: Tables
@@ -37,7 +37,7 @@ class EpisodePlace(NamedTuple):
 
 
 def markers_in(contents: OpenTables, name: str) -> dict[str, str]:
-    """Returns the keys that say where a recording's episodes end, each with its kind of marker."""
+    """Finds the arrays, such as `terminals`, that mark where a file's episodes end, with kinds."""
     markers, is_one = {}, is_named_like_an_episode(name)
     # A marker that cannot be read is a fault, or else many episodes would pass for one.
     for key in contents.arrays if is_one else (*contents.arrays, *contents.unreadable):
@@ -50,7 +50,7 @@ def markers_in(contents: OpenTables, name: str) -> dict[str, str]:
 
 
 def rate_key(contents: OpenTables) -> str | None:
-    """Returns the tag, such as `fps`, that states the steps in a second."""
+    """Returns the key, such as `fps`, under which an episode's file states its steps per second."""
     keys = {key.rpartition("/")[2].lower(): key for key in reversed(contents.tags)}
     return next((keys[name] for name in _RATES if name in keys), None)
 
@@ -62,7 +62,7 @@ def list_episodes(
     of_steps: Keys,
     cached_map: CachedMap,
 ) -> tuple[list[ListedEpisode], dict[str, Any]]:
-    """Lists the episodes, and returns with them the signatures of the files that were read.
+    """Lists the episodes in a folder of data files, with the signatures of the files it read.
 
     Only tables with these `suffixes` are read. The first array among `of_steps` that a recording
     has tells its number of rows.

@@ -40,7 +40,7 @@ _DAMAGE_IN_FILE = *_DAMAGE, zipfile.BadZipFile, zlib.error, csv.Error
 
 @dataclass
 class OpenTables:
-    """What the open tables of one recording hold, by key."""
+    """The arrays and single values in one recording's open data files, by key."""
 
     root: Path
     arrays: dict[str, TableArray] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class OpenTables:
     places: dict[str, tuple[str, str]] = field(default_factory=dict)  # the file, and the key in it
 
     def load(self, key: str) -> NDArray[Any]:
-        """Returns an array's values, or raises a BadEpisode that says why it cannot."""
+        """Loads one array of an episode's files, or raises a BadEpisode that says why it cannot."""
         if key in self.unreadable:
             raise BadEpisode(f"'{key}' in {self.places[key][0]} {self.unreadable[key]}")
         if key not in self.arrays:
@@ -68,7 +68,7 @@ class OpenTables:
 
 @contextmanager
 def open_tables(root: Path, tables: Tables) -> Iterator[OpenTables]:
-    """Opens a recording's tables. A key that two of them share gets each one's label before it."""
+    """Opens a recording's data files. A key that two share is prefixed with each file's label."""
     with ExitStack() as stack:
         found = []
         for file, label in tables:
@@ -154,7 +154,7 @@ def _side_by_side(columns: Sequence[TableArray]) -> NDArray[Any]:
 
 @dataclass(frozen=True, slots=True)
 class FileRows:
-    """A `RowReader` of the one episode in a recording's tables."""
+    """Reads the columns of one episode from its NumPy, CSV, parquet or JSON files."""
 
     tables: Tables
     keys: Keys
@@ -196,7 +196,7 @@ class FileRows:
 
 @dataclass(frozen=True)
 class ArrayFrames(InOneFile):
-    """A frame stream of one array of images, which is read a frame at a time."""
+    """Reads a camera's frames one at a time from an array of images in an episode's file."""
 
     key: str  # within the file
     levels: Levels | None = None
@@ -205,14 +205,14 @@ class ArrayFrames(InOneFile):
         return ((math.nan, frame) for frame in as_frames(lambda: self.stored(root), self.levels))
 
     def span(self, root: Path, frames: int) -> PixelRange | None:
-        """Returns the range of the pixels in the first frames.
+        """Returns the range of the pixel values in a camera's first frames.
 
         Reaching later ones can cost as much as reading all.
         """
         return span_of(islice(self.stored(root), frames))
 
     def stored(self, root: Path) -> Iterator[NDArray[Any]]:
-        """Yields the frames in the type and the axis order that the file has."""
+        """Yields a camera's frames in the type and the axis order in which they are stored."""
         with _reporting_damage(root / self.file), ExitStack() as stack:
             array = dict(open_table(root / self.file, stack)).get(self.key)
             if not isinstance(array, TableArray):

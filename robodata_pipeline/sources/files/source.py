@@ -41,9 +41,9 @@ Samples = list[tuple[Recording, OpenTables]]
 
 
 class PlainFiles(Description):
-    """Describes a folder of plain files, or a single such file.
+    """The episodes, columns and cameras found in npz, CSV, parquet or JSON files.
 
-    An episode's place is a `listing.EpisodePlace`.
+    An episode's `place` is a `listing.EpisodePlace`.
     """
 
     def __init__(self, request: ScanRequest) -> None:
@@ -77,7 +77,7 @@ class PlainFiles(Description):
         )
 
     def _describe_columns(self) -> Keys:
-        """Fills in the columns and their roles, and returns their keys, the action's first."""
+        """Records the data files' columns and their roles, and returns the keys, action first."""
         columns: dict[str, Column] = {}
         unreadable: dict[str, str] = {}
         for _, contents in self._samples:
@@ -115,7 +115,7 @@ class PlainFiles(Description):
         return tuple(dict.fromkeys([*usual, *self.columns]))
 
     def _describe_images(self, recordings: Sequence[Recording]) -> None:
-        """Fills in the cameras: arrays of images, videos, and series of numbered images."""
+        """Finds a folder's cameras: arrays of images, videos, and series of numbered images."""
         images: dict[str, FoundImages] = {}
         self._image_arrays: dict[str, tuple[tuple[str, str], str]] = {}  # its table's kind, its key
         for recording, contents in self._samples:
@@ -136,7 +136,7 @@ class PlainFiles(Description):
         self.images = images
 
     def _sampled_frames(self, key: str) -> list[ArrayFrames]:
-        """Returns an array of images in some recordings, unless its type shows its range."""
+        """Returns a camera's frames in a few episodes to measure their range, or none for uint8."""
         if self.columns[key].dtype == "uint8":
             return []
         return [
@@ -238,7 +238,7 @@ class PlainFiles(Description):
 
 
 def read_to_list(path: Path, files: Sequence[str]) -> list[str]:
-    """Returns the files of a remote source that must be here before it can be described."""
+    """Picks the data files of a remote folder that must be downloaded to list its episodes."""
     if path.is_file():
         return [path.name]
     recordings, _ = layout.find_recordings(files)
@@ -255,7 +255,7 @@ def _recordings_in(path: Path) -> tuple[list[Recording], list[str]]:
 
 
 def _look_into(root: Path, recordings: Collection[Recording]) -> tuple[Samples, list[str]]:
-    """Returns what each recording holds, and the faults of those that cannot be opened."""
+    """Opens some recordings, and returns the arrays in each and the errors of unreadable ones."""
     samples, faults = [], []
     for recording in recordings:
         try:
@@ -267,7 +267,7 @@ def _look_into(root: Path, recordings: Collection[Recording]) -> tuple[Samples, 
 
 
 def _may_hold_several(samples: Samples) -> bool:
-    """Returns whether a recording may hold several episodes."""
+    """Tells whether any sampled recording has an array that marks where episodes end."""
     return any(listing.markers_in(contents, recording.name) for recording, contents in samples)
 
 
@@ -278,7 +278,7 @@ def _is_like_one_step(shape: Sequence[int]) -> bool:
 
 
 def _suffixes_to_read(samples: Samples) -> Collection[str]:
-    """Returns the kinds of table that the listing must read, to cut them or for their rate."""
+    """Returns the suffixes of the files that must be opened to find episodes' ends or their fps."""
     if _may_hold_several(samples):
         return layout.TABLES
     rates = ((contents, listing.rate_key(contents)) for _, contents in samples)
@@ -286,7 +286,7 @@ def _suffixes_to_read(samples: Samples) -> Collection[str]:
 
 
 def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
-    """Yields the one key that ends in each name, or else the keys in a group like "action/"."""
+    """Yields candidate state or action keys: one ending in a name, or a group like "action/"."""
     keys = [key for key in keys if "next" not in key.lower()]
     for name in names:
         found = [key for key in keys if re.search(f"(?i)(^|[/.]){name}$", key)]
@@ -300,7 +300,7 @@ def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
 
 
 def _only_vectors(choices: Iterator[Keys], columns: Mapping[str, Column]) -> list[Keys]:
-    """Drops the choices that have a matrix in each row, which may well be a whole episode."""
+    """Drops candidate state or action keys with a matrix a row, which may be a whole episode."""
     matrices = {key for key, column in columns.items() if len(column.shape) > 1}
     return [keys for keys in choices if matrices.isdisjoint(keys)]
 

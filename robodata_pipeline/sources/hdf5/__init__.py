@@ -28,7 +28,7 @@ class Options(NamedTuple):
 class Hdf5(SourceFormat):
     """The source format of HDF5 files.
 
-    It has no marks, since only their insides tell their layout.
+    It has no `marks`, since only an HDF5 file's content tells its layout, and not its name.
     """
 
     instruction: InstructionKey = None

@@ -19,7 +19,7 @@ _CHUNK_BYTES = range(4 << 10, 256 << 20)
 
 
 def read_rows(found: Any, first: int, stop: int) -> Any:
-    """Returns the same as `found[first:stop]`, but faster for a gzip dataset."""
+    """Reads rows `first` to `stop` of an HDF5 dataset, faster than h5py does if it is gzipped."""
     properties, stop = found.id.get_create_plist(), min(stop, len(found))
     filters = [properties.get_filter(at)[0] for at in range(properties.get_nfilters())]
     if not (
@@ -52,7 +52,7 @@ def _inflate(
     dtype: np.dtype[Any],
     is_shuffled: bool,
 ) -> NDArray[Any] | None:
-    """Inflates one chunk. Returns None if it skipped a filter or is damaged."""
+    """Decompresses one gzip chunk of an HDF5 dataset. None if it skipped a filter or is damaged."""
     skipped_filters, content = stored.read_direct_chunk(corner)
     size = math.prod(sides) * dtype.itemsize
     try:

@@ -58,7 +58,7 @@ class FoundArrays:
     unless_by_step: dict[str, Unfit] = field(default_factory=dict)
 
     def add(self, group: Any, names: dict[str, str]) -> None:
-        """Notes the arrays in one more episode's group.
+        """Records the arrays that one more sampled episode has in its HDF5 group.
 
         `names` holds what each key is called in it.
         """
@@ -104,13 +104,13 @@ class FoundArrays:
             self.unread[key] = why
 
     def columns(self) -> dict[str, Column]:
-        """Describes the arrays of numbers and of texts, apart from encoded images."""
+        """Returns the type and shape of each HDF5 array of numbers or texts, but encoded images."""
         columns = {key: Column(*kind) for key, kind in self.numeric.items()}
         columns |= {key: Column(TEXT) for key in self.texts if self.texts[key]}
         return {key: column for key, column in columns.items() if key not in self.encoded}
 
     def unreadable_columns(self) -> dict[str, str]:
-        """Says by key why each array that steps cannot carry is left out."""
+        """Returns, by key, why each unusable HDF5 array cannot be a column of the steps."""
         columns, reasons = self.columns(), {}
         for key in dict.fromkeys(key for rows in self.rows for key in rows):
             if key not in columns:
@@ -122,7 +122,7 @@ class FoundArrays:
         return reasons
 
     def _lengths(self, key: str) -> list[tuple[int, int]]:
-        """Returns the rows of `key` and the steps, in each episode that has the key."""
+        """Returns an HDF5 array's row count and the step count, in each sampled episode with it."""
         step_key = key_among(self.step_keys, self.numeric) or ""
         return [(rows[key], rows.get(step_key, 0)) for rows in self.rows if key in rows]
 
@@ -130,12 +130,12 @@ class FoundArrays:
         return any(abs(own - steps) <= 1 for own, steps in self._lengths(key))
 
     def mostly(self, key: str, extra_rows: int, than: str) -> bool:
-        """Tells whether `key` has `extra_rows` more rows than the key `than` in most episodes."""
+        """Tells whether HDF5 array `key` is `extra_rows` longer than `than` in most episodes."""
         both = [rows[key] - rows[than] for rows in self.rows if key in rows and than in rows]
         return 2 * both.count(extra_rows) > len(both)
 
     def cameras(self) -> dict[str, Unfit | None]:
-        """Returns the keys of the arrays that look like images, each with any reason against it."""
+        """Returns the HDF5 arrays that look like images, each with any reason not to use it."""
         found = self._unread() | self.images
         for key in (*self.images, *self.unless_by_step):
             lengths = self._lengths(key)
@@ -152,7 +152,7 @@ class FoundArrays:
         return {key: found[key] for key in sorted(found, key=natural)}
 
     def _unread(self) -> dict[str, Unfit | None]:
-        """Returns the images that are not read, with "top/0", "top/1" and so on as "top/*"."""
+        """Returns the HDF5 images that cannot be cameras, with "top/0", "top/1"... as "top/*"."""
         found: dict[str, Unfit | None] = {}
         for key, why in self.unread.items():
             series = (
@@ -163,7 +163,7 @@ class FoundArrays:
 
 
 def _is_utf8(group: Any, name: str) -> bool:
-    """Tells whether a dataset of strings begins with a text, and not with other bytes."""
+    """Tells whether an HDF5 dataset of strings begins with UTF-8 text, and not with other bytes."""
     with suppress(BadEpisode, UnicodeError):
         found = dataset(group, name)
         check_rows(found)
@@ -180,7 +180,7 @@ def look_at(
     starred: Sequence[str] = (),
     unusual: Sequence[Spot] = (),
 ) -> FoundArrays:
-    """Returns what some of the episodes at `spots` hold, or raises RobodataError if none is read.
+    """Finds the arrays and images in a sample of HDF5 episodes. Raises if none can be read.
 
     `faults` says why other episodes were not listed. `starred` are the keys with a star.
     The `unusual` episodes have keys that the earlier ones lack, and are searched for images.

@@ -23,7 +23,7 @@ _BLOCK_BYTES = 16 << 20
 
 
 class Stretch(NamedTuple):
-    """Some rows of the arrays in which episodes lie end to end."""
+    """A range of rows in HDF5 arrays that hold several episodes end to end."""
 
     start: int
     stop: int
@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
-    """Opens a file for reading. Damage, met now or later, is raised as a BadEpisode."""
+    """Opens an HDF5 file for reading. Damage, met now or later, is raised as a BadEpisode."""
     # Locks fail on read-only and network disks, and a change is noticed anyway.
     with as_bad_episode(path), h5py.File(path, "r", locking=False) as file:
         yield file
@@ -51,7 +51,7 @@ def as_bad_episode(path: Path) -> Iterator[None]:
 
 
 def find(group: Any, path: str, links_left: int = _MOST_SOFT_LINKS) -> Any:
-    """Returns the group or dataset at `path`, or None. h5py would follow a link to any file."""
+    """Returns the HDF5 group or dataset at `path`, or None. h5py would follow links to any file."""
     found = group.file if path.startswith("/") else group
     for name in (name for name in path.split("/") if name not in ("", ".")):
         key = name.encode()
@@ -68,14 +68,14 @@ def find(group: Any, path: str, links_left: int = _MOST_SOFT_LINKS) -> Any:
 
 
 def child(group: Any, path: str) -> Any:
-    """Returns the group or dataset at `path`, or None even for a link that leads out."""
+    """Returns the HDF5 group or dataset at `path`, or None if absent or linked to another file."""
     with suppress(BadEpisode):
         return find(group, path)
     return None
 
 
 def group_at(file: Any, path: str) -> Any:
-    """Returns the group at `path`, or raises BadEpisode."""
+    """Returns the HDF5 group at `path`, or raises BadEpisode."""
     if (group := find(file, path)) is None:
         raise BadEpisode(f"has no group '{path}'")
     return group
@@ -89,14 +89,14 @@ def key_among(wanted: Iterable[str], keys: Collection[str]) -> str | None:
 
 
 def names_under(group: Any) -> list[str]:
-    """Lists the paths of all that a group holds, at any depth."""
+    """Lists the paths of everything in an HDF5 group, at any depth."""
     names: list[str | bytes] = []
     group.visit_links(names.append)
     return [name for name in names if isinstance(name, str)]
 
 
 def shape_of(found: Any) -> tuple[int, ...]:
-    """Returns a dataset's shape as it is read, since its type can be an array itself."""
+    """Returns an HDF5 dataset's shape as it is read, since its type can be an array itself."""
     return (*found.shape, *found.dtype.shape)
 
 
@@ -105,7 +105,7 @@ def holds_numbers(found: Any) -> bool:
 
 
 def dataset(group: Any, key: str, is_whole: bool = False) -> Any:
-    """Returns a dataset that is safe to read. `is_whole` says that `check_written` has passed."""
+    """Returns an HDF5 dataset that is safe to read. `is_whole` says `check_written` has passed."""
     found = find(group, key)
     if not isinstance(found, h5py.Dataset) or found.shape is None:
         name = f"{group.name}/{key}".lstrip("/")
@@ -122,7 +122,7 @@ def _check_safe(found: Any, is_whole: bool) -> None:
 
 
 def check_written(found: Any) -> None:
-    """Raises BadEpisode if a part of a dataset was never written, which would read as zeros."""
+    """Raises BadEpisode if part of an HDF5 dataset was never written, which would read as zeros."""
     if not (_is_written(found) or found.is_virtual or found.external):
         raise BadEpisode(
             f"declares '{found.name[1:]}' but holds only a part of it: recording broke off"
@@ -139,7 +139,7 @@ def _is_written(found: Any) -> bool:
 
 
 def rows_in(found: Any, key: str, stretch: Stretch | None) -> slice | None:
-    """Returns a stretch's rows, after checking that the dataset is as long as its table."""
+    """Returns an episode's slice of a shared HDF5 dataset, after checking the dataset's length."""
     if stretch and found.shape[:1] != (stretch.table_rows,):
         raise BadEpisode(
             f"has {math.prod(found.shape[:1]):,} rows of '{key}', "
@@ -149,7 +149,7 @@ def rows_in(found: Any, key: str, stretch: Stretch | None) -> slice | None:
 
 
 def numbers(group: Any, key: str, stretch: Stretch | None = None) -> NDArray[Any]:
-    """Reads a dataset of numbers that has a row for each step, or a stretch of it."""
+    """Reads an HDF5 dataset of numbers that has a row for each step, or a range of its rows."""
     found = dataset(group, key, is_whole=bool(stretch))
     if found.dtype.kind not in "fiub" or not found.ndim:
         raise BadEpisode(f"should have numbers for each step in '{key}'")
@@ -167,13 +167,13 @@ def _read_numbers(found: Any, key: str, rows: slice | None) -> NDArray[Any]:
 
 
 def holds_texts(found: Any) -> bool:
-    """Tells whether a dataset has one string in each row."""
+    """Tells whether an HDF5 dataset has one string in each row."""
     is_string = h5py.check_string_dtype(found.dtype) is not None
     return is_string and found.ndim > 0 and found.size == len(found)
 
 
 def texts(group: Any, key: str, stretch: Stretch | None = None) -> NDArray[Any]:
-    """Reads a dataset that has a text for each step, or a stretch of it, as `str` objects."""
+    """Reads an HDF5 dataset that has a text for each step, or a range of its rows, as `str`."""
     found = dataset(group, key, is_whole=bool(stretch))
     if holds_texts(found):
         with suppress(UnicodeError):
@@ -183,7 +183,7 @@ def texts(group: Any, key: str, stretch: Stretch | None = None) -> NDArray[Any]:
 
 
 def stored_values(found: Any, rows: slice | None, is_whole: bool = False) -> NDArray[Any]:
-    """Reads a dataset of any type and shape, or some rows of it."""
+    """Reads an HDF5 dataset of any type and shape, or some rows of it."""
     _check_safe(found, is_whole)
     if not found.ndim:
         return np.asarray(found[()])
@@ -193,7 +193,7 @@ def stored_values(found: Any, rows: slice | None, is_whole: bool = False) -> NDA
 
 
 def signals(group: Any, keys: Iterable[str], stretch: Stretch | None) -> Iterator[NDArray[Any]]:
-    """Yields the values of those keys that hold a number or a vector for each step."""
+    """Yields those of an HDF5 group's arrays that hold a number or a vector for each step."""
     for key in keys:
         with suppress(BadEpisode):  # only a key that is chosen can make an episode bad
             found = find(group, key)
@@ -207,7 +207,7 @@ def _count(found: Any, rows: slice | None) -> int:
 
 
 def check_rows(found: Any, rows: slice | None = None) -> None:
-    """Raises BadEpisode if a dataset has too many rows to read, or too large ones."""
+    """Raises BadEpisode if an HDF5 dataset has too many rows to read, or too large ones."""
     shape = shape_of(found)
     if (
         _count(found, rows) > limits.EPISODE_STEPS
@@ -217,7 +217,7 @@ def check_rows(found: Any, rows: slice | None = None) -> None:
 
 
 def each_row(found: Any, wanted: slice | None = None) -> Iterator[Any]:
-    """Yields a dataset's rows. It reads whole chunks at a time, so that none is inflated twice."""
+    """Yields an HDF5 dataset's rows, reading whole chunks so that none is decompressed twice."""
     check_rows(found, wanted)
     row_bytes = max(math.prod(found.shape[1:]) * found.dtype.itemsize, 1)
     if found.dtype.kind == "O":  # rows of any length, such as JPEGs
@@ -231,7 +231,7 @@ def each_row(found: Any, wanted: slice | None = None) -> Iterator[Any]:
 
 
 def matching_groups(file: Any, pattern: str) -> list[str]:
-    """Lists the paths of the groups that match a pattern like "data/demo_*", in counting order."""
+    """Lists the HDF5 groups that match a pattern like "data/demo_*", with 2 before 10."""
     paths = [""]
     for part in filter(None, pattern.split("/")):
         paths = [

@@ -28,7 +28,7 @@ from robodata_pipeline.sources.tracks import InOneFile
 
 @dataclass(frozen=True)
 class ImageRows(InOneFile):
-    """A frame stream of raw frames, or of encoded ones that may be padded with zeros."""
+    """Reads a camera's frames from an HDF5 dataset of pixels, or of possibly padded image files."""
 
     group: str
     key: str
@@ -78,7 +78,7 @@ def _encoded(row: Any) -> bytes | None:
 
 
 def first_encoded(found: Any) -> bytes | None:
-    """Returns an image from a dataset of encoded ones, or None if it holds something else."""
+    """Returns an image from an HDF5 dataset of encoded ones, or None if it holds something else."""
     if _holds_bytes(found) and found.size:
         for at in (0, len(found) // 2, len(found) - 1):
             if (row := _encoded(found[at])) and is_encoded_image(row):

@@ -21,7 +21,7 @@ _DEEPEST = 4
 
 
 def episode_patterns(file: Any, actions: Sequence[str]) -> list[str]:
-    """Returns patterns like "data/run[0-9]*" of the groups that are a file's episodes.
+    """Returns patterns like "data/run[0-9]*" for the groups that are an HDF5 file's episodes.
 
     A file that is itself one episode has none.
     """
@@ -52,7 +52,7 @@ def _patterns_under(file: Any, parents: list[str], actions: Sequence[str]) -> li
 
 
 def groups_of(file: Any, patterns: Sequence[str]) -> list[str]:
-    """Lists the groups that match any pattern. One that is linked into several counts once."""
+    """Lists the HDF5 groups that match any pattern. One with several links counts once."""
     paths = [path for pattern in patterns for path in matching_groups(file, pattern)]
     if len(patterns) == 1:
         return paths
@@ -63,7 +63,7 @@ def groups_of(file: Any, patterns: Sequence[str]) -> list[str]:
 
 
 def passed_over(file: Any, groups: Sequence[str], actions: Sequence[str]) -> list[str]:
-    """Lists the groups with actions that neither are among these episodes nor lead to them."""
+    """Lists the HDF5 groups that hold actions, but lie outside the episodes that were found."""
     parts = (path.split("/") for path in groups if path)
     above = dict.fromkeys("/".join(part[:depth]) for part in parts for depth in range(len(part)))
     known = {*groups, *above}
@@ -76,7 +76,7 @@ def _has(group: Any, keys: Sequence[str]) -> bool:
 
 
 def holds(group: Any, keys: Sequence[str]) -> bool:
-    """Tells whether a group has one of these keys at any depth."""
+    """Tells whether an HDF5 group has one of these keys at any depth."""
     endings = tuple(f"/{key}" for key in keys)
     return isinstance(group, h5py.Group) and bool(
         group.visit_links(lambda name: f"/{name}".endswith(endings) or None)

@@ -19,13 +19,16 @@ _SIGNATURE_BYTES = 16
 
 
 def holds_frames(found: Any) -> bool:
-    """Tells whether each row of a dataset is an array like an image."""
+    """Tells whether each row of an HDF5 dataset is shaped like an image."""
     is_frame = holds_numbers(found) and is_image(shape_of(found)[1:], found.dtype.base.name)
     return bool(found.ndim and is_frame and not _is_one_image(found))
 
 
 def why_unread(key: str, found: Any) -> Unfit | None:
-    """Says why a dataset without an image in each row is no camera. None if unlike images."""
+    """Says why an HDF5 dataset that seems to hold images, but not one a row, cannot be a camera.
+
+    Returns None for a dataset that is unlike images.
+    """
     dtype, shape = found.dtype.base, shape_of(found)
     if dtype.names:
         for name in dtype.names:
@@ -47,7 +50,7 @@ def why_unread(key: str, found: Any) -> Unfit | None:
 
 
 def unless_by_step(key: str, found: Any) -> Unfit | None:
-    """Returns the reason to give if an array that looks like images lacks a row for each step."""
+    """Returns why an image-like HDF5 array is no camera, should it lack a row for each step."""
     shape, dtype = shape_of(found), found.dtype.base.name
     if holds_frames(found):
         is_like = len(shape) == 3 and shape[0] in (3, 4)  # one image, with its channels first

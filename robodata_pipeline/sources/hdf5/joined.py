@@ -15,13 +15,13 @@ _ONLY_IN_A_WHOLE_FILE = ("terminals", "timeouts", "is_last")
 
 
 class Table(NamedTuple):
-    """The arrays of a group whose episodes lie end to end."""
+    """The arrays of an HDF5 group in which several episodes lie end to end."""
 
     stretches: Sequence[Stretch]  # one for each episode
     chunk_rows: dict[str, int]  # how many rows are inflated together, by each array's path
 
     def blocks_of(self, position: int, path: str) -> list[Stretch]:
-        """Returns the stretches in which an episode's frames are read from the array at `path`.
+        """Returns the ranges of rows in which an episode's frames are read from an HDF5 array.
 
         Episodes that are shorter than a compressed chunk share it, so that it is inflated once.
         """
@@ -33,7 +33,7 @@ class Table(NamedTuple):
 
 
 def find_table(group: Any, names: Collection[str], step_keys: Sequence[str]) -> Table | None:
-    """Cuts a group's arrays where its markers say. Returns None if they hold only one episode.
+    """Splits an HDF5 group's arrays into episodes at their markers. None if they hold only one.
 
     The first of `step_keys` that the group has tells how many rows there are.
     """

@@ -40,7 +40,7 @@ _SOLVED = "config/solved", "env_infos/solved"
 
 
 class Whereabouts(NamedTuple):
-    """The position of an episode in its HDF5 file, with what the listing has seen there."""
+    """The position of an episode in its HDF5 file, and what was noticed there while listing it."""
 
     spot: Spot  # of the group that holds its keys
     seat: Seat
@@ -50,7 +50,7 @@ class Whereabouts(NamedTuple):
 
 
 class Lister:
-    """Lists the episodes of a source's files, one file at a time."""
+    """Lists the episodes in a dataset's HDF5 files, one file at a time."""
 
     def __init__(self, root: Path, request: ScanRequest, options: Options) -> None:
         self._root, self._request, self._options = root, request, options
@@ -62,7 +62,7 @@ class Lister:
         self._seen_keys: set[str] = set()
 
     def list_file(self, file: str) -> list[ListedEpisode]:
-        """Returns a file's episodes. A file that cannot be listed counts as one bad episode."""
+        """Returns an HDF5 file's episodes. A file that cannot be read counts as one bad episode."""
         try:
             with naming(file), open_hdf5(self._root / file) as opened:
                 seats = _seats(self._groups(file, opened))
@@ -79,7 +79,7 @@ class Lister:
             return [self._listed(Spot(file), Seat(), FileFacts())._replace(fault=str(fault))]
 
     def _groups(self, file: str, opened: Any) -> list[str]:
-        """Returns the paths of the groups that hold episodes, and warns of others with actions."""
+        """Returns the HDF5 groups that hold episodes, and warns of other groups with actions."""
         patterns = [self._options.groups or self._preset.groups]
         if patterns == [""] and self._request.format == "hdf5":
             patterns = episode_patterns(opened, self.actions) or patterns
@@ -97,7 +97,7 @@ class Lister:
     def _episodes(
         self, spot: Spot, group: Any, outer: Seat, facts: FileFacts, above: dict[str, LabelGroup]
     ) -> Iterator[ListedEpisode]:
-        """Yields the episodes in one group, with their marks of success."""
+        """Yields the episodes in one HDF5 group, each with whether it succeeded."""
         if group is None:  # reading it will say so
             yield self._listed(spot, outer, facts)
             return
@@ -141,7 +141,7 @@ class Lister:
         table: Table | None = None,
         has_new_keys: bool = False,
     ) -> ListedEpisode:
-        """Makes the listing's record of one episode, with a name like "set.h5#data/demo_3"."""
+        """Makes the record of one HDF5 episode, with a name like "set.h5#data/demo_3"."""
         file, number = spot.file, str(seat.position) if table else seat.number
         inside = "/".join(filter(None, (spot.group, number)))
         stem = "_".join(filter(None, [file.rpartition(".")[0], *inside.split("/")]))

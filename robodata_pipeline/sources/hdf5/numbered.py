@@ -11,9 +11,9 @@ _NUMBER = re.compile("[0-9]+")
 
 
 def keys_by_episode(names: Sequence[str], starred: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Returns each episode's keys with their names, by the number that a star stands for.
+    """Sorts HDF5 names like actions_0 and actions_1 into episodes, by keys like "actions_*".
 
-    A key has a star for the number. Without stars there is one episode, with an empty number.
+    Without stars there is one episode, with an empty number.
     """
     if not starred:
         return {"": {name: name for name in names}}
@@ -42,7 +42,7 @@ def keys_by_episode(names: Sequence[str], starred: Sequence[str]) -> dict[str, d
 
 
 def with_number(key: str, number: str) -> str:
-    """Returns what a key with a star is called in the episode with this number."""
+    """Fills an episode's number into an HDF5 key like "actions_*"."""
     return key.replace("*", number) if number else key
 
 
@@ -56,13 +56,13 @@ def _readings(name: str) -> Iterator[tuple[str, str]]:
 
 
 def other_numbers(action: Sequence[str], keys: Collection[str]) -> list[str]:
-    """Lists the keys that differ from the action's first only in their numbers."""
+    """Lists the HDF5 keys that differ from the first action key only in a number."""
     first = _NUMBER.sub("#", action[0])
     return [key for key in keys if key not in action and _NUMBER.sub("#", key) == first]
 
 
 def star_hint(keys: Collection[str]) -> str:
-    """Suggests keys for a group that holds states_0, actions_0, states_1 and so on."""
+    """Suggests keys with a star for an HDF5 group of states_0, actions_0, states_1 and so on."""
     counts = Counter(key for name in keys for key, _ in _readings(name))
     starred = [key for key, count in counts.items() if count > 1 or key.endswith("*")]
     actions = [key for key in starred if re.search("(?i)act|command|cmd|ctrl", key)]

@@ -18,7 +18,7 @@ _MOST_MEMBERS_LISTED = 64
 
 
 class Seat(NamedTuple):
-    """An episode's position among those that share its parent group, or its own group."""
+    """An episode's position among those that share its HDF5 group, or that group's parent."""
 
     number: str = ""  # what its keys carry, where episodes share a group
     position: int = 0
@@ -27,14 +27,14 @@ class Seat(NamedTuple):
     outer: "Seat | None" = None  # there, the seat of the whole group
 
     def share_of(self, length: int) -> slice | None:
-        """Returns this episode's slice of a shared array of this `length`, if it has one."""
+        """Returns an episode's slice, if any, of a shared HDF5 array with `length` rows."""
         if self.stretch and length == self.stretch.table_rows:
             return slice(self.stretch.start, self.stretch.stop)
         return slice(self.position, self.position + 1) if length == self.count_of_all else None
 
 
 class Label(NamedTuple):
-    """An attribute or a dataset that says something about an episode."""
+    """An HDF5 attribute or dataset that holds episode metadata, such as an instruction."""
 
     name: str  # without the episode's number
     stored: Any  # the dataset, or the attribute's value
@@ -43,14 +43,14 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelGroup:
-    """A group that may hold labels of an episode."""
+    """An HDF5 group that may hold an episode's metadata, such as its instruction or success."""
 
     group: Any
     is_above: bool = False  # whether it is a parent of the episode's group
 
     @cached_property
     def _attributes(self) -> dict[str, Any]:
-        """Holds each attribute's value by its name, and None for one that is not read yet."""
+        """Caches an HDF5 group's attributes by name, with None for those not read yet."""
         return dict.fromkeys(name for name in self.group.attrs if isinstance(name, str))
 
     @cached_property
@@ -64,12 +64,12 @@ class LabelGroup:
         return dict.fromkeys(name for name in self.group if isinstance(name, str))
 
     def child(self, key: str) -> Any:
-        """Returns the group or the dataset with this key, or None."""
+        """Returns the HDF5 subgroup or dataset with this key, or None."""
         may_exist = self._members is None or key.partition("/")[0] in self._members
         return child(self.group, key) if may_exist or key.startswith("/") else None
 
     def labels(self, names: Iterable[str], seat: Seat) -> Iterator[Label]:
-        """Yields the labels with these names. "success_3" comes before the shared "success"."""
+        """Yields the HDF5 attributes and datasets of these names, "success_3" before "success"."""
         is_shared = self.is_above or seat.number or seat.stretch
         shared_by = (self.is_above and seat.outer) or seat
         for name in names:
@@ -89,12 +89,12 @@ class LabelGroup:
 
     @cached_property
     def _scalars(self) -> list[str]:
-        """Lists the datasets that have no axis. Numbered members are episodes, so they are none."""
+        """Lists an HDF5 group's scalar datasets, skipping numbered members, which are episodes."""
         members = (name for name in self._members or () if not name[-1].isdigit())
         return [name for name in members if getattr(self.child(name), "shape", None) == ()]
 
     def names(self, seat: Seat) -> list[str]:
-        """Lists the names of the attributes, and in a parent group those of single values too."""
+        """Lists an HDF5 group's attribute names and, in a parent group, its scalar datasets too."""
         names = [*self._attributes, *(self._scalars if self.is_above else ())]
         if not seat.number:
             return names
@@ -103,7 +103,7 @@ class LabelGroup:
 
 
 def places_near(group: Any, above: dict[str, LabelGroup]) -> list[LabelGroup]:
-    """Lists the places of an episode's labels, the nearest first.
+    """Lists the HDF5 groups that may hold an episode's metadata, the nearest first.
 
     `above` keeps the parent groups by their paths, for the next episode in the same file.
     """

@@ -17,7 +17,7 @@ from robodata_pipeline.sources.metadata import read_json, reading
 
 @dataclass(frozen=True)
 class FileFacts:
-    """What a file, or its companion, says about all the episodes in it."""
+    """What an HDF5 file, or a JSON file beside it, says about all its episodes, such as the fps."""
 
     instruction: str = ""
     upside_down: bool = False
@@ -161,7 +161,7 @@ PRESETS = {
 
 
 def recognise(file: Any) -> str:
-    """Returns the name of the preset that fits an open file."""
+    """Returns the name of the known layout, such as robomimic's, that an open HDF5 file has."""
 
     def has(path: str) -> bool:
         return find(file, path) is not None

@@ -48,7 +48,7 @@ class WantedKeys(NamedTuple):
 
 @dataclass(frozen=True)
 class GroupRows(InOneFile):
-    """A `RowReader` of some neighbouring episodes in one file. A part is a position among them."""
+    """Reads the columns of neighbouring episodes in an HDF5 file. A part is an index among them."""
 
     episodes: tuple[tuple[str, Seat], ...] = field(hash=False)  # each one's group and seat
     wanted: WantedKeys
@@ -94,7 +94,7 @@ class GroupRows(InOneFile):
         return iter(identities + [UNKNOWN] * (len(parts) - len(identities)))
 
     def _runs(self, parts: Sequence[int]) -> Iterator[tuple[str, Stretch | None, list[Seat]]]:
-        """Yields the episodes that share arrays: their group, the rows they span, their seats."""
+        """Groups HDF5 episodes that share arrays, and yields their group, rows and positions."""
         episodes = (self.episodes[part] for part in parts)
         for (group, _), run in groupby(episodes, lambda pair: (pair[0], pair[1].number)):
             seats = [seat for _, seat in run]
@@ -145,7 +145,7 @@ class GroupRows(InOneFile):
 
 
 def _within(covering: Stretch | None, seat: Seat) -> slice:
-    """Returns where an episode's rows lie among those that were read."""
+    """Returns an episode's slice of the HDF5 rows that were read for several episodes at once."""
     if not (covering and seat.stretch):
         return slice(None)
     return slice(seat.stretch.start - covering.start, seat.stretch.stop - covering.start)
@@ -153,7 +153,7 @@ def _within(covering: Stretch | None, seat: Seat) -> slice:
 
 @dataclass(frozen=True)
 class StoredRows(InOneFile):
-    """Reads some keys row by row, filler and images included, in their stored types."""
+    """Reads some HDF5 arrays row by row in their stored types, filler rows and images included."""
 
     group: str
     keys: tuple[tuple[str, str], ...]  # each with the name that it is exported under

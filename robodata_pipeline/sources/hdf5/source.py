@@ -39,7 +39,10 @@ _MOST_ROWS_OF_A_STEP = 4  # a pose as a matrix, or a row for each arm
 
 
 class Hdf5Files(Description):
-    """Describes the episodes in a tree of HDF5 files. An episode's place is its `Whereabouts`."""
+    """The episodes, columns and cameras found in a tree of HDF5 files.
+
+    An episode's `place` is its `Whereabouts`.
+    """
 
     texts_vary, solved_tag = True, SOLVED_TAG
 
@@ -95,7 +98,7 @@ class Hdf5Files(Description):
         return self._reader_of(file, batch * _BATCH, selection), part
 
     def _batch_reader(self, file: str, first: int, selection: Selection) -> GroupRows:
-        """Returns the reader of a file's episodes from the position `first` on."""
+        """Returns the reader of a batch of an HDF5 file's episodes, from position `first` on."""
         places = [episode.place for episode in self._by_file[file][first : first + _BATCH]]
         return GroupRows.of(
             file, [(at.spot.group, at.seat) for at in places], self._wanted(selection)
@@ -121,7 +124,7 @@ class Hdf5Files(Description):
         return self._mostly(selection.state[0], 1, selection.action[0])
 
     def _surplus(self, key: str, selection: Selection) -> int:
-        """Returns by how many rows a key outnumbers the state in most episodes: 1, -1 or 0.
+        """Returns how many more rows an HDF5 array has than the state in most episodes: 1, -1, 0.
 
         Either may be alone in having an observation after the last action.
         """
@@ -151,7 +154,7 @@ class Hdf5Files(Description):
         )
 
     def _samples(self, key: str) -> list[ImageRows]:
-        """Returns a camera's frames in some episodes, unless their type shows their range."""
+        """Returns a camera's frames in a few episodes, if their pixel range must be measured."""
         if key not in self.columns or self.columns[key].dtype != "uint8":
             spots = () if key in self._contents.encoded else self._sampled
             return [ImageRows(file, group, with_number(key, n)) for file, group, n in spots]
@@ -168,7 +171,7 @@ class Hdf5Files(Description):
         return warnings
 
     def _doubts(self, state: Keys, action: Keys) -> Iterator[str]:
-        """Yields warnings of actions that the chosen keys leave out or may misread."""
+        """Yields warnings about HDF5 arrays of actions that are left out or may be misread."""
         numeric, is_named = self._contents.numeric, bool(self._request.action)
         if self._request.format == "aloha" and not is_named and "base_action" in numeric:
             yield "base_action is left out; `action: [action, base_action]` takes it in"
@@ -187,14 +190,14 @@ class Hdf5Files(Description):
 
 
 def _is_stacked(state: tuple[int, ...], action: tuple[int, ...]) -> bool:
-    """Tells whether these shapes of one row look like the [steps, values] of a whole episode."""
+    """Tells whether one row of the state and action looks like a whole episode, [steps, values]."""
     if min(len(state), len(action)) < 2 or action[0] <= _MOST_ROWS_OF_A_STEP:
         return False
     return state[0] - action[0] in (0, 1)
 
 
 def _all_files(path: Path) -> tuple[Path, Iterator[str]]:
-    """Returns the source's root and the files under it. One file comes with its namesakes."""
+    """Returns an HDF5 dataset's folder and files. A lone file comes with sidecars of its name."""
     if path.is_file():
         named_alike = (file.name for file in path.parent.glob(f"{glob.escape(path.stem)}[._-]*"))
         return path.parent, iter([path.name, *sorted(n for n in named_alike if not _is_hdf5(n))])
@@ -206,7 +209,7 @@ def _is_hdf5(file: str) -> bool:
 
 
 def tell_format(path: Path) -> str:
-    """Returns the format of most of the first files with episodes, so that no stray one decides."""
+    """Detects a folder's HDF5 layout by a majority of its first files, so no stray one decides."""
     root, files = _all_files(path)
     votes, guess = Counter[str](), "hdf5"
     plain_actions = [key for keys in PRESETS["hdf5"].action for key in keys]

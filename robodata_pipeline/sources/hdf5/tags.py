@@ -30,7 +30,7 @@ _LONGEST_TAG = 1_000  # characters. robomimic keeps a whole scene's XML with eac
 
 
 def read_success(near: Sequence[LabelGroup], seat: Seat, by_last_step: bool = False) -> bool | None:
-    """Returns what the nearest mark of success says, or None if there is none.
+    """Reads whether an HDF5 episode succeeded from the nearest success flag. None if it has none.
 
     A flag for each step counts if it is ever set, unless only the last step is to count.
     """
@@ -52,10 +52,10 @@ def read_success(near: Sequence[LabelGroup], seat: Seat, by_last_step: bool = Fa
 def read_labels(
     near: Sequence[LabelGroup], seat: Seat, steps: int, singles: Keys, named: str | None
 ) -> Rows:
-    """Returns an episode's labels as tags, or as columns where they have a text for each step.
+    """Reads an HDF5 episode's metadata as tags, or as columns where it has a text for each step.
 
-    Of several with one name, the nearest counts. `singles` names the datasets of one value that
-    are looked for, and `named` is the entry's `instruction`.
+    Of several values with one name, the nearest counts. `singles` names the datasets of one value
+    that are looked for, and `named` is the `instruction` in datasets.yaml.
     """
     found: dict[str, list[Any]] = {}
     inherited = set()
@@ -83,7 +83,7 @@ def read_labels(
 
 
 def _named_texts(near: Sequence[LabelGroup], seat: Seat, name: str) -> list[str]:
-    """Reads the label that the user has named: one text, or one for each row."""
+    """Reads the HDF5 attribute or dataset that the user named as instruction: one text, or many."""
     key = with_number(name, seat.number)
     for label in (label for place in near for label in place.labels([key], seat)):
         own = label if key == name else label._replace(shared_by=None)
@@ -95,7 +95,7 @@ def _named_texts(near: Sequence[LabelGroup], seat: Seat, name: str) -> list[str]
 
 
 def _unpacked(label: Label, is_needed: bool) -> Iterator[tuple[str, list[Any]]]:
-    """Yields the name and the values of each tag in a label. A JSON object holds several."""
+    """Yields the tags in an HDF5 attribute or dataset, by name. A JSON object holds several."""
     name, is_usual = label.name, label.name in USUAL_TEXTS
     try:
         # A task's bytes are its number, and no character codes.
@@ -131,7 +131,7 @@ def is_short_tag(value: object) -> bool:
 def _own_values(
     label: Label, wants_text: bool = False, may_be_codes: bool = False
 ) -> tuple[list[Any], int]:
-    """Reads a label, or this episode's share of it. Also returns how many episodes share that."""
+    """Returns an episode's values in an HDF5 attribute or dataset, and how many share them."""
     stored, seat, own = label.stored, label.shared_by, None
     if stored is None or getattr(stored, "shape", ()) is None:  # declared, but empty
         return [], 1
@@ -177,7 +177,7 @@ def _wording(text: str, holder: str) -> str:
 
 
 def _members(text: str, holder: str) -> dict[str, Any]:
-    """Returns the single values in a JSON object, and the instructions. Empty if it is none."""
+    """Returns the single values and instructions in a JSON object's text, or {} for other text."""
     try:
         content = dict(json.loads(text))
     except (ValueError, TypeError, RecursionError):

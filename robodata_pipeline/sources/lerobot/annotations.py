@@ -22,7 +22,7 @@ _ROW_KEYS = "index", "episode_index", "frame_index"  # by which a score belongs 
 
 
 class Annotations:
-    """Describes the subtasks and scores of the dataset in the folder `prefix` under `root`."""
+    """The subtasks and scores that a LeRobot dataset keeps outside its parquet tables."""
 
     def __init__(self, root: Path, prefix: str, in_tables: Collection[str]) -> None:
         self.columns: dict[str, Column] = {}
@@ -44,7 +44,7 @@ class Annotations:
                     self.columns[key], self._files[key] = column, file
 
     def added_to(self, table: ParquetRows) -> RowReader:
-        """Returns a reader that also gives those keys of `table` that lie outside the tables."""
+        """Wraps a reader of LeRobot's tables so that it also gives requested subtasks or scores."""
         outside = tuple((key, self._files[key]) for key in table.keys if key in self._files)
         if not outside:
             return table
@@ -55,7 +55,7 @@ class Annotations:
 
 @dataclass(frozen=True, slots=True)
 class _AnnotatedRows:
-    """A `RowReader` that looks up the subtasks and scores of a table's rows."""
+    """Reads episodes from LeRobot's tables, and looks up each step's subtask and scores."""
 
     table: ParquetRows
     outside: tuple[tuple[str, str], ...]  # each column's key and file
@@ -76,7 +76,7 @@ class _AnnotatedRows:
             yield self._annotated(root, rows) if isinstance(rows, Rows) else rows
 
     def _annotated(self, root: Path, rows: Rows) -> Rows:
-        """Adds the subtasks and scores to one episode's rows, or a fault for each that fails."""
+        """Adds subtasks and scores to one episode's columns, or an error for each that fails."""
         columns, faults = dict(rows.columns), dict(rows.faults)
         for key, file in self.outside:
             path, signature = root / file, signature_of(root, file)
@@ -104,7 +104,7 @@ def _read_subtasks(path: Path, signature: object) -> dict[int, str]:
 
 
 def _subtasks(texts: Mapping[int, str], rows: Rows) -> NDArray[Any]:
-    """Returns each row's subtask. A negative number marks a row that has none."""
+    """Returns the subtask's text for each step of an episode. A negative number means none."""
     numbers = _counter(rows, _SUBTASK_NUMBER).tolist()
     if unknown := [number for number in numbers if number >= 0 and number not in texts]:
         raise BadEpisode(f"has no subtask {unknown[0]}")
@@ -112,7 +112,7 @@ def _subtasks(texts: Mapping[int, str], rows: Rows) -> NDArray[Any]:
 
 
 class _Scores:
-    """One file of scores/, in which a row of the tables is found by its `index`."""
+    """One file in a LeRobot dataset's scores/, whose values are looked up by a step's `index`."""
 
     def __init__(self, path: Path, signature: object) -> None:
         with open_parquet(path) as parquet:
@@ -125,7 +125,7 @@ class _Scores:
         self._signals: dict[str, Any] = {}
 
     def of_rows(self, signal: str, rows: Rows) -> NDArray[Any]:
-        """Returns a signal's value in each of an episode's rows, or NaN where none was scored."""
+        """Returns one score for each of an episode's steps, or NaN where a step was not scored."""
         indices = _counter(rows, "index")
         places = np.searchsorted(self._sorted, indices)
         is_scored = np.searchsorted(self._sorted, indices, side="right") > places
@@ -151,7 +151,7 @@ _read_scores = lru_cache(maxsize=8)(_Scores)
 
 
 def _counter(rows: Rows, key: str) -> NDArray[Any]:
-    """Returns a column of one number a row, such as `index`. Raises BadEpisode if there is none."""
+    """Returns an episode's column of one number a row, such as `index`, or raises BadEpisode."""
     values = rows.columns.get(key)
     if values is None or values.size != len(values) or values.dtype.kind not in "iuf":
         raise BadEpisode(

@@ -30,7 +30,7 @@ _LACKS_COLUMNS = Unfit("has images in only some of the tables", can_be_chosen=Tr
 
 
 class ImageFinder:
-    """Finds a dataset's images in its tables, videos and folders, and each episode's frames.
+    """Finds a LeRobot dataset's cameras in its tables, videos and folders, and their frames.
 
     `columns` are those of the first `tables`. `prefix` starts the path of every stream.
     """
@@ -110,7 +110,7 @@ class ImageFinder:
         return self._columns[key].unfit if key in self._columns else NO_FILES
 
     def track(self, key: str, number: int, levels: Levels | None) -> CameraTrack:
-        """Returns one camera's track in one episode. Raises BadEpisode if it has none."""
+        """Returns one camera's frames in a LeRobot episode. Raises BadEpisode if it has none."""
         prefix = self._prefix
         if stream := self._in_table.get(key):
             table, *others = self._layout.episodes[number].tables

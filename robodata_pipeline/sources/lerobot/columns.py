@@ -35,7 +35,7 @@ _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images t
 
 
 class ColumnImages(NamedTuple):
-    """Says how to read the images in one column of the tables, or why they cannot be used."""
+    """Says how to read the images in a column of LeRobot's tables, or why they cannot be used."""
 
     unfit: Unfit | None
     stream: Callable[..., FrameStream] | None = None  # of a table; None if they cannot be read
@@ -45,7 +45,7 @@ class ColumnImages(NamedTuple):
 def later_columns(
     root: Path, tables: Collection[str], known: Mapping[str, StoredColumn]
 ) -> dict[str, StoredColumn]:
-    """Describes the columns that the first tables lack or leave empty.
+    """Finds the columns that a LeRobot dataset's first parquet files lack or leave empty.
 
     Opening every table is slow. Images make a table large, so the largest joins a sample.
     """
@@ -67,7 +67,7 @@ def later_columns(
 
 
 def images_in(key: str, column: StoredColumn, feature: DeclaredFeature) -> ColumnImages | None:
-    """Returns how a column holds images, or None if it is not like images."""
+    """Returns how a parquet column holds images, or None if it does not look like images."""
     declared = tuple(side or 0 for side in feature.shape or ())
     if column.first is not None and (readable := _readable(key, column, feature, declared)):
         return readable

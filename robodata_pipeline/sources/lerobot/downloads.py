@@ -29,7 +29,7 @@ def listing_reads(request: ScanRequest, files: Sequence[str], index: Path | None
 
 
 def _needs_all_flags(request: ScanRequest) -> bool:
-    """Returns whether all tables are needed to tell which of the included episodes failed."""
+    """Tells whether all of LeRobot's tables must be downloaded to tell which episodes failed."""
     if request.takes_some and request.wants_success:
         with suppress(RobodataError):  # not fetched yet
             return bool(success_column(load_info(request.path).features or ()))

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Evidence:
-    """The listing's times, the tables' rows and the frames of one camera's shared videos."""
+    """The facts that locate episodes in the videos that they share in a LeRobot v3 dataset.
+
+    They are the times in the episode metadata, the tables' row counts and one camera's frames.
+    """
 
     def __init__(
         self,
@@ -42,10 +45,10 @@ class Evidence:
         self._episode_count = max(declared_episodes, max(rows, default=-1) + 1)
 
     def all_agree(self) -> bool:
-        """Tells whether the listing, the rows and the videos put every episode in the same place.
+        """Tells whether LeRobot's episode metadata, row counts and videos agree on all episodes.
 
-        An example is 0-1, 1-3 and 3-6 s in a video of 60 frames. This is the usual case, so it is
-        told without keeping the time of every frame: there can be millions.
+        An example is episodes of 10, 20 and 30 rows at 0-1, 1-3 and 3-6 s in 60 frames at 10 fps.
+        This is the usual case, so it is told without keeping the times of millions of frames.
         """
         if not self.fps or not self.claims or self.claims.keys() != self.rows.keys():
             return False
@@ -71,7 +74,7 @@ class Evidence:
         return True
 
     def listed(self, numbers: Collection[int]) -> Ranges:
-        """Returns the frames that the listing gives these episodes, in videos that can be read."""
+        """Returns the frames that LeRobot's metadata gives these episodes, in readable videos."""
         ranges = {}
         for number in numbers:
             claim = self.claims.get(number)
@@ -81,10 +84,10 @@ class Evidence:
         return ranges
 
     def counted(self, files: Collection[str], numbers: Sequence[int]) -> Ranges | None:
-        """Lays these episodes end to end in these videos. Returns None unless they fill them.
+        """Lays episodes end to end in shared videos, a frame a row. None unless they fill them.
 
-        In 60 frames they get 0-10, 10-30 and 30-60. They do not fill 64 frames, nor videos of 20
-        and 40, since no episode goes on in another file.
+        Episodes of 10, 20 and 30 rows get frames 0-10, 10-30 and 30-60 of 60. They do not fill 64
+        frames, nor videos of 20 and 40, since no episode goes on in another file.
         """
         ranges, waiting = {}, iter(numbers)
         for file in files:
@@ -102,7 +105,7 @@ class Evidence:
         return ranges if len(ranges) == len(numbers) else None
 
     def counted_throughout(self) -> Ranges | None:
-        """Lays all episodes end to end through all videos. Returns None if that is not safe."""
+        """Lays all episodes end to end through a camera's videos, a frame a row. None if unsafe."""
         numbers = list(self.rows)
         # Episodes of unknown length at the very end cannot shift the others.
         while numbers and not self.rows[numbers[-1]]:
@@ -111,7 +114,7 @@ class Evidence:
         return ranges if ranges and self._nothing_is_lost() else None
 
     def _nothing_is_lost(self) -> bool:
-        """Tells whether no table and no video is missing, by the listing or by their numbers.
+        """Tells whether a LeRobot dataset lacks no table or video, by metadata or file numbers.
 
         With the table of episodes 0 to 2 lost, and the video of 3 to 5, the counts could still
         agree. Episode 3 would then get the frames of episode 0.
@@ -133,14 +136,14 @@ class Evidence:
         return list(self.rows) != list(range(len(self.rows)))
 
     def position_of(self, file: str) -> tuple[int, int]:
-        """Returns a video's chunk and its number in that, or (0, 0) if its name gives none."""
+        """Returns the chunk and file numbers in a LeRobot video's path, or else (0, 0)."""
         return self.files[file] or (0, 0)
 
     def sums_miss_the_end(self, video: "VideoFacts", numbers: list[int]) -> bool:
-        """Tells whether the listed times are only the rows added up, and the video disagrees.
+        """Tells whether episodes' video times are mere sums of lengths that miss the video's end.
 
-        That is so for 0-1, 1-3 and 3-6 s in a video of 64 frames or of 56. It is not for 0-1,
-        1.2-3.2 and 3.4-6.4 s, which someone must have measured.
+        For 10, 20 and 30 rows at 10 fps, that is so of 0-1, 1-3 and 3-6 s in 64 frames or in 56. It
+        is not of 0-1, 1.2-3.2 and 3.4-6.4 s, which someone must have measured.
         """
         if len(numbers) < 2:
             return False
@@ -160,10 +163,10 @@ class Evidence:
         return not self._unlisted_episodes_fill(spare, after=numbers[-1])
 
     def _unlisted_episodes_fill(self, spare: int, after: int) -> bool:
-        """Tells whether the next episodes, which the listing lacks, explain a video's spare frames.
+        """Tells whether a video's spare frames belong to episodes that LeRobot's metadata omits.
 
-        With 75 frames and `total_episodes: 4`, the last 15 are episode 3's, unless a table gives
-        that episode another length.
+        If episodes 0 to 2 take 60 of 75 frames and `total_episodes` is 4, the last 15 are episode
+        3's, unless a table gives that episode another length.
         """
         for number in range(after + 1, self._episode_count):
             if spare <= 0 or number in self.claims:
@@ -175,7 +178,7 @@ class Evidence:
         return False
 
     def why_counting_fails(self, files: Collection[str], numbers: Collection[int]) -> str:
-        """Says why these episodes cannot be laid end to end in these videos, for an error."""
+        """Says why episodes' row counts do not add up to their videos' frames, for an error."""
         if unreadable := [file for file in files if not self.probe(file)]:
             return f"{some_of(unreadable, 3)} is truncated or damaged"
         frames = sum(len(video.times) for file in files if (video := self.probe(file)))

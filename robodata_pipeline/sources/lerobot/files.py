@@ -18,7 +18,7 @@ _EPISODE_FIRST = re.compile(r"episode[_-]?([0-9]{1,15})(?:[_.-](.+))?", re.IGNOR
 
 
 class ParsedPath(NamedTuple):
-    """The camera and the episode that a file's path names. Without an episode, it is shared."""
+    """The camera and the episode in a LeRobot file's path. A file of many episodes names none."""
 
     camera: str
     episode: int | None
@@ -46,14 +46,14 @@ class Template:
 
     @property
     def folder(self) -> str:
-        """Returns the top folder of the template's paths, or "" if that is not fixed."""
+        """Returns the top folder of a LeRobot path template, or "" if that is not fixed."""
         top, slash, _ = self._text.partition("/")
         return top if slash and "{" not in top else ""
 
     def fill(
         self, episode: int, chunk_size: int | None, position: tuple[int, int] | None, **more: str
     ) -> str | None:
-        """Returns the path of an episode's file, or None if the template needs other fields."""
+        """Fills in a LeRobot path template for an episode. None if it needs other fields."""
         fields = {"episode_index": episode, "episode_chunk": episode // (chunk_size or 1000)}
         if position:
             fields["chunk_index"], fields["file_index"] = position
@@ -63,7 +63,7 @@ class Template:
             return None
 
     def parse(self, file: str) -> ParsedPath:
-        """Reads the camera and the numbers from a path, by LeRobot's names or by the template.
+        """Reads the camera and the numbers from a LeRobot path, by its usual names or a template.
 
         LeRobot's names come first: `videos/chunk-000/top/episode_000003.mp4` is episode 3 of "top",
         and `videos/top/chunk-001/file-002.mp4` is shared, whatever the template says.
@@ -88,7 +88,7 @@ class Template:
 
 
 def _is_safe(template: str) -> bool:
-    """Tells whether a path template stays inside the dataset, and has only a few plain fields.
+    """Tells whether a path template stays inside the dataset, and has only a few simple fields.
 
     `str.format` would also follow attributes, or pad a number to gigabytes.
     """

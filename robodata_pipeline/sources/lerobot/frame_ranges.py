@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class FrameRange(NamedTuple):
-    """The frames of one video from `first` up to `stop`. A listing may put them outside it."""
+    """The frames of one video from `first` up to `stop`. Bad metadata may put them outside it."""
 
     file: str
     first: int
@@ -29,7 +29,7 @@ Ranges = dict[int, FrameRange]  # by episode
 
 
 def frame_at(video: "VideoFacts", seconds: float) -> int:
-    """Returns the number of the frame at this time, counting on where the video has ended.
+    """Returns the number of a video's frame at this time, extrapolating beyond the video's ends.
 
     In 60 frames at 10 fps, 1 s is frame 10, 7 s is frame 70, and -1 s is frame -10.
     """
@@ -41,7 +41,7 @@ def frame_at(video: "VideoFacts", seconds: float) -> int:
 
 
 def without_conflicts(ranges: Ranges, frame_counts: Mapping[str, int]) -> Ranges:
-    """Returns the ranges that lie inside their videos and overlap no other that does.
+    """Returns the episodes' frame ranges that lie inside their videos and overlap no other such.
 
     Of 0-10, 10-30, 25-40 and 50-70 in 60 frames, only 0-10 is left.
     """
@@ -63,7 +63,7 @@ def without_conflicts(ranges: Ranges, frame_counts: Mapping[str, int]) -> Ranges
 
 
 def gaps_between(ranges: Collection[FrameRange], frame_counts: Mapping[str, int]) -> list[int]:
-    """Returns the length of each run of frames that the ranges leave free in these videos.
+    """Returns the length of each run of video frames that no episode's range covers.
 
     0-10 and 15-50 in 60 frames leave [5, 10].
     """

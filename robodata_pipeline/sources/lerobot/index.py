@@ -11,7 +11,7 @@ _SHAPE = '{"episodes": [{"dataset": "user/name", "episode_index": 3}, ...]}'
 
 
 def read_index(file: Path) -> dict[str, list[int]]:
-    """Reads an index file into each dataset's episode numbers, sorted and without repeats.
+    """Reads the file that chooses episodes to pool, as each dataset's sorted, distinct numbers.
 
     The datasets come in the order in which the file first names them.
     """
@@ -43,7 +43,7 @@ def _value(entry: object, key: str) -> object:
 
 
 def _folder(name: object) -> str:
-    """Returns an index entry's dataset as a relative path. Raises ValueError if it is none."""
+    """Converts a pooled dataset's name to a relative path, or raises ValueError."""
     if not isinstance(name, str):
         raise ValueError(f'"dataset" should be text like "user/name", not {name!r:.80}')
     path = PurePosixPath(name.strip().replace("\\", "/"))

@@ -27,7 +27,7 @@ _Lenient = WrapValidator(_or_none)
 
 
 class DeclaredFeature(BaseModel):
-    """One column or camera as meta/info.json declares it."""
+    """One column or camera as LeRobot's meta/info.json declares it."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -52,7 +52,7 @@ class DeclaredFeature(BaseModel):
 
     @property
     def depth_codes(self) -> DepthCodes | None:
-        """Returns how a depth video's codes stand for distances, or None if it is not declared."""
+        """Returns how a depth video's pixel values map to distances, or None if not declared."""
         names = [f"video.{name}" for name in ("depth_min", "depth_max", "shift", "use_log")]
         if not any(name in self._details for name in names):
             return None
@@ -73,7 +73,7 @@ class DeclaredFeature(BaseModel):
         return (self.info or {}) | (self.video_info or {})
 
     def dimension_names(self, width: int) -> list[str]:
-        """Returns the declared names of the dimensions, or none unless there are `width`."""
+        """Returns a LeRobot feature's dimension names, or none unless there are exactly `width`."""
         named = [] if self.names is None else list(_flattened(self.names, ""))
         names = [name for _, name in named]
         if len(set(names)) < len(names):  # {"left": ["x", ...], "right": ["x", ...]}
@@ -83,7 +83,7 @@ class DeclaredFeature(BaseModel):
 
 
 def _flattened(names: Any, group: str) -> Iterator[tuple[str, str]]:
-    """Yields each name with its group, from lists, lists of lists, groups, or {name: position}."""
+    """Yields a LeRobot feature's dimension names with their groups, however they are nested."""
     if isinstance(names, list):
         for inner in names:
             yield from _flattened(inner, group)
@@ -97,7 +97,7 @@ def _flattened(names: Any, group: str) -> Iterator[tuple[str, str]]:
 
 
 class Info(BaseModel):
-    """The content of meta/info.json. A value that makes no sense counts as absent."""
+    """The content of LeRobot's meta/info.json. A value that makes no sense counts as absent."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -113,7 +113,7 @@ class Info(BaseModel):
     )
 
     def feature(self, key: str) -> DeclaredFeature:
-        """Returns the declaration of a column or a camera, or an empty one if it has none."""
+        """Returns meta/info.json's declaration of a column or camera, or else an empty one."""
         return (self.features or {}).get(key) or DeclaredFeature()
 
     @property

@@ -18,9 +18,9 @@ from robodata_pipeline.sources.walk import check_episode_count
 
 
 class DatasetLayout:
-    """The episodes of a LeRobot dataset, each with the tables that hold its rows.
+    """The episodes of a LeRobot dataset, each with the parquet files that hold its rows.
 
-    With `with_unlisted`, tables that the listing lacks give episodes too. That is for users who
+    With `with_unlisted`, episodes that the metadata omits are included too. That is for users who
     choose the episodes themselves.
     """
 
@@ -41,7 +41,7 @@ class DatasetLayout:
         self.warnings += self._differences()
 
     def rows(self, number: int) -> int | None:
-        """Returns an episode's length by its table, or by the listing if that cannot be read."""
+        """Returns an episode's length by its parquet file or, failing that, LeRobot's metadata."""
         located = self.tables.locate(number)
         if located.rows is None and not located.fault:
             with suppress(BadEpisode), open_parquet(self.root / located.tables[0]) as table:
@@ -49,10 +49,10 @@ class DatasetLayout:
         return located.rows or self.listing.entry(number).length
 
     def _leave_out_strays(self, numbers: set[int]) -> set[int]:
-        """Returns the listed episodes, and warns of the tables that hold others.
+        """Returns the episodes in LeRobot's metadata, and warns of tables that hold others.
 
         With 3 listed and 4 tables, the fourth is a stray if `total_episodes` is 3. If it is 4, the
-        listing may have been cut short, and RobodataError asks the user to decide.
+        metadata may have been cut short, and RobodataError asks the user to decide.
         """
         listing, total = self.listing, self.info.total_episodes
         if unlisted := sorted(numbers - listing.entries.keys()):
@@ -69,7 +69,7 @@ class DatasetLayout:
         return set(listing.entries)
 
     def _episodes_of_torn_tables(self, known: set[int]) -> set[int]:
-        """Returns the episodes that only a torn table can have held, so that they count as bad.
+        """Returns the episodes that only an unreadable table can have held, to count them as bad.
 
         With 0 to 2 known and `total_episodes: 5`, those are 3 and 4. If nothing says how many there
         were, and no known episode lacks its rows, episode 3 stands for all that are lost.
@@ -84,7 +84,7 @@ class DatasetLayout:
         return set()
 
     def _differences(self) -> Iterator[str]:
-        """Yields a warning for each way in which the tables are not as the metadata says."""
+        """Yields a warning for each way in which a LeRobot dataset's tables and metadata differ."""
         info, tables = self.info, self.tables
         sound = [number for number, located in self.episodes.items() if not located.fault]
         version = "v3" if tables.are_shared else "v2"
@@ -113,13 +113,13 @@ class DatasetLayout:
             yield f"no episode comes from these tables: {some_of(unused, 3)}"
 
     def _has_moved(self, number: int) -> bool:
-        """Tells whether an episode's rows lie in another table than the metadata names."""
+        """Tells whether an episode's rows lie in another parquet file than the metadata names."""
         if self.tables.template_fits and number not in self.listing.entries:
             return False  # the metadata names none
         return self.episodes[number].tables != (self.tables.expected(number),)
 
     def _unused_tables(self) -> list[str]:
-        """Returns the tables that give no episode, other than those already named as strays."""
+        """Returns the parquet files that give no episode, other than those already warned of."""
         used = {file for located in self.episodes.values() for file in located.tables}
         for number in self.tables.by_episode.keys() - self.episodes.keys():
             used.update(self.tables.by_episode[number])

@@ -22,7 +22,7 @@ _PLACES = ("data/", "videos/")
 
 @dataclass(frozen=True, slots=True)
 class ListingEntry:
-    """One episode's row in a LeRobot listing. A value that makes no sense counts as absent."""
+    """One episode's row in LeRobot's episode metadata. A nonsensical value counts as absent."""
 
     row: Mapping[str, Any]
 
@@ -41,7 +41,7 @@ class ListingEntry:
 
     @property
     def tags(self) -> dict[str, Tag]:
-        """Returns the row's single values, other than those that place the episode or its task."""
+        """Returns the single values in an episode's LeRobot metadata, except locations and task."""
         return {
             key: value.encode(errors="replace").decode() if isinstance(value, str) else value
             for key, value in self.row.items()
@@ -54,11 +54,14 @@ class ListingEntry:
 
     @property
     def row_numbers(self) -> tuple[int | None, int | None]:
-        """Returns the episode's first value of the `index` column, and the one after its last."""
+        """Returns an episode's range of LeRobot's `index` column, as its metadata states it."""
         return _whole(self.row.get("dataset_from_index")), _whole(self.row.get("dataset_to_index"))
 
     def position(self, of: str) -> tuple[int, int] | None:
-        """Returns the chunk and number of a shared file. `of` is "data" or "videos/<key>"."""
+        """Returns the chunk and file number of an episode's table or video in LeRobot v3.
+
+        `of` is "data" or "videos/<key>".
+        """
         number = _whole(self.row.get(f"{of}/file_index"))
         return None if number is None else (_whole(self.row.get(f"{of}/chunk_index")) or 0, number)
 
@@ -91,12 +94,12 @@ class EpisodeListing:
     faults: list[str] = field(default_factory=list)  # why it may lack episodes
 
     def entry(self, number: int) -> ListingEntry:
-        """Returns an episode's entry, or an empty one if it is not listed."""
+        """Returns an episode's row of LeRobot's episode metadata, or else an empty one."""
         return self.entries.get(number, _UNLISTED)
 
 
 def read_listing(root: Path, shared_tables: bool) -> EpisodeListing:
-    """Reads a dataset's list of episodes, and notes why it may be incomplete.
+    """Reads LeRobot's episode metadata, and notes why it may be incomplete.
 
     A converted dataset can have the lists of both v2 and v3. Then `shared_tables` picks v3's.
     """
@@ -120,7 +123,7 @@ def read_listing(root: Path, shared_tables: bool) -> EpisodeListing:
 
 
 def _count_rows(root: Path, file: str) -> int:
-    """Counts the episodes in one file of the listing, without parsing them."""
+    """Counts the episodes in one file of LeRobot's episode metadata, without parsing them."""
     if file == _LINES:
         with open(root / file, "rb") as lines:
             return sum(not line.isspace() for line in lines)
@@ -141,7 +144,7 @@ def _rows(root: Path, file: str) -> Iterator[dict[str, Any]]:
 
 
 def _add_entries(entries: dict[int, ListingEntry], rows: Iterator[dict[str, Any]]) -> None:
-    """Adds rows of the listing to `entries`, and then raises ValueError if any made no sense.
+    """Adds rows of LeRobot's episode metadata to `entries`, then raises ValueError if any was bad.
 
     An episode that is listed twice, as with the lengths 10 and 12, keeps only the values that
     agree.
@@ -186,7 +189,7 @@ def read_text_table(path: Path, name: str) -> dict[int, str]:
 
 
 def read_tasks(root: Path) -> dict[int, str]:
-    """Reads the instructions by their numbers. A dataset without a task file has none."""
+    """Reads a LeRobot dataset's instructions by task number. Without a task file there are none."""
     tasks: dict[int, str] = {}
     if (root / "meta/tasks.parquet").exists():
         with reading("meta/tasks.parquet"):

@@ -21,7 +21,7 @@ CountFrames = Callable[[int], int | None]
 
 
 class Numbering:
-    """Finds the episodes whose images are not simply in the file with their own number."""
+    """Finds the LeRobot episodes whose video or image folder may not be the one of their number."""
 
     def __init__(self, layout: DatasetLayout) -> None:
         self._layout, self.warnings = layout, list[str]()
@@ -29,7 +29,7 @@ class Numbering:
         self.is_trusted = False
 
     def pair(self, key: str, files: Collection[int], frames: CountFrames) -> FileNumbers:
-        """Returns the file's number, or a fault, for each episode that cannot go by its own.
+        """Returns the right video number, or an error, for each episode whose own may be wrong.
 
         `files` holds the numbers of the files of the camera `key`.
         """
@@ -48,7 +48,7 @@ class Numbering:
     def _pair_shifted_files(
         self, key: str, files: Collection[int], frames: CountFrames
     ) -> FileNumbers:
-        """Pairs the episodes between one that lacks a file and a file that lacks an episode.
+        """Pairs episodes with videos where the videos' numbers may be shifted against the tables'.
 
         Take tables 0, 1 and 2 with 10, 12 and 14 rows, and videos 1, 2 and 3. With 10, 12 and 14
         frames they pair in order, and with 12, 14 and 9 by number. If neither fits, or both do,
@@ -85,7 +85,7 @@ class Numbering:
     def _refuse_exchanged_tables(
         self, key: str, files: Collection[int], frames: CountFrames
     ) -> FileNumbers:
-        """Rules out the episodes whose tables hold one another's `episode_index`.
+        """Marks episodes as bad if their parquet files hold one another's `episode_index`.
 
         If table 1 says 2 and table 2 says 1, either video may be either's. They are kept only if
         the frame counts bear out the names: 10 and 12 rows for videos 1 and 2 of 10 and 12 frames.
@@ -102,7 +102,7 @@ class Numbering:
 
     @cached_property
     def _exchanged_tables(self) -> dict[int, int]:
-        """Finds the episodes whose tables hold one another's `episode_index`, each with that.
+        """Maps each episode whose table swapped `episode_index` with others to the one it holds.
 
         Merging datasets often leaves the column stale, so that tables 3 and 4 say 0 and 1. That
         suggests no other pairing, since its numbers repeat or leave an episode without a table.
@@ -123,7 +123,7 @@ class Numbering:
         return _cycles_in(misnumbered)
 
     def _misnumbered(self, numbers: Collection[int]) -> dict[int, int]:
-        """Reads these episodes' `episode_index`, and returns each that differs from its name."""
+        """Returns each episode's `episode_index` where it differs from its parquet file's name."""
         found = {}
         for number in numbers:
             stored = own_number(self._layout.root / self._layout.episodes[number].tables[0])
@@ -133,7 +133,7 @@ class Numbering:
 
 
 def _cycles_in(leads_to: Mapping[int, int]) -> dict[int, int]:
-    """Returns the part of a mapping that leads in circles: of 1→2, 2→1 and 3→1, the first two."""
+    """Returns the entries of a mapping that form cycles: of 1→2, 2→1 and 3→1, the first two."""
     unvisited, cycles = dict(leads_to), {}
     for number in leads_to:
         path = {}

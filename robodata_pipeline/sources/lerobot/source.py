@@ -40,7 +40,7 @@ _TABLES_LOOKED_AT = 3
 
 
 class LeRobotDataset(Description):
-    """Describes one LeRobot dataset: its episodes, columns and cameras.
+    """The episodes, columns and cameras found in one LeRobot dataset.
 
     An episode's `place` is its number. `prefix` is the dataset's folder under the root of a pool,
     like "user/name/".
@@ -147,7 +147,7 @@ class LeRobotDataset(Description):
 
 
 def pool_of(request: ScanRequest, index: Path, by_name: bool) -> Pool:
-    """Describes the episodes that an index file chooses from the datasets under a folder."""
+    """Returns the episodes that an index file chooses from the LeRobot datasets under a folder."""
 
     def describe_member(name: str) -> LeRobotDataset | None:
         if (request.path / name / INFO).exists():

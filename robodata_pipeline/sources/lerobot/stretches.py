@@ -36,7 +36,7 @@ class Placed:
 
 
 def place_episodes(evidence: Evidence) -> Placed:
-    """Finds each episode's clip in the shared videos, by the listing or by counting rows."""
+    """Finds each episode's clip in LeRobot v3's shared videos, by metadata or by counting rows."""
     placed = Placed()
     if evidence.all_agree():
         placed.clips.update(evidence.claims)
@@ -48,7 +48,7 @@ def place_episodes(evidence: Evidence) -> Placed:
 
 
 def _place_video_by_video(evidence: Evidence, placed: Placed) -> None:
-    """Judges each video by the episodes that the listing puts in it. Any others are bad."""
+    """Finds episodes' clips one video at a time. Those that the metadata puts in none are bad."""
     if unplaced := evidence.rows.keys() - evidence.claims.keys():
         why = evidence.why_counting_fails(evidence.files, evidence.rows)
         for number in unplaced:
@@ -70,7 +70,9 @@ def _place_video_by_video(evidence: Evidence, placed: Placed) -> None:
 
 
 def _choose_listing_or_counting(evidence: Evidence, counted: Ranges, placed: Placed) -> None:
-    """Places episodes whose rows fill their videos exactly. In 60 frames, the listed seconds
+    """Chooses between the metadata's times and row counts, where the rows fill the videos exactly.
+
+    Take episodes of 10, 20 and 30 rows in 60 frames at 10 fps. The listed seconds
 
     - 5-6, 0-2 and 2-5 fill the video too, and are followed;
     - 7-8, 8-10 and 10-13 do not fit and suggest no other order, so counting places the episodes;
@@ -112,13 +114,13 @@ def _choose_listing_or_counting(evidence: Evidence, counted: Ranges, placed: Pla
 
 
 def _fills_with_other_lengths(listed: Ranges, counted: Ranges, frames: dict[str, int]) -> bool:
-    """Tells whether the listing shares out all frames, as 0-1.2, 1.2-3 and 3-6 s do 60."""
+    """Tells whether LeRobot's metadata gives every frame of the videos to exactly one episode."""
     places_all = len(without_conflicts(listed, frames)) == len(counted)
     return places_all and not gaps_between(listed.values(), frames)
 
 
 def _only_starts_elsewhere(evidence: Evidence, listed: Ranges) -> bool:
-    """Tells whether the listing lays the episodes end to end, as in 7-8, 8-10 and 10-13 s.
+    """Tells whether the metadata's video times are end to end but offset: 7-8, 8-10, 10-13 s.
 
     A clock that runs on from video to video does that. After a deleted episode, though, a late
     start may be right.
@@ -136,10 +138,10 @@ def _only_starts_elsewhere(evidence: Evidence, listed: Ranges) -> bool:
 
 
 def _suggests_another_order(credible: Ranges, counted: Ranges, frames: dict[str, int]) -> bool:
-    """Tells whether the listing's credible part differs from counting, and the rest could fit.
+    """Tells whether LeRobot's metadata plausibly orders a video's episodes other than by number.
 
-    Episode 0 at 5-6 s leaves 50 frames for the others. At 0.5-1.5 s it leaves 5 before it, which
-    no episode could fill.
+    Of episodes with 10, 20 and 30 rows in 60 frames, the first at frames 50-60 leaves room for the
+    others. At 5-15 it leaves 5 frames before it, which no episode could fill.
     """
     shortest = min(counted[number].length for number in counted if number not in credible)
     leaves_room = all(gap >= shortest for gap in gaps_between(credible.values(), frames))
@@ -147,12 +149,12 @@ def _suggests_another_order(credible: Ranges, counted: Ranges, frames: dict[str,
 
 
 def _agreed(listed: Ranges, counted: Ranges) -> Ranges:
-    """Returns the episodes to which the listing and counting give the same frames."""
+    """Returns the episodes to which LeRobot's metadata and the row counts give the same frames."""
     return {number: frames for number, frames in counted.items() if listed.get(number) == frames}
 
 
 def _clip_of(evidence: Evidence, frames: FrameRange) -> Clip:
-    """Turns a range of frames into the seconds at which it starts and ends."""
+    """Turns a range of a video's frames into the seconds at which it starts and ends."""
     video = evidence.probe(frames.file)
     assert video, "its frames were counted"
     end = video.times[frames.stop] if frames.stop < len(video.times) else video.end
@@ -162,10 +164,10 @@ def _clip_of(evidence: Evidence, frames: FrameRange) -> Clip:
 def _refuse_added_up_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Rules out the episodes of a video whose length belies times that are only sums of rows.
+    """Marks episodes as bad if their video times are mere sums of lengths that miss its end.
 
-    With 0-1, 1-3 and 3-6 s in 64 frames, any episode may have the four spare ones, which shift all
-    after it. Only episode 0, which has nothing before it, is taken. In 56 frames, none is.
+    If episodes of 10, 20 and 30 rows share 64 frames, any may have the four spare ones, which shift
+    all after it. Only the first, which has nothing before it, is taken. In 56 frames, none is.
     """
     listed = evidence.listed(numbers)
     has_spare = max(frames.stop for frames in listed.values()) < len(video.times)
@@ -184,10 +186,11 @@ def _refuse_added_up_times(
 def _follow_measured_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Places episodes by the listing in a video that has more or fewer frames than they have rows.
+    """Clips episodes by the metadata's times where a video has more or fewer frames than rows.
 
-    In 64 frames, 0-1, 1.2-3.2 and 3.4-6.4 s are taken. If one episode's frames are too few, overlap
-    another's or lie outside, the others are believed only if each starts as another ends.
+    For 10, 20 and 30 rows in 64 frames at 10 fps, 0-1, 1.2-3.2 and 3.4-6.4 s are taken. If one
+    episode's frames are too few, overlap another's or lie outside, the others are believed only if
+    each starts as another ends.
     """
     listed, frame_counts = evidence.listed(numbers), {file: len(video.times)}
     fitting = {
@@ -218,9 +221,9 @@ def _fewest_frames(rows: int, fps: float | None, video: "VideoFacts") -> int:
 
 
 def _refuse_renumbered_videos(evidence: Evidence, claimed: Collection[str], placed: Placed) -> None:
-    """Rules out the episodes of videos whose numbers may be shifted against the listing's.
+    """Marks episodes as bad if their videos' file numbers may be shifted against the metadata's.
 
-    If the listing names files 1 and 2, and the disk has 0 and 1, its file 1 may be either of those.
+    If the metadata names files 1 and 2, and the disk has 0 and 1, its file 1 may be either.
     """
     files = list(evidence.files)
     unclaimed = [file for file in files if file not in claimed]

@@ -19,7 +19,7 @@ TablesByEpisode = dict[int, dict[str, int | None]]
 
 @dataclass(frozen=True, slots=True)
 class Located:
-    """The tables that hold one episode's rows, or the reason why they cannot be told."""
+    """The parquet files that hold one episode's rows, or the reason why they cannot be found."""
 
     tables: tuple[str, ...]
     rows: int | None = None  # known where the tables are shared with other episodes
@@ -58,7 +58,7 @@ class TableFiles:
             self.by_episode |= {number: stand_ins[number] for number in lacking & stand_ins.keys()}
 
     def _read_episodes(self, files: list[str]) -> TablesByEpisode:
-        """Finds the episodes that these tables hold, and notes the tables that cannot be read."""
+        """Finds the episodes in some of LeRobot's parquet files, and notes the unreadable files."""
         found: TablesByEpisode = defaultdict(dict)
         for file in files:
             if (number := self.paths[file].episode) is not None:
@@ -75,7 +75,7 @@ class TableFiles:
         return dict(found)
 
     def _count_rows(self, file: str) -> dict[int, int]:
-        """Returns how many rows each episode has in a shared table."""
+        """Counts each episode's rows in a parquet file that several episodes share."""
         try:
             return episode_rows(self._root / file)
         except BadEpisode:
@@ -102,25 +102,25 @@ class TableFiles:
 
     @cached_property
     def _listed_row_numbers(self) -> dict[tuple[int | None, int | None], int]:
-        """Returns the listed episodes by their range of `index`, or none if two share a range."""
+        """Maps each `index` range in LeRobot's metadata to its episode. Empty if two share one."""
         entries = self.listing.entries
         numbers = {entry.row_numbers: number for number, entry in entries.items()}
         return numbers if len(numbers) == len(entries) else {}
 
     def expected(self, number: int) -> str | None:
-        """Returns where the metadata puts an episode's table, unless its template fits no table."""
+        """Returns an episode's parquet path by LeRobot's template, unless that fits no file."""
         if self.paths and not self.template_fits:
             return None
         position = self.listing.entry(number).position("data")
         return self._template.fill(number, self._info.chunks_size, position)
 
     def has_unclaimed_torn_table(self) -> bool:
-        """Tells whether a table cannot be read, and the listing puts none of its episodes there."""
+        """Tells whether a parquet file is unreadable and the metadata puts no episode in it."""
         torn = self.unreadable.keys() & self._main
         return bool(torn and torn - set(map(self.expected, self.listing.entries)))
 
     def locate(self, number: int) -> Located:
-        """Returns the tables to read an episode from, or the reason why there are none."""
+        """Returns the parquet files to read an episode from, or the reason why there are none."""
         holders = self.by_episode.get(number)
         if not holders:
             return self._explain_absence(number)
@@ -130,7 +130,7 @@ class TableFiles:
         return Located((file,), rows, run=self.runs.get((file, number)))
 
     def _choose_among(self, number: int, holders: dict[str, int | None]) -> Located:
-        """Locates an episode that several tables hold.
+        """Chooses which parquet files to read an episode from, where several hold rows of it.
 
         The one that the metadata names is taken if the episode is whole in it. Otherwise shared
         tables may each have a part, as 4 and 6 of 10 rows: reading them tells parts from copies.
@@ -144,7 +144,7 @@ class TableFiles:
         return Located(tuple(holders), fault=f"its table is one of {both}: delete the other")
 
     def _explain_absence(self, number: int) -> Located:
-        """Returns the fault of an episode that no table holds: its table is torn or missing."""
+        """Says why no parquet file holds an episode: its file is damaged or missing."""
         expected = self.expected(number)
         if expected in self.unreadable:
             return Located((expected,), fault=self.unreadable[expected])

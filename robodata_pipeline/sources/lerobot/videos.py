@@ -41,7 +41,7 @@ class VideoFiles:
         self.by_camera = {self._key_of(name, by_name): found for name, found in by_name.items()}
 
     def _group_by_camera(self, files: list[str]) -> dict[str, dict[str, ParsedPath]]:
-        """Sorts the videos by the camera that their paths name.
+        """Groups a LeRobot dataset's videos by the camera that their paths name.
 
         Unusual names count only for a camera that has no usual ones. Beside `episode_000001.mp4`,
         `episode_000001_old.mp4` is a stray, and not of a camera "old".
@@ -160,7 +160,7 @@ class VideoFiles:
             self.warnings.append(f"no episode has these videos of '{key}': {some_of(files, 3)}")
 
     def _shared_clips(self, key: str, paths: dict[str, ParsedPath], template_fits: bool) -> Clips:
-        """Gives each episode its stretch of the videos that episodes share, as in LeRobot v3."""
+        """Finds each episode's clip in the videos that episodes share, as in LeRobot v3."""
         layout, info = self._layout, self._layout.info
         files = {file: path.position for file, path in paths.items()}
         by_position = {position: file for file, position in files.items()}

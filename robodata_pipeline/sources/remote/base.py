@@ -26,39 +26,39 @@ class RemoteListing(NamedTuple):
 
 @dataclass(frozen=True)
 class Remote(ABC):
-    """A place that files are fetched from: the Hugging Face Hub, or S3."""
+    """The interface for listing and downloading a dataset on the Hugging Face Hub or in S3."""
 
     url: SourceUrl
     has_certain_hashes: ClassVar[bool]  # whether a `listed_digest` is sure to be the content's
 
     @property
     def is_offline(self) -> bool:
-        """Tells whether the user has asked to work only from what was fetched before."""
+        """Tells whether the user has asked to work offline, from files downloaded before."""
         return False
 
     def commit(self) -> str | None:
-        """Returns the commit that the URL leads to now, or None where there are no commits."""
+        """Returns the commit that a dataset's URL points to now, or None if it has no commits."""
         return None
 
     @abstractmethod
     def files(self, commit: str | None) -> dict[str, RemoteFile]:
-        """Lists the files under the URL. For the URL of one file, that and the .json beside it."""
+        """Lists the files under a dataset's URL. For one file's URL, that and its .json sidecar."""
 
     @abstractmethod
     def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
-        """Yields a file's bytes from `start` on. If it stops short, the caller asks again."""
+        """Yields a remote file's bytes from `start` on. If it stops short, the caller retries."""
 
     @abstractmethod
     def listed_digest(self, file: RemoteFile) -> str | None:
-        """Returns the hash that the listing gives for a file's content, if it gives one."""
+        """Returns the hash that the server lists for a remote file's content, if it lists one."""
 
     @abstractmethod
     def digest_of(self, path: Path, file: RemoteFile) -> str:
-        """Hashes the local copy of a file in the way of its `listed_digest`."""
+        """Hashes a downloaded file as the server does, so that the two hashes can be compared."""
 
     @abstractmethod
     def blob_of(self, name: str, file: RemoteFile) -> str:
-        """Returns the name of a file's local copy, which files share only if they are equal."""
+        """Names a remote file's copy in the download cache, which only equal files share."""
 
 
 def is_namesake(name: str, path: str) -> bool:

@@ -63,5 +63,5 @@ class Bucket(Remote):
             return hashlib.file_digest(content, lambda: digest).hexdigest()
 
     def blob_of(self, name: str, file: RemoteFile) -> str:
-        """Returns a key of the name and the ETag, since ETags tell only one object's versions."""
+        """Names an S3 object's local copy by its name and ETag: an ETag alone is not unique."""
         return key_of(name, file)

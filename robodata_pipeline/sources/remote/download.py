@@ -35,16 +35,16 @@ class Download(NamedTuple):
 
     @property
     def fetched(self) -> int:
-        """Returns how many bytes earlier attempts have fetched."""
+        """Returns how many bytes of a file earlier attempts have downloaded."""
         return self.part.stat().st_size if self.part.exists() else 0
 
 
 def download_all(
     remote: Remote, commit: str | None, downloads: Sequence[Download], progress: Progress
 ) -> None:
-    """Fetches files side by side, and moves each to its target once its hash is right.
+    """Downloads files in parallel, and moves each to its target once its hash is right.
 
-    The caller must hold the mirror's lock.
+    The caller must hold the lock on the dataset's download cache.
     """
     total = sum(max(download.file.size - download.fetched, 0) for download in downloads)
     remedy = "set `cache` to another disk, or choose fewer `episodes` or `cameras`"
@@ -109,7 +109,7 @@ class _Downloader:
             os.replace(download.part, download.target)
 
     def _checks_out(self, download: Download, digest: str | None) -> bool:
-        """Returns whether a whole file is the listed one, and deletes it if not."""
+        """Tells whether a downloaded file matches the server's hash, and deletes it if not."""
         listed = self._remote.listed_digest(download.file) if self._trusts_hashes else None
         if digest and listed in (None, digest):
             return True
@@ -118,7 +118,7 @@ class _Downloader:
         return False
 
     def _receive(self, download: Download) -> str | None:
-        """Completes the unfinished file, and returns its digest, or None if it came too long."""
+        """Downloads the rest of a file, and returns its hash, or None if too many bytes came."""
         with self._unless_stopped():
             part = FileIO(download.part, "ab")  # unbuffered, so that a kill loses nothing
         with part:
@@ -148,7 +148,7 @@ class _Downloader:
 
     @contextmanager
     def _unless_stopped(self) -> Iterator[None]:
-        """Guards a change to the disk. Raises CancelledError once the downloads have ended."""
+        """Guards a download's write to the disk. Raises CancelledError once downloads stop."""
         with self._writing:
             if self._stopped.is_set():
                 raise CancelledError

@@ -27,7 +27,7 @@ class NoSuchRevision(RobodataError):
 
 
 class Hub(Remote):
-    """A dataset on the Hugging Face Hub, which is read by plain requests in the client's session.
+    """A dataset on the Hugging Face Hub, read by direct HTTP requests in the Hub client's session.
 
     The client's calls each wait and repeat in a way of their own, some without a timeout, and
     `hf_hub_download` starts a file again from its first byte when it is killed.
@@ -62,7 +62,7 @@ class Hub(Remote):
         return files
 
     def _page_of(self, answer: Any) -> tuple[dict[str, RemoteFile], str | None]:
-        """Returns the files in one page of a listing, and the address of the next page."""
+        """Parses one page of the Hub's file list into its files and the next page's address."""
         top, files = self.url.path.partition("/")[0], {}
         for entry in answer.json():
             if entry["type"] == "file":
@@ -88,7 +88,7 @@ class Hub(Remote):
                 known = max(known - len(piece), 0)
 
     def listed_digest(self, file: RemoteFile) -> str:
-        """Returns the SHA-256 of a large file, or Git's own hash of one that lies in Git."""
+        """Returns the Hub's hash of a file: SHA-256 for a large one, or else Git's own hash."""
         return file.sha256 or file.tag
 
     def digest_of(self, path: Path, file: RemoteFile) -> str:
@@ -122,7 +122,7 @@ class Hub(Remote):
 
     @contextmanager
     def _request(self, address: str, headers: dict[str, str], name: str) -> Iterator[Any]:
-        """Makes one request, and words its failure anew: the library's can quote a signed URL."""
+        """Sends a request to the Hub, and rewords errors: the library's can quote a signed URL."""
         hub, url = _client(), self.url
         import httpx2
 
@@ -179,7 +179,7 @@ class Hub(Remote):
 
 
 def is_masked(file: RemoteFile) -> bool:
-    """Returns whether a hash is hidden, as it is from those without access to a gated dataset."""
+    """Tells whether the Hub hides a file's hash, as it does without access to a gated dataset."""
     return "*" in f"{file.tag}{file.sha256}"
 
 
@@ -190,7 +190,7 @@ def _checked_hash(text: str, digits: int) -> str:
 
 
 def _wait_asked_by(answer: Any) -> int | None:
-    """Returns the seconds until the server will answer again, with one to spare, if it says."""
+    """Returns how many seconds the Hub asks to wait before a retry, plus one, if it says."""
     limit = _client().utils.parse_ratelimit_headers(answer.headers)
     if limit and not limit.remaining:
         return int(limit.reset_in_seconds) + 1

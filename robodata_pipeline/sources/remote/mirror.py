@@ -33,7 +33,7 @@ _LISTING, _CHECKED = "listing.json", "checked"
 
 
 class Mirror:
-    """The folder in the cache that holds what has been fetched of one remote source."""
+    """The folder in the cache that holds the downloaded files of one remote dataset."""
 
     def __init__(self, url: SourceUrl, folder: Path) -> None:
         self.url, self.folder = url, folder
@@ -48,7 +48,7 @@ class Mirror:
         return self._key(RemoteListing(commit, {} if commit else self.remote.files(None)))
 
     def snapshot(self) -> "Snapshot":
-        """Lays out the source's present files locally, and leaves those not yet fetched empty."""
+        """Recreates a remote dataset's file tree locally, leaving unfetched files empty."""
         listing = self.listing()
         snapshot = Snapshot(self, key := self._key(listing), listing)
         snapshot.link()
@@ -60,7 +60,7 @@ class Mirror:
         return snapshot
 
     def in_use(self) -> set[str]:
-        """Returns the paths in the mirror that the URL's last snapshot needs."""
+        """Returns the cached paths that the last seen state of a remote dataset still needs."""
         key = self._last_snapshot()
         if not key or not (listing := self._saved(key)):
             return set()
@@ -76,7 +76,7 @@ class Mirror:
         return key_of(self.url.path, listing.commit or sorted(listing.files.items()))[:16]
 
     def listing(self) -> RemoteListing:
-        """Lists the source's files as they are now, or from the saved listing of that commit."""
+        """Lists a remote dataset's current files, from the saved list if its commit has one."""
         if self.remote.is_offline and (last := self._saved(self._last_snapshot())):
             return last
         commit = self.remote.commit()
@@ -96,7 +96,7 @@ class Mirror:
         return None
 
     def _saved(self, key: str | None) -> RemoteListing | None:
-        """Reads the listing of a snapshot. Returns None if it is missing or cannot be used."""
+        """Reads a remote dataset's saved list of files, or gives None if missing or unusable."""
         with suppress(FileNotFoundError, ValueError):
             commit, files = json.loads((self.folder / f"snapshots/{key}/{_LISTING}").read_bytes())
             files = {name: RemoteFile(*file) for name, file in files.items()}
@@ -105,7 +105,7 @@ class Mirror:
 
 
 class Snapshot:
-    """One version of a remote source, as a local tree of links to files fetched on demand."""
+    """One state of a remote dataset, as a local tree of links to files downloaded on demand."""
 
     def __init__(self, mirror: Mirror, key: str, listing: RemoteListing) -> None:
         self._remote, self._blobs = mirror.remote, mirror.folder / "blobs"
@@ -114,7 +114,7 @@ class Snapshot:
         self._blob_of = {name: self._remote.blob_of(name, f) for name, f in self.files.items()}
 
     def link(self) -> None:
-        """Makes each file's link, and an empty blob for it, unless they are there already.
+        """Links each remote file's local path to its cached copy, which is empty until fetched.
 
         It needs no lock, and can be killed at any point.
         """
@@ -133,7 +133,7 @@ class Snapshot:
                     os.symlink(target, link)
 
     def empty_damaged_blobs(self) -> None:
-        """Empties the small files that fail their Git hash, so that they are fetched again.
+        """Empties small downloaded files that fail their Git hash, so that they are fetched again.
 
         A cache can hold some that were kept on their size alone. Large ones never were.
         """
@@ -146,7 +146,7 @@ class Snapshot:
                 os.truncate(blob, 0)
 
     def lacking(self, names: Iterable[str]) -> list[str]:
-        """Returns those of these files that the source has and that are not fetched yet."""
+        """Returns those of these files that the remote dataset has and that are not downloaded."""
         return [
             name
             for name in dict.fromkeys(names)
@@ -155,16 +155,16 @@ class Snapshot:
         ]
 
     def fetch(self, names: Collection[str], progress: Progress) -> None:
-        """Downloads these files into the mirror. The caller must hold the mirror's lock."""
+        """Downloads these files of a remote dataset into its cache, whose lock the caller holds."""
         by_blob = {self._blob_of[name]: name for name in names}
         downloads = [Download(n, self.files[n], self._blobs / blob) for blob, n in by_blob.items()]
         download_all(self._remote, self.commit, downloads, progress)
 
 
 def unused_files(cache: Path, urls: Iterable[SourceUrl]) -> dict[str, Stored]:
-    """Finds the mirrored files that none of `urls` needs any more, by their paths in `cache`.
+    """Finds the downloaded files that none of `urls` needs any more, by their paths in `cache`.
 
-    A mirror that is being fetched into is left alone.
+    A dataset that is being downloaded is left alone.
     """
     unused, urls = {}, set(urls)
     for folder in cache.glob(f"{MIRRORS}/*/"):

@@ -26,9 +26,9 @@ from robodata_pipeline.storage.locking import locked
 
 
 class Wanted(NamedTuple):
-    """Says which episodes of a remote source will be read, so that only their files are fetched.
+    """Says which episodes of a remote dataset will be read, so that only their files are fetched.
 
-    What the listing says of the others cannot be relied on.
+    What is reported about the other episodes cannot be relied on.
     """
 
     choose: Callable[[Sequence[EpisodeRef]], Sequence[EpisodeRef]] = lambda episodes: episodes
@@ -47,7 +47,7 @@ def fetch_source(
     *,
     dry_run: bool = False,
 ) -> SourceIndex:
-    """Lists a source, after fetching the files of the wanted episodes if it is remote.
+    """Lists a dataset's episodes, after downloading the wanted ones' files if it is remote.
 
     A dry run fetches nothing and waits for no lock.
     """
@@ -99,7 +99,7 @@ def _needed(source: SourceIndex, wanted: Wanted) -> Iterator[str]:
 
 
 def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig) -> list[str]:
-    """Picks one table to learn the keys from: a chosen episode's, else the first of usual size."""
+    """Picks a remote file to learn the columns from: a chosen episode's, else a typical one."""
     included = {str(episode).partition("#")[0] for episode in config.episodes.include or ()}
     for table in tables:
         number = re.search(r"episode_?0*([0-9]+)\.\w+$", table)
@@ -121,7 +121,7 @@ def _to_fetch(snapshot: Snapshot, names: Sequence[str]) -> str:
 
 @contextmanager
 def _speaking_of(url: SourceUrl, path: Path) -> Iterator[None]:
-    """Replaces the mirror's folder by the URL in errors, since users do not know that folder."""
+    """Replaces the download folder by the dataset's URL in errors: users do not know the folder."""
     try:
         yield
     except RobodataError as error:

@@ -98,25 +98,25 @@ class ZarrArray:
         return self.shape[0]
 
     def widened(self, rows: range) -> range:
-        """Returns these rows, widened to the edges of the chunks that hold them."""
+        """Widens a range of a Zarr array's rows to the edges of the chunks that hold them."""
         size = self.chunk[0]
         return range(rows.start // size * size, min(-(-rows.stop // size) * size, len(self)))
 
     def names(self, rows: range) -> Iterator[str]:
-        """Yields the names, within the store, of the chunks' files that hold these rows."""
+        """Yields the names, within a Zarr store, of the chunk files that hold these rows."""
         first = range(rows.start // self.chunk[0], -(-rows.stop // self.chunk[0]))
         sides = zip(self.shape[1:], self.chunk[1:], strict=True)
         for place in itertools.product(first, *(range(-(-side // size)) for side, size in sides)):
             yield f"{self.key}/{self.name_format.format(*place)}"
 
     def check_reaches(self, rows: range) -> None:
-        """Raises BadEpisode unless these rows can be an episode, and the array has them all."""
+        """Raises BadEpisode unless a Zarr array has all these rows, and they can be an episode."""
         check_length(rows)
         if len(self) < rows.stop:
             raise BadEpisode(f"ends at row {rows.stop:,}, but {self.key} has {len(self):,}")
 
     def read(self, root: Path, rows: range) -> NDArray[Any]:
-        """Decodes these rows. Raises BadEpisode for a chunk that is missing or damaged."""
+        """Decodes some rows of a Zarr array. A missing or damaged chunk raises BadEpisode."""
         files = dict([self.metadata])
         for name in self.names(rows):
             content = self.store.read(root, name)
@@ -146,7 +146,7 @@ def check_length(rows: range) -> None:
 
 
 def lacks(name: str) -> str:
-    """Words the fault of a chunk that has no file."""
+    """Returns the error message for a Zarr chunk whose file is missing."""
     return (
         f"lacks the chunk {name}. Fetch it; or, if its writer left out chunks that hold only the "
         "fill value, set `missing_chunks: fill`"
@@ -173,7 +173,7 @@ class ArrayCursor:
 
 
 def _checked_codecs(key: str, described: dict[str, Any]) -> list[str]:
-    """Lists an array's codecs in the order of encoding, and refuses any that could run code.
+    """Lists a Zarr array's codecs in the order of encoding, and refuses any that could run code.
 
     Zarr 3 has none that does.
     """

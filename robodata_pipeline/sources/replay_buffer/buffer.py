@@ -34,7 +34,7 @@ _MOST_ROWS = 1 << 30  # of a marker, which is read whole
 
 
 class Buffer:
-    """A Zarr store's arrays of steps, and each episode's rows in them and tags."""
+    """A Zarr replay buffer: its arrays of steps, and each episode's rows and tags."""
 
     def __init__(self, given: Path, may_fill: bool) -> None:
         if (path := find_store(given)) is None:
@@ -70,7 +70,7 @@ class Buffer:
         self._tags = self._read_tags(of_episodes)
 
     def tags(self, episode: int) -> dict[str, Tag]:
-        """Returns an episode's value in each array under meta/ that has one for every episode."""
+        """Returns an episode's tags: its value in each per-episode Zarr array under meta/."""
         return {name: values[episode] for name, values in self._tags.items()}
 
     def note_read(self, files: Iterable[str]) -> None:
@@ -78,7 +78,7 @@ class Buffer:
         self.signatures |= {file: signature_of(self.root, file) for file in files}
 
     def files(self, array: ZarrArray, rows: range) -> tuple[str, ...]:
-        """Returns the files that hold these rows or, if there are none, the array's metadata."""
+        """Returns the files that hold some rows of a Zarr array, or else its metadata file."""
         if self.store.zip:
             return (self.store.zip,)
         names = filter(self._names(array.key).__contains__, array.names(_inside(array, rows)))
@@ -86,7 +86,7 @@ class Buffer:
         return tuple(map(self.store.file_of, names)) or (metadata,)
 
     def check_whole(self, array: ZarrArray, rows: range) -> None:
-        """Raises BadEpisode unless an array has all of an episode's rows, without reading any."""
+        """Raises BadEpisode unless a Zarr array has all of an episode's rows. It reads none."""
         array.check_reaches(rows)
         for name in () if array.may_fill else array.names(rows):
             if name not in self._names(array.key):
@@ -123,7 +123,7 @@ class Buffer:
                 self.warnings.append(f"it {fault}, so that array is left out")
 
     def _read_list(self, key: str, may_fill: bool, longest: int) -> NDArray[Any]:
-        """Reads the whole of an array that has one number in each row."""
+        """Reads the whole of a Zarr array that has one number in each row."""
         array = ZarrArray.open(self.root, self.store, key, may_fill)
         if array is None or array.shape[1:] not in ((), (1,)):
             raise BadEpisode(f"has a {key} that is no list of numbers")
@@ -149,7 +149,7 @@ class Buffer:
         return tags
 
     def _cut(self, markers: Sequence[str]) -> list[range]:
-        """Returns each episode's rows, by these markers. The last ends where most arrays do."""
+        """Splits a replay buffer's rows into episodes, by the arrays that mark their boundaries."""
         lengths = Counter(len(array) for name, array in self.arrays.items() if name not in MARKERS)
         rows = max(lengths, key=lambda length: (lengths[length], length), default=0)
         values = [(key, self._read_list(key, self._may_fill, _MOST_ROWS)) for key in markers]
@@ -174,5 +174,5 @@ class Buffer:
 
 
 def _inside(array: ZarrArray, rows: range) -> range:
-    """Cuts rows down to those that the array has, and to a number that can be listed."""
+    """Clips a range of rows to a Zarr array's length, and to twice the longest episode allowed."""
     return range(rows.start, min(rows.stop, len(array), rows.start + 2 * limits.EPISODE_STEPS))

@@ -12,20 +12,20 @@ RECORDED, VIDEOS = "replay_buffer.zarr", "videos"
 
 
 def marker_keys() -> list[str]:
-    """Lists the keys of the arrays that may say where a store's episodes begin or end."""
+    """Lists the keys of the arrays that may say where a Zarr store's episodes begin or end."""
     from robodata_pipeline.sources.cutting import MARKERS  # imports NumPy
 
     return [f"{group}{name}" for group in (f"{META}/", f"{DATA}/", "") for name in MARKERS]
 
 
 def read_to_list() -> str:
-    """Returns a pattern of the files that must be fetched before a store can be described."""
+    """Returns a regular expression for the Zarr files that must be downloaded to list episodes."""
     arrays = "|".join([META, TIMESTAMP, *marker_keys()])
     return rf"(^|/)(\.zarray$|zarr\.json$|({arrays})/)"
 
 
 def find_store(path: Path) -> Path | None:
-    """Returns the buffer's folder or zip: `path`, or the one that `path` is there to hold."""
+    """Finds a Zarr replay buffer's folder or zip, at `path` or inside it."""
     if path.is_file():
         return path if path.suffix.lower() == ".zip" else None
     for store in (path, path / RECORDED):

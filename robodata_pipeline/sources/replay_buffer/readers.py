@@ -24,7 +24,7 @@ _CLOCK_SLACK = 0.001
 
 @dataclass(frozen=True)
 class BufferRows:
-    """A `RowReader` of neighbouring episodes, which share chunks."""
+    """Reads the columns of neighbouring episodes in a Zarr replay buffer, which share chunks."""
 
     arrays: Mapping[str, ZarrArray] = field(compare=False)  # by the column's key
     signals: tuple[ZarrArray, ...] = field(compare=False)  # those that identify, chosen or not
@@ -76,9 +76,9 @@ class BufferRows:
 
 @dataclass(frozen=True)
 class ChunkFrames:
-    """A frame stream of whole chunks of a Zarr array.
+    """Reads a camera's frames from whole chunks of a Zarr array.
 
-    One that two episodes share is a stream of its own.
+    A chunk that two episodes share is read as a stream of its own.
     """
 
     array: ZarrArray
@@ -104,7 +104,7 @@ class ChunkFrames:
 
 
 def cut_at_chunks(array: ZarrArray, rows: range) -> list[range]:
-    """Divides the chunks around an episode's rows, setting apart those that neighbours share."""
+    """Splits the Zarr chunks of an episode into row ranges, apart from those neighbours share."""
     wide, size = array.widened(rows), array.chunk[0]
     cuts = {wide.start, wide.stop}
     if wide.start < rows.start:
@@ -117,7 +117,7 @@ def cut_at_chunks(array: ZarrArray, rows: range) -> list[range]:
 
 @dataclass(frozen=True)
 class SampledVideo:
-    """A frame stream that has one frame for each step, from a video that is usually faster.
+    """Reads one frame for each step from an episode's video, which usually has a higher rate.
 
     The video starts with its episode. A step takes the first frame at or after its time, as
     Diffusion Policy trains. The frames in between are decoded, but not encoded or cached.
@@ -151,5 +151,5 @@ class SampledVideo:
 
 
 def _chunks_in(store: Store, files: Sequence[str]) -> list[str]:
-    """Names the chunks that have files, in a way that moving the buffer leaves alone."""
+    """Returns Zarr chunk files' names relative to their store, so that moving it changes none."""
     return [file.removeprefix(store.prefix) for file in files if not store.zip]

@@ -45,9 +45,9 @@ _FRAMES_SAMPLED, _CHUNKS_SAMPLED = 128, range(3, 17)
 
 
 class BufferDescription(Description):
-    """Describes the episodes, columns and cameras of a Zarr replay buffer.
+    """The episodes, columns and cameras found in a Zarr replay buffer.
 
-    An episode's place is its position among the buffer's.
+    An episode's `place` is its position in the buffer.
     """
 
     infers_failure = True  # an array meta/success is all zeros until somebody fills it in
@@ -120,14 +120,14 @@ def _umi_keys(buffer: Buffer) -> Keys:
 
 
 def _found_images(buffer: Buffer, key: str, is_umi: bool) -> FoundImages:
-    """Describes an array of images by its type and shape, without reading it."""
+    """Judges a Zarr array of images as a camera by its type and shape, without reading it."""
     array, on_arm = buffer.arrays[key], True if is_umi and _UMI_CAMERA.fullmatch(key) else None
     unfit = judge_shape(key, np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
     return FoundImages(unfit, partial(_sampled, buffer, key), partial(Camera, key, on_arm=on_arm))
 
 
 def _readers(buffer: Buffer, keys: Keys) -> Iterator[tuple[BufferRows, int]]:
-    """Yields each episode's reader of these arrays, and its part.
+    """Yields, for each episode, a reader of these Zarr arrays and the episode's number in it.
 
     A reader's rows outnumber a chunk's, so no chunk has three readers.
     """
@@ -149,7 +149,7 @@ def _chunks(buffer: Buffer, key: str, rows: range, levels: Levels | None) -> Chu
 
 
 def _sampled(buffer: Buffer, key: str) -> list[ChunkFrames]:
-    """Returns a few of an array's chunks, from its start to its end, to tell the pixels' range."""
+    """Picks a few chunks from across a Zarr array of images, to measure their pixel range."""
     array, size = buffer.arrays[key], buffer.arrays[key].chunk[0]
     if array.dtype == "uint8" or not len(array):
         return []
@@ -162,7 +162,7 @@ def _sampled(buffer: Buffer, key: str) -> list[ChunkFrames]:
 
 
 def _videos(buffer: Buffer) -> dict[str, str]:
-    """Returns, by camera, the path of its videos with a gap for the episode's number."""
+    """Returns each camera's video path in a replay buffer, with a gap for the episode's number."""
     files = buffer.root.glob(f"{VIDEOS}/*/*.mp4") if buffer.path.name == RECORDED else ()
     names = sorted({file.stem for file in files if file.stem.isdigit()}, key=natural)
     videos = {f"camera_{name}": f"{VIDEOS}/{{}}/{name}.mp4" for name in names}
@@ -185,13 +185,13 @@ def _video_track(
 
 
 def _rate(times: Sequence[Floats]) -> float | None:
-    """Returns the episodes' median rate, rounded: seconds since 1970 leave a float few digits."""
+    """Returns episodes' median steps per second, rounded, since Unix times in floats are coarse."""
     rates = [(len(seconds) - 1) / seconds[-1] for seconds in times if len(seconds) > 1]
     return round(float(median(rates)), 2) if rates else None
 
 
 def _missed_grippers(buffer: Buffer, state: Keys, used: Sequence[str]) -> list[str]:
-    """Warns of gripper arrays beside the default state.
+    """Warns of gripper arrays in a replay buffer that the default state leaves out.
 
     They do not join it unasked: labs name them freely, and one that holds the commands would show
     a policy its own answer.
@@ -210,7 +210,7 @@ def _missed_grippers(buffer: Buffer, state: Keys, used: Sequence[str]) -> list[s
 
 
 def _spare_rows(buffer: Buffer, keys: Sequence[str]) -> list[str]:
-    """Warns of those among these arrays that go on after the last episode."""
+    """Warns of Zarr arrays that have rows left over after the replay buffer's last episode."""
     end = buffer.episodes[-1].stop if buffer.episodes else 0
     return [
         f"'{key}' has {counted(spare, 'row')} after the last episode's end, left out"

@@ -16,14 +16,14 @@ from robodata_pipeline.storage.fingerprints import signature_of
 
 @dataclass(frozen=True)
 class Store:
-    """Reads a store's files by their names, which start at its top, as "data/action/0.0" does."""
+    """Reads the files of a Zarr store, in a folder or a zip, by names like "data/action/0.0"."""
 
     zip: str | None  # relative to the source's root
     prefix: str  # of its names, in the zip or under the root
 
     @classmethod
     def at(cls, root: Path, path: Path) -> "Store":
-        """Returns the store in a folder or a zip. Refuses a zip that holds none, or more."""
+        """Opens the Zarr store in a folder or a zip. Refuses a zip that holds none, or several."""
         if path.is_dir():
             return cls(None, "" if path == root else f"{path.name}/")
         names = _open_zip(root, path.name).namelist()
@@ -41,11 +41,11 @@ class Store:
         return cls(path.name, prefixes[0])
 
     def file_of(self, name: str) -> str:
-        """Returns the source's file that holds one of the store's: the zip, or that file itself."""
+        """Returns the file on disk that holds a Zarr store's file: the zip, or that file itself."""
         return self.zip or self.prefix + name
 
     def names(self, root: Path, folder: str) -> Iterator[str]:
-        """Yields the names of the files under one of the store's folders, at any depth."""
+        """Yields the names of the files under a folder of a Zarr store, at any depth."""
         start = f"{self.prefix}{folder}/"
         if self.zip:
             found = (
@@ -58,7 +58,7 @@ class Store:
         return (name.removeprefix(self.prefix) for name in found)
 
     def node_keys(self, root: Path) -> list[str]:
-        """Lists the folders that have an array's metadata or, in Zarr 3, a group's."""
+        """Lists a Zarr store's folders that have an array's metadata or, in Zarr 3, a group's."""
         if self.zip:
             names = _open_zip(root, self.zip).namelist()
             inside = (name for name in names if name.startswith(self.prefix))
@@ -75,7 +75,7 @@ class Store:
         return sorted(keys)
 
     def read(self, root: Path, name: str) -> bytes | None:
-        """Returns the content of one of the store's files, or None if there is no such file."""
+        """Returns the content of one file in a Zarr store, or None if there is no such file."""
         try:
             if self.zip:
                 return _open_zip(root, self.zip).read(self.prefix + name)
@@ -91,7 +91,7 @@ class Store:
 
 
 def _tops(arrays: Sequence[str], markers: Sequence[str]) -> set[str]:
-    """Returns the prefixes of the stores in a zip, given its arrays and the markers' keys."""
+    """Finds the top folders of the replay buffers in a zip, by the arrays that mark episodes."""
     tops = set()
     for array in arrays:
         if marker := next((key for key in markers if f"/{array}".endswith(f"/{key}")), None):

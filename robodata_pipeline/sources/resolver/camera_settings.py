@@ -20,7 +20,7 @@ _GEOMETRY = {"orientation", "crop"}
 
 
 def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
-    """Returns the source with the entry's settings, such as crops, applied to its cameras.
+    """Applies a datasets.yaml entry's image settings, such as crops, to a dataset's cameras.
 
     A camera's own setting outranks the dataset's, which outranks the format's. Depth is turned and
     cropped like the colour camera that it belongs to, unless it has a setting of its own.
@@ -63,7 +63,7 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
 
 
 def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[str | None]]:
-    """Returns the keys that the entry's `cameras` and `depth` stand for; None is an empty slot."""
+    """Resolves `cameras` and `depth` of a datasets.yaml entry to keys. None is an empty slot."""
     colour: list[str | None] = [camera.key for camera in source.cameras if not camera.is_depth]
     for at in (at for at, name in enumerate(config.cameras or ()) if name is None):
         colour.insert(at, None)

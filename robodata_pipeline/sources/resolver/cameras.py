@@ -41,7 +41,7 @@ class CameraChoice(NamedTuple):
 def choose_cameras(
     config: DatasetConfig, images: Mapping[str, FoundImages], root: Path
 ) -> tuple[CameraChoice, dict[str, Levels]]:
-    """Applies the entry's `cameras` and `depth`, and finds the range of each camera's pixels.
+    """Chooses a dataset's cameras by its datasets.yaml entry, and measures their pixel ranges.
 
     Only the chosen cameras are sampled. That can rule one out, so the choice is then made again.
     """
@@ -64,7 +64,7 @@ def choose_cameras(
 
 
 def _measure(streams: Sequence[Sampled], root: Path) -> list[PixelRange]:
-    """Returns the range of the pixels in a few frames of each stream that can be read."""
+    """Measures the pixel range in a few frames of a camera, for each sample that can be read."""
     spans = []
     for stream in streams:
         frames = max(_FRAMES_SAMPLED // len(streams), _FEWEST_OF_AN_EPISODE)
@@ -80,7 +80,7 @@ def _choose(
     found: Mapping[str, Unfit | None],
     camera: Callable[[str], Camera],
 ) -> CameraChoice:
-    """Returns the colour cameras and then the depth cameras. An empty slot makes no camera."""
+    """Chooses a dataset's colour cameras and then its depth cameras, skipping empty slots."""
     keys = _distinct([_find_depth(name, found) for name in depth], "`depth`")
     others = {key: why for key, why in found.items() if key not in keys}
     for name in filter(None, chosen or ()):
@@ -92,7 +92,7 @@ def _choose(
 
 
 def _depth_among(keys: Collection[str], depth: Sequence[str]) -> set[str]:
-    """Returns the keys that the entry's `depth` names, where a format cannot tell depth itself."""
+    """Returns the image keys that `depth` in datasets.yaml names, where a format cannot tell."""
     named_so = [key for key in keys if is_named_like_depth(key)]
     return {
         key for name in depth for key in cameras_named(name, named_so) or cameras_named(name, keys)
@@ -100,7 +100,7 @@ def _depth_among(keys: Collection[str], depth: Sequence[str]) -> set[str]:
 
 
 def _find_depth(name: str, found: Mapping[str, Unfit | None]) -> str:
-    """Returns the one key that a name in the entry's `depth` stands for."""
+    """Returns the one image key that a name under `depth` in datasets.yaml stands for."""
     deep = [key for key, why in found.items() if why and why.is_depth]
     offer = (
         f"Its depth is: {', '.join(deep)}." if deep else "No depth can be read. Take `depth` out."
@@ -127,7 +127,7 @@ def _choose_colour(
     found: Mapping[str, Unfit | None],
     camera: Callable[[str], Camera],
 ) -> CameraChoice:
-    """Returns the cameras that the entry names or, if it names none, all that are fit."""
+    """Returns the colour cameras that datasets.yaml names or, if it names none, all usable ones."""
     unfit = {key: why for key, known in found.items() if (why := known or judge_name(key))}
     if chosen is not None:
         never = {key for key, why in unfit.items() if not why.can_be_chosen}

@@ -21,7 +21,7 @@ _CLOCK = re.compile(
 
 
 def offered_columns(description: Description, config: DatasetConfig) -> dict[str, Column]:
-    """Returns a source's columns, without the bookkeeping that the entry does not name."""
+    """Returns a dataset's columns, without bookkeeping ones that datasets.yaml does not ask for."""
     named = {*(config.state or ()), *(config.action or ()), *config.columns}
     hidden = set(description.bookkeeping) - named
     return {key: column for key, column in description.columns.items() if key not in hidden}
@@ -35,7 +35,7 @@ def numeric_among(columns: Mapping[str, Column]) -> Offered:
 
 
 def vector_of(role: str, keys: Keys, description: Description) -> Vector:
-    """Returns the state or the action that these keys make up, with its dimensions' names."""
+    """Returns the layout of the state or action vector that these columns make up, with names."""
     if len(keys) == 1:
         names = description.columns[keys[0]].names
         return Vector(keys, tuple(names), description.groups.get((role, keys[0]), {}))
@@ -85,7 +85,7 @@ def find_instruction(description: Description, chosen: str | None) -> str | None
 def split_readable(
     description: Description, offered: Mapping[str, Column], vectors: Collection[str]
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """Returns the columns that steps can carry, and by key why each other cannot be carried.
+    """Splits a dataset's columns into those that steps can hold, and the others with the reason.
 
     Images are in neither, where the format has found them: they are cameras, or left out as such.
     """
@@ -104,7 +104,7 @@ def split_readable(
 def find_columns(
     chosen: Collection[str], readable: Mapping[str, Column], left_out: Mapping[str, str]
 ) -> Keys:
-    """Returns the keys of the entry's `columns`, after checking that the source can give them."""
+    """Resolves `columns` of a datasets.yaml entry to keys, and checks that each can be read."""
     for key in chosen:
         if key in left_out:
             raise RobodataError(f"`columns` names '{key}', which {left_out[key]}. Take it out.")

@@ -21,7 +21,7 @@ def choose_keys(
     action: Sequence[Keys],
     hint: str = "",
 ) -> tuple[Keys, Keys]:
-    """Returns the user's keys, else the first of the usual ones that the source has in full.
+    """Chooses the state's and action's keys: the user's, else the first usual ones that all exist.
 
     The action has none where it is the next state.
     """
@@ -60,12 +60,12 @@ def choose_keys(
 
 
 def plain_keys(config: DatasetConfig, state: str, action: str) -> tuple[Keys, Keys]:
-    """Returns the user's keys of the state and the action, else these, without checking them."""
+    """Returns the state and action keys from datasets.yaml, else these defaults, unchecked."""
     chosen = config.state or (state,)
     return chosen, chosen if config.action == (NEXT_STATE,) else config.action or (action,)
 
 
 def in_full(key: str, known: Collection[str]) -> str:
-    """Returns the nested key that `key` is the end of, if only one ends so, or else `key`."""
+    """Expands `key` to the one nested column key that ends in it, or returns it unchanged."""
     matches = [name for name in known if name.endswith(f"/{key}")]
     return matches[0] if key not in known and len(matches) == 1 else key

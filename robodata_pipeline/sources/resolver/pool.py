@@ -18,7 +18,7 @@ from robodata_pipeline.sources.resolver.success import find_outcomes
 
 
 def resolve_pool(pool: Pool, config: DatasetConfig, cached_map: CachedMap | None) -> SourceIndex:
-    """Applies the entry to each member, then lines up their dimensions, cameras and columns."""
+    """Merges several datasets into one, lining up their dimensions, cameras and columns."""
     sources, faults = _resolve_members(pool, config, cached_map)
     warnings: list[str] = []
     states = {name: source.state for name, source in sources.items()}
@@ -86,9 +86,9 @@ def resolve_pool(pool: Pool, config: DatasetConfig, cached_map: CachedMap | None
 def _resolve_members(
     pool: Pool, config: DatasetConfig, cached_map: CachedMap | None
 ) -> tuple[dict[str, SourceIndex], dict[str, str | None]]:
-    """Returns the members that can be indexed, and by member the fault of its other episodes.
+    """Indexes each dataset of a pool, and returns the error for episodes that it cannot supply.
 
-    A member that cannot be used spoils only its own episodes.
+    A dataset that cannot be used spoils only its own episodes.
     """
     descriptions: dict[str, Description] = {}
     faults: dict[str, str | None] = dict.fromkeys(pool.members)
@@ -114,7 +114,7 @@ def _resolve_members(
 def _undescribed(
     pool: Pool, config: DatasetConfig, name: str, number: int, fault: str | None
 ) -> EpisodeRef:
-    """Returns an episode that no description lists, to be read from where it usually lies."""
+    """Returns a pooled episode that its dataset does not list, to be read from the usual path."""
     state, action = plain_keys(config, *pool.usual_keys)
     rows = pool.usual_reader(name, number, tuple(dict.fromkeys(state + action)))
     reader = StepsFromRows(rows, state, () if config.action == (NEXT_STATE,) else action)
@@ -126,7 +126,7 @@ def _undescribed(
 def _shared_columns(
     sources: Mapping[str, SourceIndex], config: DatasetConfig
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """Returns the columns on whose layout the members agree, and why each other is left out."""
+    """Returns the columns on whose layout pooled datasets agree, and why each other is left out."""
     columns: dict[str, tuple[str, Column]] = {}
     left_out = {key: why for s in sources.values() for key, why in s.left_out_columns.items()}
     for name, source in sources.items():
@@ -147,7 +147,7 @@ def _shared_columns(
 def _match(
     role: str, vectors: dict[str, Vector], by_name: bool, warnings: list[str]
 ) -> tuple[Vector | None, dict[str, Order]]:
-    """Returns the pool's vector, and where its dimensions lie in datasets of another order.
+    """Lines up pooled datasets' state or action dimensions by name, and returns any reorderings.
 
     The first dataset with names sets the order.
     """

@@ -14,7 +14,7 @@ from robodata_pipeline.sources.cameras import cameras_named
 def pool_cameras(
     datasets: Sequence[Sequence[Camera]], config: DatasetConfig, by_name: bool
 ) -> tuple[tuple[Camera, ...], list[list[int]]]:
-    """Returns the cameras of a pool, and the position among them of each dataset's cameras."""
+    """Returns the cameras of pooled datasets, and where each dataset's own lie among them."""
     colour = [[camera for camera in cameras if not camera.is_depth] for cameras in datasets]
     depth = [[camera for camera in cameras if camera.is_depth] for cameras in datasets]
     keys, slots = _assign_slots(colour, by_name and config.cameras is None)
@@ -37,7 +37,7 @@ def pool_cameras(
 def _assign_slots(
     datasets: Sequence[Sequence[Camera]], by_name: bool
 ) -> tuple[list[list[str]], list[list[int]]]:
-    """Returns the keys in each slot, and the slots of each dataset's cameras."""
+    """Lines up pooled datasets' cameras: returns each slot's keys, and each dataset's slots."""
     of_key = _slots_by_key(datasets) if by_name else {}
     wanted = [
         [of_key.get(camera.key, at) for at, camera in enumerate(cameras)] for cameras in datasets
@@ -52,7 +52,7 @@ def _assign_slots(
 
 
 def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
-    """Returns the one slot that each camera's key has throughout the pool.
+    """Gives each camera name one slot that it keeps in all of the pooled datasets.
 
     Datasets name cameras as they like, so different keys line up by position, unless some dataset
     has both.
@@ -74,7 +74,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
 
 
 def _check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
-    """Refuses `image.cameras` settings that differ among the cameras of one slot."""
+    """Refuses `image.cameras` settings that differ among pooled cameras that become one."""
     keys = {key for slot in slots for key in slot}
     own = {key: setting for name, setting in settings.items() for key in cameras_named(name, keys)}
     for slot in slots:

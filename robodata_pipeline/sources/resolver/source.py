@@ -29,7 +29,7 @@ def resolve(
     outcomes: Outcomes,
     episodes: Sequence[ListedEpisode],
 ) -> SourceIndex:
-    """Chooses the keys, columns and cameras that the entry asks for, and indexes `episodes`."""
+    """Indexes a dataset's `episodes` with the columns and cameras that datasets.yaml asks for."""
     state, action = description.spell_out(config.state or (), config.action or (), config.columns)
     config = config.model_copy(update={"state": state or None, "action": action or None})
     offered = columns.offered_columns(description, config)
@@ -154,7 +154,7 @@ def _tracks(
     selection: Selection,
     levels: Mapping[str, Levels],
 ) -> tuple[tuple[CameraTrack | None, ...], str | None]:
-    """Returns an episode's track of each camera, and its fault if it or a camera has one."""
+    """Returns each camera's frames in an episode, and the error if it or a camera is unusable."""
     if episode.fault:
         return (None,) * len(selection.cameras), episode.fault
     tracks: list[CameraTrack | None] = []

@@ -31,7 +31,7 @@ Order = tuple[int, ...]  # where each dimension lies in the stored values; empty
 
 @dataclass(frozen=True, slots=True)
 class StepsFromRows:
-    """The `StepReader` of every format: a reader of rows, and what the user wants made of them."""
+    """Turns the columns that any format reads into an episode's steps, by the user's settings."""
 
     rows: RowReader
     state: Keys
@@ -129,7 +129,7 @@ class StepsFromRows:
         )
 
     def _count_rows(self, rows: Rows) -> int:
-        """Returns how many rows the state has, after checking that the action's agree."""
+        """Counts the rows of an episode's state, after checking that the action has as many."""
         first = (self.action or self.state)[0]
         count = len(rows.columns[first])
         extra = int(rows.has_final_observation and bool(self.action))
@@ -146,7 +146,7 @@ class StepsFromRows:
         return count + extra
 
     def _check_length(self, what: str, length: int, count: int, rows: Rows) -> None:
-        """Raises BadEpisode unless a column has `count` rows, or lacks only one without a step."""
+        """Raises BadEpisode unless a column has `count` rows, or lacks only an unused last one."""
         may_lack_last = rows.has_final_observation or not self.action
         if length != count and not (may_lack_last and length == count - 1):
             first = (self.action or self.state)[0]
@@ -156,7 +156,7 @@ class StepsFromRows:
             )
 
     def _instructions(self, rows: Rows, count: int) -> tuple[Ints, tuple[str, ...]]:
-        """Returns each row's task number, and the texts by number unless the source lists them."""
+        """Returns each step's task number, and the instructions unless the dataset lists them."""
         if rows.tasks is not None:
             return rows.tasks, ()
         texts: list[str] = []
@@ -190,14 +190,14 @@ class StepsFromRows:
 
 
 class InterleavedSteps(StepsFromRows):
-    """The `InterleavedReader` of a format whose rows and frames come in one pass."""
+    """Reads an episode's steps and frames in one pass, for formats like bags that mix them."""
 
     def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
         return self._steps(self.rows.read_with_frames(root, sinks))  # type: ignore[attr-defined]
 
 
 def _usual_texts(rows: Rows) -> list[str]:
-    """Returns an episode's texts under a usual name of instructions. Its own outrank inherited."""
+    """Finds an episode's instructions under a usual name. Its own outrank inherited ones."""
     said = {name: [tag] for name, tag in rows.tags.items() if isinstance(tag, str)}
     of_steps = (name for name in USUAL_TEXTS if name in rows.columns)
     said |= {
@@ -209,7 +209,7 @@ def _usual_texts(rows: Rows) -> list[str]:
 
 
 def _joined(role: str, rows: Rows, keys: Keys, order: Order) -> Floats:
-    """Returns the columns with these keys side by side, as [rows, dimensions]."""
+    """Concatenates an episode's columns into its state or action, as [rows, dimensions]."""
     flat = []
     for key in keys:
         values = rows.columns[key]

@@ -31,7 +31,7 @@ def has_failed(tags: Mapping[str, Tag]) -> bool:
 def find_outcomes(
     descriptions: Sequence[Description], cached_map: CachedMap | None
 ) -> list[Outcomes]:
-    """Returns, for each source, whether each of its episodes succeeded.
+    """Returns, for each dataset, whether each of its episodes succeeded.
 
     Without `cached_map`, only tags are used.
 
@@ -52,7 +52,7 @@ def find_outcomes(
 
 
 def find_unsolved(description: Description) -> list[str]:
-    """Names the episodes that never set the source's `solved_tag`, provided that another does."""
+    """Names the episodes that never flag their task as solved, provided that another one does."""
     if not (tag := description.solved_tag):
         return []
     solved = {episode.name: episode.tags.get(tag) for episode in description.episodes}
@@ -62,7 +62,7 @@ def find_unsolved(description: Description) -> list[str]:
 def _read_columns(
     descriptions: Sequence[Description], cached_map: CachedMap
 ) -> dict[int, Outcomes]:
-    """Reads the outcomes in each source's `success_column`, by the source's position."""
+    """Reads whether each episode succeeded from datasets' success columns, by dataset position."""
     parts: dict[tuple[int, RowReader], dict[str, int]] = defaultdict(dict)
     for position, description in enumerate(descriptions):
         if column := description.success_column:
@@ -88,7 +88,7 @@ def _read_columns(
 
 
 def _read_outcomes(job: tuple[Path, RowReader, Sequence[int], str]) -> list[bool | None]:
-    """Returns whether each episode ever sets the flag, or None where its rows do not say."""
+    """Tells for each episode whether its success column is ever set, or None if it does not say."""
     root, reader, parts, column = job
     outcomes: list[bool | None] = []
     for rows in reader.read(root, parts):

@@ -48,7 +48,7 @@ class Leaf:
 
     @property
     def is_tag(self) -> bool:
-        """Tells whether this feature is a single number or text for the whole episode."""
+        """Tells whether an RLDS feature is a single number or text for the whole episode."""
         return not self.prefix and (self.is_text or (self.is_numeric and not self.shape))
 
     @property
@@ -60,13 +60,13 @@ class Leaf:
         return self.kind == "tensor" and self.dtype.startswith(("float", "int", "uint", "bool"))
 
     def feature_in(self, example: dict[str, Any]) -> Any:
-        """Returns this feature's entry in a parsed record. Raises BadEpisode if it has none."""
+        """Returns an RLDS feature's entry in a parsed record. Raises BadEpisode if it has none."""
         if self.prefix + self.key not in example:
             raise BadEpisode(f"has no key '{self.key}' in its record")
         return example[self.prefix + self.key]
 
     def array(self, example: dict[str, Any]) -> NDArray[Any]:
-        """Returns this feature's values in one parsed record, as [T, *shape]."""
+        """Returns an RLDS feature's values in one episode's parsed record, as [T, *shape]."""
         feature, width = self.feature_in(example), math.prod(self.shape)
         if self.is_text:
             return np.array([as_text(text) for text in feature.bytes.value], object)
@@ -84,7 +84,7 @@ class Leaf:
             raise self._misfit() from None
 
     def buffers(self, example: dict[str, Any]) -> Iterator[NDArray[Any]]:
-        """Yields each step's array of a feature that is stored as raw or compressed bytes."""
+        """Yields each step's array of an RLDS feature that is stored as raw or compressed bytes."""
         try:
             size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
             for content in self.feature_in(example).bytes.value:
@@ -104,7 +104,7 @@ class Leaf:
 
 
 def read_leaves(folder: Path) -> dict[str, Leaf]:
-    """Reads the features that features.json declares, by key. A step's outranks an episode's.
+    """Reads an RLDS dataset's features.json, by key. A step's feature outranks an episode's.
 
     Of the sequences other than the steps, only images are listed, with the kind "nested".
     """

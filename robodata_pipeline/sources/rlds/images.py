@@ -25,7 +25,7 @@ _RECORDS_LOOKED_AT = 3
 def find_images(
     root: Path, leaves: Sequence[Leaf], records: Sequence[InRecord]
 ) -> dict[Leaf, Unfit | None]:
-    """Returns the features that hold images, each with why it is no colour camera, or None.
+    """Returns the RLDS features that hold images, each with any reason not to use it as a camera.
 
     Strings that turn out to be encoded images come back as leaves of the kind "image".
     """
@@ -49,7 +49,7 @@ def find_images(
 def _first_values(
     root: Path, strings: Sequence[Leaf], records: Iterable[InRecord]
 ) -> Mapping[Leaf, bytes]:
-    """Returns the first value that is not empty of each string feature in these records."""
+    """Returns the first non-empty value of each string feature in some RLDS episodes."""
     first: dict[Leaf, bytes] = {}
     for record in records:
         if len(first) == len(strings):

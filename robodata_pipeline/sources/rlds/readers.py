@@ -34,12 +34,12 @@ _RECORDING, _FILED_AS_FAILED = "episode_metadata/file_path", re.compile(rb"(^|/)
 
 @dataclass(frozen=True)
 class InRecord(InOneFile):
-    """The place of one episode: a TFRecord file, and the byte at which its record starts."""
+    """The location of an RLDS episode: a TFRecord file, and the byte at which its record starts."""
 
     offset: int
 
     def example(self, root: Path) -> dict[str, Any]:
-        """Reads the record, and returns its features by key."""
+        """Reads one RLDS episode's TFRecord entry, and returns its features by key."""
         return parse_example(read_record(root / self.file, self.offset))
 
 

@@ -34,7 +34,10 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 class Split(Description):
-    """Describes one split of an RLDS dataset. An episode's `place` is its record."""
+    """The episodes, columns and cameras found in one split of an RLDS dataset.
+
+    An episode's `place` is its record.
+    """
 
     usual_state = (("observation/state",), ("observation/proprio",), ("observation/robot_state",))
     usual_action = (("action",), ("actions",))
@@ -99,7 +102,7 @@ class Split(Description):
 
 
 def _samples(leaf: Leaf, records: Sequence[InRecord]) -> list[RecordImages]:
-    """Returns a camera's streams in these records, if black and white must be told from them."""
+    """Returns an RLDS camera's frames in some episodes, if its pixel range must be measured."""
     if leaf.kind != "tensor" or leaf.dtype == "uint8":
         return []
     return [RecordImages(record.file, record.offset, leaf) for record in records]
@@ -116,7 +119,7 @@ def _version_folder(path: Path) -> Path:
 
 
 def _shards(root: Path, name: str, warnings: list[str]) -> tuple[dict[str, int], dict[str, int]]:
-    """Counts the episodes that are declared for each file of a split, and for each other split."""
+    """Reads the declared episode counts of each TFRecord file in a split, and of other splits."""
     with reading(INFO):
         info = read_json(root / INFO)
         if info.get("fileFormat", "tfrecord") != "tfrecord":
@@ -159,14 +162,14 @@ def _shards(root: Path, name: str, warnings: list[str]) -> tuple[dict[str, int],
 
 
 def _name_on_disk(root: Path, declared: str, split: str) -> str | None:
-    """Returns the one name that a split's files have, if it is not the declared one."""
+    """Returns the dataset name in a split's TFRecord file names, if it is not the declared one."""
     ending = f"-{split}.tfrecord-"
     names = {file.name.rpartition(ending)[0] for file in root.glob(f"[!.]*{glob.escape(ending)}*")}
     return names.pop() if len(names) == 1 and declared not in names else None
 
 
 def _records(root: Path, file: str, declared: int) -> Iterator[tuple[int, str | None]]:
-    """Yields each record's offset, and a fault for each that is declared but cannot be found."""
+    """Yields each episode's offset in a TFRecord file, and an error for each that is missing."""
     found = 0
     try:
         for offset in record_offsets(root / file):

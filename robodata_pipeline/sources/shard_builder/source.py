@@ -46,9 +46,9 @@ _CAMERAS = {
 
 
 class BuilderFolder(Description):
-    """Describes the episodes, columns and cameras in a shard builder's folder.
+    """The episodes, columns and cameras found in a folder of frames-part*.parquet and JPEGs.
 
-    An episode's place is the tables that hold its rows.
+    An episode's `place` is the tables that hold its rows.
     """
 
     usual_state, usual_action = (("state",),), (("action",),)
@@ -108,9 +108,9 @@ def _files(root: Path, pattern: str) -> tuple[str, ...]:
 
 
 def _tables_by_episode(root: Path, files: tuple[str, ...]) -> dict[int, tuple[str, ...]]:
-    """Returns the parts to read for each episode number.
+    """Returns, by episode number, the frames-part*.parquet files to read the episode from.
 
-    An unreadable part stops the dataset, since nothing says whose rows it held.
+    An unreadable file stops the dataset, since nothing says whose rows it held.
     """
     homes = defaultdict(list)
     for file in files:
@@ -131,7 +131,7 @@ class _Place(NamedTuple):
 
 
 class _ImageIndex:
-    """Finds each episode's images, which may lie in any of the files and in any order."""
+    """Finds each episode's JPEGs, which may lie in any of a shard builder's files, in any order."""
 
     def __init__(self, root: Path, files: tuple[str, ...]) -> None:
         self.places: dict[int, list[_Place]] = defaultdict(list)
@@ -179,7 +179,7 @@ def _read_tasks(root: Path) -> dict[int, str]:
 
 
 def _read_stats(root: Path) -> StatsTable:
-    """Reads the builder's statistics. Raises RobodataError unless all its parts have the same."""
+    """Reads a shard builder's statistics. Raises RobodataError unless all its parts agree."""
     parts = {}
     for file in _files(root, "stats-part*.json"):
         with reading(file):
@@ -195,7 +195,7 @@ def _read_stats(root: Path) -> StatsTable:
 
 
 def _read_manifests(root: Path) -> dict[str, Any]:
-    """Merges the parts' manifests. A key on which they disagree gets the list of their values."""
+    """Merges a shard builder's manifests. A key on which they disagree gets a list of values."""
     values = defaultdict(list)
     for file in _files(root, "manifest-part*.json"):
         with reading(file):

@@ -30,9 +30,9 @@ _ONE_EPISODE = re.compile(r"episode[_-]?[0-9]+\.parquet", re.IGNORECASE)
 
 
 class TableFolder(Description):
-    """Describes the episodes and columns in a bare folder of parquet files.
+    """The episodes and columns found in a folder of parquet files without metadata.
 
-    An episode's place is its file, markers and part.
+    An episode's `place` is its file, markers and part.
     """
 
     usual_state, usual_action, bookkeeping = USUAL_STATE, USUAL_ACTION, BOOKKEEPING
@@ -64,7 +64,7 @@ class TableFolder(Description):
 
 
 def _episodes_in(root: Path, file: str, markers: Keys) -> list[ListedEpisode]:
-    """Lists a table's episodes. It holds one, unless its name or its `markers` say otherwise."""
+    """Lists a parquet file's episodes: one, unless its name or `markers` columns say otherwise."""
     name = Path(file).name
     whole = ListedEpisode(file, (file, (), None), number_in(name.removesuffix(".parquet")))
     is_shared = name.startswith("file-")  # as LeRobot v3 calls a table of many episodes
@@ -83,7 +83,7 @@ def _episodes_in(root: Path, file: str, markers: Keys) -> list[ListedEpisode]:
 
 
 def _divide(root: Path, file: str, markers: Keys, is_shared: bool) -> tuple[Keys, list[int]]:
-    """Returns the markers that cut a table, or none if `episode_index` does, and its parts."""
+    """Finds a parquet file's episodes, and the columns other than `episode_index` that cut it."""
     with open_parquet(root / file) as parquet:
         present = set(parquet.schema_arrow.names)
         markers = tuple(key for key in markers if key in present)

@@ -32,7 +32,7 @@ KEYS = (
 
 @dataclass(frozen=True)
 class UserRecording:
-    """A file or a folder that the user's function is called on, and all that it depends on."""
+    """A file or folder that the user's reader function is called on, and all it depends on."""
 
     function: UserFunction
     path: str
@@ -43,16 +43,16 @@ class UserRecording:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """Returns what reading depends on, with the files' names: they may hold an instruction."""
+        """Returns a cache key for the user's reader, with file names: they may hold a task."""
         return self.function.record(), self.path, self.files, self.shared
 
     @property
     def stem(self) -> str:
-        """Returns the recording's path, without its suffix if it is a file."""
+        """Returns a recording's path, without its suffix if it is a file."""
         return os.path.splitext(self.path)[0] if self.path in self.files else self.path
 
     def episodes(self, root: Path) -> Iterator[Given]:
-        """Calls the user's function, and yields each episode's dict after checking its keys."""
+        """Calls the user's reader function, and yields each episode's dict, with keys checked."""
         read = self.function.load()
         with self.blaming_the_file(root):
             result = read(root / self.path)
@@ -62,7 +62,7 @@ class UserRecording:
 
     @contextmanager
     def blaming_the_file(self, root: Path) -> Iterator[None]:
-        """Turns what the user's code raises into a BadEpisode, unless the machine is at fault."""
+        """Turns errors of the user's reader into a BadEpisode, unless the machine is at fault."""
         try:
             yield
         except (BadEpisode, RobodataError):
@@ -99,9 +99,9 @@ class UserRecording:
 
 @dataclass(frozen=True)
 class UserRows:
-    """A `RowReader` that gets one recording's rows from the user's function.
+    """Reads the columns of one recording's episodes by calling the user's reader function.
 
-    A part is an episode's position in it.
+    A part is an episode's position in the recording.
     """
 
     recording: UserRecording
@@ -172,7 +172,7 @@ def column_in(given: Given, key: str) -> NDArray[Any]:
 
 
 def texts_in(given: Given, key: str) -> list[str]:
-    """Returns the one or several texts under a key, be they str or bytes, plain or in an array."""
+    """Returns the texts under a key of an episode's dict: str or bytes, alone or in an array."""
     value = given.get(key, ())
     value = value.tolist() if isinstance(value, np.ndarray) else value
     each = (
@@ -196,7 +196,7 @@ def numbers_in(given: Given, key: str) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class UserFrames:
-    """A frame stream of what the user's function gives for one camera of one episode."""
+    """Reads one camera's frames in one episode by calling the user's reader function."""
 
     recording: UserRecording
     part: int
@@ -253,7 +253,7 @@ class UserFrames:
 
 @dataclass
 class _Cursor(threading.local):
-    """Keeps the reader's place, so that a recording of many episodes is not read once for each."""
+    """Keeps the user's episode generator open, so that a file is not reread for each episode."""
 
     place: tuple[object, ...] = ()
     episodes: Iterator[Given] = field(default_factory=lambda: iter(()))

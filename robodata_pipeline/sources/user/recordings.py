@@ -20,7 +20,7 @@ _NO_DATA = {".git", ".cache", ".DS_Store", "__pycache__"}
 def find_recordings(
     path: Path, pattern: str, function: UserFunction
 ) -> tuple[dict[str, UserRecording], dict[str, Signature]]:
-    """Returns the recordings, each under a key of all it depends on, and every file's signature.
+    """Finds the files or folders to call the user's reader on, by cache key, and file signatures.
 
     What a reader opens cannot be watched. So a recording depends on the files in it, on those
     that differ from it in their suffix alone, and on all that belong to no recording.

@@ -59,9 +59,9 @@ class _Listed(NamedTuple):
 
 
 class UserDescription(Description):
-    """Describes the episodes that the user's own reader gives.
+    """The episodes, columns and cameras that the user's own reader function gives.
 
-    An episode's place is its recording, part and cameras.
+    An episode's `place` is its recording, part and cameras.
     """
 
     usual_state, usual_action = (("state",),), (("action",),)
@@ -150,7 +150,7 @@ def _name(recording: UserRecording, part: int, listed: _Listed, has_others: bool
 
 
 def _list_recording(job: tuple[Path, UserRecording]) -> list[_Listed]:
-    """Runs the reader on a recording, and describes each episode that it gives."""
+    """Runs the user's reader on a recording, and summarises each episode that it gives."""
     root, recording = job
     if not recording.files:
         return [_Listed(f"{recording.path} is empty")]
