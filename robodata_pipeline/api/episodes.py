@@ -185,7 +185,10 @@ class Episodes(Sequence[OpenedEpisode]):
         )
 
     def _opened(self, ref: EpisodeRef, outcome: Outcome) -> OpenedEpisode | BadEpisode | str:
-        """Returns an episode that was read, or a bad one's error, or why one is left out."""
+        """Converts the outcome of reading an episode into what `open_episodes` gives its caller.
+
+        That is the episode, the error for a bad one, or a text that says why it is left out.
+        """
         if outcome is None:
             return _DROPPED
         if isinstance(outcome, FailedEpisode):

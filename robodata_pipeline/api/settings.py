@@ -28,8 +28,8 @@ def settings_for(
 ) -> DatasetConfig:
     """Validates a dataset's settings given outside datasets.yaml, and makes their paths absolute.
 
-    A URL is mirrored where a build in this folder would find it again. `spell` names the setting
-    with a mistake, given the keys that lead to it.
+    A remote dataset downloads into the project's cache, so that a later build reuses the files.
+    `spell` turns a wrong setting's keys into its name in the error, such as a command-line option.
     """
     try:
         config = DatasetConfig.model_validate(dict(values)).anchored(Path.cwd())

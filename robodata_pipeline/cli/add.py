@@ -107,7 +107,10 @@ def _open(name: str, config: DatasetConfig) -> SourceIndex:
 
 
 def _first_few(episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
-    """Picks a remote dataset's first few episodes to test-read. Neighbours often share files."""
+    """Picks the first few episodes of a remote dataset to test-read, skipping failed ones.
+
+    Consecutive episodes often lie in the same files, which keeps the download small.
+    """
     return [episode for episode in episodes if not episode.failed][:REMOTE_EPISODES_TRIED]
 
 

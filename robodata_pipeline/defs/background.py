@@ -13,7 +13,10 @@ SECONDS_FOR_ALL = 30
 
 
 class Background(Generic[T]):
-    """Runs a Dagster sensor's calls in threads, so that a later tick can collect a slow one."""
+    """Runs a Dagster sensor's slow checks in threads, so that they do not hold up the sensor.
+
+    A result that is not ready in time is collected when the sensor next runs.
+    """
 
     def __init__(self) -> None:
         self._calls: dict[str, Future[T]] = {}
@@ -23,7 +26,10 @@ class Background(Generic[T]):
         self._deadline = time.monotonic() + SECONDS_FOR_ALL
 
     def result(self, name: str, call: Callable[[], T]) -> T | None:
-        """Starts a named call in a thread unless it is running. Returns its result, or None."""
+        """Runs `call` in a thread and waits briefly. Returns its result, or None if unfinished.
+
+        Asking again under the same `name` waits for the running call instead of starting another.
+        """
         if name not in self._calls:
             self._calls[name] = _start(call)
             left = max(self._deadline - time.monotonic(), 0)

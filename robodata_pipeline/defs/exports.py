@@ -27,7 +27,10 @@ def wanted_exports(project: Project) -> list[str]:
 
 
 def export_asset(mount: Mount, kind: str) -> dg.AssetsDefinition:
-    """Defines an export's Dagster asset, with every dataset as a partition, as its job requires."""
+    """Defines the Dagster asset that writes one kind of export, such as LeRobot.
+
+    Its job needs a partition for every dataset. Those that do not ask for the export are skipped.
+    """
     export: type[Exporter] = EXPORTERS[kind]
     wanting = datasets_wanting(mount.project, kind)
 

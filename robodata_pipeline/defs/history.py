@@ -44,7 +44,11 @@ class History:
         return cls(mount, name, newest_first[:MOST_ATTEMPTS], is_under_way)
 
     def reason_to_wait(self, inputs: str, pause: float) -> str | None:
-        """Says why no build may start now, if so. Each failure on these `inputs` adds `pause`."""
+        """Returns why an automatic build must not start now, or None if it may.
+
+        It waits for a run that is under way. It also waits `pause` seconds for each failed run with
+        the same `inputs` hash, and gives up after several.
+        """
         if self.is_under_way:
             return "a run is under way"
         failed = [

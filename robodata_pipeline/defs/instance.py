@@ -70,7 +70,10 @@ def _history_setting(project: Project, folder: Path) -> str | dict[str, str]:
 
 
 def _plain_path(folder: Path) -> Path:
-    """Returns a path to `folder` that Dagster cannot misread: if need be, one under /proc."""
+    """Returns a path to `folder` without the characters that Dagster would misread.
+
+    If the real path has any, the result is an alias under /proc that lasts as long as this process.
+    """
     if not (misread := _MISREAD.search(str(folder))):
         return folder
     descriptor = os.open(folder, os.O_RDONLY)

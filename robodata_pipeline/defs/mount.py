@@ -49,22 +49,28 @@ class Mount:
 
     @property
     def upstream_deps(self) -> list[dg.AssetDep]:
-        """Lists all datasets' upstream Dagster assets together, as dependencies are per asset."""
+        """Lists the user's Dagster assets that write any dataset's source, without repeats.
+
+        They form one list since Dagster declares dependencies for an asset, not for each partition.
+        """
         return list(
             {dep.asset_key: dep for deps in self.upstream.values() for dep in deps}.values()
         )
 
     @property
     def upstream_specs(self) -> list[dg.AssetSpec]:
-        """Returns stand-ins for the upstream Dagster assets, for definitions without them.
+        """Returns placeholder specs for the user's Dagster assets that write datasets' sources.
 
-        Without them, Dagster would take an upstream `manifest` to mean ours.
+        Where those are not defined, Dagster would confuse one named `manifest` with our own.
         """
         return [dg.AssetSpec(dep.asset_key) for dep in self.upstream_deps]
 
     @cached_property
     def datasets(self) -> dg.StaticPartitionsDefinition:
-        """Defines a Dagster partition per dataset, even a misconfigured one: its runs say why."""
+        """Defines a Dagster partition for each dataset in datasets.yaml.
+
+        A misconfigured dataset gets one too, so that running it shows the mistake.
+        """
         return dg.StaticPartitionsDefinition(partition_keys(self.project.entries))
 
 

@@ -28,10 +28,10 @@ class Watcher:
 
 
 class Builds:
-    """Gives each step of a Dagster run its dataset's `Build`. In our own runs, all share one.
+    """Gives each step of a Dagster run the `Build` object of the dataset that it works on.
 
-    In anyone else's run each step opens its own. It may have a process to itself, and the lock
-    must not be held while the run goes on to other work, such as training.
+    The steps of robodata's own jobs share one. In a user's job each step opens its own: it may run
+    in a separate process, and the dataset must not stay locked during other work, such as training.
     """
 
     def __init__(self, mount: Mount, watcher: Watcher, run_scope: ExitStack) -> None:
@@ -46,7 +46,10 @@ class Builds:
         upstream: Sequence[str],
         run: Callable[[Build], Report],
     ) -> Result:
-        """Runs one Dagster asset's `run`, after updating the build's `upstream` stages."""
+        """Materializes one Dagster asset of a dataset by calling `run`, and returns the result.
+
+        The earlier build stages named in `upstream` are brought up to date first.
+        """
         dataset = context.partition_key
         with failing_readably(dataset), self._build(context) as build:
             unreported = [name for name in upstream if name not in self._reported]
@@ -93,7 +96,10 @@ class BuildsResource(dg.ConfigurableResource[Builds]):
 
 
 def builds_of(context: dg.AssetExecutionContext, mount: Mount) -> Builds:
-    """Returns a Dagster step's `Builds` resource, whose prefixed key rules out a parameter."""
+    """Returns the resource through which a Dagster step opens its dataset's build.
+
+    It is looked up by name, since that name depends on the project's prefix.
+    """
     builds: Builds = getattr(context.resources, mount.resource_key)
     return builds
 

@@ -78,7 +78,10 @@ def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDef
 def _watched(
     mount: Mount, project: Project, seen: dict[str, _Seen]
 ) -> Iterator[tuple[str, Callable[[History], _Decision]]]:
-    """Yields each dataset and mixture that the sensor watches, with its build-or-wait function."""
+    """Yields the name of each dataset and mixture that the Dagster sensor watches.
+
+    With each comes a function that decides, from its past runs, whether to build it now.
+    """
     datasets = project.sound_datasets()
     for name, config in datasets.items():
         if config.watch:

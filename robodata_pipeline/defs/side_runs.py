@@ -30,10 +30,10 @@ def update_upstream(
     build: Build,
     assets: Sequence[str],
 ) -> dict[str, str]:
-    """Runs a dataset's earlier build stages, and reports to Dagster from the first outdated one.
+    """Runs the build stages before a Dagster step, and records those that changed in Dagster.
 
-    Returns tags for the calling step's result. Dagster noted that step's inputs before it began,
-    and without the tags would call it unsynced with the very work that it did.
+    Returns tags for the step's result that point to the new records. Without them, the UI would
+    show the step as out of date with the stages that it has just run.
     """
     reports: dict[str, Report] = {}
     try:

@@ -84,7 +84,10 @@ class EpisodeExporter(Exporter):
         return {f"cam{at}": index for at, index in slots if index is not None}, []
 
     def cache_key(self, context: "Context") -> object:
-        """Returns what an exported file depends on besides its episode."""
+        """Returns the export's options, so that its files are written again when they change.
+
+        A subclass may add anything else, besides the episode, that its files depend on.
+        """
         return self.model_dump(mode="json") or None
 
     @abstractmethod

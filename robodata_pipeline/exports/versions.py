@@ -59,7 +59,10 @@ class DatasetFiles(ExportFiles):
                 self.rewritten = [STATS]
 
     def added_data(self) -> list[str]:
-        """Lists the files that other tools added to a LeRobot export, bar metadata and caches."""
+        """Lists the data files that other tools added to a LeRobot export.
+
+        Added metadata and cache files do not count.
+        """
         return [name for name in self.added() if not _NOTES.fullmatch(name)]
 
     def check_untouched(self, context: Context) -> None:
@@ -88,18 +91,27 @@ class Versions:
         return DatasetFiles(self.root, f"{self.part}-versions/{version}")
 
     def begin(self, version: str) -> None:
-        """Notes which LeRobot export version is being written, for reuse if this run is killed."""
+        """Records which version of a LeRobot export is about to be written.
+
+        If this run is killed, the next finds the finished files there and reuses them.
+        """
         self.folder.write(_BEGUN, version.encode())
 
     def latest(self) -> list[DatasetFiles]:
-        """Opens a LeRobot export's current version, then the last begun, finished or not."""
+        """Returns the files of a LeRobot export's published version and of the last one started.
+
+        The latter may be unfinished. A new export reuses what it can from both.
+        """
         versions = [self.current]
         with suppress(FileNotFoundError):
             versions.append(self.folder.read(_BEGUN).decode(errors="replace"))
         return [self.open(name) for name in dict.fromkeys(versions) if VERSION.fullmatch(name)]
 
     def superseded(self) -> list[DatasetFiles]:
-        """Opens a LeRobot export's old versions: all but the current or about to be current one."""
+        """Returns the files of a LeRobot export's old versions, which are no longer needed.
+
+        The published version is left out or, if there is none yet, the one being written.
+        """
         spared = self.current or next((files.folder.name for files in self.latest()), "")
         versions = filter(VERSION.fullmatch, self.folder.children())
         return [self.open(version) for version in versions if version != spared]
@@ -111,7 +123,11 @@ class Versions:
         return force or version.folder.name != self.current or not self.published.is_whole()
 
     def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
-        """Stages a LeRobot export for publishing, backs up others' files, and returns warnings."""
+        """Does the slow work before a LeRobot export is published, and returns warnings.
+
+        On a disk, it copies the new version to a scratch folder. It also backs up files that other
+        tools wrote in the published folder, if publishing would replace them.
+        """
         if version and isinstance(self.path, LocalFolder):
             _copy(version, DatasetFiles(self.root, f"{SCRATCH}/{self.path.name}"), context)
         # It is opened again, since hours may have passed.

@@ -165,10 +165,10 @@ class Manifest(Record):
     @model_validator(mode="before")
     @classmethod
     def _rename_foreign_keys(cls, values: Any) -> Any:
-        """Adds `source_` to an old manifest's `depth` or `columns` that another tool defined.
+        """Renames `depth` and `columns` to `source_...` in an old manifest that copied them.
 
-        They were once carried over from a shard builder. Ours never come without the key beside
-        them.
+        Earlier releases took these keys over from another tool's manifest, with another meaning.
+        Ours are recognised by `depth_sizes` or `left_out_columns` beside them.
         """
         for key, companion in (("depth", "depth_sizes"), ("columns", "left_out_columns")):
             if isinstance(values, dict) and key in values and companion not in values:

@@ -34,7 +34,10 @@ class NpzTemplate:
     """Writes many .npz files that differ from an example only in their arrays' values."""
 
     def __init__(self, example: Mapping[str, NDArray[Any]]) -> None:
-        """Lays out an .npz file of the arrays in `example`, whose values are the defaults."""
+        """Builds the bytes of an .npz file from `example`, as a template for writing many.
+
+        An array that is not given when writing keeps the example's values.
+        """
         body, directory, places = bytearray(), bytearray(), {}
         for name, array in example.items():
             header, file_name = _npy_header(array), f"{name}.npy".encode()

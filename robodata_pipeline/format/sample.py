@@ -34,7 +34,10 @@ def frame_members(cameras: int, depth: int) -> list[str]:
 
 
 def members(cameras: int, depth: int, has_texts: bool = False) -> list[str]:
-    """Lists a sample's files in their shard order. A lone camera has an empty cam1 beside it."""
+    """Lists the suffixes of a WebDataset sample's files, in the order that a shard has them.
+
+    A dataset with a single camera also gets cam1.jpg, which is empty.
+    """
     texts = [TEXTS] if has_texts else []
     return [*frame_members(2 if cameras == 1 else cameras, depth), *texts, META, TASK]
 

@@ -16,9 +16,10 @@ _Words = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class Shuffle:
-    """A permutation of range(size): a Feistel network, applied until it lands in the range.
+    """A seeded shuffle of range(size) that can be computed for any position on its own.
 
-    Unlike NumPy's generators, it is the same in every release. Without a seed, it keeps the order.
+    It is a Feistel network, so unlike NumPy's generators it gives the same order in every release.
+    Without a seed, it keeps the order.
     """
 
     size: int

@@ -61,9 +61,10 @@ class StreamWriter:
         self._faults: list[tuple[int, str]] = []
 
     def add(self, time: float, image: CachedFrame) -> None:
-        """Appends a frame to a cache file. A bad frame spoils only the episode that shows it.
+        """Appends a frame's compressed image and timestamp to a file of the episode cache.
 
-        A bad one is noted, and spoils only the episode that shows it.
+        For an unreadable frame, `image` is the reason. That is stored instead, so that only the
+        episode which uses the frame is bad.
         """
         if isinstance(image, str):
             self._faults.append((len(self._rows), image))

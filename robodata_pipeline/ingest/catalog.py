@@ -132,9 +132,9 @@ def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[
 def _checks_key(
     config: DatasetConfig, plan: Plan, catalog: Catalog, results: Mapping[str, Result]
 ) -> str | None:
-    """Hashes the inputs of the checks that compare episodes, or returns None if none applies.
+    """Returns a cache key for the checks of transforms and units that span several episodes.
 
-    Returns None if there is nothing to check.
+    The checks need not run again while the key is the same. Returns None if none applies.
     """
     doubted = sorted(key for key, result in results.items() if result.doubted)
     if not doubted and not plan.source.episodes[0].member:

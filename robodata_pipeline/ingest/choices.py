@@ -26,7 +26,10 @@ Keep = tuple[int, int | None]
 
 
 class Choice(NamedTuple):
-    """A user's edit of one episode, or mention of it in `include`, `exclude` or a pool's index."""
+    """One place where the user refers to a single episode by its number or name.
+
+    That is an edit, an item of `include` or `exclude`, or a row in the index of pooled datasets.
+    """
 
     setting: Setting
     key: str  # the number or name, as the user wrote it
@@ -39,7 +42,10 @@ class Choice(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """A user's edit or selection of an episode that now points at another recording or steps."""
+    """A user's edit or selection of an episode that no longer fits, as the source has changed.
+
+    Its number or name now means another recording, or its `keep` range other moments.
+    """
 
     choice: Choice
     now: EpisodeRef | None  # where its recording is; None if that, or all that it kept, is lost
@@ -81,10 +87,10 @@ def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | Non
 
 
 class Comparison:
-    """Checks that a user's episode edits and selections still name the lock file's recordings.
+    """Checks that a user's episode edits and selections still mean the same recordings.
 
-    Those that name other data now end up in `strays`. The rest make up `lock`, the file's next
-    content.
+    The lock file says which recording each was made for. Those that no longer match are listed in
+    `strays`, and the rest in `lock`, which is the lock file's next content.
     """
 
     def __init__(
@@ -114,10 +120,11 @@ class Comparison:
         return self._identities[choice.episode.number] if choice.episode else None
 
     def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Yields each edit or selection with the episode it was meant for, and any lock entry.
+        """Yields each edit or selection with the episode it was made for, and its lock file entry.
 
-        Equal ones can trade places: after the user has corrected `exclude: [3, 4]` to `[2, 3]`, the
-        3 names another recording than before, and rightly so. That counts only if all fit.
+        Identical ones may swap entries: once the user has corrected `exclude: [3, 4]` to `[2, 3]`,
+        the 3 rightly means the recording that 4 did. That is accepted only if all of them then
+        match.
         """
         by_key = [self._by_key.get((choice.setting, choice.key)) for choice in alike]
         by_recording = [
@@ -167,7 +174,11 @@ class Comparison:
     def _settle(
         self, choice: Choice, episode: EpisodeRef, entry: Locked | None, grid: Grid | None
     ) -> None:
-        """Locks an edit or selection to its recording, or notes that its episode or steps moved."""
+        """Adds a user's edit or selection of an episode to `lock` if it is still right.
+
+        If its recording has another number now, or its `keep` range other steps, it goes to
+        `strays`.
+        """
         keep = choice.edit.keep
         made_for = entry.grid if entry and entry.edit.keep == keep else None
         reasons = [] if episode is choice.episode else [f"its recording is now {label(episode)}"]
@@ -203,7 +214,10 @@ def _is_rewritten(before: Edit, after: Edit) -> bool:
 
 
 def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
-    """Converts a range of a ROS bag's steps to a new start and rate, or None if it vanishes."""
+    """Converts a `keep` range to the steps that cover the same times in a resampled ROS bag.
+
+    `before` and `now` give the steps' start time and period. Returns None if no step is left.
+    """
 
     def nearest(step: int) -> int:
         position = (before[0] - now.start + step * before[1]) / now.period

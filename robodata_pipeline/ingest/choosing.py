@@ -49,9 +49,10 @@ def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[Episode
 def _check_first_sight(
     context: Context, file: LockFile, source: SourceIndex, choices: Sequence[Choice]
 ) -> None:
-    """Raises if episodes were renumbered or changed rate, and no lock file protects the edits.
+    """Raises if a user's episode edits or selections may be outdated and have no lock file.
 
-    Without one, only the published dataset version tells what edits and selections were meant for.
+    That is so if the last build used them, and the source's episodes have been renumbered or
+    changed rate since. The lock file would have said which recordings and steps they meant.
     """
     published = None if file.path.exists() else context.output.published()
     earlier = [choice for choice in choices if published and _was_built_with(published, choice)]
@@ -71,7 +72,10 @@ def _check_first_sight(
 
 
 def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
-    """Returns the step rate of a ROS bag cut by an edit, if the last build had another rate."""
+    """Returns the fps of a ROS bag that an edit trims, if the last build had another fps.
+
+    The edit's step numbers would then mean other moments. Otherwise returns None.
+    """
     if any({"resample", "python"} & {*step} for step in published.transforms):
         return None  # the published rate may be the transform's
     cut = (choice.episode for choice in choices if choice.episode and choice.edit.keep)

@@ -35,7 +35,10 @@ class DatasetColumns:
 
 
 def column_types(columns: Columns) -> str:
-    """Returns the type and shape of an episode's columns as one JSON text, shared when equal."""
+    """Returns the dtype and shape of each of an episode's columns, as one JSON text.
+
+    The text is interned, so that thousands of episodes with the same columns hold one copy.
+    """
     types = {key: Column.of(values) for key, values in columns.items()}
     return sys.intern(json.dumps({key: (kind.dtype, kind.shape) for key, kind in types.items()}))
 

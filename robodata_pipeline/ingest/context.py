@@ -29,5 +29,5 @@ class Context:
 
     @cached_property
     def soundness(self) -> Soundness:
-        """Holds the cached checksums of a dataset's published shards and exported files."""
+        """Holds the checker that tests published shards and exports against their checksums."""
         return Soundness(self.cache, self.workers, self.progress)

@@ -26,7 +26,10 @@ _VIDEOS_REMEMBERED = 64
 
 
 class StreamCursor:
-    """Reads a video or image sequence by frame number. Video is sought, images are read through."""
+    """Reads any frame of one video or image sequence by its number.
+
+    It seeks in a video, and reads an image sequence in order up to the frame.
+    """
 
     def __init__(
         self, root: Path, stream: FrameStream, probe: Callable[[Path], "VideoFacts"]
@@ -111,7 +114,7 @@ class _Videos:
 class FrameReader:
     """Reads a source's camera frames in any order, from any thread or process.
 
-    It keeps its place in the streams that were read last.
+    The videos read most recently stay open, so that reading their next frame is fast.
     """
 
     def __init__(self, root: Path, size: Size | None) -> None:

@@ -128,10 +128,10 @@ class DirectReader:
         return None if episode is None else (episode, frames)
 
     def _pairs_now(self, camera: int, track: CameraTrack) -> bool:
-        """Tells whether to match a camera's frames to an episode's steps now, not on first use.
+        """Tells whether to check a camera's frames against the steps when an episode is opened.
 
-        A video's index makes that cheap. Still images must be read to be counted, so that waits
-        until one is asked for, unless too few of them would trim the episode.
+        That is cheap for a video, which has an index. Still images must be read to be counted, so
+        their check waits until one is asked for, unless missing images could shorten the episode.
         """
         if isinstance(track, ByRow) and min(track.surplus or (0,)) < 0:
             return True

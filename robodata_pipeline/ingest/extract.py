@@ -153,9 +153,10 @@ class Extraction:
                 self._check_space(made, made * (total - done) // done)
 
     def _check_space(self, made: int, to_come: int) -> None:
-        """Raises if the disk cannot hold half of the cached frames and shards still expected.
+        """Raises if the disk clearly lacks room for the frames still to be cached and the shards.
 
-        That stops hours of decoding early.
+        The need is an estimate, so half of it must fit. This fails a build before hours of
+        decoding.
         """
         cache, output = self._context.cache.scratch, self._context.output
         packs_here = self._context.config.shards and isinstance(output.folder, LocalFolder)

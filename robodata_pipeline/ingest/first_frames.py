@@ -28,7 +28,8 @@ def check_first_frames(
 ) -> SourceIndex:
     """Checks each camera's crop and depth unit against the first frames of a few episodes.
 
-    Returns the source with each cropped camera's `frame_size`, which a `context` caches.
+    Returns the source with `frame_size` filled in for each cropped camera. With a `context`, those
+    sizes are cached for the next build.
     """
     cameras: list[Camera] = []
     for at, camera in enumerate(source.cameras):

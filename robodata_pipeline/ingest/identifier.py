@@ -94,7 +94,7 @@ class Identifier:
     def _key_of_files(self, now: int, reader: StepReader) -> str | None:
         """Returns a cache key from the sizes and times of the files that hold an episode's steps.
 
-        Returns None while a file is so young that it could change again and keep its signature.
+        Returns None if one has only just changed, since a second change might not alter its times.
         """
         signatures = [signature_of(self.source.root, file) for file in reader.files]
         if any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures):

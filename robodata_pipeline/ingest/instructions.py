@@ -22,8 +22,8 @@ def texts_of(
 class TaskNumbering:
     """Gives each language instruction of a dataset its `task_index` in the shards.
 
-    The source's numbers are kept, and other texts are numbered as they come. With `by_text`, those
-    get numbers that follow from their words, so that none moves another's.
+    The source's own numbers are kept, and other texts are numbered in order of appearance. With
+    `by_text` they are numbered by a hash instead, so that a new text renumbers no other.
     """
 
     def __init__(

@@ -28,7 +28,7 @@ _STREAMS_CACHED = 1024
 
 
 class EpisodeLoader:
-    """Pairs the cached steps and frames of recorded episodes."""
+    """Matches an episode's cached camera frames to its cached steps, and checks the result."""
 
     def __init__(self, cache: Cache, cameras: tuple[Camera, ...]) -> None:
         self._cache, self._cameras = cache, cameras
@@ -91,7 +91,10 @@ class EpisodeLoader:
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:
-        """Returns an episode's steps that all cameras saw, and each camera's frame for each."""
+        """Returns a cached episode's steps and, for each camera, which frame each step shows.
+
+        Steps after the end of the shortest camera's frames are cut off.
+        """
         steps = self._cache.load_steps(planned.steps_key)
         alignments = [
             track.align(steps, [self._load_stream(key).time for key in keys]) if track else None
@@ -102,9 +105,10 @@ class EpisodeLoader:
     def addresses(
         self, planned: Planned, steps: int, alignments: Sequence[Alignment | None]
     ) -> tuple[NDArray[Any], NDArray[np.uint16]]:
-        """Returns each step's JPEG address in the cache [T, cameras] and size [T, cameras, 2].
+        """Returns where each step's JPEGs lie in the episode cache, and their heights and widths.
 
-        An address's stream is a position in `planned.frame_keys()`.
+        The arrays are [T, cameras] and [T, cameras, 2]. An address names its cache file by an index
+        into `planned.frame_keys()`.
         """
         frames = np.zeros((steps, len(self._cameras)), FRAME_ADDRESS)
         shapes = np.zeros((*frames.shape, 2), np.uint16)
@@ -142,9 +146,9 @@ class EpisodeLoader:
         return looks
 
     def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
-        """Marks a camera as absent if it only repeats one black image, as converters fill in.
+        """Marks a camera as absent from an episode if it only repeats one black image.
 
-        That takes another camera that shows something: if all are black, that is what was recorded.
+        Dataset converters fill in missing cameras that way. If every camera is black, all are kept.
         """
         is_colour = np.array([not camera.is_depth for camera in self._cameras], bool)
         present = (frames["size"][0] > 0) & is_colour
@@ -180,7 +184,7 @@ def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
 def seen_by_all(
     steps: Steps, alignments: Sequence[Alignment | None]
 ) -> tuple[Steps, list[Alignment | None]]:
-    """Cuts an episode's steps, and its cameras' frame indices, where the first camera stops."""
+    """Cuts an episode's steps and its cameras' frame indices to the shortest camera's length."""
     kept = min((len(paired.positions) for paired in alignments if paired), default=len(steps))
     return steps.first(kept), [paired and paired.take(slice(kept)) for paired in alignments]
 

@@ -122,7 +122,10 @@ def wanted_by(chosen: EpisodeSelection, verifying: bool = False) -> Wanted:
 def _cached_map(
     context: Context, task: Callable[[Any], Any], jobs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Runs a function that finds episodes in a source's files on the workers, caching results."""
+    """Runs `task`, which lists the episodes in a source file, for each job on the workers.
+
+    Returns the results by the jobs' keys, and caches them so that unchanged files are not reopened.
+    """
     by_task = context.cache.get("listings") or {}
     cached = by_task.get(task.__name__, {})
     results = {key: cached[key] for key in jobs if key in cached}

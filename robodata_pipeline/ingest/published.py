@@ -18,9 +18,10 @@ def packed_episodes(output: Output, version: str) -> list[dict[str, Any]]:
 
 
 def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> bool:
-    """Tells whether a published dataset's last episode has left the source or changed length.
+    """Guesses whether a source's episodes were renumbered after the `packed` ones were published.
 
-    Published files hold no IDs of recordings, but deleting one and renumbering moves the last.
+    It checks whether the last of them is gone or has another length, as happens when an earlier
+    episode is deleted and the rest move up.
     """
     last = packed[-1]
     episode = next((ref for ref in source.episodes if ref.name == last["source"]), None)

@@ -14,10 +14,10 @@ _BYTES_HELD = 256 << 20
 
 
 class ReadAhead:
-    """Reads one episode's steps, and keeps those of its neighbours in case they are wanted next.
+    """Reads an episode's steps, and keeps the next episodes of the same file in memory for later.
 
-    Neighbours are read for as long as the wanted episode took, so no call costs over twice as
-    much. Where opening the table was the work, as in parquet, that is hundreds of them.
+    It reads ahead only for as long as the wanted episode took, so a call takes at most twice the
+    time. Where opening the file is the main cost, as in parquet, that covers hundreds of episodes.
     """
 
     def __init__(self, root: Path, refs: Sequence[EpisodeRef]) -> None:

@@ -23,7 +23,11 @@ from robodata_pipeline.storage.fingerprints import signature_of
 
 
 class ReviewedEdits:
-    """Checks that edits made on the review page name the recordings shown, and locks them."""
+    """Keeps the edits made on the review page tied to the recordings that the page showed.
+
+    It records each edit's recording in the lock file, and refuses an edit whose episode has
+    changed.
+    """
 
     def __init__(self, plan: Plan, cache: Cache, lock_file: LockFile) -> None:
         self._identifier, self._lock_file = _ShownIdentifier(plan, cache), lock_file
@@ -52,7 +56,10 @@ class ReviewedEdits:
 
 
 class _ShownIdentifier(Identifier):
-    """Identifies episodes as they were when a review began, and raises if one has changed since."""
+    """Gives each episode's recording an ID by its content, for edits made on the review page.
+
+    It raises if the episode has changed in the source since the page's data was measured.
+    """
 
     def __init__(self, plan: Plan, cache: Cache) -> None:
         super().__init__(plan.source, cache, dry_run=True)

@@ -94,7 +94,11 @@ def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
 def source_after_transforms(
     config: DatasetConfig, source: SourceIndex, results: Results
 ) -> tuple[SourceIndex, Mapping[str, int]]:
-    """Updates a source's state and action layout to that after the transforms, with key widths."""
+    """Returns a source's description with the state and action dimensions that transforms left.
+
+    With it comes the width of each source column in those vectors. Raises if the transforms leave
+    no episode, or give episodes different dimensions.
+    """
     kept = [(accepted, result.made) for accepted, result in results if result.made]
     if not kept:
         position = max([steps for steps, _ in result.sizes].index(0) for _, result in results) - 1

@@ -121,7 +121,7 @@ def transform_all(
 def check_doubted(
     config: DatasetConfig, cache: Cache, action: Vector, results: Sequence[Result]
 ) -> None:
-    """Lets each transform check, together, the episodes that it found suspect one by one.
+    """Lets each transform check that it suits the data, given episodes where it seemed not to.
 
     `action` describes the source's action. Raises RobodataError if a transform objects.
     """

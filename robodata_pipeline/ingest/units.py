@@ -44,7 +44,10 @@ class _Extent(NamedTuple):
         return cls(low, high, step / np.maximum(values.std(axis=0), 1e-30))
 
     def times(self, smaller: "_Extent") -> Floats:
-        """Returns how many times larger each dimension is than in another dataset, or 0 if idle."""
+        """Returns how many times larger each dimension's values are than in another dataset.
+
+        A dimension that does not really move in the other dataset gets 0.
+        """
         sizes = [np.maximum(-extent.low, extent.high) for extent in (self, smaller)]
         spread, smaller_spread = self.high - self.low, smaller.high - smaller.low
         only_trembles = (smaller.roughness > NOISY_FROM) & (self.roughness < SMOOTH_BELOW)
@@ -66,7 +69,7 @@ def check_units(
 ) -> None:
     """Raises if datasets pooled into one seem to have different units of state or action.
 
-    Each episode comes with a value, from which `read` gets its steps.
+    `episodes` pairs each episode with the argument for which `read` returns its steps.
     """
     members = defaultdict(list)
     for episode, ticket in episodes:

@@ -31,7 +31,7 @@ def validate(
 ) -> RuledOut:
     """Returns a dataset's bad and failed episodes, and raises if too few others are left.
 
-    Those that the user `dropped` may be bad.
+    Episodes that the user's edits have `dropped` do not count towards the limit on bad ones.
     """
     ruled_out = rule_out(source, config, loaded)
     if len(ruled_out.failed) == len(loaded):

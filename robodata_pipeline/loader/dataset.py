@@ -123,7 +123,10 @@ class Dataset(Opened):
         return self._counted(self._decoded(pieces), reading)
 
     def _epoch_of(self, reading: _Reading, places: range) -> tuple[Epoch, range]:
-        """Returns a rank's sample order for an epoch, and where its worker's part lies in it."""
+        """Returns the sample order that this rank reads in an epoch, and a worker's range in it.
+
+        `places` is the DataLoader worker's range, counted within this rank's samples.
+        """
         (rank, world_size), count = self._ranks(), self._samples_of_rank()
         sizes, epoch = self._contents.sizes, reading.epoch
         if reading.own_share and self._advances and self._seed is not None and world_size > 1:

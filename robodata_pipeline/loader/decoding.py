@@ -43,9 +43,9 @@ class ImageDecoder:
     def prepare(
         self, encoded: NDArray[Any], empty: Callable[..., NDArray[Any]] = np.empty
     ) -> tuple[Any, list[_DecodeJob]]:
-        """Allocates arrays for the pixels of some images, and returns them with the decoding jobs.
+        """Allocates arrays for some images' pixels, and returns them with the jobs that fill them.
 
-        That is one array, or one for each camera where their sizes differ.
+        All cameras share one array, unless their image sizes differ: then each has its own.
         """
         sizes: Sequence[Any] = self.sizes if all(self.sizes) else self._own_sizes(encoded)
         is_one = len(set(sizes)) <= 1
@@ -113,7 +113,10 @@ class Decoder:
             yield sample
 
     def batches(self, batches: Iterable[Rows], threads: int) -> Iterator[Sample]:
-        """Decodes training batches' images. All threads work on the earliest, to save memory."""
+        """Yields training batches in order, with their images decoded on a pool of threads.
+
+        The threads share the work of one batch at a time, so that few batches are in memory.
+        """
         started: deque[tuple[Sample, list[Future[None]]]] = deque()
         memory = Recycler()
         with thread_pool(threads) as pool:

@@ -19,7 +19,10 @@ from robodata_pipeline.format.shuffle import Shuffle
 
 
 class Grain(NamedTuple):
-    """The sizes in which samples are shuffled: runs of neighbours, then windows that mix them."""
+    """The two sizes that set how finely the loader shuffles samples.
+
+    Runs of neighbouring samples are read together, and then mixed within a larger window.
+    """
 
     run: int  # neighbours that are read together
     window: int  # samples that are shuffled together
@@ -38,9 +41,9 @@ def rounded_quotas(weights: Sequence[float], total: int) -> list[int]:
 
 
 def carried_quotas(weights: Sequence[float], total: int, epoch: int) -> list[int]:
-    """Divides an epoch's samples among datasets by weight, carrying fractions to later epochs.
+    """Returns how many of an epoch's `total` samples each dataset of a mixture gives, by weight.
 
-    So a dataset that is due half a sample an epoch gives one in every second.
+    Fractions carry over, so a dataset that is due half a sample gives one in every second epoch.
     """
     quotas, rest = [], sum(map(Fraction, weights), Fraction(0))
     # Of all the samples since training began, this epoch's run from `first` to `last`.
@@ -53,10 +56,10 @@ def carried_quotas(weights: Sequence[float], total: int, epoch: int) -> list[int
 
 
 class Share(NamedTuple):
-    """The part of each dataset that one rank trains on, which is the same in every epoch.
+    """The fixed part of each dataset that one rank of a distributed training run reads.
 
-    Ranks cannot agree on the epoch without waiting for each other: one may have begun a pass only
-    to look at a batch. With shares that never change, they are disjoint whatever each one reads.
+    It is the same in every epoch, so ranks read different samples even if they disagree about the
+    epoch, as they do after one has started an iteration only to look at a batch.
     """
 
     rank: int
@@ -64,14 +67,19 @@ class Share(NamedTuple):
     seed: int
 
     def places(self, size: int) -> range:
-        """Returns a rank's range of a dataset's samples. If there are too few, ranks share one."""
+        """Returns the range of a dataset's `size` samples that this rank reads.
+
+        It is never empty: with fewer samples than ranks, several ranks read the same sample.
+        """
         first, stop = (size * rank // self.world_size for rank in (self.rank, self.rank + 1))
         return range(first, max(stop, first + 1))
 
     def turn_in(self, epoch: int) -> int:
-        """Gives a rank's epoch a number unique among all ranks' epochs, for `carried_quotas`.
+        """Numbers this rank's epoch in one sequence that counts the epochs of all ranks.
 
-        Another rank is first each time, or a rare dataset could always fall to the same share.
+        `carried_quotas` uses the number to decide how many samples each dataset of a mixture gives.
+        The ranks' order varies by epoch, so that a rare dataset is not always drawn by the same
+        rank.
         """
         return epoch * self.world_size + (self.rank + int(key_of(epoch), 16)) % self.world_size
 
@@ -101,7 +109,7 @@ class Epoch:
             yield datasets[order], samples[order]
 
     def _drawn_before(self, place: int) -> list[int]:
-        """Counts the samples that each dataset of a mixture gives before an epoch's `place`-th."""
+        """Counts how many of an epoch's first `place` samples come from each dataset."""
         drawn, rest = [], sum(self.quotas)
         for quota in self.quotas:
             drawn.append(place * quota // rest if rest else 0)
@@ -125,7 +133,10 @@ class Epoch:
 
 
 def _shuffled(places: Ints, size: int, run: int, seed: object) -> Ints:
-    """Returns the sample numbers at these positions of a shuffle that keeps neighbours in runs."""
+    """Returns the numbers of the samples at these positions in a dataset's shuffled order.
+
+    The shuffle moves `run` neighbouring samples together, so that one read fetches them all.
+    """
     samples = places.copy()
     in_runs = places < size - size % run
     runs, within = np.divmod(places[in_runs], run)

@@ -21,7 +21,10 @@ class Worker(NamedTuple):
 
 
 class Caller(NamedTuple):
-    """What a dataset learns as iteration begins: Lightning's epoch, and if torchdata drops it."""
+    """What the training framework reveals when it starts to iterate over a dataset.
+
+    That is how many epochs Lightning has done, and whether torchdata will discard this iterator.
+    """
 
     epochs_done: int = 0  # by the trainer's own count, where it keeps one
     drops_pass: bool = False  # whether the loader will start another without reading this one
@@ -31,7 +34,7 @@ class Caller(NamedTuple):
 class Passes:
     """Decides at which epoch and position each iteration over a training dataset starts.
 
-    An iteration, or pass, uses up its epoch as it begins, however far it gets.
+    Starting an iteration moves the dataset on to the next epoch, even if it is not read to its end.
     """
 
     advances: bool  # whether each pass reads another epoch
@@ -51,7 +54,7 @@ class Passes:
     def begin(self, worker: Worker | None, caller: Caller, restored: State | None) -> State:
         """Registers a new iteration over a dataset, and returns its starting epoch and position.
 
-        `restored` is its own part of a StatefulDataLoader's state.
+        `restored` is the position that a StatefulDataLoader saved for this worker, if it resumes.
         """
         self.is_read_by_workers = worker is not None
         if restored and caller.drops_pass:

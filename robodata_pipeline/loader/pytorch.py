@@ -55,9 +55,9 @@ class TorchDataset(Dataset, IterableDataset):  # type: ignore[misc]
         return SharedPassRecord(passes)
 
     def _caller(self) -> Caller:
-        """Reads Lightning's epoch, and whether torchdata discards this iterator, off the stack.
+        """Finds how many epochs Lightning has done, and whether torchdata will drop this iterator.
 
-        Neither library tells a dataset.
+        Neither library tells a dataset, so this inspects their variables on the call stack.
         """
         epochs_done, drops_pass = self._pickled_by  # for a spawned worker, whose stack is its own
         for frame in _callers_in(*_LIGHTNING_LOOPS):

@@ -57,7 +57,12 @@ class Reader:
     """Reads a published dataset's samples into arrays of fields, with the images still encoded."""
 
     def __init__(self, version: Version, cameras: Sequence[int | None], fields: Fields) -> None:
-        """Prepares to read a published dataset. `cameras` has each image slot's camera or None."""
+        """Sets up the reading of samples with these `fields` from one published dataset.
+
+        `cameras` says, for each image of a sample in order, which of the dataset's cameras supplies
+        it. None leaves that image absent, as for a dataset with fewer cameras than others in its
+        mixture.
+        """
         self.version, self._fields = version, fields
         self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
         self._depth = list(map(depth_member, range(fields.depth)))
@@ -67,16 +72,19 @@ class Reader:
 
     @property
     def timeline(self) -> SampleTimeline:
-        """Returns the lookup of samples by episode and step, made late as it lists all episodes."""
+        """Returns the index that finds a dataset's samples by episode and step.
+
+        It is made on first use, since that takes a list of all episodes.
+        """
         self._timeline = self._timeline or SampleTimeline(self.version)
         return self._timeline
 
     def at_places(self, places: Ints) -> Rows:
-        """Reads the samples at these positions in the shards' stored order."""
+        """Reads training samples by their positions in the shards, which are in shuffled order."""
         return self._rows(self.version.read(places))
 
     def at_indices(self, indices: Ints) -> Rows:
-        """Reads the samples at these positions in the order of episodes and time."""
+        """Reads training samples by their indices when sorted by episode and then by step."""
         return self._rows(self.timeline.read(indices))
 
     def _rows(self, samples: list[StoredSample]) -> Rows:
@@ -120,7 +128,10 @@ class Reader:
         return values, values.astype(bool)
 
     def _past(self, observed: list[StoredSample], history: int) -> Rows:
-        """Returns the state history and the past actions for each group of `history` samples."""
+        """Returns the `state` history and the `past_actions` of some training samples.
+
+        `observed` holds `history` consecutive steps for each sample, oldest first.
+        """
         arrays = self.version.arrays(observed)
         arrays["action_chunk"] = arrays["action_chunk"][:, :1]
         is_relative = self.version.manifest.normalization.action_form.kind == "relative"

@@ -51,7 +51,11 @@ class SharedPassRecord(PassRecord):
             fcntl.lockf(self._file, fcntl.LOCK_UN)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the shared epoch state: a spawned process shares its file, other copies don't."""
+        """Pickles a training dataset's epoch and resume position.
+
+        A process that is being spawned goes on sharing them with this one. Any other copy gets its
+        own.
+        """
         if get_spawning_popen():
             return _inherited, (DupFd(self._file), self._trainer)
         with self.opened() as passes:

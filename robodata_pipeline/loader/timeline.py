@@ -65,9 +65,9 @@ class SampleTimeline:
     def with_earlier(
         self, samples: Sequence[StoredSample], count: int
     ) -> tuple[list[list[StoredSample]], Ints]:
-        """Returns each sample's history of `count` earlier steps and itself, and how many exist.
+        """Returns each sample preceded by the `count` steps before it, and how many of those exist.
 
-        The first step of a stretch stands in for the ones that do not.
+        Where an episode's start or a skipped pause leaves too few, the earliest is repeated.
         """
         indices = self._indices_of(samples)
         stretch_firsts = self._stretch_bounds[_range_of(self._stretch_bounds, indices)]
@@ -106,9 +106,10 @@ class SampleTimeline:
         return samples
 
     def _find_first_rows(self) -> Ints:
-        """Finds the row at which each episode's samples start, by reading some samples' keys.
+        """Finds where each episode's samples start in the order that they had before shuffling.
 
-        Any row's key tells where its episode starts, and so where the next one does.
+        It reads only some samples: the step in one's key tells where its episode starts, and the
+        episode's length then tells where the next one does.
         """
         first_rows, lengths = np.full(len(self._numbers), -1), np.diff(self._episode_bounds)
         untried, tried = self._first_rows, np.array([self._version.samples])

@@ -62,7 +62,7 @@ class Version:
         return content
 
     def _by_sample(self, name: str, dtype: str) -> NDArray[Any]:
-        """Reads the train or validation part of a published file with one number per sample."""
+        """Reads this split's part of a file with one number per sample, such as index.bin."""
         first = 0 if self.split == "train" else self.manifest.samples
         return np.frombuffer(self.file(name), dtype)[first : first + self.samples]
 

@@ -110,9 +110,9 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
 
 
 def _order_of_deleting(file: str) -> tuple[bool, bool, str]:
-    """Sorts a published version's files for deletion: manifest first, export progress log last.
+    """Returns a sort key that deletes a version's manifest first and an export's file list last.
 
-    Half a version must not pass for a whole one, nor for the files of another tool.
+    If deleting is interrupted, the rest then looks neither complete nor like another tool's files.
     """
     return not file.endswith(MANIFEST), file.endswith(JOURNAL), file
 

@@ -45,7 +45,10 @@ def check_no_leak(project: Project, members: Sequence[str], progress: Progress) 
 
 
 def _identify(project: Project, name: str, version: str, progress: Progress) -> list[_Packed]:
-    """Lists a published dataset's episodes, each with a hash of its numbers in the source."""
+    """Lists a published dataset's episodes, each with its split and an ID of its recording.
+
+    The IDs reveal a recording that one dataset of a mixture trains on and another validates on.
+    """
     config, output = project.dataset(name), project_output(project, name)
     packed = packed_episodes(output, version)
     splits = {record["source"]: record["split"] for record in packed}

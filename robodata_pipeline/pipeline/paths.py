@@ -32,8 +32,8 @@ def project_cache(project: Project, name: str) -> Cache:
 def cache_homes(project: Project) -> Path:
     """Returns this project's own folder in a cache that other projects may share.
 
-    Paths are relative, so that a project can move with its cache. The id tells apart projects
-    that have the same paths, as they do in containers.
+    Its name hashes relative paths, so that a project can move with its cache, and the project's
+    random id, since projects in containers can have the same paths.
     """
     file = os.path.relpath(project.file.parent.resolve() / project.file.name, project.cache)
     output = project.output

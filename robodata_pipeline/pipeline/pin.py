@@ -14,7 +14,10 @@ from robodata_pipeline.storage.apart import check_apart
 
 
 def pin_statistics(project: Project, name: str, progress: Progress) -> tuple[Path, bool]:
-    """Freezes a dataset's statistics in a file. Returns it, and if the shards use them already."""
+    """Saves a dataset's statistics to a file, and sets datasets.yaml to normalise with them.
+
+    Returns the file, and whether the published shards already have that same normalisation.
+    """
     with about(name):
         config = project.dataset(name)
     settings = config.normalization.model_copy(update={"stats": "computed"})

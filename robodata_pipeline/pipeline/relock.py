@@ -23,9 +23,10 @@ from robodata_pipeline.storage.apart import check_apart
 def relock_choices(
     project: Project, name: str, progress: Progress, *, remove_lost: bool, as_written: bool
 ) -> list[Stray]:
-    """Moves episode edits and selections to their recordings' new numbers, and lists the moves.
+    """Updates a user's edits and selections after the source's episodes were renumbered.
 
-    With `as_written`, it moves nothing and only renews the lock file.
+    Returns those that changed. With `as_written` none is changed: the lock file just records the
+    recordings that they name now.
     """
     file = project.lock_file(name)
     with open_build(project, name, progress) as build, about(name), file.changing(progress):

@@ -48,7 +48,10 @@ class Status:
 
 
 def _repacking_advice(name: str, config: DatasetConfig, published: Manifest | None) -> str | None:
-    """Suggests how a dataset that is rebuilt unattended can stop rewriting every shard."""
+    """Suggests the settings that keep one new episode from rewriting all of a dataset's shards.
+
+    Returns None if they are set already, or if there are not several shards.
+    """
     if not published or len(published.shards) < 2:
         return None
     remedies = [] if config.shuffle == "groups" else ["set `shuffle: groups`"]
@@ -163,7 +166,10 @@ _OF_FILES = ("shards", "validation", "shard_keys", "shuffle_groups", "shard_info
 
 
 def mixture_status(project: Project, name: str) -> Status:
-    """Says whether a mixture refers to its datasets' published versions, stale or not."""
+    """Says whether a published mixture has its datasets' current weights and published versions.
+
+    Whether those datasets are themselves up to date does not count.
+    """
     folder = project.output / name
     try:
         with about(name):

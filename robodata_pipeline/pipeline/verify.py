@@ -233,7 +233,7 @@ def _read_source(
 def _transforms_of(manifest: Manifest) -> Any:
     """Returns the transforms that a published dataset was packed with, from its manifest.
 
-    Where `dropped_episodes` is absent too, the key can only be a shard builder's own.
+    An old manifest, without `dropped_episodes`, had none: its `transforms` came from another tool.
     """
     return manifest.transforms if "dropped_episodes" in manifest.model_fields_set else []
 

@@ -26,8 +26,8 @@ class FileRecord(NamedTuple):
 class FileSet:
     """The files of a dataset version or an export, with the size and checksum recorded for each.
 
-    `record_file` is the manifest or export journal that holds the records. `part` is the path in
-    the dataset's folder, `root`, where `robodata verify` lists the damage that it found.
+    `record_file` names the file that holds those records, such as manifest.json. `root` is the
+    dataset's output folder, and `part` is the path of these files within it.
     """
 
     def __init__(

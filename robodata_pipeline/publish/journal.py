@@ -105,8 +105,8 @@ class ExportUpdate(Update):
 def writing(updates: Collection[ExportUpdate]) -> Iterator[list[str]]:
     """Prepares export folders for the files that the `with` body writes, and checks those after.
 
-    Yields warnings. Changed files are backed up, and surplus ones are deleted. Files still to be
-    written are entered in .robodata-export.json first, so that after a kill it names all of ours.
+    It backs up files that were changed, deletes those no longer wanted, and yields warnings. The
+    new files' names are saved first, so that a killed run's files are not taken for another tool's.
     """
     warnings = []
     with ExitStack() as stack:

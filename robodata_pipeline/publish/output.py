@@ -45,9 +45,9 @@ class Output(ABC):
 
     @abstractmethod
     def check_lock(self, trusted_seconds: float = 0) -> None:
-        """Raises if the lock on a dataset's output folder was ever lost.
+        """Raises if this process has at any time lost its lock on a dataset's output folder.
 
-        A check within the last `trusted_seconds` counts.
+        It need not check again if it last did so within `trusted_seconds`.
         """
 
     def version_folder(self, version: str) -> Folder:
@@ -95,7 +95,10 @@ class Output(ABC):
 
 
 def file_keys(manifest: Manifest, names: Collection[str]) -> dict[str, str]:
-    """Returns an ID of each file's content in a dataset version. Only shards' recur in others."""
+    """Returns, by name, a key for the content of each file of a published dataset version.
+
+    Only shards can have the same key in another version, so only they are reused.
+    """
     shards = manifest.shards + manifest.validation.shards
     shard_keys = dict(zip(shards, manifest.shard_keys, strict=False))
     return {name: shard_keys.get(name, f"{manifest.version}/{name}") for name in names}
@@ -143,8 +146,8 @@ class LocalOutput(Output):
 class FlatOutput(LocalOutput):
     """An output folder that holds shards directly, without version folders, for `robodata pack`.
 
-    Files of the same names cannot be swapped in one step. So the old manifest goes first and the
-    new one comes last, and in between .robodata-journal.json says which files are ours.
+    Its files cannot all be replaced at once, so the old manifest is deleted first and the new one
+    written last. Meanwhile .robodata-journal.json lists the files that robodata wrote.
     """
 
     JOURNAL = ".robodata-journal.json"

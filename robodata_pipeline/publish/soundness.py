@@ -30,8 +30,7 @@ class Notes(Protocol):
 class Soundness:
     """Checks published files against their checksums, and reads only those that may have changed.
 
-    Without `notes` it remembers no earlier run. Files on a disk are known by their inode, so a file
-    that several folders share is read once.
+    Results are kept between runs in `notes`, if given. Hard links to one file are read only once.
     """
 
     def __init__(self, notes: Notes | None, workers: Workers, progress: Progress) -> None:
@@ -45,8 +44,9 @@ class Soundness:
     ) -> dict[str, str]:
         """Says which published files, of `names` or of all, are missing or damaged, and how.
 
-        A new machine should not have to download what needs no work. So unless `strict` is set,
-        an unknown file on S3 passes if it is no newer than its record.
+        Unless `strict` is set, an S3 file that this machine has never checked is trusted if it is
+        no newer than the file that lists its checksum. That spares a new machine from downloading
+        it.
         """
         names = files.keys() if names is None else dict.fromkeys(names)
         faults = {name: fault for name, fault in files.faults().items() if name in names}
@@ -79,9 +79,10 @@ class Soundness:
         self._modified[identity] = stored.modified
 
     def renew(self, folder: Folder, listing: Mapping[str, Stored] | None = None) -> set[str]:
-        """Keeps the cached checksums of a folder's unchanged files valid, and returns their IDs.
+        """Keeps a folder's cached checksums valid when hard links to its files are made or deleted.
 
-        Call it before and after making or deleting hard links to them.
+        Call it before and after, since linking changes a file's ctime, which would look like an
+        edit. Returns the IDs of the files that are unchanged.
         """
         listing = folder.files() if listing is None else listing
         by_identity = {_identity(folder, name, stored): stored for name, stored in listing.items()}

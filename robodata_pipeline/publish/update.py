@@ -78,8 +78,9 @@ class Update:
     ) -> dict[str, str]:
         """Reuses intact files of another dataset version or export, `donor`, to avoid rewriting.
 
-        Returns the donor's name for each. None is taken if one of the donor's files in `needs` is
-        damaged. A file becomes a hard link, unless it `may_share` no bytes with the donor's.
+        Returns each reused file's name in the donor, by its name here. Nothing is reused if a
+        donor's file named in `needs` is damaged. Files are hard-linked where `may_share` allows, or
+        else copied.
         """
         keys = donor.keys()
         by_key = {key: name for name, key in keys.items()}

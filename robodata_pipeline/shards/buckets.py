@@ -29,7 +29,10 @@ from robodata_pipeline.shards.writer import Listing, Written
 
 @dataclass(frozen=True)
 class SpillJob:
-    """A range of samples that a worker writes to a scratch file, grouped by future shards."""
+    """A worker's job of writing a range of samples to a scratch file, sorted for later shards.
+
+    It belongs to the first of two passes, which pack datasets too large to shuffle in memory.
+    """
 
     number: int
     rows: range

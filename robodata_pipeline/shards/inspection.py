@@ -160,7 +160,11 @@ class _Judge:
 
 
 def sample_places(episodes: Sequence[Accepted]) -> Ints:
-    """Returns the episode, start, stop and first sample number of each run of sampled steps."""
+    """Returns a table that tells which sample number each episode's steps have before shuffling.
+
+    It has a column for each run of steps that have samples. Its four rows are the episode's number,
+    the run's start and stop, and the number of its first sample.
+    """
     places = np.array(
         [
             (accepted.number, start, stop)

@@ -118,12 +118,11 @@ def plan_shards(
 
 
 def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
-    """Divides consecutive episodes into groups to shuffle, each of at most `most_samples`.
+    """Divides episodes into groups of at most `most_samples` samples, each shuffled on its own.
 
-    Halves the range of episode numbers, at multiples of powers of two, until each part fits.
-
-    So a boundary depends only on the episodes beside it: one that comes, goes or changes can split
-    its own group or join it with its other half, and moves no other boundary.
+    It halves the range of episode numbers at multiples of powers of two until each part fits.
+    Adding, removing or changing an episode thus leaves distant groups, and their shards, as they
+    are.
     """
     ordered = sorted(episodes, key=lambda accepted: accepted.number)
     numbers = [accepted.number for accepted in ordered]

@@ -38,8 +38,8 @@ class EpisodeRows:
 class RowTable:
     """A scratch table of a dataset's samples, one fixed-size row each, from which shards are made.
 
-    The actions of all steps have a file of their own, so that a chunk is one run of bytes. So have
-    the texts, which a row points to as it does to its frames.
+    Actions lie in a separate file, in step order, so that an action chunk takes one read. For its
+    images and texts, a row holds only their addresses in other files.
     """
 
     folder: Path
@@ -114,7 +114,10 @@ class RowTable:
         (self.folder / "tasks").write_text(json.dumps(list(tasks.items())))
 
     def _write_texts(self, episode: EpisodeRows, file: BinaryIO, stream: int) -> NDArray[Any]:
-        """Appends each step's texts.json to a scratch file, unless repeated, and says where."""
+        """Appends each step's text columns to a scratch file as JSON, and returns their addresses.
+
+        A step with the same texts as the one before shares its address.
+        """
         keys, addresses, previous = self.text_columns, [], None
         for values in zip(*(episode.columns[key].tolist() for key in keys), strict=True):
             if values != previous:
@@ -141,7 +144,8 @@ class RowTable:
     def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
         """Reads each sample's previous action and its action chunk, as [N, 1 + chunk, A].
 
-        The reading runs on across the ends of episodes, so the caller must pad there.
+        A chunk that passes its episode's end holds unrelated values there, which the caller must
+        pad.
         """
         size = 8 * self.action_width
         content = gather(self.folder / "actions", steps["action"] * size, (1 + chunk) * size)

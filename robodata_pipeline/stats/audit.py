@@ -29,7 +29,10 @@ MISFIT_STDS, MISFIT_RATIO = 2, 10
 def dimension_warnings(
     measured: Measured, normalization: Normalization, source: SourceIndex
 ) -> Counter[str]:
-    """Warns of constant or odd state and action dimensions, counting those in each warning."""
+    """Returns warnings about state and action dimensions that are constant or behave oddly.
+
+    Each warning's text maps to the number of dimensions that it is about.
+    """
     warnings: Counter[str] = Counter()
     for feature, packed, scaling, vector in (
         (STATE, STATE, normalization.state, source.state),
@@ -88,10 +91,11 @@ def _oddity(
 
 
 def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bool) -> float | None:
-    """Returns the usual range of a vector's other dimensions, if this one is only sensor noise.
+    """Tests whether a state or action dimension holds only sensor noise.
 
-    A small range is not enough, since a gripper in metres may stand beside joints in degrees.
-    It must also be tiny in any unit; or tiny in degrees, and crossed back and forth as by noise.
+    If so, it returns the far larger usual range of the other dimensions, and otherwise None. A
+    gripper in metres is also small beside joints in degrees. So the range must be tiny in any unit,
+    or else tiny in degrees with values that jump back and forth.
     """
     stats, motion = measured.table[feature], measured.motion[feature]
     ranges = np.subtract(stats["max"], stats["min"])

@@ -12,7 +12,10 @@ PIN_AGAIN_AT = 0.5  # pinned standard deviations
 
 @dataclass(frozen=True)
 class Drift:
-    """How far a dataset's states or actions have moved from pinned statistics, at the worst."""
+    """The largest drift of a dataset's state or action from the statistics pinned for it.
+
+    It is a change in one dimension's mean or std, measured in pinned standard deviations.
+    """
 
     stds: float  # by how many pinned standard deviations
     statistic: str  # the "mean" or the "std" has moved

@@ -112,10 +112,10 @@ class _Sampler:
 def _select(
     series: Pieces, count: int, sample: Floats, pairs: list[tuple[int, int]]
 ) -> list[tuple[float, float]]:
-    """Finds the values at pairs of adjacent ranks in a series, after Floyd and Rivest.
+    """Returns the values at pairs of ranks in a series too long to sort, for exact quantiles.
 
-    The sample gives two values that very likely enclose a pair. One pass counts what lies below
-    them and keeps the little that lies between. After a miss, the bounds widen.
+    As in Floyd and Rivest's method, a random `sample` gives bounds that very likely enclose each
+    pair. One pass keeps only the values between them. If they miss, it repeats with wider bounds.
     """
     found: dict[tuple[int, int], tuple[float, float]] = {}
     margin = 4 * math.isqrt(len(sample)) + 1
@@ -135,9 +135,9 @@ def _select(
 
 
 class _Window:
-    """Keeps a series' values between two bounds, and counts those below, to find exact ranks.
+    """Keeps a series' values between two bounds, and counts those below, to find exact quantiles.
 
-    Values equal to a bound are only counted: a gripper has millions of them.
+    Values equal to a bound are counted but not kept, since a gripper repeats one millions of times.
     """
 
     def __init__(self, sample: Floats, centre: int, margin: int) -> None:

@@ -57,7 +57,10 @@ def warnings(
 
 
 def shares_kept(measured: Measured) -> str:
-    """Says in words what share of states and actions Genie's q01-to-q99 filter keeps."""
+    """Says what percentage of states and of actions have every dimension within q01 to q99.
+
+    Genie's statistics are computed from those alone.
+    """
     return ", ".join(
         f"{kept['count'] / max(measured.table[feature]['count'], 1):.1%} of {feature}"
         for feature, kept in measured.filtered.items()

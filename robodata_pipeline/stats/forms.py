@@ -28,7 +28,10 @@ _TO_FORCE = "If the form does fit, add `force: true` to it (or --force-form)."
 def resolve_form(
     settings: ActionFormSettings, source: SourceIndex, widths: tuple[int, int]
 ) -> ActionForm:
-    """Works out which action dimensions become delta or relative, and from which of the state's."""
+    """Works out which action dimensions are packed as delta or relative values.
+
+    For relative actions, it also finds the state dimension that is subtracted from each.
+    """
     kind, (state_width, action_width) = settings.kind, widths
     states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
     if kind == "absolute":
@@ -96,9 +99,10 @@ def _check_alike(
     widths: tuple[int, int],
     pairs: Mapping[int, Iterable[int]],
 ) -> None:
-    """Raises if names show that a relative action would subtract another kind of quantity.
+    """Raises if a relative action would subtract unlike quantities, like a force from a position.
 
-    `pairs` has each action dimension with the state's that it could be measured from.
+    It judges by the dimensions' names. `pairs` maps each action dimension to the state dimensions
+    that might be subtracted from it.
     """
     states, actions = quantities(source.state, widths[0]), quantities(source.action, widths[1])
 

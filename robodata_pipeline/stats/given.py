@@ -44,7 +44,10 @@ def read_pinned(file: Path, form: ActionForm, widths: Mapping[str, int]) -> Stat
 
 
 def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
-    """Cuts openpi's padding off state or action statistics, unless data lies past `width`."""
+    """Cuts state or action statistics that openpi has padded back to `width` dimensions.
+
+    They are returned unchanged if the further dimensions hold real data.
+    """
     try:
         mean, std = (np.array(stats[name], float).reshape(OPENPI_WIDTH) for name in ("mean", "std"))
     except (KeyError, ValueError, TypeError):

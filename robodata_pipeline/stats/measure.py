@@ -24,7 +24,10 @@ Plain = Values | Differences
 
 
 class Request(NamedTuple):
-    """The statistics to compute besides those of single states and actions. It fits in JSON."""
+    """The options that say which statistics to compute beyond those of states and actions.
+
+    One example is statistics over action chunks. All fields can be written as JSON.
+    """
 
     form: Mapping[str, Any]  # an ActionForm
     chunk: int = 0  # 0 where nothing covers chunks

@@ -203,7 +203,10 @@ def _keeping_raw(
 
 
 def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str]:
-    """Warns of dimensions that move, but normalise to 0 since given stats call them constant."""
+    """Warns of dimensions that vary in the data but would be packed as 0.
+
+    That happens where pinned statistics, or the source's own, say that they are constant.
+    """
     warnings = []
     for feature, scaling in ((STATE, normalization.state), (ACTION, normalization.action)):
         spreads = enumerate(zip(scaling.scale, true[feature]["std"], strict=True))
@@ -220,7 +223,10 @@ def _lost_dimensions(normalization: Normalization, true: StatsTable) -> list[str
 def _given_stats(
     config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> tuple[str, StatsTable | None, list[str]]:
-    """Returns which statistics normalise the data, their values unless computed, and warnings."""
+    """Returns where the normalisation statistics come from, their values, and any warnings.
+
+    The origin is "pinned", "source" or "computed". For "computed", the values are None.
+    """
     settings, by_feature = config.normalization, {STATE: widths[0], ACTION: widths[1]}
     if file := settings.pinned_file:
         pinned = read_pinned(file, form, by_feature)

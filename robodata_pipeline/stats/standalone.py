@@ -112,9 +112,9 @@ class _Result(NamedTuple):
 
 
 def _jobs(root: Path, episodes: Sequence[EpisodeRef], scratch: Path) -> list[_TablesJob]:
-    """Divides episodes into jobs for computing statistics, alike for any number of workers.
+    """Divides episodes into jobs for computing statistics, the same for any number of workers.
 
-    Floating-point sums would otherwise differ in their last bits.
+    Otherwise the floating-point sums would differ in their last bits between machines.
     """
     tables: dict[StepReader, dict[int, int]] = defaultdict(dict)
     for episode in episodes:

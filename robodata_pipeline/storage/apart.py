@@ -8,9 +8,9 @@ from robodata_pipeline.core.errors import RobodataError
 
 
 def check_apart(sources: Mapping[str, Path], *written: Path) -> None:
-    """Raises if an output or cache path is, lies in or links into a source. None need exist.
+    """Raises if a path that is to be written lies inside a dataset's source, even through a link.
 
-    `sources` holds each dataset's path by its name.
+    `sources` holds each dataset's path by its name. The paths need not exist yet.
     """
     names = {_identity(Path(os.path.realpath(path))): name for name, path in sources.items()}
     for path in written:

@@ -15,7 +15,8 @@ PARTIAL = ".robodata-partial"
 def partial_file(scratch: Path) -> Iterator[Path]:
     """Yields a temporary path to write to, and deletes it unless the `with` body moves it away.
 
-    It is for a folder that a build has to itself and clears. Elsewhere, use `held_file`.
+    A killed process leaves the file behind, so use it only in a scratch folder that the build
+    empties. In other folders, use `held_file`.
     """
     path = scratch / f".{os.urandom(16).hex()}{PARTIAL}"
     try:
@@ -28,7 +29,7 @@ def partial_file(scratch: Path) -> Iterator[Path]:
 def held_file(folder: Path) -> Iterator[BinaryIO]:
     """Opens a temporary file in a shared folder, after deleting those that killed writers left.
 
-    The file is locked for as long as its writer lives, which tells it from a leftover.
+    The file stays locked while it is open, so that other writers do not delete it as abandoned.
     """
     clear_leftovers(folder)
     while True:

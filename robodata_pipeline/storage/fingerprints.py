@@ -51,7 +51,8 @@ def signature_of(root: Path, file: str) -> Signature | None:
 def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
     """Marks a cache key as not to be stored, if one of its files changed in the last 2 seconds.
 
-    `now` is the time in nanoseconds from before the signatures were taken.
+    Such a file could change again and keep its timestamps. `now` is the time in nanoseconds from
+    before the files' sizes and times, `signatures`, were read.
     """
     is_young = any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures)
     return UNSETTLED + key if is_young else key
@@ -75,9 +76,10 @@ def fingerprint_files(
     progress: Progress,
     most_bytes: float = math.inf,
 ) -> dict[str, Fingerprint]:
-    """Hashes those `files` that exist. `known` keeps unchanged files' hashes between builds.
+    """Returns the content hash of each of `files` that exists, reading only new or changed ones.
 
-    Where more than `most_bytes` would need hashing, those files count as changed instead.
+    `known` holds the hashes from earlier builds. If more than `most_bytes` would have to be read,
+    none is, and those files get a placeholder that makes them count as changed.
     """
     now = time.time_ns()
     found: dict[str, Fingerprint] = {}

@@ -8,7 +8,10 @@ MOST_OPEN = 64
 
 
 class OpenFiles(dict[str | bytes, int]):
-    """A map from paths to open descriptors. Each is valid until another path is looked up."""
+    """A dictionary of file descriptors by path, which opens each file when it is first looked up.
+
+    It limits how many are open, so looking up another path may close an earlier descriptor.
+    """
 
     def __missing__(self, path: str | bytes) -> int:
         if len(self) >= MOST_OPEN:

@@ -29,10 +29,10 @@ _REMEDIES = {
 
 
 def ask(place: str, method: str, *arguments: Any, **options: Any) -> Any:
-    """Calls a method of s3fs that is safe to repeat. `place` is the URL that messages name.
+    """Calls a method of s3fs, and retries it after network failures. It must be safe to repeat.
 
-    More attempts in botocore would not do: it never repeats a download that broke off, and
-    parallel requests soon use up its budget of retries.
+    `place` is the URL to name in errors. botocore's own retries are not enough: it never repeats a
+    download that broke off, and parallel requests soon use up its budget of retries.
     """
     try:
         import aiohttp

@@ -13,7 +13,10 @@ def check_space(
     certain_share: float = 1,
     remedy: str = "choose another disk, or lower `image.size`",
 ) -> None:
-    """Stops unless the disk of `folder` has room for `certain_share` of the `needed` bytes."""
+    """Raises if the disk of `folder` lacks room for the `needed` bytes.
+
+    Where `needed` is only an estimate, `certain_share` is the fraction of it that must fit.
+    """
     free = shutil.disk_usage(folder).free
     if needed * certain_share > free:
         raise RobodataError(

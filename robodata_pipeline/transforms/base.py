@@ -28,14 +28,18 @@ class Transform(Settings):
         """Returns the changed episode, or None to drop it. A RobodataError stops the build."""
 
     def doubts(self, episode: Episode) -> bool:
-        """Tells whether an episode may not suit this transform, and needs a check with others."""
+        """Tells whether an episode suggests that this transform is wrong for the dataset.
+
+        Such episodes are later passed together to `check_doubted`, which may stop the build.
+        """
         return False
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises RobodataError unless this transform suits the episodes that it found suspect.
+        """Raises RobodataError if these episodes show that this transform is wrong for the data.
 
-        It gets a spread of those that `doubts` picked, as they came to it. The check can only stop
-        a build, and never changes a result, so a new episode makes no other be transformed again.
+        They are a selection of those for which `doubts` was true, as they were before this
+        transform. The check never changes a result, so adding an episode does not transform the
+        others again.
         """
 
 

@@ -120,7 +120,10 @@ def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[f
     lowest, highest = np.array([(g.values.min(), g.values.max()) for g in grippers]).T
 
     def merit(gap: tuple[float, float]) -> float:
-        """Scores a gap between gripper levels as a threshold: wide, and crossed by each gripper."""
+        """Scores a gap between a gripper's usual values as a place for the open/closed threshold.
+
+        A gap scores higher the wider it is, and the more episodes have values on both sides of it.
+        """
         middle = sum(gap) / 2
         return float((gap[1] - gap[0]) * (0.01 + np.mean((lowest < middle) & (middle < highest))))
 
@@ -138,8 +141,8 @@ def _better_bounds(grippers: list[_Gripper], low: float, high: float) -> tuple[f
 def _has_other_units(gripper: Floats) -> bool:
     """Tells whether a gripper's values are evidently on another scale than 0 to 1.
 
-    It goes well past 1 in degrees or per cent. It moves but never nears 1 in metres, or where it
-    runs from 0 to a negative value.
+    That is so if they go well past 1, as degrees or per cent do. It is also so if they vary but
+    never come near 1, as with metres or a range from 0 to a negative value.
     """
     moves = np.ptp(gripper) > max(0.01, -gripper.min() / 4)  # and does not just tremble at -1
     return bool(gripper.max() > 1.5 or (gripper.max() < 0.15 and moves))

@@ -18,9 +18,10 @@ _SINGULAR_WITHIN = 1e-6  # float32 leaves this much of an angle that should be z
 
 
 def quaternions(rotations: Rotation) -> Floats:
-    """Converts rotations to quaternions without jumps, [T, 4] as w, x, y, z.
+    """Converts rotations to quaternions without sign flips between steps, [T, 4] as w, x, y, z.
 
-    The first component whose mean is well away from 0 gets a positive mean.
+    As q and -q are the same rotation, the overall sign is chosen to make the first component whose
+    mean is clearly not 0 positive.
     """
     values = rotations.as_quat(scalar_first=True)
     values *= _signs_that_align(values)[:, None]

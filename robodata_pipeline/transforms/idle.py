@@ -87,7 +87,7 @@ def _moving(values: Floats, window: int) -> Mask:
 def _steady(values: Floats, window: int, least: float) -> Mask:
     """Marks the steps in which the robot moves slowly but in one direction for half a second.
 
-    Careful work can be as slow as tremor, but tremor does not keep its direction.
+    This keeps slow, careful work from counting as idle. Sensor noise does not keep its direction.
     """
     moves = values[window:] - values[:-window]
     speeds, count = _lengths(moves), len(values) - 3 * window
@@ -102,9 +102,10 @@ def _steady(values: Floats, window: int, least: float) -> Mask:
 
 
 def _stand_apart(values: Floats, ranges: Floats, bends: Floats) -> Mask:
-    """Marks the state or action dimensions whose motion is judged alone: switches, small ranges.
+    """Marks the state or action dimensions that need their own threshold for detecting motion.
 
-    A gripper in metres vanishes beside joints in degrees, but it stands out from its noise.
+    These are on/off values, and those with a small range that is still well above their noise. One
+    shared threshold would miss a gripper that moves in metres beside joints in degrees.
     """
     changes = np.diff(values, axis=0)
     finest = np.where(changes != 0, np.abs(changes), np.inf).min(axis=0)
@@ -121,9 +122,9 @@ def _lengths(vectors: Floats) -> Floats:
 
 
 def _spread_ahead(values: Floats, window: int) -> Floats:
-    """Returns each state or action dimension's range from each step to `window` steps later.
+    """Returns how much each dimension varies (max - min) from each step to `window` steps later.
 
-    The last steps share one window.
+    The steps too near the episode's end repeat the result of the last full window.
     """
     count = len(values) - window
     low, high = values[:count].copy(), values[:count].copy()

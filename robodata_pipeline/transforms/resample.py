@@ -50,9 +50,9 @@ class Resample(Transform):
         return self.sum is None and leaves_out_steps and not episode.action_is_next_state
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises if the action looks like a delta although the user has not set `sum`.
+        """Raises if actions to be resampled look like deltas, and the user has not set `sum`.
 
-        Leaving out steps of deltas loses their motion, and the policy would fall short.
+        Deltas must be added up over the skipped steps, or else that part of the motion is lost.
         """
         trajectories = [Trajectory(episode.state, episode.action) for episode in episodes]
         if deltas := delta_dimensions(action, trajectories):

@@ -97,9 +97,10 @@ def _codings(
 
 
 def _content_key(plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: int) -> str | None:
-    """Hashes what a camera shows in an episode, or returns None if it shows nothing.
+    """Hashes a camera's images in one episode, to tell when its exported video is out of date.
 
-    A transform counts only by the frames that it keeps.
+    Returns None if there are no images. A transform changes the hash only by changing which frames
+    are kept.
     """
     track, settings = accepted.episode.tracks[camera], reader.cameras[camera]
     if not track or not accepted.info.images[camera]:

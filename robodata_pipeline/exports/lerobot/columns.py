@@ -96,7 +96,7 @@ def plan_columns(
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
-    """Returns `name`, with the prefix `source.` added until it is none of those `taken`."""
+    """Returns a column name that is not `taken`, by putting `source.` before `name` as needed."""
     while name in taken:
         name = f"source.{name}"
     return name

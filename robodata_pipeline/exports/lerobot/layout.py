@@ -136,9 +136,10 @@ class ExportLayout:
 
 
 def _place(number: int, key: str) -> tuple[int, int]:
-    """Returns a LeRobot v3 file's chunk and file numbers, the latter with part of a content hash.
+    """Returns the chunk_index and file_index that name a data or video file in LeRobot v3.
 
-    All file numbers are equally long, since lerobot sorts them as text.
+    The file_index ends in digits of the content hash `key`, so that new content gets a new name. It
+    always has the same length, since lerobot sorts file names as text.
     """
     chunk, position = divmod(number, CHUNK)
     return chunk, (CHUNK + position) * _KEY_DIGITS + int(key, 16) % _KEY_DIGITS
@@ -155,8 +156,9 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
 
 
 def _steps_key(accepted: Accepted) -> tuple[object, ...]:
-    """Returns the values that identify an episode's rows in a LeRobot export, for hashing.
+    """Returns the values to hash to tell whether an episode's exported rows are out of date.
 
-    The recorded steps count too, since language messages are retimed by their timestamps.
+    They cover the steps both as transformed and as recorded, since the recorded timestamps decide
+    the times of LeRobot's language messages.
     """
     return accepted.transformed, accepted.steps_key, accepted.info.steps

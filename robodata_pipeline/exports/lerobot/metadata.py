@@ -117,7 +117,10 @@ class MetadataFiles:
         return {name: stats[name] for name in stats if "image" not in name or name not in features}
 
     def _for_groot(self, stats: StatsTable) -> Row:
-        """Keeps what GR00T can use of a LeRobot v2.1 stats.json. lerobot reads another file."""
+        """Cuts a LeRobot v2.1 stats.json down to the float features and statistics GR00T uses.
+
+        That does lerobot no harm, since it reads a v2.1 dataset's statistics from another file.
+        """
         floats = {key: kind for key, kind in self._columns.items() if "float" in kind["dtype"]}
         table: Row = {key: {name: stats[key][name] for name in STATISTICS} for key in floats}
         return table | (groot.fingerprints(floats) if self._has_fingerprints else {})
@@ -262,7 +265,8 @@ def _camera_feature(video: WrittenVideo, fps: float) -> Row:
 def _groups(vector: Vector, width: int, key_widths: Mapping[str, int]) -> Row:
     """Divides a state or action into named ranges of dimensions, for GR00T's modality.json.
 
-    It goes by the source's groups, else by its keys, else by which dimensions are grippers.
+    It uses the ranges that the source names, or else one for each column that the vector was joined
+    from. Failing both, it separates "gripper" from "arm" by the dimensions' names.
     """
     bounds = dict(vector.groups)
     if not bounds:

@@ -29,15 +29,15 @@ class Packets(NamedTuple):
 
     @property
     def delay(self) -> int:
-        """Returns the most frames by which a packet is stored later than it is shown."""
+        """Returns the most frames by which a video's decoding order lags its display order."""
         return max(stored - shown for stored, shown in enumerate(self.places))
 
 
 def find_packets(path: Path, origin: int, first: int, count: int) -> Packets | None:
     """Finds the packets that must be copied to get `count` frames of a video without decoding.
 
-    The frames start `first` frames after the one whose timestamp is `origin`. Returns None where
-    they cannot be had without frames that are shown later.
+    The frames start `first` frames after the one whose timestamp is `origin`. Returns None if they
+    cannot be copied, as when they are decoded from frames that come after them.
     """
     found, ahead = [], 0
     with open_container(path) as container:

@@ -119,7 +119,10 @@ class LeRobotExport:
                 update.add(table.name, info)
 
     def _write_videos(self, updates: dict[_Split, ExportUpdate]) -> None:
-        """Writes a LeRobot export's videos, in one size for each camera. Black ones come last."""
+        """Writes the missing videos of a LeRobot export, and raises if a camera's sizes differ.
+
+        All-black videos, which stand in for an absent camera, come last to take the others' size.
+        """
         workers, progress = self._context.workers, self._context.progress
         by_folder = {update.files.folder: update for update in updates.values()}
         videos = [(updates[split], *placed) for split in updates for placed in split.layout.videos]

@@ -25,16 +25,21 @@ Figures = NDArray[np.float64]  # [STATISTICS, width]
 
 
 class _FeaturePlace(NamedTuple):
-    """Where a LeRobot feature lies in a step's flattened values, and in the array of statistics.
+    """The index ranges of one LeRobot feature in two arrays that hold all features together.
 
-    lerobot and GR00T take a matrix's rows for samples, so it has one statistic for each column.
+    `values` is its part of a step's flattened numbers, and `figures` its part of the statistics. A
+    matrix has one statistic for each column, as in lerobot and GR00T.
     """
 
     values: range
     figures: slice
 
     def samples(self) -> list[range]:
-        """Returns, for each column of a feature's statistics, the indices of the values pooled."""
+        """Returns, for each dimension of a feature's statistics, the indices of its inputs.
+
+        They point into a step's flattened numbers. A vector has one each, and a matrix one for each
+        row.
+        """
         width = self.figures.stop - self.figures.start
         return [self.values[first::width] for first in range(width)]
 

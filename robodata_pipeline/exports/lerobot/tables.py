@@ -66,9 +66,9 @@ def _renumbered(values: ColumnValues, numbers: Mapping[Any, int]) -> Ints:
 
 
 def _timestamps(steps: Ints, clock: Timing) -> NDArray[np.float32]:
-    """Returns each step's time in seconds, rounded up to a float32.
+    """Returns the `timestamp` column of a LeRobot export: each step's seconds as a float32.
 
-    It is rounded up since GR00T takes the frame that plays then, not the nearest one.
+    Times are rounded up, since GR00T would take the previous video frame for a slightly early one.
     """
     exact = steps * clock.rate.denominator / clock.rate.numerator
     times = exact.astype(np.float32)

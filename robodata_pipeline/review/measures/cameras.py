@@ -26,9 +26,8 @@ def camera_stretches(
 ) -> tuple[float, list[OddStretch]]:
     """Finds where one camera is black, blurred, frozen or undecodable in one episode.
 
-    The first result is the sharpness of a detailed frame, or 0 if none tells.
-
-    `looks` has each step's frame measures, of the dtype LOOK.
+    Returns the sharpness of its sharper frames (0 if all are black), and the faulty runs of steps.
+    `looks` has the brightness, sharpness and change of each step's frame.
     """
     (steps,) = np.nonzero(looks["picture"])
     looks = looks[steps]
@@ -61,8 +60,8 @@ def camera_stretches(
 def _freezes(looks: NDArray[Any], shortest: int) -> Iterator[tuple[int, int]]:
     """Finds the runs of steps in which a camera is frozen, and not just filming a still scene.
 
-    Where only something small or slow moves, each picture lasts a while and gives way gently. A
-    freeze ends in a leap, repeats its frames exactly, or lasts far longer than the others.
+    An unchanging picture counts as frozen if it ends in a sudden large change, if its frames are
+    exact copies, or if it lasts far longer than the episode's other still pictures.
     """
     starts = np.flatnonzero(np.r_[True, looks["picture"][1:] != looks["picture"][:-1]])
     lengths = np.diff(starts, append=len(looks))

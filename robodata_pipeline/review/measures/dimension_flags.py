@@ -85,10 +85,10 @@ class DimensionJudge:
         return self._flag("jerk", self._jerks / (self._doubt * JERK_RATIO), describe)
 
     def _stuck_flags(self) -> Found:
-        """Flags state dimensions that keep exactly one value while the robot moves.
+        """Flags stuck sensors: state dimensions that keep exactly one value while the robot moves.
 
-        Coarse sensors often repeat a value. So it must ignore its action, or last far longer than
-        usual.
+        Coarse sensors often repeat a value. So a dimension is flagged only if its own action moves
+        meanwhile, or if it stays still far longer than in other episodes.
         """
         motion, doubt = self._motion, self._doubt
         shortest = max(SHORTEST_HOLD_STEPS, steps_in(SHORTEST_HOLD_SECONDS, self._catalog.fps))
@@ -116,10 +116,10 @@ class DimensionJudge:
     def _flag(
         self, kind: FlagKind, severity: Floats, describe: Callable[[int, int], Described]
     ) -> Found:
-        """Flags each episode's state or action dimensions whose `severity` is above 1.
+        """Yields a quality flag wherever an episode's state or action has a `severity` above 1.
 
-        `severity` is [episodes, S + A]. Dimensions that go wrong in the same steps share a flag,
-        which is about the worst.
+        `severity` is [episodes, S + A]. Dimensions that go wrong in the same steps get one flag,
+        which describes the worst of them.
         """
         together: dict[tuple[int, Feature, Hashable], list[int]] = defaultdict(list)
         for at, column in np.argwhere(severity > 1).tolist():

@@ -69,9 +69,10 @@ def _project(sketches: Sketches, unit: Floats, random: np.random.Generator) -> F
 
 
 def _groups(points: Floats, members: Ints, random: np.random.Generator) -> Iterator[Ints]:
-    """Splits episodes into small groups of similar ones, by halving along random directions.
+    """Splits episodes into small groups of similar ones, within which duplicates are sought.
 
-    Near points seldom part, and hardly in every round.
+    It halves their `points` along random directions. Near-duplicates seldom land in different
+    groups, so repeating this a few times finds nearly all.
     """
     if len(members) <= _GROUP:
         yield members

@@ -30,7 +30,7 @@ CERTAIN = 4  # the severity of what is a fault in any dataset
 def length_flags(lengths: Ints, instructions: Sequence[str]) -> tuple[Floats, Found]:
     """Returns each episode's length as a multiple of the usual, and flags for the outliers.
 
-    Tasks differ, so one with enough episodes is judged on its own.
+    Where a task has enough episodes, they are compared only with each other.
     """
     tasks = defaultdict(list)
     for at, instruction in enumerate(instructions):

@@ -49,9 +49,10 @@ FIGURES = len(Motion._fields) + SKETCH_PARTS
 
 
 def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np.float32]]:
-    """Measures an episode's state-to-action lag, and each dimension's motion [FIGURES, S + A].
+    """Measures how many steps an episode's state lags its action, and how each dimension moves.
 
-    The figures are the fields of `Motion`, and then the mean of each part of the episode in time.
+    The second result has a column for each state and action dimension. Its rows are the fields of
+    `Motion`, and then the mean value in each of several equal parts of the episode.
     """
     width, steps = episode.state.shape[1], len(episode)
     values = np.concatenate([episode.state.T, episode.action.T])  # [S + A, T]
@@ -90,7 +91,8 @@ def _pairs(
 ) -> tuple[Ints, Ints]:
     """Pairs dimensions of the state with those of the action: by name, or else in order.
 
-    It returns their rows in an array of `both` rows, whose first `width` are the state's.
+    Returns two arrays of indices into the state and action joined together, which has `both`
+    dimensions, the first `width` of them the state's.
     """
     shared = [name for name in state_names if action_names.count(name) == 1]
     if 2 * len(shared) >= min(width, both - width):
@@ -132,7 +134,7 @@ def _lag(
 
 
 def _jerk(change: Floats) -> tuple[Floats, Floats]:
-    """Measures each dimension's jerk (mean third difference), with and without its peaks."""
+    """Returns each dimension's mean jerk (third difference), with and without the largest ones."""
     size = np.sort(np.abs(np.diff(change, 2)), axis=1)
     count = size.shape[1]
     kept = count - min(count // 2, max(JERKS_LEFT_OUT, count // 20))
@@ -167,11 +169,10 @@ def _holds(
     followed: tuple[Ints, Ints, int] | None,
     source_steps: Ints,
 ) -> None:
-    """Records where each state dimension keeps one value while it should move, in `motion`.
+    """Finds where each state dimension keeps one value while it should move, and fills in `motion`.
 
-    `same` [S, T - 1] is true where the next state has exactly the same value.
-
-    `followed` has the rows of the state and the action that pair up, and the lag between them.
+    `same` [S, T - 1] is true where the next state has exactly the same value. `followed` gives the
+    indices of matching state and action dimensions, and the steps by which the state lags.
     """
     if not same.any():
         return

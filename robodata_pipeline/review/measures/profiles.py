@@ -53,7 +53,10 @@ class Profiles:
 
 
 def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
-    """Returns the cache keys of episodes' quality measures: the part all share, and each one's."""
+    """Returns the keys under which episodes' quality measures are cached.
+
+    The first covers what all episodes have in common, and the list has a key for each episode.
+    """
     source = catalog.source
     # The transforms' version covers the rule for idle steps, which they share.
     versions = MEASURES_VERSION, TRANSFORMS_VERSION
@@ -85,7 +88,10 @@ def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
 def _fill_from_cache(
     context: Context, common: str, keys: list[str], figures: NDArray[np.float32]
 ) -> dict[int, Profile]:
-    """Returns episodes' cached quality measures by index, and copies their motion to `figures`."""
+    """Returns the quality measures of those episodes that have them cached, by episode index.
+
+    It also copies their cached motion statistics into their rows of `figures`.
+    """
     facts, arrays = context.cache.get_with_arrays("profiles")
     if not facts or facts[0] != common:
         return {}

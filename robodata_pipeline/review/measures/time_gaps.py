@@ -76,7 +76,7 @@ def judge_clocks(
 def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
     """Returns the most steps that a gap in timestamps may lose before its episode is flagged.
 
-    Short gaps that every tenth episode has are the recorder's habit.
+    The limit is higher if short gaps occur in a tenth of the episodes, as normal for that recorder.
     """
     longest = sorted(max((gap.missing for gap in clock.gaps), default=0) for clock in clocks)
     rank = max(len(longest) // 10, FEW)
@@ -87,8 +87,7 @@ def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
 def _gap_flags(clock: Clock, limit: float, share: float) -> Iterator[Flag]:
     """Yields flags for the gaps in one episode's timestamps that lose more than `limit` steps.
 
-    `share` is the part of the episode that all its gaps come to. If that is large, every gap
-    counts.
+    `share` is the fraction of the episode lost to gaps. If it is large, short gaps are flagged too.
     """
     gaps = [gap for gap in clock.gaps if gap.missing > limit or share > MOST_SHARE]
     what = f"{clock.topic} skips" if clock.topic else "its timestamps skip"

@@ -22,7 +22,10 @@ class Usual(NamedTuple):
         return cls(median, _MAD_TO_STD * float(np.median(np.abs(np.subtract(values, median)))))
 
     def margin(self, spreads: float, at_least: float) -> float:
-        """Returns how far from the median is an outlier: so many spreads, or `at_least`."""
+        """Returns the distance from the median beyond which a value counts as an outlier.
+
+        That is `spreads` times the values' spread, but no less than `at_least`.
+        """
         return max(spreads * self.spread, at_least)
 
 
@@ -32,7 +35,7 @@ def doubt_of(episodes: int) -> float:
 
 
 def few_of(episodes: int) -> int:
-    """Returns how many of so many episodes count as a few exceptions: one in twenty."""
+    """Returns the most episodes of a dataset that still count as rare exceptions: one in twenty."""
     return max(episodes // 20, int(episodes > 2))
 
 

@@ -70,9 +70,10 @@ class Editor:
                 rewrite(file, apply)
 
     def _new_key(self, episode: EpisodeRef) -> str | int:
-        """Chooses whether an episode's new edit goes under its number or its name.
+        """Returns the key for an episode's new entry in the edits file: its number or its name.
 
-        Numbers can shift, and a key is taken for a number only if no episode has that name.
+        The name is used if the source's numbers can shift, or another episode has this number as
+        its name.
         """
         is_a_name = any(other.name == str(episode.number) for other in self._source.episodes)
         return episode.name if self._source.numbers_shift or is_a_name else episode.number

@@ -23,11 +23,10 @@ from robodata_pipeline.review.server.recording import PlayableEpisode
 def read_left_out(
     config: DatasetConfig, source: SourceIndex, episode: EpisodeRef, scratch: Path
 ) -> PlayableEpisode | None:
-    """Reads an episode that the build leaves out, with those of its cameras that can be read.
+    """Reads an episode that the build leaves out, so that the review page can still play it.
 
-    Returns None if not even its steps can be read.
-
-    It gets a cache of its own in `scratch`, since the dataset's needs the build's lock.
+    Unreadable cameras are omitted, and the result is None if the steps are unreadable. It uses a
+    temporary cache in `scratch`, since writing to the dataset's own needs the build's lock.
     """
     folder = Path(tempfile.mkdtemp(dir=scratch))
     cache = Cache(folder, folder, lasting=False)

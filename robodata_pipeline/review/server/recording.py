@@ -76,7 +76,10 @@ class PlayableEpisode:
 
     @cached_property
     def _depth_limits(self) -> dict[int, tuple[float, float]]:
-        """Chooses one range of millimetres for each depth camera, so that no colour flickers."""
+        """Returns the near and far millimetres of each depth camera's colour scale in an episode.
+
+        One scale serves all frames, so that the colours do not flicker on the review page.
+        """
         limits = {}
         for index, addresses in enumerate(self.addresses.T):
             if self.cameras[index].is_depth:
@@ -95,7 +98,11 @@ def _depth_picture(png: bytes, limits: tuple[float, float]) -> bytes:
 
 
 def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:
-    """Says which of an episode's `kept` steps the transforms cut, and which start no sample."""
+    """Describes what the transforms did to an episode, for the review page.
+
+    It gives the new length and rate, which of the steps that the edit `kept` were cut, and at which
+    no training sample starts.
+    """
     is_cut, is_unsampled = np.zeros((2, len(recorded)), bool)
     is_cut[kept] = True
     if packed is not None:
