@@ -332,7 +332,10 @@ class DatasetConfig(_FormatOptions):
 
     @property
     def cached_image(self) -> ImageSettings:
-        """Returns the image settings for the episode cache: 224 by 224 if only checks use it."""
+        """Returns the settings by which a dataset's frames are scaled and encoded for the cache.
+
+        Without shards or a chosen size, frames serve only quality checks, so 224 by 224 is used.
+        """
         if self.shards or self.image.size:
             return self.image
         return self.image.model_copy(update={"size": (224, 224)})

@@ -96,9 +96,10 @@ def rewrite(file: Path, change: Callable[[bytes], bytes]) -> None:
 
 
 def save_users_file(file: Path, content: bytes, instead_of: bytes | None = None) -> None:
-    """Replaces a file's content in one step, follows a link to it, and keeps its permissions.
+    """Saves a user's file atomically, keeping its permissions and any link that leads to it.
 
-    With `instead_of`, the file must still hold that.
+    If `instead_of` is given and the file no longer holds those bytes, someone else has saved it
+    meanwhile, so this raises and leaves it alone.
     """
     if content == instead_of:
         return

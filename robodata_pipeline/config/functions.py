@@ -24,9 +24,10 @@ Code = tuple[tuple[Path, bytes], ...]  # a file, then those beside it that it im
 
 @dataclass(frozen=True)
 class UserFunction:
-    """A user's Python function, with the source code of its file and of the files it imports.
+    """A Python function that the user names in the settings, with a copy of its source code.
 
-    Workers run that content, so what they run is what the cache key was made from.
+    The copy includes the local files that it imports. Workers run the copy, so editing the files
+    during a build cannot make results disagree with their cache key.
     """
 
     file: Path
@@ -112,7 +113,10 @@ def _imports(content: bytes) -> Iterator[str]:
 
 @cache
 def _run(code: Code) -> ModuleType:
-    """Runs a user's Python file as a module, taking it and its local imports from `code`."""
+    """Runs a user's Python file from a saved copy of its source, and returns it as a module.
+
+    Its imports of neighbouring files are also served from `code`, not from the disk.
+    """
     neighbours = {file.stem: (file, content) for file, content in code[1:]}
     modules: dict[Path, ModuleType] = {}
 

@@ -19,7 +19,10 @@ Setting = Literal["edits", "include", "exclude", "index"]
 
 
 class Locked(BaseModel):
-    """A lock file's line, which ties an episode's edit or selection to the recording it is for."""
+    """A record of which recording the user meant when editing or selecting an episode.
+
+    It is kept in the dataset's lock file, so that a renumbering of the episodes is noticed.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

@@ -119,7 +119,7 @@ class Project:
         return [] if isinstance(weights, RobodataError) else list(weights)
 
     def choose(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
-        """Sorts `names` into datasets and mixtures. No names stand for all of them."""
+        """Splits names into those of datasets and those of mixtures. Given none, it returns all."""
         if not self.entries:
             raise RobodataError(f"{self.file} lists no dataset. Add one with `robodata add PATH`.")
         self.check_known(names, [*self.entries, *self.mixtures])

@@ -53,10 +53,10 @@ def alone(key: str) -> BeforeValidator:
 
 
 def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
-    """Makes a pydantic validator for a setting that maps registered names to their options.
+    """Makes a pydantic validator for a setting that maps names from `registry` to their options.
 
-    `a` and `[a, b]` name some without options. With `validate`, the registry holds the classes of
-    the options.
+    The user may also write just a name, or a list of names, to give no options. With `validate`,
+    each name's options are checked by the class that is registered for it.
     """
 
     def check(value: Any) -> Any:

@@ -30,10 +30,10 @@ def spliced(
     is_right: Callable[[bytes], bool],
     remedy: str,
 ) -> bytes:
-    """Applies `change` to the text of a YAML file, and returns it in the same encoding.
+    """Applies `change` to a YAML file's text, and returns the new content in the same encoding.
 
-    YAML has corners that no splice covers, such as an anchor that other keys share. So `is_right`
-    parses the result, and unless it means what was wanted, this stops with the `remedy`.
+    Editing text can go wrong, as where several keys share an anchor. So `is_right` checks the new
+    content, and if it fails, an error with the `remedy` is raised.
     """
     marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     encoding = marks.get(content[:2], "utf-8")
@@ -44,9 +44,10 @@ def spliced(
 
 
 def with_key(text: str, keys: Sequence[str], value: str | list[str], inline_from: int) -> str:
-    """Sets a nested key in YAML text to `value`: one line of YAML, or a new mapping's lines.
+    """Returns YAML text with a nested key set to `value`, and the rest of the text unchanged.
 
-    Mappings that are missing on the way are made: as `{...}` from the depth `inline_from` on.
+    `value` is one line of YAML, or a mapping's lines. Missing parent keys are created, and written
+    inline as `{...}` from the depth `inline_from` on.
     """
     document = _Text(text)
     pairs = document.follow(keys)
@@ -83,8 +84,7 @@ def with_key(text: str, keys: Sequence[str], value: str | list[str], inline_from
 def without_key(text: str, keys: Sequence[str]) -> str:
     """Removes a nested key from YAML text, and its parent key too if that is left empty.
 
-    A top-level key stays. So does a mapping with a comment, which would seem to be about its
-    neighbour.
+    An empty parent stays if it is at the top level, or has a comment that would be stranded.
     """
     document = _Text(text)
     pairs = document.follow(keys)
@@ -96,7 +96,10 @@ def without_key(text: str, keys: Sequence[str]) -> str:
 
 
 def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
-    """Renames the keys under a top-level YAML key at once, so two can swap. New names are YAML."""
+    """Returns YAML text with the keys under `section` renamed, all at once so that two can swap.
+
+    `names` maps each old key to the new one, which must already be quoted as YAML needs.
+    """
     for _, node in _Text(text).follow([section]):
         for key, _ in reversed(_pairs_of(node)):
             if key.value in names:

@@ -12,7 +12,10 @@ def batched(
     enough: float,
     kind: Callable[[T], object] = lambda item: None,
 ) -> Iterator[list[T]]:
-    """Cuts items into batches in order, ending each at a weight of `enough` or a new `kind`."""
+    """Yields consecutive items in batches, each of which ends once its weights sum to `enough`.
+
+    A batch also ends early where the next item is of another `kind`.
+    """
     batch: list[T] = []
     load, kind_of_batch = 0.0, None
     for item in items:
@@ -28,7 +31,7 @@ def batched(
 
 
 def slices(weights: list[int], enough: float) -> Iterator[slice]:
-    """Cuts a run of items with these weights into slices, each ending once it weighs `enough`."""
+    """Yields slices that split a list into batches, each ending once `weights` sum to `enough`."""
     for batch in batched(range(len(weights)), weights.__getitem__, enough):
         yield slice(batch[0], batch[-1] + 1)
 

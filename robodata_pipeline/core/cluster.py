@@ -73,7 +73,10 @@ class ClusterWorkers(Workers):
         return super().batches(items, heaviest, weight)
 
     def _recount(self) -> None:
-        """Recounts the Dask cluster's threads, which set how many jobs are sent ahead."""
+        """Updates the count of the Dask cluster's worker threads, unless that was done just now.
+
+        The count decides how many jobs are submitted at a time.
+        """
         if time.monotonic() - self._counted_at >= _RECOUNT_SECONDS:
             if self._client.status != "running":
                 raise self._lost()
@@ -115,7 +118,11 @@ class ClusterWorkers(Workers):
         return future
 
     def _wait(self, running: Collection[Future[Result]]) -> set[Future[Result]]:
-        """Waits for Dask jobs to finish and returns them, or none if new workers need jobs."""
+        """Waits until some Dask jobs have finished, and returns those.
+
+        It returns early, with none, if the cluster grows, so that the new workers can be given
+        jobs.
+        """
         before, self._staffed_at = self.count, time.monotonic()
         while True:
             done = wait(running, _RECOUNT_SECONDS, FIRST_COMPLETED).done
@@ -154,9 +161,10 @@ def code_version() -> str:
 
 
 def _inspector() -> Callable[[str, Collection[str]], str | None]:
-    """Returns a function that says why a Dask worker is unfit, if it lacks this code or a path.
+    """Returns a function for checking that a Dask worker has our code and sees our folders.
 
-    It is nested so that it travels by value, and so runs even where this package is missing.
+    That function returns what is wrong, or None. It is nested so that Dask sends its code along,
+    and so it runs even on a worker that lacks this package.
     """
 
     def inspect(version: str, shared: Collection[str]) -> str | None:

@@ -38,7 +38,7 @@ class Trajectory(NamedTuple):
 def delta_dimensions(action: Vector, trajectories: Sequence[Trajectory]) -> list[int]:
     """Lists the action's dimensions that command a change (a delta), not a target position.
 
-    Values outrank a name such as "x" or "pos", which datasets give to deltas too.
+    Names and recorded values both count, since datasets also call deltas "x" or "pos".
     """
     width = trajectories[0].action.shape[1]
     named = quantities(action, width)
@@ -54,7 +54,11 @@ def delta_dimensions(action: Vector, trajectories: Sequence[Trajectory]) -> list
 
 
 def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
-    """Finds, by fits to the state, the action dimensions that are deltas or only look like it."""
+    """Returns two masks of action dimensions: those that clearly are deltas, and those that may be.
+
+    A delta commands a change, so a linear fit predicts it better from the state's change than from
+    the state itself.
+    """
     action, states, changes = _sample_steps(trajectories)
     if len(action) < _FEWEST_STEPS:
         return np.zeros(action.shape[1], bool), np.zeros(action.shape[1], bool)
@@ -83,10 +87,10 @@ def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
 
 
 def _compare_in_order(action: Floats, states: Floats, change: Floats) -> tuple[Mask, Mask]:
-    """Finds which action dimensions track the same-numbered state dimension's change, or value.
+    """Returns masks of the action dimensions that follow the state's change, and the state itself.
 
-    This settles what linear fits to the whole state leave open: steady or swinging motion, and very
-    few episodes.
+    Action dimension i is compared only with state dimension i. That tells deltas from target
+    positions where a fit to the whole state cannot: in steady or swinging motion, or few episodes.
     """
     is_change, is_state = np.zeros((2, action.shape[1]), bool)
     width = min(action.shape[1], change.shape[1])
@@ -111,7 +115,11 @@ def _pair_fits(first: Floats, second: Floats) -> Floats:
 
 
 def _sample_steps(trajectories: Sequence[Trajectory]) -> tuple[Floats, Floats, Floats]:
-    """Samples episodes' actions [N, A], with states and state changes at each lag [lags, N, S]."""
+    """Draws random steps from episodes, and returns their actions, states and state changes.
+
+    Actions are [steps, A]. The others are [lags, steps, S], taken at a few offsets in time from
+    each step, since a robot may respond late.
+    """
     actions, states, changes = [], [], []
     random, share = np.random.default_rng(0), _STEPS_JUDGED // len(trajectories)
     for state, action in trajectories:

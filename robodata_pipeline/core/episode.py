@@ -134,7 +134,10 @@ class Episode:
         return np.array(tasks, np.int64), texts
 
     def check_made_from(self, source: "Episode") -> None:
-        """Raises BadEpisode unless a transformed episode's arrays fit each other and `source`."""
+        """Raises BadEpisode if a transform returned a malformed episode for the input `source`.
+
+        For example, it has other cameras than before, or arrays of unequal lengths.
+        """
         if len(self) > limits.EPISODE_STEPS:
             raise BadEpisode(f"it has {len(self):,} steps; the limit is {limits.EPISODE_STEPS:,}")
         if self.frames.keys() != source.frames.keys():

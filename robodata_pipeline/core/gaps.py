@@ -32,9 +32,9 @@ class Clock(NamedTuple):
 
 
 def usual_interval(intervals: NDArray[np.floating]) -> float | None:
-    """Estimates a recording's normal interval between timestamps. None if they are too coarse.
+    """Estimates a recording's normal time between steps. None if its timestamps are too coarse.
 
-    It is among the shorter ones, since losses only lengthen intervals. NaN stands for unknown.
+    Dropped steps only lengthen intervals, so the shorter ones are trusted. NaNs are ignored.
     """
     known = np.sort(intervals[np.isfinite(intervals)])
     if not len(known):

@@ -23,9 +23,8 @@ def is_signal(dtype: object, shape: tuple[int, ...]) -> bool:
 def identity_of(signals: Iterable[NDArray[Any]]) -> str:
     """Hashes an episode's per-step arrays, to recognise it after renumbering or conversion.
 
-    Only vectors that change count, where there are any. Single numbers are mostly counters and
-    labels, which tools rewrite. Names, order and precision beyond float32 make no difference, so
-    a converted copy keeps its identity.
+    If any vectors vary over time, only they are hashed: scalars are mostly counters and labels,
+    which tools rewrite. The arrays' names, order and precision beyond float32 are ignored.
     """
     with np.errstate(over="ignore"):
         arrays = [array.reshape(len(array), -1).astype("<f4") for array in signals if array.size]

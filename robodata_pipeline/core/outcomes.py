@@ -30,8 +30,8 @@ _FLAG = re.compile(
 def merge_steps(columns: Columns, kept: NDArray[Any]) -> dict[str, ColumnValues]:
     """Downsamples an episode's columns to the `kept` steps, losing no reward, done flag or event.
 
-    Each kept step takes those of the steps up to the next. Rewards are added up, so that an
-    episode's return stays the same.
+    A dropped step's flags and events move to the kept step before it, and its reward is added
+    there, so that the episode's return stays the same.
     """
     return _merged(columns, kept, _sums)
 
@@ -39,7 +39,7 @@ def merge_steps(columns: Columns, kept: NDArray[Any]) -> dict[str, ColumnValues]
 def end_early(columns: Columns, steps: int) -> dict[str, ColumnValues]:
     """Cuts an episode's columns to `steps` steps, moving later rewards and flags onto the last.
 
-    That step takes their highest reward: a sum would make a spike of a reward that every step gets.
+    The last step gets the highest of those rewards, since summing dense rewards would make a spike.
     """
     return _merged(columns, np.arange(steps), np.fmax.reduceat)
 
@@ -73,7 +73,10 @@ def _merged(
 
 
 def _sums(values: ColumnValues, starts: NDArray[Any]) -> ColumnValues:
-    """Sums the rewards from each of `starts` to the next. NaN is none, as before a topic begins."""
+    """Sums an episode's rewards over each run of steps from one of `starts` to the next.
+
+    NaN means that no reward was recorded. It is skipped, but a run of only NaN stays NaN.
+    """
     sums = np.add.reduceat(np.where(np.isnan(values), 0, values), starts)
     highest = np.fmax.reduceat(values, starts)
     return np.where(np.isnan(highest), highest, sums)
@@ -93,8 +96,8 @@ def _is_events(key: str, values: ColumnValues) -> bool:
 
 
 def _is_named(pattern: re.Pattern[str], key: str) -> bool:
-    """Tells whether a column's key matches a pattern, such as for rewards, and names no score.
+    """Tells whether a column's key matches a pattern, such as the one for rewards.
 
-    A score is a model's judgement of one step, whatever it is called.
+    Keys under "scores/" never match: they hold a model's ratings of steps, whatever their names.
     """
     return bool(pattern.fullmatch(key)) and not key.startswith("scores/")

@@ -163,16 +163,22 @@ class Readable(Protocol):
 
 
 class StepReader(Readable, Protocol):
-    """Reads the steps of one or more episodes that are best read in one go. It is hashable."""
+    """Reads the states, actions and other per-step arrays of episodes that are stored together.
+
+    It must be hashable.
+    """
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
         """Yields the per-step arrays of each requested episode in order, or its BadEpisode.
 
-        A part is the number by which this reader knows one of its episodes.
+        `parts` are the episodes' numbers within this reader.
         """
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        """Yields a hash of each episode's recorded numbers, whatever state or action is set."""
+        """Yields a hash of each episode's recorded numbers, to recognise it after renumbering.
+
+        The hash must not depend on which columns are chosen as state and action.
+        """
 
 
 def checked_steps(
@@ -194,12 +200,16 @@ class Videos(Protocol):
 
 
 class FrameStream(Readable, Protocol):
-    """A run of one camera's frames that is read in one pass and cached whole. It is hashable."""
+    """A hashable reader of a sequence of one camera's frames, such as a clip of a video.
+
+    Its frames are read in one pass and cached together.
+    """
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
         """Yields each of a camera's frames with its time in seconds, or NaN if it has none.
 
-        The message of any BadEpisode is worded to follow a file's name.
+        A BadEpisode's message is a phrase like "is truncated", for the caller to prefix with the
+        file.
         """
 
 
@@ -212,7 +222,7 @@ class InterleavedReader(StepReader, Protocol):
     """Reads an episode whose steps and camera frames are mixed in one file, as in a ROS bag."""
 
     def read_with_frames(self, root: Path, sinks: Mapping[FrameStream, FrameSink]) -> Steps:
-        """Reads an episode's steps, and in the same pass hands each camera frame to its sink.
+        """Returns an episode's steps, and passes its camera frames to `sinks` while reading them.
 
         Raises BadEpisode if the episode cannot be read.
         """
@@ -228,9 +238,9 @@ class CameraTrack(Protocol):
     def cache_key(self) -> tuple[object, ...]: ...
 
     def align(self, steps: Steps, times: Sequence[Floats]) -> Alignment:
-        """Matches a camera's frames to an episode's steps, given every frame's timestamp.
+        """Returns which of a camera's frames each step of an episode shows, given their times.
 
-        A result that stops short of the last step trims the episode.
+        If the result covers only the first steps, the episode is cut to those.
         """
 
 
@@ -310,7 +320,7 @@ class Vector:
     renamed: bool = False  # by a transform, so that the keys no longer say what it measures
 
     def names_for(self, width: int) -> list[str]:
-        """Returns a vector's dimension names, or none unless there are `width`: metadata errs."""
+        """Returns the state's or action's dimension names if there are `width` of them, else []."""
         return list(self.names) if len(self.names) == width else []
 
 

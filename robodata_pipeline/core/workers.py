@@ -56,9 +56,10 @@ class Workers:
         *,
         alongside: bool = False,
     ) -> Iterator[tuple[Job, Result]]:
-        """Runs the top-level function `task` in workers, and yields each finished job and result.
+        """Runs `task` on each job in worker processes, and yields each finished job and result.
 
-        `alongside` keeps even a lone worker out of this process, which has work of its own.
+        `task` must be a top-level function. A single job runs in this process. So do all jobs if
+        there is only one worker, unless `alongside` says that this process has other work to do.
         """
         results = self._run(task, jobs, alongside)
         return meter.follow(jobs, results) if meter and jobs else results

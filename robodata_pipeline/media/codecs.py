@@ -27,8 +27,7 @@ _PLAIN = Camera("")
 class Codecs(ExitStack):
     """Decodes videos and images, and rotates, crops, scales and encodes a camera's frames.
 
-    `size` is the size of the results, or None for each frame's own. Leaving it closes any open
-    video.
+    `size` is the output size, or None for no scaling. Use it in a `with`, which closes its videos.
     """
 
     def __init__(self, size: Size | None, quality: int = 100) -> None:

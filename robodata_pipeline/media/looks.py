@@ -76,9 +76,11 @@ class LookMeter:
         return self._last
 
     def _compare_blocks(self, luma: Grey) -> tuple[int, int, bool]:
-        """Compares a video frame with earlier ones: its picture's hash, change, and if it repeats.
+        """Compares a frame's brightness with that of earlier frames, to detect frozen video.
 
-        The change is from the frame that began the last picture, so that slow motion adds up.
+        Returns a hash that near-identical frames in a row share, how much the frame changed, and
+        whether it repeats the previous one. Change is measured from the first of those
+        near-identical frames, so that slow motion adds up.
         """
         before, blocks, change = self._last_blocks, _block_means(luma), 255
         self._last_blocks = blocks
@@ -122,7 +124,10 @@ def _step_of(detail: float) -> float:
 
 
 def _kind_of_detail(pixels: Grey) -> float:
-    """Bins a camera frame by the roughness of a few pixel rows. Dark frames get their own bins."""
+    """Returns a cheap label that similar frames share, so that they can share costly measurements.
+
+    The label reflects how much detail a few rows of pixels have, and whether they are dark.
+    """
     stride = max(len(pixels) // _ROWS_SAMPLED, 1)
     rows = pixels[stride // 2 :: stride].astype(np.float32).ravel()
     changes = rows[2:] - rows[:-2]

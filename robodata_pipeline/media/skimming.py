@@ -10,9 +10,10 @@ from robodata_pipeline.media.video import VideoDecoder, VideoFacts
 
 
 class VideoSkimmer:
-    """A video decoder that decodes only the `wanted` frame, and yields blanks for the rest.
+    """A video decoder that fetches one frame cheaply, and yields blanks for all but that one.
 
-    A frame stream that reads through it tells its frames' times without decoding any.
+    The frame is chosen by its time, `wanted`. With none, it gives all frames' times without
+    decoding, if the video allows seeking.
     """
 
     def __init__(self, probe: Callable[[Path], VideoFacts]) -> None:

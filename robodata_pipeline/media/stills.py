@@ -18,9 +18,9 @@ class StillEncoder:
         self._quality = quality
 
     def encode(self, image: Still, trusted: bool = False) -> Compressed:
-        """Returns an image as a JPEG. One that is a JPEG of the right size is checked and kept.
+        """Returns an image as a JPEG of the output size, without re-encoding one that already is.
 
-        Of a `trusted` JPEG, only the header and the end marker are checked.
+        Such a JPEG is checked for damage: in full, or only at its start and end if it is `trusted`.
         """
         if (
             not isinstance(image, np.ndarray)

@@ -65,7 +65,7 @@ def open_container(path: Path) -> InputContainer:
 def probe(path: Path, exact: bool = False) -> VideoFacts:
     """Reads a video's metadata, such as the time of each frame, without decoding it.
 
-    Unless they must be `exact`, times within a quarter of a frame of an even rate pass for even.
+    Unless `exact`, times within a quarter of a frame of a constant rate are taken as constant.
     """
     with _blaming(path), closing(_OpenVideo(path)) as video:
         return video.facts(exact)

@@ -166,7 +166,7 @@ def _holds_bytes(kind: pa.DataType) -> bool:
 
 
 def each_array(array: pa.Array) -> Iterator[NDArray[Any] | None]:
-    """Yields the rows of a column of nested lists in their shape, or None if null or ragged."""
+    """Yields each row of an Arrow column of nested lists as a NumPy array, or None if malformed."""
     levels, leaves = _nesting(array)
     values = _numbers(leaves) if _is_number(leaves.type) else np.zeros(0)
     for row in range(len(array)):

@@ -30,7 +30,10 @@ def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[st
 
 
 class ScanRequest(NamedTuple):
-    """A dataset's path, and the few settings that spare its format needless work and downloads."""
+    """The input for listing a dataset's episodes: its path, and which of its contents are wanted.
+
+    Knowing that lets a format skip needless reading and downloads.
+    """
 
     path: Path
     format: str  # its name in the registry, since one class may serve several
@@ -67,8 +70,9 @@ def matching(files: Sequence[str], pattern: str) -> list[str]:
 class SourceFormat(Settings):
     """The base class of recording formats, which recognise a dataset and list its episodes.
 
-    Its fields are its options: keys of an entry and, with a description, options of commands.
-    Every format's class is imported to read datasets.yaml, so `scan` imports the libraries.
+    Its fields are the format's options in datasets.yaml. Those with a description are command-line
+    options too. Subclasses import heavy libraries only in `scan`, since all are loaded to read
+    datasets.yaml.
     """
 
     marks: ClassVar[tuple[str, ...]] = ()  # patterns of the files that give it away
@@ -88,7 +92,10 @@ class SourceFormat(Settings):
         return []
 
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
-        """Picks the remote `files` needed to list episodes. Asked again once those are fetched."""
+        """Picks which of a remote dataset's `files` must be downloaded to list its episodes.
+
+        It is called again after the download, since those files may show that more are needed.
+        """
         return ListingReads(files)
 
     @abstractmethod

@@ -94,9 +94,9 @@ def judge_range(spans: Sequence[PixelRange]) -> Unfit | None:
 
 
 def judge_encoded(image: bytes | memoryview | None) -> Unfit | None:
-    """Says why an encoded image is no colour camera, if it holds depth.
+    """Says why an encoded image cannot be from a colour camera if it holds depth, or gives None.
 
-    A damaged one passes: it spoils only its episode.
+    A damaged image gives None too, so that it spoils only its episode and not the whole camera.
     """
     from robodata_pipeline.media.pixels import is_depth
 

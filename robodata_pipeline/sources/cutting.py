@@ -80,9 +80,10 @@ MARKERS: dict[str, _Rule] = {
 
 
 def choose_markers(keys: Iterable[str]) -> list[str]:
-    """Picks the columns that mark where episodes end. Flags like `terminals` are a last resort.
+    """Picks the columns by which a table of many episodes is to be split into episodes.
 
-    A task may be solved, and so flagged, in the middle of an episode.
+    Flags like `terminals` are used only if there is nothing else, since they may be set
+    mid-episode.
     """
     rules = {key: rule for key in keys if (rule := MARKERS.get(key.rpartition("/")[2]))}
     return [key for key, rule in rules.items() if rule is not _after_flags] or list(rules)

@@ -35,7 +35,7 @@ SUCCESS_TAG = "success"  # False for an episode that the source marks as failed
 
 
 class Placement(NamedTuple):
-    """The timing of the steps that were sampled from a bag, and the camera frames they show."""
+    """How a ROS bag was resampled into steps: their timing, and which frame each one shows."""
 
     frames: Ints  # [rows, cameras], the frame that each row shows
     grid: Sequence[float]  # the first row's time, and the period, in seconds
@@ -46,10 +46,10 @@ class Placement(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """One episode's columns as they are stored, in time order.
+    """One episode's columns and tags as they are stored, before state and action are assembled.
 
-    Each key that was asked for is either in `columns` or in `faults`. The resolver checks that the
-    columns are equally long, and gives each the shape and type of its `Column`.
+    Each requested key is either in `columns` or, if unreadable, in `faults`. Lengths, shapes and
+    types are checked later.
     """
 
     columns: Mapping[str, NDArray[Any]]
@@ -68,18 +68,18 @@ class Rows(NamedTuple):
 
 
 class RowReader(Readable, Protocol):
-    """Reads some columns of the episodes that lie in the same files. Picklable and hashable.
+    """Reads the requested columns of episodes that lie in the same files, each known by a number.
 
-    A part is the number by which the reader tells those episodes apart.
+    It must be picklable and hashable.
     """
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         """Yields the columns of each requested episode in order, or an error naming its file."""
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        """Yields a hash of each episode's recorded numbers (`identity_of`).
+        """Yields a hash of each episode's recorded numbers, to recognise it after renumbering.
 
-        It must not depend on the columns asked for.
+        The hash comes from `identity_of`, and must not depend on which columns were requested.
         """
 
 
@@ -160,15 +160,16 @@ class Description(ABC):
     def spell_out(self, state: Keys, action: Keys, columns: Keys) -> tuple[Keys, Keys]:
         """Expands the user's names for the state and the action into a dataset's column keys.
 
-        It is for a format whose keys are too many to list, such as a pattern of a topic's joints,
-        which adds the named ones to its `columns` here. No keys stand for the usual ones.
+        A format with too many possible keys to list, such as patterns of ROS joints, adds the named
+        ones to its `columns` here. Empty `state` or `action` means the format's default.
         """
         return state, action
 
     def place_steps(self, selection: Selection) -> float | None:
-        """Decides the steps' times where the chosen columns set them, as in bags. May return fps.
+        """Lets a format without fixed steps, such as a ROS bag, time them by the selected columns.
 
-        It is called once, before any reader or track is asked for.
+        Returns the fps that it chose, or None. It is called once, before any steps or frames are
+        read.
         """
         return None
 
@@ -182,8 +183,9 @@ class Description(ABC):
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack | None:
         """Returns one camera's frames in an episode, with the rule that pairs them with steps.
 
-        `levels` is the range that its `samples` showed. None stands for a camera that was not
-        mounted, and a BadEpisode is raised for one that should be there.
+        `levels` are the pixel values of black and white. It returns None if the episode was
+        recorded without this camera, and raises BadEpisode if frames are missing that should be
+        there.
         """
         return None
 

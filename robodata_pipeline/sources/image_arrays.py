@@ -41,9 +41,9 @@ class PixelRange(NamedTuple):
         return self.low == self.high == 0
 
     def fits(self, levels: Levels) -> bool:
-        """Tells whether frames' pixel values fit these `levels` of black and white, like 0 and 1.
+        """Tells whether frames' pixel values suggest these `levels` of black and white, like 0, 1.
 
-        Values that keep to a narrower usual range are more likely stored in that one.
+        It is false if a narrower common range holds them too, as 0 to 1 does within 0 to 255.
         """
         black, white = levels
         slack = _OVERSHOOT * white * self.is_float
@@ -90,8 +90,8 @@ def as_rgb(
 ) -> Iterator[NDArray[np.uint8] | None]:
     """Yields the frames that `read` gives as RGB, uint8 [H, W, 3].
 
-    Frames of other types are read twice, since no single frame shows their range.
-    `usual` is the range of this camera in the whole dataset, where that is known.
+    Frames of another type are read twice: first to find the values of black and white, then to
+    scale them. `usual` has those values for this camera in the whole dataset, if they are known.
     """
     levels = None
     for stored in read():

@@ -351,7 +351,7 @@ class ArrayColumn(InOneFile):
     def span(self, root: Path, frames: int) -> PixelRange | None:
         """Returns the range of the pixel values in a camera's first frames.
 
-        Reaching later ones costs as much as reading all.
+        It takes the first ones because skipping ahead is as slow as reading them all.
         """
         some = [frame for frame in islice(self._stored(root), frames) if frame is not None]
         return span_of(some) if some else None

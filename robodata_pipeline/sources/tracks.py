@@ -129,8 +129,8 @@ class ByRow:
 class ByIndex:
     """Pairs a camera's numbered frames with an episode's steps, in the order of their numbers.
 
-    The numbers must be the steps' row numbers, or else count up from 0 or 1 without a gap. Where
-    the reader has paired frames with steps itself, a `column` of its result takes their place.
+    The numbers must be the steps' row numbers, or else count up from 0 or 1 without a gap. If
+    `column` is set, the pairing was made while reading the steps, and is taken from `Steps.frames`.
     """
 
     streams: tuple[FrameStream, ...]

@@ -29,7 +29,10 @@ Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 
 def _one_complaint(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-    """Validates `max_age` with one message, where pydantic would give one for each form."""
+    """Validates the `max_age` setting: how many seconds old a ROS message may be at a step.
+
+    It may be one number or one for each topic. A wrong value gets one error, not one for each form.
+    """
     try:
         return check(value)
     except ValueError:

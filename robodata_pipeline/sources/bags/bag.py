@@ -33,9 +33,10 @@ class Bag:
     def messages(
         self, topics: Collection[str], optional: Collection[str] = ()
     ) -> Iterator[Message]:
-        """Yields a bag's messages on these topics. Missing or damaged ones raise BadEpisode.
+        """Yields a bag's messages on `topics` and `optional`, or raises BadEpisode for damage.
 
-        Damage that touches only `optional` topics is noted in `faults` instead.
+        If only `optional` topics have damaged or missing messages, that is noted in `faults`
+        instead.
         """
         read, wanted = Counter[str](), {*topics, *optional}
         try:
@@ -68,9 +69,10 @@ class Bag:
                     raise self.faults[topic]
 
     def first_messages(self, wanted: set[str]) -> Iterator[Message]:
-        """Yields each ROS topic's first messages, until the caller removes it from `wanted`.
+        """Yields a bag's messages from its start, so that the caller can sample every ROS topic.
 
-        Each topic is added to `wanted` when it is found.
+        Each new topic is added to the set `wanted`, and the caller removes it once it has seen
+        enough.
         """
         for part in self._recording.parts:
             yield from self._in_part(part, wanted, wanted)

@@ -19,9 +19,10 @@ class CameraTopic:
     """
 
     def __init__(self, depth_label: str, wants_frames: bool) -> None:
-        """Prepares to follow a camera's topic.
+        """Sets up the conversion of one ROS camera topic's messages to frames.
 
-        `depth_label` is the encoding that settled a depth camera's unit, or else "".
+        `depth_label` is the pixel encoding from which a depth camera's unit was inferred, or else
+        "".
         """
         self._depth_label, self._wants_frames = depth_label, wants_frames
         self._decoder: VideoCodecContext | None = None
@@ -30,9 +31,9 @@ class CameraTopic:
         self.first: int | None = None
 
     def add(self, message: Any) -> Iterator[Frame | BadEpisode]:
-        """Takes a camera topic's next message, and yields the frames that are ready.
+        """Takes a camera topic's next message, and yields any frames that can now be decoded.
 
-        A bad image is yielded as its fault, since it matters only if a step shows it.
+        A damaged image is yielded as a BadEpisode, not raised, since no step may need that frame.
         """
         self._received += 1
         if self.first is not None and not self._wants_frames:
@@ -46,7 +47,7 @@ class CameraTopic:
             yield self._still(message, label)
 
     def finish(self) -> Iterator[Frame]:
-        """Yields the frames that a video's decoder still holds, and None for each it lost."""
+        """Yields the last frames buffered in a video decoder, then None for each lost frame."""
         if self._decoder:
             if self._wants_frames or self.first is None:
                 yield from self._decode("", None)

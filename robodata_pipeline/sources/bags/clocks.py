@@ -41,7 +41,10 @@ class Times(NamedTuple):
 
 
 class Signal(NamedTuple):
-    """The message times of a ROS topic, or of some of its joints, that steps are aligned to."""
+    """The times of one input's messages, such as a camera's or some joints', in a ROS bag.
+
+    They decide which of those messages each step of the episode takes.
+    """
 
     topic: str
     label: str
@@ -100,9 +103,10 @@ class Timeline(NamedTuple):
         return np.where(np.abs(times.stamped - received) <= _MOST_DELAY, times.stamped, received)
 
     def received(self, logged: Ints) -> Ints:
-        """Converts a bag's log times to header-stamp time, by the stamps received around each.
+        """Converts the times at which a bag's recorder received messages to the robot's own clock.
 
-        One offset would not do: a simulator's clock runs at a speed of its own.
+        It interpolates between one topic's header stamps, since a simulator's clock runs at its own
+        speed and so has no fixed offset.
         """
         if (reference := self.reference) is None:
             return logged
@@ -145,9 +149,9 @@ def latest_at(times: Ints, steps: Ints) -> Ints:
 
 
 def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> Pairing:
-    """Lays steps at `fps` over a bag, and finds each step's latest message on every topic.
+    """Resamples a ROS bag at `fps`: finds each step's time and its latest message on each topic.
 
-    One step falls just where all topics have begun. Raises BadEpisode if a message is too old.
+    Steps start once all topics have begun. Raises BadEpisode if a step's message is too old.
     """
     orders = [np.argsort(signal.times, kind="stable") for signal in signals]
     sorted_times = [signal.times[order] for signal, order in zip(signals, orders, strict=True)]
@@ -191,9 +195,10 @@ def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> P
 
 
 def _jitter(times: Ints, period: float) -> int:
-    """Returns the delay that puts each step after its camera frame, where frame times jitter.
+    """Returns the nanoseconds by which to delay all steps, so that each follows its camera frame.
 
-    Without that delay, steps would show some frames twice and others never.
+    Where frames come now just before and now just after the steps, some would otherwise be shown
+    twice and others never.
     """
     late = times - np.rint(times / period) * period
     straddles = late.min() <= _ROUNDING < late.max() and np.abs(late).max() < period / 4

@@ -33,9 +33,9 @@ class TopicTexts:
         self._texts.append(sys.intern(text))  # a topic that streams repeats a few texts
 
     def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:
-        """Returns each step's latest text, given the time of each message.
+        """Returns the text that a ROS topic last published at each step, or "" before the first.
 
-        An instruction that never changes is the whole episode's, however late it came.
+        An instruction that never changes is given to all steps, even those before it was published.
         """
         said = set(filter(None, self._texts))
         if self.is_instruction and len(said) == 1:

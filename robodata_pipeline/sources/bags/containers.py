@@ -66,7 +66,10 @@ class Container(Protocol):
         """Returns the metadata that the recorder stored about the whole bag, as texts by name."""
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
-        """Yields a bag file's messages on `topics` in file order. `topics` may shrink meanwhile."""
+        """Yields a bag file's messages on `topics`, in the order in which they are stored.
+
+        The caller may remove topics from that collection while it iterates.
+        """
 
 
 @contextmanager
@@ -128,9 +131,9 @@ def _cut_off(tool: str) -> str:
 
 
 def _why_not_ros1(file: io.BufferedReader, error: rosbag1.ReaderError) -> str:
-    """Says why a ROS 1 bag cannot be opened, and how to mend it.
+    """Returns the message for a ROS 1 bag that cannot be opened, with the cause and the remedy.
 
-    It is known to be cut off only if its header puts the index nowhere in the file.
+    It calls the bag cut off only if its header points to an index that is not in the file.
     """
     why = f"cannot be read: {words_of(error).rstrip('.')}"
     if "not supported" in why:

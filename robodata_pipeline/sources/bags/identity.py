@@ -15,10 +15,10 @@ _BLOCKS, _BLOCK_BYTES = 16, 64 << 10
 
 
 def identity_of_files(root: Path, files: Sequence[str]) -> str:
-    """Returns a hash of a bag's file sizes and of byte samples spread through its files.
+    """Hashes a ROS bag's file sizes and samples of its bytes, to recognise it after renaming.
 
-    A bag's values depend on the settings that pair them, and reading all of it takes long. Its
-    messages carry their times, so a megabyte tells it from any other.
+    Reading all of a bag would be slow, and since messages carry timestamps, samples tell bags
+    apart.
     """
     digest, sizes = xxhash.xxh3_64(), 0
     for name in files:
@@ -35,9 +35,10 @@ def identity_of_files(root: Path, files: Sequence[str]) -> str:
 
 
 def grid_of(logged: Ints, times: Ints, first_step: int, fps: float) -> tuple[float, float]:
-    """Returns the time of a bag's first step and the steps' period, in seconds of log time.
+    """Returns when a bag's first step falls and how far apart steps are, by the recorder's clock.
 
-    `logged` and `times` are one topic's, on that clock and on the one that the steps go by.
+    Both are in seconds. `logged` and `times` time one topic's messages by the recorder's clock and
+    by the steps' clock, and so relate the two.
     """
     # A simulator's clock runs at a speed of its own. Rounding hides the jitter of the transport.
     speed = round(float(np.ptp(logged) / np.ptp(times)), 2) if np.ptp(times) else 1.0

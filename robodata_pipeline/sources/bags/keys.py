@@ -48,8 +48,8 @@ def evident_action(
 ) -> str:
     """Picks a bag's default action: the topic commanding the state's joints, or the next state.
 
-    It must be among the `usual` topics, which most recordings have. Raises RobodataError where the
-    choice is for the user to make.
+    The topic must be among `usual`, those that most bags have. If the choice is unclear, it raises
+    RobodataError to ask the user.
     """
     taken = {key.topic for key in state}
     others = [
@@ -186,9 +186,9 @@ def column_of(key: Key, names: Names = ()) -> Column:
 
 
 def dimension_names(keys: Sequence[Key]) -> list[Names]:
-    """Names the dimensions of a bag's columns, so that no name occurs twice among them.
+    """Returns unique names for the dimensions of the columns that are read from a ROS bag.
 
-    A dimension goes by its own name, unless it has none or shares it.
+    A name that is a mere index, or that occurs twice, is prefixed with its topic and field.
     """
     uses = Counter(name for key in keys for name in key.names)
 

@@ -78,8 +78,8 @@ def survey_topics(
 ) -> Survey:
     """Finds the type, rate and content of each ROS topic from the first messages of a few bags.
 
-    Those are the 1st, 2nd, 3rd, 5th, 9th and so on, which stay as more are added. For each topic
-    that is rare among them, it also samples the first few recordings that have it.
+    It samples the 1st, 2nd, 3rd, 5th, 9th bag and so on, so that appending bags keeps the earlier
+    samples. For a topic that is rare in those, it also samples the first few bags that have it.
     """
     chosen = [recording for at, recording in enumerate(recordings) if at & (at - 1) == 0]
     among_chosen = Counter(topic for recording in chosen for topic in recording.topics)

@@ -23,10 +23,10 @@ _LONGEST_PERIOD = SECOND  # of a topic that streams
 def check_start(
     signals: list[Signal], times: Ints, lost: int, state: Floats, action: Floats, fps: float
 ) -> None:
-    """Raises BadEpisode if the robot moves before all of a bag's topics have begun.
+    """Raises BadEpisode if trimming a bag to where all its topics have begun would cut off motion.
 
-    That is in the first `lost` steps, their first second aside. `times`, `state` and `action`
-    include those steps. A value repeats until its topic has begun.
+    `lost` counts the trimmed steps, which `times`, `state` and `action` still include. Motion in
+    the first second is ignored.
     """
     since, window = times - times[0], window_of(fps)
     # A step counts as moving if the robot does within its window, which must be lost too.

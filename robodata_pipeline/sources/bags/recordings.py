@@ -140,7 +140,7 @@ def read_metadata(path: Path) -> Metadata:
 
 
 def _is_rosbag2(path: Path) -> bool:
-    """Tells whether a metadata.yaml is a ROS 2 bag's. Other programs use that name too."""
+    """Tells whether a file named metadata.yaml describes a ROS 2 bag, or is another program's."""
     with open(path, "rb") as file:
         content = file.read(limits.CONFIG_BYTES)
     return not content or _ROSBAG2.encode() in content

@@ -38,7 +38,7 @@ class Part(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """Holds the values of those messages of a topic that have the same names in the same order."""
+    """Stores the numbers from a ROS topic's messages that list the same joints in one order."""
 
     messages: "array[int]"
     values: IO[bytes]
@@ -88,7 +88,10 @@ class Series(ExitStack):
         return [name for name in seen if name not in self.key.names]
 
     def parts(self) -> Iterator[Part]:
-        """Groups a column's dimensions by message: an arm and a gripper may share a ROS topic."""
+        """Yields the groups of a column's dimensions that arrive in the same ROS messages.
+
+        For example, an arm and a gripper may publish their joints separately on one topic.
+        """
         columns: dict[tuple[Names, ...], list[int]] = defaultdict(list)
         for column, name in enumerate(self.key.names):
             if not (layouts := tuple(names for names in self._layouts if name in names)):
@@ -130,7 +133,7 @@ class Series(ExitStack):
             )
 
     def values(self, part: Part, taken: Ints) -> Floats:
-        """Returns [steps, dimensions] for joints that share messages, from the messages `taken`."""
+        """Returns some joints' values as [steps, joints], from the ROS message each step takes."""
         wanted, messages = [self.key.names[at] for at in part.columns], part.messages[taken]
         result = np.empty((len(taken), len(wanted)))
         for names, layout in self._layouts.items():

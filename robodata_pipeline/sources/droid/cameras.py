@@ -46,9 +46,10 @@ class Video(InOneFile):
 
 
 def find_tracks(root: Path, demo: Demo, misnamed: list[str]) -> dict[str, CameraTrack]:
-    """Finds each camera's frames in a DROID demo. Unknown ones go by their folder or video.
+    """Finds each camera's images or video in a DROID episode's folder, by camera name.
 
-    A demo whose metadata does not fit its videos is added to `misnamed`.
+    An unknown camera is named after its image folder or its serial number. An episode whose
+    metadata does not match its videos is added to `misnamed`.
     """
     found: dict[str, CameraTrack] = {}
     for key in _names_in(root / demo.prefix / "recordings/frames"):

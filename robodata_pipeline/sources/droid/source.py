@@ -42,7 +42,7 @@ _PROMPT_FOLDER = re.compile(r"\d{4}-?\d\d-?\d\d_(.*[^\W\d_].*)")
 class DroidFolder(Description):
     """The episodes, columns and cameras found in a folder of DROID demos.
 
-    An episode's `place` is its `Demo`.
+    Each episode's `place` field holds a `Demo`, which says where its files are.
     """
 
     usual_state, usual_action, bookkeeping = (_STATE,), (_ACTION,), (_SKIP,)

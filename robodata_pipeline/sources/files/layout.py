@@ -44,10 +44,10 @@ _MOST_FOLDERS_SEARCHED = 10_000
 
 @dataclass
 class Recording:
-    """The files of one episode, or of several that lie end to end.
+    """The data files, videos and images of one episode, or of several stored end to end.
 
-    Each file has a label, which is what its path adds to the recording's name: "cam_front" for
-    ep3/cam_front.mp4, and nothing for ep3.npz.
+    Each file is labelled by the rest of its path after the recording's name: in the recording
+    "ep3", ep3/cam_front.mp4 is "cam_front", and ep3.npz has an empty label.
     """
 
     name: str
@@ -132,7 +132,10 @@ def _is_stray(stem: str) -> bool:
 
 
 def _leading_tables(files: Sequence[str]) -> list[str]:
-    """Picks the data files that each imply a recording. Other files can only join one of those."""
+    """Picks the data files from whose names a folder's recordings are derived, such as ep3.npz.
+
+    The remaining files, such as videos and JSON notes, are later attached to those recordings.
+    """
     tables = [file for file in files if suffix_of(file) in TABLES]
     tables = [file for file in tables if not _is_stray(splitext(file)[0])]
     numbered = [file for file in tables if _EPISODE.search(file)]
@@ -179,7 +182,10 @@ def _place_of(stem: str, folders: Collection[str]) -> tuple[str, str]:
 def _owners(
     file: str, names: Collection[str], by_last_part: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Yields the recordings that a file may belong to, the likeliest first, each with its label."""
+    """Yields the names of the recordings that a file's path may belong to, the likeliest first.
+
+    Each comes with the rest of the path, which may name a camera, as in ep3/cam_front.mp4.
+    """
     stem, suffix = splitext(file)
     ends = [found.start() for found in re.finditer("[-_./ ]|$", stem)][::-1]
     yield from ((stem[:end], stem[end:]) for end in ends if stem[:end] in names)

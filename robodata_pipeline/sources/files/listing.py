@@ -37,7 +37,10 @@ class EpisodePlace(NamedTuple):
 
 
 def markers_in(contents: OpenTables, name: str) -> dict[str, str]:
-    """Finds the arrays, such as `terminals`, that mark where a file's episodes end, with kinds."""
+    """Finds the arrays, such as `terminals`, that mark where the episodes in one file end.
+
+    Returns each one's key with the standard name of that kind of marker.
+    """
     markers, is_one = {}, is_named_like_an_episode(name)
     # A marker that cannot be read is a fault, or else many episodes would pass for one.
     for key in contents.arrays if is_one else (*contents.arrays, *contents.unreadable):
@@ -62,10 +65,10 @@ def list_episodes(
     of_steps: Keys,
     cached_map: CachedMap,
 ) -> tuple[list[ListedEpisode], dict[str, Any]]:
-    """Lists the episodes in a folder of data files, with the signatures of the files it read.
+    """Lists the episodes in a folder of data files, splitting any file that holds several.
 
-    Only tables with these `suffixes` are read. The first array among `of_steps` that a recording
-    has tells its number of rows.
+    Also returns the sizes and times of the files that it opened, which are only those with these
+    `suffixes`. A recording is as long as the first array among `of_steps` that it has.
     """
     if not suffixes:
         return [_whole(place) for place in places], {}

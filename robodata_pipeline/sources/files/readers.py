@@ -207,7 +207,7 @@ class ArrayFrames(InOneFile):
     def span(self, root: Path, frames: int) -> PixelRange | None:
         """Returns the range of the pixel values in a camera's first frames.
 
-        Reaching later ones can cost as much as reading all.
+        It takes the first ones because skipping ahead can be as slow as reading them all.
         """
         return span_of(islice(self.stored(root), frames))
 

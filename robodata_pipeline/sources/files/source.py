@@ -43,7 +43,7 @@ Samples = list[tuple[Recording, OpenTables]]
 class PlainFiles(Description):
     """The episodes, columns and cameras found in npz, CSV, parquet or JSON files.
 
-    An episode's `place` is a `listing.EpisodePlace`.
+    Each episode's `place` field holds a `listing.EpisodePlace`, which gives its files and rows.
     """
 
     def __init__(self, request: ScanRequest) -> None:
@@ -272,7 +272,7 @@ def _may_hold_several(samples: Samples) -> bool:
 
 
 def _is_like_one_step(shape: Sequence[int]) -> bool:
-    """Returns whether an array is a single row, or a short run of single numbers."""
+    """Tells whether an array's shape suggests one step, not an episode: one row, or few scalars."""
     rows, *of_a_row = shape
     return rows == 1 or (math.prod(of_a_row) == 1 and rows <= _MOST_VALUES_OF_A_STEP)
 
@@ -286,7 +286,10 @@ def _suffixes_to_read(samples: Samples) -> Collection[str]:
 
 
 def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
-    """Yields candidate state or action keys: one ending in a name, or a group like "action/"."""
+    """Yields guesses at which keys make up the state or action, given its usual `names`.
+
+    A guess is the one key that ends in such a name, or all the keys in a group like "action/".
+    """
     keys = [key for key in keys if "next" not in key.lower()]
     for name in names:
         found = [key for key in keys if re.search(f"(?i)(^|[/.]){name}$", key)]
@@ -300,7 +303,10 @@ def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
 
 
 def _only_vectors(choices: Iterator[Keys], columns: Mapping[str, Column]) -> list[Keys]:
-    """Drops candidate state or action keys with a matrix a row, which may be a whole episode."""
+    """Drops the guesses at state or action keys that include an array with a matrix in each row.
+
+    Such a row may be a whole episode and not one step.
+    """
     matrices = {key for key, column in columns.items() if len(column.shape) > 1}
     return [keys for keys in choices if matrices.isdisjoint(keys)]
 

@@ -28,7 +28,7 @@ class Options(NamedTuple):
 class Hdf5(SourceFormat):
     """The source format of HDF5 files.
 
-    It has no `marks`, since only an HDF5 file's content tells its layout, and not its name.
+    It lists no file patterns to be recognised by, since an HDF5 file's layout shows only inside it.
     """
 
     instruction: InstructionKey = None

@@ -58,9 +58,9 @@ class FoundArrays:
     unless_by_step: dict[str, Unfit] = field(default_factory=dict)
 
     def add(self, group: Any, names: dict[str, str]) -> None:
-        """Records the arrays that one more sampled episode has in its HDF5 group.
+        """Notes the types, shapes and lengths of the arrays in a sampled episode's HDF5 group.
 
-        `names` holds what each key is called in it.
+        `names` maps each key to the array's path in that group.
         """
         self.rows.append({})
         for key in sorted(names, key=natural):
@@ -180,10 +180,11 @@ def look_at(
     starred: Sequence[str] = (),
     unusual: Sequence[Spot] = (),
 ) -> FoundArrays:
-    """Finds the arrays and images in a sample of HDF5 episodes. Raises if none can be read.
+    """Opens a sample of HDF5 episodes to find out which arrays and images the dataset has.
 
-    `faults` says why other episodes were not listed. `starred` are the keys with a star.
-    The `unusual` episodes have keys that the earlier ones lack, and are searched for images.
+    If none can be read it raises, quoting earlier `faults`. `starred` are keys like "actions_*",
+    where the star is an episode's number. `unusual` episodes have extra keys, and are searched for
+    images too.
     """
     contents, faults, usual = FoundArrays(with_images, step_keys), list(faults), spread(spots)
 

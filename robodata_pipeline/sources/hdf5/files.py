@@ -82,7 +82,10 @@ def group_at(file: Any, path: str) -> Any:
 
 
 def key_among(wanted: Iterable[str], keys: Collection[str]) -> str | None:
-    """Returns the first wanted key that exists, as it is or as the end of a longer one."""
+    """Returns the first of the `wanted` keys that is in `keys`, or None.
+
+    If none is there exactly, a nested key will do, such as "obs/actions" for "actions".
+    """
     wanted = list(wanted)
     endings = (key for end in wanted for key in keys if key.endswith(f"/{end}"))
     return next((key for key in wanted if key in keys), None) or next(endings, None)
@@ -105,7 +108,10 @@ def holds_numbers(found: Any) -> bool:
 
 
 def dataset(group: Any, key: str, is_whole: bool = False) -> Any:
-    """Returns an HDF5 dataset that is safe to read. `is_whole` says `check_written` has passed."""
+    """Returns the HDF5 dataset at `key`, or raises BadEpisode if it is missing or unsafe to read.
+
+    `is_whole` skips the check for unwritten parts, for callers that have already made it.
+    """
     found = find(group, key)
     if not isinstance(found, h5py.Dataset) or found.shape is None:
         name = f"{group.name}/{key}".lstrip("/")

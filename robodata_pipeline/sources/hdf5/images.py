@@ -50,7 +50,10 @@ def why_unread(key: str, found: Any) -> Unfit | None:
 
 
 def unless_by_step(key: str, found: Any) -> Unfit | None:
-    """Returns why an image-like HDF5 array is no camera, should it lack a row for each step."""
+    """Words why an HDF5 array that looks like images is no camera: it lacks a row for each step.
+
+    The caller checks whether that is so. Returns None for an array that does not look like images.
+    """
     shape, dtype = shape_of(found), found.dtype.base.name
     if holds_frames(found):
         is_like = len(shape) == 3 and shape[0] in (3, 4)  # one image, with its channels first

@@ -21,9 +21,10 @@ class Table(NamedTuple):
     chunk_rows: dict[str, int]  # how many rows are inflated together, by each array's path
 
     def blocks_of(self, position: int, path: str) -> list[Stretch]:
-        """Returns the ranges of rows in which an episode's frames are read from an HDF5 array.
+        """Returns the ranges of rows to read from an HDF5 image array to get one episode's frames.
 
-        Episodes that are shorter than a compressed chunk share it, so that it is inflated once.
+        For an episode shorter than a compressed chunk, those are whole chunks. Its neighbours get
+        the same ranges, so each chunk is decompressed only once.
         """
         own, side = self.stretches[position], self.chunk_rows.get(path, 1)
         if side <= own.stop - own.start:
@@ -33,9 +34,10 @@ class Table(NamedTuple):
 
 
 def find_table(group: Any, names: Collection[str], step_keys: Sequence[str]) -> Table | None:
-    """Splits an HDF5 group's arrays into episodes at their markers. None if they hold only one.
+    """Splits an HDF5 group's arrays into episodes, by boundary markers such as `terminals`.
 
-    The first of `step_keys` that the group has tells how many rows there are.
+    Returns None if there is only one episode. The total number of rows is that of the first array
+    among `step_keys` that the group has.
     """
     markers = {}
     for name in names:

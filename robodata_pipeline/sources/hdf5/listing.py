@@ -169,7 +169,7 @@ class Lister:
 
 
 def _is_solved(group: Any, names: Collection[str], seat: Seat) -> bool | None:
-    """Returns whether an episode ever sets `solved`, or None if it has no such flag."""
+    """Returns whether an HDF5 episode ever flags its task as solved, or None if it has no flag."""
     with suppress(BadEpisode):  # recording broke off
         for key in (key for key in _SOLVED if key in names):
             found = dataset(group, key, is_whole=bool(seat.stretch))

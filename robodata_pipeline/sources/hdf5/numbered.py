@@ -11,9 +11,10 @@ _NUMBER = re.compile("[0-9]+")
 
 
 def keys_by_episode(names: Sequence[str], starred: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Sorts HDF5 names like actions_0 and actions_1 into episodes, by keys like "actions_*".
+    """Groups HDF5 arrays like actions_0 and actions_1 into episodes by the numbers in their names.
 
-    Without stars there is one episode, with an empty number.
+    Returns {"0": {"actions_*": "actions_0"}, ...}. Without `starred` keys like "actions_*", all
+    arrays belong to one episode, whose number is "".
     """
     if not starred:
         return {"": {name: name for name in names}}

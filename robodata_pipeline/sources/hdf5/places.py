@@ -18,7 +18,10 @@ _MOST_MEMBERS_LISTED = 64
 
 
 class Seat(NamedTuple):
-    """An episode's position among those that share its HDF5 group, or that group's parent."""
+    """Says which part of HDF5 arrays or attributes that cover several episodes belongs to one.
+
+    It holds the episode's number, its position among those episodes, and any range of rows.
+    """
 
     number: str = ""  # what its keys carry, where episodes share a group
     position: int = 0
@@ -27,7 +30,11 @@ class Seat(NamedTuple):
     outer: "Seat | None" = None  # there, the seat of the whole group
 
     def share_of(self, length: int) -> slice | None:
-        """Returns an episode's slice, if any, of a shared HDF5 array with `length` rows."""
+        """Returns the slice that belongs to one episode in an HDF5 array that covers several.
+
+        By its `length`, the array has a row for each step or for each episode. If neither, gives
+        None.
+        """
         if self.stretch and length == self.stretch.table_rows:
             return slice(self.stretch.start, self.stretch.stop)
         return slice(self.position, self.position + 1) if length == self.count_of_all else None
@@ -69,7 +76,10 @@ class LabelGroup:
         return child(self.group, key) if may_exist or key.startswith("/") else None
 
     def labels(self, names: Iterable[str], seat: Seat) -> Iterator[Label]:
-        """Yields the HDF5 attributes and datasets of these names, "success_3" before "success"."""
+        """Yields an episode's metadata of these names from an HDF5 group's attributes and arrays.
+
+        A name with the episode's number, such as "success_3", comes before the general "success".
+        """
         is_shared = self.is_above or seat.number or seat.stretch
         shared_by = (self.is_above and seat.outer) or seat
         for name in names:

@@ -48,7 +48,7 @@ class WantedKeys(NamedTuple):
 
 @dataclass(frozen=True)
 class GroupRows(InOneFile):
-    """Reads the columns of neighbouring episodes in an HDF5 file. A part is an index among them."""
+    """Reads the columns of consecutive episodes in an HDF5 file, by their index among them."""
 
     episodes: tuple[tuple[str, Seat], ...] = field(hash=False)  # each one's group and seat
     wanted: WantedKeys
@@ -94,7 +94,11 @@ class GroupRows(InOneFile):
         return iter(identities + [UNKNOWN] * (len(parts) - len(identities)))
 
     def _runs(self, parts: Sequence[int]) -> Iterator[tuple[str, Stretch | None, list[Seat]]]:
-        """Groups HDF5 episodes that share arrays, and yields their group, rows and positions."""
+        """Batches the requested episodes that lie in the same HDF5 arrays, to read those once.
+
+        For each batch it yields the HDF5 group's path, the range of rows that covers all its
+        episodes (None for whole arrays), and where each episode lies within the group.
+        """
         episodes = (self.episodes[part] for part in parts)
         for (group, _), run in groupby(episodes, lambda pair: (pair[0], pair[1].number)):
             seats = [seat for _, seat in run]

@@ -41,7 +41,7 @@ _MOST_ROWS_OF_A_STEP = 4  # a pose as a matrix, or a row for each arm
 class Hdf5Files(Description):
     """The episodes, columns and cameras found in a tree of HDF5 files.
 
-    An episode's `place` is its `Whereabouts`.
+    Each episode's `place` field holds a `Whereabouts`, which locates it in its file.
     """
 
     texts_vary, solved_tag = True, SOLVED_TAG
@@ -124,9 +124,9 @@ class Hdf5Files(Description):
         return self._mostly(selection.state[0], 1, selection.action[0])
 
     def _surplus(self, key: str, selection: Selection) -> int:
-        """Returns how many more rows an HDF5 array has than the state in most episodes: 1, -1, 0.
+        """Returns how many more rows an HDF5 array has than the state in most episodes: 1, -1 or 0.
 
-        Either may be alone in having an observation after the last action.
+        They differ where only one of the two records a final observation after the last action.
         """
         if not (self._preset.may_end_in_observation and selection.state):
             return 0

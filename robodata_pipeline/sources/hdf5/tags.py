@@ -54,8 +54,8 @@ def read_labels(
 ) -> Rows:
     """Reads an HDF5 episode's metadata as tags, or as columns where it has a text for each step.
 
-    Of several values with one name, the nearest counts. `singles` names the datasets of one value
-    that are looked for, and `named` is the `instruction` in datasets.yaml.
+    If a name occurs in several groups, the one nearest to the episode wins. `singles` names
+    one-value datasets to read too, and `named` is the key that the user set as `instruction`.
     """
     found: dict[str, list[Any]] = {}
     inherited = set()
@@ -131,7 +131,10 @@ def is_short_tag(value: object) -> bool:
 def _own_values(
     label: Label, wants_text: bool = False, may_be_codes: bool = False
 ) -> tuple[list[Any], int]:
-    """Returns an episode's values in an HDF5 attribute or dataset, and how many share them."""
+    """Reads one episode's metadata values from an HDF5 attribute or dataset.
+
+    Also returns how many episodes those values apply to, which is 1 if they are its own.
+    """
     stored, seat, own = label.stored, label.shared_by, None
     if stored is None or getattr(stored, "shape", ()) is None:  # declared, but empty
         return [], 1

@@ -30,9 +30,9 @@ _LACKS_COLUMNS = Unfit("has images in only some of the tables", can_be_chosen=Tr
 
 
 class ImageFinder:
-    """Finds a LeRobot dataset's cameras in its tables, videos and folders, and their frames.
+    """Finds a LeRobot dataset's cameras and their frames, in parquet tables, videos and folders.
 
-    `columns` are those of the first `tables`. `prefix` starts the path of every stream.
+    `columns` are those of the first few `tables`. `prefix` is put before each file's path.
     """
 
     def __init__(

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 
 
 class Evidence:
-    """The facts that locate episodes in the videos that they share in a LeRobot v3 dataset.
+    """What is known about where each episode lies in the multi-episode videos of LeRobot v3.
 
-    They are the times in the episode metadata, the tables' row counts and one camera's frames.
+    For one camera, it compares the times in the episode metadata, each episode's number of rows,
+    and the videos' frames.
     """
 
     def __init__(
@@ -45,10 +46,11 @@ class Evidence:
         self._episode_count = max(declared_episodes, max(rows, default=-1) + 1)
 
     def all_agree(self) -> bool:
-        """Tells whether LeRobot's episode metadata, row counts and videos agree on all episodes.
+        """Tells whether LeRobot's metadata, row counts and videos agree on where episodes lie.
 
-        An example is episodes of 10, 20 and 30 rows at 0-1, 1-3 and 3-6 s in 60 frames at 10 fps.
-        This is the usual case, so it is told without keeping the times of millions of frames.
+        For example, episodes of 10, 20 and 30 rows are listed at 0-1, 1-3 and 3-6 s of a 60-frame
+        video at 10 fps. This usual case is checked without keeping millions of frame times in
+        memory.
         """
         if not self.fps or not self.claims or self.claims.keys() != self.rows.keys():
             return False
@@ -84,10 +86,10 @@ class Evidence:
         return ranges
 
     def counted(self, files: Collection[str], numbers: Sequence[int]) -> Ranges | None:
-        """Lays episodes end to end in shared videos, a frame a row. None unless they fill them.
+        """Returns each episode's range of video frames, assuming one frame for each of its rows.
 
-        Episodes of 10, 20 and 30 rows get frames 0-10, 10-30 and 30-60 of 60. They do not fill 64
-        frames, nor videos of 20 and 40, since no episode goes on in another file.
+        Episodes of 10, 20 and 30 rows get frames 0-10, 10-30 and 30-60 of a 60-frame video. It
+        returns None if frames are missing or left over, or if an episode would span two videos.
         """
         ranges, waiting = {}, iter(numbers)
         for file in files:
@@ -105,7 +107,10 @@ class Evidence:
         return ranges if len(ranges) == len(numbers) else None
 
     def counted_throughout(self) -> Ranges | None:
-        """Lays all episodes end to end through a camera's videos, a frame a row. None if unsafe."""
+        """Returns every episode's range of frames in a camera's videos, assuming one for each row.
+
+        Returns None if the counts do not match, or if a table or a video may be missing.
+        """
         numbers = list(self.rows)
         # Episodes of unknown length at the very end cannot shift the others.
         while numbers and not self.rows[numbers[-1]]:
@@ -114,10 +119,10 @@ class Evidence:
         return ranges if ranges and self._nothing_is_lost() else None
 
     def _nothing_is_lost(self) -> bool:
-        """Tells whether a LeRobot dataset lacks no table or video, by metadata or file numbers.
+        """Tells whether a LeRobot dataset has all tables and videos, by metadata or file numbers.
 
-        With the table of episodes 0 to 2 lost, and the video of 3 to 5, the counts could still
-        agree. Episode 3 would then get the frames of episode 0.
+        Matching totals of rows and frames do not prove that. If the table of episodes 0 to 2 and
+        the video of 3 to 5 were both lost, episode 3 would get the frames of episode 0.
         """
         claims = [self.claims.get(number) for number in self.rows]
         if all(claim and claim.file in self.files for claim in claims):
@@ -140,10 +145,11 @@ class Evidence:
         return self.files[file] or (0, 0)
 
     def sums_miss_the_end(self, video: "VideoFacts", numbers: list[int]) -> bool:
-        """Tells whether episodes' video times are mere sums of lengths that miss the video's end.
+        """Tells whether episodes' start and end times in a video were computed, and do not fit it.
 
-        For 10, 20 and 30 rows at 10 fps, that is so of 0-1, 1-3 and 3-6 s in 64 frames or in 56. It
-        is not of 0-1, 1.2-3.2 and 3.4-6.4 s, which someone must have measured.
+        For 10, 20 and 30 rows at 10 fps, 0-1, 1-3 and 3-6 s are just the lengths added up, and
+        cannot be trusted if the video has 64 or 56 frames. 0-1, 1.2-3.2 and 3.4-6.4 s must have
+        been measured.
         """
         if len(numbers) < 2:
             return False
@@ -163,10 +169,10 @@ class Evidence:
         return not self._unlisted_episodes_fill(spare, after=numbers[-1])
 
     def _unlisted_episodes_fill(self, spare: int, after: int) -> bool:
-        """Tells whether a video's spare frames belong to episodes that LeRobot's metadata omits.
+        """Tells whether a video's leftover frames belong to episodes that the metadata omits.
 
-        If episodes 0 to 2 take 60 of 75 frames and `total_episodes` is 4, the last 15 are episode
-        3's, unless a table gives that episode another length.
+        If the listed episodes 0 to 2 take 60 of 75 frames and `total_episodes` is 4, the last 15
+        are taken for episode 3's, unless its parquet table gives it another length.
         """
         for number in range(after + 1, self._episode_count):
             if spare <= 0 or number in self.claims:

@@ -63,10 +63,11 @@ class Template:
             return None
 
     def parse(self, file: str) -> ParsedPath:
-        """Reads the camera and the numbers from a LeRobot path, by its usual names or a template.
+        """Parses a LeRobot file's path into its camera, and its episode or chunk and file numbers.
 
-        LeRobot's names come first: `videos/chunk-000/top/episode_000003.mp4` is episode 3 of "top",
-        and `videos/top/chunk-001/file-002.mp4` is shared, whatever the template says.
+        Standard names outrank the dataset's path template:
+        `videos/chunk-000/top/episode_000003.mp4` is episode 3 of "top", and
+        `videos/top/chunk-001/file-002.mp4` holds several episodes.
         """
         *folders, stem = file.rpartition(".")[0].split("/")
         shared, own = _SHARED.search(stem), _EPISODE.search(stem)

@@ -49,10 +49,10 @@ class DatasetLayout:
         return located.rows or self.listing.entry(number).length
 
     def _leave_out_strays(self, numbers: set[int]) -> set[int]:
-        """Returns the episodes in LeRobot's metadata, and warns of tables that hold others.
+        """Returns the episodes in LeRobot's metadata, and warns if its parquet files hold others.
 
-        With 3 listed and 4 tables, the fourth is a stray if `total_episodes` is 3. If it is 4, the
-        metadata may have been cut short, and RobodataError asks the user to decide.
+        If `total_episodes` differs from the number listed too, the metadata may have been cut
+        short, so RobodataError asks the user to decide.
         """
         listing, total = self.listing, self.info.total_episodes
         if unlisted := sorted(numbers - listing.entries.keys()):
@@ -69,10 +69,11 @@ class DatasetLayout:
         return set(listing.entries)
 
     def _episodes_of_torn_tables(self, known: set[int]) -> set[int]:
-        """Returns the episodes that only an unreadable table can have held, to count them as bad.
+        """Guesses which episodes a damaged parquet file held, so that they are reported as bad.
 
-        With 0 to 2 known and `total_episodes: 5`, those are 3 and 4. If nothing says how many there
-        were, and no known episode lacks its rows, episode 3 stands for all that are lost.
+        With episodes 0 to 2 known and `total_episodes: 5`, those are 3 and 4. If the total is
+        unknown and the episode metadata is damaged too, episode 3 alone may be reported for all
+        that are lost.
         """
         if not self.tables.has_unclaimed_torn_table():
             return set()

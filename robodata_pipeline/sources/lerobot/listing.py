@@ -60,7 +60,7 @@ class ListingEntry:
     def position(self, of: str) -> tuple[int, int] | None:
         """Returns the chunk and file number of an episode's table or video in LeRobot v3.
 
-        `of` is "data" or "videos/<key>".
+        `of` is "data" for the parquet table, or "videos/<key>" for a camera's video.
         """
         number = _whole(self.row.get(f"{of}/file_index"))
         return None if number is None else (_whole(self.row.get(f"{of}/chunk_index")) or 0, number)

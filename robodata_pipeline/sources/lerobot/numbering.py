@@ -21,7 +21,7 @@ CountFrames = Callable[[int], int | None]
 
 
 class Numbering:
-    """Finds the LeRobot episodes whose video or image folder may not be the one of their number."""
+    """Detects LeRobot videos or image folders that may be numbered unlike their episodes."""
 
     def __init__(self, layout: DatasetLayout) -> None:
         self._layout, self.warnings = layout, list[str]()
@@ -29,17 +29,18 @@ class Numbering:
         self.is_trusted = False
 
     def pair(self, key: str, files: Collection[int], frames: CountFrames) -> FileNumbers:
-        """Returns the right video number, or an error, for each episode whose own may be wrong.
+        """Checks that one camera's videos or image folders go with the episodes of their numbers.
 
-        `files` holds the numbers of the files of the camera `key`.
+        For each episode where that is in doubt, it returns the right file's number, or an error
+        message.
         """
         shifted = self._pair_shifted_files(key, files, frames)
         return shifted | self._refuse_exchanged_tables(key, files, frames)
 
     def _is_proven(self, pairs: Mapping[int, int], frames: CountFrames) -> bool:
-        """Tells whether each episode has as many rows as the file paired with it has frames.
+        """Tells whether each episode has as many rows as the video paired with it has frames.
 
-        Episodes that are all of one length would fit any way round, and so prove nothing.
+        It is false if all episodes have the same length, since any pairing would then fit.
         """
         rows = {number: self._layout.rows(number) for number in pairs}
         lengths_differ = len(set(rows.values()) - {None}) > 1
@@ -48,11 +49,11 @@ class Numbering:
     def _pair_shifted_files(
         self, key: str, files: Collection[int], frames: CountFrames
     ) -> FileNumbers:
-        """Pairs episodes with videos where the videos' numbers may be shifted against the tables'.
+        """Pairs episodes with videos whose numbers may be shifted, by comparing rows with frames.
 
-        Take tables 0, 1 and 2 with 10, 12 and 14 rows, and videos 1, 2 and 3. With 10, 12 and 14
-        frames they pair in order, and with 12, 14 and 9 by number. If neither fits, or both do,
-        all three are bad.
+        Take episodes 0, 1 and 2 with 10, 12 and 14 rows, and videos 1, 2 and 3. Videos of 10, 12
+        and 14 frames are paired in order, and those of 12, 14 and 9 by number. If neither way fits,
+        or both do, all three episodes are bad.
         """
         episodes = {*self._layout.episodes, *self._layout.tables.episodes_found}
         lacking, spare = sorted(episodes - set(files)), sorted(set(files) - episodes)
@@ -85,10 +86,10 @@ class Numbering:
     def _refuse_exchanged_tables(
         self, key: str, files: Collection[int], frames: CountFrames
     ) -> FileNumbers:
-        """Marks episodes as bad if their parquet files hold one another's `episode_index`.
+        """Returns an error for each episode whose parquet file holds another's `episode_index`.
 
-        If table 1 says 2 and table 2 says 1, either video may be either's. They are kept only if
-        the frame counts bear out the names: 10 and 12 rows for videos 1 and 2 of 10 and 12 frames.
+        If file 1 says episode 2 and file 2 says episode 1, it is unclear which video goes with
+        which. There is no error if the videos' frame counts fit only the files' names.
         """
         exchanged = self._exchanged_tables
         by_name = {number: number for number in exchanged if number in files}
@@ -102,10 +103,10 @@ class Numbering:
 
     @cached_property
     def _exchanged_tables(self) -> dict[int, int]:
-        """Maps each episode whose table swapped `episode_index` with others to the one it holds.
+        """Finds parquet files that have swapped `episode_index` values, as {file number: value}.
 
-        Merging datasets often leaves the column stale, so that tables 3 and 4 say 0 and 1. That
-        suggests no other pairing, since its numbers repeat or leave an episode without a table.
+        Other wrong values only earn a warning. Merging datasets often leaves files 3 and 4 saying 0
+        and 1, which casts no doubt on whose video is whose.
         """
         with_own_table = [
             number

@@ -42,8 +42,8 @@ _TABLES_LOOKED_AT = 3
 class LeRobotDataset(Description):
     """The episodes, columns and cameras found in one LeRobot dataset.
 
-    An episode's `place` is its number. `prefix` is the dataset's folder under the root of a pool,
-    like "user/name/".
+    Each episode's `place` field holds its number. Where several datasets are merged, `prefix` is
+    this one's folder under their common root, like "user/name/".
     """
 
     usual_state, usual_action = USUAL_STATE, USUAL_ACTION

@@ -70,13 +70,11 @@ def _place_video_by_video(evidence: Evidence, placed: Placed) -> None:
 
 
 def _choose_listing_or_counting(evidence: Evidence, counted: Ranges, placed: Placed) -> None:
-    """Chooses between the metadata's times and row counts, where the rows fill the videos exactly.
+    """Locates episodes in videos that have one frame for each row, by metadata or by counting rows.
 
-    Take episodes of 10, 20 and 30 rows in 60 frames at 10 fps. The listed seconds
-
-    - 5-6, 0-2 and 2-5 fill the video too, and are followed;
-    - 7-8, 8-10 and 10-13 do not fit and suggest no other order, so counting places the episodes;
-    - 5-6 and nonsense for the others are a second reading, so all are bad.
+    Take episodes of 10, 20 and 30 rows in 60 frames at 10 fps. Metadata times of 5-6, 0-2 and 2-5 s
+    fill the video, and are used. 7-8, 8-10 and 10-13 s lie outside it, so rows are counted instead.
+    5-6 s with nonsense for the others contradicts the counting, so all three are bad.
     """
     listed = evidence.listed(counted)
     frame_counts = {frames.file: frames.stop for frames in counted.values()}
@@ -120,10 +118,10 @@ def _fills_with_other_lengths(listed: Ranges, counted: Ranges, frames: dict[str,
 
 
 def _only_starts_elsewhere(evidence: Evidence, listed: Ranges) -> bool:
-    """Tells whether the metadata's video times are end to end but offset: 7-8, 8-10, 10-13 s.
+    """Tells whether episodes' listed video times follow each other in order, but may start late.
 
-    A clock that runs on from video to video does that. After a deleted episode, though, a late
-    start may be right.
+    Times like 7-8, 8-10 and 10-13 s come from a clock that was not reset for each video. It is
+    false if episode numbers are missing, since a deleted episode could explain the late start.
     """
     if evidence.skips_episodes:
         return False
@@ -164,10 +162,10 @@ def _clip_of(evidence: Evidence, frames: FrameRange) -> Clip:
 def _refuse_added_up_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Marks episodes as bad if their video times are mere sums of lengths that miss its end.
+    """Marks a video's episodes as bad, since their computed start times do not fit its length.
 
-    If episodes of 10, 20 and 30 rows share 64 frames, any may have the four spare ones, which shift
-    all after it. Only the first, which has nothing before it, is taken. In 56 frames, none is.
+    If episodes of 10, 20 and 30 rows share 64 frames, the four extra frames could be anywhere, so
+    only the first episode is kept. If frames are missing, as with 56, none is.
     """
     listed = evidence.listed(numbers)
     has_spare = max(frames.stop for frames in listed.values()) < len(video.times)
@@ -186,11 +184,10 @@ def _refuse_added_up_times(
 def _follow_measured_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Clips episodes by the metadata's times where a video has more or fewer frames than rows.
+    """Locates episodes by the metadata's times, in a video that has more or fewer frames than rows.
 
-    For 10, 20 and 30 rows in 64 frames at 10 fps, 0-1, 1.2-3.2 and 3.4-6.4 s are taken. If one
-    episode's frames are too few, overlap another's or lie outside, the others are believed only if
-    each starts as another ends.
+    An episode is bad if its range is too short, overlaps another or lies outside the video. The
+    others are then bad too, unless every range starts just where the one before it ends.
     """
     listed, frame_counts = evidence.listed(numbers), {file: len(video.times)}
     fitting = {
@@ -221,9 +218,9 @@ def _fewest_frames(rows: int, fps: float | None, video: "VideoFacts") -> int:
 
 
 def _refuse_renumbered_videos(evidence: Evidence, claimed: Collection[str], placed: Placed) -> None:
-    """Marks episodes as bad if their videos' file numbers may be shifted against the metadata's.
+    """Marks episodes as bad if their video files seem to have been renumbered.
 
-    If the metadata names files 1 and 2, and the disk has 0 and 1, its file 1 may be either.
+    If the metadata names files 1 and 2 but the disk has 0 and 1, "file 1" could mean either.
     """
     files = list(evidence.files)
     unclaimed = [file for file in files if file not in claimed]

@@ -84,10 +84,10 @@ class TableFiles:
             raise
 
     def _divide_by_listing(self, file: str, found: dict[tuple[int, int], int]) -> dict[int, int]:
-        """Counts each episode's rows in a shared table that has no `episode_index`.
+        """Counts each episode's rows in a parquet file that has no `episode_index` column.
 
-        If `frame_index` starts again at `index` 10 of 22, the table has the runs 0-10 and 10-22.
-        Each is the episode whose `dataset_from_index` and `dataset_to_index` are those numbers.
+        A new episode starts where `frame_index` is 0. It is identified by matching its range of
+        `index` with `dataset_from_index` and `dataset_to_index` in LeRobot's episode metadata.
         """
         counts = {}
         if not found.keys() <= self._listed_row_numbers.keys():
@@ -132,8 +132,8 @@ class TableFiles:
     def _choose_among(self, number: int, holders: dict[str, int | None]) -> Located:
         """Chooses which parquet files to read an episode from, where several hold rows of it.
 
-        The one that the metadata names is taken if the episode is whole in it. Otherwise shared
-        tables may each have a part, as 4 and 6 of 10 rows: reading them tells parts from copies.
+        The file that the metadata names is enough if it has the whole episode. Otherwise all are
+        read, since each may hold a part, such as 4 and 6 of its 10 rows.
         """
         expected = self.expected(number)
         if expected in holders and holders[expected] in (None, self.listing.entry(number).length):

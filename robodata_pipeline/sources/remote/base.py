@@ -58,7 +58,10 @@ class Remote(ABC):
 
     @abstractmethod
     def blob_of(self, name: str, file: RemoteFile) -> str:
-        """Names a remote file's copy in the download cache, which only equal files share."""
+        """Returns the name of a remote file's copy in the download cache.
+
+        Two files get the same name only if their content is the same.
+        """
 
 
 def is_namesake(name: str, path: str) -> bool:

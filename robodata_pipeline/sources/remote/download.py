@@ -55,10 +55,10 @@ def download_all(
 
 
 class _Downloader:
-    """Runs downloads on threads, and ends at the first failure or at Ctrl-C without waiting.
+    """Runs downloads on threads, and returns at once on the first failure or at Ctrl-C.
 
-    A thread may then be stuck in a request, and outlive the caller's lock. So threads change the
-    disk only inside `_unless_stopped`.
+    A thread stuck in a request may still run after the cache's lock is released. So threads write
+    only inside `_unless_stopped`, which refuses once the downloads have been stopped.
     """
 
     def __init__(self, remote: Remote, commit: str | None, advance: Advance) -> None:
@@ -129,7 +129,10 @@ class _Downloader:
         return self._remote.digest_of(download.part, download.file)
 
     def _append(self, download: Download, part: FileIO) -> None:
-        """Fetches more of a file in one request, which has failed only if it brought nothing."""
+        """Requests the rest of a remote file once, and appends what comes to the partial file.
+
+        A broken connection is raised only if no bytes came at all.
+        """
         with self._unless_stopped():
             start = part.tell()
         try:

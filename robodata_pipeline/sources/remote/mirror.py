@@ -41,7 +41,7 @@ class Mirror:
         self._ref = f"refs/{key_of(str(url))[:16]}"
 
     def state(self) -> str:
-        """Returns a key that changes when the remote source does, by its commit if it has one."""
+        """Returns a key that changes with a remote dataset, from its commit or its file list."""
         if self.remote.is_offline:
             return self._last_snapshot() or ""
         commit = self.remote.commit()
@@ -60,7 +60,7 @@ class Mirror:
         return snapshot
 
     def in_use(self) -> set[str]:
-        """Returns the cached paths that the last seen state of a remote dataset still needs."""
+        """Lists the download cache's paths that belong to a remote dataset as it was last seen."""
         key = self._last_snapshot()
         if not key or not (listing := self._saved(key)):
             return set()
@@ -105,7 +105,7 @@ class Mirror:
 
 
 class Snapshot:
-    """One state of a remote dataset, as a local tree of links to files downloaded on demand."""
+    """A local folder that mirrors one revision of a remote dataset, fetching files on demand."""
 
     def __init__(self, mirror: Mirror, key: str, listing: RemoteListing) -> None:
         self._remote, self._blobs = mirror.remote, mirror.folder / "blobs"
@@ -133,9 +133,9 @@ class Snapshot:
                     os.symlink(target, link)
 
     def empty_damaged_blobs(self) -> None:
-        """Empties small downloaded files that fail their Git hash, so that they are fetched again.
+        """Empties the small cached downloads whose hash is wrong, so that they are fetched again.
 
-        A cache can hold some that were kept on their size alone. Large ones never were.
+        Large files need no such check, since their hashes were always verified on download.
         """
         if not self._remote.has_certain_hashes:
             return

@@ -28,7 +28,7 @@ from robodata_pipeline.storage.locking import locked
 class Wanted(NamedTuple):
     """Says which episodes of a remote dataset will be read, so that only their files are fetched.
 
-    What is reported about the other episodes cannot be relied on.
+    The other episodes are still listed, but their details may be wrong without their files.
     """
 
     choose: Callable[[Sequence[EpisodeRef]], Sequence[EpisodeRef]] = lambda episodes: episodes

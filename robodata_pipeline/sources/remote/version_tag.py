@@ -13,9 +13,9 @@ _FOLDERS = ("meta", "data", "videos", "images")  # a README often changes after 
 
 
 def version_tag_warnings(url: SourceUrl, folder: Path) -> list[str]:
-    """Warns if a Hub dataset's newest version tag, which lerobot reads, differs from `main`.
+    """Returns a warning if a Hub dataset's `main` branch differs from its newest version tag.
 
-    `folder` is that of the dataset's mirror.
+    The lerobot library reads that tag, and so would see other data. `folder` is the download cache.
     """
     main = Mirror(url, folder)
     if url.revision != "main" or "/" in url.path or main.remote.is_offline:

@@ -41,9 +41,9 @@ _CODECS = re.compile(
 
 @dataclass(frozen=True)
 class ZarrArray:
-    """A small, picklable handle on one Zarr array.
+    """A small, picklable handle for reading one Zarr array.
 
-    Its faults are worded to follow a file's name.
+    Its errors are phrases like "lacks a chunk", for the caller to prefix with the file's name.
     """
 
     store: Store

@@ -78,7 +78,7 @@ class BufferRows:
 class ChunkFrames:
     """Reads a camera's frames from whole chunks of a Zarr array.
 
-    A chunk that two episodes share is read as a stream of its own.
+    A chunk that spans two episodes gets a reader of its own, so that it is decoded only once.
     """
 
     array: ZarrArray
@@ -104,7 +104,10 @@ class ChunkFrames:
 
 
 def cut_at_chunks(array: ZarrArray, rows: range) -> list[range]:
-    """Splits the Zarr chunks of an episode into row ranges, apart from those neighbours share."""
+    """Returns the ranges of rows, in whole Zarr chunks, that cover an episode.
+
+    A first or last chunk that also holds another episode's rows gets a range of its own.
+    """
     wide, size = array.widened(rows), array.chunk[0]
     cuts = {wide.start, wide.stop}
     if wide.start < rows.start:

@@ -47,7 +47,7 @@ _FRAMES_SAMPLED, _CHUNKS_SAMPLED = 128, range(3, 17)
 class BufferDescription(Description):
     """The episodes, columns and cameras found in a Zarr replay buffer.
 
-    An episode's `place` is its position in the buffer.
+    Each episode's `place` field holds its position in the buffer.
     """
 
     infers_failure = True  # an array meta/success is all zeros until somebody fills it in
@@ -120,7 +120,10 @@ def _umi_keys(buffer: Buffer) -> Keys:
 
 
 def _found_images(buffer: Buffer, key: str, is_umi: bool) -> FoundImages:
-    """Judges a Zarr array of images as a camera by its type and shape, without reading it."""
+    """Describes a Zarr array of images as a possible camera, with any reason not to use it.
+
+    Only its name, type and shape are looked at.
+    """
     array, on_arm = buffer.arrays[key], True if is_umi and _UMI_CAMERA.fullmatch(key) else None
     unfit = judge_shape(key, np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
     return FoundImages(unfit, partial(_sampled, buffer, key), partial(Camera, key, on_arm=on_arm))
@@ -129,7 +132,7 @@ def _found_images(buffer: Buffer, key: str, is_umi: bool) -> FoundImages:
 def _readers(buffer: Buffer, keys: Keys) -> Iterator[tuple[BufferRows, int]]:
     """Yields, for each episode, a reader of these Zarr arrays and the episode's number in it.
 
-    A reader's rows outnumber a chunk's, so no chunk has three readers.
+    Consecutive episodes share a reader until they fill a chunk, so at most two read any chunk.
     """
     chosen = {key: buffer.arrays[key] for key in keys}
     signals = tuple(
@@ -172,7 +175,7 @@ def _videos(buffer: Buffer) -> dict[str, str]:
 def _video_track(
     file: str, times: Floats | BadEpisode | None, rows: range, fps: float | None
 ) -> ByRow:
-    """Pairs an episode's video with its steps by their times or, for want of those, one to one."""
+    """Returns how an episode's video frames pair with its steps: by time, or else one to one."""
     if isinstance(times, BadEpisode):
         raise times
     check_length(rows)

@@ -41,9 +41,10 @@ class CameraChoice(NamedTuple):
 def choose_cameras(
     config: DatasetConfig, images: Mapping[str, FoundImages], root: Path
 ) -> tuple[CameraChoice, dict[str, Levels]]:
-    """Chooses a dataset's cameras by its datasets.yaml entry, and measures their pixel ranges.
+    """Chooses a dataset's cameras by its settings, and finds their pixel values of black and white.
 
-    Only the chosen cameras are sampled. That can rule one out, so the choice is then made again.
+    Only chosen cameras are sampled. Their values may show that one is unusable, so the choice is
+    made again afterwards.
     """
 
     def camera(key: str) -> Camera:
@@ -92,7 +93,7 @@ def _choose(
 
 
 def _depth_among(keys: Collection[str], depth: Sequence[str]) -> set[str]:
-    """Returns the image keys that `depth` in datasets.yaml names, where a format cannot tell."""
+    """Returns those image keys that the user marks as depth, by `depth` in datasets.yaml."""
     named_so = [key for key in keys if is_named_like_depth(key)]
     return {
         key for name in depth for key in cameras_named(name, named_so) or cameras_named(name, keys)
@@ -172,9 +173,9 @@ def _default_order(cameras: Sequence[Camera]) -> tuple[Camera, ...]:
 def find_camera(
     name: str, keys: Collection[str], setting: str, unlikely: Collection[str] = ()
 ) -> str:
-    """Returns the one key that a camera's name in a `setting` stands for, or raises RobodataError.
+    """Returns the one camera key that matches a name typed by the user, or raises RobodataError.
 
-    The `unlikely` keys give way to others that fit as well.
+    Where several match, those in `unlikely` are passed over. `setting` is named in the error.
     """
     found = cameras_named(name, keys)
     found = [key for key in found if key not in unlikely] or found

@@ -85,9 +85,9 @@ def find_instruction(description: Description, chosen: str | None) -> str | None
 def split_readable(
     description: Description, offered: Mapping[str, Column], vectors: Collection[str]
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """Splits a dataset's columns into those that steps can hold, and the others with the reason.
+    """Returns a dataset's readable per-step columns, and why each of the others is left out.
 
-    Images are in neither, where the format has found them: they are cameras, or left out as such.
+    Columns that the format has found as images are in neither result, but are handled as cameras.
     """
     readable, left_out = {}, dict(description.unreadable_columns)
     for key, column in offered.items():

@@ -21,9 +21,9 @@ def choose_keys(
     action: Sequence[Keys],
     hint: str = "",
 ) -> tuple[Keys, Keys]:
-    """Chooses the state's and action's keys: the user's, else the first usual ones that all exist.
+    """Chooses the columns that make up the state and the action: the user's, or else the defaults.
 
-    The action has none where it is the next state.
+    With `action: next_state`, the action gets no columns, since it is derived from the state.
     """
     found: list[Keys] = []
     mistakes = []

@@ -86,9 +86,10 @@ def resolve_pool(pool: Pool, config: DatasetConfig, cached_map: CachedMap | None
 def _resolve_members(
     pool: Pool, config: DatasetConfig, cached_map: CachedMap | None
 ) -> tuple[dict[str, SourceIndex], dict[str, str | None]]:
-    """Indexes each dataset of a pool, and returns the error for episodes that it cannot supply.
+    """Lists the wanted episodes of each of several datasets that are to be merged.
 
-    A dataset that cannot be used spoils only its own episodes.
+    Also returns, by dataset, the error to give any wanted episode that it lacks. So an unusable
+    dataset spoils only its own episodes.
     """
     descriptions: dict[str, Description] = {}
     faults: dict[str, str | None] = dict.fromkeys(pool.members)
@@ -114,7 +115,10 @@ def _resolve_members(
 def _undescribed(
     pool: Pool, config: DatasetConfig, name: str, number: int, fault: str | None
 ) -> EpisodeRef:
-    """Returns a pooled episode that its dataset does not list, to be read from the usual path."""
+    """Returns a reference to an episode that is to be merged, but that no metadata describes.
+
+    Its rows are read from the file in which such an episode usually lies.
+    """
     state, action = plain_keys(config, *pool.usual_keys)
     rows = pool.usual_reader(name, number, tuple(dict.fromkeys(state + action)))
     reader = StepsFromRows(rows, state, () if config.action == (NEXT_STATE,) else action)

@@ -52,10 +52,10 @@ def _assign_slots(
 
 
 def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
-    """Gives each camera name one slot that it keeps in all of the pooled datasets.
+    """Assigns each camera name an index in the camera list of a merger of several datasets.
 
-    Datasets name cameras as they like, so different keys line up by position, unless some dataset
-    has both.
+    Cameras with different names can share an index, as each dataset's first camera does, unless
+    some dataset has both.
     """
     has_others = any(cameras and not cameras[0].is_on_arm for cameras in datasets)
     beside, wishes = defaultdict[str, set[str]](set), list[tuple[int, Camera]]()

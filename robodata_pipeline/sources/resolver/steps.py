@@ -146,7 +146,10 @@ class StepsFromRows:
         return count + extra
 
     def _check_length(self, what: str, length: int, count: int, rows: Rows) -> None:
-        """Raises BadEpisode unless a column has `count` rows, or lacks only an unused last one."""
+        """Raises BadEpisode unless an episode's column has `count` rows.
+
+        One fewer is allowed where the last row is only an observation, with no action after it.
+        """
         may_lack_last = rows.has_final_observation or not self.action
         if length != count and not (may_lack_last and length == count - 1):
             first = (self.action or self.state)[0]
@@ -197,7 +200,10 @@ class InterleavedSteps(StepsFromRows):
 
 
 def _usual_texts(rows: Rows) -> list[str]:
-    """Finds an episode's instructions under a usual name. Its own outrank inherited ones."""
+    """Returns an episode's instructions from a tag or a column that has a customary name for them.
+
+    The episode's own texts are preferred to those that it shares with a group of episodes.
+    """
     said = {name: [tag] for name, tag in rows.tags.items() if isinstance(tag, str)}
     of_steps = (name for name in USUAL_TEXTS if name in rows.columns)
     said |= {

@@ -33,10 +33,9 @@ def find_outcomes(
 ) -> list[Outcomes]:
     """Returns, for each dataset, whether each of its episodes succeeded.
 
-    Without `cached_map`, only tags are used.
-
-    A mark that the recorder writes in any case means nothing unless some episode has it set. That
-    is why every episode is read, chosen or not.
+    Success columns are read only if `cached_map` is given. Some recorders write false by default,
+    so their flags count only if some episode has true. That is why even unselected episodes are
+    read.
     """
     from_columns = _read_columns(descriptions, cached_map) if cached_map else {}
     found = []

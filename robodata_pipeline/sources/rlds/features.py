@@ -104,9 +104,10 @@ class Leaf:
 
 
 def read_leaves(folder: Path) -> dict[str, Leaf]:
-    """Reads an RLDS dataset's features.json, by key. A step's feature outranks an episode's.
+    """Reads the arrays, images and texts that an RLDS dataset's features.json declares, by key.
 
-    Of the sequences other than the steps, only images are listed, with the kind "nested".
+    If a step and the episode have the same key, the step's is kept. Of sequences other than the
+    steps, only images are listed, with the kind "nested".
     """
     with reading(FEATURES):
         top = read_json(folder / FEATURES)

@@ -27,7 +27,7 @@ def find_images(
 ) -> dict[Leaf, Unfit | None]:
     """Returns the RLDS features that hold images, each with any reason not to use it as a camera.
 
-    Strings that turn out to be encoded images come back as leaves of the kind "image".
+    That includes features that are declared as strings, but turn out to hold encoded images.
     """
     # What lies outside the steps names the episode's origin, such as its video's path.
     strings = [leaf for leaf in leaves if leaf.dtype == "string" and leaf.prefix]

@@ -36,7 +36,7 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 class Split(Description):
     """The episodes, columns and cameras found in one split of an RLDS dataset.
 
-    An episode's `place` is its record.
+    Each episode's `place` field holds its TFRecord file and its byte offset there.
     """
 
     usual_state = (("observation/state",), ("observation/proprio",), ("observation/robot_state",))

@@ -48,7 +48,7 @@ _CAMERAS = {
 class BuilderFolder(Description):
     """The episodes, columns and cameras found in a folder of frames-part*.parquet and JPEGs.
 
-    An episode's `place` is the tables that hold its rows.
+    Each episode's `place` field names the parquet files that hold its rows.
     """
 
     usual_state, usual_action = (("state",),), (("action",),)

@@ -32,7 +32,8 @@ _ONE_EPISODE = re.compile(r"episode[_-]?[0-9]+\.parquet", re.IGNORECASE)
 class TableFolder(Description):
     """The episodes and columns found in a folder of parquet files without metadata.
 
-    An episode's `place` is its file, markers and part.
+    Each episode's `place` field holds its file, the columns that split that file into episodes, and
+    its number there.
     """
 
     usual_state, usual_action, bookkeeping = USUAL_STATE, USUAL_ACTION, BOOKKEEPING
@@ -83,7 +84,10 @@ def _episodes_in(root: Path, file: str, markers: Keys) -> list[ListedEpisode]:
 
 
 def _divide(root: Path, file: str, markers: Keys, is_shared: bool) -> tuple[Keys, list[int]]:
-    """Finds a parquet file's episodes, and the columns other than `episode_index` that cut it."""
+    """Returns the columns that split a parquet file into episodes, and those episodes' numbers.
+
+    No columns are returned where `episode_index` does the splitting.
+    """
     with open_parquet(root / file) as parquet:
         present = set(parquet.schema_arrow.names)
         markers = tuple(key for key in markers if key in present)

@@ -32,7 +32,7 @@ KEYS = (
 
 @dataclass(frozen=True)
 class UserRecording:
-    """A file or folder that the user's reader function is called on, and all it depends on."""
+    """A file or folder to call the user's reader function on, with the files that it may read."""
 
     function: UserFunction
     path: str
@@ -43,7 +43,10 @@ class UserRecording:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """Returns a cache key for the user's reader, with file names: they may hold a task."""
+        """Returns the cache key for what the user's reader function makes of one file or folder.
+
+        The key includes file names, since the function may take an instruction from them.
+        """
         return self.function.record(), self.path, self.files, self.shared
 
     @property
@@ -99,9 +102,9 @@ class UserRecording:
 
 @dataclass(frozen=True)
 class UserRows:
-    """Reads the columns of one recording's episodes by calling the user's reader function.
+    """Reads episodes' columns by calling the user's reader function on one file or folder.
 
-    A part is an episode's position in the recording.
+    Episodes are requested by their position among those that the function gives.
     """
 
     recording: UserRecording

@@ -20,10 +20,10 @@ _NO_DATA = {".git", ".cache", ".DS_Store", "__pycache__"}
 def find_recordings(
     path: Path, pattern: str, function: UserFunction
 ) -> tuple[dict[str, UserRecording], dict[str, Signature]]:
-    """Finds the files or folders to call the user's reader on, by cache key, and file signatures.
+    """Finds the files or folders to call the user's reader on, and their files' sizes and times.
 
-    What a reader opens cannot be watched. So a recording depends on the files in it, on those
-    that differ from it in their suffix alone, and on all that belong to no recording.
+    It is unknown which files the function opens. So each result is taken to depend on the files in
+    it, on those with its name but another suffix, and on all that belong to no other result.
     """
     now, root = time.time_ns(), path if path.is_dir() else path.parent
     if path.is_dir():

@@ -61,7 +61,7 @@ class _Listed(NamedTuple):
 class UserDescription(Description):
     """The episodes, columns and cameras that the user's own reader function gives.
 
-    An episode's `place` is its recording, part and cameras.
+    Each episode's `place` field holds its file or folder, its position there, and its cameras.
     """
 
     usual_state, usual_action = (("state",),), (("action",),)
