@@ -24,8 +24,6 @@ from robodata_pipeline_tests.support.replay_buffer import (
 from robodata_pipeline_tests.support.takes import Take, picture, take, takes
 from robodata_pipeline_tests.support.workspace import flip_byte, truncate
 
-pytestmark = pytest.mark.needs("zarr")
-
 TAKES = takes(4)  # their rows end at 9, 21, 36 and 54
 UNSAID = {"tasks": [""] * 3}
 
