@@ -115,7 +115,7 @@ def _first_few(episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
 
 
 def _try(name: str, config: DatasetConfig, source: SourceIndex, all_failed: bool) -> Trial:
-    """Test-reads a dataset's episodes in a scratch folder, and returns what was found."""
+    """Reads a sample of a dataset's episodes, and returns their widths, tasks and faults."""
     if all_failed:  # they are all that there is to show
         config = config.model_copy(update={"episodes": EpisodeSelection(failed="keep")})
         source = _open(name, config)

@@ -245,7 +245,7 @@ class CameraTrack(Protocol):
 
 
 class Verbatim(Readable, Protocol):
-    """A reader of an episode's rows exactly as stored, for an export that must copy them."""
+    """A reader of each step's arrays in their stored types, for RoboSet's TFRecord export."""
 
     def rows(self, root: Path) -> Iterator[Mapping[str, NDArray[Any]]]: ...
 

@@ -172,7 +172,7 @@ def _catalog(
     ruled_out: RuledOut,
     results: Mapping[int, Result],
 ) -> Catalog:
-    """Splits the edited and transformed episodes into train and validation, with any warnings."""
+    """Builds the catalog of edited and transformed episodes, split into train and validation."""
     source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
     gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
     results = {**results, **dict.fromkeys(by_edit, gone)}

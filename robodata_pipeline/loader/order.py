@@ -133,7 +133,7 @@ class Epoch:
 
 
 def _shuffled(places: Ints, size: int, run: int, seed: object) -> Ints:
-    """Returns the numbers of the samples at these positions in a dataset's shuffled order.
+    """Returns the indices of the samples at these positions in a dataset's shuffled order.
 
     The shuffle moves `run` neighbouring samples together, so that one read fetches them all.
     """

@@ -20,7 +20,7 @@ _NOTE = "checksums"
 
 
 class Notes(Protocol):
-    """The part of a dataset's cache that keeps small values from one build to the next."""
+    """A store in a dataset's cache for values, such as checksums, that the next build needs."""
 
     def get(self, name: str) -> Any: ...
 

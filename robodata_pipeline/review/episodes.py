@@ -47,7 +47,7 @@ class Review:
         return idle / (sum(row.length or 0 for row in self.packed) or 1)
 
     def findings(self, kinds: Collection[FlagKind]) -> list[str]:
-        """Returns a line of text for each episode's quality flag of these kinds."""
+        """Returns one line for each quality flag of these kinds: its episode and its message."""
         return [
             f"{row.label}: {flag.message}"
             for row in self.flagged

@@ -156,7 +156,10 @@ class _Window:
         self._between.append(inside[(inside > self._low) & (inside < self._high)])
 
     def at(self, ranks: tuple[int, int]) -> list[float | None]:
-        """Returns the numbers at these ranks of a sorted series, or None for one not retained."""
+        """Returns the values that would stand at these positions if the series were sorted.
+
+        Only values near a quantile are held in memory, so a position far from it gives None.
+        """
         between = np.sort(np.concatenate(self._between))
 
         def value(rank: int) -> float | None:

@@ -127,9 +127,9 @@ class ReviewedDataset:
         return {**answer, "edits_before": edits_before}
 
     def _now(self) -> tuple[Forecast, str]:
-        """Predicts a build with the settings and edits now on disk, and returns any mistake too.
+        """Works out which episodes a build would pack, from the settings and edits now on disk.
 
-        While they have a mistake, the prediction is the last good one.
+        If one of those files has a mistake, it returns the last good result and that message.
         """
         with self._reading_files:
             try:

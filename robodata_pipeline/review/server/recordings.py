@@ -52,7 +52,7 @@ class Recordings:
         self._one_at_a_time = threading.RLock()
 
     def check_fits(self, number: int, edits: EpisodeEdits) -> None:
-        """Raises a build's error if an edit's `keep` range reaches past its episode's end."""
+        """Raises RobodataError, as a build would, if an edit keeps steps past an episode's end."""
         accepted = self.accepted.get(number) or self._readable(number).accepted
         edits.check_fits(self.refs[number], accepted.info)
 

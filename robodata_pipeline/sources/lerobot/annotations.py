@@ -22,7 +22,7 @@ _ROW_KEYS = "index", "episode_index", "frame_index"  # by which a score belongs 
 
 
 class Annotations:
-    """The subtasks and scores that a LeRobot dataset keeps outside its parquet tables."""
+    """A LeRobot dataset's subtask names and per-step scores, which lie in files of their own."""
 
     def __init__(self, root: Path, prefix: str, in_tables: Collection[str]) -> None:
         self.columns: dict[str, Column] = {}
