@@ -21,7 +21,7 @@ from robodata_pipeline.core.source import (
 from robodata_pipeline.core.versions import STEPS_VERSION
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS, signature_of
+from robodata_pipeline.storage.fingerprints import are_settled, signature_of
 
 IDENTITIES, GRIDS = "identities", "grids"  # their names in a dataset's cache
 EPISODES_PER_JOB = 200
@@ -97,7 +97,7 @@ class Identifier:
         Returns None if one has only just changed, since a second change might not alter its times.
         """
         signatures = [signature_of(self.source.root, file) for file in reader.files]
-        if any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures):
+        if not are_settled(signatures, now):
             return None
         return key_of(STEPS_VERSION, reader.cache_key, signatures)
 

@@ -48,14 +48,18 @@ def signature_of(root: Path, file: str) -> Signature | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
-    """Marks a cache key as not to be stored, if one of its files changed in the last 2 seconds.
+def are_settled(signatures: Iterable[Signature | None], now: int) -> bool:
+    """Tells whether none of some files has changed in the last 2 seconds.
 
-    Such a file could change again and keep its timestamps. `now` is the time in nanoseconds from
-    before the files' sizes and times, `signatures`, were read.
+    A younger file could change again and keep its timestamps. `now` is the time in nanoseconds
+    from before the files' sizes and times, `signatures`, were read.
     """
-    is_young = any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures)
-    return UNSETTLED + key if is_young else key
+    return not any(found and now - found[2] <= SETTLED_AFTER_NS for found in signatures)
+
+
+def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
+    """Marks a cache key as not to be stored, if one of its files changed in the last 2 seconds."""
+    return key if are_settled(signatures, now) else UNSETTLED + key
 
 
 def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> None:
@@ -104,7 +108,7 @@ def fingerprint_files(
             signature = unknown[file]
             ensure_unchanged(root, {file: signature})
             found[file] = Fingerprint(signature, digest)
-            if now - signature[2] > SETTLED_AFTER_NS:
+            if are_settled([signature], now):
                 known[file] = [list(signature), digest]
     return found
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from robodata_pipeline.ingest import identifier
+from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.bags import joints, still_arm, write_mcap
 from robodata_pipeline_tests.support.lerobot import table_path, vectors, video_path, write_v2
 from robodata_pipeline_tests.support.renumbering import (
@@ -47,7 +47,7 @@ def relocked(workspace, *options):
 
 @pytest.mark.parametrize("format", WRITERS)
 def test_choices_follow_their_recordings_in_every_format(workspace, monkeypatch, format):
-    monkeypatch.setattr(identifier, "SETTLED_AFTER_NS", -1)  # so that identities are cached
+    monkeypatch.setattr(fingerprints, "SETTLED_AFTER_NS", -1)  # so that identities are cached
     takes = recordings(8, format)
     rewrite(workspace.source, takes[:7], format)
     edits = ["2: {drop: true}  # it fell", "3: {drop: true}", "4: {keep: [2, 5], instruction: go}"]
