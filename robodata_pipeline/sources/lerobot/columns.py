@@ -19,13 +19,8 @@ from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_arr
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.lerobot.info import INFO, DeclaredFeature
 from robodata_pipeline.sources.lerobot.numbering import TABLES_SAMPLED
-from robodata_pipeline.sources.parquet import (
-    ArrayColumn,
-    ImageColumn,
-    RawColumn,
-    first_columns,
-    raw_pixels,
-)
+from robodata_pipeline.sources.parquet import first_columns
+from robodata_pipeline.sources.parquet_images import ArrayColumn, ImageColumn, RawColumn, raw_pixels
 from robodata_pipeline.sources.unread_images import is_flat_image
 
 _NAMED_LIKE_IMAGES = re.compile(r"(?<![a-z])(images?|imgs?|rgb|pixels)(?![a-z])", re.IGNORECASE)

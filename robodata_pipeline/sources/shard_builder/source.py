@@ -25,13 +25,13 @@ from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.metadata import add_task, read_json, reading
 from robodata_pipeline.sources.parquet import (
     BOOKKEEPING,
-    ImageColumn,
     ParquetRows,
     describe,
     episode_rows,
     first_columns,
     group_rows,
 )
+from robodata_pipeline.sources.parquet_images import ImageColumn
 from robodata_pipeline.sources.shard_builder import TABLES
 from robodata_pipeline.sources.tracks import ByIndex, check_frame_numbers
 from robodata_pipeline.storage.fingerprints import signature_of
