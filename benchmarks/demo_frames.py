@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.source import Alignment, Camera, CameraTrack
+from robodata_pipeline.core.cameras import Alignment, Camera, CameraTrack
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.demos.npz import save_frames
 from robodata_pipeline.exports.pixels import pixels_by_step

@@ -14,7 +14,8 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, about, counted, some_of
-from robodata_pipeline.core.source import EpisodeRef, FailedEpisode, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import FailedEpisode
 from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames, Outcome
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames

@@ -7,8 +7,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.ingest.direct import EpisodeFrames
 
 Image = NDArray[Any]

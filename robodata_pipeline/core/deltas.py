@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.quantities import DELTAS, POSITIONS, named_grippers, quantities
-from robodata_pipeline.core.source import Floats, Vector
+from robodata_pipeline.core.source import Vector
 
 EPISODES_JUDGED = 200  # callers spread this many over the dataset
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.columns import (
     Columns,
     Tag,
@@ -19,7 +20,8 @@ from robodata_pipeline.core.columns import (
     take_steps,
 )
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import NO_TASK, Floats, Ints, as_fps, check_values
+from robodata_pipeline.core.source import as_fps
+from robodata_pipeline.core.steps import NO_TASK, check_values
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robodata_pipeline.core.source import Ints
+from robodata_pipeline.core.arrays import Ints
 
 Ranges = list[list[int]]
 

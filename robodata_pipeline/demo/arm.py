@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.arrays import Floats
 
 JOINTS = ("shoulder", "elbow", "wrist", "gripper")
 CUBES = {"red": (205, 50, 45), "blue": (45, 90, 205)}

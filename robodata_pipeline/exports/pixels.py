@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import Alignment, Camera, CameraTrack, Frame
 from robodata_pipeline.core.errors import BadEpisode, naming
-from robodata_pipeline.core.source import Alignment, Camera, CameraTrack, Frame, path_of
+from robodata_pipeline.core.steps import path_of
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 

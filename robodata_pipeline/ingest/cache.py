@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.columns import number_texts
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
-from robodata_pipeline.core.source import Floats, Steps
+from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.entries import Arrays, damaged, finish_entry, read_entry
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.geometry import Compressed

@@ -5,8 +5,9 @@ from contextlib import nullcontext
 
 from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.config.lock_file import LockFile
+from robodata_pipeline.core.cameras import InterleavedReader
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import EpisodeRef, InterleavedReader, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.choices import Choice, Comparison, choices_in, stray_error
 from robodata_pipeline.ingest.context import Context

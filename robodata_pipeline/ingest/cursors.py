@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats
+from robodata_pipeline.core.cameras import Camera, Frame, FrameStream, UpsideDown
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Camera, Floats, Frame, FrameStream, UpsideDown, path_of
+from robodata_pipeline.core.steps import path_of
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 

@@ -8,20 +8,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.arrays import Floats
+from robodata_pipeline.core.cameras import Alignment, CameraTrack, FrameStream
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, some_of
-from robodata_pipeline.core.source import (
-    Alignment,
-    CameraTrack,
-    EpisodeRef,
-    FailedEpisode,
-    Floats,
-    FrameStream,
-    SourceIndex,
-    Steps,
-    checked_steps,
-    path_of,
-)
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import FailedEpisode, Steps, checked_steps, path_of
 from robodata_pipeline.ingest.cursors import FrameReader
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.info import EpisodeInfo

@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import TypeVar
 
 from robodata_pipeline.core.batching import batched
-from robodata_pipeline.core.source import InterleavedReader, Readable, StepReader
+from robodata_pipeline.core.cameras import InterleavedReader
+from robodata_pipeline.core.steps import Readable, StepReader
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.interleaved import RecordingJob, cache_recording

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import Camera, FrameStream
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import Camera, EpisodeRef, FrameStream, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size, scaled_crop

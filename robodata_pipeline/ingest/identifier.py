@@ -8,16 +8,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from robodata_pipeline.core.cameras import InterleavedReader
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import (
-    EpisodeRef,
-    InterleavedReader,
-    SourceIndex,
-    StepReader,
-    Steps,
-    checked_steps,
-)
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import StepReader, Steps, checked_steps
 from robodata_pipeline.core.versions import STEPS_VERSION
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache

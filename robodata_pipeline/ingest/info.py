@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import AGE_TAG, EpisodeRef, FailedEpisode
+from robodata_pipeline.core.source import AGE_TAG, EpisodeRef
+from robodata_pipeline.core.steps import FailedEpisode
 
 
 class EpisodeInfo(NamedTuple):

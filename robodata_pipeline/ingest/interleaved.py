@@ -9,14 +9,8 @@ from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
+from robodata_pipeline.core.cameras import Camera, Frame, FrameSink, FrameStream, InterleavedReader
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import (
-    Camera,
-    Frame,
-    FrameSink,
-    FrameStream,
-    InterleavedReader,
-)
 from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.jobs import Signatures, WantedStream, encoded

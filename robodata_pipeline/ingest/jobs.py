@@ -8,14 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from robodata_pipeline.core.cameras import Camera, Frame, FrameStream
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import (
-    Camera,
-    Frame,
-    FrameStream,
-    StepReader,
-    checked_steps,
-)
+from robodata_pipeline.core.steps import StepReader, checked_steps
 from robodata_pipeline.ingest.cache import Cache, CachedFrame
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.media.codecs import Codecs

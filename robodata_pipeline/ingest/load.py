@@ -8,15 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import FRAME_ADDRESS, Alignment, Camera
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import (
-    FRAME_ADDRESS,
-    Alignment,
-    Camera,
-    EpisodeRef,
-    Steps,
-    path_of,
-)
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.core.steps import Steps, path_of
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.columns import column_types, columns_digest
 from robodata_pipeline.ingest.info import EpisodeInfo, digest_of, repeats_state

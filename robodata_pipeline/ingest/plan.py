@@ -10,7 +10,8 @@ from typing import Any
 from robodata_pipeline.config.dataset import DatasetConfig, EpisodeSelection
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import EpisodeRef, Readable, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import Readable
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.cache import MIRRORED
 from robodata_pipeline.ingest.choosing import choose_episodes

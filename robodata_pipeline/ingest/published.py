@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from robodata_pipeline.core.source import InterleavedReader, SourceIndex, Steps, checked_steps
+from robodata_pipeline.core.cameras import InterleavedReader
+from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.core.steps import Steps, checked_steps
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.output import Output

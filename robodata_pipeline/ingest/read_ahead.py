@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import EpisodeRef, StepReader, Steps, checked_steps
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.core.steps import StepReader, Steps, checked_steps
 
 _BYTES_HELD = 256 << 20
 

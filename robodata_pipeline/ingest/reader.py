@@ -8,19 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
+from robodata_pipeline.core.cameras import Alignment, Camera
 from robodata_pipeline.core.columns import joined_tags
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import Ranges, count_in
-from robodata_pipeline.core.source import (
-    Alignment,
-    Camera,
-    EpisodeRef,
-    Floats,
-    Ints,
-    SourceIndex,
-    Steps,
-    Vector,
-)
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
+from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.load import EpisodeLoader

@@ -12,7 +12,8 @@ from robodata_pipeline.config.edits import Edits
 from robodata_pipeline.config.lock_file import Locked, LockFile
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import EpisodeRef, Steps, checked_steps
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.core.steps import Steps, checked_steps
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.choices import Comparison, choices_in_edits, stray_error
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits

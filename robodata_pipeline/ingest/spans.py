@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.core.source import Ints
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.ingest.entries import damaged
 from robodata_pipeline.storage import page_cache
 from robodata_pipeline.storage.open_files import OpenFiles

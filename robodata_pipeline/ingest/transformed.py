@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.columns import Tags
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.ranges import Ranges, count_in
-from robodata_pipeline.core.source import SourceIndex, StatsTable, Vector
+from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.format.manifest import Removed
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label

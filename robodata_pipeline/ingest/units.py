@@ -11,10 +11,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError, first_lines, some_of
-from robodata_pipeline.core.source import EpisodeRef, Floats, Steps
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.core.steps import Steps
 
 EPISODES_OF_A_MEMBER = 8
 # The factor that tells of another unit. Millimetres are 10 to the centimetre, and degrees 57 to

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.errors import RobodataError, counted, first_lines
-from robodata_pipeline.core.source import NO_TASK, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import NO_TASK
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.selection import label
 

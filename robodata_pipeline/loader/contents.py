@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import StatsTable
 from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
 from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
 from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, ImageDecoder

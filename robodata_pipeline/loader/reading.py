@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.columns import Column
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.mixture import mask_of
 from robodata_pipeline.format.sample import TASK, TEXTS, depth_member, image_member
 from robodata_pipeline.loader.timeline import SampleTimeline

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from robodata_pipeline.core.source import Ints
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.format.sample import episode_and_step
 from robodata_pipeline.format.shuffle import GroupShuffle
 from robodata_pipeline.loader.version import StoredSample, Version

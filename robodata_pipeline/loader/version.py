@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.manifest import CHECKSUM_TYPE, CHECKSUMS, INDEX, INDEX_TYPE, Manifest
 from robodata_pipeline.format.members import split_members
 from robodata_pipeline.format.npz import NpzLayout

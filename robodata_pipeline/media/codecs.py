@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import Camera, Frame, UpsideDown
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Camera, Frame, UpsideDown
 from robodata_pipeline.media.geometry import Compressed, Size, cropped
 from robodata_pipeline.media.turns import TURNS, Turn
 

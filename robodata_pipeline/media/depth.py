@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from robodata_pipeline.core.cameras import DepthCodes
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import DepthCodes
 from robodata_pipeline.media.geometry import Size, check_size, fit
 from robodata_pipeline.media.pixels import Encoded, as_stored
 

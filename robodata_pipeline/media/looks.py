@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.cameras import Frame, UpsideDown
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Frame, UpsideDown
 
 BLACK_UP_TO = 16  # the level of the brightest block
 UNDECODABLE = -1  # in place of that level

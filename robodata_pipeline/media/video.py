@@ -11,9 +11,9 @@ import numpy as np
 from av.container import InputContainer
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.damage import why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Floats
 
 # FFmpeg also opens playlists, which could lead it to other files or to the network.
 _CONTAINER_OPTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from robodata_pipeline.core.errors import BadEpisode, about
-from robodata_pipeline.core.source import EpisodeRef, Steps
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.format.npz import NpzTemplate

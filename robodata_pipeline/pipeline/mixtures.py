@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import count
 
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, NoManifest
 from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture, mixed_columns

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import readable
-from robodata_pipeline.core.source import Floats, Ints, SourceIndex
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.review.tables import dimension_labels
 from robodata_pipeline.stats.measure import HISTOGRAM_BINS, Measured

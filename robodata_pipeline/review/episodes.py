@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median_low
 
 from robodata_pipeline.core.errors import counted, some_of
-from robodata_pipeline.core.source import FailedEpisode
+from robodata_pipeline.core.steps import FailedEpisode
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from robodata_pipeline.core.source import SourceIndex, StatsTable
+from robodata_pipeline.core.arrays import StatsTable
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.format.manifest import ACTION_DELTA, STATE
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.stats.audit import Gap

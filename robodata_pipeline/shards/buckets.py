@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.batching import slices
-from robodata_pipeline.core.source import FRAME_ADDRESS, Ints
+from robodata_pipeline.core.cameras import FRAME_ADDRESS
 from robodata_pipeline.format import tar
 from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.publish.update import Destination

@@ -14,8 +14,8 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.sample import META, TASK, episode_and_step

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.batching import slices
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context

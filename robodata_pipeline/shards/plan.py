@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.core.versions import SHARDS_VERSION
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.shuffle import Shuffle

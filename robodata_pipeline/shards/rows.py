@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.arrays import Floats, Ints
+from robodata_pipeline.core.cameras import FRAME_ADDRESS
 from robodata_pipeline.core.columns import Column, Columns
-from robodata_pipeline.core.source import FRAME_ADDRESS, Floats, Ints
 from robodata_pipeline.format.sample import TEXTS, frame_members
 
 _BYTES_AT_ONCE = 4 << 20

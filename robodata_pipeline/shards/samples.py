@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.batching import slices
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.npz import NpzTemplate

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Floats, Ints
 
 # In place of the action's keys, for recordings without commands.
 NEXT_STATE = "next_state"

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.identity import is_signal
-from robodata_pipeline.core.source import Ints
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

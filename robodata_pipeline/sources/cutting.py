@@ -14,10 +14,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of
-from robodata_pipeline.core.source import Ints, path_of
+from robodata_pipeline.core.steps import path_of
 from robodata_pipeline.sources.description import RowReader, Rows
 
 # Takes a marker's values and the table's number of rows, and returns the rows that start episodes.

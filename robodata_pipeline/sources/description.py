@@ -14,18 +14,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints, StatsTable
+from robodata_pipeline.core.cameras import Camera, CameraTrack
 from robodata_pipeline.core.columns import Column, Tag
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.gaps import Clock
-from robodata_pipeline.core.source import (
-    Camera,
-    CameraTrack,
-    Floats,
-    Ints,
-    Readable,
-    StatsTable,
-    Verbatim,
-)
+from robodata_pipeline.core.source import Verbatim
+from robodata_pipeline.core.steps import Readable
 from robodata_pipeline.sources.cameras import Sampled, Unfit
 from robodata_pipeline.sources.image_arrays import Levels
 

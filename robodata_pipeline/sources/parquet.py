@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.source import NO_TASK, Floats, Ints
+from robodata_pipeline.core.steps import NO_TASK
 from robodata_pipeline.sources.arrow import (
     StoredColumn,
     Texts,

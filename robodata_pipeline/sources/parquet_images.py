@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.sources.arrow import (
     blobs,
     each_array,

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from robodata_pipeline.core.arrays import Floats, Ints
+from robodata_pipeline.core.cameras import Alignment, Frame, FrameStream, Videos
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Alignment, Floats, Frame, FrameStream, Ints, Steps, Videos
+from robodata_pipeline.core.steps import Steps
 
 _CLOCK_SLACK = 0.001
 

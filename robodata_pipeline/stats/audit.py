@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats, StatsTable
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.quantities import named_grippers
-from robodata_pipeline.core.source import Floats, SourceIndex, StatsTable
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.normalize import CONSTANT_BELOW
 from robodata_pipeline.stats.exact import STATISTICS

@@ -9,10 +9,11 @@ from typing import Literal
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.deltas import Trajectory
 from robodata_pipeline.core.episode import Episode
-from robodata_pipeline.core.source import Floats, Ints, Steps
+from robodata_pipeline.core.steps import Steps
 
 Feature = Literal["state", "action"]
 

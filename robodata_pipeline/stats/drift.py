@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.core.source import StatsTable
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.normalize import CONSTANT_BELOW
 
 PIN_AGAIN_AT = 0.5  # pinned standard deviations

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.arrays import Floats
 
 # Gives the series piece by piece, as often as it is called.
 Pieces = Callable[[], Iterator[Floats]]

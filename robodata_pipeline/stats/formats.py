@@ -7,8 +7,9 @@ from typing import Any
 
 from robodata_pipeline.config.dataset import DatasetConfig, StatsFileSettings
 from robodata_pipeline.config.registries import STATS_FORMATS
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import SourceIndex, StatsTable
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.format.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
 from robodata_pipeline.stats import groot, open_x
 from robodata_pipeline.stats.exact import STATISTICS

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import StatsTable
 from robodata_pipeline.format.manifest import ACTION, STATE, ActionForm
 from robodata_pipeline.normalize import STATS_NEEDED
 from robodata_pipeline.stats.exact import STATISTICS

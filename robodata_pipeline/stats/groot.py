@@ -16,14 +16,9 @@ from typing import Any
 import numpy as np
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.source import (
-    EpisodeRef,
-    Floats,
-    SourceIndex,
-    StatsTable,
-    StepReader,
-    Steps,
-)
+from robodata_pipeline.core.arrays import Floats, StatsTable
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import StepReader, Steps
 from robodata_pipeline.stats.blocks import Block, write_blocks
 from robodata_pipeline.stats.exact import summarise
 

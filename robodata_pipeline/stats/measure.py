@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robodata_pipeline.core.source import Floats, StatsTable
+from robodata_pipeline.core.arrays import Floats, StatsTable
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import ACTION, ACTION_DELTA, STATE, ActionForm
 from robodata_pipeline.stats.blocks import Block, Feature

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.format.manifest import ActionForm
 from robodata_pipeline.stats.blocks import Block, Feature
 

@@ -6,12 +6,13 @@ from itertools import chain
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import ActionFormSettings, DatasetConfig, Dimensions
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.quantities import quantities
-from robodata_pipeline.core.source import SourceIndex, StatsTable
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.versions import STATS_VERSION
 from robodata_pipeline.format.manifest import (
     ACTION,

@@ -12,13 +12,8 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import (
-    EpisodeRef,
-    SourceIndex,
-    StepReader,
-    Steps,
-    checked_steps,
-)
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.steps import StepReader, Steps, checked_steps
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
 from robodata_pipeline.ingest.info import EpisodeInfo

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import model_validator
 
 from robodata_pipeline.config.settings import Settings
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.columns import take_steps
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.outcomes import end_early
-from robodata_pipeline.core.source import Floats, Vector
+from robodata_pipeline.core.source import Vector
 
 
 class Transform(Settings):

@@ -9,10 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import FiniteFloat, model_validator
 
 from robodata_pipeline.config.settings import Choices
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.ranges import Ranges, as_ranges
-from robodata_pipeline.core.source import Floats, Vector
+from robodata_pipeline.core.source import Vector
 from robodata_pipeline.transforms.base import NamedVector, OfDimensions
 from robodata_pipeline.transforms.idle import USUAL_FPS
 

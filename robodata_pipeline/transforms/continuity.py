@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.arrays import Floats
 
 _NEAR_HALF_A_TURN = 0.4  # radians, within which an angle counts as +π and not as -π
 _SINGULAR_WITHIN = 1e-6  # float32 leaves this much of an angle that should be zero

@@ -9,9 +9,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import as_ranges
-from robodata_pipeline.core.source import Floats
 
 Mask = NDArray[np.bool_]
 

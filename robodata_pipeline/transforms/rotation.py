@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from robodata_pipeline.config.settings import Choices, Word, folded
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import Floats
 from robodata_pipeline.transforms.base import NamedVector, Transform
 
 UNIT_TOLERANCE = 0.05  # policies' and half-precision quaternions are a little off

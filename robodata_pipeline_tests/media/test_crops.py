@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robodata_pipeline.core.source import Camera
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.loader import open_dataset
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline_tests.sources.test_cameras import rows_of, write_hdf5

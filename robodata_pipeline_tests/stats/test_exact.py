@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robodata_pipeline.core.source import Steps
+from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.stats import blocks, exact
 from robodata_pipeline.stats.measure import Request, measure

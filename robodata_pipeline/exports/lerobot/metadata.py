@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.columns import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, Column
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.source import StatsTable, Vector
+from robodata_pipeline.core.source import Vector
 from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.cameras import IMAGES
 from robodata_pipeline.exports.lerobot.columns import ANNOTATION, COUNTERS, SUBTASK, free_name

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints, StatsTable
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.columns import holds_texts
-from robodata_pipeline.core.source import Floats, Ints, StatsTable, Steps
+from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, ExportLayout, Timing
 from robodata_pipeline.exports.lerobot.tables import columns_of

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.columns import (
     LANGUAGE_EVENTS,
     LANGUAGE_PERSISTENT,
@@ -19,7 +20,6 @@ from robodata_pipeline.core.columns import (
     holds_texts,
 )
 from robodata_pipeline.core.errors import readable
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.exports.lerobot.columns import COUNTERS, SUBTASK, SUBTASK_INDEX
 from robodata_pipeline.exports.lerobot.language import language_array, retimed
 from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, TableFile, Timing

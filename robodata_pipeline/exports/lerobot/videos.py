@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.cameras import PlannedVideo
 from robodata_pipeline.exports.lerobot.encoding import encode_video

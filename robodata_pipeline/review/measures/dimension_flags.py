@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.ranges import as_ranges
-from robodata_pipeline.core.source import Floats
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.review.measures.motion import Motion
 from robodata_pipeline.review.measures.stretches import steps_in

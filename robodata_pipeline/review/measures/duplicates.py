@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.source import Floats, Ints
+from robodata_pipeline.core.arrays import Floats, Ints
 
 NEAR_WITHIN = 0.1  # of how far a dimension's sketch moves in the two episodes
 LENGTHS_WITHIN = 0.05

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import counted
-from robodata_pipeline.core.source import Floats, Ints
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.measures.dimension_flags import Found

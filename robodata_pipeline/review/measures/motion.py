@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.episode import Episode
-from robodata_pipeline.core.source import FLOAT32_MAX, Floats, Ints
+from robodata_pipeline.core.steps import FLOAT32_MAX
 from robodata_pipeline.review.measures.stretches import Mask, steps_in
 
 SKETCH_PARTS = 6

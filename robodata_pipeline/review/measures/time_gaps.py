@@ -8,7 +8,7 @@ import numpy as np
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import counted
 from robodata_pipeline.core.gaps import GAP_FROM, Clock, TimeGap, losses, usual_interval
-from robodata_pipeline.core.source import Steps
+from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.review.measures.stretches import steps_in
 from robodata_pipeline.review.rows import Flag, steps_text

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robodata_pipeline.core.source import Floats
+from robodata_pipeline.core.arrays import Floats
 
 _MAD_TO_STD = 1.4826
 

@@ -9,9 +9,10 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import as_ranges
-from robodata_pipeline.core.source import Camera, Floats, Ints
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.media.depth import in_colour, read_depth

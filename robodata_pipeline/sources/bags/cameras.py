@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
+from robodata_pipeline.core.cameras import Frame
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Frame
 from robodata_pipeline.sources.bags import images
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Ints
 
 SECOND = 10**9
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.columns import ColumnValues
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.outcomes import end_early
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.sources.bags.clocks import latest_at
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.fields import text_of

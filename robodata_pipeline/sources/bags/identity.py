@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.identity import UNKNOWN
-from robodata_pipeline.core.source import Ints
 from robodata_pipeline.sources.bags.clocks import SECOND
 
 _BLOCKS, _BLOCK_BYTES = 16, 64 << 10

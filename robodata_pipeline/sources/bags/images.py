@@ -11,9 +11,9 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import Frame
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Frame
 from robodata_pipeline.media.geometry import check_size
 from robodata_pipeline.sources.bags.pixels import (
     COLOUR_ENCODINGS,

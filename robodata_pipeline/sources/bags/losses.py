@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import BadEpisode, counted, some_of
 from robodata_pipeline.core.gaps import Clock, TimeGap, losses, usual_interval
-from robodata_pipeline.core.source import Floats, Ints
 from robodata_pipeline.sources.bags.clocks import (
     PERIODS_OF_AGE,
     SECOND,

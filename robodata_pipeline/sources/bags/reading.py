@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Ints
+from robodata_pipeline.core.cameras import Frame, FrameSink, FrameStream, Videos
 from robodata_pipeline.core.columns import TEXT, ColumnValues
 from robodata_pipeline.core.errors import BadEpisode, naming, some_of
-from robodata_pipeline.core.source import AGE_TAG, Frame, FrameSink, FrameStream, Ints, Videos
+from robodata_pipeline.core.source import AGE_TAG
 from robodata_pipeline.sources.bags import clocks
 from robodata_pipeline.sources.bags.bag import Bag
 from robodata_pipeline.sources.bags.cameras import CameraTopic

@@ -9,8 +9,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import BadEpisode, did_you_mean, some_of
-from robodata_pipeline.core.source import Floats, Ints
 from robodata_pipeline.sources.bags.containers import Channel
 from robodata_pipeline.sources.bags.fields import Field, Names, field_of
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.columns import TEXT
 from robodata_pipeline.core.errors import counted
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.sources.bags.fields import default_path
 from robodata_pipeline.sources.bags.keys import whole_field
 from robodata_pipeline.sources.bags.listing import Survey, Topic

@@ -10,8 +10,8 @@ from typing import Any
 
 import h5py
 
+from robodata_pipeline.core.cameras import CameraTrack, Frame, Videos
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import CameraTrack, Frame, Videos
 from robodata_pipeline.sources.hdf5.files import find, numbers, open_hdf5
 from robodata_pipeline.sources.tracks import ByRow, Frames, InOneFile
 

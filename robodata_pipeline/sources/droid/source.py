@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from robodata_pipeline.core.cameras import CameraTrack
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
-from robodata_pipeline.core.source import CameraTrack
 from robodata_pipeline.sources.arrays import as_text
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.cameras import NO_FILES, Unfit

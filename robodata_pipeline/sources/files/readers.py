@@ -19,11 +19,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.columns import Column, Tag
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode, naming, some_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of, is_signal
-from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.sources.description import SUCCESS_TAG, Keys, Rows
 from robodata_pipeline.sources.files.arrays import TableArray, Unreadable, open_table
 from robodata_pipeline.sources.files.layout import ACTIONS, STATES, suffix_of

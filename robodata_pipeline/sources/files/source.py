@@ -10,10 +10,10 @@ from statistics import mode
 
 import numpy as np
 
+from robodata_pipeline.core.cameras import CameraTrack, FrameStream
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, some_of
 from robodata_pipeline.core.identity import is_signal
-from robodata_pipeline.core.source import CameraTrack, FrameStream
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.cameras import judge_encoded, judge_shape
 from robodata_pipeline.sources.cutting import CutRows

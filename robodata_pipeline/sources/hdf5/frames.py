@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from robodata_pipeline.core.cameras import Frame, UpsideDown, Videos
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Frame, UpsideDown, Videos
 from robodata_pipeline.sources.cameras import is_encoded_image
 from robodata_pipeline.sources.hdf5.files import (
     Stretch,

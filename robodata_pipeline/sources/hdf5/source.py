@@ -8,8 +8,8 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.description import (
     Description,

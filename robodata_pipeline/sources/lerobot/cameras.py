@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from robodata_pipeline.core.batching import evenly_spread
+from robodata_pipeline.core.cameras import Camera, CameraTrack
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import Camera, CameraTrack
 from robodata_pipeline.sources.arrow import StoredColumn
 from robodata_pipeline.sources.cameras import (
     DEPTH,

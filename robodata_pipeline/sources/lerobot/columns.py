@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.core.batching import evenly_spread
+from robodata_pipeline.core.cameras import FrameStream
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import FrameStream
 from robodata_pipeline.sources.arrow import StoredColumn
 from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_arrays, judge_encoded
 from robodata_pipeline.sources.image_arrays import is_image

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, WrapValidator
 
+from robodata_pipeline.core.cameras import DepthCodes
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import DepthCodes
 from robodata_pipeline.sources.metadata import read_json, reading
 
 INFO = "meta/info.json"

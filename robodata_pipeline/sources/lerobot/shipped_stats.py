@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robodata_pipeline.core.source import StatsTable
+from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.metadata import read_json, read_json_lines, reading
 

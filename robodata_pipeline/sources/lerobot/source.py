@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from robodata_pipeline.core.arrays import StatsTable
+from robodata_pipeline.core.cameras import CameraTrack
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.source import CameraTrack, StatsTable
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.description import (
     Description,

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
-from robodata_pipeline.core.source import Floats
 from robodata_pipeline.sources.cutting import MARKERS, choose_markers, find_stretches
 from robodata_pipeline.sources.metadata import reading
 from robodata_pipeline.sources.replay_buffer.array import ArrayCursor, ZarrArray, lacks

@@ -9,10 +9,11 @@ from typing import Self
 
 import numpy as np
 
+from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of
-from robodata_pipeline.core.source import MOST_FILLER_STEPS, Frame, Videos
+from robodata_pipeline.core.steps import MOST_FILLER_STEPS
 from robodata_pipeline.sources.description import Rows
 from robodata_pipeline.sources.image_arrays import Levels, PixelRange, as_frames, sampled_span
 from robodata_pipeline.sources.replay_buffer.array import ArrayCursor, ZarrArray

@@ -7,11 +7,13 @@ from statistics import median
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.batching import batched
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, counted, naming
 from robodata_pipeline.core.identity import is_signal
-from robodata_pipeline.core.source import MOST_FILLER_STEPS, Camera, Floats
+from robodata_pipeline.core.steps import MOST_FILLER_STEPS
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.cameras import judge_shape

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.source import Camera, SourceIndex
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.cameras import is_named_like_colour
 from robodata_pipeline.sources.resolver.cameras import find_camera
 

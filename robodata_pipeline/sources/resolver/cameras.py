@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean, some_of
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.sources.cameras import (
     DEPTH,
     NO_FILES,

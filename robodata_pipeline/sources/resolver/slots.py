@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import count
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.source import Camera
 from robodata_pipeline.sources.cameras import cameras_named
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.cameras import CameraTrack
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.source import CameraTrack, EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.description import (
     SUCCESS_TAG,

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
+from robodata_pipeline.core.cameras import FrameSink, FrameStream
 from robodata_pipeline.core.columns import Column, check_messages, holds_texts, take_steps
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.outcomes import end_early
-from robodata_pipeline.core.source import (
-    FailedEpisode,
-    Floats,
-    FrameSink,
-    FrameStream,
-    Ints,
-    Steps,
-    path_of,
-)
+from robodata_pipeline.core.steps import FailedEpisode, Steps, path_of
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
 from robodata_pipeline.sources.description import Keys, RowReader, Rows
 from robodata_pipeline.sources.labels import USUAL_TEXTS, usual_instruction

@@ -10,10 +10,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.media.tfrecord.framing import read_record
 from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.description import SUCCESS_TAG, Rows

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.arrays import Ints, StatsTable
+from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
-from robodata_pipeline.core.source import Camera, Ints, StatsTable, as_fps
+from robodata_pipeline.core.source import as_fps
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.sources.arrow import integers, open_parquet, read_columns
 from robodata_pipeline.sources.base import ScanRequest

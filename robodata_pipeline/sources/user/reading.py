@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.columns import as_column, check_column
 from robodata_pipeline.core.damage import raise_if_passing
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.source import Frame, Videos
 from robodata_pipeline.sources.arrays import as_text, step_times
 from robodata_pipeline.sources.description import Keys, Rows
 
