@@ -85,8 +85,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         )
     append_entry(config_file, name, lines)
     if unknown:
-        jpegs = [trial.frames[key] for key in unknown if key in trial.frames]
-        LocalFolder(picture.parent).write(picture.name, draw_both_readings(jpegs))
+        LocalFolder(picture.parent).write(picture.name, draw_both_readings(trial.frames))
     if to_decide:
         say(f"Added to {short(config_file)}, but the build stops until you decide there:")
         say("\n".join(f"  {line}" for line in to_decide))

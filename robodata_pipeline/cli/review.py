@@ -3,7 +3,6 @@
 import secrets
 import signal
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,16 +35,16 @@ def serve_review(config_file: Path, name: str, port: int | None) -> None:
             raise
         server = listen(0)
 
-    with server, tempfile.TemporaryDirectory(prefix="robodata-review-") as scratch:
+    with server:
 
         def measure() -> ReviewedDataset:
             reviewed = review_dataset(load_project(config_file), name, TerminalProgress(name))
-            return ReviewedDataset(config_file, name, reviewed, Path(scratch))
+            return ReviewedDataset(config_file, name, reviewed)
 
         # It is never stored: while no server runs, anyone may take the port and hear an open tab.
         secret = secrets.token_hex(16)
         app = review_app(measure, secret)
-        # Uvicorn raises the signal again once it has stopped, which would leave `scratch` behind.
+        # Uvicorn raises the signal again once it has stopped, which would look like a failure.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")
         with suppress(KeyboardInterrupt):

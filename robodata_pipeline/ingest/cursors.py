@@ -1,4 +1,4 @@
-"""Reads single frames out of frame streams, which themselves only run from start to end."""
+"""Reads the frame of any step from the source, whose frame streams only run from start to end."""
 
 import os
 import threading
@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.arrays import Floats
-from robodata_pipeline.core.cameras import Camera, Frame, FrameStream, UpsideDown
+from robodata_pipeline.core.cameras import Alignment, Camera, Frame, FrameStream, UpsideDown
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.steps import path_of
 from robodata_pipeline.media.codecs import Codecs
@@ -25,6 +25,17 @@ if TYPE_CHECKING:
 _OPEN_STREAMS = 8
 _BYTES_HELD = 128 << 20  # of each open stream's still images, so that going back costs nothing
 _VIDEOS_REMEMBERED = 64
+
+
+class CameraFrames(NamedTuple):
+    """One camera's videos or image sequences in an episode, and the frame that each step shows."""
+
+    camera: Camera
+    streams: tuple[FrameStream, ...]
+    alignment: Alignment
+
+    def stream_at(self, step: int) -> FrameStream:
+        return self.streams[self.alignment.streams[step]]
 
 
 class StreamCursor:
@@ -40,6 +51,7 @@ class StreamCursor:
         self._open = partial(stream.frames, root, self._videos)
         self._ahead: Iterator[tuple[float, Frame]] | None = None
         self._position = 0  # of the frame that `_ahead` gives next
+        self._last: Frame = None  # the one before it, which several steps may show
         self._times: list[float] = []  # of all frames that were passed so far
         self._held: dict[int, Frame] = {}
         self._held_bytes = 0
@@ -64,15 +76,16 @@ class StreamCursor:
         """Returns the frame with this index in a video or image sequence, as it is stored."""
         if position in self._held:
             return self._held[position]
-        if self.is_video():
-            assert self._videos.skimmer
+        if not self._times and self._advance() and self._videos.skimmer:
+            self._rewind()  # that only showed it to be a video, and gave a blank
+        if self._videos.skimmer:
             self._videos.skimmer.wanted = float(self.times[position])
-        if position < self._position:
+        if position < self._position - 1:
             self._rewind()
-        while timed := self._advance():
-            if self._position > position:
-                return timed[1]
-        raise BadEpisode(f"has no frame {position:,}")
+        while self._position <= position:
+            if not self._advance():
+                raise BadEpisode(f"has no frame {position:,}")
+        return self._last
 
     def _rewind(self) -> None:
         self._ahead, self._position = None, 0
@@ -88,7 +101,7 @@ class StreamCursor:
             if self._position == len(self._times):
                 self._times.append(timed[0])
                 self._hold(timed[1])
-            self._position += 1
+            self._position, self._last = self._position + 1, timed[1]
         return timed
 
     def _hold(self, frame: Frame) -> None:
@@ -119,13 +132,13 @@ class FrameReader:
     The videos read most recently stay open, so that reading their next frame is fast.
     """
 
-    def __init__(self, root: Path, size: Size | None) -> None:
-        self._root, self._size = root, size
+    def __init__(self, root: Path, size: Size | None, quality: int = 100) -> None:
+        self._root, self._size, self._quality = root, size, quality
         self._by_thread: dict[int, threading.local] = {}
         self._probe = lru_cache(_VIDEOS_REMEMBERED)(_probe)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._root, self._size)
+        return type(self), (self._root, self._size, self._quality)
 
     def is_video(self, stream: FrameStream) -> bool:
         with _naming(stream):
@@ -135,22 +148,31 @@ class FrameReader:
         with _naming(stream):
             return self._own().cursor(stream).times
 
-    def pixels(self, stream: FrameStream, position: int, camera: Camera) -> NDArray[Any] | None:
-        """Returns a frame's pixels, turned, cropped and scaled, or None if it has no image."""
-        own = self._own()
-        with _naming(stream):
-            frame = own.cursor(stream).frame(position)
+    def pixels(self, frames: CameraFrames, step: int) -> NDArray[Any] | None:
+        """Returns a step's pixels, turned, cropped and scaled, or None if it has no image."""
+        with self._reading(frames, step) as frame:
+            # A copy, since the caller may draw on it, and the cursor may give the frame again.
+            return None if frame is None else self._own().codecs.pixels(frame, frames.camera).copy()
+
+    def jpeg(self, frames: CameraFrames, step: int) -> bytes:
+        """Returns a step's colour image as a JPEG sample would hold it, or b"" if it has none."""
+        with self._reading(frames, step) as frame:
             if frame is None:
-                return None
-            pixels = own.codecs.pixels(frame, camera)
-        # The caller may draw on it, and the cursor may give the same frame again.
-        return pixels.copy()
+                return b""
+            return bytes(self._own().codecs.encode(frame, frames.camera).content)
+
+    @contextmanager
+    def _reading(self, frames: CameraFrames, step: int) -> Iterator[Frame]:
+        """Yields a step's frame as it is stored, and names its file in any BadEpisode."""
+        stream = frames.stream_at(step)
+        with _naming(stream):
+            yield self._own().cursor(stream).frame(int(frames.alignment.positions[step]))
 
     def _own(self) -> "_OpenStreams":
         """Returns this thread's open frame streams. A forked process must not share their files."""
         local = self._by_thread.setdefault(os.getpid(), threading.local())
         if not hasattr(local, "streams"):
-            local.streams = _OpenStreams(self._root, self._size, self._probe)
+            local.streams = _OpenStreams(self._root, Codecs(self._size, self._quality), self._probe)
         streams: _OpenStreams = local.streams
         return streams
 
@@ -158,10 +180,8 @@ class FrameReader:
 class _OpenStreams:
     """The decoders, and the most recently read videos and image sequences, of one thread."""
 
-    def __init__(
-        self, root: Path, size: Size | None, probe: Callable[[Path], "VideoFacts"]
-    ) -> None:
-        self.codecs = Codecs(size)
+    def __init__(self, root: Path, codecs: Codecs, probe: Callable[[Path], "VideoFacts"]) -> None:
+        self.codecs = codecs
         self.cursor: Callable[..., StreamCursor] = lru_cache(_OPEN_STREAMS)(
             lambda stream: StreamCursor(root, stream, probe)
         )

@@ -1,6 +1,7 @@
 """Reads episodes straight from their source, by a build's rules but without its cache."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -14,7 +15,7 @@ from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import FailedEpisode, Steps, checked_steps, path_of
-from robodata_pipeline.ingest.cursors import FrameReader
+from robodata_pipeline.ingest.cursors import CameraFrames, FrameReader
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.instructions import texts_of
@@ -43,12 +44,11 @@ class EpisodeFrames:
             return None
         alignment = self.alignments[camera] or _align(track, self.steps, self.reader)
         self.alignments[camera] = alignment
-        stream = track.streams[alignment.streams[step]]
-        pixels = self.reader.pixels(stream, int(alignment.positions[step]), settings)
+        frames = CameraFrames(settings, track.streams, alignment)
+        pixels = self.reader.pixels(frames, step)
         if pixels is None and settings.required:
-            raise BadEpisode(
-                f"the {settings.key} image of step {step} in {path_of(stream)} is absent"
-            )
+            file = path_of(frames.stream_at(step))
+            raise BadEpisode(f"the {settings.key} image of step {step} in {file} is absent")
         return pixels
 
 
@@ -106,16 +106,11 @@ class DirectReader:
             for camera, track in enumerate(ref.tracks)
         ]
         frames = EpisodeFrames(self._source, ref, steps, self._frames, alignments)
-        seen, _ = seen_by_all(steps, alignments)
-        length_notes(ref, seen)
-        tasks = list(dict.fromkeys(seen.task.tolist()))
-        info = EpisodeInfo(steps=len(seen), trimmed=seen.trimmed, tasks=tasks, texts=seen.texts)
+        recorded, info = _as_recorded(self._source, ref, config, steps, alignments)
         ruled_out = rule_out(replace(self._source, cameras=()), config, [(ref, info)])
         if fault := ruled_out.faults.get(ref.number):
             raise BadEpisode(fault)
         self._edits.check_fits(ref, info)
-        texts, fps = texts_of(ref, info, config), config.fps or ref.fps
-        recorded = as_episode(self._source, ref, seen, texts, fps)
         episode = transform_episode(config, self._edits.of(ref.number), recorded)
         return None if episode is None else (episode, frames)
 
@@ -133,6 +128,44 @@ class DirectReader:
                 self._is_video[kind] = self._frames.is_video(stream)
             return self._is_video[kind]
         return False
+
+
+def salvage_episode(
+    source: SourceIndex, ref: EpisodeRef, config: DatasetConfig
+) -> tuple[Episode, EpisodeInfo, list[CameraFrames]]:
+    """Reads a bad or excluded episode as it was recorded, with the cameras that can be read.
+
+    Raises BadEpisode or FileNotFoundError if its steps cannot be read.
+    """
+    steps = next(checked_steps(ref.step_reader, source.root, [ref.part]))
+    if isinstance(steps, BadEpisode):
+        raise steps
+    cameras = []
+    for camera, track in zip(source.cameras, ref.tracks, strict=True):
+        if track:
+            with suppress(BadEpisode, FileNotFoundError):
+                reader = FrameReader(source.root, None)
+                alignment = _align(track, steps, reader)
+                for stream in set(alignment.streams.tolist()):
+                    reader.times(track.streams[stream])  # raises if it breaks off
+                cameras.append(CameraFrames(camera, track.streams, alignment))
+    alignments = [frames.alignment for frames in cameras]
+    return *_as_recorded(source, ref, config, steps, alignments), cameras
+
+
+def _as_recorded(
+    source: SourceIndex,
+    ref: EpisodeRef,
+    config: DatasetConfig,
+    steps: Steps,
+    alignments: Sequence[Alignment | None],
+) -> tuple[Episode, EpisodeInfo]:
+    """Makes an unedited Episode, and its summary, of the steps that all its cameras cover."""
+    seen, _ = seen_by_all(steps, alignments)
+    length_notes(ref, seen)
+    tasks = list(dict.fromkeys(seen.task.tolist()))
+    info = EpisodeInfo(steps=len(seen), trimmed=seen.trimmed, tasks=tasks, texts=seen.texts)
+    return as_episode(source, ref, seen, texts_of(ref, info, config), config.fps or ref.fps), info
 
 
 def _align(track: CameraTrack, steps: Steps, reader: FrameReader) -> Alignment:

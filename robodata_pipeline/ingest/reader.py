@@ -16,6 +16,7 @@ from robodata_pipeline.core.ranges import Ranges, count_in
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.cursors import CameraFrames
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.load import EpisodeLoader
 from robodata_pipeline.ingest.plan import Planned
@@ -98,6 +99,21 @@ class EpisodeReader:
         )
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
 
+    def read_with_cameras(self, accepted: Accepted) -> tuple[Episode, dict[int, CameraFrames]]:
+        """Reads a cached episode, and where in the source each camera with images has them."""
+        episode, alignments = self.read_with_alignments(accepted)
+        return episode, {
+            index: CameraFrames(camera, track.streams, alignment)
+            for index, (camera, track, alignment) in enumerate(
+                zip(self.cameras, accepted.episode.tracks, alignments, strict=True)
+            )
+            if track and alignment and accepted.info.images[index]
+        }
+
+    def steps_with_images(self, accepted: Accepted, camera: int) -> Ints:
+        """Returns the steps of a cached episode at which a camera has an image."""
+        return np.flatnonzero(self.read_with_jpegs(accepted)[1]["size"][:, camera])
+
     def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
         """Reads a cached episode, and by camera each image's brightness, sharpness and change."""
         episode, alignments = self.read_with_alignments(accepted)
@@ -112,15 +128,6 @@ class EpisodeReader:
         times = self.cache.load_steps(accepted.steps_key).time
         rate = accepted.episode.fps or accepted.fps or 1
         return times if np.isfinite(times).all() else np.arange(len(times)) / rate
-
-    def sample_jpegs(self, accepted: Accepted, count: int) -> list[list[bytes]]:
-        """Returns, by camera, the JPEGs of up to `count` steps spread evenly over an episode."""
-        episode, addresses = self.read_with_jpegs(accepted)
-        steps = np.linspace(0, len(episode) - 1, min(count, len(episode))).round().astype(int)
-        keys = accepted.frame_keys()
-        return [
-            self.cache.load_jpegs(keys, frames[frames["size"] > 0]) for frames in addresses[steps].T
-        ]
 
     @cached_property
     def _loader(self) -> EpisodeLoader:

@@ -121,11 +121,11 @@ class Build:
 
     def contact_sheets(self) -> list[Sheet]:
         self.episodes()
-        return self._run(lambda: draw_sheets(self.context, self.episodes()))
+        return self._run(lambda: draw_sheets(self.context, self.plan(), self.episodes()))
 
     def previews(self) -> list[Preview]:
         review = self.review()
-        return self._run(lambda: draw_previews(self.context.cache, self.episodes(), review))
+        return self._run(lambda: draw_previews(self.context, self.plan(), self.episodes(), review))
 
     def publish(self) -> BuildResult:
         packed, output = self.shards(), self.context.output

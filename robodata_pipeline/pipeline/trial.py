@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.catalog import oddities, repeated_states
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.cursors import FrameReader
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo, largest_ages
 from robodata_pipeline.ingest.inventory import load_all
@@ -31,7 +35,7 @@ class Trial:
     instructions: list[str]
     warnings: list[str]
     image_size: Size | None  # set where the episodes' images need bringing to one
-    frames: dict[str, bytes]  # a JPEG from each camera
+    frames: list[NDArray[Any]]  # RGB, one from each camera whose red and blue may be swapped
     ages: dict[str, float]  # the largest of each topic
 
 
@@ -70,9 +74,6 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
         validate(any_size, context.config, left_out)
     good = [(ref, info) for ref, info in loaded if info.is_sound]
     first = found[sound[0].episode.number]
-    jpegs = EpisodeReader.of(context.cache, source).sample_jpegs(
-        Accepted.of(sound[0], first, {}), 3
-    )
     return Trial(
         faults=faults,
         failed=failed,
@@ -85,12 +86,21 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
         + repeated_states(good),
         image_size=_common_size(source, [found[planned.episode.number] for planned in sound]),
         ages=largest_ages(info for _, info in good),
-        frames={
-            camera.key: some[len(some) // 2]
-            for camera, some in zip(source.cameras, jpegs, strict=True)
-            if some
-        },
+        frames=_frames_in_doubt(context, source, Accepted.of(sound[0], first, {})),
     )
+
+
+def _frames_in_doubt(
+    context: Context, source: SourceIndex, accepted: Accepted
+) -> list[NDArray[Any]]:
+    """Reads an episode's middle image from each camera whose order of colours is unknown."""
+    cached, reader = EpisodeReader.of(context.cache, source), FrameReader(source.root, None)
+    images = []
+    for index, frames in cached.read_with_cameras(accepted)[1].items():
+        if frames.camera.swap_red_blue is None:
+            steps = cached.steps_with_images(accepted, index)
+            images.append(reader.pixels(frames, steps[len(steps) // 2]))
+    return [image for image in images if image is not None]
 
 
 def _instructions(loaded: Sequence[tuple[EpisodeRef, EpisodeInfo]]) -> list[str]:

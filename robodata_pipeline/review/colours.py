@@ -2,18 +2,17 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 _WIDTH, _GAP, _HEADING = 400, 8, 32
 
 
-def draw_both_readings(jpegs: Sequence[bytes]) -> bytes:
+def draw_both_readings(images: Sequence[NDArray[Any]]) -> bytes:
     """Draws a PNG that shows each camera frame twice: as stored, and with red and blue swapped."""
-    frames = [
-        ImageOps.contain(Image.open(io.BytesIO(jpeg)).convert("RGB"), (_WIDTH, _WIDTH))
-        for jpeg in jpegs
-    ]
+    frames = [ImageOps.contain(Image.fromarray(image), (_WIDTH, _WIDTH)) for image in images]
     height = _HEADING + sum(frame.height + _GAP for frame in frames)
     picture = Image.new("RGB", (2 * _WIDTH + 3 * _GAP, height), "white")
     for column, setting in enumerate(("false", "true")):

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.review.charts import line_plot
 from robodata_pipeline.review.episodes import Review
 from robodata_pipeline.review.rows import Row
-from robodata_pipeline.review.sheets import FRAMES_SHOWN, draw_strip
+from robodata_pipeline.review.strips import FRAMES_SHOWN, draw_strip
 
 EPISODES_SHOWN = 20
 
@@ -23,15 +24,18 @@ class Preview(NamedTuple):
     strips: dict[str, str]  # data URLs, by caption
 
 
-def draw_previews(cache: Cache, catalog: Catalog, review: Review) -> list[Preview]:
+def draw_previews(context: Context, plan: Plan, catalog: Catalog, review: Review) -> list[Preview]:
     """Draws the report's plots and camera frames of the episodes that are flagged as worst."""
     by_number = {accepted.number: accepted for accepted in catalog.episodes}
     worst = review.flagged[:EPISODES_SHOWN]
-    return [_preview(cache, catalog, by_number[row.episode], row) for row in worst]
+    return [_preview(context, plan, catalog, by_number[row.episode], row) for row in worst]
 
 
-def _preview(cache: Cache, catalog: Catalog, accepted: Accepted, row: Row) -> Preview:
-    episode, addresses = catalog.reader(cache).read_with_jpegs(accepted)
+def _preview(
+    context: Context, plan: Plan, catalog: Catalog, accepted: Accepted, row: Row
+) -> Preview:
+    reader = catalog.reader(context.cache)
+    episode, cameras = reader.read_with_cameras(accepted)
     steps = episode.source_steps
     shaded = [(flag.start or 0, flag.stop) for flag in row.flags if flag.stop is not None]
     plots = {}
@@ -44,7 +48,7 @@ def _preview(cache: Cache, catalog: Catalog, accepted: Accepted, row: Row) -> Pr
     strips: dict[str, str] = {}
     for camera in catalog.cameras:
         flag = worst.get(key := catalog.source.cameras[camera].key)
-        (seen,) = np.nonzero(addresses["size"][:, camera])
+        seen = reader.steps_with_images(accepted, camera)
         if not len(seen) or not (flag or not (worst or strips)):
             continue
         at = np.linspace(0, len(seen) - 1, FRAMES_SHOWN)
@@ -52,6 +56,6 @@ def _preview(cache: Cache, catalog: Catalog, accepted: Accepted, row: Row) -> Pr
             start, stop = np.searchsorted(steps[seen], (flag.start or 0, flag.stop))
             at = np.r_[start - 1, np.linspace(start, stop - 1, FRAMES_SHOWN - 2), stop]
         shown = np.unique(seen[at.round().astype(int).clip(0, len(seen) - 1)])
-        jpegs = cache.load_jpegs(accepted.frame_keys(), addresses[shown, camera])
-        strips[f"{key}, steps {', '.join(map(str, steps[shown]))}"] = draw_strip(jpegs)
+        caption = f"{key}, steps {', '.join(map(str, steps[shown]))}"
+        strips[caption] = draw_strip(plan, context.config.image.size, cameras[camera], shown)
     return Preview(row, plots, strips)

@@ -1,23 +1,21 @@
 """Draws contact sheets: for each camera, a few episodes from first frame to last, as packed."""
 
-import io
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import PREVIEW_VERSION
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label
-from robodata_pipeline.review.charts import data_url
+from robodata_pipeline.review.strips import FRAMES_SHOWN, draw_strip
 
 EPISODES_SHOWN = 3
-FRAMES_SHOWN = 6
-_SIDE, _GAP = 144, 4
 
 
 class Strip(NamedTuple):
@@ -36,50 +34,39 @@ class Sheet(NamedTuple):
     strips: Sequence[Strip]
 
 
-def draw_sheets(context: Context, catalog: Catalog) -> list[Sheet]:
-    """Draws a contact sheet of sample frames for each packed camera, or takes it from the cache."""
-    key = key_of(PREVIEW_VERSION, catalog.key)
-    cached_key, strips = context.cache.get("sheets") or (None, [])
-    if cached_key != key:
-        strips = [_strips(context, catalog, camera) for camera in catalog.cameras]
-        context.cache.put("sheets", (key, strips))
-    return [
-        Sheet(
-            f"cam{catalog.slots.index(at)}",
-            catalog.source.cameras[at].key,
-            [Strip(*strip) for strip in drawn],
-        )
-        for at, drawn in zip(catalog.cameras, strips, strict=True)
-    ]
+def draw_sheets(context: Context, plan: Plan, catalog: Catalog) -> list[Sheet]:
+    """Draws a contact sheet of sample frames for each packed camera.
+
+    Strips are cached, and episodes are chosen by a hash of their names, so that a build which adds
+    a few episodes seldom has to read the source for this.
+    """
+    cached, drawn, sheets = context.cache.get("strips") or {}, {}, []
+    shuffled = sorted(catalog.episodes, key=lambda accepted: key_of(accepted.episode.name))
+    for camera in catalog.cameras:
+        seen = (accepted for accepted in shuffled if accepted.info.images[camera])
+        strips = []
+        for accepted in sorted(islice(seen, EPISODES_SHOWN), key=lambda shown: shown.number):
+            size = context.config.image.size
+            key = key_of(PREVIEW_VERSION, accepted.key, accepted.transformed, camera, size)
+            drawn[key] = cached.get(key) or _start_to_end(context, plan, catalog, accepted, camera)
+            said = dict.fromkeys(catalog.tasks[task] for task in accepted.tasks.values())
+            if drawn[key]:
+                strips.append(Strip(label(accepted.episode), " / ".join(said)[:300], drawn[key]))
+        slot = f"cam{catalog.slots.index(camera)}"
+        sheets.append(Sheet(slot, catalog.source.cameras[camera].key, strips))
+    if drawn != cached:
+        context.cache.put("strips", drawn)
+    return sheets
 
 
-def _strips(context: Context, catalog: Catalog, camera: int) -> list[Strip]:
+def _start_to_end(
+    context: Context, plan: Plan, catalog: Catalog, accepted: Accepted, camera: int
+) -> str:
+    """Draws a strip of a camera's images spread over an episode, or gives "" if it has none."""
     reader = catalog.reader(context.cache)
-    seen = [accepted for accepted in catalog.episodes if accepted.info.images[camera]]
-    seen.sort(key=lambda accepted: accepted.number)
-    strips, shown = [], min(EPISODES_SHOWN, len(seen))
-    for at in np.linspace(0, len(seen) - 1, shown).round().astype(int):
-        said = [catalog.tasks[n] for n in seen[at].tasks.values()]
-        if jpegs := reader.sample_jpegs(seen[at], FRAMES_SHOWN)[camera]:
-            instruction = " / ".join(dict.fromkeys(said))[:300]
-            strips.append(Strip(label(seen[at].episode), instruction, draw_strip(jpegs)))
-    return strips
-
-
-def draw_strip(jpegs: Sequence[bytes]) -> str:
-    """Draws frames side by side at a small size, and returns a JPEG's data URL."""
-    frames = []
-    for jpeg in jpegs:
-        frame = Image.new("RGB", (_SIDE, _SIDE * 3 // 4), "magenta")  # if it cannot be decoded
-        with suppress(OSError, ValueError):
-            opened = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-            opened.draft("RGB", (_SIDE, _SIDE))
-            frame = ImageOps.contain(opened.convert("RGB"), (_SIDE, _SIDE))
-        frames.append(frame)
-    size = len(frames) * (_SIDE + _GAP) - _GAP, max(frame.height for frame in frames)
-    strip = Image.new("RGB", size, "white")
-    for index, frame in enumerate(frames):
-        strip.paste(frame, (index * (_SIDE + _GAP), 0))
-    content = io.BytesIO()
-    strip.save(content, "jpeg")
-    return data_url(content.getvalue(), "jpeg")
+    steps = reader.steps_with_images(accepted, camera)
+    if not len(steps):  # its edit has cut them all
+        return ""
+    shown = np.unique(steps[np.linspace(0, len(steps) - 1, FRAMES_SHOWN).round().astype(int)])
+    frames = reader.read_with_cameras(accepted)[1][camera]
+    return draw_strip(plan, context.config.image.size, frames, shown)

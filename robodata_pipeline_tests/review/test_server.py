@@ -216,15 +216,16 @@ def test_only_its_own_page_gets_an_answer(workspace):
         assert server.ask("/api/episodes/0/edit", drop, **tunnel)[0] == 200
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_it_ends_quietly_and_leaves_nothing(workspace, ending):
-    write_v2(workspace.source, takes(2), [])
+    write_v2(workspace.source, takes(2), ["top"], stills="PNG")
     workspace.configure(episodes={"exclude": [1]})
     (scratch := workspace.folder / "tmp").mkdir()
     with reviewing(workspace.folder, env=os.environ | {"TMPDIR": str(scratch)}) as server:
-        assert server.get("episodes/1")["recording"] and tree(scratch)
+        assert all(server.frames(1, 3))
         server.process.send_signal(ending)
-        assert server.process.wait(30) == 0 and not list(scratch.iterdir())
+        assert server.process.wait(30) == (-ending if ending == signal.SIGKILL else 0)
+        assert not list(scratch.iterdir())
 
 
 def test_mistakes_at_the_start(workspace):

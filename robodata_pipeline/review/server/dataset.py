@@ -40,9 +40,7 @@ class NotFound(RobodataError):
 class ReviewedDataset:
     """A dataset open in the review server, whose methods answer requests from any thread."""
 
-    def __init__(
-        self, config_file: Path, name: str, measured: MeasuredDataset, scratch: Path
-    ) -> None:
+    def __init__(self, config_file: Path, name: str, measured: MeasuredDataset) -> None:
         self._folder, self._name = config_file.parent, name
         self._id = key_of(str(config_file), name)
         # It changes with any recording, and so tells the page that its numbers may mean others.
@@ -52,7 +50,7 @@ class ReviewedDataset:
         self._measured, self._measured_at = measured, time.time()
         self._table = EpisodeTable(measured.rows)
         self._editor = Editor(config_file, name, measured.plan, measured.cache)
-        self._recordings = Recordings(measured, scratch)
+        self._recordings = Recordings(measured)
         self._forecaster = Forecaster(measured, self._recordings)
         self._config = measured.config
         self._forecast = self._forecaster.forecast(measured.plan.edits, max_bad_fraction=1)
@@ -95,11 +93,12 @@ class ReviewedDataset:
             packed, problem = self._packed(number, forecast.edits)
             kept = slice(0) if problem else slice(*forecast.edits.of(number).keep or [None])
             made = outcome(recording.episode, kept, packed) | {"problem": problem}
-            answer |= {"recording": recording.describe(), "outcome": made}
+            captions = self._recordings.playback.captions(recording)
+            answer |= {"recording": recording.describe(captions), "outcome": made}
         return answer
 
     def frames(self, number: int, start: int, stop: int) -> bytes:
-        return self._playable(number).frames(start, stop)
+        return self._recordings.playback.frames(self._playable(number), start, stop)
 
     def series(self, number: int, start: int, stop: int, is_packed: bool) -> dict[str, Any]:
         """Returns part of an episode's state and action to plot, as recorded or as packed."""

@@ -1,47 +1,37 @@
 """Shows one episode as it was recorded, and what its edit and the transforms make of it."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import simplejpeg
-from numpy.typing import NDArray
 
 from robodata_pipeline.core.arrays import Floats, Ints
-from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.ranges import as_ranges
-from robodata_pipeline.ingest.cache import Cache
-from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
-from robodata_pipeline.media.depth import in_colour, read_depth
+from robodata_pipeline.ingest.cursors import CameraFrames
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.storage.fingerprints import Signature, signature_of
 
 MOST_POINTS = 4000  # of one line in a plot
 MOST_VALUES = 500_000  # of all lines
-_FRAMES_FOR_LIMITS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlayableEpisode:
-    """One episode as it was recorded, with its cached frames, for the review page to play."""
+    """One episode as it was recorded, and where its frames lie, for the review page to play."""
 
     episode: Episode
-    accepted: Accepted
-    cameras: list[Camera]  # those that have an image in it
-    addresses: NDArray[Any]  # FRAME_ADDRESS [T, cameras]
-    keys: list[str]  # of the cache entries that they lie in
-    cache: Cache
+    info: EpisodeInfo
+    cameras: Sequence[CameraFrames]  # those that have an image in it
+    root: Path
+    signatures: Mapping[str, Signature | None]  # of its files, from before its steps were read
 
-    @classmethod
-    def read(cls, reader: EpisodeReader, accepted: Accepted) -> "PlayableEpisode":
-        episode, addresses = reader.read_with_jpegs(accepted)
-        shown = np.flatnonzero(addresses["size"].any(axis=0))
-        cameras = [reader.cameras[index] for index in shown]
-        keys = accepted.frame_keys()
-        return cls(episode, accepted, cameras, addresses[:, shown], keys, reader.cache)
-
-    def describe(self) -> dict[str, Any]:
+    def describe(self, captions: Sequence[str]) -> dict[str, Any]:
         """Returns an episode's length, rate, cameras and instructions for the review page."""
         episode = self.episode
         changes = np.r_[0, np.flatnonzero(np.diff(episode.tasks)) + 1].tolist()
@@ -49,53 +39,25 @@ class PlayableEpisode:
             "episode": episode.number,
             "steps": len(episode),
             "fps": episode.fps,
-            "cameras": [self._caption(index) for index in range(len(self.cameras))],
+            "cameras": captions,
             "instructions": [
                 {"start": step, "text": episode.texts[int(episode.tasks[step])] or ""}
                 for step in changes
             ],
         }
 
-    def frames(self, start: int, stop: int) -> bytes:
-        """Returns an episode's JPEGs for these steps as one byte string, for the review page.
-
-        First comes the uint32 size of each image, by step and then by camera, and then the images.
-        """
-        images = self.cache.load_jpegs(self.keys, self.addresses[start:stop].ravel())
-        for camera, limits in self._depth_limits.items():
-            of_camera = slice(camera, None, len(self.cameras))
-            images[of_camera] = [png and _depth_picture(png, limits) for png in images[of_camera]]
-        # A browser would turn a JPEG as its EXIF tag says, and training does not.
-        images = [image.replace(b"Exif\0\0", bytes(6), 1) for image in images]
-        return b"".join([np.array([*map(len, images)], "<u4").tobytes(), *images])
-
-    def _caption(self, camera: int) -> str:
-        if camera not in self._depth_limits:
-            return self.cameras[camera].key
-        near, far = self._depth_limits[camera]
-        return f"{self.cameras[camera].key}: yellow {near / 1000:.2f} m, blue {far / 1000:.2f} m"
-
-    @cached_property
-    def _depth_limits(self) -> dict[int, tuple[float, float]]:
-        """Returns the near and far millimetres of each depth camera's colour scale in an episode.
-
-        One scale serves all frames, so that the colours do not flicker on the review page.
-        """
-        limits = {}
-        for index, addresses in enumerate(self.addresses.T):
-            if self.cameras[index].is_depth:
-                present = addresses[addresses["size"] > 0]
-                some = present[np.linspace(0, len(present) - 1, _FRAMES_FOR_LIMITS).astype(int)]
-                depth = np.concatenate(
-                    [read_depth(png).ravel() for png in self.cache.load_jpegs(self.keys, some)]
-                )
-                near, far = np.percentile(depth[depth > 0], (1, 99)) if depth.any() else (0, 0)
-                limits[index] = float(near), float(far)
-        return limits
-
-
-def _depth_picture(png: bytes, limits: tuple[float, float]) -> bytes:
-    return bytes(simplejpeg.encode_jpeg(in_colour(read_depth(png), limits), quality=90))
+    @contextmanager
+    def reading_source(self) -> Iterator[None]:
+        """Raises after the `with` body if an episode's files changed since its steps were read."""
+        try:
+            yield
+        finally:
+            for file, signature in self.signatures.items():
+                if (found := signature_of(self.root, file)) != signature:
+                    raise RobodataError(
+                        f"{file} has {'changed' if found else 'gone'} since episode "
+                        f"{self.episode.number} was read. Press Measure again."
+                    )
 
 
 def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:
