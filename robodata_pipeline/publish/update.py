@@ -10,6 +10,7 @@ from typing import Any
 from robodata_pipeline.format.manifest import FileInfo
 from robodata_pipeline.publish.files import FileRecord, FileSet
 from robodata_pipeline.publish.soundness import Soundness, sha256_of
+from robodata_pipeline.storage import page_cache
 from robodata_pipeline.storage.atomic import partial_file
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
@@ -33,6 +34,8 @@ class Destination:
                 for piece in pieces:
                     checksum.update(piece)
                     file.write(piece)
+                    if isinstance(self.folder, LocalFolder):  # an upload would read it again
+                        page_cache.forget(file.fileno())
                 info = FileInfo(size=file.tell(), sha256=checksum.hexdigest())
             self.folder.move_in(name, partial, info.sha256 if self.may_keep else None)
         return info

@@ -74,7 +74,7 @@ def replacing(path: Path, scratch: Path) -> Iterator[BinaryIO]:
     `scratch` is a folder on the same disk. The result need not survive a power cut.
     """
     with partial_file(scratch) as partial:
-        with open(partial, "xb", buffering=1 << 18) as file:
+        with open(partial, "xb", buffering=1 << 21) as file:
             yield file
         os.replace(partial, path)
 

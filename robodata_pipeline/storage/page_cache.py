@@ -18,7 +18,10 @@ def read_ahead(descriptor: int, offset: int, size: int) -> None:
 
 
 def forget(descriptor: int) -> None:
-    """Drops a synced file from the system's cache, to leave room for files that are read again."""
+    """Drops a file from the system's cache, to leave room for files that are read again.
+
+    The parts that are not on disk yet stay, but their writing starts, which shortens a later sync.
+    """
     if _TAKES_HINTS:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
