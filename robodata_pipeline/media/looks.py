@@ -7,7 +7,6 @@ that figure, and frames that agree in it share one close look at the pixels.
 
 import math
 import re
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +30,7 @@ _CODING_NOISE = 2.5  # the detail that rounding and compression give a smooth im
 _LEAST_SHARPNESS = 0.02
 _LUMA_FIRST = re.compile(r"yuvj?4\d\dp|nv12|nv21|gray")  # pixel formats, of 8 bits
 _BLOCK_WEIGHTS = np.full(_BLOCK, 2 / _BLOCK**2, np.float32)
+_ENCODED = bytes, memoryview
 
 Grey = NDArray[np.uint8]
 
@@ -56,13 +56,13 @@ class LookMeter:
         # The block means of the video frame that began the last picture, and of the last frame.
         self._first_blocks = self._last_blocks = np.zeros(0, np.float32)
         self._close_looks: dict[float, tuple[int, float]] = {}  # by kind of detail
-        self._uses: Counter[float] = Counter()
+        self._uses: dict[float, int] = {}
 
     def measure(self, frame: Frame) -> Look:
         frame = frame.frame if isinstance(frame, UpsideDown) else frame
         # A still that repeats does so exactly. A video's frames only come close.
         change, repeats = 255, True
-        if isinstance(frame, bytes | memoryview):
+        if isinstance(frame, _ENCODED):
             pixels, picture = None, xxh3_64_intdigest(frame)
         elif isinstance(frame, np.ndarray):
             pixels, picture = frame[..., 1], xxh3_64_intdigest(np.ascontiguousarray(frame).data)
@@ -93,8 +93,8 @@ class LookMeter:
 
     def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
         """Returns a frame's peak brightness and sharpness, reusing those of a similar frame."""
-        self._uses[kind] += 1
-        if kind in self._close_looks and self._uses[kind] % _FRAMES_FOR_A_LOOK:
+        uses = self._uses[kind] = self._uses.get(kind, 0) + 1
+        if kind in self._close_looks and uses % _FRAMES_FOR_A_LOOK:
             return self._close_looks[kind]
         brightest, sharpness = _close_look(frame)
         if brightest > BLACK_UP_TO:  # one black frame earns a flag, so none is guessed
@@ -141,7 +141,7 @@ def _close_look(frame: Frame) -> tuple[int, float]:
 
     from robodata_pipeline.media.pixels import decode_jpeg, jpeg_size, to_pixels
 
-    is_encoded = isinstance(frame, bytes | memoryview)
+    is_encoded = isinstance(frame, _ENCODED)
     if is_encoded and (size := jpeg_size(frame)):
         factor = _shrink_factor(size)
         try:

@@ -3,8 +3,6 @@
 import io
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,11 +25,12 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _HARMLESS = re.compile(r"JFIF revision|Adobe color|Invalid SOS|bytes before marker 0x(?!d)")
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd")
 _MOST_PADDING = 8
+_DAMAGE = OSError, ValueError, SyntaxError, ZeroDivisionError, Image.DecompressionBombError
 
 
 def to_pixels(still: Still, size: Size | None) -> NDArray[np.uint8]:
     """Returns an image as RGB [H, W, 3]. With a `size`, it is scaled to fit and padded black."""
-    with _decoding():
+    with _Decoding():
         shrink = 1
         if isinstance(still, np.ndarray):
             pixels, source = still, (still.shape[0], still.shape[1])
@@ -62,7 +61,7 @@ def jpeg_size(image: Encoded) -> Size | None:
     """Reads the height and width of a colour or grey JPEG. Returns None for any other image."""
     if image[:2] != b"\xff\xd8":
         return None
-    with _decoding():
+    with _Decoding():
         height, width, colours, _ = simplejpeg.decode_jpeg_header(image, strict=False)
     check_size(height, width)
     return None if colours in ("CMYK", "YCCK") else (height, width)
@@ -75,7 +74,7 @@ def decode_jpeg(jpeg: Encoded, size: Size, colours: str, shrink: int) -> NDArray
     """
     height, width = (math.ceil(side / shrink) for side in size)
     options = {"min_height": height, "min_width": width} if shrink > 1 else {}
-    with _decoding():
+    with _Decoding():
         try:
             pixels = simplejpeg.decode_jpeg(jpeg, colours, **options)
         except ValueError as complaint:
@@ -87,13 +86,13 @@ def decode_jpeg(jpeg: Encoded, size: Size, colours: str, shrink: int) -> NDArray
 
 def as_stored(image: Encoded) -> NDArray[Any]:
     """Decodes an image to [H, W] or [H, W, channels], in the file's own type."""
-    with _decoding():
+    with _Decoding():
         return np.asarray(_open(image))
 
 
 def is_depth(image: Encoded) -> bool:
     """Tells whether an image has one channel of over 8 bits. Raises BadEpisode if unreadable."""
-    with _decoding():
+    with _Decoding():
         return _is_deep(_open(image))
 
 
@@ -123,17 +122,16 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-@contextmanager
-def _decoding() -> Iterator[None]:
-    """Turns the errors of the image libraries into BadEpisode, unless the machine is at fault."""
-    try:
-        yield
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        ZeroDivisionError,
-        Image.DecompressionBombError,
-    ) as error:
-        raise_if_passing(error)
-        raise BadEpisode("is truncated or undecodable") from None
+class _Decoding:
+    """Turns the errors of the image libraries into BadEpisode, unless the machine is at fault.
+
+    A `contextmanager` would cost as much as reading a JPEG's header does.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _DAMAGE):
+            raise_if_passing(error)
+            raise BadEpisode("is truncated or undecodable") from None
