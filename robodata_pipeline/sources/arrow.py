@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,11 +21,12 @@ from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.identity import is_signal
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bBhHiIqQefd"}
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @contextmanager
-def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
+def open_parquet(path: Path | str, *, streaming: bool = False) -> Iterator[Any]:
     """Opens a parquet file.
 
     Damage, met on opening or on reading, becomes a BadEpisode whose message follows a file's name.
@@ -45,20 +45,16 @@ def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
     except FileNotFoundError:
         raise BadEpisode("is missing") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise_if_passing(error, path)
-        raise BadEpisode(why_unreadable(path, "parquet")) from None
+        raise_if_passing(error, Path(path))
+        raise BadEpisode(why_unreadable(Path(path), "parquet")) from None
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    )
+    return type(kind) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def _is_number(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-    )
+    return kind.id in _NUMBER_TYPES
 
 
 def check_has_column(present: Sequence[str], name: str) -> None:
@@ -70,10 +66,12 @@ def check_has_column(present: Sequence[str], name: str) -> None:
 
 
 def read_columns(parquet: Any, names: Sequence[str]) -> pa.Table:
-    present = parquet.schema_arrow.names
-    for name in names:
-        check_has_column(present, name)
-    return parquet.read(list(dict.fromkeys(names)), use_threads=False)
+    wanted = list(dict.fromkeys(names))
+    table = parquet.read(wanted, use_threads=False)
+    if table.schema.names != wanted:  # pyarrow passes over a name that it does not find
+        for name in wanted:
+            check_has_column(parquet.schema_arrow.names, name)
+    return table
 
 
 def _element_type(column: pa.Field) -> pa.DataType:
@@ -182,10 +180,10 @@ def _nesting(array: pa.Array) -> tuple[list[Ints], pa.Array]:
     """Returns the offsets of each level of lists, outermost first, and the innermost values."""
     array, levels = array.storage if isinstance(array, pa.ExtensionArray) else array, []
     while _is_list(kind := array.type):
-        if pa.types.is_fixed_size_list(kind):
+        if isinstance(kind, pa.FixedSizeListType):
             levels.append((array.offset + np.arange(len(array) + 1)) * kind.list_size)
         else:
-            levels.append(_offsets(array, pa.types.is_large_list(kind)))
+            levels.append(_offsets(array, isinstance(kind, pa.LargeListType)))
         array = array.values
     return levels, array
 
@@ -203,7 +201,7 @@ def _offsets(array: pa.Array, is_large: bool) -> Ints:
 
 def _numbers(array: pa.Array) -> NDArray[Any]:
     """Converts an array of numbers to NumPy. Nulls become NaN."""
-    if array.null_count or pa.types.is_boolean(array.type) or not len(array):
+    if array.null_count or isinstance(array, pa.BooleanArray) or not len(array):
         return np.asarray(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     return np.from_dlpack(array)  # `to_numpy` would import pandas
 
@@ -213,7 +211,7 @@ def scalars(column: pa.ChunkedArray, name: str) -> NDArray[Any]:
     array = _whole(column)
     if _is_number(array.type):
         return _numbers(array)
-    vectors = Vectors.of(column, name)
+    vectors = Vectors(column, name)
     if np.any(np.diff(vectors.bounds) != 1):
         raise BadEpisode(f"should have one number a row in its column '{name}'")
     return vectors.values[vectors.bounds[0] : vectors.bounds[-1]]
@@ -238,31 +236,23 @@ def integers(column: pa.ChunkedArray, name: str) -> Ints:
     return values.astype(np.int64, copy=False)
 
 
-@dataclass(frozen=True)
 class Vectors:
     """A parquet column of numbers or of nested lists, flattened row by row."""
 
-    name: str
-    values: NDArray[Any]
-    bounds: Ints  # row i is values[bounds[i] : bounds[i + 1]]
-
-    @classmethod
-    def of(cls, column: pa.ChunkedArray, name: str) -> "Vectors":
+    def __init__(self, column: pa.ChunkedArray, name: str) -> None:
         levels, array = _nesting(_whole(column))
-        bounds = None
-        for offsets in levels:
-            bounds = offsets if bounds is None else offsets[bounds]
         if not _is_number(array.type):
             raise BadEpisode(f"holds {array.type}, not numbers, in its column '{name}'")
-        return cls(name, _numbers(array), np.arange(len(array) + 1) if bounds is None else bounds)
+        bounds = levels[0] if levels else np.arange(len(array) + 1)
+        for offsets in levels[1:]:
+            bounds = offsets[bounds]
+        self.name, self.values = name, _numbers(array)
+        self.bounds = bounds  # row i is values[bounds[i] : bounds[i + 1]]
 
-    @cached_property
-    def _matrix(self) -> NDArray[Any] | None:
-        """Returns the whole parquet column as [rows, width], or None if its rows' widths differ."""
-        widths = np.diff(self.bounds)
-        if not len(widths) or np.count_nonzero(widths - widths[0]):
-            return None
-        return self.values[self.bounds[0] : self.bounds[-1]].reshape(len(widths), widths[0])
+        self._matrix = None  # all rows as [rows, width], unless their widths differ
+        widths = bounds[1:] - bounds[:-1]
+        if len(widths) and not np.count_nonzero(widths - widths[0]):
+            self._matrix = self.values[bounds[0] : bounds[-1]].reshape(len(widths), widths[0])
 
     def take(self, rows: Ints | slice) -> NDArray[Any]:
         """Returns some rows of a parquet column as [rows, width]. Ragged rows raise BadEpisode."""
@@ -295,8 +285,11 @@ class Texts:
 
 def values_of(column: pa.ChunkedArray, name: str) -> Vectors | Texts:
     """Wraps a parquet column so that each episode's rows can be taken. Bytes raise BadEpisode."""
-    if _is_number(column.type) or _kind_without_numbers(column.type) not in ("text", "language"):
-        return Vectors.of(column, name)
+    try:
+        return Vectors(column, name)
+    except BadEpisode:
+        if _kind_without_numbers(column.type) not in ("text", "language"):
+            raise
     return Texts(column)
 
 

@@ -38,7 +38,7 @@ USUAL_STATE, USUAL_ACTION = [("observation.state",), ("state",)], [("action",), 
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # slots would make it slow to pickle, and there is one for each file
 class ParquetRows:
     """Reads the columns of the episodes in one parquet file, or in a few that they spill over."""
 
@@ -116,7 +116,7 @@ class ParquetRows:
         with open_parquet(path) as parquet:
             names = [name for name in signal_names(parquet) if name not in BOOKKEEPING]
             read = read_columns(parquet, [*names, *self.dividers])
-            return [Vectors.of(read[name], name) for name in names], self.rows_by_part(read)
+            return [Vectors(read[name], name) for name in names], self.rows_by_part(read)
 
     def _in_frame_order(self, piece: "_Piece", numbers_frames: bool) -> Rows:
         frames, columns, fault = piece.frames, piece.columns, None
@@ -168,7 +168,7 @@ class _Table:
     """The wanted columns of one parquet file, read once for all the episodes in it."""
 
     def __init__(self, reader: ParquetRows, root: Path, file: str) -> None:
-        with naming(file), open_parquet(root / file) as parquet:
+        with naming(file), open_parquet(f"{root}/{file}") as parquet:
             present = parquet.schema_arrow.names
             counter = next((name for name in ("frame_index", "index") if name in present), None)
             wanted = [counter, reader.task, "timestamp"]
@@ -188,15 +188,17 @@ class _Table:
                 except BadEpisode as fault:
                     self._faults[key] = BadEpisode(f"{file} {fault}")
 
-            count = parquet.metadata.num_rows
+            count = read.num_rows
             self.numbers_frames = counter == "frame_index"
             self._frames = integers(read[counter], counter) if counter else None
-            self._tasks = np.full(count, NO_TASK)
             if reader.task in present:
                 self._tasks = integers(read[reader.task], reader.task)
-            self._seconds = np.full(count, np.nan)
+            else:
+                self._tasks = np.full(count, NO_TASK)
             if "timestamp" in present:
                 self._seconds = seconds(read["timestamp"], "timestamp")
+            else:
+                self._seconds = np.full(count, np.nan)
             self._groups = reader.rows_by_part(read)
             if not reader.shared and "episode_index" in optional:
                 if counter != "frame_index" and len(read["episode_index"].unique()) > 1:

@@ -23,7 +23,7 @@ from robodata_pipeline.sources.resolver.success import has_failed
 Order = tuple[int, ...]  # where each dimension lies in the stored values; empty for "as stored"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # slots would make it slow to pickle, and there is one for each episode
 class StepsFromRows:
     """Turns the columns that any format reads into an episode's steps, by the user's settings."""
 
