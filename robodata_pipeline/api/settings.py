@@ -8,8 +8,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.config.editing import load_or_start
-from robodata_pipeline.config.project import find_config
 from robodata_pipeline.config.settings import problems
 from robodata_pipeline.config.urls import parse_url
 from robodata_pipeline.core.errors import RobodataError
@@ -36,6 +34,9 @@ def settings_for(
     except ValidationError as error:
         place, text = problems(error)[0]
         raise RobodataError(f"{spell(place)}: {text}") from None
-    if config.url:
+    if config.url:  # a local dataset is spared these imports
+        from robodata_pipeline.config.editing import load_or_start
+        from robodata_pipeline.config.project import find_config
+
         return config.mirrored_in(load_or_start(find_config(config_file)).cache)
     return config

@@ -105,6 +105,8 @@ def main(config: Path | None) -> None:
     """Turn robot recordings into WebDataset training shards."""
     # No matrix is multiplied here, and idle BLAS threads slow every process's start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # pydantic would search every installed package for its plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports and listings make many objects and no garbage. Searching them costs a tenth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -6,7 +6,6 @@ from pathlib import Path
 from posixpath import dirname
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import yaml
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from robodata_pipeline.config.settings import Settings, Word
@@ -49,6 +48,8 @@ class SyncSettings(Settings):
 
     def __str__(self) -> str:
         """Returns a bag's sync settings as the text that the `--sync` option takes."""
+        import yaml
+
         given = self.model_dump(exclude_defaults=True)
         return yaml.safe_dump(given, default_flow_style=True, width=2**20).strip()
 
@@ -56,6 +57,8 @@ class SyncSettings(Settings):
 def _from_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
+    import yaml
+
     try:
         return yaml.safe_load(value if value.lstrip().startswith("{") else f"{{{value}}}")
     except yaml.YAMLError:

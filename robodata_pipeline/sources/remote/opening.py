@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.urls import SourceUrl
@@ -20,9 +20,10 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.sources.base import CachedMap, uncached_map
 from robodata_pipeline.sources.opening import format_of, open_source, scan_request
-from robodata_pipeline.sources.remote.mirror import Mirror, Snapshot
 from robodata_pipeline.sources.walk import natural
-from robodata_pipeline.storage.locking import locked
+
+if TYPE_CHECKING:
+    from robodata_pipeline.sources.remote.mirror import Snapshot
 
 
 class Wanted(NamedTuple):
@@ -53,6 +54,9 @@ def fetch_source(
     """
     if not (url := config.url):
         return open_source(config, cached_map)
+    from robodata_pipeline.sources.remote.mirror import Mirror
+    from robodata_pipeline.storage.locking import locked
+
     with nullcontext() if dry_run else locked(config.path, progress):
         snapshot = Mirror(url, config.path).snapshot()
 
@@ -109,7 +113,7 @@ def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig)
     return [table for table in tables if 10 * sizes[table] >= usual][:1]
 
 
-def _to_fetch(snapshot: Snapshot, names: Sequence[str]) -> str:
+def _to_fetch(snapshot: "Snapshot", names: Sequence[str]) -> str:
     """Says how much a build would have to fetch, for the message of a dry run."""
     least, most = (
         human_bytes(sum(snapshot.files[name].size for name in some))
