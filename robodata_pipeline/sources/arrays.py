@@ -1,5 +1,6 @@
 """Converts stored values, such as timestamps and texts, for all formats alike."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ def step_times(stamps: NDArray[Any] | None, at: Ints, rows: int) -> Floats:
         if rounding > np.ptp(known) / len(known) / 4:
             return unknown
     return time
+
+
+def is_mostly_longer(lengths: Sequence[Mapping[str, int]], key: str, extra: int, than: str) -> bool:
+    """Tells whether array `key` has `extra` more rows than array `than` in most episodes."""
+    both = [rows[key] - rows[than] for rows in lengths if key in rows and than in rows]
+    return 2 * both.count(extra) > len(both)
 
 
 def as_text(value: object) -> str:

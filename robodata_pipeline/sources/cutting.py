@@ -1,25 +1,17 @@
 """Cuts a table whose episodes lie end to end into those episodes, in any format.
 
-A format finds the episodes with `find_stretches`, and wraps its reader of the whole table in
-`CutRows`. Their rows keep their numbers in that table, so `ByRow(streams, surplus=None)` pairs
-them with frame streams that cover the whole table too.
+A format finds the episodes' rows with `find_stretches`, and its reader takes those rows.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.identity import UNKNOWN, identity_of
-from robodata_pipeline.core.steps import path_of
-from robodata_pipeline.sources.description import RowReader, Rows
 
 # Takes a marker's values and the table's number of rows, and returns the rows that start episodes.
 _Rule = Callable[[NDArray[Any], int], Ints]
@@ -129,62 +121,3 @@ def shows_several(key: str, values: NDArray[Any]) -> bool:
 
 def _rule_of(key: str) -> _Rule:
     return MARKERS[key.rpartition("/")[2]]
-
-
-@dataclass(frozen=True)
-class CutRows:
-    """Reads episodes that lie end to end in one table, by slicing another reader's whole table.
-
-    Make it once for a table and a selection, and give it to all the episodes in that table.
-    """
-
-    table: RowReader
-    signals: RowReader  # reads all the table's signals, chosen or not, to identify the episodes
-    stretches: tuple[range, ...] = field(compare=False)  # they cover the table
-    digest: str  # of `stretches`, which are too many to hash for every episode
-
-    @classmethod
-    def of(cls, table: RowReader, signals: RowReader, stretches: Sequence[range]) -> Self:
-        digest = key_of([(stretch.start, stretch.stop) for stretch in stretches])
-        return cls(table, signals, tuple(stretches), digest)
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.table.files, *self.signals.files]))
-
-    @property
-    def cache_key(self) -> tuple[object, ...]:
-        return "cut", self.table.cache_key, self.digest
-
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        return self._cut(self.table, root, parts)
-
-    def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        for rows in self._cut(self.signals, root, parts):
-            yield identity_of(rows.columns.values()) if isinstance(rows, Rows) else UNKNOWN
-
-    def _cut(
-        self, reader: RowReader, root: Path, parts: Sequence[int]
-    ) -> Iterator[Rows | BadEpisode]:
-        (whole,) = reader.read(root, [0])
-        if isinstance(whole, BadEpisode):
-            yield from [whole] * len(parts)
-            return
-        count, faults = self.stretches[-1].stop, dict(whole.faults)
-        for key, values in whole.columns.items():
-            if len(values) != count:
-                faults[key] = BadEpisode(
-                    f"{path_of(reader)} has {len(values):,} rows of '{key}', "
-                    f"but its episodes have {count:,}"
-                )
-        numbers = np.arange(count) if whole.numbers is None else whole.numbers
-        for part in parts:
-            at = slice(self.stretches[part].start, self.stretches[part].stop)
-            yield whole._replace(
-                columns={key: whole.columns[key][at] for key in whole.columns if key not in faults},
-                faults=faults,
-                numbers=numbers[at],
-                tasks=None if whole.tasks is None else whole.tasks[at],
-                seconds=None if whole.seconds is None else whole.seconds[at],
-                skip=None if whole.skip is None else whole.skip[at],
-            )

@@ -7,7 +7,7 @@ it for a `RowReader` and for the cameras' tracks of each episode.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -61,6 +61,17 @@ class Rows(NamedTuple):
     has_invalid_last_action: bool = False  # the last row's action is only filler
     placement: Placement | None = None
 
+    @classmethod
+    def of(cls, keys: Iterable[str], read: Callable[[str], NDArray[Any]]) -> "Rows":
+        """Reads an episode's columns key by key, and notes the error of each unreadable one."""
+        columns, faults = {}, {}
+        for key in keys:
+            try:
+                columns[key] = read(key)
+            except BadEpisode as fault:
+                faults[key] = fault
+        return cls(columns, faults)
+
 
 class RowReader(Readable, Protocol):
     """Reads the requested columns of episodes that lie in the same files, each known by a number.
@@ -69,12 +80,16 @@ class RowReader(Readable, Protocol):
     """
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        """Yields the columns of each requested episode in order, or an error naming its file."""
+        """Yields the columns of each requested episode in order, or an error naming its file.
+
+        A BadEpisode that it raises stands for all the episodes that it has not yielded yet.
+        """
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         """Yields a hash of each episode's recorded numbers, to recognise it after renumbering.
 
         The hash comes from `identity_of`, and must not depend on which columns were requested.
+        If it raises BadEpisode, the remaining episodes have no hash.
         """
 
 

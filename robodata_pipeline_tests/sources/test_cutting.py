@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from robodata_pipeline import BadEpisode
-from robodata_pipeline.sources.cutting import CutRows, find_stretches
-from robodata_pipeline.sources.parquet import ParquetRows
+from robodata_pipeline.sources.cutting import find_stretches
+from robodata_pipeline.sources.files.readers import FileRows
 from robodata_pipeline.sources.resolver.steps import StepsFromRows
 from robodata_pipeline.sources.tracks import ByRow, Clip
 from robodata_pipeline_tests.support.published import joined
@@ -52,8 +52,8 @@ def test_a_marker_that_does_not_fit_the_table_is_refused(key, values, cause):
 
 def test_each_episode_gets_its_own_rows_frames_and_next_states(tmp_path):
     pq.write_table(pa.table({"x": np.arange(9.0)}), tmp_path / "all.parquet")
-    table = ParquetRows(("all.parquet",), ("x",))
-    reader = StepsFromRows(CutRows.of(table, table, STRETCHES), state=("x",), action=())
+    table = FileRows((("all.parquet", ""),), ("x",), stretches=tuple(STRETCHES))
+    reader = StepsFromRows(table, state=("x",), action=())
     track = ByRow((Clip("a.mp4"), Clip("b.mp4")), "the video", surplus=None)
     last, middle = reader.read(tmp_path, [2, 1])
     assert (middle.state.tolist(), middle.action.tolist()) == ([[3]], [[4]])

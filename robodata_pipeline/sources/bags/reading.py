@@ -89,13 +89,8 @@ class RecordingReader:
     def cache_key(self) -> tuple[object, ...]:
         return "recording", *self.wanted
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        try:
-            rows = self.read_with_frames(root, {})
-        except BadEpisode as fault:
-            yield fault
-        else:
-            yield rows
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows]:
+        yield self.read_with_frames(root, {})
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         yield identity_of_files(root, self.recording.parts)

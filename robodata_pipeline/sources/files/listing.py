@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class EpisodePlace(NamedTuple):
     recording: Recording
     tables: Tables
     stretches: tuple[range, ...] = ()
+    digest: str = ""  # of `stretches`
     part: int = 0
 
 
@@ -88,7 +90,7 @@ def list_episodes(
         if len(edges) < 2:
             episodes.append(_whole(place, fps, fault))
             continue
-        cut = place._replace(stretches=tuple(range(start, stop) for start, stop in edges))
+        cut = place._replace(stretches=tuple(starmap(range, edges)), digest=key_of(edges))
         for part in range(len(edges)):
             episodes.append(ListedEpisode(f"{name}#{part}", cut._replace(part=part), fps=fps))
     return episodes, signatures

@@ -20,10 +20,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.cameras import Frame, Videos
-from robodata_pipeline.core.columns import Column, Tag
+from robodata_pipeline.core.columns import Column, Tag, take_steps
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode, naming, some_of
-from robodata_pipeline.core.identity import UNKNOWN, identity_of, is_signal
+from robodata_pipeline.core.identity import identity_of, is_signal
+from robodata_pipeline.core.steps import path_of
 from robodata_pipeline.sources.description import SUCCESS_TAG, Keys, Rows
 from robodata_pipeline.sources.files.arrays import TableArray, Unreadable, open_table
 from robodata_pipeline.sources.files.layout import ACTIONS, STATES, suffix_of
@@ -59,6 +60,9 @@ class OpenTables:
         file = self.places[key][0]
         with naming(file), _reporting_damage(self.root / file):
             return self.arrays[key].load()
+
+    def lengths(self) -> dict[str, int]:
+        return {key: array.rows for key, array in self.arrays.items()}
 
     def signals(self) -> Keys:
         """Returns the keys of the arrays that hold measurements, and not pixels or text."""
@@ -154,11 +158,14 @@ def _side_by_side(columns: Sequence[TableArray]) -> NDArray[Any]:
 
 @dataclass(frozen=True, slots=True)
 class FileRows:
-    """Reads the columns of one episode from its NumPy, CSV, parquet or JSON files."""
+    """Reads the columns of a recording's episodes from its NumPy, CSV, parquet or JSON files."""
 
     tables: Tables
     keys: Keys
     has_final_observation: bool = False
+    # The rows of each episode, where several lie end to end. They cover the tables.
+    stretches: tuple[range, ...] = field(default=(), compare=False)
+    digest: str = ""  # of `stretches`, which are too many to hash for every episode
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -167,31 +174,37 @@ class FileRows:
     @property
     def cache_key(self) -> tuple[object, ...]:
         labels = [(label, suffix_of(file)) for file, label in self.tables]
-        return "files", labels, self.keys, self.has_final_observation
+        return "files", labels, self.keys, self.has_final_observation, self.digest
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        columns, faults = {}, {}
-        result: Rows | BadEpisode
-        try:
-            with open_tables(root, self.tables) as contents:
-                for key in self.keys:
-                    try:
-                        columns[key] = contents.load(key)
-                    except BadEpisode as fault:
-                        faults[key] = fault
-            final = self.has_final_observation
-            result = Rows(columns, faults, contents.tags, has_final_observation=final)
-        except BadEpisode as fault:
-            result = fault
-        return iter([result] * len(parts))
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows]:
+        with open_tables(root, self.tables) as contents:
+            whole = Rows.of(self.keys, partial(self._load, contents))
+        whole = whole._replace(tags=contents.tags, has_final_observation=self.has_final_observation)
+        if not self.stretches:
+            yield whole
+            return
+        for rows in (self.stretches[part] for part in parts):
+            columns = take_steps(whole.columns, slice(rows.start, rows.stop))
+            yield whole._replace(columns=columns, numbers=np.arange(rows.start, rows.stop))
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        try:
-            with open_tables(root, self.tables) as contents:
-                identity = identity_of(map(contents.load, contents.signals()))
-        except BadEpisode:
-            identity = UNKNOWN
-        return iter([identity] * len(parts))
+        with open_tables(root, self.tables) as contents:
+            signals = [contents.load(key) for key in contents.signals()]
+        if not self.stretches:
+            yield identity_of(signals)
+            return
+        signals = [values for values in signals if len(values) == self.stretches[-1].stop]
+        for rows in (self.stretches[part] for part in parts):
+            yield identity_of(values[rows.start : rows.stop] for values in signals)
+
+    def _load(self, contents: OpenTables, key: str) -> NDArray[Any]:
+        values = contents.load(key)
+        if self.stretches and len(values) != (count := self.stretches[-1].stop):
+            raise BadEpisode(
+                f"{path_of(self)} has {len(values):,} rows of '{key}', "
+                f"but its episodes have {count:,}"
+            )
+        return values
 
 
 @dataclass(frozen=True)

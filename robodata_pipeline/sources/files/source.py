@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import mode
 
@@ -13,10 +13,9 @@ import numpy as np
 from robodata_pipeline.core.cameras import CameraTrack, FrameStream
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, counted, some_of
-from robodata_pipeline.core.identity import is_signal
+from robodata_pipeline.sources.arrays import is_mostly_longer
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.cameras import judge_encoded, judge_shape
-from robodata_pipeline.sources.cutting import CutRows
 from robodata_pipeline.sources.description import (
     Description,
     FoundImages,
@@ -62,9 +61,9 @@ class PlainFiles(Description):
             )
         of_steps = self._describe_columns()
         self._describe_images(recordings)
-        self._final_by_keys: dict[Keys, bool] = {}
+        lengths = [contents.lengths() for _, contents in self._samples]
+        self._mostly = cache(partial(is_mostly_longer, lengths))
         self._streams: dict[tuple[str, str], FrameStream] = {}
-        self._cut_readers: dict[tuple[str, Keys], CutRows] = {}
 
         # A table that holds only images is left to its camera, so that statistics never need it.
         places = []
@@ -96,7 +95,7 @@ class PlainFiles(Description):
         of_steps = set(usual)
         for recording, contents in self._samples:
             markers = listing.markers_in(contents, recording.name)
-            lengths = {key: array.rows for key, array in contents.arrays.items()}
+            lengths = contents.lengths()
             commonest = mode(sorted(lengths.values(), reverse=True) or [0])
             steps = next((lengths[key] for key in usual if key in lengths), commonest)
             for key, rows in lengths.items():
@@ -173,30 +172,17 @@ class PlainFiles(Description):
         tables = place.tables
         if self._image_tables and self._image_arrays.keys() & {*selection.columns}:
             tables = tuple(place.recording.tables.items())
-        if not place.stretches:
-            return FileRows(tables, selection.columns, self._has_final_observation(selection)), 0
-        key = place.recording.name, selection.columns
-        if key not in self._cut_readers:
-            signals = tuple(k for k, c in self.columns.items() if is_signal(c.dtype, c.shape))
-            self._cut_readers[key] = CutRows.of(
-                FileRows(tables, selection.columns), FileRows(tables, signals), place.stretches
-            )
-        return self._cut_readers[key], place.part
-
-    def _has_final_observation(self, selection: Selection) -> bool:
-        """Returns whether most recordings have one more row of the state than of the action."""
-        pair = (*selection.state[:1], *selection.action[:1])
-        if pair not in self._final_by_keys:
-            lengths = [
-                [contents.arrays[key].rows for key in pair if key in contents.arrays]
-                for _, contents in self._samples
-            ]
-            longer = [rows[0] == rows[1] + 1 for rows in lengths if len(rows) == 2]
-            self._final_by_keys[pair] = 2 * sum(longer) > len(longer)
-        return self._final_by_keys[pair]
+        state, action = selection.state, selection.action
+        ends_in_observation = bool(
+            state and action and not place.stretches and self._mostly(state[0], 1, action[0])
+        )
+        rows = FileRows(
+            tables, selection.columns, ends_in_observation, place.stretches, place.digest
+        )
+        return rows, place.part
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack:
-        recording, _, stretches, part = episode.place
+        recording, _, stretches, _, part = episode.place
         if (recording.name, key) not in self._streams:
             self._streams[recording.name, key] = self._stream(recording, key, levels)
         stream = self._streams[recording.name, key]

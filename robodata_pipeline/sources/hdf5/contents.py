@@ -129,11 +129,6 @@ class FoundArrays:
     def _is_by_step(self, key: str) -> bool:
         return any(abs(own - steps) <= 1 for own, steps in self._lengths(key))
 
-    def mostly(self, key: str, extra_rows: int, than: str) -> bool:
-        """Tells whether HDF5 array `key` is `extra_rows` longer than `than` in most episodes."""
-        both = [rows[key] - rows[than] for rows in self.rows if key in rows and than in rows]
-        return 2 * both.count(extra_rows) > len(both)
-
     def cameras(self) -> dict[str, Unfit | None]:
         """Returns the HDF5 arrays that look like images, each with any reason not to use it."""
         found = self._unread() | self.images

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.identity import UNKNOWN, identity_of
+from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.sources.description import Keys, Rows
 from robodata_pipeline.sources.hdf5.files import (
     Stretch,
@@ -63,23 +63,18 @@ class GroupRows(InOneFile):
         return "group rows", self.digest, *self.wanted
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        path, above, done = root / self.file, dict[str, LabelGroup](), 0
-        try:
-            with naming(self.file), open_hdf5(path) as file:
-                for name, covering, seats in self._runs(parts):
-                    try:
-                        with naming(self.file), as_bad_episode(path):
-                            results = self._rows(path, group_at(file, name), covering, seats, above)
-                    except BadEpisode as fault:
-                        results = [fault] * len(seats)
-                    done += len(results)
-                    yield from results
-        except BadEpisode as fault:
-            yield from [fault] * (len(parts) - done)
+        path, above = root / self.file, dict[str, LabelGroup]()
+        with naming(self.file), open_hdf5(path) as file:
+            for name, covering, seats in self._runs(parts):
+                try:
+                    with naming(self.file), as_bad_episode(path):
+                        results = self._rows(path, group_at(file, name), covering, seats, above)
+                except BadEpisode as fault:
+                    results = [fault] * len(seats)
+                yield from results
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        identities = []
-        with suppress(BadEpisode), open_hdf5(root / self.file) as file:
+        with open_hdf5(root / self.file) as file:
             for name, covering, seats in self._runs(parts):
                 arrays = []
                 with suppress(BadEpisode), as_bad_episode(root / self.file):
@@ -90,8 +85,7 @@ class GroupRows(InOneFile):
                         keys = [*own, *(with_number(key, number) for key in self.wanted.vectors)]
                     arrays = list(signals(group, keys, covering))
                 for seat in seats:
-                    identities.append(identity_of(a[_within(covering, seat)] for a in arrays))
-        return iter(identities + [UNKNOWN] * (len(parts) - len(identities)))
+                    yield identity_of(array[_within(covering, seat)] for array in arrays)
 
     def _runs(self, parts: Sequence[int]) -> Iterator[tuple[str, Stretch | None, list[Seat]]]:
         """Batches the requested episodes that lie in the same HDF5 arrays, to read those once.

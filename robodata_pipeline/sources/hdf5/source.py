@@ -10,6 +10,7 @@ from pathlib import Path
 
 from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, some_of
+from robodata_pipeline.sources.arrays import is_mostly_longer
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.description import (
     Description,
@@ -77,8 +78,8 @@ class Hdf5Files(Description):
         )
         self._sampled = list(dict.fromkeys([*spread(spots), *spread(unusual)]))
         self._flips = {place.upside_down for place in places}
-        self._mostly, self._reader_of = cache(contents.mostly), cache(self._batch_reader)
-        self._wanted = cache(self._wanted_by)
+        self._mostly = cache(partial(is_mostly_longer, contents.rows))
+        self._reader_of, self._wanted = cache(self._batch_reader), cache(self._wanted_by)
 
         self.columns, self.unreadable_columns = contents.columns(), contents.unreadable_columns()
         self.text_tags = (options.instruction,) if options.instruction else ()

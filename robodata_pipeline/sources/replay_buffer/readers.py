@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robodata_pipeline.core.cameras import Frame, Videos
-from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.identity import UNKNOWN, identity_of
 from robodata_pipeline.core.steps import MOST_FILLER_STEPS
@@ -54,16 +55,14 @@ class BufferRows:
     def cache_key(self) -> tuple[object, ...]:
         return "zarr rows", self.key
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows]:
         cursors = {key: ArrayCursor(array, root) for key, array in self.arrays.items()}
-        for part in parts:
-            columns, faults = {}, {}
-            for key, cursor in cursors.items():
-                try:
-                    columns[key] = cursor.read(self.episodes[part])
-                except BadEpisode as fault:
-                    faults[key] = BadEpisode(f"it {fault}")
-            yield Rows(columns, faults)
+
+        def read(rows: range, key: str) -> NDArray[Any]:
+            with naming("it"):
+                return cursors[key].read(rows)
+
+        return (Rows.of(cursors, partial(read, self.episodes[part])) for part in parts)
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
         cursors = {array: ArrayCursor(array, root) for array in self.signals}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.cameras import FrameSink, FrameStream
 from robodata_pipeline.core.columns import Column, check_messages, holds_texts, take_steps
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.outcomes import end_early
 from robodata_pipeline.core.steps import FailedEpisode, Steps, path_of
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
@@ -50,14 +52,22 @@ class StepsFromRows:
         return self.rows.cache_key, vectors, others
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        return self.rows.identify(root, parts)
+        identities: list[str] = []
+        with suppress(BadEpisode):
+            identities.extend(self.rows.identify(root, parts))
+        return iter(identities + [UNKNOWN] * (len(parts) - len(identities)))
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
-        for rows in self.rows.read(root, parts):
-            try:
-                yield self._steps(rows) if isinstance(rows, Rows) else rows
-            except BadEpisode as fault:
-                yield fault
+        done = 0
+        try:
+            for rows in self.rows.read(root, parts):
+                done += 1
+                try:
+                    yield self._steps(rows) if isinstance(rows, Rows) else rows
+                except BadEpisode as fault:
+                    yield fault
+        except BadEpisode as fault:
+            yield from [fault] * (len(parts) - done)
 
     def _steps(self, rows: Rows) -> Steps:
         if self.drops_failed and has_failed(rows.tags):

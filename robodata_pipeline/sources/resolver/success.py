@@ -3,11 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from robodata_pipeline.core.columns import Tag
+from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.sources.base import CachedMap
 from robodata_pipeline.sources.description import (
@@ -89,10 +91,10 @@ def _read_columns(
 def _read_outcomes(job: tuple[Path, RowReader, Sequence[int], str]) -> list[bool | None]:
     """Tells for each episode whether its success column is ever set, or None if it does not say."""
     root, reader, parts, column = job
-    outcomes: list[bool | None] = []
-    for rows in reader.read(root, parts):
-        flags = rows.columns.get(column) if isinstance(rows, Rows) else None
-        is_numeric = flags is not None and flags.dtype.kind in "biuf"
-        known = flags[~np.isnan(flags)] if flags is not None and is_numeric else np.zeros(0)
-        outcomes.append(bool(known.any()) if known.size else None)
+    outcomes: list[bool | None] = [None] * len(parts)
+    with suppress(BadEpisode):  # reading those episodes' steps will say why
+        for position, rows in enumerate(reader.read(root, parts)):
+            flags = rows.columns.get(column) if isinstance(rows, Rows) else None
+            if flags is not None and flags.dtype.kind in "biuf" and not np.isnan(flags).all():
+                outcomes[position] = bool(np.nan_to_num(flags).any())
     return outcomes

@@ -52,16 +52,9 @@ class RecordRows(InRecord):
     signals: tuple[Leaf, ...]  # those that identify it, chosen or not
     trusts_last_action: bool  # RLDS declares the action of a step marked is_last invalid
 
-    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
-        result: Rows | BadEpisode
-        try:
-            with naming(self.file):
-                result = self._rows(self.example(root))
-        except BadEpisode as fault:
-            result = fault
-        yield from [result] * len(parts)
-
-    def _rows(self, example: dict[str, Any]) -> Rows:
+    def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows]:
+        with naming(self.file):
+            example = self.example(root)
         columns, faults, tags = {}, {}, dict[str, Tag]()
         for leaf in (*self.columns, *self.tags):
             try:
@@ -78,16 +71,14 @@ class RecordRows(InRecord):
             tags[SUCCESS_TAG] = succeeded
         flags = example["steps/is_last"].ints.value if "steps/is_last" in example else ()
         is_invalid = bool(flags and flags[-1]) and not self.trusts_last_action
-        return Rows(columns, faults, tags, has_invalid_last_action=is_invalid)
+        yield from [Rows(columns, faults, tags, has_invalid_last_action=is_invalid)] * len(parts)
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
-        arrays = []
-        with suppress(BadEpisode):
-            example = self.example(root)
-            for leaf in self.signals:
-                with suppress(BadEpisode):  # only a key that is chosen can make an episode bad
-                    arrays.append(leaf.array(example))
-        return iter([identity_of(arrays)] * len(parts))
+        example, arrays = self.example(root), []
+        for leaf in self.signals:
+            with suppress(BadEpisode):  # only a key that is chosen can make an episode bad
+                arrays.append(leaf.array(example))
+        yield from [identity_of(arrays)] * len(parts)
 
 
 def _floats_in(png: bytes) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.columns import as_column, check_column
 from robodata_pipeline.core.damage import raise_if_passing
-from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, did_you_mean, naming
 from robodata_pipeline.core.identity import identity_of
 from robodata_pipeline.sources.arrays import as_text, step_times
 from robodata_pipeline.sources.description import Keys, Rows
@@ -137,20 +137,18 @@ class UserRows:
             yield identity_of(arrays)
 
     def _rows(self, root: Path, given: Given) -> Rows:
-        columns, faults = {}, {}
-        for key in self.keys:
-            try:
-                with self.recording.blaming_the_file(root):
-                    columns[key] = column_in(given, key)
-            except BadEpisode as fault:
-                faults[key] = BadEpisode(f"{self.recording.path} {fault}")
+        def read(key: str) -> NDArray[Any]:
+            with naming(self.recording.path), self.recording.blaming_the_file(root):
+                return column_in(given, key)
+
+        rows = Rows.of(self.keys, read)
         if "timestamps" not in given:
-            return Rows(columns, faults)
+            return rows
         with self.recording.blaming_the_file(root):
             stamps, count = numbers_in(given, "timestamps"), len(numbers_in(given, "state"))
         if stamps.size != count:
             raise BadEpisode(f"gets {stamps.size:,} `timestamps` for {count:,} states")
-        return Rows(columns, faults, seconds=step_times(stamps, np.arange(count), count))
+        return rows._replace(seconds=step_times(stamps, np.arange(count), count))
 
 
 def column_in(given: Given, key: str) -> NDArray[Any]:
