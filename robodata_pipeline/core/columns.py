@@ -154,7 +154,7 @@ def check_tag(name: object, value: object) -> None:
     """Raises BadEpisode unless an episode's tag has a name, and one value that JSON can hold."""
     if not isinstance(name, str) or not name:
         raise BadEpisode(f"it has a tag named {name!r}, where a text is needed")
-    if not _is_tag(value):
+    if not is_tag(value):
         raise BadEpisode(
             f"its tag '{name}' is {value!r:.40}. A tag is one text, finite number, or true or false"
         )
@@ -162,8 +162,9 @@ def check_tag(name: object, value: object) -> None:
 
 def joined_tags(listed: Tags, read: Tags) -> dict[str, Tag]:
     """Merges an episode's tags from the dataset's metadata and its own files, omitting NaNs."""
-    return {name: tag for name, tag in {**listed, **read}.items() if _is_tag(tag)}
+    return {name: tag for name, tag in {**listed, **read}.items() if is_tag(tag)}
 
 
-def _is_tag(value: object) -> bool:
+def is_tag(value: object) -> bool:
+    """Tells whether a value can be an episode's tag: a text, a finite number or a flag."""
     return math.isfinite(value) if isinstance(value, float) else isinstance(value, int | str)

@@ -28,9 +28,10 @@ class EpisodeExport:
         self._reader = catalog.reader(context.cache)
         cameras, self._warnings = self._exporter.cameras(catalog)
         options = self._exporter.cache_key(context)
-        # The source's own rows know nothing of edits and transforms, and all files share a layout.
+        # The source's own rows have no edits, transforms or crops, and all files share a layout.
         is_changed = any(accepted.transformed for accepted in catalog.episodes)
-        self._is_verbatim = self._exporter.takes_verbatim and not is_changed
+        is_cropped = any(camera.crop for camera in catalog.source.cameras)
+        self._is_verbatim = self._exporter.takes_verbatim and not (is_changed or is_cropped)
         had_rows = self._exporter.takes_verbatim and catalog.episodes[0].episode.verbatim
         if is_changed and had_rows:
             self._warnings.append(

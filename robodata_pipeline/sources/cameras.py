@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.sources.image_arrays import (
@@ -47,10 +47,6 @@ class Sampled(Protocol):
         """Returns the pixel range of a few of a camera's frames, or None if they are uint8."""
 
 
-def is_named_like_colour(key: str) -> bool:
-    return judge_name(key) is None
-
-
 def is_named_like_depth(key: str) -> bool:
     return bool(_NO_COLOUR["depth"].search(key.lower()))
 
@@ -63,18 +59,18 @@ def judge_name(key: str) -> Unfit | None:
     return None
 
 
-def judge_arrays(key: str, frames: Sequence[NDArray[Any]]) -> Unfit | None:
-    """Says why arrays are no colour images, if a few of one episode's frames show that."""
-    if why := judge_shape(key, frames[0]):
+def judge_array(key: str, frame: NDArray[Any]) -> Unfit | None:
+    """Says why an array is no colour image, if its shape, type or values show that."""
+    if why := judge_shape(key, frame.shape, frame.dtype):
         return why
     # Dark frames prove nothing about the range, so each episode has the last word on those.
-    return judge_range([span]) if (span := span_of(frames)).low < 0 else None
+    return judge_range([span]) if (span := span_of([frame])).low < 0 else None
 
 
-def judge_shape(key: str, frame: NDArray[Any]) -> Unfit | None:
+def judge_shape(key: str, shape: Sequence[int], dtype: DTypeLike) -> Unfit | None:
     """Says why a frame is no colour image, if its shape and type show that."""
     try:
-        frame = channels_last(frame)
+        frame = channels_last(np.broadcast_to(np.zeros((), dtype), shape))
     except BadEpisode as fault:
         return Unfit(str(fault))
     is_grey = _GREY.search(key.lower()) and not is_named_like_depth(key)

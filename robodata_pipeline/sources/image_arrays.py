@@ -80,23 +80,16 @@ def channels_last(frame: NDArray[Any]) -> NDArray[Any]:
     raise BadEpisode(f"has the shape {list(shape)}, which is no image of 1, 3 or 4 channels")
 
 
-def as_frames(read: Callable[[], Frames], levels: Levels | None) -> Iterator[NDArray[Any] | None]:
-    """Yields a camera's arrays as frames: depth as it is stored, and the rest as RGB."""
-    return iter(read()) if levels == AS_STORED else as_rgb(read, levels)
-
-
-def as_rgb(
-    read: Callable[[], Frames], usual: Levels | None = None
-) -> Iterator[NDArray[np.uint8] | None]:
-    """Yields the frames that `read` gives as RGB, uint8 [H, W, 3].
+def as_frames(read: Callable[[], Frames], usual: Levels | None) -> Iterator[NDArray[Any] | None]:
+    """Yields a camera's arrays as frames: depth as it is stored, and the rest as RGB uint8.
 
     Frames of another type are read twice: first to find the values of black and white, then to
     scale them. `usual` has those values for this camera in the whole dataset, if they are known.
     """
     levels = None
     for stored in read():
-        if stored is None:
-            yield None
+        if stored is None or usual == AS_STORED:
+            yield stored
             continue
         frame = channels_last(stored)
         if frame.dtype != np.uint8:

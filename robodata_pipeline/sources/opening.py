@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -19,9 +18,13 @@ from robodata_pipeline.sources.resolver.camera_settings import with_settings
 from robodata_pipeline.sources.resolver.pool import resolve_pool
 from robodata_pipeline.sources.resolver.source import resolve
 from robodata_pipeline.sources.resolver.success import find_outcomes
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, PICKLE_SUFFIXES, check_episode_count, walk
-
-_MOST_FOLDERS_SEARCHED = 10_000
+from robodata_pipeline.sources.walk import (
+    HDF5_SUFFIXES,
+    PICKLE_SUFFIXES,
+    check_episode_count,
+    first_files_under,
+    is_hdf5,
+)
 
 _HOW_TO_WRITE_A_READER = """\
 Check the path, or save a reader like this as reader.py, beside datasets.yaml:
@@ -134,23 +137,21 @@ def _detect(path: Path) -> str:
     for name, candidate in FORMATS.items():
         if candidate.recognises(path):
             return name
-    if path.is_file():
-        return _tell_hdf5(path)
+    if path.is_file() or any(map(is_hdf5, first_files_under(path))):
+        from robodata_pipeline.sources.hdf5.source import tell_format
+
+        return tell_format(path)
     children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
     if not children:
         raise RobodataError(f"{path} is empty. Give the folder that holds the dataset's files.")
-    for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
-        if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
-            return _tell_hdf5(path)
     raise RobodataError(_why_no_format_fits(path, children))
 
 
 def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
     """Words the error for a folder of no known format: what it holds, and what to try instead."""
     files_by_kind = defaultdict(list)
-    for folder, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
-        for file in files:
-            files_by_kind[Path(file).suffix.lower() or "other"].append(folder + file)
+    for file in first_files_under(path):
+        files_by_kind[Path(file).suffix.lower() or "other"].append(file)
     kinds = sorted(files_by_kind.items(), key=lambda kind: -len(kind[1]))
     held = [f"{counted(len(files), f'{kind} file')} ({some_of(files, 1)})" for kind, files in kinds]
     found = f"{path} holds no dataset of a known format. It has {some_of(held, 5) or 'no files'}."
@@ -169,9 +170,3 @@ def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
     commonest = Path(kinds[0][1][0] if kinds else "*")
     pattern = "*/" * (len(commonest.parts) - 1) + f"*{commonest.suffix}"
     return f"{found}\n{_HOW_TO_WRITE_A_READER.replace('PATTERN', json.dumps(pattern))}"
-
-
-def _tell_hdf5(path: Path) -> str:
-    from robodata_pipeline.sources.hdf5.source import tell_format
-
-    return tell_format(path)

@@ -12,15 +12,10 @@ import pyarrow as pa
 
 from robodata_pipeline.core.cameras import Frame, Videos
 from robodata_pipeline.core.errors import BadEpisode
-from robodata_pipeline.sources.arrow import (
-    blobs,
-    each_array,
-    open_parquet,
-)
+from robodata_pipeline.sources.arrow import blobs, each_array, open_parquet
 from robodata_pipeline.sources.image_arrays import Levels, PixelRange, as_frames, span_of
 from robodata_pipeline.sources.tracks import InOneFile
 
-USUAL_STATE, USUAL_ACTION = [("observation.state",), ("state",)], [("action",), ("actions",)]
 _IMAGE_BATCH_BYTES = 4 << 20
 
 

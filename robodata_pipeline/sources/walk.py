@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,11 +11,13 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
+VIDEO_SUFFIXES = (".mp4", ".mkv", ".avi", ".mov", ".webm")
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 TRAJECTORY_FILES = ("trajectory.h5", "traj.h5")
 
 # More than one, so that a key which the first lacks makes that episode bad, not the settings.
 _EPISODES_LOOKED_AT = 16
+_MOST_FOLDERS_SEARCHED = 10_000
 
 _Item = TypeVar("_Item")
 
@@ -43,6 +46,21 @@ def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
         seen.add((status.st_dev, status.st_ino))
         folders[:] = _visible(folders)
         yield f"{folder}/"[len(str(root)) + 1 :], folders, _visible(files)
+
+
+def files_under(root: Path) -> Iterator[str]:
+    """Yields the relative paths of the files in a folder, at any depth."""
+    return (folder + name for folder, _, names in walk(root) for name in names)
+
+
+def first_files_under(root: Path) -> Iterator[str]:
+    """Yields the files in a tree's first folders, which are enough to tell a dataset's format."""
+    folders = islice(walk(root), _MOST_FOLDERS_SEARCHED)
+    return (folder + name for folder, _, names in folders for name in names)
+
+
+def is_hdf5(file: str) -> bool:
+    return file.lower().endswith(HDF5_SUFFIXES)
 
 
 def _visible(names: list[str]) -> list[str]:

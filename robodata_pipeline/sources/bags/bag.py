@@ -8,7 +8,7 @@ from pathlib import Path
 import zstandard
 
 from robodata_pipeline.core.errors import BadEpisode, naming
-from robodata_pipeline.sources.bags.containers import Channel, Message, blame, open_container
+from robodata_pipeline.sources.bags.containers import Channel, Message, open_container
 from robodata_pipeline.sources.bags.recordings import BagFiles, Metadata, read_metadata
 
 
@@ -84,26 +84,22 @@ class Bag:
     def _in_part(
         self, part: str, topics: Collection[str], discovered: set[str] | None
     ) -> Iterator[Message]:
-        path = self._root / part
-        with naming(part), open_container(path) as container:
-            try:
-                if not self._recording.metadata and self.declared is not None:
-                    if (counts := container.declared()) is None:
-                        self.declared = None
-                    else:
-                        self.declared.update(counts)  # unlike `+`, it keeps the silent topics
-                self.labels = container.labels() | self.labels
-                if discovered is not None:
-                    self._discover(container.channels(), discovered)
-                messages = container.messages(topics) if topics else ()
-                for channel, logged, data in messages:
-                    if self._metadata.compresses_messages:
-                        data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-                    yield channel, logged, data
-                    if not topics:
-                        return
-            except Exception as error:
-                raise blame(error, path) from None
+        with naming(part), open_container(self._root / part) as container:
+            if not self._recording.metadata and self.declared is not None:
+                if (counts := container.declared()) is None:
+                    self.declared = None
+                else:
+                    self.declared.update(counts)  # unlike `+`, it keeps the silent topics
+            self.labels = container.labels() | self.labels
+            if discovered is not None:
+                self._discover(container.channels(), discovered)
+            messages = container.messages(topics) if topics else ()
+            for channel, logged, data in messages:
+                if self._metadata.compresses_messages:
+                    data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+                yield channel, logged, data
+                if not topics:
+                    return
 
     def _discover(self, channels: list[Channel], wanted: set[str]) -> None:
         for channel in channels:

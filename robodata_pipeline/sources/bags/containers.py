@@ -74,26 +74,20 @@ class Container(Protocol):
 
 @contextmanager
 def open_container(path: Path) -> Iterator[Container]:
-    """Opens a ROS 1 bag, SQLite or MCAP file. A BadEpisode's text follows the file's name."""
-    with ExitStack() as stack:
-        try:
-            container = _open(path, stack)
-        except Exception as error:
-            raise blame(error, path) from None
-        yield container
+    """Opens a ROS 1 bag, SQLite or MCAP file, and raises damage, now or later, as a BadEpisode.
 
-
-def blame(error: Exception, path: Path) -> BadEpisode:
-    """Turns an error in reading a bag file into a BadEpisode, or raises it if it may be transient.
-
-    The libraries meet damage with errors of every kind, assertions among them.
+    The message is meant to follow the file's name.
     """
-    if isinstance(error, BadEpisode):
-        return error
-    raise_if_passing(error, path)
-    if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")):
-        raise OSError(f"{path} could not be read ({error})") from None
-    return BadEpisode(why_unreadable(path, f"a recording ({words_of(error)})"))
+    try:
+        with ExitStack() as stack:
+            yield _open(path, stack)
+    except BadEpisode:
+        raise
+    except Exception as error:  # the libraries raise every kind, assertions among them
+        raise_if_passing(error, path)
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")):
+            raise OSError(f"{path} could not be read ({error})") from None
+        raise BadEpisode(why_unreadable(path, f"a recording ({words_of(error)})")) from None
 
 
 def words_of(error: Exception) -> str:

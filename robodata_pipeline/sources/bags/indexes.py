@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from robodata_pipeline.core.errors import some_of
 from robodata_pipeline.sources.bags.clocks import SECOND
-from robodata_pipeline.sources.bags.containers import blame, open_container
+from robodata_pipeline.sources.bags.containers import open_container
 from robodata_pipeline.sources.bags.listing import read_each
 from robodata_pipeline.sources.bags.recordings import BagFiles
 from robodata_pipeline.sources.base import CachedMap
@@ -76,11 +76,8 @@ def with_indexes(
 def _read_index(root: Path, recording: BagFiles) -> dict[str, Any]:
     path = root / recording.parts[0]
     with open_container(path) as container:
-        try:
-            counts, span, labels = container.declared(), container.span(), container.labels()
-            topics = +counts if counts else [channel.topic for channel in container.channels()]
-        except Exception as error:
-            raise blame(error, path) from None
+        counts, span, labels = container.declared(), container.span(), container.labels()
+        topics = +counts if counts else [channel.topic for channel in container.channels()]
     has_lone_message = counts is not None and 1 in counts.values()
     size = path.stat().st_size
     return _Index(sorted(set(topics)), span or (), size, has_lone_message, labels)._asdict()

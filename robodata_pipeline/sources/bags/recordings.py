@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,9 @@ import yaml
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode, some_of
 from robodata_pipeline.sources.bags import SUFFIXES
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, natural, walk
+from robodata_pipeline.sources.walk import first_files_under, is_hdf5, natural, walk
 
 METADATA = "metadata.yaml"
-_MOST_FOLDERS_SEARCHED = 10_000
 _ROSBAG2 = "rosbag2_bagfile_information"
 
 
@@ -57,10 +55,10 @@ def holds_recordings(path: Path) -> bool:
         return _is_part(path.name)
     found = False
     with suppress(PermissionError):  # folders near a mistaken path are searched too
-        for _, _, files in islice(walk(path), _MOST_FOLDERS_SEARCHED):
-            if any(file.lower().endswith(HDF5_SUFFIXES) for file in files):
+        for file in first_files_under(path):
+            if is_hdf5(file):
                 return False
-            found = found or any(map(_is_part, files))
+            found = found or _is_part(file)
     return found
 
 

@@ -4,16 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
 from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, PICKLE_SUFFIXES, natural, walk
+from robodata_pipeline.sources.walk import (
+    PICKLE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    first_files_under,
+    is_hdf5,
+    natural,
+)
 
 JSON = (".json", ".jsonl", ".ndjson")
 TABLES = (".npz", ".npy", ".csv", ".tsv", ".parquet", *JSON)
-_VIDEOS = (".mp4", ".mkv", ".avi", ".mov", ".webm")
 _IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 # The usual names of the state and of the action, the likeliest first.
@@ -39,7 +43,6 @@ _STRAY = re.compile(
     r"|normalizer|mean|std|summary|index|manifest|splits?|labels|tasks|calibration|intrinsics)"
 )
 _OF_OTHER_FORMATS = re.compile(r"(^|/)(meta/(info\.json|episode_ends/)|frames-part)|\.tfrecord")
-_MOST_FOLDERS_SEARCHED = 10_000
 
 
 @dataclass
@@ -59,7 +62,7 @@ class Recording:
         """Adds a table, video or image to an episode's files. Returns False if it is unusable."""
         suffix, name = suffix_of(file), basename(label)
         numbers = list(re.finditer("[0-9]{1,18}", name))
-        if suffix in _VIDEOS:
+        if suffix in VIDEO_SUFFIXES:
             return self.videos.setdefault(label or "video", file) == file
         if suffix in _IMAGES and numbers:
             number = max(reversed(numbers), key=lambda found: len(found[0]))
@@ -79,12 +82,6 @@ def suffix_of(file: str) -> str:
     return splitext(file)[1].lower()
 
 
-def files_under(root: Path, most_folders: int | None = None) -> list[str]:
-    return [
-        folder + name for folder, _, names in islice(walk(root), most_folders) for name in names
-    ]
-
-
 def is_named_like_an_episode(path: str) -> bool:
     """Returns whether a path's last part is like episode_7, demo7 or 007."""
     name = basename(path)
@@ -93,8 +90,8 @@ def is_named_like_an_episode(path: str) -> bool:
 
 def holds_recordings(root: Path) -> bool:
     """Tells whether a folder holds NumPy, CSV, parquet or JSON files, and no other format's."""
-    files = files_under(root, _MOST_FOLDERS_SEARCHED)
-    if any(suffix_of(file) in HDF5_SUFFIXES or _OF_OTHER_FORMATS.search(file) for file in files):
+    files = list(first_files_under(root))
+    if any(is_hdf5(file) or _OF_OTHER_FORMATS.search(file) for file in files):
         return False
     # JSON files lie everywhere, so only their names can make them recordings.
     return any(
@@ -121,7 +118,7 @@ def find_recordings(files: Sequence[str]) -> tuple[list[Recording], list[str]]:
         place = places.get(file) or next(_owners(file, recordings, by_last_part), None)
         if place and recordings[place[0]].add(file, _trimmed(place[1])):
             continue
-        is_data = suffix.lower() in (*TABLES, *_VIDEOS, *_IMAGES, *PICKLE_SUFFIXES)
+        is_data = suffix.lower() in (*TABLES, *VIDEO_SUFFIXES, *_IMAGES, *PICKLE_SUFFIXES)
         if is_data and not _is_stray(stem):
             unused.append(file)
     return list(recordings.values()), unused

@@ -30,7 +30,7 @@ from robodata_pipeline.sources.files.readers import ArrayFrames, FileRows, OpenT
 from robodata_pipeline.sources.image_arrays import Levels, is_image
 from robodata_pipeline.sources.labels import success_column
 from robodata_pipeline.sources.tracks import ByRow, Clip, Frames, check_frame_numbers
-from robodata_pipeline.sources.walk import PICKLE_SUFFIXES, spread
+from robodata_pipeline.sources.walk import PICKLE_SUFFIXES, files_under, spread
 
 _RECORDINGS_FETCHED_FIRST = 3
 _MOST_VALUES_OF_A_STEP = 64  # more than a humanoid has joints
@@ -122,7 +122,7 @@ class PlainFiles(Description):
                 column = self.columns.get(key)
                 if column and is_image(column.shape, column.dtype) and key not in images:
                     self._image_arrays[key] = _kind_of(file, recording.tables[file]), name
-                    unfit = judge_shape(key, np.empty(column.shape, column.dtype))
+                    unfit = judge_shape(key, column.shape, column.dtype)
                     images[key] = FoundImages(unfit, partial(self._sampled_frames, key))
         self._image_tables = {kind for kind, _ in self._image_arrays.values() if kind[1] == ".npy"}
         for recording in recordings:
@@ -237,7 +237,7 @@ def read_to_list(path: Path, files: Sequence[str]) -> list[str]:
 def _recordings_in(path: Path) -> tuple[list[Recording], list[str]]:
     if path.is_file():
         return [Recording(path.stem, {path.name: ""})], []
-    return layout.find_recordings(layout.files_under(path))
+    return layout.find_recordings(list(files_under(path)))
 
 
 def _look_into(root: Path, recordings: Collection[Recording]) -> tuple[Samples, list[str]]:

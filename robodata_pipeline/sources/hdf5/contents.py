@@ -23,6 +23,7 @@ from robodata_pipeline.sources.hdf5.files import (
     key_among,
     names_under,
     open_hdf5,
+    shape_of,
 )
 from robodata_pipeline.sources.hdf5.frames import first_encoded
 from robodata_pipeline.sources.hdf5.images import holds_frames, unless_by_step, why_unread
@@ -50,7 +51,7 @@ class FoundArrays:
     step_keys: Sequence[str] = ()  # the likely state and action, which have a row for each step
     texts: dict[str, bool] = field(default_factory=dict)  # whether its strings are UTF-8, by key
     singles: dict[str, None] = field(default_factory=dict)  # the names of datasets of one value
-    numeric: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)  # type, shape
+    numeric: dict[str, Column] = field(default_factory=dict)
     images: dict[str, Unfit | None] = field(default_factory=dict)  # keys with one in each row
     encoded: set[str] = field(default_factory=set)  # the images that are JPEG or the like
     rows: list[dict[str, int]] = field(default_factory=list)  # by episode, then by key
@@ -76,7 +77,7 @@ class FoundArrays:
             if found.shape:
                 self.rows[-1][key] = len(found)
                 if found.dtype.kind in "fiub":
-                    self.numeric.setdefault(key, (found.dtype.name, found.shape[1:]))
+                    self.numeric.setdefault(key, Column(found.dtype.name, found.shape[1:]))
                 elif key not in self.texts and holds_texts(found) and len(found):
                     self.texts[key] = _is_utf8(group, names[key])
             if self.with_images and key not in self.images:
@@ -89,7 +90,8 @@ class FoundArrays:
         if holds_frames(found):
             self.images[key] = None  # if it cannot be read, its episode will say why
             check_rows(dataset(group, name))
-            self.images[key] = judge_shape(key, found[0]) if len(found) else None
+            if len(found):
+                self.images[key] = judge_shape(key, shape_of(found)[1:], found.dtype.base)
             return
         if found.dtype == "uint8" or not holds_numbers(found):
             # Telling these takes a read, so they must pass the checks first.
@@ -105,8 +107,7 @@ class FoundArrays:
 
     def columns(self) -> dict[str, Column]:
         """Returns the type and shape of each HDF5 array of numbers or texts, but encoded images."""
-        columns = {key: Column(*kind) for key, kind in self.numeric.items()}
-        columns |= {key: Column(TEXT) for key in self.texts if self.texts[key]}
+        columns = self.numeric | {key: Column(TEXT) for key in self.texts if self.texts[key]}
         return {key: column for key, column in columns.items() if key not in self.encoded}
 
     def unreadable_columns(self) -> dict[str, str]:

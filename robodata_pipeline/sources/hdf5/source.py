@@ -31,7 +31,7 @@ from robodata_pipeline.sources.hdf5.readers import GroupRows, WantedKeys
 from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.unread_images import media_among
-from robodata_pipeline.sources.walk import HDF5_SUFFIXES, TRAJECTORY_FILES, spread, walk
+from robodata_pipeline.sources.walk import TRAJECTORY_FILES, files_under, is_hdf5, spread
 from robodata_pipeline.storage.fingerprints import signature_of
 
 _VOTES, _MOST_FILES_ASKED = 9, 1_000
@@ -52,7 +52,7 @@ class Hdf5Files(Description):
         self.usual_state, self.usual_action = self._preset.state, self._preset.action
         self.root, walked = _all_files(request.path)
         files = list(walked)
-        self.listed_from = {file: signature_of(self.root, file) for file in filter(_is_hdf5, files)}
+        self.listed_from = {file: signature_of(self.root, file) for file in filter(is_hdf5, files)}
         if not self.listed_from:
             raise RobodataError(f"{request.path} holds no .h5 or .hdf5 file. Check the path.")
         lister = Lister(self.root, request, options)
@@ -201,12 +201,8 @@ def _all_files(path: Path) -> tuple[Path, Iterator[str]]:
     """Returns an HDF5 dataset's folder and files. A lone file comes with sidecars of its name."""
     if path.is_file():
         named_alike = (file.name for file in path.parent.glob(f"{glob.escape(path.stem)}[._-]*"))
-        return path.parent, iter([path.name, *sorted(n for n in named_alike if not _is_hdf5(n))])
-    return path, (prefix + name for prefix, _, names in walk(path) for name in names)
-
-
-def _is_hdf5(file: str) -> bool:
-    return file.lower().endswith(HDF5_SUFFIXES)
+        return path.parent, iter([path.name, *sorted(n for n in named_alike if not is_hdf5(n))])
+    return path, files_under(path)
 
 
 def tell_format(path: Path) -> str:
@@ -214,7 +210,7 @@ def tell_format(path: Path) -> str:
     root, files = _all_files(path)
     votes, guess = Counter[str](), "hdf5"
     plain_actions = [key for keys in PRESETS["hdf5"].action for key in keys]
-    for file in islice(filter(_is_hdf5, files), _MOST_FILES_ASKED):
+    for file in islice(filter(is_hdf5, files), _MOST_FILES_ASKED):
         named_like_droid = Path(file).name in TRAJECTORY_FILES and path.is_dir()
         try:
             with open_hdf5(root / file) as opened:

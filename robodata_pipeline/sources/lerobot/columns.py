@@ -15,7 +15,7 @@ from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.cameras import FrameStream
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.arrow import StoredColumn
-from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_arrays, judge_encoded
+from robodata_pipeline.sources.cameras import Unfit, is_encoded_image, judge_array, judge_encoded
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.lerobot.info import INFO, DeclaredFeature
 from robodata_pipeline.sources.lerobot.numbering import TABLES_SAMPLED
@@ -99,7 +99,7 @@ def _readable(
     if column.kind == "numbers":
         shape = declared if content.shape == (math.prod(declared),) else content.shape
         if is_image(shape, column.dtype):
-            unfit = judge_arrays(key, [content.reshape(shape)])
+            unfit = judge_array(key, content.reshape(shape))
             return ColumnImages(
                 unfit, partial(ArrayColumn, column=key, shape=shape), column.dtype != "uint8"
             )
@@ -111,5 +111,5 @@ def _readable(
     dtype = feature.dtype if feature.dtype in _PIXEL_TYPES else "uint8"
     if is_image(declared, dtype) and (pixels := raw_pixels(content, declared, dtype)) is not None:
         stream = partial(RawColumn, column=key, shape=declared, dtype=dtype)
-        return ColumnImages(judge_arrays(key, [pixels]), stream, dtype != "uint8")
+        return ColumnImages(judge_array(key, pixels), stream, dtype != "uint8")
     return None

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from robodata_pipeline.sources.walk import walk
 
 TABLE_SUFFIXES = (".parquet",)
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".avi", ".mov", ".webm")
 
 _EPISODE = re.compile(r"(?:^|[_.-])?episode[_-]?([0-9]{1,15})$", re.IGNORECASE)
 _SHARED = re.compile(r"(?:^|[_.-])?file[_-]?([0-9]{1,15})$", re.IGNORECASE)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.columns import Tag
+from robodata_pipeline.core.columns import Tag, is_tag
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.sources.arrow import open_parquet, read_columns
 from robodata_pipeline.sources.metadata import add_task, read_json_lines, reading
@@ -45,11 +45,7 @@ class ListingEntry:
         return {
             key: value.encode(errors="replace").decode() if isinstance(value, str) else value
             for key, value in self.row.items()
-            if key not in _NO_TAGS
-            and not key.startswith(_PLACES)
-            and (
-                isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
-            )
+            if key not in _NO_TAGS and not key.startswith(_PLACES) and is_tag(value)
         }
 
     @property

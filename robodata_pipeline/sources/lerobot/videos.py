@@ -9,7 +9,6 @@ from robodata_pipeline.core.errors import BadEpisode, some_of
 from robodata_pipeline.sources.cameras import cameras_named
 from robodata_pipeline.sources.lerobot.evidence import Evidence
 from robodata_pipeline.sources.lerobot.files import (
-    VIDEO_SUFFIXES,
     ParsedPath,
     Template,
     find_files,
@@ -19,6 +18,7 @@ from robodata_pipeline.sources.lerobot.layout import DatasetLayout
 from robodata_pipeline.sources.lerobot.numbering import Numbering
 from robodata_pipeline.sources.lerobot.stretches import place_episodes
 from robodata_pipeline.sources.tracks import Clip
+from robodata_pipeline.sources.walk import VIDEO_SUFFIXES
 from robodata_pipeline.storage.fingerprints import signature_of
 
 if TYPE_CHECKING:

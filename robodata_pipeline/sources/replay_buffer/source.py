@@ -127,7 +127,7 @@ def _found_images(buffer: Buffer, key: str, is_umi: bool) -> FoundImages:
     Only its name, type and shape are looked at.
     """
     array, on_arm = buffer.arrays[key], True if is_umi and _UMI_CAMERA.fullmatch(key) else None
-    unfit = judge_shape(key, np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
+    unfit = judge_shape(key, array.shape[1:], array.dtype)
     return FoundImages(unfit, partial(_sampled, buffer, key), partial(Camera, key, on_arm=on_arm))
 
 

@@ -9,7 +9,7 @@ from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
 from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import SourceIndex
-from robodata_pipeline.sources.cameras import is_named_like_colour
+from robodata_pipeline.sources.cameras import judge_name
 from robodata_pipeline.sources.resolver.cameras import find_camera
 
 # The words of a key that say what kind of image it is, and not which camera took it.
@@ -30,7 +30,7 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
         raise RobodataError(f"no depth can be read from this {source.format}. Take `depth` out.")
     own, shared = _own_settings(source, config), _given(config)
     depth = {camera.key for camera in source.cameras if camera.is_depth}
-    left_out = filter(is_named_like_colour, source.left_out)
+    left_out = (key for key in source.left_out if not judge_name(key))
     colour = [*(camera.key for camera in source.cameras if not camera.is_depth), *left_out]
 
     def configured(camera: Camera) -> Camera:
@@ -53,14 +53,7 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
             replace(camera, **shared | followed | given), swap_red_blue=False, crop_of=crop_of
         )
 
-    source = replace(source, cameras=tuple(map(configured, source.cameras)))
-    if any(camera.crop for camera in source.cameras):  # the source's own rows are not cropped
-        episodes = [
-            replace(episode, verbatim=None) if episode.verbatim else episode
-            for episode in source.episodes
-        ]
-        return replace(source, episodes=episodes)
-    return source
+    return replace(source, cameras=tuple(map(configured, source.cameras)))
 
 
 def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[str | None]]:

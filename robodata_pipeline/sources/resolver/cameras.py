@@ -33,10 +33,6 @@ class CameraChoice(NamedTuple):
     left_out: dict[str, str]  # each with the reason
     warnings: list[str]
 
-    @property
-    def keys(self) -> list[str]:
-        return [camera.key for camera in self.cameras]
-
 
 def choose_cameras(
     config: DatasetConfig, images: Mapping[str, FoundImages], root: Path

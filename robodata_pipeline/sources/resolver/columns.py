@@ -11,7 +11,7 @@ from robodata_pipeline.core.source import Vector
 from robodata_pipeline.sources.description import Description, Keys
 from robodata_pipeline.sources.image_arrays import is_image
 from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS, usual_instruction
-from robodata_pipeline.sources.resolver.keys import Offered, in_full
+from robodata_pipeline.sources.resolver.keys import in_full
 from robodata_pipeline.sources.unread_images import is_flat_image
 
 # Like "time", "obs/timestamps" or "sim_time_ns". A `*` stands for an episode's number.
@@ -25,13 +25,6 @@ def offered_columns(description: Description, config: DatasetConfig) -> dict[str
     named = {*(config.state or ()), *(config.action or ()), *config.columns}
     hidden = set(description.bookkeeping) - named
     return {key: column for key, column in description.columns.items() if key not in hidden}
-
-
-def numeric_among(columns: Mapping[str, Column]) -> Offered:
-    """Returns the type and the shape of each column that holds numbers."""
-    return {
-        key: (column.dtype, column.shape) for key, column in columns.items() if not column.is_text
-    }
 
 
 def vector_of(role: str, keys: Keys, description: Description) -> Vector:
@@ -49,13 +42,11 @@ def vector_of(role: str, keys: Keys, description: Description) -> Vector:
     return Vector(keys, tuple(joined))
 
 
-def find_clock(description: Description, numeric: Offered) -> str | None:
+def find_clock(description: Description, numeric: Mapping[str, Column]) -> str | None:
     """Returns the column of the steps' timestamps: the format's own, or one that is named so."""
     if description.clock or description.is_interleaved:  # the latter has a clock for each topic
         return description.clock
-    keys = [
-        key for key, (_, shape) in numeric.items() if math.prod(shape) == 1 and _CLOCK.search(key)
-    ]
+    keys = [key for key in numeric if math.prod(numeric[key].shape) == 1 and _CLOCK.search(key)]
     return min(keys, key=lambda key: key.count("/"), default=None)
 
 

@@ -5,18 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, did_you_mean
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.description import Keys
-
-Offered = Mapping[str, tuple[str, Sequence[int]]]  # each numeric key's type, and one step's shape
 
 MOST_LISTED = 200
 
 
 def choose_keys(
     config: DatasetConfig,
-    offered: Offered,
+    offered: Mapping[str, Column],
     state: Sequence[Keys],
     action: Sequence[Keys],
     hint: str = "",
@@ -45,7 +44,7 @@ def choose_keys(
             for key in keys
             if key not in offered
         ]
-        width = sum(math.prod(offered[key][1]) for key in keys if key in offered)
+        width = sum(math.prod(offered[key].shape) for key in keys if key in offered)
         if width > limits.DIMENSIONS:
             mistakes.append(
                 f"the {role} ({', '.join(keys)}) has {width:,} dimensions; the limit is "
@@ -53,7 +52,7 @@ def choose_keys(
             )
         found.append(keys)
     if mistakes:
-        lines = [f"  {key}  {dtype}{list(shape) or [1]}" for key, (dtype, shape) in offered.items()]
+        lines = [f"  {key}  {own.dtype}{list(own.shape) or [1]}" for key, own in offered.items()]
         lines = [*mistakes, hint, "The source's numeric keys are:", *lines[:MOST_LISTED]]
         raise RobodataError("\n".join(filter(None, lines)))
     return found[0], found[1]

@@ -34,7 +34,7 @@ def resolve(
     state, action = description.spell_out(config.state or (), config.action or (), config.columns)
     config = config.model_copy(update={"state": state or None, "action": action or None})
     offered = columns.offered_columns(description, config)
-    numeric = columns.numeric_among(offered)
+    numeric = {key: column for key, column in offered.items() if not column.is_text}
     state, action = choose_keys(
         config, numeric, description.usual_state, description.usual_action, description.hint
     )
@@ -62,8 +62,9 @@ def resolve(
 
     wanted = [*state, *action, *dict(carried), instruction, clock]
     keys = tuple(dict.fromkeys(key for key in wanted if key and key in description.columns))
+    camera_keys = tuple(camera.key for camera in choice.cameras)
     depth_keys = tuple(camera.key for camera in choice.cameras if camera.is_depth)
-    selection = Selection(keys, state, action, tuple(choice.keys), depth_keys, instruction)
+    selection = Selection(keys, state, action, camera_keys, depth_keys, instruction)
     placed_fps = description.place_steps(selection)
     steps_from = InterleavedSteps if description.is_interleaved else StepsFromRows
     drops_failed = config.episodes.failed != "keep"

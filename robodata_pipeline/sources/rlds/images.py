@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.sources.cameras import (
     DEPTH,
@@ -71,6 +69,6 @@ def _judge_declared(leaf: Leaf) -> Unfit | None:
     if leaf.kind == "tensor" and not leaf.is_numeric:
         return Unfit(f"is an array of the varying shape {list(leaf.shape)}, which is not read")
     if leaf.kind == "tensor":
-        return judge_shape(leaf.key, np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape))
+        return judge_shape(leaf.key, leaf.shape, leaf.dtype)
     # TFDS spreads a float's bytes over the four channels of a PNG.
     return None if leaf.dtype == "uint8" or leaf.shape[2:] in ((3,), (4,)) else DEPTH
