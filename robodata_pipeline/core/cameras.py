@@ -121,6 +121,7 @@ class Camera:
     is_depth: bool = False
     depth_unit: float | None = None  # the metres that a value of 1 stands for, where that is known
     depth_codes: DepthCodes | None = None  # in place of a unit
+    pooled_keys: tuple[str, ...] = ()  # in a pool, the sorted keys of the cameras in its slot
 
     @property
     def cache_key(self) -> tuple[object, ...]:

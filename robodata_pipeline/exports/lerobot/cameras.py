@@ -1,7 +1,7 @@
 """Plans the export's videos: each camera's name and coding, and the key of each of its videos."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -42,7 +42,8 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
     for camera in catalog.cameras:
         if not any(accepted.info.images[camera] for accepted in catalog.episodes):
             continue
-        keys = catalog.source.cameras[camera].key.split(" | ")  # a pool's slot may have several
+        settings = catalog.source.cameras[camera]
+        keys = settings.pooled_keys or (settings.key,)
         name = next((key for key in keys if key not in names), keys[0])
         if catalog.source.format != "lerobot" or not _FOLDER_NAME.fullmatch(name):
             words = re.sub(r"[^\w-]+", "_", _GROUPS.sub("", name)).strip("_")
@@ -52,27 +53,31 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
 
 
 def plan_videos(
-    context: Context,
-    plan: Plan,
-    catalog: Catalog,
-    options: LeRobotExporter,
-    rate: Fraction,
-    camera: int,
-) -> Iterator[PlannedVideo]:
-    """Yields, for each episode, how one camera's video is to be copied or encoded for LeRobot."""
+    context: Context, plan: Plan, catalog: Catalog, options: LeRobotExporter, rate: Fraction
+) -> list[dict[str, PlannedVideo]]:
+    """Plans how each episode's videos are copied or encoded for LeRobot, by their feature names."""
     episodes, reader = catalog.episodes, catalog.reader(context.cache)
-    clips = [_clip(accepted, camera) for accepted in episodes]
-    stored = _codings(context, plan, dict.fromkeys(clip.file for clip in clips if clip), camera)
-    may_copy = reader.cameras[camera].is_as_stored and not options.reencode
-    coding = choose_coding([stored[clip.file] for clip in clips if clip], options.codec, may_copy)
     settings = options.model_dump(mode="json", exclude={"robot_type", "columns", "repo_id"})
-    contents = [_content_key(plan, reader, accepted, camera) for accepted in episodes]
-    model = next(filter(None, contents))  # a blank video takes its size from a real one
-    for accepted, clip, content in zip(episodes, clips, contents, strict=True):
-        shows = content or (model, accepted.info.steps)
-        key = key_of(EXPORTS_VERSION, shows, str(rate), settings, coding)
-        is_copyable = may_copy and clip and coding.admits(stored[clip.file])
-        yield PlannedVideo(key, camera, coding, content is None, clip if is_copyable else None)
+    cameras = name_cameras(catalog)
+    shown = [_frames_shown(reader, accepted) for accepted in episodes if cameras]
+    planned: list[dict[str, PlannedVideo]] = [{} for _ in episodes]
+    for feature, camera in cameras.items():
+        clips = [_clip(accepted, camera) for accepted in episodes]
+        stored = _codings(context, plan, dict.fromkeys(clip.file for clip in clips if clip), camera)
+        may_copy = reader.cameras[camera].is_as_stored and not options.reencode
+        codings = [stored[clip.file] for clip in clips if clip]
+        coding = choose_coding(codings, options.codec, may_copy)
+        contents = [
+            _content_key(plan, reader, accepted, camera, frames[camera])
+            for accepted, frames in zip(episodes, shown, strict=True)
+        ]
+        model = next(filter(None, contents))  # a blank video takes its size from a real one
+        for accepted, clip, content, videos in zip(episodes, clips, contents, planned, strict=True):
+            shows = content or (model, accepted.info.steps)
+            key = key_of(EXPORTS_VERSION, shows, str(rate), settings, coding)
+            copied = clip if may_copy and clip and coding.admits(stored[clip.file]) else None
+            videos[feature] = PlannedVideo(key, camera, coding, content is None, copied)
+    return planned
 
 
 def _clip(accepted: Accepted, camera: int) -> Clip | None:
@@ -96,20 +101,27 @@ def _codings(
     return {file: Coding(*known[fingerprints[file].digest]) for file in files}
 
 
-def _content_key(plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: int) -> str | None:
+def _frames_shown(reader: EpisodeReader, accepted: Accepted) -> list[int | str]:
+    """Returns, by camera, a hash of the frames that an episode shows, or its length if in order."""
+    if not accepted.transformed:
+        return [accepted.info.steps] * len(reader.cameras)
+    by_key = reader.read(accepted).frames
+    return [
+        len(frames) if frames.tolist() == list(range(len(frames))) else digest_of(frames)
+        for frames in (by_key[camera.key] for camera in reader.cameras)
+    ]
+
+
+def _content_key(
+    plan: Plan, reader: EpisodeReader, accepted: Accepted, camera: int, shown: int | str
+) -> str | None:
     """Hashes a camera's images in one episode, to tell when its exported video is out of date.
 
-    Returns None if there are no images. A transform changes the hash only by changing which frames
-    are kept.
+    Returns None if there are no images. A transform changes the hash only by the frames `shown`.
     """
     track, settings = accepted.episode.tracks[camera], reader.cameras[camera]
     if not track or not accepted.info.images[camera]:
         return None
-    shown: object = accepted.info.steps
-    if accepted.transformed:
-        frames = reader.read(accepted).frames[settings.key]
-        if frames.tolist() != list(range(len(frames))):
-            shown = digest_of(frames)
     return key_of(
         [plan.fingerprints[file].digest for stream in track.streams for file in stream.files],
         [track.cache_key, settings.cache_key, *(stream.cache_key for stream in track.streams)],

@@ -51,14 +51,8 @@ class LeRobotExport:
         self._options: LeRobotExporter = context.config.exports[kind]
         self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
         self._clock = Timing(_rate(catalog), is_v3=self._options.version == "v3.0")
-        videos = {
-            feature: plan_videos(context, plan, catalog, self._options, self._clock.rate, camera)
-            for feature, camera in self._cameras.items()
-        }
-        episodes = [
-            (accepted, {feature: next(videos[feature]) for feature in videos})
-            for accepted in catalog.episodes
-        ]
+        videos = plan_videos(context, plan, catalog, self._options, self._clock.rate)
+        episodes = list(zip(catalog.episodes, videos, strict=True))
         sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
         self._versions = [Versions(context.output.folder, part) for part in split_parts(kind)]
         self._columns = plan_columns(catalog, self._reader, self._options.columns, self._cameras)

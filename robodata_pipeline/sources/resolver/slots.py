@@ -18,7 +18,7 @@ def pool_cameras(
     colour = [[camera for camera in cameras if not camera.is_depth] for cameras in datasets]
     depth = [[camera for camera in cameras if camera.is_depth] for cameras in datasets]
     keys, slots = _assign_slots(colour, by_name and config.cameras is None)
-    pooled = [Camera(" | ".join(of_slot)) for of_slot in keys]
+    pooled = [Camera(" | ".join(of_slot), pooled_keys=tuple(of_slot)) for of_slot in keys]
     for of_slot in zip(*filter(None, depth), strict=True):
         keys.append(sorted({camera.key for camera in of_slot}))
         key = " | ".join(keys[-1])
