@@ -64,19 +64,30 @@ def test_a_file_for_each_step_is_refused(workspace, name, state, action):
     for step in range(5):
         path = workspace.source / name.format(step)
         save(path, state=np.full(state, step / 2), action=np.full(action, step / 3))
-    message = workspace.refusal()
-    assert "a file for each step" in message and f"'state' {list(state)}" in message
-    assert "write a reader" in message and "naming both `state` and `action`" in message
+    for named in ({}, {"state": "state", "action": "action"}):
+        message = workspace.refusal(**named)
+        assert "a file for each step" in message and f"'state' {list(state)}" in message
+        assert "write a reader" in message and "as CSV or parquet" in message
+
+
+def test_a_line_for_each_value_of_one_step_is_refused(workspace):
+    workspace.source.mkdir()
+    for name in ("state_0", "state_1", "action_0", "action_1"):
+        np.savetxt(workspace.source / f"{name}.csv", np.arange(7) / 2)
+    assert "a file for each step" in workspace.refusal()
 
 
 @pytest.mark.parametrize(
-    ("lengths", "named"),
-    [((7, 7), {"state": "state", "action": "action"}), ((7, 8), {}), ((65, 65), {})],
+    ("lengths", "suffix"), [((7, 7), "csv"), ((7, 8), "npz"), ((65, 65), "npz")]
 )
-def test_episodes_of_one_dimension_are_read(tmp_path, lengths, named):
+def test_episodes_of_one_dimension_are_read(tmp_path, lengths, suffix):
     for number, steps in enumerate(lengths):
-        save(tmp_path / f"{number}.npz", state=np.arange(steps) / 2, action=np.ones(steps))
-    states = [episode.state.tolist() for episode in open_episodes(tmp_path, **named)]
+        path = tmp_path / f"{number}.{suffix}"
+        if suffix == "csv":
+            path.write_text("state,action\n" + "".join(f"{at / 2},1\n" for at in range(steps)))
+        else:
+            save(path, state=np.arange(steps) / 2, action=np.ones(steps))
+    states = [episode.state.tolist() for episode in open_episodes(tmp_path)]
     assert states == [[[step / 2] for step in range(steps)] for steps in lengths]
 
 

@@ -34,6 +34,7 @@ from robodata_pipeline.sources.walk import PICKLE_SUFFIXES, files_under, spread
 
 _RECORDINGS_FETCHED_FIRST = 3
 _MOST_VALUES_OF_A_STEP = 64  # more than a humanoid has joints
+_ROW_FOR_EACH_STEP = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
 _COUNTER = re.compile(r"(?i)[/.](t|time\w*|stamp|step|frame\w*|index|episode\w*)$")
 
 Samples = list[tuple[Recording, OpenTables]]
@@ -47,7 +48,6 @@ class PlainFiles(Description):
 
     def __init__(self, request: ScanRequest) -> None:
         path = request.path
-        self._are_keys_named = bool(request.state and request.action)
         self.root = path.parent if path.is_file() else path
         recordings, self._unused = _recordings_in(path)
         first = recordings[:_RECORDINGS_FETCHED_FIRST]
@@ -143,7 +143,7 @@ class PlainFiles(Description):
         ]
 
     def place_steps(self, selection: Selection) -> None:
-        """Refuses files that seem to hold one step each, unless the user has named their keys.
+        """Refuses files that seem to hold one step each.
 
         A step's 7 joints would otherwise pass for an episode of 7 steps with one dimension.
         """
@@ -153,18 +153,21 @@ class PlainFiles(Description):
             for _, tables in self._samples
             if tables.arrays.keys() >= set(keys)
         ]
-        if self._are_keys_named or len(found) < 2 or len(set(found)) > 1:
+        if len(found) < 2 or len(set(found)) > 1:
             return
         shapes = dict(zip(keys, found[0], strict=True))
         is_cut = any(episode.place.stretches for episode in self.episodes)
-        if not is_cut and all(map(_is_like_one_step, shapes.values())):
+        # A CSV file without a header may as well be one step's vector, with a line for each value.
+        places = filter(None, (tables.places.get(k) for _, tables in self._samples for k in keys))
+        in_tables = all(name and suffix_of(file) in _ROW_FOR_EACH_STEP for file, name in places)
+        if not is_cut and all(_is_like_one_step(shape, in_tables) for shape in shapes.values()):
             listed = ", ".join(f"'{key}' {list(shape)}" for key, shape in shapes.items())
             raise RobodataError(
                 "it seems to have a file for each step, not for each episode: the shapes are "
                 f"{listed} in all {len(found)} recordings that were looked at. Save each episode's "
                 "steps together as [steps, dimensions], or write a reader that joins them (see "
-                "docs/extending.md). If these really are episodes, confirm that by naming both "
-                "`state` and `action` (or --state and --action)."
+                "docs/extending.md). If these really are episodes, save them as CSV or parquet "
+                "with named columns, whose rows are taken for steps."
             )
 
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
@@ -257,10 +260,11 @@ def _may_hold_several(samples: Samples) -> bool:
     return any(listing.markers_in(contents, recording.name) for recording, contents in samples)
 
 
-def _is_like_one_step(shape: Sequence[int]) -> bool:
-    """Tells whether an array's shape suggests one step, not an episode: one row, or few scalars."""
+def _is_like_one_step(shape: Sequence[int], is_in_table: bool) -> bool:
+    """Tells whether an array's shape suggests one step: one row, or few scalars outside a table."""
     rows, *of_a_row = shape
-    return rows == 1 or (math.prod(of_a_row) == 1 and rows <= _MOST_VALUES_OF_A_STEP)
+    is_vector = math.prod(of_a_row) == 1 and rows <= _MOST_VALUES_OF_A_STEP
+    return rows == 1 or (is_vector and not is_in_table)
 
 
 def _suffixes_to_read(samples: Samples) -> Collection[str]:
