@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import (
@@ -271,6 +272,29 @@ class Normalizer:
                 f"got shapes {chunk.shape} and {origin.shape}"
             )
         return origin[..., None, chosen]
+
+
+def sample_values(
+    normalizer: Normalizer, state: Floats, actions: Floats, steps: Ints, remaining: Ints
+) -> dict[str, NDArray[Any]]:
+    """Makes N training samples' normalised states and padded action chunks from raw values.
+
+    `actions` [N, 1 + chunk, A] starts at the step before each sample's, may hold anything outside
+    its episode, and is overwritten. `steps` counts from the episode's start, and `remaining` from
+    the sample's step to its end.
+    """
+    chunks, chunk = actions[:, 1:], actions.shape[1] - 1
+    for row in np.flatnonzero(remaining < chunk).tolist():
+        chunks[row, remaining[row] :] = chunks[row, remaining[row] - 1]
+    # An episode's first action stands in for the one before it.
+    previous = np.where(steps[:, None] > 0, actions[:, 0], actions[:, 1])
+    values = {
+        "state": normalizer.normalize_state(state),
+        "action_chunk": normalizer.normalize_action(chunks, state=state, previous_action=previous),
+        "action_is_pad": np.arange(chunk) >= remaining[:, None],
+    }
+    is_delta = normalizer._form.kind == "delta"
+    return values | ({"previous_action": previous.astype("<f4")} if is_delta else {})
 
 
 def _refuse_mixture(path: Location) -> None:

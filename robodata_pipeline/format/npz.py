@@ -6,6 +6,8 @@ example tells how to write or read all of a version's.
 """
 
 import io
+import math
+import re
 import struct
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -21,6 +23,7 @@ _ENTRY = struct.Struct("<HHHHHIIIHH")
 _CRC_IN_ENTRY = 10
 _NAME_IS_UTF8 = 0x800
 _SIGNATURE = 4  # bytes before an entry
+_NPY_HEADER = re.compile(rb"'descr': '?(.+?)'?, 'fortran_order': False, 'shape': \((.*?)\)")
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,31 @@ class NpzLayout:
             name: rows[:, data].copy().view(dtype).reshape(len(files), *shape)
             for name, (data, dtype, shape) in self._arrays.items()
         }
+
+
+def read_npz(content: bytes) -> dict[str, NDArray[Any]]:
+    """Returns the arrays of an uncompressed .npz file as views, ten times as fast as `np.load`.
+
+    It checks nothing, so it is only for files of ours whose checksum is right.
+    """
+    arrays, at = {}, 0
+    while content.startswith(b"PK\3\4", at):
+        *_, size, name_size, extra_size = _ENTRY.unpack_from(content, at + _SIGNATURE)
+        at += _SIGNATURE + _ENTRY.size
+        name = content[at : at + name_size].decode().removesuffix(".npy")
+        at += name_size + extra_size
+        arrays[name] = read_npy(content, at)
+        at += size
+    return arrays
+
+
+def read_npy(content: bytes, start: int = 0, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """Returns a view of the .npy file at `start`. An array of records needs its `dtype` given."""
+    end = start + 10 + int.from_bytes(content[start + 8 : start + 10], "little")
+    header = _NPY_HEADER.search(content, start, end)
+    assert header
+    shape = [int(side) for side in header[2].split(b",") if side]
+    return np.frombuffer(content, dtype or header[1].decode(), math.prod(shape), end).reshape(shape)
 
 
 def _npy_header(array: NDArray[Any]) -> bytes:

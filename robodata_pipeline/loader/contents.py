@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.format.manifest import INDEX, MANIFEST, Manifest
+from robodata_pipeline.format.manifest import MANIFEST, Manifest
 from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
-from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, ImageDecoder
+from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, GoalDecoder, ImageDecoder
+from robodata_pipeline.loader.jpeg_shards import JpegVersion
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
-from robodata_pipeline.loader.version import Version
+from robodata_pipeline.loader.timeline import View
+from robodata_pipeline.loader.version import EPISODES, Version
+from robodata_pipeline.loader.video_shards import VideoVersion
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.storage.folder import Folder
@@ -71,7 +74,9 @@ def open_contents(
     path: Location,
     split: str,
     image_size: Size | int | None,
-    history: int | None,
+    view: View,
+    is_history: bool,
+    chunk: int | None,
     normalized: bool,
     decode: bool,
 ) -> OpenSplit:
@@ -90,19 +95,25 @@ def open_contents(
     if MIXTURE in found:
         mixture = Mixture.load(folder)
         folders = [folder.parent / member.name / member.version for member in mixture.datasets]
-        versions = [Version(location, _manifest_of(location), split) for location in folders]
+        versions = [_opened(location, _manifest_of(location), split) for location in folders]
         size = size or mixture.image_size or _largest_depth(versions)
+        chunk = chunk or mixture.chunk
         weights = [member.weight for member in mixture.datasets]
         padding, cameras = _padding(mixture, versions), _cameras(mixture, versions)
     else:
         versions, weights, padding = [_current(folder, split)], [1], None
+        chunk = chunk or versions[0].manifest.chunk
         cameras = [list(range(len(versions[0].manifest.cameras)))]
     if not any(version.samples for version in versions):
         raise RobodataError(
             f"{folder} has no {split} samples. Build it with `validation_fraction`."
         )
+    for version in versions:
+        _check_format(version, chunk, decode)
+        if view != View() or isinstance(version, VideoVersion):
+            _ = version.timeline  # made now, or each worker would make it anew in each epoch
     depth = max(len(version.manifest.depth) for version in versions)
-    fields = Fields(history, normalized, depth, padding)
+    fields = Fields(view, is_history, chunk, normalized, depth, padding)
     readers = [
         Reader(version, order, fields) for version, order in zip(versions, cameras, strict=True)
     ]
@@ -110,7 +121,10 @@ def open_contents(
     if decode:
         packed = [shape for version in versions for shape in version.manifest.image_sizes]
         sizes = [size] * len(cameras[0]) if size else packed
-        kinds.append(ImageDecoder(sizes, all_fit=not size or set(packed) == {size}))
+        all_fit = not size or set(packed) == {size}
+        kinds.append(ImageDecoder(sizes, all_fit))
+        if view.goal:
+            kinds.append(GoalDecoder(sizes, all_fit))
     if depth:
         kinds.append(
             DepthDecoder([size] * depth if size or padding else versions[0].manifest.depth_sizes)
@@ -120,10 +134,31 @@ def open_contents(
 
 def _current(folder: Folder, split: str) -> Version:
     manifest = Manifest.load(folder)
-    if INDEX not in manifest.file_info:  # it leads into the current version
+    if EPISODES not in manifest.file_info:  # it leads into the current version
         folder /= manifest.version
         manifest = _manifest_of(folder)
-    return Version(folder, manifest, split)
+    return _opened(folder, manifest, split)
+
+
+def _opened(folder: Folder, manifest: Manifest, split: str) -> Version:
+    if not manifest.shards:
+        raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
+    return (JpegVersion if manifest.format_version == 1 else VideoVersion)(folder, manifest, split)
+
+
+def _check_format(version: Version, chunk: int, decode: bool) -> None:
+    """Raises if the loader's `chunk` or `decode=False` asks for what a dataset's shards lack."""
+    name, packed = version.manifest.name, version.manifest.chunk
+    if isinstance(version, JpegVersion) and chunk > packed:
+        raise RobodataError(
+            f"{name}: its JPEG shards hold chunks of {packed} actions, not {chunk}. Build it with "
+            f"`chunk: {chunk}`, or with `shards: video`, which gives any length."
+        )
+    if isinstance(version, VideoVersion) and not decode:
+        raise RobodataError(
+            f"{name}: its shards hold video, so decode=False has no JPEGs to give. Leave that "
+            "option out, or build it with `shards: true`."
+        )
 
 
 def _manifest_of(version: Folder) -> Manifest:
@@ -143,7 +178,7 @@ def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:
         version.manifest.normalization.action_form.kind == "delta" for version in versions
     )
     columns = mixed_columns([version.manifest for version in versions])
-    return Padding(mixture.chunk, mixture.state_dim, mixture.action_dim, has_deltas, columns)
+    return Padding(mixture.state_dim, mixture.action_dim, has_deltas, columns)
 
 
 def _cameras(mixture: Mixture, versions: Sequence[Version]) -> list[list[int | None]]:

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -20,10 +19,13 @@ from robodata_pipeline.loader.order import (
     Share,
     carried_quotas,
     rounded_quotas,
+    video_grain,
 )
 from robodata_pipeline.loader.passes import Caller, Passes, PassRecord, State, Worker
-from robodata_pipeline.loader.reading import Rows, in_batches, read_mixed
-from robodata_pipeline.loader.threads import default_threads, one_ahead
+from robodata_pipeline.loader.reading import in_batches, read_mixed
+from robodata_pipeline.loader.threads import default_threads, one_ahead, thread_pool
+from robodata_pipeline.loader.version import Rows
+from robodata_pipeline.loader.video_shards import VideoVersion
 
 
 class Batching(NamedTuple):
@@ -53,21 +55,19 @@ class Dataset(Opened):
         self,
         contents: OpenSplit,
         total: int,
-        seed: int | None,
+        seed: int,
+        shuffle: bool,
         ranks: tuple[int, int] | None,
         batching: Batching | None,
     ) -> None:
         super().__init__(contents)
-        self._total, self._seed, self._given_ranks, self._batching = total, seed, ranks, batching
+        self._total, self._given_ranks, self._batching = total, ranks, batching
+        self._seed, self._goal_seed = seed if shuffle else None, seed
         # Validation scores are compared with each other, so its passes should be alike, and see
         # each sample once whatever the weights.
         self._advances = contents.split == "train"
         self._weights = contents.weights if self._advances else contents.sizes
         self._rounded_quotas = rounded_quotas(self._weights, total)
-        are_shuffled = all(
-            manifest.settings.get("shuffle") is True for manifest in self.manifests.values()
-        )
-        self._grain = COARSE if are_shuffled else FINE
         self._record = self._new_record(Passes(self._advances))
         self._restored: State | None = None  # by a StatefulDataLoader, for the next pass
         self._pickled_by = Caller()
@@ -119,8 +119,8 @@ class Dataset(Opened):
             self._reading = reading = self._reading_from(start, passes)
         if reading.position:
             self._check_same(start, self._division())
-        pieces = self._read(*self._epoch_of(reading, places), reading.position)
-        return self._counted(self._decoded(pieces), reading)
+        windows = self._read(*self._epoch_of(reading, places), reading.epoch, reading.position)
+        return self._counted(self._decoded(windows), reading)
 
     def _epoch_of(self, reading: _Reading, places: range) -> tuple[Epoch, range]:
         """Returns the sample order that this rank reads in an epoch, and a worker's range in it.
@@ -141,18 +141,19 @@ class Dataset(Opened):
         places = range(rank * count + places.start, rank * count + places.stop)
         return Epoch(sizes, quotas, seed, reading.grain), places
 
-    def _read(self, order: Epoch, places: range, skip: int) -> Iterator[Rows]:
-        # A piece takes about as much memory with history as without.
-        most = max(1, order.grain.window // (self._contents.fields.history or 1))
-        for datasets, samples in order.windows(places, skip):
-            for start in range(0, len(samples), most):
-                piece = slice(start, start + most)
-                yield read_mixed(self._contents.readers, datasets[piece], samples[piece])
+    def _read(self, order: Epoch, places: range, epoch: int, skip: int) -> Iterator[Iterator[Rows]]:
+        """Yields each shuffled window of an epoch's samples, as an iterator over its pieces."""
+        readers = self._contents.readers
+        # A piece takes about as much memory however many steps each sample shows.
+        most = max(1, min(order.grain.window, FINE.window) // self._contents.fields.view.steps)
+        groups = [reader.version.groups_of for reader in readers]
+        for datasets, samples in order.windows(places, skip, groups):
+            yield read_mixed(readers, datasets, samples, (self._goal_seed, epoch), most)
 
-    def _decoded(self, pieces: Iterator[Rows]) -> Iterator[Sample]:
+    def _decoded(self, windows: Iterator[Iterator[Rows]]) -> Iterator[Sample]:
         decoder, batching = self._contents.decoder, self._batching
-        # Closed here, or a decoding error's traceback would keep the reading thread alive.
-        with closing(one_ahead(pieces)) as ahead:
+        with thread_pool(2) as pool:
+            ahead = one_ahead(chain.from_iterable(one_ahead(windows, pool)), pool)
             if batching:
                 threads = batching.threads or default_threads(self._division()["worker"][1])
                 yield from decoder.batches(in_batches(ahead, batching.size), threads)
@@ -210,11 +211,20 @@ class Dataset(Opened):
         is_new = "position" not in start
         return _Reading(
             epoch=int(start["epoch"]),
-            grain=Grain(*start.get("grain", self._grain if is_new else COARSE)),
+            grain=Grain(*start.get("grain", self._grain() if is_new else COARSE)),
             position=int(start.get("position", 0)),
             carried=start.get("carried", is_new),
             own_share=passes.own_share,
         )
+
+    def _grain(self) -> Grain:
+        """Chooses how finely to shuffle the samples, from how the shards store them."""
+        versions = [reader.version for reader in self._contents.readers]
+        if any(isinstance(version, VideoVersion) for version in versions):
+            size = max(version.video_bytes_per_step for version in versions)
+            return video_grain(self._samples_of_rank(), size, self._contents.fields.view)
+        are_shuffled = all(version.manifest.settings.get("shuffle") is True for version in versions)
+        return COARSE if are_shuffled else FINE
 
     def _order(self) -> dict[str, Any]:
         """Returns the settings that decide the order of samples, which a resumed run must share."""

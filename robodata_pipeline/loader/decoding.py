@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any, ClassVar
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import simplejpeg
@@ -13,20 +13,26 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.loader.memory import Recycler
-from robodata_pipeline.loader.reading import JPEGS, PNGS, Encoded, Rows, count_of
+from robodata_pipeline.loader.reading import GOAL_JPEGS, JPEGS, PNGS, count_of
 from robodata_pipeline.loader.threads import thread_pool
+from robodata_pipeline.loader.version import Encoded, Rows
 from robodata_pipeline.media.depth import fit_depth, read_depth
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.media.pixels import to_pixels
+
+if TYPE_CHECKING:
+    from robodata_pipeline.loader.h264 import VideoFrame
 
 Sample = dict[str, Any]  # or a batch of them
 
 # One keeps the threads busy while the trainer waits for the other.
 _BATCHES_UNDER_WAY = 2
+# A thread takes a batch's images in runs, or it would wait for a group that another is decoding.
+_RUNS_FOR_A_THREAD = 8
 
 
 # How to decode, what, and where to. An absent image leaves zeros.
-_DecodeJob = tuple[Callable[[bytes, NDArray[Any]], None], Encoded | None, NDArray[Any]]
+_DecodeJob = tuple[Callable[[Any, NDArray[Any]], None], Encoded | None, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -69,15 +75,27 @@ class ImageDecoder:
         usual = next(filter(None, sizes), (1, 1))
         return [size or usual for size in sizes]
 
-    def _size_of(self, content: bytes) -> Size:
+    def _size_of(self, content: "bytes | VideoFrame") -> Size:
+        if not isinstance(content, bytes):
+            return content.size()
         height, width, *_ = simplejpeg.decode_jpeg_header(content, strict=False)
         return height, width
 
-    def _decode(self, content: bytes, target: NDArray[Any]) -> None:
-        if self.all_fit or self._size_of(content) == target.shape[:2]:
+    def _decode(self, content: "bytes | VideoFrame", target: NDArray[Any]) -> None:
+        if not isinstance(content, bytes):
+            pixels = content.pixels()
+            fits = pixels.shape == target.shape
+            target[:] = pixels if fits else to_pixels(pixels, (target.shape[0], target.shape[1]))
+        elif self.all_fit or self._size_of(content) == target.shape[:2]:
             simplejpeg.decode_jpeg(content, buffer=target, strict=False)
         else:
             target[:] = to_pixels(content, (target.shape[0], target.shape[1]))
+
+
+class GoalDecoder(ImageDecoder):
+    """Turns the encoded images of training samples' goals, [..., cameras], into pixels."""
+
+    encoded_field, field = GOAL_JPEGS, "goal_images"
 
 
 class DepthDecoder(ImageDecoder):
@@ -85,11 +103,11 @@ class DepthDecoder(ImageDecoder):
 
     encoded_field, field, dtype, channels = PNGS, "depth", "u2", ()
 
-    def _size_of(self, content: bytes) -> Size:
+    def _size_of(self, content: Any) -> Size:
         height, width = read_depth(content).shape
         return height, width
 
-    def _decode(self, content: bytes, target: NDArray[Any]) -> None:
+    def _decode(self, content: Any, target: NDArray[Any]) -> None:
         target[:] = fit_depth(read_depth(content), (target.shape[0], target.shape[1]))
 
 
@@ -134,8 +152,9 @@ class Decoder:
         for kind in self.kinds:
             batch[kind.field], more = kind.prepare(rows[kind.encoded_field], memory.empty)
             jobs += more
-        shared = iter(jobs)
-        futures = [pool.submit(_run, shared) for _ in jobs[:threads]]
+        length = max(1, len(jobs) // (threads * _RUNS_FOR_A_THREAD))
+        runs = iter([jobs[start : start + length] for start in range(0, len(jobs), length)])
+        futures = [pool.submit(_run, chain.from_iterable(runs)) for _ in jobs[:threads]]
         for name, values in self._plain(rows).items():
             batch[name] = values.copy() if isinstance(values, np.ndarray) else values
         return batch, futures
@@ -144,8 +163,8 @@ class Decoder:
         """Returns a batch of training samples without the images to decode, with texts as lists."""
         decoded = {kind.encoded_field for kind in self.kinds}
         plain = {name: values for name, values in rows.items() if name not in decoded}
-        if JPEGS in plain:
-            plain[JPEGS] = _as_bytes(plain[JPEGS])
+        for name in plain.keys() & {JPEGS, GOAL_JPEGS}:
+            plain[name] = _as_bytes(plain[name])
         return {
             name: values.tolist() if values.dtype == object else values
             for name, values in plain.items()
@@ -170,7 +189,7 @@ def _run(jobs: Iterable[_DecodeJob]) -> None:
 
 
 def _guarded(function: Callable[..., Any], image: Encoded, *more: Any) -> Any:
-    """Calls a function on an image's bytes, and reports a failure as damage to its shard."""
+    """Calls a function on an encoded image, and reports a failure as damage to its shard."""
     try:
         return function(image.content, *more)
     except (ValueError, BadEpisode) as error:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.loader.contents import Opened, OpenSplit
 from robodata_pipeline.loader.decoding import Sample
-from robodata_pipeline.loader.reading import Rows, read_mixed
+from robodata_pipeline.loader.reading import read_mixed
 from robodata_pipeline.loader.threads import default_threads
+from robodata_pipeline.loader.version import Rows
 
 
 class EpisodeIndices(NamedTuple):
@@ -27,16 +28,21 @@ class IndexedDataset(Opened):
     A mixture's datasets follow one another.
     """
 
-    def __init__(self, contents: OpenSplit, threads: int | None) -> None:
+    def __init__(self, contents: OpenSplit, seed: int, threads: int | None) -> None:
         super().__init__(contents)
         self._threads, self._firsts = threads, np.cumsum([0, *contents.sizes])
+        self._seed, self._epoch = seed, 0
         self.episodes = [
             EpisodeIndices(name, number, range(first + own.start, first + own.stop))
             for name, reader, first in zip(
                 self.manifests, contents.readers, self._firsts.tolist(), strict=False
             )
-            for number, own in reader.timeline.episodes()
+            for number, own in reader.version.timeline.episodes()
         ]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the training epoch, which with the seed decides each sample's "future" goal."""
+        self._epoch = operator.index(epoch)
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -70,4 +76,5 @@ class IndexedDataset(Opened):
         indices %= len(self)
         datasets = np.searchsorted(self._firsts, indices, side="right") - 1
         own = indices - self._firsts[datasets]
-        return read_mixed(self._contents.readers, datasets, own, by_index=True)
+        readers, goal_seed = self._contents.readers, (self._seed, self._epoch)
+        return next(read_mixed(readers, datasets, own, goal_seed, len(own), by_index=True))

@@ -3,9 +3,13 @@
 Reading samples one by one at random would be slow on most storage. But shards are shuffled
 already, so it is enough to shuffle short runs of neighbours, and then the samples of a few runs.
 Where neighbours come from the same few episodes, the runs are shorter and a window has more.
+
+Video shards hold their steps in order, but are small. So there a window has hundreds of runs, and
+the samples of each group of frames, which are decoded together, are given several batches apart.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -16,22 +20,43 @@ import numpy as np
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.format.shuffle import Shuffle
+from robodata_pipeline.format.stretches import GROUP_FRAMES
+from robodata_pipeline.loader.timeline import View
 
 
 class Grain(NamedTuple):
-    """The two sizes that set how finely the loader shuffles samples.
+    """The sizes that set how finely the loader shuffles samples.
 
     Runs of neighbouring samples are read together, and then mixed within a larger window.
     """
 
     run: int  # neighbours that are read together
     window: int  # samples that are shuffled together
+    spacing: int = 0  # how many samples apart those of a group of frames come. 0 is by chance
 
 
 COARSE = Grain(16, 512)
 # A batch of 64 meets 58 runs on average, each from anywhere in the dataset.
 FINE = Grain(4, 1024)
-_RUNS_DEALT_TOGETHER = 16
+SPACING = 256
+_VIDEO_WINDOWS = 16_384, 8_192, 4_096, 2_048
+_RUNS_IN_A_VIDEO_WINDOW = 512
+_VIDEO_WINDOW_BYTES = 256 << 20
+
+
+def video_grain(samples: int, bytes_per_step: float, view: View) -> Grain:
+    """Chooses how to shuffle video shards, of which each rank reads `samples` in an epoch.
+
+    The window is the widest whose compressed frames fit into a fixed amount of memory.
+    """
+    for window in _VIDEO_WINDOWS:
+        # Of a small dataset, each of a rank's 8 workers should still get 256 runs.
+        run = max(GROUP_FRAMES, min(window // _RUNS_IN_A_VIDEO_WINDOW, samples // (8 * 256)))
+        frames = run + np.minimum(np.diff(sorted(view.offsets)), run).sum()
+        frames += {None: 0, "last": GROUP_FRAMES, "future": run * GROUP_FRAMES}[view.goal]
+        if window / run * frames * bytes_per_step <= _VIDEO_WINDOW_BYTES:
+            break
+    return Grain(run, window, SPACING)
 
 
 def rounded_quotas(weights: Sequence[float], total: int) -> list[int]:
@@ -94,19 +119,30 @@ class Epoch:
     grain: Grain = COARSE
     share: Share | None = None  # None draws on all samples
 
-    def windows(self, places: range, skip: int) -> Iterator[tuple[Ints, Ints]]:
-        """Yields an epoch's shuffled dataset and sample numbers in chunks, after `skip` samples."""
-        window = self.grain.window
+    def windows(
+        self, places: range, skip: int, groups: Sequence[Callable[[Ints], Ints]] = ()
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """Yields an epoch's shuffled dataset and sample numbers in chunks, after `skip` samples.
+
+        A grain with spacing needs `groups`: for each dataset, what labels samples by their group.
+        """
+        window, spacing = self.grain.window, self.grain.spacing
+        if spacing and places:  # of equal sizes, since a short last one would mix few runs
+            window = math.ceil(len(places) / math.ceil(len(places) / window))
         for start in places[skip - skip % window :: window]:
             stop = min(start + window, places.stop)
             drawn = [*map(np.arange, self._drawn_before(start), self._drawn_before(stop))]
             datasets = np.repeat(np.arange(len(drawn)), [len(turns) for turns in drawn])
-            samples = np.concatenate([self._samples(at, turns) for at, turns in enumerate(drawn)])
-            done = max(places.start + skip - start, 0)
+            parts = [self._samples(at, turns) for at, turns in enumerate(drawn)]
             order = Shuffle(stop - start, self.seed and (self.seed, start)).items_at(
-                np.arange(done, stop - start)
+                np.arange(stop - start)
             )
-            yield datasets[order], samples[order]
+            if spacing and self.seed:
+                labels = np.concatenate([of(part) for of, part in zip(groups, parts, strict=True)])
+                labels = labels * len(parts) + datasets
+                order = order[_spaced(labels[order], spacing, (self.seed, start, "groups"))]
+            order = order[max(places.start + skip - start, 0) :]
+            yield datasets[order], np.concatenate(parts)[order]
 
     def _drawn_before(self, place: int) -> list[int]:
         """Counts how many of an epoch's first `place` samples come from each dataset."""
@@ -127,9 +163,29 @@ class Epoch:
             samples[laps == lap] = _shuffled(samples[laps == lap], len(own), run, seed)
         if not self.share:
             return samples
-        # Shares are dealt in stretches of many runs, so that few runs are cut in two.
-        stretch = run * _RUNS_DEALT_TOGETHER
-        return _shuffled(samples + own.start, size, stretch, (self.share.seed, dataset))
+        # Shares are dealt in blocks of several runs, so that few runs are cut in two. Those of
+        # video are short, since a block holds steps of one episode.
+        block = run * (4 if self.grain.spacing else 16)
+        return _shuffled(samples + own.start, size, block, (self.share.seed, dataset))
+
+
+def _spaced(labels: Ints, spacing: int, seed: object) -> Ints:
+    """Returns an order of shuffled samples that puts those of a group of frames `spacing` apart.
+
+    Groups start at an even pace, so each batch takes as long to decode and few frames wait.
+    """
+    by_label = np.argsort(labels, kind="stable")
+    _, firsts, counts = np.unique(labels[by_label], return_index=True, return_counts=True)
+    # A small dataset of a mixture repeats within a window. Each repeat counts as another group.
+    ranks = (np.arange(len(labels)) - np.repeat(firsts, counts)) % GROUP_FRAMES
+    groups = np.cumsum(ranks == 0) - 1
+    sizes = np.bincount(groups)
+    turns = Shuffle(len(sizes), seed).items_at(np.arange(len(sizes)))
+    starts = np.empty_like(sizes)
+    starts[turns] = np.cumsum(sizes[turns]) - sizes[turns]
+    # Without the last term, the same groups would share all their batches.
+    due = starts[groups] + ranks * spacing + by_label % (spacing // 2)
+    return by_label[np.argsort(due, kind="stable")]
 
 
 def _shuffled(places: Ints, size: int, run: int, seed: object) -> Ints:

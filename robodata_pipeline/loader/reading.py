@@ -3,10 +3,9 @@
 Many samples are worked on at once, since NumPy's cost for each call would outweigh a small image's.
 """
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,29 +13,17 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.format.mixture import mask_of
-from robodata_pipeline.format.sample import TASK, TEXTS, depth_member, image_member
-from robodata_pipeline.loader.timeline import SampleTimeline
-from robodata_pipeline.loader.version import StoredSample, Version
+from robodata_pipeline.loader.timeline import View
+from robodata_pipeline.loader.version import Request, Rows, Stored, Version, objects
 from robodata_pipeline.normalize import Normalizer
 
-# Fields of N samples, each [N, ...]. Text and encoded images are arrays of objects.
-Rows = dict[str, NDArray[Any]]
-JPEGS, PNGS = "jpegs", "pngs"
-
-
-class Encoded(NamedTuple):
-    """A JPEG or PNG, with the sample that it is from in case it proves damaged."""
-
-    content: bytes
-    version: Version
-    place: int
+JPEGS, GOAL_JPEGS, PNGS = "jpegs", "goal_jpegs", "pngs"
 
 
 @dataclass(frozen=True)
 class Padding:
     """The sizes and columns that all samples of a mixture are padded to, so that they batch."""
 
-    chunk: int
     state_dim: int
     action_dim: int
     previous_action: bool  # whether any of its datasets has that field
@@ -47,7 +34,9 @@ class Padding:
 class Fields:
     """The options that decide which fields every sample of an opened dataset has."""
 
-    history: int | None
+    view: View
+    is_history: bool  # whether the view's frames come with `past_actions` and `history_is_pad`
+    chunk: int
     normalized: bool
     depth: int  # how many maps
     padding: Padding | None
@@ -64,81 +53,52 @@ class Reader:
         mixture.
         """
         self.version, self._fields = version, fields
-        self._cameras = ["" if camera is None else image_member(camera) for camera in cameras]
-        self._depth = list(map(depth_member, range(fields.depth)))
+        maps = len(version.manifest.depth)
+        self._cameras, self._depth = (
+            cameras,
+            [at if at < maps else None for at in range(fields.depth)],
+        )
         self._normalizer = Normalizer(version.manifest.normalization)
-        self._timeline = SampleTimeline(version) if fields.history else None
-        self._texts = [key for key, column in version.manifest.columns.items() if column.is_text]
 
-    @property
-    def timeline(self) -> SampleTimeline:
-        """Returns the index that finds a dataset's samples by episode and step.
+    def fetch(
+        self, numbers: Ints, by_index: bool, turns: Ints, goal_seed: object
+    ) -> Callable[[slice], Rows]:
+        """Prepares to read training samples, and returns a function that gives a slice of them.
 
-        It is made on first use, since that takes a list of all episodes.
+        The arguments are those of a `Request`, and the seed that draws "future" goals.
         """
-        self._timeline = self._timeline or SampleTimeline(self.version)
-        return self._timeline
+        view = replace(self._fields.view, seed=goal_seed)
+        stored = self.version.fetch(Request(numbers, by_index, turns, view, self._fields.chunk))
+        return lambda piece: self._rows(stored(piece))
 
-    def at_places(self, places: Ints) -> Rows:
-        """Reads training samples by their positions in the shards, which are in shuffled order."""
-        return self._rows(self.version.read(places))
-
-    def at_indices(self, indices: Ints) -> Rows:
-        """Reads training samples by their indices when sorted by episode and then by step."""
-        return self._rows(self.timeline.read(indices))
-
-    def _rows(self, samples: list[StoredSample]) -> Rows:
-        history, rows = self._fields.history, self.version.arrays(samples)
-        shape = (len(samples), history) if history else (len(samples),)
-        observed, past = samples, {}
-        if history:
-            histories, existing = self.timeline.with_earlier(samples, history - 1)
-            observed = [sample for steps in histories for sample in steps]
-            past = self._past(observed, history)
-            past["history_is_pad"] = np.arange(history)[::-1] > existing[:, None]
-        if not self._fields.normalized:
+    def _rows(self, stored: Stored) -> Rows:
+        fields, frames, rows = self._fields, self._fields.view.frames, stored.values
+        if not fields.normalized:
             rows |= self._in_units(rows)
-        rows |= past
-        rows[JPEGS], rows["image_mask"] = self._encoded(observed, self._cameras, shape)
+        if frames:
+            rows |= self._at_frames(stored.frame_values, len(frames))
+            rows["history_is_pad" if fields.is_history else "frames_is_pad"] = stored.frames_is_pad
+        images, steps = _in_slots(stored.images, self._cameras), slice(len(frames)) if frames else 0
+        rows[JPEGS], rows["image_mask"] = _with_mask(images[:, steps])
+        if fields.view.goal:
+            rows[GOAL_JPEGS], rows["goal_image_mask"] = _with_mask(images[:, -1])
         if self._depth:
-            rows[PNGS], rows["depth_mask"] = self._encoded(observed, self._depth, shape)
-        rows["__key__"] = _objects([sample.key for sample in samples])
-        rows["task"] = _objects(list(map(self._task, samples)))
-        if self._texts:
-            texts = [json.loads(sample.members[TEXTS]) for sample in samples]
-            rows |= {key: np.array([text[key] for text in texts], object) for key in self._texts}
-        return self._padded(rows, self._fields.padding) if self._fields.padding else rows
+            maps = _in_slots(stored.depth, self._depth)
+            rows[PNGS], rows["depth_mask"] = _with_mask(maps[:, steps])
+        return self._padded(rows, fields.padding) if fields.padding else rows
 
-    def _task(self, sample: StoredSample) -> str:
-        try:
-            return str(sample.members[TASK], "utf-8")
-        except (KeyError, ValueError) as error:
-            raise self.version.damaged_sample(sample.place, error) from None
+    def _at_frames(self, arrays: Rows, frames: int) -> Rows:
+        """Returns samples' `state` at each of their frames, and with history their `past_actions`.
 
-    def _encoded(
-        self, samples: list[StoredSample], suffixes: list[str], shape: tuple[int, ...]
-    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Returns samples' encoded images by suffix, None where absent, and a presence mask."""
-        images = [
-            Encoded(content, self.version, place) if (content := members.get(suffix)) else None
-            for _, members, place in samples
-            for suffix in suffixes
-        ]
-        values = _objects(images).reshape(*shape, len(suffixes))
-        return values, values.astype(bool)
-
-    def _past(self, observed: list[StoredSample], history: int) -> Rows:
-        """Returns the `state` history and the `past_actions` of some training samples.
-
-        `observed` holds `history` consecutive steps for each sample, oldest first.
+        `arrays` holds the values of `frames` steps for each sample.
         """
-        arrays = self.version.arrays(observed)
-        arrays["action_chunk"] = arrays["action_chunk"][:, :1]
         is_relative = self.version.manifest.normalization.action_form.kind == "relative"
         steps = arrays if self._fields.normalized else self._in_units(arrays)
-        count = len(observed) // history
-        state = steps["state"].reshape(count, history, -1)
-        actions = steps["action_chunk"].reshape(count, history, -1)
+        count = len(arrays["state"]) // frames
+        state = steps["state"].reshape(count, frames, -1)
+        if not self._fields.is_history:
+            return {"state": state}
+        actions = steps["action_chunk"].reshape(count, frames, -1)
         if self._fields.normalized and is_relative:
             # From the latest state, as the chunk that they lead into is.
             commands = self._commands(arrays).reshape(actions.shape)
@@ -162,12 +122,11 @@ class Reader:
     def _padded(self, rows: Rows, to: Padding) -> Rows:
         count = len(rows["state"])
         rows |= {
-            "dataset": _objects([self.version.manifest.name] * count),
+            "dataset": objects([self.version.manifest.name] * count),
             "state": _widened(rows["state"], to.state_dim),
             "state_mask": np.arange(to.state_dim) < rows["state_dim"][:, None],
-            "action_chunk": _widened(rows["action_chunk"][:, : to.chunk], to.action_dim),
+            "action_chunk": _widened(rows["action_chunk"], to.action_dim),
             "action_mask": np.arange(to.action_dim) < rows["action_dim"][:, None],
-            "action_is_pad": rows["action_is_pad"][:, : to.chunk],
         }
         if to.previous_action:
             rows.setdefault("previous_action", np.zeros((count, 0)))
@@ -181,14 +140,33 @@ class Reader:
 
 
 def read_mixed(
-    readers: Sequence[Reader], datasets: Ints, numbers: Ints, by_index: bool = False
-) -> Rows:
-    """Reads a mixture's samples, each from its own dataset, by stored position or by index."""
-    read = Reader.at_indices if by_index else Reader.at_places
-    parts = [read(readers[at], numbers[datasets == at]) for at in np.unique(datasets).tolist()]
-    if len(parts) == 1:
-        return parts[0]
-    return rows_of(_joined(parts), np.argsort(np.argsort(datasets, kind="stable")))
+    readers: Sequence[Reader],
+    datasets: Ints,
+    numbers: Ints,
+    goal_seed: object,
+    piece_size: int,
+    by_index: bool = False,
+) -> Iterator[Rows]:
+    """Returns an iterator over a mixture's samples in pieces, each from its own dataset.
+
+    `numbers` are stored positions or indices. What is best read for all at once is read now.
+    """
+    fetched = []
+    for at in np.unique(datasets).tolist():
+        turns = np.flatnonzero(datasets == at)
+        fetched.append((turns, readers[at].fetch(numbers[turns], by_index, turns, goal_seed)))
+
+    def piece_at(start: int) -> Rows:
+        parts, stop = [], start + piece_size
+        for turns, read in fetched:
+            own = slice(*np.searchsorted(turns, [start, stop]))
+            if own.start < own.stop:
+                parts.append(read(own))
+        if len(parts) == 1:
+            return parts[0]
+        return rows_of(_joined(parts), np.argsort(np.argsort(datasets[start:stop], kind="stable")))
+
+    return map(piece_at, range(0, len(numbers), piece_size))
 
 
 def count_of(rows: Rows) -> int:
@@ -216,8 +194,17 @@ def _joined(parts: Sequence[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _objects(values: Sequence[object]) -> NDArray[Any]:
-    return np.fromiter(values, object, len(values))
+def _in_slots(images: NDArray[Any], cameras: Sequence[int | None]) -> NDArray[Any]:
+    """Rearranges encoded images [..., cameras] into a sample's slots, with None in empty ones."""
+    slots = np.full((*images.shape[:-1], len(cameras)), None)
+    for slot, camera in enumerate(cameras):
+        if camera is not None:
+            slots[..., slot] = images[..., camera]
+    return slots
+
+
+def _with_mask(images: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    return images, images.astype(bool)
 
 
 def _widened(values: NDArray[Any], width: int) -> NDArray[np.float32]:

@@ -1,7 +1,7 @@
 """Runs the loader's work on background threads. Reading and decoding release Python's lock."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -33,10 +33,9 @@ def thread_pool(threads: int) -> Iterator[Executor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def one_ahead(items: Iterator[T], pool: Executor) -> Iterator[T]:
     """Yields an iterator's items, prefetching the next on another thread while one is in use."""
-    with thread_pool(1) as pool:
+    coming = pool.submit(next, items, None)
+    while (item := coming.result()) is not None:
         coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
+        yield item

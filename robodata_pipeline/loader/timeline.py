@@ -1,126 +1,101 @@
-"""Finds a version's samples by episode and time.
-
-Packing lays the samples out in *rows*, one episode after another, and shuffles the rows into their
-places. That shuffle can be undone from the manifest, so no table of it is stored.
-"""
+"""Numbers a version's samples by episode and time, and finds the other steps that one shows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robodata_pipeline.core.arrays import Ints
-from robodata_pipeline.format.sample import episode_and_step
-from robodata_pipeline.format.shuffle import GroupShuffle
-from robodata_pipeline.loader.version import StoredSample, Version
+from robodata_pipeline.format.shuffle import Shuffle
 
-EPISODES = "episodes.jsonl"
+Goal = Literal["last", "future"]
+
 _STEP_BITS = 32
-_KEYS_AT_ONCE = 512
+_DRAWS = 1 << 48  # so many more than an episode has steps that a remainder is uniform
 
 
-class SampleTimeline:
-    """Finds the samples in a published dataset's shuffled shards by their episode and step.
+@dataclass(frozen=True)
+class View:
+    """The steps of its episode whose images each training sample shows."""
 
-    A sample's *index* counts the split's samples by their episode's number, then by step.
+    frames: tuple[int, ...] | None = None  # offsets from its own step. None shows that step alone
+    goal: Goal | None = None
+    seed: object = None  # decides which steps are the "future" goals
 
-    A *stretch* is a range of steps that all have a sample: a whole episode, unless pauses are
-    skipped.
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        return self.frames or (0,)
+
+    @property
+    def steps(self) -> int:
+        return len(self.offsets) + bool(self.goal)
+
+
+class Timeline:
+    """Converts between a training sample's episode and step, and its index in a dataset's split.
+
+    The *index* counts the split's samples by their episode's number, then by step. A *range* is a
+    row of steps that all have a sample: a whole episode, unless pauses are skipped.
     """
 
-    def __init__(self, version: Version) -> None:
-        self._version, settings = version, version.manifest.settings
-        sizes = version.manifest.shuffle_groups.get(version.split) or [version.samples]
-        self._shuffle = GroupShuffle(sizes, settings["seed"] if settings["shuffle"] else None)
-        stretches = [
+    def __init__(self, episodes_jsonl: bytes, split: str) -> None:
+        ranges = [
             (episode["episode"], start, stop)
-            for episode in map(json.loads, version.file(EPISODES).splitlines())
-            if episode["split"] == version.split
+            for episode in map(json.loads, episodes_jsonl.splitlines())
+            if episode["split"] == split
             for start, stop in episode.get("sample_steps", [(0, episode["length"])])
             if start < stop
         ]
-        numbers, starts, stops = np.array(stretches, np.int64).reshape(-1, 3).T
-        self._numbers, first_stretches = np.unique(numbers, return_index=True)
-        self._stretch_starts = self._times(numbers, starts)
-        # The first index of each stretch, and of each episode. Both end with the count of all.
-        self._stretch_bounds = np.concatenate([[0], np.cumsum(stops - starts)])
-        self._episode_bounds = self._stretch_bounds[[*first_stretches, -1]]
-        # Episodes were packed in the source's order, which nearly always is that of their
-        # numbers. `read` notices where it is not.
-        self._first_rows = self._episode_bounds[:-1]
+        self._range_episodes, self._range_steps, stops = np.array(ranges, np.int64).reshape(-1, 3).T
+        self._numbers, first_ranges = np.unique(self._range_episodes, return_index=True)
+        self._range_times = self._times(self._range_episodes, self._range_steps)
+        # The first index of each range, and of each episode. Both end with the count of all.
+        self._range_bounds = np.concatenate([[0], np.cumsum(stops - self._range_steps)])
+        self.episode_bounds = self._range_bounds[[*first_ranges, -1]]
 
     def episodes(self) -> Iterator[tuple[int, range]]:
         """Yields each episode's number and the indices of its samples."""
-        bounds = self._episode_bounds.tolist()
+        bounds = self.episode_bounds.tolist()
         return zip(self._numbers.tolist(), map(range, bounds, bounds[1:]), strict=True)
 
-    def read(self, indices: Ints) -> list[StoredSample]:
-        """Reads the samples with these indices, which count in the order of episodes and time."""
-        samples = self._read_rows(self._rows_of(indices))
-        if not np.array_equal(self._indices_of(samples), indices):
-            self._first_rows = self._find_first_rows()
-            samples = self._checked(self._read_rows(self._rows_of(indices)), indices)
-        return samples
+    def indices_of(self, episodes: Ints, steps: Ints) -> Ints:
+        """Returns the indices of the training samples with these episode numbers and steps."""
+        times = self._times(episodes, steps)
+        ranges = interval_of(self._range_times, times)
+        return np.asarray(self._range_bounds[ranges] + times - self._range_times[ranges])
 
-    def with_earlier(
-        self, samples: Sequence[StoredSample], count: int
-    ) -> tuple[list[list[StoredSample]], Ints]:
-        """Returns each sample preceded by the `count` steps before it, and how many of those exist.
+    def steps_of(self, indices: Ints) -> tuple[Ints, Ints]:
+        """Returns the episode numbers and the steps of the training samples with these indices."""
+        ranges = interval_of(self._range_bounds, indices)
+        steps = self._range_steps[ranges] + indices - self._range_bounds[ranges]
+        return self._range_episodes[ranges], steps
 
-        Where an episode's start or a skipped pause leaves too few, the earliest is repeated.
+    def shown_by(self, indices: Ints, view: View) -> tuple[Ints, NDArray[np.bool_]]:
+        """Returns the indices of the frames and then the goal of N training samples, [N, steps].
+
+        A frame past an episode's end or a skipped pause becomes the nearest on this side of it.
+        The second array, [N, frames], is true for those.
         """
-        indices = self._indices_of(samples)
-        stretch_firsts = self._stretch_bounds[_range_of(self._stretch_bounds, indices)]
-        existing = np.minimum(indices - stretch_firsts, count)
-        owners, between = np.nonzero(np.arange(count) < existing[:, None])
-        rows = self._shuffle.items_at(np.array([sample.place for sample in samples]))
-        earlier = self._read_rows(rows[owners] - between - 1)
-        self._checked(earlier, indices[owners] - between - 1)
-        backwards = [[sample] for sample in samples]
-        for owner, sample in zip(owners.tolist(), earlier, strict=True):
-            backwards[owner].append(sample)
-        padded = [steps[-1:] * (count + 1 - len(steps)) + steps[::-1] for steps in backwards]
-        return padded, existing
+        ranges = interval_of(self._range_bounds, indices)[:, None]
+        wanted = indices[:, None] + np.array(view.offsets)
+        shown = wanted.clip(self._range_bounds[ranges], self._range_bounds[ranges + 1] - 1)
+        is_pad = shown != wanted
+        if view.goal:
+            goals = self.episode_bounds[interval_of(self.episode_bounds, indices) + 1] - 1
+            if view.goal == "future":
+                draws = Shuffle(_DRAWS, view.seed).items_at(indices)
+                goals -= draws % np.maximum(goals - indices, 1)
+            shown = np.column_stack([shown, goals])
+        return shown, is_pad
 
-    def _read_rows(self, rows: Ints) -> list[StoredSample]:
-        return self._version.read(self._shuffle.places_of(rows)) if len(rows) else []
-
-    def _rows_of(self, indices: Ints) -> Ints:
-        episodes = _range_of(self._episode_bounds, indices)
-        return np.asarray(self._first_rows[episodes] + indices - self._episode_bounds[episodes])
-
-    def _indices_of(self, samples: Sequence[StoredSample]) -> Ints:
-        """Works out each sample's index from the episode and step in its key."""
-        keys = np.array([episode_and_step(sample.key) for sample in samples], np.int64)
-        times = self._times(*keys.reshape(-1, 2).T)
-        stretches = _range_of(self._stretch_starts, times)
-        return np.asarray(self._stretch_bounds[stretches] + times - self._stretch_starts[stretches])
-
-    def _times(self, numbers: Ints, steps: Ints) -> Ints:
+    def _times(self, episodes: Ints, steps: Ints) -> Ints:
         """Packs each episode number and step into one integer that sorts as the pair does."""
-        return (np.searchsorted(self._numbers, numbers) << _STEP_BITS) + steps
-
-    def _checked(self, samples: list[StoredSample], indices: Ints) -> list[StoredSample]:
-        if not np.array_equal(self._indices_of(samples), indices):
-            raise self._version.damaged(EPISODES, "does not describe the shards")
-        return samples
-
-    def _find_first_rows(self) -> Ints:
-        """Finds where each episode's samples start in the order that they had before shuffling.
-
-        It reads only some samples: the step in one's key tells where its episode starts, and the
-        episode's length then tells where the next one does.
-        """
-        first_rows, lengths = np.full(len(self._numbers), -1), np.diff(self._episode_bounds)
-        untried, tried = self._first_rows, np.array([self._version.samples])
-        while len(rows := untried[:_KEYS_AT_ONCE]):
-            indices = self._indices_of(self._read_rows(rows))
-            episodes = _range_of(self._episode_bounds, indices)
-            first_rows[episodes] = rows - (indices - self._episode_bounds[episodes])
-            ends, tried = (first_rows + lengths)[first_rows >= 0], np.append(tried, rows)
-            untried = np.setdiff1d(np.append(untried, ends), np.append(tried, first_rows))
-        return first_rows
+        return (np.searchsorted(self._numbers, episodes) << _STEP_BITS) + steps
 
 
-def _range_of(bounds: Ints, values: Ints) -> Ints:
+def interval_of(bounds: Ints, values: Ints) -> Ints:
+    """Returns, for each value, the position of the last of the sorted bounds that is no greater."""
     return np.searchsorted(bounds, values, side="right") - 1

@@ -16,7 +16,7 @@ from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.npz import NpzTemplate
 from robodata_pipeline.format.sample import blank_meta, members, sample_key
 from robodata_pipeline.ingest.spans import SpanReader
-from robodata_pipeline.normalize import Normalizer
+from robodata_pipeline.normalize import Normalizer, sample_values
 from robodata_pipeline.shards.rows import RowTable
 
 # Large enough to spread NumPy's overhead, small enough to stay in the processor's cache.
@@ -53,9 +53,9 @@ class Assembler:
         self._suffixes = [f".{member}" for member in stored]
         self._copied_at = [*map(stored.index, table.copied_members)]
         self._buffer = np.empty((0, tar.BLOCK), np.uint8)
-        self._is_delta = sample.normalization.action_form.kind == "delta"
+        is_delta = sample.normalization.action_form.kind == "delta"
         widths = table.state_width, table.action_width
-        meta = blank_meta(*widths, sample.chunk, sample.embodiment_id, self._is_delta)
+        meta = blank_meta(*widths, sample.chunk, sample.embodiment_id, is_delta)
         for key, column in table.number_columns.items():
             meta[key] = np.zeros(column.shape, column.dtype)
         self._npz = NpzTemplate(meta)
@@ -122,24 +122,14 @@ class Assembler:
 
     def _metas(self, steps: NDArray[Any]) -> NDArray[np.uint8]:
         """Returns each sample's meta.npz, padded to whole tar blocks: [N, blocks, BLOCK]."""
-        ahead, remaining = np.arange(self._sample.chunk), steps["remaining"][:, None]
         around = self._table.actions(steps, self._sample.chunk)
-        chunks = around[:, 1:]
-        for row in np.flatnonzero(remaining < self._sample.chunk).tolist():
-            chunks[row, remaining[row, 0] :] = chunks[row, remaining[row, 0] - 1]
-        # An episode's first action stands in for the one before it.
-        previous = np.where(steps["frame"][:, None] > 0, around[:, 0], around[:, 1])
         files = np.zeros((len(steps), self._npz.size + -self._npz.size % tar.BLOCK), np.uint8)
         arrays = {
-            "state": self._normalizer.normalize_state(steps["state"]),
-            "action_chunk": self._normalizer.normalize_action(
-                chunks, state=steps["state"], previous_action=previous
+            **sample_values(
+                self._normalizer, steps["state"], around, steps["frame"], steps["remaining"]
             ),
-            "action_is_pad": ahead >= remaining,
             "task_index": steps["task"].astype("<i4"),
             **{key: steps["columns"][key] for key in self._table.number_columns},
         }
-        if self._is_delta:
-            arrays["previous_action"] = previous.astype("<f4")
         self._npz.fill(files[:, : self._npz.size], arrays)
         return files.reshape(len(steps), -1, tar.BLOCK)

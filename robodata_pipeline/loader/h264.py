@@ -1,0 +1,137 @@
+"""Decodes the H.264 frames of video shards, each group once for all the samples that show it."""
+
+import threading
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from robodata_pipeline.core.arrays import Ints
+from robodata_pipeline.format.stretches import GROUP_FRAMES
+from robodata_pipeline.loader.order import SPACING
+from robodata_pipeline.media.geometry import Size
+
+# An avcC record with 4-byte lengths and no parameter sets, since every key frame brings its own.
+_EXTRADATA = bytes([1, 100, 0, 40, 0xFF, 0xE0, 0])
+# From PyAV 17, a conversion starts threads of its own unless told not to. lerobot requires 15.
+_ON_THIS_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
+_LOCKS = 256  # shared among the groups, and enough that two threads seldom want the same
+# Decoded frames wait for a sample that is due this soon. For a later one they are decoded again.
+_LONGEST_WAIT = 2 * SPACING
+_MOST_SHOWN_MEANWHILE = 8_192  # steps, which shortens the wait where each sample shows many
+
+
+class _Codec:
+    """An H.264 decoder and a converter to RGB, for one thread and one camera."""
+
+    def __init__(self) -> None:
+        self.decoder = av.CodecContext.create("h264", "r")
+        self.decoder.extradata, self.decoder.thread_count = _EXTRADATA, 1
+        self.converter = VideoReformatter()
+
+
+class _ThreadsCodecs(threading.local):
+    """Each thread's H.264 decoders. Cameras have their own, as a change of image size is slow."""
+
+    def __init__(self) -> None:
+        self.by_camera: dict[int, _Codec] = defaultdict(_Codec)
+
+
+_codecs = _ThreadsCodecs()
+
+
+def camera_frames(
+    packets: NDArray[Any], rows: Ints, within: Ints, has_image: NDArray[np.bool_], turns: Ints
+) -> list["CameraFrames"]:
+    """Plans which training samples share the decoding of a group of H.264 frames, for each camera.
+
+    `packets` is a table of steps, [steps, cameras]. `rows` [N, K] says which of them each of N
+    samples shows, `within` how far those are from a key frame, and `turns` when each sample is due.
+    """
+    key_rows, shown = (rows - within).ravel(), rows.shape[1]
+    order = np.argsort(key_rows, kind="stable")
+    wait = min(_LONGEST_WAIT, _MOST_SHOWN_MEANWHILE // shown)
+    is_new = np.diff(key_rows[order], prepend=-1) != 0
+    is_new[1:] |= np.diff(turns[order // shown]) > wait
+    groups = np.empty_like(key_rows)
+    groups[order] = np.cumsum(is_new) - 1
+    numbers = groups.reshape(rows.shape) * GROUP_FRAMES + within
+    return [
+        CameraFrames(
+            camera, packets[:, camera], key_rows[order][is_new], numbers, has_image[..., camera]
+        )
+        for camera in range(packets.shape[1])
+    ]
+
+
+class CameraFrames:
+    """Decodes groups of a camera's frames when first needed, and keeps each until its last use.
+
+    A frame's number is its group's number times GROUP_FRAMES, plus its position in the group.
+    """
+
+    def __init__(
+        self,
+        camera: int,
+        packets: NDArray[Any],
+        key_rows: Ints,
+        numbers: Ints,
+        is_used: NDArray[np.bool_],
+    ) -> None:
+        """Takes H.264 packets, the row of each group's first, and the frames that samples show."""
+        self._camera, self._packets, self._numbers = camera, packets, numbers
+        self._key_rows = key_rows.tolist()
+        self._uses = np.bincount(numbers[is_used], minlength=len(key_rows) * GROUP_FRAMES).tolist()
+        self._waiting: dict[int, av.VideoFrame] = {}
+        self._locks = [threading.Lock() for _ in key_rows[:_LOCKS]]
+
+    def frames_of(self, samples: slice) -> list["VideoFrame"]:
+        """Lists the video frames that a slice of the training samples show, not yet decoded."""
+        return [VideoFrame(self, number) for number in self._numbers[samples].ravel().tolist()]
+
+    def pixels(self, number: int, uses: int) -> NDArray[np.uint8]:
+        """Returns a video frame as RGB [H, W, 3], and counts this many of its uses as done."""
+        group, codec = number // GROUP_FRAMES, _codecs.by_camera[self._camera]
+        with self._locks[group % _LOCKS]:
+            if number not in self._waiting:
+                self._decode(group, codec.decoder)
+            self._uses[number] -= uses
+            frame = self._waiting[number] if self._uses[number] else self._waiting.pop(number)
+            # Within the lock, since a conversion changes the frame's tags while it runs.
+            plane = codec.converter.reformat(frame, format="rgb24", **_ON_THIS_THREAD).planes[0]
+        strides = plane.line_size, 3, 1
+        return np.ndarray((plane.height, plane.width, 3), np.uint8, plane, strides=strides)
+
+    def _decode(self, group: int, decoder: av.VideoCodecContext) -> None:
+        """Decodes a group of video frames from its key frame up to the last that a sample shows."""
+        first, row = group * GROUP_FRAMES, self._key_rows[group]
+        uses = self._uses[first : first + GROUP_FRAMES]
+        while not uses[-1]:
+            uses.pop()
+        for at, count in enumerate(uses):
+            # A copy, since FFmpeg reads past a packet's end and only its own have room for that.
+            packet = av.Packet(len(content := self._packets[row + at]))
+            packet.update(content)
+            # Without B-frames, each packet gives its own frame at once. Else this is a ValueError.
+            (frame,) = decoder.decode(packet)
+            if count:
+                self._waiting[first + at] = frame
+
+
+class VideoFrame(NamedTuple):
+    """One use of a frame of H.264 video by a training sample, not yet decoded."""
+
+    camera: CameraFrames
+    number: int
+
+    def size(self) -> Size:
+        """Returns a video frame's height and width, for which it has to be decoded."""
+        height, width, _ = self.camera.pixels(self.number, uses=0).shape
+        return height, width
+
+    def pixels(self) -> NDArray[np.uint8]:
+        """Returns a video frame as RGB [H, W, 3]. It can be called only once."""
+        return self.camera.pixels(self.number, uses=1)
