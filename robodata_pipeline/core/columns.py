@@ -24,6 +24,7 @@ SAMPLE_FIELDS = frozenset({
     "state", "state_dim", "state_mask", "previous_action", "past_actions",
     "action_chunk", "action_dim", "action_mask", "action_is_pad",
     "images", "jpegs", "image_mask", "depth", "pngs", "depth_mask",
+    "frames_is_pad", "goal_images", "goal_jpegs", "goal_image_mask",
 })  # fmt: skip
 
 # The first axis is the step. Numbers keep their stored type, and texts are `str` objects.
