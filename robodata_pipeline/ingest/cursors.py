@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _OPEN_STREAMS = 8
 _BYTES_HELD = 128 << 20  # of each open stream's still images, so that going back costs nothing
+_BYTES_HELD_FORWARDS = 16 << 20  # steps that are read in order may still show frames out of order
 _VIDEOS_REMEMBERED = 64
 
 
@@ -45,7 +46,7 @@ class StreamCursor:
     """
 
     def __init__(
-        self, root: Path, stream: FrameStream, probe: Callable[[Path], "VideoFacts"]
+        self, root: Path, stream: FrameStream, probe: Callable[[Path], "VideoFacts"], room: int
     ) -> None:
         self._videos = _Videos(probe)
         self._open = partial(stream.frames, root, self._videos)
@@ -54,7 +55,7 @@ class StreamCursor:
         self._last: Frame = None  # the one before it, which several steps may show
         self._times: list[float] = []  # of all frames that were passed so far
         self._held: dict[int, Frame] = {}
-        self._held_bytes = 0
+        self._room = room  # how many more bytes of frames it may hold
 
     def is_video(self) -> bool:
         if not self._times:
@@ -107,8 +108,8 @@ class StreamCursor:
     def _hold(self, frame: Frame) -> None:
         still = frame.frame if isinstance(frame, UpsideDown) else frame
         if isinstance(still, bytes | memoryview | np.ndarray) and not self._videos.skimmer:
-            self._held_bytes += len(still) if isinstance(still, bytes) else still.nbytes
-            if self._held_bytes <= _BYTES_HELD:
+            self._room -= len(still) if isinstance(still, bytes) else still.nbytes
+            if self._room >= 0:
                 self._held[self._position] = frame
 
 
@@ -130,23 +131,27 @@ class FrameReader:
     """Reads a source's camera frames in any order, from any thread or process.
 
     The videos read most recently stay open, so that reading their next frame is fast.
+    A caller that only moves forwards saves memory with `goes_back=False`.
     """
 
-    def __init__(self, root: Path, size: Size | None, quality: int = 100) -> None:
+    def __init__(
+        self, root: Path, size: Size | None, quality: int = 100, goes_back: bool = True
+    ) -> None:
         self._root, self._size, self._quality = root, size, quality
+        self._goes_back = goes_back
         self._by_thread: dict[int, threading.local] = {}
         self._probe = lru_cache(_VIDEOS_REMEMBERED)(_probe)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._root, self._size, self._quality)
+        return type(self), (self._root, self._size, self._quality, self._goes_back)
 
     def is_video(self, stream: FrameStream) -> bool:
         with _naming(stream):
-            return self._own().cursor(stream).is_video()
+            return bool(self._own().cursor(stream).is_video())
 
     def times(self, stream: FrameStream) -> Floats:
         with _naming(stream):
-            return self._own().cursor(stream).times
+            return np.asarray(self._own().cursor(stream).times)
 
     def pixels(self, frames: CameraFrames, step: int) -> NDArray[Any] | None:
         """Returns a step's pixels, turned, cropped and scaled, or None if it has no image."""
@@ -168,23 +173,18 @@ class FrameReader:
         with _naming(stream):
             yield self._own().cursor(stream).frame(int(frames.alignment.positions[step]))
 
-    def _own(self) -> "_OpenStreams":
-        """Returns this thread's open frame streams. A forked process must not share their files."""
-        local = self._by_thread.setdefault(os.getpid(), threading.local())
-        if not hasattr(local, "streams"):
-            local.streams = _OpenStreams(self._root, Codecs(self._size, self._quality), self._probe)
-        streams: _OpenStreams = local.streams
-        return streams
+    def _own(self) -> threading.local:
+        """Returns this thread's `codecs`, and its `cursor` for each recently read frame stream.
 
-
-class _OpenStreams:
-    """The decoders, and the most recently read videos and image sequences, of one thread."""
-
-    def __init__(self, root: Path, codecs: Codecs, probe: Callable[[Path], "VideoFacts"]) -> None:
-        self.codecs = codecs
-        self.cursor: Callable[..., StreamCursor] = lru_cache(_OPEN_STREAMS)(
-            lambda stream: StreamCursor(root, stream, probe)
-        )
+        A forked process gets its own too, since it must not share their open files.
+        """
+        own = self._by_thread.setdefault(os.getpid(), threading.local())
+        if not hasattr(own, "codecs"):
+            room = _BYTES_HELD if self._goes_back else _BYTES_HELD_FORWARDS
+            cursor = partial(StreamCursor, self._root, probe=self._probe, room=room)
+            own.cursor = lru_cache(_OPEN_STREAMS)(cursor)
+            own.codecs = Codecs(self._size, self._quality)
+        return own
 
 
 @contextmanager

@@ -144,7 +144,7 @@ def salvage_episode(
     for camera, track in zip(source.cameras, ref.tracks, strict=True):
         if track:
             with suppress(BadEpisode, FileNotFoundError):
-                reader = FrameReader(source.root, None)
+                reader = FrameReader(source.root, None, goes_back=False)
                 alignment = _align(track, steps, reader)
                 for stream in set(alignment.streams.tolist()):
                     reader.times(track.streams[stream])  # raises if it breaks off

@@ -94,7 +94,8 @@ def _frames_in_doubt(
     context: Context, source: SourceIndex, accepted: Accepted
 ) -> list[NDArray[Any]]:
     """Reads an episode's middle image from each camera whose order of colours is unknown."""
-    cached, reader = EpisodeReader.of(context.cache, source), FrameReader(source.root, None)
+    cached = EpisodeReader.of(context.cache, source)
+    reader = FrameReader(source.root, None, goes_back=False)
     images = []
     for index, frames in cached.read_with_cameras(accepted)[1].items():
         if frames.camera.swap_red_blue is None:

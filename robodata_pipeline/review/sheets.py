@@ -37,11 +37,11 @@ class Sheet(NamedTuple):
 def draw_sheets(context: Context, plan: Plan, catalog: Catalog) -> list[Sheet]:
     """Draws a contact sheet of sample frames for each packed camera.
 
-    Strips are cached, and episodes are chosen by a hash of their names, so that a build which adds
+    Strips are cached, and episodes are chosen by a hash of their steps, so that a build which adds
     a few episodes seldom has to read the source for this.
     """
     cached, drawn, sheets = context.cache.get("strips") or {}, {}, []
-    shuffled = sorted(catalog.episodes, key=lambda accepted: key_of(accepted.episode.name))
+    shuffled = sorted(catalog.episodes, key=lambda accepted: accepted.info.arrays_digest)
     for camera in catalog.cameras:
         seen = (accepted for accepted in shuffled if accepted.info.images[camera])
         strips = []

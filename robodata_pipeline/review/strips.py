@@ -22,7 +22,7 @@ def draw_strip(plan: Plan, size: Size | None, frames: CameraFrames, steps: Ints)
     Each is first fitted to `size`, as in the shards. Raises if the source has changed.
     """
     root, files = plan.source.root, [file for stream in frames.streams for file in stream.files]
-    reader = FrameReader(root, size)
+    reader = FrameReader(root, size, goes_back=False)
     try:
         images = [_thumbnail(reader, frames, step) for step in steps.tolist()]
     finally:

@@ -2,10 +2,10 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -24,13 +24,13 @@ _FRAMES_FOR_LIMITS, _STEPS_FOR_LIMITS = 5, 300
 class Playback:
     """Serves the frames of the episodes that are open on the review page.
 
-    All reading is done by `thread`, since an open bag or a user's reader belongs to one thread.
+    All reading is done by `thread`, since open files and users' readers serve one at a time.
     """
 
     def __init__(self, image: ImageSettings, thread: Executor) -> None:
         self._image, self._thread = image, thread
         self._cameras = lru_cache(_EPISODES_OPEN)(self._open)
-        self._watched: PlayableEpisode | None = None
+        self._watched: list[_CameraJpegs] = []
 
     def captions(self, recording: PlayableEpisode) -> list[str]:
         """Returns the label of each of an episode's cameras, with the colour scale of depth."""
@@ -47,12 +47,14 @@ class Playback:
         """
         steps = range(len(recording.episode))[start:stop]
         with recording.reading_source():
-            while self._thread.submit(self._spool, recording, steps.stop).result():
+            cameras = self._thread.submit(self._cameras, recording).result()
+            while self._thread.submit(_spool, cameras, steps.stop).result():
                 pass
-            images = self._thread.submit(self._jpegs, recording, steps).result()
-        if recording is not self._watched:
-            self._watched = recording
-            self._thread.submit(self._read_ahead, recording)
+            jpegs = (camera.jpeg(step) for step in steps for camera in cameras)
+            images = self._thread.submit(lambda: [*jpegs]).result()
+        if cameras is not self._watched:
+            self._watched = cameras
+            self._thread.submit(self._read_ahead, cameras, len(recording.episode))
         # A browser would turn a JPEG as its EXIF tag says, and training does not.
         images = [image.replace(b"Exif\0\0", bytes(6), 1) for image in images]
         return b"".join([np.array([*map(len, images)], "<u4").tobytes(), *images])
@@ -60,17 +62,15 @@ class Playback:
     def _open(self, recording: PlayableEpisode) -> list["_CameraJpegs"]:
         return [_CameraJpegs(recording, frames, self._image) for frames in recording.cameras]
 
-    def _jpegs(self, recording: PlayableEpisode, steps: range) -> list[bytes]:
-        return [camera.jpeg(step) for step in steps for camera in self._cameras(recording)]
-
-    def _spool(self, recording: PlayableEpisode, stop: int) -> bool:
-        """Spools a few more frames of each camera before step `stop`. Tells if there were any."""
-        return sum(camera.spool(stop) for camera in self._cameras(recording)) > 0
-
-    def _read_ahead(self, recording: PlayableEpisode) -> None:
+    def _read_ahead(self, cameras: list["_CameraJpegs"], steps: int) -> None:
         """Spools an episode's frames between requests, until it ends or another one is watched."""
-        if recording is self._watched and self._spool(recording, len(recording.episode)):
-            self._thread.submit(self._read_ahead, recording)
+        if cameras is self._watched and _spool(cameras, steps):
+            self._thread.submit(self._read_ahead, cameras, steps)
+
+
+def _spool(cameras: list["_CameraJpegs"], stop: int) -> bool:
+    """Spools a few more JPEGs of each camera before step `stop`, and tells if there were any."""
+    return sum(camera.spool(stop) for camera in cameras) > 0
 
 
 class _CameraJpegs:
@@ -83,15 +83,13 @@ class _CameraJpegs:
     def __init__(
         self, recording: PlayableEpisode, frames: CameraFrames, image: ImageSettings
     ) -> None:
-        self._reader = FrameReader(recording.root, image.size, image.quality)
+        self._recording = recording
+        self._reader = FrameReader(recording.root, image.size, image.quality, goes_back=False)
         self._frames, self._is_video = frames, self._reader.is_video(frames.stream_at(0))
         self._file, self._ends = tempfile.TemporaryFile(), [0]  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.caption, self._limits = frames.camera.key, None
-        if frames.camera.is_depth:
-            # One scale serves all frames, so that the colours do not flicker.
-            last = min(len(recording.episode), _STEPS_FOR_LIMITS) - 1
-            self._limits = self._depth_limits(np.linspace(0, last, _FRAMES_FOR_LIMITS, dtype=int))
+        self._limits = self._depth_limits() if frames.camera.is_depth else None
+        self.caption = frames.camera.key
         if self._limits:
             near, far = self._limits
             self.caption += f": yellow {near / 1000:.2f} m, blue {far / 1000:.2f} m"
@@ -112,18 +110,28 @@ class _CameraJpegs:
 
     def _encode(self, step: int) -> bytes:
         """Reads a step's image from the source as a JPEG, or b"" if it is absent or damaged."""
-        with suppress(BadEpisode):
-            if not self._frames.camera.is_depth:
-                return self._reader.jpeg(self._frames, step)
-            if (depth := self._reader.pixels(self._frames, step)) is not None:
-                return bytes(simplejpeg.encode_jpeg(in_colour(depth, self._limits), quality=90))
-        return b""
+        if not self._frames.camera.is_depth:
+            return self._unless_damaged(self._reader.jpeg, step) or b""
+        if (depth := self._unless_damaged(self._reader.pixels, step)) is None:
+            return b""
+        return bytes(simplejpeg.encode_jpeg(in_colour(depth, self._limits), quality=90))
 
-    def _depth_limits(self, steps: Iterable[int]) -> tuple[float, float] | None:
-        """Returns the near and far millimetres that these steps' depth maps span, if any."""
-        measured = []
-        for step in steps:
-            with suppress(BadEpisode):
-                if (depth := self._reader.pixels(self._frames, step)) is not None and depth.any():
-                    measured.append(depth[depth > 0])
+    def _depth_limits(self) -> tuple[float, float] | None:
+        """Returns the near and far millimetres of a depth camera's colour scale, if it sees any.
+
+        One scale serves all frames, so that the colours do not flicker. It is taken from the start
+        of the episode, since reaching the end of a long bag would keep the page waiting.
+        """
+        last = min(len(self._recording.episode), _STEPS_FOR_LIMITS) - 1
+        steps = np.linspace(0, last, _FRAMES_FOR_LIMITS, dtype=int).tolist()
+        maps = (self._unless_damaged(self._reader.pixels, step) for step in steps)
+        measured = [depth[depth > 0] for depth in maps if depth is not None and depth.any()]
         return tuple(np.percentile(np.concatenate(measured), (1, 99))) if measured else None
+
+    def _unless_damaged(self, read: Callable[[CameraFrames, int], Any], step: int) -> Any:
+        """Reads a step's image, or gives None if it is damaged, as it may be in a bad episode."""
+        try:
+            return read(self._frames, step)
+        except BadEpisode:
+            with self._recording.reading_source():  # a changed file is no damaged frame
+                return None

@@ -108,7 +108,9 @@ def _open(path: Path, stack: ExitStack) -> Container:
         return _Mcap(file)
     if start.startswith(b"SQLite format 3"):
         # Immutable, so that no journal or lock is written beside it.
-        database = sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
+        uri = f"{path.absolute().as_uri()}?immutable=1"
+        # A bag that was read only in part is closed by whichever thread lets go of it.
+        database = sqlite3.connect(uri, uri=True, check_same_thread=False)
         return _Sqlite(stack.enter_context(closing(database)), file)
     if start.startswith(b"#ROSBAG"):
         try:
