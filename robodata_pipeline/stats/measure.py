@@ -20,7 +20,7 @@ HISTOGRAM_BINS = 40
 VALUES_WORTH_A_WORKER = 1_000_000
 
 
-Plain = Values | Differences
+Features = Mapping[str, Sequence[Values | Differences]]  # a series for each dimension
 
 
 class Request(NamedTuple):
@@ -75,7 +75,7 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
             )
         )
 
-    plain: dict[str, Sequence[Plain]] = {
+    plain: Features = {
         STATE: [Values("state", dimension) for dimension in states],
         ACTION: [Values("action", dimension) for dimension in actions],
         ACTION_DELTA: [Differences("action", dimension) for dimension in actions],
@@ -92,10 +92,7 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
         table[form.feature] = whole_chunks
     elif form.kind == "delta":
         table[form.feature] = describe([Chunks(form, 1, dimension) for dimension in actions])
-    filtered = {
-        name: _inside_quantiles(blocks, series, table[name], workers)
-        for name, series in (plain if request.filtered else {}).items()
-    }
+    filtered = _inside_quantiles(blocks, plain, table, workers) if request.filtered else {}
     horizons = {
         group: [describe([Ahead(ahead, chunk, *pair) for pair in pairs]) for ahead in range(chunk)]
         for group, pairs in request.horizons.items()
@@ -141,23 +138,31 @@ def _histogram(pieces: Iterator[Floats], summary: Mapping[str, float]) -> list[i
 
 
 def _inside_quantiles(
-    blocks: Sequence[Block], series: Sequence[Plain], stats: Mapping[str, Any], workers: Workers
-) -> dict[str, Any]:
+    blocks: Sequence[Block], plain: Features, table: StatsTable, workers: Workers
+) -> StatsTable:
     """Returns the count, mean and std of the vectors whose every dimension is within q01 to q99."""
-    moments = [Moments() for _ in series]
-    for of_block in workers.map(partial(_inside, series, stats), blocks if stats["count"] else []):
-        for whole, part in zip(moments, of_block, strict=True):
-            whole.merge(part)
-    kept = moments if moments[0].count else []
-    return {"count": moments[0].count, "mean": [m.mean for m in kept], "std": [m.std for m in kept]}
+    of_blocks, filtered = workers.map(partial(_inside, plain, table), blocks), {}
+    for name, series in plain.items():
+        moments = [Moments() for _ in series]
+        for of_block in of_blocks:
+            for whole, part in zip(moments, of_block[name], strict=True):
+                whole.merge(part)
+        kept = moments if moments[0].count else []
+        means, stds = [moment.mean for moment in kept], [moment.std for moment in kept]
+        filtered[name] = {"count": moments[0].count, "mean": means, "std": stds}
+    return filtered
 
 
-def _inside(series: Sequence[Plain], stats: Mapping[str, Any], block: Block) -> list[Moments]:
-    columns = [next(dimension.of(block)) for dimension in series]
-    inside = np.ones(len(columns[0]), bool)
-    for column, low, high in zip(columns, stats["q01"], stats["q99"], strict=True):
-        inside &= (low <= column) & (column <= high)
-    moments = [Moments() for _ in series]
-    for moment, column in zip(moments, columns, strict=True):
-        moment.add(column[inside])
+def _inside(plain: Features, table: StatsTable, block: Block) -> dict[str, list[Moments]]:
+    """Measures each dimension over those of a scratch file's vectors that lie within q01 to q99."""
+    moments = {name: [Moments() for _ in series] for name, series in plain.items()}
+    for name, series in plain.items():
+        if not table[name]["count"]:  # episodes of one step have no differences
+            continue
+        columns = [next(dimension.of(block)) for dimension in series]
+        inside = np.ones(len(columns[0]), bool)
+        for column, low, high in zip(columns, table[name]["q01"], table[name]["q99"], strict=True):
+            inside &= (low <= column) & (column <= high)
+        for moment, column in zip(moments[name], columns, strict=True):
+            moment.add(column[inside])
     return moments
