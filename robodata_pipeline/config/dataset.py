@@ -98,11 +98,16 @@ def _stats_origin(value: Any) -> Any:
     return folded(value) if folded(value) in ("computed", "source") else local_path(value)
 
 
-def _shuffle(value: Any) -> bool | str:
-    try:
-        return "groups" if folded(value) == "groups" else TypeAdapter(bool).validate_python(value)
-    except ValueError:
-        raise ValueError("it should be true, false or groups") from None
+def _yes_no_or(word: str) -> BeforeValidator:
+    """Returns the parser of a setting that is true, false or this one word."""
+
+    def parse(value: Any) -> bool | str:
+        try:
+            return word if folded(value) == word else TypeAdapter(bool).validate_python(value)
+        except ValueError:
+            raise ValueError(f"it should be true, false or {word}") from None
+
+    return BeforeValidator(parse)
 
 
 def _format(value: Any) -> str | UserFunction:
@@ -287,10 +292,10 @@ class DatasetConfig(_FormatOptions):
     stats_formats: Annotated[
         dict[str, StatsFileSettings], named_in(STATS_FORMATS, validate=False)
     ] = Field(default_factory=dict)
-    shards: bool = True
+    shards: Annotated[bool | Literal["video"], _yes_no_or("video")] = True
     chunk: int = Field(50, ge=1, le=limits.CHUNK)
     max_samples: int = Field(3000, ge=1)
-    shuffle: Annotated[bool | Literal["groups"], BeforeValidator(_shuffle)] = True
+    shuffle: Annotated[bool | Literal["groups"], _yes_no_or("groups")] = True
     seed: int = Field(0, ge=0, lt=2**32)
     embodiment_id: int = Field(0, ge=0, lt=2**31)
     missing_camera: Annotated[Literal["empty", "omit"], Word] = "empty"
@@ -329,16 +334,6 @@ class DatasetConfig(_FormatOptions):
         copy = self.model_copy(update={"path": path})
         copy._url = None
         return copy
-
-    @property
-    def cached_image(self) -> ImageSettings:
-        """Returns the settings by which a dataset's frames are scaled and encoded for the cache.
-
-        Without shards or a chosen size, frames serve only quality checks, so 224 by 224 is used.
-        """
-        if self.shards or self.image.size:
-            return self.image
-        return self.image.model_copy(update={"size": (224, 224)})
 
     @property
     def format_options(self) -> dict[str, Any]:

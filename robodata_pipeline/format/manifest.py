@@ -9,7 +9,8 @@ from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.opening import Location, locate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of JPEG shards and of mixtures
+VIDEO_FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 # The bytes that each sample takes in its tar, shard after shard, validation last.
 INDEX, INDEX_TYPE = "index.bin", "<u4"
@@ -181,6 +182,10 @@ class Manifest(Record):
         return load_record(cls, location, MANIFEST)
 
     @property
+    def has_video_shards(self) -> bool:
+        return self.format_version == VIDEO_FORMAT_VERSION
+
+    @property
     def all_files(self) -> dict[str, ShardInfo | FileInfo]:
         return {**self.shard_info, **self.file_info}
 
@@ -258,7 +263,7 @@ def load_record(model: type[R], location: Location, usual_name: str) -> R:
     written_as = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(written_as, int):
         raise ForeignManifest(f"{file} was not written by robodata.")
-    if written_as > FORMAT_VERSION:
+    if written_as > VIDEO_FORMAT_VERSION:
         raise ForeignManifest(f"{file} was written by a newer robodata-pipeline.")
     try:
         return model.model_validate(values)

@@ -41,6 +41,12 @@ def headers(names: Sequence[str], sizes: Ints) -> NDArray[np.uint8]:
     return blocks
 
 
+def member(name: str, content: bytes) -> bytes:
+    """Returns one file as tar blocks: its header, its content and the padding."""
+    header = headers([name], np.array([len(content)])).tobytes()
+    return b"".join([header, content, bytes(-len(content) % BLOCK)])
+
+
 def members(read: Callable[[int], bytes]) -> Iterator[tuple[str, bytes]]:
     """Yields the name and content of each file in a tar stream.
 

@@ -4,6 +4,7 @@ Nothing here is synced to disk: every byte is under a checksum, and all can be m
 """
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,11 +53,11 @@ class StreamIndex:
 
 
 class StreamWriter:
-    """Writes one frame stream's JPEGs into a file of the episode cache, and then their index."""
+    """Writes one camera's JPEGs, or only its frames' hashes, into a cache file with an index."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, is_depth: bool) -> None:
         self._file = file
-        self._meter = LookMeter()
+        self._meter = None if is_depth else LookMeter()
         self._rows: list[tuple[int, int, int, int, int, float]] = []
         self._looks: list[Look] = []
         self._faults: list[tuple[int, str]] = []
@@ -71,9 +72,10 @@ class StreamWriter:
             self._faults.append((len(self._rows), image))
         if not isinstance(image, Compressed):
             image = _NO_IMAGE
-        self._looks.append(Look() if image.source is None else self._meter.measure(image.source))
-        size, check = self._file.write(image.content), xxh3_64_intdigest(image.content)
-        self._rows.append((size, check, image.height, image.width, image.subsampling, time))
+        meter = self._meter if image.content else None
+        self._looks.append(meter.measure(image.source) if meter else Look())
+        size = self._file.write(image.content)
+        self._rows.append((size, image.check, image.height, image.width, image.subsampling, time))
 
     def finish(self) -> None:
         """Ends a frame stream's cache file with an index of the JPEGs written to it."""
@@ -95,6 +97,10 @@ class Cache:
     @property
     def scratch(self) -> Path:
         return self.home / "scratch"
+
+    @property
+    def _videos(self) -> Path:
+        return self.home / "videos"
 
     def path(self, key: str) -> str:
         return f"{self.root}/entries/{key[:2]}/{key}"
@@ -152,10 +158,10 @@ class Cache:
             self.put(name, keys)
 
     @contextmanager
-    def saving_stream(self, key: str) -> Iterator[StreamWriter]:
+    def saving_stream(self, key: str, is_depth: bool) -> Iterator[StreamWriter]:
         """Yields a writer of JPEGs, whose cache file appears only if the `with` body succeeds."""
         with self._creating(key) as file:
-            writer = StreamWriter(file)
+            writer = StreamWriter(file, is_depth)
             yield writer
             writer.finish()
 
@@ -169,6 +175,26 @@ class Cache:
         """Reads JPEGs from the episode cache. Each address's `stream` is an index into `keys`."""
         with SpanReader(np.array([os.fsencode(self.path(key)) for key in keys], bytes)) as reader:
             return reader.contents(addresses)
+
+    def has_video(self, key: str) -> bool:
+        return (self._videos / key).exists()
+
+    def save_video(self, key: str, mp4: bytes) -> None:
+        """Keeps an MP4 file for the dataset's video shards until they are published."""
+        self._videos.mkdir(parents=True, exist_ok=True)
+        with replacing(self._videos / key, self.scratch) as file:
+            finish_entry(file, None, {"mp4": np.frombuffer(mp4, np.uint8)})
+
+    def load_video(self, key: str) -> bytes:
+        """Reads a cached MP4 file. A damaged one is deleted, so that the build makes it again."""
+        try:
+            return read_entry(str(self._videos / key))[1]["mp4"].tobytes()
+        except DamagedCache:
+            (self._videos / key).unlink(missing_ok=True)
+            raise
+
+    def drop_videos(self) -> None:
+        shutil.rmtree(self._videos, ignore_errors=True)
 
     def drop_if_damaged(self, key: str) -> None:
         """Deletes a file of the episode cache if any part of it fails its checksum."""

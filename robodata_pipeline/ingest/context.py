@@ -25,6 +25,7 @@ class Context:
     pack_memory: int | None = None  # bytes of file cache to count on; default: half the memory
     lock_file: LockFile | None = None  # None where no choice outlives the build
     dry_run: bool = False  # whether planning must stay quick and write nothing, as for `status`
+    reviewing: bool = False  # whether nothing will be packed, so that no frame need be stored
     verifying: bool = False  # whether the source is read to check a published version
 
     @cached_property

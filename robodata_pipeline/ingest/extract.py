@@ -11,6 +11,7 @@ from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.cameras import InterleavedReader
 from robodata_pipeline.core.steps import Readable, StepReader
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.foresight import Foresight
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.interleaved import RecordingJob, cache_recording
 from robodata_pipeline.ingest.jobs import (
@@ -22,6 +23,7 @@ from robodata_pipeline.ingest.jobs import (
     cache_streams,
 )
 from robodata_pipeline.ingest.plan import Plan, Planned
+from robodata_pipeline.ingest.reader import EpisodeReader
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.space import check_space, same_disk
 
@@ -63,17 +65,34 @@ class Extraction:
         return {file: self._plan.fingerprints[file].signature for file in readable.files}
 
     def _claim_streams(self, planned: Planned) -> list[WantedStream]:
+        cameras, jpegs = self._plan.source.cameras, planned.stores_jpegs
         return [
-            WantedStream(stream, camera, key, self._signatures(stream))
-            for camera, track, keys in zip(
-                self._plan.source.cameras, planned.episode.tracks, planned.stream_keys, strict=True
+            WantedStream(
+                stream,
+                cameras[at],
+                key,
+                self._signatures(stream),
+                jpegs,
+                self._foresight(planned, at),
             )
-            for stream, key in zip(track.streams if track else (), keys, strict=True)
+            for at, track in enumerate(planned.episode.tracks)
+            for stream, key in zip(
+                track.streams if track else (), planned.stream_keys[at], strict=True
+            )
             if self._claim(key)
         ]
 
+    def _foresight(self, planned: Planned, camera: int) -> Foresight | None:
+        """Returns the means to encode a camera's video while its frames are checked, if any."""
+        context, plan = self._context, self._plan
+        packs_video = context.config.shards == "video" and not context.reviewing
+        if not packs_video or len(planned.stream_keys[camera]) > 1:
+            return None
+        reader, edit = EpisodeReader.of(context.cache, plan.source), plan.edits.of(planned.number)
+        return Foresight(reader, context.config, planned.episode, edit, planned.steps_key, camera)
+
     def _read_interleaved(self, episodes: Iterable[Planned]) -> None:
-        context, image, jobs = self._context, self._context.config.cached_image, []
+        context, image, jobs = self._context, self._context.config.image, []
         common = self._plan.source.root, context.cache, image.size, image.quality
         for planned in episodes:
             reader, key = planned.episode.step_reader, planned.steps_key
@@ -112,7 +131,7 @@ class Extraction:
         sharers = Counter(entry.stream.files for entry in wanted)
         weights = {
             key: 1 + sum(signature[0] for signature in signatures.values()) // sharers[stream.files]
-            for stream, _, key, signatures in wanted
+            for stream, _, key, signatures, *_ in wanted
         }
 
         def weigh(streams: list[WantedStream]) -> int:
@@ -126,7 +145,7 @@ class Extraction:
             lambda entry: entry.stream.files,
         )
         context, root = self._context, self._plan.source.root
-        image = context.config.cached_image
+        image = context.config.image
         jobs = [
             StreamsJob(
                 root, context.cache, image.size, image.quality, [*chain.from_iterable(batch)]
@@ -160,7 +179,7 @@ class Extraction:
         decoding.
         """
         cache, output = self._context.cache.scratch, self._context.output
-        packs_here = self._context.config.shards and isinstance(output.folder, LocalFolder)
+        packs_here = self._context.config.shards is True and isinstance(output.folder, LocalFolder)
         shards = made + to_come if packs_here else 0
         if same_disk(cache, output.scratch):
             check_space(cache, to_come + shards, "the cache and the shards", 0.5)

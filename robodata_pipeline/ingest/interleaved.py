@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
-from robodata_pipeline.core.cameras import Camera, Frame, FrameSink, FrameStream, InterleavedReader
+from robodata_pipeline.core.cameras import Frame, FrameSink, FrameStream, InterleavedReader
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
 from robodata_pipeline.ingest.info import EpisodeInfo
@@ -59,8 +59,10 @@ def _cache_recording(job: RecordingJob) -> EpisodeInfo | None:
         with _Encoders(job) as encoders:
             sinks: dict[FrameStream, FrameSink] = {}
             for wanted in job.streams:
-                writer = encoders.enter_context(job.cache.saving_stream(wanted.key))
-                sinks[wanted.stream] = partial(encoders.add, writer, wanted.camera)
+                writer = encoders.enter_context(
+                    job.cache.saving_stream(wanted.key, wanted.camera.is_depth)
+                )
+                sinks[wanted.stream] = partial(encoders.add, writer, wanted)
             try:
                 steps = job.reader.read_with_frames(job.root, sinks).checked()
             finally:
@@ -88,21 +90,21 @@ class _Encoders(ExitStack):
             sys.setswitchinterval(_SWITCH_INTERVAL)
             self._pool = self.enter_context(ThreadPoolExecutor(job.threads))
 
-    def add(self, writer: StreamWriter, camera: Camera, time: float, frame: Frame) -> None:
+    def add(self, writer: StreamWriter, wanted: WantedStream, time: float, frame: Frame) -> None:
         if self._pool:
-            self._pending.append((writer, time, self._pool.submit(self._encode, frame, camera)))
+            self._pending.append((writer, time, self._pool.submit(self._encode, frame, wanted)))
             self.write(leaving=self._most_pending)
         else:
-            writer.add(time, self._encode(frame, camera))
+            writer.add(time, self._encode(frame, wanted))
 
     def write(self, leaving: int) -> None:
         while len(self._pending) > leaving:
             writer, time, encoding = self._pending.popleft()
             writer.add(time, encoding.result())
 
-    def _encode(self, frame: Frame, camera: Camera) -> CachedFrame:
+    def _encode(self, frame: Frame, wanted: WantedStream) -> CachedFrame:
         codecs = self._idle.get()
         try:
-            return encoded(frame, camera, codecs)
+            return encoded(frame, wanted, codecs)
         finally:
             self._idle.put(codecs)

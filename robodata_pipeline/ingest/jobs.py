@@ -4,6 +4,7 @@ Each task returns the faults that it met, by entry key, and is safe to run twice
 cached, and a library can mistake a failed read for damage, so one counts only if it recurs.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,13 @@ from typing import NamedTuple
 from robodata_pipeline.core.cameras import Camera, Frame, FrameStream
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.steps import StepReader, checked_steps
-from robodata_pipeline.ingest.cache import Cache, CachedFrame
+from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
+from robodata_pipeline.ingest.foresight import Foresight
+from robodata_pipeline.ingest.frames_by_step import frames_by_step
 from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.videos import VideoSettings, cache_videos
 from robodata_pipeline.media.codecs import Codecs
-from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.media.geometry import Compressed, Size
 from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
 
 Signatures = dict[str, Signature]
@@ -27,6 +31,8 @@ class WantedStream(NamedTuple):
     camera: Camera
     key: str  # of its entry
     signatures: Signatures
+    stores_jpegs: bool
+    foresight: Foresight | None = None  # where its frames are to be encoded as video on the way
 
 
 @dataclass(frozen=True)
@@ -79,16 +85,31 @@ def cache_streams(job: StreamsJob) -> dict[str, EpisodeInfo]:
     """Compresses videos and image sequences into the episode cache. Returns errors by cache key."""
     with Codecs(job.size, job.quality) as codecs:
         suspects = [wanted for wanted in job.streams if _cache_stream(job, wanted, codecs)]
-        faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in suspects}
+        again = (wanted._replace(foresight=None) for wanted in suspects)
+        faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in again}
     return {key: EpisodeInfo(fault) for key, fault in faults.items() if fault}
 
 
 def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str | None:
+    expected = wanted.foresight and wanted.foresight.expected()
+    shown = set(expected.alignment.positions.tolist() if expected else ())
+
+    def cache_each(writer: StreamWriter) -> Iterator[tuple[float, Compressed | None]]:
+        for position, (time, frame) in enumerate(wanted.stream.frames(job.root, codecs)):
+            image = encoded(frame, wanted, codecs, decodes=position not in shown)
+            writer.add(time, image)
+            yield time, image if isinstance(image, Compressed) else None
+
     try:
-        with job.cache.saving_stream(wanted.key) as writer:
+        with job.cache.saving_stream(wanted.key, wanted.camera.is_depth) as writer:
             try:
-                for time, frame in wanted.stream.frames(job.root, codecs):
-                    writer.add(time, encoded(frame, wanted.camera, codecs))
+                images = cache_each(writer)
+                if expected:
+                    by_step = frames_by_step([wanted.stream], expected.alignment, lambda _: images)
+                    settings = VideoSettings(wanted.camera, job.size, job.quality, expected.fps)
+                    cache_videos(by_step, settings, codecs, job.cache)
+                for _ in images:
+                    pass
             finally:
                 ensure_unchanged(job.root, wanted.signatures)
     except BadEpisode as fault:
@@ -96,11 +117,17 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
     return None
 
 
-def encoded(frame: Frame, camera: Camera, codecs: Codecs) -> CachedFrame:
-    """Compresses a frame for the cache. Returns the reason instead if the frame is unusable."""
+def encoded(
+    frame: Frame, wanted: WantedStream, codecs: Codecs, decodes: bool = True
+) -> CachedFrame:
+    """Compresses or hashes a frame for the cache, or returns the reason why it is unusable."""
     if isinstance(frame, BadEpisode):
         return str(frame)
+    if frame is None:
+        return None
     try:
-        return None if frame is None else codecs.encode(frame, camera)
+        if wanted.stores_jpegs:
+            return codecs.encode(frame, wanted.camera)
+        return codecs.inspect(frame, wanted.camera, decodes)
     except BadEpisode as fault:
         return str(fault)

@@ -20,6 +20,7 @@ from robodata_pipeline.media.looks import LOOK
 
 # A shard builder's episodes draw on the same few frame streams again and again.
 _STREAMS_CACHED = 1024
+_PURE_BLACK = 1  # the most that coding adds to level 0. A real sensor never gives that
 
 
 class EpisodeLoader:
@@ -129,7 +130,7 @@ class EpisodeLoader:
                     raise BadEpisode(
                         f"the {camera.key} image of step {step} in {file} {fault or 'is absent'}"
                     )
-        self._drop_placeholders(planned, frames)
+        self._drop_placeholders(planned, frames, alignments)
         return frames, shapes
 
     def looks(self, keys: Sequence[str], alignment: Alignment) -> NDArray[Any]:
@@ -140,7 +141,9 @@ class EpisodeLoader:
             looks[at] = self._load_stream(key).look[alignment.positions[at]]
         return looks
 
-    def _drop_placeholders(self, planned: Planned, frames: NDArray[Any]) -> None:
+    def _drop_placeholders(
+        self, planned: Planned, frames: NDArray[Any], alignments: Sequence[Alignment | None]
+    ) -> None:
         """Marks a camera as absent from an episode if it only repeats one black image.
 
         Dataset converters fill in missing cameras that way. If every camera is black, all are kept.
@@ -150,11 +153,11 @@ class EpisodeLoader:
         black = (
             present & np.all(frames["check"] == frames["check"][0], axis=0) & (present.sum() > 1)
         )
-        for camera in np.flatnonzero(black):
-            from robodata_pipeline.media.pixels import is_black
-
-            (jpeg,) = self._cache.load_jpegs(planned.frame_keys(), frames[:1, camera])
-            black[camera] = is_black(jpeg)
+        for camera in np.flatnonzero(black).tolist():
+            alignment = alignments[camera]
+            assert alignment
+            (look,) = self.looks(planned.stream_keys[camera], alignment.take(slice(1)))
+            black[camera] = 0 <= look["brightest"] <= _PURE_BLACK
         if (present & ~black).any():
             frames["size"][:, black] = 0
 

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.config.dataset import DatasetConfig, EpisodeSelection
+from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
@@ -42,6 +43,7 @@ class Planned:
     steps_key: str = ""
     stream_keys: tuple[tuple[str, ...], ...] = ()  # by camera
     left_out: EpisodeInfo | None = None  # why it is not read, if it is not
+    stores_jpegs: bool = False  # whether its frames' entries hold images, or only their hashes
 
     @property
     def number(self) -> int:
@@ -150,7 +152,7 @@ def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[Epis
     fingerprints = take_fingerprints(context, source.root, files, "fingerprints")
     ensure_unchanged(source.root, source.listed_from)
 
-    planned = [_plan(source, episode, fingerprints, context.config) for episode in selected]
+    planned = [_plan(source, episode, fingerprints, context) for episode in selected]
     return Plan(source, fingerprints, planned, list(source.warnings))
 
 
@@ -175,9 +177,9 @@ def _plan(
     source: SourceIndex,
     episode: EpisodeRef,
     fingerprints: Mapping[str, Fingerprint],
-    config: DatasetConfig,
+    context: Context,
 ) -> Planned:
-    files, image = episode.files(), config.cached_image
+    files, config = episode.files(), context.config
     missing = [file for file in files if file not in fingerprints]
     if missing or not episode.is_usable:
         lacking = EpisodeInfo(f"missing {some_of(missing)}")
@@ -190,16 +192,24 @@ def _plan(
         )
 
     steps_key = entry_key(episode.step_reader, STEPS_VERSION, episode.part)
-    stream_keys = tuple(
-        tuple(
-            entry_key(stream, STREAMS_VERSION, image.size, image.quality, camera.cache_key)
-            for stream in (track.streams if track else ())
+
+    def keys_of_streams(quality: int | None) -> tuple[tuple[str, ...], ...]:
+        return tuple(
+            tuple(
+                entry_key(stream, STREAMS_VERSION, config.image.size, quality, camera.cache_key)
+                for stream in (track.streams if track else ())
+            )
+            for camera, track in zip(source.cameras, episode.tracks, strict=True)
         )
-        for camera, track in zip(source.cameras, episode.tracks, strict=True)
-    )
+
+    quality = config.image.quality if config.shards is True else None
+    stream_keys = keys_of_streams(quality)
+    # A review uses the JPEGs' entries where a build has made them, but makes none.
+    if context.reviewing and not all(map(context.cache.has, chain(*stream_keys))):
+        quality, stream_keys = None, keys_of_streams(quality=None)
     alignment = [episode.listed_steps, *(track and track.cache_key for track in episode.tracks)]
     cameras = [(camera.key, camera.required) for camera in source.cameras]
     # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
     labels = config.columns, episode.tags
     key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, labels)
-    return Planned(episode, key, steps_key, stream_keys)
+    return Planned(episode, key, steps_key, stream_keys, stores_jpegs=bool(quality))

@@ -71,7 +71,7 @@ def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> Rule
     sizes = {
         index: commonest([tuple(size) for info in sound for size in info.image_sizes[index]])
         for index, camera in enumerate(source.cameras)
-        if camera.one_size
+        if camera.one_size and config.shards
     }
 
     def fault_of(episode: EpisodeRef, info: EpisodeInfo) -> str | None:

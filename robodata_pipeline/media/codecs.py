@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_digest
 
 from robodata_pipeline.core.cameras import Camera, Frame, UpsideDown
 from robodata_pipeline.core.errors import BadEpisode
@@ -15,6 +16,8 @@ from robodata_pipeline.media.geometry import Compressed, Size, cropped
 from robodata_pipeline.media.turns import TURNS, Turn
 
 if TYPE_CHECKING:
+    import av
+
     from robodata_pipeline.media.frames import FrameEncoder
     from robodata_pipeline.media.stills import StillEncoder
     from robodata_pipeline.media.video import VideoDecoder
@@ -46,17 +49,58 @@ class Codecs(ExitStack):
             depth = self.pixels(frame, camera)
             return Compressed(depth_png(depth), *depth.shape)
         frame = _unpacked(frame)
-        return self._encode_colour(frame, camera)._replace(source=frame)
+        stored, turn = self._ready_to_scale(frame, camera)
+        if isinstance(stored, _STILL):
+            return self._stills.encode(stored, camera.trusted)._replace(source=frame)
+        return self._frames.encode(stored, turn, camera.crop)._replace(source=frame)
 
-    def _encode_colour(self, frame: Frame, camera: Camera) -> Compressed:
+    def inspect(self, frame: Frame, camera: Camera, decodes: bool = True) -> Compressed:
+        """Checks a frame without encoding it, and returns its hash and the size it would get.
+
+        Raises BadEpisode if it is unusable. A caller that decodes a JPEG anyway, and so finds any
+        damage, can turn `decodes` off.
+        """
+        from robodata_pipeline.media.pixels import jpeg_size, to_pixels
+        from robodata_pipeline.media.stills import check_jpeg
+
+        if camera.is_depth:
+            depth = self.pixels(frame, camera)
+            return Compressed(xxh3_64_digest(depth.data), *depth.shape, source=frame)
+        frame = _unpacked(frame)
+        stored, turn = self._with_turn(frame, camera)
+        if not isinstance(stored, _STILL):
+            size = self._frames.size_of(stored, turn)
+            digest = self._frames.digest(stored, turn)
+        elif not isinstance(stored, np.ndarray) and (found := jpeg_size(stored)):
+            if decodes:
+                check_jpeg(stored, found, camera.trusted)
+            size = (found[1], found[0]) if turn.transpose else found
+            digest = xxh3_64_digest(bytes(turn) + stored)
+        else:
+            pixels = np.ascontiguousarray(turn.apply(to_pixels(stored, None)))
+            size, digest = pixels.shape[:2], xxh3_64_digest(pixels.data, len(pixels))
+        _check_croppable(size, camera)
+        kept = camera.crop[2:] if camera.crop else size
+        return Compressed(digest, *(self._size or kept), source=frame)
+
+    def video_frame(self, frame: Frame, camera: Camera = _PLAIN) -> "av.VideoFrame":
+        """Returns a colour frame rotated, cropped and scaled, ready to be encoded as H.264."""
+        from robodata_pipeline.media.pixels import to_pixels
+
+        stored, turn = self._ready_to_scale(frame, camera)
+        if isinstance(stored, _STILL):
+            return self._frames.rgb_for_video(to_pixels(stored, self._size))
+        return self._frames.for_video(stored, turn, camera.crop)
+
+    def _ready_to_scale(self, frame: Frame, camera: Camera) -> tuple[Frame, Turn]:
+        """Returns a still image rotated and cropped, or a video frame with the turn it needs."""
         stored, turn = self._with_turn(frame, camera)
         is_still = isinstance(stored, _STILL)
         if camera.swap_red_blue or (is_still and (any(turn) or camera.crop)):
-            return self._stills.encode(self._cropped(frame, camera))
-        if is_still:
-            return self._stills.encode(stored, camera.trusted)
-        _check_croppable(self._frames.size_of(stored, turn), camera)
-        return self._frames.encode(stored, turn, camera.crop)
+            return self._cropped(frame, camera), Turn()
+        if not is_still:
+            _check_croppable(self._frames.size_of(stored, turn), camera)
+        return stored, turn
 
     def pixels(self, frame: Frame, camera: Camera = _PLAIN) -> NDArray[Any]:
         """Returns a camera frame's pixels rotated, cropped and scaled, without JPEG's loss.

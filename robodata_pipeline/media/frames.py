@@ -1,4 +1,4 @@
-"""Encodes video frames as JPEG. Both are YUV, so the pixels never pass through RGB."""
+"""Prepares video frames for JPEG or H.264. All are YUV, so the pixels never pass through RGB."""
 
 import re
 import struct
@@ -11,35 +11,48 @@ from av.sidedata.sidedata import Type
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
+from xxhash import xxh3_64
 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.media.geometry import Compressed, Crop, Size, check_size, cropped, fit
 from robodata_pipeline.media.turns import Turn
 
-_BLACK = (0, 128, 128)
 # Without the last two flags, the result depends on the processor's instruction set.
 _BILINEAR = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+_AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 # The colour matrices of ITU-T H.273 that FFmpeg's scaler lacks.
 _MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
+_USUAL_MATRICES = {1, 2, 5, 6}  # BT.709, untagged, and the two names of BT.601
 _JPEG_COLOURS: dict[str, Any] = {
     "dst_colorspace": Colorspace.ITU601,
     "dst_color_range": ColorRange.JPEG,
+    "interpolation": _BILINEAR,
 }
+_VIDEO_COLOURS = _JPEG_COLOURS | {
+    "dst_color_range": ColorRange.MPEG,  # some decoders take any video for this limited range
+    "interpolation": _BILINEAR | Interpolation.FULL_CHR_H_INT,  # or a change of matrix darkens
+}
+_BLACK = {ColorRange.JPEG: (0, 128, 128), ColorRange.MPEG: (16, 128, 128)}
 # By format, how many pixels down and across share their colour.
 _CHROMA_SIDES = {"yuv420p": 2, "yuvj420p": 2, "yuv444p": 1, "yuvj444p": 1}
 _DEEP_GREY = re.compile(r"gray(9|1\d)[lb]e")
 _DEEP_YUV = re.compile(r"yuv4\d\dp(9|1\d)[lb]e")
 
 
+def video_format(size: Size) -> str:
+    """Returns the pixel format of H.264 at this size. Halved colour needs sides of even length."""
+    return "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"
+
+
 class FrameEncoder:
-    """Turns, crops, scales and pads decoded video frames, and encodes them as JPEG."""
+    """Turns, crops, scales and pads decoded video frames, for JPEG or for H.264."""
 
     def __init__(self, size: Size | None, quality: int) -> None:
         self._size = size
         self._quality = quality
         # Each is set up anew whenever it is asked for another conversion, which is slow.
-        self._scaler, self._widener = VideoReformatter(), VideoReformatter()
-        self._padded_for: Size | None = None
+        self._scaler, self._widener, self._halver = (VideoReformatter() for _ in range(3))
+        self._padded_for: tuple[Size, ColorRange] | None = None
         self._canvases: list[NDArray[np.uint8]] = []
 
     @staticmethod
@@ -55,6 +68,34 @@ class FrameEncoder:
 
     def encode(self, frame: av.VideoFrame, turn: Turn, crop: Crop | None) -> Compressed:
         """Encodes a video frame as JPEG. `crop` is a part of the frame after it is turned."""
+        planes = self._planes(frame, turn, crop, _JPEG_COLOURS)
+        jpeg = simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality)
+        is_halved = planes[0].shape != planes[1].shape
+        return Compressed(jpeg, *planes[0].shape, subsampling=420 if is_halved else 444)
+
+    def for_video(self, frame: av.VideoFrame, turn: Turn, crop: Crop | None) -> av.VideoFrame:
+        """Returns a video frame turned, cropped, scaled and padded, as H.264 is to hold it."""
+        planes = self._planes(frame, turn, crop, _VIDEO_COLOURS)
+        height, width = planes[0].shape
+        is_halved = planes[0].shape != planes[1].shape
+        joined = av.VideoFrame(width, height, "yuv420p" if is_halved else "yuv444p")
+        joined.colorspace, joined.color_range = Colorspace.ITU601, ColorRange.MPEG
+        for plane, pixels in zip(joined.planes, planes, strict=True):
+            _pixels(plane)[:] = pixels
+        return self._in_video_format(joined)
+
+    def rgb_for_video(self, rgb: NDArray[np.uint8]) -> av.VideoFrame:
+        """Converts RGB pixels [H, W, 3] to the colours that H.264 is to hold."""
+        return self._in_video_format(av.VideoFrame.from_numpy_buffer(rgb, "rgb24"))
+
+    def _in_video_format(self, frame: av.VideoFrame) -> av.VideoFrame:
+        options = {"format": video_format((frame.height, frame.width)), "interpolation": _AREA}
+        return self._convert(frame, self._halver, **_VIDEO_COLOURS | options)
+
+    def _planes(
+        self, frame: av.VideoFrame, turn: Turn, crop: Crop | None, colours: dict[str, Any]
+    ) -> list[NDArray[Any]]:
+        """Returns a video frame's Y, U and V, turned, cropped, scaled and padded."""
         source = self.size_of(frame, turn)
         check_size(*source)
         if crop:
@@ -68,21 +109,32 @@ class FrameEncoder:
             width=height if turn.transpose else width,
             height=width if turn.transpose else height,
             format="yuv420p" if halved else "yuv444p",
-            interpolation=_BILINEAR,
-            **_JPEG_COLOURS,
+            **colours,
         )
         planes = [_pixels(plane) for plane in scaled.planes]
         if any(turn):
             planes = [np.ascontiguousarray(turn.apply(plane)) for plane in planes]
         if (height, width) != size:
-            if source != self._padded_for:
-                self._padded_for = source
-                self._canvases = [np.full(size, level, np.uint8) for level in _BLACK]
+            levels = colours["dst_color_range"]
+            if (source, levels) != self._padded_for:
+                self._padded_for = source, levels
+                self._canvases = [np.full(size, level, np.uint8) for level in _BLACK[levels]]
             for canvas, plane in zip(self._canvases, planes, strict=True):
                 canvas[top : top + height, left : left + width] = plane
             planes = self._canvases
-        jpeg = simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality)
-        return Compressed(jpeg, *size, subsampling=420 if halved else 444)
+        return planes
+
+    def digest(self, frame: av.VideoFrame, turn: Turn) -> bytes:
+        """Hashes a video frame's pixels and colour tags. Raises BadEpisode if it is unusable."""
+        check_size(frame.height, frame.width)
+        tags = frame.format.name, frame.colorspace, frame.color_range, frame.width, *turn
+        # A conversion finds unusable colours, and gives rare layouts plain planes.
+        if frame.format.name not in _CHROMA_SIDES or frame.colorspace not in _USUAL_MATRICES:
+            frame = self._widened(frame)
+        digest = xxh3_64(repr(tags).encode())
+        for plane in frame.planes:
+            digest.update(np.ascontiguousarray(_pixels(plane)).data)
+        return digest.digest()
 
     def rgb(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         return np.asarray(self._convert(frame, format="rgb24").to_ndarray())
@@ -104,8 +156,7 @@ class FrameEncoder:
     def _crop(self, frame: av.VideoFrame, crop: Crop) -> av.VideoFrame:
         side = _CHROMA_SIDES.get(frame.format.name)
         if side is None or any(edge % side for edge in crop):  # it would cut through shared colour
-            options = {"format": "yuv444p", "interpolation": _BILINEAR, **_JPEG_COLOURS}
-            frame, side = self._convert(frame, self._widener, **options), 1
+            frame, side = self._widened(frame), 1
         part = av.VideoFrame(crop[3], crop[2], frame.format.name)
         part.colorspace, part.color_range = frame.colorspace, frame.color_range
         halved = crop[0] // side, crop[1] // side, crop[2] // side, crop[3] // side
@@ -114,6 +165,9 @@ class FrameEncoder:
         ):
             _pixels(plane)[:] = cropped(_pixels(whole), box)
         return part
+
+    def _widened(self, frame: av.VideoFrame) -> av.VideoFrame:
+        return self._convert(frame, self._widener, format="yuv444p", **_JPEG_COLOURS)
 
     def _convert(
         self, frame: av.VideoFrame, scaler: VideoReformatter | None = None, **options: Any

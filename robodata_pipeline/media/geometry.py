@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import BadEpisode
@@ -12,13 +13,20 @@ Crop = tuple[int, int, int, int]  # top, left, height, width
 
 
 class Compressed(NamedTuple):
-    """An encoded frame as the shards hold it: a JPEG, or a PNG of depth."""
+    """An encoded frame as JPEG shards hold it: a JPEG, or a PNG of depth.
+
+    For a dataset without such shards, a hash of the source's frame takes the image's place.
+    """
 
     content: bytes | memoryview
     height: int
     width: int
     subsampling: int = 0  # 444 or 420 for a JPEG that was encoded here; 0 for a copy, or a PNG
-    source: Any = None  # the colour frame that it was made of, for measuring
+    source: Any = None  # the frame that it was made of
+
+    @property
+    def check(self) -> int:
+        return xxh3_64_intdigest(self.content)
 
 
 class CanvasArea(NamedTuple):

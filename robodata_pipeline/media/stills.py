@@ -5,7 +5,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from robodata_pipeline.media.geometry import Compressed, Size
-from robodata_pipeline.media.pixels import Still, decode_jpeg, jpeg_size, to_pixels
+from robodata_pipeline.media.pixels import Encoded, Still, decode_jpeg, jpeg_size, to_pixels
 
 _JPEG_END = b"\xff\xd9"
 
@@ -20,18 +20,23 @@ class StillEncoder:
     def encode(self, image: Still, trusted: bool = False) -> Compressed:
         """Returns an image as a JPEG of the output size, without re-encoding one that already is.
 
-        Such a JPEG is checked for damage: in full, or only at its start and end if it is `trusted`.
+        Such a JPEG is only checked for damage.
         """
         if (
             not isinstance(image, np.ndarray)
             and (size := jpeg_size(image))
             and self._size in (None, size)
         ):
-            if not trusted or image[-2:] != _JPEG_END:
-                decode_jpeg(image, size, "GRAY", shrink=8)  # the cheapest way to read all of it
+            check_jpeg(image, size, trusted)
             return Compressed(image, *size)
         pixels = to_pixels(image, self._size)
         return to_jpeg(pixels, self._quality, 444)
+
+
+def check_jpeg(jpeg: Encoded, size: Size, trusted: bool) -> None:
+    """Raises BadEpisode if a JPEG is damaged. One that is `trusted` need only have its end."""
+    if not trusted or jpeg[-2:] != _JPEG_END:
+        decode_jpeg(jpeg, size, "GRAY", shrink=8)  # the cheapest way to read all of it
 
 
 def to_jpeg(pixels: NDArray[np.uint8], quality: int, subsampling: int) -> Compressed:

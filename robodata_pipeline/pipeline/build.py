@@ -131,6 +131,7 @@ class Build:
         packed, output = self.shards(), self.context.output
         self._run(lambda: note_changed_sides(self.context, self.plan().source, packed.manifest))
         is_new = self._run(lambda: output.publish(packed.manifest))
+        self.context.cache.drop_videos()  # the next build finds them in the published shards
         self._unfinished.discard(MANIFEST)
         return BuildResult(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
 
@@ -156,7 +157,9 @@ class Build:
 
 
 @contextmanager
-def open_build(project: Project, name: str, progress: Progress) -> Iterator[Build]:
+def open_build(
+    project: Project, name: str, progress: Progress, reviewing: bool = False
+) -> Iterator[Build]:
     """Opens the build of a dataset in datasets.yaml, and holds its lock during the `with` body."""
     with about(name):
         # This reads the user's code anew: Dagster's definitions can outlive an edit to it.
@@ -167,7 +170,7 @@ def open_build(project: Project, name: str, progress: Progress) -> Iterator[Buil
     memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
     lock_file = project.lock_file(name)
     context = Context(name, config, cache, output, workers, progress, memory or None, lock_file)
-    with _open(context) as build:
+    with _open(replace(context, reviewing=reviewing)) as build:
         with about(name):
             tree = fingerprint_tree(config)
         yield build

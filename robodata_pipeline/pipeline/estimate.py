@@ -54,7 +54,7 @@ def _glance(
 ) -> tuple[float, float, float]:
     """Returns these episodes' mean length, and a sample's mean bytes of meta.npz and of images."""
     root, config, seen = plan.source.root, context.config, []
-    with Codecs(config.cached_image.size, config.image.quality) as codecs:
+    with Codecs(config.image.size, config.image.quality) as codecs:
         for episode in episodes:
             steps = next(episode.step_reader.read(root, [episode.part]))
             if not isinstance(steps, Steps):

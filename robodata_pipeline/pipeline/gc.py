@@ -18,6 +18,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.versions import Versions
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
+from robodata_pipeline.format.stretches import STRETCH_INDEX
 from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
 from robodata_pipeline.publish.journal import JOURNAL, split_parts
@@ -30,7 +31,7 @@ from robodata_pipeline.storage.local import LocalFolder
 
 _OF_A_VERSION = re.compile(
     r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
-    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}"
+    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}|{re.escape(STRETCH_INDEX)}"
 )
 _ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
 _COARSEST_FILE_TIME = 2  # seconds; some file systems round a file's time down

@@ -52,7 +52,7 @@ def _repacking_advice(name: str, config: DatasetConfig, published: Manifest | No
 
     Returns None if they are set already, or if there are not several shards.
     """
-    if not published or len(published.shards) < 2:
+    if not published or len(published.shards) < 2 or config.shards == "video":
         return None
     remedies = [] if config.shuffle == "groups" else ["set `shuffle: groups`"]
     settings = config.normalization
@@ -131,6 +131,8 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     config = context.config
     settings = config.model_dump(mode="json", include=RECORDED)
     changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
+    if published.has_video_shards != (config.shards == "video"):
+        changed.append("shards")
     if config.transform_records() != published.transforms:
         changed.append("transforms")
     if plan.edits.records() != published.curation.edits:

@@ -76,14 +76,12 @@ class Update:
         donor: FileSet,
         names: Iterable[str] | None = None,
         *,
-        needs: Collection[str] = (),
         may_share: Callable[[str], bool] = lambda name: True,
     ) -> dict[str, str]:
         """Reuses intact files of another dataset version or export, `donor`, to avoid rewriting.
 
-        Returns each reused file's name in the donor, by its name here. Nothing is reused if a
-        donor's file named in `needs` is damaged. Files are hard-linked where `may_share` allows, or
-        else copied.
+        Returns each reused file's name in the donor, by its name here. Files are hard-linked where
+        `may_share` allows, or else copied.
         """
         keys = donor.keys()
         by_key = {key: name for name, key in keys.items()}
@@ -94,10 +92,7 @@ class Update:
         }
         if not sources or donor.folder == self.files.folder:
             return {}
-        faults = self._soundness.faults(donor, [*needs, *sources.values()], strict=True)
-        self.damage |= {f"{donor.part}/{name}": fault for name, fault in faults.items()}
-        if not faults.keys().isdisjoint(needs):
-            return {}
+        faults = self.damaged_in(donor, [*sources.values()])
         sources = {name: source for name, source in sources.items() if source not in faults}
         folder = self.destination.folder
 
@@ -113,6 +108,13 @@ class Update:
         self.lacking -= sources.keys()
         self._new |= sources.keys()
         return sources
+
+    def damaged_in(self, donor: FileSet, names: Collection[str]) -> set[str]:
+        """Checks these files of another dataset version or export, and names the damaged ones."""
+        faults = self._soundness.faults(donor, names, strict=True)
+        if donor.folder != self.files.folder:
+            self.damage |= {f"{donor.part}/{name}": fault for name, fault in faults.items()}
+        return set(faults)
 
     def add(self, name: str, info: FileInfo, facts: Any = None) -> None:
         """Syncs a newly written output file to disk, and records its size and checksum."""

@@ -10,6 +10,7 @@ from typing import Any
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.format.manifest import (
     FORMAT_VERSION,
+    VIDEO_FORMAT_VERSION,
     Manifest,
     Preparation,
     Validation,
@@ -55,6 +56,7 @@ def draft_manifest(
     sizes = {split: [group.samples for group in some] for split, some in groups.items()}
     shards = {split: [n for group in some for n in group.names] for split, some in groups.items()}
     state_width, action_width = catalog.widths
+    is_video = config.shards == "video"
     selection, fps = config.episodes, catalog.fps
     settings = {
         "format": source.format,
@@ -76,7 +78,7 @@ def draft_manifest(
         for key, value in source.carried_over.items()
     }
     return Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=VIDEO_FORMAT_VERSION if is_video else FORMAT_VERSION,
         name=context.name,
         version="",
         samples=sum(sizes["train"]),
@@ -121,7 +123,7 @@ def draft_manifest(
             episodes=len(catalog.validation),
             shards=shards["validation"],
         ),
-        shuffle_groups=sizes if config.shuffle == "groups" else {},
+        shuffle_groups=sizes if config.shuffle == "groups" and not is_video else {},
         shard_keys=plan.keys,
         shard_info={},
         file_info={},

@@ -11,7 +11,7 @@ import numpy as np
 
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.batching import slices
-from robodata_pipeline.format.manifest import CHECKSUMS, INDEX
+from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, Manifest
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted
@@ -28,7 +28,7 @@ from robodata_pipeline.shards.buckets import (
 from robodata_pipeline.shards.plan import Division, Shard, ShardPlan
 from robodata_pipeline.shards.rows import EpisodeRows, RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
-from robodata_pipeline.shards.writer import Listing, ShardJob, Written, write_shard
+from robodata_pipeline.shards.writer import Listing, ShardJob, Written, read_listings, write_shard
 from robodata_pipeline.storage import page_cache
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import scratch_folder
@@ -38,11 +38,16 @@ _LARGEST_SPILL = 256 << 20
 
 
 def write_files(
-    context: Context, catalog: Catalog, plan: ShardPlan, update: Update, kept: Mapping[str, Listing]
+    context: Context,
+    catalog: Catalog,
+    plan: ShardPlan,
+    update: Update,
+    donor: Manifest | None,
+    kept: Mapping[str, str],
 ) -> None:
     """Writes the shards, index.bin and checksums.bin that a dataset version does not have yet.
 
-    `kept` has the sizes and checksums of the samples in shards reused from an earlier version.
+    `kept` names the shards that were taken from the version `donor`, each with its name there.
     """
     every_shard, wanted, destination = plan.shards(), update.lacking, update.destination
     lists = [name for name in (INDEX, CHECKSUMS) if name in wanted]
@@ -70,8 +75,10 @@ def write_files(
                 file.seek(place_of[name] * values.itemsize)
                 file.write(values.tobytes())
 
-        for name, listing in kept.items():
-            enter(name, listing)
+        if donor and kept:
+            listings = read_listings(context.output.version_folder(donor.version), donor)
+            for name, source in kept.items():
+                enter(name, listings[source])
         if shards:
             table = write_rows(context, catalog, [e for g in groups for e in g.episodes], folder)
             results = _Packer(context, table, plan.format, destination, wanted).pack(shards)

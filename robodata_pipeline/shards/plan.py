@@ -12,7 +12,7 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.core.versions import SHARDS_VERSION
+from robodata_pipeline.core.versions import SHARDS_VERSION, VIDEOS_VERSION
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.shuffle import Shuffle
 from robodata_pipeline.ingest.catalog import Catalog, count_samples
@@ -63,7 +63,7 @@ class Shard:
 
 
 class Group(NamedTuple):
-    """Episodes whose samples are shuffled together: a whole split, or a part of it."""
+    """Episodes whose samples are shuffled together, or that share one video shard."""
 
     split: str
     episodes: Sequence[Accepted]
@@ -95,15 +95,19 @@ def plan_shards(
     name: str, config: DatasetConfig, catalog: Catalog, normalization: Normalization
 ) -> ShardPlan:
     """Divides each split's samples into shards, and hashes what each shard is made from."""
-    groups, seed = [], config.seed if config.shuffle else None
+    is_video = config.shards == "video"
+    groups, seed = [], config.seed if config.shuffle and not is_video else None
     sides = ("train", "shard", catalog.train), ("validation", "val", catalog.validation)
     for split, prefix, episodes in sides if config.shards else ():
         parts, written = [episodes] if episodes else [], 0
-        if episodes and config.shuffle == "groups":
+        if episodes and is_video:
+            parts = _grouped(episodes, config.max_samples)
+        elif episodes and config.shuffle == "groups":
             parts = _grouped(episodes, MOST_SHARDS_IN_A_GROUP * config.max_samples)
         for part in parts:
             samples = count_samples(part)
-            numbers = range(written, written + math.ceil(samples / config.max_samples))
+            count = 1 if is_video else math.ceil(samples / config.max_samples)
+            numbers = range(written, written + count)
             names = [f"{prefix}-{number:05d}.tar" for number in numbers]
             groups.append(Group(split, part, samples, names, seed))
             written = numbers.stop
@@ -112,13 +116,18 @@ def plan_shards(
     # Where the statistics came from does not show in a sample, so pinning them changes no shard.
     scaling = normalization.model_dump(exclude={"method", "stats"})
     layout = catalog.slots, catalog.depth, *map(str, catalog.sample_columns.values())
+    if is_video:
+        cameras = [camera.cache_key for camera in catalog.source.cameras]
+        pictures = VIDEOS_VERSION, config.image.size, config.image.quality, cameras
+        common = key_of(SHARDS_VERSION, name, layout, [*catalog.sample_columns], pictures)
+        return ShardPlan(groups, format, [_video_key(group, common) for group in groups])
     common = key_of(SHARDS_VERSION, {**vars(format), "normalization": scaling}, layout, seed)
     keys = [key for group in groups for key in _keys(group, common)]
     return ShardPlan(groups, format, keys)
 
 
 def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
-    """Divides episodes into groups of at most `most_samples` samples, each shuffled on its own.
+    """Divides episodes into groups of at most `most_samples` samples, or of one longer episode.
 
     It halves the range of episode numbers at multiples of powers of two until each part fits.
     Adding, removing or changing an episode thus leaves distant groups, and their shards, as they
@@ -138,6 +147,15 @@ def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accep
         yield from halves(middle, stop)
 
     return list(halves(0, len(ordered)))
+
+
+def _video_key(group: Group, common: str) -> str:
+    """Hashes all that decides the bytes of the video shard that holds these episodes."""
+    episodes = [
+        (e.number, e.episode.name, e.fps, e.info.digest, e.info.tags, [*e.texts.values()])
+        for e in group.episodes
+    ]
+    return key_of(common, episodes)
 
 
 def _keys(group: Group, common: str) -> Iterator[str]:

@@ -8,15 +8,14 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import SHARDS_VERSION
 from robodata_pipeline.format.manifest import (
-    CHECKSUM_TYPE,
     CHECKSUMS,
     INDEX,
-    INDEX_TYPE,
     MANIFEST,
     FileInfo,
     Manifest,
     ShardInfo,
 )
+from robodata_pipeline.format.stretches import STRETCH_INDEX
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.files import FileSet
@@ -25,7 +24,7 @@ from robodata_pipeline.publish.update import Destination, Update
 from robodata_pipeline.shards.contents import draft_manifest, side_files
 from robodata_pipeline.shards.packing import write_files
 from robodata_pipeline.shards.plan import ShardPlan, plan_shards
-from robodata_pipeline.shards.writer import Listing, by_shard
+from robodata_pipeline.shards.stretches import write_video_files
 from robodata_pipeline.stats.stage import Statistics
 from robodata_pipeline.storage.folder import Folder
 
@@ -71,7 +70,8 @@ def pack_shards(
     output = context.output
     draft, contents, plan = draft_version(context, catalog, stats, warnings)
     version, shards = draft.version, draft.shards + draft.validation.shards
-    wanted = file_keys(draft, [*shards, INDEX, CHECKSUMS, *contents])
+    indexes = [STRETCH_INDEX] if draft.has_video_shards else [INDEX, CHECKSUMS]
+    wanted = file_keys(draft, [*shards, *indexes, *contents])
     for warning in output.check_room_for([*wanted, MANIFEST]):
         context.progress.note(warning)
 
@@ -83,9 +83,11 @@ def pack_shards(
     destination = Destination(output.staging(version), output.scratch, may_keep=is_new)
     update = Update(files, wanted, destination, context.soundness, force)
     is_repair = bool(update.damage)
-    kept = _keep_shards(output, update) if is_new else {}
+    donor = None if force or not update.lacking else _donor(output, update, indexes)
+    kept = update.keep(output.files_of(donor.version, donor)) if donor and is_new else {}
     if manifest is None or update.lacking:
-        write_files(context, catalog, plan, update, kept)
+        write = write_video_files if draft.has_video_shards else write_files
+        write(context, catalog, plan, update, donor, kept)
         for name in update.lacking.intersection(contents):
             update.add(name, destination.put(name, [contents[name]]))
         manifest = manifest or _with_checksums(draft, plan, update)
@@ -103,24 +105,19 @@ def pack_shards(
     return Packed(manifest, files.folder, written, len(kept), update.damage, is_repair)
 
 
-def _keep_shards(output: Output, update: Update) -> dict[str, Listing]:
-    """Reuses the published version's unchanged shards. Returns their samples' sizes and hashes."""
+def _donor(output: Output, update: Update, indexes: Sequence[str]) -> Manifest | None:
+    """Returns the published version's manifest, if its shards and videos can be reused."""
     published = output.published()
     current = published and output.installed(published.version)
-    if not published or not current:
-        return {}
+    if not published or not current or not current.file_info.keys() >= set(indexes):
+        return None
     # The two copies of a manifest vouch for each other.
     if current.shard_keys != published.shard_keys or (
         [*current.shard_info.values()] != [*published.shard_info.values()]
     ):
-        return {}
-    donor = output.files_of(current.version, current)
-    sources = update.keep(donor, needs=[INDEX, CHECKSUMS])
-    if not sources:
-        return {}
-    sizes = by_shard(current, donor.folder.read(INDEX), INDEX_TYPE)
-    checksums = by_shard(current, donor.folder.read(CHECKSUMS), CHECKSUM_TYPE)
-    return {name: Listing(sizes[source], checksums[source]) for name, source in sources.items()}
+        return None
+    files = output.files_of(current.version, current)
+    return None if update.damaged_in(files, indexes) else current
 
 
 def _with_checksums(draft: Manifest, plan: ShardPlan, update: Update) -> Manifest:

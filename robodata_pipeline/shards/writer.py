@@ -8,11 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robodata_pipeline.format import tar
-from robodata_pipeline.format.manifest import CHECKSUM_TYPE, INDEX_TYPE, FileInfo, Manifest
+from robodata_pipeline.format.manifest import (
+    CHECKSUM_TYPE,
+    CHECKSUMS,
+    INDEX,
+    INDEX_TYPE,
+    FileInfo,
+    Manifest,
+)
 from robodata_pipeline.publish.update import Destination
 from robodata_pipeline.shards.plan import Shard
 from robodata_pipeline.shards.rows import RowTable
 from robodata_pipeline.shards.samples import Assembler, SampleFormat
+from robodata_pipeline.storage.folder import Folder
 
 
 class Listing(NamedTuple):
@@ -31,6 +39,13 @@ def by_shard(manifest: Manifest, content: bytes, dtype: str) -> dict[str, NDArra
     ends = np.cumsum([info.samples for info in manifest.shard_info.values()])
     parts = np.split(np.frombuffer(content, dtype), ends)
     return dict(zip(manifest.shard_info, parts, strict=False))
+
+
+def read_listings(folder: Folder, manifest: Manifest) -> dict[str, Listing]:
+    """Reads the sizes and checksums of the samples in each JPEG shard of a dataset version."""
+    sizes = by_shard(manifest, folder.read(INDEX), INDEX_TYPE)
+    checksums = by_shard(manifest, folder.read(CHECKSUMS), CHECKSUM_TYPE)
+    return {name: Listing(sizes[name], checksums[name]) for name in sizes}
 
 
 class Written(NamedTuple):

@@ -1,0 +1,59 @@
+"""Foresees which frames an episode's videos will show, before any frame is decoded.
+
+That is only certain once all frames are read and checked. But with a right guess, the one pass that
+checks a video's frames also encodes them. A wrong one costs a second pass, and changes no byte.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.edits import Edit
+from robodata_pipeline.core.cameras import Alignment
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.instructions import texts_of
+from robodata_pipeline.ingest.reader import EpisodeReader, as_episode
+from robodata_pipeline.ingest.transforming import transform_episode
+
+
+class Expected(NamedTuple):
+    """The frames that one camera's video of an episode is expected to show, and at what rate."""
+
+    alignment: Alignment
+    fps: float | None
+
+
+@dataclass(frozen=True)
+class Foresight:
+    """All that a worker needs to guess which of one camera's frames an episode's steps show."""
+
+    reader: EpisodeReader
+    config: DatasetConfig
+    ref: EpisodeRef
+    edit: Edit
+    steps_key: str
+    camera: int
+
+    def expected(self) -> Expected | None:
+        """Edits and transforms an episode as if its camera had one sound frame for each row.
+
+        Returns the frames that its steps then show, or None if it is dropped or seems bad.
+        """
+        ref, config, track = self.ref, self.config, self.ref.tracks[self.camera]
+        assert track
+        steps = self.reader.cache.load_steps(self.steps_key)
+        tasks = list(dict.fromkeys(steps.task.tolist()))
+        texts = texts_of(ref, EpisodeInfo(tasks=tasks, texts=steps.texts), config)
+        recorded = as_episode(self.reader, ref, steps, texts, config.fps or ref.fps)
+        # If the episode is really at fault, the stage that checks it will say so.
+        with suppress(BadEpisode, RobodataError):
+            alignment = track.align(steps, [np.zeros(steps.recorded + steps.skipped)])
+            if episode := transform_episode(config, self.edit, recorded):
+                shown = episode.frames[self.reader.cameras[self.camera].key]
+                return Expected(alignment.take(shown), episode.fps)
+        return None

@@ -1,0 +1,87 @@
+"""Encodes an episode's frames into the MP4 files of video shards, which wait in the cache."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robodata_pipeline.core.cameras import Camera
+from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.versions import VIDEOS_VERSION
+from robodata_pipeline.format.stretches import GROUP_FRAMES, STRETCH_STEPS
+from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.ingest.info import digest_of
+from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.media.geometry import Compressed, Size
+
+
+@dataclass(frozen=True)
+class VideoSettings:
+    """Everything besides its frames that decides the bytes of one camera's MP4 in a video shard."""
+
+    camera: Camera
+    size: Size | None
+    quality: int
+    fps: float | None
+
+    def key(self, checks: ArrayLike) -> str:
+        """Returns the key of an MP4, given each of its frames' checksums, or 0 for no image."""
+        settings = self.camera.cache_key, self.size, self.quality, self.fps and float(self.fps)
+        return key_of(VIDEOS_VERSION, settings, digest_of(np.asarray(checks, np.uint64)))
+
+
+def cache_videos(
+    frames: Iterable[Compressed | None], settings: VideoSettings, codecs: Codecs, cache: Cache
+) -> None:
+    """Encodes one camera's frames of an episode, and caches an MP4 for each stretch of its steps.
+
+    `frames` has what `Codecs.inspect` gives for each step. An MP4's key is made of the frames that
+    were really read, so one of other frames than expected can never be packed.
+    """
+    frames = iter(frames)
+    for first in frames:
+        stretch = chain([first], islice(frames, STRETCH_STEPS - 1))
+        _cache_stretch(stretch, settings, codecs, cache)
+
+
+def _cache_stretch(
+    frames: Iterator[Compressed | None], settings: VideoSettings, codecs: Codecs, cache: Cache
+) -> None:
+    from robodata_pipeline.media.mp4 import H264Encoder, to_mp4
+
+    # The size of the black frames that stand for missing images is that of the first real one.
+    leading: list[Compressed | None] = []
+    for first in frames:
+        leading.append(first)
+        if first:
+            break
+    else:
+        return
+    size, camera, checks = (first.height, first.width), settings.camera, []
+
+    def each_frame() -> Iterator[Compressed | None]:
+        for frame in chain(leading, frames):
+            if frame and (frame.height, frame.width) != size:
+                raise BadEpisode(
+                    f"its {camera.key} changes from {size[1]}x{size[0]} to {frame.width}x"
+                    f"{frame.height}, which a video cannot. Set `image: {{size: ...}}`"
+                )
+            checks.append(frame.check if frame else 0)
+            yield frame
+
+    if camera.is_depth:
+        from robodata_pipeline.media.depth import depth_png
+
+        holes = np.zeros(size, np.uint16)
+        pngs = [depth_png(codecs.pixels(f.source, camera) if f else holes) for f in each_frame()]
+        mp4 = to_mp4(pngs, "png", size, settings.fps, group=1)
+    else:
+        black = codecs.video_frame(np.zeros((*size, 3), np.uint8))
+        encoder = H264Encoder(size, settings.quality, GROUP_FRAMES)
+        for frame in each_frame():
+            encoder.add(codecs.video_frame(frame.source, camera) if frame else black)
+        mp4 = to_mp4(encoder.finish(), "h264", size, settings.fps, GROUP_FRAMES)
+    cache.save_video(settings.key(checks), mp4)

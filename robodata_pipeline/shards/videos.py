@@ -1,0 +1,143 @@
+"""Gets the MP4 files for video shards from the cache, the published version or the source."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from robodata_pipeline.core.cameras import Alignment, FrameStream
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.format.stretches import STRETCH_STEPS
+from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.frames_by_step import frames_by_step
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.ingest.videos import VideoSettings, cache_videos
+from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.storage.folder import Folder, Span
+
+# Episodes that share a file are read in one pass, in which this many frames may have to wait.
+FRAMES_PER_JOB = 4_000
+
+
+class Published(NamedTuple):
+    """The place and the checksum of an MP4 file in a published version's shards."""
+
+    folder: Folder
+    span: Span
+    checksum: int
+
+
+class _Track(NamedTuple):
+    """One camera of one episode, whose MP4 files the cache lacks."""
+
+    accepted: Accepted
+    camera: int
+    settings: VideoSettings
+    lacking: dict[str, Published | None]  # by key, with where to copy it from, if anywhere
+
+
+@dataclass(frozen=True)
+class _Job:
+    root: Path
+    reader: EpisodeReader
+    tracks: list[_Track]
+
+
+def gather_videos(
+    context: Context,
+    catalog: Catalog,
+    episodes: Sequence[Accepted],
+    published: Mapping[str, Published],
+) -> dict[int, list[list[str]]]:
+    """Puts the MP4 files of these episodes into the cache, and encodes only those that are new.
+
+    Returns their keys by episode number, then video slot, then stretch; "" stands for no video.
+    """
+    cache, image = context.cache, context.config.image
+    reader, keys, tracks = catalog.reader(cache), {}, []
+    for accepted in episodes:
+        _, frames = reader.read_with_jpegs(accepted)
+        checks = np.where(frames["size"] > 0, frames["check"], 0)
+        stretches = np.split(checks, range(STRETCH_STEPS, len(checks), STRETCH_STEPS))
+        by_camera: dict[int | None, list[str]] = {None: [""] * len(stretches)}
+        for at, camera in enumerate(reader.cameras):
+            settings = VideoSettings(camera, image.size, image.quality, accepted.fps)
+            by_camera[at] = [settings.key(s[:, at]) if s[:, at].any() else "" for s in stretches]
+            if lacking := [key for key in by_camera[at] if key and not cache.has_video(key)]:
+                tracks.append(
+                    _Track(accepted, at, settings, {k: published.get(k) for k in lacking})
+                )
+        keys[accepted.number] = [by_camera[at] for at in (*catalog.slots, *catalog.depth)]
+
+    # So that a worker reads one camera's neighbouring episodes straight through.
+    tracks.sort(key=lambda track: track.camera)
+    batches = context.workers.batches(tracks, FRAMES_PER_JOB, _frame_count)
+    jobs = [_Job(catalog.source.root, reader, batch) for batch in batches]
+    meter = context.progress.meter(
+        "Making videos", "frames", lambda job: sum(map(_frame_count, job.tracks))
+    )
+    context.workers.map(_gather, jobs, meter)
+    return keys
+
+
+def _frame_count(track: _Track) -> int:
+    return track.accepted.info.steps
+
+
+def _gather(job: _Job) -> None:
+    """Caches a worker's share of the MP4 files, by copying published ones and encoding the rest."""
+    cache = job.reader.cache
+    tracks = [track for track in job.tracks if not _copy_published(job.reader, track)]
+    if not tracks:
+        return
+    with Codecs(tracks[0].settings.size) as codecs:
+        streams, alignment = _end_to_end(job.reader, tracks)
+        frames = frames_by_step(streams, alignment, lambda stream: stream.frames(job.root, codecs))
+        for track in tracks:
+            camera, own = track.settings.camera, islice(frames, _frame_count(track))
+            shown = (None if f is None else codecs.inspect(f, camera, decodes=False) for f in own)
+            try:
+                cache_videos(shown, track.settings, codecs, cache)
+                if not all(map(cache.has_video, track.lacking)):
+                    raise BadEpisode(f"its {camera.key} has changed since it was read. Run again")
+            except BadEpisode as fault:
+                raise RobodataError(f"{label(track.accepted.episode)}: {fault}.") from None
+
+
+def _copy_published(reader: EpisodeReader, track: _Track) -> bool:
+    """Copies a camera's MP4 files out of published shards. Tells whether all were there, intact."""
+    for key, published in track.lacking.items():
+        if published is None:
+            return False
+        try:
+            (mp4,) = published.folder.read_spans([published.span])
+        except FileNotFoundError:
+            return False
+        if xxh3_64_intdigest(mp4) != published.checksum:
+            return False
+        reader.cache.save_video(key, mp4)
+    return True
+
+
+def _end_to_end(
+    reader: EpisodeReader, tracks: Sequence[_Track]
+) -> tuple[list[FrameStream], Alignment]:
+    """Joins several episodes' pairings of steps with frames, so that shared files are read once."""
+    numbers: dict[FrameStream, int] = {}
+
+    def pairings() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for accepted, camera, _, _ in tracks:
+            alignment = reader.read_with_alignments(accepted)[1][camera]
+            track = accepted.episode.tracks[camera]
+            assert alignment and track
+            own = [numbers.setdefault(stream, len(numbers)) for stream in track.streams]
+            yield np.array(own)[alignment.streams], alignment.positions
+
+    streams, positions = map(np.concatenate, zip(*pairings(), strict=True))
+    return list(numbers), Alignment(streams, positions)
