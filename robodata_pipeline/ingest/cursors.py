@@ -36,7 +36,7 @@ class CameraFrames(NamedTuple):
     alignment: Alignment
 
     def stream_at(self, step: int) -> FrameStream:
-        return self.streams[self.alignment.streams[step]]
+        return self.streams[int(self.alignment.streams[step])]
 
 
 class StreamCursor:

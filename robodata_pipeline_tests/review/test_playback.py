@@ -70,6 +70,9 @@ def test_a_file_that_has_changed_or_gone_gives_a_message_and_no_picture(workspac
             status, body = server.ask(f"/api/episodes/{number}/frames?start=0&stop=4")
             assert status == 409
             assert f"{videos[number].name} has {what} since episode {number}" in body.decode()
+        assert server.get("dataset")["is_stale"]  # which shows the button that the message names
+        assert not server.post("measure", {})["is_stale"]
+        assert server.ask("/api/episodes/0/frames?start=0&stop=4")[0] == 200
 
 
 def sheets(workspace, meanwhile):

@@ -64,6 +64,7 @@ class ReviewedDataset:
             settings.model_dump(exclude=_NOT_MEASURED)
             for settings in (config, self._measured.config)
         )
+        has_new_edits = records != self._measured.plan.edits.records()
         return self._table.describe(forecast) | {
             "id": self._id,
             "name": self._name,
@@ -75,7 +76,7 @@ class ReviewedDataset:
             "watch": config.watch,
             "measured": self._measured_at,
             "has_new_settings": now != then,
-            "is_stale": records != self._measured.plan.edits.records() or now != then,
+            "is_stale": has_new_edits or now != then or self._recordings.source_changed.is_set(),
         }
 
     def episodes(self, query: Query) -> dict[str, Any]:

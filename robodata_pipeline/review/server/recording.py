@@ -1,6 +1,7 @@
 """Shows one episode as it was recorded, and what its edit and the transforms make of it."""
 
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class PlayableEpisode:
     cameras: Sequence[CameraFrames]  # those that have an image in it
     root: Path
     signatures: Mapping[str, Signature | None]  # of its files, from before its steps were read
+    source_changed: threading.Event  # is set when one of them is found to differ
 
     def describe(self, captions: Sequence[str]) -> dict[str, Any]:
         """Returns an episode's length, rate, cameras and instructions for the review page."""
@@ -54,6 +56,7 @@ class PlayableEpisode:
         finally:
             for file, signature in self.signatures.items():
                 if (found := signature_of(self.root, file)) != signature:
+                    self.source_changed.set()
                     raise RobodataError(
                         f"{file} has {'changed' if found else 'gone'} since episode "
                         f"{self.episode.number} was read. Press Measure again."

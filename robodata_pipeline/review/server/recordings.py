@@ -45,6 +45,7 @@ class Recordings:
     def __init__(self, measured: MeasuredDataset) -> None:
         self._config, self._source = measured.config, measured.plan.source
         self._fingerprints = measured.plan.fingerprints
+        self.source_changed = threading.Event()
         self.refs = {ref.number: ref for ref in self._source.episodes}
         recorded = measured.catalog.recorded if measured.catalog else []
         self.accepted = {accepted.number: accepted for accepted in recorded}
@@ -62,17 +63,19 @@ class Recordings:
 
     def _read(self, number: int) -> PlayableEpisode | None:
         """Reads an episode as it was recorded. Gives None if its steps cannot be read."""
-        ref, root = self.refs[number], self._source.root
+        ref, root, changed = self.refs[number], self._source.root, self.source_changed
         if accepted := self.accepted.get(number):
             episode, cameras = self._reader.read_with_cameras(accepted)
-            measured = {file: self._fingerprints[file].signature for file in ref.files()}
-            return PlayableEpisode(episode, accepted.info, [*cameras.values()], root, measured)
+            signed = {file: self._fingerprints[file].signature for file in ref.files()}
+            return PlayableEpisode(
+                episode, accepted.info, [*cameras.values()], root, signed, changed
+            )
         if ref.fault:
             return None
         signatures = {file: signature_of(root, file) for file in ref.files()}
         try:
             salvaged = self._reading.submit(salvage_episode, self._source, ref, self._config)
-            return PlayableEpisode(*salvaged.result(), root, signatures)
+            return PlayableEpisode(*salvaged.result(), root, signatures, changed)
         except (BadEpisode, FileNotFoundError):
             return None
 
