@@ -59,7 +59,9 @@ def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator
     """Opens a dataset's build that goes on however many of its episodes are bad."""
     with about(name):  # bad episodes are what one wants a review for
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
-    with open_build(replace(project, entries={name: lenient}), name, progress) as build:
+    with open_build(
+        replace(project, entries={name: lenient}), name, progress, reviewing=True
+    ) as build:
         yield build
 
 
