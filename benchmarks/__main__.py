@@ -22,6 +22,7 @@ from benchmarks import (
     scaling,
     sources,
     statistics,
+    video_shards,
 )
 from benchmarks.measure import Unavailable
 
@@ -31,6 +32,9 @@ BENCHMARKS = {
     "repack": building.repack,
     "nightly": growing.nightly,
     "nightly-s3": growing.nightly_on_s3,
+    "nightly-video": growing.nightly_as_video,
+    "video-shards": video_shards.beside_jpeg,
+    "policies": video_shards.policies,
     "jpeg": building.jpeg,
     "video": building.video,
     "no-op": building.nothing_to_do,
@@ -70,12 +74,21 @@ BENCHMARKS = {
 @click.option(
     "--clip", type=click.Path(exists=True), help="An MP4 to use as every episode's video."
 )
-def main(names: tuple[str, ...], scratch: str | None, clip: str | None) -> None:
+@click.option(
+    "--recording",
+    type=click.Path(exists=True, resolve_path=True),
+    help="A LeRobot v2 dataset with one camera, for `video-shards` and `policies`.",
+)
+def main(
+    names: tuple[str, ...], scratch: str | None, clip: str | None, recording: str | None
+) -> None:
     click.echo("| Work | Measured | Behind the figure |\n|---|---|---|")
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory(prefix="robodata-bench-", dir=scratch) as folder:
             if clip:
                 shutil.copy(clip, Path(folder, inputs.CLIP))
+            if recording:
+                Path(folder, inputs.RECORDING).symlink_to(recording)
             try:
                 for result in BENCHMARKS[name](Path(folder)):
                     click.echo(result.row())

@@ -76,6 +76,19 @@ def nightly(folder: Path) -> Iterator[Result]:
     yield Result(f"{NIGHTS} nightly versions: disk over the last", all_versions / last, detail)
 
 
+def nightly_as_video(folder: Path) -> Iterator[Result]:
+    _start(folder, (480, 640), image={"size": [224, 224]}, shards="video")
+    _build(folder)
+    shares = []
+    for night in range(1, 6):
+        inputs.video_dataset(folder / "source", EPISODES + night * EPISODES // 100, STEPS)
+        before = _on_disk(folder / "out")
+        _build(folder)
+        shares.append(100 * (_on_disk(folder / "out") - before) / _on_disk(_current(folder)))
+    work = "1% more episodes on 200 video shards, with no `pin`: bytes written"
+    yield Result(work, max(shares), "the worst of five nights", "%")
+
+
 def nightly_on_s3(folder: Path) -> Iterator[Result]:
     if "ROBODATA_TEST_WEED" not in os.environ:
         raise Unavailable("set ROBODATA_TEST_WEED to SeaweedFS's `weed`")

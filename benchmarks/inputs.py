@@ -18,6 +18,7 @@ from robodata_pipeline_tests.support.media import read_video, write_video
 from robodata_pipeline_tests.support.takes import take
 
 CLIP = "clip.mp4"
+RECORDING = "recording"
 
 
 def camera_frames(count: int, size: tuple[int, int], seed: int = 0) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ Nothing here is synced to disk: every byte is under a checksum, and all can be m
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.entries import Arrays, damaged, finish_entry, read_entry
-from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.geometry import Compressed
 from robodata_pipeline.media.looks import LOOK, Look, LookMeter
 from robodata_pipeline.storage.atomic import replacing
@@ -170,11 +169,6 @@ class Cache:
         offset = np.cumsum(arrays["size"], dtype=np.uint64) - arrays["size"]
         arrays = {**arrays, "look": arrays["look"].view(LOOK)}  # an entry keeps no field names
         return StreamIndex(offset=offset, faults=dict(faults), **arrays)
-
-    def load_jpegs(self, keys: Sequence[str], addresses: NDArray[Any]) -> list[bytes]:
-        """Reads JPEGs from the episode cache. Each address's `stream` is an index into `keys`."""
-        with SpanReader(np.array([os.fsencode(self.path(key)) for key in keys], bytes)) as reader:
-            return reader.contents(addresses)
 
     def has_video(self, key: str) -> bool:
         return (self._videos / key).exists()

@@ -65,7 +65,7 @@ class Codecs(ExitStack):
 
         if camera.is_depth:
             depth = self.pixels(frame, camera)
-            return Compressed(xxh3_64_digest(depth.data), *depth.shape, source=frame)
+            return Compressed(xxh3_64_digest(depth.data), *depth.shape)._replace(source=frame)
         frame = _unpacked(frame)
         stored, turn = self._with_turn(frame, camera)
         if not isinstance(stored, _STILL):

@@ -71,7 +71,8 @@ class FrameEncoder:
         planes = self._planes(frame, turn, crop, _JPEG_COLOURS)
         jpeg = simplejpeg.encode_jpeg_yuv_planes(*planes, quality=self._quality)
         is_halved = planes[0].shape != planes[1].shape
-        return Compressed(jpeg, *planes[0].shape, subsampling=420 if is_halved else 444)
+        height, width = planes[0].shape
+        return Compressed(jpeg, height, width, subsampling=420 if is_halved else 444)
 
     def for_video(self, frame: av.VideoFrame, turn: Turn, crop: Crop | None) -> av.VideoFrame:
         """Returns a video frame turned, cropped, scaled and padded, as H.264 is to hold it."""
