@@ -26,7 +26,7 @@ from robodata_pipeline.publish.journal import (
     split_parts,
     writing,
 )
-from robodata_pipeline.publish.output import SCRATCH, VERSION
+from robodata_pipeline.publish.output import SCRATCH, VERSION, Output
 from robodata_pipeline.publish.soundness import sha256_of
 from robodata_pipeline.storage.atomic import sync
 from robodata_pipeline.storage.folder import Folder
@@ -203,6 +203,26 @@ def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
         update.keep(version, update.lacking - {INFO}, may_share=lambda name: name.endswith(".mp4"))
         if update.lacking == {INFO}:
             update.keep(version, may_share=lambda name: False)
+
+
+def exports_of(output: Output, version: str, kind: str) -> dict[str, ExportFiles]:
+    """Opens the export of one kind that belongs to a dataset version, by "train" and "validation".
+
+    It gives the folders that never change where there are such, and nothing if there is no export.
+    One that an earlier release wrote names no version, and is taken to be of the current one.
+    """
+    published, found = output.published(), {}
+    is_current = bool(published and published.version == version)
+    open_files = DatasetFiles if EXPORTERS[kind].has_versions else ExportFiles
+    for split, part in zip(("train", "validation"), split_parts(kind), strict=True):
+        files = open_files(output.folder, f"{part}-versions/{version}")
+        if files.version != version:
+            files = open_files(output.folder, part)
+        if files.version == version or (
+            is_current and not files.version and files.records and files.is_whole()
+        ):
+            found[split] = files
+    return found
 
 
 def export_folders(root: Folder, kind: str) -> list[list[ExportFiles]]:

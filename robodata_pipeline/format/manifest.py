@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.opening import Location, locate
 
 FORMAT_VERSION = 1  # of JPEG shards and of mixtures
@@ -225,9 +226,12 @@ class Manifest(Record):
             }
         )
 
-    def seen_from_parent(self) -> "Manifest":
-        """Returns a manifest whose paths start at the dataset's folder instead of its version's."""
-        folder = f"{self.version}/"
+    def seen_from_parent(self, up: str = "") -> "Manifest":
+        """Returns a manifest whose paths start at the dataset's folder instead of its version's.
+
+        With `up` as "../", they start at a folder beside the version's.
+        """
+        folder = f"{up}{self.version}/"
         validation = {"shards": [folder + shard for shard in self.validation.shards]}
         return self.model_copy(
             update={
@@ -269,6 +273,20 @@ def load_record(model: type[R], location: Location, usual_name: str) -> R:
         return model.model_validate(values)
     except ValidationError:
         raise NoManifest(f"{file} is damaged. Build it again.") from None
+
+
+def find_version(location: Location) -> tuple[Folder, Manifest]:
+    """Returns a version's folder and manifest, given that folder, its dataset's or a label's."""
+    folder, _ = locate(location, MANIFEST)
+    manifest = Manifest.load(location)
+    file = next(iter(manifest.file_info), "")
+    if "/" not in file:
+        return folder, manifest
+    folder = (folder.parent if file.startswith("../") else folder) / manifest.version
+    manifest = Manifest.load(folder)
+    if manifest.version != folder.name:
+        raise RobodataError(f"{folder} holds another version, {manifest.version}. Build it again.")
+    return folder, manifest
 
 
 def json_bytes(value: object) -> bytes:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol
 
 from robodata_pipeline.core.errors import some_of
-from robodata_pipeline.format.manifest import FileInfo
+from robodata_pipeline.format.manifest import FileInfo, json_bytes
 from robodata_pipeline.publish.files import FileRecord, FileSet, refuse_to_replace
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.publish.soundness import Soundness
@@ -16,6 +16,7 @@ from robodata_pipeline.publish.update import Destination, Update
 from robodata_pipeline.storage.folder import Folder
 
 JOURNAL = ".robodata-export.json"
+STAMP = ".robodata-version.json"  # names the dataset version, once the export is whole
 _SECONDS_BETWEEN_SAVES = 0.1
 _BYTES_SAVED_A_SECOND = 500_000  # a large journal is saved less often
 
@@ -49,6 +50,21 @@ class ExportFiles(FileSet):
 
     def __str__(self) -> str:
         return str(self.folder)
+
+    @property
+    def version(self) -> str | None:
+        """Reads which dataset version an export belongs to, if it is finished and says so."""
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            return str(json.loads(self.folder.read(STAMP))["version"])
+        return None
+
+    def stamp(self, version: str) -> None:
+        """Writes the name of its dataset version into a finished export, unless it is there."""
+        if self.version != version:
+            self.folder.write(STAMP, json_bytes({"name": self.root.name, "version": version}))
+
+    def added(self) -> list[str]:
+        return [name for name in super().added() if name != STAMP]
 
     def outdated(self, wanted: Mapping[str, str]) -> int:
         """Counts the files to write or delete, for an export to hold just the `wanted` ones."""
