@@ -27,6 +27,7 @@ from robodata_pipeline.config.settings import (
     Listed,
     LocalPath,
     Settings,
+    TagsByName,
     Word,
     alone,
     anchor,
@@ -44,6 +45,7 @@ from robodata_pipeline.core.hashing import key_of
 
 # A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
 SAFE_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,{limits.NAME_LENGTH - 1}}}")
+TASK_PLACEHOLDER = "{task}"  # in `prompts`, the source's own instruction
 _METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0}
 
 
@@ -277,7 +279,11 @@ class DatasetConfig(_FormatOptions):
     orientation: Orientation | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
     prompts: Annotated[tuple[str, ...], Listed] = ()
+    paraphrases: dict[str, Annotated[tuple[str, ...], Listed]] | None = None  # by instruction
+    tags: TagsByName | None = None
+    tags_file: LocalPath | None = None
     episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
+    where: str | None = None  # SQL over each episode's tags and measures
     edits: LocalPath | None = None
     transforms: Annotated[
         tuple[NamedTransform, ...], BeforeValidator(_in_turn), Field(max_length=limits.TRANSFORMS)
@@ -340,6 +346,11 @@ class DatasetConfig(_FormatOptions):
         """Returns the format-specific options that a dataset's datasets.yaml entry sets."""
         options = {name: getattr(self, name) for name in FORMAT_OPTIONS}
         return {name: value for name, value in options.items() if value is not None}
+
+    @property
+    def uses_source_instructions(self) -> bool:
+        """Tells whether the source's instructions reach the output, alone or inside `prompts`."""
+        return not self.prompts or any(TASK_PLACEHOLDER in prompt for prompt in self.prompts)
 
     @property
     def wants_images(self) -> bool:

@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     TypeAdapter,
     ValidationError,
     model_validator,
@@ -20,6 +21,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from robodata_pipeline.config.functions import UserFunction
+from robodata_pipeline.core.columns import is_tag, parse_tag
 from robodata_pipeline.core.errors import did_you_mean, without_passwords
 from robodata_pipeline.core.registry import Registry
 
@@ -45,6 +47,12 @@ def local_path(value: Any) -> Any:
     if isinstance(value, str) and (not value.strip() or "\0" in value or "://" in value):
         raise ValueError("it should be a path on this machine")
     return value
+
+
+def _tag(value: Any) -> Any:
+    if not is_tag(value):
+        raise ValueError("it should be one text, number, or true or false")
+    return parse_tag(value) if isinstance(value, str) else value
 
 
 def alone(key: str) -> BeforeValidator:
@@ -95,6 +103,8 @@ Keys = Annotated[tuple[str, ...], Listed, AfterValidator(_distinct)]
 NumberOrName = Annotated[int | str, Field(union_mode="left_to_right")]
 Choices = Annotated[tuple[NumberOrName, ...], Listed]
 KeepOrDrop = Annotated[Literal["drop", "keep"], Word]
+TagValue = Annotated[Any, PlainValidator(_tag)]
+TagsByName = dict[Annotated[str, Field(min_length=1)], TagValue]
 
 
 class Settings(BaseModel):

@@ -5,6 +5,7 @@ A column has a value for each step, such as a reward. A tag is one value for the
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,9 @@ Columns = Mapping[str, ColumnValues]
 
 Tag = bool | int | float | str
 Tags = Mapping[str, Tag]
+
+# A leading zero, as in 007, or more digits than a float holds, mark an ID rather than a number.
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
 
 
 @dataclass(frozen=True)
@@ -164,6 +168,15 @@ def check_tag(name: object, value: object) -> None:
 def joined_tags(listed: Tags, read: Tags) -> dict[str, Tag]:
     """Merges an episode's tags from the dataset's metadata and its own files, omitting NaNs."""
     return {name: tag for name, tag in {**listed, **read}.items() if is_tag(tag)}
+
+
+def parse_tag(text: str) -> Tag:
+    """Reads an episode's tag as a person typed it: true or false, a plain number, or else text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if _PLAIN_NUMBER.fullmatch(text):
+        return float(text) if "." in text else int(text)
+    return text
 
 
 def is_tag(value: object) -> bool:
