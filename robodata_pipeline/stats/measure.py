@@ -122,7 +122,7 @@ def _motion(blocks: Sequence[Block], feature: Feature, dimension: int) -> dict[s
     moves, jump = 0, 0.0
     for block in blocks:
         for differences in Differences(feature, dimension).of(block):
-            moves += int(np.count_nonzero(differences))
+            moves += int(np.count_nonzero(differences != 0))  # booleans are counted faster
             jump = max(jump, float(np.abs(differences).max(initial=0)))
     return {"moves": moves, "jump": jump}
 
