@@ -62,6 +62,7 @@ BENCHMARKS = {
     "playing": page.playing,
     "loader": loading.against_webdataset,
     "batches": loading.against_decoding,
+    "video-batches": loading.video_against_jpeg,
     "lerobot": loading.against_lerobot,
     "episodes-api": partial(exploring.against_lerobot, 4),
     "episodes-api-large": partial(exploring.against_lerobot, 500),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.measure import BUILD, CHECKOUT, ROUNDS, Result, bytes_in, python_in, run
+from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline_tests.support.media import read_video
 
 SAMPLES = 4_000
@@ -42,34 +43,58 @@ def against_decoding(folder: Path) -> Iterator[Result]:
         )
 
 
+def video_against_jpeg(folder: Path) -> Iterator[Result]:
+    for cameras in (("top",), ("top", "wrist")):
+        _record(folder, cameras)
+        for label, settings in (("224 px", {"image": {"size": 224}}), ("640x480", {})):
+            jpeg, video = (_build(folder, shards=shards, **settings) for shards in (True, "video"))
+            ours, theirs = _race(_reader("our_batches", video), _reader("our_batches", jpeg))
+            yield Result(
+                f"Batches of 64 from video at {label}, {' and '.join(cameras)}: speed over JPEG",
+                ours / theirs,
+                f"{_against(ours, theirs)}; {_size(video)} on disk against {_size(jpeg)}",
+            )
+
+
 def against_lerobot(folder: Path) -> Iterator[Result]:
     python, theirs_in = python_in("ROBODATA_TEST_LEROBOT"), folder / OUT / "exports/lerobot"
     _record(folder)
-    _build(folder, exports=["lerobot"])  # the same video, copied into LeRobot v3
-    shards = sum(path.stat().st_size for path in (folder / OUT).glob("*/shard-*.tar"))
-    sizes = f"{shards / 1e6:,.0f} MB on disk against {bytes_in(theirs_in) / 1e6:,.0f} MB"
-    for label, history in (("", []), (" with `history=2`", [2])):
+    jpeg = _build(folder)
+    video = _build(folder, shards="video", exports=["lerobot"])  # which copies the source's video
+    for label, reader, shards, frames in (
+        ("JPEG batches", "our_batches", jpeg, ()),
+        ("JPEG batches of 2 consecutive steps", "our_batches", jpeg, (-1, 0)),
+        ("Video batches", "our_batches", video, ()),
+        ("Video batches of 16 consecutive steps", "our_batches", video, range(16)),
+        ("Video by random indices", "our_indexed", video, ()),
+    ):
         ours, theirs = _race(
-            _reader("our_batches", folder / OUT, *history),
-            _reader("lerobot_batches", theirs_in, *history, python=python),
+            _reader(reader, shards, *frames),
+            _reader("lerobot_batches", theirs_in, *frames, python=python),
         )
         yield Result(
-            f"Batches of 64 at 640x480{label}: speed over lerobot with torchcodec and two workers",
+            f"{label} at 640x480: speed over lerobot with torchcodec and two workers",
             ours / theirs,
-            f"{_against(ours, theirs)}; {sizes}",
+            f"{_against(ours, theirs)}; {_size(shards)} on disk against {_size(theirs_in)}",
         )
 
 
-def _record(folder: Path) -> None:
-    """About `SAMPLES` steps of one camera, however long the clip is."""
-    inputs.video_dataset(folder / "source", 1, 150)
+def _record(folder: Path, cameras: tuple[str, ...] = ("top",)) -> None:
+    """Writes a source dataset of about `SAMPLES` steps, however long the clip is."""
+    inputs.video_dataset(folder / "source", 1, 150, cameras=cameras)
     steps = sum(1 for _ in read_video(folder / inputs.CLIP))
-    inputs.video_dataset(folder / "source", -(-SAMPLES // steps), steps)
+    inputs.video_dataset(folder / "source", -(-SAMPLES // steps), steps, cameras=cameras)
 
 
-def _build(folder: Path, **settings: object) -> None:
+def _build(folder: Path, **settings: object) -> Path:
+    """Builds the benchmark's dataset, and returns its version's folder, which later builds keep."""
     inputs.configure(folder, **settings)
     run(BUILD, folder)
+    return folder / OUT / Manifest.load(folder / OUT).version
+
+
+def _size(folder: Path) -> str:
+    return f"{bytes_in(folder) / 1e6:,.0f} MB"
 
 
 def _reader(*arguments: object, python: str = sys.executable) -> list[str]:

@@ -1,4 +1,6 @@
-"""python -m benchmarks.readers READER FOLDER [HISTORY]: prints the samples read in a second.
+"""python -m benchmarks.readers READER FOLDER [OFFSET]...: prints the samples read in a second.
+
+The offsets are the steps that each sample shows, as in `frames`.
 
 Each reader imports its own libraries, since LeRobot lives in another environment.
 """
@@ -40,13 +42,27 @@ def stock_samples(folder: Path) -> float:
     return _rate_of_passes(lambda: sum(1 for _ in samples()))
 
 
-def our_batches(folder: Path, history: int | None = None) -> float:
+def our_batches(folder: Path, *frames: int) -> float:
     from torch.utils.data import DataLoader
 
     from robodata_pipeline.loader import open_dataset
 
     _keep_to_cores(2)
-    loader = DataLoader(open_dataset(folder, batch_size=BATCH, history=history), batch_size=None)
+    dataset = open_dataset(folder, batch_size=BATCH, frames=frames or None)
+    loader = DataLoader(dataset, batch_size=None)
+    return _rate_of_passes(lambda: _count(loader, "state"))
+
+
+def our_indexed(folder: Path) -> float:
+    """Batches of samples in a random order, each of which is read and decoded on its own."""
+    from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+
+    from robodata_pipeline.loader import open_indexed
+
+    _keep_to_cores(2)
+    dataset = open_indexed(folder)
+    sampler = BatchSampler(RandomSampler(dataset), BATCH, drop_last=False)
+    loader = DataLoader(dataset, batch_size=None, sampler=sampler)
     return _rate_of_passes(lambda: _count(loader, "state"))
 
 
@@ -70,16 +86,16 @@ def decoding_alone(folder: Path) -> float:
         return _rate_of_passes(lambda: sum(pool.map(decode, range(2))))
 
 
-def lerobot_batches(folder: Path, history: int | None = None) -> float:
+def lerobot_batches(folder: Path, *frames: int) -> float:
     """As `lerobot-train` reads them. The workers' start is not counted."""
     from lerobot.datasets.lerobot_dataset import LeRobotDataset, LeRobotDatasetMetadata
     from torch.utils.data import DataLoader
 
     _keep_to_cores(2)
-    meta, before = LeRobotDatasetMetadata("local/bench", folder), (history or 1) - 1
-    steps = {"action": range(-before, CHUNK)}
-    if history:
-        steps |= dict.fromkeys([*meta.camera_keys, "observation.state"], range(-before, 1))
+    meta = LeRobotDatasetMetadata("local/bench", folder)
+    steps: dict[str, Iterable[int]] = {"action": range(CHUNK)}
+    if frames:
+        steps |= dict.fromkeys([*meta.camera_keys, "observation.state"], frames)
     seconds = {key: [step / meta.fps for step in some] for key, some in steps.items()}
     dataset = LeRobotDataset(
         "local/bench",
@@ -111,6 +127,13 @@ def _rate_of_passes(read_all: Callable[[], int], seconds: float = 2) -> float:
 
 
 if __name__ == "__main__":
-    readers = [our_samples, stock_samples, our_batches, decoding_alone, lerobot_batches]
+    readers = [
+        our_samples,
+        stock_samples,
+        our_batches,
+        our_indexed,
+        decoding_alone,
+        lerobot_batches,
+    ]
     reader = {one.__name__: one for one in readers}[sys.argv[1]]
     print(reader(Path(sys.argv[2]), *map(int, sys.argv[3:])))

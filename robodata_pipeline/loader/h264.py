@@ -102,8 +102,8 @@ class CameraFrames:
             frame = self._waiting[number] if self._uses[number] else self._waiting.pop(number)
             # Within the lock, since a conversion changes the frame's tags while it runs.
             plane = codec.converter.reformat(frame, format="rgb24", **_ON_THIS_THREAD).planes[0]
-        strides = plane.line_size, 3, 1
-        return np.ndarray((plane.height, plane.width, 3), np.uint8, plane, strides=strides)
+        shape, strides = (plane.height, plane.width, 3), (plane.line_size, 3, 1)
+        return np.ndarray(shape, np.uint8, plane, strides=strides)  # type: ignore[arg-type]
 
     def _decode(self, group: int, decoder: av.VideoCodecContext) -> None:
         """Decodes a group of video frames from its key frame up to the last that a sample shows."""

@@ -157,7 +157,7 @@ def read_mixed(
         fetched.append((turns, readers[at].fetch(numbers[turns], by_index, turns, goal_seed)))
 
     def piece_at(start: int) -> Rows:
-        parts, stop = [], start + piece_size
+        parts, stop = list[Rows](), start + piece_size
         for turns, read in fetched:
             own = slice(*np.searchsorted(turns, [start, stop]))
             if own.start < own.stop:
