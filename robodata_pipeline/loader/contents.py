@@ -143,7 +143,7 @@ def _current(folder: Folder, split: str) -> Version:
 def _opened(folder: Folder, manifest: Manifest, split: str) -> Version:
     if not manifest.shards:
         raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
-    return (JpegVersion if manifest.format_version == 1 else VideoVersion)(folder, manifest, split)
+    return (VideoVersion if manifest.has_video_shards else JpegVersion)(folder, manifest, split)
 
 
 def _check_format(version: Version, chunk: int, decode: bool) -> None:

@@ -1,7 +1,8 @@
 """Decodes the H.264 frames of video shards, each group once for all the samples that show it."""
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import av
@@ -25,7 +26,7 @@ _MOST_SHOWN_MEANWHILE = 8_192  # steps, which shortens the wait where each sampl
 
 
 class _Codec:
-    """An H.264 decoder and a converter to RGB, for one thread and one camera."""
+    """An H.264 decoder and a converter to RGB, which one thread uses at a time."""
 
     def __init__(self) -> None:
         self.decoder = av.CodecContext.create("h264", "r")
@@ -33,18 +34,18 @@ class _Codec:
         self.converter = VideoReformatter()
 
 
-class _ThreadsCodecs(threading.local):
-    """Each thread's H.264 decoders. Cameras have their own, as a change of image size is slow."""
-
-    def __init__(self) -> None:
-        self.by_camera: dict[int, _Codec] = defaultdict(_Codec)
-
-
-_codecs = _ThreadsCodecs()
+# The codecs that no thread is using, by image size. Making one, or changing its size, takes as long
+# as decoding several frames.
+_idle_codecs: dict[Size | None, deque[_Codec]] = defaultdict(deque)
 
 
 def camera_frames(
-    packets: NDArray[Any], rows: Ints, within: Ints, has_image: NDArray[np.bool_], turns: Ints
+    packets: NDArray[Any],
+    rows: Ints,
+    within: Ints,
+    has_image: NDArray[np.bool_],
+    turns: Ints,
+    sizes: Sequence[Size | None],
 ) -> list["CameraFrames"]:
     """Plans which training samples share the decoding of a group of H.264 frames, for each camera.
 
@@ -61,9 +62,9 @@ def camera_frames(
     numbers = groups.reshape(rows.shape) * GROUP_FRAMES + within
     return [
         CameraFrames(
-            camera, packets[:, camera], key_rows[order][is_new], numbers, has_image[..., camera]
+            size, packets[:, camera], key_rows[order][is_new], numbers, has_image[..., camera]
         )
-        for camera in range(packets.shape[1])
+        for camera, size in enumerate(sizes)
     ]
 
 
@@ -75,14 +76,14 @@ class CameraFrames:
 
     def __init__(
         self,
-        camera: int,
+        size: Size | None,
         packets: NDArray[Any],
         key_rows: Ints,
         numbers: Ints,
         is_used: NDArray[np.bool_],
     ) -> None:
         """Takes H.264 packets, the row of each group's first, and the frames that samples show."""
-        self._camera, self._packets, self._numbers = camera, packets, numbers
+        self._codecs, self._packets, self._numbers = _idle_codecs[size], packets, numbers
         self._key_rows = key_rows.tolist()
         self._uses = np.bincount(numbers[is_used], minlength=len(key_rows) * GROUP_FRAMES).tolist()
         self._waiting: dict[int, av.VideoFrame] = {}
@@ -94,14 +95,19 @@ class CameraFrames:
 
     def pixels(self, number: int, uses: int) -> NDArray[np.uint8]:
         """Returns a video frame as RGB [H, W, 3], and counts this many of its uses as done."""
-        group, codec = number // GROUP_FRAMES, _codecs.by_camera[self._camera]
+        group = number // GROUP_FRAMES
         with self._locks[group % _LOCKS]:
+            try:
+                codec = self._codecs.pop()
+            except IndexError:
+                codec = _Codec()
             if number not in self._waiting:
                 self._decode(group, codec.decoder)
             self._uses[number] -= uses
             frame = self._waiting[number] if self._uses[number] else self._waiting.pop(number)
             # Within the lock, since a conversion changes the frame's tags while it runs.
             plane = codec.converter.reformat(frame, format="rgb24", **_ON_THIS_THREAD).planes[0]
+            self._codecs.append(codec)  # not after an error, which may have left a frame in it
         shape, strides = (plane.height, plane.width, 3), (plane.line_size, 3, 1)
         return np.ndarray(shape, np.uint8, plane, strides=strides)  # type: ignore[arg-type]
 

@@ -70,7 +70,9 @@ class _FetchedSamples:
             packets = np.full((len(numbers), cameras), None)
             packets[needed] = version.stretches.packets(self._table.packets[needed, :cameras])
             has_image = self._table.has_image[self._rows, :cameras]
-            self._videos = camera_frames(packets, self._rows, within, has_image, request.turns)
+            self._videos = camera_frames(
+                packets, self._rows, within, has_image, request.turns, version.manifest.image_sizes
+            )
 
     def stored(self, piece: slice) -> Stored:
         """Returns the normalised values and the encoded images of a slice of training samples."""
