@@ -62,9 +62,12 @@ def test_it_has_the_projects_version():
 
 @pytest.mark.needs("a package index and Python 3.10")
 @pytest.mark.parametrize("lowest", [False, True], ids=["newest beside NumPy 1.26", "lowest"])
-def test_from_a_git_url_on_the_oldest_python(tmp_path, monkeypatch, lowest):
+def test_from_a_git_url_on_the_oldest_python(workspace, tmp_path, monkeypatch, lowest):
     tour = SCRIPTS / "tour.py", STORED / "format-1"
     expected = json.loads(run(sys.executable, *tour, cwd=CHECKOUT))
+    write_v2(workspace.source, takes(2))
+    video_tour = SCRIPTS / "tour.py", "--video", workspace.build(shards="video").folder
+    from_video = json.loads(run(sys.executable, *video_tour, cwd=CHECKOUT))
     monkeypatch.delenv("PYTHONPATH", raising=False)
     clone, python = tmp_path / "clone", tmp_path / "env/bin/python"
     for name in ("robodata_pipeline", "client"):
@@ -82,6 +85,11 @@ def test_from_a_git_url_on_the_oldest_python(tmp_path, monkeypatch, lowest):
     files = [path for path in (tmp_path / "env").rglob("*") if path.is_file()]
     assert sum(path.lstat().st_size for path in files) < 150e6
     assert json.loads(run(python, *tour, cwd=tmp_path)) == expected
+
+    (av,) = CLIENT["project"]["optional-dependencies"]["video"]
+    pin = f"{av.replace('>=', '==')}.*" if lowest else av
+    run(python, "-m", "pip", "--quiet", "install", pin, cwd=tmp_path)
+    assert json.loads(run(python, *video_tour, cwd=tmp_path)) == from_video
 
 
 @pytest.fixture(scope="module")

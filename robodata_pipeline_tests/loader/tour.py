@@ -1,4 +1,7 @@
-"""Uses all that the client offers on the stored versions, and prints a summary as JSON."""
+"""Uses all that the client offers on the stored versions, and prints a summary as JSON.
+
+With --video, it reads one dataset of video shards instead.
+"""
 
 import json
 import sys
@@ -25,7 +28,9 @@ def summary(batch):
     }
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1] == "--video":
+    print(json.dumps([*map(summary, open_dataset(sys.argv[2], batch_size=4, frames=[-1, 5]))]))
+elif __name__ == "__main__":
     stored, found = Path(sys.argv[1]), []
     for path in sorted(stored.iterdir()):
         dataset, resumed = (open_dataset(path, batch_size=1, history=2) for _ in range(2))
