@@ -81,6 +81,12 @@ def video_members(cameras: int, depth: int) -> list[str]:
     return [f"cam{at}.mp4" for at in range(cameras)] + [f"depth{at}.mp4" for at in range(depth)]
 
 
+def column_array(column: str) -> str:
+    """Names the array in steps.npz that holds one of an episode's columns, such as a reward."""
+    # A column may have one of these two names, though not those of the file's other arrays.
+    return f"column.{column}" if column in ("action", "starts_sample") else column
+
+
 def packet_checksum(content: bytes | memoryview) -> int:
     """Returns the checksum that packets.npy records for one compressed video frame."""
     return xxh3_64_intdigest(content) & 0xFFFFFFFF

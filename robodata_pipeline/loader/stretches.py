@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.core.arrays import Ints
+from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.members import split_members
 from robodata_pipeline.format.npz import read_npy, read_npz
@@ -22,6 +22,7 @@ from robodata_pipeline.format.stretches import (
     STEPS,
     STRETCH_INDEX,
     StretchIndex,
+    column_array,
     packet_checksum,
 )
 from robodata_pipeline.loader.timeline import interval_of
@@ -35,7 +36,9 @@ _LOCATION = np.dtype([("shard", "i8"), ("offset", "i8"), ("size", "i8"), ("check
 class StepTable(NamedTuple):
     """The raw values of N steps of a dataset's episodes, and where their compressed frames lie."""
 
-    values: Rows  # `state`, `action`, `task`, `task_index` and the columns
+    state: Floats
+    action: Floats
+    copied: Rows  # what a sample takes as it is: `task`, `task_index` and the columns
     packets: NDArray[Any]  # [N, videos], for `StretchReader.packets`
     has_image: NDArray[np.bool_]  # [N, videos]
 
@@ -69,10 +72,14 @@ class StretchReader:
         ]
         rows = map(np.subtract, np.split(numbers, firsts[1:]), self._bounds[which])
         parts = list(map(self._table, stretches, self._version.read_spans(spans), rows))
-        values, packets, has_image = zip(*parts, strict=True)
-        joined = {key: np.concatenate([part[key] for part in values]) for key in values[0]}
-        joined |= {key: joined[key].astype(np.float64) for key in ("state", "action")}
-        return StepTable(joined, np.concatenate(packets), np.concatenate(has_image))
+        state, action, copied, packets, has_image = zip(*parts, strict=True)
+        return StepTable(
+            np.concatenate(state, dtype=np.float64),
+            np.concatenate(action, dtype=np.float64),
+            {key: np.concatenate([part[key] for part in copied]) for key in copied[0]},
+            np.concatenate(packets),
+            np.concatenate(has_image),
+        )
 
     def _table(self, stretch: np.void, head: bytes, rows: Ints) -> StepTable:
         """Picks some steps from an episode's steps.npz and packets.npy, with their texts."""
@@ -81,22 +88,22 @@ class StretchReader:
         _, members = split_members(head, 0, len(head))
         facts, arrays = json.loads(members[FACTS]), read_npz(members[STEPS])
         tasks = arrays["task_index"][rows]
-        values = {
-            "state": arrays["state"][rows],
-            "action": arrays["action"][rows],
+        copied = {
             "task": objects(facts["instructions"])[tasks],
             "task_index": self._tasks[stretch["first_task"] :][tasks],
         }
         for key, column in self._version.manifest.columns.items():
+            values = arrays[column_array(key)][rows]
             if column.is_text:
-                values[key] = objects(facts["texts"][key])[arrays[key][rows]]
+                copied[key] = objects(facts["texts"][key])[values]
             else:
-                values[key] = arrays[key][rows].astype(column.dtype)
+                copied[key] = values.astype(column.dtype)
         stored = read_npy(members[PACKETS], dtype=PACKET).take(rows, axis=0)
         packets = np.empty(stored.shape, _LOCATION)
         packets["shard"], packets["offset"] = stretch["shard"], stretch["offset"] + stored["offset"]
         packets["size"], packets["checksum"] = stored["size"], stored["checksum"]
-        return StepTable(values, packets, arrays["image_mask"][rows])
+        state, action = arrays["state"][rows], arrays["action"][rows]
+        return StepTable(state, action, copied, packets, arrays["image_mask"][rows])
 
     def packets(self, locations: NDArray[Any]) -> NDArray[Any]:
         """Reads and checks compressed video frames, as `bytes`, or None where a video is absent.

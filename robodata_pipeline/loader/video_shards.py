@@ -81,7 +81,7 @@ class _FetchedSamples:
         values = self._normalised(own, steps, self._remaining[piece], self._request.chunk)
         for key in ("action_dim", "state_dim", "embodiment_id"):
             values[key] = np.full(len(own), getattr(manifest, key), np.int32)
-        values |= {key: table.values[key][own] for key in ("task_index", "task", *manifest.columns)}
+        values |= {key: column[own] for key, column in table.copied.items()}
         pairs = zip(self._episodes[piece].tolist(), steps.tolist(), strict=True)
         values["__key__"] = objects([sample_key(manifest.name, *pair) for pair in pairs])
         frame_values = {}
@@ -96,11 +96,9 @@ class _FetchedSamples:
 
     def _normalised(self, rows: Ints, steps: Ints, remaining: Ints, chunk: int) -> Rows:
         """Makes samples' normalised states and action chunks from rows of a table of raw steps."""
-        raw = self._table.values
-        actions = raw["action"].take(rows[:, None] + np.arange(-1, chunk), axis=0, mode="clip")
-        return sample_values(
-            self._version.normalizer, raw["state"][rows], actions, steps, remaining
-        )
+        state, around = self._table.state[rows], rows[:, None] + np.arange(-1, chunk)
+        actions = self._table.action.take(around, axis=0, mode="clip")
+        return sample_values(self._version.normalizer, state, actions, steps, remaining)
 
     def _images(self, piece: slice, rows: Ints) -> NDArray[Any]:
         """Returns samples' video frames and then their depth PNGs, as [N, steps shown, videos]."""
