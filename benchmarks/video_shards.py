@@ -31,6 +31,7 @@ from robodata_pipeline_tests.support.media import decibels
 
 EPISODES_COMPARED, FRAMES_COMPARED = 5, 100
 SEEDS = range(3)
+CACHE = ".robodata/cache"
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -46,7 +47,7 @@ def beside_jpeg(folder: Path) -> Iterator[Result]:
         yield Result(f"{work}: first build over JPEG shards", ratio, against_with_cpu(*times))
 
         source = sum(path.stat().st_size for path in _videos(video))
-        ours, theirs = (bytes_in(p / "out") + bytes_in(p / ".robodata") for p in (video, jpeg))
+        ours, theirs = (bytes_in(p / "out") + bytes_in(p / CACHE) for p in (video, jpeg))
         detail = f"{ours / 1e6:.1f} MB against {theirs / 1e6:,.0f} MB"
         yield Result(f"{work}: output and cache over JPEG's", 100 * ours / theirs, detail, "%")
         yield Result(f"{work}: the same over the source", ours / source, f"{source / 1e6:.0f} MB")
@@ -80,7 +81,7 @@ def _project(folder: Path, shards: bool | str, **settings: object) -> Path:
 
 
 def _first_build(project: Path) -> Cost:
-    return afresh(BUILD, project, "out", ".robodata")()
+    return afresh(BUILD, project, "out", CACHE)()
 
 
 def _videos(project: Path) -> list[Path]:
