@@ -86,7 +86,7 @@ class Extraction:
         """Returns the means to encode a camera's video while its frames are checked, if any."""
         context, plan = self._context, self._plan
         packs_video = context.config.shards == "video" and not context.reviewing
-        if not packs_video or len(planned.stream_keys[camera]) > 1:
+        if not packs_video or context.verifying or len(planned.stream_keys[camera]) > 1:
             return None
         reader, edit = EpisodeReader.of(context.cache, plan.source), plan.edits.of(planned.number)
         return Foresight(reader, context.config, planned.episode, edit, planned.steps_key, camera)

@@ -1,11 +1,13 @@
-"""Writes the MP4 files of video shards, and finds the frames in them."""
+"""Writes the MP4 files of video shards, and reads them back."""
 
 import io
+from collections.abc import Iterator
 from fractions import Fraction
 
 import av
+import numpy as np
 from av.video.frame import PictureType
-from av.video.reformatter import ColorRange
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from robodata_pipeline.media.frames import video_format
 from robodata_pipeline.media.geometry import Size
@@ -14,6 +16,7 @@ from robodata_pipeline.media.geometry import Size
 # the encoder is always told this rate, and only the container has the true one.
 _ENCODED_RATE = 30
 _BT601 = 6  # SMPTE 170M, among the colour matrices of ITU-T H.273
+_PATCH = 8  # pixels a side
 _X264 = {
     "scenecut": 0,
     "bframes": 0,
@@ -78,3 +81,46 @@ def frame_spans(mp4: bytes) -> list[tuple[int, int]]:
     """Returns the offset and the size of each compressed frame in an MP4 file."""
     with av.open(io.BytesIO(mp4), "r", "mp4") as container:
         return [(entry.pos, entry.size) for entry in container.streams.video[0].index_entries]
+
+
+def decoded_frames(mp4: bytes) -> Iterator[av.VideoFrame]:
+    """Yields the frames of an MP4 file. Raises ValueError if it is damaged."""
+    try:
+        with av.open(io.BytesIO(mp4), "r", "mp4") as container:
+            container.streams.video[0].thread_count = 1
+            yield from container.decode(video=0)
+    except MemoryError:
+        raise
+    except (av.FFmpegError, IndexError) as error:
+        raise ValueError(error) from None
+
+
+class LossMeter:
+    """Tells whether a decoded H.264 frame shows a given picture, apart from the encoder's loss.
+
+    It compares the mean colours of small patches. Compression hardly changes those, however grainy
+    the picture is, while anything that has moved changes some of them a lot.
+    """
+
+    def __init__(self, quality: int) -> None:
+        # In levels of 255: 17 at quality 90, where footage loses up to 4 and pure noise up to 10.
+        self._tolerance = 6 * 2 ** (crf_of(quality) / 11)
+        self._scalers = VideoReformatter(), VideoReformatter()
+
+    def is_same_picture(self, packed: av.VideoFrame, fresh: av.VideoFrame) -> bool:
+        if (packed.width, packed.height) != (fresh.width, fresh.height):
+            return False
+        first, second = (
+            scaler.reformat(
+                frame,
+                width=-(-frame.width // _PATCH),
+                height=-(-frame.height // _PATCH),
+                format="yuv444p",
+                dst_colorspace=Colorspace.ITU601,
+                dst_color_range=ColorRange.MPEG,
+                interpolation="AREA",
+                threads=1,
+            ).to_ndarray()
+            for scaler, frame in zip(self._scalers, (packed, fresh), strict=True)
+        )
+        return bool(np.abs(first.astype(np.int16) - second).max() <= self._tolerance)

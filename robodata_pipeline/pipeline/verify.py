@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,12 +21,12 @@ from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import (
     ACTION,
     INDEX,
-    INDEX_TYPE,
     MANIFEST,
     STATE,
     ActionForm,
     Manifest,
 )
+from robodata_pipeline.format.stretches import STRETCH_INDEX
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
@@ -35,15 +35,9 @@ from robodata_pipeline.pipeline.paths import project_output, project_workers
 from robodata_pipeline.publish.journal import JOURNAL
 from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.shards.contents import RECORDED, reading_keys
-from robodata_pipeline.shards.inspection import (
-    EPISODE_PLACES,
-    InspectionJob,
-    Truth,
-    inspect_shard,
-    sample_places,
-)
-from robodata_pipeline.shards.packing import write_rows
-from robodata_pipeline.shards.writer import by_shard
+from robodata_pipeline.shards.inspection import Inspection, inspect_shard
+from robodata_pipeline.shards.jpeg_inspection import jpeg_inspections
+from robodata_pipeline.shards.video_inspection import video_inspections
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.measure import Request
 from robodata_pipeline.stats.stage import measure_episodes
@@ -83,7 +77,7 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         elif not _counts_add_up(folder, manifest, damage):
             damage[MANIFEST] = "has counts that do not add up"
 
-        truth, differences = None, list[str]()
+        reread, differences = None, list[str]()
         if against_source and "episodes.jsonl" not in damage:
             project.cache.mkdir(parents=True, exist_ok=True)
             scratch = Path(
@@ -94,8 +88,9 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             nowhere = replace(output, scratch=scratch)  # the stage that runs publishes nothing
             as_packed = _as_packed(config, manifest)
             context = Context(name, as_packed, cache, nowhere, workers, progress, verifying=True)
-            truth, differences = _read_source(context, folder, manifest, damage)
-        differences += _inspect(folder, manifest, truth, damage, workers, progress)
+            catalog, differences = _read_source(context, folder, manifest, damage)
+            reread = (context, catalog) if catalog else None
+        differences += _inspect(folder, manifest, reread, damage, workers, progress)
 
         faults, exported = {version: damage}, dict.fromkeys(config.exports, 0)
         for kind in config.exports:
@@ -143,26 +138,26 @@ def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -
 def _inspect(
     folder: Folder,
     manifest: Manifest,
-    truth: Truth | None,
+    reread: tuple[Context, Catalog] | None,
     damage: dict[str, str],
     workers: Workers,
     progress: Progress,
 ) -> list[str]:
     """Checks published shards, notes faults in `damage`, and lists differences from the source."""
     infos, differences = manifest.shard_info, dict[int, str]()
-    indexed = {} if INDEX in damage else by_shard(manifest, folder.read(INDEX), INDEX_TYPE)
-    jobs = [InspectionJob(folder, name, truth) for name in infos if name not in damage]
-    meter = progress.meter("Checking shards", "B", lambda job: infos[job.name].size)
+    every: Iterable[Inspection]
+    if not infos or damage.keys() & {INDEX, STRETCH_INDEX}:
+        every = (Inspection(folder, name, info) for name, info in infos.items())
+    elif manifest.has_video_shards:
+        every = video_inspections(folder, manifest, reread)
+    else:
+        every = jpeg_inspections(folder, manifest, reread)
+    jobs = [job for job in every if job.name not in damage]
+    meter = progress.meter("Checking shards", "B", lambda job: job.info.size)
     for job, found in workers.run(inspect_shard, jobs, meter):
-        info = infos[job.name]
-        if found.sha256 != info.sha256:
-            damage[job.name] = "fails its checksum"
-        elif len(found.sizes) != info.samples:
-            damage[job.name] = f"has {len(found.sizes):,} samples instead of {info.samples:,}"
-        elif indexed and found.sizes != indexed[job.name].tolist():
-            damage[job.name] = f"does not match {INDEX}"
-        else:
-            differences |= {n: f"{why} ({job.name})" for n, why in found.differences.items()}
+        if found.damage:
+            damage[job.name] = found.damage
+        differences |= {n: f"{why} ({job.name})" for n, why in found.differences.items()}
     return [f"episode {number}: {why}" for number, why in sorted(differences.items())]
 
 
@@ -185,7 +180,8 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     keys |= set() if _transforms_of(manifest) else {"transforms"}
     keys |= set() if manifest.curation.edits else {"edits"}
     as_packed = {key: getattr(packed, key) for key in keys}
-    return config.model_copy(update=as_packed | {"shards": bool(manifest.shards)})
+    shards = "video" if manifest.has_video_shards else bool(manifest.shards)
+    return config.model_copy(update=as_packed | {"shards": shards})
 
 
 def _with_earlier_defaults(
@@ -208,8 +204,8 @@ def _with_earlier_defaults(
 
 def _read_source(
     context: Context, folder: Folder, manifest: Manifest, damage: dict[str, str]
-) -> tuple[Truth | None, list[str]]:
-    """Rereads a dataset's source. Returns what its samples should hold, and any differences."""
+) -> tuple[Catalog | None, list[str]]:
+    """Rereads a dataset's source. Returns its episodes, if comparable, and any differences."""
     if _transforms_of(manifest) != context.config.transform_records():
         return None, ["it was packed with other `transforms`, or other code for them"]
     try:
@@ -222,12 +218,10 @@ def _read_source(
     packed = manifest.state_dim, manifest.action_dim, len(manifest.cameras), len(manifest.depth)
     if (*catalog.widths, len(catalog.slots), len(catalog.depth)) != packed:
         return None, ["the source now gives other dimensions or cameras"]
-    table = write_rows(context, catalog, catalog.episodes, context.cache.scratch)
-    np.save(table.folder / EPISODE_PLACES, sample_places(catalog.episodes))
     differences = [*_other_episodes(folder, catalog)]
     if not differences and "stats.json" not in damage:
         differences += _other_statistics(context, folder, catalog)
-    return Truth(table, manifest.normalization, manifest.chunk), differences
+    return catalog, differences
 
 
 def _transforms_of(manifest: Manifest) -> Any:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,18 @@ class StretchFormat:
     cameras: list[int | None]  # the source's camera for each of them
     columns: list[str]
 
+    @classmethod
+    def of(cls, name: str, catalog: Catalog) -> Self:
+        members = video_members(len(catalog.slots), len(catalog.depth))
+        return cls(name, members, [*catalog.slots, *catalog.depth], [*catalog.sample_columns])
+
+    def image_mask(self, frames: NDArray[Any]) -> NDArray[np.bool_]:
+        """Says which video slots have an image at each step, given its frames' cache addresses."""
+        has_image = np.zeros((len(frames), len(self.cameras)), bool)
+        for slot, camera in enumerate(self.cameras):
+            has_image[:, slot] = camera is not None and frames["size"][:, camera] > 0
+        return has_image
+
 
 class _Packed(NamedTuple):
     """A stretch of an episode as tar blocks, with what index.npz records of it."""
@@ -95,9 +107,7 @@ def write_video_files(
         context, catalog, [e for name in needed for e in episodes[name]], published
     )
 
-    members = video_members(len(catalog.slots), len(catalog.depth))
-    slots = [*catalog.slots, *catalog.depth]
-    format = StretchFormat(context.name, members, slots, [*catalog.sample_columns])
+    format = StretchFormat.of(context.name, catalog)
     jobs = [
         _ShardJob(
             name,
@@ -175,9 +185,7 @@ def _stretches_of(
 ) -> Iterator[_Packed]:
     """Lays out an episode as WebDataset samples, one for each stretch of its steps."""
     episode, frames = reader.read_with_jpegs(accepted)
-    has_image = np.zeros((len(episode), len(format.cameras)), bool)
-    for slot, camera in enumerate(format.cameras):
-        has_image[:, slot] = camera is not None and frames["size"][:, camera] > 0
+    has_image = format.image_mask(frames)
     for number, first in enumerate(range(0, len(episode), STRETCH_STEPS)):
         steps = slice(first, first + STRETCH_STEPS)
         facts, arrays = _values(accepted, episode, steps, format.columns)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.core.cameras import Alignment, FrameStream
+from robodata_pipeline.core.cameras import Alignment, Frame, FrameStream
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.format.stretches import STRETCH_STEPS
 from robodata_pipeline.ingest.catalog import Catalog
@@ -97,8 +97,7 @@ def _gather(job: _Job) -> None:
     if not tracks:
         return
     with Codecs(tracks[0].settings.size) as codecs:
-        streams, alignment = _end_to_end(job.reader, tracks)
-        frames = frames_by_step(streams, alignment, lambda stream: stream.frames(job.root, codecs))
+        frames = source_frames(job.root, job.reader, [track[:2] for track in tracks], codecs)
         for track in tracks:
             camera, own = track.settings.camera, islice(frames, _frame_count(track))
             shown = (None if f is None else codecs.inspect(f, camera, decodes=False) for f in own)
@@ -125,14 +124,17 @@ def _copy_published(reader: EpisodeReader, track: _Track) -> bool:
     return True
 
 
-def _end_to_end(
-    reader: EpisodeReader, tracks: Sequence[_Track]
-) -> tuple[list[FrameStream], Alignment]:
-    """Joins several episodes' pairings of steps with frames, so that shared files are read once."""
+def source_frames(
+    root: Path, reader: EpisodeReader, tracks: Sequence[tuple[Accepted, int]], codecs: Codecs
+) -> Iterator[Frame]:
+    """Yields each step's frame from the source, for one pair of episode and camera after another.
+
+    A file that several episodes share is read once.
+    """
     numbers: dict[FrameStream, int] = {}
 
     def pairings() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for accepted, camera, _, _ in tracks:
+        for accepted, camera in tracks:
             alignment = reader.read_with_alignments(accepted)[1][camera]
             track = accepted.episode.tracks[camera]
             assert alignment and track
@@ -140,4 +142,5 @@ def _end_to_end(
             yield np.array(own)[alignment.streams], alignment.positions
 
     streams, positions = map(np.concatenate, zip(*pairings(), strict=True))
-    return list(numbers), Alignment(streams, positions)
+    alignment = Alignment(streams, positions)
+    yield from frames_by_step([*numbers], alignment, lambda stream: stream.frames(root, codecs))

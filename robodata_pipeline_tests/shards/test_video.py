@@ -62,6 +62,7 @@ def test_every_source_gives_each_step_its_own_frame(workspace, source):
     (workspace.folder / "mine.py").write_text("def back(e):\n    return e.take([5, 5, 2, 7, 0])")
     published = workspace.build(**VIDEO, **settings, transforms={"python": "mine.py:back"})
     assert_video_holds(published, [steps_of(each, [5, 5, 2, 7, 0]) for each in recorded])
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
 
 
 def test_a_sample_describes_its_episode_and_has_short_closed_groups(workspace):
@@ -89,6 +90,7 @@ def test_a_long_episode_is_cut_into_stretches(workspace):
     assert (first.key, second.key) == ("arm_000000_00000", "arm_000000_02048")
     assert np.array_equal(second.steps["action"], long.action[2048:])
     assert first.pictures("cam0") + second.pictures("cam0") == [(m, "top") for m in long.marks]
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
 
 
 @pytest.mark.parametrize("stored_as", ["video", "arrays"])
@@ -137,6 +139,11 @@ def test_depth_stays_lossless(workspace):
     (stretch,) = stretches(workspace.build(**VIDEO, **settings))
     expected = [nearest(depth, (32, 32)) for depth in distances(recorded)]
     assert np.array_equal(stretch.frames("depth0", "gray16le"), expected)
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
+    arrays["range"][4] += 1
+    write_arrays(workspace.source, ends_of([recorded]), arrays)
+    said = workspace.robodata("verify", "arm", "--source", status=1)
+    assert "frame 4 differs in depth0.mp4" in said
 
 
 def test_a_camera_without_images_has_no_video(workspace):
@@ -149,6 +156,7 @@ def test_a_camera_without_images_has_no_video(workspace):
     assert [*without.videos] == ["cam0"]
     assert without.steps["image_mask"].tolist() == [[True, False]] * len(recorded[0])
     assert whole.pictures("cam1") == [(mark, "wrist") for mark in recorded[1].marks]
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
 
 
 @pytest.mark.parametrize("stills", [None, "JPEG"])
