@@ -1,5 +1,6 @@
 """Defines the settings of one dataset, which are an entry of datasets.yaml."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -142,6 +143,22 @@ def _slots(value: Any) -> Any:
     return slots
 
 
+def _camera_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,60}", name):
+        raise ValueError("a camera's name should be up to 60 letters, digits, _ and -")
+    return name
+
+
+def _cameras(value: Any) -> Any:
+    """Parses the `cameras` setting: a list of a source's keys, or our own names for them."""
+    return _camera_parser(isinstance(value, dict)).validate_python(value)
+
+
+@cache
+def _camera_parser(is_named: bool) -> TypeAdapter[Any]:
+    return TypeAdapter(NamedSlots if is_named else Slots)
+
+
 def _sample_columns(keys: tuple[str, ...]) -> tuple[str, ...]:
     if taken := sorted(SAMPLE_FIELDS.intersection(keys)):
         raise ValueError(
@@ -174,6 +191,11 @@ NamedExporters = Annotated[dict[str, Any], named_in(EXPORTERS)]
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 Offset = Annotated[int, Field(ge=0, lt=limits.IMAGE_SIDE)]
 Slots = Annotated[tuple[str | None, ...], BeforeValidator(_slots), Field(max_length=limits.CAMERAS)]
+# By our name for a camera, the keys that it may have in a source. None lets a source lack it.
+NamedSlots = Annotated[
+    dict[Annotated[str, AfterValidator(_camera_name)], Annotated[Slots, Field(min_length=1)]],
+    Field(min_length=1, max_length=limits.CAMERAS),
+]
 DepthUnit = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_in_metres)]
 ImageSize = Annotated[tuple[Side, Side], BeforeValidator(_squared)]  # height, width
 Method = Literal["mean_std", "quantile", "min_max", "none"]
@@ -265,22 +287,51 @@ else:
     _FormatOptions = create_model("FormatOptions", __base__=Settings, **_fields)
 
 
-class DatasetConfig(_FormatOptions):
+class _ReadingSettings(_FormatOptions):
+    """The settings that an entry has for all its sources, and each of `sources` for itself."""
+
     path: LocalPath
     format: FormatChoice | None = None
     fps: float | None = Field(None, gt=0, lt=limits.FPS)
     state: Annotated[Keys, Field(min_length=1)] | None = None
     action: Annotated[Keys, Field(min_length=1)] | None = None
-    columns: Annotated[Keys, AfterValidator(_sample_columns)] = ()
-    cameras: Slots | None = None
-    depth: Annotated[Keys, Field(max_length=limits.CAMERAS)] = ()
-    depth_unit: DepthUnit | None = None
     swap_red_blue: bool | None = None
     orientation: Orientation | None = None
+    tags: TagsByName | None = None
+
+
+class SourceSettings(_ReadingSettings):
+    """One item of an entry's `sources`: a path or a pattern, with settings of its own."""
+
+    name: Annotated[str, Field(pattern=r"^[^#*]+$")] | None = None  # starts its episodes' names
+    cameras: NamedSlots | None = None
+
+    _path_as_name: str = ""
+
+    @property
+    def path_as_name(self) -> str:
+        """Returns a source's path from datasets.yaml's folder, or its last part if not inside."""
+        return self._path_as_name
+
+    def anchored(self, folder: Path) -> Self:
+        copy = super().anchored(folder)
+        if not copy._path_as_name:  # from the path as written: a link may lead anywhere
+            path = Path(os.path.abspath(folder / self.path.expanduser()))
+            is_inside = path.is_relative_to(folder)
+            copy._path_as_name = str(path.relative_to(folder)) if is_inside else path.name
+        return copy
+
+
+class DatasetConfig(_ReadingSettings):
+    # With these, `path` is the folder of datasets.yaml.
+    sources: Annotated[tuple[Annotated[SourceSettings, alone("path")], ...], Listed] | None = None
+    columns: Annotated[Keys, AfterValidator(_sample_columns)] = ()
+    cameras: Annotated[Slots | NamedSlots, PlainValidator(_cameras)] | None = None
+    depth: Annotated[Keys, Field(max_length=limits.CAMERAS)] = ()
+    depth_unit: DepthUnit | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
     prompts: Annotated[tuple[str, ...], Listed] = ()
     paraphrases: dict[str, Annotated[tuple[str, ...], Listed]] | None = None  # by instruction
-    tags: TagsByName | None = None
     tags_file: LocalPath | None = None
     episodes: EpisodeSelection = Field(default_factory=EpisodeSelection)
     where: str | None = None  # SQL over each episode's tags and measures
@@ -316,6 +367,11 @@ class DatasetConfig(_FormatOptions):
     @model_validator(mode="wrap")
     @classmethod
     def _take_url(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        keys = {folded(key) for key in given if given[key]} if isinstance(given, dict) else set()
+        if "sources" in keys:
+            if "path" in keys:
+                raise key_error("sources", "it stands in place of `path`. Keep one.")
+            return validate(given | {"path": "."})
         for key in given if isinstance(given, dict) else ():
             try:
                 url = parse_url(given[key]) if folded(key) == "path" else None
@@ -331,6 +387,14 @@ class DatasetConfig(_FormatOptions):
     def url(self) -> SourceUrl | None:
         """Returns the URL of a remote source, whose `path` is then the folder of its mirror."""
         return self._url
+
+    @property
+    def source_paths(self) -> list[Path]:
+        """Lists the paths and patterns that name a dataset's recordings."""
+        return [source.path for source in self.sources or [self]]
+
+    def paths(self) -> Iterator[Path]:
+        return (path for path in super().paths() if not self.sources or path is not self.path)
 
     def mirrored_in(self, cache: Path) -> Self:
         return self.model_copy(update={"path": self.url.mirror_in(cache)}) if self.url else self
