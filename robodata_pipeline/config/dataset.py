@@ -196,6 +196,9 @@ NamedSlots = Annotated[
     dict[Annotated[str, AfterValidator(_camera_name)], Annotated[Slots, Field(min_length=1)]],
     Field(min_length=1, max_length=limits.CAMERAS),
 ]
+Cameras = Annotated[
+    Slots | NamedSlots, PlainValidator(_cameras), PlainSerializer(lambda cameras: cameras)
+]
 DepthUnit = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_in_metres)]
 ImageSize = Annotated[tuple[Side, Side], BeforeValidator(_squared)]  # height, width
 Method = Literal["mean_std", "quantile", "min_max", "none"]
@@ -326,7 +329,7 @@ class DatasetConfig(_ReadingSettings):
     # With these, `path` is the folder of datasets.yaml.
     sources: Annotated[tuple[Annotated[SourceSettings, alone("path")], ...], Listed] | None = None
     columns: Annotated[Keys, AfterValidator(_sample_columns)] = ()
-    cameras: Annotated[Slots | NamedSlots, PlainValidator(_cameras)] | None = None
+    cameras: Cameras | None = None
     depth: Annotated[Keys, Field(max_length=limits.CAMERAS)] = ()
     depth_unit: DepthUnit | None = None
     image: ImageSettings = Field(default_factory=ImageSettings)
