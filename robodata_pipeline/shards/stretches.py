@@ -25,6 +25,7 @@ from robodata_pipeline.format.stretches import (
     STRETCH_STEPS,
     VIDEO,
     StretchIndex,
+    column_array,
     npy_bytes,
     npz_bytes,
     packet_checksum,
@@ -212,7 +213,7 @@ def _values(
     }
     texts = {}
     for column in columns:
-        texts[column], arrays[column] = number_texts(episode.columns[column][steps])
+        texts[column], arrays[column_array(column)] = number_texts(episode.columns[column][steps])
     facts = {
         "episode": episode.number,
         "name": episode.name,

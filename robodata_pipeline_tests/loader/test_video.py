@@ -151,6 +151,11 @@ def test_columns_history_and_empty_slots_are_as_from_jpeg(workspace, split):
     assert_same_samples(jpeg, video, split=split, history=6, image_size=(60, 60))
 
 
+def test_a_column_named_action_is_not_taken_for_the_action(workspace):
+    write_v2(workspace.source, takes(2), [])
+    assert_same_samples(*in_both_formats(workspace, action="next_state", columns=["action"]))
+
+
 def test_depth_is_as_from_jpeg(workspace):
     write(workspace)
     assert_same_samples(*in_both_formats(workspace, **WITH_DEPTH), frames=[-1, 3], goal="last")
