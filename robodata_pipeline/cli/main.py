@@ -169,13 +169,37 @@ def status(names: tuple[str, ...], as_json: bool, config: Path | None) -> None:
 
 @main.command()
 @click.argument("name")
+@click.option("--to", required=True, help="A folder, FILE.tar or hf://datasets/owner/name.")
+@click.option("--format", type=choice("lerobot", "shards"), default="lerobot", show_default=True)
+@click.option("--version", help="A stored version or its label. Default: build, and take that.")
+@click.option("--public", is_flag=True, help="On the Hub, let everyone see it.")
+@click.option("--yes", "-y", is_flag=True, help="Overwrite without asking.")
+@config_option
+def export(name: str, config: Path | None, **options: Any) -> None:
+    """Hand a dataset over, with ordinary file names, a card and checksums."""
+    from robodata_pipeline.cli.export import export_dataset
+
+    export_dataset(_config_file(config), name, **options)
+
+
+@main.command()
+@click.argument("name", metavar="NAME|PATH")
 @click.option("--source", is_flag=True, help="Also read the source again, and compare.")
 @config_option
 def verify(name: str, source: bool, config: Path | None) -> None:
-    """Check every checksum and count of a published dataset."""
+    """Check every checksum and count of a published dataset.
+
+    PATH is a version's folder, or a folder or tar file that was handed over. It needs no config.
+    """
+    from robodata_pipeline.cli.export import is_path, verify_copy
     from robodata_pipeline.cli.upkeep import verify_dataset
 
-    verify_dataset(_config_file(config), name, source)
+    if not is_path(name, _config_file(config)):
+        verify_dataset(_config_file(config), name, source)
+    elif source:
+        raise click.UsageError("--source needs a dataset's name, not a path.")
+    else:
+        verify_copy(name)
 
 
 @main.command()

@@ -32,7 +32,7 @@ from robodata_pipeline.stats.exact import STATISTICS
 Row = dict[str, Any]
 
 # One file, since lerobot's merging loses track of any other.
-_V3_EPISODES = "meta/episodes/chunk-000/file-000.parquet"
+V3_EPISODES = "meta/episodes/chunk-000/file-000.parquet"
 # What a row of the episodes' listing has of its own, besides keys with a slash.
 _LISTED = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
 _TAG_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -77,7 +77,7 @@ class MetadataFiles:
     def names(self) -> list[str]:
         own = ["meta/tasks.jsonl", "meta/episodes.jsonl", "meta/episodes_stats.jsonl"]
         if self._layout.clock.is_v3:
-            own = [_V3_EPISODES, "meta/tasks.parquet"]
+            own = [V3_EPISODES, "meta/tasks.parquet"]
         if self._layout.columns.subtasks:
             own.append("meta/subtasks.parquet")
         own += [f"scores/{name}.parquet" for name in self._layout.columns.scores]

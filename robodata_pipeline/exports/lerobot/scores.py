@@ -11,6 +11,8 @@ from robodata_pipeline.exports.lerobot.layout import ExportLayout
 from robodata_pipeline.exports.lerobot.tables import arrow_array, parquet_bytes
 from robodata_pipeline.ingest.reader import EpisodeReader
 
+SCORED_DATASET = "lerobot.scores.dataset"  # the key of the metadata that names the dataset
+
 
 def score_file(
     signals: Mapping[str, ExportedColumn], layout: ExportLayout, reader: EpisodeReader, repo_id: str
@@ -25,7 +27,7 @@ def score_file(
     metadata = {
         "lerobot.scores.format": "lerobot.scores",
         "lerobot.scores.schema_version": "1",
-        "lerobot.scores.dataset": json.dumps(dataset),
+        SCORED_DATASET: json.dumps(dataset),
         "lerobot.scores.info": "{}",
     }
     tables = _scored_steps(signals, layout, reader)

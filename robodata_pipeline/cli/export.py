@@ -1,0 +1,95 @@
+"""`robodata export` hands a dataset over, and `robodata verify PATH` checks what arrived."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from robodata_pipeline.cli.terminal import TerminalProgress, say, short, warn_of
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.config.urls import REPOSITORY
+from robodata_pipeline.core.errors import RobodataError, about, counted, first_lines, human_bytes
+from robodata_pipeline.pipeline.handover.checksums import verify_path
+from robodata_pipeline.pipeline.handover.contents import LEROBOT, build_for_handover, gather
+from robodata_pipeline.pipeline.handover.disk import OnDisk
+from robodata_pipeline.storage.apart import check_apart
+from robodata_pipeline.storage.opening import open_folder
+
+if TYPE_CHECKING:
+    from robodata_pipeline.pipeline.handover.hub import OnHub
+
+_OTHER_ARCHIVES = (".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip")
+
+
+def export_dataset(
+    config_file: Path, name: str, to: str, format: str, version: str | None, public: bool, yes: bool
+) -> None:
+    """Hands a dataset over to a folder, a tar file or the Hub. Without `version`, builds first."""
+    project, progress = load_project(config_file), TerminalProgress(name)
+    project.dataset(name)
+    destination = _destination(project, to, public, partial(_confirm, yes))
+    with about(name):
+        destination.check()
+    if version is None:
+        version, warnings = build_for_handover(project, name, format, progress)
+        warn_of(name, warnings)
+    repository = None if isinstance(destination, OnDisk) else destination.repository
+    handover = gather(project, name, version, format, repository)
+    with about(name):
+        destination.write(handover, progress)
+    manifest = handover.manifest
+    place = f"{to}, which is {'public' if public else 'private'}" if repository else to
+    say(
+        f"{name}: handed version {manifest.version} over to {place} "
+        f"({counted(manifest.episodes, 'episode')}, {human_bytes(handover.size)})"
+    )
+    if held_out := manifest.validation.episodes:
+        part = "validation/" if format == LEROBOT else "val-*.tar"
+        say(f"{name}: with {counted(held_out, 'validation episode')}, kept apart in {part}")
+
+
+def is_path(argument: str, config_file: Path) -> bool:
+    """Tells whether `robodata verify` was given a path, and not a dataset's name, which wins."""
+    if "/" in argument or "." in argument:  # as no name can have
+        return True
+    is_known = config_file.exists() and argument in load_project(config_file).entries
+    return not is_known and Path(argument).exists()
+
+
+def verify_copy(path: str) -> None:
+    """Checks a version's folder, or a folder or tar file that was handed over, with no config."""
+    place = open_folder(path)
+    with about(short(place)):
+        checksums, faults = verify_path(place, TerminalProgress(place.name))
+    if faults:
+        lines = first_lines([f"  {name} {fault}" for name, fault in faults.items()], 50)
+        title = f"{short(place)}: {checksums.subject} fails:"
+        raise RobodataError("\n".join([title, *lines, "Get a new copy, or build it again."]))
+    say(f"{short(place)}: {checksums.subject} is whole ({counted(len(checksums.sha256), 'file')})")
+
+
+def _destination(
+    project: Project, to: str, public: bool, confirm: Callable[[str], None]
+) -> "OnDisk | OnHub":
+    """Returns the folder, tar file or Hub repository that the option --to names."""
+    if on_hub := re.fullmatch(rf"hf://datasets/((?a:{REPOSITORY}))/?", to):
+        from robodata_pipeline.pipeline.handover.hub import OnHub
+
+        return OnHub(on_hub[1], public, project.cache, confirm)
+    if not to or re.match(r"\w+:/", to) or to.lower().endswith(_OTHER_ARCHIVES):
+        raise RobodataError("--to takes a folder, FILE.tar or hf://datasets/owner/name.")
+    if public:
+        raise RobodataError("--public is for hf://datasets/owner/name. Leave it out.")
+    path = Path(to).expanduser().resolve()
+    check_apart(project.sources, path)
+    return OnDisk(path, confirm)
+
+
+def _confirm(agreed: bool, warning: str) -> None:
+    """Asks at the terminal whether to overwrite files, and raises unless the user agrees."""
+    if not (agreed or (sys.stdin.isatty() and click.confirm(f"{warning} Overwrite?"))):
+        raise RobodataError(f"{warning} Nothing was changed. Add --yes to overwrite.")

@@ -1,0 +1,105 @@
+"""Chooses the files of a dataset that is handed over, and adds its card and its checksums."""
+
+import json
+from dataclasses import dataclass, replace
+
+from robodata_pipeline.config.project import Project
+from robodata_pipeline.core.errors import RobodataError, about
+from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.exports.lerobot import LeRobotExporter
+from robodata_pipeline.exports.lerobot.renaming import with_usual_names
+from robodata_pipeline.exports.versions import INFO, exports_of
+from robodata_pipeline.format.manifest import MANIFEST, Manifest, json_bytes
+from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.pipeline.handover.card import write_card
+from robodata_pipeline.pipeline.handover.checksums import CARD, SUMS, Checksums, subject_of
+from robodata_pipeline.pipeline.paths import project_output
+from robodata_pipeline.publish.copies import Copy, copies_of
+from robodata_pipeline.publish.journal import STAMP
+from robodata_pipeline.publish.labels import resolve_version
+from robodata_pipeline.publish.output import Output
+
+LEROBOT = "lerobot"
+
+
+@dataclass(frozen=True)
+class Handover:
+    """All the files of one dataset version, under the names that its recipient will see."""
+
+    manifest: Manifest
+    files: dict[str, Copy]
+    lerobot_version: str | None  # such as "v3.0"; None for shards
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+
+def build_for_handover(
+    project: Project, name: str, format: str, progress: Progress
+) -> tuple[str, list[str]]:
+    """Builds a dataset as LeRobot or as shards, and returns the version's name and the warnings.
+
+    An entry that lacks the LeRobot export gets one with the default settings. That makes a version
+    which the entry does not describe, so it is stored but does not become the current one.
+    """
+    config = project.dataset(name)
+    if format != LEROBOT and not config.shards:
+        raise RobodataError(f"{name}: it has no shards. Set `shards: true` or `shards: video`.")
+    if adds_export := format == LEROBOT and LEROBOT not in config.exports:
+        config = config.model_copy(update={"exports": {LEROBOT: LeRobotExporter()}})
+        progress.note("its entry has no `lerobot` export, so one is made with the default settings")
+    with open_build(replace(project, entries={name: config}), name, progress) as build:
+        warnings = build.export(LEROBOT).warnings if adds_export else []
+        manifest = build.shards().manifest
+        if not adds_export:
+            build.publish()
+            warnings = [line for kind in config.exports for line in build.export(kind).warnings]
+    return manifest.version, [*manifest.warnings, *warnings]
+
+
+def gather(
+    project: Project, name: str, version: str, format: str, repository: str | None
+) -> Handover:
+    """Lists the files that hand over a dataset's version or label, as LeRobot or as shards.
+
+    `repository` is the "owner/name" that it will have on the Hub, if it goes there.
+    """
+    with about(name):
+        output = project_output(project, name)
+        manifest = resolve_version(output, version)
+        stored = copies_of(output.files_of(manifest.version, manifest))
+        episodes = [json.loads(line) for line in stored["episodes.jsonl"].read().splitlines()]
+        if format == LEROBOT:
+            files = _lerobot_files(output, manifest, repository or f"local/{name}")
+            info = json.loads(files[INFO].read())
+        elif manifest.shards:
+            # Its notes can name this project's paths and addresses.
+            files = stored | {MANIFEST: Copy.of_bytes(manifest.without_notes().to_bytes())}
+            info = None
+        else:
+            raise RobodataError(f"version {manifest.version} has no shards. Leave out --format.")
+    sha256 = {path: file.sha256 for path, file in files.items()}
+    added = {
+        SUMS: Copy.of_bytes(Checksums(subject_of(manifest), sha256).to_bytes()),
+        CARD: Copy.of_bytes(write_card(manifest, episodes, info, repository)),
+    }
+    return Handover(manifest, added | files, info["codebase_version"] if info else None)
+
+
+def _lerobot_files(output: Output, manifest: Manifest, repo_id: str) -> dict[str, Copy]:
+    """Lists the files of a version's LeRobot export, with its validation dataset in a subfolder.
+
+    Trainers read only the top's data/ and videos/, so they never meet the validation episodes.
+    """
+    splits = exports_of(output, manifest.version, LEROBOT)
+    if len(splits) < (2 if manifest.validation.episodes else 1):
+        raise RobodataError(
+            f"version {manifest.version} has no LeRobot export. Use --format shards, or leave out "
+            "--version to export the episodes as they are now."
+        )
+    files = {STAMP: Copy.of_bytes(json_bytes({"name": manifest.name, "version": manifest.version}))}
+    for split, export in splits.items():
+        prefix = "" if split == "train" else f"{split}/"
+        files |= {prefix + path: file for path, file in with_usual_names(export, repo_id).items()}
+    return files
