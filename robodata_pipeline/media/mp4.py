@@ -25,11 +25,14 @@ _X264 = {
     "psy": 0,
     "aq-mode": 0,
 }
+# In a small frame, each pixel holds more of the scene, and its colour is halved already.
+_SMALL_UP_TO = 320 * 320
+_FINER = {"chroma-qp-offset": -4, "dct-decimate": 0, "deadzone-intra": 6}
 
 
 def crf_of(quality: int) -> float:
     """Returns x264's rate factor that loses about as much as JPEG does at this quality."""
-    return min(17 + (90 - quality) * 0.35, 51)
+    return min(16.5 + (90 - quality) * 0.35, 51)
 
 
 class H264Encoder:
@@ -42,6 +45,8 @@ class H264Encoder:
         codec.framerate, codec.time_base = Fraction(_ENCODED_RATE), Fraction(1, _ENCODED_RATE)
         codec.thread_count = 1  # the bytes depend on it
         settings = _X264 | {"keyint": group_frames, "crf": crf_of(quality)}
+        if size[0] * size[1] <= _SMALL_UP_TO:
+            settings |= _FINER
         codec.options = {
             "preset": "veryfast",
             "tune": "fastdecode",
