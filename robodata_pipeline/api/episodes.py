@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, overload
 
 from robodata_pipeline.api.images import Images, bad_episode
@@ -16,12 +17,15 @@ from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, about, counted, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import FailedEpisode
+from robodata_pipeline.format.where import basics_of, choose_where
 from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames, Outcome
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.labels import with_labels
 from robodata_pipeline.ingest.plan import wanted_by
 from robodata_pipeline.ingest.selection import check_selection, label, select
+from robodata_pipeline.ingest.tags_file import read_tags_file
 from robodata_pipeline.ingest.validation import validate
 from robodata_pipeline.sources.cameras import cameras_named
 from robodata_pipeline.sources.remote.opening import fetch_source
@@ -44,6 +48,8 @@ def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
         check_colours_known(source)
         check_selection(source, config.episodes)
         edits = match_edits(read_edits(config.edits), source) if config.edits else EpisodeEdits()
+        tagged = read_tags_file(config.tags_file) if config.tags_file else []
+        source = with_labels(source, config, tagged, edits)
         refs = _kept(source, config, edits)
         source = check_first_frames(None, source, refs)
     # Every episode holds this description, so it must be small, and fit to be pickled.
@@ -60,7 +66,33 @@ def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
         columns=source.columns,
     )
     most_bad = int(config.max_bad_fraction * len(refs) + 1e-9)
-    return Episodes(name, source, refs, DirectReader(source, refs, config, edits), most_bad)
+    reader = DirectReader(source, refs, config, edits)
+    if config.where:
+        with about(name):
+            refs = _chosen_by(config.where, refs, reader, name)
+    return Episodes(name, source, refs, reader, most_bad)
+
+
+def _chosen_by(
+    where: str, refs: Sequence[EpisodeRef], reader: DirectReader, name: str
+) -> list[EpisodeRef]:
+    """Lists the episodes that meet an SQL condition, which takes reading the steps of all.
+
+    Bad episodes stay, so that they are reported as they are without a condition.
+    """
+    numbers, tags, measures, left_out = [], [], [], set()
+    for ref, outcome in zip(refs, reader.read_in_turn(refs), strict=True):
+        if isinstance(outcome, tuple):
+            episode = outcome[0]
+            numbers.append(ref.number)
+            tags.append(episode.tags)
+            measures.append(basics_of(ref.number, ref.name, len(episode), episode.instructions))
+        elif outcome is None or isinstance(outcome, FailedEpisode):
+            left_out.add(ref.number)
+    chosen = choose_where(where, tags, measures)
+    chosen.announce(name)
+    left_out |= set(numbers).difference(compress(numbers, chosen.kept))
+    return [ref for ref in refs if ref.number not in left_out]
 
 
 def _kept(source: SourceIndex, config: DatasetConfig, edits: EpisodeEdits) -> list[EpisodeRef]:

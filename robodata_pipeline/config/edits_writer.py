@@ -17,8 +17,8 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.apart import check_apart
 
 _NEW_FILE = b"""\
-# For each episode: `drop: true`, `keep: [start, end]` (source steps, the end excluded), or an
-# `instruction`. `robodata review` writes here too, and leaves your comments as they are.
+# For each episode: `drop: true`, `keep: [start, end]` (source steps, the end excluded), an
+# `instruction`, `tags` or `segments`. `robodata review` writes here too, and keeps your comments.
 episodes:
 """
 
@@ -52,13 +52,13 @@ def _unused_path(folder: Path, name: str) -> str:
 
 def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> bytes:
     """Returns an edits file's `content` with one episode's edit set. `edits` is its parsed form."""
-    file, key = edits.document.file, _as_yaml(episode)
+    file, key = edits.document.file, as_yaml(episode)
     old, new = edits.by_episode.get(str(episode), Edit()).record(), edit.record()
 
     def change(text: str) -> str:
         for setting, value in new.items():
             if value != old.get(setting):
-                text = with_key(text, ["episodes", key, setting], _as_yaml(value), inline_from=2)
+                text = with_key(text, ["episodes", key, setting], as_yaml(value), inline_from=2)
         for setting in old:
             if setting not in new:
                 text = without_key(text, ["episodes", key, setting])
@@ -69,7 +69,7 @@ def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> b
         return _effective(written) == _effective(edits.by_episode | {str(episode): edit})
 
     remedy = (
-        f"It may use an anchor here. Write this under `episodes:` yourself: {key}: {_as_yaml(new)}"
+        f"It may use an anchor here. Write this under `episodes:` yourself: {key}: {as_yaml(new)}"
     )
     changed = spliced(file, content, change, is_right, remedy)
     if len(changed) > limits.CONFIG_BYTES:
@@ -81,10 +81,15 @@ def _effective(by_episode: Mapping[str, Edit]) -> dict[str, dict[str, object]]:
     return {episode: record for episode, edit in by_episode.items() if (record := edit.record())}
 
 
-def _as_yaml(value: object) -> str:
+def as_yaml(value: object) -> str:
     """Writes any value as one line of YAML, which every YAML parser reads as the same type."""
     style = '"' if isinstance(value, str) and not value.isprintable() else None
     listed = yaml.safe_dump(
-        [value], default_style=style, default_flow_style=True, allow_unicode=True, width=math.inf
+        [value],
+        default_style=style,
+        default_flow_style=True,
+        allow_unicode=True,
+        width=math.inf,
+        sort_keys=False,
     )
     return listed.strip()[1:-1]

@@ -15,7 +15,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.storage.atomic import replace_file
 from robodata_pipeline.storage.locking import locked
 
-Setting = Literal["edits", "include", "exclude", "index"]
+Setting = Literal["edits", "include", "exclude", "index", "tags_file"]
 
 
 class Locked(BaseModel):
@@ -30,7 +30,7 @@ class Locked(BaseModel):
     episode: str  # its number or name, as the user wrote it
     recording: str  # its identity
     edit: Edit = NO_EDIT
-    grid: tuple[float, float] | None = None  # of the steps that `keep` counts, as in `Steps`
+    grid: tuple[float, float] | None = None  # of the steps that the edit counts, as in `Steps`
 
 
 @dataclass(frozen=True)

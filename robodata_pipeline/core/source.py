@@ -16,6 +16,7 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.cameras import Camera, CameraTrack, FrameStream
 from robodata_pipeline.core.columns import Column, Tags
+from robodata_pipeline.core.labels import NO_LABELS, Labels
 from robodata_pipeline.core.steps import NO_TASK, Readable, StepReader, path_of
 
 # With a topic's name after it, the tag of the most seconds by which its value lags a step.
@@ -55,6 +56,7 @@ class EpisodeRef:
     fps: float | None = None  # steps in a second, where the source says
     member: str = ""  # in a pool, the dataset that it comes from
     tags: Tags = field(default_factory=dict)  # from the listing. Its steps may bring more
+    labels: Labels = NO_LABELS  # the user's, which outrank those
 
     @property
     def is_usable(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.columns import Column, joined_tags
+from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex
@@ -18,6 +18,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.instructions import TaskNumbering, texts_of
 from robodata_pipeline.ingest.inventory import cached_infos, load_all
+from robodata_pipeline.ingest.labels import labelled_info
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import is_held_out
@@ -158,8 +159,7 @@ def _accept(
     sound = []
     for planned, (episode, info) in zip(plan.episodes, loaded, strict=True):
         if episode.number not in left_out:
-            if episode.tags or info.tags:
-                info = info._replace(tags=joined_tags(episode.tags, info.tags))
+            info = labelled_info(episode, info, config.columns)
             texts = texts_of(episode, info, config)
             sound.append(Accepted.of(planned, info, texts, fps=config.fps or episode.fps))
     return sound, ruled_out

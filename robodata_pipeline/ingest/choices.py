@@ -1,34 +1,35 @@
 """Compares what the user chose of single episodes with the recordings that they chose it for.
 
-An edit, or an item of `include`, `exclude` or a pool's index, names an episode by its number or
-name. Those come to mean other recordings when a source is renumbered, so the lock file keeps each
-one's identity.
+An edit, a row of the tags file, or an item of `include`, `exclude` or a pool's index, names an
+episode by its number or name. Those come to mean other recordings when a source is renumbered, so
+the lock file keeps each one's identity.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from robodata_pipeline.config.dataset import EpisodeSelection
-from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
+from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits, StepRange
 from robodata_pipeline.config.lock_file import Locked, Setting
 from robodata_pipeline.core.errors import RobodataError, first_lines
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
-from robodata_pipeline.ingest.edits import episodes_of_edits
+from robodata_pipeline.ingest.edits import episodes_of_keys
 from robodata_pipeline.ingest.identifier import Grid, Identifier
 from robodata_pipeline.ingest.selection import by_number_and_name, label
+from robodata_pipeline.ingest.tags_file import TagsRow
 
 MOST_LISTED = 200
-
-Keep = tuple[int, int | None]
+# Spreadsheets and other programs write these files, so `relock` leaves them to the user.
+_FOREIGN_FILES = {"index": "index file", "tags_file": "tags file"}
 
 
 class Choice(NamedTuple):
     """One place where the user refers to a single episode by its number or name.
 
-    That is an edit, an item of `include` or `exclude`, or a row in the index of pooled datasets.
+    That is an edit, an item of `include` or `exclude`, or a row of a tags file or a pool's index.
     """
 
     setting: Setting
@@ -44,13 +45,18 @@ class Choice(NamedTuple):
 class Stray(NamedTuple):
     """A user's edit or selection of an episode that no longer fits, as the source has changed.
 
-    Its number or name now means another recording, or its `keep` range other moments.
+    Its number or name now means another recording, or its step numbers other moments.
     """
 
     choice: Choice
     now: EpisodeRef | None  # where its recording is; None if that, or all that it kept, is lost
-    keep: Keep | None  # the steps that show its moments now
+    edit: Edit | None  # with the steps that show its moments now
     reason: str
+
+    @property
+    def foreign_file(self) -> str | None:
+        """Names the tags file or index file that holds an outdated episode number, if one does."""
+        return _FOREIGN_FILES.get(self.choice.setting)
 
     def __str__(self) -> str:
         setting, key = self.choice.setting, self.choice.key
@@ -60,7 +66,7 @@ class Stray(NamedTuple):
 
 def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
     """Lists the user's episode edits that change something, each with the episode it names now."""
-    episodes = episodes_of_edits(edits, source)
+    episodes = episodes_of_keys(edits.by_episode, source)
     return [
         Choice("edits", key, episodes[key], edit)
         for key, edit in edits.by_episode.items()
@@ -68,9 +74,17 @@ def choices_in_edits(source: SourceIndex, edits: Edits) -> list[Choice]:
     ]
 
 
-def choices_in(source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None) -> list[Choice]:
-    """Lists a user's edits and selections of single episodes, leaving out name patterns."""
+def choices_in(
+    source: SourceIndex, wanted: EpisodeSelection, edits: Edits | None, tagged: Sequence[TagsRow]
+) -> list[Choice]:
+    """Lists a user's edits, tags and selections of single episodes, leaving out name patterns."""
     choices = choices_in_edits(source, edits) if edits else []
+    named = episodes_of_keys([row.episode for row in tagged], source) if tagged else {}
+    choices += [
+        Choice("tags_file", row.episode, named[row.episode], Edit(tags=dict(row.tags)))
+        for row in tagged
+        if row.tags and (named[row.episode] or "*" not in row.episode)
+    ]
     # A pool has just the episodes that its index lists.
     choices += [
         Choice("index", episode.name, episode) for episode in source.episodes if episode.member
@@ -112,7 +126,7 @@ class Comparison:
         for choice in choices:
             alike[choice.setting, choice.edit].append(choice)
         placed = [found for group in alike.values() for found in self._place(group)]
-        grids = identifier.grids(episode for choice, episode, _ in placed if choice.edit.keep)
+        grids = identifier.grids(ref for choice, ref, _ in placed if choice.edit.step_ranges)
         for choice, episode, entry in placed:
             self._settle(choice, episode, entry, grids.get(episode.number))
 
@@ -176,21 +190,24 @@ class Comparison:
     ) -> None:
         """Adds a user's edit or selection of an episode to `lock` if it is still right.
 
-        If its recording has another number now, or its `keep` range other steps, it goes to
-        `strays`.
+        If its recording has another number now, or its moments other steps, it goes to `strays`.
         """
-        keep = choice.edit.keep
-        made_for = entry.grid if entry and entry.edit.keep == keep else None
+        edit = moved = choice.edit
+        made_for = entry.grid if entry and {*entry.edit.step_ranges} & {*edit.step_ranges} else None
         reasons = [] if episode is choice.episode else [f"its recording is now {label(episode)}"]
-        if keep and made_for and grid:
-            keep = _on_grid(keep, made_for, grid)
-        if keep != choice.edit.keep:
+        if entry and made_for and grid:
+            locked = entry.edit.step_ranges
+            moves = {steps: _on_grid(steps, made_for, grid) for steps in locked}
+            moved = _with_moved_steps(edit, moves)
+        if (keep := moved.keep) != edit.keep:
             steps = f"[{keep[0]}, {keep[1] or 'null'}]" if keep else "none"
             reasons.append(f"the steps that show the moments of its `keep` are now {steps}")
+        if moved.segments != edit.segments:
+            reasons.append("other steps show the moments of its `segments` now")
         if reasons:
-            is_lost = choice.edit.keep and not keep
+            is_lost = edit.keep and not keep
             self.strays.append(
-                Stray(choice, None if is_lost else episode, keep, "; ".join(reasons))
+                Stray(choice, None if is_lost else episode, moved, "; ".join(reasons))
             )
             return
         identity = entry.recording if entry else self._identities[episode.number]
@@ -202,7 +219,7 @@ class Comparison:
                     episode=choice.key,
                     recording=identity,
                     edit=choice.edit,
-                    grid=made_for or (grid[:2] if keep and grid else None),
+                    grid=made_for or (grid[:2] if edit.step_ranges and grid else None),
                 )
             )
 
@@ -213,8 +230,19 @@ def _is_rewritten(before: Edit, after: Edit) -> bool:
     return bool(old) and all(old.get(name) != value for name, value in after.record().items())
 
 
-def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
-    """Converts a `keep` range to the steps that cover the same times in a resampled ROS bag.
+def _with_moved_steps(edit: Edit, moves: Mapping[StepRange, StepRange | None]) -> Edit:
+    """Returns an edit with its ranges of steps replaced, and without those that move to None."""
+    segments = tuple(
+        segment.model_copy(update={"steps": steps})
+        for segment in edit.segments
+        if (steps := moves.get(segment.steps, segment.steps))
+    )
+    keep = edit.keep and moves.get(edit.keep, edit.keep)
+    return edit.model_copy(update={"keep": keep, "segments": segments})
+
+
+def _on_grid(steps: StepRange, before: tuple[float, float], now: Grid) -> StepRange | None:
+    """Converts an edit's range to the steps that cover the same times in a resampled ROS bag.
 
     `before` and `now` give the steps' start time and period. Returns None if no step is left.
     """
@@ -224,8 +252,8 @@ def _on_grid(keep: Keep, before: tuple[float, float], now: Grid) -> Keep | None:
         return min(max(math.floor(position + 0.501), 0), now.steps)
 
     if before == now[:2]:
-        return keep
-    start, end = nearest(keep[0]), None if keep[1] is None else nearest(keep[1])
+        return steps
+    start, end = nearest(steps[0]), None if steps[1] is None else nearest(steps[1])
     return (start, end) if start < (now.steps if end is None else end) else None
 
 
@@ -233,8 +261,8 @@ def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
     """Returns the error that lists the edits and selections which name other recordings now."""
     lines = first_lines([f"  {stray}" for stray in strays], MOST_LISTED)
     remedy = f"`robodata relock {name}` rewrites them to follow their recordings."
-    if any(stray.choice.setting == "index" for stray in strays):
-        remedy = "Give the index file the numbers that its recordings have now, and build again."
+    if file := next(filter(None, (stray.foreign_file for stray in strays)), None):
+        remedy = f"Give the {file} the numbers that its recordings have now, and build again."
     elif not all(stray.now for stray in strays):
         remedy = (
             f"`robodata relock {name} --remove-lost` takes out those whose recording is lost, and "

@@ -7,29 +7,32 @@ from robodata_pipeline.config.edits import read_edits
 from robodata_pipeline.config.lock_file import LockFile
 from robodata_pipeline.core.cameras import InterleavedReader
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.ingest.choices import Choice, Comparison, choices_in, stray_error
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.identifier import Identifier
+from robodata_pipeline.ingest.labels import with_labels
 from robodata_pipeline.ingest.published import was_renumbered_since
-from robodata_pipeline.ingest.selection import check_selection, select
+from robodata_pipeline.ingest.selection import check_selection
+from robodata_pipeline.ingest.tags_file import read_tags_file
 
 
 def identifier_for(context: Context, source: SourceIndex) -> Identifier:
     return Identifier(source, context.cache, context.workers, context.progress, context.dry_run)
 
 
-def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[EpisodeRef], EpisodeEdits]:
-    """Returns a dataset's selected episodes and their edits, and updates its lock file.
+def apply_choices(context: Context, source: SourceIndex) -> tuple[SourceIndex, EpisodeEdits]:
+    """Returns a source with the user's tags and segments, and its edits. Updates the lock file.
 
-    Raises RobodataError if an edit or a selection has come to mean other data.
+    Raises RobodataError if an edit, a tag or a selection has come to mean other data.
     """
     config, file = context.config, context.lock_file
     with file.changing(context.progress) if file and not context.dry_run else nullcontext():
         edits = read_edits(config.edits) if config.edits else None
-        choices, lock = choices_in(source, config.episodes, edits), []
+        tagged = read_tags_file(config.tags_file) if config.tags_file else []
+        choices, lock = choices_in(source, config.episodes, edits, tagged), []
         if file and choices:
             _check_first_sight(context, file, source, choices)
             comparison = Comparison(choices, file.read(), identifier_for(context, source))
@@ -38,13 +41,14 @@ def choose_episodes(context: Context, source: SourceIndex) -> tuple[list[Episode
             lock = comparison.lock
         if not context.verifying:
             check_selection(source, config.episodes)
-        selected = select(source.episodes, config.episodes)
         matched = match_edits(edits, source) if edits else EpisodeEdits()
+        labelled = with_labels(source, config, tagged, matched)
         if file and not context.dry_run and (choices or file.path.exists()):
-            if not edits:  # an edits file that is switched off may come back
-                lock += [entry for entry in file.read() if entry.setting == "edits"]
+            for setting in ("edits", "tags_file"):
+                if not getattr(config, setting):  # a file that is switched off may come back
+                    lock += [entry for entry in file.read() if entry.setting == setting]
             file.write(lock)
-    return selected, matched
+    return labelled, matched
 
 
 def _check_first_sight(
@@ -66,8 +70,8 @@ def _check_first_sight(
     else:
         return
     raise RobodataError(
-        f"{change}, and there is no {file.path} to say which recordings and steps `edits` and "
-        "`episodes` were meant for. Check them by hand, and run "
+        f"{change}, and there is no {file.path} to say which recordings and steps `edits`, "
+        "`tags_file` and `episodes` were meant for. Check them by hand, and run "
         f"`robodata relock {context.name} --as-written`."
     )
 
@@ -79,13 +83,15 @@ def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
     """
     if any({"resample", "python"} & {*step} for step in published.transforms):
         return None  # the published rate may be the transform's
-    cut = (choice.episode for choice in choices if choice.episode and choice.edit.keep)
+    cut = (choice.episode for choice in choices if choice.episode and choice.edit.step_ranges)
     rates = (bag.fps for bag in cut if isinstance(bag.step_reader, InterleavedReader))
     return next((rate for rate in rates if rate != published.fps), None)
 
 
 def _was_built_with(published: Manifest, choice: Choice) -> bool:
     """Tells whether the published dataset version was built with this episode edit or selection."""
+    if choice.setting == "tags_file":
+        return bool(published.settings.get("has_tags_file"))
     if choice.setting != "edits":
         return choice.key in map(str, published.settings["episodes"].get(choice.setting) or ())
     number = choice.episode.number if choice.episode else choice.key

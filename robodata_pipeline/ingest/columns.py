@@ -39,8 +39,16 @@ def column_types(columns: Columns) -> str:
 
     The text is interned, so that thousands of episodes with the same columns hold one copy.
     """
-    types = {key: Column.of(values) for key, values in columns.items()}
+    return types_text({key: Column.of(values) for key, values in columns.items()})
+
+
+def types_text(types: Mapping[str, Column]) -> str:
     return sys.intern(json.dumps({key: (kind.dtype, kind.shape) for key, kind in types.items()}))
+
+
+def parse_types(text: str) -> dict[str, Column]:
+    """Parses the JSON text of an episode's column types, which `column_types` made."""
+    return {key: Column(dtype, tuple(shape)) for key, (dtype, shape) in json.loads(text).items()}
 
 
 def columns_digest(columns: Columns, keys: Sequence[str]) -> str:
@@ -63,8 +71,8 @@ def settle_columns(declared: Mapping[str, Column], types: Mapping[int, str]) -> 
         numbers_by_types.setdefault(text, []).append(number)
     found: dict[str, dict[Column, list[int]]] = {}
     for text, numbers in numbers_by_types.items():
-        for key, (dtype, shape) in json.loads(text).items():
-            found.setdefault(key, {}).setdefault(Column(dtype, tuple(shape)), []).extend(numbers)
+        for key, column in parse_types(text).items():
+            found.setdefault(key, {}).setdefault(column, []).extend(numbers)
 
     described, lacking, conflicts = {}, {}, {}
     for key, numbers_by_kind in found.items():

@@ -1,6 +1,6 @@
 """Finds the episode that each edit means, and applies it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits
@@ -33,22 +33,23 @@ class EpisodeEdits:
         return {str(at): record for at in sorted(self.keys) if (record := self.of(at).record())}
 
     def check_fits(self, episode: EpisodeRef, info: EpisodeInfo) -> None:
-        """Raises RobodataError if an edit's `keep` range reaches past its episode's last step."""
-        start, end = self.of(episode.number).keep or (0, None)
-        if self.file and (start >= info.steps or (end or 0) > info.steps + info.trimmed):
-            raise RobodataError(
-                f"{self.file.line_of(self.keys[episode.number])}: `keep` reaches past the end of "
-                f"{label(episode)}, which has {counted(info.steps, 'step')}. Choose a range "
-                f"within [0, {info.steps}]."
-            )
+        """Raises RobodataError if an edit's `keep` or `segments` reach past its episode's end."""
+        edit = self.of(episode.number)
+        for start, end in edit.step_ranges:
+            if self.file and (start >= info.steps or (end or 0) > info.steps + info.trimmed):
+                subject = "`keep`" if (start, end) == edit.keep else "a segment"
+                raise RobodataError(
+                    f"{self.file.line_of(self.keys[episode.number])}: {subject} reaches past the "
+                    f"end of {label(episode)}, which has {counted(info.steps, 'step')}. Choose a "
+                    f"range within [0, {info.steps}]."
+                )
 
 
-def episodes_of_edits(edits: Edits, source: SourceIndex) -> dict[str, EpisodeRef | None]:
-    """Returns the episode that each key of an edits file names, by name or else by number."""
+def episodes_of_keys(keys: Iterable[str], source: SourceIndex) -> dict[str, EpisodeRef | None]:
+    """Returns the episode that each key of an edits or tags file names, by name or else number."""
     exact = by_number_and_name(source.episodes)
     return {
-        key: exact.get(int(key) if _is_number(key) and key not in exact else key)
-        for key in edits.by_episode
+        key: exact.get(int(key) if _is_number(key) and key not in exact else key) for key in keys
     }
 
 
@@ -56,25 +57,30 @@ def _is_number(key: str) -> bool:
     return key.strip().isdecimal() and len(key) < 20
 
 
+def why_unusable(key: str, episode: EpisodeRef | None, source: SourceIndex) -> str | None:
+    """Says why a number or name in an edits or tags file cannot stand for an episode, if so."""
+    if episode is None:
+        names = (ref.name for ref in source.episodes[:10_000])
+        hint = "" if _is_number(key) else did_you_mean(key, names)
+        return f"the source has no episode {key!r}.{hint or ' Correct it, or take it out.'}"
+    if key != episode.name and source.numbers_shift:
+        return (
+            "this source's numbers are only positions, which shift when files are added. "
+            f"Name the episode instead; today it is {episode.name!r}."
+        )
+    return None
+
+
 def match_edits(edits: Edits, source: SourceIndex) -> EpisodeEdits:
     """Matches each user's edit to its episode. Raises if one names none, or two name the same."""
     keys: dict[int, str] = {}
-    for key, episode in episodes_of_edits(edits, source).items():
-        if episode is None:
-            names = (ref.name for ref in source.episodes[:10_000])
-            hint = "" if _is_number(key) else did_you_mean(key, names)
-            problem = f"the source has no episode {key!r}.{hint or ' Take this edit out.'}"
-        elif key != episode.name and source.numbers_shift:
-            problem = (
-                "this source's numbers are only positions, which shift when files are added. "
-                f"Name the episode instead; today it is {episode.name!r}."
-            )
-        elif keys.setdefault(episode.number, key) != key:
+    for key, episode in episodes_of_keys(edits.by_episode, source).items():
+        problem = why_unusable(key, episode, source)
+        if episode and not problem and keys.setdefault(episode.number, key) != key:
             first = edits.line_of(keys[episode.number]).rpartition(", ")[2]
             problem = f"{label(episode)} is edited in {first} too. Join the two."
-        else:
-            continue
-        raise RobodataError(f"{edits.line_of(key)}: {problem}")
+        if problem:
+            raise RobodataError(f"{edits.line_of(key)}: {problem}")
     return EpisodeEdits(keys, edits)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.dataset import TASK_PLACEHOLDER, DatasetConfig
 from robodata_pipeline.core.hashing import key_of, seeded_fraction
 from robodata_pipeline.core.source import EpisodeRef
 from robodata_pipeline.ingest.info import EpisodeInfo
@@ -13,10 +13,13 @@ def texts_of(
     episode: EpisodeRef, info: EpisodeInfo, config: DatasetConfig
 ) -> dict[int, str | None]:
     """Returns the instruction for each of an episode's task numbers, or a prompt drawn for it."""
-    if prompts := config.prompts:
-        draw = seeded_fraction(config.seed, "prompt", episode.name)
-        return dict.fromkeys(info.tasks, prompts[int(draw * len(prompts))])
-    return {task: episode.text_of(task, info.texts) for task in info.tasks}
+    texts = {task: episode.text_of(task, info.texts) for task in info.tasks}
+    if not (prompts := config.prompts):
+        return texts
+    prompt = prompts[int(seeded_fraction(config.seed, "prompt", episode.name) * len(prompts))]
+    if TASK_PLACEHOLDER not in prompt:
+        return dict.fromkeys(texts, prompt)
+    return {task: text and prompt.replace(TASK_PLACEHOLDER, text) for task, text in texts.items()}
 
 
 class TaskNumbering:
@@ -30,7 +33,8 @@ class TaskNumbering:
         self, source_tasks: Mapping[int, str], prompts: Sequence[str], by_text: bool
     ) -> None:
         self._by_text = by_text
-        self.texts = dict(enumerate(dict.fromkeys(prompts))) if prompts else dict(source_tasks)
+        whole = dict.fromkeys(prompt for prompt in prompts if TASK_PLACEHOLDER not in prompt)
+        self.texts = dict(enumerate(whole)) if prompts else dict(source_tasks)
         self._numbers = {text: number for number, text in self.texts.items()}
         self._next = max(self.texts, default=-1) + 1
 

@@ -15,7 +15,7 @@ from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import Readable
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
 from robodata_pipeline.ingest.cache import MIRRORED
-from robodata_pipeline.ingest.choosing import choose_episodes
+from robodata_pipeline.ingest.choosing import apply_choices
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.first_frames import check_first_frames
@@ -89,7 +89,8 @@ def make_plan(context: Context) -> Plan:
     if context.verifying:
         cameras = tuple(replace(camera, trusted=False) for camera in source.cameras)
         source = replace(source, cameras=cameras)
-    selected, edits = choose_episodes(context, source)
+    source, edits = apply_choices(context, source)
+    selected = select(source.episodes, context.config.episodes)
     source = check_first_frames(context, source, selected)
     return replace(plan_episodes(context, source, selected), edits=edits)
 

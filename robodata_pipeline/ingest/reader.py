@@ -163,6 +163,6 @@ def as_episode(
         texts=texts,
         starts_sample=np.ones(len(every), bool),
         action_is_next_state=source.action.keys == (NEXT_STATE,),
-        columns=recorded.columns,
-        tags=joined_tags(ref.tags, recorded.tags),
+        columns=ref.labels.over(recorded.columns, len(recorded)),
+        tags={**joined_tags(ref.tags, recorded.tags), **ref.labels.tags},
     )

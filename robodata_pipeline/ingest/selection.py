@@ -25,17 +25,19 @@ def matching(
     if not (items := (*(wanted.include or ()), *wanted.exclude)):
         return {}
     exact = by_number_and_name(episodes)
+    # A name with a star in it is no pattern.
+    return {
+        item: [exact[item]] if item in exact else names_like(str(item), episodes) for item in items
+    }
 
-    def matches(item: Item) -> list[EpisodeRef]:
-        if item in exact:  # even a name with a star in it
-            return [exact[item]]
-        if "*" not in str(item):
-            return []
-        # Only the star is special: file names have brackets and question marks of their own.
-        pattern = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", str(item))))
-        return [episode for episode in episodes if pattern.match(episode.name)]
 
-    return {item: matches(item) for item in items}
+def names_like(pattern: str, episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]:
+    """Returns the episodes whose names match a pattern with `*`, or none if it has no star."""
+    if "*" not in pattern:
+        return []
+    # Only the star is special: file names have brackets and question marks of their own.
+    compiled = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", pattern)))
+    return [episode for episode in episodes if compiled.match(episode.name)]
 
 
 def select(episodes: Sequence[EpisodeRef], wanted: EpisodeSelection) -> list[EpisodeRef]:

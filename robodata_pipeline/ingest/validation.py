@@ -89,12 +89,12 @@ def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> Rule
                         f"its {source.cameras[index].key} is {width}x{height} where the rest are "
                         f"{usual[1]}x{usual[0]} (`image: {{size: ...}}` brings all to one size)"
                     )
-        for task in info.tasks if episode.tasks and not config.prompts else ():
+        for task in info.tasks if episode.tasks and config.uses_source_instructions else ():
             if episode.text_of(task, info.texts) is None:
                 if task == NO_TASK:
                     return "its table has no task_index, and the listing gives it no single task"
                 return f"its task {task} is not in the source's list of tasks"
-        if episode.listed_tasks and info.tasks and not config.prompts:
+        if episode.listed_tasks and info.tasks and config.uses_source_instructions:
             texts = [episode.text_of(task, info.texts) for task in info.tasks]
             if set(texts).isdisjoint(episode.listed_tasks):
                 return (

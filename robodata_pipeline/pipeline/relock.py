@@ -5,7 +5,8 @@ from pathlib import Path
 
 from robodata_pipeline.config.document import read_bounded
 from robodata_pipeline.config.editing import save_users_file, scalar, with_setting
-from robodata_pipeline.config.edits import Edits, parse_edits, read_edits
+from robodata_pipeline.config.edits import Edit, Edits, parse_edits, read_edits
+from robodata_pipeline.config.edits_writer import as_yaml
 from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.config.splicing import spliced, with_key, with_names, without_key
 from robodata_pipeline.core.errors import RobodataError, about, some_of
@@ -15,6 +16,7 @@ from robodata_pipeline.ingest.choices import Choice, Comparison, Stray, choices_
 from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import list_source, steps_only
+from robodata_pipeline.ingest.tags_file import read_tags_file
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.sources.remote.opening import Wanted
 from robodata_pipeline.storage.apart import check_apart
@@ -36,21 +38,22 @@ def relock_choices(
         source = list_source(build.context, wanted)
         identifier = identifier_for(build.context, source)
         edits = read_edits(config.edits) if config.edits else None
-        choices, strays = choices_in(source, config.episodes, edits), []
+        tagged = read_tags_file(config.tags_file) if config.tags_file else []
+        choices, strays = choices_in(source, config.episodes, edits, tagged), []
         if not as_written:
             if choices and not file.path.exists():
                 raise RobodataError(
                     f"{file.path} does not exist, so nothing can follow. --as-written starts it."
                 )
             strays = Comparison(choices, file.read(), identifier).strays
-            # Other programs write a pool's index, so it is the user's to correct.
-            in_index = any(stray.choice.setting == "index" for stray in strays)
-            if in_index or not (remove_lost or all(stray.now for stray in strays)):
+            is_left_to_user = any(stray.foreign_file for stray in strays)
+            if is_left_to_user or not (remove_lost or all(stray.now for stray in strays)):
                 raise stray_error(name, strays)
             _check_no_collision(name, choices, strays)
             _rewrite(project, build.context, source, edits, strays)
             edits = read_edits(config.edits) if config.edits else None
-            choices = choices_in(source, load_project(project.file).dataset(name).episodes, edits)
+            selection = load_project(project.file).dataset(name).episodes
+            choices = choices_in(source, selection, edits, tagged)
         file.write(Comparison(choices, [], identifier).lock)
     return strays
 
@@ -91,8 +94,8 @@ def _rewrite(
 
     changed: dict[Path, bytes] = {}
     if edits and moves["edits"]:
-        keeps = {s.choice.key: s.keep for s in strays if s.keep and s.keep != s.choice.edit.keep}
-        changed[edits.document.file] = _moved_edits(edits, moves["edits"], keeps)
+        retimed = {s.choice.key: s.edit for s in strays if s.edit and s.edit != s.choice.edit}
+        changed[edits.document.file] = _moved_edits(edits, moves["edits"], retimed)
     for setting in filter(moves.get, ("include", "exclude")):
         items = map(str, getattr(context.config.episodes, setting))
         moved = filter(None, (moves[setting].get(item, item) for item in items))
@@ -107,23 +110,24 @@ def _rewrite(
 
 
 def _moved_edits(
-    edits: Edits, moves: Mapping[str, str | None], keeps: Mapping[str, tuple[int, int | None]]
+    edits: Edits, moves: Mapping[str, str | None], retimed: Mapping[str, Edit]
 ) -> bytes:
-    """Returns the edits file with episodes and kept steps renumbered, less lost episodes' edits."""
+    """Returns the edits file with episodes and steps renumbered, less lost episodes' edits."""
     file, wanted = edits.document.file, {}
     for key, edit in edits.by_episode.items():
         if (new_key := moves.get(key, key)) and edit.record():
-            wanted[new_key] = edit.model_copy(update={"keep": keeps.get(key, edit.keep)})
+            wanted[new_key] = retimed.get(key, edit)
     # An empty edit has no recording to follow, but its key may be in the way.
     in_the_way = [key for key in edits.by_episode if key in wanted and key not in moves]
     removed = [key for key in moves if not moves[key]]
     removed += [key for key in in_the_way if not edits.by_episode[key].record()]
 
     def change(text: str) -> str:
-        for key, (start, end) in keeps.items():
-            text = with_key(
-                text, ["episodes", scalar(key), "keep"], f"[{start}, {end or 'null'}]", 2
-            )
+        for key, edit in retimed.items():
+            before = edits.by_episode[key].model_dump(mode="json")
+            for setting, value in edit.model_dump(mode="json").items():
+                if value != before[setting]:
+                    text = with_key(text, ["episodes", scalar(key), setting], as_yaml(value), 2)
         for key in removed:
             text = without_key(text, ["episodes", scalar(key)])
         return with_names(text, "episodes", {key: scalar(new) for key, new in moves.items() if new})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 
+from robodata_pipeline.core.columns import joined_tags
 from robodata_pipeline.core.errors import counted, some_of
 from robodata_pipeline.core.steps import FailedEpisode
 from robodata_pipeline.ingest.catalog import Catalog
@@ -116,6 +117,7 @@ def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
                 reason,
                 instruction_of(accepted),
                 accepted.info.steps,
+                tags=accepted.info.tags,
             )
             known[ref.number] = row
     faults = {bad.episode: bad.reason for bad in catalog.skipped}
@@ -139,7 +141,8 @@ def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> 
         else:
             status, reason = "dropped", _why_dropped(plan, ref.number)
         instruction = ref.instruction or " / ".join(ref.listed_tasks)
-        yield Row(ref.number, ref.name, status, reason, instruction, ref.listed_steps)
+        tags = joined_tags(ref.tags, ref.labels.tags)
+        yield Row(ref.number, ref.name, status, reason, instruction, ref.listed_steps, tags=tags)
 
 
 def _why_dropped(plan: Plan, number: int) -> str:

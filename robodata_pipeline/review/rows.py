@@ -1,7 +1,9 @@
 """Defines an episode's row, as the terminal, the report and the review page show it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+
+from robodata_pipeline.core.columns import Tag
 
 Status = Literal["train", "validation", "bad", "excluded", "failed", "dropped"]
 
@@ -43,7 +45,7 @@ class Row(NamedTuple):
     """One episode's line in a review: its status, its measures and its flags.
 
     The measures describe the episode as it is packed, and count its steps. They are None where they
-    do not apply, and for an episode that is left out.
+    do not apply, and for an episode that anything but `where` leaves out.
     """
 
     episode: int
@@ -67,6 +69,7 @@ class Row(NamedTuple):
     duplicate_of: int | None = None
     score: float = 0  # 0 without flags; higher is worse
     flags: Sequence[Flag] = ()  # worst first
+    tags: Mapping[str, Tag] = {}
 
     @property
     def is_packed(self) -> bool:
@@ -84,6 +87,9 @@ class Row(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"flags": [flag._asdict() for flag in self.flags]}
+
+
+MEASURES = Row._fields[Row._fields.index("length") : Row._fields.index("score")]
 
 
 def worst_first(rows: Iterable[Row]) -> list[Row]:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from robodata_pipeline.core.arrays import StatsTable
-from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.core.columns import Tags
+from robodata_pipeline.core.source import AGE_TAG, SourceIndex
 from robodata_pipeline.format.manifest import ACTION_DELTA, STATE
-from robodata_pipeline.review.rows import Row
+from robodata_pipeline.review.rows import MEASURES, Row
 from robodata_pipeline.stats.audit import Gap
 
 DIMENSION_COLUMNS = ("dimension", "mean", "std", "min", "q01", "q50", "q99", "max")
 GAP_COLUMNS = ("feature", "statistic", "dimension", "shipped", "true", "off by (std)")
 
-_MEASURES = Row._fields[Row._fields.index("length") : Row._fields.index("score")]
 _ALWAYS_SHOWN = "length", "idle_start", "idle_end", "pauses", "lag"
 
 
@@ -31,13 +31,21 @@ def of_episodes(rows: Sequence[Row]) -> TextTable:
         columns["name"] = [row.name for row in rows]
     if any(row.status != "train" for row in rows):
         columns["status"] = [row.status for row in rows]
+    if any(tags := [_tags_text(row.tags) for row in rows]):
+        columns["tags"] = tags
     columns["flags"] = [", ".join(row.kinds) for row in rows]
     words = len(columns)
-    for name in _MEASURES:
+    for name in MEASURES:
         values = [getattr(row, name) for row in rows]
         if name in _ALWAYS_SHOWN or any(values):
             columns[name] = [*map(_number, values)]
     return TextTable([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
+
+
+def _tags_text(tags: Tags) -> str:
+    """Lists an episode's tags for a table, without a bag's ages, and with long texts cut short."""
+    shown = (name for name in tags if not name.startswith(AGE_TAG))
+    return " ".join(f"{name}={tags[name]!r:.30}" for name in shown)
 
 
 def _number(value: float | None) -> str:

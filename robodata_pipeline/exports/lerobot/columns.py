@@ -77,6 +77,9 @@ def plan_columns(
     wanted, left_out = _choose(catalog, chosen)
     gaps = {key: gap for key, gap in catalog.columns.lacking.items() if key in wanted}
     annotation_keys, annotations = _read_annotations(catalog, reader, wanted)
+    labelled = catalog.episodes[0].episode.labels.columns
+    if SUBTASK in labelled and SUBTASK in wanted and wanted[SUBTASK].is_text:
+        wanted[LANGUAGE_PERSISTENT] = Column(LANGUAGE)  # where lerobot looks for subtasks
     subtasks = _number_subtasks(catalog, reader) if _has_numbered_subtasks(wanted) else {}
     if subtasks:
         wanted[SUBTASK_INDEX] = Column("int64")

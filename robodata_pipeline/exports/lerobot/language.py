@@ -49,6 +49,20 @@ def _retimed_messages(
     ]
 
 
+def with_subtasks(values: ColumnValues, subtasks: ColumnValues, times: Seconds) -> ColumnValues:
+    """Replaces the subtasks in LeRobot's persistent language messages by those of a text column.
+
+    A message holds until the next, so an empty one ends a subtask that no other follows.
+    """
+    starts = np.flatnonzero(subtasks != np.append("", subtasks[:-1])).tolist()
+    made = [
+        {"role": "assistant", "content": subtasks[at], "style": "subtask", "timestamp": time}
+        for at, time in zip(starts, times[starts].tolist(), strict=True)
+    ]
+    others = [message for message in messages_in(values[0]) if message.get("style") != "subtask"]
+    return np.full(len(values), messages_text(others + made), object)
+
+
 def language_array(key: str, values: ColumnValues) -> pa.Array:
     """Returns a language column in the Arrow type that lerobot stores it in."""
     fields = [("role", pa.string()), ("content", pa.string()), ("style", pa.string())]

@@ -161,4 +161,9 @@ def _steps_key(accepted: Accepted) -> tuple[object, ...]:
     They cover the steps both as transformed and as recorded, since the recorded timestamps decide
     the times of LeRobot's language messages.
     """
-    return accepted.transformed, accepted.steps_key, accepted.info.steps
+    return (
+        accepted.transformed,
+        accepted.steps_key,
+        accepted.info.steps,
+        accepted.info.columns_digest,
+    )

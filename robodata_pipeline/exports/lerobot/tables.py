@@ -21,7 +21,7 @@ from robodata_pipeline.core.columns import (
 )
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.exports.lerobot.columns import COUNTERS, SUBTASK, SUBTASK_INDEX
-from robodata_pipeline.exports.lerobot.language import language_array, retimed
+from robodata_pipeline.exports.lerobot.language import language_array, retimed, with_subtasks
 from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, TableFile, Timing
 from robodata_pipeline.format.manifest import ACTION, STATE, FileInfo
 from robodata_pipeline.ingest.reader import EpisodeReader
@@ -56,6 +56,8 @@ def columns_of(
         elif name == LANGUAGE_PERSISTENT:
             recorded = reader.recorded_seconds(entry.accepted)[episode.source_steps]
             values = retimed(values, recorded.astype(np.float32), columns["timestamp"])
+            if SUBTASK in entry.accepted.episode.labels.stretches and SUBTASK in episode.columns:
+                values = with_subtasks(values, episode.columns[SUBTASK], columns["timestamp"])
         columns[name] = values.astype(blank.dtype, copy=False)
     return columns
 

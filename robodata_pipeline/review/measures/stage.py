@@ -29,12 +29,15 @@ def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
     cameras = [camera.key for camera in catalog.source.cameras]
     key = key_of(catalog.key, profile_keys(catalog), cameras)
     cached_key, cached = context.cache.get("rows") or (None, [])
-    if cached_key == key:
-        return [Row._make([*row[:-1], [*map(Flag._make, row[-1])]]) for row in cached]
-    rows = _compare(catalog, profile_episodes(context, catalog))
-    if context.cache.lasting:
-        context.cache.put("rows", [key, rows])
-    return rows
+    if cached_key != key:
+        cached = [row[:-1] for row in _compare(catalog, profile_episodes(context, catalog))]
+        if context.cache.lasting and not context.dry_run:
+            context.cache.put("rows", [key, cached])
+    # Tags are not cached, since they change no measure.
+    return [
+        Row._make([*row[:-1], [*map(Flag._make, row[-1])], accepted.info.tags])
+        for row, accepted in zip(cached, catalog.episodes, strict=True)
+    ]
 
 
 def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:

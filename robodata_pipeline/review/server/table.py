@@ -22,7 +22,7 @@ _SHOWS: dict[str, Callable[[Row], bool]] = {
 
 
 def _column(name: str) -> str:
-    if name not in Row._fields or name == "flags":
+    if name not in Row._fields or name in ("flags", "tags"):
         raise ValueError("it should be a column of the table")
     return name
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,22 +17,17 @@ from robodata_pipeline.core.errors import BadEpisode, counted
 
 _DELIMITERS = "\t;|,"  # the comma is last, since with any other it may be a decimal mark
 _ROWS_LOOKED_AT = 16
-_NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none"}
+NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none"}
 _NUMBER = re.compile(r"(?i)[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf)")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 def read_csv(path: Path) -> dict[str, NDArray[Any]]:
     """Reads a CSV file's columns by name. A file without a header is one array, named ""."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            lines = file.readlines()
-    except UnicodeDecodeError:
-        raise BadEpisode("is not UTF-8 text. Save it as 'CSV UTF-8'") from None
-    heads = {mark: dict(islice(_rows(lines, mark), _ROWS_LOOKED_AT)) for mark in _DELIMITERS}
-    delimiter = max(heads, key=lambda mark: sum(len(row) > 1 for row in heads[mark].values()))
-    header_line, names = _find_header(heads[delimiter])
-    if not any(_filled(row) for line, row in heads[delimiter].items() if line > header_line):
+    lines, delimiter = _lines_and_delimiter(path)
+    head = dict(islice(_rows(lines, delimiter), _ROWS_LOOKED_AT))
+    header_line, names = _find_header(head)
+    if not any(_filled(row) for line, row in head.items() if line > header_line):
         raise BadEpisode("has a header but no rows")
     try:  # NumPy is quicker and takes far less memory, but reads only plain numbers
         values = np.loadtxt(lines[header_line:], delimiter=delimiter, comments=None, ndmin=2)
@@ -49,9 +44,39 @@ def read_csv(path: Path) -> dict[str, NDArray[Any]]:
     return {"": np.stack(list(named.values()), axis=1)} if _counts_up(names) else named
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def read_rows(path: Path) -> dict[int, list[str]]:
+    """Reads a CSV file's cells as text, by line number, without the spaces around them."""
+    try:
+        rows = _rows(*_lines_and_delimiter(path), strict=True)
+        return {line: _filled(row) for line, row in rows}
+    except csv.Error as error:
+        raise BadEpisode(f"is not valid CSV ({error}). Look for a stray quotation mark") from None
+
+
+def as_numbers(name: str, cells: Mapping[int, str]) -> dict[int, float]:
+    """Converts a CSV column's cells, given by line, to numbers. Returns {} if they are text."""
+    if not any(map(_NUMBER.fullmatch, cells.values())):
+        return {}
+    (values,) = _convert([name], {line: [cell] for line, cell in cells.items()})
+    return dict(zip(cells, values.tolist(), strict=True)) if values.dtype.kind == "f" else {}
+
+
+def _lines_and_delimiter(path: Path) -> tuple[list[str], str]:
+    """Reads a CSV file's lines, and finds the delimiter that splits most of the first ones."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            lines = file.readlines()
+    except UnicodeDecodeError:
+        raise BadEpisode("is not UTF-8 text. Save it as 'CSV UTF-8'") from None
+    heads = {mark: islice(_rows(lines, mark), _ROWS_LOOKED_AT) for mark in _DELIMITERS}
+    return lines, max(heads, key=lambda mark: sum(len(row) > 1 for _, row in heads[mark]))
+
+
+def _rows(
+    lines: Sequence[str], delimiter: str, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """Yields the line number and the cells of each CSV line that is not blank."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     return ((reader.line_num, row) for row in reader if len(row) > 1 or "".join(row).strip())
 
 
@@ -120,7 +145,7 @@ def _as_values(name: str, cells: Sequence[str], lines: Sequence[int]) -> NDArray
         return np.fromiter(map(float, cells), np.float64, len(cells))
     texts = [cell.strip() for cell in cells]
     given = {
-        line: text for line, text in zip(lines, texts, strict=True) if text.lower() not in _NO_VALUE
+        line: text for line, text in zip(lines, texts, strict=True) if text.lower() not in NO_VALUE
     }
     if {text.lower() for text in texts} <= {"true", "false"}:
         return np.array([text.lower() == "true" for text in texts])

@@ -43,7 +43,8 @@ def resolve(
 
     readable, left_out_columns = columns.split_readable(description, offered, state + action)
     chosen = config.columns
-    if any("python" in named for named in config.transforms):  # which may add the others
+    # A function, or the `segments` of the edits file, may add the others.
+    if config.edits or any("python" in named for named in config.transforms):
         chosen = tuple(key for key in chosen if key in readable)
     required = columns.find_columns(chosen, readable, left_out_columns)
     if instruction and instruction not in required:
