@@ -32,11 +32,14 @@ class Exported:
 class Export(Protocol):
     """One run of an export, such as to LeRobot, which writes the files that are out of date."""
 
+    key: str  # a hash of all that its files are made from
+
     @property
     def outdated(self) -> int:
         """Counts the files that an export must write or delete to be up to date."""
 
-    def run(self) -> Exported: ...
+    def run(self, version: str, force: bool) -> Exported:
+        """Writes an export's outdated files, or all with `force`, as part of a dataset version."""
 
 
 class Exporter(Settings):
@@ -53,13 +56,17 @@ class Exporter(Settings):
         return False
 
     @abstractmethod
-    def prepare(
-        self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False
-    ) -> Export:
+    def prepare(self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str) -> Export:
         """Works out which files an export must write, without writing any.
 
         `kind` is the export's name in the registry.
         """
+
+    def record(self, export: Export) -> dict[str, object]:
+        """Returns what manifest.json says of an export, and so what the version's name covers."""
+        # Options with a path stay out, since a project may move. The key covers what lies there.
+        options = {} if any(self.paths()) else self.model_dump(mode="json", exclude_none=True)
+        return {**options, "key": export.key}
 
 
 class EpisodeExporter(Exporter):
@@ -71,12 +78,10 @@ class EpisodeExporter(Exporter):
     file_name: ClassVar[str]  # with {} for the episode's own part
     takes_verbatim: ClassVar[bool] = False  # whether it copies episodes that offer their own rows
 
-    def prepare(
-        self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False
-    ) -> Export:
+    def prepare(self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str) -> Export:
         from robodata_pipeline.exports.stage import EpisodeExport
 
-        return EpisodeExport(context, plan, catalog, kind, force)
+        return EpisodeExport(context, plan, catalog, kind)
 
     def cameras(self, catalog: "Catalog") -> tuple[dict[str, int], list[str]]:
         """Returns the source's camera index for each camera name in an export, and warnings."""

@@ -20,9 +20,7 @@ from robodata_pipeline.publish.update import Destination
 class EpisodeExport:
     """One run of an export, such as `tfrecord`, in which each episode is a file of its own."""
 
-    def __init__(
-        self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool = False
-    ) -> None:
+    def __init__(self, context: Context, plan: Plan, catalog: Catalog, kind: str) -> None:
         self._context, self._plan, self._catalog, self._kind = context, plan, catalog, kind
         self._exporter: EpisodeExporter = context.config.exports[kind]
         self._reader = catalog.reader(context.cache)
@@ -38,22 +36,23 @@ class EpisodeExport:
                 f"after edits or transforms, the {kind} export has the plain layout, with only "
                 f"the images that `cameras` chooses: {counted(len(catalog.cameras), 'camera')}"
             )
-        self._force, self._jobs = force, list[ExportJob]()
+        self._jobs: list[ExportJob] = []
         self._wanted: dict[ExportFiles, dict[str, str]] = {}  # each split's keys, by file name
         for part, side in zip(split_parts(kind), (catalog.train, catalog.validation), strict=True):
             files = ExportFiles(context.output.folder, part)
             jobs = [self._job(accepted, cameras, options, files) for accepted in side]
             self._wanted[files] = _keys_of(jobs)
             self._jobs += jobs
+        self.key = key_of([*self._wanted.values()])
 
     @property
     def outdated(self) -> int:
         return sum(files.outdated(keys) for files, keys in self._wanted.items())
 
-    def run(self) -> Exported:
+    def run(self, version: str, force: bool) -> Exported:
         context, faults = self._context, {}
         updates = {
-            files.folder: ExportUpdate(files, keys, context, self._force)
+            files.folder: ExportUpdate(files, keys, context, force)
             for files, keys in self._wanted.items()
         }
         jobs = [job for job in self._jobs if job.name in updates[job.destination.folder].lacking]
@@ -71,9 +70,11 @@ class EpisodeExport:
         enforce_limit(episodes, faults, context.config.max_bad_fraction)
         for episode in (episode for episode in episodes if episode.number in faults):
             warnings.append(f"{self._kind} skips {label(episode)}: {faults[episode.number]}")
+        for update in (update for update in updates.values() if update.wanted):
+            update.files.stamp(version)
         named = zip(("folder", "validation folder"), updates.values(), strict=True)
         return Exported(
-            key=key_of([*self._wanted.values()]),
+            key=self.key,
             folders={what: update.files.folder for what, update in named if update.wanted},
             files=len(episodes) - len(faults),
             written=len(jobs) - len(faults),

@@ -1,6 +1,6 @@
 """Keeps the versions of an export whose files only make sense together, and publishes one.
 
-    exports/lerobot-versions/<version>/    never changes
+    exports/lerobot-versions/<version>/    is named after the dataset's version, and never changes
     exports/lerobot/                       an ordinary copy of the current version
 
 The copy shares its videos with the version, as hard links. Its other files are its own, since
@@ -21,6 +21,7 @@ from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.journal import (
     JOURNAL,
+    STAMP,
     ExportFiles,
     ExportUpdate,
     split_parts,
@@ -32,7 +33,7 @@ from robodata_pipeline.storage.atomic import sync
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
 
-INFO = "meta/info.json"  # its key is the version, and no reader opens a dataset without it
+INFO = "meta/info.json"  # no reader opens a dataset without it
 STATS = "meta/stats.json"
 
 _BEGUN = ".robodata-begun"
@@ -85,7 +86,9 @@ class Versions:
         self.path, self.folder = root / part, root / f"{part}-versions"
         self._linked = self._read_link()
         self.published = self.open(self._linked) if self._linked else DatasetFiles(root, part)
-        self.current = self._linked or self.published.keys().get(INFO, "")
+        # Earlier releases named a version after the key of its meta/info.json.
+        names = self._linked, self.published.version or "", self.published.keys().get(INFO, "")
+        self.current = next(filter(VERSION.fullmatch, names), "")
 
     def open(self, version: str) -> DatasetFiles:
         return DatasetFiles(self.root, f"{self.part}-versions/{version}")
@@ -120,7 +123,8 @@ class Versions:
         """Tells whether a LeRobot export's published folder must change to match `version`."""
         if version is None:
             return bool(self.published.records)
-        return force or version.folder.name != self.current or not self.published.is_whole()
+        is_same = not self._linked and version.keys() == self.published.keys()
+        return force or not is_same or not self.published.is_whole()
 
     def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
         """Does the slow work before a LeRobot export is published, and returns warnings.
@@ -155,7 +159,8 @@ class Versions:
     def install(self, version: DatasetFiles | None, context: Context) -> None:
         """Puts a copy of a LeRobot export's version into the folder that trainers open."""
         if not version:
-            self.path.parent.remove([f"{self.path.name}/{JOURNAL}", f"{self.folder.name}/{_BEGUN}"])
+            notes = [f"{self.path.name}/{name}" for name in (STAMP, JOURNAL)]
+            self.path.parent.remove([*notes, f"{self.folder.name}/{_BEGUN}"])
         elif isinstance(self.path, LocalFolder):
             (context.output.scratch / self.path.name).rename(self.path.path)
             sync(self.path.path.parent)
@@ -187,6 +192,9 @@ def publish(
         versions.withdraw(version, context, force)
     for versions, version in due.items():
         versions.install(version, context)
+    for versions, version in wanted.items():
+        if version:  # also where it has the same files as the version before
+            versions.published.stamp(version.folder.name)
     for versions in due:
         if versions.current and isinstance(versions.folder, LocalFolder):
             # Deleting the withdrawn copy touches the videos that it shared with its version.
@@ -203,6 +211,7 @@ def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
         update.keep(version, update.lacking - {INFO}, may_share=lambda name: name.endswith(".mp4"))
         if update.lacking == {INFO}:
             update.keep(version, may_share=lambda name: False)
+    copy.stamp(version.folder.name)
 
 
 def exports_of(output: Output, version: str, kind: str) -> dict[str, ExportFiles]:

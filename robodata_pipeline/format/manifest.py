@@ -147,6 +147,7 @@ class Manifest(Record):
     columns: dict[str, Column] = {}  # those in the samples
     left_out_columns: dict[str, str] = {}  # the source's others, each with the reason
     tasks: dict[int, str]
+    total_seconds: float | None = None  # of the episodes of both splits, if all have a rate
     trimmed_steps: int
     largest_ages: dict[str, float] = {}  # of bags: by topic, the most seconds that a value lags
     skipped: list[Skipped]
@@ -161,6 +162,7 @@ class Manifest(Record):
     validation: Validation
     shuffle_groups: dict[str, list[int]] = {}  # by split, how many samples each group has
     shard_keys: list[str] = []  # for each shard, a hash of all that it is made from
+    export_info: dict[str, dict[str, Any]] = {}  # by kind: its options, and a `key` of its content
     shard_info: dict[str, ShardInfo]
     file_info: dict[str, FileInfo]  # of the files beside the shards
 

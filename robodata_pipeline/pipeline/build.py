@@ -1,17 +1,17 @@
 """Runs one dataset's build, from its source to its published manifest."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.errors import DamagedCache, about
+from robodata_pipeline.core.errors import DamagedCache, RobodataError, about
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
-from robodata_pipeline.exports.base import Exported, Exporter
+from robodata_pipeline.exports.base import Export, Exported, Exporter
 from robodata_pipeline.format.manifest import MANIFEST
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog, catalog_episodes
@@ -30,7 +30,7 @@ from robodata_pipeline.publish.output import FlatOutput
 from robodata_pipeline.review.episodes import Review, review_episodes
 from robodata_pipeline.review.previews import Preview, draw_previews
 from robodata_pipeline.review.sheets import Sheet, draw_sheets
-from robodata_pipeline.shards.stage import Packed, pack_shards
+from robodata_pipeline.shards.stage import ExportInfo, Packed, draft_version, pack_shards
 from robodata_pipeline.sources.opening import check_exists
 from robodata_pipeline.stats.stage import Statistics, compute_statistics
 from robodata_pipeline.storage.apart import check_apart
@@ -64,6 +64,7 @@ class Build:
         self._stats: Statistics | None = None
         self._review: Review | None = None
         self._packed: Packed | None = None
+        self._exports: dict[str, Export] = {}
         self._unfinished = {MANIFEST, *context.config.exports}
 
     @property
@@ -96,19 +97,16 @@ class Build:
 
     def shards(self, force: bool = False) -> Packed:
         if self._packed is None:
-            stats, warnings = self.stats(), self.review().warnings
+            stats, warnings, exports = self.stats(), self.review().warnings, self._export_info()
             self._packed = self._run(
-                lambda: pack_shards(self.context, self.episodes(), stats, warnings, force)
+                lambda: pack_shards(self.context, self.episodes(), stats, exports, warnings, force)
             )
         return self._packed
 
     def export(self, kind: str, force: bool = False) -> Exported:
-        plan, _ = self.plan(), self.episodes()
-        exporter: Exporter = self.context.config.exports[kind]
+        export, version = self._prepared(kind), self._version()
         self._run(self.context.output.check_lock)
-        done = self._run(
-            lambda: exporter.prepare(self.context, plan, self.episodes(), kind, force).run()
-        )
+        done = self._run(lambda: export.run(version, force))
         self._run(self.context.output.check_lock)
         self._unfinished.discard(kind)
         return done
@@ -134,6 +132,32 @@ class Build:
         self.context.cache.drop_videos()  # the next build finds them in the published shards
         self._unfinished.discard(MANIFEST)
         return BuildResult(self.episodes(), self.stats(), packed, output.folder / MANIFEST, is_new)
+
+    def _prepared(self, kind: str) -> Export:
+        """Works out which files an export consists of, without writing any."""
+        if kind not in self._exports:
+            plan, _ = self.plan(), self.episodes()
+            exporter: Exporter = self.context.config.exports[kind]
+            self._exports[kind] = self._run(
+                lambda: exporter.prepare(self.context, plan, self.episodes(), kind)
+            )
+        return self._exports[kind]
+
+    def _export_info(self) -> ExportInfo:
+        """Returns the manifest's record of each export that can be made of the episodes."""
+        records = {}
+        for kind, exporter in sorted(self.context.config.exports.items()):
+            with suppress(RobodataError):  # `export` raises it, and the shards need not wait
+                records[kind] = exporter.record(self._prepared(kind))
+        return records
+
+    def _version(self) -> str:
+        """Returns the name of the dataset version that is being built, without packing it."""
+        if self._packed:
+            return self._packed.manifest.version
+        stats, exports = self.stats(), self._export_info()
+        draft = self._run(lambda: draft_version(self.context, self.episodes(), stats, exports))
+        return draft[0].version
 
     def _run(self, stage: Callable[[], T]) -> T:
         """Runs a build stage, names the dataset in errors, and retries if the cache was damaged."""

@@ -21,7 +21,7 @@ from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.format.stretches import STRETCH_INDEX
 from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
 from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
-from robodata_pipeline.publish.journal import JOURNAL, split_parts
+from robodata_pipeline.publish.journal import JOURNAL, STAMP, split_parts
 from robodata_pipeline.publish.output import SCRATCH, VERSION
 from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.sources.remote.mirror import unused_files
@@ -115,7 +115,7 @@ def _order_of_deleting(file: str) -> tuple[bool, bool, str]:
 
     If deleting is interrupted, the rest then looks neither complete nor like another tool's files.
     """
-    return not file.endswith(MANIFEST), file.endswith(JOURNAL), file
+    return not file.endswith((MANIFEST, STAMP)), file.endswith(JOURNAL), file
 
 
 def _pinned(project: Project) -> set[tuple[str, str]]:
@@ -167,7 +167,7 @@ def _of_exports(project: Project, name: str, root: Folder) -> Iterator[Garbage]:
             folder = export.folder
             if isinstance(folder, LocalFolder) and folder.path.resolve() in sources:
                 continue
-            ours = export.stored.keys() & {*export.records, JOURNAL}
+            ours = export.stored.keys() & {*export.records, JOURNAL, STAMP}
             if export.rewritten:  # the journal stays too, so that the version can be made again
                 ours -= {*export.rewritten, JOURNAL}
             if ours and not export.added_data() and not soundness.changed(export):

@@ -151,17 +151,29 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     if stats is None:
         yield "the statistics are out of date"
         return
-    draft, _, _ = draft_version(context, catalog, stats)
+    exporters = sorted(config.exports.items())
+    exports = {kind: exporter.prepare(context, plan, catalog, kind) for kind, exporter in exporters}
+    info = {kind: exporter.record(exports[kind]) for kind, exporter in exporters}
+    draft, _, _ = draft_version(context, catalog, stats, info)
+    outdated = sum(export.outdated for export in exports.values())
     if draft.version != published.version and not (changed or more):
         before, after = (
             manifest.without_notes().model_dump(mode="json", exclude={"version", *_OF_FILES})
             for manifest in (published, draft)
         )
         keys = [key for key in after if before.get(key) != after[key]]
-        yield f"it would get other {', '.join(keys) or 'samples'}"
-    for kind, exporter in config.exports.items():
-        if files := exporter.prepare(context, plan, catalog, kind).outdated:
-            yield f"{counted(files, 'exported file')} out of date"
+        if keys != ["export_info"]:
+            keys = [key for key in keys if key != "export_info"]
+            yield f"it would get other {', '.join(keys) or 'samples'}"
+        elif not outdated:
+            yield "settings changed: exports"
+    if outdated:
+        yield f"{counted(outdated, 'exported file')} out of date"
+    elif draft.version == published.version:
+        for kind in exports:
+            splits = export_folders(context.output.folder, kind)
+            if any(files.version != draft.version for split in splits for files in split):
+                yield f"the {kind} export does not name this version yet"
 
 
 _OF_FILES = ("shards", "validation", "shard_keys", "shuffle_groups", "shard_info", "file_info")

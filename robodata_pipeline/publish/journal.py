@@ -131,7 +131,7 @@ def writing(updates: Collection[ExportUpdate]) -> Iterator[list[str]]:
             in_the_way = update.lacking.intersection(files.stored) - files.records.keys()
             refuse_to_replace(files.folder, in_the_way)
             warnings += files.set_aside(sorted(update.damage.keys() & files.stored.keys()))
-            files.remove(update.surplus)
+            files.remove([STAMP, *update.surplus])
             files.records |= dict.fromkeys(update.lacking, FileRecord())
             update.save()
             stack.callback(update.save)

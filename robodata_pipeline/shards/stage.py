@@ -28,6 +28,8 @@ from robodata_pipeline.shards.stretches import write_video_files
 from robodata_pipeline.stats.stage import Statistics
 from robodata_pipeline.storage.folder import Folder
 
+ExportInfo = dict[str, dict[str, object]]  # what the manifest says of each kind of export
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -45,14 +47,16 @@ class Packed:
 
 
 def draft_version(
-    context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str] = ()
+    context: Context,
+    catalog: Catalog,
+    stats: Statistics,
+    exports: ExportInfo,
+    warnings: Sequence[str] = (),
 ) -> tuple[Manifest, dict[str, bytes], ShardPlan]:
     """Plans a dataset version: its manifest without checksums, its small files, and its shards."""
     plan = plan_shards(context.name, context.config, catalog, stats.normalization)
-    draft, files = (
-        draft_manifest(context, catalog, stats, plan, warnings),
-        side_files(catalog, stats),
-    )
+    draft = draft_manifest(context, catalog, stats, plan, warnings)
+    draft, files = draft.model_copy(update={"export_info": exports}), side_files(catalog, stats)
     described = hashlib.sha256(
         b"".join([draft.without_notes().to_bytes(), *files.values()])
     ).hexdigest()
@@ -61,14 +65,19 @@ def draft_version(
 
 
 def pack_shards(
-    context: Context, catalog: Catalog, stats: Statistics, warnings: Sequence[str], force: bool
+    context: Context,
+    catalog: Catalog,
+    stats: Statistics,
+    exports: ExportInfo,
+    warnings: Sequence[str],
+    force: bool,
 ) -> Packed:
     """Packs a dataset's episodes into shards, and writes only the shards that do not exist yet.
 
     `warnings` go into the manifest beside those of the earlier stages.
     """
     output = context.output
-    draft, contents, plan = draft_version(context, catalog, stats, warnings)
+    draft, contents, plan = draft_version(context, catalog, stats, exports, warnings)
     version, shards = draft.version, draft.shards + draft.validation.shards
     indexes = [STRETCH_INDEX] if draft.has_video_shards else [INDEX, CHECKSUMS]
     wanted = file_keys(draft, [*shards, *indexes, *contents])

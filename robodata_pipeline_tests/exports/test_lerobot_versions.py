@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.publish.journal import JOURNAL
+from robodata_pipeline.publish.journal import JOURNAL, STAMP
 from robodata_pipeline_tests.exports.test_lerobot import BOTH, VERSIONS, export
 from robodata_pipeline_tests.publish.test_s3 import needs_server, prefix, server  # noqa: F401
 from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet, lines
@@ -66,9 +66,8 @@ def test_a_change_costs_its_own_videos_and_gives_a_fresh_builds_bytes(workspace,
     fresh = Workspace(workspace.folder / "fresh")
     fresh.folder.mkdir()
     fresh.config["workers"] = 2
-    assert contents(export(fresh, options, edits, path=workspace.source).root) == contents(
-        second.root
-    )
+    anew = export(fresh, options, edits, path=workspace.source, image={"size": 32})
+    assert contents(anew.root) == contents(second.root)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -103,7 +102,7 @@ def test_a_running_trainer_finds_the_file_that_it_expects_or_none(
     before = contents(export(workspace, {"version": version}, first).root)
     after = contents(export(workspace, {"version": version}, second).root)
     for name in before.keys() & after.keys():
-        assert name.startswith(("meta/", JOURNAL)) or before[name] == after[name]
+        assert name.startswith(("meta/", JOURNAL, STAMP)) or before[name] == after[name]
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -42,9 +42,7 @@ class LeRobotExporter(Exporter):
     def reads_every_column(self) -> bool:
         return self.columns != ()
 
-    def prepare(
-        self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str, force: bool = False
-    ) -> Export:
+    def prepare(self, context: "Context", plan: "Plan", catalog: "Catalog", kind: str) -> Export:
         from robodata_pipeline.exports.lerobot.stage import LeRobotExport
 
-        return LeRobotExport(context, plan, catalog, kind, force)
+        return LeRobotExport(context, plan, catalog, kind)

@@ -25,7 +25,6 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.publish.journal import ExportUpdate, split_parts, writing
-from robodata_pipeline.publish.output import VERSION_LENGTH
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.locking import scratch_folder
 
@@ -35,70 +34,75 @@ TABLES_PER_JOB = 100
 class _Split:
     """The planned files of a LeRobot export's training dataset, or of its validation dataset."""
 
-    def __init__(self, versions: Versions, layout: ExportLayout, metadata: MetadataFiles) -> None:
-        self.versions, self.layout, self.metadata = versions, layout, metadata
-        self.version = key_of(keys := layout.keys(), metadata.key())[:VERSION_LENGTH]
-        self.keys = keys | dict.fromkeys(metadata.names(), self.version)
+    def __init__(self, part: str, layout: ExportLayout, metadata: MetadataFiles) -> None:
+        self.part, self.layout, self.metadata = part, layout, metadata
+        self.key = key_of(keys := layout.keys(), metadata.key())
+        self.keys = keys | {name: key_of(self.key, name) for name in metadata.names()}
 
 
 class LeRobotExport:
     """One run of the `lerobot` export, which writes the outdated files and publishes the result."""
 
-    def __init__(
-        self, context: Context, plan: Plan, catalog: Catalog, kind: str, force: bool
-    ) -> None:
-        self._context, self._plan, self._catalog, self._force = context, plan, catalog, force
+    def __init__(self, context: Context, plan: Plan, catalog: Catalog, kind: str) -> None:
+        self._context, self._plan, self._catalog = context, plan, catalog
         self._options: LeRobotExporter = context.config.exports[kind]
         self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
         self._clock = Timing(_rate(catalog), is_v3=self._options.version == "v3.0")
         videos = plan_videos(context, plan, catalog, self._options, self._clock.rate)
         episodes = list(zip(catalog.episodes, videos, strict=True))
         sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
-        self._versions = [Versions(context.output.folder, part) for part in split_parts(kind)]
+        self._parts = split_parts(kind)
         self._columns = plan_columns(catalog, self._reader, self._options.columns, self._cameras)
         self._splits = []
-        for versions, side in zip(self._versions, filter(None, sides), strict=False):
+        for part, side in zip(self._parts, filter(None, sides), strict=False):
             layout = ExportLayout(side, self._clock, self._columns)
             metadata = MetadataFiles(layout, catalog, context, self._options)
-            self._splits.append(_Split(versions, layout, metadata))
+            self._splits.append(_Split(part, layout, metadata))
+        self.key = key_of([split.key for split in self._splits])
 
     @property
     def outdated(self) -> int:
-        keys = {split.versions: split.keys for split in self._splits}
-        return sum(side.published.outdated(keys.get(side, {})) for side in self._versions)
+        keys = {split.part: split.keys for split in self._splits}
+        sides = (Versions(self._context.output.folder, part) for part in self._parts)
+        return sum(side.published.outdated(keys.get(side.part, {})) for side in sides)
 
-    def run(self) -> Exported:
+    def run(self, version: str, force: bool) -> Exported:
         context, updates, folders = self._context, {}, dict[str, Folder]()
-        for versions in self._versions:
+        sides = {part: Versions(context.output.folder, part) for part in self._parts}
+        for versions in sides.values():
             versions.published.check_untouched(context)
-        wanted = {split.versions: split.versions.open(split.version) for split in self._splits}
+        wanted = {split.part: sides[split.part].open(version) for split in self._splits}
         for prefix, split in zip(("", "validation "), self._splits, strict=False):
-            files = wanted[split.versions]
+            files, copy = wanted[split.part], sides[split.part].path
             files.check_untouched(context)
-            updates[split] = ExportUpdate(files, split.keys, context, self._force)
-            folders |= {f"{prefix}folder": split.versions.path, f"{prefix}version": files.folder}
+            updates[split] = ExportUpdate(files, split.keys, context, force)
+            folders |= {f"{prefix}folder": copy, f"{prefix}version": files.folder}
         due = {split: update for split, update in updates.items() if update.lacking}
         # An episode that changes sides finds its videos in the other split's version.
-        givers = self._versions if due and not self._force else []
+        givers = [*sides.values()] if due and not force else []
         donors = [donor for versions in givers for donor in versions.latest()]
         notes = [*self._omissions()]
         for split, update in due.items():
-            notes += wanted[split.versions].set_aside(wanted[split.versions].rewritten)
-            split.versions.begin(split.version)
+            notes += wanted[split.part].set_aside(wanted[split.part].rewritten)
+            sides[split.part].begin(version)
             update.lacking.update(split.metadata.names())
         with writing(updates.values()) as warnings:
             for split, update in due.items():
                 for donor in donors:
-                    update.keep(donor)
+                    ours = update.lacking.difference(donor.rewritten)
+                    # Trainers write metadata in place, which must not change another version.
+                    update.keep(donor, ours, may_share=lambda name: not name.startswith("meta/"))
                 self._write_tables(split, update)
             self._write_videos(updates)
             for split, update in due.items():
-                self._write_metadata(split, update)
-        warnings += publish(context, dict.fromkeys(self._versions) | wanted, self._force)
-        key = key_of([split.version for split in self._splits])
+                if update.lacking.intersection(split.metadata.names()):
+                    self._write_metadata(split, update)
+        for files in wanted.values():
+            files.stamp(version)
+        warnings += publish(context, {sides[part]: wanted.get(part) for part in sides}, force)
         count = sum(len(split.keys) for split in self._splits)
         written = sum(len(update.lacking) for update in due.values())
-        return Exported(key, folders, count, written, 0, notes + warnings)
+        return Exported(self.key, folders, count, written, 0, notes + warnings)
 
     def _write_tables(self, split: _Split, update: ExportUpdate) -> None:
         workers, progress = self._context.workers, self._context.progress
@@ -157,7 +161,7 @@ class LeRobotExport:
     def _write_metadata(self, split: _Split, update: ExportUpdate) -> None:
         names = (video.name for _, video in split.layout.videos)
         videos = {name: WrittenVideo(*update.files.records[name].facts) for name in names}
-        with scratch_folder(self._context.cache.scratch / f"export-{split.version}") as scratch:
+        with scratch_folder(self._context.cache.scratch / f"export-{split.key}") as scratch:
             stats = measure(self._context, split.layout, self._reader, videos, scratch)
         contents = split.metadata.contents(videos, stats)
         for name, pieces in zip(split.metadata.names(), contents, strict=True):
