@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from robodata_pipeline.config.settings import problems
+from robodata_pipeline.config.settings import folded, problems
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError
 
@@ -103,6 +103,24 @@ def _likely_cause(error: yaml.MarkedYAMLError) -> str:
     return f" Line {line} holds a no-break space; type a plain one." if space else ""
 
 
+def _merged(defaults: yaml.Node, own: yaml.Node) -> yaml.Node:
+    """Returns a YAML mapping with the keys that it lacks taken from `defaults`, at every depth.
+
+    Anything but a mapping replaces its default whole. Every node keeps its line.
+    """
+    if not isinstance(defaults, yaml.MappingNode) or not isinstance(own, yaml.MappingNode):
+        return own
+    # Of a key that `<<` has brought in and that is then set again, the last counts.
+    inherited, given = ({pair[0].value: pair for pair in node.value} for node in (defaults, own))
+    spellings, pairs = {folded(key): key for key in given}, []
+    for key, (_, default) in inherited.items():
+        if pair := given.pop(key if key in given else spellings.get(folded(key)), None):
+            pairs.append((pair[0], _merged(default, pair[1])))
+        else:
+            pairs.append(inherited[key])
+    return yaml.MappingNode(own.tag, [*pairs, *given.values()], own.start_mark, own.end_mark)
+
+
 class Document:
     """A parsed YAML file that can tell on which line a key stands."""
 
@@ -127,6 +145,18 @@ class Document:
             raise RobodataError(f"{file}: not valid YAML: {error}.") from None
         except RecursionError:
             raise RobodataError(f"{file} is nested too deeply to be a config.") from None
+
+    def merge_defaults(self, defaults: str, section: str) -> None:
+        """Merges the YAML mapping under the key `defaults` into each entry under `section`."""
+        pairs = self.root.value if isinstance(self.root, yaml.MappingNode) else []
+        top = {folded(key.value): node for key, node in pairs}
+        shared, entries = top.get(defaults), top.get(section)
+        if isinstance(shared, yaml.MappingNode) and isinstance(entries, yaml.MappingNode):
+            entries.value = [
+                (name, shared if entry.tag == _NULL else _merged(shared, entry))
+                for name, entry in entries.value
+            ]
+            self.values = _TextLoader(b"").construct_document(self.root)
 
     def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:
         """Validates YAML values as a pydantic `model`, or raises each mistake with its line."""
@@ -153,8 +183,8 @@ class Document:
                 continue
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
             found = (
-                [pair for pair in pairs if pair[0].value == name]
-                or [pair for pair in pairs if str(pair[0].value).lower() == name]
+                [pair for pair in reversed(pairs) if pair[0].value == name]
+                or [pair for pair in pairs if folded(str(pair[0].value)) == name]
                 or (pairs[int(name) :] if name.isdecimal() else [])
             )
             if found:

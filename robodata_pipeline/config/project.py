@@ -12,8 +12,9 @@ from pydantic import AfterValidator, ConfigDict, Field, RootModel
 from robodata_pipeline.config.dataset import SAFE_NAME, DatasetConfig, check_name
 from robodata_pipeline.config.document import Document, read_bounded
 from robodata_pipeline.config.lock_file import LockFile
-from robodata_pipeline.config.settings import LocalPath, Settings, anchor
+from robodata_pipeline.config.settings import LocalPath, Settings, anchor, folded
 from robodata_pipeline.config.urls import MIRRORS
+from robodata_pipeline.config.variables import Place, with_variables
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, about, did_you_mean, some_of
 from robodata_pipeline.storage.apart import check_apart
@@ -45,6 +46,7 @@ class _ProjectFile(Settings):
     cluster: Annotated[str, AfterValidator(_scheduler)] | None = None
     pack_memory_mb: float | None = Field(None, gt=0, le=1e9)
     settle_seconds: float = Field(20, ge=0, le=86_400)
+    defaults: dict[str, Any] = Field(default_factory=dict)
     datasets: dict[str, Any] = Field(default_factory=dict)
     mixtures: dict[str, Any] = Field(default_factory=dict)
 
@@ -70,6 +72,7 @@ class Project:
     # These cover broken entries too: a typing mistake must not leave their files unguarded.
     sources: Mapping[str, Path]
     stats_files: Mapping[str, Path]
+    defaults: Mapping[str, Any]  # as written. The entries have them already
 
     @property
     def state(self) -> Path:
@@ -163,7 +166,11 @@ def load_project(file: Path) -> Project:
 def parse_project(content: bytes, file: Path) -> Project:
     """Parses datasets.yaml. A mistake in one dataset's entry is raised only when that is used."""
     document = Document(content, file)
-    top = document.validate(_ProjectFile, document.values or {}, ())
+    document.merge_defaults("defaults", "datasets")
+    unset: dict[Place, str] = {}
+    values = with_variables(document.values or {}, (), file.parent, unset)
+    _check_variables(document, unset, None)
+    top = document.validate(_ProjectFile, values, ())
     cache = anchor(top.cache, file.parent)
     entries: dict[str, DatasetConfig | RobodataError] = {}
     spellings: dict[str, str] = {}
@@ -171,6 +178,7 @@ def parse_project(content: bytes, file: Path) -> Project:
         place = ("datasets", name)
         try:
             _check_name(document, name, spellings.setdefault(name.lower(), name), place)
+            _check_variables(document, unset, name)
             entry = document.validate(DatasetConfig, values or {}, place)
             positions = map(str, range(len(entry.transforms)))
             lines = [document.line_of((*place, "transforms", at)) for at in positions]
@@ -200,7 +208,18 @@ def parse_project(content: bytes, file: Path) -> Project:
         mixtures=mixtures,
         sources=sources,
         stats_files=stats_files,
+        defaults={folded(key): value for key, value in top.defaults.items()},
     )
+
+
+def _check_variables(document: Document, unset: Mapping[Place, str], dataset: str | None) -> None:
+    """Raises if a path of a dataset, or else of the project, names an unset shell variable."""
+    for place, name in unset.items():
+        if folded(place[0]) != "defaults" and place[1:2] == ((dataset,) if dataset else ()):
+            raise RobodataError(
+                f"{document.where(place)}: the environment variable {name} is not set, or is "
+                f"empty. Set it, as in `export {name}=/data`, or write the path out."
+            )
 
 
 def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:
