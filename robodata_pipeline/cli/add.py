@@ -47,7 +47,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         )
 
     with about(name):
-        config = settings_from_flags(config_file, path=path, **flags)
+        config = settings_from_flags(config_file, path=path, **project.reading_defaults | flags)
         source = _open(name, config)
     all_failed = all(episode.failed for episode in source.episodes)
     trial = _try(name, config, source, all_failed)

@@ -24,7 +24,8 @@ def format_flags() -> list[click.Option]:
 
 def settings_from_flags(config_file: Path | None = None, **values: object) -> DatasetConfig:
     """Turns command-line options into a dataset's settings, or names the option that is wrong."""
-    values["episodes"] = {"failed": values.pop("failed", None)}
+    if failed := values.pop("failed", None):
+        values["episodes"] = {"failed": failed}
     return settings_for(values, config_file, _option_for)
 
 

@@ -1,7 +1,9 @@
 """Writes to the terminal: results on stdout; progress, warnings and errors on stderr."""
 
 import re
-from collections.abc import Sequence
+import shutil
+import textwrap
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -40,15 +42,27 @@ def complain(text: str) -> None:
 
 def say_table(rows: Sequence[Sequence[str]], *, right_from: int | None = None) -> None:
     """Prints rows in aligned columns. The columns from `right_from` on are aligned right."""
+    for line in table_lines(rows, () if right_from is None else range(right_from, len(rows[0]))):
+        say(line)
+
+
+def table_lines(rows: Sequence[Sequence[str]], right: Container[int]) -> Iterator[str]:
+    """Yields rows as lines with aligned columns. Those whose index is in `right` align right."""
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     for row in rows:
         cells = (
-            cell.rjust(width)
-            if right_from is not None and column >= right_from
-            else cell.ljust(width)
+            cell.rjust(width) if column in right else cell.ljust(width)
             for column, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
-        say(f"  {'  '.join(cells)}".rstrip())
+        yield f"  {'  '.join(cells)}".rstrip()
+
+
+def say_wrapped(text: str, start: str) -> None:
+    """Prints a text after `start`, wrapped to the terminal's width and indented as far."""
+    width = max(shutil.get_terminal_size().columns - len(start), 20)
+    for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
+        say(start + line)
+        start = " " * len(start)
 
 
 def short(path: object) -> str:

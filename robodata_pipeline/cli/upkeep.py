@@ -40,9 +40,9 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
         say(f"{name}: the {kind} export is {state}")
 
 
-def pin(config_file: Path, name: str) -> None:
+def pin(config_file: Path, name: str, version: str | None = None) -> None:
     project = load_project(config_file)
-    file, is_packed = pin_statistics(project, name, TerminalProgress(name))
+    file, is_packed = pin_statistics(project, name, TerminalProgress(name), version)
     say(f"{name}: pinned its statistics as {short(file)}, and set {config_file.name} to use them.")
     say(f"The next build {'keeps the shards' if is_packed else 'packs every shard with them'}.")
     if project.dataset(name).shuffle != "groups":
@@ -82,6 +82,7 @@ def collect_garbage(config_file: Path, agreed: bool) -> None:
     say_table(rows, right_from=2)
     if any(item.dataset for item in garbage):
         say("A training run that still reads a deleted version will fail.")
+        say("`robodata keep` protects a version.")
     total = human_bytes(sum(sizes))
     if agreed or _confirmed(f"Delete these, and free {total}?"):
         say(f"Freed {human_bytes(delete_garbage(project, garbage, TerminalProgress('gc')))}.")

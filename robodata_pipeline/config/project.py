@@ -9,12 +9,12 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, RootModel
 
-from robodata_pipeline.config.dataset import SAFE_NAME, DatasetConfig, check_name
+from robodata_pipeline.config.dataset import FORMAT_OPTIONS, SAFE_NAME, DatasetConfig, check_name
 from robodata_pipeline.config.document import Document, read_bounded
 from robodata_pipeline.config.lock_file import LockFile
 from robodata_pipeline.config.settings import LocalPath, Settings, anchor, folded
 from robodata_pipeline.config.urls import MIRRORS
-from robodata_pipeline.config.variables import Place, with_variables
+from robodata_pipeline.config.variables import PATH_KEYS, Place, with_variables
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.errors import RobodataError, about, did_you_mean, some_of
 from robodata_pipeline.storage.apart import check_apart
@@ -23,6 +23,9 @@ from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.opening import open_folder
 
 CONFIG_VARIABLE = "ROBODATA_CONFIG"
+
+_READING = {"state", "action", "cameras", "depth", "depth_unit", "swap_red_blue", "orientation"}
+_READING |= {"fps", "image", "columns", *FORMAT_OPTIONS} - PATH_KEYS
 
 T = TypeVar("T")
 
@@ -72,7 +75,7 @@ class Project:
     # These cover broken entries too: a typing mistake must not leave their files unguarded.
     sources: Mapping[str, Path]
     stats_files: Mapping[str, Path]
-    defaults: Mapping[str, Any]  # as written. The entries have them already
+    reading_defaults: dict[str, Any]  # those of `defaults` with which `add` tries a new source
 
     @property
     def state(self) -> Path:
@@ -208,7 +211,9 @@ def parse_project(content: bytes, file: Path) -> Project:
         mixtures=mixtures,
         sources=sources,
         stats_files=stats_files,
-        defaults={folded(key): value for key, value in top.defaults.items()},
+        reading_defaults={
+            folded(key): value for key, value in top.defaults.items() if folded(key) in _READING
+        },
     )
 
 

@@ -21,6 +21,7 @@ Written = Iterator[tuple["ExportJob", "FileInfo | BadEpisode"]]
 
 @dataclass(frozen=True)
 class Exported:
+    kind: str
     key: str
     folders: Mapping[str, "Folder"]  # by what each is, such as "validation folder"
     files: int

@@ -74,6 +74,7 @@ class EpisodeExport:
             update.files.stamp(version)
         named = zip(("folder", "validation folder"), updates.values(), strict=True)
         return Exported(
+            kind=self._kind,
             key=self.key,
             folders={what: update.files.folder for what, update in named if update.wanted},
             files=len(episodes) - len(faults),

@@ -218,17 +218,17 @@ def exports_of(output: Output, version: str, kind: str) -> dict[str, ExportFiles
     """Opens the export of one kind that belongs to a dataset version, by "train" and "validation".
 
     It gives the folders that never change where there are such, and nothing if there is no export.
-    One that an earlier release wrote names no version, and is taken to be of the current one.
+    An earlier release's export names no version, and counts for that release's current one.
     """
     published, found = output.published(), {}
-    is_current = bool(published and published.version == version)
+    is_unnamed = published and published.version == version and not published.covers_exports
     open_files = DatasetFiles if EXPORTERS[kind].has_versions else ExportFiles
     for split, part in zip(("train", "validation"), split_parts(kind), strict=True):
         files = open_files(output.folder, f"{part}-versions/{version}")
         if files.version != version:
             files = open_files(output.folder, part)
         if files.version == version or (
-            is_current and not files.version and files.records and files.is_whole()
+            is_unnamed and not files.version and files.records and files.is_whole()
         ):
             found[split] = files
     return found

@@ -189,6 +189,11 @@ class Manifest(Record):
         return self.format_version == VIDEO_FORMAT_VERSION
 
     @property
+    def covers_exports(self) -> bool:
+        """Tells whether a version's name covers its exports, which earlier releases' did not."""
+        return "export_info" in self.model_fields_set
+
+    @property
     def all_files(self) -> dict[str, ShardInfo | FileInfo]:
         return {**self.shard_info, **self.file_info}
 
@@ -285,10 +290,15 @@ def find_version(location: Location) -> tuple[Folder, Manifest]:
     if "/" not in file:
         return folder, manifest
     folder = (folder.parent if file.startswith("../") else folder) / manifest.version
+    return folder, version_manifest(folder)
+
+
+def version_manifest(folder: Folder) -> Manifest:
+    """Reads the manifest in a version's folder, and raises if it is another version's."""
     manifest = Manifest.load(folder)
     if manifest.version != folder.name:
         raise RobodataError(f"{folder} holds another version, {manifest.version}. Build it again.")
-    return folder, manifest
+    return manifest
 
 
 def json_bytes(value: object) -> bytes:

@@ -41,6 +41,10 @@ class EpisodeInfo(NamedTuple):
     pairings: Sequence[str] = ()  # by camera, a digest of which frame goes with which step
     failed: bool = False  # whether it is left out for its tag `success`. Then it has no fault
     column_types: str = "{}"  # as `ingest.columns.column_types` gives them
+    # These let `robodata diff` tell what has changed in it.
+    packed_digest: str = ""  # of the columns that reach the samples
+    frames_digest: str = ""
+    switches_digest: str = ""  # of the steps at which its instruction changes
 
     @classmethod
     def as_listed(cls, episode: EpisodeRef) -> "EpisodeInfo":
@@ -84,6 +88,15 @@ def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:
                 topic = name.removeprefix(AGE_TAG)
                 largest[topic] = max(age, largest.get(topic, 0.0))
     return largest
+
+
+def switches_digest(tasks: NDArray[Any]) -> str:
+    """Hashes at which steps an episode's instruction changes, whatever numbers its tasks have."""
+    (starts,) = np.nonzero(tasks[1:] != tasks[:-1])
+    if not len(starts):
+        return ""
+    _, first_steps, which = np.unique(tasks, return_index=True, return_inverse=True)
+    return digest_of(starts, first_steps[which[starts + 1]])
 
 
 def digest_of(*arrays: NDArray[Any]) -> str:

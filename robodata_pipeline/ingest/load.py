@@ -14,7 +14,7 @@ from robodata_pipeline.core.source import EpisodeRef
 from robodata_pipeline.core.steps import Steps, path_of
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.columns import column_types, columns_digest
-from robodata_pipeline.ingest.info import EpisodeInfo, digest_of, repeats_state
+from robodata_pipeline.ingest.info import EpisodeInfo, digest_of, repeats_state, switches_digest
 from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.media.looks import LOOK
 
@@ -53,7 +53,7 @@ class EpisodeLoader:
 
         arrays_digest = digest_of(steps.state, steps.action)
         digest = arrays_digest + digest_of(steps.task, frames["size"], frames["check"])
-        shown = frames["size"] > 0
+        shown, packed = frames["size"] > 0, columns_digest(steps.columns, sample_columns)
         return EpisodeInfo(
             steps=len(steps),
             trimmed=steps.trimmed,
@@ -63,7 +63,7 @@ class EpisodeLoader:
             texts=steps.texts,
             key_widths=steps.key_widths,
             arrays_digest=arrays_digest,
-            digest=digest + columns_digest(steps.columns, sample_columns),
+            digest=digest + packed,
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
             images=shown.sum(axis=0).tolist(),
             placeholders=[
@@ -84,6 +84,9 @@ class EpisodeLoader:
                 for paired in alignments
             ],
             column_types=column_types(steps.columns),
+            packed_digest=packed,
+            frames_digest=digest_of(frames["size"], frames["check"]) if self._cameras else "",
+            switches_digest=switches_digest(steps.task),
         )
 
     def align(self, planned: Planned) -> tuple[Steps, list[Alignment | None]]:

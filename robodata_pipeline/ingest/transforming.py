@@ -22,7 +22,7 @@ from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINC
 from robodata_pipeline.ingest.columns import column_types, columns_digest
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.edits import apply_edit
-from robodata_pipeline.ingest.info import digest_of, repeats_state
+from robodata_pipeline.ingest.info import digest_of, repeats_state, switches_digest
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
@@ -236,7 +236,9 @@ def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transforme
     facts: Any = episode.name, episode.number, fps, layout, [*texts.items()], [*frames]
     packed = columns_digest(episode.columns, job.sample_columns)
     digest = key_of(TRANSFORMS_VERSION, arrays_digest, rest, facts) + packed
-    entry = key_of(digest, columns_digest(episode.columns, [*episode.columns]), episode.tags)
+    all_columns = columns_digest(episode.columns, [*episode.columns])
+    entry = key_of(digest, all_columns, episode.tags)
+    same_frames = all(np.array_equal(frames[camera], recorded.frames[camera]) for camera in frames)
     job.reader.cache.save_episode(entry, episode)
     changed = [
         not np.array_equal(state, recorded.state[steps]),
@@ -256,6 +258,10 @@ def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transforme
         repeats_state=repeats_state(state, action),
         tags=episode.tags,
         lost_outcomes=_lost_outcomes(episode, recorded),
+        columns_digest=all_columns,
+        packed_digest=packed,
+        frames_digest="" if same_frames else digest_of(*frames.values()),
+        switches_digest=switches_digest(episode.tasks),
     )
 
 

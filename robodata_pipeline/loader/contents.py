@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.format.manifest import MANIFEST, Manifest
+from robodata_pipeline.format.manifest import MANIFEST, Manifest, find_version, version_manifest
 from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
 from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, GoalDecoder, ImageDecoder
 from robodata_pipeline.loader.jpeg_shards import JpegVersion
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
 from robodata_pipeline.loader.timeline import View
-from robodata_pipeline.loader.version import EPISODES, Version
+from robodata_pipeline.loader.version import Version
 from robodata_pipeline.loader.video_shards import VideoVersion
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.normalize import Normalizer
@@ -95,13 +95,13 @@ def open_contents(
     if MIXTURE in found:
         mixture = Mixture.load(folder)
         folders = [folder.parent / member.name / member.version for member in mixture.datasets]
-        versions = [_opened(location, _manifest_of(location), split) for location in folders]
+        versions = [_opened(location, version_manifest(location), split) for location in folders]
         size = size or mixture.image_size or _largest_depth(versions)
         chunk = chunk or mixture.chunk
         weights = [member.weight for member in mixture.datasets]
         padding, cameras = _padding(mixture, versions), _cameras(mixture, versions)
     else:
-        versions, weights, padding = [_current(folder, split)], [1], None
+        versions, weights, padding = [_opened(*find_version(folder), split)], [1], None
         chunk = chunk or versions[0].manifest.chunk
         cameras = [list(range(len(versions[0].manifest.cameras)))]
     if not any(version.samples for version in versions):
@@ -132,14 +132,6 @@ def open_contents(
     return OpenSplit(split, fields, readers, weights, Decoder(kinds), size)
 
 
-def _current(folder: Folder, split: str) -> Version:
-    manifest = Manifest.load(folder)
-    if EPISODES not in manifest.file_info:  # it leads into the current version
-        folder /= manifest.version
-        manifest = _manifest_of(folder)
-    return _opened(folder, manifest, split)
-
-
 def _opened(folder: Folder, manifest: Manifest, split: str) -> Version:
     if not manifest.shards:
         raise RobodataError(f"{folder} has no shards. Build it without `shards: false`.")
@@ -159,13 +151,6 @@ def _check_format(version: Version, chunk: int, decode: bool) -> None:
             f"{name}: its shards hold video, so decode=False has no JPEGs to give. Leave that "
             "option out, or build it with `shards: true`."
         )
-
-
-def _manifest_of(version: Folder) -> Manifest:
-    manifest = Manifest.load(version)
-    if manifest.version != version.name:
-        raise RobodataError(f"{version} holds another version, {manifest.version}. Build it again.")
-    return manifest
 
 
 def _largest_depth(versions: Sequence[Version]) -> Size | None:

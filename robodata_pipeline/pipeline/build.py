@@ -19,6 +19,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.identifier import GRIDS, IDENTITIES
 from robodata_pipeline.ingest.plan import Plan, make_plan
 from robodata_pipeline.ingest.published import note_changed_sides
+from robodata_pipeline.pipeline.history import record_publication
 from robodata_pipeline.pipeline.paths import (
     ensure_project_id,
     project_cache,
@@ -128,6 +129,8 @@ class Build:
     def publish(self) -> BuildResult:
         packed, output = self.shards(), self.context.output
         self._run(lambda: note_changed_sides(self.context, self.plan().source, packed.manifest))
+        if not isinstance(output, FlatOutput):
+            self._run(lambda: record_publication(output, packed.manifest))
         is_new = self._run(lambda: output.publish(packed.manifest))
         self.context.cache.drop_videos()  # the next build finds them in the published shards
         self._unfinished.discard(MANIFEST)

@@ -14,16 +14,22 @@ from robodata_pipeline.config.urls import parse_url
 from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.versions import Versions
+from robodata_pipeline.format.digests import DIGESTS
 from robodata_pipeline.format.manifest import CHECKSUMS, INDEX, MANIFEST
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.format.stretches import STRETCH_INDEX
 from robodata_pipeline.ingest.cache import MIRRORED, TRANSFORMING_SINCE, Cache
-from robodata_pipeline.pipeline.paths import cache_homes, project_cache, project_output
+from robodata_pipeline.pipeline.history import HISTORY
+from robodata_pipeline.pipeline.paths import (
+    cache_homes,
+    project_cache,
+    project_output,
+    project_soundness,
+)
 from robodata_pipeline.publish.journal import JOURNAL, STAMP, split_parts
-from robodata_pipeline.publish.output import SCRATCH, VERSION
-from robodata_pipeline.publish.soundness import Soundness
+from robodata_pipeline.publish.labels import read_labels
+from robodata_pipeline.publish.output import SCRATCH, VERSION, Output
 from robodata_pipeline.sources.remote.mirror import unused_files
 from robodata_pipeline.storage.atomic import PARTIAL
 from robodata_pipeline.storage.folder import Folder, Stored
@@ -31,7 +37,7 @@ from robodata_pipeline.storage.local import LocalFolder
 
 _OF_A_VERSION = re.compile(
     r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
-    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}|{re.escape(STRETCH_INDEX)}"
+    rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}|{re.escape(STRETCH_INDEX)}|{re.escape(DIGESTS)}"
 )
 _ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
 _COARSEST_FILE_TIME = 2  # seconds; some file systems round a file's time down
@@ -91,7 +97,7 @@ def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -
     for name, agreed in by_dataset.items():
         output = project_output(project, name) if name else None
         with output.lock(progress, "gc") if output else nullcontext():
-            soundness = _soundness(project, name) if name else None
+            soundness = project_soundness(project, name) if name else None
             found = _of_dataset(project, name, _pinned(project)) if name else _of_cache(project)
             still, deleted = {garbage.what: garbage.files for garbage in found}, []
             for garbage in agreed:
@@ -133,7 +139,8 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
     """Yields a dataset's old published versions and unfinished builds' leftovers, for deletion."""
     output = project_output(project, name)
     with about(name):
-        published = output.published()
+        published, kept = output.published(), set(read_labels(output).values())
+        spared = kept | {version for dataset, version in pinned if dataset == name}
         by_folder: dict[str, dict[str, Stored]] = defaultdict(dict)
         for file, stored in output.folder.files().items():
             top, _, rest = file.partition("/")
@@ -141,7 +148,9 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
                 by_folder[SCRATCH][file] = stored
             elif VERSION.fullmatch(top) and _OF_A_VERSION.fullmatch(rest):
                 by_folder[top][file] = stored
-        yield from _of_exports(project, name, output.folder)
+            elif top == HISTORY and VERSION.fullmatch(version := rest.removesuffix(".json")):
+                by_folder[version][file] = stored
+        yield from _of_exports(project, name, output, kept)
         scratch = LocalFolder(project_cache(project, name).scratch)
         if files := scratch.files():
             yield Garbage(f"{name}: cache files of an unfinished build", scratch, files, name)
@@ -149,22 +158,25 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
             if top == SCRATCH:
                 yield Garbage(f"{name}: files of an unfinished build", output.folder, files, name)
             # Without a manifest to say which version is current, any may be.
-            elif published and top != published.version and (name, top) not in pinned:
+            elif published and top != published.version and top not in spared:
                 output.installed(top)  # refuses another tool's, or a newer release's
                 yield Garbage(f"{name}: version {top}", output.folder, files, name)
 
 
-def _of_exports(project: Project, name: str, root: Folder) -> Iterator[Garbage]:
+def _of_exports(project: Project, name: str, output: Output, kept: set[str]) -> Iterator[Garbage]:
     """Yields the earlier versions of a dataset's exports, for deletion.
 
-    A version stays if another tool has changed it, or if datasets.yaml reads it as a source.
+    One stays if it is `kept`, if another tool has changed it, or if it is a dataset's source.
     """
-    soundness = _soundness(project, name)
+    soundness, root = project_soundness(project, name), output.folder
+    # An earlier release's exports name no version, so any may belong to a kept one of that release.
+    keeps_unnamed = any(not m.covers_exports for m in filter(None, map(output.installed, kept)))
     sources = {path.resolve() for path in project.sources.values()}
-    kinds = (kind for kind in EXPORTERS if EXPORTERS[kind].has_versions)
-    for versions in (Versions(root, part) for kind in kinds for part in split_parts(kind)):
+    for versions in (Versions(root, part) for kind in EXPORTERS for part in split_parts(kind)):
         for export in versions.superseded():
             folder = export.folder
+            if folder.name in kept or (keeps_unnamed and not export.version):
+                continue
             if isinstance(folder, LocalFolder) and folder.path.resolve() in sources:
                 continue
             ours = export.stored.keys() & {*export.records, JOURNAL, STAMP}
@@ -174,10 +186,6 @@ def _of_exports(project: Project, name: str, root: Folder) -> Iterator[Garbage]:
                 files = {f"{export.part}/{file}": export.stored[file] for file in ours}
                 what = f"{name}: {versions.path.name} export {export.folder.name}"
                 yield Garbage(what, root, files, name)
-
-
-def _soundness(project: Project, name: str) -> Soundness:
-    return Soundness(project_cache(project, name), Workers(1), Progress())
 
 
 class _CacheFolder(LocalFolder):

@@ -13,6 +13,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.publish.output import LocalOutput, Output
 from robodata_pipeline.publish.remote import RemoteOutput
+from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import locked
 
@@ -27,6 +28,11 @@ def project_output(project: Project, name: str) -> Output:
 
 def project_cache(project: Project, name: str) -> Cache:
     return Cache(project.cache, cache_homes(project) / name)
+
+
+def project_soundness(project: Project, name: str) -> Soundness:
+    """Returns the checker of a dataset's published files, for work outside a build."""
+    return Soundness(project_cache(project, name), Workers(1), Progress())
 
 
 def cache_homes(project: Project) -> Path:

@@ -6,7 +6,7 @@ It takes no lock, hashes no large file and decodes at most a few frames, for an 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Self
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
@@ -35,6 +35,32 @@ from robodata_pipeline.stats.stage import cached_statistics
 
 
 @dataclass(frozen=True)
+class Overview:
+    """The size and the shape of a published dataset version, over both of its splits."""
+
+    episodes: int
+    hours: float | None
+    fps: float | None
+    state_dim: int
+    action_dim: int
+    cameras: list[str]
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        fps = manifest.fps if isinstance(manifest.fps, int | float) else None
+        seconds, samples = manifest.total_seconds, manifest.samples + manifest.validation.samples
+        every_step = all(cut.samples == cut.steps for cut in manifest.curation.removed)
+        if seconds is None and fps and samples and every_step:  # an earlier release's
+            seconds = samples / fps
+        episodes, hours = (
+            manifest.episodes + manifest.validation.episodes,
+            seconds and seconds / 3600,
+        )
+        cameras = [camera for camera in manifest.cameras if camera]
+        return cls(episodes, hours, fps, manifest.state_dim, manifest.action_dim, cameras)
+
+
+@dataclass(frozen=True)
 class Status:
     """Whether a published dataset or mixture is up to date, and if not, why."""
 
@@ -43,6 +69,7 @@ class Status:
     reasons: list[str] = field(default_factory=list)
     version: str | None = None  # the published one
     folder: str | None = None
+    overview: Overview | None = None
     work: Work | None = None
     advice: str | None = None
 
@@ -76,17 +103,18 @@ def dataset_status(
 
 
 def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate: bool) -> Status:
-    version = folder = None
+    version = folder = overview = None
     try:
         with about(name):
             config, output = project.dataset(name), project_output(project, name)
             published, tree = output.published(), tree or fingerprint_tree(config)
+            overview = Overview.of(published) if published else None
             reasons = ["it was never built, or its output is gone"]
             if published:
                 version, folder = published.version, str(output.version_folder(published.version))
                 reasons = list(_output_faults(output, config, published.version))
             if version and not reasons and is_recorded(project, name, tree, version):
-                return Status(name, "current", [], version, folder)
+                return Status(name, "current", [], version, folder, overview)
         cache = project_cache(project, name)
         context = Context(name, config, cache, output, Workers(1), Progress(), dry_run=True)
         context = replace(context, lock_file=project.lock_file(name))
@@ -96,17 +124,19 @@ def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate:
             try:
                 plan = make_plan(context)
             except NotFetched as lacking:
-                return Status(name, "stale", [*reasons, str(lacking)], version, folder)
+                return Status(name, "stale", [*reasons, str(lacking)], version, folder, overview)
             if published:
                 reasons += _changes(context, plan, published)
         if version and not reasons:
             with suppress(OSError):  # the record only makes the next status quicker
                 record_built(project, name, tree, version)
-            return Status(name, "current", [], version, folder)
+            return Status(name, "current", [], version, folder, overview)
         work = estimate_work(context, plan, published) if estimate else None
-        return Status(name, "stale", reasons, version, folder, work)
+        return Status(name, "stale", reasons, version, folder, overview, work)
     except RobodataError as error:
-        return Status(name, "broken", [str(error).removeprefix(f"{name}: ")], version, folder)
+        return Status(
+            name, "broken", [str(error).removeprefix(f"{name}: ")], version, folder, overview
+        )
 
 
 def _output_faults(output: Output, config: DatasetConfig, version: str) -> Iterator[str]:
@@ -176,7 +206,15 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
                 yield f"the {kind} export does not name this version yet"
 
 
-_OF_FILES = ("shards", "validation", "shard_keys", "shuffle_groups", "shard_info", "file_info")
+_OF_FILES = (
+    "shards",
+    "validation",
+    "shard_keys",
+    "shuffle_groups",
+    "shard_info",
+    "file_info",
+    "total_seconds",
+)
 
 
 def mixture_status(project: Project, name: str) -> Status:

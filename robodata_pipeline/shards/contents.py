@@ -1,6 +1,7 @@
 """Makes everything in a version but its shards: the manifest and the files beside it."""
 
 import json
+import math
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -107,6 +108,7 @@ def draft_manifest(
         columns=catalog.sample_columns,
         left_out_columns=unpacked_columns(source, config.columns),
         tasks=catalog.tasks,
+        total_seconds=_total_seconds(catalog),
         trimmed_steps=sum(episode.info.all_trimmed for episode in catalog.episodes),
         largest_ages=largest_ages(episode.info for episode in catalog.episodes),
         skipped=catalog.skipped,
@@ -157,6 +159,12 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
         **stats.trainer_files,
         "episodes.jsonl": "".join(f"{json.dumps(record)}\n" for record in records).encode(),
     }
+
+
+def _total_seconds(catalog: Catalog) -> float | None:
+    """Adds up how long a dataset's episodes last, or returns None if any has no known rate."""
+    seconds = [accepted.info.steps / accepted.fps for accepted in catalog.episodes if accepted.fps]
+    return round(math.fsum(seconds), 3) if len(seconds) == len(catalog.episodes) else None
 
 
 def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import SHARDS_VERSION
+from robodata_pipeline.format.digests import DIGESTS
 from robodata_pipeline.format.manifest import (
     CHECKSUMS,
     INDEX,
@@ -22,6 +23,7 @@ from robodata_pipeline.publish.files import FileSet
 from robodata_pipeline.publish.output import VERSION_LENGTH, Output, file_keys
 from robodata_pipeline.publish.update import Destination, Update
 from robodata_pipeline.shards.contents import draft_manifest, side_files
+from robodata_pipeline.shards.digests import episode_digests
 from robodata_pipeline.shards.packing import write_files
 from robodata_pipeline.shards.plan import ShardPlan, plan_shards
 from robodata_pipeline.shards.stretches import write_video_files
@@ -57,6 +59,7 @@ def draft_version(
     plan = plan_shards(context.name, context.config, catalog, stats.normalization)
     draft = draft_manifest(context, catalog, stats, plan, warnings)
     draft, files = draft.model_copy(update={"export_info": exports}), side_files(catalog, stats)
+    files[DIGESTS] = episode_digests(context.config, catalog)
     described = hashlib.sha256(
         b"".join([draft.without_notes().to_bytes(), *files.values()])
     ).hexdigest()

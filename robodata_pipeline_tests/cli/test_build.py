@@ -29,7 +29,8 @@ def test_runs_are_recorded_with_data_versions(workspace):
     workspace.configure()
     first, second = workspace.robodata("build"), workspace.robodata("build", "arm")
     assert "decoded 2" in first and "out/arm/manifest.json" in first and "DEBUG" not in first
-    assert second.count("reused") == 3
+    (line,) = second.splitlines()
+    assert line.startswith(f"arm: up to date (version {workspace.published().manifest['version']}")
 
     with dg.DagsterInstance.from_config(str(workspace.folder / ".robodata/dagster")) as instance:
         assert not instance.telemetry_enabled

@@ -25,6 +25,7 @@ def test_a_flat_folder_that_a_shorter_run_leaves_clean(workspace):
     side_files = [
         "episodes.jsonl",
         "checksums.bin",
+        "digests.bin",
         "index.bin",
         "manifest.json",
         "stats.json",

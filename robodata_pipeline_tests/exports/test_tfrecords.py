@@ -95,9 +95,13 @@ def test_other_sources_have_their_own_steps_and_exact_pixels(workspace, folder, 
 def test_only_what_changed_is_written_and_only_our_files_go(workspace, folder):
     write_v2(workspace.source, takes(3))
     assert workspace.export("tfrecord").written == 3
-    whole = tree(folder)
+    before = tree(folder)
     workspace.configure(exports=["tfrecord"], image={"size": 32}, chunk=3)
     assert workspace.export("tfrecord").written == 0
+    whole = tree(folder)
+    assert [path.name for path in whole if whole[path] != before[path]] == [
+        ".robodata-version.json"
+    ]
     truncate(folder / "episode_000001.tfrecord")
     (folder / "episode_000002.tfrecord").unlink()
     assert workspace.export("tfrecord").written == 2 and tree(folder) == whole

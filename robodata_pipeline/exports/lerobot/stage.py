@@ -44,7 +44,7 @@ class LeRobotExport:
     """One run of the `lerobot` export, which writes the outdated files and publishes the result."""
 
     def __init__(self, context: Context, plan: Plan, catalog: Catalog, kind: str) -> None:
-        self._context, self._plan, self._catalog = context, plan, catalog
+        self._context, self._plan, self._catalog, self._kind = context, plan, catalog, kind
         self._options: LeRobotExporter = context.config.exports[kind]
         self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
         self._clock = Timing(_rate(catalog), is_v3=self._options.version == "v3.0")
@@ -102,7 +102,7 @@ class LeRobotExport:
         warnings += publish(context, {sides[part]: wanted.get(part) for part in sides}, force)
         count = sum(len(split.keys) for split in self._splits)
         written = sum(len(update.lacking) for update in due.values())
-        return Exported(self.key, folders, count, written, 0, notes + warnings)
+        return Exported(self._kind, self.key, folders, count, written, 0, notes + warnings)
 
     def _write_tables(self, split: _Split, update: ExportUpdate) -> None:
         workers, progress = self._context.workers, self._context.progress

@@ -1,0 +1,133 @@
+"""Compares two stored versions of a dataset: their episodes, settings and statistics."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.format.digests import DIGESTS, EPISODE_DIGESTS
+from robodata_pipeline.format.manifest import ACTION, STATE, Manifest
+from robodata_pipeline.publish.output import Output
+from robodata_pipeline.stats.drift import Drift, largest_drift
+
+Episodes = dict[str, dict[str, Any]]  # by name, each one's line of episodes.jsonl and its digests
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What differs between two versions of a dataset. Episodes go by their names."""
+
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    changes: dict[str, list[str]]  # of each changed episode: values, frames, instruction...
+    unknown: list[str]  # in both and alike in all that is recorded, but one records no content
+    unchanged: int
+    settings: dict[str, dict[str, Any]]  # by dotted key, its value `before` and `after`
+    statistics: dict[str, Drift | None]  # of the state and the action; None for other widths
+    normalization_changed: bool  # whether the same value would be normalised differently
+
+
+def compare_versions(output: Output, before: Manifest, after: Manifest) -> Difference:
+    """Compares two versions of a dataset by their small files, without reading any shard."""
+    old, new = _episodes(output, before), _episodes(output, after)
+    shared = [name for name in new if name in old]
+    changes = {name: parts for name in shared if (parts := _changed_parts(old[name], new[name]))}
+    alike = [name for name in shared if name not in changes]
+    is_known = (
+        before.version == after.version or DIGESTS in before.file_info.keys() & after.file_info
+    )
+    with_exports = before.covers_exports and after.covers_exports
+    scalings = [(m.normalization.state, m.normalization.action) for m in (before, after)]
+    return Difference(
+        added=[name for name in new if name not in old],
+        removed=[name for name in old if name not in new],
+        changed=[*changes],
+        changes=changes,
+        unknown=[] if is_known else alike,
+        unchanged=len(alike) if is_known else 0,
+        settings=dict(_differing(_settings(before, with_exports), _settings(after, with_exports))),
+        statistics=_movement(output, before, after),
+        normalization_changed=scalings[0] != scalings[1],
+    )
+
+
+def read_checked(output: Output, manifest: Manifest, name: str) -> bytes:
+    """Reads a file beside a dataset version's shards, and raises unless it has its checksum."""
+    folder = output.version_folder(manifest.version)
+    with suppress(FileNotFoundError, KeyError):
+        content = folder.read(name)
+        if hashlib.sha256(content).hexdigest() == manifest.file_info[name].sha256:
+            return content
+    raise RobodataError(f"{folder / name} is missing or damaged. Restore it from a copy.")
+
+
+def _episodes(output: Output, manifest: Manifest) -> Episodes:
+    """Reads what a dataset version records of each episode, with the texts of its instructions."""
+    records = [*map(json.loads, read_checked(output, manifest, "episodes.jsonl").splitlines())]
+    for record in records:
+        record["tasks"] = [*dict.fromkeys(manifest.tasks[task] for task in record["tasks"])]
+    if DIGESTS in manifest.file_info:
+        digests = np.frombuffer(read_checked(output, manifest, DIGESTS), EPISODE_DIGESTS)
+        for record, row in zip(records, digests.tolist(), strict=True):
+            values, columns, frames, instruction = row
+            record |= {"values": values, "frames": frames, "instruction": instruction}
+            record |= {"columns": columns} if columns else {}
+            record.setdefault("tags", {})
+    return {record["source"]: record for record in records}
+
+
+# The facts that show each kind of change. One counts only where both versions record it.
+_EVIDENCE = {
+    "values": ("length", "values", "columns"),
+    "frames": ("frames",),
+    "instruction": ("tasks", "instruction"),
+    "tags": ("tags",),
+    "split": ("split",),
+}
+
+
+def _changed_parts(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Names what is known to differ between two records of an episode, such as its frames."""
+    differing = {fact for fact in old.keys() & new.keys() if old[fact] != new[fact]}
+    return [part for part, facts in _EVIDENCE.items() if not differing.isdisjoint(facts)]
+
+
+def _settings(manifest: Manifest, with_exports: bool) -> dict[str, Any]:
+    """Gathers the settings that a version's manifest records, under their datasets.yaml keys."""
+    exports = {
+        kind: {option: value for option, value in info.items() if option != "key"}
+        for kind, info in manifest.export_info.items()
+    }
+    return manifest.settings | {
+        "fps": manifest.fps,
+        "shards": "video" if manifest.has_video_shards else bool(manifest.shards),
+        "action_form": manifest.normalization.action_form.model_dump(),
+        "transforms": manifest.transforms,
+        "exports": exports if with_exports else None,
+    }
+
+
+def _differing(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields the dotted key and both values of each setting in which two nested mappings differ."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differing(old.get(key), new.get(key), f"{place}.{key}" if place else key)
+    elif old != new and (old, new) not in (([], None), (None, [])):
+        yield place, {"before": old, "after": new}
+
+
+def _movement(output: Output, before: Manifest, after: Manifest) -> dict[str, Drift | None]:
+    """Measures the largest move of a mean or std of the state, and of the action, in old stds."""
+    old, new = (json.loads(read_checked(output, m, "stats.json")) for m in (before, after))
+    return {
+        feature: largest_drift({feature: old[feature]}, new)
+        if len(old[feature]["mean"]) == len(new[feature]["mean"])
+        else None
+        for feature in (STATE, ACTION)
+    }
