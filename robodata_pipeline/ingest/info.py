@@ -40,11 +40,12 @@ class EpisodeInfo(NamedTuple):
     tags: Mapping[str, Tag] = {}
     pairings: Sequence[str] = ()  # by camera, a digest of which frame goes with which step
     failed: bool = False  # whether it is left out for its tag `success`. Then it has no fault
-    column_types: str = "{}"  # as `ingest.columns.column_types` gives them
-    # These let `robodata diff` tell what has changed in it.
+    # These three let `robodata diff` tell what has changed in it.
     packed_digest: str = ""  # of the columns that reach the samples
     frames_digest: str = ""
     switches_digest: str = ""  # of the steps at which its instruction changes
+    # As `ingest.columns.column_types` gives them. The cache needs this field to be the last.
+    column_types: str = "{}"
 
     @classmethod
     def as_listed(cls, episode: EpisodeRef) -> "EpisodeInfo":
