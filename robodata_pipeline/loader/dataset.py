@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.loader.contents import Opened, OpenSplit
 from robodata_pipeline.loader.decoding import Sample
+from robodata_pipeline.loader.memory import Recycler
 from robodata_pipeline.loader.order import (
     COARSE,
     FINE,
@@ -156,7 +157,7 @@ class Dataset(Opened):
             ahead = one_ahead(chain.from_iterable(one_ahead(windows, pool)), pool)
             if batching:
                 threads = batching.threads or default_threads(self._division()["worker"][1])
-                yield from decoder.batches(in_batches(ahead, batching.size), threads)
+                yield from decoder.batches(in_batches(ahead, batching.size), threads, Recycler())
             else:
                 yield from chain.from_iterable(map(decoder.samples, ahead))
 

@@ -27,8 +27,6 @@ Sample = dict[str, Any]  # or a batch of them
 
 # One keeps the threads busy while the trainer waits for the other.
 _BATCHES_UNDER_WAY = 2
-# A thread takes a batch's images in runs, or it would wait for a group that another is decoding.
-_RUNS_FOR_A_THREAD = 8
 
 
 # How to decode, what, and where to. An absent image leaves zeros.
@@ -130,13 +128,12 @@ class Decoder:
                 sample[name] = value.copy() if isinstance(value, np.ndarray) else value
             yield sample
 
-    def batches(self, batches: Iterable[Rows], threads: int) -> Iterator[Sample]:
+    def batches(self, batches: Iterable[Rows], threads: int, memory: Recycler) -> Iterator[Sample]:
         """Yields training batches in order, with their images decoded on a pool of threads.
 
         The threads share the work of one batch at a time, so that few batches are in memory.
         """
         started: deque[tuple[Sample, list[Future[None]]]] = deque()
-        memory = Recycler()
         with thread_pool(threads) as pool:
             for rows in batches:
                 started.append(self._start(rows, memory, pool, threads))
@@ -152,8 +149,7 @@ class Decoder:
         for kind in self.kinds:
             batch[kind.field], more = kind.prepare(rows[kind.encoded_field], memory.empty)
             jobs += more
-        length = max(1, len(jobs) // (threads * _RUNS_FOR_A_THREAD))
-        runs = iter([jobs[start : start + length] for start in range(0, len(jobs), length)])
+        runs = iter(_runs(jobs, threads))
         futures = [pool.submit(_run, chain.from_iterable(runs)) for _ in jobs[:threads]]
         for name, values in self._plain(rows).items():
             batch[name] = values.copy() if isinstance(values, np.ndarray) else values
@@ -172,6 +168,19 @@ class Decoder:
 
 
 _as_bytes = np.frompyfunc(lambda image: image.content if image else b"", 1, 1)
+
+
+def _runs(jobs: list[_DecodeJob], threads: int) -> list[list[_DecodeJob]]:
+    """Divides a batch's images into runs of neighbours, for decoding threads to take in turn.
+
+    Long runs keep threads from waiting for the same group of video frames. The last are short, so
+    that all threads finish together.
+    """
+    runs, start = [], 0
+    while start < len(jobs):
+        runs.append(jobs[start : start + max(1, (len(jobs) - start) // (2 * threads))])
+        start += len(runs[-1])
+    return runs
 
 
 def _finished(batch: Sample, futures: list[Future[None]]) -> Sample:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.loader.contents import Opened, OpenSplit
 from robodata_pipeline.loader.decoding import Sample
+from robodata_pipeline.loader.memory import Recycler
 from robodata_pipeline.loader.reading import read_mixed
 from robodata_pipeline.loader.threads import default_threads
 from robodata_pipeline.loader.version import Rows
@@ -32,6 +33,7 @@ class IndexedDataset(Opened):
         super().__init__(contents)
         self._threads, self._firsts = threads, np.cumsum([0, *contents.sizes])
         self._seed, self._epoch = seed, 0
+        self._batch_size, self._memory = 0, Recycler()
         self.episodes = [
             EpisodeIndices(name, number, range(first + own.start, first + own.stop))
             for name, reader, first in zip(
@@ -54,7 +56,9 @@ class IndexedDataset(Opened):
         if not np.ndim(index):
             return self.__getitems__([index])[0]
         threads = self._threads or default_threads(workers=1)
-        (batch,) = self._contents.decoder.batches([self._read(index)], threads)
+        if len(index) != self._batch_size:  # or memory would be kept for every size ever asked for
+            self._batch_size, self._memory = len(index), Recycler()
+        (batch,) = self._contents.decoder.batches([self._read(index)], threads, self._memory)
         return batch
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:

@@ -20,11 +20,18 @@ class Recycler:
     def __init__(self) -> None:
         self._spare: dict[int, deque[memoryview]] = defaultdict(lambda: deque(maxlen=_MOST_SPARE))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles an allocator of arrays without the spare memory that it holds."""
+        return Recycler, ()
+
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Returns an uninitialised array, as `np.empty` does, in reused memory if there is any."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         spare = self._spare[size]
-        memory = spare.pop() if spare else np.empty(size, np.uint8).data
+        try:
+            memory = spare.pop()  # without a look first, since another thread could take the last
+        except IndexError:
+            memory = np.empty(size, np.uint8).data
         # Every view and tensor that is made from this array keeps it alive.
         array = np.frombuffer(memory, dtype)
         weakref.finalize(array, spare.append, memory)
