@@ -24,6 +24,7 @@ from robodata_pipeline.format.stretches import (
     STEPS,
     STRETCH_INDEX,
     StretchIndex,
+    column_array,
     packet_checksum,
 )
 from robodata_pipeline.ingest.catalog import Catalog
@@ -178,7 +179,7 @@ class _Judge(ExitStack):
             TASK: np.array([accepted.texts[task] or "" for task in episode.tasks], object),
             "starts_sample": episode.starts_sample,
             "image_mask": has_image,
-            **{column: episode.columns[column] for column in source.format.columns},
+            **{column_array(column): episode.columns[column] for column in source.format.columns},
         }
         wrong = {
             name: _other_rows(stored.get(name), values[first : first + steps])
@@ -204,7 +205,8 @@ class _Judge(ExitStack):
 def _stored_values(members: Mapping[str, bytes]) -> dict[str, NDArray[Any]]:
     """Returns the arrays of a sample's steps.npz, with texts in place of the numbers for them."""
     facts, arrays = json.loads(members[FACTS]), dict(np.load(io.BytesIO(members[STEPS])))
-    texts = {name: np.array(own, object)[arrays[name]] for name, own in facts["texts"].items()}
+    distinct = {column_array(column): own for column, own in facts["texts"].items()}
+    texts = {name: np.array(own, object)[arrays[name]] for name, own in distinct.items()}
     instructions = np.array(facts["instructions"], object)[arrays["task_index"]]
     return arrays | texts | {TASK: instructions}
 

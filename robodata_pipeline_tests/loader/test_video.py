@@ -154,6 +154,7 @@ def test_columns_history_and_empty_slots_are_as_from_jpeg(workspace, split):
 def test_a_column_named_action_is_not_taken_for_the_action(workspace):
     write_v2(workspace.source, takes(2), [])
     assert_same_samples(*in_both_formats(workspace, action="next_state", columns=["action"]))
+    workspace.robodata("verify", "arm", "--source")
 
 
 def test_depth_is_as_from_jpeg(workspace):
