@@ -43,7 +43,9 @@ def _show_table(statuses: Sequence[Status]) -> None:
     say(f"{heading}  cameras", bold=True)
     for line, status in zip(lines, statuses, strict=True):
         if status.overview:
-            names = [re.split(r"images?[./_]", key)[-1] or key for key in status.overview.cameras]
+            keys = status.overview.cameras
+            endings = [re.split(r"[./]", key)[-1] for key in keys]
+            names = endings if len(set(endings)) == len(keys) else keys
             say_wrapped(", ".join(names) or "none", f"{line}  ")
         else:
             say(line)

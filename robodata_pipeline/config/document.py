@@ -106,8 +106,11 @@ def _likely_cause(error: yaml.MarkedYAMLError) -> str:
 def _merged(defaults: yaml.Node, own: yaml.Node) -> yaml.Node:
     """Returns a YAML mapping with the keys that it lacks taken from `defaults`, at every depth.
 
-    Anything but a mapping replaces its default whole. Every node keeps its line.
+    Anything but a mapping replaces its default whole, unless nothing at all is written after the
+    key. Every node keeps its line.
     """
+    if own.tag == _NULL and not own.value:
+        return defaults
     if not isinstance(defaults, yaml.MappingNode) or not isinstance(own, yaml.MappingNode):
         return own
     # Of a key that `<<` has brought in and that is then set again, the last counts.
@@ -152,10 +155,7 @@ class Document:
         top = {folded(key.value): node for key, node in pairs}
         shared, entries = top.get(defaults), top.get(section)
         if isinstance(shared, yaml.MappingNode) and isinstance(entries, yaml.MappingNode):
-            entries.value = [
-                (name, shared if entry.tag == _NULL else _merged(shared, entry))
-                for name, entry in entries.value
-            ]
+            entries.value = [(name, _merged(shared, entry)) for name, entry in entries.value]
             self.values = _TextLoader(b"").construct_document(self.root)
 
     def validate(self, model: type[S], values: Any, place: tuple[str, ...]) -> S:

@@ -43,7 +43,9 @@ def record_publication(output: Output, manifest: Manifest) -> None:
     """Saves the time and the changes of a dataset version that is about to become current."""
     before = output.published()
     if before is None or before.version != manifest.version:
-        changes = _changes(output, before and output.installed(before.version), manifest)
+        # Both are read as stored: in memory, a manifest's settings may have tuples for lists.
+        after = resolve_version(output, manifest.version)
+        changes = _changes(output, before and output.installed(before.version), after)
         record = {"time": time.time(), "changes": changes}
         output.folder.write(f"{HISTORY}/{manifest.version}.json", json_bytes(record))
 

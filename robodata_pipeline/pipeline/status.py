@@ -160,7 +160,10 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
     """Yields what a build would change in a published dataset, as far as the cache can tell."""
     config = context.config
     settings = config.model_dump(mode="json", include=RECORDED)
-    changed = sorted(key for key, value in settings.items() if published.settings.get(key) != value)
+    # A setting that an earlier release did not record counts as empty.
+    changed = sorted(
+        key for key in settings if (published.settings.get(key) or 0) != (settings[key] or 0)
+    )
     if published.has_video_shards != (config.shards == "video"):
         changed.append("shards")
     if config.transform_records() != published.transforms:

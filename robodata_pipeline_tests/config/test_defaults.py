@@ -19,7 +19,7 @@ Defaults:
   state: [a, b]
   exports: {lerobot: {crf: 18}}
 datasets:
-  plain: &plain {path: a}
+  plain: &plain {path: a, image: }
   own:
     <<: *plain
     Chunk: null
