@@ -180,12 +180,17 @@ class Cache:
             finish_entry(file, None, {"mp4": np.frombuffer(mp4, np.uint8)})
 
     def load_video(self, key: str) -> bytes:
-        """Reads a cached MP4 file. A damaged one is deleted, so that the build makes it again."""
+        return read_entry(str(self._videos / key))[1]["mp4"].tobytes()
+
+    def video_keys(self) -> list[str]:
+        return [path.name for path in self._videos.glob("*")]
+
+    def drop_video_if_damaged(self, key: str) -> None:
+        """Deletes a cached MP4 file if it fails its checksum, so that the build makes it again."""
         try:
-            return read_entry(str(self._videos / key))[1]["mp4"].tobytes()
+            self.load_video(key)
         except DamagedCache:
             (self._videos / key).unlink(missing_ok=True)
-            raise
 
     def drop_videos(self) -> None:
         shutil.rmtree(self._videos, ignore_errors=True)

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from robodata_pipeline.core.cameras import Camera
-from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.errors import BadEpisode, naming
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import VIDEOS_VERSION
 from robodata_pipeline.format.stretches import GROUP_FRAMES, STRETCH_STEPS
@@ -33,6 +34,13 @@ class VideoSettings:
         return key_of(VIDEOS_VERSION, settings, digest_of(np.asarray(checks, np.uint64)))
 
 
+class Video(NamedTuple):
+    """An encoded MP4 file, with a hash of the frames and the settings that it was made from."""
+
+    key: str
+    mp4: bytes
+
+
 def cache_videos(
     frames: Iterable[Compressed | None], settings: VideoSettings, codecs: Codecs, cache: Cache
 ) -> None:
@@ -44,12 +52,14 @@ def cache_videos(
     frames = iter(frames)
     for first in frames:
         stretch = chain([first], islice(frames, STRETCH_STEPS - 1))
-        _cache_stretch(stretch, settings, codecs, cache)
+        if video := encode_stretch(stretch, settings, codecs):
+            cache.save_video(*video)
 
 
-def _cache_stretch(
-    frames: Iterator[Compressed | None], settings: VideoSettings, codecs: Codecs, cache: Cache
-) -> None:
+def encode_stretch(
+    frames: Iterator[Compressed | None], settings: VideoSettings, codecs: Codecs
+) -> Video | None:
+    """Encodes one camera's frames of consecutive steps as an MP4, unless no step has an image."""
     from robodata_pipeline.media.mp4 import H264Encoder, to_mp4
 
     # The size of the black frames that stand for missing images is that of the first real one.
@@ -59,7 +69,7 @@ def _cache_stretch(
         if first:
             break
     else:
-        return
+        return None
     size, camera, checks = (first.height, first.width), settings.camera, []
 
     def each_frame() -> Iterator[Compressed | None]:
@@ -82,6 +92,7 @@ def _cache_stretch(
         black = codecs.video_frame(np.zeros((*size, 3), np.uint8))
         encoder = H264Encoder(size, settings.quality, GROUP_FRAMES)
         for frame in each_frame():
-            encoder.add(codecs.video_frame(frame.source, camera) if frame else black)
+            with naming(f"an image of its {camera.key}"):
+                encoder.add(codecs.video_frame(frame.source, camera) if frame else black)
         mp4 = to_mp4(encoder.finish(), "h264", size, settings.fps, GROUP_FRAMES)
-    cache.save_video(settings.key(checks), mp4)
+    return Video(settings.key(checks), mp4)

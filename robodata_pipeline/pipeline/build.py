@@ -177,6 +177,7 @@ class Build:
         context.progress.note("The cache is damaged; reading what it lost from the source again")
         meter = context.progress.meter("Checking the cache", "entries")
         context.workers.map(context.cache.drop_if_damaged, keys, meter)
+        context.workers.map(context.cache.drop_video_if_damaged, context.cache.video_keys())
         if before := self._catalog:
             after = catalog_episodes(context, self.plan(), force=False)
             read, decoded = before.read + after.read, before.decoded + after.decoded

@@ -1,6 +1,6 @@
 """Gets the MP4 files for video shards from the cache, the published version or the source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from robodata_pipeline.core.cameras import Alignment, Frame, FrameStream
-from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.cameras import Alignment, Camera, Frame, FrameStream
+from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.format.stretches import STRETCH_STEPS
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
@@ -19,6 +19,7 @@ from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.ingest.videos import VideoSettings, cache_videos
 from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.media.geometry import Compressed
 from robodata_pipeline.storage.folder import Folder, Span
 
 # Episodes that share a file are read in one pass, in which this many frames may have to wait.
@@ -100,13 +101,26 @@ def _gather(job: _Job) -> None:
         frames = source_frames(job.root, job.reader, [track[:2] for track in tracks], codecs)
         for track in tracks:
             camera, own = track.settings.camera, islice(frames, _frame_count(track))
-            shown = (None if f is None else codecs.inspect(f, camera, decodes=False) for f in own)
             try:
-                cache_videos(shown, track.settings, codecs, cache)
+                cache_videos(_inspected(own, camera, codecs), track.settings, codecs, cache)
                 if not all(map(cache.has_video, track.lacking)):
-                    raise BadEpisode(f"its {camera.key} has changed since it was read. Run again")
+                    raise BadEpisode(f"its {camera.key} shows other frames than before")
             except BadEpisode as fault:
-                raise RobodataError(f"{label(track.accepted.episode)}: {fault}.") from None
+                raise RobodataError(
+                    f"{label(track.accepted.episode)}: {fault}. Run again if the source has "
+                    "changed during the build; else mend or exclude the episode."
+                ) from None
+
+
+def _inspected(
+    frames: Iterable[Frame], camera: Camera, codecs: Codecs
+) -> Iterator[Compressed | None]:
+    """Yields each of a camera's frames with its hash and size, or None where it has no image."""
+    for frame in frames:
+        with naming(f"an image of its {camera.key}"):
+            if isinstance(frame, BadEpisode):
+                raise frame
+            yield None if frame is None else codecs.inspect(frame, camera, decodes=False)
 
 
 def _copy_published(reader: EpisodeReader, track: _Track) -> bool:
