@@ -1,24 +1,39 @@
 """Estimates what a build would take, from the published version or a glance at a few episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
-from robodata_pipeline.core.errors import BadEpisode, about
-from robodata_pipeline.core.source import EpisodeRef
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.batching import evenly_spread
+from robodata_pipeline.core.cameras import Camera, Frame
+from robodata_pipeline.core.errors import BadEpisode, DamagedCache, about
 from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.format.npz import NpzTemplate
 from robodata_pipeline.format.sample import blank_meta, members
+from robodata_pipeline.format.stretches import GROUP_FRAMES, PACKET
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.plan import Plan, Planned
+from robodata_pipeline.ingest.videos import VideoSettings, encode_stretch
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.stats.blocks import widths_of
 
 EPISODES_GLANCED_AT = 5
 _TAR_BYTES_PER_MEMBER = 3 * tar.BLOCK // 2  # its header, and on average half a block of padding
+_BYTES_PER_HEAD = 4_000  # of a stretch in a video shard, besides the values of its steps
+_CACHED_BYTES_PER_FRAME = 50  # its hash, size, time and look
+
+
+class DiskUse(NamedTuple):
+    """The bytes that some episodes take in the shards and in the episode cache."""
+
+    output: float
+    cache: float
 
 
 @dataclass(frozen=True)
@@ -27,46 +42,104 @@ class Work:
 
     episodes: int
     episodes_to_decode: int  # at most: a large file that was only touched counts as changed
-    cache_bytes: int
+    cache_bytes: int  # for video shards, with the videos that wait there until they are published
     output_bytes: int
 
 
 def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> Work:
-    sound = [planned for planned in plan.episodes if not planned.left_out]
-    to_decode = sum(not all(map(context.cache.has, planned.frame_keys())) for planned in sound)
-    glanced = [planned.episode for planned in sound[:: max(len(sound) // EPISODES_GLANCED_AT, 1)]]
+    """Estimates how many episodes a dataset's next build decodes, and how much disk it takes."""
+    config, sound = context.config, [planned for planned in plan.episodes if not planned.left_out]
+    uncached = sum(not all(map(context.cache.has, planned.frame_keys())) for planned in sound)
+    steps = published.samples / published.episodes if published and published.shards else None
     with about(context.name):
-        steps, meta, jpegs = _glance(context, plan, glanced)
-    if published and published.shards:
-        steps = published.samples / published.episodes
-    depth = len(context.config.depth)
-    slots = len(context.config.cameras or ()) or len(plan.source.cameras) - depth
-    sample = jpegs + meta + _TAR_BYTES_PER_MEMBER * len(members(slots, depth))
-    if not context.config.shards:
-        sample = 0
-    return Work(
-        len(sound), to_decode, round(to_decode * steps * jpegs), round(len(sound) * steps * sample)
-    )
+        each = disk_per_episode(context, plan, evenly_spread(sound, EPISODES_GLANCED_AT), steps)
+    to_decode, cache = uncached, uncached * each.cache
+    if config.shards == "video" and plan.source.cameras:
+        to_decode = min(max(uncached, _episodes_to_encode(config, plan, published)), len(sound))
+        cache += to_decode * each.output
+    return Work(len(sound), to_decode, round(cache), round(len(sound) * each.output))
 
 
-def _glance(
-    context: Context, plan: Plan, episodes: Sequence[EpisodeRef]
-) -> tuple[float, float, float]:
-    """Returns these episodes' mean length, and a sample's mean bytes of meta.npz and of images."""
-    root, config, seen = plan.source.root, context.config, []
+def _episodes_to_encode(config: DatasetConfig, plan: Plan, published: Manifest | None) -> int:
+    """Counts the episodes whose videos the published shards may lack, even if they are cached."""
+    if not published or not published.has_video_shards:
+        return len(plan.episodes)
+    now = config.model_dump(mode="json", include={"image", "fps"})
+    if any(published.settings.get(key) != now[key] for key in now) or (
+        config.transform_records() != published.transforms
+    ):
+        return len(plan.episodes)
+    edits, before = plan.edits.records(), published.curation.edits
+    edited = sum(edits.get(number) != before.get(number) for number in edits | before)
+    left_out = [*published.skipped, *published.failed_episodes, *published.dropped_episodes]
+    known = published.episodes + published.validation.episodes + len(left_out)
+    return edited + max(len(plan.episodes) - known, 0)
+
+
+def disk_per_episode(
+    context: Context, plan: Plan, episodes: Sequence[Planned], mean_steps: float | None
+) -> DiskUse:
+    """Estimates an episode's bytes in the shards and the cache, from these ones' first frames.
+
+    `mean_steps` is the episodes' length, where that is known better than these few tell.
+    """
+    config, found = context.config, []
     with Codecs(config.image.size, config.image.quality) as codecs:
-        for episode in episodes:
-            steps = next(episode.step_reader.read(root, [episode.part]))
-            if not isinstance(steps, Steps):
-                continue
-            jpegs = 0
-            for camera, track in zip(plan.source.cameras, episode.tracks, strict=True):
-                for stream in track.streams[:1] if track else ():
+        glanced = [(e, steps) for e in episodes if (steps := _steps_of(context, plan, e))]
+        length = mean_steps or fmean([len(steps) for _, steps in glanced] or [0])
+        for planned, steps in glanced:
+            images = 0.0
+            for camera, track in zip(plan.source.cameras, planned.episode.tracks, strict=True):
+                for stream in track.streams[:1] if track and config.shards else ():
                     with suppress(BadEpisode):
-                        _, frame = next(stream.frames(root, codecs), (0, None))
-                        jpegs += 0 if frame is None else len(codecs.encode(frame, camera).content)
-            widths, is_delta = widths_of(steps), config.action_form.kind == "delta"
-            meta = NpzTemplate(blank_meta(*widths, config.chunk, config.embodiment_id, is_delta))
-            seen.append((len(steps), meta.size, jpegs))
-    lengths, meta_each, jpegs_each = zip(*seen or [(0, 0, 0)], strict=True)
-    return fmean(lengths), fmean(meta_each), fmean(jpegs_each)
+                        frames = (frame for _, frame in stream.frames(plan.source.root, codecs))
+                        images += _image_bytes(frames, length, camera, config, codecs)
+            found.append(_disk_use(config, len(plan.source.cameras), steps, length, images))
+    return DiskUse(*map(fmean, zip(*found or [(0, 0)], strict=True)))
+
+
+def _steps_of(context: Context, plan: Plan, planned: Planned) -> Steps | None:
+    """Reads an episode's steps from the cache or else the source. Returns None if it is bad."""
+    with suppress(DamagedCache):
+        return context.cache.load_steps(planned.steps_key)
+    steps = next(planned.episode.step_reader.read(plan.source.root, [planned.episode.part]))
+    return steps if isinstance(steps, Steps) else None
+
+
+def _image_bytes(
+    frames: Iterator[Frame], length: float, camera: Camera, config: DatasetConfig, codecs: Codecs
+) -> float:
+    """Estimates the bytes of `length` frames of a camera as JPEGs or video, by encoding a few."""
+    is_video = config.shards == "video"
+    first = islice(frames, 2 * GROUP_FRAMES if is_video else 1)
+    usable = [frame for frame in first if frame is not None and not isinstance(frame, BadEpisode)]
+    if not is_video:
+        return length * sum(len(codecs.encode(frame, camera).content) for frame in usable)
+    from robodata_pipeline.media.mp4 import frame_spans
+
+    settings = VideoSettings(camera, config.image.size, config.image.quality, fps=None)
+    video = encode_stretch((codecs.inspect(frame, camera) for frame in usable), settings, codecs)
+    if video is None:
+        return 0
+    # Only the first group holds the encoder's description of itself, so the last stands for more.
+    each = fmean(size for _, size in frame_spans(video.mp4)[-GROUP_FRAMES:])
+    return len(video.mp4) + _TAR_BYTES_PER_MEMBER + (length - len(usable)) * each
+
+
+def _disk_use(
+    config: DatasetConfig, cameras: int, steps: Steps, length: float, images: float
+) -> DiskUse:
+    """Adds an episode's values and the files' headers to the bytes that its images take."""
+    arrays = [steps.state, steps.action, steps.task, steps.row, steps.time, *steps.columns.values()]
+    values = sum(array.nbytes for array in arrays) / len(steps)
+    cache = length * (values + cameras * _CACHED_BYTES_PER_FRAME)
+    if not config.shards:
+        return DiskUse(0, cache)
+    if config.shards == "video":
+        step = 4 * sum(widths_of(steps)) + cameras * PACKET.itemsize
+        return DiskUse(_BYTES_PER_HEAD + length * step + images, cache)
+    depth, is_delta = len(config.depth), config.action_form.kind == "delta"
+    meta = NpzTemplate(blank_meta(*widths_of(steps), config.chunk, config.embodiment_id, is_delta))
+    files = members(len(config.cameras or ()) or cameras - depth, depth)
+    sample = meta.size + _TAR_BYTES_PER_MEMBER * len(files)
+    return DiskUse(length * sample + images, cache + images)

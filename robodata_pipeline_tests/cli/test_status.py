@@ -7,7 +7,7 @@ from robodata_pipeline.ingest import plan
 from robodata_pipeline.pipeline import status, tree_fingerprint
 from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
-from robodata_pipeline_tests.support.takes import TASKS, takes
+from robodata_pipeline_tests.support.takes import TASKS, take, takes
 from robodata_pipeline_tests.support.workspace import tree, truncate
 
 
@@ -28,6 +28,35 @@ def test_before_the_first_build_it_foresees_the_work_and_writes_nothing(workspac
     assert tree(workspace.folder) == before
     size = sum(info["size"] for info in workspace.build().manifest["shard_info"].values())
     assert work["output_bytes"] == pytest.approx(size, rel=0.2)
+
+
+@pytest.mark.parametrize("shards", [True, "video", False])
+def test_the_estimate_follows_the_format(workspace, shards):
+    write_v2(workspace.source, [take(number, 300) for number in range(2)])
+    workspace.configure(shards=shards)
+    work = workspace.status()["work"]
+    size = sum(
+        info["size"] for info in workspace.build(shards=shards).manifest["shard_info"].values()
+    )
+    cache = sum(
+        path.stat().st_size for path in workspace.folder.glob(".robodata/cache/entries/*/*")
+    )
+    waiting = size if shards == "video" else 0
+    assert work["output_bytes"] == pytest.approx(size, rel=0.3)
+    assert work["cache_bytes"] == pytest.approx(cache + waiting, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "episodes", "decoded"),
+    [({"chunk": 3}, 4, 0), ({}, 5, 1), ({"image": {"quality": 70}}, 4, 4), ({"fps": 20}, 4, 4)],
+)
+def test_it_counts_the_videos_that_must_be_encoded(workspace, settings, episodes, decoded):
+    write_v2(workspace.source, takes(), ["top"])
+    workspace.build(shards="video")
+    write_v2(workspace.source, takes(episodes), ["top"])
+    workspace.configure(shards="video", **settings)
+    workspace.robodata("episodes", "arm")  # which caches the frames' hashes, but no video
+    assert workspace.status()["work"]["episodes_to_decode"] == decoded
 
 
 def test_up_to_date_needs_neither_the_cache_nor_a_listing(workspace, built, monkeypatch):
