@@ -56,8 +56,9 @@ def source_options(command: F) -> F:
 
 
 def sample_options(command: F) -> F:
-    """Adds the command-line options that choose a dataset's cameras and how they are read."""
+    """Adds the command-line options that choose a dataset's cameras, and how they are stored."""
     for option in (
+        click.option("--shards", help="video, for H.264 in place of JPEG samples: far smaller."),
         click.option("--columns", type=KEYS, help="Further columns to pack, such as a reward."),
         click.option("--swap-red-blue", type=bool, help="Whether the images are stored as BGR."),
         click.option("--depth-unit", help="mm, cm or m, where the source does not say."),

@@ -44,6 +44,9 @@ def pin(config_file: Path, name: str, version: str | None = None) -> None:
     project = load_project(config_file)
     file, is_packed = pin_statistics(project, name, TerminalProgress(name), version)
     say(f"{name}: pinned its statistics as {short(file)}, and set {config_file.name} to use them.")
+    if project.dataset(name).shards == "video":
+        say("Video shards hold raw values, so the next build keeps them, pinned or not.")
+        return
     say(f"The next build {'keeps the shards' if is_packed else 'packs every shard with them'}.")
     if project.dataset(name).shuffle != "groups":
         say("Set `shuffle: groups` too, so that new episodes leave the old shards as they are.")

@@ -114,6 +114,7 @@ def of_shards(packed: Packed) -> dict[str, Any]:
         "work": summary.shards_work(packed),
         "folder": dg.MetadataValue.path(str(packed.folder)),
         "shards": len(manifest.shard_info),
+        "format_version": manifest.format_version,
         "written_shards": packed.written,
         "kept_shards": packed.kept,
         "samples": manifest.samples,

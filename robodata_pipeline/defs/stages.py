@@ -85,7 +85,7 @@ def _manifest(build: Build, force: bool) -> Report:
 # By asset name. Each depends on the one before it.
 STAGES = {
     "raw_episodes": Stage(
-        "Every episode, checked and cached: its arrays, instructions and frames as JPEG.",
+        "Every episode, checked and cached: its arrays, instructions and any JPEGs.",
         {"python", "parquet"},
         f"{versions.STEPS_VERSION}.{versions.STREAMS_VERSION}.{versions.INFOS_VERSION}"
         f".{versions.TRANSFORMS_VERSION}",
@@ -98,9 +98,9 @@ STAGES = {
         _stats,
     ),
     "wds_shards": Stage(
-        "Shuffled WebDataset tars of self-contained samples, in a version folder.",
+        "WebDataset tars in a version folder: shuffled JPEG samples, or episodes as video.",
         {"webdataset"},
-        str(versions.SHARDS_VERSION),
+        f"{versions.SHARDS_VERSION}.{versions.VIDEOS_VERSION}",
         _shards,
     ),
     "manifest": Stage(

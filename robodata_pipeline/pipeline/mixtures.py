@@ -58,7 +58,9 @@ def draft_mixture(project: Project, name: str) -> Mixture:
     weights = project.mixture(name)
     manifests = {member: Manifest.load(project.output / member) for member in weights}
     if bare := [member for member, manifest in manifests.items() if not manifest.shards]:
-        raise RobodataError(f"a mixture needs shards. Build {some_of(bare)} with `shards: true`.")
+        raise RobodataError(
+            f"a mixture needs shards. Build {some_of(bare)} with `shards: true` or `video`."
+        )
     each = manifests.values()
     mixed_columns([*each])  # refused now, and not when training starts
     sizes = {size for manifest in each for size in manifest.image_sizes}

@@ -80,7 +80,8 @@ def summary_lines(
         episodes += f", {len(catalog.dropped):,} dropped"
     at_start = sum(episode.info.trimmed_start for episode in catalog.episodes)
     size = human_bytes(sum(info.size for info in manifest.shard_info.values()))
-    shards = f"{len(manifest.shard_info):,} with {counted(manifest.samples, 'sample')}"
+    kind = " of video" if manifest.has_video_shards else ""
+    shards = f"{len(manifest.shard_info):,}{kind} with {counted(manifest.samples, 'sample')}"
     if manifest.validation.samples:
         shards += f" + {manifest.validation.samples:,} for validation"
     return [

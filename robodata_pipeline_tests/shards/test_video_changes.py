@@ -9,6 +9,7 @@ import pytest
 
 from robodata_pipeline.media import mp4, video
 from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.published import Published
 from robodata_pipeline_tests.support.takes import take
 from robodata_pipeline_tests.support.video_shards import assert_video_holds
 from robodata_pipeline_tests.support.workspace import Workspace, flip_byte
@@ -142,3 +143,25 @@ def test_switching_between_the_formats_and_back(workspace):
     assert workspace.build().files() == jpeg
     workspace.robodata("gc", "--yes")
     assert [path.name for path in workspace.folder.glob("out/arm/*/index.*")] == ["index.bin"]
+
+
+def test_pack_writes_either_format_into_one_folder(workspace):
+    write(workspace, TAKES[:3])
+    packed, arguments = workspace.folder / "packed", ["--src", "source", "--out", "packed"]
+    workspace.robodata("pack", *arguments, "--workers", 1)
+    assert "1 of video with 30" in workspace.robodata("pack", *arguments, "--shards", "Video")
+    assert_video_holds(Published(packed), TAKES[:3], ("top",))
+    assert [*packed.glob("*.bin")] == []
+    refusal = workspace.robodata("pack", *arguments, "--shards", "mp4", status=1)
+    assert "--shards: it should be true, false or video" in refusal
+
+
+def test_pinning_keeps_the_shards_and_a_mixture_takes_both_formats(workspace):
+    write(workspace, TAKES[:3])
+    workspace.build("jpeg")
+    workspace.build(**VIDEO)
+    said = workspace.robodata("pin", "arm")
+    assert "keeps them" in said and "shuffle" not in said
+    assert workspace.run_stages().packed.written == 0
+    assert workspace.mix(arm=1, jpeg=1).mixture.warnings == []
+    assert workspace.status("mix")["state"] == "current"
