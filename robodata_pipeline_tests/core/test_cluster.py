@@ -75,7 +75,9 @@ def decoding(workspace):
     return len([*workspace.folder.glob(".robodata/cache/entries/*/*")]) > 30
 
 
-def test_the_same_bytes_as_here_even_if_a_worker_is_killed(workspace, cluster, monkeypatch):
+@pytest.mark.parametrize("shards", [True, "video"])
+def test_the_same_bytes_as_here_even_if_a_worker_is_killed(workspace, cluster, monkeypatch, shards):
+    workspace.configure(**SETTINGS, shards=shards)
     cluster.start_scheduler()
     workers = [cluster.start_worker() for _ in range(2)]
     with monkeypatch.context() as patch:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import cache
 
 import dagster as dg
 import pytest
@@ -40,12 +41,27 @@ with open_build(load_project(Path("datasets.yaml").absolute()), "arm", Progress(
 QUIET = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 
 
+@pytest.fixture
+def shards():
+    """The format, unless a test has a parameter of this name."""
+    return True
+
+
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    workspace = Workspace(tmp_path_factory.mktemp("undisturbed"))
+def undisturbed_builds(tmp_path_factory):
+    return cache(lambda shards: build_undisturbed(tmp_path_factory.mktemp("undisturbed"), shards))
+
+
+@pytest.fixture
+def undisturbed(undisturbed_builds, shards):
+    return undisturbed_builds(shards)
+
+
+def build_undisturbed(folder, shards):
+    workspace = Workspace(folder)
     write_v2(workspace.source, TAKES)
     workspace.config["workers"] = 2
-    workspace.configure(**SETTINGS)
+    workspace.configure(**SETTINGS, shards=shards)
     with running(STAGES, cwd=workspace.folder, **QUIET) as process:
         process.stdout.readline()
         started = time.monotonic()
@@ -55,12 +71,15 @@ def undisturbed(tmp_path_factory):
 
 
 @pytest.fixture
-def workspace(workspace, undisturbed):
+def workspace(workspace, undisturbed, shards):
     """An older version is published, and there is much to do."""
     shutil.copytree(undisturbed.source, workspace.source)
-    workspace.build(episodes={"include": [0]}, cameras=[])
+    if shards == "video":  # with videos that the next version copies
+        workspace.build(episodes={"include": [0, 2]}, shards=shards, image=SETTINGS["image"])
+    else:
+        workspace.build(episodes={"include": [0]}, cameras=[])
     workspace.config["workers"] = 2
-    workspace.configure(**SETTINGS)
+    workspace.configure(**SETTINGS, shards=shards)
     return workspace
 
 
@@ -93,7 +112,10 @@ def decoding(workspace):
     return len(entries(workspace)) > len(TAKES) + 2
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize(
+    ("shards", "seed"),
+    [(True, seed) for seed in range(20)] + [("video", seed) for seed in range(1, 20, 3)],
+)
 def test_sigkill(workspace, undisturbed, seed):
     pause = (seed + random.Random(seed).random()) / 20 * undisturbed.seconds
     shutil.copytree("out", "before")
@@ -146,6 +168,25 @@ def test_sigkill_while_shards_are_linked(tmp_path, undisturbed):
     assert linked[0] == 0 < linked[1] < linked[-1] == 12
 
 
+def test_sigkill_at_the_renames_that_publish_video_shards(tmp_path, undisturbed):
+    workspace = Workspace(tmp_path)
+    settings = {"path": undisturbed.source, "shards": "video", "max_samples": 120}
+    old = workspace.build(**settings, episodes={"include": [0, 1, 2]})
+    before, out = old.files(), tmp_path / "out"
+    shutil.copytree(out, tmp_path / "before")
+    whole = workspace.build(**settings, episodes={"include": [0, 1, 2, 3]}).files()
+    for call in range(0, 10, 2):
+        shutil.rmtree(out)
+        shutil.copytree(tmp_path / "before", out)
+        command = [sys.executable, "-c", KILLED_AT + STAGES[2], call]
+        with running(command, cwd=tmp_path, **QUIET) as process:
+            assert process.wait() == -signal.SIGKILL
+        assert workspace.published().files() == before
+        workspace.run_stages()
+        assert workspace.published().files() == whole and old.files() == before
+
+
+@pytest.mark.parametrize("shards", [True, "video"])
 def test_a_killed_worker(workspace, undisturbed):
     with running([*ROBODATA, "build"], **QUIET) as process:
         until(lambda: decoding(workspace), pause=0.005)
@@ -236,11 +277,13 @@ def test_a_damaged_cache_entry(workspace, undisturbed):
 
 @pytest.mark.needs("the right to mount a small disk")
 @pytest.mark.parametrize(
-    ("cache_too", "room", "expected"),
+    ("shards", "cache_too", "room", "expected"),
     [
-        (True, 100, "the disk is full"),
-        (True, 6000, "will take about"),
-        (False, 2000, "will take about"),
+        (True, True, 100, "the disk is full"),
+        (True, True, 6000, "will take about"),
+        (True, False, 2000, "will take about"),
+        ("video", True, 300, "the disk is full"),
+        ("video", False, 300, "the disk is full"),
     ],
 )
 def test_a_full_disk(workspace, undisturbed, cache_too, room, expected):

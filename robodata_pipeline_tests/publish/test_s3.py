@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -8,6 +9,7 @@ from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.loader import open_dataset, open_indexed
+from robodata_pipeline.media.mp4 import H264Encoder
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.paths import project_output
@@ -108,6 +110,32 @@ def test_everything_works_there_as_here(workspace, prefix):
     workspace.robodata("verify", "arm", "--source")
     assert old in workspace.robodata("gc", "--yes")
     assert not prefix.version(old) and prefix.version(version) == local.files()
+
+
+@needs_server
+def test_video_shards_grow_there_from_the_published_videos(workspace, prefix, monkeypatch):
+    settings = {"shards": "video", "max_samples": 25}
+    write_v2(workspace.source, takes(3))
+    build(workspace, **settings)
+    write_v2(workspace.source, takes(4))
+    shutil.rmtree(workspace.folder / ".robodata")
+    workspace.robodata("episodes", "arm")  # so that only packing has videos to make
+    encoded, finish = [], H264Encoder.finish
+    monkeypatch.setattr(H264Encoder, "finish", lambda self: encoded.append(1) or finish(self))
+    version = build(workspace, **settings | {"max_samples": 40})
+    assert len(encoded) == 2  # the new episode's cameras
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
+
+    here = Workspace(workspace.folder / "here")
+    here.folder.mkdir()
+    local = here.build(path=workspace.source, **settings | {"max_samples": 40})
+    assert prefix.version(version) == local.files()
+    shard = f"{version}/shard-00001.tar"
+    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    assert f"{shard} fails its checksum" in workspace.robodata("verify", "arm", status=1)
+    assert workspace.run_stages().packed.written == 1
+    workspace.robodata("gc", "--yes")
+    assert prefix.version(version) == local.files()
 
 
 @needs_server
