@@ -13,14 +13,14 @@ SIGNATURE = "dummy-signature"
 REPOSITORY = "lab/arm"
 URL = f"hf://datasets/{REPOSITORY}"
 
-_LARGE = (".mp4", ".parquet", ".h5", ".hdf5", ".zip")
+LARGE = (".mp4", ".parquet", ".h5", ".hdf5", ".zip")
 
 
 class HubServer(ThreadingHTTPServer):
     """It has one private dataset. Large files are redirected to a signed URL, as the Hub's are."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), HubHandler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.commits, self.branches = {}, {}
         self.requests = []
@@ -43,9 +43,26 @@ class HubServer(ThreadingHTTPServer):
             "HF_HOME": str(home),
             "HF_TOKEN": TOKEN,
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_XET": "1",
             "HF_HUB_OFFLINE": "0",
             "NO_PROXY": "127.0.0.1",
         }
+
+    def point_client(self, monkeypatch, home):
+        """Points the client at this server, in this process and in those that it starts."""
+        from huggingface_hub import constants, hf_hub_url
+
+        for variable, value in self.environment(home).items():
+            monkeypatch.setenv(variable, value)
+        # The client reads these once, when it is imported.
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, self.endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", self.endpoint)
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        assert hf_hub_url(REPOSITORY, "file").startswith(self.endpoint)
 
     def commit(self, folder, branch="main"):
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
@@ -60,16 +77,16 @@ class HubServer(ThreadingHTTPServer):
         return names
 
 
-def _entry(name, content, is_masked):
+def tree_entry(name, content, is_masked):
     entry = {"type": "file", "path": name, "size": len(content)}
     entry["oid"] = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
-    if name.endswith(_LARGE):
+    if name.endswith(LARGE):
         digest = "*" * 64 if is_masked else hashlib.sha256(content).hexdigest()
         entry["lfs"] = {"oid": digest, "size": len(content), "pointerSize": 130}
     return entry
 
 
-class _Handler(BaseHTTPRequestHandler):
+class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, address = self.server, urlsplit(self.path)
         hub.requests.append(self.path)
@@ -91,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._tree(hub.commits[commit], name, address)
         if hub.is_gated:
             return self._answer(403, headers={"X-Error-Code": "GatedRepo"})
-        if name.endswith(_LARGE):
+        if name.endswith(LARGE):
             signed = f"/storage/{commit}/{address.path.split('/', 6)[6]}?signature={SIGNATURE}"
             return self._answer(302, headers={"Location": signed})
         return self._file(commit, name)
@@ -104,7 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
             if is_deep:
                 entries[top] = {"type": "directory", "path": prefix + top, "oid": "0", "size": 0}
             if not is_deep or query["recursive"][0].lower() == "true":
-                entries[name] = _entry(name, files[name], self.server.is_gated)
+                entries[name] = tree_entry(name, files[name], self.server.is_gated)
         if not entries:
             return self._answer(404, headers={"X-Error-Code": "EntryNotFound"})
         start = int(query.get("cursor", [0])[0])
