@@ -13,7 +13,7 @@ from robodata_pipeline.cli.terminal import TerminalProgress, say, short, warn_of
 from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, about, counted, first_lines, human_bytes
-from robodata_pipeline.pipeline.handover.checksums import verify_path
+from robodata_pipeline.pipeline.handover.checking import verify_path
 from robodata_pipeline.pipeline.handover.contents import LEROBOT, build_for_handover, gather
 from robodata_pipeline.pipeline.handover.disk import OnDisk
 from robodata_pipeline.storage.apart import check_apart

@@ -34,4 +34,4 @@ def test_the_card_describes_the_dataset_and_users_text_stays_text(workspace):
     assert not {block.type for block in blocks} & {"html_block", "hr"}
     quoted = {span.content for span in spans if span.type == "code_inline"}
     assert {" ".join(text.split()) for text in [*MARKUP, "<b>"]} <= quoted
-    assert "80×48" in body and "10 steps a second" in body
+    assert "80\N{MULTIPLICATION SIGN}48" in body and "10 steps a second" in body

@@ -82,10 +82,8 @@ def test_files_there_are_changed_only_on_request(workspace, hub):
 
 @pytest.mark.parametrize("stop", ["/storage/", "/commit/", "/tag/"])
 def test_an_interrupted_upload_goes_on(workspace, hub, stop):
-    hub.refuse = lambda method, path: 400 if stop in path and len(hub.received) > 1 else None
-    if stop == "/storage/":  # its files come at once, so the first two are let through by count
-        passes = iter([None, None])
-        hub.refuse = lambda method, path: next(passes, 400) if stop in path else None
+    passes = iter([None, None] if stop == "/storage/" else [])
+    hub.refuse = lambda method, path: next(passes, 400) if stop in path else None
     printed = hand_over(workspace, URL, status=1)
     assert "run the command again" in printed and SIGNATURE not in printed and TOKEN not in printed
     assert hub.received and "v3.0" not in hub.branches
