@@ -74,7 +74,7 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         as_published = manifest.seen_from_parent().without_notes()
         if as_published.to_bytes() != published.without_notes().to_bytes():
             damage[MANIFEST] = f"differs from {output.folder / MANIFEST}"
-        elif not _counts_add_up(folder, manifest, damage):
+        elif not counts_add_up(folder, manifest, damage):
             damage[MANIFEST] = "has counts that do not add up"
 
         reread, differences = None, list[str]()
@@ -115,7 +115,7 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
     return Verified(manifest, found, differences, marked, exported)
 
 
-def _counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:
+def counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) -> bool:
     """Tells whether the manifest's totals agree with its shards and with episodes.jsonl."""
     if not manifest.shards:
         return not manifest.samples

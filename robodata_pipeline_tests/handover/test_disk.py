@@ -67,7 +67,7 @@ def test_a_folder_is_an_ordinary_dataset_with_its_validation_episodes_apart(work
     title, *listed = files.pop("SHA256SUMS").decode().splitlines()
     assert title.startswith("#") and name in title
     assert listed == [f"{hashlib.sha256(files[n]).hexdigest()}  {n}" for n in sorted(files)]
-    assert workspace.status()["state"] == "up to date"
+    assert workspace.status()["state"] == "current"
 
 
 def test_a_tar_file_holds_the_same_in_one_folder(workspace, recorded):
@@ -108,7 +108,7 @@ def test_an_entry_without_the_export_gets_one_and_keeps_its_current_version(work
     assert "default settings" in hand_over(workspace)
     ExportedSet("given").assert_holds(recorded, TOP)
     assert (workspace.published().manifest, workspace.config_file.read_text()) == (before, config)
-    assert workspace.status()["state"] == "up to date"
+    assert workspace.status()["state"] == "current"
 
 
 def test_it_hands_over_the_episodes_of_now_or_of_a_kept_version(workspace, recorded):

@@ -4,12 +4,12 @@ import hashlib
 import tarfile
 from collections.abc import Mapping
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, cast
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import MANIFEST, find_version
 from robodata_pipeline.pipeline.handover.checksums import SUMS, Checksums, strays, subject_of
 from robodata_pipeline.pipeline.verify import counts_add_up
@@ -17,6 +17,8 @@ from robodata_pipeline.publish.journal import ExportFiles
 from robodata_pipeline.publish.soundness import sha256_of
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
+
+_FILES_AT_ONCE = 8
 
 
 def verify_path(place: Folder, progress: Progress) -> tuple[Checksums, dict[str, str]]:
@@ -67,8 +69,9 @@ def _hash_files(folder: Folder, expected: Checksums, progress: Progress) -> dict
     stored = folder.files()
     present = [name for name in expected.sha256 if name in stored]
     meter = progress.meter("Checking files", "B", lambda name: stored[name].size)
-    with Workers() as workers:
-        return dict(workers.run(partial(sha256_of, folder), present, meter))
+    with ThreadPool(_FILES_AT_ONCE) as pool:
+        hashes = pool.imap(partial(sha256_of, folder), present)
+        return dict(meter.follow(present, zip(present, hashes, strict=True)))
 
 
 def _hash_tar(path: Path, progress: Progress) -> tuple[Checksums, dict[str, str]]:
