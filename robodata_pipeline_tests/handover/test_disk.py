@@ -108,7 +108,7 @@ def test_an_entry_without_the_export_gets_one_and_keeps_its_current_version(work
     assert "default settings" in hand_over(workspace)
     ExportedSet("given").assert_holds(recorded, TOP)
     assert (workspace.published().manifest, workspace.config_file.read_text()) == (before, config)
-    assert workspace.status()["state"] == "current"
+    assert not workspace.run_stages().is_new
 
 
 def test_it_hands_over_the_episodes_of_now_or_of_a_kept_version(workspace, recorded):
