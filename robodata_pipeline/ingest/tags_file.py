@@ -21,6 +21,7 @@ Cells = Mapping[int, str]  # a column's cells that are not empty, by line
 _TRUE = {"true", "yes", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "истина"}
 _FALSE = {"false", "no", "falsch", "faux", "falso", "onwaar", "ложь"}
 _ID = re.compile(r"0[0-9]+|[0-9]{16,}")  # as a number it would lose digits
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DATE = re.compile(
     r"(?P<day>\d{1,4}([-/])\d\d?\2\d{1,4}|\d{4}\.\d\d?\.\d\d?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
     r"|\d\d?[- ][A-Z][a-z]{2,8}[- ]\d{2,4}|[A-Z][a-z]{2,8} \d\d?, \d{4})"
@@ -45,12 +46,15 @@ def read_tags_file(file: Path) -> list[TagsRow]:
     if not file.is_file():
         raise RobodataError(f"the tags file {file} does not exist. Check `tags_file`.")
     try:
-        columns = _columns(read_rows(file))
+        rows, delimiter = read_rows(file)
+        columns = _columns(rows)
         episodes = columns.pop(EPISODE)
         tags: dict[int, dict[str, Tag]] = {line: {} for line in episodes}
         for name, cells in columns.items():
             if unnamed := cells.keys() - episodes.keys():
                 raise BadEpisode(f"has tags but no episode in line {min(unnamed)}. Fill it in")
+            if delimiter == ";":  # which spreadsheets use where the point marks thousands
+                _check_points(name, cells)
             for line, value in _typed(name, cells).items():
                 tags[line][name] = value
     except BadEpisode as fault:
@@ -79,6 +83,16 @@ def _columns(rows: Mapping[int, list[str]]) -> dict[str, Cells]:
                     "put quotes around a cell that holds the separator"
                 )
     return columns
+
+
+def _check_points(name: str, cells: Cells) -> None:
+    """Raises if every point in a column's numbers could separate thousands, as in 1.250."""
+    dotted = [cell for cell in cells.values() if "." in cell]
+    if dotted and all(map(_MAY_BE_THOUSANDS.fullmatch, dotted)):
+        raise BadEpisode(
+            f"has numbers like '{dotted[0]}' in its column '{name}', whose point may mark decimals "
+            "or thousands. Save it without thousands separators, or with commas between cells"
+        )
 
 
 def _typed(name: str, cells: Cells) -> Mapping[int, Tag]:

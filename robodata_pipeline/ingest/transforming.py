@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.config.edits import NO_EDIT, Edit
+from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.deltas import EPISODES_JUDGED
 from robodata_pipeline.core.episode import Episode
@@ -51,9 +51,11 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
     for accepted in sound:
         ref = accepted.episode
         edit = plan.edits.of(ref.number)
-        record = None if edit is NO_EDIT else edit.record() or None
-        if not edit.drop and (record or config.transforms):
-            plan.edits.check_fits(ref, accepted.info)
+        if edit.drop:
+            continue
+        plan.edits.check_fits(ref, accepted.info)
+        # An edit's tags and segments are in the episode already.
+        if edit.keep or edit.instruction is not None or config.transforms:
             facts = (
                 ref.name,
                 ref.number,
@@ -62,7 +64,9 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
                 [*accepted.texts.items()],
             )
             labels = accepted.info.columns_digest, accepted.info.tags
-            inputs[key_of(common, facts, labels, record)] = Input(accepted, edit)
+            inputs[key_of(common, facts, labels, edit.keep, edit.instruction)] = Input(
+                accepted, edit
+            )
     return inputs
 
 

@@ -28,6 +28,9 @@ from robodata_pipeline.stats.stage import Statistics
 RECORDED = {
     "image",
     "prompts",
+    "paraphrases",
+    "tags",
+    "where",
     "columns",
     "validation_fraction",
     "validation_seed",
@@ -59,6 +62,7 @@ def draft_manifest(
     state_width, action_width = catalog.widths
     is_video = config.shards == "video"
     selection, fps = config.episodes, catalog.fps
+    recorded = config.model_dump(mode="json", include=RECORDED)
     settings = {
         "format": source.format,
         "state": source.state.keys,
@@ -71,7 +75,8 @@ def draft_manifest(
             "failed": selection.failed or "drop",
         },
         "normalization": {"method": stats.normalization.method, "stats": stats.normalization.stats},
-        **config.model_dump(mode="json", include=RECORDED),
+        **{key: value for key, value in recorded.items() if value is not None},
+        **({"has_tags_file": True} if config.tags_file else {}),
         **config.model_dump(mode="json", include=reading_keys(config), exclude_none=True),
     }
     carried_over: dict[str, Any] = {

@@ -114,4 +114,6 @@ def test_lerobot_finds_the_subtask_of_each_step(workspace, edits):
             now = active_at(float(item["timestamp"]), persistent=messages, style="subtask")
             answer.append((item["subtask"], now["content"] if now else ""))
     """
-    assert ask_lerobot(workspace.folder, code, folder / "exports/lerobot") == [(t, t) for t in SUBTASKS]
+    assert ask_lerobot(workspace.folder, code, folder / "exports/lerobot") == [
+        (t, t) for t in SUBTASKS
+    ]

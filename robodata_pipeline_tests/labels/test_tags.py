@@ -53,6 +53,7 @@ def test_a_tags_file_gives_the_same_tags_however_a_spreadsheet_saves_it(workspac
         ("episode,day\n0,13/01/27\n", "Save them all as YYYY-MM-DD"),
         ("episode,day\n0,2027-02-30\n", "'2027-02-30' in line 2"),
         ("episode;mass\n0;1,250\n", "may mark decimals or thousands"),
+        ("episode;mass\n0;1.250\n1;980\n", "'1.250' in its column 'mass', whose point"),
         ("episode,mass\n0,1\n1,heavy\n", "'heavy' in line 3, among the numbers"),
         ("episode,good\n0,TRUE\n1,TRUE\n*,?\n", "'?' in line 4, among the TRUE and FALSE"),
         ("episode,a\n7,x\n", "line 2: the source has no episode '7'"),

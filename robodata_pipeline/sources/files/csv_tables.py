@@ -44,11 +44,12 @@ def read_csv(path: Path) -> dict[str, NDArray[Any]]:
     return {"": np.stack(list(named.values()), axis=1)} if _counts_up(names) else named
 
 
-def read_rows(path: Path) -> dict[int, list[str]]:
-    """Reads a CSV file's cells as text, by line number, without the spaces around them."""
+def read_rows(path: Path) -> tuple[dict[int, list[str]], str]:
+    """Reads a CSV file's trimmed cells as text, by line number. Returns its delimiter too."""
     try:
-        rows = _rows(*_lines_and_delimiter(path), strict=True)
-        return {line: _filled(row) for line, row in rows}
+        lines, delimiter = _lines_and_delimiter(path)
+        rows = _rows([line.replace("\xa0", " ") for line in lines], delimiter, strict=True)
+        return {line: _filled(row) for line, row in rows}, delimiter
     except csv.Error as error:
         raise BadEpisode(f"is not valid CSV ({error}). Look for a stray quotation mark") from None
 
