@@ -192,7 +192,7 @@ class Episodes(Sequence[OpenedEpisode]):
             with about(self._name):
                 episode = self._opened(ref, next(outcomes))
             if isinstance(episode, str):
-                left_out[episode].append(ref.number)
+                left_out[episode].append(ref.handle)
             elif not isinstance(episode, BadEpisode):
                 yield episode
             elif (bad := bad + 1) > self._most_bad:

@@ -11,12 +11,13 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.settings import problems
 from robodata_pipeline.config.urls import parse_url
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.storage.patterns import fixed_part
 
 
 def source_name(source: str) -> str:
-    """Returns the last part of a path or a URL."""
+    """Returns the last part of a path or a URL, or the last before a pattern's wildcards."""
     url = parse_url(source)
-    return url.name if url else Path(os.path.abspath(source)).name
+    return url.name if url else fixed_part(Path(os.path.abspath(source))).name
 
 
 def settings_for(

@@ -12,6 +12,7 @@ from robodata_pipeline.api.settings import source_name
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn, warn_of
 from robodata_pipeline.config.dataset import (
+    FORMAT_OPTIONS,
     DatasetConfig,
     EpisodeSelection,
     check_name,
@@ -27,10 +28,11 @@ from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
 from robodata_pipeline.review.summary import age_of
-from robodata_pipeline.sources.opening import file_suffixes
+from robodata_pipeline.sources.detection import file_suffixes, pattern_of_datasets
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.sources.remote.version_tag import version_tag_warnings
 from robodata_pipeline.sources.resolver.camera_settings import keys_by_slot
+from robodata_pipeline.sources.resolver.slots import CamerasDiffer
 from robodata_pipeline.storage.local import LocalFolder
 
 MOST_EPISODES_LISTED = 100
@@ -46,9 +48,17 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
             f"{short(config_file)} already has '{name}'. Choose another with --name."
         )
 
+    # Any format's option says that the user means the folder itself.
+    if not flags.keys() & {"format", *FORMAT_OPTIONS} - {"pool_by", "pool_units"}:
+        path = str(pattern_of_datasets(Path(path)) or path)
+    cameras_differ = None
     with about(name):
         config = settings_from_flags(config_file, path=path, **project.reading_defaults | flags)
-        source = _open(name, config)
+        try:
+            source = _open(name, config)
+        except CamerasDiffer as error:
+            cameras_differ, config = error, config.model_copy(update={"cameras": ()})
+            source = _open(name, config)
     all_failed = all(episode.failed for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
     _describe(name, config, source, trial)
@@ -56,7 +66,8 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         warn_of(name, version_tag_warnings(config.url, config.path))
 
     written = config.url or os.path.abspath(path).removeprefix(f"{config_file.parent}/")
-    lines = [f"path: {scalar(str(written))}"]
+    hint = "  # a name in braces, in place of a *, becomes a tag" if source.is_collection else ""
+    lines = [f"path: {scalar(str(written))}{hint}"]
     if source.is_interleaved:  # so that a later recording with other topics changes no choice
         flags = {**dict.fromkeys(("state", "action", "cameras")), **flags}
     lines += _flag_lines(config, source, {**flags, **config.format_options}) + _episode_lines(
@@ -69,6 +80,9 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
 
     # What only the user can decide stays a comment, so that the build stops until they have.
     to_decide = []
+    if cameras_differ:
+        lines.append("# cameras: {top: [top, cam_high], wrist: wrist}  # the sources' differ")
+        to_decide.append(str(cameras_differ).replace("the", "The", 1).replace("\n", "\n  "))
     if all_failed:
         lines.append("# episodes: {failed: keep}  # the source marks every episode as failed")
         to_decide.append("Every episode is marked as failed. To train on them, set `failed: keep`.")
@@ -161,7 +175,9 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
     unchecked = len(source.episodes) - len({*trial.faults, *trial.failed, *trial.checked})
     if unchecked:
         rows.append(("checked", f"{len(trial.checked):,} in full; the build checks the others"))
-    say(f"{name}: {source.format}, {counted(len(source.episodes), 'episode')}", bold=True)
+    members = {episode.member for episode in source.episodes}
+    of = f" from {counted(len(members), 'source')}" if source.is_collection else ""
+    say(f"{name}: {source.format}, {counted(len(source.episodes), 'episode')}{of}", bold=True)
     if source.overview:
         say_table(source.overview)
         say("")

@@ -391,11 +391,6 @@ class DatasetConfig(_ReadingSettings):
         """Returns the URL of a remote source, whose `path` is then the folder of its mirror."""
         return self._url
 
-    @property
-    def source_paths(self) -> list[Path]:
-        """Lists the paths and patterns that name a dataset's recordings."""
-        return [source.path for source in self.sources or [self]]
-
     def paths(self) -> Iterator[Path]:
         return (path for path in super().paths() if not self.sources or path is not self.path)
 

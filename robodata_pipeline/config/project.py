@@ -100,8 +100,8 @@ class Project:
                 written += [folder, *folder.glob("exports*")]
                 # A LeRobot dataset there may be the source of any entry but the one that makes it.
                 written += [path for path in exports if not _is_lerobot_folder(path)]
-                if name in self.sources:
-                    check_apart({name: self.sources[name]}, *exports)
+                own = (key for key in self.sources if key.partition(",")[0] == name)
+                check_apart({key: self.sources[key] for key in own}, *exports)
         check_apart(self.sources, *written)
 
     def dataset(self, name: str) -> DatasetConfig:
@@ -200,7 +200,7 @@ def parse_project(content: bytes, file: Path) -> Project:
     with about(f"{file}, output"):
         output = open_folder(top.output, file.parent)
     plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
-    sources = _raw_paths(top.datasets, file.parent, "path")
+    sources = _raw_paths(top.datasets | _raw_sources(top.datasets), file.parent, "path")
     stats_files = _raw_paths(top.datasets, file.parent, "normalization", "stats")
     return Project(
         file,
@@ -225,6 +225,17 @@ def _check_variables(document: Document, unset: Mapping[Place, str], dataset: st
                 f"{document.where(place)}: the environment variable {name} is not set, or is "
                 f"empty. Set it, as in `export {name}=/data`, or write the path out."
             )
+
+
+def _raw_sources(datasets: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the items of all entries' `sources`, even invalid ones, named "lab, source 2"."""
+    return {
+        f"{name}, source {number}": item if isinstance(item, dict) else {"path": item}
+        for name, entry in datasets.items()
+        for key, items in (entry.items() if isinstance(entry, dict) else ())
+        if folded(key) == "sources"
+        for number, item in enumerate(items if isinstance(items, list) else [items], 1)
+    }
 
 
 def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:

@@ -18,6 +18,7 @@ Frame = Any
 # Where one JPEG lies in the episode cache. A size of 0 stands for no image.
 FRAME_ADDRESS = np.dtype([("stream", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("check", "<u8")])
 
+KEY_GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")  # they tell no cameras apart
 _ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
 
 
@@ -122,6 +123,7 @@ class Camera:
     depth_unit: float | None = None  # the metres that a value of 1 stands for, where that is known
     depth_codes: DepthCodes | None = None  # in place of a unit
     pooled_keys: tuple[str, ...] = ()  # in a pool, the sorted keys of the cameras in its slot
+    is_renamed: bool = False  # whether `key` is our name for it, and not the source's
 
     @property
     def cache_key(self) -> tuple[object, ...]:

@@ -20,3 +20,8 @@ NAME_LENGTH = 64
 EPISODE_NUMBER = 2**53
 EPISODE_STEPS = 10_000_000
 CAMERAS = 32
+
+# An episode of a collection is numbered by ten digits that hash its source's name, and six of its
+# own. That stays below EPISODE_NUMBER, and any two of 1,000 sources collide once in 16,000 cases.
+SOURCE_HASHES = range(10**9, 9 * 10**9)
+EPISODES_OF_A_SOURCE = 10**6

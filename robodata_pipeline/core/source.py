@@ -36,6 +36,18 @@ def as_fps(value: object) -> float | None:
     return float(value) if 0 < float(value) < limits.FPS else None
 
 
+def handle_of(number: int, name: str) -> int | str:
+    """Returns an episode's number for a message, or its name if the number is a long hash."""
+    is_hashed = number // limits.EPISODES_OF_A_SOURCE in limits.SOURCE_HASHES
+    return name if is_hashed and "#" in name else number
+
+
+def label_of(number: int, name: str) -> str:
+    """Names an episode for people, as "episode 3", "episode 3 (demo_7)" or "episode monday#3"."""
+    plain = f"episode {handle_of(number, name)}"
+    return plain if name in (plain, handle_of(number, name)) else f"{plain} ({name})"
+
+
 @dataclass(frozen=True, slots=True)
 class EpisodeRef:
     """A reference to an unread episode: its names, and the readers of its steps and frames."""
@@ -54,7 +66,7 @@ class EpisodeRef:
     listed_steps: int | None = None  # its length according to the source's metadata
     listed_tasks: tuple[str, ...] = ()  # likewise, which of `tasks` it shows
     fps: float | None = None  # steps in a second, where the source says
-    member: str = ""  # in a pool, the dataset that it comes from
+    member: str = ""  # in a pool or a collection, the source that it comes from
     tags: Tags = field(default_factory=dict)  # from the listing. Its steps may bring more
     labels: Labels = NO_LABELS  # the user's, which outrank those
 
@@ -62,6 +74,10 @@ class EpisodeRef:
     def is_usable(self) -> bool:
         """Tells whether an episode is worth reading: not known to be broken or marked failed."""
         return not (self.fault or self.failed)
+
+    @property
+    def handle(self) -> int | str:
+        return handle_of(self.number, self.name)
 
     def text_of(self, task: int, in_table: Sequence[str]) -> str | None:
         """Returns the instruction for a task number, or None if the source has none."""
@@ -118,6 +134,8 @@ class SourceIndex:
     is_interleaved: bool = False  # whether its step readers are each an `InterleavedReader`
     overview: Sequence[tuple[str, ...]] = ()  # a table of what it holds, for people, with a heading
     numbers_shift: bool = False  # whether episode numbers are positions, which new files shift
+    is_collection: bool = False  # whether it joins the sources that a pattern or `sources` finds
+    unlisted: tuple[str, ...] = ()  # a collection's sources that are excluded, and unreadable too
     infers_failure: bool = False  # whether by a flag that its recorder may just have left unset
     # Raises RobodataError, with the reason, where there are none to use.
     shipped_stats: Callable[[], StatsTable] | None = None

@@ -80,7 +80,8 @@ class Catalog:
         return EpisodeReader.of(cache, self.source)
 
     def skipped_lines(self) -> list[str]:
-        return [f"skipped episode {bad.episode}: {bad.reason}" for bad in self.skipped]
+        handles = {ref.number: ref.handle for ref in self.source.episodes} if self.skipped else {}
+        return [f"skipped episode {handles[bad.episode]}: {bad.reason}" for bad in self.skipped]
 
 
 def count_steps(episodes: list[Accepted]) -> int:
@@ -223,7 +224,7 @@ def _catalog(
             "added or dropped for it"
         )
     warnings += lost_outcomes(config, touched)
-    types = {accepted.number: accepted.info.column_types for accepted in kept}
+    types = {accepted.episode.handle: accepted.info.column_types for accepted in kept}
     columns = settle_columns(source.columns, types)
     rates = {accepted.fps for accepted in kept}
     texts = dict(sorted(instructions.texts.items()))
@@ -265,7 +266,7 @@ def _slots(config: DatasetConfig, source: SourceIndex, kept: list[Accepted]) -> 
 
 def repeated_states(loaded: Loaded) -> list[str]:
     """Warns of the episodes whose action only repeats their state, if there are any."""
-    if not (numbers := [episode.number for episode, info in loaded if info.repeats_state]):
+    if not (numbers := [episode.handle for episode, info in loaded if info.repeats_state]):
         return []
     return [
         f"in episode {some_of(numbers)}, the action repeats the state of the same step, so a "
@@ -278,7 +279,7 @@ def oddities(source: SourceIndex, loaded: Loaded) -> list[str]:
     numbers = defaultdict(list)
     for episode, info in loaded:
         for note in info.notes:
-            numbers[note].append(episode.number)
+            numbers[note].append(episode.handle)
     warnings = [f"in episode {some_of(found)}, {note}" for note, found in numbers.items()]
     for index, camera in enumerate(source.cameras):
         others = [info for _, info in loaded if not info.placeholders[index]]

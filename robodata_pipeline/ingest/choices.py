@@ -86,9 +86,8 @@ def choices_in(
         if row.tags and (named[row.episode] or "*" not in row.episode)
     ]
     # A pool has just the episodes that its index lists.
-    choices += [
-        Choice("index", episode.name, episode) for episode in source.episodes if episode.member
-    ]
+    if not source.is_collection:
+        choices += [Choice("index", ref.name, ref) for ref in source.episodes if ref.member]
     exact = by_number_and_name(source.episodes) if wanted.include or wanted.exclude else {}
     lists: dict[Setting, Sequence[int | str]] = {
         "include": wanted.include or (),

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from robodata_pipeline.core.columns import LANGUAGE, TEXT, Column, Columns, number_texts
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
@@ -61,10 +62,11 @@ def columns_digest(columns: Columns, keys: Sequence[str]) -> str:
     return key_of(parts) if parts else ""
 
 
-def settle_columns(declared: Mapping[str, Column], types: Mapping[int, str]) -> DatasetColumns:
+def settle_columns(declared: Mapping[str, Column], types: Mapping[Any, str]) -> DatasetColumns:
     """Finds one type and shape for each of a dataset's columns, from those in each episode.
 
     The source's `declared` columns add the names of dimensions, and tell language from text.
+    `types` is keyed by the episodes' numbers or names, as messages should give them.
     """
     numbers_by_types: dict[str, list[int]] = {}
     for number, text in types.items():

@@ -23,7 +23,8 @@ def with_labels(
 ) -> SourceIndex:
     """Returns a source whose episodes carry the user's tags and segments.
 
-    An edit's tag outranks one from the `rows` of the tags file, and that outranks the entry's.
+    An edit's tag outranks one from the `rows` of the tags file, that outranks one from a path or
+    from `sources`, and that the entry's.
     """
     edited = [edits.of(number) for number in edits.keys]
     columns = _segment_columns(segment for edit in edited for segment in edit.segments)
@@ -32,7 +33,8 @@ def with_labels(
     from_file, episodes = _tags_by_episode(source, config, rows), []
     for episode in source.episodes:
         edit = edits.of(episode.number)
-        tags = {**(config.tags or {}), **from_file.get(episode.number, {}), **edit.tags}
+        tags = {**(config.tags or {}), **episode.labels.tags}
+        tags |= {**from_file.get(episode.number, {}), **edit.tags}
         stretches: dict[str, list[Stretch]] = {}
         for segment in edit.segments:
             for key, value in segment.values.items():

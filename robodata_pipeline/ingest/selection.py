@@ -1,6 +1,5 @@
 """Selects the episodes of a source that the settings ask for, and assigns them to splits."""
 
-import fnmatch
 import json
 import re
 from collections.abc import Sequence
@@ -8,7 +7,9 @@ from collections.abc import Sequence
 from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
 from robodata_pipeline.core.hashing import seeded_fraction
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex, label_of
+from robodata_pipeline.sources.resolver.members import covers_source
+from robodata_pipeline.storage.patterns import star_expression
 
 Item = int | str  # an episode's number or name, or a pattern of names
 
@@ -35,8 +36,7 @@ def names_like(pattern: str, episodes: Sequence[EpisodeRef]) -> list[EpisodeRef]
     """Returns the episodes whose names match a pattern with `*`, or none if it has no star."""
     if "*" not in pattern:
         return []
-    # Only the star is special: file names have brackets and question marks of their own.
-    compiled = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", pattern)))
+    compiled = star_expression(pattern)
     return [episode for episode in episodes if compiled.match(episode.name)]
 
 
@@ -61,7 +61,12 @@ def check_selection(source: SourceIndex, wanted: EpisodeSelection) -> None:
     """Raises if `include` or `exclude` names no episode, or uses a number that may shift."""
     matches = matching(source.episodes, wanted)
     for setting, items in (("include", wanted.include or ()), ("exclude", wanted.exclude)):
-        if absent := [item for item in items if not matches[item]]:
+        absent = [
+            item
+            for item in items
+            if not (matches[item] or any(covers_source(item, name) for name in source.unlisted))
+        ]
+        if absent:
             raise RobodataError(
                 f"`episodes.{setting}` names {some_of([repr(item) for item in absent])}, which "
                 f"the source lacks.{_hint(absent[0], source.episodes)}"
@@ -97,5 +102,4 @@ def sample(episodes: Sequence[EpisodeRef], count: int, seed: int) -> list[Episod
 
 def label(episode: EpisodeRef) -> str:
     """Returns how messages name an episode: by its number, and by its name if it has one."""
-    plain = f"episode {episode.number}"
-    return plain if episode.name == plain else f"{plain} ({episode.name})"
+    return label_of(episode.number, episode.name)

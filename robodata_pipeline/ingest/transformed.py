@@ -88,7 +88,7 @@ def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
     for accepted, result in results:
         for key in result.made.lost_outcomes if result.made else ():
             if exports_columns or key in config.columns:
-                numbers[key].append(accepted.number)
+                numbers[key].append(accepted.episode.handle)
     return [
         f"in episode {some_of(found)}, '{key}' was set on steps that an edit or a transform "
         "removed. Keep those steps, or set it on another with a `python` transform"

@@ -34,9 +34,10 @@ from robodata_pipeline.sources.remote.mirror import unused_files
 from robodata_pipeline.storage.atomic import PARTIAL
 from robodata_pipeline.storage.folder import Folder, Stored
 from robodata_pipeline.storage.local import LocalFolder
+from robodata_pipeline.storage.patterns import paths_matching
 
 _OF_A_VERSION = re.compile(
-    r"(shard|val)-\d+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
+    r"(shard|val)(-\d+)+\.tar|(manifest|tasks|stats|stats-\w+)\.json|episodes\.jsonl"
     rf"|{re.escape(INDEX)}|{re.escape(CHECKSUMS)}|{re.escape(STRETCH_INDEX)}|{re.escape(DIGESTS)}"
 )
 _ENTRY = re.compile(rf"entries/[0-9a-f]{{2}}/[0-9a-f]{{{KEY_LENGTH}}}")
@@ -171,7 +172,9 @@ def _of_exports(project: Project, name: str, output: Output, kept: set[str]) -> 
     soundness, root = project_soundness(project, name), output.folder
     # An earlier release's exports name no version, so any may belong to a kept one of that release.
     keeps_unnamed = any(not m.covers_exports for m in filter(None, map(output.installed, kept)))
-    sources = {path.resolve() for path in project.sources.values()}
+    sources = {
+        found.resolve() for path in project.sources.values() for found in paths_matching(path)
+    }
     for versions in (Versions(root, part) for kind in EXPORTERS for part in split_parts(kind)):
         for export in versions.superseded():
             folder = export.folder

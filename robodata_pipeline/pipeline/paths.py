@@ -16,6 +16,7 @@ from robodata_pipeline.publish.remote import RemoteOutput
 from robodata_pipeline.publish.soundness import Soundness
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import locked
+from robodata_pipeline.storage.patterns import fixed_part
 
 _ID = "id"
 
@@ -69,4 +70,5 @@ def project_workers(project: Project, source: Path | None, written: list[Path]) 
     if project.cluster is None:
         return Workers(project.workers)
     is_mirror = source and source.parent == project.cache / MIRRORS  # seen, if the cache is
-    return ClusterWorkers(project.cluster, None if is_mirror else source, written)
+    seen = fixed_part(source) if source and not is_mirror else None
+    return ClusterWorkers(project.cluster, seen, written)

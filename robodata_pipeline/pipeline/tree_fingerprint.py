@@ -1,24 +1,19 @@
 """Proves quickly that a dataset is up to date: nothing was touched since its last build."""
 
 import json
-import os
-import stat
 import time
-from contextlib import suppress
 from typing import NamedTuple
-
-import xxhash
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.config.registries import FORMATS
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import ALL_VERSIONS
+from robodata_pipeline.sources.listings import with_files_beside
 from robodata_pipeline.sources.remote.mirror import Mirror
 from robodata_pipeline.storage.fingerprints import SETTLED_AFTER_NS
 from robodata_pipeline.storage.local import LocalFolder
-
-_NO_DATA = {".git", ".cache", ".DS_Store"}
+from robodata_pipeline.storage.patterns import paths_matching
+from robodata_pipeline.storage.tree_hash import TreeHash
 
 
 class TreeFingerprint(NamedTuple):
@@ -28,48 +23,13 @@ class TreeFingerprint(NamedTuple):
 
 def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
     """Hashes a dataset's settings and the sizes and times of all its files, reading none."""
-    now, tree = time.time_ns(), _TreeHash()
-    url, paths = config.url, list(config.paths())
-    paths += [path for format in FORMATS.values() for path in format.beside(config.path)]
-    tree.add([str(path) for path in paths if not url or path != config.path], None)
+    now, url = time.time_ns(), config.url
+    named = (path for path in config.paths() if not url or path != config.path)
+    tree = TreeHash(with_files_beside(match for path in named for match in paths_matching(path)))
     remote = [str(url), Mirror(url, config.path).state()] if url else []
     settings = config.model_dump(mode="json", exclude={"schedule", "watch"})
     key = key_of(ALL_VERSIONS, settings, tree.digest.hexdigest(), *remote)
     return TreeFingerprint(key, now - tree.newest > SETTLED_AFTER_NS)
-
-
-class _TreeHash:
-    """Hashes the sizes and times of all files in a folder tree, to notice changes in any format."""
-
-    def __init__(self) -> None:
-        self.digest, self.newest = xxhash.xxh3_128(), 0
-        self._seen: set[tuple[int, int]] = set()
-
-    def add(self, names: list[str], folder: int | None) -> None:
-        facts = []
-        for name in names:
-            try:
-                status = os.stat(name, dir_fd=folder)
-            except OSError:  # gone since, or a broken link: the build will say if it matters
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                self._add_folder(name, folder, (status.st_dev, status.st_ino))
-            else:
-                facts.append(
-                    (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
-                )
-        self.newest = max(self.newest, max(facts, default=[0])[0])
-        self.digest.update(repr((names, facts)).encode())
-
-    def _add_folder(self, name: str, parent: int | None, identity: tuple[int, int]) -> None:
-        if identity not in self._seen:
-            self._seen.add(identity)
-            with suppress(FileNotFoundError, PermissionError):
-                folder = os.open(name, os.O_RDONLY, dir_fd=parent)
-                try:
-                    self.add(sorted(set(os.listdir(folder)) - _NO_DATA), folder)
-                finally:
-                    os.close(folder)
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:

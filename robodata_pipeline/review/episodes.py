@@ -91,9 +91,9 @@ class Review:
         for row in self.flagged:
             for flag in row.flags:
                 if flag.camera:
-                    cameras[flag.camera, flag.kind].add(row.episode)
+                    cameras[flag.camera, flag.kind].add(row.handle)
                 elif flag.kind == "duplicate":
-                    duplicates.append(row.episode)
+                    duplicates.append(row.handle)
         of_all = f"of {counted(len(self.packed), 'episode')}"
         found = {f"camera '{key}' is {kind}": cameras[key, kind] for key, kind in sorted(cameras)}
         if duplicates:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from robodata_pipeline.core.columns import Tag
+from robodata_pipeline.core.source import handle_of, label_of
 
 Status = Literal["train", "validation", "bad", "excluded", "failed", "dropped"]
 
@@ -77,9 +78,11 @@ class Row(NamedTuple):
 
     @property
     def label(self) -> str:
-        """Names the episode for people, as "episode 3", or with a name as "episode 3 (demo_7)"."""
-        plain = f"episode {self.episode}"
-        return plain if self.name == plain else f"{plain} ({self.name})"
+        return label_of(self.episode, self.name)
+
+    @property
+    def handle(self) -> int | str:
+        return handle_of(self.episode, self.name)
 
     @property
     def kinds(self) -> list[FlagKind]:

@@ -26,8 +26,8 @@ class TextTable(NamedTuple):
 
 def of_episodes(rows: Sequence[Row]) -> TextTable:
     """Lays out episodes as a table, without the columns that would say nothing of them."""
-    columns = {"episode": [str(row.episode) for row in rows]}
-    if any(row.label != row.name for row in rows):
+    columns = {"episode": [str(row.handle) for row in rows]}
+    if any(row.name not in (row.label, row.handle) for row in rows):
         columns["name"] = [row.name for row in rows]
     if any(row.status != "train" for row in rows):
         columns["status"] = [row.status for row in rows]

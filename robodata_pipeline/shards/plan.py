@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core import limits
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import SHARDS_VERSION, VIDEOS_VERSION
@@ -99,18 +101,19 @@ def plan_shards(
     groups, seed = [], config.seed if config.shuffle and not is_video else None
     sides = ("train", "shard", catalog.train), ("validation", "val", catalog.validation)
     for split, prefix, episodes in sides if config.shards else ():
-        parts, written = [episodes] if episodes else [], 0
-        if episodes and is_video:
-            parts = _grouped(episodes, config.max_samples)
-        elif episodes and config.shuffle == "groups":
-            parts = _grouped(episodes, MOST_SHARDS_IN_A_GROUP * config.max_samples)
-        for part in parts:
-            samples = count_samples(part)
-            count = 1 if is_video else math.ceil(samples / config.max_samples)
-            numbers = range(written, written + count)
-            names = [f"{prefix}-{number:05d}.tar" for number in numbers]
-            groups.append(Group(split, part, samples, names, seed))
-            written = numbers.stop
+        for stem, together in _kept_apart(prefix, episodes, config, catalog).items():
+            parts, written = [together], 0
+            if is_video:
+                parts = _grouped(together, config.max_samples)
+            elif config.shuffle == "groups":
+                parts = _grouped(together, MOST_SHARDS_IN_A_GROUP * config.max_samples)
+            for part in parts:
+                samples = count_samples(part)
+                count = 1 if is_video else math.ceil(samples / config.max_samples)
+                numbers = range(written, written + count)
+                names = [f"{stem}-{number:05d}.tar" for number in numbers]
+                groups.append(Group(split, part, samples, names, seed))
+                written = numbers.stop
     omit = config.missing_camera == "omit"
     format = SampleFormat(name, config.chunk, config.embodiment_id, omit, normalization)
     # Where the statistics came from does not show in a sample, so pinning them changes no shard.
@@ -124,6 +127,23 @@ def plan_shards(
     common = key_of(SHARDS_VERSION, {**vars(format), "normalization": scaling}, layout, seed)
     keys = [key for group in groups for key in _keys(group, common)]
     return ShardPlan(groups, format, keys)
+
+
+def _kept_apart(
+    prefix: str, episodes: list[Accepted], config: DatasetConfig, catalog: Catalog
+) -> dict[str, list[Accepted]]:
+    """Divides a split's episodes into sets that share no shard, by the start of the shards' names.
+
+    Unless all samples are shuffled together, each source of a collection has shards of its own,
+    named by its part of the episode numbers. So a new source changes and renames no other's.
+    """
+    is_grouped = config.shards == "video" or config.shuffle == "groups"
+    if not (catalog.source.is_collection and is_grouped):
+        return {prefix: episodes} if episodes else {}
+    by_source = defaultdict(list)
+    for accepted in episodes:
+        by_source[f"{prefix}-{accepted.number // limits.EPISODES_OF_A_SOURCE}"].append(accepted)
+    return dict(sorted(by_source.items()))
 
 
 def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:

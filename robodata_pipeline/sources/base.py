@@ -12,7 +12,7 @@ from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.settings import Settings
 
 if TYPE_CHECKING:
-    from robodata_pipeline.sources.description import Description, Pool
+    from robodata_pipeline.sources.description import Description
 
 # For a listing that is costly. It runs a function on each job and returns the results, which JSON
 # must be able to hold, under the jobs' keys. A build keeps them, and skips a key that it has seen.
@@ -99,7 +99,7 @@ class SourceFormat(Settings):
         return ListingReads(files)
 
     @abstractmethod
-    def scan(self, request: ScanRequest) -> "Description | Pool":
+    def scan(self, request: ScanRequest) -> "Description":
         """Finds a dataset's episodes, columns and cameras without reading the bulk of its data.
 
         Raises RobodataError if it cannot.

@@ -206,16 +206,3 @@ class Description(ABC):
     def shipped_stats(self, selection: Selection) -> Callable[[], StatsTable] | None:
         """Returns a function that reads the statistics that a dataset came with, if it has any."""
         return None
-
-
-class Pool(NamedTuple):
-    """Episodes chosen from several datasets under one folder, to be merged into one dataset."""
-
-    root: Path
-    members: Mapping[str, Sequence[int]]  # the episode numbers that are taken from each source
-    # Describes a member, or raises RobodataError. None stands for one that has only tables.
-    describe: Callable[[str], Description | None]
-    # Where an episode's rows would lie, by member and number, if no description says so.
-    usual_reader: Callable[[str, int, Keys], RowReader]
-    usual_keys: tuple[str, str]  # of the state and of the action in such rows
-    by_name: bool  # whether dimensions and cameras are matched by name, or else by position

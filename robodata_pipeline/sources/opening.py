@@ -1,80 +1,159 @@
-"""Tells a source's format from its files, and lists it."""
+"""Lists a dataset's source, or each of its several sources."""
 
-import json
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.config.urls import REPOSITORY
-from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, some_of
+from robodata_pipeline.core.errors import RobodataError, counted, did_you_mean, first_lines, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.base import CachedMap, ScanRequest, SourceFormat, uncached_map
-from robodata_pipeline.sources.description import Pool
-from robodata_pipeline.sources.resolver.camera_settings import with_settings
-from robodata_pipeline.sources.resolver.pool import resolve_pool
+from robodata_pipeline.sources.detection import detect_format, file_suffixes
+from robodata_pipeline.sources.listings import ListingJob, cached_listings
+from robodata_pipeline.sources.resolver.camera_settings import check_colours_known, with_settings
+from robodata_pipeline.sources.resolver.members import (
+    JOINING_OPTIONS,
+    Member,
+    collected_members,
+    covers_source,
+    indexed_members,
+    is_collection,
+)
 from robodata_pipeline.sources.resolver.source import resolve
 from robodata_pipeline.sources.resolver.success import find_outcomes
-from robodata_pipeline.sources.walk import (
-    HDF5_SUFFIXES,
-    PICKLE_SUFFIXES,
-    check_episode_count,
-    first_files_under,
-    is_hdf5,
-)
+from robodata_pipeline.sources.walk import check_episode_count
+from robodata_pipeline.storage.patterns import fixed_part
 
-_HOW_TO_WRITE_A_READER = """\
-Check the path, or save a reader like this as reader.py, beside datasets.yaml:
-
-    def read(path):
-        recording = ...  # open one recording here
-        return {
-            "state": recording["joints"],  # a row for each step
-            "action": recording["commands"],
-            "frames": {"top": recording["images"]},  # RGB arrays, or a video's path
-            "instruction": "pick up the cube",
-        }
-
-Then give the dataset's entry these lines beside its `path` (docs/extending.md has the rest):
-
-    format: reader.py:read
-    recordings: PATTERN"""
+_MOST_FAULTS_SHOWN = 10
 
 
 def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
     """Lists a local dataset's episodes, columns and cameras. `fetch_source` takes URLs too."""
     assert not config.url
-    chosen, format = format_of(config)
-    for option in sorted(config.format_options.keys() - type(format).model_fields.keys()):
-        raise RobodataError(f"`{option}` does not apply to the format {chosen}. Take it out.")
-    config = config.model_copy(update={"format": chosen})
-    source = _scan_and_resolve(format, config, cached_map)
-    if not source.episodes:
-        raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
+    if is_collection(config):
+        source = _open_several(config, collected_members(config), cached_map)
+    else:
+        chosen, format = format_of(config)
+        _check_options(config.format_options.keys(), [chosen])
+        config = config.model_copy(update={"format": chosen})
+        if index := config.format_options.get("index"):
+            source = _open_several(config, indexed_members(config.path, index), cached_map)
+        else:
+            source = with_settings(_scan_and_resolve(format, config, cached_map), config)
+            _check_has_cameras(source, config)
     check_episode_count(len(source.episodes))
-    return with_settings(source, config)
+    return source
 
 
 def _scan_and_resolve(
-    format: SourceFormat, config: DatasetConfig, cached_map: CachedMap
+    format: SourceFormat,
+    config: DatasetConfig,
+    cached_map: CachedMap,
+    numbers: Sequence[int] | None = None,
 ) -> SourceIndex:
+    """Lists one source's episodes with the entry's settings applied, or only these `numbers`."""
     request = scan_request(config, cached_map)
-    found = format.scan(request)
-    reads_success = cached_map if request.wants_success else None
-    if isinstance(found, Pool):
-        return resolve_pool(found, config, reads_success)
-    (outcomes,) = find_outcomes([found], reads_success)
+    found = format.scan(request._replace(names_episodes=True) if numbers else request)
+    outcomes = find_outcomes(found, cached_map if request.wants_success else None)
+    wanted = set(numbers or ())
+    episodes = [e for e in found.episodes if e.number in wanted] if numbers else found.episodes
     try:
-        return resolve(found, config, outcomes, found.episodes)
+        source = resolve(found, config, outcomes, episodes)
     except RobodataError as error:
         if not found.overview:
             raise
         widths = [max(map(len, column)) for column in zip(*found.overview, strict=True)]
         lines = [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in found.overview]
         raise RobodataError("\n".join([str(error), "The source holds:", *lines])) from None
+    if not (source.episodes or numbers):
+        raise RobodataError(f"{config.path} lists no episodes. Is the download complete?")
+    return source
+
+
+def _open_several(
+    config: DatasetConfig, members: Sequence[Member], cached_map: CachedMap
+) -> SourceIndex:
+    """Lists each source of a collection or a pool, and joins them."""
+    from robodata_pipeline.sources.resolver.joining import join_sources  # imports pyarrow
+
+    jobs = list(_listing_jobs(config, members))
+    cached = [None] * len(jobs) if cached_map is uncached_map else cached_listings(jobs, cached_map)
+    listed, faults = {}, {}
+    for member, job, known in zip(members, jobs, cached, strict=True):
+        try:
+            if source := known or job.run():
+                listed[member.name] = source
+        except RobodataError as error:
+            faults[member.name] = " ".join(str(error).split()) if member.numbers else str(error)
+    if members[0].numbers:
+        return join_sources(config, config.path, members, listed, faults, ())
+
+    patterns = config.episodes.exclude
+    excluded = {m.name for m in members if any(covers_source(item, m.name) for item in patterns)}
+    if unusable := [name for name in faults if name not in excluded]:
+        lines = [f"  {name}: {faults[name]}" for name in unusable]
+        heading = f"{len(lines):,} of {counted(len(members), 'source')} cannot be used:"
+        remedy = f"To leave one out, set `episodes: {{exclude: ['{unusable[0]}#*']}}`."
+        raise RobodataError("\n".join([heading, *first_lines(lines, _MOST_FAULTS_SHOWN), remedy]))
+    if len(excluded) == len(members):
+        raise RobodataError("`episodes` leaves no episode. Select at least one.")
+    formats = sorted({source.format for source in listed.values()})
+    _check_options(config.format_options.keys() - JOINING_OPTIONS, formats)
+    return join_sources(config, fixed_part(config.path), members, listed, faults, excluded)
+
+
+def _listing_jobs(entry: DatasetConfig, members: Sequence[Member]) -> Iterator[ListingJob]:
+    """Yields the job of listing each of an entry's sources, with the settings for reading it."""
+    # No listing depends on these, and they change often.
+    selection = entry.episodes.model_copy(update={"include": None, "exclude": ()})
+    entry = entry.model_copy(update={"episodes": selection, "where": None, "tags": None})
+    for member in members:
+        config = member.config_in(entry)
+        settings = config.model_dump(mode="json"), config.reads_every_column, member.numbers
+        run = partial(_list_member, member, config)
+        yield ListingJob(run, member.path, settings, scan_request(config).function)
+
+
+def _list_member(member: Member, config: DatasetConfig) -> SourceIndex | None:
+    """Lists one source of a collection or a pool, or returns None if it has only bare tables."""
+    if member.numbers and not (member.path / "meta/info.json").exists():
+        if config.wants_images:
+            raise RobodataError(
+                f"missing {member.name}/meta/info.json, which says where its images are"
+            )
+        return None
+    chosen, format = format_of(config)
+    _check_options(member.settings.keys() & config.format_options.keys(), [chosen])
+    # An entry's options may be meant for its sources in other formats.
+    foreign = dict.fromkeys(config.format_options.keys() - type(format).model_fields.keys())
+    config = config.model_copy(update={"format": chosen, **foreign})
+    source = _scan_and_resolve(format, config, uncached_map, member.numbers)
+    if any(camera.swap_red_blue is None for camera in source.cameras):
+        check_colours_known(with_settings(source, config))
+    return replace(source, shipped_stats=None, stats_by_key=None, reader_of=None)
+
+
+def _check_options(options: Iterable[str], formats: Sequence[str | UserFunction]) -> None:
+    """Raises if a format's option in datasets.yaml belongs to none of a dataset's formats."""
+    classes = [FORMATS[name if name in FORMATS else USER_FORMAT] for name in map(str, formats)]
+    for option in sorted(options):
+        if not any(option in format.model_fields for format in classes):
+            raise RobodataError(
+                f"`{option}` does not apply to the format {some_of(formats)}. Take it out."
+            )
+
+
+def _check_has_cameras(source: SourceIndex, config: DatasetConfig) -> None:
+    """Raises if `cameras` names a camera that a dataset's only source lacks."""
+    keys = [camera.key for camera in source.cameras]
+    for name in config.cameras if isinstance(config.cameras, dict) else ():
+        if name not in keys:
+            raise RobodataError(f"`cameras` names '{name}', which the source lacks. Take it out.")
 
 
 def scan_request(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> ScanRequest:
@@ -103,7 +182,7 @@ def format_of(config: DatasetConfig) -> tuple[str | UserFunction, SourceFormat]:
     check_exists(config)
     options = config.format_options
     implied = (name for name, format in FORMATS.items() if format.implied_by in options)
-    chosen = config.format or next(implied, None) or _detect(config.path)
+    chosen = config.format or next(implied, None) or detect_format(config.path)
     name = chosen if isinstance(chosen, str) else USER_FORMAT
     if name not in FORMATS:
         raise RobodataError(FORMATS.unknown(name))
@@ -112,7 +191,7 @@ def format_of(config: DatasetConfig) -> tuple[str | UserFunction, SourceFormat]:
 
 def check_exists(config: DatasetConfig) -> None:
     path = config.path
-    if config.url:  # fetching it will tell
+    if config.url or is_collection(config):  # fetching or listing it will tell
         return
     if not path.exists():
         siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -126,47 +205,3 @@ def check_exists(config: DatasetConfig) -> None:
     )
     if not path.is_dir() and not may_be_file:
         raise RobodataError(f"{path} is a file. Give the dataset's folder.")
-
-
-def file_suffixes() -> tuple[str, ...]:
-    """Returns the file suffixes of the formats in which one file can be a whole dataset."""
-    return *HDF5_SUFFIXES, *(suffix for format in FORMATS.values() for suffix in format.suffixes)
-
-
-def _detect(path: Path) -> str:
-    for name, candidate in FORMATS.items():
-        if candidate.recognises(path):
-            return name
-    if path.is_file() or any(map(is_hdf5, first_files_under(path))):
-        from robodata_pipeline.sources.hdf5.source import tell_format
-
-        return tell_format(path)
-    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
-    if not children:
-        raise RobodataError(f"{path} is empty. Give the folder that holds the dataset's files.")
-    raise RobodataError(_why_no_format_fits(path, children))
-
-
-def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
-    """Words the error for a folder of no known format: what it holds, and what to try instead."""
-    files_by_kind = defaultdict(list)
-    for file in first_files_under(path):
-        files_by_kind[Path(file).suffix.lower() or "other"].append(file)
-    kinds = sorted(files_by_kind.items(), key=lambda kind: -len(kind[1]))
-    held = [f"{counted(len(files), f'{kind} file')} ({some_of(files, 1)})" for kind, files in kinds]
-    found = f"{path} holds no dataset of a known format. It has {some_of(held, 5) or 'no files'}."
-
-    # Only a format's marks show that a neighbour is a dataset: loose tables lie everywhere.
-    marked = [format for format in FORMATS.values() if format.marks]
-    nearby = [
-        folder
-        for folder in (path.parent, *children[:1000])
-        if folder.is_dir() and any(format.recognises(folder) for format in marked)
-    ]
-    if nearby:
-        return f"{found} There is one in: {some_of(nearby, 3)}."
-    if files_by_kind.keys() & PICKLE_SUFFIXES:
-        found += " Pickles are never loaded for you, since loading one can run any code."
-    commonest = Path(kinds[0][1][0] if kinds else "*")
-    pattern = "*/" * (len(commonest.parts) - 1) + f"*{commonest.suffix}"
-    return f"{found}\n{_HOW_TO_WRITE_A_READER.replace('PATTERN', json.dumps(pattern))}"

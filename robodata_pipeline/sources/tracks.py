@@ -62,7 +62,7 @@ class Clip:
 class ByTime:
     """Pairs each step with the video frame nearest in time, or one to one if the counts agree."""
 
-    clip: Clip
+    clip: FrameStream  # of one video file
     listed_steps: int | None
 
     @property
@@ -78,7 +78,7 @@ class ByTime:
         # Equal counts outrank the clock: recorders' timestamps drift by whole frames.
         if len(frames) == steps.recorded:
             return Alignment.in_one_stream(np.arange(len(steps)))
-        mismatch = f"{self.clip.file} has {len(frames):,} frames for {steps.recorded:,} rows"
+        mismatch = f"{self.clip.files[0]} has {len(frames):,} frames for {steps.recorded:,} rows"
         if self.listed_steps not in (None, steps.recorded):
             raise BadEpisode(f"{mismatch}, and the listing gives it {self.listed_steps:,} steps")
         if np.isnan(steps.time).any() or np.any(np.diff(steps.time) <= 0):

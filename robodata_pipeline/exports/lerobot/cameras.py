@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from fractions import Fraction
 
+from robodata_pipeline.core.cameras import KEY_GROUPS
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
 from robodata_pipeline.exports.lerobot import LeRobotExporter
@@ -19,7 +20,6 @@ from robodata_pipeline.storage.fingerprints import ensure_unchanged
 
 IMAGES = "observation.images."
 
-_GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")  # they tell no cameras apart
 _FOLDER_NAME = re.compile(r"[\w-][\w. -]{0,99}")
 
 
@@ -45,8 +45,10 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
         settings = catalog.source.cameras[camera]
         keys = settings.pooled_keys or (settings.key,)
         name = next((key for key in keys if key not in names), keys[0])
-        if catalog.source.format != "lerobot" or not _FOLDER_NAME.fullmatch(name):
-            words = re.sub(r"[^\w-]+", "_", _GROUPS.sub("", name)).strip("_")
+        if settings.is_renamed:
+            name = IMAGES + name
+        elif catalog.source.format != "lerobot" or not _FOLDER_NAME.fullmatch(name):
+            words = re.sub(r"[^\w-]+", "_", KEY_GROUPS.sub("", name)).strip("_")
             name = IMAGES + (words[-60:] or "camera")
         names[f"{name}_{camera}" if name in names else name] = camera
     return names

@@ -9,7 +9,7 @@ from robodata_pipeline.config.settings import LocalPath, Word
 from robodata_pipeline.sources.base import ListingReads, ScanRequest, SourceFormat
 
 if TYPE_CHECKING:
-    from robodata_pipeline.sources.description import Description, Pool
+    from robodata_pipeline.sources.description import Description
 
 
 class LeRobot(SourceFormat):
@@ -22,10 +22,10 @@ class LeRobot(SourceFormat):
         None, description="LeRobot: a file of the episodes to pool, from PATH's datasets."
     )
     pool_by: Annotated[Literal["name", "position"], Word] | None = Field(
-        None, description="LeRobot: match a pool's dimensions by name (default) or position."
+        None, description="Match several sources' dimensions by name (default) or position."
     )
     pool_units: Annotated[Literal["check", "same"], Word] | None = Field(
-        None, description="LeRobot: check that a pool's units agree (default), or say: same."
+        None, description="Check that several sources' units agree (default), or say: same."
     )
 
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
@@ -33,9 +33,7 @@ class LeRobot(SourceFormat):
 
         return listing_reads(request, files, self.index)
 
-    def scan(self, request: ScanRequest) -> "Description | Pool":
-        from robodata_pipeline.sources.lerobot.source import LeRobotDataset, pool_of
+    def scan(self, request: ScanRequest) -> "Description":
+        from robodata_pipeline.sources.lerobot.source import LeRobotDataset
 
-        if self.index:
-            return pool_of(request, self.index, by_name=self.pool_by != "position")
         return LeRobotDataset(request)

@@ -24,15 +24,15 @@ _ROW_KEYS = "index", "episode_index", "frame_index"  # by which a score belongs 
 class Annotations:
     """A LeRobot dataset's subtask names and per-step scores, which lie in files of their own."""
 
-    def __init__(self, root: Path, prefix: str, in_tables: Collection[str]) -> None:
+    def __init__(self, root: Path, in_tables: Collection[str]) -> None:
         self.columns: dict[str, Column] = {}
         self.unreadable: dict[str, str] = {}
         self._files: dict[str, str] = {}  # the file of each of `columns`
-        has_subtasks = _SUBTASK_NUMBER in in_tables and (root / prefix / _SUBTASKS).exists()
+        has_subtasks = _SUBTASK_NUMBER in in_tables and (root / _SUBTASKS).exists()
         if has_subtasks and _SUBTASK not in in_tables:
-            self.columns[_SUBTASK], self._files[_SUBTASK] = Column(TEXT), prefix + _SUBTASKS
-        for path in sorted((root / prefix).glob("scores/[!.]*.parquet")):
-            name, file = f"scores/{path.stem}", f"{prefix}scores/{path.name}"
+            self.columns[_SUBTASK], self._files[_SUBTASK] = Column(TEXT), _SUBTASKS
+        for path in sorted(root.glob("scores/[!.]*.parquet")):
+            name, file = f"scores/{path.stem}", f"scores/{path.name}"
             try:
                 signals, unreadable = describe(first_columns(root, [file], with_bytes=False))
             except RobodataError:

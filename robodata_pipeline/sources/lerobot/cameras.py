@@ -32,17 +32,13 @@ _LACKS_COLUMNS = Unfit("has images in only some of the tables", can_be_chosen=Tr
 class ImageFinder:
     """Finds a LeRobot dataset's cameras and their frames, in parquet tables, videos and folders.
 
-    `columns` are those of the first few `tables`. `prefix` is put before each file's path.
+    `columns` are those of the first few `tables`.
     """
 
     def __init__(
-        self,
-        layout: DatasetLayout,
-        tables: Collection[str],
-        columns: Mapping[str, StoredColumn],
-        prefix: str,
+        self, layout: DatasetLayout, tables: Collection[str], columns: Mapping[str, StoredColumn]
     ) -> None:
-        self._layout, self._prefix, self.numbering = layout, prefix, Numbering(layout)
+        self._layout, self.numbering = layout, Numbering(layout)
         self._videos = VideoFiles(layout, self.numbering)
         self._later = later_columns(layout.root, tables, columns)
         self._columns = {
@@ -81,7 +77,7 @@ class ImageFinder:
             if key not in self._in_table or not self._columns[key].has_range:
                 return []
             tables = evenly_spread(list(self._tables), TABLES_SAMPLED)
-            return [self._in_table[key](self._prefix + table) for table in tables]
+            return [self._in_table[key](table) for table in tables]
 
         return FoundImages(unfit, samples, camera)
 
@@ -111,7 +107,6 @@ class ImageFinder:
 
     def track(self, key: str, number: int, levels: Levels | None) -> CameraTrack:
         """Returns one camera's frames in a LeRobot episode. Raises BadEpisode if it has none."""
-        prefix = self._prefix
         if stream := self._in_table.get(key):
             table, *others = self._layout.episodes[number].tables
             if others:
@@ -120,14 +115,12 @@ class ImageFinder:
                 )
             if self._columns[key].has_range:
                 stream = partial(stream, levels=levels)
-            return ByRow((stream(prefix + table),), f"its '{key}'", surplus=None)
+            return ByRow((stream(table),), f"its '{key}'", surplus=None)
         if key not in self._in_files:
             is_video = key in self._videos.by_camera
             self._in_files[key] = self._videos.clips(key) if is_video else self._stills.tracks(key)
         if isinstance(found := self._in_files[key].get(number, "its table has no rows"), str):
             raise BadEpisode(found)
         if isinstance(found, Frames):
-            files = tuple(prefix + file for file in found.files)
-            return Frames(prefix + found.folder, files, found.numbers).track()
-        clip = Clip(prefix + found.file, found.start, found.end) if prefix else found
-        return ByTime(clip, self._layout.listing.entry(number).length)
+            return found.track()
+        return ByTime(found, self._layout.listing.entry(number).length)

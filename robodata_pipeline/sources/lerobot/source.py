@@ -1,20 +1,17 @@
-"""Describes a LeRobot dataset, or the datasets that an index file pools."""
+"""Describes a LeRobot dataset."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.cameras import CameraTrack
 from robodata_pipeline.core.columns import Column
-from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.errors import some_of
 from robodata_pipeline.sources.base import ScanRequest
 from robodata_pipeline.sources.description import (
     Description,
-    Keys,
     ListedEpisode,
-    Pool,
     RowReader,
     Selection,
 )
@@ -22,7 +19,6 @@ from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.labels import success_column
 from robodata_pipeline.sources.lerobot import shipped_stats
 from robodata_pipeline.sources.lerobot.annotations import Annotations
-from robodata_pipeline.sources.lerobot.index import read_index
 from robodata_pipeline.sources.lerobot.info import INFO, load_info
 from robodata_pipeline.sources.lerobot.layout import DatasetLayout
 from robodata_pipeline.sources.lerobot.listing import read_tasks
@@ -43,25 +39,23 @@ _TABLES_LOOKED_AT = 3
 class LeRobotDataset(Description):
     """The episodes, columns and cameras found in one LeRobot dataset.
 
-    Each episode's `place` field holds its number. Where several datasets are merged, `prefix` is
-    this one's folder under their common root, like "user/name/".
+    Each episode's `place` field holds its number.
     """
 
     usual_state, usual_action = USUAL_STATE, USUAL_ACTION
     has_nested_keys, infers_failure = False, True
 
-    def __init__(self, request: ScanRequest, prefix: str = "") -> None:
-        self.root, self._prefix, folder = request.path, prefix, request.path / prefix
+    def __init__(self, request: ScanRequest) -> None:
+        folder = self.root = request.path
         info = self._info = load_info(folder)
         tasks = self.tasks = read_tasks(folder)
         # Only an episode that is asked for by itself may be one that the listing lacks.
-        with_unlisted = request.names_episodes or bool(prefix)
-        layout = self._layout = DatasetLayout(folder, info, with_unlisted)
+        layout = self._layout = DatasetLayout(folder, info, request.names_episodes)
         tables = dict.fromkeys(file for place in layout.episodes.values() for file in place.tables)
         stored = first_columns(folder, tables, request.wants_images, _TABLES_LOOKED_AT)
         numeric = [key for key, column in stored.items() if column.kind == "numbers"]
         self._modality = read_modality(folder, numeric)
-        self._annotations = Annotations(self.root, prefix, stored)
+        self._annotations = Annotations(folder, stored)
 
         columns, unreadable = describe(stored)
         named = {key: self._with_names(key, column) for key, column in columns.items()}
@@ -83,7 +77,7 @@ class LeRobotDataset(Description):
         if request.wants_images:  # `robodata stats` is spared these imports
             from robodata_pipeline.sources.lerobot.cameras import ImageFinder
 
-            self._images = ImageFinder(layout, tables, stored, prefix)
+            self._images = ImageFinder(layout, tables, stored)
             self.images = self._images.found
 
     def _with_names(self, key: str, column: Column) -> Column:
@@ -114,7 +108,7 @@ class LeRobotDataset(Description):
         is_shared = located.rows is not None
         images = self._images if selection.cameras and not located.fault else None
         table = ParquetRows(
-            tuple(self._prefix + file for file in located.tables),
+            tuple(located.tables),
             selection.columns,
             self._modality.task_column,
             shared=is_shared,
@@ -145,21 +139,3 @@ class LeRobotDataset(Description):
 
     def shipped_stats(self, selection: Selection) -> Callable[[], StatsTable] | None:
         return shipped_stats.reader(self._layout.root, selection.state, selection.action)
-
-
-def pool_of(request: ScanRequest, index: Path, by_name: bool) -> Pool:
-    """Returns the episodes that an index file chooses from the LeRobot datasets under a folder."""
-
-    def describe_member(name: str) -> LeRobotDataset | None:
-        if (request.path / name / INFO).exists():
-            return LeRobotDataset(request, f"{name}/")
-        if request.wants_images:
-            raise RobodataError(f"missing {name}/{INFO}, which says where its images are")
-        return None
-
-    def usual_reader(name: str, number: int, keys: Keys) -> ParquetRows:
-        file = f"{name}/data/chunk-{number // 1000:03d}/episode_{number:06d}.parquet"
-        return ParquetRows((file,), keys)
-
-    usual_keys = USUAL_STATE[0][0], USUAL_ACTION[0][0]
-    return Pool(request.path, read_index(index), describe_member, usual_reader, usual_keys, by_name)

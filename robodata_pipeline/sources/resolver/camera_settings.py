@@ -11,6 +11,7 @@ from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.cameras import judge_name
 from robodata_pipeline.sources.resolver.cameras import find_camera
+from robodata_pipeline.sources.resolver.members import Member
 
 # The words of a key that say what kind of image it is, and not which camera took it.
 _KINDS = re.compile(
@@ -54,6 +55,31 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
         )
 
     return replace(source, cameras=tuple(map(configured, source.cameras)))
+
+
+def corrections_for(
+    member: Member, own: Sequence[Camera], slots: Sequence[Camera]
+) -> list[Camera | None]:
+    """Returns how to turn or recolour each camera of one source, before the entry's settings apply.
+
+    `own` are its cameras, and `slots` those that they become. None stands for no change.
+    """
+    swap, orientation = (member.settings.get(key) for key in ("swap_red_blue", "orientation"))
+    corrections = []
+    for camera, slot in zip(own, slots, strict=False):
+        is_turned = orientation not in (None, slot.orientation)
+        if is_turned and slot.orientation != "upright":
+            raise RobodataError(
+                f"{member.name} and the entry each set another `orientation`. Set it only under "
+                "`sources`."
+            )
+        is_swapped = not camera.is_depth and swap not in (None, slot.swap_red_blue)
+        # The entry's own orientation is meant for frames as they are stored.
+        unturned = "upright" if slot.orientation == "upright" else "stored"
+        turn = orientation if is_turned else unturned
+        correction = replace(camera, orientation=turn, swap_red_blue=is_swapped)
+        corrections.append(correction if is_turned or is_swapped else None)
+    return corrections
 
 
 def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[str | None]]:

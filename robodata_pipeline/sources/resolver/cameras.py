@@ -32,6 +32,16 @@ class CameraChoice(NamedTuple):
     cameras: tuple[Camera, ...]
     left_out: dict[str, str]  # each with the reason
     warnings: list[str]
+    names: Mapping[str, str] = {}  # our own, by key, where `cameras` gives some
+
+    def renamed(self) -> tuple[Camera, ...]:
+        """Returns a dataset's cameras with the names from its `cameras` setting as their keys."""
+        return tuple(
+            replace(camera, key=name, on_arm=camera.is_on_arm or None, is_renamed=True)
+            if (name := self.names.get(camera.key))
+            else camera
+            for camera in self.cameras
+        )
 
 
 def choose_cameras(
@@ -48,8 +58,10 @@ def choose_cameras(
 
     depth = _depth_among([key for key in images if images[key].may_be_depth], config.depth)
     judged = {key: DEPTH if key in depth else found.unfit for key, found in images.items()}
+    keys = _keys_of(config.cameras, judged) if isinstance(config.cameras, dict) else {}
+    wanted = list(keys.values()) if isinstance(config.cameras, dict) else config.cameras
     levels = {}
-    for chosen in _choose(config.cameras, config.depth, judged, camera).cameras:
+    for chosen in _choose(wanted, config.depth, judged, camera).cameras:
         key = chosen.key
         if chosen.is_depth:
             levels[key] = AS_STORED
@@ -57,7 +69,31 @@ def choose_cameras(
             judged[key] = why = judge_range(spans) or judged[key]
             if not why or why.can_be_chosen:
                 levels[key] = black_and_white(spans)
-    return _choose(config.cameras, config.depth, judged, camera), levels
+    choice = _choose(wanted, config.depth, judged, camera)
+    return choice._replace(names={key: name for name, key in keys.items()}), levels
+
+
+def _keys_of(
+    slots: Mapping[str, Sequence[str | None]], found: Mapping[str, Unfit | None]
+) -> dict[str, str]:
+    """Returns a source's key for each camera that `cameras` gives a name, if the source has it.
+
+    Raises if it lacks one but has a camera to spare, which is most likely that one renamed.
+    """
+    unfit = {key for key, why in found.items() if why or judge_name(key)}
+    keys = {}
+    for name, choices in slots.items():
+        if choice := next((key for key in choices if key and cameras_named(key, found)), None):
+            keys[name] = find_camera(choice, found, "`cameras`", unfit)
+    spare = [key for key in found if key not in unfit and key not in keys.values()]
+    for name, choices in slots.items():
+        if spare and name not in keys and None not in choices:
+            raise RobodataError(
+                f"it has no camera {' or '.join(map(repr, choices))}, but {some_of(spare)}. If "
+                f"that is '{name}', add its key, as in `cameras: {{{name}: [{choices[0]}, "
+                f"{spare[0]}]}}`. Or add `null` there, to leave '{name}' empty."
+            )
+    return keys
 
 
 def _measure(streams: Sequence[Sampled], root: Path) -> list[PixelRange]:
@@ -152,10 +188,10 @@ def _choose_colour(
         remedy = f"; `{setting}` can take it in" if why.can_be_chosen or why.is_depth else ""
         warnings.append(f"'{key}' {why.reason}, so it is left out{remedy}")
     left_out = {key: why.reason for key, why in unfit.items()}
-    return CameraChoice(_default_order(usable), left_out, warnings)
+    return CameraChoice(default_order(usable), left_out, warnings)
 
 
-def _default_order(cameras: Sequence[Camera]) -> tuple[Camera, ...]:
+def default_order(cameras: Sequence[Camera]) -> tuple[Camera, ...]:
     """Orders cameras: the first that is off the arm, the first that is on it, then the rest."""
     if len(cameras) > limits.CAMERAS:
         raise RobodataError(

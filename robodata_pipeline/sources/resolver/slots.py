@@ -1,24 +1,36 @@
-"""Assigns the cameras of each dataset in a pool to the pool's camera slots."""
+"""Assigns the cameras of several sources to the camera slots of the dataset that joins them."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.cameras import Camera
+from robodata_pipeline.core.cameras import KEY_GROUPS, Camera
 from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.cameras import cameras_named
+from robodata_pipeline.sources.resolver.cameras import default_order
 
 
-def pool_cameras(
-    datasets: Sequence[Sequence[Camera]], config: DatasetConfig, by_name: bool
-) -> tuple[tuple[Camera, ...], list[list[int]]]:
-    """Returns the cameras of pooled datasets, and where each dataset's own lie among them."""
-    colour = [[camera for camera in cameras if not camera.is_depth] for cameras in datasets]
-    depth = [[camera for camera in cameras if camera.is_depth] for cameras in datasets]
-    keys, slots = _assign_slots(colour, by_name and config.cameras is None)
-    pooled = [Camera(" | ".join(of_slot), pooled_keys=tuple(of_slot)) for of_slot in keys]
+class CamerasDiffer(RobodataError):
+    """The error for sources whose cameras have different keys, with no `cameras` to match them."""
+
+
+def join_cameras(
+    sources: Mapping[str, SourceIndex], config: DatasetConfig, is_pool: bool, warnings: list[str]
+) -> tuple[tuple[Camera, ...], dict[str, list[int]]]:
+    """Returns the cameras of several sources as one, and where each source's own lie among them."""
+    colour = {name: [c for c in s.cameras if not c.is_depth] for name, s in sources.items()}
+    depth = [[camera for camera in s.cameras if camera.is_depth] for s in sources.values()]
+    if is_pool and not isinstance(config.cameras, dict):
+        by_name = config.format_options.get("pool_by") != "position" and config.cameras is None
+        keys, slots = _assign_slots(list(colour.values()), by_name)
+        joined = [Camera(" | ".join(of_slot), pooled_keys=tuple(of_slot)) for of_slot in keys]
+    else:
+        joined, slots = _named_slots(colour, config, warnings)
+        keys = [[camera.key] for camera in joined]
     for of_slot in zip(*filter(None, depth), strict=True):
         keys.append(sorted({camera.key for camera in of_slot}))
         key = " | ".join(keys[-1])
@@ -28,10 +40,77 @@ def pool_cameras(
                 f"the pool's datasets store '{key}' in different units or ranges. Build them apart "
                 "and mix them."
             )
-        pooled.append(replace(of_slot[0], key=key))
+        joined.append(replace(of_slot[0], key=key))
     _check_settings(keys, config.image.cameras)
-    of_depth = range(len(pooled) - max(map(len, depth), default=0), len(pooled))
-    return tuple(pooled), [[*own, *of_depth] for own in slots]
+    of_depth = range(len(joined) - max(map(len, depth), default=0), len(joined))
+    return tuple(joined), {
+        name: [*own, *of_depth] for name, own in zip(sources, slots, strict=True)
+    }
+
+
+def _named_slots(
+    sources: Mapping[str, Sequence[Camera]], config: DatasetConfig, warnings: list[str]
+) -> tuple[list[Camera], list[list[int]]]:
+    """Lines up the cameras of a collection's sources by name: returns the slots, and each one's.
+
+    The slots never depend on which sources there are, or a new one would change every shard. So
+    without `cameras`, all must have the same cameras, whose names decide their order.
+    """
+    named = {
+        source: {_plain_name(camera.key): camera for camera in cameras}
+        for source, cameras in sources.items()
+    }
+    if config.cameras is None:
+        names = [c.key for c in default_order([Camera(name) for name in _shared_names(named)])]
+    else:
+        names = [_plain_name(name) for name in config.cameras if name]
+    for source, cameras in named.items():
+        if len(cameras) < len(sources[source]) or cameras.keys() - set(names):
+            raise RobodataError(
+                f"the cameras of {source}, {some_of([camera.key for camera in sources[source]])}, "
+                f"do not fit the slots {some_of(names)}. Name each slot in the entry's `cameras`."
+            )
+    slots = []
+    for name in names:
+        own = [cameras[name] for cameras in named.values() if name in cameras]
+        if not own:
+            raise RobodataError(f"`cameras` names '{name}', which every source lacks.")
+        if lacking := [source for source in named if name not in named[source]]:
+            warnings.append(f"{some_of(lacking, 3)} has no camera '{name}', so it is left empty")
+        upside_down = {camera.upside_down for camera in own}
+        slots.append(
+            Camera(
+                name,
+                required=all(camera.required for camera in own),
+                one_size=all(camera.one_size for camera in own),
+                on_arm=any(camera.is_on_arm for camera in own) or None,
+                upside_down=upside_down.pop() if len(upside_down) == 1 else None,
+                is_renamed=True,
+            )
+        )
+    return slots, [[names.index(name) for name in cameras] for cameras in named.values()]
+
+
+def _plain_name(key: str) -> str:
+    """Returns a camera's key as any format might have it: "top" for "observation.images.top"."""
+    return re.sub(r"[^\w-]+", "_", KEY_GROUPS.sub("", key))
+
+
+def _shared_names(sources: Mapping[str, Mapping[str, Camera]]) -> tuple[str, ...]:
+    """Returns the sorted names of the cameras that all sources have, or raises if they differ."""
+    names = {source: tuple(sorted(cameras)) for source, cameras in sources.items()}
+    kinds = [kind for kind, _ in Counter(names.values()).most_common()]
+    if len(kinds) == 1:
+        return kinds[0]
+    lines = [
+        f"  {some_of(kind) or 'none'} in {some_of([s for s in names if names[s] == kind], 3)}"
+        for kind in kinds[:10]
+    ]
+    remedy = (
+        "Name the cameras that you want, each with the keys that it may have, as in "
+        "`cameras: {top: [top, cam_high], wrist: wrist}`."
+    )
+    raise CamerasDiffer("\n".join(["the sources have different cameras:", *lines, remedy]))
 
 
 def _assign_slots(

@@ -112,7 +112,7 @@ def resolve(
         episodes=indexed,
         state=state_vector,
         action=replace(state_vector, keys=(NEXT_STATE,)),
-        cameras=choice.cameras,
+        cameras=choice.renamed(),
         tasks=description.tasks or {},
         warnings=(*choice.warnings, *description.warnings(selection)),
         left_out=choice.left_out,

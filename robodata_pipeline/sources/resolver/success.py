@@ -30,26 +30,21 @@ def has_failed(tags: Mapping[str, Tag]) -> bool:
     return SUCCESS_TAG in tags and says_failed([tags[SUCCESS_TAG]])
 
 
-def find_outcomes(
-    descriptions: Sequence[Description], cached_map: CachedMap | None
-) -> list[Outcomes]:
-    """Returns, for each dataset, whether each of its episodes succeeded.
+def find_outcomes(description: Description, cached_map: CachedMap | None) -> Outcomes:
+    """Returns whether each of a dataset's episodes succeeded.
 
     Success columns are read only if `cached_map` is given. Some recorders write false by default,
     so their flags count only if some episode has true. That is why even unselected episodes are
     read.
     """
-    from_columns = _read_columns(descriptions, cached_map) if cached_map else {}
-    found = []
-    for position, description in enumerate(descriptions):
-        tagged = (episode for episode in description.episodes if SUCCESS_TAG in episode.tags)
-        outcomes = {episode.name: not has_failed(episode.tags) for episode in tagged}
-        marks = [outcomes, from_columns.get(position, {})]
-        if description.infers_failure:
-            marks = [mark for mark in marks if any(mark.values())]
-        marks.append(dict.fromkeys(find_unsolved(description), False))
-        found.append({name: outcome for mark in marks for name, outcome in mark.items()})
-    return found
+    tagged = (episode for episode in description.episodes if SUCCESS_TAG in episode.tags)
+    marks = [{episode.name: not has_failed(episode.tags) for episode in tagged}]
+    if cached_map and description.success_column:
+        marks.append(_read_column(description, description.success_column, cached_map))
+    if description.infers_failure:
+        marks = [mark for mark in marks if any(mark.values())]
+    marks.append(dict.fromkeys(find_unsolved(description), False))
+    return {name: outcome for mark in marks for name, outcome in mark.items()}
 
 
 def find_unsolved(description: Description) -> list[str]:
@@ -60,32 +55,25 @@ def find_unsolved(description: Description) -> list[str]:
     return [name for name in solved if solved[name] is False] if any(solved.values()) else []
 
 
-def _read_columns(
-    descriptions: Sequence[Description], cached_map: CachedMap
-) -> dict[int, Outcomes]:
-    """Reads whether each episode succeeded from datasets' success columns, by dataset position."""
-    parts: dict[tuple[int, RowReader], dict[str, int]] = defaultdict(dict)
-    for position, description in enumerate(descriptions):
-        if column := description.success_column:
-            for episode in description.episodes:
-                reader, part = description.reader(episode, Selection((column,)))
-                parts[position, reader][episode.name] = part
+def _read_column(description: Description, column: str, cached_map: CachedMap) -> Outcomes:
+    """Reads whether each episode succeeded from a dataset's success column."""
+    parts: dict[RowReader, dict[str, int]] = defaultdict(dict)
+    for episode in description.episodes:
+        reader, part = description.reader(episode, Selection((column,)))
+        parts[reader][episode.name] = part
 
-    now, jobs, owners = time.time_ns(), {}, {}
-    for (position, reader), by_name in parts.items():
-        root, column = descriptions[position].root, descriptions[position].success_column
+    now, root, jobs, names = time.time_ns(), description.root, {}, {}
+    for reader, by_name in parts.items():
         signatures = [signature_of(root, file) for file in reader.files]
         key = key_of("success", reader.cache_key, reader.files, signatures, [*by_name.values()])
         key = mark_if_unsettled(key, signatures, now)
-        jobs[key], owners[key] = (root, reader, [*by_name.values()], column), (position, by_name)
-
-    outcomes: dict[int, Outcomes] = defaultdict(dict)
-    for key, found in (cached_map(_read_outcomes, jobs) if jobs else {}).items():
-        position, names = owners[key]
-        for name, outcome in zip(names, found, strict=True):
-            if outcome is not None:
-                outcomes[position][name] = outcome
-    return outcomes
+        jobs[key], names[key] = (root, reader, [*by_name.values()], column), by_name
+    return {
+        name: outcome
+        for key, found in (cached_map(_read_outcomes, jobs) if jobs else {}).items()
+        for name, outcome in zip(names[key], found, strict=True)
+        if outcome is not None
+    }
 
 
 def _read_outcomes(job: tuple[Path, RowReader, Sequence[int], str]) -> list[bool | None]:

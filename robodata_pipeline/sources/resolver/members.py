@@ -1,0 +1,133 @@
+"""Finds and names the sources of a dataset that has several: by pattern, `sources` or `index`."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from robodata_pipeline.config.dataset import DatasetConfig, SourceSettings
+from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import Tags, parse_tag
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.sources.detection import file_suffixes
+from robodata_pipeline.sources.files.layout import TABLES
+from robodata_pipeline.sources.walk import natural
+from robodata_pipeline.storage.patterns import PathPattern, star_expression
+
+# The options of an entry that concern the joining of its sources, whatever their formats.
+JOINING_OPTIONS = {"index", "pool_by", "pool_units"}
+
+
+class Member(NamedTuple):
+    """One source of a dataset that has several, with the settings by which it is read."""
+
+    name: str  # starts its episodes' names, like "alice/2027-01-02"
+    path: Path
+    settings: dict[str, Any]  # those of its own, which outrank the entry's
+    tags: Tags
+    numbers: tuple[int, ...] | None = None  # of the episodes that an index file takes from it
+
+    @property
+    def first_number(self) -> int:
+        """Returns the number of a source's episode 0 in a collection: a hash of its name."""
+        hashes = limits.SOURCE_HASHES
+        return hashes[int(key_of(self.name), 16) % len(hashes)] * limits.EPISODES_OF_A_SOURCE
+
+    def config_in(self, entry: DatasetConfig) -> DatasetConfig:
+        """Returns the settings for reading one of an entry's sources by itself."""
+        cameras = entry.cameras
+        if cameras and isinstance(cameras, tuple) and not self.numbers:
+            cameras = {name: (name,) for name in cameras if name}
+        if "cameras" in self.settings and cameras != ():
+            cameras = dict(cameras or {}) | self.settings["cameras"]
+        own = {**self.settings, "path": self.path, "sources": None, "cameras": cameras}
+        return entry.model_copy(update=dict.fromkeys(JOINING_OPTIONS) | own)
+
+
+def is_collection(config: DatasetConfig) -> bool:
+    """Tells whether an entry names its sources by a pattern or by `sources`."""
+    return bool(config.sources or PathPattern.of(config.path))
+
+
+def covers_source(item: int | str, name: str) -> bool:
+    """Tells whether an item of `episodes.exclude` stands for every episode of the named source."""
+    return str(item).endswith("*") and bool(star_expression(str(item)).match(f"{name}#"))
+
+
+def indexed_members(root: Path, index: Path) -> list[Member]:
+    """Lists the LeRobot datasets that an index file takes episodes from, in the file's order."""
+    from robodata_pipeline.sources.lerobot.index import read_index
+
+    return [
+        Member(name, root / name, {"format": "lerobot"}, {}, tuple(numbers))
+        for name, numbers in read_index(index).items()
+    ]
+
+
+def collected_members(config: DatasetConfig) -> list[Member]:
+    """Lists the sources that an entry's pattern or `sources` stand for today, sorted by name.
+
+    Where a later item of `sources` finds the same folder again, it only adds its settings.
+    """
+    members: dict[int, Member] = {}  # by `first_number`
+    for item in config.sources or [SourceSettings.model_construct(path=config.path)]:
+        _check_item(item, config)
+        earlier = {os.path.realpath(member.path): member for member in members.values()}
+        for member in _members_of(item):
+            if same := earlier and earlier.get(os.path.realpath(member.path)):
+                settings, tags = same.settings | member.settings, {**same.tags, **member.tags}
+                members[same.first_number] = same._replace(settings=settings, tags=tags)
+            elif (other := members.setdefault(member.first_number, member)) is not member:
+                raise RobodataError(
+                    f"the episodes of {other.path} and {member.path} would get the same numbers, "
+                    f"which come from their names, '{other.name}' and '{member.name}'. Rename the "
+                    "newer folder, or give it a `name` under `sources`."
+                )
+    return sorted(members.values(), key=lambda member: natural(member.name))
+
+
+def _check_item(item: SourceSettings, config: DatasetConfig) -> None:
+    """Raises if an item of `sources` has a setting that cannot go with those of its entry."""
+    if any(getattr(settings, "index", None) for settings in (item, config)):
+        raise RobodataError("`index` cannot go with a pattern or `sources`. Keep one of them.")
+    if item.fps and config.fps not in (None, item.fps):
+        raise RobodataError(
+            f"the entry's `fps` stands for every source, but {item.path} has another. Take one out."
+        )
+
+
+def _members_of(item: SourceSettings) -> Iterator[Member]:
+    """Yields the source that an item of `sources` names, or each one that fits its pattern."""
+    given = {key: value for key, value in item if value is not None}
+    settings = {key: given[key] for key in given.keys() - {"path", "name", "tags"}}
+    if not (pattern := PathPattern.of(item.path)):
+        name = _composed(item.name or item.path_as_name)
+        yield Member(name, item.path, settings, item.tags or {})
+        return
+    pattern.check()
+    if not (paths := [path for path in pattern.matches() if _may_be_source(path, pattern)]):
+        raise RobodataError(f"no recording fits the pattern {pattern}. Check the path.")
+    for path in paths:
+        name = Path(item.name or "", *path.parts[len(pattern.base.parts) :]).as_posix()
+        tags = {tag: parse_tag(_composed(text)) for tag, text in pattern.named_texts(path).items()}
+        yield Member(_composed(name), path, settings, tags | (item.tags or {}))
+
+
+def _may_be_source(path: Path, pattern: PathPattern) -> bool:
+    """Tells whether a path that fits a pattern may hold episodes, unlike notes or an empty folder.
+
+    A table beside the sessions is more often a list of them than a recording, so it counts only
+    if the pattern spells out its suffix.
+    """
+    if path.is_dir():
+        return any(not name.startswith(".") for name in os.listdir(path))
+    suffixes = tuple(set(file_suffixes()) - set(TABLES))
+    is_broken_link = not path.exists()  # such as to a disk that is not mounted
+    return is_broken_link or not pattern.ends_in_wildcard or path.name.lower().endswith(suffixes)
+
+
+def _composed(text: str) -> str:
+    """Returns a folder's name with its accents as Linux stores them, which macOS does otherwise."""
+    return unicodedata.normalize("NFC", text)
