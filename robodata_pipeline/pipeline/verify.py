@@ -16,6 +16,7 @@ from robodata_pipeline.config.registries import FORMATS, USER_FORMAT
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.ranges import count_in
+from robodata_pipeline.core.source import handle_of
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import (
@@ -38,6 +39,8 @@ from robodata_pipeline.shards.contents import RECORDED, reading_keys
 from robodata_pipeline.shards.inspection import Inspection, inspect_shard
 from robodata_pipeline.shards.jpeg_inspection import jpeg_inspections
 from robodata_pipeline.shards.video_inspection import video_inspections
+from robodata_pipeline.sources.resolver.members import is_collection
+from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.stats.exact import STATISTICS
 from robodata_pipeline.stats.measure import Request
 from robodata_pipeline.stats.stage import measure_episodes
@@ -158,7 +161,8 @@ def _inspect(
         if found.damage:
             damage[job.name] = found.damage
         differences |= {n: f"{why} ({job.name})" for n, why in found.differences.items()}
-    return [f"episode {number}: {why}" for number, why in sorted(differences.items())]
+    handles = {each.number: each.episode.handle for each in reread[1].episodes} if reread else {}
+    return [f"episode {handles.get(n, n)}: {why}" for n, why in sorted(differences.items())]
 
 
 def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
@@ -171,11 +175,14 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
         settings = _with_earlier_defaults(settings, manifest, is_pool)
     if not manifest.failed_episodes:  # a flag for success may not have been read then
         settings["episodes"] = settings["episodes"] | {"failed": "keep"}
-    # A pool records its keys as a summary of its datasets'.
     keys = RECORDED | reading_keys(config) | {"episodes"}
     # Only datasets.yaml may name code.
     keys |= {"format"} if settings["format"] in FORMATS.keys() - {USER_FORMAT} else set()
-    keys |= set() if is_pool else {"state", "action", "cameras", "depth"}
+    if is_collection(config):
+        keys -= {"format"}
+    elif not is_pool:  # of several sources, only a summary of their keys is recorded
+        keys |= {"state", "action", "depth"}
+        keys |= set() if isinstance(config.cameras, dict) else {"cameras"}
     packed = DatasetConfig.model_validate({"path": ".", **{key: settings.get(key) for key in keys}})
     keys |= set() if _transforms_of(manifest) else {"transforms"}
     keys |= set() if manifest.curation.edits else {"edits"}
@@ -250,10 +257,11 @@ def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
     """Yields how a published dataset's list of episodes differs from its source's."""
     records = map(json.loads, folder.read("episodes.jsonl").splitlines())
     packed = {
-        record["episode"]: (record["length"], record.get("sample_steps")) for record in records
+        handle_of(each["episode"], each["source"]): (each["length"], each.get("sample_steps"))
+        for each in records
     }
     fresh = {
-        accepted.number: (accepted.info.steps, accepted.sample_ranges)
+        accepted.episode.handle: (accepted.info.steps, accepted.sample_ranges)
         for accepted in catalog.episodes
     }
     for numbers, what in (
@@ -262,4 +270,4 @@ def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
         ({n for n in fresh.keys() & packed.keys() if fresh[n] != packed[n]}, "has another length"),
     ):
         if numbers:
-            yield f"episode {some_of(sorted(numbers))} {what}"
+            yield f"episode {some_of(sorted(map(str, numbers), key=natural))} {what}"

@@ -150,7 +150,7 @@ def _write_for_reader(root, recorded):
         (write_aloha, {}),
         (write_v3, {}),
         (_write_rlds, {"action": "action/move"}),
-        (_write_for_reader, {"format": "reader.py:read", "recordings": "*.npz"}),
+        (_write_for_reader, {"format": "reader.py:read", "recordings": "*/*.npz"}),
     ],
 )
 def test_each_format_gives_in_a_collection_what_it_gives_alone(
