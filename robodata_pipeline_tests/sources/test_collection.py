@@ -94,7 +94,7 @@ def test_sessions_in_several_formats_become_one_dataset_with_named_cameras_and_t
     assert workspace.status()["state"] == "current"
 
     write_v2(sessions / "aaron/2027-01-01", session(4))
-    assert workspace.status(status=1)["state"] == "stale"
+    assert workspace.status()["state"] == "stale"
 
 
 def test_jpeg_shards_statistics_and_episodes_come_from_every_source(workspace):
@@ -194,7 +194,7 @@ def test_a_source_has_settings_and_tags_of_its_own(workspace):
     workspace.robodata("verify", "arm", "--source")
     assert workspace.status()["state"] == "current"
     record(workspace, "carol/1", 4)
-    assert workspace.status(status=1)["state"] == "stale"
+    assert workspace.status()["state"] == "stale"
 
 
 def test_one_source_can_rename_its_cameras(workspace):
