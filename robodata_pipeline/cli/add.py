@@ -19,7 +19,7 @@ from robodata_pipeline.config.dataset import (
     derive_name,
 )
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
-from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
+from robodata_pipeline.core.errors import RobodataError, about, counted, human_bytes, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.ingest.columns import unpacked_columns
 from robodata_pipeline.ingest.selection import label
@@ -77,6 +77,8 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         lines.append(f"image: {{size: {list(trial.image_size)}}}  # its images differ in size")
     elif source.cameras:
         lines.append("# image: {size: [224, 224]}  # height, width; without it, the source's size")
+    if source.cameras and "shards" not in flags:
+        lines.append("# shards: video  # H.264, in place of a JPEG for each sample")
 
     # What only the user can decide stays a comment, so that the build stops until they have.
     to_decide = []
@@ -156,6 +158,18 @@ def _left_out_columns(source: SourceIndex, config: DatasetConfig) -> Iterator[tu
         yield from [("left out", first), *(("", line) for line in rest)]
 
 
+def _disk_rows(trial: Trial, episodes: int) -> list[tuple[str, str]]:
+    """Returns table rows with the estimated size of JPEG and of video shards, and how to choose."""
+    jpeg, video = (
+        "about {} of shards and {} of cache".format(*(human_bytes(episodes * size) for size in use))
+        for use in (trial.as_jpeg, trial.as_video)
+    )
+    return [
+        ("as JPEG", f"{jpeg}. The default: each sample stands alone"),
+        ("as video", f"{video}. If disk matters, set `shards: video`"),
+    ]
+
+
 def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Trial) -> None:
     """Prints what a newly added dataset holds, what is left out, and any warnings about it."""
     state, action = map(_describe_vector, (source.state, source.action), trial.widths)
@@ -184,6 +198,8 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
     if source.is_interleaved:
         rows.append(("steps", f"{source.episodes[0].fps:g} a second; `fps` sets another rate"))
         rows += [("", age_of(topic, age)) for topic, age in trial.ages.items()]
+    if source.cameras:
+        rows += _disk_rows(trial, len(source.episodes) - len({*trial.faults, *trial.failed}))
     say_table(rows)
 
     shown = tuple(f"'{key}' " for key in source.left_out)

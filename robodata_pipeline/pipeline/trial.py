@@ -1,7 +1,8 @@
 """Tries a source as a build would, within seconds, to tell what would stop that build."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,10 +15,11 @@ from robodata_pipeline.ingest.cursors import FrameReader
 from robodata_pipeline.ingest.first_frames import check_first_frames
 from robodata_pipeline.ingest.info import EpisodeInfo, largest_ages
 from robodata_pipeline.ingest.inventory import load_all
-from robodata_pipeline.ingest.plan import plan_episodes
+from robodata_pipeline.ingest.plan import Plan, Planned, plan_episodes
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.validation import commonest, rule_out, validate
 from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.pipeline.estimate import EPISODES_GLANCED_AT, DiskUse, disk_per_episode
 
 TABLES_TRIED = 200
 BAGS_TRIED = 10  # their steps lie between their frames, so each is read to its end
@@ -37,6 +39,8 @@ class Trial:
     image_size: Size | None  # set where the episodes' images need bringing to one
     frames: list[NDArray[Any]]  # RGB, one from each camera whose red and blue may be swapped
     ages: dict[str, float]  # the largest of each topic
+    as_jpeg: DiskUse  # of one episode, on average
+    as_video: DiskUse
 
 
 def try_source(context: Context, source: SourceIndex) -> Trial:
@@ -74,6 +78,8 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
         validate(any_size, context.config, left_out)
     good = [(ref, info) for ref, info in loaded if info.is_sound]
     first = found[sound[0].episode.number]
+    size = _common_size(source, [found[planned.episode.number] for planned in sound])
+    as_jpeg, as_video = _disk_uses(context, plan, sound, size, [info.steps for _, info in good])
     return Trial(
         faults=faults,
         failed=failed,
@@ -84,10 +90,23 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
             source, [(planned.episode, found[planned.episode.number]) for planned in sound]
         )
         + repeated_states(good),
-        image_size=_common_size(source, [found[planned.episode.number] for planned in sound]),
+        image_size=size,
         ages=largest_ages(info for _, info in good),
         frames=_frames_in_doubt(context, source, Accepted.of(sound[0], first, {})),
+        as_jpeg=as_jpeg,
+        as_video=as_video,
     )
+
+
+def _disk_uses(
+    context: Context, plan: Plan, sound: Sequence[Planned], size: Size | None, lengths: list[int]
+) -> Iterator[DiskUse]:
+    """Yields the estimated bytes of one episode with JPEG shards, and then with video shards."""
+    image = context.config.image.model_copy(update={"size": size or context.config.image.size})
+    glanced = evenly_spread(sound, EPISODES_GLANCED_AT)
+    for shards in (True, "video"):
+        config = context.config.model_copy(update={"shards": shards, "image": image})
+        yield disk_per_episode(replace(context, config=config), plan, glanced, fmean(lengths))
 
 
 def _frames_in_doubt(

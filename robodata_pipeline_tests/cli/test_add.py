@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
-from robodata_pipeline_tests.support.takes import picture, takes
+from robodata_pipeline_tests.support.takes import picture, take, takes
 
 
 def test_a_dotted_folder_gets_a_safe_name_and_samples_that_stay_apart(workspace):
@@ -93,3 +94,15 @@ def test_a_formats_own_options_reach_add_and_pack(workspace):
     assert "1 with 9 steps" in workspace.robodata("pack", "--src", "source", "--out", "o", *options)
     refusal = workspace.robodata("add", "source", "--last-step", "maybe", status=1)
     assert "--last-step: it should be 'drop' or 'keep'" in refusal
+
+
+def test_it_foresees_the_size_of_both_formats(workspace):
+    write_v2(workspace.source, [take(number, 100 + 50 * number) for number in range(3)])
+    said = workspace.robodata("add", "source", "--name", "arm", "--shards", "video")
+    assert "set `shards: video`" in said
+    assert load_project(workspace.config_file).dataset("arm").shards == "video"
+    for kind, shards in (("JPEG", True), ("video", "video")):
+        number, unit = re.search(rf"as {kind} +about (\S+) (.)B of shards", said).groups()
+        infos = workspace.build(shards=shards).manifest["shard_info"].values()
+        size = sum(info["size"] for info in infos)
+        assert float(number) * {"k": 1e3, "M": 1e6}[unit] == pytest.approx(size, rel=0.3)
