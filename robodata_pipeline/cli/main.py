@@ -231,12 +231,15 @@ def relock(name: str, remove_lost: bool, as_written: bool, config: Path | None) 
 @click.argument("name")
 @click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
 @click.option("--flagged", is_flag=True, help="Only the flagged episodes, worst first.")
+@click.option("--where", metavar="SQL", help="Only those that meet this, such as 'length > 100'.")
 @config_option
-def episodes(name: str, as_json: bool, flagged: bool, config: Path | None) -> None:
+def episodes(
+    name: str, as_json: bool, flagged: bool, where: str | None, config: Path | None
+) -> None:
     """Measure each episode, and flag those that stand out."""
     from robodata_pipeline.cli.episodes import show_episodes
 
-    show_episodes(_config_file(config), name, as_json, flagged)
+    show_episodes(_config_file(config), name, as_json, flagged, where)
 
 
 @main.command()

@@ -11,6 +11,6 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:KEY_LENGTH]
 
 
-def seeded_fraction(seed: int, purpose: str, name: str) -> float:
+def seeded_fraction(seed: object, purpose: str, name: str) -> float:
     """Returns a number in [0, 1) that looks random and depends on the arguments alone."""
     return int(key_of(seed, purpose, name)[:13], 16) / 16**13

@@ -45,20 +45,25 @@ _MISMATCH = re.compile(
 
 @dataclass(frozen=True)
 class Chosen:
-    """The episodes that a `where` condition keeps, and how many lack each name that it uses."""
+    """The episodes that a `where` condition keeps, and the tags and measures that it uses."""
 
     kept: list[bool]  # for each episode
-    lacking: dict[str, int]
+    columns: Mapping[str, Values]
 
     def __str__(self) -> str:
         text = f"`where` keeps {sum(self.kept):,} of {counted(len(self.kept), 'episode')}"
-        gaps = [f"{number:,} without '{name}'" for name, number in self.lacking.items()]
+        lacking = {name: values.count(None) for name, values in self.columns.items()}
+        gaps = [f"{number:,} without '{name}'" for name, number in lacking.items() if number]
         return f"{text} ({', '.join(gaps)})" if gaps else text
 
     def check_any(self) -> None:
-        """Raises RobodataError if a `where` condition keeps no episode."""
+        """Raises RobodataError, with the values that are there, if `where` keeps no episode."""
         if not any(self.kept):
-            raise RobodataError(f"{self}. Check its values against those of `robodata episodes`.")
+            found = [
+                f" '{name}' is {some_of([f'{v!r:.40}' for v in dict.fromkeys(values)], 5)}."
+                for name, values in self.columns.items()
+            ]
+            raise RobodataError(f"{self}. Change the condition.{''.join(found)}")
 
     def announce(self, subject: str) -> None:
         """Logs how many episodes a `where` condition keeps, or raises if it keeps none."""
@@ -67,7 +72,7 @@ class Chosen:
         logging.getLogger(__name__).warning("%s: %s", subject, self)
 
 
-def basics_of(number: int, name: str, length: int, instructions: Iterable[str]) -> Measures:
+def basics_of(number: int, name: str, length: int | None, instructions: Iterable[str]) -> Measures:
     """Returns what every `where` can ask of an episode besides its tags, wherever it is used."""
     instruction = " / ".join(filter(None, dict.fromkeys(instructions)))
     return {"episode": number, "name": name, "length": length, "instruction": instruction}
@@ -92,8 +97,7 @@ def choose_where(where: str, tags: Sequence[Tags], measures: Sequence[Measures])
     except (sqlite3.Error, sqlite3.Warning, ValueError) as error:
         raise RobodataError(f"`where` {_explained(str(error), known)}") from None
     _check_types(tokens, names, columns)
-    lacking = {name: values.count(None) for name, values in columns.items() if None in values}
-    return Chosen([position in kept for position in range(len(tags))], lacking)
+    return Chosen([position in kept for position in range(len(tags))], columns)
 
 
 def _name_of(token: str, known: Collection[str]) -> str | None:
@@ -118,6 +122,7 @@ def _quoted(name: str) -> str:
 def _of_one_type(values: Values) -> Values:
     """Returns a tag's values for SQLite: all as text if any is, and else as numbers."""
     if str not in set(map(type, values)):
+        # As floats, since SQLite divides whole numbers without a remainder.
         return [value if value is None else float(value) for value in values]
     return [value if value is None or isinstance(value, str) else str(value) for value in values]
 

@@ -1,8 +1,8 @@
 """Runs the `raw_episodes` stage, which caches and checks each selected episode or rules it out."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.columns import Column
@@ -11,6 +11,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.format.manifest import Curation, Skipped
+from robodata_pipeline.format.where import Chosen
 from robodata_pipeline.ingest import transforming
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.columns import DatasetColumns, settle_columns
@@ -53,7 +54,9 @@ class Catalog:
     fps: float | None  # None where it is unknown, or differs between episodes
     warnings: list[str]
     columns: DatasetColumns
-    sample_columns: dict[str, Column]  # the entry's `columns`
+    sample_columns: dict[str, Column] = field(default_factory=dict)  # the entry's `columns`
+    before_where: "Catalog | None" = None  # with the episodes that `where` leaves out
+    chosen: Chosen | None = None  # which of those it keeps
     read: int = 0  # episodes whose steps were read just now
     decoded: int = 0  # episodes whose frames were decoded
     transformed: int = 0
@@ -84,6 +87,10 @@ class Catalog:
         return [f"skipped episode {handles[bad.episode]}: {bad.reason}" for bad in self.skipped]
 
 
+# Evaluates the entry's `where`, which takes the measures that a later stage makes of a catalog.
+Chooser = Callable[[Context, Catalog], Chosen]
+
+
 def count_steps(episodes: list[Accepted]) -> int:
     return sum(episode.info.steps for episode in episodes)
 
@@ -92,13 +99,13 @@ def count_samples(episodes: list[Accepted]) -> int:
     return sum(episode.samples for episode in episodes)
 
 
-def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
+def catalog_episodes(context: Context, plan: Plan, choose: Chooser, force: bool) -> Catalog:
     """Reads, checks, edits and transforms a dataset's selected episodes, unless they are cached."""
     infos, extraction = load_all(context, plan, force)
     sound, ruled_out = _accept(context.config, plan, infos)
     inputs = transforming.inputs_of(context.config, plan, sound)
     results, count = transforming.transform_all(context, plan.source, inputs, force)
-    catalog = _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
+    catalog = _chosen(context, plan, sound, ruled_out, _by_number(inputs, results), choose)
     key = _checks_key(context.config, plan, catalog, results)
     if key and key != context.cache.get(_CHECKED):
         _check_values(context, plan, catalog, [results[name] for name in inputs])
@@ -106,7 +113,7 @@ def catalog_episodes(context: Context, plan: Plan, force: bool) -> Catalog:
     return replace(catalog, read=extraction.read, decoded=extraction.decoded, transformed=count)
 
 
-def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
+def cached_catalog(context: Context, plan: Plan, choose: Chooser) -> Catalog | str:
     """Returns a dataset's checked episodes if all are cached, or else says what work remains."""
     infos, pending = cached_infos(context.cache, plan)
     if pending:
@@ -116,7 +123,7 @@ def cached_catalog(context: Context, plan: Plan) -> Catalog | str:
     results = transforming.cached_results(context.cache, list(inputs))
     if lacking := len(inputs) - len(results):
         return f"{counted(lacking, 'episode')} to transform"
-    catalog = _catalog(context.config, plan, sound, ruled_out, _by_number(inputs, results))
+    catalog = _chosen(context, plan, sound, ruled_out, _by_number(inputs, results), choose)
     key = _checks_key(context.config, plan, catalog, results)
     if key and key != context.cache.get(_CHECKED):
         return "the values to check"
@@ -164,6 +171,28 @@ def _accept(
             texts = texts_of(episode, info, config)
             sound.append(Accepted.of(planned, info, texts, fps=config.fps or episode.fps))
     return sound, ruled_out
+
+
+def _chosen(
+    context: Context,
+    plan: Plan,
+    sound: list[Accepted],
+    ruled_out: RuledOut,
+    results: Mapping[int, Result],
+    choose: Chooser,
+) -> Catalog:
+    """Builds the catalog of the sound episodes that the entry's `where` keeps, or else of all."""
+    config = context.config
+    catalog = whole = _catalog(config, plan, sound, ruled_out, results)
+    if config.where:
+        chosen = choose(context, whole)
+        chosen.check_any()
+        pairs = zip(whole.episodes, chosen.kept, strict=True)
+        unwanted = {accepted.number for accepted, is_kept in pairs if not is_kept}
+        wanted = [accepted for accepted in sound if accepted.number not in unwanted]
+        catalog = _catalog(config, plan, wanted, ruled_out, results)
+        catalog = replace(catalog, before_where=whole, chosen=chosen)
+    return replace(catalog, sample_columns=catalog.columns.for_samples(config.columns))
 
 
 def _catalog(
@@ -223,6 +252,9 @@ def _catalog(
             f"`fps: {config.fps:g}` stands in for the source's own {own.pop():g}; no step is "
             "added or dropped for it"
         )
+    if unused := (config.paraphrases or {}).keys() - instructions.texts.values():
+        listed = some_of([repr(text) for text in sorted(unused)])
+        warnings.append(f"`paraphrases` has {listed}, which is no episode's instruction")
     warnings += lost_outcomes(config, touched)
     types = {accepted.episode.handle: accepted.info.column_types for accepted in kept}
     columns = settle_columns(source.columns, types)
@@ -247,7 +279,6 @@ def _catalog(
         fps=rates.pop() if len(rates) == 1 else None,
         warnings=plan.warnings + warnings,
         columns=columns,
-        sample_columns=columns.for_samples(config.columns),
     )
 
 

@@ -57,10 +57,12 @@ def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str])
         key: key_of(key, column.dtype, labels.stretches.get(key))
         for key, column in labels.columns.items()
     }
+    in_samples = "".join(digests.get(key, "") for key in packed)
     return info._replace(
         column_types=types_text(labels.column_types(parse_types(info.column_types))),
         columns_digest=key_of(info.columns_digest, digests),
-        digest=info.digest + "".join(digests.get(key, "") for key in packed),
+        packed_digest=info.packed_digest + in_samples,
+        digest=info.digest + in_samples,
     )
 
 

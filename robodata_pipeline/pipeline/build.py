@@ -28,7 +28,7 @@ from robodata_pipeline.pipeline.paths import (
 )
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree, record_built
 from robodata_pipeline.publish.output import FlatOutput
-from robodata_pipeline.review.episodes import Review, review_episodes
+from robodata_pipeline.review.episodes import Review, choose_measured, review_episodes
 from robodata_pipeline.review.previews import Preview, draw_previews
 from robodata_pipeline.review.sheets import Sheet, draw_sheets
 from robodata_pipeline.shards.stage import ExportInfo, Packed, draft_version, pack_shards
@@ -85,7 +85,9 @@ class Build:
                 for kept in ("fingerprints", "listings", IDENTITIES, GRIDS):
                     self.context.cache.put(kept, {})
             plan = self.plan()
-            self._catalog = self._run(lambda: catalog_episodes(self.context, plan, force))
+            self._catalog = self._run(
+                lambda: catalog_episodes(self.context, plan, choose_measured, force)
+            )
         return self._catalog
 
     def stats(self, force: bool = False) -> Statistics:
@@ -179,7 +181,7 @@ class Build:
         context.workers.map(context.cache.drop_if_damaged, keys, meter)
         context.workers.map(context.cache.drop_video_if_damaged, context.cache.video_keys())
         if before := self._catalog:
-            after = catalog_episodes(context, self.plan(), force=False)
+            after = catalog_episodes(context, self.plan(), choose_measured, force=False)
             read, decoded = before.read + after.read, before.decoded + after.decoded
             self._catalog = replace(after, read=read, decoded=decoded)
 

@@ -28,6 +28,7 @@ from robodata_pipeline.pipeline.tree_fingerprint import (
     record_built,
 )
 from robodata_pipeline.publish.output import Output
+from robodata_pipeline.review.episodes import choose_measured
 from robodata_pipeline.shards.contents import RECORDED
 from robodata_pipeline.shards.stage import draft_version
 from robodata_pipeline.sources.remote.opening import NotFetched
@@ -174,7 +175,7 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
         yield f"settings changed: {', '.join(changed)}"
     if plan.source.origin != published.origin:
         yield "the manifest names another commit or URL"
-    catalog = cached_catalog(context, plan)
+    catalog = cached_catalog(context, plan, choose_measured)
     if isinstance(catalog, str):
         yield catalog
         return

@@ -1,7 +1,7 @@
 """Gives every episode of a source its row, whether it is packed or not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
@@ -9,12 +9,13 @@ from statistics import median_low
 from robodata_pipeline.core.columns import joined_tags
 from robodata_pipeline.core.errors import counted, some_of
 from robodata_pipeline.core.steps import FailedEpisode
+from robodata_pipeline.format.where import Chosen, basics_of, choose_where
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.validation import RuledOut
 from robodata_pipeline.review.measures.stage import instruction_of, measure_episodes
-from robodata_pipeline.review.rows import FlagKind, Row, Status, worst_first
+from robodata_pipeline.review.rows import MEASURES, FlagKind, Row, Status, worst_first
 
 IDLE_WORTH_A_NOTE = 0.01
 
@@ -88,11 +89,12 @@ class Review:
         These are wrong with the recording, however the robot was driven.
         """
         cameras, duplicates = defaultdict(set), []
+        packed = {row.episode for row in self.packed}
         for row in self.flagged:
             for flag in row.flags:
                 if flag.camera:
                     cameras[flag.camera, flag.kind].add(row.handle)
-                elif flag.kind == "duplicate":
+                elif flag.kind == "duplicate" and flag.other in packed:
                     duplicates.append(row.handle)
         of_all = f"of {counted(len(self.packed), 'episode')}"
         found = {f"camera '{key}' is {kind}": cameras[key, kind] for key, kind in sorted(cameras)}
@@ -104,9 +106,32 @@ class Review:
         ]
 
 
+def choose_rows(where: str, rows: Sequence[Row]) -> Chosen:
+    """Evaluates an SQL condition over the tags, measures and flags of episodes' review rows."""
+    measures = [
+        {
+            **basics_of(row.episode, row.name, row.length, [row.instruction]),
+            **{name: getattr(row, name) for name in (*MEASURES, "score", "status")},
+            "flags": ", ".join(row.kinds),
+        }
+        for row in rows
+    ]
+    return choose_where(where, [row.tags for row in rows], measures)
+
+
+def choose_measured(context: Context, catalog: Catalog) -> Chosen:
+    """Measures all of a dataset's sound episodes, and evaluates its entry's `where` for each."""
+    assert context.config.where
+    return choose_rows(context.config.where, measure_episodes(context, catalog))
+
+
 def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
     """Measures the packed episodes, flags the unusual ones, and lists those that are left out."""
-    known = {row.episode: row for row in measure_episodes(context, catalog)}
+    rows = measure_episodes(context, catalog.before_where or catalog)
+    known = {row.episode: row for row in rows}
+    for row, is_kept in zip(rows, catalog.chosen.kept if catalog.chosen else (), strict=False):
+        if not is_kept:
+            known[row.episode] = row._replace(status="excluded", reason="`where` leaves it out")
     for accepted in catalog.recorded if catalog.dropped else ():
         if (ref := accepted.episode).number not in known:
             reason = _why_dropped(plan, ref.number)

@@ -89,6 +89,7 @@ def summary_lines(
         *([("", f"{at_start:,} trimmed before all topics had begun", "")] if at_start else []),
         *(("", age_of(topic, age), "") for topic, age in manifest.largest_ages.items()),
         *(("", removal(removed), "") for removed in catalog.curation.removed),
+        *([("", str(catalog.chosen), "")] if catalog.chosen else []),
         (
             "stats",
             f"{stats.normalization.method}, from {stats.normalization.stats} stats",
