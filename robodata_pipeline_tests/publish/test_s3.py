@@ -90,7 +90,7 @@ def test_everything_works_there_as_here(workspace, prefix):
 
     here = Workspace(workspace.folder / "here")
     here.folder.mkdir()
-    local = here.build(path=workspace.source, max_samples=20)
+    local = here.build(path=workspace.source, max_samples=20, exports=["tfrecord"])
     assert prefix.version(version) == local.files()
     for one, other in zip(
         open_dataset(f"{prefix.url}/arm"), open_dataset(local.folder), strict=True

@@ -82,7 +82,9 @@ def test_odd_dimensions_are_named_with_their_largest_value(workspace):
     values[:, 4] = np.arange(10_000) // 200 % 2  # an ordinary gripper
     record(workspace, values)
     workspace.stats()
-    warnings = [w for w in workspace.build().manifest["warnings"] if w.startswith("action")]
+    workspace.configure()
+    built = workspace.robodata("build")
+    warnings = [w for w in workspace.published().manifest["warnings"] if w.startswith("action")]
     assert warnings == [
         "action is constant in dimension 3 (a3); the largest normalised value is 0",
         "action dimension 1 (a1) jumps by 6.28 in one step, like an angle that wraps around; "
@@ -90,7 +92,6 @@ def test_odd_dimensions_are_named_with_their_largest_value(workspace):
         "action dimension 2 (a2) seldom moves: it changes in 6 of 10,000 steps; "
         f"its largest normalised value is {(1 - 3e-4) / values[:, 2].std():.3g}",
     ]
-    built = workspace.robodata("build")
     assert all(warning in workspace.printed and warning in built for warning in warnings)
 
 
