@@ -205,12 +205,66 @@ def verify(name: str, source: bool, config: Path | None) -> None:
 
 @main.command()
 @click.argument("name")
+@click.argument("version", required=False)
 @config_option
-def pin(name: str, config: Path | None) -> None:
-    """Hold a dataset's statistics still, so that it can grow cheaply."""
+def pin(name: str, version: str | None, config: Path | None) -> None:
+    """Hold a dataset's statistics still, so that it can grow cheaply.
+
+    They are those of today's episodes, or of a VERSION, which may be a label.
+    """
     from robodata_pipeline.cli import upkeep
 
-    upkeep.pin(_config_file(config), name)
+    upkeep.pin(_config_file(config), name, version)
+
+
+@main.command()
+@click.argument("name")
+@click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
+@config_option
+def log(name: str, as_json: bool, config: Path | None) -> None:
+    """List a dataset's versions, newest first, and what each changed."""
+    from robodata_pipeline.cli.history import show_log
+
+    show_log(_config_file(config), name, as_json)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="[B]", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print it for a program to read.")
+@config_option
+def diff(name: str, first: str, second: str | None, as_json: bool, config: Path | None) -> None:
+    """Compare two versions' episodes, settings and statistics.
+
+    A and B are versions or labels. Without B, it is the current version.
+    """
+    from robodata_pipeline.cli.history import show_diff
+
+    show_diff(_config_file(config), name, first, second, as_json)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("version", required=False)
+@click.option("--as", "label", metavar="LABEL", help="It then works wherever a version does.")
+@click.option("--remove", is_flag=True, help="Take the label away, or all labels of VERSION.")
+@config_option
+def keep(
+    name: str, version: str | None, label: str | None, remove: bool, config: Path | None
+) -> None:
+    """Name a version and its exports, and protect them from gc.
+
+    Without VERSION, it is the current one.
+    """
+    from robodata_pipeline.cli import history
+
+    if remove and (wanted := label or version):
+        history.stop_keeping(_config_file(config), name, wanted)
+    elif label:
+        history.keep(_config_file(config), name, version, label)
+    else:
+        raise click.UsageError("Give a label, as in --as paper.")
 
 
 @main.command()

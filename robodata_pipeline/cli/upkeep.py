@@ -40,7 +40,7 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
         say(f"{name}: the {kind} export is {state}")
 
 
-def pin(config_file: Path, name: str, version: str | None = None) -> None:
+def pin(config_file: Path, name: str, version: str | None) -> None:
     project = load_project(config_file)
     file, is_packed = pin_statistics(project, name, TerminalProgress(name), version)
     say(f"{name}: pinned its statistics as {short(file)}, and set {config_file.name} to use them.")
