@@ -133,7 +133,8 @@ def test_a_format_that_a_version_lacks_is_refused(workspace, recorded):
 @pytest.mark.parametrize(
     "to, cause",
     [
-        (".", "no record of writing"),
+        (".", "cannot be replaced"),
+        ("..", "no record of writing"),
         ("datasets.yaml", "cannot be replaced"),
         ("source/given", "inside the source"),
         ("given.tar.gz", "FILE.tar"),

@@ -34,15 +34,19 @@ class OnDisk:
         """
         if not self.path.exists():
             return False
-        if self._is_tar != self.path.is_file() or self.path.is_mount():
-            raise RobodataError(f"{self.path} exists, and cannot be replaced. Give a new name.")
+        is_fixed = self.path.is_mount() or self.path == Path.cwd()
+        if is_fixed or self._is_tar != self.path.is_file():
+            raise RobodataError(
+                f"{self.path} cannot be replaced. Give the path of a new folder or tar file."
+            )
         if self._is_tar:
             return True
         folder = LocalFolder(self.path)
-        names = {name for name in folder.files() if not name.endswith(".DS_Store")}
-        earlier = Checksums.from_bytes(folder.read(SUMS)) if SUMS in names else None
-        refuse_to_replace(folder, names - {SUMS, CARD, *earlier.sha256} if earlier else names)
-        return bool(names)
+        others = set(folder.children())
+        if earlier := SUMS in others and Checksums.from_bytes(folder.read(SUMS)):
+            others = folder.files().keys() - {SUMS, CARD, *earlier.sha256}
+        refuse_to_replace(folder, (name for name in others if not name.endswith(".DS_Store")))
+        return bool(earlier)
 
     def write(self, handover: Handover, progress: Progress) -> None:
         """Copies a dataset's files to a hidden place, and then renames that to the wanted path."""
