@@ -11,7 +11,8 @@ MARKUP = ["<img src=x> [a](b) *c* | d", "`a`` </code>\n\n# b\n---\nlicense: mit"
 
 def test_the_card_describes_the_dataset_and_users_text_stays_text(workspace):
     write_v2(workspace.source, recorded := takes(3), ["top"], tasks=MARKUP)
-    edit_listing(workspace.source, lambda rows: [row.update({"<b>": MARKUP[1]}) for row in rows])
+    tags = {"<b>": "<i>`", "file": "/home/al/take.npy", "folder": "C:\\home\\al"}
+    edit_listing(workspace.source, lambda rows: [row.update(tags) for row in rows])
     exports = {"lerobot": {"robot_type": MARKUP[0]}}
     workspace.configure("007", exports=exports, validation_fraction=0.4)
     workspace.robodata("export", "007", "--to", "given")
@@ -33,5 +34,6 @@ def test_the_card_describes_the_dataset_and_users_text_stays_text(workspace):
     assert {span.type for span in spans} == {"text", "softbreak", "code_inline"}
     assert not {block.type for block in blocks} & {"html_block", "hr"}
     quoted = {span.content for span in spans if span.type == "code_inline"}
-    assert {" ".join(text.split()) for text in [*MARKUP, "<b>"]} <= quoted
+    assert {" ".join(text.split()) for text in [*MARKUP, *tags, "<i>`"]} <= quoted
+    assert "home" not in body
     assert "80\N{MULTIPLICATION SIGN}48" in body and "10 steps a second" in body
