@@ -53,7 +53,9 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         path = str(pattern_of_datasets(Path(path)) or path)
     cameras_differ = None
     with about(name):
-        config = settings_from_flags(config_file, path=path, **project.reading_defaults | flags)
+        config = settings_from_flags(
+            config_file, path=path, **{**project.reading_defaults, **flags}
+        )
         try:
             source = _open(name, config)
         except CamerasDiffer as error:
