@@ -1,5 +1,6 @@
 """Hashes the sizes and times of all files under some paths, without reading any."""
 
+import marshal
 import os
 import stat
 from collections.abc import Iterable
@@ -34,7 +35,8 @@ class TreeHash:
                     (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
                 )
         self.newest = max(self.newest, max(facts, default=[0])[0])
-        self.digest.update(repr((names, facts)).encode())
+        # Version 2 gives equal values equal bytes, which later ones do not.
+        self.digest.update(marshal.dumps((names, facts), 2))
 
     def _add_folder(self, name: str, parent: int | None, identity: tuple[int, int]) -> None:
         if identity not in self._seen:
