@@ -231,6 +231,10 @@ def test_dimensions_match_by_name_in_the_order_that_most_sources_have(workspace)
     assert published.manifest["state_names"] == ["o0", "o1", "o2"]
     assert_shows(by_name(published)["a/1#1"], session(3)[1], ())
 
+    selected = [{"select": {"state": ["o2", "o0"]}}]
+    only_odd = workspace.build(path="sessions/a/*", shards="video", transforms=selected)
+    assert np.array_equal(by_name(only_odd)["1#1"].steps["state"], session(3)[1].state[:, [2, 0]])
+
     edit_json(info, lambda values: values["features"]["action"].update(names=["x", "y"]))
     assert "a0, a1 in b/1, but x, y in a/1" in workspace.refusal(path=PATTERN)
     workspace.build(path=PATTERN, episodes={"exclude": ["a/*"]})
@@ -317,6 +321,30 @@ def test_a_new_session_lists_no_other_again_and_a_cached_listing_runs_no_code(
     cache.put("listings", {task: dict.fromkeys(keys, text) for task, keys in stored.items()})
     assert len(workspace.build(path=PATTERN).episodes()) == 8
     assert len(listed) == 5 and not (workspace.folder / "harm").exists()
+
+
+def test_the_lock_file_follows_a_renamed_session_and_gc_deletes_old_shards(workspace):
+    first = record(workspace, "alice/1", 1, cameras=())
+    record(workspace, "bob/1", 2, cameras=())
+    edits = workspace.folder / "edits.yaml"
+    edits.write_text("episodes:\n  'alice/1#1': {drop: true}\n")
+    settings = {"path": PATTERN, "edits": "edits.yaml", "shards": "video"}
+    old = workspace.build(**settings).version_folder
+    assert len((workspace.folder / "datasets.locks/arm.jsonl").read_text().splitlines()) == 1
+
+    first.rename(first.with_name("2"))
+    assert "its recording is now episode alice/2#1" in workspace.refusal(**settings)
+    workspace.robodata("relock", "arm")
+    assert by_name(workspace.build(**settings)).keys() == {"alice/2#0", "bob/1#0", "bob/1#1"}
+    workspace.robodata("gc", "--yes")
+    assert not old.exists()
+
+
+def test_nothing_is_written_into_one_of_the_sources(workspace):
+    record(workspace, "alice/1", 1, cameras=())
+    workspace.config["output"] = "sessions/alice/1/out"
+    with pytest.raises(RobodataError, match=r"arm, source 2: .* nothing is ever written"):
+        build_sources(workspace, ["old/*", {"path": PATTERN}])
 
 
 def test_add_finds_the_datasets_in_a_folder(workspace):

@@ -92,7 +92,7 @@ def _summary(rows: list[Row]) -> dict[str, Any]:
         "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
         "kinds": dict(sorted(kinds.items())),
         "measures": [name for name, values in columns.items() if values.count(None) < len(rows)],
-        "has_names": any(row.label != row.name for row in rows),
+        "has_names": any(row.name not in (row.label, row.handle) for row in rows),
     }
 
 

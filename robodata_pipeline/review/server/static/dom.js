@@ -53,3 +53,6 @@ export function showProblem(topic, text) {
 /** Tells of something that went wrong once. It stays until the user dismisses it. */
 export const showFailure = (text) => showProblem(text, text);
 export const showsFailure = () => [...problems].some(([topic, text]) => topic === text);
+
+/** Returns an episode's number, or its name in a collection, where the number is a long hash. */
+export const handleOf = (row) => (row.episode >= 1e15 && row.name.includes("#") ? row.name : row.episode);

@@ -1,6 +1,6 @@
 // The open episode: its heading, flags and edits, around the player.
 
-import { badge, byId, count, element, redraw, showFailure, spaced } from "./dom.js";
+import { badge, byId, count, element, handleOf, redraw, showFailure, spaced } from "./dom.js";
 import { showRefusal } from "./edits.js";
 import { intend } from "./intents.js";
 import { Player } from "./player.js";
@@ -201,8 +201,8 @@ export class EpisodeView {
     this.#on.drawn();
     if (!this.#answer) return;
     const { row, recording, outcome } = this.#shown;
-    const hasName = row.name !== `episode ${row.episode}`;
-    byId("title").textContent = `Episode ${row.episode}${hasName ? `: ${row.name}` : ""}`;
+    const hasName = ![`episode ${row.episode}`, handleOf(row)].includes(row.name);
+    byId("title").textContent = `Episode ${handleOf(row)}${hasName ? `: ${row.name}` : ""}`;
     byId("status").replaceChildren(...statusBadges(row));
     byId("outcome").textContent = recording ? describe(this.#shown) : "Its steps cannot be read";
     const reason = outcome?.problem || (row.reason && !row.edit.drop ? `Left out: ${row.reason}` : "");

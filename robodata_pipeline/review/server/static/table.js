@@ -1,6 +1,6 @@
 // The table of episodes. The server sorts and filters, and sends one page at a time.
 
-import { badge, byId, count, element, redraw, spaced } from "./dom.js";
+import { badge, byId, count, element, handleOf, redraw, spaced } from "./dom.js";
 import { intend, queued } from "./intents.js";
 import { get, inTurn } from "./server.js";
 
@@ -222,7 +222,7 @@ export class Table {
         ariaCurrent: row.episode === this.current ? "true" : null,
         onclick: opensEpisode(() => this.#goTo(row.episode)),
       },
-      cell("episode", row.name, element("a", { href: `#${row.episode}` }, row.episode)),
+      cell("episode", row.name, element("a", { href: `#${row.episode}` }, handleOf(row))),
       ...(this.#dataset.has_names ? [cell("name", row.name, row.name)] : []),
       cell(
         "score",
