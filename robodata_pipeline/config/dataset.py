@@ -149,6 +149,12 @@ def _camera_name(name: str) -> str:
     return name
 
 
+def _source_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]*(/\w[\w .-]*)*", name):  # it is a folder in some exports
+        raise ValueError("it should be a name like `old` or `old/aloha`")
+    return name
+
+
 def _cameras(value: Any) -> Any:
     """Parses the `cameras` setting: a list of a source's keys, or our own names for them."""
     return _camera_parser(isinstance(value, dict)).validate_python(value)
@@ -306,7 +312,7 @@ class _ReadingSettings(_FormatOptions):
 class SourceSettings(_ReadingSettings):
     """One item of an entry's `sources`: a path or a pattern, with settings of its own."""
 
-    name: Annotated[str, Field(pattern=r"^[^#*]+$")] | None = None  # starts its episodes' names
+    name: Annotated[str, AfterValidator(_source_name)] | None = None  # starts its episodes' names
     cameras: NamedSlots | None = None
 
     _path_as_name: str = ""

@@ -72,11 +72,13 @@ def collected_members(config: DatasetConfig) -> list[Member]:
     Where a later item of `sources` finds the same folder again, it only adds its settings.
     """
     members: dict[int, Member] = {}  # by `first_number`
+    numbers: dict[str, int] = {}  # those of the earlier items' sources, by their real paths
     for item in config.sources or [SourceSettings.model_construct(path=config.path)]:
         _check_item(item, config)
-        earlier = {os.path.realpath(member.path): member for member in members.values()}
-        for member in _members_of(item):
-            if same := earlier and earlier.get(os.path.realpath(member.path)):
+        found = [(os.path.realpath(member.path), member) for member in _members_of(item)]
+        for path, member in found:
+            if path in numbers:
+                same = members[numbers[path]]
                 settings, tags = same.settings | member.settings, {**same.tags, **member.tags}
                 members[same.first_number] = same._replace(settings=settings, tags=tags)
             elif (other := members.setdefault(member.first_number, member)) is not member:
@@ -85,6 +87,8 @@ def collected_members(config: DatasetConfig) -> list[Member]:
                     f"which come from their names, '{other.name}' and '{member.name}'. Rename the "
                     "newer folder, or give it a `name` under `sources`."
                 )
+        for path, member in found:
+            numbers.setdefault(path, member.first_number)
     return sorted(members.values(), key=lambda member: natural(member.name))
 
 
