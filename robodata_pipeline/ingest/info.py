@@ -40,8 +40,10 @@ class EpisodeInfo(NamedTuple):
     tags: Mapping[str, Tag] = {}
     pairings: Sequence[str] = ()  # by camera, a digest of which frame goes with which step
     failed: bool = False  # whether it is left out for its tag `success`. Then it has no fault
-    # These three let `robodata diff` tell what has changed in it.
+    # These four let `robodata diff` tell what has changed in it. A column that is blank, and only
+    # there since `segments` set it in another episode, does not count.
     packed_digest: str = ""  # of the columns that reach the samples
+    exported_digest: str = ""  # of all columns
     frames_digest: str = ""
     switches_digest: str = ""  # of the steps at which its instruction changes
     # As `ingest.columns.column_types` gives them. The cache needs this field to be the last.

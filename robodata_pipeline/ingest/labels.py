@@ -58,10 +58,12 @@ def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str])
         for key, column in labels.columns.items()
     }
     in_samples = "".join(digests.get(key, "") for key in packed)
+    own = {key: digests[key] for key in sorted(labels.stretches)}
     return info._replace(
         column_types=types_text(labels.column_types(parse_types(info.column_types))),
         columns_digest=key_of(info.columns_digest, digests),
-        packed_digest=info.packed_digest + in_samples,
+        packed_digest=info.packed_digest + "".join(own.get(key, "") for key in packed),
+        exported_digest=info.exported_digest + "".join(own.values()),
         digest=info.digest + in_samples,
     )
 

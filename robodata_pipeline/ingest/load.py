@@ -54,6 +54,7 @@ class EpisodeLoader:
         arrays_digest = digest_of(steps.state, steps.action)
         digest = arrays_digest + digest_of(steps.task, frames["size"], frames["check"])
         shown, packed = frames["size"] > 0, columns_digest(steps.columns, sample_columns)
+        all_columns = columns_digest(steps.columns, [*steps.columns])
         return EpisodeInfo(
             steps=len(steps),
             trimmed=steps.trimmed,
@@ -77,7 +78,7 @@ class EpisodeLoader:
             notes=list(dict.fromkeys(filter(None, [*notes, *steps.notes]))),
             trimmed_start=steps.trimmed_start,
             repeats_state=repeats_state(steps.state, steps.action),
-            columns_digest=columns_digest(steps.columns, [*steps.columns]),
+            columns_digest=all_columns,
             tags={**planned.episode.tags, **steps.tags},
             pairings=[
                 digest_of(paired.streams, paired.positions) if paired else ""
@@ -85,6 +86,7 @@ class EpisodeLoader:
             ],
             column_types=column_types(steps.columns),
             packed_digest=packed,
+            exported_digest=all_columns,
             frames_digest=digest_of(frames["size"], frames["check"]) if self._cameras else "",
             switches_digest=switches_digest(steps.task),
         )

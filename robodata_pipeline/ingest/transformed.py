@@ -43,8 +43,8 @@ class Transformed(NamedTuple):
     repeats_state: bool  # whether its action does
     tags: Tags
     lost_outcomes: Sequence[str]  # the columns that lost a reward, flag or event with their steps
-    columns_digest: str
     packed_digest: str
+    exported_digest: str
     frames_digest: str  # of which recorded frames its steps show; empty if that is as recorded
     switches_digest: str
 
@@ -169,7 +169,7 @@ def as_transformed(
         repeats_state=made.repeats_state,
         column_types=made.column_types,
         tags=made.tags,
-        columns_digest=made.columns_digest,
+        exported_digest=made.exported_digest,
         packed_digest=made.packed_digest,
         frames_digest=accepted.info.frames_digest + made.frames_digest,
         switches_digest=made.switches_digest,

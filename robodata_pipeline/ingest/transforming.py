@@ -1,7 +1,7 @@
 """Applies a dataset's edits and transforms, once for each episode, and caches what they make."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.batching import evenly_spread
+from robodata_pipeline.core.columns import ColumnValues
 from robodata_pipeline.core.deltas import EPISODES_JUDGED
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
@@ -175,10 +176,10 @@ def _transform(job: _TransformJob) -> dict[str, Result]:
     results = {}
     for key, (accepted, edit) in job.inputs.items():
         recorded = job.reader.read(accepted)
-        subject = label(accepted.episode)
+        subject, labelled = label(accepted.episode), accepted.episode.labels.columns
         episode, sizes, doubted = _apply_all(job.transforms, edit, recorded, subject)
-        made = None if episode is None else _save(job, episode, recorded)
-        entries = [(at, _save(job, given, recorded).entry) for at, given in doubted]
+        made = None if episode is None else _save(job, episode, recorded, labelled)
+        entries = [(at, _save(job, given, recorded, labelled).entry) for at, given in doubted]
         results[key] = Result(sizes, made, entries)
     return results
 
@@ -226,8 +227,13 @@ def _layout(episode: Episode) -> VectorLayout:
     return VectorLayout(*widths, episode.state_names, episode.action_names)
 
 
-def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transformed:
-    """Puts a transformed episode into the cache, and returns its summary."""
+def _save(
+    job: _TransformJob, episode: Episode, recorded: Episode, labelled: Container[str]
+) -> Transformed:
+    """Puts a transformed episode into the cache, and returns its summary.
+
+    `labelled` names the columns that the `segments` of any episode set.
+    """
     texts = {task: episode.texts[task] for task in dict.fromkeys(episode.tasks.tolist())}
     fps, steps = episode.fps and float(episode.fps), episode.source_steps
     frames = {camera: episode.frames[camera].astype(np.int64) for camera in recorded.frames}
@@ -240,8 +246,12 @@ def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transforme
     facts: Any = episode.name, episode.number, fps, layout, [*texts.items()], [*frames]
     packed = columns_digest(episode.columns, job.sample_columns)
     digest = key_of(TRANSFORMS_VERSION, arrays_digest, rest, facts) + packed
-    all_columns = columns_digest(episode.columns, [*episode.columns])
-    entry = key_of(digest, all_columns, episode.tags)
+    entry = key_of(digest, columns_digest(episode.columns, [*episode.columns]), episode.tags)
+    own = {
+        key: values
+        for key, values in episode.columns.items()
+        if key not in labelled or not _is_blank(values)
+    }
     same_frames = all(np.array_equal(frames[camera], recorded.frames[camera]) for camera in frames)
     job.reader.cache.save_episode(entry, episode)
     changed = [
@@ -262,11 +272,17 @@ def _save(job: _TransformJob, episode: Episode, recorded: Episode) -> Transforme
         repeats_state=repeats_state(state, action),
         tags=episode.tags,
         lost_outcomes=_lost_outcomes(episode, recorded),
-        columns_digest=all_columns,
-        packed_digest=packed,
+        packed_digest=columns_digest(own, job.sample_columns),
+        exported_digest=columns_digest(own, [*own]),
         frames_digest="" if same_frames else digest_of(*frames.values()),
         switches_digest=switches_digest(episode.tasks),
     )
+
+
+def _is_blank(values: ColumnValues) -> bool:
+    """Tells whether every step of an episode's column holds NaN, false or an empty text."""
+    is_float = values.dtype.kind == "f"
+    return bool(np.isnan(values).all()) if is_float else not any(values.ravel().tolist())
 
 
 def _lost_outcomes(episode: Episode, recorded: Episode) -> list[str]:

@@ -13,9 +13,10 @@ from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.digests import DIGESTS, EPISODE_DIGESTS
 from robodata_pipeline.format.manifest import ACTION, STATE, Manifest
 from robodata_pipeline.publish.output import Output
+from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.stats.drift import Drift, largest_drift
 
-Episodes = dict[str, dict[str, Any]]  # by name, each one's line of episodes.jsonl and its digests
+Episodes = dict[str, dict[str, Any]]  # by name, what a version records of each
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def compare_versions(output: Output, before: Manifest, after: Manifest) -> Diffe
     old, new = _episodes(output, before), _episodes(output, after)
     shared = [name for name in new if name in old]
     changes = {name: parts for name in shared if (parts := _changed_parts(old[name], new[name]))}
+    changes = {name: changes[name] for name in sorted(changes, key=natural)}
     alike = [name for name in shared if name not in changes]
     is_known = (
         before.version == after.version or DIGESTS in before.file_info.keys() & after.file_info
@@ -45,11 +47,11 @@ def compare_versions(output: Output, before: Manifest, after: Manifest) -> Diffe
     with_exports = before.covers_exports and after.covers_exports
     scalings = [(m.normalization.state, m.normalization.action) for m in (before, after)]
     return Difference(
-        added=[name for name in new if name not in old],
-        removed=[name for name in old if name not in new],
+        added=sorted(new.keys() - old.keys(), key=natural),
+        removed=sorted(old.keys() - new.keys(), key=natural),
         changed=[*changes],
         changes=changes,
-        unknown=[] if is_known else alike,
+        unknown=[] if is_known else sorted(alike, key=natural),
         unchanged=len(alike) if is_known else 0,
         settings=dict(_differing(_settings(before, with_exports), _settings(after, with_exports))),
         statistics=_movement(output, before, after),
@@ -68,18 +70,22 @@ def read_checked(output: Output, manifest: Manifest, name: str) -> bytes:
 
 
 def _episodes(output: Output, manifest: Manifest) -> Episodes:
-    """Reads what a dataset version records of each episode, with the texts of its instructions."""
-    records = [*map(json.loads, read_checked(output, manifest, "episodes.jsonl").splitlines())]
-    for record in records:
-        record["tasks"] = [*dict.fromkeys(manifest.tasks[task] for task in record["tasks"])]
+    """Reads the facts by which a dataset version's episodes are compared, by episode name."""
+    lines = read_checked(output, manifest, "episodes.jsonl").splitlines()
+    digests = [()] * len(lines)
     if DIGESTS in manifest.file_info:
-        digests = np.frombuffer(read_checked(output, manifest, DIGESTS), EPISODE_DIGESTS)
-        for record, row in zip(records, digests.tolist(), strict=True):
+        digests = np.frombuffer(read_checked(output, manifest, DIGESTS), EPISODE_DIGESTS).tolist()
+    episodes = {}
+    for record, row in zip(map(json.loads, lines), digests, strict=True):
+        facts = {"length": record["length"], "split": record["split"]}
+        facts["tasks"] = [*dict.fromkeys(manifest.tasks[task] for task in record["tasks"])]
+        if row:
             values, columns, frames, instruction = row
-            record |= {"values": values, "frames": frames, "instruction": instruction}
-            record |= {"columns": columns} if columns else {}
-            record.setdefault("tags", {})
-    return {record["source"]: record for record in records}
+            facts |= {"values": values, "frames": frames, "instruction": instruction}
+            facts |= {"columns": columns} if columns else {}
+            facts["tags"] = record.get("tags", {})
+        episodes[record["source"]] = facts
+    return episodes
 
 
 # The facts that show each kind of change. One counts only where both versions record it.

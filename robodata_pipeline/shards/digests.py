@@ -23,7 +23,7 @@ def episode_digests(config: DatasetConfig, catalog: Catalog) -> bytes:
         records.append(
             (
                 _hash(info.arrays_digest, info.packed_digest, starts),
-                _hash(info.columns_digest) if exports_columns else 0,
+                _hash(info.exported_digest) if exports_columns else 0,
                 _hash(info.frames_digest, pictures),
                 _hash(info.switches_digest, texts),
             )

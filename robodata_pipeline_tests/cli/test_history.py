@@ -89,6 +89,17 @@ def test_tags_splits_and_crops_count_and_going_back_comes_first(workspace):
     assert [entry["version"] for entry in asked(workspace, "log")] == [first, second]
 
 
+@pytest.mark.parametrize("transforms", [[], [{"shift_action": {"steps": 1}}]])
+def test_a_segment_changes_only_its_own_episode(workspace, transforms):
+    write_v2(workspace.source, takes(3), [])
+    settings = {"exports": ["lerobot"], "transforms": transforms}
+    first = built(workspace, **settings)
+    edits = {1: {"segments": [{"steps": [0, 4], "subtask": "reach", "score": 1}]}}
+    built(workspace, edits | {2: {"tags": {"quality": "low"}}}, columns=["subtask"], **settings)
+    changes = asked(workspace, "diff", first)["changes"]
+    assert changes == {"episode 1": ["values"], "episode 2": ["tags"]}
+
+
 def stamped(folder):
     return json.loads((folder / ".robodata-version.json").read_text())["version"]
 
