@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 
-from robodata_pipeline.loader import open_dataset
+from robodata_pipeline.loader import open_dataset, open_indexed
 from robodata_pipeline.pipeline.handover import disk
 from robodata_pipeline_tests.exports.test_lerobot import BOTH, TOP, VERSIONS
 from robodata_pipeline_tests.support.exported import ExportedSet
@@ -91,6 +91,19 @@ def test_shards_open_without_the_project(workspace, recorded, shards):
         kept = [take for take in recorded if (take.number in held_out) == (split != "train")]
         assert shown and shown == [mark for take in kept for mark in take.marks]
     assert "is whole" in workspace.robodata("verify", "given")
+    assert len(open_indexed("given")) == len(open_dataset("given"))
+    os.remove("given/SHA256SUMS")  # the manifest's own checksums hold too
+    assert "is whole" in workspace.robodata("verify", "given")
+
+
+@pytest.mark.parametrize("format", ["lerobot", "shards"])
+def test_the_paths_of_several_sources_stay_at_home(workspace, format, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("private")
+    roots = [write_v2(elsewhere / day, takes(1), ["top"]) for day in "ab"]
+    workspace.config["datasets"]["arm"] = {"sources": [{"path": str(root)} for root in roots]}
+    workspace.save()
+    hand_over(workspace, "given", "--format", format)
+    assert not any(b"private" in content for content in tree(workspace.folder / "given").values())
 
 
 def test_the_manifests_notes_stay_at_home(workspace, recorded):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from typing import Any
 
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import RobodataError, about
@@ -9,7 +10,8 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.renaming import with_usual_names
 from robodata_pipeline.exports.versions import INFO, exports_of
-from robodata_pipeline.format.manifest import MANIFEST, Manifest, json_bytes
+from robodata_pipeline.format.manifest import MANIFEST, FileInfo, Manifest, json_bytes
+from robodata_pipeline.loader.version import EPISODES
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.handover.card import write_card
 from robodata_pipeline.pipeline.handover.checksums import CARD, SUMS, Checksums, subject_of
@@ -47,7 +49,8 @@ def build_for_handover(
     if format != LEROBOT and not config.shards:
         raise RobodataError(f"{name}: it has no shards. Set `shards: true` or `shards: video`.")
     if adds_export := format == LEROBOT and LEROBOT not in config.exports:
-        config = config.model_copy(update={"exports": {LEROBOT: LeRobotExporter()}})
+        exports = {LEROBOT: LeRobotExporter.model_validate({})}
+        config = config.model_copy(update={"exports": exports})
         progress.note("its entry has no `lerobot` export, so one is made with the default settings")
     with open_build(replace(project, entries={name: config}), name, progress) as build:
         warnings = build.export(LEROBOT).warnings if adds_export else []
@@ -69,14 +72,12 @@ def gather(
         output = project_output(project, name)
         manifest = resolve_version(output, version)
         stored = copies_of(output.files_of(manifest.version, manifest))
-        episodes = [json.loads(line) for line in stored["episodes.jsonl"].read().splitlines()]
+        episodes = [json.loads(line) for line in stored[EPISODES].read().splitlines()]
         if format == LEROBOT:
             files = _lerobot_files(output, manifest, repository or f"local/{name}")
             info = json.loads(files[INFO].read())
         elif manifest.shards:
-            # Its notes can name this project's paths and addresses.
-            files = stored | {MANIFEST: Copy.of_bytes(manifest.without_notes().to_bytes())}
-            info = None
+            files, info = stored | _without_paths(manifest, episodes), None
         else:
             raise RobodataError(f"version {manifest.version} has no shards. Leave out --format.")
     sha256 = {path: file.sha256 for path, file in files.items()}
@@ -85,6 +86,18 @@ def gather(
         CARD: Copy.of_bytes(write_card(manifest, episodes, info, repository)),
     }
     return Handover(manifest, added | files, info["codebase_version"] if info else None)
+
+
+def _without_paths(manifest: Manifest, episodes: list[dict[str, Any]]) -> dict[str, Copy]:
+    """Returns a version's manifest.json and episodes.jsonl without what names this machine's paths.
+
+    Those are the manifest's warnings and remarks, and each episode's files in the source.
+    """
+    records = ({key: episode[key] for key in episode if key != "files"} for episode in episodes)
+    listing = Copy.of_bytes("".join(f"{json.dumps(record)}\n" for record in records).encode())
+    infos = manifest.file_info | {EPISODES: FileInfo(size=listing.size, sha256=listing.sha256)}
+    public = manifest.without_notes().model_copy(update={"file_info": infos})
+    return {EPISODES: listing, MANIFEST: Copy.of_bytes(public.to_bytes())}
 
 
 def _lerobot_files(output: Output, manifest: Manifest, repo_id: str) -> dict[str, Copy]:
