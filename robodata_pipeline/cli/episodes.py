@@ -33,6 +33,8 @@ def show_episodes(
     if rows:
         table = tables.of_episodes(rows)
         say_table([table.columns, *table.rows], right_from=table.words)
+        if shared := tables.tags_text(tables.shared_tags(rows)):
+            say(f"  Tags of all: {shared}")
         say()
     for row in rows:
         if row.status == "bad":

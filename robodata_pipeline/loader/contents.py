@@ -12,6 +12,7 @@ from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
 from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, GoalDecoder, ImageDecoder
 from robodata_pipeline.loader.jpeg_shards import JpegVersion
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
+from robodata_pipeline.loader.slicing import Slice, slices_where
 from robodata_pipeline.loader.timeline import View
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.loader.video_shards import VideoVersion
@@ -33,10 +34,11 @@ class OpenSplit:
     weights: Sequence[float]
     decoder: Decoder
     image_size: Size | None  # that all images are fitted into
+    where: str | None
 
     @property
     def sizes(self) -> list[int]:
-        return [reader.version.samples for reader in self.readers]
+        return [reader.samples for reader in self.readers]
 
 
 class Opened:
@@ -73,6 +75,7 @@ class Opened:
 def open_contents(
     path: Location,
     split: str,
+    where: str | None,
     image_size: Size | int | None,
     view: View,
     is_history: bool,
@@ -108,6 +111,12 @@ def open_contents(
         raise RobodataError(
             f"{folder} has no {split} samples. Build it with `validation_fraction`."
         )
+    slices: Sequence[Slice | None] = [None] * len(versions)
+    if where:
+        slices = kept = slices_where(where, versions)
+        weights = [weight if own.samples else 0 for weight, own in zip(weights, kept, strict=True)]
+        if not any(weights):
+            raise RobodataError(f"{folder}: `where` keeps no {split} episode. Change it.")
     for version in versions:
         _check_format(version, chunk, decode)
         if view != View() or isinstance(version, VideoVersion):
@@ -115,7 +124,8 @@ def open_contents(
     depth = max(len(version.manifest.depth) for version in versions)
     fields = Fields(view, is_history, chunk, normalized, depth, padding)
     readers = [
-        Reader(version, order, fields) for version, order in zip(versions, cameras, strict=True)
+        Reader(version, order, fields, chosen)
+        for version, order, chosen in zip(versions, cameras, slices, strict=True)
     ]
     kinds = []
     if decode:
@@ -129,7 +139,7 @@ def open_contents(
         kinds.append(
             DepthDecoder([size] * depth if size or padding else versions[0].manifest.depth_sizes)
         )
-    return OpenSplit(split, fields, readers, weights, Decoder(kinds), size)
+    return OpenSplit(split, fields, readers, weights, Decoder(kinds), size, where or None)
 
 
 def _opened(folder: Folder, manifest: Manifest, split: str) -> Version:

@@ -15,6 +15,7 @@ from robodata_pipeline.loader.memory import Recycler
 from robodata_pipeline.loader.order import (
     COARSE,
     FINE,
+    SINGLE,
     Epoch,
     Grain,
     Share,
@@ -63,7 +64,7 @@ class Dataset(Opened):
     ) -> None:
         super().__init__(contents)
         self._total, self._given_ranks, self._batching = total, ranks, batching
-        self._seed, self._goal_seed = seed if shuffle else None, seed
+        self._seed, self._draw_seed = seed if shuffle else None, seed
         # Validation scores are compared with each other, so its passes should be alike, and see
         # each sample once whatever the weights.
         self._advances = contents.split == "train"
@@ -147,9 +148,9 @@ class Dataset(Opened):
         readers = self._contents.readers
         # A piece takes about as much memory however many steps each sample shows.
         most = max(1, min(order.grain.window, FINE.window) // self._contents.fields.view.steps)
-        groups = [reader.version.groups_of for reader in readers]
+        groups = [reader.groups_of for reader in readers]
         for datasets, samples in order.windows(places, skip, groups):
-            yield read_mixed(readers, datasets, samples, (self._goal_seed, epoch), most)
+            yield read_mixed(readers, datasets, samples, (self._draw_seed, epoch), most)
 
     def _decoded(self, windows: Iterator[Iterator[Rows]]) -> Iterator[Sample]:
         decoder, batching = self._contents.decoder, self._batching
@@ -224,6 +225,8 @@ class Dataset(Opened):
         if any(isinstance(version, VideoVersion) for version in versions):
             size = max(version.video_bytes_per_step for version in versions)
             return video_grain(self._samples_of_rank(), size, self._contents.fields.view)
+        if self._contents.where:
+            return SINGLE
         are_shuffled = all(version.manifest.settings.get("shuffle") is True for version in versions)
         return COARSE if are_shuffled else FINE
 
@@ -233,6 +236,7 @@ class Dataset(Opened):
         return {
             "versions": versions,
             "split": self._contents.split,
+            "where": self._contents.where,
             "seed": self._seed,
             "quotas": self._rounded_quotas,
             "batch_size": self._batching and self._batching.size,

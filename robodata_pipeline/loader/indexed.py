@@ -39,11 +39,11 @@ class IndexedDataset(Opened):
             for name, reader, first in zip(
                 self.manifests, contents.readers, self._firsts.tolist(), strict=False
             )
-            for number, own in reader.version.timeline.episodes()
+            for number, own in (reader.chosen or reader.version.timeline).episodes()
         ]
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the training epoch, which with the seed decides each sample's "future" goal."""
+        """Sets the training epoch, which with the seed draws "future" goals and paraphrases."""
         self._epoch = operator.index(epoch)
 
     def __len__(self) -> int:
@@ -80,5 +80,5 @@ class IndexedDataset(Opened):
         indices %= len(self)
         datasets = np.searchsorted(self._firsts, indices, side="right") - 1
         own = indices - self._firsts[datasets]
-        readers, goal_seed = self._contents.readers, (self._seed, self._epoch)
-        return next(read_mixed(readers, datasets, own, goal_seed, len(own), by_index=True))
+        readers, draw_seed = self._contents.readers, (self._seed, self._epoch)
+        return next(read_mixed(readers, datasets, own, draw_seed, len(own), by_index=True))

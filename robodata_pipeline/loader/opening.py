@@ -22,6 +22,7 @@ def open_dataset(
     path: Location,
     *,
     split: str = "train",
+    where: str | None = None,
     rank: int | None = None,
     world_size: int | None = None,
     seed: int = 0,
@@ -40,7 +41,8 @@ def open_dataset(
 ) -> Dataset:
     """Opens a built dataset or mixture as an iterable over this rank's share of each epoch.
 
-    It keeps to the versions that are at `path` now.
+    It keeps to the versions that are at `path` now. `where` is an SQL condition over each episode's
+    tags, and only the episodes that meet it are read.
 
     `rank` and `world_size` default to those of torch.distributed, else of the environment.
     `image_size` is a height and width to fit all images into. `samples_per_epoch` counts over all
@@ -61,7 +63,7 @@ def open_dataset(
     ranks = None if rank is None or world_size is None else check_ranks(rank, world_size)
     view, chunk = _view(history, frames, goal), _checked_chunk(chunk)
     contents = open_contents(
-        path, split, image_size, view, bool(history), chunk, normalized, decode
+        path, split, where, image_size, view, bool(history), chunk, normalized, decode
     )
     if batch_size and not all(all(kind.sizes) for kind in contents.decoder.kinds):
         raise RobodataError(
@@ -77,6 +79,7 @@ def open_indexed(
     path: Location,
     *,
     split: str = "train",
+    where: str | None = None,
     seed: int = 0,
     image_size: Size | int | None = None,
     history: int | None = None,
@@ -91,12 +94,13 @@ def open_indexed(
 
     The options and the samples' fields are those of `open_dataset`.
 
-    The order, the ranks and the batches are a sampler's to choose. `seed` only draws goals.
+    The order, the ranks and the batches are a sampler's to choose. `seed` only draws goals and
+    paraphrases.
     """
     _check_counts(threads=threads)
     view, chunk = _view(history, frames, goal), _checked_chunk(chunk)
     contents = open_contents(
-        path, split, image_size, view, bool(history), chunk, normalized, decode
+        path, split, where, image_size, view, bool(history), chunk, normalized, decode
     )
     return IndexedDataset(contents, int(seed), threads)
 

@@ -38,6 +38,8 @@ class Grain(NamedTuple):
 COARSE = Grain(16, 512)
 # A batch of 64 meets 58 runs on average, each from anywhere in the dataset.
 FINE = Grain(4, 1024)
+# A slice of JPEG shards is numbered by episode and step, so a run would show one moment.
+SINGLE = Grain(1, 1024)
 SPACING = 256
 _VIDEO_WINDOWS = 16_384, 8_192, 4_096, 2_048
 _RUNS_IN_A_VIDEO_WINDOW = 512

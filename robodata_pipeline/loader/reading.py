@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.columns import Column
+from robodata_pipeline.core.hashing import seeded_fraction
 from robodata_pipeline.format.mixture import mask_of
+from robodata_pipeline.loader.slicing import Slice
 from robodata_pipeline.loader.timeline import View
 from robodata_pipeline.loader.version import Request, Rows, Stored, Version, objects
 from robodata_pipeline.normalize import Normalizer
@@ -45,14 +47,17 @@ class Fields:
 class Reader:
     """Reads a published dataset's samples into arrays of fields, with the images still encoded."""
 
-    def __init__(self, version: Version, cameras: Sequence[int | None], fields: Fields) -> None:
+    def __init__(
+        self, version: Version, cameras: Sequence[int | None], fields: Fields, chosen: Slice | None
+    ) -> None:
         """Sets up the reading of samples with these `fields` from one published dataset.
 
         `cameras` says, for each image of a sample in order, which of the dataset's cameras supplies
         it. None leaves that image absent, as for a dataset with fewer cameras than others in its
-        mixture.
+        mixture. With `chosen`, only that slice of the dataset is read.
         """
-        self.version, self._fields = version, fields
+        self.version, self._fields, self.chosen = version, fields, chosen
+        self.samples = (chosen or version).samples
         maps = len(version.manifest.depth)
         self._cameras, self._depth = (
             cameras,
@@ -60,16 +65,33 @@ class Reader:
         )
         self._normalizer = Normalizer(version.manifest.normalization)
 
+    def groups_of(self, numbers: Ints) -> Ints:
+        """Labels training samples so that the few neighbours in one read get the same label."""
+        return self.version.groups_of(self.chosen.indices_of(numbers) if self.chosen else numbers)
+
     def fetch(
-        self, numbers: Ints, by_index: bool, turns: Ints, goal_seed: object
+        self, numbers: Ints, by_index: bool, turns: Ints, draw_seed: object
     ) -> Callable[[slice], Rows]:
         """Prepares to read training samples, and returns a function that gives a slice of them.
 
-        The arguments are those of a `Request`, and the seed that draws "future" goals.
+        The arguments are those of a `Request`, and the seed that draws "future" goals and
+        paraphrases.
         """
-        view = replace(self._fields.view, seed=goal_seed)
+        if self.chosen:
+            numbers, by_index = self.chosen.indices_of(numbers), True
+        view = replace(self._fields.view, seed=draw_seed)
         stored = self.version.fetch(Request(numbers, by_index, turns, view, self._fields.chunk))
-        return lambda piece: self._rows(stored(piece))
+        return lambda piece: self._paraphrased(self._rows(stored(piece)), draw_seed)
+
+    def _paraphrased(self, rows: Rows, seed: object) -> Rows:
+        """Draws each sample's `task` from its own instruction and that one's `paraphrases`."""
+        if paraphrases := self.version.manifest.settings.get("paraphrases"):
+            drawn = []
+            for key, task in zip(rows["__key__"], rows["task"], strict=True):
+                texts = [task, *paraphrases.get(task, ())]
+                drawn.append(texts[int(seeded_fraction(seed, "paraphrase", key) * len(texts))])
+            rows["task"] = objects(drawn)
+        return rows
 
     def _rows(self, stored: Stored) -> Rows:
         fields, frames, rows = self._fields, self._fields.view.frames, stored.values
@@ -143,7 +165,7 @@ def read_mixed(
     readers: Sequence[Reader],
     datasets: Ints,
     numbers: Ints,
-    goal_seed: object,
+    draw_seed: object,
     piece_size: int,
     by_index: bool = False,
 ) -> Iterator[Rows]:
@@ -154,7 +176,7 @@ def read_mixed(
     fetched = []
     for at in np.unique(datasets).tolist():
         turns = np.flatnonzero(datasets == at)
-        fetched.append((turns, readers[at].fetch(numbers[turns], by_index, turns, goal_seed)))
+        fetched.append((turns, readers[at].fetch(numbers[turns], by_index, turns, draw_seed)))
 
     def piece_at(start: int) -> Rows:
         parts, stop = list[Rows](), start + piece_size

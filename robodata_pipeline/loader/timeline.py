@@ -1,9 +1,8 @@
 """Numbers a version's samples by episode and time, and finds the other steps that one shows."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +40,16 @@ class Timeline:
     row of steps that all have a sample: a whole episode, unless pauses are skipped.
     """
 
-    def __init__(self, episodes_jsonl: bytes, split: str) -> None:
+    def __init__(self, episodes: Sequence[Mapping[str, Any]], split: str) -> None:
         ranges = [
             (episode["episode"], start, stop)
-            for episode in map(json.loads, episodes_jsonl.splitlines())
+            for episode in episodes
             if episode["split"] == split
             for start, stop in episode.get("sample_steps", [(0, episode["length"])])
             if start < stop
         ]
         self._range_episodes, self._range_steps, stops = np.array(ranges, np.int64).reshape(-1, 3).T
-        self._numbers, first_ranges = np.unique(self._range_episodes, return_index=True)
+        self.numbers, first_ranges = np.unique(self._range_episodes, return_index=True)
         self._range_times = self._times(self._range_episodes, self._range_steps)
         # The first index of each range, and of each episode. Both end with the count of all.
         self._range_bounds = np.concatenate([[0], np.cumsum(stops - self._range_steps)])
@@ -59,7 +58,7 @@ class Timeline:
     def episodes(self) -> Iterator[tuple[int, range]]:
         """Yields each episode's number and the indices of its samples."""
         bounds = self.episode_bounds.tolist()
-        return zip(self._numbers.tolist(), map(range, bounds, bounds[1:]), strict=True)
+        return zip(self.numbers.tolist(), map(range, bounds, bounds[1:]), strict=True)
 
     def indices_of(self, episodes: Ints, steps: Ints) -> Ints:
         """Returns the indices of the training samples with these episode numbers and steps."""
@@ -93,7 +92,7 @@ class Timeline:
 
     def _times(self, episodes: Ints, steps: Ints) -> Ints:
         """Packs each episode number and step into one integer that sorts as the pair does."""
-        return (np.searchsorted(self._numbers, episodes) << _STEP_BITS) + steps
+        return (np.searchsorted(self.numbers, episodes) << _STEP_BITS) + steps
 
 
 def interval_of(bounds: Ints, values: Ints) -> Ints:

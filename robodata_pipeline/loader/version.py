@@ -1,6 +1,8 @@
 """Defines what the loader needs of a published version, whichever format its shards have."""
 
 import hashlib
+import io
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from robodata_pipeline.loader.h264 import VideoFrame
 
 EPISODES = "episodes.jsonl"
+_BYTES_PARSED_AT_ONCE = 1 << 17
 
 # Fields of N samples, each [N, ...]. Text and encoded images are arrays of objects.
 Rows = dict[str, NDArray[Any]]
@@ -86,7 +89,17 @@ class Version(ABC):
 
         It is made on first use, since that takes a list of all episodes.
         """
-        return Timeline(self.file(EPISODES), self.split)
+        return Timeline(self.episodes(), self.split)
+
+    def episodes(self) -> list[dict[str, Any]]:
+        """Reads both splits' records from a version's episodes.jsonl, without their `files`."""
+        content, records = io.BytesIO(self.file(EPISODES)), []
+        # Parsing many lines at once, and keeping little of them, halves the time.
+        while lines := content.readlines(_BYTES_PARSED_AT_ONCE):
+            for record in json.loads(b"[" + b",".join(lines) + b"]"):
+                del record["files"]
+                records.append(record)
+        return records
 
     def file(self, name: str) -> bytes:
         """Reads a file that lies beside the shards, such as stats.json, and checks its checksum."""

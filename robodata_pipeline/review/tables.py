@@ -1,6 +1,6 @@
 """Lays out episodes and statistics as rows of text, for the terminal, the UI and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from robodata_pipeline.core.arrays import StatsTable
@@ -13,6 +13,7 @@ from robodata_pipeline.stats.audit import Gap
 DIMENSION_COLUMNS = ("dimension", "mean", "std", "min", "q01", "q50", "q99", "max")
 GAP_COLUMNS = ("feature", "statistic", "dimension", "shipped", "true", "off by (std)")
 
+_LONGEST_TAG = 30
 _ALWAYS_SHOWN = "length", "idle_start", "idle_end", "pauses", "lag"
 
 
@@ -31,7 +32,8 @@ def of_episodes(rows: Sequence[Row]) -> TextTable:
         columns["name"] = [row.name for row in rows]
     if any(row.status != "train" for row in rows):
         columns["status"] = [row.status for row in rows]
-    if any(tags := [_tags_text(row.tags) for row in rows]):
+    shared = shared_tags(rows)
+    if any(tags := [tags_text(row.tags, without=shared) for row in rows]):
         columns["tags"] = tags
     columns["flags"] = [", ".join(row.kinds) for row in rows]
     words = len(columns)
@@ -42,10 +44,22 @@ def of_episodes(rows: Sequence[Row]) -> TextTable:
     return TextTable([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
 
 
-def _tags_text(tags: Tags) -> str:
-    """Lists an episode's tags for a table, without a bag's ages, and with long texts cut short."""
-    shown = (name for name in tags if not name.startswith(AGE_TAG))
-    return " ".join(f"{name}={tags[name]!r:.30}" for name in shown)
+def shared_tags(rows: Sequence[Row]) -> Tags:
+    """Returns the tags that have the same value in all of these episodes."""
+    first = rows[0].tags if rows else {}
+    return {
+        name: tag for name, tag in first.items() if all(row.tags.get(name) == tag for row in rows)
+    }
+
+
+def tags_text(tags: Tags, without: Container[str] = ()) -> str:
+    """Lists an episode's tags in one line, with long texts cut short and no ages of bag topics."""
+    shown = {name: repr(tags[name]) for name in tags if name not in without}
+    return " ".join(
+        f"{name}={text if len(text) <= _LONGEST_TAG else text[: _LONGEST_TAG - 3] + '...'}"
+        for name, text in shown.items()
+        if not name.startswith(AGE_TAG)
+    )
 
 
 def _number(value: float | None) -> str:

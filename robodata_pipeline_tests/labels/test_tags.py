@@ -101,7 +101,9 @@ def test_tags_reach_every_output_and_a_changed_one_reads_nothing_again(workspace
         assert workspace.status()["state"] == "current"
 
     check("bob")
-    assert "by='bob' arm=2" in workspace.robodata("episodes", "arm")
+    printed = workspace.robodata("episodes", "arm")
+    assert "by='bob'" in printed
+    assert "Tags of all: arm=2" in printed
     table.write_text("episode,by\n1,dave\nepisode *,carol\n")
     assert workspace.status()["state"] == "stale"
     result = workspace.run_stages()
@@ -123,6 +125,16 @@ def test_the_numbers_of_a_tags_file_stay_with_their_recordings(workspace):
     table.write_text("episode,good\n0,true\n1,false\n")
     tags = [record.get("tags") for record in workspace.build(**settings).episodes()]
     assert tags == [{"good": True}, {"good": False}, None]
+
+
+def test_a_tag_stays_text_in_the_report(workspace):
+    write_v2(workspace.source, takes(2), [])
+    (workspace.folder / "tags.csv").write_text("episode,<i>\n0,<script>go()</script>\n")
+    workspace.configure(tags_file="tags.csv")
+    workspace.robodata("report", "arm")
+    page = (workspace.folder / "arm-report.html").read_text()
+    assert "&lt;i&gt;=&#39;&lt;script&gt;go()" in page
+    assert "<script>go" not in page
 
 
 def test_a_prompt_can_hold_the_instruction_of_the_source(workspace):
