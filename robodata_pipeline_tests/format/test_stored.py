@@ -7,10 +7,18 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from robodata_pipeline.loader import open_dataset
+from robodata_pipeline.loader import open_dataset, open_indexed
+from robodata_pipeline_tests.support.depth import distances
 from robodata_pipeline_tests.support.hdf5 import create, frames, write_aloha
-from robodata_pipeline_tests.support.lerobot import edit_json, write_v2
+from robodata_pipeline_tests.support.lerobot import (
+    edit_json,
+    table_of,
+    table_path,
+    write_table,
+    write_v2,
+)
 from robodata_pipeline_tests.support.published import chunk_of
+from robodata_pipeline_tests.support.replay_buffer import ends_of, joined_arrays, write_arrays
 from robodata_pipeline_tests.support.rlds import write_rlds
 from robodata_pipeline_tests.support.takes import TASKS, read_picture, take
 
@@ -82,3 +90,44 @@ def test_format_1_equals_its_source_under_the_defaults_that_it_was_packed_with(w
     with h5py.File(workspace.folder / "demos/a.hdf5", "a") as file:
         file["data/demo_0/obs/static"][1] = 0
     assert "differs in cam1.jpg" in workspace.robodata("verify", "demos", "--source", status=1)
+
+
+VIDEO_TAKES = [take(number, 5 + number) for number in range(3)]
+SUBTASKS = ["reach", "reach", "抓", "抓", "", "lift", "lift"]
+
+
+def write_video_sources(folder):
+    """The sources of stored/format-2. Returns their entries."""
+    write_v2(folder / "arm", VIDEO_TAKES)
+    for each in VIDEO_TAKES:
+        columns = {"subtask": SUBTASKS[: len(each)], "reward": each.marks / 4}
+        write_table(table_path(folder / "arm", each.number), table_of(each, **columns))
+    first = VIDEO_TAKES[:1]
+    arrays = joined_arrays(first, ("top",)) | {"range": distances(first[0], (32, 32))}
+    write_arrays(folder / "deep", ends_of(first), arrays)
+    return {
+        "arm": {"columns": ["subtask", "reward"], "chunk": 2, "validation_fraction": 0.4},
+        "deep": {"depth": "range", "depth_unit": "mm"},
+    }
+
+
+def test_format_2(workspace):
+    shutil.copytree(STORED / "format-2", workspace.folder / "out")
+    for name, settings in write_video_sources(workspace.folder).items():
+        workspace.configure(name, path=name, shards="video", **settings)
+        assert "equal to the source" in workspace.robodata("verify", name, "--source")
+
+    splits = [open_dataset("out/arm", split=split) for split in ("train", "validation")]
+    assert all(map(len, splits))
+    samples = {sample["__key__"]: sample for split in splits for sample in split}
+    assert len(samples) == sum(map(len, VIDEO_TAKES))
+    for each in VIDEO_TAKES:
+        for step, mark in enumerate(each.marks):
+            sample = samples[f"arm_{each.number:06d}_{step:05d}"]
+            commands = splits[0].normalizer.unnormalize_action(sample["action_chunk"])
+            assert np.allclose(commands, chunk_of(each.action, step, 2), atol=1e-4)
+            assert [*map(read_picture, sample["images"])] == [(mark, "top"), (mark, "wrist")]
+            assert (sample["task"], sample["subtask"]) == (TASKS[each.task], SUBTASKS[step])
+            assert sample["reward"] == mark / 4
+    depth = open_indexed("out/deep")[:]["depth"]
+    assert np.array_equal(depth[:, 0], distances(VIDEO_TAKES[0], (32, 32)))
