@@ -95,7 +95,7 @@ def disk_per_episode(
                         frames = (frame for _, frame in stream.frames(plan.source.root, codecs))
                         images += _image_bytes(frames, length, camera, config, codecs)
             found.append(_disk_use(config, len(plan.source.cameras), steps, length, images))
-    return DiskUse(*map(fmean, zip(*found or [(0, 0)], strict=True)))
+    return DiskUse(*map(fmean, zip(*found or [DiskUse(0, 0)], strict=True)))
 
 
 def _steps_of(context: Context, plan: Plan, planned: Planned) -> Steps | None:

@@ -270,4 +270,4 @@ def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
         ({n for n in fresh.keys() & packed.keys() if fresh[n] != packed[n]}, "has another length"),
     ):
         if numbers:
-            yield f"episode {some_of(sorted(map(str, numbers), key=natural))} {what}"
+            yield f"episode {some_of(sorted([str(n) for n in numbers], key=natural))} {what}"

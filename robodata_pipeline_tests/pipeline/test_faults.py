@@ -147,6 +147,15 @@ sys.addaudithook(watch)
 """
 
 
+def kill_at(call, folder):
+    """Puts the output back as it was before, and has a build kill itself at this call."""
+    shutil.rmtree(folder / "out")
+    shutil.copytree(folder / "before", folder / "out")
+    command = [sys.executable, "-c", KILLED_AT + STAGES[2], call]
+    with running(command, cwd=folder, **QUIET) as process:
+        assert process.wait() == -signal.SIGKILL
+
+
 def test_sigkill_while_shards_are_linked(tmp_path, undisturbed):
     workspace, settings = Workspace(tmp_path), {"shuffle": "groups", "max_samples": 40}
     settings |= {"path": undisturbed.source, "cameras": [], "normalization": {"method": "none"}}
@@ -156,11 +165,7 @@ def test_sigkill_while_shards_are_linked(tmp_path, undisturbed):
     whole = workspace.build(**settings, episodes={"include": list(range(10))}).files()
     linked = []
     for call in (0, 5, 14, 25, 28, 33):
-        shutil.rmtree(out)
-        shutil.copytree(tmp_path / "before", out)
-        command = [sys.executable, "-c", KILLED_AT + STAGES[2], call]
-        with running(command, cwd=tmp_path, **QUIET) as process:
-            assert process.wait() == -signal.SIGKILL
+        kill_at(call, tmp_path)
         assert workspace.published().files() == before
         linked.append(sum(path.stat().st_nlink > 1 for path in old.version_folder.iterdir()))
         assert workspace.run_stages().packed.kept == 12
@@ -176,11 +181,7 @@ def test_sigkill_at_the_renames_that_publish_video_shards(tmp_path, undisturbed)
     shutil.copytree(out, tmp_path / "before")
     whole = workspace.build(**settings, episodes={"include": [0, 1, 2, 3]}).files()
     for call in range(0, 10, 2):
-        shutil.rmtree(out)
-        shutil.copytree(tmp_path / "before", out)
-        command = [sys.executable, "-c", KILLED_AT + STAGES[2], call]
-        with running(command, cwd=tmp_path, **QUIET) as process:
-            assert process.wait() == -signal.SIGKILL
+        kill_at(call, tmp_path)
         assert workspace.published().files() == before
         workspace.run_stages()
         assert workspace.published().files() == whole and old.files() == before
