@@ -32,7 +32,7 @@ _FINER = {"chroma-qp-offset": -4, "dct-decimate": 0, "deadzone-intra": 6}
 
 def crf_of(quality: int) -> float:
     """Returns x264's rate factor that loses about as much as JPEG does at this quality."""
-    return min(16.5 + (90 - quality) * 0.35, 51)
+    return min(18 + (90 - quality) * 0.35, 51)
 
 
 class H264Encoder:
@@ -46,7 +46,7 @@ class H264Encoder:
         codec.thread_count = 1  # the bytes depend on it
         settings = _X264 | {"keyint": group_frames, "crf": crf_of(quality)}
         if size[0] * size[1] <= _SMALL_UP_TO:
-            settings |= _FINER
+            settings |= _FINER | {"crf": crf_of(quality) - 1.5}
         codec.options = {
             "preset": "veryfast",
             "tune": "fastdecode",
@@ -108,7 +108,7 @@ class LossMeter:
     """
 
     def __init__(self, quality: int) -> None:
-        # In levels of 255: 17 at quality 90, where footage loses up to 4 and pure noise up to 10.
+        # In levels of 255: 19 at quality 90, where footage loses up to 4 and pure noise up to 10.
         self._tolerance = 6 * 2 ** (crf_of(quality) / 11)
         self._scalers = VideoReformatter(), VideoReformatter()
 
