@@ -235,7 +235,7 @@ def test_verify_finds_any_damage_to_a_folder(workspace, recorded):
     for harmless in ("README.md", "LICENSE", ".gitattributes", "meta/.DS_Store"):
         (given / harmless).write_text("added")
     sums = given / "SHA256SUMS"
-    sums.write_bytes(b"\xef\xbb\xbf" + sums.read_bytes().replace(b"\n", b"\r\n"))
+    sums.write_bytes(b"\xef\xbb\xbf" + sums.read_bytes().replace(b"\n", b" \r\n"))
     assert "is whole" in workspace.robodata("verify", "given")
     (given / "data/chunk-000/file-001.parquet").write_text("added")
     assert "file-001.parquet is not in" in workspace.robodata("verify", "given", status=1)

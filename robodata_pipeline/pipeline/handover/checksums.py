@@ -22,7 +22,7 @@ class Checksums(NamedTuple):
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checksums | None":
         """Parses a SHA256SUMS file, or returns None if robodata did not write it."""
-        title, *lines = re.split(r"\r?\n", content.decode("utf-8-sig", "replace"))
+        title, *lines = re.split(r" *[\r\n]", content.decode("utf-8-sig", "replace"))
         sha256 = {line[66:]: line[:64] for line in lines if line[66:]}
         return cls(title.removeprefix(_TITLE), sha256) if title.startswith(_TITLE) else None
 
