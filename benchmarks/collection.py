@@ -29,6 +29,11 @@ for folder, _, names in os.walk("sessions"):
     for name in names:
         os.stat(f"{folder}/{name}")
 """
+_OPEN = """
+import sys
+from robodata_pipeline.loader import open_dataset
+open_dataset("out/bench", where=sys.argv[1] or None)
+"""
 
 
 def _add_session(folder: Path, number: int) -> None:
@@ -65,6 +70,13 @@ def one_more_session(sessions: int, folder: Path) -> Iterator[Result]:
     )
     work = f"`status` of {size}: time over a bare `stat` of the files"
     yield Result(work, ours.wall / bare.wall, against_with_cpu(ours, bare))
+
+    sliced, whole = best(
+        lambda: run([sys.executable, "-c", _OPEN, "operator != 'operator0'"], folder),
+        lambda: run([sys.executable, "-c", _OPEN, ""], folder),
+    )
+    work = f"Opening a slice of {size}: time beyond opening the whole"
+    yield Result(work, sliced.wall - whole.wall, against_with_cpu(sliced, whole), " s")
 
     before = _shard_files(folder)
     _add_session(folder, sessions)

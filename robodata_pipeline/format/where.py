@@ -164,7 +164,7 @@ def _explained(error: str, known: Sequence[str]) -> str:
     if "function" in error:
         return f"cannot be used: {error}. Its functions are {', '.join(_FUNCTIONS)}."
     return (
-        f"cannot be used: {error}. It should be one SQL condition that only reads, such as: "
+        f"cannot be used ({error}). It should be one SQL condition that only reads, such as: "
         "success and operator != 'bob'"
     )
 

@@ -1,5 +1,6 @@
 """Gives each episode the tags and segments that the entry, the tags file and the edits give it."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -90,9 +91,10 @@ def _tags_by_episode(
     singles = episodes_of_keys([row.episode for row in rows], source)
     tags: dict[int, dict[str, Tag]] = defaultdict(dict)
     lines: dict[int, int] = {}
+    by_name = sorted(source.episodes, key=lambda episode: episode.name)
     for row in sorted(rows, key=lambda row: singles[row.episode] is not None):
         place, single = f"{config.tags_file}, line {row.line}", singles[row.episode]
-        episodes = [single] if single else names_like(row.episode, source.episodes)
+        episodes = [single] if single else _matching(row.episode, by_name)
         if (single or not episodes) and (problem := why_unusable(row.episode, single, source)):
             raise RobodataError(f"{place}: {problem}")
         if single and (first := lines.setdefault(single.number, row.line)) != row.line:
@@ -100,3 +102,16 @@ def _tags_by_episode(
         for episode in episodes:
             tags[episode.number] |= row.tags
     return tags
+
+
+def _matching(pattern: str, by_name: Sequence[EpisodeRef]) -> list[EpisodeRef]:
+    """Returns the episodes whose names match a pattern, from a list that is sorted by name.
+
+    Only those that start like it are tried, as a tags file can have a pattern for each session.
+    """
+    start = pattern.partition("*")[0]
+    first, stop = (
+        bisect(by_name, start, key=lambda episode: episode.name[: len(start)])
+        for bisect in (bisect_left, bisect_right)
+    )
+    return names_like(pattern, by_name[first:stop])

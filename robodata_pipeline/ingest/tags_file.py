@@ -62,7 +62,7 @@ def read_tags_file(file: Path) -> list[TagsRow]:
     return [TagsRow(line, episode, tags[line]) for line, episode in episodes.items()]
 
 
-def _columns(rows: Mapping[int, list[str]]) -> dict[str, Cells]:
+def _columns(rows: Mapping[int, list[str]]) -> dict[str, dict[int, str]]:
     """Returns a tags file's cells by column. The header is the first row that says `episode`."""
     header = next((line for line, row in rows.items() if EPISODE in map(folded, row)), None)
     if header is None:

@@ -127,6 +127,22 @@ def test_the_numbers_of_a_tags_file_stay_with_their_recordings(workspace):
     assert tags == [{"good": True}, {"good": False}, None]
 
 
+def test_the_tags_file_outranks_the_path_and_takes_a_pattern_for_a_session(workspace):
+    for by in ("al", "alice", "bob"):
+        write_v2(workspace.source / by, takes(2), [])
+    file = workspace.folder / "tags.csv"
+    file.write_text("episode,by,good\nalice#1,carol,\n*#0,,no\nalice#*,,yes\n")
+    episodes = open_episodes(workspace.source / "{by}", tags={"by": "nobody"}, tags_file=file)
+    assert {episode.name: episode.tags for episode in episodes} == {
+        "al#0": {"by": "al", "good": False},
+        "al#1": {"by": "al"},
+        "alice#0": {"by": "alice", "good": True},
+        "alice#1": {"by": "carol", "good": True},
+        "bob#0": {"by": "bob", "good": False},
+        "bob#1": {"by": "bob"},
+    }
+
+
 def test_a_tag_stays_text_in_the_report(workspace):
     write_v2(workspace.source, takes(2), [])
     (workspace.folder / "tags.csv").write_text("episode,<i>\n0,<script>go()</script>\n")
