@@ -93,7 +93,7 @@ def _named_slots(
 
 def _plain_name(key: str) -> str:
     """Returns a camera's key as any format might have it: "top" for "observation.images.top"."""
-    return re.sub(r"[^\w-]+", "_", KEY_GROUPS.sub("", key))
+    return re.sub(r"[^\w-]+", "_", KEY_GROUPS.sub("", key)).strip("_")
 
 
 def _shared_names(sources: Mapping[str, Mapping[str, Camera]]) -> tuple[str, ...]:
