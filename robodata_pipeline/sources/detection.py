@@ -64,8 +64,8 @@ def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
     held = [f"{counted(len(files), f'{kind} file')} ({some_of(files, 1)})" for kind, files in kinds]
     found = f"{path} holds no dataset of a known format. It has {some_of(held, 5) or 'no files'}."
 
-    if pattern := pattern_of_datasets(path):
-        return f"{found} For all the datasets in it, give the path '{pattern}'."
+    if of_datasets := pattern_of_datasets(path):
+        return f"{found} For all the datasets in it, give the path '{of_datasets}'."
     # Only a format's marks show that a neighbour is a dataset: loose tables lie everywhere.
     marked = [format for format in FORMATS.values() if format.marks]
     nearby = [

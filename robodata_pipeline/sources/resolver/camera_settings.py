@@ -76,7 +76,7 @@ def corrections_for(
         is_swapped = not camera.is_depth and swap not in (None, slot.swap_red_blue)
         # The entry's own orientation is meant for frames as they are stored.
         unturned = "upright" if slot.orientation == "upright" else "stored"
-        turn = orientation if is_turned else unturned
+        turn = str(orientation) if is_turned else unturned
         correction = replace(camera, orientation=turn, swap_red_blue=is_swapped)
         corrections.append(correction if is_turned or is_swapped else None)
     return corrections

@@ -77,7 +77,7 @@ def join_sources(
     joined = with_settings(joined, config)
 
     episodes: list[EpisodeRef] = []
-    listed_from = {}
+    listed_from: dict[str, tuple[int, ...] | None] = {}
     for member in members:
         name, source = member.name, listed.get(member.name)
         folder = os.path.relpath(source.root if source else member.path, root) + "/"

@@ -41,7 +41,7 @@ class Member(NamedTuple):
         if cameras and isinstance(cameras, tuple) and not self.numbers:
             cameras = {name: (name,) for name in cameras if name}
         if "cameras" in self.settings and cameras != ():
-            cameras = dict(cameras or {}) | self.settings["cameras"]
+            cameras = (cameras if isinstance(cameras, dict) else {}) | self.settings["cameras"]
         own = {**self.settings, "path": self.path, "sources": None, "cameras": cameras}
         return entry.model_copy(update=dict.fromkeys(JOINING_OPTIONS) | own)
 
