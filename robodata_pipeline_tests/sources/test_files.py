@@ -268,7 +268,8 @@ def test_other_formats_keep_their_folders(workspace):
     files.csv_tables(workspace.source, TAKES)
     assert "aloha, 3 episodes" in workspace.robodata("add", workspace.source)
     lerobot.write_v2(workspace.folder / "many/lab/arm", TAKES, [])
-    assert "no dataset of a known" in workspace.robodata("add", workspace.folder / "many", status=1)
+    assert "lerobot, 3 episodes" in workspace.robodata("add", workspace.folder / "many")
+    assert "no dataset of a known" in workspace.refusal(path=workspace.folder / "many")
 
 
 CLEAN = "time,joint_0,joint_1,action\n0,0.5,-1.25,1e-3\n1,1.5,2,0.75\n2,2.5,3.125,1\n"
