@@ -40,7 +40,10 @@ REMOTE_EPISODES_TRIED = 3
 
 
 def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[str, Any]) -> None:
-    """Test-reads a recording, prints what it holds, and adds it to datasets.yaml with `flags`."""
+    """Test-reads a recording, prints what it holds, and adds it to datasets.yaml.
+
+    `flags` are the user's command-line options, which become the new entry's settings.
+    """
     project = load_or_start(config_file)
     name = _name_of(path) if name is None else check_name(name)
     if name.lower() in map(str.lower, project.entries):
@@ -216,7 +219,10 @@ def _describe(name: str, config: DatasetConfig, source: SourceIndex, trial: Tria
 
 
 def _flag_lines(config: DatasetConfig, source: SourceIndex, flags: Mapping[str, Any]) -> list[str]:
-    """Returns the datasets.yaml lines for the options of `add`, with source keys in full."""
+    """Turns the command-line options of `robodata add` into lines for datasets.yaml.
+
+    State, action and camera keys that the user shortened are written out in full.
+    """
     in_full: dict[str, Sequence[str | None]] = {
         "state": source.state.keys,
         "action": source.action.keys,

@@ -53,7 +53,10 @@ def export_dataset(
 
 
 def is_path(argument: str, config_file: Path) -> bool:
-    """Tells whether `robodata verify` was given a path, and not a dataset's name, which wins."""
+    """Tells whether the argument of `robodata verify` is a path rather than a dataset's name.
+
+    If it could be either, it counts as the name.
+    """
     if "/" in argument or "." in argument:  # as no name can have
         return True
     is_known = config_file.exists() and argument in load_project(config_file).entries

@@ -31,7 +31,10 @@ MOST_NAMED = 12
 
 
 def _project_with(config_file: Path, name: str) -> Project:
-    """Loads datasets.yaml and checks that it has the dataset, whose entry need not be sound."""
+    """Loads datasets.yaml, and raises unless it names this dataset.
+
+    Mistakes in the dataset's settings are not raised.
+    """
     project = load_project(config_file)
     project.check_known([name], project.entries)
     check_name(name)
@@ -102,7 +105,10 @@ def show_diff(config_file: Path, name: str, first: str, second: str | None, as_j
 
 
 def _episode_facts(found: Difference) -> Iterator[tuple[str, str]]:
-    """Yields a heading and a text for the episodes that were added, removed or changed alike."""
+    """Yields a heading and a text for each group of episodes in a diff of two dataset versions.
+
+    The groups are the added, removed and unchanged episodes, and one for each kind of change.
+    """
     by_change = defaultdict(list)
     for episode, parts in found.changes.items():
         by_change[f", in {', '.join(parts)}"].append(episode)
@@ -121,7 +127,7 @@ def _episode_facts(found: Difference) -> Iterator[tuple[str, str]]:
 
 
 def _other_facts(found: Difference) -> Iterator[tuple[str, str]]:
-    """Yields a heading and a text for each changed setting, and for the statistics' movement."""
+    """Yields headings and texts on how two dataset versions' settings and statistics differ."""
     for key, values in found.settings.items():
         before, after = (json.dumps(value, ensure_ascii=False) for value in values.values())
         yield "settings", f"{key}: {before} -> {after}"

@@ -114,7 +114,10 @@ def main(config: Path | None) -> None:
 
 
 def _config_file(given: Path | None) -> Path:
-    """Finds datasets.yaml, by a --config that stands before or after the command's name."""
+    """Returns the path of datasets.yaml, using the --config option if it was given.
+
+    That option may come before or after the subcommand's name.
+    """
     from robodata_pipeline.config.project import find_config
 
     return find_config(given or click.get_current_context().find_root().params["config"])

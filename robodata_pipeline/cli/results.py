@@ -39,7 +39,10 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
 
 
 def _warnings(result: object) -> list[Iterable[str]]:
-    """Groups a build stage's warnings, so that cutting a long group does not hide the next."""
+    """Returns the warnings in a build stage's result, as one group for each kind.
+
+    Groups are shortened separately when printed, so many warnings of one kind hide no other.
+    """
     if isinstance(result, BuildResult):
         findings = run_checks(result.catalog, result.packed)
         return [*findings.values(), result.packed.manifest.warnings]
@@ -66,7 +69,7 @@ def _did_work(built: BuildResult, exports: Sequence[Exported]) -> bool:
 
 
 def _show_no_work(built: BuildResult, warnings: int) -> None:
-    """Prints the one line of a build that had nothing to do, and counts the standing warnings."""
+    """Prints one line saying that a dataset is up to date, with its version and warning count."""
     manifest = built.packed.manifest
     facts = [f"version {manifest.version}"]
     if manifest.skipped:

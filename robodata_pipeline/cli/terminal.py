@@ -58,7 +58,10 @@ def table_lines(rows: Sequence[Sequence[str]], right: Container[int]) -> Iterato
 
 
 def say_wrapped(text: str, start: str) -> None:
-    """Prints a text after `start`, wrapped to the terminal's width and indented as far."""
+    """Prints a text wrapped to the terminal's width, with the prefix `start` on its first line.
+
+    The other lines are indented by the prefix's length.
+    """
     width = max(shutil.get_terminal_size().columns - len(start), 20)
     for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
         say(start + line)

@@ -102,7 +102,7 @@ def _stats_origin(value: Any) -> Any:
 
 
 def _yes_no_or(word: str) -> BeforeValidator:
-    """Returns the parser of a setting that is true, false or this one word."""
+    """Makes a pydantic validator for a setting that accepts true, false or the text `word`."""
 
     def parse(value: Any) -> bool | str:
         try:
@@ -297,7 +297,10 @@ else:
 
 
 class _ReadingSettings(_FormatOptions):
-    """The settings that an entry has for all its sources, and each of `sources` for itself."""
+    """The settings for reading recordings, such as their path, format and fps.
+
+    They can be given for a whole dataset in datasets.yaml, or for one item of its `sources`.
+    """
 
     path: LocalPath
     format: FormatChoice | None = None
@@ -319,7 +322,10 @@ class SourceSettings(_ReadingSettings):
 
     @property
     def path_as_name(self) -> str:
-        """Returns a source's path from datasets.yaml's folder, or its last part if not inside."""
+        """Returns a source's path relative to the folder of datasets.yaml, for use as its name.
+
+        For a source outside that folder, it is only the last part of the path.
+        """
         return self._path_as_name
 
     def anchored(self, folder: Path) -> Self:
@@ -417,7 +423,10 @@ class DatasetConfig(_ReadingSettings):
 
     @property
     def uses_source_instructions(self) -> bool:
-        """Tells whether the source's instructions reach the output, alone or inside `prompts`."""
+        """Tells whether the built dataset uses the language instructions that were recorded.
+
+        It does unless the `prompts` setting replaces them by texts with no placeholder for them.
+        """
         return not self.prompts or any(TASK_PLACEHOLDER in prompt for prompt in self.prompts)
 
     @property
@@ -426,7 +435,10 @@ class DatasetConfig(_ReadingSettings):
 
     @property
     def reads_every_column(self) -> bool:
-        """Tells whether all of a dataset's columns are read, not only those under `columns`."""
+        """Tells whether a build must read all source columns, as some transforms and exports need.
+
+        Otherwise it reads only those that the `columns` setting names.
+        """
         transforms = (transform for named in self.transforms for transform in named.values())
         users = (*transforms, *self.exports.values())
         return self._wants_every_column or any(user.reads_every_column for user in users)

@@ -22,7 +22,10 @@ def _in_order(steps: StepRange) -> StepRange:
 
 
 class Segment(BaseModel):
-    """A range of an episode's steps that a person labelled. Each other key sets a column there."""
+    """A range of an episode's steps with a person's labels, such as `subtask: grasp`.
+
+    Every key but `steps` names a column, which gets that key's value in those steps.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True, extra="allow")
     __pydantic_extra__: dict[str, TagValue] = Field(init=False)

@@ -63,7 +63,10 @@ class UserFunction:
         return hashlib.sha256(b"\0".join(content for _, content in self.code)).hexdigest()
 
     def record(self) -> dict[str, str]:
-        """Returns a user function's name and code hash, but no folder, so a project can move."""
+        """Returns the name of a user's Python function and the SHA-256 of its code.
+
+        Its folder is left out, so that moving the project does not count as a change.
+        """
         return {"name": str(self), "sha256": self.sha256}
 
     def load(self) -> Callable[..., Any]:

@@ -228,7 +228,10 @@ def _check_variables(document: Document, unset: Mapping[Place, str], dataset: st
 
 
 def _raw_sources(datasets: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the items of all entries' `sources`, even invalid ones, named "lab, source 2"."""
+    """Returns every item under any dataset's `sources` in datasets.yaml, without validating it.
+
+    Each is keyed by its dataset's name and its position, as in "lab, source 2".
+    """
     return {
         f"{name}, source {number}": item if isinstance(item, dict) else {"path": item}
         for name, entry in datasets.items()

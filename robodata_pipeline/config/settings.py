@@ -108,7 +108,10 @@ TagsByName = dict[Annotated[str, Field(min_length=1)], TagValue]
 
 
 class Settings(BaseModel):
-    """The base model of YAML settings. Keys match in any case; an empty one keeps its default."""
+    """The pydantic base class of settings that are read from YAML.
+
+    Keys may be in upper or lower case. A key that is given no value keeps its default.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
@@ -135,7 +138,7 @@ class Settings(BaseModel):
         return self.model_copy(update={name: _anchored(value, folder) for name, value in self})
 
     def paths(self) -> Iterator[Path]:
-        """Yields every file and folder that these settings name."""
+        """Yields every file or folder path among the values of these settings, at any depth."""
         for _, value in self:
             yield from _paths(value)
 

@@ -110,7 +110,10 @@ def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
 def _nested(
     keys: Sequence[str], value: str | list[str], on_lines: int, indent: str = "", step: str = "  "
 ) -> str:
-    """Returns YAML for `value` nested under `keys`. The first `on_lines` keys each start a line."""
+    """Returns the YAML text of a value nested under a path of keys.
+
+    The first `on_lines` keys get a line each, and the others are written inline as `{...}`.
+    """
     if not keys:
         if isinstance(value, str):
             return f" {value}"
@@ -167,7 +170,10 @@ class _Text:
         return index + len(re.split(r"\r?\n", self.text[index:], maxsplit=1)[0])
 
     def block_end(self, index: int, indent: str) -> int:
-        """Finds the end of a YAML line, or of the further indented comments that follow it."""
+        """Returns the position in a YAML text at which the line that holds `index` ends.
+
+        Comment lines right below it count as part of it if they are indented deeper than `indent`.
+        """
         end = self.line_end(index)
         comments = re.compile(rf"(\s*\n{indent} +#[^\r\n]*)+").match(self.text, end)
         return comments.end() if comments else end

@@ -60,7 +60,7 @@ def export_asset(mount: Mount, kind: str) -> dg.AssetsDefinition:
 def only_where_wanted(mount: Mount, kind: str, asset: dg.AssetsDefinition) -> dg.AssetsDefinition:
     """Narrows an export asset's Dagster partitions to the datasets that ask for that export.
 
-    A backfill would count a partition that it asked for, and that made nothing, as failed.
+    Otherwise a backfill would report the other datasets as failed, since they produce nothing.
     """
     wanting = datasets_wanting(mount.project, kind)
     same_name = dg.StaticPartitionMapping({name: name for name in wanting})

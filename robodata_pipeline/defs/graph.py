@@ -73,7 +73,10 @@ def force_config(mount: Mount, force: bool) -> dict[str, Any]:
 
 
 def _job(mount: Mount, name: str, assets: Sequence[dg.AssetsDefinition], description: str) -> Any:
-    """Defines a Dagster job that runs in one process. Dagster does not export the result's type."""
+    """Defines a Dagster job that materializes these assets in one process.
+
+    The return type is `Any` because Dagster's class for such a job is not public.
+    """
     return dg.define_asset_job(
         mount.name(name),
         list(assets),

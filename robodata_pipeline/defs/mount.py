@@ -31,7 +31,10 @@ class Mount:
 
     @property
     def group(self) -> str:
-        """Names the one Dagster group of all assets. With several, the UI folds the graph."""
+        """Returns the name of the Dagster asset group that all of the project's assets are in.
+
+        There is only one, since Dagster's UI collapses the graph when there are several.
+        """
         return self.name("training_data")
 
     @property
@@ -49,9 +52,9 @@ class Mount:
 
     @property
     def upstream_deps(self) -> list[dg.AssetDep]:
-        """Lists the user's Dagster assets that write any dataset's source, without repeats.
+        """Lists the user's own Dagster assets that write the recordings which any dataset reads.
 
-        They form one list since Dagster declares dependencies for an asset, not for each partition.
+        All datasets share the list, since Dagster has no dependencies for a single partition.
         """
         return list(
             {dep.asset_key: dep for deps in self.upstream.values() for dep in deps}.values()
@@ -59,9 +62,9 @@ class Mount:
 
     @property
     def upstream_specs(self) -> list[dg.AssetSpec]:
-        """Returns placeholder specs for the user's Dagster assets that write datasets' sources.
+        """Returns placeholder specs for the user's Dagster assets that write datasets' recordings.
 
-        Where those are not defined, Dagster would confuse one named `manifest` with our own.
+        Without them, Dagster would confuse an undefined asset named `manifest` with robodata's own.
         """
         return [dg.AssetSpec(dep.asset_key) for dep in self.upstream_deps]
 

@@ -30,10 +30,10 @@ def update_upstream(
     build: Build,
     assets: Sequence[str],
 ) -> dict[str, str]:
-    """Runs the build stages before a Dagster step, and records those that changed in Dagster.
+    """Runs the build stages that a Dagster step depends on, and reports changed ones to Dagster.
 
-    Returns tags for the step's result that point to the new records. Without them, the UI would
-    show the step as out of date with the stages that it has just run.
+    Returns tags that link the step's result to the new materializations. Without the tags, the UI
+    would show the step as out of date with the stages that it has just run.
     """
     reports: dict[str, Report] = {}
     try:
@@ -55,8 +55,7 @@ def update_upstream(
 def skip_checks(context: dg.AssetExecutionContext, mount: Mount, assets: Collection[str]) -> None:
     """Marks the Dagster asset checks that a run planned for these assets as skipped.
 
-    In a failed run, Dagster takes a check that never ran for a failed one, and then shows it as
-    failed for all datasets. In a run that ends well, it takes it for skipped.
+    Otherwise, if the run fails, Dagster shows each check that never ran as failed for all datasets.
     """
     events = context.instance.all_logs(
         context.run.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED

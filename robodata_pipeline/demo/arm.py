@@ -56,7 +56,10 @@ def demonstrate(seed: int) -> Demonstration:
 
 
 def _joints_reaching(bearing: float, reach: float) -> Floats:
-    """Returns the joint angles that put the gripper at this bearing and reach, pointing out."""
+    """Returns the demo arm's joint angles that put its gripper at a point in polar coordinates.
+
+    `bearing` is the angle and `reach` the distance. The gripper points away from the base.
+    """
     upper, lower, hand = _LINKS
     distance = reach - hand
     elbow = -np.arccos((distance**2 - upper**2 - lower**2) / (2 * upper * lower))

@@ -64,7 +64,10 @@ class Exporter(Settings):
         """
 
     def record(self, export: Export) -> dict[str, object]:
-        """Returns what manifest.json says of an export, and so what the version's name covers."""
+        """Returns an export's entry in manifest.json: its options and a hash of its inputs.
+
+        The name of the dataset version depends on this entry.
+        """
         # Options with a path stay out, since a project may move. The key covers what lies there.
         options = {} if any(self.paths()) else self.model_dump(mode="json", exclude_none=True)
         return {**options, "key": export.key}

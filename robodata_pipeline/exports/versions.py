@@ -42,7 +42,10 @@ _NOTES = re.compile(r"meta/[^/]+|\.cache/.+|(.+/)?\.DS_Store")
 
 
 def bounds_in(stats: Mapping[str, Any]) -> list[Any]:
-    """Returns the min and max of state and action, which any tool's statistics agree on."""
+    """Returns the min and max of the state and the action from a LeRobot stats.json.
+
+    These stay the same when another tool recomputes the file.
+    """
     return [stats[feature][bound] for feature in (STATE, ACTION) for bound in ("min", "max")]
 
 
@@ -67,7 +70,10 @@ class DatasetFiles(ExportFiles):
         return [name for name in self.added() if not _NOTES.fullmatch(name)]
 
     def check_untouched(self, context: Context) -> None:
-        """Raises if another tool changed a LeRobot export, unless `robodata verify` reported it."""
+        """Raises if another tool has added or changed files in a LeRobot export.
+
+        Changed files that `robodata verify` has marked as damaged do not count.
+        """
         changed = [name for name in context.soundness.changed(self) if name not in self.marked]
         if theirs := self.added_data() + changed:
             raise RobodataError(
@@ -96,7 +102,7 @@ class Versions:
     def begin(self, version: str) -> None:
         """Records which version of a LeRobot export is about to be written.
 
-        If this run is killed, the next finds the finished files there and reuses them.
+        If this build is killed, the next one looks in that version's folder for files to reuse.
         """
         self.folder.write(_BEGUN, version.encode())
 
@@ -113,7 +119,8 @@ class Versions:
     def superseded(self) -> list[DatasetFiles]:
         """Returns the files of a LeRobot export's old versions, which are no longer needed.
 
-        The published version is left out or, if there is none yet, the one being written.
+        That is every version but the published one. If none is published yet, it is every version
+        but the one being written.
         """
         spared = self.current or next((files.folder.name for files in self.latest()), "")
         versions = filter(VERSION.fullmatch, self.folder.children())
@@ -141,7 +148,10 @@ class Versions:
         return [] if self._linked else copy.set_aside(theirs)
 
     def withdraw(self, version: DatasetFiles | None, context: Context, force: bool) -> None:
-        """Makes a LeRobot export's published folder unreadable in one step, before replacing it."""
+        """Takes a published LeRobot export out of use before a new version replaces it.
+
+        The first change already makes it unreadable, so no trainer opens a half-replaced dataset.
+        """
         copy = self.published
         if self._linked:
             self.root.remove([self.part])
@@ -215,10 +225,10 @@ def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
 
 
 def exports_of(output: Output, version: str, kind: str) -> dict[str, ExportFiles]:
-    """Opens the export of one kind that belongs to a dataset version, by "train" and "validation".
+    """Opens the files of one export of a dataset version, keyed by "train" and "validation".
 
-    It gives the folders that never change where there are such, and nothing if there is no export.
-    An earlier release's export names no version, and counts for that release's current one.
+    It prefers the version's own folders, which never change, and omits a split that has no export.
+    Exports by earlier robodata releases record no version, so they count as the published one's.
     """
     published, found = output.published(), {}
     is_unnamed = published and published.version == version and not published.covers_exports
@@ -235,7 +245,10 @@ def exports_of(output: Output, version: str, kind: str) -> dict[str, ExportFiles
 
 
 def export_folders(root: Folder, kind: str) -> list[list[ExportFiles]]:
-    """Opens an export's train and validation folders, each with any current version of it."""
+    """Lists the folders of one kind of export, as a list for each split that has been exported.
+
+    Each has the published folder, then the stored version that it is a copy of, if there is one.
+    """
     splits = []
     for part in split_parts(kind):
         if not EXPORTERS[kind].has_versions:

@@ -149,7 +149,10 @@ class Build:
         return self._exports[kind]
 
     def _export_info(self) -> ExportInfo:
-        """Returns the manifest's record of each export that can be made of the episodes."""
+        """Returns the manifest's entry for each export that the dataset's settings ask for.
+
+        An export that cannot be prepared is left out here, and raises its error when it is run.
+        """
         records = {}
         for kind, exporter in sorted(self.context.config.exports.items()):
             with suppress(RobodataError):  # `export` raises it, and the shards need not wait

@@ -21,7 +21,10 @@ Episodes = dict[str, dict[str, Any]]  # by name, what a version records of each
 
 @dataclass(frozen=True)
 class Difference:
-    """What differs between two versions of a dataset. Episodes go by their names."""
+    """The differences in episodes, settings and statistics between two versions of a dataset.
+
+    Episodes are matched and listed by name.
+    """
 
     added: list[str]
     removed: list[str]
@@ -70,7 +73,10 @@ def read_checked(output: Output, manifest: Manifest, name: str) -> bytes:
 
 
 def _episodes(output: Output, manifest: Manifest) -> Episodes:
-    """Reads the facts by which a dataset version's episodes are compared, by episode name."""
+    """Reads each episode's length, split, tasks and content hashes from a dataset version.
+
+    They are keyed by episode name, for comparing with another version.
+    """
     lines = read_checked(output, manifest, "episodes.jsonl").splitlines()
     digests = [()] * len(lines)
     if DIGESTS in manifest.file_info:
@@ -99,7 +105,10 @@ _EVIDENCE = {
 
 
 def _changed_parts(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Names what is known to differ between two records of an episode, such as its frames."""
+    """Lists what changed in an episode between two dataset versions, such as its frames.
+
+    Only facts that both versions recorded are compared.
+    """
     differing = {fact for fact in old.keys() & new.keys() if old[fact] != new[fact]}
     return [part for part, facts in _EVIDENCE.items() if not differing.isdisjoint(facts)]
 
@@ -129,7 +138,11 @@ def _differing(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, dict[
 
 
 def _movement(output: Output, before: Manifest, after: Manifest) -> dict[str, Drift | None]:
-    """Measures the largest move of a mean or std of the state, and of the action, in old stds."""
+    """Finds the mean or std that changed most between two dataset versions, for state and action.
+
+    Changes are measured in the earlier version's standard deviations. A feature whose number of
+    dimensions changed gets None.
+    """
     old, new = (json.loads(read_checked(output, m, "stats.json")) for m in (before, after))
     return {
         feature: largest_drift({feature: old[feature]}, new)

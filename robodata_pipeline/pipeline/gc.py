@@ -55,7 +55,10 @@ class Garbage:
 
 
 def freed_by(garbage: Sequence[Garbage]) -> list[int]:
-    """Returns the bytes freed by deleting each group of files in turn, allowing for hard links."""
+    """Returns how many bytes deleting each group of files would free, if deleted in this order.
+
+    A file with several hard links counts only when its last link is deleted.
+    """
     removed, sizes = Counter[int | None](), []
     for group in garbage:
         sizes.append(0)
@@ -91,7 +94,10 @@ def left_alone(project: Project) -> list[Folder]:
 
 
 def delete_garbage(project: Project, shown: list[Garbage], progress: Progress) -> int:
-    """Deletes the unused files `shown` to the user, unless now in use. Returns the bytes freed."""
+    """Deletes the unused files that the user agreed to delete, and returns the bytes freed.
+
+    Files that have come into use since they were shown to the user are spared.
+    """
     freed, by_dataset = 0, defaultdict(list)
     for garbage in shown:
         by_dataset[garbage.dataset].append(garbage)
@@ -167,7 +173,8 @@ def _of_dataset(project: Project, name: str, pinned: set[tuple[str, str]]) -> It
 def _of_exports(project: Project, name: str, output: Output, kept: set[str]) -> Iterator[Garbage]:
     """Yields the earlier versions of a dataset's exports, for deletion.
 
-    One stays if it is `kept`, if another tool has changed it, or if it is a dataset's source.
+    It spares those named in `kept`, those that another tool changed, and those that a dataset reads
+    as its source.
     """
     soundness, root = project_soundness(project, name), output.folder
     # An earlier release's exports name no version, so any may belong to a kept one of that release.
@@ -195,7 +202,10 @@ class _CacheFolder(LocalFolder):
     """The cache's folder, from which entries can be deleted while other builds run."""
 
     def remove(self, names: Iterable[str]) -> None:
-        """Deletes files, but leaves the entries' folders, which another build may be filling."""
+        """Deletes files from the cache, but not the folders that hold cache entries.
+
+        Another build may be writing into those folders.
+        """
         for name in names:
             if _ENTRY.fullmatch(name):
                 (self.path / name).unlink(missing_ok=True)

@@ -40,7 +40,10 @@ class LogEntry:
 
 
 def record_publication(output: Output, manifest: Manifest) -> None:
-    """Saves the time and the changes of a dataset version that is about to become current."""
+    """Writes a dataset version's history record: when it was published, and what it changed.
+
+    It is called just before the version becomes the current one.
+    """
     before = output.published()
     if before is None or before.version != manifest.version:
         # Both are read as stored: in memory, a manifest's settings may have tuples for lists.
@@ -117,7 +120,7 @@ def keep_version(
 ) -> Kept:
     """Labels a dataset version, the current one by default, so that `gc` spares it and its exports.
 
-    An export that the next build would overwrite is first linked into a folder of that version.
+    Exports that the next build would overwrite are saved in a folder of their own.
     """
     output = project_output(project, name)
     with about(name), output.lock(progress, "gc"):
@@ -134,7 +137,10 @@ def keep_version(
 
 
 def _lasting(files: ExportFiles, version: str, store: _Store) -> Folder:
-    """Returns a folder with an export's files that no build changes, and makes it if need be."""
+    """Returns a folder in which one version of an export is safe from later builds.
+
+    If the export is not in such a folder yet, its files are linked or copied into a new one.
+    """
     if files.folder.name == version:
         return files.folder
     copy = ExportFiles(files.root, f"{files.part}-versions/{version}")

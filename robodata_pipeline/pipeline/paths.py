@@ -66,7 +66,10 @@ def _project_id(project: Project) -> str:
 
 
 def project_workers(project: Project, source: Path | None, written: list[Path]) -> Workers:
-    """Returns a build's worker pool: local, or a Dask cluster that sees `source` and `written`."""
+    """Returns a build's worker pool: local processes, or the project's Dask cluster.
+
+    A cluster's workers must be able to reach the recordings in `source` and the `written` folders.
+    """
     if project.cluster is None:
         return Workers(project.workers)
     is_mirror = source and source.parent == project.cache / MIRRORS  # seen, if the cache is

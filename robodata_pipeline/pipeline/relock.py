@@ -27,8 +27,8 @@ def relock_choices(
 ) -> list[Stray]:
     """Updates a user's edits and selections after the source's episodes were renumbered.
 
-    Returns those that changed. With `as_written` none is changed: the lock file just records the
-    recordings that they name now.
+    Returns those that changed. With `as_written`, the user's files are taken to be right, and only
+    the lock file is updated to the recordings that they now refer to.
     """
     file = project.lock_file(name)
     with open_build(project, name, progress) as build, about(name), file.changing(progress):
@@ -59,7 +59,10 @@ def relock_choices(
 
 
 def _check_no_collision(name: str, choices: Sequence[Choice], strays: Sequence[Stray]) -> None:
-    """Raises if renumbering would give one episode two edits, or two selections of one kind."""
+    """Raises if renumbering would move an edit or a selection onto an episode that has one.
+
+    Selections collide only if they come from the same setting.
+    """
     moving = {stray.choice[:2] for stray in strays}
     staying = {
         (choice.setting, choice.episode.number)
@@ -112,7 +115,10 @@ def _rewrite(
 def _moved_edits(
     edits: Edits, moves: Mapping[str, str | None], retimed: Mapping[str, Edit]
 ) -> bytes:
-    """Returns the edits file with episodes and steps renumbered, less lost episodes' edits."""
+    """Returns the new content of the edits file after the source's episodes were renumbered.
+
+    Edits get their new episode and step numbers. Those whose recording is gone are removed.
+    """
     file, wanted = edits.document.file, {}
     for key, edit in edits.by_episode.items():
         if (new_key := moves.get(key, key)) and edit.record():

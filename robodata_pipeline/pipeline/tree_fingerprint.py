@@ -33,7 +33,10 @@ def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
-    """Saves which dataset version was built from `tree`, a hash of the files taken beforehand."""
+    """Records that a dataset version was built from the files and settings that `tree` hashes.
+
+    The hash is taken before the build. Nothing is recorded if a further change could go unnoticed.
+    """
     if tree.settled:
         _records(project).write(f"{name}.json", json.dumps([tree.key, version]).encode())
 

@@ -101,7 +101,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
 def _disk_uses(
     context: Context, plan: Plan, sound: Sequence[Planned], size: Size | None, lengths: list[int]
 ) -> Iterator[DiskUse]:
-    """Yields the estimated bytes of one episode with JPEG shards, and then with video shards."""
+    """Yields two estimates of an episode's disk use: with JPEG shards, then with video shards."""
     image = context.config.image.model_copy(update={"size": size or context.config.image.size})
     glanced = evenly_spread(sound, EPISODES_GLANCED_AT)
     for shards in (True, "video"):

@@ -146,7 +146,10 @@ def _inspect(
     workers: Workers,
     progress: Progress,
 ) -> list[str]:
-    """Checks published shards, notes faults in `damage`, and lists differences from the source."""
+    """Checks a dataset's published shards, and lists the episodes that differ from the source.
+
+    Each damaged shard is added to the dict `damage`, with what is wrong with it.
+    """
     infos, differences = manifest.shard_info, dict[int, str]()
     every: Iterable[Inspection]
     if not infos or damage.keys() & {INDEX, STRETCH_INDEX}:
@@ -168,7 +171,7 @@ def _inspect(
 def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
     """Returns a dataset's settings as they were when its published version was packed.
 
-    Otherwise a setting that was changed since would pass for a change in the source.
+    Verifying with today's settings would mistake a changed setting for a change in the source.
     """
     settings, is_pool = dict(manifest.settings), "index" in config.format_options
     if "validation_seed" not in settings:
@@ -194,7 +197,10 @@ def _as_packed(config: DatasetConfig, manifest: Manifest) -> DatasetConfig:
 def _with_earlier_defaults(
     settings: dict[str, Any], manifest: Manifest, is_pool: bool
 ) -> dict[str, Any]:
-    """Fills in the settings that an older manifest does not record, with the defaults of then."""
+    """Adds the settings that a manifest from an earlier robodata release does not record.
+
+    Each gets the value that matches how that release behaved.
+    """
     earlier = {
         "validation_seed": settings["seed"],
         "swap_red_blue": False,
@@ -212,7 +218,11 @@ def _with_earlier_defaults(
 def _read_source(
     context: Context, folder: Folder, manifest: Manifest, damage: dict[str, str]
 ) -> tuple[Catalog | None, list[str]]:
-    """Rereads a dataset's source. Returns its episodes, if comparable, and any differences."""
+    """Reads a dataset's source again, and returns its episodes and how the published ones differ.
+
+    The episodes are None if no comparison is possible, as when the transforms or edits have
+    changed.
+    """
     if _transforms_of(manifest) != context.config.transform_records():
         return None, ["it was packed with other `transforms`, or other code for them"]
     try:
@@ -234,7 +244,8 @@ def _read_source(
 def _transforms_of(manifest: Manifest) -> Any:
     """Returns the transforms that a published dataset was packed with, from its manifest.
 
-    An old manifest, without `dropped_episodes`, had none: its `transforms` came from another tool.
+    A manifest without `dropped_episodes` predates robodata's transforms, so it gives an empty list.
+    Any `transforms` key in it was written by another tool.
     """
     return manifest.transforms if "dropped_episodes" in manifest.model_fields_set else []
 

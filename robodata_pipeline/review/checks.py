@@ -102,7 +102,10 @@ CHECKS: tuple[Check[Any], ...] = (
 
 
 class Found(Counter[str]):
-    """The messages of one data-quality check, each with the number of things that it is about."""
+    """The findings of one data-quality check, as a Counter of messages.
+
+    A message's count is how many items, such as episodes or dimensions, it reports.
+    """
 
     note: str | None = None
 

@@ -18,7 +18,10 @@ _NUMBER = re.compile(r"-?\d[\d,.]*(?:e[-+]?\d+)?")
 
 
 def fold_warnings(warnings: Iterable[str]) -> list[str]:
-    """Keeps the first of several warnings in the same words, and names the others' subjects."""
+    """Merges warnings that differ only in their numbers or in what they name, such as a camera.
+
+    The first is kept in full, followed by "Likewise" and what the others name.
+    """
     by_wording = defaultdict(list)
     for warning in warnings:
         by_wording[_NUMBER.sub("\0", _SUBJECT.sub("\1", warning))].append(warning)

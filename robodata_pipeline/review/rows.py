@@ -43,10 +43,10 @@ class Flag(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One episode's line in a review: its status, its measures and its flags.
+    """One episode's row in the review table: its status, quality measures and flags.
 
-    The measures describe the episode as it is packed, and count its steps. They are None where they
-    do not apply, and for an episode that anything but `where` leaves out.
+    The measures are taken after edits and transforms. They are None where they do not apply, and
+    for an episode that is left out of the dataset, unless the `where` condition left it out.
     """
 
     episode: int

@@ -26,7 +26,7 @@ class TextTable(NamedTuple):
 
 
 def of_episodes(rows: Sequence[Row]) -> TextTable:
-    """Lays out episodes as a table, without the columns that would say nothing of them."""
+    """Lays out episodes' review rows as a text table, omitting optional columns with no content."""
     columns = {"episode": [str(row.handle) for row in rows]}
     if any(row.name not in (row.label, row.handle) for row in rows):
         columns["name"] = [row.name for row in rows]
@@ -53,7 +53,10 @@ def shared_tags(rows: Sequence[Row]) -> Tags:
 
 
 def tags_text(tags: Tags, without: Container[str] = ()) -> str:
-    """Lists an episode's tags in one line, with long texts cut short and no ages of bag topics."""
+    """Formats an episode's tags as one line of name=value pairs, with long values shortened.
+
+    The tags that record how far ROS topics lag behind the steps are left out.
+    """
     shown = {name: repr(tags[name]) for name in tags if name not in without}
     return " ".join(
         f"{name}={text if len(text) <= _LONGEST_TAG else text[: _LONGEST_TAG - 3] + '...'}"

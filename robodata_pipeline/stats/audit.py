@@ -92,10 +92,10 @@ def _oddity(
 
 
 def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bool) -> float | None:
-    """Tests whether a state or action dimension holds only sensor noise.
+    """Returns the other dimensions' usual range if this one holds only sensor noise, else None.
 
-    If so, it returns the far larger usual range of the other dimensions, and otherwise None. A
-    gripper in metres is also small beside joints in degrees. So the range must be tiny in any unit,
+    A state or action dimension counts as noise if its range is far below the others'. As that also
+    holds for a gripper in metres beside joints in degrees, the range must also be tiny in any unit,
     or else tiny in degrees with values that jump back and forth.
     """
     stats, motion = measured.table[feature], measured.motion[feature]
@@ -116,7 +116,7 @@ def _dwarfing_range(measured: Measured, feature: str, index: int, is_gripper: bo
 
 @dataclass(frozen=True)
 class Gap:
-    """The largest error in a statistic that came with a source, such as its mean action."""
+    """The largest difference between a statistic shipped with a dataset and its measured value."""
 
     feature: str
     statistic: str

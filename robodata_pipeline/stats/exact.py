@@ -156,9 +156,9 @@ class _Window:
         self._between.append(inside[(inside > self._low) & (inside < self._high)])
 
     def at(self, ranks: tuple[int, int]) -> list[float | None]:
-        """Returns the values that would stand at these positions if the series were sorted.
+        """Returns the values of two given ranks in a series of numbers, counted from the smallest.
 
-        Only values near a quantile are held in memory, so a position far from it gives None.
+        Only values near one quantile are held in memory, so a rank far from it gives None.
         """
         between = np.sort(np.concatenate(self._between))
 

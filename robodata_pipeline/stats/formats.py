@@ -21,7 +21,10 @@ _FOUR = ("mean", "std", "q01", "q99")
 
 @dataclass(frozen=True)
 class Subject:
-    """The dataset that a trainer's statistics file is about: its name, source and keys."""
+    """What is needed about a dataset to write a trainer's statistics file for it.
+
+    That is its name, its source, and the width of each source key in its state and action.
+    """
 
     name: str
     source: SourceIndex

@@ -126,7 +126,10 @@ def _check_alike(
 def relative_groups(
     source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> dict[str, Pairs]:
-    """Pairs action with state dimensions for GR00T's relative statistics, by modality group."""
+    """Pairs each action dimension with the state dimension that GR00T subtracts from it.
+
+    The pairs are keyed by their group in modality.json, and are used for relative statistics.
+    """
     groups: dict[str, Pairs] = {}
     for name, bounds in source.action.groups.items():
         action = range(widths[1])[slice(*bounds)]

@@ -154,7 +154,10 @@ def _inside_quantiles(
 
 
 def _inside(plain: Features, table: StatsTable, block: Block) -> dict[str, list[Moments]]:
-    """Measures each dimension over those of a scratch file's vectors that lie within q01 to q99."""
+    """Accumulates each dimension's mean and spread over one scratch file, without outliers.
+
+    A state or action vector counts only if all its dimensions lie within their q01 to q99.
+    """
     moments = {name: [Moments() for _ in series] for name, series in plain.items()}
     for name, series in plain.items():
         if not table[name]["count"]:  # episodes of one step have no differences

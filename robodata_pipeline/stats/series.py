@@ -35,7 +35,10 @@ class Differences:
 
 @dataclass(frozen=True)
 class Chunks:
-    """One action dimension's values in every step's action chunk, padding included, as a series."""
+    """The values that one action dimension takes in all action chunks, for computing statistics.
+
+    A chunk starts at every step, and is padded where it passes the episode's end.
+    """
 
     form: ActionForm
     chunk: int
@@ -62,9 +65,9 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Ahead:
-    """An action `ahead` steps later minus the present state, as a series for GR00T's statistics.
+    """The differences action[t + ahead] - state[t] in one dimension, for GR00T's statistics.
 
-    Only the steps that a whole action chunk follows count.
+    A step t counts only if a whole action chunk fits between it and the episode's end.
     """
 
     ahead: int

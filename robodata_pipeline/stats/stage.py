@@ -37,7 +37,7 @@ from robodata_pipeline.storage.locking import scratch_folder
 
 @dataclass(frozen=True)
 class Statistics:
-    """A dataset's measured statistics, chosen normalisation and warnings, from `norm_stats`."""
+    """The result of a build's `norm_stats` stage: statistics, normalisation and warnings."""
 
     key: str
     measured: Measured

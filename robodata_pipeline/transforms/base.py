@@ -17,9 +17,9 @@ from robodata_pipeline.core.source import Vector
 
 
 class Transform(Settings):
-    """The base class of changes that a dataset's `transforms` make to each episode.
+    """The base class of transforms, each of which changes a dataset's episodes one at a time.
 
-    Its fields are its options. They and the episode alone must decide the result.
+    A subclass's fields are its options. Its result may depend only on those and on the episode.
     """
 
     reads_every_column: ClassVar[bool] = False  # else it gets only the entry's `columns`
@@ -36,11 +36,11 @@ class Transform(Settings):
         return False
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises RobodataError if these episodes show that this transform is wrong for the data.
+        """Raises RobodataError if suspect episodes show that this transform is wrong for the data.
 
-        They are a selection of those for which `doubts` was true, as they were before this
-        transform. The check never changes a result, so adding an episode does not transform the
-        others again.
+        `episodes` are some of those for which `doubts` returned true, as they were before this
+        transform. The check must not change any result, so that adding an episode does not require
+        transforming the others again.
         """
 
 
@@ -90,7 +90,7 @@ class OfDimensions(Transform):
 def trimmed(episode: Episode, start: int, stop: int) -> Episode:
     """Cuts an episode to the steps from `start` to `stop`.
 
-    The last step that stays takes the rewards and flags of those that came after it.
+    Rewards and flags such as `done` in the steps cut from the end move to the new last step.
     """
     columns = take_steps(end_early(episode.columns, stop), slice(start, None))
     return episode.take(slice(start, stop)).replace(columns=columns)

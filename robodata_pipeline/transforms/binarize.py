@@ -82,9 +82,9 @@ class Binarize(OfDimensions):
         return any(self._undecided([episode]))
 
     def check_doubted(self, episodes: Sequence[Episode], action: Vector) -> None:
-        """Raises an error that shows where a gripper lingers between `binarize`'s thresholds.
+        """Raises an error that shows where a gripper stays between `binarize`'s two thresholds.
 
-        The episodes are seen together so that the thresholds that it suggests fit them all.
+        The error suggests new thresholds that suit all of the given episodes.
         """
         grippers = list(self._undecided(episodes))
         first, (low, high) = grippers[0], self._thresholds

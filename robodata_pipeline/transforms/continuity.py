@@ -88,7 +88,10 @@ def _signs_that_align(vectors: Floats) -> Floats:
 
 
 def _last_step_where(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Returns for each step the latest index up to it where `mask` is true, or else the first."""
+    """Returns, for each step, the index of the latest step so far at which `mask` is true.
+
+    Steps before the first true value get the index of that first one.
+    """
     return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), mask.argmax()))
 
 

@@ -53,7 +53,10 @@ def idle_among(states: Floats, actions: Floats, fps: float | None) -> Mask:
 
 
 def idle_ends(idle: Mask) -> tuple[int, int]:
-    """Counts an episode's idle steps at its start and end. If all are idle, they are the start."""
+    """Returns how many idle steps an episode has at its start, and how many at its end.
+
+    If every step is idle, all are counted as being at the start.
+    """
     if idle.all():
         return len(idle), 0
     return int(idle.argmin()), int(idle[::-1].argmin())

@@ -42,6 +42,6 @@ class Python(Transform):
 
 
 def _writable(episode: Episode) -> Episode:
-    """Copies an episode and all its arrays, since the user's function may write into any."""
+    """Returns a copy of an episode and its arrays, which a user's function may safely modify."""
     copy = episode.take(range(len(episode)))
     return replace(copy, texts=dict(episode.texts), tags=dict(episode.tags))

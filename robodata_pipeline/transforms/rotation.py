@@ -65,7 +65,10 @@ class Rotation(Transform):
         return self
 
     def __call__(self, episode: Episode) -> Episode:
-        """Converts an episode's orientations, and puts them where their first dimension stood."""
+        """Converts the orientation in an episode's state or action to another representation.
+
+        The new dimensions replace the old ones, at the position of the first of those.
+        """
         vector = NamedVector.of(episode, self.of)
         chosen = vector.numbers(self.dimensions)
         turned = self._write(self._read(vector.values[:, chosen]))

@@ -104,7 +104,10 @@ def _codings(
 
 
 def _frames_shown(reader: EpisodeReader, accepted: Accepted) -> list[int | str]:
-    """Returns, by camera, a hash of the frames that an episode shows, or its length if in order."""
+    """Returns, for each camera, a value that identifies which recorded frames an episode uses.
+
+    It is their count if they are frames 0, 1, 2 and so on, and else a hash of their indices.
+    """
     if not accepted.transformed:
         return [accepted.info.steps] * len(reader.cameras)
     by_key = reader.read(accepted).frames
@@ -119,7 +122,8 @@ def _content_key(
 ) -> str | None:
     """Hashes a camera's images in one episode, to tell when its exported video is out of date.
 
-    Returns None if there are no images. A transform changes the hash only by the frames `shown`.
+    Returns None if there are no images. `shown` identifies the frames that the episode uses, so a
+    transform that leaves those alone does not change the hash.
     """
     track, settings = accepted.episode.tracks[camera], reader.cameras[camera]
     if not track or not accepted.info.images[camera]:

@@ -30,7 +30,10 @@ class Coding(NamedTuple):
     delay: int = 0  # frames between decoding and showing, which B-frames need
 
     def admits(self, stored: "Coding") -> bool:
-        """Tells whether a source video's codec and colours match these, so it can be copied."""
+        """Tells whether a source video can be copied into the export without re-encoding.
+
+        It can if it has the same codec, pixel format and colour settings as this object.
+        """
         return stored._replace(delay=self.delay) == self
 
 

@@ -108,7 +108,10 @@ def free_name(name: str, taken: Collection[str]) -> str:
 def _choose(
     catalog: Catalog, chosen: Sequence[str] | None
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """Returns the wanted columns that a LeRobot dataset can hold, and why not the others."""
+    """Returns the requested columns that a LeRobot dataset can hold, and reasons for the rest.
+
+    Each reason says why that column must be left out.
+    """
     source, found = catalog.source, catalog.columns
     unreadable = source.left_out_columns.items()
     reasons = {key: why for key, why in unreadable if key not in found.described}
@@ -155,7 +158,7 @@ def _why_unfit(key: str, column: Column, lacking: str | None) -> str | None:
 
 
 def _score_and_signal(key: str) -> tuple[str, str] | None:
-    """Splits a key like scores/progress/value into score and signal, or else returns None."""
+    """Returns NAME and SIGNAL from a column key of the form scores/NAME/SIGNAL, or else None."""
     match key.split("/", 2):
         case ["scores", name, signal] if name[:1].strip(". ") and signal not in ("", *COUNTERS):
             return name, signal

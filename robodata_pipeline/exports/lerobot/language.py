@@ -20,7 +20,7 @@ Seconds = NDArray[np.float32]
 
 
 def retimed(values: ColumnValues, recorded: Seconds, exported: Seconds) -> ColumnValues:
-    """Moves the timestamps of LeRobot's persistent language messages to follow their steps.
+    """Converts the timestamps in LeRobot's persistent language messages to the export's times.
 
     `recorded` and `exported` give each step's time in the source and in the export.
     """
@@ -50,9 +50,9 @@ def _retimed_messages(
 
 
 def with_subtasks(values: ColumnValues, subtasks: ColumnValues, times: Seconds) -> ColumnValues:
-    """Replaces the subtasks in LeRobot's persistent language messages by those of a text column.
+    """Rewrites the subtask messages in LeRobot's persistent language column from per-step texts.
 
-    A message holds until the next, so an empty one ends a subtask that no other follows.
+    A message applies until the next one, so an empty message marks where steps have no subtask.
     """
     starts = np.flatnonzero(subtasks != np.append("", subtasks[:-1])).tolist()
     made = [

@@ -38,7 +38,7 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportedEpisode:
-    """An episode of a LeRobot export, with its index, first row, task numbers and videos there."""
+    """One episode's place in a LeRobot export: its index, first row, task numbers and videos."""
 
     accepted: Accepted
     index: int
@@ -156,7 +156,7 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
 
 
 def _steps_key(accepted: Accepted) -> tuple[object, ...]:
-    """Returns the values to hash to tell whether an episode's exported rows are out of date.
+    """Returns the values whose hash shows whether an episode's LeRobot rows must be rewritten.
 
     They cover the steps both as transformed and as recorded, since the recorded timestamps decide
     the times of LeRobot's language messages.

@@ -67,7 +67,7 @@ class MetadataFiles:
         self._has_fingerprints = bool(for_groot and for_groot.fingerprints)
 
     def key(self) -> str:
-        """Hashes a LeRobot export's features, instructions, tags and robot type, to name it."""
+        """Hashes a LeRobot export's metadata: features, instructions, tags and robot type."""
         layout = self._layout
         plain = self._version, self._robot_type, self._has_fingerprints, layout.tasks
         repo_id = self.repo_id if layout.columns.scores else None

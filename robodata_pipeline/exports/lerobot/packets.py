@@ -20,7 +20,7 @@ MP4_OPTIONS = {"movflags": "faststart"}
 
 
 class Packets(NamedTuple):
-    """A run of a video's packets that follow each other and decode without any other."""
+    """A run of consecutive packets of a video that can be decoded without the rest of the video."""
 
     sought: int  # the timestamp to seek
     skipped: int  # packets after that

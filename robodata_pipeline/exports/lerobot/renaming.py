@@ -65,9 +65,9 @@ def _renumber_v3(
 
 
 def _rename_v2(info: dict[str, Any], cameras: list[str]) -> tuple[dict[str, str], dict[str, Any]]:
-    """Takes the content key out of the path templates of a LeRobot v2.1 dataset.
+    """Works out the standard names of a LeRobot v2.1 export's files, which have no content hash.
 
-    Returns each file's new name by its old one, and info.json with the new templates.
+    Returns each file's new name by its old one, and info.json with path templates to match.
     """
     names, usual = {}, dict(info)
     for camera in (None, *cameras):
@@ -80,7 +80,10 @@ def _rename_v2(info: dict[str, Any], cameras: list[str]) -> tuple[dict[str, str]
 
 
 def _scores_for(repo_id: str, scores: pa.Table) -> bytes:
-    """Returns a parquet file of per-step scores that lerobot accepts under this `repo_id`."""
+    """Returns a table of per-step scores as parquet bytes, with `repo_id` put in its metadata.
+
+    lerobot accepts the scores only for the dataset of that name.
+    """
     metadata, key = scores.schema.metadata, SCORED_DATASET.encode()
     metadata[key] = json.dumps(json.loads(metadata[key]) | {"repo_id": repo_id})
     return parquet_bytes(iter([scores.replace_schema_metadata(metadata)]))

@@ -26,9 +26,9 @@ Figures = NDArray[np.float64]  # [STATISTICS, width]
 
 
 class _FeaturePlace(NamedTuple):
-    """The index ranges of one LeRobot feature in two arrays that hold all features together.
+    """Where one LeRobot feature lies in the flat arrays of all features' values and statistics.
 
-    `values` is its part of a step's flattened numbers, and `figures` its part of the statistics. A
+    `values` indexes the numbers of one step, and `figures` the statistics. A feature that is a
     matrix has one statistic for each column, as in lerobot and GR00T.
     """
 
@@ -36,10 +36,10 @@ class _FeaturePlace(NamedTuple):
     figures: slice
 
     def samples(self) -> list[range]:
-        """Returns, for each dimension of a feature's statistics, the indices of its inputs.
+        """Returns which of a step's numbers go into each dimension of a feature's statistics.
 
-        They point into a step's flattened numbers. A vector has one each, and a matrix one for each
-        row.
+        They are indices into the flattened step: one for a vector's element, and one per row for a
+        matrix's column.
         """
         width = self.figures.stop - self.figures.start
         return [self.values[first::width] for first in range(width)]

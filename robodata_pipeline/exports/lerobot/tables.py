@@ -82,7 +82,7 @@ def _timestamps(steps: Ints, clock: Timing) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class TablesJob:
-    """A worker's share of the parquet files of a LeRobot export."""
+    """The parquet files of a LeRobot export that one worker process is to write."""
 
     tables: Sequence[TableFile]
     reader: EpisodeReader

@@ -129,7 +129,7 @@ def _copy(job: VideoJob, positions: Ints, target: Path) -> WrittenVideo | None:
 
 
 def _filled(images: Iterator[Pixels | None], job: VideoJob) -> tuple[Size, Iterator[Pixels]]:
-    """Returns the size of a camera's images, and the images with black ones for those absent."""
+    """Replaces a camera's missing images by black ones. Returns the image size and the images."""
     absent, first = next(
         ((n, image) for n, image in enumerate(images) if image is not None), (0, None)
     )

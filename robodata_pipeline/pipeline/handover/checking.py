@@ -65,7 +65,10 @@ def _faults(expected: Checksums, found: Mapping[str, str]) -> dict[str, str]:
 
 
 def _hash_files(folder: Folder, expected: Checksums, progress: Progress) -> dict[str, str]:
-    """Returns by name the SHA-256 of each of a dataset's expected files that its folder has."""
+    """Computes the SHA-256 of each file that a dataset's checksum list names, keyed by file name.
+
+    Files that are missing from the folder are left out.
+    """
     stored = folder.files()
     present = [name for name in expected.sha256 if name in stored]
     meter = progress.meter("Checking files", "B", lambda name: stored[name].size)
@@ -75,7 +78,10 @@ def _hash_files(folder: Folder, expected: Checksums, progress: Progress) -> dict
 
 
 def _hash_tar(path: Path, progress: Progress) -> tuple[Checksums, dict[str, str]]:
-    """Reads a dataset's tar file, and returns the checksums that it lists and its files' own."""
+    """Hashes the files in a dataset's tar file. Returns the expected and the actual checksums.
+
+    The expected ones are read from the SHA256SUMS file inside it.
+    """
     expected, found = None, {}
     size = path.stat().st_size
     try:

@@ -32,7 +32,7 @@ class Checksums(NamedTuple):
 
 
 def subject_of(manifest: Manifest) -> str:
-    """Returns a dataset's name and version, as checksums, commits and messages state them."""
+    """Returns the text "NAME, version VERSION" for a dataset, as used in commits and messages."""
     return f"{manifest.name}, version {manifest.version}"
 
 

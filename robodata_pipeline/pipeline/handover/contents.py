@@ -42,8 +42,9 @@ def build_for_handover(
 ) -> tuple[str, list[str]]:
     """Builds a dataset as LeRobot or as shards, and returns the version's name and the warnings.
 
-    An entry that lacks the LeRobot export gets one with the default settings. That makes a version
-    which the entry does not describe, so it is stored but does not become the current one.
+    If LeRobot is wanted but datasets.yaml asks for no such export, one is made with the default
+    settings. That version is stored but does not become current, as it does not match
+    datasets.yaml.
     """
     config = project.dataset(name)
     if format != LEROBOT and not config.shards:
@@ -64,9 +65,9 @@ def build_for_handover(
 def gather(
     project: Project, name: str, version: str, format: str, repository: str | None
 ) -> Handover:
-    """Lists the files that hand over a dataset's version or label, as LeRobot or as shards.
+    """Collects the files to deliver for one dataset version, in LeRobot format or as shards.
 
-    `repository` is the "owner/name" that it will have on the Hub, if it goes there.
+    `version` may be a label. `repository` is the Hub's "owner/name" if the files are to go there.
     """
     with about(name):
         output = project_output(project, name)
@@ -89,9 +90,9 @@ def gather(
 
 
 def _without_paths(manifest: Manifest, episodes: list[dict[str, Any]]) -> dict[str, Copy]:
-    """Returns a version's manifest.json and episodes.jsonl without what names this machine's paths.
+    """Returns copies of manifest.json and episodes.jsonl that reveal no local file paths.
 
-    Those are the manifest's warnings and remarks, and each episode's files in the source.
+    They omit the manifest's warnings and remarks, and each episode's list of source files.
     """
     records = ({key: episode[key] for key in episode if key != "files"} for episode in episodes)
     listing = Copy.of_bytes("".join(f"{json.dumps(record)}\n" for record in records).encode())
@@ -101,9 +102,9 @@ def _without_paths(manifest: Manifest, episodes: list[dict[str, Any]]) -> dict[s
 
 
 def _lerobot_files(output: Output, manifest: Manifest, repo_id: str) -> dict[str, Copy]:
-    """Lists the files of a version's LeRobot export, with its validation dataset in a subfolder.
+    """Lists the files of a dataset version's LeRobot export, with validation in a subfolder.
 
-    Trainers read only the top's data/ and videos/, so they never meet the validation episodes.
+    Trainers read only the top-level data/ and videos/, so they do not train on validation episodes.
     """
     splits = exports_of(output, manifest.version, LEROBOT)
     if len(splits) < (2 if manifest.validation.episodes else 1):

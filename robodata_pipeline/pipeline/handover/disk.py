@@ -28,9 +28,10 @@ class OnDisk:
     confirm: Callable[[str], None]
 
     def check(self) -> bool:
-        """Tells whether a folder or tar file is in a dataset's way, and raises if it must stay.
+        """Tells whether writing a dataset here would replace an existing folder or tar file.
 
-        The only folder that may be replaced is an earlier handover to which nothing was added.
+        Raises if that is not allowed. A folder with files may be replaced only if it is a dataset
+        that robodata delivered earlier, and nothing was added to it.
         """
         if not self.path.exists():
             return False

@@ -53,9 +53,9 @@ class OnHub:
                 )
 
     def write(self, handover: Handover, progress: Progress) -> None:
-        """Uploads the files of a dataset that its Hub repository lacks, and then tags the result.
+        """Uploads a dataset's new and changed files to its Hub repository, and tags the commit.
 
-        lerobot reads its tag, not `main`, so it never sees an upload that is under way.
+        lerobot downloads the tagged commit, not `main`, so it never sees a partial upload.
         """
         api, repo, files = HfApi(), self.repository, handover.files
         message = subject_of(handover.manifest)
@@ -90,9 +90,9 @@ class OnHub:
 
     @contextmanager
     def _staged(self, files: Mapping[str, Copy], progress: Progress) -> Iterator[Path]:
-        """Checks a dataset's files, and lays them out in a temporary folder for the Hub's client.
+        """Verifies a dataset's files, and yields a temporary folder of them to upload to the Hub.
 
-        Those on this machine's disk are linked, so they take no space again.
+        Local files are symlinked instead of copied, to save disk space.
         """
         self.scratch.mkdir(parents=True, exist_ok=True)
         with held_folder(self.scratch) as folder:
@@ -109,7 +109,10 @@ class OnHub:
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
-        """Rewords the errors of the Hub's client, whose own words can quote a signed URL."""
+        """Turns errors of the Hugging Face Hub's client into RobodataErrors with a remedy.
+
+        The client's own message is not shown, since it can contain a signed URL.
+        """
         again = "run the command again; what was uploaded is kept."
         try:
             yield

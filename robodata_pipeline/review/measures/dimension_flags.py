@@ -116,10 +116,11 @@ class DimensionJudge:
     def _flag(
         self, kind: FlagKind, severity: Floats, describe: Callable[[int, int], Described]
     ) -> Found:
-        """Yields a quality flag wherever an episode's state or action has a `severity` above 1.
+        """Yields a quality flag for each episode whose state or action scores above 1 in a check.
 
-        `severity` is [episodes, S + A]. Dimensions that go wrong in the same steps get one flag,
-        which describes the worst of them.
+        `severity` has the scores, with a row per episode and a column per state or action
+        dimension. Dimensions that go wrong in the same steps get one flag, which describes the
+        worst of them.
         """
         together: dict[tuple[int, Feature, Hashable], list[int]] = defaultdict(list)
         for at, column in np.argwhere(severity > 1).tolist():

@@ -47,7 +47,10 @@ def _are_alike(first: Sketches, second: Sketches) -> NDArray[np.bool_]:
 
 
 def _candidates(points: Floats, group: Ints) -> tuple[Ints, Ints]:
-    """Pairs each episode of a group with its most similar few, as two arrays of indices."""
+    """Finds each episode's few nearest neighbours within a group, as possible duplicates.
+
+    Returns the pairs as two arrays of episode indices.
+    """
     own = points[group] - points[group[0]]
     norms = np.einsum("ij,ij->i", own, own)
     squares = norms[:, None] + norms - 2 * own @ own.T

@@ -81,7 +81,10 @@ def measure_motion(episode: Episode, idle: Mask) -> tuple[int | None, NDArray[np
 
 @lru_cache(4096)
 def _parts(steps: int) -> tuple[Ints, Ints]:
-    """Cuts an episode's steps into SKETCH_PARTS even parts, and returns their starts and sizes."""
+    """Divides an episode's steps into a fixed number of nearly equal, consecutive ranges.
+
+    Returns each range's first step and its length.
+    """
     starts = np.arange(SKETCH_PARTS) * steps // SKETCH_PARTS
     return starts, np.maximum(np.diff(starts, append=steps), 1)[:, None]
 
@@ -135,7 +138,10 @@ def _lag(
 
 
 def _jerk(change: Floats) -> tuple[Floats, Floats]:
-    """Returns each dimension's mean jerk (third difference), with and without the largest ones."""
+    """Returns each dimension's mean absolute jerk (third difference) in an episode, twice.
+
+    The first mean is over all steps. The second leaves out the steps with the largest jerk.
+    """
     size = np.sort(np.abs(np.diff(change, 2)), axis=1)
     count = size.shape[1]
     kept = count - min(count // 2, max(JERKS_LEFT_OUT, count // 20))

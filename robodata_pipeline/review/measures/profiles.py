@@ -53,9 +53,9 @@ class Profiles:
 
 
 def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
-    """Returns the keys under which episodes' quality measures are cached.
+    """Returns the cache keys of episodes' quality measures: a shared one, and one per episode.
 
-    The first covers what all episodes have in common, and the list has a key for each episode.
+    The shared key covers the code's version, the dimensions' names and the cameras.
     """
     source = catalog.source
     # The transforms' version covers the rule for idle steps, which they share.
@@ -88,9 +88,9 @@ def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
 def _fill_from_cache(
     context: Context, common: str, keys: list[str], figures: NDArray[np.float32]
 ) -> dict[int, Profile]:
-    """Returns the quality measures of those episodes that have them cached, by episode index.
+    """Loads episodes' quality measures from the cache, keyed by episode index, where it has them.
 
-    It also copies their cached motion statistics into their rows of `figures`.
+    It also fills those episodes' rows of the array `figures` with their cached motion statistics.
     """
     facts, arrays = context.cache.get_with_arrays("profiles")
     if not facts or facts[0] != common:

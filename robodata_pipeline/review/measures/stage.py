@@ -91,7 +91,10 @@ def instruction_of(accepted: Accepted) -> str:
 
 
 def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[str, Any]:
-    """Counts an episode's black, frozen and blurred frames, each in its worst camera."""
+    """Counts an episode's black, frozen and blurred frames.
+
+    Each of the three counts is that of the camera with the most such frames.
+    """
     totals: Counter[tuple[str, int]] = Counter()
     for stretch in profile.stretches:
         totals[stretch.kind, stretch.camera] += stretch.steps

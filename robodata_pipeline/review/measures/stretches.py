@@ -28,7 +28,11 @@ class OddStretch(NamedTuple):
     def of(
         cls, episode: Episode, kind: FlagKind, start: int, stop: int, steps: int, camera: int = -1
     ) -> "OddStretch":
-        """Makes a run of idle or faulty steps, turning packed step numbers into recorded ones."""
+        """Creates the record of a range of steps in which the robot idles or a camera fails.
+
+        `start` and `stop` count the steps left after edits and transforms. The record has the step
+        numbers of the original recording.
+        """
         ends = episode.source_steps[start], episode.source_steps[stop - 1]
         return cls(kind, int(min(ends)), int(max(ends)) + 1, int(steps), camera)
 

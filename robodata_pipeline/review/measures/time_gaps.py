@@ -74,9 +74,9 @@ def judge_clocks(
 
 
 def _habit(clocks: Sequence[Clock], fps: float | None) -> float:
-    """Returns the most steps that a gap in timestamps may lose before its episode is flagged.
+    """Returns how many steps may be missing at a timestamp gap before the episode is flagged.
 
-    The limit is higher if short gaps occur in a tenth of the episodes, as normal for that recorder.
+    The limit rises if a tenth of the episodes have short gaps, since they are then normal.
     """
     longest = sorted(max((gap.missing for gap in clock.gaps), default=0) for clock in clocks)
     rank = max(len(longest) // 10, FEW)

@@ -40,8 +40,8 @@ def few_of(episodes: int) -> int:
 
 
 def high(values: ArrayLike) -> Floats:
-    """Returns the value that nine in ten episodes stay within, for each column of `values`.
+    """Returns the 90th percentile over episodes (the rows) of each column of `values`.
 
-    Episodes are rows. It rounds down, so that the largest of several never sets it alone.
+    It takes the lower of two neighbouring values, so one extreme episode does not raise it.
     """
     return np.asarray(np.quantile(np.asarray(values), 0.9, axis=0, method="lower"), np.float64)

@@ -144,7 +144,10 @@ class ReviewedDataset:
             return self._forecast, ""
 
     def _identity(self, number: int) -> str:
-        """Returns a key that changes if an episode's number comes to mean another recording."""
+        """Returns a hash that identifies the recording behind an episode number.
+
+        It changes if the source is renumbered so that the number refers to another recording.
+        """
         recording = self._recordings.read(number)
         content = recording and digest_of(recording.episode.state, recording.episode.action)
         return key_of(self._id, self._row(number).name, content)
@@ -161,7 +164,10 @@ class ReviewedDataset:
         return recording
 
     def _packed(self, number: int, edits: EpisodeEdits) -> tuple[Episode | None, str]:
-        """Returns an episode as a build would pack it if it were not dropped, or why that fails."""
+        """Applies an episode's edit and the transforms, ignoring whether the edit drops it.
+
+        Returns the resulting episode and "", or None and the error message if that fails.
+        """
         try:
             self._recordings.check_fits(number, edits)
             return self._recordings.packed(number, edits.of(number)), ""

@@ -72,8 +72,8 @@ class Editor:
     def _new_key(self, episode: EpisodeRef) -> str | int:
         """Returns the key for an episode's new entry in the edits file: its number or its name.
 
-        The name is used if the source's numbers can shift, or another episode has this number as
-        its name.
+        The name is used if the source's episodes can be renumbered, or if the number is also the
+        name of an episode.
         """
         is_a_name = any(other.name == str(episode.number) for other in self._source.episodes)
         return episode.name if self._source.numbers_shift or is_a_name else episode.number

@@ -20,7 +20,10 @@ _NEVER_PACKED = ("excluded", "failed")  # whatever their edits say
 
 @dataclass(frozen=True)
 class Forecast:
-    """What a build would do with the current episode edits: the changed episodes, and any error."""
+    """A prediction of how the current episode edits would change the next build.
+
+    It has the new review rows of the episodes whose edits changed, and any errors they would cause.
+    """
 
     edits: EpisodeEdits
     rows: Mapping[int, Row]  # by number, of the episodes whose edits have changed

@@ -22,9 +22,9 @@ _FRAMES_FOR_LIMITS, _STEPS_FOR_LIMITS = 5, 300
 
 
 class Playback:
-    """Serves the frames of the episodes that are open on the review page.
+    """Serves the camera frames of the episodes that are open on the review page.
 
-    All reading is done by `thread`, since open files and users' readers serve one at a time.
+    All reading happens in one thread, since open files and users' readers are not thread-safe.
     """
 
     def __init__(self, image: ImageSettings, thread: Executor) -> None:
@@ -33,7 +33,10 @@ class Playback:
         self._watched: list[_CameraJpegs] = []
 
     def captions(self, recording: PlayableEpisode) -> list[str]:
-        """Returns the label of each of an episode's cameras, with the colour scale of depth."""
+        """Returns a caption for each of an episode's cameras, for the review page.
+
+        A depth camera's caption also says which distances its colours stand for.
+        """
         if not any(frames.camera.is_depth for frames in recording.cameras):
             return [frames.camera.key for frames in recording.cameras]
         with recording.reading_source():
@@ -63,21 +66,27 @@ class Playback:
         return [_CameraJpegs(recording, frames, self._image) for frames in recording.cameras]
 
     def _read_ahead(self, cameras: list["_CameraJpegs"], steps: int) -> None:
-        """Spools an episode's frames between requests, until it ends or another one is watched."""
+        """Encodes an episode's frames as JPEGs in the background, before the review page asks.
+
+        It stops at the episode's end, or when the user opens another episode.
+        """
         if cameras is self._watched and _spool(cameras, steps):
             self._thread.submit(self._read_ahead, cameras, steps)
 
 
 def _spool(cameras: list["_CameraJpegs"], stop: int) -> bool:
-    """Spools a few more JPEGs of each camera before step `stop`, and tells if there were any."""
+    """Encodes each camera's next few frames as JPEGs into its temporary file, up to step `stop`.
+
+    Returns whether any frames were left to encode.
+    """
     return sum(camera.spool(stop) for camera in cameras) > 0
 
 
 class _CameraJpegs:
-    """One camera's JPEG at each step of an episode.
+    """Provides one camera's frames of an episode as JPEGs, for playback on the review page.
 
-    A video is decoded where it is asked for. Other frames can only be read from the start, so their
-    JPEGs are spooled to a temporary file. It has no name, so a killed server leaves nothing behind.
+    A video is decoded at the step that is asked for. Other sources can only be read from the start,
+    so their JPEGs are kept in a temporary file, which vanishes even if the server is killed.
     """
 
     def __init__(
@@ -95,7 +104,10 @@ class _CameraJpegs:
             self.caption += f": yellow {near / 1000:.2f} m, blue {far / 1000:.2f} m"
 
     def spool(self, stop: int) -> int:
-        """Adds the next few JPEGs before step `stop` to the temporary file, and counts them."""
+        """Encodes a camera's next few frames as JPEGs into its temporary file, up to step `stop`.
+
+        Returns how many it added.
+        """
         steps = range(len(self._ends) - 1, 0 if self._is_video else stop)[:_STEPS_AT_ONCE]
         for step in steps:
             self._file.seek(self._ends[-1])

@@ -66,8 +66,8 @@ class PlayableEpisode:
 def outcome(recorded: Episode, kept: slice, packed: Episode | None) -> dict[str, Any]:
     """Describes what the transforms did to an episode, for the review page.
 
-    It gives the new length and rate, which of the steps that the edit `kept` were cut, and at which
-    no training sample starts.
+    It gives the new length and rate, the steps that the transforms cut, and the steps at which no
+    training sample starts. `kept` is the range of steps that the user's edit keeps.
     """
     is_cut, is_unsampled = np.zeros((2, len(recorded)), bool)
     is_cut[kept] = True

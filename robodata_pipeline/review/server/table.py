@@ -49,7 +49,7 @@ class EpisodeTable:
         self._sorted = lru_cache(4)(self._sort)
 
     def describe(self, forecast: Forecast) -> dict[str, Any]:
-        """Counts the episodes under each filter of the review table, and lists its used columns."""
+        """Returns how many episodes each review table filter matches, and the columns to show."""
         shows = {"all": len(self._rows), "edited": len(forecast.edits.records())}
         for show, test in _SHOWS.items():
             gained = sum(test(row) - test(self.by_number[at]) for at, row in forecast.rows.items())
@@ -97,7 +97,10 @@ def _summary(rows: list[Row]) -> dict[str, Any]:
 
 
 def _search(rows: list[Row], words: list[str], edits: EpisodeEdits) -> list[Row]:
-    """Returns the episodes' rows that have all these words. A number puts that episode on top."""
+    """Returns the rows of the review table whose text contains all the search words.
+
+    If the search is just a number, the episode with that number comes first.
+    """
 
     def matches(row: Row) -> bool:
         texts = row.label, row.status, row.reason, row.instruction
