@@ -12,9 +12,9 @@ def batched(
     enough: float,
     kind: Callable[[T], object] = lambda item: None,
 ) -> Iterator[list[T]]:
-    """Yields consecutive items in batches, each of which ends once its weights sum to `enough`.
+    """Splits items, in order, into lists whose total `weight` just reaches `enough`.
 
-    A batch also ends early where the next item is of another `kind`.
+    A list also ends early where the function `kind` gives another result for the next item.
     """
     batch: list[T] = []
     load, kind_of_batch = 0.0, None

@@ -88,10 +88,10 @@ def _judge_values(trajectories: Sequence[Trajectory]) -> tuple[Mask, Mask]:
 
 
 def _compare_in_order(action: Floats, states: Floats, change: Floats) -> tuple[Mask, Mask]:
-    """Returns masks of the action dimensions that follow the state's change, and the state itself.
+    """Returns two masks of action dimensions: those that are deltas, and target positions.
 
-    Action dimension i is compared only with state dimension i. That tells deltas from target
-    positions where a fit to the whole state cannot: in steady or swinging motion, or few episodes.
+    Action dimension i is compared only with state dimension i and its change. That works where a
+    fit to the whole state fails: in steady or swinging motion, or with few episodes.
     """
     is_change, is_state = np.zeros((2, action.shape[1]), bool)
     width = min(action.shape[1], change.shape[1])

@@ -46,7 +46,10 @@ def usual_interval(intervals: NDArray[np.floating]) -> float | None:
 
 
 def losses(intervals: NDArray[np.floating], usual: float) -> list[tuple[int, int]]:
-    """Finds dropped steps: each overlong timestamp interval's index, and how many it skips."""
+    """Finds the gaps in a recording's timestamps at which steps were lost.
+
+    Returns each gap's index in `intervals`, and the number of steps lost there.
+    """
     found = []
     for at in np.flatnonzero(intervals > GAP_FROM * usual).tolist():
         # A stamp that is only late, or early, shortens the interval on its other side.

@@ -13,9 +13,9 @@ Stretch = tuple[int, int | None, Tag]  # a first step, the step after the last, 
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """The user's tags and `segments` of one episode.
+    """The tags that the user gave one episode, and the values set on ranges of its steps.
 
-    They are laid over what was read from the source, so changing them reads nothing again.
+    They are applied after the source is read, so changing them does not read it again.
     """
 
     tags: Tags = field(default_factory=dict)
@@ -36,9 +36,9 @@ class Labels:
         return types
 
     def over(self, recorded: Columns, steps: int) -> dict[str, ColumnValues]:
-        """Returns an episode's per-step columns with the values of its `segments` written in.
+        """Returns an episode's per-step columns, with the values that the user set on step ranges.
 
-        Other steps keep the source's value, or else have '', false or NaN.
+        Steps outside those ranges keep the source's value, or else have '', false or NaN.
         """
         columns = dict(recorded)
         shared = {key: Column.of(recorded[key]) for key in self.columns if key in recorded}

@@ -37,7 +37,7 @@ class Meter(NamedTuple):
     def follow(
         self, jobs: Iterable[Job], results: Iterable[tuple[Job, Result]]
     ) -> Iterator[tuple[Job, Result]]:
-        """Passes on each job with its result, and advances the bar by that job's size."""
+        """Yields each finished job with its result, and advances the progress bar by its size."""
         with self.progress.task(self.label, sum(map(self.size, jobs)), self.unit) as advance:
             for job, result in results:
                 yield job, result

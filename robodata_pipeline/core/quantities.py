@@ -43,9 +43,10 @@ def named_grippers(vector: Vector, width: int) -> list[int]:
 
 
 def _narrowed(whole: str | None, part: str | None) -> str | None:
-    """Decides what a dimension measures, such as velocity, from its vector's name and its own.
+    """Picks what a state or action dimension measures, such as velocity, from two guesses.
 
-    Its own wins, except that a name such as "pos_x" does not undo a key such as "delta_action".
+    `whole` comes from the vector's key and `part` from the dimension's name. `part` wins, unless it
+    is unknown or only says position: "pos_x" within "delta_action" is still a delta.
     """
     return whole if whole and part in (None, POSITIONS) else part
 

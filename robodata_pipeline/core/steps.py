@@ -81,7 +81,10 @@ class Steps:
         return self.first(kept)
 
     def first(self, count: int) -> "Steps":
-        """Cuts an episode to `count` steps, moving later rewards and end flags onto the last."""
+        """Returns an episode's first `count` steps.
+
+        The rewards and end flags of the steps that are cut off move to the last step that is kept.
+        """
         if count == len(self):
             return self
         arrays = {name: array[:count] for name, array in self.arrays().items()}
@@ -125,9 +128,9 @@ class StepReader(Readable, Protocol):
     """
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Steps | BadEpisode]:
-        """Yields the per-step arrays of each requested episode in order, or its BadEpisode.
+        """Yields the per-step arrays of each requested episode, or a BadEpisode if it is bad.
 
-        `parts` are the episodes' numbers within this reader.
+        `parts` are the episodes' numbers within this reader, in the order wanted.
         """
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:

@@ -100,7 +100,10 @@ class Workers:
     def batches(
         self, items: Sequence[Job], heaviest: float, weight: Callable[[Job], float] = lambda _: 1
     ) -> list[list[Job]]:
-        """Cuts `items`, in order, into batches that are worth sending to a worker."""
+        """Splits work items, in order, into batches, so that each worker process gets several.
+
+        A batch ends at the latest when its total `weight` reaches `heaviest`.
+        """
         share = sum(map(weight, items)) / (self.count * BATCHES_PER_WORKER)
         return list(batched(items, weight, min(heaviest, share)))
 
@@ -135,10 +138,10 @@ class Workers:
 
 
 class _ProcessWithoutMain(SpawnProcess):
-    """A new Python process that does not run its parent's script again.
+    """A spawned worker process that does not import its parent's main script.
 
-    Python would, to find the functions that the script defines. A build's tasks are not among
-    those, and a script that calls `build` without a `__main__` guard would build in every worker.
+    Python normally imports it, to find the functions defined there. A build's tasks need none of
+    them, and a script that calls `build` without a `__main__` guard would build in every worker.
     """
 
     def start(self) -> None:

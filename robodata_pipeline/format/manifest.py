@@ -169,10 +169,11 @@ class Manifest(Record):
     @model_validator(mode="before")
     @classmethod
     def _rename_foreign_keys(cls, values: Any) -> Any:
-        """Renames `depth` and `columns` to `source_...` in an old manifest that copied them.
+        """Renames an old manifest's `depth` and `columns` keys if another tool wrote them.
 
-        Earlier releases took these keys over from another tool's manifest, with another meaning.
-        Ours are recognised by `depth_sizes` or `left_out_columns` beside them.
+        Earlier releases copied them from the source's manifest, where they mean something else.
+        They become `source_depth` and `source_columns`. Robodata's own are recognised by
+        `depth_sizes` or `left_out_columns` beside them.
         """
         for key, companion in (("depth", "depth_sizes"), ("columns", "left_out_columns")):
             if isinstance(values, dict) and key in values and companion not in values:
@@ -190,7 +191,7 @@ class Manifest(Record):
 
     @property
     def covers_exports(self) -> bool:
-        """Tells whether a version's name covers its exports, which earlier releases' did not."""
+        """Tells whether a manifest lists its version's exports. Earlier releases' do not."""
         return "export_info" in self.model_fields_set
 
     @property
@@ -234,9 +235,10 @@ class Manifest(Record):
         )
 
     def seen_from_parent(self, up: str = "") -> "Manifest":
-        """Returns a manifest whose paths start at the dataset's folder instead of its version's.
+        """Returns a copy of a manifest with the version's folder put before each file's path.
 
-        With `up` as "../", they start at a folder beside the version's.
+        The paths are then relative to the dataset's folder. With `up="../"`, they are relative to
+        another folder inside the dataset's.
         """
         folder = f"{up}{self.version}/"
         validation = {"shards": [folder + shard for shard in self.validation.shards]}
@@ -255,7 +257,7 @@ class ForeignManifest(RobodataError):
 
 
 class NoManifest(RobodataError):
-    """Raised for a manifest that is missing or damaged, which a build may therefore write."""
+    """Raised when manifest.json is missing or damaged. A build may then write a new one."""
 
 
 R = TypeVar("R", bound=Record)

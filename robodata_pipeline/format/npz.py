@@ -142,7 +142,10 @@ def read_npz(content: bytes) -> dict[str, NDArray[Any]]:
 
 
 def read_npy(content: bytes, start: int = 0, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
-    """Returns a view of the .npy file at `start`. An array of records needs its `dtype` given."""
+    """Returns the array of the .npy file that begins at byte `start`, without copying it.
+
+    For a structured array, the caller must give the `dtype`.
+    """
     end = start + 10 + int.from_bytes(content[start + 8 : start + 10], "little")
     header = _NPY_HEADER.search(content, start, end)
     assert header

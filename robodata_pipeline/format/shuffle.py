@@ -38,7 +38,7 @@ class Shuffle:
 
 
 class GroupShuffle:
-    """A permutation that shuffles within consecutive groups, each as a `Shuffle` of its size."""
+    """A seeded permutation that cuts indices into consecutive groups and shuffles within each."""
 
     def __init__(self, sizes: Sequence[int], seed: object | None) -> None:
         self._sizes, self._seed = np.array(sizes, np.int64), seed
@@ -57,7 +57,7 @@ class GroupShuffle:
 
 
 def _walk(numbers: _Ints, sizes: _Ints, seed: object | None, backwards: bool) -> _Ints:
-    """Maps numbers through a seeded permutation of range(size), or through its inverse.
+    """Returns where a seeded shuffle of range(size) sends each number, or the inverse of that.
 
     `sizes` has one size for each number, or one for all.
     """

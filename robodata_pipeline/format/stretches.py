@@ -58,7 +58,8 @@ VIDEO = np.dtype(
 class StretchIndex(NamedTuple):
     """The content of index.npz, which says where each episode lies in a version's video shards.
 
-    Stretches are in their stored order: by split, then by episode number, then by step.
+    It has a row for each stretch: a whole episode, or a part of a long one. The rows are in stored
+    order: by split, then by episode number, then by step.
     """
 
     stretches: NDArray[Any]  # [N] of STRETCH
@@ -77,7 +78,7 @@ class StretchIndex(NamedTuple):
 
 
 def video_members(cameras: int, depth: int) -> list[str]:
-    """Lists the suffixes of a stretch's video files: one for each camera slot, then for depth."""
+    """Lists the suffixes of a video shard sample's MP4 files: cam0.mp4 on, then depth0.mp4 on."""
     return [f"cam{at}.mp4" for at in range(cameras)] + [f"depth{at}.mp4" for at in range(depth)]
 
 

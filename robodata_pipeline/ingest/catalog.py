@@ -181,7 +181,7 @@ def _chosen(
     results: Mapping[int, Result],
     choose: Chooser,
 ) -> Catalog:
-    """Builds the catalog of the sound episodes that the entry's `where` keeps, or else of all."""
+    """Builds the catalog of a dataset's usable episodes, filtered by any SQL `where` condition."""
     config = context.config
     catalog = whole = _catalog(config, plan, sound, ruled_out, results)
     if config.where:

@@ -100,10 +100,10 @@ def choices_in(
 
 
 class Comparison:
-    """Checks that a user's episode edits and selections still mean the same recordings.
+    """Checks that a user's episode edits and selections still refer to the same recordings.
 
-    The lock file says which recording each was made for. Those that no longer match are listed in
-    `strays`, and the rest in `lock`, which is the lock file's next content.
+    The lock file says which recording each was made for. The attribute `strays` lists those that no
+    longer match, and `lock` lists the rest, as the lock file's next content.
     """
 
     def __init__(
@@ -133,11 +133,11 @@ class Comparison:
         return self._identities[choice.episode.number] if choice.episode else None
 
     def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Yields each edit or selection with the episode it was made for, and its lock file entry.
+        """Finds the episode that each of a user's identical edits or selections was made for.
 
-        Identical ones may swap entries: once the user has corrected `exclude: [3, 4]` to `[2, 3]`,
-        the 3 rightly means the recording that 4 did. That is accepted only if all of them then
-        match.
+        Yields each with that episode and its lock file entry. They may swap entries: once the user
+        has corrected `exclude: [3, 4]` to `[2, 3]`, the 3 rightly means the recording that 4 did.
+        That is accepted only if all of them then match.
         """
         by_key = [self._by_key.get((choice.setting, choice.key)) for choice in alike]
         by_recording = [
@@ -158,7 +158,10 @@ class Comparison:
     def _search(
         self, choice: Choice, entry: Locked
     ) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Finds the recording that an edit or selection was made for, or notes that it is lost."""
+        """Searches the source for the recording that a user's edit or selection was made for.
+
+        Yields the episode that holds it now. If it is lost, that is noted in `strays`.
+        """
         if entry.recording == UNKNOWN:
             reason = "it could not be read when it was chosen, and is mended, replaced or gone"
             self.strays.append(Stray(choice, None, None, reason))
@@ -187,9 +190,10 @@ class Comparison:
     def _settle(
         self, choice: Choice, episode: EpisodeRef, entry: Locked | None, grid: Grid | None
     ) -> None:
-        """Adds a user's edit or selection of an episode to `lock` if it is still right.
+        """Sorts a user's edit or selection of an episode as still right (`lock`) or not (`strays`).
 
-        If its recording has another number now, or its moments other steps, it goes to `strays`.
+        It is no longer right if its recording was renumbered, or if resampling has shifted the
+        steps that it refers to.
         """
         edit = moved = choice.edit
         made_for = entry.grid if entry and {*entry.edit.step_ranges} & {*edit.step_ranges} else None
@@ -224,13 +228,16 @@ class Comparison:
 
 
 def _is_rewritten(before: Edit, after: Edit) -> bool:
-    """Tells whether every field of an episode's edit has changed, so that it counts as new."""
+    """Tells whether the user changed every field of an episode's edit, making it a new edit."""
     old = before.record()
     return bool(old) and all(old.get(name) != value for name, value in after.record().items())
 
 
 def _with_moved_steps(edit: Edit, moves: Mapping[StepRange, StepRange | None]) -> Edit:
-    """Returns an edit with its ranges of steps replaced, and without those that move to None."""
+    """Returns an episode's edit with each of its step ranges replaced as `moves` maps it.
+
+    A range that maps to None is removed from the edit.
+    """
     segments = tuple(
         segment.model_copy(update={"steps": steps})
         for segment in edit.segments
@@ -257,7 +264,7 @@ def _on_grid(steps: StepRange, before: tuple[float, float], now: Grid) -> StepRa
 
 
 def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
-    """Returns the error that lists the edits and selections which name other recordings now."""
+    """Returns the error for a user's edits and selections that now refer to other recordings."""
     lines = first_lines([f"  {stray}" for stray in strays], MOST_LISTED)
     remedy = f"`robodata relock {name}` rewrites them to follow their recordings."
     if file := next(filter(None, (stray.foreign_file for stray in strays)), None):

@@ -54,10 +54,10 @@ def apply_choices(context: Context, source: SourceIndex) -> tuple[SourceIndex, E
 def _check_first_sight(
     context: Context, file: LockFile, source: SourceIndex, choices: Sequence[Choice]
 ) -> None:
-    """Raises if a user's episode edits or selections may be outdated and have no lock file.
+    """Raises if the source's numbering changed under a user's edits, and there is no lock file.
 
-    That is so if the last build used them, and the source's episodes have been renumbered or
-    changed rate since. The lock file would have said which recordings and steps they meant.
+    It checks the edits and selections that the last build used, if episodes have been renumbered or
+    have changed rate since. A lock file would have said which recordings and steps they meant.
     """
     published = None if file.path.exists() else context.output.published()
     earlier = [choice for choice in choices if published and _was_built_with(published, choice)]
@@ -77,9 +77,9 @@ def _check_first_sight(
 
 
 def _other_rate(published: Manifest, choices: Sequence[Choice]) -> float | None:
-    """Returns the fps of a ROS bag that an edit trims, if the last build had another fps.
+    """Returns a ROS bag's fps if it changed since the last build and an edit names its steps.
 
-    The edit's step numbers would then mean other moments. Otherwise returns None.
+    The edit's step numbers would then refer to other times. Otherwise returns None.
     """
     if any({"resample", "python"} & {*step} for step in published.transforms):
         return None  # the published rate may be the transform's

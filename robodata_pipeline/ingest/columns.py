@@ -91,7 +91,10 @@ def settle_columns(declared: Mapping[str, Column], types: Mapping[Any, str]) -> 
 
 
 def _as_declared(found: Column, declared: Column | None) -> Column:
-    """Gives a column its source's dimension names, and its type `language` if it holds messages."""
+    """Adds what the source's metadata declares to a column's inferred type.
+
+    That is the names of its dimensions, and whether its texts are LeRobot language messages.
+    """
     if declared is None or declared.shape != found.shape:
         return found
     is_language = (found.dtype, declared.dtype) == (TEXT, LANGUAGE)

@@ -30,5 +30,5 @@ class Context:
 
     @cached_property
     def soundness(self) -> Soundness:
-        """Holds the checker that tests published shards and exports against their checksums."""
+        """Returns the object that checks published shards and exports against their checksums."""
         return Soundness(self.cache, self.workers, self.progress)

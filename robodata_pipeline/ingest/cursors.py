@@ -174,9 +174,9 @@ class FrameReader:
             yield self._own().cursor(stream).frame(int(frames.alignment.positions[step]))
 
     def _own(self) -> threading.local:
-        """Returns this thread's `codecs`, and its `cursor` for each recently read frame stream.
+        """Returns this thread's own video decoders and its positions in recently read videos.
 
-        A forked process gets its own too, since it must not share their open files.
+        A forked process gets its own too, since it must not share open files with its parent.
         """
         own = self._by_thread.setdefault(os.getpid(), threading.local())
         if not hasattr(own, "codecs"):

@@ -22,10 +22,10 @@ from robodata_pipeline.ingest.tags_file import TagsRow
 def with_labels(
     source: SourceIndex, config: DatasetConfig, rows: Sequence[TagsRow], edits: EpisodeEdits
 ) -> SourceIndex:
-    """Returns a source whose episodes carry the user's tags and segments.
+    """Returns a copy of a source whose episodes carry the user's tags and labelled step ranges.
 
-    An edit's tag outranks one from the `rows` of the tags file, that outranks one from a path or
-    from `sources`, and that the entry's.
+    Where a tag is set more than once, the first of these wins: the episode's edit, the tags file
+    (`rows`), a path pattern or `sources`, and the dataset's own `tags` setting.
     """
     edited = [edits.of(number) for number in edits.keys]
     columns = _segment_columns(segment for edit in edited for segment in edit.segments)
@@ -45,9 +45,9 @@ def with_labels(
 
 
 def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str]) -> EpisodeInfo:
-    """Returns an episode's summary with all its tags, and the types and hashes of its segments.
+    """Returns an episode's summary, updated with the user's tags and labelled step ranges.
 
-    `packed` names the columns that reach the samples, as only those can change a shard.
+    `packed` names the columns that are written into shards, as only those can change a shard.
     """
     labels = episode.labels
     if episode.tags or info.tags or labels.tags:
@@ -70,7 +70,10 @@ def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str])
 
 
 def _segment_columns(segments: Iterable[Segment]) -> dict[str, Column]:
-    """Returns the type of each column that `segments` set: text, flags, or else float32."""
+    """Infers the type of each column that the user fills by labelling ranges of steps.
+
+    It is text if any value is, bool if all values are, and otherwise float32.
+    """
     types = defaultdict(set)
     for segment in segments:
         for key, value in segment.values.items():
@@ -107,7 +110,8 @@ def _tags_by_episode(
 def _matching(pattern: str, by_name: Sequence[EpisodeRef]) -> list[EpisodeRef]:
     """Returns the episodes whose names match a pattern, from a list that is sorted by name.
 
-    Only those that start like it are tried, as a tags file can have a pattern for each session.
+    For speed, it tries only the names that begin with the text before the first `*`: a tags file
+    can have a pattern for each recording session.
     """
     start = pattern.partition("*")[0]
     first, stop = (

@@ -33,7 +33,10 @@ class EpisodeLoader:
     def load(
         self, planned: Planned, faults: Mapping[str, EpisodeInfo], sample_columns: Sequence[str]
     ) -> EpisodeInfo:
-        """Checks and summarises a cached episode. `faults` says why any part was unreadable."""
+        """Checks a cached episode's steps and frames, and returns a summary of it.
+
+        `faults` says, by cache key, why any steps or videos could not be read into the cache.
+        """
         if planned.steps_key in faults:
             return faults[planned.steps_key]
         unreadable = [

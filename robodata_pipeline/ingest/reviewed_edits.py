@@ -40,7 +40,7 @@ class ReviewedEdits:
 
     @contextmanager
     def saving(self, episode: EpisodeRef, saved: Callable[[], Edits]) -> Iterator[None]:
-        """Holds the lock file while the `with` body saves an episode's edit, then updates it."""
+        """Locks the edits' lock file while the `with` body saves an edit, then records it there."""
         with self._lock_file.changing(Progress()):
             self._identifier.identities([episode])  # refuses before anything is written
             yield

@@ -86,7 +86,10 @@ def _columns(rows: Mapping[int, list[str]]) -> dict[str, dict[int, str]]:
 
 
 def _check_points(name: str, cells: Cells) -> None:
-    """Raises if every point in a column's numbers could separate thousands, as in 1.250."""
+    """Raises if a tags file's column has numbers like 1.250, whose "." could mark thousands.
+
+    One number whose "." can only be a decimal point settles it for the whole column.
+    """
     dotted = [cell for cell in cells.values() if "." in cell]
     if dotted and all(map(_MAY_BE_THOUSANDS.fullmatch, dotted)):
         raise BadEpisode(

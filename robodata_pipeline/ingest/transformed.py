@@ -99,10 +99,10 @@ def lost_outcomes(config: DatasetConfig, results: Results) -> list[str]:
 def source_after_transforms(
     config: DatasetConfig, source: SourceIndex, results: Results
 ) -> tuple[SourceIndex, Mapping[str, int]]:
-    """Returns a source's description with the state and action dimensions that transforms left.
+    """Updates a source's description to the state and action dimensions after the transforms.
 
-    With it comes the width of each source column in those vectors. Raises if the transforms leave
-    no episode, or give episodes different dimensions.
+    Returns that, and how many of those dimensions each source column gives. Raises if the
+    transforms leave no episode, or give episodes different dimensions.
     """
     kept = [(accepted, result.made) for accepted, result in results if result.made]
     if not kept:
@@ -158,7 +158,7 @@ def _no_shipped_stats() -> StatsTable:
 def as_transformed(
     accepted: Accepted, made: Transformed, key_widths: Mapping[str, int] | None
 ) -> Accepted:
-    """Returns a checked episode's record with its length, widths and hashes after transforms."""
+    """Returns an episode's record, updated with the length, widths and hashes after transforms."""
     info = accepted.info._replace(
         steps=count_in(made.source_ranges),
         state_width=made.layout.state_width,

@@ -42,7 +42,7 @@ class Input(NamedTuple):
 
 
 def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> dict[str, Input]:
-    """Returns the episodes to be edited or transformed, each keyed by a hash of all its inputs."""
+    """Returns the episodes that need editing or transforming, by the cache key of the result."""
     if not config.transforms and not plan.edits.keys:
         return {}
     source, inputs = plan.source, {}
@@ -126,9 +126,9 @@ def transform_all(
 def check_doubted(
     config: DatasetConfig, cache: Cache, action: Vector, results: Sequence[Result]
 ) -> None:
-    """Lets each transform check that it suits the data, given episodes where it seemed not to.
+    """Has each transform examine the episodes that it flagged as perhaps unsuitable for it.
 
-    `action` describes the source's action. Raises RobodataError if a transform objects.
+    `action` describes the source's action. Raises RobodataError if a transform rejects the data.
     """
     is_changed = any(result.made.changed[1] for result in results if result.made)
     for position, named in enumerate(_named(config)):
@@ -189,8 +189,8 @@ def _apply_all(
 ) -> tuple[Episode | None, list[tuple[int, int]], list[tuple[int, Episode]]]:
     """Applies an edit and then each transform to an episode.
 
-    Returns the result (None if it is dropped), its steps and samples after each stage, and the
-    episode as it came to each transform that found it suspect.
+    Returns the result (None if it is dropped), its counts of steps and samples after each stage,
+    and the position and input of each transform that flagged that input as perhaps unsuitable.
     """
     episode: Episode | None = apply_edit(edit, recorded)
     sizes, doubted = [_size(episode)], []
@@ -232,7 +232,7 @@ def _save(
 ) -> Transformed:
     """Puts a transformed episode into the cache, and returns its summary.
 
-    `labelled` names the columns that the `segments` of any episode set.
+    `labelled` names the columns that the user fills by labelling step ranges, in any episode.
     """
     texts = {task: episode.texts[task] for task in dict.fromkeys(episode.tasks.tolist())}
     fps, steps = episode.fps and float(episode.fps), episode.source_steps

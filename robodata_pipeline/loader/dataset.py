@@ -125,9 +125,9 @@ class Dataset(Opened):
         return self._counted(self._decoded(windows), reading)
 
     def _epoch_of(self, reading: _Reading, places: range) -> tuple[Epoch, range]:
-        """Returns the sample order that this rank reads in an epoch, and a worker's range in it.
+        """Returns an epoch's sample order, and the positions in it that a DataLoader worker reads.
 
-        `places` is the DataLoader worker's range, counted within this rank's samples.
+        `places` gives the worker's positions, counted within this rank's samples.
         """
         (rank, world_size), count = self._ranks(), self._samples_of_rank()
         sizes, epoch = self._contents.sizes, reading.epoch
@@ -144,7 +144,7 @@ class Dataset(Opened):
         return Epoch(sizes, quotas, seed, reading.grain), places
 
     def _read(self, order: Epoch, places: range, epoch: int, skip: int) -> Iterator[Iterator[Rows]]:
-        """Yields each shuffled window of an epoch's samples, as an iterator over its pieces."""
+        """Reads an epoch's samples one shuffle window at a time, each as an iterator of chunks."""
         readers = self._contents.readers
         # A piece takes about as much memory however many steps each sample shows.
         most = max(1, min(order.grain.window, FINE.window) // self._contents.fields.view.steps)
@@ -267,9 +267,10 @@ class Dataset(Opened):
         return check_ranks(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Returns the state to pickle, with the ranks and the trainer's progress filled in.
+        """Returns a training dataset's state to pickle, with its rank and the trainer's epoch.
 
-        A worker that is spawned has neither the process group nor the call stack to ask.
+        A spawned DataLoader worker could not look those up: it lacks the process group and the
+        trainer's call stack.
         """
         return self.__dict__ | {"_given_ranks": self._known_ranks(), "_pickled_by": self._caller()}
 

@@ -111,12 +111,12 @@ class DepthDecoder(ImageDecoder):
 
 @dataclass(frozen=True)
 class Decoder:
-    """Turns rows of samples with encoded images into decoded samples or batches."""
+    """Decodes the images of training samples, and yields single samples or whole batches."""
 
     kinds: Sequence[ImageDecoder]  # those to decode. JPEGs that are not among them stay bytes
 
     def samples(self, rows: Rows) -> Iterator[Sample]:
-        """Decodes training samples' images, and yields each sample with memory of its own."""
+        """Decodes training samples' images, and yields the samples, which share no arrays."""
         plain = self._plain(rows)
         for row in range(count_of(rows)):
             sample = {}
@@ -156,7 +156,7 @@ class Decoder:
         return batch, futures
 
     def _plain(self, rows: Rows) -> dict[str, Any]:
-        """Returns a batch of training samples without the images to decode, with texts as lists."""
+        """Returns the fields of a training batch that need no decoding, with texts as lists."""
         decoded = {kind.encoded_field for kind in self.kinds}
         plain = {name: values for name, values in rows.items() if name not in decoded}
         for name in plain.keys() & {JPEGS, GOAL_JPEGS}:

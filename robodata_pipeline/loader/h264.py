@@ -47,10 +47,11 @@ def camera_frames(
     turns: Ints,
     sizes: Sequence[Size | None],
 ) -> list["CameraFrames"]:
-    """Plans which training samples share the decoding of a group of H.264 frames, for each camera.
+    """Plans the decoding of each camera's H.264 frames, so that training samples share the work.
 
-    `packets` is a table of steps, [steps, cameras]. `rows` [N, K] says which of them each of N
-    samples shows, `within` how far those are from a key frame, and `turns` when each sample is due.
+    `packets` holds the compressed frames, [steps, cameras]. `rows` [N, K] gives the K steps that
+    each of N samples shows, `within` each such step's distance from its key frame, and `turns` each
+    sample's position in the order of reading.
     """
     key_rows, shown = (rows - within).ravel(), rows.shape[1]
     order = np.argsort(key_rows, kind="stable")
@@ -82,7 +83,11 @@ class CameraFrames:
         numbers: Ints,
         is_used: NDArray[np.bool_],
     ) -> None:
-        """Takes H.264 packets, the row of each group's first, and the frames that samples show."""
+        """Sets up the decoding of one camera's H.264 packets, and counts each frame's uses.
+
+        `key_rows` gives the index in `packets` of each group's key frame, and `numbers` the frames
+        that training samples show.
+        """
         self._codecs, self._packets, self._numbers = _idle_codecs[size], packets, numbers
         self._key_rows = key_rows.tolist()
         self._uses = np.bincount(numbers[is_used], minlength=len(key_rows) * GROUP_FRAMES).tolist()
@@ -94,7 +99,11 @@ class CameraFrames:
         return [VideoFrame(self, number) for number in self._numbers[samples].ravel().tolist()]
 
     def pixels(self, number: int, uses: int) -> NDArray[np.uint8]:
-        """Returns a video frame as RGB [H, W, 3], and counts this many of its uses as done."""
+        """Returns a video frame as RGB [H, W, 3], decoding it if need be.
+
+        `uses` is how many of the frame's planned uses this call serves. After the last, it is
+        freed.
+        """
         group = number // GROUP_FRAMES
         with self._locks[group % _LOCKS]:
             try:

@@ -43,7 +43,7 @@ class IndexedDataset(Opened):
         ]
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the training epoch, which with the seed draws "future" goals and paraphrases."""
+        """Sets the training epoch, so that random goal images and paraphrases vary by epoch."""
         self._epoch = operator.index(epoch)
 
     def __len__(self) -> int:

@@ -91,7 +91,7 @@ class JpegVersion(Version):
         return Stored(values, images[..., :cameras], images[..., cameras:], frame_values, is_pad)
 
     def _arrays(self, samples: Sequence[_Sample], chunk: int) -> Rows:
-        """Returns the arrays in samples' meta.npz, stacked to [N, ...], with chunks cut to size."""
+        """Stacks the arrays of N samples' meta.npz, and cuts action chunks to `chunk` steps."""
         assert self._layout
         arrays = self._layout.read([sample.members[META] for sample in samples])
         return arrays | {key: arrays[key][:, :chunk] for key in ("action_chunk", "action_is_pad")}
@@ -171,7 +171,11 @@ class JpegVersion(Version):
         return samples
 
     def _of_same_episodes(self, samples: list[_Sample], own: Ints, indices: Ints) -> list[_Sample]:
-        """Reads, for N samples whose indices are `own`, others [N, K] of each one's episode."""
+        """Reads the samples at other steps of N training samples' episodes, such as their history.
+
+        `own` holds the N samples' indices, and `indices` [N, K] the wanted ones. The result is
+        flat.
+        """
         offsets = indices - own[:, None]
         rows = self._shuffle.items_at(np.array([sample.place for sample in samples]))
         others = self._at_rows((rows[:, None] + offsets)[offsets != 0])

@@ -119,7 +119,7 @@ def _checked_chunk(chunk: int | None) -> int | None:
 
 
 def _view(history: int | None, frames: Iterable[int] | None, goal: Goal | None) -> View:
-    """Checks the loader's `history`, `frames` and `goal`, and returns the steps that they show."""
+    """Returns which steps' images a sample will have, after validating the loader's options."""
     _check_counts(history=history)
     if goal not in (None, "last", "future"):
         raise ValueError(f"goal is 'last' or 'future', not {goal!r}")

@@ -102,11 +102,10 @@ class Share(NamedTuple):
         return range(first, max(stop, first + 1))
 
     def turn_in(self, epoch: int) -> int:
-        """Numbers this rank's epoch in one sequence that counts the epochs of all ranks.
+        """Returns a number that is unique to this rank and epoch, counting from 0 over all of them.
 
-        `carried_quotas` uses the number to decide how many samples each dataset of a mixture gives.
-        The ranks' order varies by epoch, so that a rare dataset is not always drawn by the same
-        rank.
+        `carried_quotas` uses it to decide how many samples each dataset of a mixture gives. The
+        ranks' order varies by epoch, so that a rare dataset is not always drawn by the same rank.
         """
         return epoch * self.world_size + (self.rank + int(key_of(epoch), 16)) % self.world_size
 
@@ -124,9 +123,10 @@ class Epoch:
     def windows(
         self, places: range, skip: int, groups: Sequence[Callable[[Ints], Ints]] = ()
     ) -> Iterator[tuple[Ints, Ints]]:
-        """Yields an epoch's shuffled dataset and sample numbers in chunks, after `skip` samples.
+        """Yields an epoch's samples one shuffle window at a time, as dataset and sample numbers.
 
-        A grain with spacing needs `groups`: for each dataset, what labels samples by their group.
+        The first `skip` samples are left out. If samples that are read together must be spaced
+        apart, `groups` needs a function for each dataset that gives such samples the same number.
         """
         window, spacing = self.grain.window, self.grain.spacing
         if spacing and places:  # of equal sizes, since a short last one would mix few runs
@@ -147,7 +147,7 @@ class Epoch:
             yield datasets[order], np.concatenate(parts)[order]
 
     def _drawn_before(self, place: int) -> list[int]:
-        """Counts how many of an epoch's first `place` samples come from each dataset."""
+        """Counts the samples that each dataset of a mixture gives before a position in an epoch."""
         drawn, rest = [], sum(self.quotas)
         for quota in self.quotas:
             drawn.append(place * quota // rest if rest else 0)
@@ -172,9 +172,10 @@ class Epoch:
 
 
 def _spaced(labels: Ints, spacing: int, seed: object) -> Ints:
-    """Returns an order of shuffled samples that puts those of a group of frames `spacing` apart.
+    """Orders samples so that those that are decoded together come about `spacing` apart.
 
-    Groups start at an even pace, so each batch takes as long to decode and few frames wait.
+    Such samples have equal `labels`. Their groups start at an even pace, so that all batches take
+    about as long to decode and few decoded frames wait in memory.
     """
     by_label = np.argsort(labels, kind="stable")
     _, firsts, counts = np.unique(labels[by_label], return_index=True, return_counts=True)

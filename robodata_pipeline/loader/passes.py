@@ -21,7 +21,7 @@ class Worker(NamedTuple):
 
 
 class Caller(NamedTuple):
-    """What the training framework reveals when it starts to iterate over a dataset.
+    """What is known about the training loop that starts an iteration over a dataset.
 
     That is how many epochs Lightning has done, and whether torchdata will discard this iterator.
     """

@@ -66,15 +66,15 @@ class Reader:
         self._normalizer = Normalizer(version.manifest.normalization)
 
     def groups_of(self, numbers: Ints) -> Ints:
-        """Labels training samples so that the few neighbours in one read get the same label."""
+        """Returns a group number for each sample, the same for samples that are read together."""
         return self.version.groups_of(self.chosen.indices_of(numbers) if self.chosen else numbers)
 
     def fetch(
         self, numbers: Ints, by_index: bool, turns: Ints, draw_seed: object
     ) -> Callable[[slice], Rows]:
-        """Prepares to read training samples, and returns a function that gives a slice of them.
+        """Returns a function that reads the requested training samples, one `slice` at a time.
 
-        The arguments are those of a `Request`, and the seed that draws "future" goals and
+        `Request` describes the arguments, but for `draw_seed`, which seeds random goal images and
         paraphrases.
         """
         if self.chosen:
@@ -84,7 +84,7 @@ class Reader:
         return lambda piece: self._paraphrased(self._rows(stored(piece)), draw_seed)
 
     def _paraphrased(self, rows: Rows, seed: object) -> Rows:
-        """Draws each sample's `task` from its own instruction and that one's `paraphrases`."""
+        """Sets each sample's `task` to a random pick among its instruction and its paraphrases."""
         if paraphrases := self.version.manifest.settings.get("paraphrases"):
             drawn = []
             for key, task in zip(rows["__key__"], rows["task"], strict=True):
@@ -110,7 +110,7 @@ class Reader:
         return self._padded(rows, fields.padding) if fields.padding else rows
 
     def _at_frames(self, arrays: Rows, frames: int) -> Rows:
-        """Returns samples' `state` at each of their frames, and with history their `past_actions`.
+        """Returns samples' `state` at each step that they show, and `past_actions` for a history.
 
         `arrays` holds the values of `frames` steps for each sample.
         """
@@ -169,9 +169,10 @@ def read_mixed(
     piece_size: int,
     by_index: bool = False,
 ) -> Iterator[Rows]:
-    """Returns an iterator over a mixture's samples in pieces, each from its own dataset.
+    """Returns an iterator over chunks of a mixture's samples, reading each from its own dataset.
 
-    `numbers` are stored positions or indices. What is best read for all at once is read now.
+    `numbers` are positions in the shards, or with `by_index` indices by episode and step. Video
+    shards are read at once, and JPEG shards only as each chunk is taken.
     """
     fetched = []
     for at in np.unique(datasets).tolist():
@@ -217,7 +218,7 @@ def _joined(parts: Sequence[Rows]) -> Rows:
 
 
 def _in_slots(images: NDArray[Any], cameras: Sequence[int | None]) -> NDArray[Any]:
-    """Rearranges encoded images [..., cameras] into a sample's slots, with None in empty ones."""
+    """Reorders the camera axis of encoded images as `cameras` lists, with None for absent ones."""
     slots = np.full((*images.shape[:-1], len(cameras)), None)
     for slot, camera in enumerate(cameras):
         if camera is not None:

@@ -58,7 +58,7 @@ class StretchReader:
         self.video_bytes_per_step = float(sizes.sum() / max(self._bounds[-1], 1))
 
     def extents(self, episodes: Ints) -> tuple[Ints, Ints]:
-        """Returns the number of each episode's first step, and of the one after its last."""
+        """Returns where each episode starts and stops in the sequence of a split's stored steps."""
         first = np.searchsorted(self._episodes, episodes)
         return self._bounds[first], self._bounds[np.searchsorted(self._episodes, episodes, "right")]
 
@@ -82,7 +82,7 @@ class StretchReader:
         )
 
     def _table(self, stretch: np.void, head: bytes, rows: Ints) -> StepTable:
-        """Picks some steps from an episode's steps.npz and packets.npy, with their texts."""
+        """Reads some steps' values, texts and frame locations from one sample of a video shard."""
         if xxh3_64_intdigest(head) != int(stretch["head_checksum"]):
             raise self._damaged("table", stretch["shard"], stretch["offset"])
         _, members = split_members(head, 0, len(head))

@@ -15,7 +15,7 @@ MOST_THREADS = 8
 
 
 def default_threads(workers: int) -> int:
-    """Returns how many decoding threads a process should use, if each rank has so many workers."""
+    """Returns how many decoding threads a process gets, given the DataLoader workers per rank."""
     processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(1, min(usable_cores() // processes, MOST_THREADS))
 

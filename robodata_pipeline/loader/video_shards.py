@@ -43,9 +43,9 @@ class VideoVersion(Version):
 
 
 class _FetchedSamples:
-    """Holds the raw values and H.264 packets of many training samples, and gives them in slices.
+    """Many training samples read from video shards, undecoded, to be handed out a few at a time.
 
-    Video is small, and far cheaper to read in long pieces, so it is read for all of them at once.
+    H.264 is small, and far cheaper to read in long pieces, so it is read for all samples at once.
     """
 
     def __init__(self, version: VideoVersion, request: Request) -> None:
@@ -101,7 +101,10 @@ class _FetchedSamples:
         return sample_values(self._version.normalizer, state, actions, steps, remaining)
 
     def _images(self, piece: slice, rows: Ints) -> NDArray[Any]:
-        """Returns samples' video frames and then their depth PNGs, as [N, steps shown, videos]."""
+        """Returns training samples' undecoded video frames and depth PNGs, as [N, steps, cameras].
+
+        The depth cameras come after the colour ones.
+        """
         has_image, cameras = self._table.has_image[rows], len(self._videos)
         images = np.full(has_image.shape, None)
         for camera, video in enumerate(self._videos):

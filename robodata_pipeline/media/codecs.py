@@ -55,10 +55,10 @@ class Codecs(ExitStack):
         return self._frames.encode(stored, turn, camera.crop)._replace(source=frame)
 
     def inspect(self, frame: Frame, camera: Camera, decodes: bool = True) -> Compressed:
-        """Checks a frame without encoding it, and returns its hash and the size it would get.
+        """Checks a camera frame without encoding it, and returns its hash and its output size.
 
-        Raises BadEpisode if it is unusable. A caller that decodes a JPEG anyway, and so finds any
-        damage, can turn `decodes` off.
+        Raises BadEpisode if it is unusable. `decodes=False` skips the test decoding of a JPEG, for
+        a caller that will decode it anyway.
         """
         from robodata_pipeline.media.pixels import jpeg_size, to_pixels
         from robodata_pipeline.media.stills import check_jpeg
@@ -93,7 +93,11 @@ class Codecs(ExitStack):
         return self._frames.for_video(stored, turn, camera.crop)
 
     def _ready_to_scale(self, frame: Frame, camera: Camera) -> tuple[Frame, Turn]:
-        """Returns a still image rotated and cropped, or a video frame with the turn it needs."""
+        """Prepares a camera frame for scaling, and returns it with any rotation yet to be applied.
+
+        A still image is rotated and cropped here. For a video frame, that is usually left to the
+        scaler.
+        """
         stored, turn = self._with_turn(frame, camera)
         is_still = isinstance(stored, _STILL)
         if camera.swap_red_blue or (is_still and (any(turn) or camera.crop)):
@@ -167,7 +171,10 @@ class Codecs(ExitStack):
 
 
 def _unpacked(frame: Frame) -> Frame:
-    """Decodes an image that is not a JPEG, so that encoding and measuring need not both do so."""
+    """Decodes a still image unless it is a JPEG, and returns any other frame as it is.
+
+    Decoding it once here saves doing so both to encode it and to measure it.
+    """
     if isinstance(frame, UpsideDown):
         return UpsideDown(_unpacked(frame.frame))
     if isinstance(frame, bytes | memoryview) and frame[:2] != b"\xff\xd8":

@@ -40,7 +40,7 @@ _DEEP_YUV = re.compile(r"yuv4\d\dp(9|1\d)[lb]e")
 
 
 def video_format(size: Size) -> str:
-    """Returns the pixel format of H.264 at this size. Halved colour needs sides of even length."""
+    """Returns the H.264 pixel format for a frame size: 4:2:0, or 4:4:4 if a side is odd."""
     return "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"
 
 
@@ -75,7 +75,7 @@ class FrameEncoder:
         return Compressed(jpeg, height, width, subsampling=420 if is_halved else 444)
 
     def for_video(self, frame: av.VideoFrame, turn: Turn, crop: Crop | None) -> av.VideoFrame:
-        """Returns a video frame turned, cropped, scaled and padded, as H.264 is to hold it."""
+        """Returns a video frame rotated, cropped, scaled and padded for the H.264 encoder."""
         planes = self._planes(frame, turn, crop, _VIDEO_COLOURS)
         height, width = planes[0].shape
         is_halved = planes[0].shape != planes[1].shape
@@ -86,7 +86,7 @@ class FrameEncoder:
         return self._in_video_format(joined)
 
     def rgb_for_video(self, rgb: NDArray[np.uint8]) -> av.VideoFrame:
-        """Converts RGB pixels [H, W, 3] to the colours that H.264 is to hold."""
+        """Converts RGB pixels [H, W, 3] to a YUV video frame for the H.264 encoder."""
         return self._in_video_format(av.VideoFrame.from_numpy_buffer(rgb, "rgb24"))
 
     def _in_video_format(self, frame: av.VideoFrame) -> av.VideoFrame:

@@ -92,7 +92,10 @@ class LookMeter:
         return xxh3_64_intdigest((blocks if len(blocks) else luma).tobytes()), change, False
 
     def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
-        """Returns a frame's peak brightness and sharpness, reusing those of a similar frame."""
+        """Returns a frame's peak brightness and sharpness, often reused from a similar frame.
+
+        Frames count as similar if they have the same `kind`.
+        """
         uses = self._uses[kind] = self._uses.get(kind, 0) + 1
         if kind in self._close_looks and uses % _FRAMES_FOR_A_LOOK:
             return self._close_looks[kind]
@@ -111,7 +114,7 @@ def _luma(frame: Frame) -> Grey:
 
 
 def _block_means(luma: Grey) -> NDArray[np.float32]:
-    """Returns the mean brightness of each block of 8 by 8 pixels, from every second row."""
+    """Returns the mean brightness of each 8 by 8 block of an image, using every second row."""
     down, across = (side // _BLOCK for side in luma.shape)
     rows = luma[: down * _BLOCK : 2, : across * _BLOCK].reshape(down, _BLOCK // 2, across * _BLOCK)
     sums = rows.sum(axis=1, dtype=np.uint16).astype(np.float32)
@@ -119,7 +122,7 @@ def _block_means(luma: Grey) -> NDArray[np.float32]:
 
 
 def _step_of(detail: float) -> float:
-    """Puts an image's amount of detail into a logarithmic bin, each 12% above the last."""
+    """Returns the bin of an image's amount of detail, on a scale whose bins grow by 12% each."""
     return math.log(detail + 0.1) // _DETAIL_STEP
 
 
@@ -164,13 +167,19 @@ def _shrink_factor(size: tuple[int, int]) -> int:
 
 
 def _sharpness(grey: Grey) -> float:
-    """Measures an image's fine detail as a share of its coarse, so that contrast counts little."""
+    """Measures an image's sharpness as the ratio of its fine detail to its coarse detail.
+
+    Being a ratio, it depends little on contrast.
+    """
     height, width = grey.shape
     # The middle, because a source may have padded its frames, and padding has a sharp edge.
     middle = grey[height // 4 : -height // 4, width // 4 : -width // 4].astype(np.float32)
 
     def detail(apart: int) -> float:
-        """Measures the mean square of the second difference of pixels this far apart."""
+        """Measures an image's detail at a scale of `apart` pixels.
+
+        That is the mean square of the second differences of pixels at that distance.
+        """
         bends = [
             lines[:, 2 * apart :] - 2 * lines[:, apart:-apart] + lines[:, : -2 * apart]
             for lines in (middle[::3], middle.T[::3])

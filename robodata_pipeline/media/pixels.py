@@ -123,9 +123,10 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 class _Decoding:
-    """Turns the errors of the image libraries into BadEpisode, unless the machine is at fault.
+    """A context manager that turns the errors from decoding a damaged image into BadEpisode.
 
-    A `contextmanager` would cost as much as reading a JPEG's header does.
+    Failures of the machine itself are raised as such. It is a class because `contextmanager` would
+    cost as much as reading a JPEG's header.
     """
 
     def __enter__(self) -> None:

@@ -10,10 +10,10 @@ from robodata_pipeline.media.video import VideoDecoder, VideoFacts
 
 
 class VideoSkimmer:
-    """A video decoder that fetches one frame cheaply, and yields blanks for all but that one.
+    """A video decoder that decodes only the frame at the time `wanted`, and blanks the others.
 
-    The frame is chosen by its time, `wanted`. With none, it gives all frames' times without
-    decoding, if the video allows seeking.
+    With `wanted` as None, it gives all frames' times without decoding. A video that does not allow
+    seeking is decoded in full.
     """
 
     def __init__(self, probe: Callable[[Path], VideoFacts]) -> None:

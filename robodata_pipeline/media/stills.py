@@ -34,7 +34,7 @@ class StillEncoder:
 
 
 def check_jpeg(jpeg: Encoded, size: Size, trusted: bool) -> None:
-    """Raises BadEpisode if a JPEG is damaged. One that is `trusted` need only have its end."""
+    """Raises BadEpisode if a JPEG is damaged. With `trusted`, having its end marker is enough."""
     if not trusted or jpeg[-2:] != _JPEG_END:
         decode_jpeg(jpeg, size, "GRAY", shrink=8)  # the cheapest way to read all of it
 

@@ -14,7 +14,7 @@ _BYTES_AT_ONCE = 1 << 22
 
 @dataclass(frozen=True)
 class Copy:
-    """A file of a dataset that is handed over: its size, its checksum and where its bytes are."""
+    """A dataset file to be copied elsewhere: its size, its checksum, and its path or content."""
 
     size: int
     sha256: str

@@ -55,7 +55,10 @@ class FileSet:
         return set(self._all_marks().get(self.part, ()))
 
     def mark_damaged(self, names: Collection[str]) -> None:
-        """Saves which output files the next build must replace, and forgets earlier such marks."""
+        """Saves the list of damaged output files, so that the next build replaces them.
+
+        The list takes the place of any earlier one for the same dataset version or export.
+        """
         before, self.marked = self._all_marks(), set(names)
         marks = {part: some for part, some in (before | {self.part: sorted(names)}).items() if some}
         if marks:

@@ -53,13 +53,13 @@ class ExportFiles(FileSet):
 
     @property
     def version(self) -> str | None:
-        """Reads which dataset version an export belongs to, if it is finished and says so."""
+        """Returns the dataset version recorded in a finished export, or None if there is none."""
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             return str(json.loads(self.folder.read(STAMP))["version"])
         return None
 
     def stamp(self, version: str) -> None:
-        """Writes the name of its dataset version into a finished export, unless it is there."""
+        """Records in a finished export which dataset version it was made from."""
         if self.version != version:
             self.folder.write(STAMP, json_bytes({"name": self.root.name, "version": version}))
 
@@ -67,7 +67,7 @@ class ExportFiles(FileSet):
         return [name for name in super().added() if name != STAMP]
 
     def outdated(self, wanted: Mapping[str, str]) -> int:
-        """Counts the files to write or delete, for an export to hold just the `wanted` ones."""
+        """Counts the files that must be written or deleted to bring an export up to date."""
         return len(self.lacking(wanted)) + len(self.records.keys() - wanted.keys())
 
     def remove(self, names: Collection[str]) -> None:
@@ -89,7 +89,7 @@ class ExportFiles(FileSet):
 
 
 class ExportUpdate(Update):
-    """Brings an export's folder up to date, and records each finished file to survive a kill."""
+    """Updates an export's folder, and logs finished files so that a killed run can resume."""
 
     files: ExportFiles
 

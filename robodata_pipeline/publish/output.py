@@ -95,9 +95,9 @@ class Output(ABC):
 
 
 def file_keys(manifest: Manifest, names: Collection[str]) -> dict[str, str]:
-    """Returns, by name, a key for the content of each file of a published dataset version.
+    """Returns an ID for the content of each file of a published dataset version, by file name.
 
-    Only shards can have the same key in another version, so only they are reused.
+    Equal IDs let another version reuse a file. Only a shard's ID can recur in another version.
     """
     shards = manifest.shards + manifest.validation.shards
     shard_keys = dict(zip(shards, manifest.shard_keys, strict=False))

@@ -92,7 +92,10 @@ class _Lease:
             keeper.join(_RELEASE_SECONDS)  # if the server is down, the lease will expire
 
     def renew(self, trusted_seconds: float = 0) -> None:
-        """Extends our lock on S3, or raises if it expired: others may have changed files since."""
+        """Extends this process's lock on an S3 folder, or raises if the lock has expired.
+
+        After it has expired, other writers may have changed files there.
+        """
         with self._renewing:
             if not self._lapsed and abs(time.time() - self._confirmed) >= trusted_seconds:
                 before = self._written

@@ -105,10 +105,10 @@ class Soundness:
         return checksum != files.records[name].sha256
 
     def _recall(self, identity: str, stored: Stored) -> str | None:
-        """Returns a published file's cached checksum, or None if unknown or possibly changed.
+        """Returns a published file's cached checksum, or None if it has none or may have changed.
 
         Making or deleting a hard link changes a file's ctime. So once this run has found a file
-        unchanged, only a new time of modification counts against it.
+        unchanged, only a new mtime counts as a change.
         """
         mark, sha256 = self._known.get(identity, ["", ""])
         if mark != stored.mark and self._modified.get(identity) != stored.modified:

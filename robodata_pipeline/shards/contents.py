@@ -44,7 +44,7 @@ RECORDED = {
 
 
 def reading_keys(config: DatasetConfig) -> set[str]:
-    """Names the datasets.yaml settings for reading a source that manifest.json records if set."""
+    """Lists the datasets.yaml keys that say how a source is read, for manifest.json to record."""
     keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "depth_unit", "fps"}
     return {key for key in keys if not isinstance(getattr(config, key), Path)}
 

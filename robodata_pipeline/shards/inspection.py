@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    """A shard that a worker is to read back. Each format adds what its samples should hold."""
+    """A worker's job of verifying one shard. Subclasses add what its samples should contain."""
 
     folder: Folder
     name: str

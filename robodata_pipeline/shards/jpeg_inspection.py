@@ -50,7 +50,7 @@ class Truth:
 
 @dataclass(frozen=True)
 class JpegInspection(Inspection):
-    """A JPEG shard to read back, with its part of index.bin and perhaps its source's samples."""
+    """A job of verifying one JPEG shard against index.bin, and optionally against the source."""
 
     sizes: NDArray[Any]  # of each sample
     truth: Truth | None
@@ -75,7 +75,10 @@ class JpegInspection(Inspection):
 def jpeg_inspections(
     folder: Folder, manifest: Manifest, reread: tuple[Context, Catalog] | None
 ) -> Iterator[JpegInspection]:
-    """Yields a job for each JPEG shard of a version. `reread` is a fresh reading of its source."""
+    """Yields a verification job for each JPEG shard of a dataset version.
+
+    With `reread`, the source as it was just read again, the jobs also compare samples with that.
+    """
     truth = None
     if reread:
         context, catalog = reread

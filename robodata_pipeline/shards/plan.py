@@ -33,7 +33,7 @@ class Division:
     seed: int | None  # None keeps the order
 
     def rows_of(self, shard: int) -> Ints:
-        """Returns the unshuffled numbers of the samples that a shard holds, in stored order."""
+        """Returns the indices that a shard's samples had before shuffling, in stored order."""
         places = np.arange(self.start_of(shard), self.start_of(shard + 1))
         return self.rows.start + Shuffle(len(self.rows), self.seed).items_at(places)
 
@@ -65,7 +65,7 @@ class Shard:
 
 
 class Group(NamedTuple):
-    """Episodes whose samples are shuffled together, or that share one video shard."""
+    """Episodes that are packed together: shuffled into JPEG shards, or put in one video shard."""
 
     split: str
     episodes: Sequence[Accepted]
@@ -132,10 +132,10 @@ def plan_shards(
 def _kept_apart(
     prefix: str, episodes: list[Accepted], config: DatasetConfig, catalog: Catalog
 ) -> dict[str, list[Accepted]]:
-    """Divides a split's episodes into sets that share no shard, by the start of the shards' names.
+    """Divides a split's episodes into sets that get separate shards, keyed by shard name prefix.
 
-    Unless all samples are shuffled together, each source of a collection has shards of its own,
-    named by its part of the episode numbers. So a new source changes and renames no other's.
+    In a dataset of several sources, each source is one set, unless all samples are shuffled
+    together. Adding a source then neither changes nor renames the shards of the others.
     """
     is_grouped = config.shards == "video" or config.shuffle == "groups"
     if not (catalog.source.is_collection and is_grouped):
@@ -179,7 +179,7 @@ def _video_key(group: Group, common: str) -> str:
 
 
 def _keys(group: Group, common: str) -> Iterator[str]:
-    """Yields, for each shard of a group of episodes, a hash of all that decides its bytes."""
+    """Yields a hash of the inputs of each shard that a group of episodes is packed into."""
     episodes = [
         (accepted.number, accepted.info.digest, [*accepted.tasks.items(), *accepted.texts.values()])
         for accepted in group.episodes

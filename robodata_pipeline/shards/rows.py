@@ -86,7 +86,7 @@ class RowTable:
     def write(
         self, episodes: Iterable[EpisodeRows], stream_paths: Sequence[str], tasks: Mapping[int, str]
     ) -> None:
-        """Writes episodes to the scratch table of samples, a row for each step that starts one."""
+        """Writes episodes to the scratch table from which shards are made, one row per sample."""
         step = self._step
         with (
             open(self.folder / "steps", "wb", 1 << 20) as steps,

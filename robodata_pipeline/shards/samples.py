@@ -25,7 +25,7 @@ BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class SampleFormat:
-    """The settings that decide the name and the files of every sample in a dataset's shards."""
+    """The settings that decide how every sample in a dataset's JPEG shards is named and encoded."""
 
     name: str
     chunk: int
@@ -76,7 +76,7 @@ class Assembler:
                     yield self._assemble(steps[batch], sizes[batch], jpegs)
 
     def _blocks(self, sizes: Ints) -> Ints:
-        """Counts the tar blocks of each file of a sample, with its header, or 0 if left out."""
+        """Counts the tar blocks that each file of a sample takes, header included; 0 if omitted."""
         blocks = 1 + tar.blocks_for(sizes)
         if self._sample.omit_missing_camera:
             blocks[:, :-2] *= sizes[:, :-2] > 0

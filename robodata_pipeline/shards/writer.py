@@ -66,7 +66,10 @@ class ShardJob:
 
 
 def write_shard(job: ShardJob) -> Written:
-    """Assembles a shard's samples, and writes them if the job has a destination."""
+    """Builds one JPEG shard, and returns its samples' sizes and checksums.
+
+    The shard is written only if the job has a destination.
+    """
     sizes: list[int] = []
     checksums: list[int] = []
 

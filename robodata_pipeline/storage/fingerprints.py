@@ -58,7 +58,7 @@ def are_settled(signatures: Iterable[Signature | None], now: int) -> bool:
 
 
 def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
-    """Marks a cache key as not to be stored, if one of its files changed in the last 2 seconds."""
+    """Returns a cache key, marked as unsafe to store if its files changed in the last 2 seconds."""
     return key if are_settled(signatures, now) else UNSETTLED + key
 
 
@@ -82,8 +82,9 @@ def fingerprint_files(
 ) -> dict[str, Fingerprint]:
     """Returns the content hash of each of `files` that exists, reading only new or changed ones.
 
-    `known` holds the hashes from earlier builds. If more than `most_bytes` would have to be read,
-    none is, and those files get a placeholder that makes them count as changed.
+    `known` holds the hashes from earlier builds. If hashing would read more than `most_bytes`,
+    nothing is read, and the new or changed files get a placeholder that makes them count as
+    changed.
     """
     now = time.time_ns()
     found: dict[str, Fingerprint] = {}

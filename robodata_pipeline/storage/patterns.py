@@ -33,7 +33,7 @@ class PathPattern:
         return not _WILDCARD.split(self.parts[-1])[-1]
 
     def matches(self) -> list[Path]:
-        """Lists the folders and files that fit a path pattern. Hidden ones need a typed dot."""
+        """Lists the folders and files that match a path pattern. Wildcards match no leading dot."""
         paths = [self.base]
         for at in range(len(self.parts)):
             paths = [
@@ -62,7 +62,7 @@ class PathPattern:
         return {wildcard[1:-1].strip(): text for wildcard, text in pairs if wildcard != "*"}
 
     def check(self) -> None:
-        """Raises if a path pattern has a wildcard that only a shell knows, or a name twice."""
+        """Raises if a path pattern has a wildcard other than `*` or `{name}`, or repeats a name."""
         wildcards = [wildcard for part in self.parts for wildcard in _WILDCARD.findall(part)]
         for wildcard in set(wildcards) - {"*"}:
             if not re.fullmatch(r"\{ *\w+ *\}", wildcard) or wildcards.count(wildcard) > 1:
