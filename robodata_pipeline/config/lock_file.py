@@ -40,7 +40,7 @@ class LockFile:
     scratch: Path  # a folder for the system's lock, which must stay out of version control
 
     def changing(self, progress: Progress) -> AbstractContextManager[None]:
-        """Keeps other builds and reviews from changing a dataset's lock file during a `with`."""
+        """Returns a context manager that lets only one process change a dataset's lock file."""
         return locked(self.scratch, progress)
 
     def read(self) -> list[Locked]:
