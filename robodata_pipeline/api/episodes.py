@@ -17,7 +17,7 @@ from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, about, counted, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import FailedEpisode
-from robodata_pipeline.format.where import basics_of, choose_where
+from robodata_pipeline.format.where import basics_of, choose_where, joined_instructions
 from robodata_pipeline.ingest.direct import DirectReader, EpisodeFrames, Outcome
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.first_frames import check_first_frames
@@ -86,7 +86,8 @@ def _chosen_by(
             episode = outcome[0]
             numbers.append(ref.number)
             tags.append(episode.tags)
-            measures.append(basics_of(ref.number, ref.name, len(episode), episode.instructions))
+            instruction = joined_instructions(episode.instructions)
+            measures.append(basics_of(ref.number, ref.name, len(episode), instruction))
         elif outcome is None or isinstance(outcome, FailedEpisode):
             left_out.add(ref.number)
     chosen = choose_where(where, tags, measures)

@@ -72,9 +72,13 @@ class Chosen:
         logging.getLogger(__name__).warning("%s: %s", subject, self)
 
 
-def basics_of(number: int, name: str, length: int | None, instructions: Iterable[str]) -> Measures:
+def joined_instructions(instructions: Iterable[str | None]) -> str:
+    """Returns an episode's distinct instructions, joined with " / "."""
+    return " / ".join(filter(None, dict.fromkeys(instructions)))
+
+
+def basics_of(number: int, name: str, length: int | None, instruction: str) -> Measures:
     """Returns what every `where` can ask of an episode besides its tags, wherever it is used."""
-    instruction = " / ".join(filter(None, dict.fromkeys(instructions)))
     return {"episode": number, "name": name, "length": length, "instruction": instruction}
 
 

@@ -1,13 +1,16 @@
 """Narrows published datasets to the episodes that meet a `where` condition, without repacking."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import compress, islice
+from typing import Any
 
 import numpy as np
 
 from robodata_pipeline.core.arrays import Ints
+from robodata_pipeline.core.columns import Tags
 from robodata_pipeline.core.errors import about
-from robodata_pipeline.format.where import basics_of, choose_where
+from robodata_pipeline.format.where import Measures, basics_of, choose_where, joined_instructions
 from robodata_pipeline.loader.timeline import Timeline, interval_of
 from robodata_pipeline.loader.version import Version
 
@@ -38,25 +41,31 @@ def slices_where(where: str, versions: Sequence[Version]) -> list[Slice]:
 
     The condition sees all episodes of all of them, so a tag that only some have is no unknown name.
     """
-    listed = [version.episodes() for version in versions]
-    tags = [episode.get("tags", {}) for episodes in listed for episode in episodes]
-    measures = [
-        basics_of(
-            episode["episode"],
-            episode["source"],
-            episode["length"],
-            map(version.manifest.tasks.__getitem__, episode["tasks"]),
-        )
-        for version, episodes in zip(versions, listed, strict=True)
-        for episode in episodes
-    ]
+    tags: list[Tags] = []
+    measures: list[Measures] = []
+    numbers: list[list[int]] = []  # of each dataset's episodes
+
+    def noted(version: Version) -> Iterator[dict[str, Any]]:
+        """Yields a dataset's episode records, and notes what `where` may ask of each."""
+        text_of = version.manifest.tasks.__getitem__
+        instruction_of = cache(lambda *tasks: joined_instructions(map(text_of, tasks)))
+        numbers.append(own := [])
+        for record in version.episodes():
+            number, instruction = record["episode"], instruction_of(*record["tasks"])
+            own.append(number)
+            tags.append(record.get("tags", {}))
+            measures.append(basics_of(number, record["source"], record["length"], instruction))
+            yield record
+
+    # One pass serves both, and keeps no record: holding them all takes as long as parsing them.
+    for version in versions:
+        version.timeline = Timeline(noted(version), version.split)
     names = ", ".join(version.manifest.name for version in versions)
     with about(names):
         chosen = choose_where(where, tags, measures)
         chosen.announce(names)
-    verdicts, slices = iter(chosen.kept), []
-    for version, episodes in zip(versions, listed, strict=True):
-        version.timeline = Timeline(episodes, version.split)  # saves parsing the list again
-        kept = compress(episodes, islice(verdicts, len(episodes)))
-        slices.append(Slice(version.timeline, [episode["episode"] for episode in kept]))
-    return slices
+    verdicts = iter(chosen.kept)
+    return [
+        Slice(version.timeline, list(compress(own, islice(verdicts, len(own)))))
+        for version, own in zip(versions, numbers, strict=True)
+    ]

@@ -1,6 +1,6 @@
 """Numbers a version's samples by episode and time, and finds the other steps that one shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,7 +40,7 @@ class Timeline:
     row of steps that all have a sample: a whole episode, unless pauses are skipped.
     """
 
-    def __init__(self, episodes: Sequence[Mapping[str, Any]], split: str) -> None:
+    def __init__(self, episodes: Iterable[Mapping[str, Any]], split: str) -> None:
         ranges = [
             (episode["episode"], start, stop)
             for episode in episodes

@@ -91,15 +91,12 @@ class Version(ABC):
         """
         return Timeline(self.episodes(), self.split)
 
-    def episodes(self) -> list[dict[str, Any]]:
-        """Reads both splits' records from a version's episodes.jsonl, without their `files`."""
-        content, records = io.BytesIO(self.file(EPISODES)), []
-        # Parsing many lines at once, and keeping little of them, halves the time.
+    def episodes(self) -> Iterator[dict[str, Any]]:
+        """Yields the records of both splits' episodes from a version's episodes.jsonl."""
+        content = io.BytesIO(self.file(EPISODES))
+        # Parsing many lines at once halves the time.
         while lines := content.readlines(_BYTES_PARSED_AT_ONCE):
-            for record in json.loads(b"[" + b",".join(lines) + b"]"):
-                del record["files"]
-                records.append(record)
-        return records
+            yield from json.loads(b"[" + b",".join(lines) + b"]")
 
     def file(self, name: str) -> bytes:
         """Reads a file that lies beside the shards, such as stats.json, and checks its checksum."""

@@ -14,7 +14,6 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, NoManifest
 from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture, mixed_columns
-from robodata_pipeline.pipeline.leaks import check_no_leak
 from robodata_pipeline.pipeline.paths import project_output
 from robodata_pipeline.storage.folder import Folder
 
@@ -31,6 +30,8 @@ class Mixed:
 
 
 def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
+    from robodata_pipeline.pipeline.leaks import check_no_leak  # slow to load, for `status`
+
     with about(name), ExitStack() as locks:
         # Locked, so that `gc` cannot delete a version that is read here but not yet named.
         outputs = [project_output(project, member) for member in sorted(project.mixture(name))]

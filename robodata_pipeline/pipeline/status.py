@@ -6,21 +6,15 @@ It takes no lock, hashes no large file and decodes at most a few frames, for an 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
-from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import MANIFEST, Manifest
-from robodata_pipeline.ingest.catalog import cached_catalog
-from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.plan import Plan, make_plan
-from robodata_pipeline.pipeline.estimate import Work, estimate_work
 from robodata_pipeline.pipeline.mixtures import draft_mixture, published_mixture
-from robodata_pipeline.pipeline.paths import project_cache, project_output
+from robodata_pipeline.pipeline.paths import project_output
 from robodata_pipeline.pipeline.tree_fingerprint import (
     TreeFingerprint,
     fingerprint_tree,
@@ -28,11 +22,9 @@ from robodata_pipeline.pipeline.tree_fingerprint import (
     record_built,
 )
 from robodata_pipeline.publish.output import Output
-from robodata_pipeline.review.episodes import choose_measured
-from robodata_pipeline.shards.contents import RECORDED
-from robodata_pipeline.shards.stage import draft_version
-from robodata_pipeline.sources.remote.opening import NotFetched
-from robodata_pipeline.stats.stage import cached_statistics
+
+if TYPE_CHECKING:
+    from robodata_pipeline.pipeline.estimate import Work
 
 
 @dataclass(frozen=True)
@@ -71,7 +63,7 @@ class Status:
     version: str | None = None  # the published one
     folder: str | None = None
     overview: Overview | None = None
-    work: Work | None = None
+    work: "Work | None" = None
     advice: str | None = None
 
 
@@ -116,24 +108,17 @@ def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate:
                 reasons = list(_output_faults(output, config, published.version))
             if version and not reasons and is_recorded(project, name, tree, version):
                 return Status(name, "current", [], version, folder, overview)
-        cache = project_cache(project, name)
-        context = Context(name, config, cache, output, Workers(1), Progress(), dry_run=True)
-        context = replace(context, lock_file=project.lock_file(name))
         if not published and not estimate:
             return Status(name, "stale", reasons)
-        with about(name):
-            try:
-                plan = make_plan(context)
-            except NotFetched as lacking:
-                return Status(name, "stale", [*reasons, str(lacking)], version, folder, overview)
-            if published:
-                reasons += _changes(context, plan, published)
-        if version and not reasons:
+        # This loads the whole build, which would add half to the time of the quick answer above.
+        from robodata_pipeline.pipeline.changes import pending_changes
+
+        changes, work = pending_changes(project, name, published, reasons, estimate)
+        if version and not changes:
             with suppress(OSError):  # the record only makes the next status quicker
                 record_built(project, name, tree, version)
             return Status(name, "current", [], version, folder, overview)
-        work = estimate_work(context, plan, published) if estimate else None
-        return Status(name, "stale", reasons, version, folder, overview, work)
+        return Status(name, "stale", changes, version, folder, overview, work)
     except RobodataError as error:
         return Status(
             name, "broken", [str(error).removeprefix(f"{name}: ")], version, folder, overview
@@ -155,70 +140,6 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
             files.is_whole() for split in splits for files in split
         ):
             yield f"the {kind} export is incomplete, or something else has changed it"
-
-
-def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]:
-    """Yields what a build would change in a published dataset, as far as the cache can tell."""
-    config = context.config
-    settings = config.model_dump(mode="json", include=RECORDED)
-    # A setting that an earlier release did not record counts as empty.
-    changed = sorted(
-        key for key in settings if (published.settings.get(key) or 0) != (settings[key] or 0)
-    )
-    if published.has_video_shards != (config.shards == "video"):
-        changed.append("shards")
-    if config.transform_records() != published.transforms:
-        changed.append("transforms")
-    if plan.edits.records() != published.curation.edits:
-        changed.append("edits")
-    if changed:
-        yield f"settings changed: {', '.join(changed)}"
-    if plan.source.origin != published.origin:
-        yield "the manifest names another commit or URL"
-    catalog = cached_catalog(context, plan, choose_measured)
-    if isinstance(catalog, str):
-        yield catalog
-        return
-    if more := len(catalog.episodes) - published.episodes - published.validation.episodes:
-        yield f"it has {counted(abs(more), 'episode')} {'more' if more > 0 else 'fewer'}"
-    stats = cached_statistics(context, catalog)
-    if stats is None:
-        yield "the statistics are out of date"
-        return
-    exporters = sorted(config.exports.items())
-    exports = {kind: exporter.prepare(context, plan, catalog, kind) for kind, exporter in exporters}
-    info = {kind: exporter.record(exports[kind]) for kind, exporter in exporters}
-    draft, _, _ = draft_version(context, catalog, stats, info)
-    outdated = sum(export.outdated for export in exports.values())
-    if draft.version != published.version and not (changed or more):
-        before, after = (
-            manifest.without_notes().model_dump(mode="json", exclude={"version", *_OF_FILES})
-            for manifest in (published, draft)
-        )
-        keys = [key for key in after if before.get(key) != after[key]]
-        if keys != ["export_info"]:
-            keys = [key for key in keys if key != "export_info"]
-            yield f"it would get other {', '.join(keys) or 'samples'}"
-        elif not outdated:
-            yield "settings changed: exports"
-    if outdated:
-        yield f"{counted(outdated, 'exported file')} out of date"
-    elif draft.version == published.version:
-        for kind in exports:
-            splits = export_folders(context.output.folder, kind)
-            if any(files.version != draft.version for split in splits for files in split):
-                yield f"the {kind} export does not name this version yet"
-
-
-_OF_FILES = (
-    "shards",
-    "validation",
-    "shard_keys",
-    "shuffle_groups",
-    "shard_info",
-    "file_info",
-    "total_seconds",
-)
 
 
 def mixture_status(project: Project, name: str) -> Status:

@@ -110,7 +110,7 @@ def choose_rows(where: str, rows: Sequence[Row]) -> Chosen:
     """Evaluates an SQL condition over the tags, measures and flags of episodes' review rows."""
     measures = [
         {
-            **basics_of(row.episode, row.name, row.length, [row.instruction]),
+            **basics_of(row.episode, row.name, row.length, row.instruction),
             **{name: getattr(row, name) for name in (*MEASURES, "score", "status")},
             "flags": ", ".join(row.kinds),
         }

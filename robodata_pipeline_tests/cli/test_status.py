@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from robodata_pipeline.ingest import plan
-from robodata_pipeline.pipeline import status, tree_fingerprint
+from robodata_pipeline.pipeline import changes, tree_fingerprint
 from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.takes import TASKS, take, takes
@@ -61,7 +61,7 @@ def test_it_counts_the_videos_that_must_be_encoded(workspace, settings, episodes
 
 def test_up_to_date_needs_neither_the_cache_nor_a_listing(workspace, built, monkeypatch):
     shutil.rmtree(workspace.folder / ".robodata/cache")
-    monkeypatch.delattr(status, "make_plan")
+    monkeypatch.delattr(changes, "make_plan")
     found = workspace.status()
     assert (found["state"], found["folder"]) == ("current", str(built.version_folder))
 
