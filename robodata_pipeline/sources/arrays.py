@@ -14,7 +14,11 @@ NEXT_STATE = "next_state"
 
 
 def step_times(stamps: NDArray[Any] | None, at: Ints, rows: int) -> Floats:
-    """Returns the timestamps of rows `at`, or NaN if they are too coarse or miss the row count."""
+    """Picks the steps' timestamps out of a column, by the row numbers in `at`.
+
+    All are NaN if the column is missing, does not have about `rows` values, or is of a float type
+    too coarse to tell the steps apart.
+    """
     unknown = np.full(len(at), np.nan)
     if stamps is None or abs(stamps.size - rows) > 1 or stamps.size <= at.max(initial=0):
         return unknown

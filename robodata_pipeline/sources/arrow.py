@@ -27,9 +27,9 @@ _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 @contextmanager
 def open_parquet(path: Path | str, *, streaming: bool = False) -> Iterator[Any]:
-    """Opens a parquet file.
+    """Opens a parquet file, and raises BadEpisode if opening or reading it shows damage.
 
-    Damage, met on opening or on reading, becomes a BadEpisode whose message follows a file's name.
+    The message is a phrase like "is missing", for the caller to prefix with the file's name.
     """
     try:
         with (
@@ -177,7 +177,10 @@ def each_array(array: pa.Array) -> Iterator[NDArray[Any] | None]:
 
 
 def _nesting(array: pa.Array) -> tuple[list[Ints], pa.Array]:
-    """Returns the offsets of each level of lists, outermost first, and the innermost values."""
+    """Takes a nested Arrow list array apart into its offsets and its innermost values.
+
+    There is one array of offsets for each level of nesting, the outermost first.
+    """
     array, levels = array.storage if isinstance(array, pa.ExtensionArray) else array, []
     while _is_list(kind := array.type):
         if isinstance(kind, pa.FixedSizeListType):
@@ -294,7 +297,10 @@ def values_of(column: pa.ChunkedArray, name: str) -> Vectors | Texts:
 
 
 def blobs(array: pa.Array) -> Iterator[memoryview | None]:
-    """Yields the bytes in a binary array, {bytes, path} or lists of bytes, or None where empty."""
+    """Yields each row of an Arrow column of images as bytes, or None for an empty row.
+
+    The column may be binary, a {bytes, path} struct, or lists of byte values.
+    """
     if _is_list(array.type):
         for row in each_array(array):
             yield None if row is None else row.ravel().astype(np.uint8).data

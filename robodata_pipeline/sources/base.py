@@ -25,7 +25,10 @@ InstructionKey = Annotated[
 
 
 def uncached_map(task: Callable[[Any], Any], jobs: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs a function on each job in turn, and returns the results by key without caching them."""
+    """Calls `task` on each value of a mapping, and returns the results under the same keys.
+
+    It stands in for a `CachedMap` where nothing is to be cached or run in parallel.
+    """
     return {key: task(job) for key, job in jobs.items()}
 
 

@@ -41,7 +41,10 @@ _GREY = re.compile("gr[ae]y|mono|rgb|colou?r")
 
 
 class Sampled(Protocol):
-    """A camera's frames whose pixel range can be measured, to find black's and white's values."""
+    """The interface of a camera's frames whose lowest and highest pixel values can be measured.
+
+    That range shows which values stand for black and white, such as 0 and 1.
+    """
 
     def span(self, root: Path, frames: int) -> PixelRange | None:
         """Returns the pixel range of a few of a camera's frames, or None if they are uint8."""
@@ -108,7 +111,10 @@ def is_encoded_image(content: bytes | memoryview) -> bool:
 
 
 def cameras_named(name: str, keys: Iterable[str]) -> list[str]:
-    """Returns the camera keys that equal `name`, else those ending in it, else those with it."""
+    """Returns the camera keys that match a name, as "observation.images.top" matches "top".
+
+    Exact matches are preferred, then keys that end in the name, then keys that have it as a part.
+    """
     keys, escaped = list(keys), re.escape(name.strip())
     for pattern in (f"^{escaped}$", f"(?i)(^|[./ ]){escaped}$", f"(?i)(^|[./ ]){escaped}[./ ]"):
         if found := [key for key in keys if re.search(pattern, key)]:

@@ -176,18 +176,18 @@ class Description(ABC):
         return state, action
 
     def place_steps(self, selection: Selection) -> float | None:
-        """Lets a format without fixed steps, such as a ROS bag, time them by the selected columns.
+        """Sets the steps' times for a format that has no steps of its own, such as a ROS bag.
 
-        Returns the fps that it chose, or None. It is called once, before any steps or frames are
-        read.
+        The times depend on the selected columns. Returns the fps that it chose, or None. It is
+        called once, before any steps or frames are read.
         """
         return None
 
     @abstractmethod
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
-        """Returns a reader of an episode's selected columns, and the episode's number within it.
+        """Returns a reader of an episode's selected columns, and its number in that reader.
 
-        It is asked for faulty episodes too, since their files may only need to be fetched.
+        It is called for episodes with a fault too, since their files may only need to be fetched.
         """
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack | None:

@@ -56,7 +56,10 @@ def detect_format(path: Path) -> str:
 
 
 def _why_no_format_fits(path: Path, children: Sequence[Path]) -> str:
-    """Words the error for a folder of no known format: what it holds, and what to try instead."""
+    """Builds the error message for a folder that is in no known dataset format.
+
+    The message says which files the folder holds, and what to try instead.
+    """
     files_by_kind = defaultdict(list)
     for file in first_files_under(path):
         files_by_kind[Path(file).suffix.lower() or "other"].append(file)

@@ -41,9 +41,9 @@ class PixelRange(NamedTuple):
         return self.low == self.high == 0
 
     def fits(self, levels: Levels) -> bool:
-        """Tells whether frames' pixel values suggest these `levels` of black and white, like 0, 1.
+        """Tells whether a measured pixel range fits a black-to-white scale, such as 0 to 255.
 
-        It is false if a narrower common range holds them too, as 0 to 1 does within 0 to 255.
+        It is false if a narrower common scale fits too: pixels from 0 to 1 do not fit 0 to 255.
         """
         black, white = levels
         slack = _OVERSHOOT * white * self.is_float
@@ -134,7 +134,10 @@ def sampled_span(frames: Any, count: int) -> PixelRange | None:
 
 
 def black_and_white(spans: Sequence[PixelRange]) -> Levels:
-    """Returns the values of black and white that fit most of these episodes' pixel ranges."""
+    """Infers which pixel values stand for black and white in a camera, such as 0 and 255.
+
+    It picks the pair that fits the most episodes' measured ranges, or raises BadEpisode.
+    """
     spans = [span for span in spans if not span.is_blank] or spans
     ranges = {levels: bright for span in spans for levels, bright in span.ranges.items()}
     fitting = {levels: [span for span in spans if span.fits(levels)] for levels in ranges}

@@ -32,7 +32,7 @@ _OTHER_VALUES = {
 
 
 class ListingJob(NamedTuple):
-    """One source whose episodes are to be listed, with all that its listing depends on."""
+    """The task of listing one source's episodes, with the inputs that make up its cache key."""
 
     run: Callable[[], SourceIndex | None]  # must be picklable
     path: Path
@@ -41,7 +41,10 @@ class ListingJob(NamedTuple):
 
 
 def with_files_beside(paths: Iterable[Path]) -> list[Path]:
-    """Returns sources' paths, and those of the files outside them that a format may also read."""
+    """Returns sources' paths, each followed by neighbouring paths that its format may read.
+
+    An example is the folder of videos beside a Zarr replay buffer.
+    """
     formats = list(FORMATS.values())
     return [
         needed
@@ -51,9 +54,10 @@ def with_files_beside(paths: Iterable[Path]) -> list[Path]:
 
 
 def cached_listings(jobs: Sequence[ListingJob], cached_map: CachedMap) -> list[SourceIndex | None]:
-    """Lists several sources on the workers, except those whose files and settings are unchanged.
+    """Lists the episodes of several sources in parallel, reusing cached results where possible.
 
-    A source that cannot be listed gives None, and should be listed again to learn why.
+    A result is reused if the source's files and settings are unchanged. A source that cannot be
+    listed gives None, and the caller lists it again to get the error.
     """
     now, keys = time.time_ns(), []
     for job in jobs:
@@ -94,14 +98,17 @@ def _from_text(text: str | None, job: ListingJob) -> SourceIndex | None:
 
 
 class _Pickler(pickle.Pickler):
-    """Writes a source's listing without the user's code, which only datasets.yaml may name."""
+    """Pickles a source's episode list for the cache, leaving out the user's reader function.
+
+    Only datasets.yaml may name code to run, so the function is put back on loading.
+    """
 
     def persistent_id(self, value: Any) -> str | None:
         return "format" if type(value) is UserFunction else None
 
 
 class _Unpickler(pickle.Unpickler):
-    """Reads a source's listing, but calls nothing except the classes of plain records.
+    """Unpickles a source's cached episode list, allowing only classes that hold plain data.
 
     A cache may be shared, and an ordinary pickle would let whoever can write to it run any code.
     """

@@ -56,7 +56,10 @@ def _scan_and_resolve(
     cached_map: CachedMap,
     numbers: Sequence[int] | None = None,
 ) -> SourceIndex:
-    """Lists one source's episodes with the entry's settings applied, or only these `numbers`."""
+    """Lists one source's episodes, with the columns and cameras that datasets.yaml chooses.
+
+    If `numbers` is given, only the episodes with those numbers are kept.
+    """
     request = scan_request(config, cached_map)
     found = format.scan(request._replace(names_episodes=True) if numbers else request)
     outcomes = find_outcomes(found, cached_map if request.wants_success else None)
@@ -78,7 +81,7 @@ def _scan_and_resolve(
 def _open_several(
     config: DatasetConfig, members: Sequence[Member], cached_map: CachedMap
 ) -> SourceIndex:
-    """Lists each source of a collection or a pool, and joins them."""
+    """Lists the episodes of each of a dataset's several sources, and merges them into one index."""
     from robodata_pipeline.sources.resolver.joining import join_sources  # imports pyarrow
 
     jobs = list(_listing_jobs(config, members))
@@ -108,7 +111,7 @@ def _open_several(
 
 
 def _listing_jobs(entry: DatasetConfig, members: Sequence[Member]) -> Iterator[ListingJob]:
-    """Yields the job of listing each of an entry's sources, with the settings for reading it."""
+    """Yields a job that lists the episodes of each source in a datasets.yaml entry."""
     # No listing depends on these, and they change often.
     selection = entry.episodes.model_copy(update={"include": None, "exclude": ()})
     entry = entry.model_copy(update={"episodes": selection, "where": None, "tags": None})
@@ -120,7 +123,10 @@ def _listing_jobs(entry: DatasetConfig, members: Sequence[Member]) -> Iterator[L
 
 
 def _list_member(member: Member, config: DatasetConfig) -> SourceIndex | None:
-    """Lists one source of a collection or a pool, or returns None if it has only bare tables."""
+    """Lists the episodes of one of the several sources that make up a dataset.
+
+    Returns None for a dataset in an index file that has no meta/info.json to describe it.
+    """
     if member.numbers and not (member.path / "meta/info.json").exists():
         if config.wants_images:
             raise RobodataError(
@@ -139,7 +145,7 @@ def _list_member(member: Member, config: DatasetConfig) -> SourceIndex | None:
 
 
 def _check_options(options: Iterable[str], formats: Sequence[str | UserFunction]) -> None:
-    """Raises if a format's option in datasets.yaml belongs to none of a dataset's formats."""
+    """Raises if datasets.yaml sets a format option that none of the dataset's formats has."""
     classes = [FORMATS[name if name in FORMATS else USER_FORMAT] for name in map(str, formats)]
     for option in sorted(options):
         if not any(option in format.model_fields for format in classes):

@@ -64,7 +64,10 @@ class ParquetRows:
         return self.markers or ("frame_index" if self.by_run else "episode_index",)
 
     def rows_by_part(self, table: pa.Table) -> dict[int, Ints] | None:
-        """Returns each episode's row numbers in a parquet table, or None if it is not shared."""
+        """Returns each episode's row numbers in a parquet table that holds several episodes.
+
+        Returns None if the file is a single episode.
+        """
         if not self.shared:
             return None
         if self.markers:
@@ -93,7 +96,10 @@ class ParquetRows:
     def _episode_signals(
         self, root: Path, parts: Sequence[int]
     ) -> Iterator[dict[str, NDArray[Any]]]:
-        """Yields all readable numeric columns of each episode as [T, width], chosen or not."""
+        """Yields each episode's numeric parquet columns by name, as [T, width] arrays.
+
+        All readable columns are included, and not only those that were requested.
+        """
         try:
             files = [self._signals(root / file) for file in self.files]
         except BadEpisode:
@@ -236,7 +242,7 @@ def group_rows(episodes: Ints) -> dict[int, Ints]:
 
 
 def episode_rows(path: Path) -> dict[int, int]:
-    """Counts the rows that each episode has in a table that they share."""
+    """Counts the rows of each `episode_index` in a parquet file that holds several episodes."""
     with open_parquet(path) as parquet:
         numbers = integers(read_columns(parquet, ["episode_index"])[0], "episode_index")
     found, counts = np.unique(numbers, return_counts=True)
@@ -249,7 +255,10 @@ def _runs(frames: Ints) -> dict[int, Ints]:
 
 
 def runs(path: Path) -> dict[tuple[int, int], int]:
-    """Finds the episodes in a table without `episode_index`, keyed by their ranges of `index`."""
+    """Finds the episodes in a parquet file without `episode_index`, by where `frame_index` is 0.
+
+    Maps each episode's (start, stop) in the `index` column to its position in the file.
+    """
     with open_parquet(path) as parquet:
         names = parquet.schema_arrow.names
         if "episode_index" in names or not {"frame_index", "index"} <= set(names):

@@ -18,7 +18,10 @@ _CLOCK_SLACK = 0.001
 
 @dataclass(frozen=True)
 class InOneFile:
-    """A base for readers and frame streams of one file, whose fields make up their cache key."""
+    """A base class for readers of rows or frames that read a single file.
+
+    The cache key is the subclass's name and its fields other than `file`.
+    """
 
     file: str
 

@@ -54,7 +54,10 @@ def files_under(root: Path) -> Iterator[str]:
 
 
 def first_files_under(root: Path) -> Iterator[str]:
-    """Yields the files in a tree's first folders, which are enough to tell a dataset's format."""
+    """Yields the relative paths of the files under a folder, up to a limit on folders searched.
+
+    That is enough to detect a dataset's format.
+    """
     folders = islice(walk(root), _MOST_FOLDERS_SEARCHED)
     return (folder + name for folder, _, names in folders for name in names)
 

@@ -13,16 +13,16 @@ if TYPE_CHECKING:
 
 
 class CameraTopic:
-    """Turns the messages of one camera's topic into frames, decoding video where needed.
+    """Turns the ROS messages of one camera's topic into frames, decoding video where needed.
 
-    The message of a BadEpisode that it raises is meant to follow the topic's name.
+    Its BadEpisode messages are phrases for the caller to prefix with the topic's name.
     """
 
     def __init__(self, depth_label: str, wants_frames: bool) -> None:
         """Sets up the conversion of one ROS camera topic's messages to frames.
 
-        `depth_label` is the pixel encoding from which a depth camera's unit was inferred, or else
-        "".
+        `depth_label` is "" for a colour camera. For a depth camera it is the pixel encoding that
+        tells the unit, such as "16UC1".
         """
         self._depth_label, self._wants_frames = depth_label, wants_frames
         self._decoder: VideoCodecContext | None = None

@@ -71,12 +71,18 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of(cls, topics: Mapping[str, Times], clock: str) -> "Timeline":
-        """Takes a bag's clock from the first topic with header stamps, unless `clock` is "log"."""
+        """Chooses the clock for a ROS bag's steps: the header stamps of the first topic with any.
+
+        If no topic has stamps, or `clock` is "log", the recorder's log times are used.
+        """
         stamped = (cls(topic, times) for topic, times in topics.items() if times.has_stamps)
         return cls() if clock == "log" else next(stamped, cls())
 
     def checked(self, topic: str, times: Times) -> Ints:
-        """Returns a ROS topic's message times, or raises BadEpisode if its stamps are unsound."""
+        """Returns the times of a ROS topic's messages, on the clock that times the steps.
+
+        Raises BadEpisode if the header stamps jump back, or come from a different clock.
+        """
         received = self.received(times.logged)
         if self.reference is None or not times.has_stamps:
             return received
@@ -96,7 +102,10 @@ class Timeline(NamedTuple):
         return times.stamped
 
     def best(self, times: Times) -> Ints:
-        """Returns each ROS message's header stamp if that is near its arrival, else its arrival."""
+        """Returns a time for each ROS message: its header stamp, or else when it was received.
+
+        A stamp is used only if it is close to the time at which the message was received.
+        """
         received = self.received(times.logged)
         if self.reference is None or not times.has_stamps:
             return received
@@ -144,7 +153,10 @@ def rate_of(times: Ints) -> float | None:
 
 
 def latest_at(times: Ints, steps: Ints) -> Ints:
-    """Returns each step's latest message among these sorted times, or -1 before the first."""
+    """Returns for each step the index of the last message at or before it, or -1 if there is none.
+
+    `times` are the messages' times, which must be sorted.
+    """
     return np.searchsorted(times, steps + _ROUNDING, "right") - 1
 
 
@@ -195,10 +207,10 @@ def pair(signals: Sequence[Signal], began: int, fps: float, trim_end: bool) -> P
 
 
 def _jitter(times: Ints, period: float) -> int:
-    """Returns the nanoseconds by which to delay all steps, so that each follows its camera frame.
+    """Returns the nanoseconds by which to delay a bag's steps to allow for a camera's jitter.
 
-    Where frames come now just before and now just after the steps, some would otherwise be shown
-    twice and others never.
+    A step takes the latest frame. If frames arrive sometimes just before a step and sometimes just
+    after it, some would be shown twice and others never.
     """
     late = times - np.rint(times / period) * period
     straddles = late.min() <= _ROUNDING < late.max() and np.abs(late).max() < period / 4

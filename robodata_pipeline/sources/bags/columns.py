@@ -47,9 +47,9 @@ class TopicNumbers(Series):
     """Collects a column of numbers or flags, such as a reward, from a ROS topic's messages."""
 
     def at_steps(self, times: Ints, steps: Ints) -> ColumnValues:
-        """Returns each step's latest values as [steps, dimensions], given the messages' times.
+        """Resamples a ROS topic's values to [steps, dimensions], by each step's latest message.
 
-        A reward or a flag of success often comes after the last step, which then takes it.
+        Rewards and success flags often arrive after the last step, and are moved onto that step.
         """
         moments = np.r_[steps, times.max(initial=steps[-1])]
         blank = 0.0 if self.key.dtype == "bool" else np.nan
@@ -62,6 +62,9 @@ class TopicNumbers(Series):
 
 
 def _latest(times: Ints, steps: Ints) -> Ints:
-    """Returns each step's latest message among times in any order, or -1 before the first."""
+    """Returns for each step the index of the last message at or before it, or -1 if there is none.
+
+    `times` are the messages' times, which may be in any order.
+    """
     order = np.argsort(times, kind="stable")
     return np.asarray(np.r_[order, -1][latest_at(times[order], steps)])

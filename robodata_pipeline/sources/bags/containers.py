@@ -38,7 +38,7 @@ _ROS1_BACKUP = ". Then move away the .orig.bag that it leaves"
 
 
 class Channel(NamedTuple):
-    """A topic with the type and encoding in which one publisher wrote it."""
+    """A ROS topic's name, message type and encoding, as one publisher wrote them to a bag."""
 
     topic: str
     type: str
@@ -74,9 +74,9 @@ class Container(Protocol):
 
 @contextmanager
 def open_container(path: Path) -> Iterator[Container]:
-    """Opens a ROS 1 bag, SQLite or MCAP file, and raises damage, now or later, as a BadEpisode.
+    """Opens a ROS 1 bag, SQLite or MCAP file, and raises BadEpisode if it proves to be damaged.
 
-    The message is meant to follow the file's name.
+    That includes damage found while reading. The caller prefixes the message with the file's name.
     """
     try:
         with ExitStack() as stack:

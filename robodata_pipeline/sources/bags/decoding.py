@@ -23,7 +23,10 @@ _STAMP_FIELDS = ("sec", "nanosec"), ("seconds", "nanos"), ("sec", "nsec"), ("sec
 
 
 def decode(channel: Channel, data: bytes | memoryview) -> Any:
-    """Deserializes one ROS message. A BadEpisode's text is meant to follow the topic's name."""
+    """Deserializes one ROS message, or raises BadEpisode if it is malformed.
+
+    The caller prefixes the error's message with the topic's name.
+    """
     decoder = _decoder(channel)
     try:
         return decoder(data)
@@ -82,7 +85,11 @@ def _name(channel: Channel) -> str:
 
 
 def _types(channel: Channel) -> Typestore:
-    """Returns the ROS type definitions of one publisher, since their versions may differ."""
+    """Parses the message definitions that a bag stores for one publisher of a ROS topic.
+
+    Publishers may use different versions of a type, so their definitions are kept apart. If the bag
+    stores none, ROS's standard types are used.
+    """
     # The header lay in roslib until 2011.
     text = channel.definition.decode(errors="replace").replace("roslib/Header", "std_msgs/Header")
     if not text.strip():

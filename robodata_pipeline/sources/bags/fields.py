@@ -35,7 +35,10 @@ class Field(NamedTuple):
 
 
 def field_of(message: Any, path: str) -> Field:
-    """Returns a reader of a field like "pose.position" in this message type. "" is all numbers."""
+    """Returns a reader of one field, like "pose.position", for ROS messages of this one's type.
+
+    An empty `path` selects all the numbers in a message.
+    """
     if _lists_joints(message):
         return Field(partial(_of_listed_joints, path), True)
     if names := _joint_names(message):
@@ -49,7 +52,8 @@ def field_of(message: Any, path: str) -> Field:
 def numeric_fields(message: Any) -> dict[str, tuple[Names, bool, bool]]:
     """Finds the fields of a ROS message that hold numbers, by their dotted paths.
 
-    Each comes with its numbers' names, whether those name joints, and whether all are booleans.
+    Each path maps to a tuple: the names of the field's values, whether those are joint names, and
+    whether all the values are booleans.
     """
     has_joints = _lists_joints(message) or bool(_joint_names(message))
     inside = message
@@ -79,7 +83,10 @@ def text_of(message: Any) -> str | None:
 
 
 def default_path(paths: Sequence[str]) -> str | None:
-    """Picks the field to read where a key names only a topic: all numbers, or joint positions."""
+    """Picks the message field to read when the user names a ROS topic but no field.
+
+    That is the whole message ("") if it can be read as numbers, or else the joint positions.
+    """
     return next((path for path in ("", *_POSITIONS) if path in paths), None)
 
 

@@ -35,10 +35,10 @@ def identity_of_files(root: Path, files: Sequence[str]) -> str:
 
 
 def grid_of(logged: Ints, times: Ints, first_step: int, fps: float) -> tuple[float, float]:
-    """Returns when a bag's first step falls and how far apart steps are, by the recorder's clock.
+    """Returns the time of a bag's first step and the time between steps, in the recorder's seconds.
 
-    Both are in seconds. `logged` and `times` time one topic's messages by the recorder's clock and
-    by the steps' clock, and so relate the two.
+    `logged` and `times` are the times of the same messages on the recorder's clock and on the
+    steps' clock. They serve to convert from one clock to the other.
     """
     # A simulator's clock runs at a speed of its own. Rounding hides the jitter of the transport.
     speed = round(float(np.ptp(logged) / np.ptp(times)), 2) if np.ptp(times) else 1.0

@@ -173,10 +173,11 @@ def _compressed_depth(content: memoryview, label: str, is_rvl: bool) -> NDArray[
 
 
 def _from_rvl(content: memoryview) -> NDArray[np.uint16]:
-    """Decodes a depth image from Wilson's RVL code.
+    """Decodes a depth image compressed with RVL, Wilson's run-length, variable-length code.
 
-    That repeats a run of holes, a run of depths, and each depth's difference from the last. Each
-    number is three bits a nibble, the lowest first. A nibble's fourth bit says that more come.
+    The code repeats three things: a count of empty pixels, a count of valid pixels, and each valid
+    pixel's difference from the one before. Numbers are stored three bits to a nibble, the lowest
+    first, and a nibble's fourth bit says that another follows.
     """
     width, height = struct.unpack_from("<II", content)
     check_size(height, width)

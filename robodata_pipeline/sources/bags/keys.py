@@ -165,13 +165,19 @@ def find_key(text: str, topics: Mapping[str, Topic], role: str) -> Key:
 
 
 def whole_field(topic: Topic, path: str, text: str) -> Key:
-    """Makes a column key named `text` that selects all the numbers in one field of a ROS topic."""
+    """Makes the key of a column that holds all the numbers in one field of a ROS topic.
+
+    `path` is the field's dotted path, and `text` becomes the column's name.
+    """
     dtype = "bool" if path in topic.flags else "float64"
     return Key(text, topic.name, path, tuple(topic.fields[path]), dtype)
 
 
 def in_order_of(state: Sequence[Key], key: Key) -> Key:
-    """Returns an action's key with its joints in the state's order, if the state has them all."""
+    """Reorders the joints of an action's column key to match the order of the state's joints.
+
+    The key is returned unchanged if it has a joint that the state lacks.
+    """
     order = [name for measured in state for name in measured.names]
     if not set(key.names) <= set(order):
         return key

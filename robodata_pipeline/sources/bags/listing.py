@@ -115,10 +115,10 @@ def read_each(
     cached_map: CachedMap,
     *settings: object,
 ) -> dict[str, dict[str, Any]]:
-    """Calls `read(root, recording, *settings)` on each bag, and returns the results by name.
+    """Runs a function on each ROS bag, and returns its cached or new results by the bags' names.
 
-    A bag that cannot be read gives its error under "fault", and one that lacks a file is passed
-    over. A result is cached until a file changes.
+    It is called as `read(root, recording, *settings)`. An unreadable bag's result is {"fault":
+    message}, and a bag with a missing file is left out. A result is cached until a file changes.
     """
     now, keys = time.time_ns(), {}
     for recording in recordings:
@@ -132,7 +132,7 @@ def read_each(
 
 
 def _read_or_fault(read: Callable[..., dict[str, Any]], job: Sequence[object]) -> dict[str, Any]:
-    """Calls `read` on a bag, and returns its result, or else its error under "fault".
+    """Runs a function that reads a ROS bag, and returns {"fault": message} on BadEpisode.
 
     It tries twice, since the error will be cached.
     """
@@ -153,7 +153,10 @@ def _full_rate(rates: Iterable[float | None]) -> float | None:
 
 
 def _merged(alike: Sequence[Topic]) -> Topic:
-    """Merges several bags' views of a ROS topic by majority. Joints keep the first bag's order."""
+    """Combines what several bags show of one ROS topic into a single description of it.
+
+    Each field gets the set of names that most bags have, in the order of the first such bag.
+    """
     alike = [topic for topic in alike if topic.kind] or alike
     fields, joint_rates = {}, {}
     for path in dict.fromkeys(path for topic in alike for path in topic.fields):

@@ -23,10 +23,10 @@ _LONGEST_PERIOD = SECOND  # of a topic that streams
 def check_start(
     signals: list[Signal], times: Ints, lost: int, state: Floats, action: Floats, fps: float
 ) -> None:
-    """Raises BadEpisode if trimming a bag to where all its topics have begun would cut off motion.
+    """Raises BadEpisode if the robot moves in the steps that would be cut from a bag's start.
 
-    `lost` counts the trimmed steps, which `times`, `state` and `action` still include. Motion in
-    the first second is ignored.
+    Steps are cut until every topic has begun. `lost` counts those steps, which `times`, `state` and
+    `action` still include. Motion in the first second is ignored.
     """
     since, window = times - times[0], window_of(fps)
     # A step counts as moving if the robot does within its window, which must be lost too.

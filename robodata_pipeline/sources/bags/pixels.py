@@ -40,7 +40,10 @@ DEPTH_ENCODINGS = {"16uc1": ("u2", 0.001), "32fc1": ("f4", 1.0), "mono16": ("u2"
 
 
 class RawImage(NamedTuple):
-    """The fields of a sensor_msgs/Image. The message of a BadEpisode follows the image's name."""
+    """An uncompressed ROS image (sensor_msgs/Image), which can be converted to RGB or depth.
+
+    Its BadEpisode messages are phrases for the caller to prefix with the image's name.
+    """
 
     encoding: str  # in lower case
     height: int

@@ -50,7 +50,7 @@ class ReadPlan(NamedTuple):
 
 @dataclass(frozen=True)
 class TopicFrames:
-    """A frame stream with one frame for each message of a camera's topic."""
+    """Reads a camera's frames from a ROS bag, one frame for each message on its topic."""
 
     recording: BagFiles
     topic: str
@@ -218,9 +218,10 @@ class _Pass(ExitStack):
         )
 
     def _read(self, bag: Bag) -> None:
-        """Passes each of a bag's messages to its topic's collector.
+        """Reads a ROS bag's messages, and passes each to the object that collects its topic.
 
-        A malformed message makes the episode bad only on a topic that the steps are aligned to.
+        A malformed message raises BadEpisode if the steps are aligned to its topic. On any other
+        topic, the error is only noted in the bag's `faults`.
         """
         others = self._topics.keys() - self._placing.keys()
         for channel, logged, data in bag.messages(self._placing, others):

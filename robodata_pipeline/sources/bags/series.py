@@ -38,7 +38,7 @@ class Part(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """Stores the numbers from a ROS topic's messages that list the same joints in one order."""
+    """The stored values of those messages on a ROS topic that have an identical joint list."""
 
     messages: "array[int]"
     values: IO[bytes]
@@ -47,7 +47,7 @@ class _Layout(NamedTuple):
 class Series(ExitStack):
     """Collects one column's numbers from each message of a ROS topic, on disk if they are many.
 
-    The message of a BadEpisode that it raises is meant to follow the topic's name.
+    Its BadEpisode messages are phrases for the caller to prefix with the topic's name.
     """
 
     def __init__(self, key: Key) -> None:
@@ -83,7 +83,7 @@ class Series(ExitStack):
         return self._layouts[names]
 
     def other_names(self) -> list[str]:
-        """Returns the joint names that a topic's messages had, and that the column leaves out."""
+        """Returns the joints that appear in a ROS topic's messages but not in this column."""
         seen = dict.fromkeys(name for names in self._layouts for name in names)
         return [name for name in seen if name not in self.key.names]
 
@@ -107,10 +107,10 @@ class Series(ExitStack):
             yield Part(some, np.sort(messages))
 
     def check_one_publisher(self, part: Part, taken: Ints, values: Floats) -> None:
-        """Raises BadEpisode if joints' positions at the steps keep leaping away and straight back.
+        """Raises BadEpisode if two ROS nodes seem to publish positions for the same joints.
 
-        That is what two publishers of the same joints make of them. A bag does not say who sent a
-        message, so only the values can tell.
+        A bag does not say who sent a message, so the sign of it is a position that keeps leaping
+        away and straight back.
         """
         values = values[np.diff(taken, prepend=-1) != 0]  # steps may share a message
         is_position = self.is_of_joints and "position" in self.key.path
@@ -133,7 +133,10 @@ class Series(ExitStack):
             )
 
     def values(self, part: Part, taken: Ints) -> Floats:
-        """Returns some joints' values as [steps, joints], from the ROS message each step takes."""
+        """Reads a group of joints' values at each step of a ROS bag, as [steps, joints].
+
+        `taken` gives, for each step, the index of its message among those that carry these joints.
+        """
         wanted, messages = [self.key.names[at] for at in part.columns], part.messages[taken]
         result = np.empty((len(taken), len(wanted)))
         for names, layout in self._layouts.items():

@@ -78,7 +78,11 @@ def _names_in(folder: Path) -> list[str]:
 def _cameras_by_serial(
     root: Path, demo: Demo, on_disk: set[str], misnamed: list[str]
 ) -> dict[str, str]:
-    """Maps serial numbers to DROID cameras by a demo's metadata, or its trajectory if better."""
+    """Maps the serial numbers of a DROID demo's cameras to the cameras' keys.
+
+    The demo's metadata is used, unless its trajectory file accounts for more of the serial numbers
+    `on_disk`. A demo whose metadata is overruled is added to `misnamed`.
+    """
     serials = {key: demo.metadata.get(f"{role}_cam_serial") for key, role in CAMERAS.items()}
     stated = {str(serial): key for key, serial in serials.items()} if all(serials.values()) else {}
     if on_disk <= stated.keys() or len(on_disk & stated.keys()) == len(CAMERAS):

@@ -142,7 +142,10 @@ def _leading_tables(files: Sequence[str]) -> list[str]:
 
 
 def _recording_folders(stems: Collection[str]) -> set[str]:
-    """Returns the folders that are each one recording, given the tables' paths without suffix."""
+    """Finds the folders whose data files together make up one recording, such as episode_3/.
+
+    `stems` are the paths of all data files, without their suffixes.
+    """
     folders, collections = set(), set()
     for stem in stems:
         folder, name = dirname(stem), basename(stem)

@@ -69,8 +69,8 @@ def list_episodes(
 ) -> tuple[list[ListedEpisode], dict[str, Any]]:
     """Lists the episodes in a folder of data files, splitting any file that holds several.
 
-    Also returns the sizes and times of the files that it opened, which are only those with these
-    `suffixes`. A recording is as long as the first array among `of_steps` that it has.
+    Only files with these `suffixes` are opened, and their sizes and modification times are returned
+    too. A recording's length is that of the first array in `of_steps` that it has.
     """
     if not suffixes:
         return [_whole(place) for place in places], {}
@@ -99,7 +99,10 @@ def list_episodes(
 def _read_rate_and_edges(
     job: tuple[Path, str, Tables, Sequence[str]],
 ) -> tuple[float | None, list[tuple[int, int]], str | None]:
-    """Returns a recording's rate, where each of its episodes starts and stops, and any fault."""
+    """Reads a recording's fps and the start and stop row of each episode in it.
+
+    The third result is an error message if the recording cannot be read, or else None.
+    """
     root, name, tables, of_steps = job
     try:
         with open_tables(root, tables) as contents:

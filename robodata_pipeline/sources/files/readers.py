@@ -105,7 +105,10 @@ def _is_success(key: str) -> bool:
 
 @contextmanager
 def _reporting_damage(path: Path) -> Iterator[None]:
-    """Turns what is wrong with a file into a BadEpisode that follows the file's name."""
+    """Turns the errors of reading a missing or damaged data file into a BadEpisode.
+
+    The message is a phrase like "is missing", for the caller to prefix with the file's name.
+    """
     try:
         yield
     except FileNotFoundError:

@@ -76,7 +76,10 @@ class PlainFiles(Description):
         )
 
     def _describe_columns(self) -> Keys:
-        """Records the data files' columns and their roles, and returns the keys, action first."""
+        """Works out a dataset's columns and its default state and action from the sampled files.
+
+        Returns the columns' keys, those of the action and the state first.
+        """
         columns: dict[str, Column] = {}
         unreadable: dict[str, str] = {}
         for _, contents in self._samples:
@@ -261,7 +264,10 @@ def _may_hold_several(samples: Samples) -> bool:
 
 
 def _is_like_one_step(shape: Sequence[int], is_in_table: bool) -> bool:
-    """Tells whether an array's shape suggests one step: one row, or few scalars outside a table."""
+    """Tells whether an array seems to hold a single step and not a whole episode, by its shape.
+
+    That is so if it has one row, or if it is a short vector that is not a column of a table.
+    """
     rows, *of_a_row = shape
     is_vector = math.prod(of_a_row) == 1 and rows <= _MOST_VALUES_OF_A_STEP
     return rows == 1 or (is_vector and not is_in_table)
@@ -293,9 +299,9 @@ def _usual_keys(names: Sequence[str], keys: Sequence[str]) -> Iterator[Keys]:
 
 
 def _only_vectors(choices: Iterator[Keys], columns: Mapping[str, Column]) -> list[Keys]:
-    """Drops the guesses at state or action keys that include an array with a matrix in each row.
+    """Filters the candidate keys for the state or action, keeping those made of vectors or scalars.
 
-    Such a row may be a whole episode and not one step.
+    An array with a matrix in each row may hold a whole episode in each row, and not one step.
     """
     matrices = {key for key, column in columns.items() if len(column.shape) > 1}
     return [keys for keys in choices if matrices.isdisjoint(keys)]

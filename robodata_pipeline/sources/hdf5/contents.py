@@ -106,7 +106,10 @@ class FoundArrays:
             self.unread[key] = why
 
     def columns(self) -> dict[str, Column]:
-        """Returns the type and shape of each HDF5 array of numbers or texts, but encoded images."""
+        """Returns the type and shape of each HDF5 array of numbers or texts, by its key.
+
+        Arrays of encoded images are left out.
+        """
         columns = self.numeric | {key: Column(TEXT) for key in self.texts if self.texts[key]}
         return {key: column for key, column in columns.items() if key not in self.encoded}
 
@@ -123,7 +126,10 @@ class FoundArrays:
         return reasons
 
     def _lengths(self, key: str) -> list[tuple[int, int]]:
-        """Returns an HDF5 array's row count and the step count, in each sampled episode with it."""
+        """Returns (rows of one HDF5 array, steps of the episode) for each sampled episode.
+
+        Episodes that lack the array are left out.
+        """
         step_key = key_among(self.step_keys, self.numeric) or ""
         return [(rows[key], rows.get(step_key, 0)) for rows in self.rows if key in rows]
 
@@ -178,9 +184,9 @@ def look_at(
 ) -> FoundArrays:
     """Opens a sample of HDF5 episodes to find out which arrays and images the dataset has.
 
-    If none can be read it raises, quoting earlier `faults`. `starred` are keys like "actions_*",
-    where the star is an episode's number. `unusual` episodes have extra keys, and are searched for
-    images too.
+    Raises RobodataError if none can be read, quoting the first error, which may be one of the
+    earlier `faults`. `starred` are keys like "actions_*", where the star is an episode's number.
+    `unusual` episodes have extra keys, so they are searched for images even if not in the sample.
     """
     contents, faults, usual = FoundArrays(with_images, step_keys), list(faults), spread(spots)
 

@@ -40,7 +40,10 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def as_bad_episode(path: Path) -> Iterator[None]:
-    """Turns h5py's errors into a BadEpisode whose message follows the file's name."""
+    """Turns h5py's errors about a missing or damaged file into a BadEpisode.
+
+    The message is a phrase like "is missing", for the caller to prefix with the file's name.
+    """
     try:
         yield
     except FileNotFoundError:
@@ -51,7 +54,10 @@ def as_bad_episode(path: Path) -> Iterator[None]:
 
 
 def find(group: Any, path: str, links_left: int = _MOST_SOFT_LINKS) -> Any:
-    """Returns the HDF5 group or dataset at `path`, or None. h5py would follow links to any file."""
+    """Returns the HDF5 group or dataset at `path`, or None if there is none.
+
+    Unlike h5py, it raises BadEpisode at a link to another file instead of following it.
+    """
     found = group.file if path.startswith("/") else group
     for name in (name for name in path.split("/") if name not in ("", ".")):
         key = name.encode()

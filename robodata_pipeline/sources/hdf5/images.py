@@ -25,9 +25,10 @@ def holds_frames(found: Any) -> bool:
 
 
 def why_unread(key: str, found: Any) -> Unfit | None:
-    """Says why an HDF5 dataset that seems to hold images, but not one a row, cannot be a camera.
+    """Says why an HDF5 dataset's images cannot be read as a camera's frames, one in each row.
 
-    Returns None for a dataset that is unlike images.
+    They may be a single image, flattened, or a field of a compound type, for example. Returns None
+    if the dataset does not seem to hold images.
     """
     dtype, shape = found.dtype.base, shape_of(found)
     if dtype.names:
@@ -50,9 +51,9 @@ def why_unread(key: str, found: Any) -> Unfit | None:
 
 
 def unless_by_step(key: str, found: Any) -> Unfit | None:
-    """Words why an HDF5 array that looks like images is no camera: it lacks a row for each step.
+    """Returns the reason to reject an image-like HDF5 array that lacks a row for each step.
 
-    The caller checks whether that is so. Returns None for an array that does not look like images.
+    The caller compares the rows with the steps. Returns None if the array is not like images.
     """
     shape, dtype = shape_of(found), found.dtype.base.name
     if holds_frames(found):

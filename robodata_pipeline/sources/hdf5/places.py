@@ -18,7 +18,7 @@ _MOST_MEMBERS_LISTED = 64
 
 
 class Seat(NamedTuple):
-    """Says which part of HDF5 arrays or attributes that cover several episodes belongs to one.
+    """An episode's place among several that share the same HDF5 arrays or attributes.
 
     It holds the episode's number, its position among those episodes, and any range of rows.
     """
@@ -30,10 +30,10 @@ class Seat(NamedTuple):
     outer: "Seat | None" = None  # there, the seat of the whole group
 
     def share_of(self, length: int) -> slice | None:
-        """Returns the slice that belongs to one episode in an HDF5 array that covers several.
+        """Returns one episode's slice of an HDF5 array that covers several episodes.
 
-        By its `length`, the array has a row for each step or for each episode. If neither, gives
-        None.
+        The array's `length` shows whether it has a row for each step or one for each episode.
+        Returns None if it fits neither.
         """
         if self.stretch and length == self.stretch.table_rows:
             return slice(self.stretch.start, self.stretch.stop)
@@ -76,9 +76,9 @@ class LabelGroup:
         return child(self.group, key) if may_exist or key.startswith("/") else None
 
     def labels(self, names: Iterable[str], seat: Seat) -> Iterator[Label]:
-        """Yields an episode's metadata of these names from an HDF5 group's attributes and arrays.
+        """Yields the HDF5 attributes and datasets of a group that hold an episode's metadata.
 
-        A name with the episode's number, such as "success_3", comes before the general "success".
+        Only `names` are looked up. For episode 3, "success_3" comes before the general "success".
         """
         is_shared = self.is_above or seat.number or seat.stretch
         shared_by = (self.is_above and seat.outer) or seat
@@ -104,7 +104,11 @@ class LabelGroup:
         return [name for name in members if getattr(self.child(name), "shape", None) == ()]
 
     def names(self, seat: Seat) -> list[str]:
-        """Lists an HDF5 group's attribute names and, in a parent group, its scalar datasets too."""
+        """Lists the names of the metadata in an HDF5 group that may apply to one episode.
+
+        Those are its attributes and, in a parent of the episode's group, its scalar datasets. Where
+        episodes share a group, "success_3" is listed as "success", and for episode 3 only.
+        """
         names = [*self._attributes, *(self._scalars if self.is_above else ())]
         if not seat.number:
             return names

@@ -198,7 +198,10 @@ def _is_stacked(state: tuple[int, ...], action: tuple[int, ...]) -> bool:
 
 
 def _all_files(path: Path) -> tuple[Path, Iterator[str]]:
-    """Returns an HDF5 dataset's folder and files. A lone file comes with sidecars of its name."""
+    """Returns the root folder of an HDF5 source, and the relative paths of its files.
+
+    For a single file like run.h5, those are that file and its sidecars, such as run.json.
+    """
     if path.is_file():
         named_alike = (file.name for file in path.parent.glob(f"{glob.escape(path.stem)}[._-]*"))
         return path.parent, iter([path.name, *sorted(n for n in named_alike if not is_hdf5(n))])

@@ -52,10 +52,10 @@ def read_success(near: Sequence[LabelGroup], seat: Seat, by_last_step: bool = Fa
 def read_labels(
     near: Sequence[LabelGroup], seat: Seat, steps: int, singles: Keys, named: str | None
 ) -> Rows:
-    """Reads an HDF5 episode's metadata as tags, or as columns where it has a text for each step.
+    """Reads an episode's metadata from HDF5 groups, as tags and as columns of per-step texts.
 
-    If a name occurs in several groups, the one nearest to the episode wins. `singles` names
-    one-value datasets to read too, and `named` is the key that the user set as `instruction`.
+    If a name occurs in several groups, the one nearest to the episode wins. `singles` are the keys
+    of one-value datasets to read too, and `named` is the key that the user set as `instruction`.
     """
     found: dict[str, list[Any]] = {}
     inherited = set()
@@ -133,7 +133,7 @@ def _own_values(
 ) -> tuple[list[Any], int]:
     """Reads one episode's metadata values from an HDF5 attribute or dataset.
 
-    Also returns how many episodes those values apply to, which is 1 if they are its own.
+    Also returns the number of episodes that share those values, which is 1 if no other does.
     """
     stored, seat, own = label.stored, label.shared_by, None
     if stored is None or getattr(stored, "shape", ()) is None:  # declared, but empty

@@ -44,7 +44,10 @@ class Annotations:
                     self.columns[key], self._files[key] = column, file
 
     def added_to(self, table: ParquetRows) -> RowReader:
-        """Wraps a reader of LeRobot's tables so that it also gives requested subtasks or scores."""
+        """Extends a reader of LeRobot's parquet files to also read subtask and score columns.
+
+        Those lie in files of their own. If none is requested, the reader is returned as it is.
+        """
         outside = tuple((key, self._files[key]) for key in table.keys if key in self._files)
         if not outside:
             return table
@@ -76,7 +79,10 @@ class _AnnotatedRows:
             yield self._annotated(root, rows) if isinstance(rows, Rows) else rows
 
     def _annotated(self, root: Path, rows: Rows) -> Rows:
-        """Adds subtasks and scores to one episode's columns, or an error for each that fails."""
+        """Adds the subtask and score columns to the rows read for one LeRobot episode.
+
+        A column that cannot be read gets an entry in the rows' `faults` instead.
+        """
         columns, faults = dict(rows.columns), dict(rows.faults)
         for key, file in self.outside:
             path, signature = root / file, signature_of(root, file)

@@ -42,7 +42,8 @@ def later_columns(
 ) -> dict[str, StoredColumn]:
     """Finds the columns that a LeRobot dataset's first parquet files lack or leave empty.
 
-    Opening every table is slow. Images make a table large, so the largest joins a sample.
+    Opening every file is slow, so it opens only a sample. That includes the largest file, which is
+    the likeliest to hold images.
     """
 
     def size(table: str) -> int:

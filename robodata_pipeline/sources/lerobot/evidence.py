@@ -76,7 +76,10 @@ class Evidence:
         return True
 
     def listed(self, numbers: Collection[int]) -> Ranges:
-        """Returns the frames that LeRobot's metadata gives these episodes, in readable videos."""
+        """Converts episodes' start and end times in LeRobot's metadata to ranges of video frames.
+
+        Episodes whose video is missing or unreadable are left out.
+        """
         ranges = {}
         for number in numbers:
             claim = self.claims.get(number)
@@ -119,10 +122,11 @@ class Evidence:
         return ranges if ranges and self._nothing_is_lost() else None
 
     def _nothing_is_lost(self) -> bool:
-        """Tells whether a LeRobot dataset has all tables and videos, by metadata or file numbers.
+        """Tells whether none of a LeRobot dataset's parquet files or videos seems to be missing.
 
-        Matching totals of rows and frames do not prove that. If the table of episodes 0 to 2 and
-        the video of 3 to 5 were both lost, episode 3 would get the frames of episode 0.
+        It goes by the metadata, or else by gaps in the episode and file numbers. Equal totals of
+        rows and frames are no proof: if the table of episodes 0 to 2 and the video of 3 to 5 were
+        both lost, episode 3 would get the frames of episode 0.
         """
         claims = [self.claims.get(number) for number in self.rows]
         if all(claim and claim.file in self.files for claim in claims):
@@ -184,7 +188,10 @@ class Evidence:
         return False
 
     def why_counting_fails(self, files: Collection[str], numbers: Collection[int]) -> str:
-        """Says why episodes' row counts do not add up to their videos' frames, for an error."""
+        """Explains why episodes cannot be located in their videos by counting one frame a row.
+
+        The text is part of an error message.
+        """
         if unreadable := [file for file in files if not self.probe(file)]:
             return f"{some_of(unreadable, 3)} is truncated or damaged"
         frames = sum(len(video.times) for file in files if (video := self.probe(file)))

@@ -17,7 +17,10 @@ _EPISODE_FIRST = re.compile(r"episode[_-]?([0-9]{1,15})(?:[_.-](.+))?", re.IGNOR
 
 
 class ParsedPath(NamedTuple):
-    """The camera and the episode in a LeRobot file's path. A file of many episodes names none."""
+    """What the path of a LeRobot file says: its camera, and its episode or its file number.
+
+    `episode` is None for a file that several episodes share.
+    """
 
     camera: str
     episode: int | None
@@ -125,9 +128,9 @@ def parse_unusual_path(path: str, bare_numbers: bool) -> ParsedPath | None:
 
 
 def find_files(root: Path, folders: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
-    """Lists the files with these suffixes under these top folders, by their relative paths.
+    """Lists the files with given suffixes in some of a LeRobot dataset's top-level folders.
 
-    The folder "" stands for the whole dataset but its metadata.
+    Paths are relative to `root`. The folder "" stands for the whole dataset except meta/.
     """
     found = []
     for folder in dict.fromkeys(folders):

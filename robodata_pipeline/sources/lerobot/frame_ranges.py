@@ -41,7 +41,7 @@ def frame_at(video: "VideoFacts", seconds: float) -> int:
 
 
 def without_conflicts(ranges: Ranges, frame_counts: Mapping[str, int]) -> Ranges:
-    """Returns the episodes' frame ranges that lie inside their videos and overlap no other such.
+    """Drops the episodes' frame ranges that lie outside their video, then those that overlap.
 
     Of 0-10, 10-30, 25-40 and 50-70 in 60 frames, only 0-10 is left.
     """

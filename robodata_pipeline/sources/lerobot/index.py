@@ -43,7 +43,10 @@ def _value(entry: object, key: str) -> object:
 
 
 def _folder(name: object) -> str:
-    """Converts a pooled dataset's name to a relative path, or raises ValueError."""
+    """Converts a dataset's name in an index file, like "user/name", to its folder's relative path.
+
+    Raises ValueError if the name is not text, or would lead outside the root.
+    """
     if not isinstance(name, str):
         raise ValueError(f'"dataset" should be text like "user/name", not {name!r:.80}')
     path = PurePosixPath(name.strip().replace("\\", "/"))

@@ -41,7 +41,10 @@ class DatasetLayout:
         self.warnings += self._differences()
 
     def rows(self, number: int) -> int | None:
-        """Returns an episode's length by its parquet file or, failing that, LeRobot's metadata."""
+        """Returns the number of rows in a LeRobot episode, counted in its parquet file.
+
+        If that cannot be read, it returns the length in the metadata, if there is one.
+        """
         located = self.tables.locate(number)
         if located.rows is None and not located.fault:
             with suppress(BadEpisode), open_parquet(self.root / located.tables[0]) as table:
@@ -114,13 +117,16 @@ class DatasetLayout:
             yield f"no episode comes from these tables: {some_of(unused, 3)}"
 
     def _has_moved(self, number: int) -> bool:
-        """Tells whether an episode's rows lie in another parquet file than the metadata names."""
+        """Tells whether an episode's rows are not in the parquet file that the metadata expects."""
         if self.tables.template_fits and number not in self.listing.entries:
             return False  # the metadata names none
         return self.episodes[number].tables != (self.tables.expected(number),)
 
     def _unused_tables(self) -> list[str]:
-        """Returns the parquet files that give no episode, other than those already warned of."""
+        """Returns the parquet files of a LeRobot dataset from which no episode is read.
+
+        Files of episodes that the metadata omits are left out, since they get their own warning.
+        """
         used = {file for located in self.episodes.values() for file in located.tables}
         for number in self.tables.by_episode.keys() - self.episodes.keys():
             used.update(self.tables.by_episode[number])

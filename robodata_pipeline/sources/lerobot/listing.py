@@ -41,7 +41,10 @@ class ListingEntry:
 
     @property
     def tags(self) -> dict[str, Tag]:
-        """Returns the single values in an episode's LeRobot metadata, except locations and task."""
+        """Returns an episode's tags: the single values in its row of LeRobot's metadata.
+
+        Its number, length, task and file locations are left out.
+        """
         return {
             key: value.encode(errors="replace").decode() if isinstance(value, str) else value
             for key, value in self.row.items()
@@ -173,7 +176,10 @@ def _finite(value: object) -> float | None:
 
 
 def read_text_table(path: Path, name: str) -> dict[int, str]:
-    """Reads the texts by their numbers from a table like tasks.parquet, whose `name` is "task"."""
+    """Reads a LeRobot table of numbered texts, such as tasks.parquet, as {number: text}.
+
+    `name` says which columns to read: "task" means `task` and `task_index`.
+    """
     found: dict[int, str] = {}
     with open_parquet(path) as parquet:
         for position, row in enumerate(parquet.read(use_threads=False).to_pylist()):

@@ -29,9 +29,9 @@ class Numbering:
         self.is_trusted = False
 
     def pair(self, key: str, files: Collection[int], frames: CountFrames) -> FileNumbers:
-        """Checks that one camera's videos or image folders go with the episodes of their numbers.
+        """Checks that a camera's videos or image folders are numbered like their episodes.
 
-        For each episode where that is in doubt, it returns the right file's number, or an error
+        For each episode whose file is in doubt, it returns the right file's number or an error
         message.
         """
         shifted = self._pair_shifted_files(key, files, frames)

@@ -47,7 +47,10 @@ def _read_by_episode(root: Path, state: tuple[str, ...], action: tuple[str, ...]
 
 
 def _joined(by_key: StatsTable, keys: tuple[str, ...]) -> dict[str, Any]:
-    """Concatenates several columns' statistics into one vector's, as far as all have them."""
+    """Concatenates several columns' statistics into those of the state or action vector.
+
+    A statistic, such as the mean, is included only if every column has it.
+    """
     return {
         name: [float(value) for key in keys for value in np.ravel(by_key[key][name])]
         for name in _PER_DIMENSION

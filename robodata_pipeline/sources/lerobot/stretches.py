@@ -48,7 +48,10 @@ def place_episodes(evidence: Evidence) -> Placed:
 
 
 def _place_video_by_video(evidence: Evidence, placed: Placed) -> None:
-    """Finds episodes' clips one video at a time. Those that the metadata puts in none are bad."""
+    """Finds each episode's clip in LeRobot's shared videos, taking one video at a time.
+
+    An episode that the metadata assigns to no video is marked as bad.
+    """
     if unplaced := evidence.rows.keys() - evidence.claims.keys():
         why = evidence.why_counting_fails(evidence.files, evidence.rows)
         for number in unplaced:
@@ -136,10 +139,11 @@ def _only_starts_elsewhere(evidence: Evidence, listed: Ranges) -> bool:
 
 
 def _suggests_another_order(credible: Ranges, counted: Ranges, frames: dict[str, int]) -> bool:
-    """Tells whether LeRobot's metadata plausibly orders a video's episodes other than by number.
+    """Tells whether LeRobot's metadata credibly puts a video's episodes out of numerical order.
 
-    Of episodes with 10, 20 and 30 rows in 60 frames, the first at frames 50-60 leaves room for the
-    others. At 5-15 it leaves 5 frames before it, which no episode could fill.
+    Take episodes of 10, 20 and 30 rows in 60 frames. Listing the first at frames 50-60 is credible,
+    since the others fit before it. Listing it at 5-15 is not, since no episode could fill the 5
+    frames before it.
     """
     shortest = min(counted[number].length for number in counted if number not in credible)
     leaves_room = all(gap >= shortest for gap in gaps_between(credible.values(), frames))
@@ -147,7 +151,7 @@ def _suggests_another_order(credible: Ranges, counted: Ranges, frames: dict[str,
 
 
 def _agreed(listed: Ranges, counted: Ranges) -> Ranges:
-    """Returns the episodes to which LeRobot's metadata and the row counts give the same frames."""
+    """Returns the episodes' frame ranges on which LeRobot's metadata and row counting agree."""
     return {number: frames for number, frames in counted.items() if listed.get(number) == frames}
 
 
@@ -162,10 +166,11 @@ def _clip_of(evidence: Evidence, frames: FrameRange) -> Clip:
 def _refuse_added_up_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Marks a video's episodes as bad, since their computed start times do not fit its length.
+    """Marks a video's episodes as bad where their listed times are mere sums that miss its end.
 
-    If episodes of 10, 20 and 30 rows share 64 frames, the four extra frames could be anywhere, so
-    only the first episode is kept. If frames are missing, as with 56, none is.
+    Such times were added up from row counts, and not measured. If episodes of 10, 20 and 30 rows
+    share 64 frames, the four extra frames could be anywhere, so only the first episode is kept. If
+    frames are missing, as with 56, none is kept.
     """
     listed = evidence.listed(numbers)
     has_spare = max(frames.stop for frames in listed.values()) < len(video.times)
@@ -184,10 +189,11 @@ def _refuse_added_up_times(
 def _follow_measured_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Locates episodes by the metadata's times, in a video that has more or fewer frames than rows.
+    """Locates episodes in a shared video by the start and end times in LeRobot's metadata.
 
-    An episode is bad if its range is too short, overlaps another or lies outside the video. The
-    others are then bad too, unless every range starts just where the one before it ends.
+    It is used where the video's frames and the episodes' rows differ in number. An episode is bad
+    if its range is too short, overlaps another or lies outside the video. The video's other
+    episodes are then bad too, unless every range starts just where the one before it ends.
     """
     listed, frame_counts = evidence.listed(numbers), {file: len(video.times)}
     fitting = {
@@ -212,7 +218,10 @@ def _follow_measured_times(
 
 
 def _fewest_frames(rows: int, fps: float | None, video: "VideoFacts") -> int:
-    """Returns how many frames an episode needs: one for each row, unless the video is slower."""
+    """Returns the fewest video frames that an episode with this many rows must have.
+
+    That is one for each row, or fewer if the video's frame rate is below the dataset's fps.
+    """
     frames_a_row = 1 / (video.period * fps) + 0.01 if fps else 1
     return rows if frames_a_row >= 1 else int(rows * frames_a_row) - 1
 

@@ -102,13 +102,19 @@ class TableFiles:
 
     @cached_property
     def _listed_row_numbers(self) -> dict[tuple[int | None, int | None], int]:
-        """Maps each `index` range in LeRobot's metadata to its episode. Empty if two share one."""
+        """Maps each episode's range of the `index` column, from LeRobot's metadata, to its number.
+
+        The result is empty if two episodes have the same range.
+        """
         entries = self.listing.entries
         numbers = {entry.row_numbers: number for number, entry in entries.items()}
         return numbers if len(numbers) == len(entries) else {}
 
     def expected(self, number: int) -> str | None:
-        """Returns an episode's parquet path by LeRobot's template, unless that fits no file."""
+        """Returns the path that LeRobot's path template gives for an episode's parquet file.
+
+        Returns None if the template matches none of the dataset's parquet files.
+        """
         if self.paths and not self.template_fits:
             return None
         position = self.listing.entry(number).position("data")

@@ -43,8 +43,8 @@ class VideoFiles:
     def _group_by_camera(self, files: list[str]) -> dict[str, dict[str, ParsedPath]]:
         """Groups a LeRobot dataset's videos by the camera that their paths name.
 
-        Unusual names count only for a camera that has no usual ones. Beside `episode_000001.mp4`,
-        `episode_000001_old.mp4` is a stray, and not of a camera "old".
+        A non-standard file name is parsed only if its camera has no standard ones. So beside
+        `episode_000001.mp4`, `episode_000001_old.mp4` is not taken for a camera called "old".
         """
         paths = {file: self._template.parse(file) for file in files}
         usual = {
@@ -59,10 +59,10 @@ class VideoFiles:
         return by_name
 
     def _key_of(self, name: str, names_on_disk: Collection[str]) -> str:
-        """Returns the key of the camera whose videos go by this name on disk.
+        """Maps the camera name in a video's path to a camera key of LeRobot's meta/info.json.
 
-        A folder `top` is `observation.images.top`, if that has no folder of its own. The videos of
-        a dataset's only camera need no name at all.
+        The folder `top` maps to `observation.images.top`, unless that key has a folder of its own.
+        Videos whose paths name no camera belong to the dataset's only camera, if it has just one.
         """
         declared = self._layout.info.cameras
         if name in declared:
@@ -88,7 +88,10 @@ class VideoFiles:
         return bool(first and first.is_depth)
 
     def covers_all(self, key: str) -> bool:
-        """Tells whether a camera has shared videos, or else a video for every episode."""
+        """Tells whether a LeRobot camera has videos for all episodes, as far as their paths show.
+
+        Any video that several episodes share, as in v3, is taken to mean that it has.
+        """
         numbers = {path.episode for path in self.by_camera[key].values()}
         shared = any(path.position for path in self.by_camera[key].values())
         return shared or numbers >= self._layout.episodes.keys()

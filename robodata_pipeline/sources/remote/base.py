@@ -42,7 +42,10 @@ class Remote(ABC):
 
     @abstractmethod
     def files(self, commit: str | None) -> dict[str, RemoteFile]:
-        """Lists the files under a dataset's URL. For one file's URL, that and its .json sidecar."""
+        """Lists the files of a remote dataset, at a commit if it has commits.
+
+        If the URL names a single file, the list has that file and its .json sidecar.
+        """
 
     @abstractmethod
     def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:

@@ -93,7 +93,7 @@ class _Downloader:
             thread.join()
 
     def _download(self, download: Download) -> None:
-        """Fetches a file, and once more if it does not match its hash."""
+        """Downloads one file and moves it into place, retrying once if its hash is wrong."""
         first = self._receive(download)
         if not self._checks_out(download, first):
             second = self._receive(download)
@@ -151,7 +151,10 @@ class _Downloader:
 
     @contextmanager
     def _unless_stopped(self) -> Iterator[None]:
-        """Guards a download's write to the disk. Raises CancelledError once downloads stop."""
+        """Holds a lock while a download thread writes to disk.
+
+        Raises CancelledError instead if the downloads have been stopped.
+        """
         with self._writing:
             if self._stopped.is_set():
                 raise CancelledError

@@ -23,7 +23,7 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 class NoSuchRevision(RobodataError):
-    """The dataset has no such branch, tag or commit."""
+    """The error for a branch, tag or commit that a dataset on the Hub does not have."""
 
 
 class Hub(Remote):

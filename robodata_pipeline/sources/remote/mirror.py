@@ -41,7 +41,7 @@ class Mirror:
         self._ref = f"refs/{key_of(str(url))[:16]}"
 
     def state(self) -> str:
-        """Returns a key that changes with a remote dataset, from its commit or its file list."""
+        """Returns a fingerprint of a remote dataset's current commit, or else of its file list."""
         if self.remote.is_offline:
             return self._last_snapshot() or ""
         commit = self.remote.commit()
@@ -76,7 +76,7 @@ class Mirror:
         return key_of(self.url.path, listing.commit or sorted(listing.files.items()))[:16]
 
     def listing(self) -> RemoteListing:
-        """Lists a remote dataset's current files, from the saved list if its commit has one."""
+        """Lists a remote dataset's current files, reusing the list saved for the same commit."""
         if self.remote.is_offline and (last := self._saved(self._last_snapshot())):
             return last
         commit = self.remote.commit()

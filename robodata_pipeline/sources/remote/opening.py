@@ -37,7 +37,7 @@ class Wanted(NamedTuple):
 
 
 class NotFetched(RobodataError):
-    """Stops a dry run that would need files which have not been fetched."""
+    """The error that stops a dry run when it needs remote files that are not yet downloaded."""
 
 
 def fetch_source(
@@ -48,7 +48,7 @@ def fetch_source(
     *,
     dry_run: bool = False,
 ) -> SourceIndex:
-    """Lists a dataset's episodes, after downloading the wanted ones' files if it is remote.
+    """Lists a dataset's episodes and, if it is remote, downloads the files of the `wanted` ones.
 
     A dry run fetches nothing and waits for no lock.
     """
@@ -114,7 +114,7 @@ def _one_of(tables: Sequence[str], sizes: dict[str, int], config: DatasetConfig)
 
 
 def _to_fetch(snapshot: "Snapshot", names: Sequence[str]) -> str:
-    """Says how much a build would have to fetch, for the message of a dry run."""
+    """Describes how many files and bytes a build would download, for a dry run's message."""
     least, most = (
         human_bytes(sum(snapshot.files[name].size for name in some))
         for some in (names, snapshot.lacking(snapshot.files))

@@ -188,7 +188,10 @@ def _checked_codecs(key: str, described: dict[str, Any]) -> list[str]:
 
 
 def _in_memory(files: dict[str, bytes]) -> Any:
-    """Opens a Zarr array over these files' contents, of which the first is its metadata."""
+    """Opens a Zarr array from files held in memory, given as {name: bytes}.
+
+    The first file must be the array's metadata.
+    """
     if b"imagecodecs_" in next(iter(files.values())):
         _register_image_codecs()
     buffer = default_buffer_prototype().buffer

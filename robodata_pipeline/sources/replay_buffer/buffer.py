@@ -74,7 +74,7 @@ class Buffer:
         return {name: values[episode] for name, values in self._tags.items()}
 
     def note_read(self, files: Iterable[str]) -> None:
-        """Records the files' signatures before they are read, so that a later change is noticed."""
+        """Records files' sizes and times before reading them, to detect later changes."""
         self.signatures |= {file: signature_of(self.root, file) for file in files}
 
     def files(self, array: ZarrArray, rows: range) -> tuple[str, ...]:
@@ -93,7 +93,11 @@ class Buffer:
                 raise BadEpisode(lacks(name))
 
     def times_reader(self) -> Callable[[range], Floats | BadEpisode | None]:
-        """Returns a function that gives an episode's seconds from its first step, if it has any."""
+        """Returns a function that reads the timestamps of an episode's rows in a replay buffer.
+
+        The function gives seconds since the first row, None if the buffer has no timestamps, or a
+        BadEpisode if they are unusable.
+        """
         if (array := self.arrays.get(TIMESTAMP)) is None or array.shape[1:] not in ((), (1,)):
             return lambda rows: None
         reader = ArrayCursor(array, self.root)
@@ -162,9 +166,9 @@ class Buffer:
         return find_stretches(values, rows)
 
     def _read_ends(self) -> list[range]:
-        """Returns each episode's rows by meta/episode_ends, which need not end with the arrays.
+        """Reads each episode's range of rows from a replay buffer's meta/episode_ends.
 
-        A recorder that was killed leaves rows after the last end.
+        The arrays may have more rows after the last episode, if the recorder was killed.
         """
         ends = self._read_list(ENDS, False, limits.EPISODES)
         if not np.all((ends % 1 == 0) & (np.diff(ends.astype(np.float64), prepend=0) >= 0)):

@@ -60,9 +60,10 @@ def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
 def corrections_for(
     member: Member, own: Sequence[Camera], slots: Sequence[Camera]
 ) -> list[Camera | None]:
-    """Returns how to turn or recolour each camera of one source, before the entry's settings apply.
+    """Returns the rotation and red-blue swap that make one source's cameras match the dataset's.
 
-    `own` are its cameras, and `slots` those that they become. None stands for no change.
+    They are applied before the settings of the datasets.yaml entry. `own` are the source's cameras,
+    and `slots` the dataset's cameras that they become. None stands for no change.
     """
     swap, orientation = (member.settings.get(key) for key in ("swap_red_blue", "orientation"))
     corrections = []
@@ -83,7 +84,10 @@ def corrections_for(
 
 
 def keys_by_slot(source: SourceIndex, config: DatasetConfig) -> dict[str, list[str | None]]:
-    """Resolves `cameras` and `depth` of a datasets.yaml entry to keys. None is an empty slot."""
+    """Returns a dataset's colour and depth camera keys in order, under "cameras" and "depth".
+
+    None stands where the `cameras` setting leaves a position empty with `null`.
+    """
     colour: list[str | None] = [camera.key for camera in source.cameras if not camera.is_depth]
     for at in (at for at, name in enumerate(config.cameras or ()) if name is None):
         colour.insert(at, None)

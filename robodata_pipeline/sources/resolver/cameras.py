@@ -47,10 +47,10 @@ class CameraChoice(NamedTuple):
 def choose_cameras(
     config: DatasetConfig, images: Mapping[str, FoundImages], root: Path
 ) -> tuple[CameraChoice, dict[str, Levels]]:
-    """Chooses a dataset's cameras by its settings, and finds their pixel values of black and white.
+    """Chooses a dataset's cameras, and finds the pixel values that mean black and white in each.
 
-    Only chosen cameras are sampled. Their values may show that one is unusable, so the choice is
-    made again afterwards.
+    Only the chosen cameras' pixels are sampled. The samples may show that a camera is unusable, so
+    the choice is made again afterwards.
     """
 
     def camera(key: str) -> Camera:
@@ -76,9 +76,10 @@ def choose_cameras(
 def _keys_of(
     slots: Mapping[str, Sequence[str | None]], found: Mapping[str, Unfit | None]
 ) -> dict[str, str]:
-    """Returns a source's key for each camera that `cameras` gives a name, if the source has it.
+    """Maps each camera name in the `cameras` setting to the matching key in one source.
 
-    Raises if it lacks one but has a camera to spare, which is most likely that one renamed.
+    A camera that the source lacks is left out. If the source also has an unmatched camera, that is
+    most likely the same one under another name, so RobodataError is raised.
     """
     unfit = {key for key, why in found.items() if why or judge_name(key)}
     keys = {}
@@ -192,7 +193,7 @@ def _choose_colour(
 
 
 def default_order(cameras: Sequence[Camera]) -> tuple[Camera, ...]:
-    """Orders cameras: the first that is off the arm, the first that is on it, then the rest."""
+    """Puts cameras in the default order: an external one, then one on the arm, then the rest."""
     if len(cameras) > limits.CAMERAS:
         raise RobodataError(
             f"it has {len(cameras)} cameras. Choose up to {limits.CAMERAS} with `cameras`."

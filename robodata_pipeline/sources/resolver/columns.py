@@ -43,7 +43,10 @@ def vector_of(role: str, keys: Keys, description: Description) -> Vector:
 
 
 def find_clock(description: Description, numeric: Mapping[str, Column]) -> str | None:
-    """Returns the column of the steps' timestamps: the format's own, or one that is named so."""
+    """Returns the key of the column that holds the steps' timestamps, or None.
+
+    Unless the format declares one, it looks for a scalar column named like a timestamp.
+    """
     if description.clock or description.is_interleaved:  # the latter has a clock for each topic
         return description.clock
     keys = [key for key in numeric if math.prod(numeric[key].shape) == 1 and _CLOCK.search(key)]

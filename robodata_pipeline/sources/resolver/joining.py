@@ -29,10 +29,10 @@ def join_sources(
     faults: Mapping[str, str],
     excluded: Collection[str],
 ) -> SourceIndex:
-    """Merges several sources into one, lining up their dimensions, cameras and columns.
+    """Merges several sources into one dataset, lining up their dimensions, cameras and columns.
 
-    `listed` has each member that could be listed, and `faults` why another could not. The
-    `excluded` ones need not fit the others.
+    `listed` has the sources that could be listed, and `faults` the errors of the rest, both by
+    name. Sources named in `excluded` need not be compatible with the others.
     """
     is_pool = members[0].numbers is not None
     sources = {name: source for name, source in listed.items() if name not in excluded}
@@ -122,9 +122,9 @@ def join_sources(
 
 
 def _numbered_by_hash(member: Member, source: SourceIndex) -> Iterator[EpisodeRef]:
-    """Yields a source's episodes with the numbers and names that they have in a collection.
+    """Yields one source's episodes, renumbered and renamed for a dataset of several sources.
 
-    Neither depends on any other source.
+    The new numbers and names do not depend on which other sources there are.
     """
     if len(source.episodes) > limits.EPISODES_OF_A_SOURCE:
         raise RobodataError(
@@ -144,7 +144,7 @@ def _numbered_by_hash(member: Member, source: SourceIndex) -> Iterator[EpisodeRe
 
 
 def _own_warnings(sources: Mapping[str, SourceIndex]) -> list[str]:
-    """Returns the warnings about several sources, each once, after the sources it applies to."""
+    """Merges several sources' warnings into one line each, prefixed with the sources' names."""
     names = defaultdict(list)
     for name, source in sources.items():
         for line in source.warnings:
@@ -174,7 +174,10 @@ def _other_rates(
 def _shared_columns(
     sources: Mapping[str, SourceIndex], config: DatasetConfig
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    """Returns the columns on whose layout several sources agree, and why each other is left out."""
+    """Returns the columns that have the same type, shape and names in each source that has them.
+
+    The second result says, by key, why other columns are left out.
+    """
     columns: dict[str, tuple[str, Column]] = {}
     left_out = {key: why for s in sources.values() for key, why in s.left_out_columns.items()}
     for name, source in sources.items():
@@ -195,10 +198,11 @@ def _shared_columns(
 def _match(
     role: str, vectors: dict[str, Vector], by_name: bool, is_pool: bool, warnings: list[str]
 ) -> tuple[Vector | None, dict[str, Order]]:
-    """Lines up several sources' state or action dimensions by name, and returns any reorderings.
+    """Matches the state's or the action's dimensions across several sources, by their names.
 
-    In a pool the first source with names sets the order. In a collection the commonest order
-    does, so that an odd new source gives way wherever it sorts.
+    Returns the common layout, and the permutation for each source whose order differs. With an
+    index file, the first source that has names sets the order. Otherwise the commonest order does,
+    so that one odd new source cannot change it.
     """
     named = {name: vector for name, vector in vectors.items() if vector.names}
     each = list(vectors.values())

@@ -59,7 +59,10 @@ def choose_keys(
 
 
 def plain_keys(config: DatasetConfig, state: str, action: str) -> tuple[Keys, Keys]:
-    """Returns the state and action keys from datasets.yaml, else these defaults, unchecked."""
+    """Returns the state and action keys that datasets.yaml sets, or else the given defaults.
+
+    It does not check that the dataset has such columns.
+    """
     chosen = config.state or (state,)
     return chosen, chosen if config.action == (NEXT_STATE,) else config.action or (action,)
 

@@ -36,7 +36,7 @@ class Member(NamedTuple):
         return hashes[int(key_of(self.name), 16) % len(hashes)] * limits.EPISODES_OF_A_SOURCE
 
     def config_in(self, entry: DatasetConfig) -> DatasetConfig:
-        """Returns the settings for reading one of an entry's sources by itself."""
+        """Returns a datasets.yaml entry narrowed to one source, with that source's settings."""
         cameras = entry.cameras
         if cameras and isinstance(cameras, tuple) and not self.numbers:
             cameras = {name: (name,) for name in cameras if name}
@@ -47,7 +47,7 @@ class Member(NamedTuple):
 
 
 def is_collection(config: DatasetConfig) -> bool:
-    """Tells whether an entry names its sources by a pattern or by `sources`."""
+    """Tells whether a datasets.yaml entry has a `sources` list, or a pattern as its path."""
     return bool(config.sources or PathPattern.of(config.path))
 
 
@@ -67,9 +67,10 @@ def indexed_members(root: Path, index: Path) -> list[Member]:
 
 
 def collected_members(config: DatasetConfig) -> list[Member]:
-    """Lists the sources that an entry's pattern or `sources` stand for today, sorted by name.
+    """Finds the sources that match a datasets.yaml entry's path pattern or `sources` list.
 
-    Where a later item of `sources` finds the same folder again, it only adds its settings.
+    They are sorted by name. A folder that several items of `sources` match is listed once, with
+    their settings merged.
     """
     members: dict[int, Member] = {}  # by `first_number`
     numbers: dict[str, int] = {}  # those of the earlier items' sources, by their real paths
@@ -93,7 +94,10 @@ def collected_members(config: DatasetConfig) -> list[Member]:
 
 
 def _check_item(item: SourceSettings, config: DatasetConfig) -> None:
-    """Raises if an item of `sources` has a setting that cannot go with those of its entry."""
+    """Raises if an item of `sources` in datasets.yaml conflicts with its dataset's settings.
+
+    That is so if either sets `index`, or if they set different `fps`.
+    """
     if any(getattr(settings, "index", None) for settings in (item, config)):
         raise RobodataError("`index` cannot go with a pattern or `sources`. Keep one of them.")
     if item.fps and config.fps not in (None, item.fps):
@@ -103,7 +107,7 @@ def _check_item(item: SourceSettings, config: DatasetConfig) -> None:
 
 
 def _members_of(item: SourceSettings) -> Iterator[Member]:
-    """Yields the source that an item of `sources` names, or each one that fits its pattern."""
+    """Expands one item of `sources` in datasets.yaml into the sources at its path or pattern."""
     given = {key: value for key, value in item if value is not None}
     settings = {key: given[key] for key in given.keys() - {"path", "name", "tags"}}
     if not (pattern := PathPattern.of(item.path)):
@@ -120,10 +124,10 @@ def _members_of(item: SourceSettings) -> Iterator[Member]:
 
 
 def _may_be_source(path: Path, pattern: PathPattern) -> bool:
-    """Tells whether a path that fits a pattern may hold episodes, unlike notes or an empty folder.
+    """Tells whether a file or folder that matches a path pattern may hold episodes.
 
-    A table beside the sessions is more often a list of them than a recording, so it counts only
-    if the pattern spells out its suffix.
+    Notes and empty folders do not. A table beside the session folders is more often a list of them
+    than a recording, so it counts only if the pattern spells out its suffix.
     """
     if path.is_dir():
         return any(not name.startswith(".") for name in os.listdir(path))
@@ -133,5 +137,5 @@ def _may_be_source(path: Path, pattern: PathPattern) -> bool:
 
 
 def _composed(text: str) -> str:
-    """Returns a folder's name with its accents as Linux stores them, which macOS does otherwise."""
+    """Normalises a name to Unicode NFC, so that its accents are the same on macOS and Linux."""
     return unicodedata.normalize("NFC", text)

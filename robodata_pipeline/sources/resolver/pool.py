@@ -17,9 +17,10 @@ _USUAL_KEYS = USUAL_STATE[0][0], USUAL_ACTION[0][0]
 def indexed_episodes(
     config: DatasetConfig, member: Member, source: SourceIndex | None, fault: str | None, first: int
 ) -> Iterator[EpisodeRef]:
-    """Yields the episodes that an index file takes from one dataset, numbered on from `first`.
+    """Yields the episodes that an index file selects from one dataset, renumbered from `first`.
 
-    Those that the dataset lacks get a fault, so an unusable dataset spoils only its own episodes.
+    An episode that the dataset lacks is yielded with a fault, so an unusable dataset spoils only
+    its own episodes.
     """
     own = {episode.number: episode for episode in source.episodes} if source else {}
     if source:
@@ -42,9 +43,9 @@ def usual_vectors(config: DatasetConfig) -> tuple[Vector, Vector]:
 
 
 def _undescribed(config: DatasetConfig, number: int, fault: str | None) -> EpisodeRef:
-    """Returns a reference to an episode that is to be merged, but that no metadata describes.
+    """Returns a reference to a LeRobot episode that an index file selects but no metadata lists.
 
-    Its rows are read from the file in which such an episode usually lies.
+    Its rows are read from the standard path, like data/chunk-000/episode_000003.parquet.
     """
     state, action = plain_keys(config, *_USUAL_KEYS)
     file = f"data/chunk-{number // 1000:03d}/episode_{number:06d}.parquet"

@@ -21,7 +21,10 @@ class CamerasDiffer(RobodataError):
 def join_cameras(
     sources: Mapping[str, SourceIndex], config: DatasetConfig, is_pool: bool, warnings: list[str]
 ) -> tuple[tuple[Camera, ...], dict[str, list[int]]]:
-    """Returns the cameras of several sources as one, and where each source's own lie among them."""
+    """Merges the cameras of several sources into one list.
+
+    Also returns, for each source, the positions of its cameras in that list.
+    """
     colour = {name: [c for c in s.cameras if not c.is_depth] for name, s in sources.items()}
     depth = [[camera for camera in s.cameras if camera.is_depth] for s in sources.values()]
     if is_pool and not isinstance(config.cameras, dict):
@@ -51,10 +54,11 @@ def join_cameras(
 def _named_slots(
     sources: Mapping[str, Sequence[Camera]], config: DatasetConfig, warnings: list[str]
 ) -> tuple[list[Camera], list[list[int]]]:
-    """Lines up the cameras of a collection's sources by name: returns the slots, and each one's.
+    """Merges several sources' cameras into one list, by matching their names.
 
-    The slots never depend on which sources there are, or a new one would change every shard. So
-    without `cameras`, all must have the same cameras, whose names decide their order.
+    Also returns the positions of each source's cameras in that list. The list must not depend on
+    which sources there are, or a new one would change every shard. So without the `cameras`
+    setting, all sources must have the same cameras, whose names decide their order.
     """
     named = {
         source: {_plain_name(camera.key): camera for camera in cameras}
@@ -116,7 +120,10 @@ def _shared_names(sources: Mapping[str, Mapping[str, Camera]]) -> tuple[str, ...
 def _assign_slots(
     datasets: Sequence[Sequence[Camera]], by_name: bool
 ) -> tuple[list[list[str]], list[list[int]]]:
-    """Lines up pooled datasets' cameras: returns each slot's keys, and each dataset's slots."""
+    """Assigns the cameras of several datasets to slots, the positions in a merged camera list.
+
+    Returns the camera keys in each slot, and for each dataset the slots of its cameras.
+    """
     of_key = _slots_by_key(datasets) if by_name else {}
     wanted = [
         [of_key.get(camera.key, at) for at, camera in enumerate(cameras)] for cameras in datasets
@@ -131,10 +138,10 @@ def _assign_slots(
 
 
 def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
-    """Assigns each camera name an index in the camera list of a merger of several datasets.
+    """Gives each camera key of several datasets a position in their merged list of cameras.
 
-    Cameras with different names can share an index, as each dataset's first camera does, unless
-    some dataset has both.
+    Different keys can share a position, as the datasets' first cameras do, unless some dataset has
+    both keys.
     """
     has_others = any(cameras and not cameras[0].is_on_arm for cameras in datasets)
     beside, wishes = defaultdict[str, set[str]](set), list[tuple[int, Camera]]()
@@ -153,7 +160,7 @@ def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
 
 
 def _check_settings(slots: Sequence[Sequence[str]], settings: Mapping[str, object]) -> None:
-    """Refuses `image.cameras` settings that differ among pooled cameras that become one."""
+    """Raises if `image.cameras` gives different settings to cameras that are merged into one."""
     keys = {key for slot in slots for key in slot}
     own = {key: setting for name, setting in settings.items() for key in cameras_named(name, keys)}
     for slot in slots:

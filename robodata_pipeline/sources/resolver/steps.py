@@ -27,7 +27,7 @@ Order = tuple[int, ...]  # where each dimension lies in the stored values; empty
 
 @dataclass(frozen=True)  # slots would make it slow to pickle, and there is one for each episode
 class StepsFromRows:
-    """Turns the columns that any format reads into an episode's steps, by the user's settings."""
+    """Assembles episodes' states, actions and instructions from the columns of a `RowReader`."""
 
     rows: RowReader
     state: Keys
@@ -163,7 +163,10 @@ class StepsFromRows:
             )
 
     def _instructions(self, rows: Rows, count: int) -> tuple[Ints, tuple[str, ...]]:
-        """Returns each step's task number, and the instructions unless the dataset lists them."""
+        """Returns an instruction number for each step of an episode, and the texts that they index.
+
+        No texts are returned if the numbers refer to the dataset's own list of tasks.
+        """
         if rows.tasks is not None:
             return rows.tasks, ()
         texts: list[str] = []
@@ -181,9 +184,9 @@ class StepsFromRows:
         return np.array([numbers[text] for text in texts], np.int64), tuple(numbers)
 
     def _columns(self, rows: Rows, count: int) -> Iterator[tuple[str, NDArray[Any]]]:
-        """Yields an episode's columns in their described types, leaving out those that do not fit.
+        """Yields an episode's extra columns, converted to the dataset's type and shape for each.
 
-        A required one that does not fit raises BadEpisode.
+        A column of the wrong length, type or shape is left out, or raises BadEpisode if required.
         """
         for key, column in self.columns:
             if key not in rows.columns:

@@ -24,7 +24,7 @@ from robodata_pipeline.sources.tracks import ByIndex, ByRow, ByTime, Clip
 
 @dataclass(frozen=True)
 class _InFolder:
-    """A reader of rows or frames whose files lie in a subfolder of the root that it is given."""
+    """A base for wrappers that point a reader of rows or frames at a subfolder."""
 
     folder: str  # like "alice/2027-01-02/", or "" for the root itself
     reader: Any
@@ -39,7 +39,7 @@ class _InFolder:
 
 
 class RowsInFolder(_InFolder):
-    """Reads the rows of episodes that lie in one source's folder, from a collection's root."""
+    """Wraps a reader of episodes' rows, so that it reads from a subfolder of the dataset."""
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         yield from self.reader.read(root / self.folder, parts)
@@ -57,7 +57,7 @@ class RowsInFolder(_InFolder):
 
 @dataclass(frozen=True)
 class FramesInFolder(_InFolder):
-    """Reads a camera's frames that lie in one source's folder, from a collection's root."""
+    """Wraps a reader of a camera's frames, so that it reads from a subfolder of the dataset."""
 
     # Turns the frames or swaps their colours, where this source's differ from the others'.
     correction: Camera | None = None
@@ -72,7 +72,7 @@ class FramesInFolder(_InFolder):
             yield time, self._corrected(frame, codecs)
 
     def pass_on(self, sink: FrameSink, time: float, frame: Frame) -> None:
-        """Gives a frame that was read along with a bag's steps to its sink, once corrected."""
+        """Passes a frame from a ROS bag to `sink`, after any rotation or red-blue swap it needs."""
         try:
             frame = self._corrected(frame, Codecs(None)) if self.correction else frame
         except BadEpisode as fault:
@@ -86,7 +86,10 @@ class FramesInFolder(_InFolder):
 
 
 def track_in_folder(track: CameraTrack, folder: str, correction: Camera | None) -> CameraTrack:
-    """Returns a camera's frames in one source's episode, as seen from a collection's root."""
+    """Returns a camera's track with its file paths prefixed by the folder of its source.
+
+    The paths are then relative to the root of a dataset that has several sources.
+    """
 
     def moved(stream: FrameStream) -> Any:
         if isinstance(stream, Clip) and not correction:  # so that an export can still copy it

@@ -48,7 +48,10 @@ def find_outcomes(description: Description, cached_map: CachedMap | None) -> Out
 
 
 def find_unsolved(description: Description) -> list[str]:
-    """Names the episodes that never flag their task as solved, provided that another one does."""
+    """Returns the names of the episodes in which the task is never flagged as solved.
+
+    It returns none unless at least one episode of the dataset has the flag set.
+    """
     if not (tag := description.solved_tag):
         return []
     solved = {episode.name: episode.tags.get(tag) for episode in description.episodes}

@@ -90,7 +90,10 @@ def _floats_in(png: bytes) -> NDArray[Any]:
 
 
 def _has_succeeded(example: dict[str, Any]) -> bool | None:
-    """Tells whether an episode succeeded, by its own mark or its steps'. None if unmarked."""
+    """Tells whether an RLDS episode succeeded, by a success flag on it or on its steps.
+
+    Without a flag it returns None, or False if the original recording's path marks a failure.
+    """
     marks = (key for key in example if key.rpartition("/")[2] in SUCCESS)
     for key in sorted(marks, key=lambda key: (key.startswith(STEPS), key.count("/") > 1, key)):
         mark = example[key]

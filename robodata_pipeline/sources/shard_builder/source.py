@@ -110,9 +110,9 @@ def _files(root: Path, pattern: str) -> tuple[str, ...]:
 
 
 def _tables_by_episode(root: Path, files: tuple[str, ...]) -> dict[int, tuple[str, ...]]:
-    """Returns, by episode number, the frames-part*.parquet files to read the episode from.
+    """Maps each episode's number to the frames-part*.parquet files to read it from.
 
-    An unreadable file stops the dataset, since nothing says whose rows it held.
+    An unreadable file is an error for the whole dataset, since its episodes are unknown.
     """
     homes = defaultdict(list)
     for file in files:
@@ -133,7 +133,10 @@ class _Place(NamedTuple):
 
 
 class _ImageIndex:
-    """Finds each episode's JPEGs, which may lie in any of a shard builder's files, in any order."""
+    """An index of where each episode's JPEGs lie in a dataset's parquet files of images.
+
+    An episode's images may be in any of the files, in any order.
+    """
 
     def __init__(self, root: Path, files: tuple[str, ...]) -> None:
         self.places: dict[int, list[_Place]] = defaultdict(list)
@@ -181,7 +184,10 @@ def _read_tasks(root: Path) -> dict[int, str]:
 
 
 def _read_stats(root: Path) -> StatsTable:
-    """Reads a shard builder's statistics. Raises RobodataError unless all its parts agree."""
+    """Reads the state and action statistics from a dataset's stats-part*.json files.
+
+    Raises RobodataError if there are none, or if they disagree.
+    """
     parts = {}
     for file in _files(root, "stats-part*.json"):
         with reading(file):

@@ -84,9 +84,9 @@ def _episodes_in(root: Path, file: str, markers: Keys) -> list[ListedEpisode]:
 
 
 def _divide(root: Path, file: str, markers: Keys, is_shared: bool) -> tuple[Keys, list[int]]:
-    """Returns the columns that split a parquet file into episodes, and those episodes' numbers.
+    """Splits a parquet file into episodes, and returns the columns used and the episode numbers.
 
-    No columns are returned where `episode_index` does the splitting.
+    The columns are boundary markers like `terminals`. There are none if `episode_index` is used.
     """
     with open_parquet(root / file) as parquet:
         present = set(parquet.schema_arrow.names)

@@ -43,7 +43,7 @@ class UserRecording:
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        """Returns the cache key for what the user's reader function makes of one file or folder.
+        """Returns the cache key for the output of the user's reader function on one file or folder.
 
         The key includes file names, since the function may take an instruction from them.
         """

@@ -22,8 +22,8 @@ def find_recordings(
 ) -> tuple[dict[str, UserRecording], dict[str, Signature]]:
     """Finds the files or folders to call the user's reader on, and their files' sizes and times.
 
-    It is unknown which files the function opens. So each result is taken to depend on the files in
-    it, on those with its name but another suffix, and on all that belong to no other result.
+    It is unknown which files the reader opens. So each recording's cache key covers its own files,
+    those with its name but another suffix, and all files that belong to no recording.
     """
     now, root = time.time_ns(), path if path.is_dir() else path.parent
     if path.is_dir():

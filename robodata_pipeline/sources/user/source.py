@@ -141,7 +141,10 @@ def _usual_columns(
 
 
 def _name(recording: UserRecording, part: int, listed: _Listed, has_others: bool) -> str:
-    """Names an episode by its recording and, where that is not enough, by its name or position."""
+    """Names an episode from the user's reader after the file or folder that it was read from.
+
+    The name that the reader gave it is appended, or else its position if there are several.
+    """
     if recording.path == ".":
         return listed.name or f"episode {part}"
     if listed.name or has_others:
