@@ -76,9 +76,9 @@ def open_episodes(path: str | os.PathLike[str], **settings: Any) -> "Episodes":
 def _chosen_by(
     where: str, refs: Sequence[EpisodeRef], reader: DirectReader, name: str
 ) -> list[EpisodeRef]:
-    """Lists the episodes that meet an SQL condition, which takes reading the steps of all.
+    """Reads every episode's steps, and lists the episodes that meet an SQL condition.
 
-    Bad episodes stay, so that they are reported as they are without a condition.
+    Bad episodes are listed too, so that the condition does not hide their errors.
     """
     numbers, tags, measures, left_out = [], [], [], set()
     for ref, outcome in zip(refs, reader.read_in_turn(refs), strict=True):
@@ -166,7 +166,10 @@ class Episodes(Sequence[OpenedEpisode]):
     @overload
     def __getitem__(self, position: slice) -> "Episodes": ...
     def __getitem__(self, position: int | slice) -> "OpenedEpisode | Episodes":
-        """Reads the episode at a position, which need not be its number. A slice reads nothing."""
+        """Reads the episode at a list index, which may differ from the episode's number.
+
+        A slice gives a shorter sequence of episodes, and reads none of them yet.
+        """
         if isinstance(position, slice):
             return replace(self, _refs=self._refs[position])
         try:

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Overview:
-    """The size and the shape of a published dataset version, over both of its splits."""
+    """A published dataset version's episode count, hours, fps, vector widths and cameras.
+
+    The totals include both the training and the validation split.
+    """
 
     episodes: int
     hours: float | None

@@ -84,9 +84,10 @@ class Review:
 
     @property
     def warnings(self) -> list[str]:
-        """Returns the manifest's warnings of faulty cameras and duplicate episodes.
+        """Returns warnings about faulty cameras and duplicate episodes, for the manifest.
 
-        These are wrong with the recording, however the robot was driven.
+        Unlike other quality flags, these are faults of the recording and not of how the robot
+        moved.
         """
         cameras, duplicates = defaultdict(set), []
         packed = {row.episode for row in self.packed}
@@ -150,7 +151,10 @@ def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
 
 
 def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> Iterator[Row]:
-    """Yields a review row for each source episode: its `known` row, or why it is left out."""
+    """Yields a review table row for every episode of the source, including those not packed.
+
+    An episode with no row in `known` gets one that says why it is left out of the dataset.
+    """
     selected, failed = {planned.episode.number for planned in plan.episodes}, set(ruled_out.failed)
     for ref in plan.source.episodes:
         if ref.number in known:
