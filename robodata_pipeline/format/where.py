@@ -78,7 +78,7 @@ def joined_instructions(instructions: Iterable[str | None]) -> str:
 
 
 def basics_of(number: int, name: str, length: int | None, instruction: str) -> Measures:
-    """Returns what every `where` can ask of an episode besides its tags, wherever it is used."""
+    """Returns an episode's number, name, length and instructions, for use in SQL conditions."""
     return {"episode": number, "name": name, "length": length, "instruction": instruction}
 
 
@@ -114,7 +114,10 @@ def _name_of(token: str, known: Collection[str]) -> str | None:
 
 
 def _strictly_quoted(token: re.Match[str]) -> str:
-    """Rewrites an SQL name in double quotes, which SQLite would take for a text if unknown."""
+    """Requotes a double-quoted SQL name, so that SQLite rejects it if there is no such column.
+
+    SQLite would silently read an unknown name in double quotes as a string.
+    """
     text = token[0]
     return _quoted(text[1:-1].replace('""', '"')) if text[0] == '"' and text[1:] else text
 

@@ -16,7 +16,7 @@ from robodata_pipeline.loader.version import Version
 
 
 class Slice:
-    """Numbers the training samples of some of a dataset's episodes from 0, by episode and step."""
+    """A subset of a dataset's episodes, whose samples are numbered from 0 by episode and step."""
 
     def __init__(self, timeline: Timeline, numbers: Sequence[int]) -> None:
         is_kept = np.isin(timeline.numbers, numbers)
@@ -26,20 +26,20 @@ class Slice:
         self.samples = int(self._bounds[-1])
 
     def episodes(self) -> Iterator[tuple[int, range]]:
-        """Yields each kept episode's number, and the numbers that its samples have in a slice."""
+        """Yields each selected episode's number, and its samples' indices within the selection."""
         bounds = self._bounds.tolist()
         return zip(self._numbers.tolist(), map(range, bounds, bounds[1:]), strict=True)
 
     def indices_of(self, samples: Ints) -> Ints:
-        """Converts the numbers of a slice's training samples to their indices in the dataset."""
+        """Converts sample indices within a subset of episodes to indices in the whole dataset."""
         episodes = interval_of(self._bounds, samples)
         return np.asarray(self._first_indices[episodes] + samples - self._bounds[episodes])
 
 
 def slices_where(where: str, versions: Sequence[Version]) -> list[Slice]:
-    """Returns, for each published dataset, the slice of its episodes that meet an SQL condition.
+    """Returns, for each published dataset, the subset of its episodes that meet an SQL condition.
 
-    The condition sees all episodes of all of them, so a tag that only some have is no unknown name.
+    It is evaluated over all datasets together, so it may use a tag that only some of them have.
     """
     tags: list[Tags] = []
     measures: list[Measures] = []

@@ -18,7 +18,7 @@ _DRAWS = 1 << 48  # so many more than an episode has steps that a remainder is u
 
 @dataclass(frozen=True)
 class View:
-    """The steps of its episode whose images each training sample shows."""
+    """Says which steps' images a training sample has: offsets from its own step, and a goal."""
 
     frames: tuple[int, ...] | None = None  # offsets from its own step. None shows that step alone
     goal: Goal | None = None
@@ -73,10 +73,10 @@ class Timeline:
         return self._range_episodes[ranges], steps
 
     def shown_by(self, indices: Ints, view: View) -> tuple[Ints, NDArray[np.bool_]]:
-        """Returns the indices of the frames and then the goal of N training samples, [N, steps].
+        """Returns the indices of the steps whose images N training samples show, [N, steps].
 
-        A frame past an episode's end or a skipped pause becomes the nearest on this side of it.
-        The second array, [N, frames], is true for those.
+        The goal's step, if any, comes last. An offset that leaves the episode or crosses a skipped
+        pause is clipped, and the second array, [N, frames], is true where that happened.
         """
         ranges = interval_of(self._range_bounds, indices)[:, None]
         wanted = indices[:, None] + np.array(view.offsets)
@@ -96,5 +96,5 @@ class Timeline:
 
 
 def interval_of(bounds: Ints, values: Ints) -> Ints:
-    """Returns, for each value, the position of the last of the sorted bounds that is no greater."""
+    """Returns for each value the index i at which bounds[i] <= value < bounds[i + 1]."""
     return np.searchsorted(bounds, values, side="right") - 1

@@ -28,7 +28,7 @@ Rows = dict[str, NDArray[Any]]
 
 
 class Encoded(NamedTuple):
-    """A JPEG, a PNG or a frame of video, with its sample's position in case it proves damaged."""
+    """A compressed image from a shard, with its sample's position for reporting any damage."""
 
     content: "bytes | VideoFrame"
     version: "Version"
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
 
 
 class Request(NamedTuple):
-    """The training samples that the loader wants from one dataset's shards, and what of them."""
+    """A request for training samples from one dataset, with the steps and chunk length wanted."""
 
     numbers: Ints  # their places in the stored order, or their indices in a `Timeline`
     by_index: bool
@@ -74,14 +74,14 @@ class Version(ABC):
 
     @abstractmethod
     def fetch(self, request: Request) -> Callable[[slice], Stored]:
-        """Prepares to read training samples, and returns a function that gives a slice of them.
+        """Returns a function that reads the requested training samples, one `slice` at a time.
 
-        Each sample must be taken only once.
+        Each sample may be read only once.
         """
 
     @abstractmethod
     def groups_of(self, places: Ints) -> Ints:
-        """Labels training samples so that the few neighbours in one read get the same label."""
+        """Returns a group number for each sample, the same for samples that are read together."""
 
     @cached_property
     def timeline(self) -> Timeline:
