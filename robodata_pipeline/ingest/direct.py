@@ -18,10 +18,8 @@ from robodata_pipeline.core.steps import FailedEpisode, Steps, checked_steps, pa
 from robodata_pipeline.ingest.cursors import CameraFrames, FrameReader
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.instructions import texts_of
-from robodata_pipeline.ingest.load import length_notes, seen_by_all
 from robodata_pipeline.ingest.read_ahead import ReadAhead
-from robodata_pipeline.ingest.reader import as_episode
+from robodata_pipeline.ingest.reader import as_recorded
 from robodata_pipeline.ingest.transforming import transform_episode
 from robodata_pipeline.ingest.validation import rule_out
 from robodata_pipeline.sources.tracks import ByRow
@@ -106,7 +104,7 @@ class DirectReader:
             for camera, track in enumerate(ref.tracks)
         ]
         frames = EpisodeFrames(self._source, ref, steps, self._frames, alignments)
-        recorded, info = _as_recorded(self._source, ref, config, steps, alignments)
+        recorded, info = as_recorded(self._source, ref, config, steps, alignments)
         ruled_out = rule_out(replace(self._source, cameras=()), config, [(ref, info)])
         if fault := ruled_out.faults.get(ref.number):
             raise BadEpisode(fault)
@@ -150,22 +148,7 @@ def salvage_episode(
                     reader.times(track.streams[stream])  # raises if it breaks off
                 cameras.append(CameraFrames(camera, track.streams, alignment))
     alignments = [frames.alignment for frames in cameras]
-    return *_as_recorded(source, ref, config, steps, alignments), cameras
-
-
-def _as_recorded(
-    source: SourceIndex,
-    ref: EpisodeRef,
-    config: DatasetConfig,
-    steps: Steps,
-    alignments: Sequence[Alignment | None],
-) -> tuple[Episode, EpisodeInfo]:
-    """Makes an unedited Episode, and its summary, of the steps that all its cameras cover."""
-    seen, _ = seen_by_all(steps, alignments)
-    length_notes(ref, seen)
-    tasks = list(dict.fromkeys(seen.task.tolist()))
-    info = EpisodeInfo(steps=len(seen), trimmed=seen.trimmed, tasks=tasks, texts=seen.texts)
-    return as_episode(source, ref, seen, texts_of(ref, info, config), config.fps or ref.fps), info
+    return *as_recorded(source, ref, config, steps, alignments), cameras
 
 
 def _align(track: CameraTrack, steps: Steps, reader: FrameReader) -> Alignment:

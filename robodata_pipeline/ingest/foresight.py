@@ -15,9 +15,7 @@ from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.cameras import Alignment
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.source import EpisodeRef
-from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.instructions import texts_of
-from robodata_pipeline.ingest.reader import EpisodeReader, as_episode
+from robodata_pipeline.ingest.reader import EpisodeReader, as_recorded
 from robodata_pipeline.ingest.transforming import transform_episode
 
 
@@ -47,12 +45,10 @@ class Foresight:
         ref, config, track = self.ref, self.config, self.ref.tracks[self.camera]
         assert track
         steps = self.reader.cache.load_steps(self.steps_key)
-        tasks = list(dict.fromkeys(steps.task.tolist()))
-        texts = texts_of(ref, EpisodeInfo(tasks=tasks, texts=steps.texts), config)
-        recorded = as_episode(self.reader, ref, steps, texts, config.fps or ref.fps)
         # If the episode is really at fault, the stage that checks it will say so.
         with suppress(BadEpisode, RobodataError):
             alignment = track.align(steps, [np.zeros(steps.recorded + steps.skipped)])
+            recorded, _ = as_recorded(self.reader, ref, config, steps, [alignment])
             if episode := transform_episode(config, self.edit, recorded):
                 shown = episode.frames[self.reader.cameras[self.camera].key]
                 return Expected(alignment.take(shown), episode.fps)

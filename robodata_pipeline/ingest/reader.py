@@ -1,6 +1,6 @@
 """Reads episodes from the cache, for every later stage, so that all of them see the same steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.cameras import Alignment, Camera
 from robodata_pipeline.core.columns import joined_tags
@@ -18,7 +19,8 @@ from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.cursors import CameraFrames
 from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.load import EpisodeLoader
+from robodata_pipeline.ingest.instructions import texts_of
+from robodata_pipeline.ingest.load import EpisodeLoader, length_notes, seen_by_all
 from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.sources.arrays import NEXT_STATE
 
@@ -79,8 +81,11 @@ class EpisodeReader:
         steps = self.cache.load_steps(accepted.steps_key)
         return self._episode(accepted, steps.first(accepted.info.steps))
 
-    def read_with_jpegs(self, accepted: Accepted) -> tuple[Episode, NDArray[Any]]:
-        """Reads a cached episode, and where each step's JPEGs lie in the cache, [T, cameras]."""
+    def read_with_addresses(self, accepted: Accepted) -> tuple[Episode, NDArray[Any]]:
+        """Reads a cached episode, and where the cache has each step's JPEGs or frame hashes.
+
+        The addresses are [T, cameras], and have the size 0 where a step has no image.
+        """
         steps, alignments = self._loader.align(accepted)
         episode = self._episode(accepted, steps)
         addresses, _ = self._loader.addresses(accepted, len(steps), alignments)
@@ -112,7 +117,7 @@ class EpisodeReader:
 
     def steps_with_images(self, accepted: Accepted, camera: int) -> Ints:
         """Returns the steps of a cached episode at which a camera has an image."""
-        return np.flatnonzero(self.read_with_jpegs(accepted)[1]["size"][:, camera])
+        return np.flatnonzero(self.read_with_addresses(accepted)[1]["size"][:, camera])
 
     def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
         """Reads a cached episode, and by camera each image's brightness, sharpness and change."""
@@ -137,10 +142,25 @@ class EpisodeReader:
         if accepted.transformed:
             return self.read(accepted)
         ref = accepted.episode
-        return as_episode(self, ref, recorded, accepted.texts, accepted.fps)
+        return _as_episode(self, ref, recorded, accepted.texts, accepted.fps)
 
 
-def as_episode(
+def as_recorded(
+    source: SourceIndex | EpisodeReader,
+    ref: EpisodeRef,
+    config: DatasetConfig,
+    steps: Steps,
+    alignments: Sequence[Alignment | None],
+) -> tuple[Episode, EpisodeInfo]:
+    """Makes an unedited Episode, and its summary, of the steps that all its cameras cover."""
+    seen, _ = seen_by_all(steps, alignments)
+    length_notes(ref, seen)
+    tasks = list(dict.fromkeys(seen.task.tolist()))
+    info = EpisodeInfo(steps=len(seen), trimmed=seen.trimmed, tasks=tasks, texts=seen.texts)
+    return _as_episode(source, ref, seen, texts_of(ref, info, config), config.fps or ref.fps), info
+
+
+def _as_episode(
     source: SourceIndex | EpisodeReader,
     ref: EpisodeRef,
     recorded: Steps,

@@ -196,7 +196,7 @@ def write_rows(
 
     def episodes() -> Iterator[EpisodeRows]:
         for accepted in chosen:
-            episode, frames = reader.read_with_jpegs(accepted)
+            episode, frames = reader.read_with_addresses(accepted)
             frames = frames[:, [index or 0 for index in slots]]
             frames["size"][:, [index is None for index in slots]] = 0
             streams = np.array([stream_numbers[key] for key in accepted.frame_keys()] or [0])

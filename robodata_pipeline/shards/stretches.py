@@ -185,7 +185,7 @@ def _stretches_of(
     reader: EpisodeReader, format: StretchFormat, accepted: Accepted, keys: list[list[str]]
 ) -> Iterator[_Packed]:
     """Lays out an episode as WebDataset samples, one for each stretch of its steps."""
-    episode, frames = reader.read_with_jpegs(accepted)
+    episode, frames = reader.read_with_addresses(accepted)
     has_image = format.image_mask(frames)
     for number, first in enumerate(range(0, len(episode), STRETCH_STEPS)):
         steps = slice(first, first + STRETCH_STEPS)

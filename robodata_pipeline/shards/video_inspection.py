@@ -170,7 +170,7 @@ class _Judge(ExitStack):
         source, (number, first) = self._source, episode_and_step(sample.key)
         if (accepted := source.episodes.get(number)) is None:
             return None
-        episode, addresses = source.reader.read_with_jpegs(accepted)
+        episode, addresses = source.reader.read_with_addresses(accepted)
         stored = _stored_values(sample.members)
         steps, has_image = len(stored["state"]), source.format.image_mask(addresses)
         expected = {

@@ -63,7 +63,7 @@ def gather_videos(
     cache, image = context.cache, context.config.image
     reader, keys, tracks = catalog.reader(cache), {}, []
     for accepted in episodes:
-        _, frames = reader.read_with_jpegs(accepted)
+        _, frames = reader.read_with_addresses(accepted)
         checks = np.where(frames["size"] > 0, frames["check"], 0)
         stretches = np.split(checks, range(STRETCH_STEPS, len(checks), STRETCH_STEPS))
         by_camera: dict[int | None, list[str]] = {None: [""] * len(stretches)}
