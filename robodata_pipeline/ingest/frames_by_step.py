@@ -14,21 +14,28 @@ def frames_by_step(
 ) -> Iterator[Frame]:
     """Yields the frame that each step of an episode shows, as it is stored, or None for no image.
 
-    `read` opens a video or image sequence, and is called once for each. A frame that a later step
-    needs waits in memory.
+    `read` opens a video or image sequence, and is called once for each. That is let go after its
+    last step, since it may hold a file or all its images. A frame that a later step needs waits in
+    memory.
     """
     places = list(zip(alignment.streams.tolist(), alignment.positions.tolist(), strict=True))
     last_use = {place: step for step, place in enumerate(places)}
+    last_step = {stream: step for step, (stream, _) in enumerate(places)}
     held: dict[tuple[int, int], Frame] = {}
-    readers = [enumerate(read(stream)) for stream in streams]
+    readers: dict[int, Iterator[tuple[int, tuple[float, Frame]]]] = {}
     names = [path_of(stream) for stream in streams]
     for step, place in enumerate(places):
         stream = place[0]
         with naming(names[stream]):
+            if stream not in readers:
+                readers[stream] = enumerate(read(streams[stream]))
             while place not in held:
                 if (numbered := next(readers[stream], None)) is None:
                     raise BadEpisode(f"has no frame for step {step}")
                 position, (_, frame) = numbered
                 if (stream, position) in last_use:
                     held[stream, position] = frame
+            if step == last_step[stream]:
+                # Read to its end, a part of a video leaves the file open for the next episode.
+                next(readers.pop(stream), None)
         yield held.pop(place) if last_use[place] == step else held[place]

@@ -24,6 +24,7 @@ from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.stats.blocks import widths_of
 
 EPISODES_GLANCED_AT = 5
+_FRAMES_SEARCHED = 300  # for images: a bag's video has none before its first key frame
 _TAR_BYTES_PER_MEMBER = 3 * tar.BLOCK // 2  # its header, and on average half a block of padding
 _BYTES_PER_HEAD = 4_000  # of a stretch in a video shard, besides the values of its steps
 _CACHED_BYTES_PER_FRAME = 50  # its hash, size, time and look
@@ -111,8 +112,9 @@ def _image_bytes(
 ) -> float:
     """Estimates the bytes of `length` frames of a camera as JPEGs or video, by encoding a few."""
     is_video = config.shards == "video"
-    first = islice(frames, 2 * GROUP_FRAMES if is_video else 1)
-    usable = [frame for frame in first if frame is not None and not isinstance(frame, BadEpisode)]
+    searched = islice(frames, _FRAMES_SEARCHED)
+    images = (frame for frame in searched if not isinstance(frame, BadEpisode | None))
+    usable = list(islice(images, 2 * GROUP_FRAMES if is_video else 1))
     if not is_video:
         return length * sum(len(codecs.encode(frame, camera).content) for frame in usable)
     from robodata_pipeline.media.mp4 import frame_spans

@@ -15,8 +15,10 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.loader import open_indexed
 from robodata_pipeline.media.video import VideoDecoder
 from robodata_pipeline.pipeline.build import open_build
+from robodata_pipeline.sources.hdf5.frames import ImageRows
 from robodata_pipeline_tests.sources.bags.test_images import video
 from robodata_pipeline_tests.support.bags import still_arm, write_mcap
+from robodata_pipeline_tests.support.hdf5 import write_aloha
 from robodata_pipeline_tests.support.lerobot import (
     table_of,
     table_path,
@@ -152,6 +154,36 @@ def test_a_bags_video_topic_that_starts_between_key_frames(workspace):
     write_mcap(workspace.source / "run.mcap", [*still_arm(24), *video("h264")[3:]])
     shown = [read_picture(images[0]) for images in loaded(workspace)["images"]]
     assert shown == [(mark, "top") for mark in range(8, 23)]
+
+
+def test_the_estimate_passes_over_a_bags_frames_before_the_first_key_frame(workspace):
+    write_mcap(workspace.source / "run.mcap", [*still_arm(60), *video("h264", 60)[3:]])
+    for shards in (True, "video"):
+        workspace.configure(shards=shards)
+        estimate = workspace.status()["work"]["output_bytes"]
+        (info,) = workspace.build(shards=shards).manifest["shard_info"].values()
+        assert estimate == pytest.approx(info["size"], rel=0.25)
+        shutil.rmtree(workspace.folder / "out")
+
+
+def test_an_episodes_file_is_let_go_once_its_frames_are_read(workspace, monkeypatch):
+    """Else a worker's share of short episodes would hold hundreds of files, and their images."""
+    write_aloha(workspace.source, [take(number, 3) for number in range(12)])
+    workspace.build(shards=False)
+    reading, counts, frames = [], [], ImageRows.frames
+
+    def watched(stream, *arguments):
+        reading.append(stream)
+        counts.append(len(reading))
+        try:
+            yield from frames(stream, *arguments)
+        finally:
+            reading.remove(stream)
+
+    monkeypatch.setattr(ImageRows, "frames", watched)
+    workspace.build(shards="video", transforms={"shift_action": {"steps": 1}})
+    assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
+    assert max(counts) == 1
 
 
 def cached_bytes(workspace):
