@@ -3,6 +3,7 @@ import subprocess
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from robodata_pipeline.config.project import load_project
@@ -130,8 +131,16 @@ def test_video_shards_grow_there_from_the_published_videos(workspace, prefix, mo
     here.folder.mkdir()
     local = here.build(path=workspace.source, **settings | {"max_samples": 40})
     assert prefix.version(version) == local.files()
+    url, options = f"{prefix.url}/arm", {"frames": [-5, 0, 1], "goal": "future"}
+    np.testing.assert_equal(
+        *([*open_dataset(path, batch_size=16, **options)] for path in (url, local.folder))
+    )
+    np.testing.assert_equal(*(open_indexed(path, **options)[::7] for path in (url, local.folder)))
+
     shard = f"{version}/shard-00001.tar"
     prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    with pytest.raises(RobodataError, match=f"{shard} holds a damaged sample"):
+        list(open_dataset(url))
     assert f"{shard} fails its checksum" in workspace.robodata("verify", "arm", status=1)
     assert workspace.run_stages().packed.written == 1
     workspace.robodata("gc", "--yes")
