@@ -173,6 +173,9 @@ class Cache:
     def has_video(self, key: str) -> bool:
         return (self._videos / key).exists()
 
+    def video_size(self, key: str) -> int:
+        return (self._videos / key).stat().st_size
+
     def save_video(self, key: str, mp4: bytes) -> None:
         """Keeps an MP4 file for the dataset's video shards until they are published."""
         self._videos.mkdir(parents=True, exist_ok=True)

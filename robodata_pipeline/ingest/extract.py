@@ -11,10 +11,12 @@ from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.cameras import InterleavedReader
 from robodata_pipeline.core.steps import Readable, StepReader
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.disk_forecast import DiskForecast
 from robodata_pipeline.ingest.foresight import Foresight
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.interleaved import RecordingJob, cache_recording
 from robodata_pipeline.ingest.jobs import (
+    Cached,
     Signatures,
     StepsJob,
     StreamsJob,
@@ -24,11 +26,8 @@ from robodata_pipeline.ingest.jobs import (
 )
 from robodata_pipeline.ingest.plan import Plan, Planned
 from robodata_pipeline.ingest.reader import EpisodeReader
-from robodata_pipeline.storage.local import LocalFolder
-from robodata_pipeline.storage.space import check_space, same_disk
 
 EPISODES_PER_JOB = 200
-JOBS_TO_JUDGE_BY = 3
 SOURCE_BYTES_PER_JOB = 16 << 20
 # Each cut of a video costs a seek, and decoding again from the keyframe before it.
 SOURCE_BYTES_PER_SEEK = 2 << 20
@@ -157,32 +156,15 @@ class Extraction:
     def _cache_frames(
         self,
         title: str,
-        task: Callable[[Job], dict[str, EpisodeInfo]],
+        task: Callable[[Job], Cached],
         jobs: list[Job],
         source_bytes: Callable[[Job], int],
     ) -> None:
         """Runs jobs that put frames into the cache, and checks that the rest will fit on disk."""
         context = self._context
         meter = context.progress.meter(title, "B", source_bytes)
-        total, done, made = sum(map(source_bytes, jobs)), 0, 0
-        for count, (job, faults) in enumerate(context.workers.run(task, jobs, meter), 1):
+        forecast = DiskForecast(context, sum(map(source_bytes, jobs)))
+        for job, (faults, video_bytes) in context.workers.run(task, jobs, meter):
             self.faults |= faults
-            done += source_bytes(job)
-            made += sum(context.cache.size(entry.key) for entry in job.streams)
-            if count >= JOBS_TO_JUDGE_BY and done:
-                self._check_space(made, made * (total - done) // done)
-
-    def _check_space(self, made: int, to_come: int) -> None:
-        """Raises if the disk clearly lacks room for the frames still to be cached and the shards.
-
-        The need is an estimate, so half of it must fit. This fails a build before hours of
-        decoding.
-        """
-        cache, output = self._context.cache.scratch, self._context.output
-        packs_here = self._context.config.shards is True and isinstance(output.folder, LocalFolder)
-        shards = made + to_come if packs_here else 0
-        if same_disk(cache, output.scratch):
-            check_space(cache, to_come + shards, "the cache and the shards", 0.5)
-        else:
-            check_space(cache, to_come, "the cache", 0.5)
-            check_space(output.scratch, shards, "the shards", 0.5)
+            entry_bytes = sum(context.cache.size(entry.key) for entry in job.streams)
+            forecast.add(source_bytes(job), entry_bytes + video_bytes)

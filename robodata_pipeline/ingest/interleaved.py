@@ -13,7 +13,7 @@ from robodata_pipeline.core.cameras import Frame, FrameSink, FrameStream, Interl
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
 from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.jobs import Signatures, WantedStream, encoded
+from robodata_pipeline.ingest.jobs import Cached, Signatures, WantedStream, encoded
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.fingerprints import ensure_unchanged
@@ -43,7 +43,7 @@ class RecordingJob:
         return sum(signature[0] for signature in self.signatures.values())
 
 
-def cache_recording(job: RecordingJob) -> dict[str, EpisodeInfo]:
+def cache_recording(job: RecordingJob) -> Cached:
     """Caches the steps and frames of a recording, like a ROS bag, or returns why it is left out.
 
     A fault counts only if a second reading meets it too, since it may be a passing failure.
@@ -51,7 +51,7 @@ def cache_recording(job: RecordingJob) -> dict[str, EpisodeInfo]:
     left_out = _cache_recording(job)
     if left_out and left_out.fault:
         left_out = _cache_recording(job)
-    return {job.steps_key: left_out} if left_out else {}
+    return Cached({job.steps_key: left_out} if left_out else {})
 
 
 def _cache_recording(job: RecordingJob) -> EpisodeInfo | None:

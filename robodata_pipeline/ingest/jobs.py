@@ -35,6 +35,13 @@ class WantedStream(NamedTuple):
     foresight: Foresight | None = None  # where its frames are to be encoded as video on the way
 
 
+class Cached(NamedTuple):
+    """The result of a job that caches frames: what it could not read, and what it encoded."""
+
+    faults: dict[str, EpisodeInfo]  # by entry key
+    video_bytes: int = 0
+
+
 @dataclass(frozen=True)
 class StepsJob:
     """A worker's share of the source files whose episodes' steps are to be read into the cache."""
@@ -81,16 +88,25 @@ def _cache_steps(
     return faults
 
 
-def cache_streams(job: StreamsJob) -> dict[str, EpisodeInfo]:
-    """Compresses videos and image sequences into the episode cache. Returns errors by cache key."""
+def cache_streams(job: StreamsJob) -> Cached:
+    """Compresses videos and image sequences into the episode cache, or only their hashes."""
+    suspects, faults, video_bytes = [], {}, 0
     with Codecs(job.size, job.quality) as codecs:
-        suspects = [wanted for wanted in job.streams if _cache_stream(job, wanted, codecs)]
-        again = (wanted._replace(foresight=None) for wanted in suspects)
-        faults = {wanted.key: _cache_stream(job, wanted, codecs) for wanted in again}
-    return {key: EpisodeInfo(fault) for key, fault in faults.items() if fault}
+        for wanted in job.streams:
+            try:
+                video_bytes += _cache_stream(job, wanted, codecs)
+            except BadEpisode:
+                suspects.append(wanted._replace(foresight=None))
+        for wanted in suspects:
+            try:
+                _cache_stream(job, wanted, codecs)
+            except BadEpisode as fault:
+                faults[wanted.key] = EpisodeInfo(str(fault))
+    return Cached(faults, video_bytes)
 
 
-def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str | None:
+def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> int:
+    """Caches a camera's frames or their hashes. Returns the bytes of video encoded on the way."""
     expected = wanted.foresight and wanted.foresight.expected()
     shown = set(expected.alignment.positions.tolist() if expected else ())
 
@@ -100,21 +116,18 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> str 
             writer.add(time, image)
             yield time, image if isinstance(image, Compressed) else None
 
-    try:
-        with job.cache.saving_stream(wanted.key, wanted.camera.is_depth) as writer:
-            try:
-                images = cache_each(writer)
-                if expected:
-                    by_step = frames_by_step([wanted.stream], expected.alignment, lambda _: images)
-                    settings = VideoSettings(wanted.camera, job.size, job.quality, expected.fps)
-                    cache_videos(by_step, settings, codecs, job.cache)
-                for _ in images:
-                    pass
-            finally:
-                ensure_unchanged(job.root, wanted.signatures)
-    except BadEpisode as fault:
-        return str(fault)
-    return None
+    with job.cache.saving_stream(wanted.key, wanted.camera.is_depth) as writer:
+        try:
+            images, video_bytes = cache_each(writer), 0
+            if expected:
+                by_step = frames_by_step([wanted.stream], expected.alignment, lambda _: images)
+                settings = VideoSettings(wanted.camera, job.size, job.quality, expected.fps)
+                video_bytes = cache_videos(by_step, settings, codecs, job.cache)
+            for _ in images:
+                pass
+        finally:
+            ensure_unchanged(job.root, wanted.signatures)
+    return video_bytes
 
 
 def encoded(

@@ -43,17 +43,20 @@ class Video(NamedTuple):
 
 def cache_videos(
     frames: Iterable[Compressed | None], settings: VideoSettings, codecs: Codecs, cache: Cache
-) -> None:
+) -> int:
     """Encodes one camera's frames of an episode, and caches an MP4 for each stretch of its steps.
 
     `frames` has what `Codecs.inspect` gives for each step. An MP4's key is made of the frames that
-    were really read, so one of other frames than expected can never be packed.
+    were really read, so one of other frames than expected can never be packed. Returns the bytes
+    cached.
     """
-    frames = iter(frames)
+    frames, cached = iter(frames), 0
     for first in frames:
         stretch = chain([first], islice(frames, STRETCH_STEPS - 1))
         if video := encode_stretch(stretch, settings, codecs):
             cache.save_video(*video)
+            cached += len(video.mp4)
+    return cached
 
 
 def encode_stretch(

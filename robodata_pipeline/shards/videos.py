@@ -14,6 +14,7 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.format.stretches import STRETCH_STEPS
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.disk_forecast import DiskForecast
 from robodata_pipeline.ingest.frames_by_step import frames_by_step
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
@@ -49,6 +50,9 @@ class _Job:
     reader: EpisodeReader
     tracks: list[_Track]
 
+    def frames(self) -> int:
+        return sum(map(_frame_count, self.tracks))
+
 
 def gather_videos(
     context: Context,
@@ -80,10 +84,11 @@ def gather_videos(
     tracks.sort(key=lambda track: track.camera)
     batches = context.workers.batches(tracks, FRAMES_PER_JOB, _frame_count)
     jobs = [_Job(catalog.source.root, reader, batch) for batch in batches]
-    meter = context.progress.meter(
-        "Making videos", "frames", lambda job: sum(map(_frame_count, job.tracks))
-    )
-    context.workers.map(_gather, jobs, meter)
+    meter = context.progress.meter("Making videos", "frames", _Job.frames)
+    forecast = DiskForecast(context, sum(job.frames() for job in jobs))
+    for job, _ in context.workers.run(_gather, jobs, meter):
+        cached = sum(cache.video_size(key) for track in job.tracks for key in track.lacking)
+        forecast.add(job.frames(), cached)
     return keys
 
 

@@ -284,7 +284,8 @@ def test_a_damaged_cache_entry(workspace, undisturbed):
         (True, True, 6000, "will take about"),
         (True, False, 2000, "will take about"),
         ("video", True, 300, "the disk is full"),
-        ("video", False, 300, "the disk is full"),
+        ("video", False, 300, "will take about"),
+        ("video", False, 550, "the disk is full"),
     ],
 )
 def test_a_full_disk(workspace, undisturbed, cache_too, room, expected):

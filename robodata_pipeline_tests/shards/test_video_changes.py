@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from robodata_pipeline.media import mp4, video
-from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.lerobot import write_v2, write_v3
 from robodata_pipeline_tests.support.published import Published
 from robodata_pipeline_tests.support.takes import take
 from robodata_pipeline_tests.support.video_shards import assert_video_holds
@@ -132,6 +132,32 @@ def test_a_damaged_video_is_not_copied_into_the_next_version(workspace, work):
     assert_video_holds(published, TAKES[:2], ("top",))
 
 
+@pytest.mark.parametrize("frames_are_checked", [False, True])
+def test_a_disk_too_small_for_the_videos_stops_the_build_early(
+    workspace, work, monkeypatch, frames_are_checked
+):
+    write(workspace, TAKES)
+    if frames_are_checked:
+        workspace.build(shards=False)
+    with monkeypatch.context() as patch:
+        nearly_full = shutil.disk_usage(".")._replace(free=20_000)
+        patch.setattr(shutil, "disk_usage", lambda folder: nearly_full)
+        assert "the cache and the shards will take about" in workspace.refusal(**VIDEO)
+    assert 0 < work["encoded"] < 12
+    workspace.build(**VIDEO)
+    assert work["encoded"] == 12
+
+
+def test_a_file_that_episodes_share_is_opened_once_for_each_job(workspace, monkeypatch):
+    write_v3(workspace.source, TAKES, {"top": 100})
+    monkeypatch.setattr("robodata_pipeline.core.workers.BATCHES_PER_WORKER", 1)
+    workspace.build(shards=False)
+    opened, open_container = [], video.open_container
+    monkeypatch.setattr(video, "open_container", lambda f: opened.append(f) or open_container(f))
+    assert_video_holds(workspace.build(**VIDEO), TAKES, ("top",))
+    assert len(opened) <= 2  # the plan looks at it too
+
+
 def test_switching_between_the_formats_and_back(workspace):
     write(workspace, TAKES[:3])
     jpeg = workspace.build().files()
@@ -151,7 +177,7 @@ def test_pack_writes_either_format_into_one_folder(workspace):
     workspace.robodata("pack", *arguments, "--workers", 1)
     assert "1 of video with 30" in workspace.robodata("pack", *arguments, "--shards", "Video")
     assert_video_holds(Published(packed), TAKES[:3], ("top",))
-    assert [*packed.glob("*.bin")] == []
+    assert [path.name for path in packed.glob("*.bin")] == ["digests.bin"]
     refusal = workspace.robodata("pack", *arguments, "--shards", "mp4", status=1)
     assert "--shards: it should be true, false or video" in refusal
 
