@@ -62,7 +62,10 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 
 
 def _episodes_to_encode(config: DatasetConfig, plan: Plan, published: Manifest | None) -> int:
-    """Counts the episodes whose videos the published shards may lack, even if they are cached."""
+    """Estimates how many episodes the next build must encode for a dataset's video shards.
+
+    These are the new and edited episodes, or all if the images, fps or transforms have changed.
+    """
     if not published or not published.has_video_shards:
         return len(plan.episodes)
     now = config.model_dump(mode="json", include={"image", "fps"})
@@ -80,9 +83,10 @@ def _episodes_to_encode(config: DatasetConfig, plan: Plan, published: Manifest |
 def disk_per_episode(
     context: Context, plan: Plan, episodes: Sequence[Planned], mean_steps: float | None
 ) -> DiskUse:
-    """Estimates an episode's bytes in the shards and the cache, from these ones' first frames.
+    """Estimates the mean bytes of an episode in the shards and the cache, from sample episodes.
 
-    `mean_steps` is the episodes' length, where that is known better than these few tell.
+    Only their first frames are encoded. `mean_steps` is the mean episode length, if known;
+    otherwise that of the samples is used.
     """
     config, found = context.config, []
     with Codecs(config.image.size, config.image.quality) as codecs:
@@ -131,7 +135,10 @@ def _image_bytes(
 def _disk_use(
     config: DatasetConfig, cameras: int, steps: Steps, length: float, images: float
 ) -> DiskUse:
-    """Adds an episode's values and the files' headers to the bytes that its images take."""
+    """Estimates the bytes that one episode takes in the shards and in the cache.
+
+    `images` is the bytes of its encoded images. Its other values and file headers are added.
+    """
     arrays = [steps.state, steps.action, steps.task, steps.row, steps.time, *steps.columns.values()]
     values = sum(array.nbytes for array in arrays) / len(steps)
     cache = length * (values + cameras * _CACHED_BYTES_PER_FRAME)
