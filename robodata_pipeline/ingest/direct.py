@@ -75,7 +75,10 @@ class DirectReader:
         return fault or self._outcome(ref, self._steps.read(ref))
 
     def read_in_turn(self, refs: Sequence[EpisodeRef]) -> Iterator[Outcome]:
-        """Yields each episode, its error, or None if dropped, reading each shared file once."""
+        """Reads episodes from their source in order, opening a file that neighbours share once.
+
+        Yields each episode, or its error if it is bad, or None if it is dropped.
+        """
         for table, group in groupby(refs, lambda ref: ref.step_reader):
             faults = [(ref, self._known_fault(ref)) for ref in group]
             parts = [ref.part for ref, fault in faults if not fault]
@@ -113,10 +116,11 @@ class DirectReader:
         return None if episode is None else (episode, frames)
 
     def _pairs_now(self, camera: int, track: CameraTrack) -> bool:
-        """Tells whether to check a camera's frames against the steps when an episode is opened.
+        """Tells whether to match a camera's frames to an episode's steps on opening, or later.
 
-        That is cheap for a video, which has an index. Still images must be read to be counted, so
-        their check waits until one is asked for, unless missing images could shorten the episode.
+        Doing it at once is cheap for a video, which has an index. Still images must be read to be
+        counted, so they wait until one is asked for, unless missing images could shorten the
+        episode.
         """
         if isinstance(track, ByRow) and min(track.surplus or (0,)) < 0:
             return True

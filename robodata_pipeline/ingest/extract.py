@@ -54,7 +54,7 @@ class Extraction:
         return {key: self.faults[key] for key in keys if key in self.faults}
 
     def _claim(self, key: str) -> bool:
-        """Tells whether a file of the episode cache is yet to be written, and if so reserves it."""
+        """Reserves a cache entry for writing. Returns False if it is cached or already reserved."""
         if key in self._attempted or (not self._force and self._context.cache.has(key)):
             return False
         self._attempted.add(key)
@@ -82,7 +82,10 @@ class Extraction:
         ]
 
     def _foresight(self, planned: Planned, camera: int) -> Foresight | None:
-        """Returns the means to encode a camera's video while its frames are checked, if any."""
+        """Returns what a worker needs to encode a camera's MP4 in the pass that checks its frames.
+
+        Returns None if this run writes no video shards, or the frames lie in several streams.
+        """
         context, plan = self._context, self._plan
         packs_video = context.config.shards == "video" and not context.reviewing
         if not packs_video or context.verifying or len(planned.stream_keys[camera]) > 1:

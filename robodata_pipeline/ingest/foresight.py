@@ -28,7 +28,7 @@ class Expected(NamedTuple):
 
 @dataclass(frozen=True)
 class Foresight:
-    """All that a worker needs to guess which of one camera's frames an episode's steps show."""
+    """Predicts which of a camera's frames an episode's steps will show, before they are decoded."""
 
     reader: EpisodeReader
     config: DatasetConfig
@@ -38,9 +38,10 @@ class Foresight:
     camera: int
 
     def expected(self) -> Expected | None:
-        """Edits and transforms an episode as if its camera had one sound frame for each row.
+        """Predicts which frame each step of an episode will show after its edit and transforms.
 
-        Returns the frames that its steps then show, or None if it is dropped or seems bad.
+        It assumes that the camera has one good frame for each recorded step. Returns None if the
+        episode is dropped or seems bad.
         """
         ref, config, track = self.ref, self.config, self.ref.tracks[self.camera]
         assert track

@@ -46,7 +46,7 @@ class RecordingJob:
 def cache_recording(job: RecordingJob) -> Cached:
     """Caches the steps and frames of a recording, like a ROS bag, or returns why it is left out.
 
-    A fault counts only if a second reading meets it too, since it may be a passing failure.
+    A recording that seems bad is read once more, since the failure may have been temporary.
     """
     left_out = _cache_recording(job)
     if left_out and left_out.fault:

@@ -105,7 +105,7 @@ class EpisodeReader:
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
 
     def read_with_cameras(self, accepted: Accepted) -> tuple[Episode, dict[int, CameraFrames]]:
-        """Reads a cached episode, and where in the source each camera with images has them."""
+        """Reads a cached episode, and finds where each of its cameras' frames lie in the source."""
         episode, alignments = self.read_with_alignments(accepted)
         return episode, {
             index: CameraFrames(camera, track.streams, alignment)
@@ -120,7 +120,7 @@ class EpisodeReader:
         return np.flatnonzero(self.read_with_addresses(accepted)[1]["size"][:, camera])
 
     def read_with_looks(self, accepted: Accepted) -> tuple[Episode, dict[int, NDArray[Any]]]:
-        """Reads a cached episode, and by camera each image's brightness, sharpness and change."""
+        """Reads a cached episode, with each camera frame's brightness, sharpness and motion."""
         episode, alignments = self.read_with_alignments(accepted)
         return episode, {
             camera: self._loader.looks(accepted.stream_keys[camera], alignment)

@@ -29,7 +29,10 @@ class VideoSettings:
     fps: float | None
 
     def key(self, checks: ArrayLike) -> str:
-        """Returns the key of an MP4, given each of its frames' checksums, or 0 for no image."""
+        """Returns an MP4's cache key: a hash of its encoding settings and its frames' checksums.
+
+        A step without an image has the checksum 0.
+        """
         settings = self.camera.cache_key, self.size, self.quality, self.fps and float(self.fps)
         return key_of(VIDEOS_VERSION, settings, digest_of(np.asarray(checks, np.uint64)))
 

@@ -85,7 +85,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 class VideoDecoder:
-    """Decodes time ranges of videos. It keeps its position, so that the next needs no seek."""
+    """Decodes time ranges of videos, keeping its position so that consecutive ones need no seek."""
 
     def __init__(self) -> None:
         self._video: _OpenVideo | None = None

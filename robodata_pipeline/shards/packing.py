@@ -47,7 +47,7 @@ def write_files(
 ) -> None:
     """Writes the shards, index.bin and checksums.bin that a dataset version does not have yet.
 
-    `kept` names the shards that were taken from the version `donor`, each with its name there.
+    `kept` maps each shard that was reused from another version, `donor`, to its name there.
     """
     every_shard, wanted, destination = plan.shards(), update.lacking, update.destination
     lists = [name for name in (INDEX, CHECKSUMS) if name in wanted]

@@ -45,7 +45,7 @@ IndexRows = tuple[NDArray[Any], NDArray[Any]]
 
 @dataclass(frozen=True)
 class StretchFormat:
-    """The settings that decide the name and the files of every sample in video shards."""
+    """The settings that decide the key, the cameras and the columns of samples in video shards."""
 
     name: str
     members: list[str]  # the suffix of each video slot
@@ -58,7 +58,7 @@ class StretchFormat:
         return cls(name, members, [*catalog.slots, *catalog.depth], [*catalog.sample_columns])
 
     def image_mask(self, frames: NDArray[Any]) -> NDArray[np.bool_]:
-        """Says which video slots have an image at each step, given its frames' cache addresses."""
+        """Returns a mask [steps, cameras] of where a video shard's cameras have an image."""
         has_image = np.zeros((len(frames), len(self.cameras)), bool)
         for slot, camera in enumerate(self.cameras):
             has_image[:, slot] = camera is not None and frames["size"][:, camera] > 0
@@ -66,7 +66,7 @@ class StretchFormat:
 
 
 class _Packed(NamedTuple):
-    """A stretch of an episode as tar blocks, with what index.npz records of it."""
+    """One sample of a video shard as tar blocks, with its entries for index.npz."""
 
     blocks: list[bytes]
     record: NDArray[Any]  # one STRETCH
@@ -92,8 +92,8 @@ def write_video_files(
 ) -> None:
     """Writes the video shards and index.npz that a dataset version does not have yet.
 
-    `donor` is a version whose videos may be copied. `kept` names the shards that were taken from it
-    whole, each with its name there.
+    `donor` is another version, whose MP4 files may be copied. `kept` maps each shard that was
+    reused from it whole to its name there.
     """
     folder = context.output.version_folder(donor.version) if donor else None
     rows, published = _read_index(folder, donor) if folder and donor else ({}, {})
@@ -131,7 +131,7 @@ def write_video_files(
 def _read_index(
     folder: Folder, manifest: Manifest
 ) -> tuple[dict[str, IndexRows], dict[str, Published]]:
-    """Returns each shard's rows of a version's index.npz, and by key where each MP4 file lies."""
+    """Reads index.npz, and returns its rows by shard and each MP4's location by cache key."""
     stretches, videos, _ = StretchIndex.from_bytes(folder.read(STRETCH_INDEX))
     names = manifest.shards + manifest.validation.shards
     bounds = np.searchsorted(stretches["shard"], range(1, len(names)))
@@ -145,7 +145,7 @@ def _read_index(
 
 
 def _index(shards: Sequence[IndexRows], episodes: Sequence[Accepted]) -> StretchIndex:
-    """Joins the shards' rows into index.npz, with the shards' and the instructions' numbers."""
+    """Builds index.npz from each video shard's rows, adding shard numbers and task indices."""
     stretches, videos = map(np.concatenate, zip(*shards, strict=True))
     stretches["shard"] = np.repeat(range(len(shards)), [len(rows) for rows, _ in shards])
     tasks: list[int] = []
@@ -158,7 +158,10 @@ def _index(shards: Sequence[IndexRows], episodes: Sequence[Accepted]) -> Stretch
 
 
 def _write_shard(job: _ShardJob) -> tuple[FileInfo | None, IndexRows]:
-    """Assembles one video shard, and writes it if the job has a destination."""
+    """Builds one video shard, and returns its size and checksum and its rows of index.npz.
+
+    If the job has no destination, nothing is written and only the rows are returned.
+    """
     records, videos = [], []
 
     def pieces() -> Iterator[bytes]:
@@ -184,7 +187,7 @@ def _write_shard(job: _ShardJob) -> tuple[FileInfo | None, IndexRows]:
 def _stretches_of(
     reader: EpisodeReader, format: StretchFormat, accepted: Accepted, keys: list[list[str]]
 ) -> Iterator[_Packed]:
-    """Lays out an episode as WebDataset samples, one for each stretch of its steps."""
+    """Yields an episode as samples of a video shard: one, or several if the episode is long."""
     episode, frames = reader.read_with_addresses(accepted)
     has_image = format.image_mask(frames)
     for number, first in enumerate(range(0, len(episode), STRETCH_STEPS)):
@@ -203,7 +206,7 @@ def _stretches_of(
 def _values(
     accepted: Accepted, episode: Episode, steps: slice, columns: Sequence[str]
 ) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """Returns what a video shard's JSON file and steps.npz hold of some of an episode's steps."""
+    """Returns the content of a video shard sample's JSON and steps.npz, for a range of steps."""
     positions = {task: position for position, task in enumerate(accepted.texts)}
     arrays = {
         "state": _narrowed(episode.state[steps]),
@@ -239,7 +242,7 @@ def _lay_out(
     arrays: Mapping[str, NDArray[Any]],
     mp4s: Mapping[str, bytes],
 ) -> _Packed:
-    """Turns an episode's values and MP4 files into tar blocks, with a table of their frames."""
+    """Builds the tar blocks of one sample of a video shard, and its entries for index.npz."""
     from robodata_pipeline.media.mp4 import frame_spans
 
     def member(suffix: str, content: bytes) -> bytes:

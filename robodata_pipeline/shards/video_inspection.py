@@ -61,7 +61,7 @@ class _Source:
 
 @dataclass(frozen=True)
 class VideoInspection(Inspection):
-    """A video shard to read back, with its rows of index.npz and perhaps its source's episodes."""
+    """A job of verifying one video shard against index.npz, and optionally against the source."""
 
     stretches: NDArray[Any]
     videos: NDArray[Any]
@@ -69,7 +69,7 @@ class VideoInspection(Inspection):
     source: _Source | None
 
     def check_samples(self, stream: HashedFile) -> Inspected:
-        """Compares a video shard's stretches with index.npz, and with the source if it was read."""
+        """Compares a video shard's samples with index.npz, and optionally with the source."""
         differences, count, offset = dict[int, str](), 0, 0
         with _Judge(self.source) if self.source else ExitStack() as judge:
             for count, sample in enumerate(samples_of(by_tarfile(stream)), 1):
@@ -83,7 +83,7 @@ class VideoInspection(Inspection):
         return Inspected(None, differences)
 
     def _is_indexed(self, row: int, sample: Sample, offset: int) -> bool:
-        """Tells whether index.npz and packets.npy lead to an episode's values and video frames."""
+        """Tells whether a video shard's sample matches what index.npz and packets.npy say of it."""
         record, members = self.stretches[row], sample.members
         blocks = b"".join(tar.member(f"{sample.key}.{name}", members[name]) for name in members)
         starts_sample = np.load(io.BytesIO(members[STEPS]))["starts_sample"]
@@ -111,7 +111,10 @@ class VideoInspection(Inspection):
 def video_inspections(
     folder: Folder, manifest: Manifest, reread: tuple[Context, Catalog] | None
 ) -> Iterator[VideoInspection]:
-    """Yields a job for each video shard of a version. `reread` is a fresh reading of its source."""
+    """Yields a verification job for each video shard of a dataset version.
+
+    With `reread`, the source as it was just read again, the jobs also compare samples with that.
+    """
     stretches, videos, tasks = StretchIndex.from_bytes(folder.read(STRETCH_INDEX))
     firsts = np.unique(stretches["first_task"])
     instructions = {
@@ -138,7 +141,7 @@ def video_inspections(
 
 
 def _leads_to_frames(stretch: memoryview, video: np.void, packets: NDArray[Any]) -> bool:
-    """Tells whether an MP4 and its frames, one after another, lie in a sample where recorded."""
+    """Tells whether an MP4 and each of its frames match their recorded offsets and checksums."""
     _, start, size, checksum = video.tolist()
     if not size:
         return not packets["size"].any()
@@ -152,7 +155,7 @@ def _leads_to_frames(stretch: memoryview, video: np.void, packets: NDArray[Any])
 
 
 class _Judge(ExitStack):
-    """Compares a video shard's stretches, in their order, with the source's steps and frames."""
+    """Compares a video shard's samples with the source's steps and frames. Give them in order."""
 
     def __init__(self, source: _Source) -> None:
         super().__init__()
@@ -222,7 +225,10 @@ def _other_rows(stored: NDArray[Any] | None, fresh: NDArray[Any]) -> Sequence[in
 def _other_frames(
     mp4: bytes | None, images: Iterator[Frame], camera: Camera, codecs: Codecs, quality: int
 ) -> Iterator[int]:
-    """Yields the steps at which an MP4 does not show the source's image, where that has one."""
+    """Yields the steps at which an MP4's frame is missing or differs from the source's image.
+
+    Steps at which the source has no image are skipped.
+    """
     from robodata_pipeline.media.mp4 import LossMeter, decoded_frames
 
     meter = LossMeter(quality)

@@ -60,9 +60,10 @@ def gather_videos(
     episodes: Sequence[Accepted],
     published: Mapping[str, Published],
 ) -> dict[int, list[list[str]]]:
-    """Puts the MP4 files of these episodes into the cache, and encodes only those that are new.
+    """Makes sure that the cache has these episodes' MP4 files, copying or encoding missing ones.
 
-    Returns their keys by episode number, then video slot, then stretch; "" stands for no video.
+    Returns their cache keys as keys[episode number][camera][part], since a long episode has several
+    parts. A camera without a video has "".
     """
     cache, image = context.cache, context.config.image
     reader, keys, tracks = catalog.reader(cache), {}, []
@@ -97,7 +98,7 @@ def _frame_count(track: _Track) -> int:
 
 
 def _gather(job: _Job) -> None:
-    """Caches a worker's share of the MP4 files, by copying published ones and encoding the rest."""
+    """Puts a job's MP4 files into the cache: copied from published shards, or else encoded."""
     cache = job.reader.cache
     tracks = [track for track in job.tracks if not _copy_published(job.reader, track)]
     if not tracks:
@@ -129,7 +130,10 @@ def _inspected(
 
 
 def _copy_published(reader: EpisodeReader, track: _Track) -> bool:
-    """Copies a camera's MP4 files out of published shards. Tells whether all were there, intact."""
+    """Copies a camera's MP4 files from published shards into the cache.
+
+    Returns False if any of them is missing or damaged.
+    """
     for key, published in track.lacking.items():
         if published is None:
             return False
@@ -146,7 +150,7 @@ def _copy_published(reader: EpisodeReader, track: _Track) -> bool:
 def source_frames(
     root: Path, reader: EpisodeReader, tracks: Sequence[tuple[Accepted, int]], codecs: Codecs
 ) -> Iterator[Frame]:
-    """Yields each step's frame from the source, for one pair of episode and camera after another.
+    """Yields the source's frame for every step of each (episode, camera) pair in turn.
 
     A file that several episodes share is read once.
     """
