@@ -47,11 +47,11 @@ class Video(NamedTuple):
 def cache_videos(
     frames: Iterable[Compressed | None], settings: VideoSettings, codecs: Codecs, cache: Cache
 ) -> int:
-    """Encodes one camera's frames of an episode, and caches an MP4 for each stretch of its steps.
+    """Encodes one camera's frames of an episode into cached MP4 files, several if it is long.
 
-    `frames` has what `Codecs.inspect` gives for each step. An MP4's key is made of the frames that
-    were really read, so one of other frames than expected can never be packed. Returns the bytes
-    cached.
+    Returns their total size in bytes. `frames` has what `Codecs.inspect` gives for each step. Each
+    MP4's cache key hashes the frames that were really read, so an MP4 with unexpected frames can
+    never end up in a shard.
     """
     frames, cached = iter(frames), 0
     for first in frames:
