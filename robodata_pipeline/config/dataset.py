@@ -43,6 +43,7 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.columns import SAMPLE_FIELDS
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.storage.patterns import PathPattern
 
 # A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
 SAFE_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,{limits.NAME_LENGTH - 1}}}")
@@ -318,23 +319,18 @@ class SourceSettings(_ReadingSettings):
     name: Annotated[str, AfterValidator(_source_name)] | None = None  # starts its episodes' names
     cameras: NamedSlots | None = None
 
-    _path_as_name: str = ""
-
-    @property
-    def path_as_name(self) -> str:
-        """Returns a source's path relative to the folder of datasets.yaml, for use as its name.
-
-        For a source outside that folder, it is only the last part of the path.
-        """
-        return self._path_as_name
-
     def anchored(self, folder: Path) -> Self:
+        """Makes a source's path absolute, and names a source that has no `name` after its path.
+
+        That is its path from `folder`, or only the last part if it lies elsewhere.
+        """
         copy = super().anchored(folder)
-        if not copy._path_as_name:  # from the path as written: a link may lead anywhere
-            path = Path(os.path.abspath(folder / self.path.expanduser()))
-            is_inside = path.is_relative_to(folder)
-            copy._path_as_name = str(path.relative_to(folder)) if is_inside else path.name
-        return copy
+        if self.name or PathPattern.of(copy.path):
+            return copy
+        # From the path as written, since a link may lead anywhere.
+        path = Path(os.path.abspath(folder / self.path.expanduser()))
+        name = path.relative_to(folder) if path.is_relative_to(folder) else path.name
+        return copy.model_copy(update={"name": str(name)})
 
 
 class DatasetConfig(_ReadingSettings):

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from robodata_pipeline.config.settings import folded, problems
+from robodata_pipeline.config.settings import Unquoted, folded, problems
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import NUMBER_OR_FLAG
 from robodata_pipeline.core.errors import RobodataError
 
 MOST_PROBLEMS_SHOWN = 20
@@ -90,6 +91,10 @@ class _TextLoader(BoundedLoader):
             problem = "an escape stands for half a character"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
         return node
+
+
+_TextLoader.add_implicit_resolver("!unquoted", NUMBER_OR_FLAG, None)
+_TextLoader.add_constructor("!unquoted", lambda _, node: Unquoted(node.value))
 
 
 def _likely_cause(error: yaml.MarkedYAMLError) -> str:

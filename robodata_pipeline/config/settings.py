@@ -49,10 +49,14 @@ def local_path(value: Any) -> Any:
     return value
 
 
+class Unquoted(str):
+    """A YAML value that is written without quotes, so that a tag takes it for a number or flag."""
+
+
 def _tag(value: Any) -> Any:
     if not is_tag(value):
         raise ValueError("it should be one text, number, or true or false")
-    return parse_tag(value) if isinstance(value, str) else value
+    return parse_tag(value) if isinstance(value, Unquoted) else value
 
 
 def alone(key: str) -> BeforeValidator:

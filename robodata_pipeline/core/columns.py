@@ -36,7 +36,9 @@ Tag = bool | int | float | str
 Tags = Mapping[str, Tag]
 
 # A leading zero, as in 007, or more digits than a float holds, mark an ID rather than a number.
-_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
+NUMBER_OR_FLAG = re.compile(
+    r"(?i)(true|false|[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]+(e[-+]?[0-9]{1,2})?)?)\Z", re.ASCII
+)
 
 
 @dataclass(frozen=True)
@@ -172,11 +174,7 @@ def joined_tags(listed: Tags, read: Tags) -> dict[str, Tag]:
 
 def parse_tag(text: str) -> Tag:
     """Reads an episode's tag as a person typed it: true or false, a plain number, or else text."""
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    if _PLAIN_NUMBER.fullmatch(text):
-        return float(text) if "." in text else int(text)
-    return text
+    return json.loads(text.lower().removeprefix("+")) if NUMBER_OR_FLAG.match(text) else text
 
 
 def is_tag(value: object) -> bool:

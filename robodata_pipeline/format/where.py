@@ -1,5 +1,6 @@
 """Chooses episodes by an SQL condition over their tags and measures, which SQLite evaluates."""
 
+import json
 import logging
 import re
 import sqlite3
@@ -40,6 +41,10 @@ _ROLES = {
 # SQLite would answer these without complaint: any text is above any number, and counts as false.
 _MISMATCH = re.compile(
     r"(T)!?=!?\(?n|(N)!?=!?\(?t|n=(T)|t=(N)|(?:^|&)[!(]*(T)\)*(?:$|&)",
+)
+_WITHOUT_MEASURES = (
+    " The other measures and the flags work only in the entry's `where` and in `robodata episodes "
+    "--where`, since a build takes them over all episodes and no version stores them."
 )
 
 
@@ -126,12 +131,14 @@ def _quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def _of_one_type(values: Values) -> Values:
-    """Returns a tag's values for SQLite: all as text if any is, and else as numbers."""
+def _of_one_type(values: list[Tag | None]) -> Values:
+    """Returns a tag's values for SQLite: as text if any is text or a long ID, else as numbers."""
     if str not in set(map(type, values)):
         # As floats, since SQLite divides whole numbers without a remainder.
-        return [value if value is None else float(value) for value in values]
-    return [value if value is None or isinstance(value, str) else str(value) for value in values]
+        numbers = [value if value is None else float(value) for value in values]
+        if numbers == values:
+            return numbers
+    return [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
 
 
 def _evaluate(condition: str, columns: Mapping[str, Values], episodes: int) -> set[int]:
@@ -164,7 +171,7 @@ def _explained(error: str, known: Sequence[str]) -> str:
         return (
             f"names '{name}', which is no tag or measure here.{did_you_mean(name, known)} Text "
             f"goes in single quotes, and a name with a dot or a space in double quotes. The names "
-            f"are: {some_of(known, 60)}."
+            f"are: {some_of(known, 60)}.{'' if 'flags' in known else _WITHOUT_MEASURES}"
         )
     if error == "interrupted":
         return "takes too long. Write it without joins or nested subqueries."

@@ -70,12 +70,13 @@ class Status:
     advice: str | None = None
 
 
-def _repacking_advice(name: str, config: DatasetConfig, published: Manifest | None) -> str | None:
+def _repacking_advice(name: str, config: DatasetConfig, published: Manifest) -> str | None:
     """Suggests the settings that keep one new episode from rewriting all of a dataset's shards.
 
     Returns None if they are set already, or if there are not several shards.
     """
-    if not published or len(published.shards) < 2 or config.shards == "video":
+    is_automatic = config.schedule or config.watch
+    if not is_automatic or len(published.shards) < 2 or config.shards == "video":
         return None
     remedies = [] if config.shuffle == "groups" else ["set `shuffle: groups`"]
     settings = config.normalization
@@ -90,42 +91,32 @@ def _repacking_advice(name: str, config: DatasetConfig, published: Manifest | No
 def dataset_status(
     project: Project, name: str, tree: TreeFingerprint | None = None, *, estimate: bool = False
 ) -> Status:
-    status = _status(project, name, tree, estimate)
-    config = project.sound_datasets().get(name)
-    if estimate and config and status.state != "broken" and (config.schedule or config.watch):
-        published = project_output(project, name).published()
-        return replace(status, advice=_repacking_advice(name, config, published))
-    return status
-
-
-def _status(project: Project, name: str, tree: TreeFingerprint | None, estimate: bool) -> Status:
-    version = folder = overview = None
+    status = Status(name, "stale", ["it was never built, or its output is gone"])
     try:
         with about(name):
             config, output = project.dataset(name), project_output(project, name)
             published, tree = output.published(), tree or fingerprint_tree(config)
-            overview = Overview.of(published) if published else None
-            reasons = ["it was never built, or its output is gone"]
             if published:
-                version, folder = published.version, str(output.version_folder(published.version))
-                reasons = list(_output_faults(output, config, published.version))
-            if version and not reasons and is_recorded(project, name, tree, version):
-                return Status(name, "current", [], version, folder, overview)
-        if not published and not estimate:
-            return Status(name, "stale", reasons)
+                version = published.version
+                faults = list(_output_faults(output, config, version))
+                folder, overview = str(output.version_folder(version)), Overview.of(published)
+                advice = _repacking_advice(name, config, published) if estimate else None
+                status = Status(name, "stale", faults, version, folder, overview, advice=advice)
+                if not faults and is_recorded(project, name, tree, version):
+                    return replace(status, state="current")
+            elif not estimate:
+                return status
         # This loads the whole build, which would add half to the time of the quick answer above.
         from robodata_pipeline.pipeline.changes import pending_changes
 
-        changes, work = pending_changes(project, name, published, reasons, estimate)
-        if version and not changes:
-            with suppress(OSError):  # the record only makes the next status quicker
-                record_built(project, name, tree, version)
-            return Status(name, "current", [], version, folder, overview)
-        return Status(name, "stale", changes, version, folder, overview, work)
+        reasons, work = pending_changes(project, name, published, status.reasons, estimate)
     except RobodataError as error:
-        return Status(
-            name, "broken", [str(error).removeprefix(f"{name}: ")], version, folder, overview
-        )
+        reason = str(error).removeprefix(f"{name}: ")
+        return replace(status, state="broken", reasons=[reason], advice=None)
+    if published and not reasons:
+        with suppress(OSError):  # the record only makes the next status quicker
+            record_built(project, name, tree, published.version)
+    return replace(status, state="stale" if reasons else "current", reasons=reasons, work=work)
 
 
 def _output_faults(output: Output, config: DatasetConfig, version: str) -> Iterator[str]:

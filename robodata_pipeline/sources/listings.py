@@ -70,9 +70,8 @@ def cached_listings(jobs: Sequence[ListingJob], cached_map: CachedMap) -> list[S
 
 @cache
 def _code_hash() -> str:
-    """Hashes the code of the formats, since a cached listing holds objects of their classes."""
-    package = Path(__file__).parents[1]
-    files = sorted(file for part in ("core", "sources") for file in (package / part).rglob("*.py"))
+    """Hashes this package's code, since a cached listing holds objects of its classes."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return xxhash.xxh3_128_hexdigest(b"".join(map(Path.read_bytes, files)))
 
 

@@ -9,6 +9,7 @@ import pytest
 from robodata_pipeline import open_episodes
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.where import choose_where
+from robodata_pipeline.loader import open_dataset
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.published import assert_stats, joined
 from robodata_pipeline_tests.support.takes import takes
@@ -132,3 +133,18 @@ def test_the_command_and_open_episodes_take_a_condition(workspace, tagged, caplo
     episodes = open_episodes(workspace.source, **tagged, where=WHERE)
     assert [episode.number for episode in episodes] == [0, 3]
     assert SAID in caplog.text
+
+
+def test_an_id_with_more_digits_than_a_float_holds_is_not_rounded():
+    tags, measures = [{"id": 2**63 + 1}, {"id": 2**63 + 2}], [{}, {}]
+    assert choose_where(f"id != '{2**63 + 1}'", tags, measures).kept == [False, True]
+    with pytest.raises(RobodataError, match="holds text"):
+        choose_where(f"id != {2**63 + 1}", tags, measures)
+
+
+def test_a_measure_that_only_a_build_has_is_refused_with_the_remedy(workspace, tagged):
+    folder = workspace.build(**tagged).folder
+    for opening, path in ((open_dataset, folder), (open_episodes, workspace.source)):
+        with pytest.raises(RobodataError, match="only in the entry's `where`"):
+            opening(path, where="idle_start < 5")
+    assert "only in the entry" not in workspace.refusal(where="idle_strat < 5")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.format.where import joined_instructions
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted
@@ -87,7 +88,7 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
 
 def instruction_of(accepted: Accepted) -> str:
     """Returns an episode's distinct instructions, joined with " / "."""
-    return " / ".join(dict.fromkeys(filter(None, accepted.texts.values())))
+    return joined_instructions(accepted.texts.values())
 
 
 def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[str, Any]:

@@ -2,13 +2,12 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from robodata_pipeline.config.dataset import DatasetConfig, SourceSettings
 from robodata_pipeline.core import limits
-from robodata_pipeline.core.columns import Tags, parse_tag
+from robodata_pipeline.core.columns import Tag, Tags, parse_tag
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.sources.detection import file_suffixes
@@ -72,24 +71,21 @@ def collected_members(config: DatasetConfig) -> list[Member]:
     They are sorted by name. A folder that several items of `sources` match is listed once, with
     their settings merged.
     """
-    members: dict[int, Member] = {}  # by `first_number`
-    numbers: dict[str, int] = {}  # those of the earlier items' sources, by their real paths
+    members: dict[Path, Member] = {}  # by their real paths
     for item in config.sources or [SourceSettings.model_construct(path=config.path)]:
         _check_item(item, config)
-        found = [(os.path.realpath(member.path), member) for member in _members_of(item)]
-        for path, member in found:
-            if path in numbers:
-                same = members[numbers[path]]
-                settings, tags = same.settings | member.settings, {**same.tags, **member.tags}
-                members[same.first_number] = same._replace(settings=settings, tags=tags)
-            elif (other := members.setdefault(member.first_number, member)) is not member:
-                raise RobodataError(
-                    f"the episodes of {other.path} and {member.path} would get the same numbers, "
-                    f"which come from their names, '{other.name}' and '{member.name}'. Rename the "
-                    "newer folder, or give it a `name` under `sources`."
-                )
-        for path, member in found:
-            numbers.setdefault(path, member.first_number)
+        for path, member in _members_of(item).items():
+            same = members.get(path, member)
+            settings, tags = same.settings | member.settings, {**same.tags, **member.tags}
+            members[path] = same._replace(settings=settings, tags=tags)
+    by_number: dict[int, Member] = {}
+    for member in members.values():
+        if (other := by_number.setdefault(member.first_number, member)) is not member:
+            raise RobodataError(
+                f"the episodes of {other.path} and {member.path} would get the same numbers, which "
+                f"come from their names, '{other.name}' and '{member.name}'. Rename the newer "
+                "folder, or give it a `name` under `sources`."
+            )
     return sorted(members.values(), key=lambda member: natural(member.name))
 
 
@@ -106,21 +102,33 @@ def _check_item(item: SourceSettings, config: DatasetConfig) -> None:
         )
 
 
-def _members_of(item: SourceSettings) -> Iterator[Member]:
-    """Expands one item of `sources` in datasets.yaml into the sources at its path or pattern."""
+def _members_of(item: SourceSettings) -> dict[Path, Member]:
+    """Returns the sources at the path or pattern of one item of `sources`, by their real paths.
+
+    A link to another match, such as `latest`, is no source: its episodes would be there twice.
+    """
     given = {key: value for key, value in item if value is not None}
     settings = {key: given[key] for key in given.keys() - {"path", "name", "tags"}}
     if not (pattern := PathPattern.of(item.path)):
-        name = _composed(item.name or item.path_as_name)
-        yield Member(name, item.path, settings, item.tags or {})
-        return
+        name = _composed(item.name or item.path.name)
+        return {item.path: Member(name, item.path, settings, item.tags or {})}
     pattern.check()
-    if not (paths := [path for path in pattern.matches() if _may_be_source(path, pattern)]):
+    members: dict[Path, Member] = {}
+    for path in pattern.matches():
+        real = Path(os.path.realpath(path))
+        if _may_be_source(path, pattern) and (real == path or real not in members):
+            name = Path(item.name or "", path.relative_to(pattern.base)).as_posix()
+            tags = {tag: _as_tag(text) for tag, text in pattern.named_texts(path).items()}
+            members[real] = Member(_composed(name), path, settings, tags | (item.tags or {}))
+    if not members:
         raise RobodataError(f"no recording fits the pattern {pattern}. Check the path.")
-    for path in paths:
-        name = Path(item.name or "", *path.parts[len(pattern.base.parts) :]).as_posix()
-        tags = {tag: parse_tag(_composed(text)) for tag, text in pattern.named_texts(path).items()}
-        yield Member(_composed(name), path, settings, tags | (item.tags or {}))
+    return members
+
+
+def _as_tag(text: str) -> Tag:
+    """Reads a part of a path as a tag. It stays text where a number would lose a digit, as 1.10."""
+    tag = parse_tag(_composed(text))
+    return tag if str(tag).lower() == text.lower() else _composed(text)
 
 
 def _may_be_source(path: Path, pattern: PathPattern) -> bool:
