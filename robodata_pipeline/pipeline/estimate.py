@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
@@ -10,17 +10,22 @@ from typing import NamedTuple
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.cameras import Camera, Frame
-from robodata_pipeline.core.errors import BadEpisode, DamagedCache, about
+from robodata_pipeline.core.errors import BadEpisode, DamagedCache, RobodataError, about
 from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.format import tar
 from robodata_pipeline.format.manifest import Manifest
 from robodata_pipeline.format.npz import NpzTemplate
 from robodata_pipeline.format.sample import blank_meta, members
 from robodata_pipeline.format.stretches import GROUP_FRAMES, PACKET
+from robodata_pipeline.format.where import Chosen
+from robodata_pipeline.ingest.catalog import Catalog, cached_catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.inventory import cached_infos
 from robodata_pipeline.ingest.plan import Plan, Planned
+from robodata_pipeline.ingest.published import packed_episodes
 from robodata_pipeline.ingest.videos import VideoSettings, encode_stretch
 from robodata_pipeline.media.codecs import Codecs
+from robodata_pipeline.review.episodes import choose_measured
 from robodata_pipeline.stats.blocks import widths_of
 
 EPISODES_GLANCED_AT = 5
@@ -49,35 +54,60 @@ class Work:
 
 def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> Work:
     """Estimates how many episodes a dataset's next build decodes, and how much disk it takes."""
-    config, sound = context.config, [planned for planned in plan.episodes if not planned.left_out]
+    config, unwanted = context.config, _left_out_by_where(context, plan)
+    sound = [p for p in plan.episodes if not p.left_out and p.number not in unwanted]
     uncached = sum(not all(map(context.cache.has, planned.frame_keys())) for planned in sound)
     steps = published.samples / published.episodes if published and published.shards else None
     with about(context.name):
         each = disk_per_episode(context, plan, evenly_spread(sound, EPISODES_GLANCED_AT), steps)
     to_decode, cache = uncached, uncached * each.cache
     if config.shards == "video" and plan.source.cameras:
-        to_decode = min(max(uncached, _episodes_to_encode(config, plan, published)), len(sound))
+        to_decode = max(uncached, _count_to_encode(context, plan, sound, published))
         cache += to_decode * each.output
     return Work(len(sound), to_decode, round(cache), round(len(sound) * each.output))
 
 
-def _episodes_to_encode(config: DatasetConfig, plan: Plan, published: Manifest | None) -> int:
-    """Estimates how many episodes the next build must encode for a dataset's video shards.
+def _left_out_by_where(context: Context, plan: Plan) -> set[int]:
+    """Returns the numbers of the episodes that are cached and that the entry's `where` rejects."""
+    numbers: set[int] = set()
 
-    These are the new and edited episodes, or all if the images, fps or transforms have changed.
+    def choose(context: Context, catalog: Catalog) -> Chosen:
+        chosen = choose_measured(context, catalog)
+        pairs = zip(catalog.episodes, chosen.kept, strict=True)
+        numbers.update(accepted.number for accepted, is_kept in pairs if not is_kept)
+        return chosen
+
+    infos = cached_infos(context.cache, plan)[0] if context.config.where else {}
+    if cached := [planned for planned in plan.episodes if planned.key in infos]:
+        with suppress(RobodataError):  # it may name a tag that only the new episodes have
+            cached_catalog(context, replace(plan, episodes=cached), choose)
+    return numbers
+
+
+def _count_to_encode(
+    context: Context, plan: Plan, episodes: Sequence[Planned], published: Manifest | None
+) -> int:
+    """Estimates how many of these episodes the next build must encode for its video shards.
+
+    These are the new and trimmed episodes, or all if the images, fps or transforms have changed.
     """
-    if not published or not published.has_video_shards:
-        return len(plan.episodes)
-    now = config.model_dump(mode="json", include={"image", "fps"})
-    if any(published.settings.get(key) != now[key] for key in now) or (
-        config.transform_records() != published.transforms
+    now = context.config.model_dump(mode="json", include={"image", "fps"})
+    if (
+        not (published and published.has_video_shards)
+        or any(published.settings.get(key) != now[key] for key in now)
+        or context.config.transform_records() != published.transforms
     ):
-        return len(plan.episodes)
+        return len(episodes)
+    known = {bad.episode for bad in published.skipped} | {*published.failed_episodes}
+    known.update(published.dropped_episodes)
+    with suppress(OSError, ValueError, LookupError):  # a damaged version gives no video
+        known.update(line["episode"] for line in packed_episodes(context.output, published.version))
     edits, before = plan.edits.records(), published.curation.edits
-    edited = sum(edits.get(number) != before.get(number) for number in edits | before)
-    left_out = [*published.skipped, *published.failed_episodes, *published.dropped_episodes]
-    known = published.episodes + published.validation.episodes + len(left_out)
-    return edited + max(len(plan.episodes) - known, 0)
+    for number in edits | before:
+        old, new = before.get(number, {}), edits.get(number, {})
+        if any(old.get(setting) != new.get(setting) for setting in ("drop", "keep")):
+            known.discard(int(number))
+    return sum(planned.number not in known for planned in episodes)
 
 
 def disk_per_episode(

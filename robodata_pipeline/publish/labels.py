@@ -1,7 +1,7 @@
 """Keeps the labels that `robodata keep` gives to a dataset's versions.
 
-A label is a folder beside the versions, with one manifest.json that leads into its version, as the
-dataset's own leads into the current one. So its path can stand wherever the dataset's can.
+A label is a folder beside the versions. Its manifest.json leads into its version, as the dataset's
+own leads into the current one, and it has copies of the statistics, which users name by their path.
 """
 
 import re
@@ -12,6 +12,7 @@ from robodata_pipeline.format.manifest import MANIFEST, ForeignManifest, Manifes
 from robodata_pipeline.publish.output import VERSION, Output
 
 _LABEL = re.compile(rf"(?i)(?!(exports|{VERSION.pattern}|.*\.json)$)[a-z0-9][a-z0-9._-]{{0,99}}")
+_STATS = re.compile(r"stats(-\w+)?\.json")
 
 
 def read_labels(output: Output) -> dict[str, str]:
@@ -67,6 +68,8 @@ def add_label(output: Output, label: str, manifest: Manifest) -> None:
     if label not in labels and any(not name.startswith(".") for name in folder.children()):
         raise RobodataError(f"{folder} holds other files. Choose another label.")
     folder.write(MANIFEST, manifest.seen_from_parent(up="../").to_bytes())
+    for name in filter(_STATS.fullmatch, manifest.file_info):
+        folder.write(name, output.version_folder(manifest.version).read(name))
 
 
 def remove_labels(output: Output, wanted: str) -> dict[str, str]:
@@ -75,5 +78,7 @@ def remove_labels(output: Output, wanted: str) -> dict[str, str]:
     removed = {label: named for label, named in labels if wanted.lower() in (label.lower(), named)}
     if not removed:
         raise RobodataError(f"nothing is kept as {wanted!r}. `robodata log` lists the labels.")
-    output.folder.remove(f"{label}/{MANIFEST}" for label in removed)
+    for label in removed:
+        names = [*filter(_STATS.fullmatch, (output.folder / label).children()), MANIFEST]
+        output.folder.remove(f"{label}/{name}" for name in names)
     return removed

@@ -151,6 +151,7 @@ def test_a_kept_version_and_its_exports_outlive_builds_and_gc(workspace):
     assert [*tree(out / "exports/tfrecord-versions" / first).values()] == [*records.values()]
     assert open_dataset("out/arm/paper-1.0").manifests["arm"].version == first
     assert asked(workspace, "diff", "paper-1.0", last)["changed"] == ["episode 1"]
+    assert (out / "paper-1.0/stats.json").read_bytes() == version[out / first / "stats.json"]
     workspace.robodata("pin", "arm", "paper-1.0")
     (pinned,) = workspace.folder.glob("arm-stats-*.json")
     assert pinned.read_bytes() == (out / first / "stats.json").read_bytes()

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -57,6 +58,24 @@ def test_it_counts_the_videos_that_must_be_encoded(workspace, settings, episodes
     workspace.configure(shards="video", **settings)
     workspace.robodata("episodes", "arm")  # which caches the frames' hashes, but no video
     assert workspace.status()["work"]["episodes_to_decode"] == decoded
+
+
+@pytest.mark.parametrize(
+    ("where", "recorded", "tagged", "kept", "decoded"),
+    [
+        ("episode != 1 and episode != 2", 5, {}, 3, 1),
+        ("episode != 1 and episode != 2", 4, {0: {"tags": {"by": "bob"}}}, 2, 0),
+        ("episode in (1, 2)", 4, {}, 2, 2),
+    ],
+)
+def test_it_counts_only_what_where_keeps(workspace, where, recorded, tagged, kept, decoded):
+    write_v2(workspace.source, takes(), ["top"])
+    workspace.build(shards="video", where="episode != 1 and episode != 2")
+    write_v2(workspace.source, takes(recorded), ["top"])
+    (workspace.folder / "edits.yaml").write_text(json.dumps({"episodes": tagged}))
+    workspace.configure(shards="video", where=where, edits="edits.yaml")
+    work = workspace.status()["work"]
+    assert (work["episodes"], work["episodes_to_decode"]) == (kept, decoded)
 
 
 def test_up_to_date_needs_neither_the_cache_nor_a_listing(workspace, built, monkeypatch):
