@@ -67,6 +67,7 @@ class EpisodeRef:
     listed_tasks: tuple[str, ...] = ()  # likewise, which of `tasks` it shows
     fps: float | None = None  # steps in a second, where the source says
     member: str = ""  # in a pool or a collection, the source that it comes from
+    member_folder: str = ""  # in a collection, that source's folder, with which its files start
     tags: Tags = field(default_factory=dict)  # from the listing. Its steps may bring more
     labels: Labels = NO_LABELS  # the user's, which outrank those
 
@@ -96,8 +97,12 @@ class EpisodeRef:
         return list(dict.fromkeys([*self.step_reader.files, *of_streams]))
 
     def paths(self) -> list[str]:
-        """Returns the episode's files, with one folder in place of a camera's many images."""
-        return list(dict.fromkeys([*self.step_reader.files, *map(path_of, self.streams())]))
+        """Returns the episode's files, with one folder in place of a camera's many images.
+
+        They start inside its own source, so they are the same wherever that and the project lie.
+        """
+        paths = dict.fromkeys([*self.step_reader.files, *map(path_of, self.streams())])
+        return [path.removeprefix(self.member_folder) for path in paths]
 
 
 @dataclass(frozen=True)

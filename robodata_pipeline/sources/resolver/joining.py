@@ -113,6 +113,7 @@ def join_sources(
                     verbatim=episode.verbatim and RowsInFolder(folder, episode.verbatim),
                     fps=member.settings.get("fps") or episode.fps,
                     member=name,
+                    member_folder="" if is_pool else folder,
                     labels=labels,
                 )
             )
@@ -162,11 +163,12 @@ def _other_rates(
     for member in members:
         if member.name in sources:
             fps = member.settings.get("fps") or sources[member.name].episodes[0].fps
-            names[f"{fps:g} steps a second" if fps else "no known rate"].append(member.name)
+            names[f"{fps:g} steps a second" if fps else "unknown"].append(member.name)
     usual, *others = sorted(names, key=lambda rate: -len(names[rate]))
     return [
-        f"{some_of(names[rate], 3)} has {rate}, but {some_of(names[usual], 1)} {usual}. `fps` "
-        "states a rate, and the transform `resample` brings all to one"
+        f"the rate is {rate} in {some_of(names[rate], 3)}, but {usual} in "
+        f"{some_of(names[usual], 1)}. `fps` states a rate, and the transform `resample` brings all "
+        "to one"
         for rate in others
     ]
 
@@ -222,7 +224,8 @@ def _match(
             raise RobodataError(
                 f"the {role}'s dimensions are {some_of(leader.names, 16)} in {first}, but "
                 f"{some_of(vector.names, 16)} in {name}. If they mean the same in that order, set "
-                "`pool_by: position` (or --pool-by position); else build them apart and mix them."
+                "`pool_by: position` (or --pool-by position). Else leave one out, or build them "
+                "apart and mix them."
             )
         orders[name] = tuple(map(own.index, wanted))
     if orders:
@@ -231,7 +234,7 @@ def _match(
         )
     if unnamed := [name for name in vectors if name not in named]:
         warnings.append(
-            f"{some_of(unnamed)} has no names for its {role}, so it is pooled by position"
+            f"the {role} has no names in {some_of(unnamed, 3)}, so it is matched by position"
         )
     return Vector(leader.keys, leader.names), orders
 
