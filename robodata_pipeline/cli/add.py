@@ -32,6 +32,7 @@ from robodata_pipeline.sources.detection import file_suffixes, pattern_of_datase
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.sources.remote.version_tag import version_tag_warnings
 from robodata_pipeline.sources.resolver.camera_settings import keys_by_slot
+from robodata_pipeline.sources.resolver.columns import HOLDS_IMAGES
 from robodata_pipeline.sources.resolver.slots import CamerasDiffer
 from robodata_pipeline.storage.local import LocalFolder
 
@@ -64,6 +65,9 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         except CamerasDiffer as error:
             cameras_differ, config = error, config.model_copy(update={"cameras": ()})
             source = _open(name, config)
+            # Those are the cameras, which the user has yet to choose.
+            left_out = {k: why for k, why in source.left_out_columns.items() if why != HOLDS_IMAGES}
+            source = replace(source, left_out_columns=left_out)
     all_failed = all(episode.failed for episode in source.episodes)
     trial = _try(name, config, source, all_failed)
     _describe(name, config, source, trial)

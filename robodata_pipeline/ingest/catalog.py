@@ -126,7 +126,7 @@ def cached_catalog(context: Context, plan: Plan, choose: Chooser) -> Catalog | s
     catalog = _chosen(context, plan, sound, ruled_out, _by_number(inputs, results), choose)
     key = _checks_key(context.config, plan, catalog, results)
     if key and key != context.cache.get(_CHECKED):
-        return "the values to check"
+        return "its episodes, their values or their labels have changed"
     return catalog
 
 
@@ -245,8 +245,11 @@ def _catalog(
         warnings.append(
             "the source has no instructions, so task.txt is empty; `prompts` gives some"
         )
-    elif mute := sum(not all(accepted.texts.values()) for accepted in kept):
-        warnings.append(f"task.txt is empty in {counted(mute, 'episode')} without an instruction")
+    elif mute := [each.episode.handle for each in kept if not all(each.texts.values())]:
+        warnings.append(
+            f"an instruction is lacking in {counted(len(mute), 'episode')} ({some_of(mute, 3)}); "
+            "an edit gives one to an episode, and `prompts` to all"
+        )
     if config.fps and (own := {accepted.episode.fps for accepted in kept} - {None, config.fps}):
         warnings.append(
             f"`fps: {config.fps:g}` stands in for the source's own {own.pop():g}; no step is "

@@ -268,7 +268,10 @@ def stray_error(name: str, strays: Sequence[Stray]) -> RobodataError:
     lines = first_lines([f"  {stray}" for stray in strays], MOST_LISTED)
     remedy = f"`robodata relock {name}` rewrites them to follow their recordings."
     if file := next(filter(None, (stray.foreign_file for stray in strays)), None):
-        remedy = f"Give the {file} the numbers that its recordings have now, and build again."
+        remedy = (
+            f"Give the {file} the numbers or names that its recordings have now, take out those "
+            "that are gone, and build again."
+        )
     elif not all(stray.now for stray in strays):
         remedy = (
             f"`robodata relock {name} --remove-lost` takes out those whose recording is lost, and "

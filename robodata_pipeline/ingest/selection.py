@@ -86,7 +86,7 @@ def _hint(item: Item, episodes: Sequence[EpisodeRef]) -> str:
     names = (episode.name for episode in episodes[:10_000])
     nearest = did_you_mean(item, names) if isinstance(item, str) else ""
     known = some_of([label(episode) for episode in episodes])
-    return f"{nearest} Correct it or take it out. The episodes are {known}."
+    return f"{nearest} Correct it or take it out. The source has {known}."
 
 
 def is_held_out(episode: EpisodeRef, fraction: float, seed: int) -> bool:

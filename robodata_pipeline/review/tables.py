@@ -32,8 +32,8 @@ def of_episodes(rows: Sequence[Row]) -> TextTable:
         columns["name"] = [row.name for row in rows]
     if any(row.status != "train" for row in rows):
         columns["status"] = [row.status for row in rows]
-    shared = shared_tags(rows)
-    if any(tags := [tags_text(row.tags, without=shared) for row in rows]):
+    known = {*shared_tags(rows), *_tags_in_names(rows)}
+    if any(tags := [tags_text(row.tags, without=known) for row in rows]):
         columns["tags"] = tags
     columns["flags"] = [", ".join(row.kinds) for row in rows]
     words = len(columns)
@@ -50,6 +50,15 @@ def shared_tags(rows: Sequence[Row]) -> Tags:
     return {
         name: tag for name, tag in first.items() if all(row.tags.get(name) == tag for row in rows)
     }
+
+
+def _tags_in_names(rows: Sequence[Row]) -> list[str]:
+    """Lists the tags whose value is a folder in each episode's name, as `alice` in alice/day#3."""
+    return [
+        tag
+        for tag in (rows[0].tags if rows else ())
+        if all(str(row.tags.get(tag)) in row.name.rpartition("#")[0].split("/") for row in rows)
+    ]
 
 
 def tags_text(tags: Tags, without: Container[str] = ()) -> str:

@@ -85,7 +85,9 @@ def test_sessions_in_several_formats_become_one_dataset_with_named_cameras_and_t
             tags, number = stretch.facts["tags"], stretch.facts["episode"]
             assert [tags["operator"], tags["day"]] == name.split("/")
             assert number % 10**6 == recorded.number and float(number) == number
-    assert all((sessions / file).exists() for e in published.episodes() for file in e["files"])
+    for episode in published.episodes():
+        folder = sessions / episode["source"].partition("#")[0]
+        assert episode["files"] and all((folder / file).exists() for file in episode["files"])
     info = json.loads((published.folder / "exports/lerobot/meta/info.json").read_text())
     assert {"observation.images.top", "observation.images.wrist"} < info["features"].keys()
     assert info["total_episodes"] == 6
@@ -247,6 +249,8 @@ def test_a_broken_source_is_named_and_can_be_excluded(workspace):
     assert "1 of 2 sources cannot be used:\n  bob/1: " in refusal and "['bob/1#*']" in refusal
     published = workspace.build(path=PATTERN, episodes={"exclude": ["bob/1#*"]})
     assert [episode["source"] for episode in published.episodes()] == ["alice/1#0", "alice/1#1"]
+    refusal = workspace.refusal(path=PATTERN, episodes={"exclude": ["bob/*", "dave/*"]})
+    assert "The source has episode alice/1#0, episode alice/1#1." in refusal
 
 
 def test_messages_name_episodes_and_not_their_numbers(workspace):
@@ -340,6 +344,47 @@ def test_the_lock_file_follows_a_renamed_session_and_gc_deletes_old_shards(works
     assert not old.exists()
 
 
+def test_a_version_keeps_its_name_when_the_project_moves_away_from_a_source(workspace):
+    outside = record(workspace, "alice/1", 1)
+    (folder := workspace.folder / "project").mkdir()
+    sources = [{"path": str(outside), "name": "old"}]
+    before = build_sources(Workspace(folder), sources, shards="video").manifest["version"]
+    (workspace.folder / "deeper").mkdir()
+    moved = Workspace(folder.rename(workspace.folder / "deeper/project"))
+    assert build_sources(moved, sources, shards="video").manifest["version"] == before
+
+
+def test_a_session_whose_videos_have_not_arrived_is_to_be_fetched(workspace):
+    record(workspace, "alice/1", 1)
+    shutil.rmtree(write_v2(workspace.folder / "sessions/bob/1", session(2)) / "videos")
+    refusal = workspace.refusal(path=PATTERN, cameras=CAMERAS)
+    assert "bob/1: 'observation.images.top' is declared but has no files. Fetch them" in refusal
+
+
+def test_episodes_without_an_instruction_are_named(workspace):
+    record(workspace, "alice/1", 1)
+    write_aloha(workspace.folder / "sessions/carol/1", session(3))
+    warnings = workspace.build(path=PATTERN, cameras=CAMERAS).manifest["warnings"]
+    assert any("lacking in 2 episodes (carol/1#0, carol/1#1);" in line for line in warnings)
+
+
+def test_the_labels_of_a_session_are_shown_changed_and_taken_out_with_it(workspace):
+    record(workspace, "alice/1", 1, cameras=())
+    folder = record(workspace, "bob/2", 2, cameras=())
+    (table := workspace.folder / "tags.csv").write_text("episode,grade\nbob/2#0,2\n")
+    settings = {"path": PATTERN, "tags_file": "tags.csv", "where": "grade is not 3"}
+    workspace.build(**settings)
+    printed = workspace.robodata("episodes", "arm")
+    assert "grade=2" in printed and "operator=" not in printed and "day=" not in printed
+
+    table.write_text("episode,grade\nbob/2#0,3\n")
+    assert "their labels have changed" in workspace.robodata("status")
+    shutil.rmtree(folder)
+    assert "take out those that are gone" in workspace.refusal(**settings)
+    table.write_text("episode,grade\n*,1\n")
+    assert len(workspace.build(**settings).episodes()) == 2
+
+
 def test_nothing_is_written_into_one_of_the_sources(workspace):
     record(workspace, "alice/1", 1, cameras=())
     workspace.config["output"] = "sessions/alice/1/out"
@@ -354,6 +399,9 @@ def test_add_finds_the_datasets_in_a_folder(workspace):
     write_aloha(workspace.folder / "sessions/carol/1", session(3))
     printed = workspace.robodata("add", workspace.folder / "sessions", "--name", "mixed")
     assert "cam_high, cam_left_wrist, cam_low in carol/1" in printed
+    assert "holds images" not in printed
+    assert "the rate is unknown in carol/1, but 10 steps a second in alice/1 and 1 more" in printed
+    assert "the state has no names in carol/1, so it is matched by position" in printed
     entries = yaml.safe_load(workspace.config_file.read_text())["datasets"]
     assert entries["sessions"]["path"] == entries["mixed"]["path"] == "sessions/*/*"
     assert "cameras" not in entries["mixed"]

@@ -169,6 +169,8 @@ def _choose_colour(
         for key in _distinct(keys, "`cameras`"):
             if key in unfit and not unfit[key].can_be_chosen:
                 remedy = "Move it to `depth`" if unfit[key].is_depth else "Take it out of `cameras`"
+                if unfit[key] == NO_FILES:
+                    remedy = "Fetch them, or take it out of `cameras`"
                 raise RobodataError(f"'{key}' {unfit[key].reason}. {remedy}.")
         others = {
             key: unfit[key].reason if key in unfit else "is not among `cameras`"

@@ -14,6 +14,8 @@ from robodata_pipeline.sources.labels import INSTRUCTIONS, TASKS, usual_instruct
 from robodata_pipeline.sources.resolver.keys import in_full
 from robodata_pipeline.sources.unread_images import is_flat_image
 
+HOLDS_IMAGES = "holds images"
+
 # Like "time", "obs/timestamps" or "sim_time_ns". A `*` stands for an episode's number.
 _CLOCK = re.compile(
     r"(?i)(^|[./])((sim|wall|elapsed|step)_)?(time_?stamp|time|stamp)s?(_(sec|[mun]?s))?(_?\*)?$"
@@ -91,7 +93,7 @@ def split_readable(
             readable[key] = column
             left_out.pop(key, None)
         elif has_pixels:
-            left_out[key] = "holds images"
+            left_out[key] = HOLDS_IMAGES
     return readable, {key: why for key, why in left_out.items() if key not in description.images}
 
 
