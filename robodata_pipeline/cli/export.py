@@ -18,6 +18,7 @@ from robodata_pipeline.pipeline.handover.contents import LEROBOT, build_for_hand
 from robodata_pipeline.pipeline.handover.disk import OnDisk
 from robodata_pipeline.storage.apart import check_apart
 from robodata_pipeline.storage.opening import open_folder
+from robodata_pipeline.storage.patterns import paths_matching
 
 if TYPE_CHECKING:
     from robodata_pipeline.pipeline.handover.hub import OnHub
@@ -88,7 +89,11 @@ def _destination(
     if public:
         raise RobodataError("--public is for hf://datasets/owner/name. Leave it out.")
     path = Path(to).expanduser().resolve()
-    check_apart(project.sources, path)
+    for name, source in project.sources.items():
+        # A pattern's matches, and the folders above them, may be links to another disk.
+        linked = (folder.resolve() / source.name for folder in paths_matching(source.parent))
+        for place in (source, *paths_matching(source), *linked):
+            check_apart({name: place}, path)
     return OnDisk(path, confirm)
 
 

@@ -18,8 +18,13 @@ Frame = Any
 # Where one JPEG lies in the episode cache. A size of 0 stands for no image.
 FRAME_ADDRESS = np.dtype([("stream", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("check", "<u8")])
 
-KEY_GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")  # they tell no cameras apart
+_KEY_GROUPS = re.compile(r"^((observations?|obs|images?|data)[/.])+")
 _ON_ARM = re.compile("wrist|hand|gripper|end_?effector|(?<![a-z])eef?(?![a-z])")
+
+
+def plain_name(key: str) -> str:
+    """Returns a camera's key as any format might have it: "top" for "observation.images.top"."""
+    return re.sub(r"[^\w-]+", "_", _KEY_GROUPS.sub("", key)).strip("_")
 
 
 class UpsideDown(NamedTuple):

@@ -1,6 +1,7 @@
 """Lists what a build would change in a published dataset, from its source and the cache."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import about, counted
@@ -35,17 +36,9 @@ def pending_changes(
     project: Project, name: str, published: Manifest | None, faults: list[str], estimate: bool
 ) -> tuple[list[str], Work | None]:
     """Lists why a dataset must be built, its output's `faults` first, and estimates the work."""
-    cache, output = project_cache(project, name), project_output(project, name)
-    context = Context(
-        name,
-        project.dataset(name),
-        cache,
-        output,
-        Workers(1),
-        Progress(),
-        dry_run=True,
-        lock_file=project.lock_file(name),
-    )
+    config, cache = project.dataset(name), project_cache(project, name)
+    context = Context(name, config, cache, project_output(project, name), Workers(1), Progress())
+    context = replace(context, dry_run=True, lock_file=project.lock_file(name))
     with about(name):
         try:
             plan = make_plan(context)

@@ -106,6 +106,15 @@ def test_the_paths_of_several_sources_stay_at_home(workspace, format, tmp_path_f
     assert not any(b"private" in content for content in tree(workspace.folder / "given").values())
 
 
+def test_nothing_is_handed_over_into_a_session_that_is_a_link(workspace):
+    disk = write_v2(workspace.folder / "disk/monday", takes(1), []).parent
+    workspace.source.mkdir()
+    (workspace.source / "alice").symlink_to(disk)
+    workspace.configure(path="source/*/*")
+    for to in ("disk/monday/given", "source/alice/given"):
+        assert "inside the source" in hand_over(workspace, to, status=1)
+
+
 def test_the_manifests_notes_stay_at_home(workspace, recorded):
     hand_over(workspace, "first", "--format", "shards")
     version = workspace.published().manifest["version"]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from fractions import Fraction
 
-from robodata_pipeline.core.cameras import KEY_GROUPS
+from robodata_pipeline.core.cameras import plain_name
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
 from robodata_pipeline.exports.lerobot import LeRobotExporter
@@ -48,8 +48,7 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
         if settings.is_renamed:
             name = IMAGES + name
         elif catalog.source.format != "lerobot" or not _FOLDER_NAME.fullmatch(name):
-            words = re.sub(r"[^\w-]+", "_", KEY_GROUPS.sub("", name)).strip("_")
-            name = IMAGES + (words[-60:] or "camera")
+            name = IMAGES + (plain_name(name)[-60:] or "camera")
         names[f"{name}_{camera}" if name in names else name] = camera
     return names
 

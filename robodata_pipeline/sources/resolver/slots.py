@@ -1,13 +1,12 @@
 """Assigns the cameras of several sources to the camera slots of the dataset that joins them."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
 from robodata_pipeline.config.dataset import DatasetConfig
-from robodata_pipeline.core.cameras import KEY_GROUPS, Camera
+from robodata_pipeline.core.cameras import Camera, plain_name
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.sources.cameras import cameras_named
@@ -61,13 +60,13 @@ def _named_slots(
     setting, all sources must have the same cameras, whose names decide their order.
     """
     named = {
-        source: {_plain_name(camera.key): camera for camera in cameras}
+        source: {plain_name(camera.key): camera for camera in cameras}
         for source, cameras in sources.items()
     }
     if config.cameras is None:
         names = [c.key for c in default_order([Camera(name) for name in _shared_names(named)])]
     else:
-        names = [_plain_name(name) for name in config.cameras if name]
+        names = [plain_name(name) for name in config.cameras if name]
     for source, cameras in named.items():
         if len(cameras) < len(sources[source]) or cameras.keys() - set(names):
             raise RobodataError(
@@ -93,11 +92,6 @@ def _named_slots(
             )
         )
     return slots, [[names.index(name) for name in cameras] for cameras in named.values()]
-
-
-def _plain_name(key: str) -> str:
-    """Returns a camera's key as any format might have it: "top" for "observation.images.top"."""
-    return re.sub(r"[^\w-]+", "_", KEY_GROUPS.sub("", key)).strip("_")
 
 
 def _shared_names(sources: Mapping[str, Mapping[str, Camera]]) -> tuple[str, ...]:
