@@ -286,6 +286,15 @@ def test_a_path_that_exists_is_no_pattern(workspace):
     assert [episode["episode"] for episode in episodes] == [0, 1]
 
 
+def test_a_session_that_a_link_leads_to_again_is_taken_once(workspace):
+    session = record(workspace, "alice/monday", 1, cameras=())
+    elsewhere = write_v2(workspace.folder / "disk/bob", takes(1), ())
+    for link, target in (("current", session), ("tuesday", elsewhere), ("x", elsewhere)):
+        session.with_name(link).symlink_to(target)
+    names = open_episodes(workspace.folder / PATTERN).names
+    assert names == ["alice/monday#0", "alice/monday#1", "alice/tuesday#0"]
+
+
 def test_sources_whose_numbers_would_collide_are_refused(workspace, monkeypatch):
     for seed, name in enumerate(("a/1", "b/1")):
         record(workspace, name, seed, cameras=())
