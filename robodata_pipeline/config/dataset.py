@@ -320,9 +320,9 @@ class SourceSettings(_ReadingSettings):
     cameras: NamedSlots | None = None
 
     def anchored(self, folder: Path) -> Self:
-        """Makes a source's path absolute, and names a source that has no `name` after its path.
+        """Returns a source's settings with an absolute path, and with a name if it had none.
 
-        That is its path from `folder`, or only the last part if it lies elsewhere.
+        The name is the source's path from `folder`, or its last part if the source lies elsewhere.
         """
         copy = super().anchored(folder)
         if self.name or PathPattern.of(copy.path):

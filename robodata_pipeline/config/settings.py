@@ -50,7 +50,7 @@ def local_path(value: Any) -> Any:
 
 
 class Unquoted(str):
-    """A YAML value that is written without quotes, so that a tag takes it for a number or flag."""
+    """A YAML value that was written without quotes, so that it may be read as a number or bool."""
 
 
 def _tag(value: Any) -> Any:

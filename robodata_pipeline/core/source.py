@@ -97,9 +97,9 @@ class EpisodeRef:
         return list(dict.fromkeys([*self.step_reader.files, *of_streams]))
 
     def paths(self) -> list[str]:
-        """Returns the episode's files, with one folder in place of a camera's many images.
+        """Lists the files that an episode is read from, with one folder for a camera's many images.
 
-        They start inside its own source, so they are the same wherever that and the project lie.
+        The paths are relative to the episode's source dataset, so they stay the same if that moves.
         """
         paths = dict.fromkeys([*self.step_reader.files, *map(path_of, self.streams())])
         return [path.removeprefix(self.member_folder) for path in paths]

@@ -132,7 +132,10 @@ def _quoted(name: str) -> str:
 
 
 def _of_one_type(values: list[Tag | None]) -> Values:
-    """Returns a tag's values for SQLite: as text if any is text or a long ID, else as numbers."""
+    """Converts one tag's values in all episodes to a single type, so that SQL can compare them.
+
+    They become text if any is text or an ID too long for a float, and otherwise numbers.
+    """
     if str not in set(map(type, values)):
         # As floats, since SQLite divides whole numbers without a remainder.
         numbers = [value if value is None else float(value) for value in values]

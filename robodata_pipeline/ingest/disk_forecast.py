@@ -20,10 +20,10 @@ class DiskForecast:
     cached: int = 0  # bytes
 
     def add(self, work: int, cached: int) -> None:
-        """Counts a job that has cached frames, and raises if the disk lacks room for the rest.
+        """Records a worker's cached frames, and raises if the remaining frames cannot fit on disk.
 
-        The need is an estimate, so half of it must fit. This fails a build before hours of
-        decoding.
+        This stops a build before hours of decoding. The need is only an estimate, so the build goes
+        on if there is room for half of it.
         """
         self.jobs_done += 1
         self.work_done += work

@@ -14,9 +14,8 @@ def frames_by_step(
 ) -> Iterator[Frame]:
     """Yields the frame that each step of an episode shows, as it is stored, or None for no image.
 
-    `read` opens a video or image sequence, and is called once for each. That is let go after its
-    last step, since it may hold a file or all its images. A frame that a later step needs waits in
-    memory.
+    `read` opens a video or image sequence. Each is opened once, and closed after its last step. A
+    frame that a later step needs waits in memory.
     """
     places = list(zip(alignment.streams.tolist(), alignment.positions.tolist(), strict=True))
     last_use = {place: step for step, place in enumerate(places)}

@@ -36,7 +36,7 @@ class WantedStream(NamedTuple):
 
 
 class Cached(NamedTuple):
-    """The result of a job that caches frames: what it could not read, and what it encoded."""
+    """What a worker reports after reading camera frames: its errors, and the video it encoded."""
 
     faults: dict[str, EpisodeInfo]  # by entry key
     video_bytes: int = 0
@@ -89,7 +89,7 @@ def _cache_steps(
 
 
 def cache_streams(job: StreamsJob) -> Cached:
-    """Compresses videos and image sequences into the episode cache, or only their hashes."""
+    """Reads videos and image sequences, and caches each frame as a JPEG or only as its hash."""
     suspects, faults, video_bytes = [], {}, 0
     with Codecs(job.size, job.quality) as codecs:
         for wanted in job.streams:
@@ -106,7 +106,10 @@ def cache_streams(job: StreamsJob) -> Cached:
 
 
 def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> int:
-    """Caches a camera's frames or their hashes. Returns the bytes of video encoded on the way."""
+    """Caches one video's or image sequence's frames, as JPEGs or as hashes.
+
+    For video shards it also encodes them as MP4, and returns that file's size.
+    """
     expected = wanted.foresight and wanted.foresight.expected()
     shown = set(expected.alignment.positions.tolist() if expected else ())
 

@@ -46,7 +46,7 @@ def slices_where(where: str, versions: Sequence[Version]) -> list[Slice]:
     numbers: list[list[int]] = []  # of each dataset's episodes
 
     def noted(version: Version) -> Iterator[dict[str, Any]]:
-        """Yields a dataset's episode records, and notes what `where` may ask of each."""
+        """Yields a dataset's episode records, and collects their tags for the `where` filter."""
         text_of = version.manifest.tasks.__getitem__
         instruction_of = cache(lambda *tasks: joined_instructions(map(text_of, tasks)))
         numbers.append(own := [])

@@ -35,7 +35,10 @@ _OF_FILES = (
 def pending_changes(
     project: Project, name: str, published: Manifest | None, faults: list[str], estimate: bool
 ) -> tuple[list[str], Work | None]:
-    """Lists why a dataset must be built, its output's `faults` first, and estimates the work."""
+    """Lists the reasons why a dataset is out of date, and estimates the work of building it.
+
+    `faults` names its damaged output files, which come first in the list.
+    """
     config, cache = project.dataset(name), project_cache(project, name)
     context = Context(name, config, cache, project_output(project, name), Workers(1), Progress())
     context = replace(context, dry_run=True, lock_file=project.lock_file(name))
@@ -89,7 +92,7 @@ def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]
         keys = [key for key in after if before.get(key) != after[key]]
         if keys != ["export_info"]:
             keys = [key for key in keys if key != "export_info"]
-            yield f"it would get other {', '.join(keys) or 'samples'}"
+            yield f"it would get other {', '.join(keys) or 'samples or tags'}"
         elif not outdated:
             yield "settings changed: exports"
     if outdated:

@@ -68,7 +68,7 @@ def estimate_work(context: Context, plan: Plan, published: Manifest | None) -> W
 
 
 def _left_out_by_where(context: Context, plan: Plan) -> set[int]:
-    """Returns the numbers of the episodes that are cached and that the entry's `where` rejects."""
+    """Returns the numbers of the cached episodes that the dataset's `where` filter leaves out."""
     numbers: set[int] = set()
 
     def choose(context: Context, catalog: Catalog) -> Chosen:

@@ -21,7 +21,7 @@ from robodata_pipeline.stats.stage import audit_source
 
 @dataclass(frozen=True)
 class Reviewed:
-    """A dataset's measured episodes, with all that the review page needs to show them."""
+    """A dataset's table of episodes with their quality measures, and the means to read each."""
 
     rows: list[Row]  # one for every episode of the source, in its order
     config: DatasetConfig

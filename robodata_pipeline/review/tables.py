@@ -53,7 +53,7 @@ def shared_tags(rows: Sequence[Row]) -> Tags:
 
 
 def _tags_in_names(rows: Sequence[Row]) -> list[str]:
-    """Lists the tags whose value is a folder in each episode's name, as `alice` in alice/day#3."""
+    """Lists the tags that episodes' names already show, such as the operator in alice/day#3."""
     return [
         tag
         for tag in (rows[0].tags if rows else ())

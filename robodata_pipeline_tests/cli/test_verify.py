@@ -119,6 +119,7 @@ def test_it_looks_past_a_wrong_cache_and_force_mends_that(workspace, built):
 
 def test_exports_are_checked_and_replaced_too(workspace, built):
     workspace.configure(**SETTINGS, exports="tfrecord")
+    workspace.run_stages()  # a version's name covers its exports
     workspace.export("tfrecord")
     file = built.folder / "exports/tfrecord/episode_000001.tfrecord"
     whole = file.read_bytes()

@@ -56,14 +56,19 @@ def test_stock_tools_and_every_way_of_loading_give_each_column(workspace, source
 
 
 def test_only_the_entrys_columns_decide_which_shards_are_written(workspace, source):
+    def shards_of(manifest):
+        return manifest["shard_keys"], [*manifest["shard_info"].values()]
+
     transforms = [{"shift_action": {"steps": 1}}]
     plain = workspace.build(transforms=transforms).manifest
     assert set(plain["left_out_columns"]) == {*NUMBERS, *TEXTS} and plain["columns"] == {}
-    assert workspace.build(transforms=transforms, exports=["lerobot"]).manifest == plain
+    exported = workspace.build(transforms=transforms, exports=["lerobot"]).manifest
+    assert shards_of(exported) == shards_of(plain)
     before = workspace.build(columns=["done"]).manifest
     assert "done" not in before["left_out_columns"]
     add_columns(source, TAKES, lambda take: {"note": ["other"] * len(take)})
-    assert workspace.build(columns=["done"], exports=["lerobot"]).manifest == before
+    exported = workspace.build(columns=["done"], exports=["lerobot"]).manifest
+    assert shards_of(exported) == shards_of(before)
     add_columns(source, TAKES, lambda take: {"done": np.ones(len(take), bool)})
     assert all(sample["meta"]["done"] for sample in workspace.build(columns=["done"]).samples())
 

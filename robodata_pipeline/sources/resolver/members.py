@@ -30,7 +30,10 @@ class Member(NamedTuple):
 
     @property
     def first_number(self) -> int:
-        """Returns the number of a source's episode 0 in a collection: a hash of its name."""
+        """Returns the number that a source's episodes count from in a collection of many sources.
+
+        It is a hash of the source's name, so adding another source renumbers no episode.
+        """
         hashes = limits.SOURCE_HASHES
         return hashes[int(key_of(self.name), 16) % len(hashes)] * limits.EPISODES_OF_A_SOURCE
 
@@ -103,9 +106,10 @@ def _check_item(item: SourceSettings, config: DatasetConfig) -> None:
 
 
 def _members_of(item: SourceSettings) -> dict[Path, Member]:
-    """Returns the sources at the path or pattern of one item of `sources`, by their real paths.
+    """Finds the datasets that match one path or pattern of a collection, by their real paths.
 
-    A link to another match, such as `latest`, is no source: its episodes would be there twice.
+    A symbolic link to another match, such as `latest`, is left out, or its episodes would be packed
+    twice.
     """
     given = {key: value for key, value in item if value is not None}
     settings = {key: given[key] for key in given.keys() - {"path", "name", "tags"}}
@@ -126,7 +130,7 @@ def _members_of(item: SourceSettings) -> dict[Path, Member]:
 
 
 def _as_tag(text: str) -> Tag:
-    """Reads a part of a path as a tag. It stays text where a number would lose a digit, as 1.10."""
+    """Converts a folder's name to a tag's value. A name like 1.10 stays text, to keep its zero."""
     tag = parse_tag(_composed(text))
     return tag if str(tag).lower() == text.lower() else _composed(text)
 
