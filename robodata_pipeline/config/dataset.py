@@ -314,7 +314,7 @@ class _ReadingSettings(_FormatOptions):
 
 
 class SourceSettings(_ReadingSettings):
-    """One item of an entry's `sources`: a path or a pattern, with settings of its own."""
+    """One of the `sources` of a dataset in datasets.yaml: a path or pattern, and its settings."""
 
     name: Annotated[str, AfterValidator(_source_name)] | None = None  # starts its episodes' names
     cameras: NamedSlots | None = None

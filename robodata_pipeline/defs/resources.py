@@ -82,7 +82,7 @@ class Builds:
 
 
 class BuildsResource(dg.ConfigurableResource[Builds]):
-    """The Dagster resource that opens the build of the dataset that a run is for."""
+    """The Dagster resource that locks a run's dataset, and gives assets its build stages to run."""
 
     mount: dg.ResourceDependency[Mount]
     watcher: dg.ResourceDependency[Watcher | None]
@@ -96,7 +96,7 @@ class BuildsResource(dg.ConfigurableResource[Builds]):
 
 
 def builds_of(context: dg.AssetExecutionContext, mount: Mount) -> Builds:
-    """Returns the resource through which a Dagster step opens its dataset's build.
+    """Returns the Dagster resource that lets an asset run its stage of a dataset's build.
 
     It is looked up by name, since that name depends on the project's prefix.
     """

@@ -285,7 +285,10 @@ def load_record(model: type[R], location: Location, usual_name: str) -> R:
 
 
 def find_version(location: Location) -> tuple[Folder, Manifest]:
-    """Returns a version's folder and manifest, given that folder, its dataset's or a label's."""
+    """Finds a published dataset version's folder and manifest from a path.
+
+    The path may be that folder, the dataset's output folder, or the folder of a label.
+    """
     folder, _ = locate(location, MANIFEST)
     manifest = Manifest.load(location)
     file = next(iter(manifest.file_info), "")

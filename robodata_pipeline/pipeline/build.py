@@ -193,7 +193,7 @@ class Build:
 def open_build(
     project: Project, name: str, progress: Progress, reviewing: bool = False
 ) -> Iterator[Build]:
-    """Opens the build of a dataset in datasets.yaml, and holds its lock during the `with` body."""
+    """Locks a dataset of datasets.yaml for the `with` body, and yields its build stages to run."""
     with about(name):
         # This reads the user's code anew: Dagster's definitions can outlive an edit to it.
         config = project.dataset(name).anchored(project.file.parent)
@@ -216,7 +216,7 @@ def open_build(
 def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
-    """Opens a build that writes its shards straight into `folder`, with a temporary cache."""
+    """Yields build stages that write shards straight into `folder`, with a temporary cache."""
     check_apart({name: config.path}, folder)
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)

@@ -63,7 +63,7 @@ def compare_versions(output: Output, before: Manifest, after: Manifest) -> Diffe
 
 
 def read_checked(output: Output, manifest: Manifest, name: str) -> bytes:
-    """Reads a file beside a dataset version's shards, and raises unless it has its checksum."""
+    """Reads a file beside a dataset's shards, and raises if it fails its checksum."""
     folder = output.version_folder(manifest.version)
     with suppress(FileNotFoundError, KeyError):
         content = folder.read(name)

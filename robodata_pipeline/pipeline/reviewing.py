@@ -56,7 +56,7 @@ def report_dataset(project: Project, name: str, progress: Progress) -> str:
 
 @contextmanager
 def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator[Build]:
-    """Opens a dataset's build that goes on however many of its episodes are bad."""
+    """Yields a dataset's build stages for a review, which go on however many episodes are bad."""
     with about(name):  # bad episodes are what one wants a review for
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
     with open_build(

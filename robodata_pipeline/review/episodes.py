@@ -33,7 +33,7 @@ class Review:
 
     @cached_property
     def flagged(self) -> list[Row]:
-        """Returns the packed episodes that are flagged as unusual, worst first."""
+        """Returns a dataset's usable episodes that are flagged as unusual, worst first."""
         return worst_first(row for row in self.packed if row.flags)
 
     @property
@@ -42,7 +42,7 @@ class Review:
 
     @property
     def idle_share(self) -> float:
-        """Returns the share of all packed steps in which the robot stands still."""
+        """Returns the share of a dataset's steps in which the robot stands still."""
         idle = sum(
             n or 0 for row in self.packed for n in (row.idle_start, row.idle_end, row.pauses)
         )
@@ -127,7 +127,7 @@ def choose_measured(context: Context, catalog: Catalog) -> Chosen:
 
 
 def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
-    """Measures the packed episodes, flags the unusual ones, and lists those that are left out."""
+    """Measures a dataset's usable episodes, flags unusual ones, and lists those left out."""
     rows = measure_episodes(context, catalog.before_where or catalog)
     known = {row.episode: row for row in rows}
     for row, is_kept in zip(rows, catalog.chosen.kept if catalog.chosen else (), strict=False):

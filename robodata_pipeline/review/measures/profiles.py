@@ -38,7 +38,7 @@ class Profile(NamedTuple):
 
 @dataclass(frozen=True)
 class Profiles:
-    """The quality measures and the motion statistics of all of a dataset's packed episodes."""
+    """The quality measures and the motion statistics of all of a dataset's usable episodes."""
 
     each: list[Profile]
     figures: NDArray[np.float32]  # [N, FIGURES, S + A]
@@ -67,7 +67,7 @@ def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
 
 
 def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
-    """Returns the quality measures of all packed episodes, computing those that are not cached."""
+    """Returns the quality measures of a dataset's episodes, computing those that are not cached."""
     episodes, (common, keys) = catalog.episodes, profile_keys(catalog)
     figures = np.empty((len(keys), FIGURES, sum(catalog.widths)), np.float32)
     profiles = _fill_from_cache(context, common, keys, figures)

@@ -26,7 +26,7 @@ from robodata_pipeline.review.rows import Flag, Row
 
 
 def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
-    """Measures the packed episodes, flags unusual ones, and returns their review rows in order."""
+    """Measures a dataset's episodes, flags unusual ones, and returns their review rows in order."""
     cameras = [camera.key for camera in catalog.source.cameras]
     key = key_of(catalog.key, profile_keys(catalog), cameras)
     cached_key, cached = context.cache.get("rows") or (None, [])

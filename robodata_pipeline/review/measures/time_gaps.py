@@ -21,7 +21,10 @@ OTHER_UNIT_FROM = 10  # a clock this much slower than the stated rate does not c
 
 
 def clocks_of(episode: Episode, recorded: Steps) -> list[Clock]:
-    """Finds the gaps in an episode's timestamps, or each ROS topic's, within its packed steps."""
+    """Finds the gaps in an episode's timestamps, ignoring steps that were trimmed away.
+
+    A ROS bag gives one result for each topic.
+    """
     first, last = int(episode.source_steps.min()), int(episode.source_steps.max())
     if recorded.clocks:
         return [
