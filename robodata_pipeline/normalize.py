@@ -129,7 +129,7 @@ class Normalizer:
 
     @classmethod
     def of(cls, manifest: Manifest | Inputs, image_size: Size | None = None) -> "Normalizer":
-        """Makes the normalizer of a manifest that is already loaded.
+        """Returns a Normalizer for the dataset that an already loaded manifest describes.
 
         `image_size` is what the loader fits the packed images into, if anything.
         """

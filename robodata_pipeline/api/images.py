@@ -35,7 +35,10 @@ class Images(Sequence[Image | None]):
     @overload
     def __getitem__(self, steps: slice | Sequence[int] | NDArray[Any]) -> "Images": ...
     def __getitem__(self, steps: Any) -> "Image | Images | None":
-        """Decodes one step's image. A slice, a list or a mask gives those images, undecoded."""
+        """Returns one step's decoded image, or None if the step has none.
+
+        A slice, a list or a mask gives a sequence of those images, not yet decoded.
+        """
         if isinstance(steps, tuple):
             raise TypeError("images take one index. Write images[step][y, x], or np.array(images)")
         chosen = self._steps[steps]

@@ -25,10 +25,11 @@ def settings_for(
     config_file: Path | None = None,
     spell: Callable[[Sequence[str]], str] = ".".join,
 ) -> DatasetConfig:
-    """Validates a dataset's settings given outside datasets.yaml, and makes their paths absolute.
+    """Returns a validated dataset config for settings given outside datasets.yaml.
 
-    A remote dataset downloads into the project's cache, so that a later build reuses the files.
-    `spell` turns a wrong setting's keys into its name in the error, such as a command-line option.
+    Its paths are absolute. A remote dataset downloads into the project's cache, so that a later
+    build reuses the files. `spell` turns a wrong setting's keys into its name in the error, such as
+    a command-line option.
     """
     try:
         config = DatasetConfig.model_validate(dict(values)).anchored(Path.cwd())

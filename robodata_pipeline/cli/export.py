@@ -29,7 +29,10 @@ _OTHER_ARCHIVES = (".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip")
 def export_dataset(
     config_file: Path, name: str, to: str, format: str, version: str | None, public: bool, yes: bool
 ) -> None:
-    """Hands a dataset over to a folder, a tar file or the Hub. Without `version`, builds first."""
+    """Copies a built dataset to a folder, a tar file or the Hub, and prints a summary.
+
+    Without `version`, it builds the dataset first.
+    """
     project, progress = load_project(config_file), TerminalProgress(name)
     project.dataset(name)
     destination = _destination(project, to, public, partial(_confirm, yes))
@@ -65,7 +68,10 @@ def is_path(argument: str, config_file: Path) -> bool:
 
 
 def verify_copy(path: str) -> None:
-    """Checks a version's folder, or a folder or tar file that was handed over, with no config."""
+    """Checks a built dataset's folder or tar file against its checksums, and prints if OK.
+
+    Raises with a list of the faulty files otherwise. It needs no datasets.yaml.
+    """
     place = open_folder(path)
     with about(short(place)):
         checksums, faults = verify_path(place, TerminalProgress(place.name))

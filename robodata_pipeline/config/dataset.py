@@ -396,7 +396,10 @@ class DatasetConfig(_ReadingSettings):
 
     @property
     def url(self) -> SourceUrl | None:
-        """Returns the URL of a remote source, whose `path` is then the folder of its mirror."""
+        """Returns the URL of a remote dataset, or None for a local one.
+
+        A remote dataset's `path` is the folder that it is downloaded to.
+        """
         return self._url
 
     def paths(self) -> Iterator[Path]:

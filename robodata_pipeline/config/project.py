@@ -83,7 +83,10 @@ class Project:
         return self.file.parent / ".robodata"
 
     def lock_file(self, name: str) -> LockFile:
-        """Returns the file that ties a dataset's episode edits and selections to recordings."""
+        """Returns a dataset's lock file, which records the recording that each edit refers to.
+
+        It does the same for the episodes that the user selected, so that a renumbering is noticed.
+        """
         path = self.file.with_suffix(".locks") / f"{name}.jsonl"
         return LockFile(name, path, self.state / "choices" / name)
 
@@ -242,7 +245,10 @@ def _raw_sources(datasets: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _raw_paths(datasets: Mapping[str, Any], folder: Path, *keys: str) -> dict[str, Path]:
-    """Returns the path under these nested keys of each datasets.yaml entry, even an invalid one."""
+    """Returns, by dataset name, the path that datasets.yaml sets under these nested keys.
+
+    It reads the raw YAML values, so it also covers datasets whose settings are invalid.
+    """
     paths = {}
     for name, value in datasets.items():
         for key in keys:

@@ -93,7 +93,10 @@ def named_in(registry: Registry, *, validate: bool = True) -> BeforeValidator:
 
 @cache
 def _by_name(options: type[BaseModel]) -> TypeAdapter[dict[str, Any]]:
-    """Makes a pydantic validator for `{name: options}`, so that its errors include the name."""
+    """Returns a pydantic validator for a dict of `options` models, keyed by name.
+
+    Validating `{name: options}` as a whole puts the name into the errors.
+    """
     options.model_rebuild()  # else an instance could not be dumped
     return TypeAdapter(dict[str, options])  # type: ignore[valid-type]
 

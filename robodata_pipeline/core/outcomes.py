@@ -58,7 +58,10 @@ def count_outcomes(key: str, values: ColumnValues) -> int:
 def _merged(
     columns: Columns, kept: NDArray[Any], join_rewards: Callable[..., ColumnValues]
 ) -> dict[str, ColumnValues]:
-    """Keeps an episode's `kept` steps, folding the others' rewards, flags and events into them."""
+    """Returns an episode's columns with only the `kept` steps left.
+
+    Each kept step takes on the rewards, flags and events of the removed steps that follow it.
+    """
     merged = take_steps(columns, kept)
     for key, values in columns.items():
         if _is_reward(key, values):

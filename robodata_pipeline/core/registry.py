@@ -11,7 +11,10 @@ class Registry(Mapping[str, Any]):
     """Maps names, such as those of formats, to classes that are imported only when asked for."""
 
     def __init__(self, what: str, package: str, places: Mapping[str, str]) -> None:
-        """Registers each name's class as "module:object", with modules relative to `package`."""
+        """Creates a mapping from names to classes, which are imported only when looked up.
+
+        `places` gives each class as "module:object", with the module relative to `package`.
+        """
         self._what, self._package, self._places = what, package, places
 
     def __getitem__(self, name: str) -> Any:

@@ -63,7 +63,7 @@ class Steps:
         return len(self) + self.trimmed
 
     def checked(self) -> "Steps":
-        """Validates an episode's arrays, and drops up to two last steps whose action is NaN.
+        """Returns an episode's steps, validated and without up to two last NaN-action steps.
 
         Raises BadEpisode if what is left cannot be trained on.
         """

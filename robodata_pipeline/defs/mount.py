@@ -15,7 +15,7 @@ PROJECT_TAG = "robodata/project"
 
 @dataclass(frozen=True)
 class Mount:
-    """A project within a Dagster code location, with its name prefix and its upstream assets."""
+    """A robodata project as loaded into Dagster, with its name prefix and upstream assets."""
 
     project: Project  # as it was when the definitions were loaded
     prefix: tuple[str, ...] = ()

@@ -120,7 +120,10 @@ def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Deci
 
 
 def _on_mixture(project: Project, history: History) -> _Decision:
-    """Decides whether to publish a mixture anew, once all its datasets are up to date."""
+    """Returns a Dagster run request to republish a dataset mixture, or the reason not to.
+
+    A run is requested only if the mixture is out of date and all its datasets are up to date.
+    """
     name = history.name
     status = mixture_status(project, name)
     if status.state != "stale":

@@ -40,7 +40,10 @@ class Export(Protocol):
         """Counts the files that an export must write or delete to be up to date."""
 
     def run(self, version: str, force: bool) -> Exported:
-        """Writes an export's outdated files, or all with `force`, as part of a dataset version."""
+        """Writes an export's outdated files, and returns its folders, file counts and warnings.
+
+        With `force`, it writes all files. `version` names the dataset version that they belong to.
+        """
 
 
 class Exporter(Settings):

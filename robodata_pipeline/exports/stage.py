@@ -18,7 +18,7 @@ from robodata_pipeline.publish.update import Destination
 
 
 class EpisodeExport:
-    """One run of an export, such as `tfrecord`, in which each episode is a file of its own."""
+    """Exports a dataset in a format with one file for each episode, such as `tfrecord`."""
 
     def __init__(self, context: Context, plan: Plan, catalog: Catalog, kind: str) -> None:
         self._context, self._plan, self._catalog, self._kind = context, plan, catalog, kind

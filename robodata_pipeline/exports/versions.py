@@ -134,10 +134,10 @@ class Versions:
         return force or not is_same or not self.published.is_whole()
 
     def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
-        """Does the slow work before a LeRobot export is published, and returns warnings.
+        """Copies and backs up files ahead of publishing a LeRobot export, and returns warnings.
 
-        On a disk, it copies the new version to a scratch folder. It also backs up files that other
-        tools wrote in the published folder, if publishing would replace them.
+        On a disk, the new version is copied to a scratch folder. Files that other tools wrote in
+        the published folder are backed up, if publishing would replace them.
         """
         if version and isinstance(self.path, LocalFolder):
             _copy(version, DatasetFiles(self.root, f"{SCRATCH}/{self.path.name}"), context)
@@ -225,10 +225,11 @@ def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
 
 
 def exports_of(output: Output, version: str, kind: str) -> dict[str, ExportFiles]:
-    """Opens the files of one export of a dataset version, keyed by "train" and "validation".
+    """Returns the file sets of a dataset version's export, such as LeRobot, by split.
 
-    It prefers the version's own folders, which never change, and omits a split that has no export.
-    Exports by earlier robodata releases record no version, so they count as the published one's.
+    The keys are "train" and "validation", and a split with no export is omitted. It prefers the
+    version's own folders, which never change. Exports by earlier robodata releases record no
+    version, so they count as the published one's.
     """
     published, found = output.published(), {}
     is_unnamed = published and published.version == version and not published.covers_exports

@@ -94,7 +94,7 @@ class ActionForm(Record):
 
     @property
     def feature(self) -> str:
-        """Returns the name that actions of this form have in stats.json."""
+        """Returns the stats.json key for this form of action: absolute, relative or delta."""
         return ACTION if self.kind == "absolute" else f"action_as_{self.kind}"
 
 

@@ -69,5 +69,8 @@ def mixed_columns(manifests: Sequence[Manifest]) -> dict[str, Column]:
 
 
 def mask_of(column: str) -> str:
-    """Names the field that tells whether a sample of a mixture really has this column."""
+    """Returns the name of a column's mask field, as in "reward_mask".
+
+    That field tells whether a sample from a mixture of datasets really has the column.
+    """
     return f"{column}_mask"

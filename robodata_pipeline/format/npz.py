@@ -37,7 +37,7 @@ class NpzTemplate:
     """Writes many .npz files that differ from an example only in their arrays' values."""
 
     def __init__(self, example: Mapping[str, NDArray[Any]]) -> None:
-        """Builds the bytes of an .npz file from `example`, as a template for writing many.
+        """Stores the `example` arrays as an .npz file in memory, the template for writing many.
 
         An array that is not given when writing keeps the example's values.
         """

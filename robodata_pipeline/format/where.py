@@ -50,7 +50,7 @@ _WITHOUT_MEASURES = (
 
 @dataclass(frozen=True)
 class Chosen:
-    """The episodes that a `where` condition keeps, and the tags and measures that it uses."""
+    """The result of an SQL filter on episodes: whether each is kept, and the values tested."""
 
     kept: list[bool]  # for each episode
     columns: Mapping[str, Values]
@@ -161,7 +161,7 @@ def _evaluate(condition: str, columns: Mapping[str, Values], episodes: int) -> s
 
 
 def _authorize(action: int, _table: str | None, name: str | None, *_: object) -> int:
-    """Lets an SQL statement do nothing but select, read and call the plain functions."""
+    """Tells SQLite to allow selects, reads and the listed functions, and to deny all else."""
     is_plain_call = action == sqlite3.SQLITE_FUNCTION and name in _FUNCTIONS
     is_allowed = is_plain_call or action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ)
     return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY

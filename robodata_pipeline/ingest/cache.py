@@ -177,7 +177,7 @@ class Cache:
         return (self._videos / key).stat().st_size
 
     def save_video(self, key: str, mp4: bytes) -> None:
-        """Keeps an MP4 file for the dataset's video shards until they are published."""
+        """Saves an MP4 file in the cache under `key`, until the video shards are published."""
         self._videos.mkdir(parents=True, exist_ok=True)
         with replacing(self._videos / key, self.scratch) as file:
             finish_entry(file, None, {"mp4": np.frombuffer(mp4, np.uint8)})

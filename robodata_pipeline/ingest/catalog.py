@@ -100,7 +100,10 @@ def count_samples(episodes: list[Accepted]) -> int:
 
 
 def catalog_episodes(context: Context, plan: Plan, choose: Chooser, force: bool) -> Catalog:
-    """Reads, checks, edits and transforms a dataset's selected episodes, unless they are cached."""
+    """Returns a catalog of a dataset's usable episodes by split, and of those left out.
+
+    It first reads, checks, edits and transforms the selected episodes, unless they are cached.
+    """
     infos, extraction = load_all(context, plan, force)
     sound, ruled_out = _accept(context.config, plan, infos)
     inputs = transforming.inputs_of(context.config, plan, sound)
@@ -131,7 +134,10 @@ def cached_catalog(context: Context, plan: Plan, choose: Chooser) -> Catalog | s
 
 
 def _check_values(context: Context, plan: Plan, catalog: Catalog, results: list[Result]) -> None:
-    """Checks across episodes that the transforms suit the data and pooled datasets share units."""
+    """Raises if a transform rejects the data, or pooled datasets seem to differ in units.
+
+    Both checks look at several episodes together.
+    """
     config, cache = context.config, context.cache
     transforming.check_doubted(config, cache, plan.source.action, results)
     episodes = [(accepted.episode, accepted) for accepted in catalog.episodes]
@@ -160,7 +166,10 @@ def _by_number(
 def _accept(
     config: DatasetConfig, plan: Plan, infos: Mapping[str, EpisodeInfo]
 ) -> tuple[list[Accepted], RuledOut]:
-    """Separates the usable episodes from the bad and failed ones. Raises if too many are bad."""
+    """Returns the usable episodes, and the numbers of the bad and the failed ones.
+
+    Raises if too many are bad.
+    """
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
     ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
     left_out = ruled_out.numbers
@@ -181,7 +190,10 @@ def _chosen(
     results: Mapping[int, Result],
     choose: Chooser,
 ) -> Catalog:
-    """Builds the catalog of a dataset's usable episodes, filtered by any SQL `where` condition."""
+    """Returns a dataset's usable episodes by split, filtered by any SQL `where` condition.
+
+    The resulting `Catalog` also lists the bad, failed and dropped episodes.
+    """
     config = context.config
     catalog = whole = _catalog(config, plan, sound, ruled_out, results)
     if config.where:
@@ -202,7 +214,10 @@ def _catalog(
     ruled_out: RuledOut,
     results: Mapping[int, Result],
 ) -> Catalog:
-    """Builds the catalog of edited and transformed episodes, split into train and validation."""
+    """Returns the train and validation episodes left after edits and transforms.
+
+    The catalog also lists the episodes that were left out, and warnings.
+    """
     source, key_widths, by_edit = plan.source, None, plan.edits.dropped()
     gone = Result([(0, 0)] * (1 + len(config.transforms)), None)
     results = {**results, **dict.fromkeys(by_edit, gone)}

@@ -133,11 +133,11 @@ class Comparison:
         return self._identities[choice.episode.number] if choice.episode else None
 
     def _place(self, alike: Sequence[Choice]) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Finds the episode that each of a user's identical edits or selections was made for.
+        """Yields each of a user's identical edits or selections with its intended episode.
 
-        Yields each with that episode and its lock file entry. They may swap entries: once the user
-        has corrected `exclude: [3, 4]` to `[2, 3]`, the 3 rightly means the recording that 4 did.
-        That is accepted only if all of them then match.
+        The third item is its entry in the lock file, which records the recording that was meant.
+        They may swap entries: once the user has corrected `exclude: [3, 4]` to `[2, 3]`, the 3
+        rightly means the recording that 4 did. That is accepted only if all of them then match.
         """
         by_key = [self._by_key.get((choice.setting, choice.key)) for choice in alike]
         by_recording = [
@@ -158,9 +158,9 @@ class Comparison:
     def _search(
         self, choice: Choice, entry: Locked
     ) -> Iterator[tuple[Choice, EpisodeRef, Locked | None]]:
-        """Searches the source for the recording that a user's edit or selection was made for.
+        """Yields the episode that now holds the recording that a user edited or selected.
 
-        Yields the episode that holds it now. If it is lost, that is noted in `strays`.
+        If the recording is lost, it yields nothing and notes that in `strays`.
         """
         if entry.recording == UNKNOWN:
             reason = "it could not be read when it was chosen, and is mended, replaced or gone"
@@ -190,10 +190,10 @@ class Comparison:
     def _settle(
         self, choice: Choice, episode: EpisodeRef, entry: Locked | None, grid: Grid | None
     ) -> None:
-        """Sorts a user's edit or selection of an episode as still right (`lock`) or not (`strays`).
+        """Adds a user's episode edit or selection to `strays` if outdated, or else to `lock`.
 
-        It is no longer right if its recording was renumbered, or if resampling has shifted the
-        steps that it refers to.
+        It is outdated if its recording was renumbered, or if resampling has shifted the steps that
+        it refers to. One whose recording cannot be identified yet may be added to neither.
         """
         edit = moved = choice.edit
         made_for = entry.grid if entry and {*entry.edit.step_ranges} & {*edit.step_ranges} else None

@@ -24,9 +24,10 @@ def identifier_for(context: Context, source: SourceIndex) -> Identifier:
 
 
 def apply_choices(context: Context, source: SourceIndex) -> tuple[SourceIndex, EpisodeEdits]:
-    """Returns a source with the user's tags and segments, and its edits. Updates the lock file.
+    """Returns the source with the user's labels added, and the user's edits of its episodes.
 
-    Raises RobodataError if an edit, a tag or a selection has come to mean other data.
+    The labels are tags and segments. It updates the lock file, which records the data that each
+    edit, tag and selection meant, and raises RobodataError if one now points at other data.
     """
     config, file = context.config, context.lock_file
     with file.changing(context.progress) if file and not context.dry_run else nullcontext():

@@ -91,9 +91,10 @@ def settle_columns(declared: Mapping[str, Column], types: Mapping[Any, str]) -> 
 
 
 def _as_declared(found: Column, declared: Column | None) -> Column:
-    """Adds what the source's metadata declares to a column's inferred type.
+    """Returns a column's inferred type with the dimension names from the source's metadata.
 
-    That is the names of its dimensions, and whether its texts are LeRobot language messages.
+    A text column also takes the type of LeRobot language messages, if declared so. Metadata that
+    declares another shape is ignored.
     """
     if declared is None or declared.shape != found.shape:
         return found

@@ -55,7 +55,10 @@ Outcome = tuple[Episode, EpisodeFrames] | BadEpisode | None
 
 
 class DirectReader:
-    """Reads, checks, edits and transforms single episodes from their source, decoding no frame."""
+    """A reader that gives checked, edited and transformed episodes from their source.
+
+    It decodes no camera frames.
+    """
 
     def __init__(
         self,
@@ -116,7 +119,7 @@ class DirectReader:
         return None if episode is None else (episode, frames)
 
     def _pairs_now(self, camera: int, track: CameraTrack) -> bool:
-        """Tells whether to match a camera's frames to an episode's steps on opening, or later.
+        """Tells whether to match a camera's frames to steps as soon as an episode is opened.
 
         Doing it at once is cheap for a video, which has an index. Still images must be read to be
         counted, so they wait until one is asked for, unless missing images could shorten the

@@ -20,10 +20,11 @@ class DiskForecast:
     cached: int = 0  # bytes
 
     def add(self, work: int, cached: int) -> None:
-        """Records a worker's cached frames, and raises if the remaining frames cannot fit on disk.
+        """Adds a finished job to the disk estimate, and raises if the build will not fit.
 
-        This stops a build before hours of decoding. The need is only an estimate, so the build goes
-        on if there is room for half of it.
+        The job did `work` units and wrote `cached` bytes. This stops a build before hours of
+        decoding. The need is only an estimate, so the build goes on if there is room for half of
+        it.
         """
         self.jobs_done += 1
         self.work_done += work

@@ -36,7 +36,10 @@ Job = TypeVar("Job", RecordingJob, StreamsJob)
 
 
 class Extraction:
-    """Reads the steps, and then the frames, of some episodes into the cache, unless it has them."""
+    """A run that copies episodes' uncached steps, then frames, from the source to the cache.
+
+    The work is done on construction, and `faults` then says why anything could not be read.
+    """
 
     def __init__(self, context: Context, plan: Plan, episodes: list[Planned], force: bool) -> None:
         self._context, self._plan, self._force = context, plan, force
@@ -82,9 +85,10 @@ class Extraction:
         ]
 
     def _foresight(self, planned: Planned, camera: int) -> Foresight | None:
-        """Returns what a worker needs to encode a camera's MP4 in the pass that checks its frames.
+        """Returns a worker's inputs for encoding a camera's MP4 while it checks the frames.
 
-        Returns None if this run writes no video shards, or the frames lie in several streams.
+        They let it predict which frame each step will show. Returns None if this run writes no
+        video shards, or the frames lie in several streams.
         """
         context, plan = self._context, self._plan
         packs_video = context.config.shards == "video" and not context.reviewing
@@ -163,7 +167,10 @@ class Extraction:
         jobs: list[Job],
         source_bytes: Callable[[Job], int],
     ) -> None:
-        """Runs jobs that put frames into the cache, and checks that the rest will fit on disk."""
+        """Runs jobs that cache camera frames, and records in `faults` what they could not read.
+
+        It raises early if the remaining frames are not expected to fit on disk.
+        """
         context = self._context
         meter = context.progress.meter(title, "B", source_bytes)
         forecast = DiskForecast(context, sum(map(source_bytes, jobs)))

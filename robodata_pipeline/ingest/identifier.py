@@ -40,7 +40,10 @@ class Grid(NamedTuple):
 
 @dataclass
 class Identifier:
-    """Identifies episodes by content, whatever their names, and finds ROS bags' step times."""
+    """Computes and caches an ID for each episode from its content, so it survives renaming.
+
+    It also computes and caches the step times of ROS bags.
+    """
 
     source: SourceIndex
     cache: Cache

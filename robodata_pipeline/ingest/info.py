@@ -56,7 +56,10 @@ class EpisodeInfo(NamedTuple):
 
     @classmethod
     def of_fault(cls, fault: BadEpisode) -> "EpisodeInfo":
-        """Returns the summary of an episode whose reading raised this error: failed, or bad."""
+        """Returns an episode summary that records why the episode is left out.
+
+        A FailedEpisode marks it as a failed demonstration. Any other error is kept as its message.
+        """
         return cls(failed=True) if isinstance(fault, FailedEpisode) else cls(str(fault))
 
     @property
@@ -94,7 +97,10 @@ def largest_ages(infos: Iterable[EpisodeInfo]) -> dict[str, float]:
 
 
 def switches_digest(tasks: NDArray[Any]) -> str:
-    """Hashes at which steps an episode's instruction changes, whatever numbers its tasks have."""
+    """Returns a hash of the steps at which an episode's instruction changes, or "" if none.
+
+    It also covers which instructions recur, but not the numbers of their tasks.
+    """
     (starts,) = np.nonzero(tasks[1:] != tasks[:-1])
     if not len(starts):
         return ""

@@ -89,7 +89,11 @@ def _cache_steps(
 
 
 def cache_streams(job: StreamsJob) -> Cached:
-    """Reads videos and image sequences, and caches each frame as a JPEG or only as its hash."""
+    """Caches each frame of some videos and image sequences, as a JPEG or only as its hash.
+
+    Returns the errors of the bad ones by cache key, and the size in bytes of any MP4 files that it
+    encoded.
+    """
     suspects, faults, video_bytes = [], {}, 0
     with Codecs(job.size, job.quality) as codecs:
         for wanted in job.streams:

@@ -45,9 +45,10 @@ def with_labels(
 
 
 def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str]) -> EpisodeInfo:
-    """Returns an episode's summary, updated with the user's tags and labelled step ranges.
+    """Returns an episode's summary with the user's tags and label columns added.
 
-    `packed` names the columns that are written into shards, as only those can change a shard.
+    Its hashes then cover the labelled step ranges. `packed` names the columns that are written into
+    shards, as only those can change a shard.
     """
     labels = episode.labels
     if episode.tags or info.tags or labels.tags:

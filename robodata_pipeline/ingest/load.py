@@ -24,7 +24,10 @@ _PURE_BLACK = 1  # the most that coding adds to level 0. A real sensor never giv
 
 
 class EpisodeLoader:
-    """Matches an episode's cached camera frames to its cached steps, and checks the result."""
+    """Loads episodes from the cache, pairs their steps with frames, and summarises them.
+
+    The summary of an episode that fails its checks gives the reason.
+    """
 
     def __init__(self, cache: Cache, cameras: tuple[Camera, ...]) -> None:
         self._cache, self._cameras = cache, cameras

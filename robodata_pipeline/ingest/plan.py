@@ -36,7 +36,7 @@ HASHED_IN_A_DRY_RUN = 64 << 20
 
 @dataclass(frozen=True, slots=True)
 class Planned:
-    """A source's episode, with the keys that its steps and frames have in the cache."""
+    """An episode to be read, with the cache keys under which its steps and frames are kept."""
 
     episode: EpisodeRef
     key: str  # of everything about it
@@ -78,7 +78,10 @@ class Plan:
 
 
 def make_plan(context: Context) -> Plan:
-    """Lists a source's episodes, selects some, and finds their edits and cache keys."""
+    """Returns a build's plan: the selected episodes, their cache keys and the user's edits.
+
+    It lists the source's episodes first and, if the source is remote, downloads those wanted.
+    """
     pinned = context.config.normalization.pinned_file
     if pinned and not pinned.exists():  # said now, not after hours of decoding
         raise RobodataError(
@@ -96,7 +99,10 @@ def make_plan(context: Context) -> Plan:
 
 
 def list_source(context: Context, wanted: Wanted) -> SourceIndex:
-    """Lists the episodes of a dataset's source and, if it is remote, downloads those wanted."""
+    """Returns the episodes, cameras and columns found in a dataset's source.
+
+    If the source is remote, the `wanted` episodes are downloaded.
+    """
     config = context.config
     if config.url and not context.dry_run:
         context.cache.put(MIRRORED, str(config.url))
@@ -146,7 +152,7 @@ def _cached_map(
 
 
 def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[EpisodeRef]) -> Plan:
-    """Hashes the files of the selected episodes, and derives the episodes' cache keys from that."""
+    """Returns the selected episodes with their cache keys, derived from their files' hashes."""
     files = dict.fromkeys(
         file for episode in selected if episode.is_usable for file in episode.files()
     )

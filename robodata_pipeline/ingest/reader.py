@@ -96,7 +96,7 @@ class EpisodeReader:
         return episode, addresses
 
     def read_with_alignments(self, accepted: Accepted) -> tuple[Episode, list[Alignment | None]]:
-        """Reads a cached episode, and by camera which frame of the source each step shows."""
+        """Returns a cached episode and, for each camera, the source frame that each step shows."""
         steps, alignments = self._loader.align(accepted)
         episode = self._episode(accepted, steps)
         pairs = zip(
@@ -105,7 +105,10 @@ class EpisodeReader:
         return episode, [alignment and alignment.take(frames) for alignment, frames in pairs]
 
     def read_with_cameras(self, accepted: Accepted) -> tuple[Episode, dict[int, CameraFrames]]:
-        """Reads a cached episode, and finds where each of its cameras' frames lie in the source."""
+        """Returns a cached episode, and by camera which source frame belongs to each step.
+
+        Cameras without images in this episode are left out.
+        """
         episode, alignments = self.read_with_alignments(accepted)
         return episode, {
             index: CameraFrames(camera, track.streams, alignment)
@@ -152,7 +155,7 @@ def as_recorded(
     steps: Steps,
     alignments: Sequence[Alignment | None],
 ) -> tuple[Episode, EpisodeInfo]:
-    """Makes an unedited Episode, and its summary, of the steps that all its cameras cover."""
+    """Returns an unedited Episode, cut to the steps that all cameras cover, and its summary."""
     seen, _ = seen_by_all(steps, alignments)
     length_notes(ref, seen)
     tasks = list(dict.fromkeys(seen.task.tolist()))
@@ -167,7 +170,7 @@ def _as_episode(
     texts: Mapping[int, str | None],
     fps: float | None,
 ) -> Episode:
-    """Makes an Episode of the steps that were read, before any edit or transform."""
+    """Wraps an episode's recorded arrays in an `Episode`, the object that transforms take."""
     every = np.arange(len(recorded))
     return Episode(
         name=ref.name,

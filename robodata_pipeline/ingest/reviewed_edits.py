@@ -40,7 +40,10 @@ class ReviewedEdits:
 
     @contextmanager
     def saving(self, episode: EpisodeRef, saved: Callable[[], Edits]) -> Iterator[None]:
-        """Locks the edits' lock file while the `with` body saves an edit, then records it there."""
+        """Lets the `with` body save an edit, then records which recording each edit refers to.
+
+        The record goes into the dataset's lock file, which no one else can change meanwhile.
+        """
         with self._lock_file.changing(Progress()):
             self._identifier.identities([episode])  # refuses before anything is written
             yield
@@ -57,9 +60,9 @@ class ReviewedEdits:
 
 
 class _ShownIdentifier(Identifier):
-    """Gives each episode's recording an ID by its content, for edits made on the review page.
+    """Computes content IDs for the episodes that a user edits on the review page.
 
-    It raises if the episode has changed in the source since the page's data was measured.
+    It raises if an episode has changed in the source since the page's data was measured.
     """
 
     def __init__(self, plan: Plan, cache: Cache) -> None:

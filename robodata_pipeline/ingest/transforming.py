@@ -42,7 +42,7 @@ class Input(NamedTuple):
 
 
 def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> dict[str, Input]:
-    """Returns the episodes that need editing or transforming, by the cache key of the result."""
+    """Returns the episodes to edit or transform, each under the cache key for its result."""
     if not config.transforms and not plan.edits.keys:
         return {}
     source, inputs = plan.source, {}
@@ -126,9 +126,10 @@ def transform_all(
 def check_doubted(
     config: DatasetConfig, cache: Cache, action: Vector, results: Sequence[Result]
 ) -> None:
-    """Has each transform examine the episodes that it flagged as perhaps unsuitable for it.
+    """Raises RobodataError if a transform finds that it is wrong for this dataset.
 
-    `action` describes the source's action. Raises RobodataError if a transform rejects the data.
+    Each transform judges by some of the episodes that it flagged as suspect. `action` describes the
+    source's action.
     """
     is_changed = any(result.made.changed[1] for result in results if result.made)
     for position, named in enumerate(_named(config)):

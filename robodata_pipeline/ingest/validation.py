@@ -65,7 +65,11 @@ def doubt_about_failures(
 
 
 def rule_out(source: SourceIndex, config: DatasetConfig, loaded: Loaded) -> RuledOut:
-    """Finds episodes that are failed, unreadable, unlike the rest in shape, or without a task."""
+    """Returns why each bad episode is unusable, and the numbers of those marked as failed.
+
+    An episode is bad if it is unreadable, unlike the rest in shape, or has a missing or
+    contradictory task.
+    """
     sound = [info for _, info in loaded if info.is_sound]
     widths = commonest([info.widths for info in sound])
     sizes = {

@@ -21,7 +21,10 @@ from robodata_pipeline.media.geometry import Compressed, Size
 
 @dataclass(frozen=True)
 class VideoSettings:
-    """Everything besides its frames that decides the bytes of one camera's MP4 in a video shard."""
+    """The camera, image size, quality and fps with which one MP4 of a shard is encoded.
+
+    Together with the frames, they decide the file's bytes.
+    """
 
     camera: Camera
     size: Size | None

@@ -83,7 +83,11 @@ def open_contents(
     normalized: bool,
     decode: bool,
 ) -> OpenSplit:
-    """Opens the train or validation split of a published dataset or mixture for the loader."""
+    """Returns the sample readers, weights and image decoder for a train or validation split.
+
+    `path` leads to a published dataset, or to a mixture, which has a reader and a weight for each
+    of its datasets.
+    """
     if split not in _SPLITS:
         raise ValueError(f"split is 'train' or 'validation', not {split!r}")
     if image_size and not decode:

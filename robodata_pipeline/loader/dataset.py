@@ -144,7 +144,10 @@ class Dataset(Opened):
         return Epoch(sizes, quotas, seed, reading.grain), places
 
     def _read(self, order: Epoch, places: range, epoch: int, skip: int) -> Iterator[Iterator[Rows]]:
-        """Reads an epoch's samples one shuffle window at a time, each as an iterator of chunks."""
+        """Yields an iterator for each group of an epoch's samples that are shuffled together.
+
+        Each iterator reads its group's samples in chunks.
+        """
         readers = self._contents.readers
         # A piece takes about as much memory however many steps each sample shows.
         most = max(1, min(order.grain.window, FINE.window) // self._contents.fields.view.steps)
@@ -188,7 +191,10 @@ class Dataset(Opened):
         return asdict(reading) | {"grain": list(reading.grain)} | self._order() | self._division()
 
     def load_state_dict(self, state: State) -> None:
-        """Makes the next pass resume at a saved state, without reading what came before."""
+        """Makes the next iteration over the dataset resume at a position from `state_dict`.
+
+        The samples before that position are not read.
+        """
         self._check_same(state, self._order())
         self._reading = None
         # A run keeps its way of dividing samples among ranks, so that it goes on as if unbroken.
@@ -220,7 +226,10 @@ class Dataset(Opened):
         )
 
     def _grain(self) -> Grain:
-        """Chooses how finely to shuffle the samples, from how the shards store them."""
+        """Returns how many neighbouring samples to read at once, and how many to shuffle.
+
+        Both depend on how the shards store the samples.
+        """
         versions = [reader.version for reader in self._contents.readers]
         if any(isinstance(version, VideoVersion) for version in versions):
             size = max(version.video_bytes_per_step for version in versions)
@@ -244,7 +253,7 @@ class Dataset(Opened):
         }
 
     def _division(self) -> dict[str, Any]:
-        """Returns how an epoch is divided among ranks and workers, as a saved state records it."""
+        """Returns the world size and this worker's number and count, to save in a checkpoint."""
         # Not the rank: all are equally far, so the state that one saved serves them all.
         worker = self._worker() or Worker(0, 1)
         return {"world_size": self._ranks()[1], "worker": [worker.number, worker.total]}

@@ -198,7 +198,7 @@ def _run(jobs: Iterable[_DecodeJob]) -> None:
 
 
 def _guarded(function: Callable[..., Any], image: Encoded, *more: Any) -> Any:
-    """Calls a function on an encoded image, and reports a failure as damage to its shard."""
+    """Returns `function` of an image's bytes, or raises an error naming its damaged shard."""
     try:
         return function(image.content, *more)
     except (ValueError, BadEpisode) as error:

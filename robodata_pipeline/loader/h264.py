@@ -83,10 +83,10 @@ class CameraFrames:
         numbers: Ints,
         is_used: NDArray[np.bool_],
     ) -> None:
-        """Sets up the decoding of one camera's H.264 packets, and counts each frame's uses.
+        """Prepares to decode a camera's H.264 packets, counting how often each frame is needed.
 
-        `key_rows` gives the index in `packets` of each group's key frame, and `numbers` the frames
-        that training samples show.
+        A decoded frame is freed after its last use. `key_rows` gives the index in `packets` of each
+        key frame, and `numbers` the frames that training samples show.
         """
         self._codecs, self._packets, self._numbers = _idle_codecs[size], packets, numbers
         self._key_rows = key_rows.tolist()
@@ -121,7 +121,10 @@ class CameraFrames:
         return np.ndarray(shape, np.uint8, plane, strides=strides)  # type: ignore[arg-type]
 
     def _decode(self, group: int, decoder: av.VideoCodecContext) -> None:
-        """Decodes a group of video frames from its key frame up to the last that a sample shows."""
+        """Decodes a group of video frames, and keeps in `_waiting` those that samples show.
+
+        It starts at the group's key frame and stops after the last frame that is needed.
+        """
         first, row = group * GROUP_FRAMES, self._key_rows[group]
         uses = self._uses[first : first + GROUP_FRAMES]
         while not uses[-1]:
@@ -137,7 +140,7 @@ class CameraFrames:
 
 
 class VideoFrame(NamedTuple):
-    """One use of a frame of H.264 video by a training sample, not yet decoded."""
+    """A reference to an H.264 frame that one training sample needs, decoded on demand."""
 
     camera: CameraFrames
     number: int

@@ -171,10 +171,10 @@ class JpegVersion(Version):
         return samples
 
     def _of_same_episodes(self, samples: list[_Sample], own: Ints, indices: Ints) -> list[_Sample]:
-        """Reads the samples at other steps of N training samples' episodes, such as their history.
+        """Returns the samples at other steps of N samples' episodes, as a flat list of N * K.
 
-        `own` holds the N samples' indices, and `indices` [N, K] the wanted ones. The result is
-        flat.
+        `own` holds the N samples' indices, and `indices` [N, K] the wanted ones, such as their
+        history.
         """
         offsets = indices - own[:, None]
         rows = self._shuffle.items_at(np.array([sample.place for sample in samples]))
@@ -192,7 +192,7 @@ class JpegVersion(Version):
         return np.asarray(self._first_rows[episodes] + indices - bounds[episodes])
 
     def _indices_of(self, samples: Sequence[_Sample]) -> Ints:
-        """Works out each sample's index from the episode and step in its key."""
+        """Returns each sample's index in its split, from the episode and step in its key."""
         keys = np.array([episode_and_step(sample.key) for sample in samples], np.int64)
         return self.timeline.indices_of(*keys.reshape(-1, 2).T)
 

@@ -102,10 +102,11 @@ class Share(NamedTuple):
         return range(first, max(stop, first + 1))
 
     def turn_in(self, epoch: int) -> int:
-        """Returns a number that is unique to this rank and epoch, counting from 0 over all of them.
+        """Returns this rank's turn, when every rank takes one numbered turn in each epoch.
 
-        `carried_quotas` uses it to decide how many samples each dataset of a mixture gives. The
-        ranks' order varies by epoch, so that a rare dataset is not always drawn by the same rank.
+        Turns count from 0 over all epochs. `carried_quotas` uses the turn to decide how many
+        samples each dataset of a mixture gives. The ranks' order varies by epoch, so that a rare
+        dataset is not always drawn by the same rank.
         """
         return epoch * self.world_size + (self.rank + int(key_of(epoch), 16)) % self.world_size
 

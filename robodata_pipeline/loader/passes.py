@@ -32,7 +32,7 @@ class Caller(NamedTuple):
 
 @dataclass
 class Passes:
-    """Decides at which epoch and position each iteration over a training dataset starts.
+    """Tracks the epoch and sample at which the next iteration over a dataset will start.
 
     Starting an iteration moves the dataset on to the next epoch, even if it is not read to its end.
     """

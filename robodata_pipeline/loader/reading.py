@@ -110,8 +110,9 @@ class Reader:
         return self._padded(rows, fields.padding) if fields.padding else rows
 
     def _at_frames(self, arrays: Rows, frames: int) -> Rows:
-        """Returns samples' `state` at each step that they show, and `past_actions` for a history.
+        """Returns each sample's `state` at its `frames` steps, as [N, frames, S], in a dict.
 
+        If the steps are an observation history, `past_actions` has the actions of all but the last.
         `arrays` holds the values of `frames` steps for each sample.
         """
         is_relative = self.version.manifest.normalization.action_form.kind == "relative"
@@ -169,10 +170,11 @@ def read_mixed(
     piece_size: int,
     by_index: bool = False,
 ) -> Iterator[Rows]:
-    """Returns an iterator over chunks of a mixture's samples, reading each from its own dataset.
+    """Returns an iterator over chunks of the requested samples from several datasets.
 
-    `numbers` are positions in the shards, or with `by_index` indices by episode and step. Video
-    shards are read at once, and JPEG shards only as each chunk is taken.
+    `datasets` says which reader has each sample. `numbers` are positions in the shards, or with
+    `by_index` indices by episode and step. Video shards are read at once, and JPEG shards only as
+    each chunk is taken.
     """
     fetched = []
     for at in np.unique(datasets).tolist():

@@ -34,7 +34,7 @@ _LOCATION = np.dtype([("shard", "i8"), ("offset", "i8"), ("size", "i8"), ("check
 
 
 class StepTable(NamedTuple):
-    """The raw values of N steps of a dataset's episodes, and where their compressed frames lie."""
+    """The unnormalised values of N steps, and their video frames' locations in the shards."""
 
     state: Floats
     action: Floats
@@ -44,7 +44,10 @@ class StepTable(NamedTuple):
 
 
 class StretchReader:
-    """Finds steps in a dataset's video shards through index.npz, and reads and checks them."""
+    """Reads steps' values and compressed frames from video shards, verifying checksums.
+
+    It finds them through the dataset's index.npz.
+    """
 
     def __init__(self, version: Version) -> None:
         self._version, manifest = version, version.manifest
@@ -63,7 +66,10 @@ class StretchReader:
         return self._bounds[first], self._bounds[np.searchsorted(self._episodes, episodes, "right")]
 
     def steps(self, numbers: Ints) -> StepTable:
-        """Reads the raw values of the steps with these sorted numbers from the video shards."""
+        """Returns these steps' unnormalised values, and where their frames lie in video shards.
+
+        `numbers` must be sorted.
+        """
         which, firsts = np.unique(interval_of(self._bounds, numbers), return_index=True)
         stretches = self._stretches[which]
         spans = [
@@ -82,7 +88,10 @@ class StretchReader:
         )
 
     def _table(self, stretch: np.void, head: bytes, rows: Ints) -> StepTable:
-        """Reads some steps' values, texts and frame locations from one sample of a video shard."""
+        """Returns chosen steps' values, texts and frame locations from a video shard's record.
+
+        `head` is the start of that record, before its videos. Raises if it fails its checksum.
+        """
         if xxh3_64_intdigest(head) != int(stretch["head_checksum"]):
             raise self._damaged("table", stretch["shard"], stretch["offset"])
         _, members = split_members(head, 0, len(head))

@@ -46,7 +46,7 @@ class Request(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """The normalised values and the encoded images of N training samples, from either format."""
+    """The normalised values and encoded images of N samples, read from JPEG or video shards."""
 
     values: Rows  # those of meta.npz, `__key__`, `task` and the columns of text
     images: NDArray[Any]  # [N, steps of the view, cameras] of Encoded, or None where absent

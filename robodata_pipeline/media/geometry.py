@@ -13,7 +13,7 @@ Crop = tuple[int, int, int, int]  # top, left, height, width
 
 
 class Compressed(NamedTuple):
-    """An encoded frame as JPEG shards hold it: a JPEG, or a PNG of depth.
+    """A camera frame encoded for JPEG shards: as a JPEG, or as a PNG if it is depth.
 
     For a dataset without such shards, a hash of the source's frame takes the image's place.
     """

@@ -27,7 +27,11 @@ class LiveCamera:
     loaded_size: Size | None  # where the loader fits the packed frames into another
 
     def image(self, rgb: ArrayLike, quality: int) -> NDArray[np.uint8]:
-        """Turns, crops, scales and compresses an RGB frame as packing and loading did."""
+        """Returns a live camera's RGB frame as a policy would have seen it in training.
+
+        It is rotated, cropped, scaled and passed through JPEG just as the recorded frames were. The
+        frame and the result are both uint8 [H, W, 3].
+        """
         pixels = np.asarray(rgb)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
             raise ValueError(
@@ -40,7 +44,10 @@ class LiveCamera:
         return np.array(to_pixels(packed, self.loaded_size))
 
     def depth(self, millimetres: ArrayLike) -> Depth:
-        """Turns, crops and scales a depth map in millimetres as packing and loading did."""
+        """Returns a live depth map rotated, cropped and scaled like those of the training data.
+
+        Both it and the result are [height, width], in millimetres.
+        """
         values = np.asarray(millimetres)
         try:
             depth = to_millimetres(self._kept_part(one_channel(values)), unit=0.001)

@@ -94,7 +94,8 @@ class LookMeter:
     def _shared_look(self, frame: Frame, kind: float) -> tuple[int, float]:
         """Returns a frame's peak brightness and sharpness, often reused from a similar frame.
 
-        Frames count as similar if they have the same `kind`.
+        Frames count as similar if they have the same `kind`, a rough measure of their amount of
+        detail.
         """
         uses = self._uses[kind] = self._uses.get(kind, 0) + 1
         if kind in self._close_looks and uses % _FRAMES_FOR_A_LOOK:

@@ -168,7 +168,10 @@ class Build:
         return draft[0].version
 
     def _run(self, stage: Callable[[], T]) -> T:
-        """Runs a build stage, names the dataset in errors, and retries if the cache was damaged."""
+        """Calls a build stage and returns its result, adding the dataset's name to any error.
+
+        If the cache turns out to be damaged, it repairs the cache and tries once more.
+        """
         with about(self.context.name):
             try:
                 return stage()
@@ -193,7 +196,10 @@ class Build:
 def open_build(
     project: Project, name: str, progress: Progress, reviewing: bool = False
 ) -> Iterator[Build]:
-    """Locks a dataset of datasets.yaml for the `with` body, and yields its build stages to run."""
+    """Yields a `Build`, which runs a dataset's stages, and locks the dataset meanwhile.
+
+    `name` is the dataset's entry in datasets.yaml.
+    """
     with about(name):
         # This reads the user's code anew: Dagster's definitions can outlive an edit to it.
         config = project.dataset(name).anchored(project.file.parent)
@@ -216,7 +222,10 @@ def open_build(
 def open_flat_build(
     name: str, config: DatasetConfig, folder: Path, workers: int | None, progress: Progress
 ) -> Iterator[Build]:
-    """Yields build stages that write shards straight into `folder`, with a temporary cache."""
+    """Yields a `Build` that writes shards straight into `folder`, with a temporary cache.
+
+    The folder is locked during the `with` body.
+    """
     check_apart({name: config.path}, folder)
     output = FlatOutput.at(folder)
     cache = Cache(output.scratch / "cache", output.scratch / "cache", lasting=False)

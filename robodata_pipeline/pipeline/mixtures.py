@@ -22,7 +22,10 @@ _MAIN_SLOT, _WRIST_SLOT = 0, 1
 
 @dataclass(frozen=True)
 class Mixed:
-    """A mixture that has been published, with its file and whether that changed."""
+    """The result of publishing a weighted mix of datasets: the mixture and its saved file.
+
+    `is_new` tells whether it differs from the one published before.
+    """
 
     mixture: Mixture
     file: Folder

@@ -59,9 +59,9 @@ def relock_choices(
 
 
 def _check_no_collision(name: str, choices: Sequence[Choice], strays: Sequence[Stray]) -> None:
-    """Raises if renumbering would move an edit or a selection onto an episode that has one.
+    """Raises if renumbering episodes would leave one with two edits, or listed twice.
 
-    Selections collide only if they come from the same setting.
+    Listed twice means twice in the same setting, such as `exclude`.
     """
     moving = {stray.choice[:2] for stray in strays}
     staying = {

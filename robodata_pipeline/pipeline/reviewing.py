@@ -21,7 +21,7 @@ from robodata_pipeline.stats.stage import audit_source
 
 @dataclass(frozen=True)
 class Reviewed:
-    """A dataset's table of episodes with their quality measures, and the means to read each."""
+    """A table of a dataset's episodes and their quality, plus what is needed to read them."""
 
     rows: list[Row]  # one for every episode of the source, in its order
     config: DatasetConfig
@@ -31,7 +31,10 @@ class Reviewed:
 
 
 def review_dataset(project: Project, name: str, progress: Progress) -> Reviewed:
-    """Reads and measures a dataset's episodes, bad ones included, and publishes nothing."""
+    """Returns a table of a dataset's episodes, bad ones too, with their quality measures.
+
+    The result also has what is needed to read each episode. Nothing is published.
+    """
     with _open_leniently(project, name, progress) as build:
         return _review(build)
 
@@ -56,7 +59,7 @@ def report_dataset(project: Project, name: str, progress: Progress) -> str:
 
 @contextmanager
 def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator[Build]:
-    """Yields a dataset's build stages for a review, which go on however many episodes are bad."""
+    """Opens a dataset's build for a review, and yields it with no limit on bad episodes."""
     with about(name):  # bad episodes are what one wants a review for
         lenient = project.dataset(name).model_copy(update={"max_bad_fraction": 1})
     with open_build(

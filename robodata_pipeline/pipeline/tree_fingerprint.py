@@ -33,9 +33,10 @@ def fingerprint_tree(config: DatasetConfig) -> TreeFingerprint:
 
 
 def record_built(project: Project, name: str, tree: TreeFingerprint, version: str) -> None:
-    """Records that a dataset version was built from the files and settings that `tree` hashes.
+    """Saves the hash of a dataset's files and settings, with the version built from them.
 
-    The hash is taken before the build. Nothing is recorded if a further change could go unnoticed.
+    The hash is taken before the build. Nothing is saved if a file had only just changed, since a
+    further change could go unnoticed.
     """
     if tree.settled:
         _records(project).write(f"{name}.json", json.dumps([tree.key, version]).encode())

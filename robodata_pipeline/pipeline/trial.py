@@ -44,7 +44,10 @@ class Trial:
 
 
 def try_source(context: Context, source: SourceIndex) -> Trial:
-    """Test-reads a dataset: finds all episodes' files, reads many episodes, and decodes a few."""
+    """Test-reads a dataset, and returns its bad episodes, warnings and estimated disk use.
+
+    It finds all episodes' files, reads many episodes, and decodes a few.
+    """
     source = check_first_frames(context, source, source.episodes)
     plan = plan_episodes(context, source, source.episodes)
     found = {planned.number: planned.left_out for planned in plan.episodes if planned.left_out}

@@ -59,7 +59,11 @@ class Verified:
 
 
 def verify(project: Project, name: str, against_source: bool, progress: Progress) -> Verified:
-    """Checks every published file of a dataset, and marks those that a build must replace."""
+    """Checks a dataset's published files, and returns a report of the damaged ones.
+
+    It marks those for the next build to replace. With `against_source`, the report also lists
+    differences from the source.
+    """
     with about(name), ExitStack() as stack:
         config, output = project.dataset(name), project_output(project, name)
         published = Manifest.load(output.folder)

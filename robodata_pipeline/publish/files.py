@@ -46,12 +46,15 @@ class FileSet:
 
     @cached_property
     def stored(self) -> dict[str, Stored]:
-        """Holds the size and time of each file in an output folder, listed on first use."""
+        """Returns the size and modification time of each file in an output folder, by name.
+
+        The folder is listed only on first use.
+        """
         return self.folder.files()
 
     @cached_property
     def marked(self) -> set[str]:
-        """Holds the names of the files that failed `robodata verify`."""
+        """Returns the names of the output files that `robodata verify` found damaged."""
         return set(self._all_marks().get(self.part, ()))
 
     def mark_damaged(self, names: Collection[str]) -> None:

@@ -71,7 +71,10 @@ class Output(ABC):
         return before is None or before.version != manifest.version
 
     def check_room_for(self, names: Collection[str]) -> list[str]:
-        """Raises if these output files would overwrite another tool's. Returns warnings."""
+        """Raises if writing files with these names would overwrite another tool's files.
+
+        Returns warnings about any unrelated tar files in the output folder.
+        """
         self.published()
         return []
 

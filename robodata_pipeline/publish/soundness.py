@@ -79,17 +79,17 @@ class Soundness:
         self._modified[identity] = stored.modified
 
     def renew(self, folder: Folder, listing: Mapping[str, Stored] | None = None) -> set[str]:
-        """Keeps a folder's cached checksums valid when hard links to its files are made or deleted.
+        """Updates the file times kept with cached checksums, and returns unchanged files' IDs.
 
-        Call it before and after, since linking changes a file's ctime, which would look like an
-        edit. Returns the IDs of the files that are unchanged.
+        Call it before and after making or deleting hard links to the folder's files, since that
+        changes their ctime, which would look like an edit.
         """
         listing = folder.files() if listing is None else listing
         by_identity = {_identity(folder, name, stored): stored for name, stored in listing.items()}
         return {key for key, stored in by_identity.items() if self._recall(key, stored)}
 
     def keep_only(self, root: Folder) -> None:
-        """Drops all cached checksums but those of the unchanged files under `root`, and saves."""
+        """Prunes the checksum cache to the unchanged files under `root`, and saves it."""
         self._known = {key: self._known[key] for key in self.renew(root)}
         self.save()
 

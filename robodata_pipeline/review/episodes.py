@@ -121,7 +121,10 @@ def choose_rows(where: str, rows: Sequence[Row]) -> Chosen:
 
 
 def choose_measured(context: Context, catalog: Catalog) -> Chosen:
-    """Measures all of a dataset's sound episodes, and evaluates its entry's `where` for each."""
+    """Returns which of a dataset's usable episodes meet its `where` setting, an SQL filter.
+
+    It first measures the quality of them all, since the filter may use those measures.
+    """
     assert context.config.where
     return choose_rows(context.config.where, measure_episodes(context, catalog))
 

@@ -25,7 +25,7 @@ class Preview(NamedTuple):
 
 
 def draw_previews(context: Context, plan: Plan, catalog: Catalog, review: Review) -> list[Preview]:
-    """Draws the report's plots and camera frames of the episodes that are flagged as worst."""
+    """Returns plots and camera frames of the worst flagged episodes, for the HTML report."""
     by_number = {accepted.number: accepted for accepted in catalog.episodes}
     worst = review.flagged[:EPISODES_SHOWN]
     return [_preview(context, plan, catalog, by_number[row.episode], row) for row in worst]

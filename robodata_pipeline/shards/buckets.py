@@ -45,7 +45,7 @@ class SpillJob:
 
 @dataclass(frozen=True)
 class SpillFiles:
-    """The scratch files of finished samples that two-pass packing merges into shards."""
+    """The temporary files that hold encoded samples until they are merged into shards."""
 
     folder: Path
     count: int
@@ -61,7 +61,10 @@ class SpillFiles:
 
 
 def write_spill_file(job: SpillJob) -> None:
-    """Assembles a range of samples into a scratch file, and records where each of them lies."""
+    """Writes a range of training samples to a scratch file, to be merged into shards later.
+
+    Each sample's location and checksum go into the shared file `addresses`.
+    """
     rows = np.arange(job.rows.start, job.rows.stop)
     buckets = job.buckets[job.division.shards_of(rows)]
     order = np.argsort(buckets, kind="stable")[np.count_nonzero(buckets < 0) :]

@@ -44,7 +44,10 @@ RECORDED = {
 
 
 def reading_keys(config: DatasetConfig) -> set[str]:
-    """Lists the datasets.yaml keys that say how a source is read, for manifest.json to record."""
+    """Returns the names of the settings for reading a source, such as `fps`.
+
+    manifest.json records their values. Settings that hold a path are left out.
+    """
     keys = {*FORMAT_OPTIONS, "orientation", "swap_red_blue", "depth_unit", "fps"}
     return {key for key in keys if not isinstance(getattr(config, key), Path)}
 

@@ -38,12 +38,18 @@ class Inspection:
     info: ShardInfo
 
     def check_samples(self, stream: "HashedFile") -> Inspected:
-        """Compares a shard's samples with its index, and with the source if that was read."""
+        """Returns a shard's mismatch with its index, or its differences from the source.
+
+        The source is compared only if it was read again. This default finds nothing.
+        """
         return Inspected(None, {})
 
 
 def inspect_shard(job: Inspection) -> Inspected:
-    """Reads and hashes a whole shard, and checks its samples on the way."""
+    """Reads a whole shard, and returns any damage to it and differences from the source.
+
+    It checks both the file's checksum and its samples.
+    """
     with job.folder.open(job.name) as file:
         stream = HashedFile(file)
         try:

@@ -56,7 +56,10 @@ class JpegInspection(Inspection):
     truth: Truth | None
 
     def check_samples(self, stream: HashedFile) -> Inspected:
-        """Compares a JPEG shard's samples with index.bin, and with the source if that was read."""
+        """Returns a JPEG shard's mismatch with index.bin, or its differences from the source.
+
+        The source is compared only if it was read again.
+        """
         judge, sizes, differences = self.truth and _Judge(self.truth), [], dict[int, str]()
         read = by_tarfile(stream) if judge else tar.members(stream.read)
         for key, members, size in samples_of(read):
@@ -90,7 +93,10 @@ def jpeg_inspections(
 
 
 class _Judge:
-    """Compares the samples of a shard with what a fresh reading of the source gives."""
+    """A checker that tells which parts of a JPEG shard's sample differ from the source.
+
+    It compares with a fresh reading of the source.
+    """
 
     def __init__(self, truth: Truth) -> None:
         self._table, self._chunk = truth.table, truth.chunk

@@ -94,7 +94,10 @@ def write_files(
 
 
 class _Packer:
-    """Has the workers write shards, in one pass if their samples fit in memory and else in two."""
+    """A writer of shards that shares the work among the workers.
+
+    It takes one pass if the samples fit in memory, and else two.
+    """
 
     def __init__(
         self,
@@ -111,7 +114,10 @@ class _Packer:
         self._total = int(self.sizes.sum(dtype=np.int64))
 
     def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, Written]]:
-        """Checks the disk space, and returns an iterator that writes the shards as it is read."""
+        """Returns an iterator that writes the shards and yields each with its size and checksum.
+
+        It first raises if the disk has too little space.
+        """
         workers, destination = self._context.workers, self._destination
         sizes = np.array([shard.samples * self._total // len(self.sizes) for shard in shards])
         needed = int(sizes.sum())
@@ -156,7 +162,10 @@ class _Packer:
         return self._destination if shard.name in self._wanted else None
 
     def _spill(self, buckets: list[list[Shard]]) -> SpillFiles:
-        """Writes samples to scratch files, grouped by their shards: the first pass of two."""
+        """Writes samples to scratch files, grouped by their shards, and returns those files.
+
+        This is the first of two passes. The second merges the files into shards.
+        """
         context, jobs = self._context, list[SpillJob]()
         spill_bytes = min(self._memory // (4 * context.workers.count), _LARGEST_SPILL)
         length = max(spill_bytes * len(self.sizes) // self._total, 1)
@@ -188,7 +197,10 @@ class _Packer:
 def write_rows(
     context: Context, catalog: Catalog, chosen: Sequence[Accepted], folder: Path
 ) -> RowTable:
-    """Writes a scratch table into `folder`, with one row for each sample of these episodes."""
+    """Writes these episodes' training samples to a scratch table, and returns the table.
+
+    It lies in `folder`. Each sample is a row, with its images' locations in the cache.
+    """
     cache = context.cache
     reader, slots = catalog.reader(cache), [*catalog.slots, *catalog.depth]
     keys = dict.fromkeys(key for episode in chosen for key in episode.frame_keys())

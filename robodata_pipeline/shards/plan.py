@@ -96,7 +96,7 @@ class ShardPlan:
 def plan_shards(
     name: str, config: DatasetConfig, catalog: Catalog, normalization: Normalization
 ) -> ShardPlan:
-    """Divides each split's samples into shards, and hashes what each shard is made from."""
+    """Returns a plan of which samples go in which shard, and a hash of each shard's inputs."""
     is_video = config.shards == "video"
     groups, seed = [], config.seed if config.shuffle and not is_video else None
     sides = ("train", "shard", catalog.train), ("validation", "val", catalog.validation)

@@ -60,7 +60,10 @@ class RowTable:
 
     @property
     def copied_members(self) -> list[str]:
-        """Names the files of a sample that are copied as they are: images, depth and texts."""
+        """Lists the names of the image, depth and text files that each sample in a shard has.
+
+        These are copied into the shard as they are.
+        """
         return frame_members(self.cameras, self.depth) + ([TEXTS] if self.text_columns else [])
 
     @property

@@ -43,7 +43,10 @@ class Batch(NamedTuple):
 
 
 class Assembler:
-    """Turns samples from a scratch table and cached JPEGs into the tar bytes of a shard."""
+    """Builds a shard's tar bytes from training samples' numbers, texts and cached JPEGs.
+
+    The samples are read from a scratch table on disk.
+    """
 
     def __init__(self, table: RowTable, sample: SampleFormat) -> None:
         self._table, self._sample = table, sample

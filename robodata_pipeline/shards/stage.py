@@ -55,7 +55,10 @@ def draft_version(
     exports: ExportInfo,
     warnings: Sequence[str] = (),
 ) -> tuple[Manifest, dict[str, bytes], ShardPlan]:
-    """Plans a dataset version: its manifest without checksums, its small files, and its shards."""
+    """Returns a new dataset version's draft manifest, metadata files and plan of shards.
+
+    The manifest has no checksums yet. The files are given as their content by name.
+    """
     plan = plan_shards(context.name, context.config, catalog, stats.normalization)
     draft = draft_manifest(context, catalog, stats, plan, warnings)
     draft, files = draft.model_copy(update={"export_info": exports}), side_files(catalog, stats)

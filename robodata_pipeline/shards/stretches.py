@@ -45,7 +45,7 @@ IndexRows = tuple[NDArray[Any], NDArray[Any]]
 
 @dataclass(frozen=True)
 class StretchFormat:
-    """The settings that decide the key, the cameras and the columns of samples in video shards."""
+    """The dataset name, cameras and columns with which video shards' samples are written."""
 
     name: str
     members: list[str]  # the suffix of each video slot
@@ -90,7 +90,7 @@ def write_video_files(
     donor: Manifest | None,
     kept: Mapping[str, str],
 ) -> None:
-    """Writes the video shards and index.npz that a dataset version does not have yet.
+    """Writes a dataset version's missing video shards and index.npz, noting it in `update`.
 
     `donor` is another version, whose MP4 files may be copied. `kept` maps each shard that was
     reused from it whole to its name there.

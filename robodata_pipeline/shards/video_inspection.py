@@ -69,7 +69,10 @@ class VideoInspection(Inspection):
     source: _Source | None
 
     def check_samples(self, stream: HashedFile) -> Inspected:
-        """Compares a video shard's samples with index.npz, and optionally with the source."""
+        """Reads a video shard, and returns any damage and how episodes differ from the source.
+
+        Damage is a mismatch with index.npz. The source is compared only if one was given.
+        """
         differences, count, offset = dict[int, str](), 0, 0
         with _Judge(self.source) if self.source else ExitStack() as judge:
             for count, sample in enumerate(samples_of(by_tarfile(stream)), 1):
@@ -155,7 +158,10 @@ def _leads_to_frames(stretch: memoryview, video: np.void, packets: NDArray[Any])
 
 
 class _Judge(ExitStack):
-    """Compares a video shard's samples with the source's steps and frames. Give them in order."""
+    """A checker that says where a video shard's samples differ from the source recordings.
+
+    It compares both steps and frames, and must be given the samples in order.
+    """
 
     def __init__(self, source: _Source) -> None:
         super().__init__()

@@ -98,7 +98,10 @@ def _frame_count(track: _Track) -> int:
 
 
 def _gather(job: _Job) -> None:
-    """Puts a job's MP4 files into the cache: copied from published shards, or else encoded."""
+    """Caches the missing MP4 files of some episodes' cameras.
+
+    They are copied from published shards where possible, and else encoded from the source.
+    """
     cache = job.reader.cache
     tracks = [track for track in job.tracks if not _copy_published(job.reader, track)]
     if not tracks:

@@ -35,7 +35,10 @@ class Listing(NamedTuple):
 
 
 def by_shard(manifest: Manifest, content: bytes, dtype: str) -> dict[str, NDArray[Any]]:
-    """Splits the content of index.bin or of checksums.bin into each shard's part."""
+    """Splits the bytes of a file with one number per sample into arrays, by shard name.
+
+    The file is index.bin or checksums.bin.
+    """
     ends = np.cumsum([info.samples for info in manifest.shard_info.values()])
     parts = np.split(np.frombuffer(content, dtype), ends)
     return dict(zip(manifest.shard_info, parts, strict=False))

@@ -273,7 +273,10 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Texts:
-    """A column of texts, or of LeRobot's lists of messages, which are given as JSON texts."""
+    """An Arrow column whose rows are read as strings.
+
+    LeRobot's lists of messages are given as JSON.
+    """
 
     column: pa.ChunkedArray
 
@@ -287,7 +290,10 @@ class Texts:
 
 
 def values_of(column: pa.ChunkedArray, name: str) -> Vectors | Texts:
-    """Wraps a parquet column so that each episode's rows can be taken. Bytes raise BadEpisode."""
+    """Returns a parquet column as numeric vectors or texts, from which rows can be taken.
+
+    Raises BadEpisode if it holds anything else, such as bytes.
+    """
     try:
         return Vectors(column, name)
     except BadEpisode:

@@ -63,7 +63,10 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, keys: Iterable[str], read: Callable[[str], NDArray[Any]]) -> "Rows":
-        """Reads an episode's columns key by key, and notes the error of each unreadable one."""
+        """Returns an episode's columns as `Rows`, with the error of each unreadable one.
+
+        `read` is called once for each key.
+        """
         columns, faults = {}, {}
         for key in keys:
             try:
@@ -74,9 +77,9 @@ class Rows(NamedTuple):
 
 
 class RowReader(Readable, Protocol):
-    """Reads the requested columns of episodes that lie in the same files, each known by a number.
+    """The interface for reading the per-step arrays of episodes that lie in the same files.
 
-    It must be picklable and hashable.
+    Each episode is requested by a number. A reader must be picklable and hashable.
     """
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
@@ -168,7 +171,7 @@ class Description(ABC):
     overview: Sequence[tuple[str, ...]] = ()
 
     def spell_out(self, state: Keys, action: Keys, columns: Keys) -> tuple[Keys, Keys]:
-        """Expands the user's names for the state and the action into a dataset's column keys.
+        """Returns the column keys that the user's names for the state and the action stand for.
 
         A format with too many possible keys to list, such as patterns of ROS joints, adds the named
         ones to its `columns` here. Empty `state` or `action` means the format's default.
@@ -185,9 +188,10 @@ class Description(ABC):
 
     @abstractmethod
     def reader(self, episode: ListedEpisode, selection: Selection) -> tuple[RowReader, int]:
-        """Returns a reader of an episode's selected columns, and its number in that reader.
+        """Returns a reader of an episode's selected columns, and the episode's number within it.
 
-        It is called for episodes with a fault too, since their files may only need to be fetched.
+        One reader may serve several episodes that share files. This is called for episodes with a
+        fault too, since their files may only need to be fetched.
         """
 
     def track(self, episode: ListedEpisode, key: str, levels: Levels | None) -> CameraTrack | None:

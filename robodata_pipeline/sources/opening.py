@@ -111,7 +111,7 @@ def _open_several(
 
 
 def _listing_jobs(entry: DatasetConfig, members: Sequence[Member]) -> Iterator[ListingJob]:
-    """Yields a job that lists the episodes of each source in a datasets.yaml entry."""
+    """Yields one job for each source in a datasets.yaml entry, to list its episodes."""
     # No listing depends on these, and they change often.
     selection = entry.episodes.model_copy(update={"include": None, "exclude": ()})
     entry = entry.model_copy(update={"episodes": selection, "where": None, "tags": None})

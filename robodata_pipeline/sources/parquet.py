@@ -40,7 +40,7 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index
 
 @dataclass(frozen=True)  # slots would make it slow to pickle, and there is one for each file
 class ParquetRows:
-    """Reads the columns of the episodes in one parquet file, or in a few that they spill over."""
+    """A reader of episodes' per-step columns from one parquet file, or a few that they span."""
 
     files: tuple[str, ...]
     keys: Keys
@@ -118,7 +118,10 @@ class ParquetRows:
             }
 
     def _signals(self, path: Path) -> tuple[list[Vectors], dict[int, Ints] | None]:
-        """Reads a parquet file's numeric columns and, if episodes share it, the rows of each."""
+        """Returns a parquet file's numeric columns, and each episode's row numbers in it.
+
+        The row numbers are None if the file is a single episode.
+        """
         with open_parquet(path) as parquet:
             names = [name for name in signal_names(parquet) if name not in BOOKKEEPING]
             read = read_columns(parquet, [*names, *self.dividers])

@@ -100,7 +100,7 @@ class ByTime:
 
 @dataclass(frozen=True, slots=True)
 class ByRow:
-    """Pairs a camera's frames with an episode's steps by position: frame N goes with row N."""
+    """A rule that matches camera frames to an episode's steps: frame N goes with row N."""
 
     streams: tuple[FrameStream, ...]
     label: str = ""  # names the frames in a message
@@ -192,7 +192,7 @@ class Frames:
         return ((math.nan, (root / file).read_bytes()) for file in self.files)
 
     def track(self) -> ByIndex:
-        """Pairs a folder's numbered images with an episode's steps, one image to a step."""
+        """Returns a rule that gives each step of an episode one of a folder's numbered images."""
         return ByIndex((self,), self.folder, self.numbers)
 
 

@@ -34,7 +34,10 @@ class Subject:
 def request_for(
     config: DatasetConfig, source: SourceIndex, form: ActionForm, widths: tuple[int, int]
 ) -> Request:
-    """Works out which statistics a dataset's `action_form` and `stats_formats` need."""
+    """Returns a request for the statistics that a dataset's settings call for.
+
+    They depend on its `action_form` and `stats_formats`.
+    """
     formats = config.stats_formats
     over_chunks = form.kind == "relative" or {"openpi", "groot_relative"} & set(formats)
     return Request(
@@ -93,7 +96,10 @@ def for_groot(measured: Measured, subject: Subject, settings: StatsFileSettings)
 
 
 def _by_key(names: tuple[str, ...], measured: Measured, subject: Subject) -> StatsTable:
-    """Splits the state and action statistics among the source's features that make them up."""
+    """Returns the state and action statistics split up by the source column they came from.
+
+    A vector that cannot be split keeps one entry. Only the statistics in `names` are included.
+    """
     source, table = subject.source, {}
     for feature, vector in ((STATE, source.state), (ACTION, source.action)):
         stats, start = measured.table[feature], 0

@@ -64,7 +64,11 @@ def _unpadded(stats: dict[str, Any], width: int) -> dict[str, Any]:
 def usable_for(
     method: str, given: StatsTable, widths: Mapping[str, int], origin: str
 ) -> StatsTable:
-    """Returns pinned or source statistics, checked against the data's widths and scaling method."""
+    """Returns ready-made statistics, or raises if they do not fit the data or `method`.
+
+    They come from a stats file or the source dataset. Each feature must have the statistics that
+    the scaling method needs, with one value per dimension.
+    """
     table: StatsTable = {}
     for feature, width in widths.items():
         if lacking := [name for name in STATS_NEEDED[method] if given[feature].get(name) is None]:

@@ -139,9 +139,10 @@ def _is_whole(catalog: Catalog) -> bool:
 
 
 def audit_source(context: Context, catalog: Catalog, stats: Statistics) -> list[audit.Gap]:
-    """Compares the statistics that came with a source with those of all its recorded episodes.
+    """Returns how far the statistics that came with a source are from the measured ones.
 
-    Nothing is compared if some episodes were not read, since they are excluded, failed or bad.
+    They are measured on all recorded episodes, so the list is empty if some were not read because
+    they are excluded, failed or bad.
     """
     source = catalog.source
     if _is_whole(catalog):

@@ -58,7 +58,7 @@ def are_settled(signatures: Iterable[Signature | None], now: int) -> bool:
 
 
 def mark_if_unsettled(key: str, signatures: Iterable[Signature | None], now: int) -> str:
-    """Returns a cache key, marked as unsafe to store if its files changed in the last 2 seconds."""
+    """Returns a cache key, with a do-not-cache prefix if its files changed in the last 2 s."""
     return key if are_settled(signatures, now) else UNSETTLED + key
 
 

@@ -50,7 +50,7 @@ class Folder(ABC):
 
     @abstractmethod
     def children(self) -> list[str]:
-        """Lists the names of the files and folders directly inside."""
+        """Returns the names of the files and subfolders directly inside this folder."""
 
     @abstractmethod
     def open(self, name: str) -> BinaryIO:
@@ -69,7 +69,10 @@ class Folder(ABC):
 
     @abstractmethod
     def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
-        """Moves a local file into this folder. With `sha256`, an equal file there may stay."""
+        """Moves a local file into this folder as `name`.
+
+        The upload may be skipped if the file already there has the checksum `sha256`.
+        """
 
     @abstractmethod
     def copy_in(self, name: str, source: Self, source_name: str) -> None:

@@ -26,7 +26,10 @@ class Transform(Settings):
 
     @abstractmethod
     def __call__(self, episode: Episode) -> Episode | None:
-        """Returns the changed episode, or None to drop it. A RobodataError stops the build."""
+        """Applies this transform to an episode, and returns the result, or None to drop it.
+
+        Raising RobodataError stops the build.
+        """
 
     def doubts(self, episode: Episode) -> bool:
         """Tells whether an episode suggests that this transform is wrong for the dataset.
@@ -66,7 +69,10 @@ class NamedVector(NamedTuple):
 
 
 class OfDimensions(Transform):
-    """A transform whose fields `state` and `action` name the dimensions that it works on."""
+    """A base class for transforms that change chosen dimensions of the state or the action.
+
+    Its fields `state` and `action` name those dimensions.
+    """
 
     @model_validator(mode="after")
     def _check_some(self) -> Self:

@@ -15,7 +15,10 @@ from robodata_pipeline.storage.atomic import partial_file
 
 
 def write_demos(context: Context, jobs: Sequence[ExportJob], settings: DemosExporter) -> Written:
-    """Writes each episode's processed_demo.npz, and yields its job with a checksum or an error."""
+    """Writes each episode's processed_demo.npz, and yields (job, checksum or BadEpisode).
+
+    Each job names one episode and where its file goes.
+    """
     embedder = None
     for job, frames in context.workers.run(_decode, jobs, alongside=True):
         if isinstance(frames, BadEpisode):

@@ -24,7 +24,7 @@ _MOST_SUBTASKS = 100_000
 
 @dataclass(frozen=True)
 class ExportedColumn:
-    """One of the source's columns as a LeRobot export holds it."""
+    """The key and type of a source column, such as a reward, that a LeRobot export keeps."""
 
     key: str  # in `Episode.columns`
     column: Column
@@ -33,7 +33,10 @@ class ExportedColumn:
 
 @dataclass(frozen=True)
 class ExportedColumns:
-    """The columns, scores and subtasks of a LeRobot export, beyond the standard features."""
+    """Describes the extra columns that a LeRobot export holds besides the standard ones.
+
+    They are other columns of the source, per-step scores, and subtask texts with their numbers.
+    """
 
     features: dict[str, ExportedColumn] = field(
         default_factory=dict

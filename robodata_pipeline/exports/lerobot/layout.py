@@ -63,7 +63,7 @@ class TableFile:
 
 
 class ExportLayout:
-    """Numbers the episodes and tasks of a LeRobot export, and names its tables and videos.
+    """The plan of a LeRobot export: its episode and task numbers, and its files' names.
 
     Each of the `episodes` comes with its videos, by feature.
     """

@@ -20,9 +20,10 @@ from robodata_pipeline.publish.files import FileSet
 
 
 def with_usual_names(export: FileSet, repo_id: str) -> dict[str, Copy]:
-    """Lists a LeRobot export's files under the format's usual names, with metadata to match.
+    """Returns a LeRobot export's files, keyed by the standard paths of the LeRobot format.
 
-    `repo_id` is the name under which lerobot will open the dataset.
+    Metadata files are rewritten in memory to match. `repo_id` is the name under which lerobot will
+    open the dataset.
     """
     files = copies_of(export)
     info = json.loads(files[INFO].read())

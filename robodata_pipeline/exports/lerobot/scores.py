@@ -17,7 +17,10 @@ SCORED_DATASET = "lerobot.scores.dataset"  # the key of the metadata that names 
 def score_file(
     signals: Mapping[str, ExportedColumn], layout: ExportLayout, reader: EpisodeReader, repo_id: str
 ) -> bytes:
-    """Returns a parquet file of per-step scores, which lerobot reads only under this `repo_id`."""
+    """Returns the bytes of a parquet file that holds an export's per-step scores.
+
+    lerobot reads the file only for a dataset that is opened as `repo_id`.
+    """
     dataset = {
         "repo_id": repo_id,
         "revision": None,

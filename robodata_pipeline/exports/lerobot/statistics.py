@@ -107,7 +107,10 @@ class _StatisticsJob:
 
 
 def _describe(job: _StatisticsJob) -> tuple[list[Figures], list[Block]]:
-    """Computes LeRobot's per-episode statistics, and saves the values for the dataset-wide ones."""
+    """Returns some episodes' LeRobot statistics, and scratch files holding their values.
+
+    The statistics of the whole dataset are later computed from those files.
+    """
     figures, steps, none = [], [], np.zeros(0, np.int64)
     firsts = [dimensions[0] for dimensions in job.samples]
     is_plain = np.array([len(dimensions) == 1 for dimensions in job.samples])

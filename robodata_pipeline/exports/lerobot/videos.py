@@ -155,7 +155,10 @@ def mixed_sizes(job: VideoJob, usual: Size, other: Size) -> RobodataError:
 
 
 def _look_at(path: Path, job: VideoJob, lead: int) -> WrittenVideo:
-    """Decodes some frames of an exported video, to check it and get its size and RGB histograms."""
+    """Returns an exported video's size, codec and RGB histograms, from sampled frames.
+
+    Raises BadEpisode if one of those frames is missing.
+    """
     steps, levels = job.accepted.info.steps, np.zeros((3, 256), "<i8")
     count = min(max(steps // STEPS_PER_SAMPLE, FEWEST_SAMPLES), steps)
     with Codecs(None) as codecs:

@@ -45,7 +45,11 @@ def verify_path(place: Folder, progress: Progress) -> tuple[Checksums, dict[str,
 
 
 def _verify_version(place: Folder, progress: Progress) -> tuple[Checksums, dict[str, str]]:
-    """Checks the files of the dataset version that a manifest.json leads to, and its totals."""
+    """Verifies a published dataset, and returns its expected checksums and faults by file.
+
+    The version is the one that manifest.json leads to. Totals that do not add up are a fault of
+    that file.
+    """
     folder, manifest = find_version(place)
     sha256 = {name: info.sha256 for name, info in manifest.all_files.items()}
     expected = Checksums(subject_of(manifest), sha256)

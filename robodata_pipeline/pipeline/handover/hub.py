@@ -26,7 +26,7 @@ _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write"
 
 @dataclass(frozen=True)
 class OnHub:
-    """The dataset repository on the Hugging Face Hub that a dataset is handed over to.
+    """An uploader of a dataset to a repository on the Hugging Face Hub.
 
     `confirm` gets a sentence on what would be overwritten, and raises unless the user agrees.
     """

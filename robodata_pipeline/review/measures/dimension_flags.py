@@ -30,9 +30,10 @@ Described = tuple[str, int | None, int | None]  # a flag's words, start and stop
 
 
 class DimensionJudge:
-    """Finds outliers by comparing each state and action dimension across a dataset's episodes.
+    """Flags episodes in which a state or action dimension jumps, jitters or is stuck.
 
-    Its arrays are [episodes, S + A], or [S + A] for the whole dataset.
+    Each dimension is compared across the dataset's episodes. Its arrays are [episodes, S + A], or
+    [S + A] for the whole dataset, where S + A counts the state and action dimensions.
     """
 
     def __init__(self, catalog: Catalog, motion: Motion) -> None:
@@ -55,7 +56,10 @@ class DimensionJudge:
         self._jerks = motion.jitter / np.maximum(usual_jerk, trifle)
 
     def jerk(self) -> Floats:
-        """Returns each episode's jerk in its roughest dimension, as a multiple of the usual."""
+        """Returns each episode's jitter as a multiple of the dataset's usual jerk.
+
+        It is that of the state or action dimension in which this ratio is largest.
+        """
         return np.asarray(self._jerks.max(axis=1), np.float64)
 
     def jump(self) -> Floats:

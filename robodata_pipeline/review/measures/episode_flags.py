@@ -95,7 +95,11 @@ def stretch_flags(catalog: Catalog, profiles: Sequence[Profile], lengths: Ints) 
 
 
 def _limit(kind: str, longest: Floats, fps: float | None) -> float:
-    """Returns how many steps idling or a camera fault may last unflagged in this dataset."""
+    """Returns the number of steps above which an idle spell or a camera fault is flagged.
+
+    `longest` has each episode's longest run of this `kind`, which shows what is usual in the
+    dataset.
+    """
     if kind in ("black", "undecodable"):
         return 0.5
     if kind in ("frozen", "blurred"):

@@ -149,7 +149,10 @@ def _jerk(change: Floats) -> tuple[Floats, Floats]:
 
 
 def _jumps(motion: Motion, change: Floats, ranked: Floats, source_steps: Ints) -> None:
-    """Records each state or action dimension's largest change, and its step if it is abrupt."""
+    """Fills in `motion` with each state or action dimension's largest one-step change.
+
+    It also records the step of that change if it is abrupt, and otherwise -1.
+    """
     size, rows = np.abs(change), np.arange(len(change))
     at = size.argmax(axis=1)
     motion.jump[:] = size[rows, at]
@@ -176,7 +179,7 @@ def _holds(
     followed: tuple[Ints, Ints, int] | None,
     source_steps: Ints,
 ) -> None:
-    """Finds where each state dimension keeps one value while it should move, and fills in `motion`.
+    """Stores in `motion` each state dimension's worst run of one value while it should move.
 
     `same` [S, T - 1] is true where the next state has exactly the same value. `followed` gives the
     indices of matching state and action dimensions, and the steps by which the state lags.

@@ -26,7 +26,10 @@ from robodata_pipeline.review.rows import Flag, Row
 
 
 def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
-    """Measures a dataset's episodes, flags unusual ones, and returns their review rows in order."""
+    """Returns a review table row for each episode, in order, with its quality measures.
+
+    The rows of unusual episodes also have flags.
+    """
     cameras = [camera.key for camera in catalog.source.cameras]
     key = key_of(catalog.key, profile_keys(catalog), cameras)
     cached_key, cached = context.cache.get("rows") or (None, [])
@@ -107,7 +110,11 @@ def _of_stretches(profile: Profile, flags: Sequence[Flag], length: int) -> dict[
 
 
 def _of_flags(flags: list[Flag]) -> dict[str, Any]:
-    """Returns the fields of an episode's review row that come from its flags, like its score."""
+    """Returns the review table's fields that sum up an episode's flagged quality problems.
+
+    They are its longest stuck run, the episode it duplicates, its score, and `flags`, which is
+    sorted in place with the worst first.
+    """
     if not flags:
         return {"stuck": 0, "flags": []}
     flags.sort(key=lambda flag: -flag.severity)

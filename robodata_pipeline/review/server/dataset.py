@@ -34,7 +34,7 @@ class Change(BaseModel):
 
 
 class NotFound(RobodataError):
-    """The review page asked for an episode that does not exist or cannot be read."""
+    """The error for a review page's request for a missing or unreadable episode."""
 
 
 class ReviewedDataset:

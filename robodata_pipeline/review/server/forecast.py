@@ -82,7 +82,10 @@ class Forecaster:
         return self._kept_row(number)._replace(instruction=instruction, length=len(packed))
 
     def _kept_row(self, number: int) -> Row:
-        """Returns an episode's review row with the split it would join: train or validation."""
+        """Returns an episode's row in the review table as it would be if the episode were kept.
+
+        Its status is then the split that it would join: train or validation.
+        """
         config, ref = self._measured.config, self._recordings.refs[number]
         held_out = is_held_out(ref, config.validation_fraction, config.validation_seed)
         status: Status = "validation" if held_out else "train"

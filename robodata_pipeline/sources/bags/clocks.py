@@ -71,7 +71,7 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of(cls, topics: Mapping[str, Times], clock: str) -> "Timeline":
-        """Chooses the clock for a ROS bag's steps: the header stamps of the first topic with any.
+        """Returns a ROS bag's clock for steps: the header stamps of the first topic with any.
 
         If no topic has stamps, or `clock` is "log", the recorder's log times are used.
         """

@@ -141,7 +141,10 @@ def _why_not_ros1(file: io.BufferedReader, error: rosbag1.ReaderError) -> str:
 
 
 class _Mcap:
-    """Reads an MCAP file, by its index of chunks where it has one."""
+    """A reader of an MCAP file's topics, messages and metadata.
+
+    It uses the file's index of chunks if there is one, and otherwise scans the whole file.
+    """
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file, self._reader = file, SeekingReader(file)

@@ -34,7 +34,10 @@ class _Index(NamedTuple):
 def with_indexes(
     root: Path, found: Sequence[BagFiles], join_parts: bool | None, cached_map: CachedMap
 ) -> tuple[list[BagFiles], list[str]]:
-    """Reads bags' topics from their indexes and joins split bags. Also returns warnings."""
+    """Returns the ROS bags with their topics filled in and split ones joined, and warnings.
+
+    A bag that has no metadata file gets its topics from its own index.
+    """
     alone = [recording for recording in found if not recording.metadata]
     results = read_each(_read_index, root, alone, cached_map)
     indexes = {name: _Index(**facts) for name, facts in results.items() if "fault" not in facts}

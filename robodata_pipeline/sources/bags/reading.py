@@ -65,7 +65,10 @@ class TopicFrames:
         return "topic frames", self.topic, self.depth_label
 
     def frames(self, root: Path, videos: Videos) -> Iterator[tuple[float, Frame]]:
-        """Reads one camera's topic alone, for exports of exact pixels. A bad image is None."""
+        """Yields (NaN, image) for each frame on a camera's ROS topic, with None for a bad image.
+
+        NaN stands for the frame's time. It reads only this topic, for exports of exact pixels.
+        """
         camera = CameraTopic(self.depth_label, wants_frames=True)
         for channel, _, data in Bag(root, self.recording).messages({self.topic}):
             with naming(f"at {self.topic}"):
@@ -144,7 +147,10 @@ class _Topic:
 
 
 class _Pass(ExitStack):
-    """Reads through a bag once, and holds its messages' values until the steps' times are known."""
+    """Reads a ROS bag in one pass, and resamples its messages into an episode's steps.
+
+    It holds the messages' values until the steps' times are known.
+    """
 
     def __init__(self, wanted: ReadPlan, sinks: Mapping[str, FrameSink]) -> None:
         super().__init__()

@@ -38,7 +38,10 @@ class Part(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """The stored values of those messages on a ROS topic that have an identical joint list."""
+    """The numbers read from those messages of a ROS topic that list the same joints.
+
+    `messages` holds the messages' indices, and the file `values` their numbers as float64.
+    """
 
     messages: "array[int]"
     values: IO[bytes]

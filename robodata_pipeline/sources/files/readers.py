@@ -72,7 +72,10 @@ class OpenTables:
 
 @contextmanager
 def open_tables(root: Path, tables: Tables) -> Iterator[OpenTables]:
-    """Opens a recording's data files. A key that two share is prefixed with each file's label."""
+    """Opens a recording's data files, and yields their arrays and single values by key.
+
+    An array key that two files share is prefixed with each file's label.
+    """
     with ExitStack() as stack:
         found = []
         for file, label in tables:

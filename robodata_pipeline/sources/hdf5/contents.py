@@ -59,9 +59,9 @@ class FoundArrays:
     unless_by_step: dict[str, Unfit] = field(default_factory=dict)
 
     def add(self, group: Any, names: dict[str, str]) -> None:
-        """Notes the types, shapes and lengths of the arrays in a sampled episode's HDF5 group.
+        """Adds the types, shapes and lengths of one episode's HDF5 arrays to this inventory.
 
-        `names` maps each key to the array's path in that group.
+        `names` maps each key to the array's path in `group`.
         """
         self.rows.append({})
         for key in sorted(names, key=natural):
@@ -182,7 +182,7 @@ def look_at(
     starred: Sequence[str] = (),
     unusual: Sequence[Spot] = (),
 ) -> FoundArrays:
-    """Opens a sample of HDF5 episodes to find out which arrays and images the dataset has.
+    """Returns the arrays and images that an HDF5 dataset has, judged by a few episodes.
 
     Raises RobodataError if none can be read, quoting the first error, which may be one of the
     earlier `faults`. `starred` are keys like "actions_*", where the star is an episode's number.

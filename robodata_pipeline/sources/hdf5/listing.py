@@ -141,7 +141,10 @@ class Lister:
         table: Table | None = None,
         has_new_keys: bool = False,
     ) -> ListedEpisode:
-        """Makes the record of one HDF5 episode, with a name like "set.h5#data/demo_3"."""
+        """Returns one HDF5 episode's name, location, fps and instruction, as a `ListedEpisode`.
+
+        The name is like "set.h5#data/demo_3".
+        """
         file, number = spot.file, str(seat.position) if table else seat.number
         inside = "/".join(filter(None, (spot.group, number)))
         stem = "_".join(filter(None, [file.rpartition(".")[0], *inside.split("/")]))

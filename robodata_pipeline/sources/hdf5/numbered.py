@@ -63,7 +63,10 @@ def other_numbers(action: Sequence[str], keys: Collection[str]) -> list[str]:
 
 
 def star_hint(keys: Collection[str]) -> str:
-    """Suggests keys with a star for an HDF5 group of states_0, actions_0, states_1 and so on."""
+    """Returns a hint to use wildcard keys like 'states_*' for numbered HDF5 arrays, or ''.
+
+    It is for a group that holds states_0, actions_0, states_1 and so on.
+    """
     counts = Counter(key for name in keys for key, _ in _readings(name))
     starred = [key for key, count in counts.items() if count > 1 or key.endswith("*")]
     actions = [key for key in starred if re.search("(?i)act|command|cmd|ctrl", key)]

@@ -59,7 +59,10 @@ def _libero_facts(file: Any, path: Path) -> FileFacts:
 
 
 def _robotwin_facts(file: Any, path: Path) -> FileFacts:
-    """Reads the instruction of data/episode3.hdf5 from instructions/episode3.json."""
+    """Returns a RoboTwin episode's instruction as `FileFacts`, empty if it has none.
+
+    That of data/episode3.hdf5 is read from instructions/episode3.json.
+    """
     beside = path.parent.parent / "instructions" / f"{path.stem}.json"
     with reading(f"instructions/{beside.name}"), suppress(FileNotFoundError):
         return FileFacts(as_text(next(iter(read_json(beside).get("seen", ())), "")))
@@ -67,7 +70,7 @@ def _robotwin_facts(file: Any, path: Path) -> FileFacts:
 
 
 def _maniskill_facts(file: Any, path: Path) -> FileFacts:
-    """Reads which episodes of trajectory.h5 have failed from trajectory.json."""
+    """Returns the failed episodes of a ManiSkill HDF5 file, from the JSON file beside it."""
     beside = path.with_suffix(".json")
     with reading(beside.name), suppress(FileNotFoundError):
         episodes = read_json(beside).get("episodes", ())

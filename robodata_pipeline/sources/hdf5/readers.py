@@ -107,9 +107,9 @@ class GroupRows(InOneFile):
         seats: Sequence[Seat],
         above: dict[str, LabelGroup],
     ) -> list[Rows | BadEpisode]:
-        """Reads the rows of episodes that share the arrays of one HDF5 group.
+        """Returns the columns and tags of each episode that shares one HDF5 group's arrays.
 
-        Their arrays are read once, and then shared out.
+        Each array is read once, and then sliced for each episode.
         """
         wanted, arrays, faults, skip = self.wanted, {}, {}, None
         for key in wanted.keys:

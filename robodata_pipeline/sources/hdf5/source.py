@@ -99,7 +99,7 @@ class Hdf5Files(Description):
         return self._reader_of(file, batch * _BATCH, selection), part
 
     def _batch_reader(self, file: str, first: int, selection: Selection) -> GroupRows:
-        """Returns the reader of a batch of an HDF5 file's episodes, from position `first` on."""
+        """Returns a reader for a batch of an HDF5 file's episodes, starting at index `first`."""
         places = [episode.place for episode in self._by_file[file][first : first + _BATCH]]
         return GroupRows.of(
             file, [(at.spot.group, at.seat) for at in places], self._wanted(selection)
@@ -155,7 +155,10 @@ class Hdf5Files(Description):
         )
 
     def _samples(self, key: str) -> list[ImageRows]:
-        """Returns a camera's frames in a few episodes, if their pixel range must be measured."""
+        """Returns readers of a camera's frames in a few episodes, to measure their pixel range.
+
+        The list is empty for uint8 or encoded images, which need no measuring.
+        """
         if key not in self.columns or self.columns[key].dtype != "uint8":
             spots = () if key in self._contents.encoded else self._sampled
             return [ImageRows(file, group, with_number(key, n)) for file, group, n in spots]

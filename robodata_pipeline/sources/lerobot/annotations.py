@@ -58,7 +58,7 @@ class Annotations:
 
 @dataclass(frozen=True, slots=True)
 class _AnnotatedRows:
-    """Reads episodes from LeRobot's tables, and looks up each step's subtask and scores."""
+    """A reader of LeRobot episodes that adds subtask and score columns from other files."""
 
     table: ParquetRows
     outside: tuple[tuple[str, str], ...]  # each column's key and file

@@ -30,7 +30,7 @@ _PATHS_ONLY = Unfit("has the paths of its images in the tables, not the images t
 
 
 class ColumnImages(NamedTuple):
-    """Says how to read the images in a column of LeRobot's tables, or why they cannot be used."""
+    """A way to read the images in a LeRobot parquet column, or why they are unusable."""
 
     unfit: Unfit | None
     stream: Callable[..., FrameStream] | None = None  # of a table; None if they cannot be read

@@ -98,7 +98,7 @@ class EpisodeListing:
 
 
 def read_listing(root: Path, shared_tables: bool) -> EpisodeListing:
-    """Reads LeRobot's episode metadata, and notes why it may be incomplete.
+    """Returns the episodes that LeRobot's metadata lists, and why any may be missing.
 
     A converted dataset can have the lists of both v2 and v3. Then `shared_tables` picks v3's.
     """

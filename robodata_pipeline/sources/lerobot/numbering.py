@@ -21,7 +21,7 @@ CountFrames = Callable[[int], int | None]
 
 
 class Numbering:
-    """Detects LeRobot videos or image folders that may be numbered unlike their episodes."""
+    """Matches LeRobot episodes to videos or image folders whose numbers may be wrong."""
 
     def __init__(self, layout: DatasetLayout) -> None:
         self._layout, self.warnings = layout, list[str]()
@@ -49,11 +49,12 @@ class Numbering:
     def _pair_shifted_files(
         self, key: str, files: Collection[int], frames: CountFrames
     ) -> FileNumbers:
-        """Pairs episodes with videos whose numbers may be shifted, by comparing rows with frames.
+        """Returns the right video number, or an error, for episodes with misnumbered videos.
 
-        Take episodes 0, 1 and 2 with 10, 12 and 14 rows, and videos 1, 2 and 3. Videos of 10, 12
-        and 14 frames are paired in order, and those of 12, 14 and 9 by number. If neither way fits,
-        or both do, all three episodes are bad.
+        It compares row counts with frame counts. Take episodes 0, 1 and 2 with 10, 12 and 14 rows,
+        and videos 1, 2 and 3. Videos of 10, 12 and 14 frames are paired in order. Those of 12, 14
+        and 9 fit by number, so the result is empty. If neither way fits, or both do, all three
+        episodes get an error message.
         """
         episodes = {*self._layout.episodes, *self._layout.tables.episodes_found}
         lacking, spare = sorted(episodes - set(files)), sorted(set(files) - episodes)

@@ -73,11 +73,12 @@ def _place_video_by_video(evidence: Evidence, placed: Placed) -> None:
 
 
 def _choose_listing_or_counting(evidence: Evidence, counted: Ranges, placed: Placed) -> None:
-    """Locates episodes in videos that have one frame for each row, by metadata or by counting rows.
+    """Stores in `placed` each episode's time range in a shared video, or an error message.
 
-    Take episodes of 10, 20 and 30 rows in 60 frames at 10 fps. Metadata times of 5-6, 0-2 and 2-5 s
-    fill the video, and are used. 7-8, 8-10 and 10-13 s lie outside it, so rows are counted instead.
-    5-6 s with nonsense for the others contradicts the counting, so all three are bad.
+    The videos have one frame for each row. Take episodes of 10, 20 and 30 rows in 60 frames at 10
+    fps. Metadata times of 5-6, 0-2 and 2-5 s fill the video, and are used. 7-8, 8-10 and 10-13 s
+    lie outside it, so rows are counted instead. 5-6 s with nonsense for the others contradicts the
+    counting, so all three are bad.
     """
     listed = evidence.listed(counted)
     frame_counts = {frames.file: frames.stop for frames in counted.values()}
@@ -166,11 +167,11 @@ def _clip_of(evidence: Evidence, frames: FrameRange) -> Clip:
 def _refuse_added_up_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Marks a video's episodes as bad where their listed times are mere sums that miss its end.
+    """Marks episodes as bad where their start times in a shared video cannot be trusted.
 
-    Such times were added up from row counts, and not measured. If episodes of 10, 20 and 30 rows
-    share 64 frames, the four extra frames could be anywhere, so only the first episode is kept. If
-    frames are missing, as with 56, none is kept.
+    It is for times that were added up from row counts, not measured, and that miss the video's end.
+    If episodes of 10, 20 and 30 rows share 64 frames, the four extra frames could be anywhere, so
+    only the first episode is kept. If frames are missing, as with 56, none is kept.
     """
     listed = evidence.listed(numbers)
     has_spare = max(frames.stop for frames in listed.values()) < len(video.times)
@@ -189,11 +190,12 @@ def _refuse_added_up_times(
 def _follow_measured_times(
     evidence: Evidence, file: str, video: "VideoFacts", numbers: list[int], placed: Placed
 ) -> None:
-    """Locates episodes in a shared video by the start and end times in LeRobot's metadata.
+    """Records each episode's clip of a shared video, or why it has none, in `placed`.
 
-    It is used where the video's frames and the episodes' rows differ in number. An episode is bad
-    if its range is too short, overlaps another or lies outside the video. The video's other
-    episodes are then bad too, unless every range starts just where the one before it ends.
+    Clips follow the start and end times in LeRobot's metadata, for videos whose frames and
+    episodes' rows differ in number. An episode is bad if its range is too short, overlaps another
+    or lies outside the video. The video's other episodes are then bad too, unless every range
+    starts just where the one before it ends.
     """
     listed, frame_counts = evidence.listed(numbers), {file: len(video.times)}
     fitting = {

@@ -58,7 +58,11 @@ class TableFiles:
             self.by_episode |= {number: stand_ins[number] for number in lacking & stand_ins.keys()}
 
     def _read_episodes(self, files: list[str]) -> TablesByEpisode:
-        """Finds the episodes in some of LeRobot's parquet files, and notes the unreadable files."""
+        """Maps each episode's number to those of these LeRobot parquet files that hold its rows.
+
+        Each file comes with the episode's row count, or None if its path names the episode. Files
+        that cannot be read are noted in `unreadable`.
+        """
         found: TablesByEpisode = defaultdict(dict)
         for file in files:
             if (number := self.paths[file].episode) is not None:

@@ -119,7 +119,10 @@ class VideoFiles:
         return self._template.fill(number, self._layout.info.chunks_size, position, video_key=key)
 
     def _own_clips(self, key: str, template_fits: bool) -> Clips:
-        """Gives each episode the video that is named after it, as in LeRobot v2."""
+        """Returns each episode's video for one camera, or an error message, by episode number.
+
+        Videos are matched by the number in their file names, as in LeRobot v2.
+        """
         paths, by_number = self.by_camera[key], defaultdict(list)
         for file, path in paths.items():
             if path.episode is not None:
@@ -163,7 +166,10 @@ class VideoFiles:
             self.warnings.append(f"no episode has these videos of '{key}': {some_of(files, 3)}")
 
     def _shared_clips(self, key: str, paths: dict[str, ParsedPath], template_fits: bool) -> Clips:
-        """Finds each episode's clip in the videos that episodes share, as in LeRobot v3."""
+        """Returns each episode's clip of one camera's shared videos, or why it has none.
+
+        A clip is a file with a start and an end time. Episodes share videos in LeRobot v3.
+        """
         layout, info = self._layout, self._layout.info
         files = {file: path.position for file, path in paths.items()}
         by_position = {position: file for file, position in files.items()}

@@ -48,9 +48,9 @@ def fetch_source(
     *,
     dry_run: bool = False,
 ) -> SourceIndex:
-    """Lists a dataset's episodes and, if it is remote, downloads the files of the `wanted` ones.
+    """Returns an index of a dataset's episodes, downloading the `wanted` ones if remote.
 
-    A dry run fetches nothing and waits for no lock.
+    A dry run waits for no lock, and raises NotFetched instead of downloading.
     """
     if not (url := config.url):
         return open_source(config, cached_map)

@@ -153,7 +153,10 @@ class Buffer:
         return tags
 
     def _cut(self, markers: Sequence[str]) -> list[range]:
-        """Splits a replay buffer's rows into episodes, by the arrays that mark their boundaries."""
+        """Returns each episode's range of rows in a replay buffer, from its boundary markers.
+
+        Marker arrays that do not have one row for each step are dropped from `arrays`.
+        """
         lengths = Counter(len(array) for name, array in self.arrays.items() if name not in MARKERS)
         rows = max(lengths, key=lambda length: (lengths[length], length), default=0)
         values = [(key, self._read_list(key, self._may_fill, _MOST_ROWS)) for key in markers]

@@ -154,5 +154,8 @@ class SampledVideo:
 
 
 def _chunks_in(store: Store, files: Sequence[str]) -> list[str]:
-    """Returns Zarr chunk files' names relative to their store, so that moving it changes none."""
+    """Returns Zarr chunk files' paths relative to their store, or none for a zipped store.
+
+    They go into cache keys, which must stay the same when the store is moved.
+    """
     return [file.removeprefix(store.prefix) for file in files if not store.zip]

@@ -177,7 +177,10 @@ def _videos(buffer: Buffer) -> dict[str, str]:
 def _video_track(
     file: str, times: Floats | BadEpisode | None, rows: range, fps: float | None
 ) -> ByRow:
-    """Returns how an episode's video frames pair with its steps: by time, or else one to one."""
+    """Returns a `ByRow` track that gives each step of an episode one frame of its video.
+
+    Frames are picked by timestamps or `fps`. Without either, frame N goes with step N.
+    """
     if isinstance(times, BadEpisode):
         raise times
     check_length(rows)

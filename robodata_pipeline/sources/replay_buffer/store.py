@@ -106,7 +106,10 @@ def _open_zip(root: Path, file: str) -> zipfile.ZipFile:
 
 @lru_cache(1)
 def _kept_open(path: Path, *identity: object) -> zipfile.ZipFile:
-    """Opens a zip file for reuse, since opening one with a member for each frame takes seconds."""
+    """Returns an open zip file, reusing the last one if the arguments are the same.
+
+    Opening a zip with a member for each frame takes seconds.
+    """
     try:
         return zipfile.ZipFile(path)
     except zipfile.BadZipFile:

@@ -22,7 +22,7 @@ _GEOMETRY = {"orientation", "crop"}
 
 
 def with_settings(source: SourceIndex, config: DatasetConfig) -> SourceIndex:
-    """Applies a datasets.yaml entry's image settings, such as crops, to a dataset's cameras.
+    """Returns a source with datasets.yaml's image settings, such as crops, on its cameras.
 
     A camera's own setting outranks the dataset's, which outranks the format's. Depth is turned and
     cropped like the colour camera that it belongs to, unless it has a setting of its own.

@@ -35,7 +35,7 @@ class CameraChoice(NamedTuple):
     names: Mapping[str, str] = {}  # our own, by key, where `cameras` gives some
 
     def renamed(self) -> tuple[Camera, ...]:
-        """Returns a dataset's cameras with the names from its `cameras` setting as their keys."""
+        """Returns the cameras, each key replaced by any name that the `cameras` setting gives."""
         return tuple(
             replace(camera, key=name, on_arm=camera.is_on_arm or None, is_renamed=True)
             if (name := self.names.get(camera.key))
@@ -47,7 +47,7 @@ class CameraChoice(NamedTuple):
 def choose_cameras(
     config: DatasetConfig, images: Mapping[str, FoundImages], root: Path
 ) -> tuple[CameraChoice, dict[str, Levels]]:
-    """Chooses a dataset's cameras, and finds the pixel values that mean black and white in each.
+    """Returns the cameras to use, and the pixel values that mean black and white in each.
 
     Only the chosen cameras' pixels are sampled. The samples may show that a camera is unusable, so
     the choice is made again afterwards.

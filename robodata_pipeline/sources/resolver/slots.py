@@ -132,9 +132,9 @@ def _assign_slots(
 
 
 def _slots_by_key(datasets: Sequence[Sequence[Camera]]) -> dict[str, int]:
-    """Gives each camera key of several datasets a position in their merged list of cameras.
+    """Returns each camera key's index in one camera list that several datasets will share.
 
-    Different keys can share a position, as the datasets' first cameras do, unless some dataset has
+    Different keys can share an index, as the datasets' first cameras do, unless some dataset has
     both keys.
     """
     has_others = any(cameras and not cameras[0].is_on_arm for cameras in datasets)

@@ -30,7 +30,7 @@ def resolve(
     outcomes: Outcomes,
     episodes: Sequence[ListedEpisode],
 ) -> SourceIndex:
-    """Builds a source's index of episodes, with the columns and cameras chosen in datasets.yaml."""
+    """Returns an index of a source's episodes, with the configured columns and cameras."""
     state, action = description.spell_out(config.state or (), config.action or (), config.columns)
     config = config.model_copy(update={"state": state or None, "action": action or None})
     offered = columns.offered_columns(description, config)
@@ -141,9 +141,9 @@ def resolve(
 
 
 def _own_or_positions(own: Sequence[int | None]) -> tuple[list[int], bool]:
-    """Numbers episodes as their source does, or else 0, 1, 2 if its numbers are unusable.
+    """Returns the source's episode numbers and False, or 0, 1, 2... and True if unusable.
 
-    They are unusable if any is missing, repeated or too large. The second result is then true.
+    They are unusable if any is missing, repeated or too large.
     """
     numbers = [number for number in own if number is not None]
     if len(set(numbers)) == len(own) and max(numbers, default=0) < limits.EPISODE_NUMBER:

@@ -86,9 +86,9 @@ class FramesInFolder(_InFolder):
 
 
 def track_in_folder(track: CameraTrack, folder: str, correction: Camera | None) -> CameraTrack:
-    """Returns a camera's track with its file paths prefixed by the folder of its source.
+    """Returns a copy of a camera's frame locations with `folder` before each file path.
 
-    The paths are then relative to the root of a dataset that has several sources.
+    The paths are then relative to the root of a dataset that has several sources, each in a folder.
     """
 
     def moved(stream: FrameStream) -> Any:

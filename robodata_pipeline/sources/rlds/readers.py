@@ -45,7 +45,10 @@ class InRecord(InOneFile):
 
 @dataclass(frozen=True)
 class RecordRows(InRecord):
-    """Reads the columns and tags of one RLDS episode from its record. It is a `RowReader`."""
+    """Reads one RLDS episode's per-step arrays and metadata from its TFRecord file.
+
+    It is a `RowReader`.
+    """
 
     columns: tuple[Leaf, ...]
     tags: tuple[Leaf, ...]

@@ -102,7 +102,10 @@ class Split(Description):
 
 
 def _samples(leaf: Leaf, records: Sequence[InRecord]) -> list[RecordImages]:
-    """Returns an RLDS camera's frames in some episodes, if its pixel range must be measured."""
+    """Returns a frame reader for each RLDS episode, to measure a camera's pixel range.
+
+    The list is empty for encoded images and uint8 tensors, whose range is known.
+    """
     if leaf.kind != "tensor" or leaf.dtype == "uint8":
         return []
     return [RecordImages(record.file, record.offset, leaf) for record in records]
