@@ -9,7 +9,7 @@ from robodata_pipeline.storage.local import LocalFolder
 
 
 def show_training(manifest: Manifest, folder: Folder, lerobot_folder: Folder | None) -> None:
-    """Prints the call that loads a version's shards, and the command for its LeRobot export."""
+    """Prints how to train on a dataset version: with our loader, and with `lerobot-train`."""
     lines = [f"open_dataset({short(folder)!r})"] if manifest.shards else []
     options = manifest.export_info.get("lerobot", {})
     # lerobot-train reads neither v2.1 nor S3.

@@ -31,7 +31,7 @@ _FINER = {"chroma-qp-offset": -4, "dct-decimate": 0, "deadzone-intra": 6}
 
 
 def crf_of(quality: int) -> float:
-    """Returns x264's rate factor that loses about as much as JPEG does at this quality."""
+    """Converts a JPEG quality of 1 to 100 into x264's rate factor, for a similar loss."""
     return min(18 + (90 - quality) * 0.35, 51)
 
 
