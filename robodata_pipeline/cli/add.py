@@ -11,14 +11,9 @@ from typing import Any
 from robodata_pipeline.api.settings import source_name
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn, warn_of
-from robodata_pipeline.config.dataset import (
-    FORMAT_OPTIONS,
-    DatasetConfig,
-    EpisodeSelection,
-    check_name,
-    derive_name,
-)
+from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig, EpisodeSelection
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
+from robodata_pipeline.config.names import check_name, derive_name
 from robodata_pipeline.core.errors import RobodataError, about, counted, human_bytes, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.ingest.columns import unpacked_columns

@@ -19,7 +19,7 @@ from robodata_pipeline.cli.terminal import (
     warn,
 )
 from robodata_pipeline.cli.training import show_training
-from robodata_pipeline.config.dataset import check_name
+from robodata_pipeline.config.names import check_name
 from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.core.errors import about, counted, some_of
 from robodata_pipeline.pipeline.diff import Difference, compare_versions

@@ -9,7 +9,7 @@ from robodata_pipeline.api.settings import source_name
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.results import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress
-from robodata_pipeline.config.dataset import check_name, derive_name
+from robodata_pipeline.config.names import check_name, derive_name
 from robodata_pipeline.pipeline.build import open_flat_build
 
 

@@ -2,9 +2,7 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -19,8 +17,16 @@ from pydantic import (
     model_validator,
 )
 
+from robodata_pipeline.config.cameras import (
+    Cameras,
+    DepthUnit,
+    ImageSettings,
+    NamedSlots,
+    Orientation,
+)
 from robodata_pipeline.config.functions import UserFunction
 from robodata_pipeline.config.registries import EXPORTERS, FORMATS, STATS_FORMATS, TRANSFORMS
+from robodata_pipeline.config.schedule import ScheduleSettings
 from robodata_pipeline.config.settings import (
     Choices,
     KeepOrDrop,
@@ -42,60 +48,9 @@ from robodata_pipeline.config.urls import SourceUrl, parse_url
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.columns import SAMPLE_FIELDS
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.storage.patterns import PathPattern
 
-# A dot would cut WebDataset's sample keys short, and a slash would leave the output folder.
-SAFE_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,{limits.NAME_LENGTH - 1}}}")
 TASK_PLACEHOLDER = "{task}"  # in `prompts`, the source's own instruction
-_METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0}
-
-
-def check_name(name: str) -> str:
-    if not SAFE_NAME.fullmatch(name):
-        raise RobodataError(
-            f"{name!r} is not a safe dataset name. Use up to {limits.NAME_LENGTH} ASCII letters, "
-            f"digits, _ and -, starting with a letter or digit, such as '{derive_name(name)}'."
-        )
-    return name
-
-
-def derive_name(text: str) -> str:
-    """Returns a safe dataset name that resembles `text`."""
-    if SAFE_NAME.fullmatch(text):
-        return text
-    unaccented = "".join(
-        c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
-    )
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", unaccented).strip("_-")[: limits.NAME_LENGTH]
-    return name or f"dataset_{key_of(text)[:6]}"
-
-
-def _squared(value: Any) -> Any:
-    return [value, value] if isinstance(value, str | int) else value
-
-
-def _cron(text: str) -> str:
-    fields = text.split()
-    if len(fields) != 5 and fields not in (["@hourly"], ["@daily"], ["@weekly"], ["@monthly"]):
-        raise ValueError('it should be five cron fields, like "0 2 * * *"')
-    for field, highest in zip(fields, (59, 23, 31, 12, 7), strict=False):
-        if any(int(number) > highest for number in re.findall(r"(?<![/\d])\d{1,9}", field)):
-            raise ValueError("its fields are minute, hour, day, month and weekday; one is too high")
-    return " ".join(fields)
-
-
-@cache
-def _timezones() -> dict[str, str]:
-    from zoneinfo import available_timezones
-
-    return {zone.lower(): zone for zone in available_timezones()}
-
-
-def _timezone(text: str) -> str:
-    if text.strip().lower() not in _timezones():
-        raise ValueError("it should be a time zone like Europe/Berlin")
-    return _timezones()[text.strip().lower()]
 
 
 def _stats_origin(value: Any) -> Any:
@@ -134,36 +89,10 @@ def _one_transform(named: dict[str, Any]) -> dict[str, Any]:
     return named
 
 
-def _slots(value: Any) -> Any:
-    """Parses the `cameras` setting into a list, in which "null" or "none" is an empty slot."""
-    if not isinstance(value := listed(value), list | tuple):
-        return value
-    slots = [None if folded(slot) in ("null", "none") else slot for slot in value]
-    if slots and all(slot is None for slot in slots):
-        raise ValueError("it should name a camera beside the empty slots, or be [] for none")
-    return slots
-
-
-def _camera_name(name: str) -> str:
-    if not re.fullmatch(r"[\w-]{1,60}", name):
-        raise ValueError("a camera's name should be up to 60 letters, digits, _ and -")
-    return name
-
-
 def _source_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w .-]*(/\w[\w .-]*)*", name):  # it is a folder in some exports
         raise ValueError("it should be a name like `old` or `old/aloha`")
     return name
-
-
-def _cameras(value: Any) -> Any:
-    """Parses the `cameras` setting: a list of a source's keys, or our own names for them."""
-    return _camera_parser(isinstance(value, dict)).validate_python(value)
-
-
-@cache
-def _camera_parser(is_named: bool) -> TypeAdapter[Any]:
-    return TypeAdapter(NamedSlots if is_named else Slots)
 
 
 def _sample_columns(keys: tuple[str, ...]) -> tuple[str, ...]:
@@ -175,58 +104,13 @@ def _sample_columns(keys: tuple[str, ...]) -> tuple[str, ...]:
     return keys
 
 
-def _in_metres(value: Any) -> Any:
-    if not isinstance(value, str | bool) or re.match(r"[\d.]", str(value)):
-        return value
-    if folded(value) not in _METRES:
-        raise ValueError("it should be mm, cm, m, or the metres that a value of 1 stands for")
-    return _METRES[folded(value)]
-
-
-def _four_edges(value: Any) -> Any:
-    if not isinstance(value, list | tuple) or len(value) != 4:
-        raise ValueError("it should be [top, left, height, width], in pixels")
-    return value
-
-
 FormatChoice = Annotated[
     str | UserFunction, PlainValidator(_format), PlainSerializer(_format_record)
 ]
 # The values are a `Transform` and an `Exporter`, which are defined further up the imports.
 NamedTransform = Annotated[dict[str, Any], named_in(TRANSFORMS), AfterValidator(_one_transform)]
 NamedExporters = Annotated[dict[str, Any], named_in(EXPORTERS)]
-Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
-Offset = Annotated[int, Field(ge=0, lt=limits.IMAGE_SIDE)]
-Slots = Annotated[tuple[str | None, ...], BeforeValidator(_slots), Field(max_length=limits.CAMERAS)]
-# By our name for a camera, the keys that it may have in a source. None lets a source lack it.
-NamedSlots = Annotated[
-    dict[Annotated[str, AfterValidator(_camera_name)], Annotated[Slots, Field(min_length=1)]],
-    Field(min_length=1, max_length=limits.CAMERAS),
-]
-Cameras = Annotated[
-    Slots | NamedSlots, PlainValidator(_cameras), PlainSerializer(lambda cameras: cameras)
-]
-DepthUnit = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_in_metres)]
-ImageSize = Annotated[tuple[Side, Side], BeforeValidator(_squared)]  # height, width
 Method = Literal["mean_std", "quantile", "min_max", "none"]
-Orientation = Annotated[
-    Literal["upright", "stored", "flip", "mirror", "rotate_90", "rotate_180", "rotate_270"], Word
-]
-
-
-class CameraSettings(Settings):
-    """One camera's settings in datasets.yaml. Any that is None takes the dataset-wide value."""
-
-    orientation: Orientation | None = None
-    swap_red_blue: bool | None = None
-    crop: Annotated[tuple[Offset, Offset, Side, Side], BeforeValidator(_four_edges)] | None = None
-    depth_unit: DepthUnit | None = None
-
-
-class ImageSettings(Settings):
-    size: ImageSize | None = None
-    quality: int = Field(default=90, ge=1, le=100)
-    cameras: dict[str, CameraSettings] = Field(default_factory=dict)
 
 
 class EpisodeSelection(Settings):
@@ -279,11 +163,6 @@ class StatsFileSettings(Settings):
     grippers: Choices | None = None  # the action's dimensions that OpenVLA and Octo leave raw
     layout: Annotated[Literal["nested", "flat"], Word] | None = None  # default: the trainer's
     fingerprints: bool = True  # GR00T N1 and N1.5 do not accept them
-
-
-class ScheduleSettings(Settings):
-    cron: Annotated[str, AfterValidator(_cron)]
-    timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
 
 
 # The formats' own options stand beside the other keys of an entry.

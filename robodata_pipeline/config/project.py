@@ -9,9 +9,10 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, RootModel
 
-from robodata_pipeline.config.dataset import FORMAT_OPTIONS, SAFE_NAME, DatasetConfig, check_name
+from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.config.document import Document, read_bounded
 from robodata_pipeline.config.lock_file import LockFile
+from robodata_pipeline.config.names import SAFE_NAME, check_name
 from robodata_pipeline.config.settings import LocalPath, Settings, anchor, folded
 from robodata_pipeline.config.urls import MIRRORS
 from robodata_pipeline.config.variables import PATH_KEYS, Place, with_variables

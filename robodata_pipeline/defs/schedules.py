@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import dagster as dg
 
-from robodata_pipeline.config.dataset import ScheduleSettings
 from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.config.schedule import ScheduleSettings
 from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs.history import History

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from robodata_pipeline.config.dataset import SAFE_NAME
+from robodata_pipeline.config.names import SAFE_NAME
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.config.urls import parse_url

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from robodata_pipeline.config.dataset import ImageSize
+from robodata_pipeline.config.cameras import ImageSize
 from robodata_pipeline.config.settings import Keys, Word, folded
 from robodata_pipeline.exports.base import Export, Exporter
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from robodata_pipeline.config.dataset import ImageSettings
+from robodata_pipeline.config.cameras import ImageSettings
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.ingest.cursors import CameraFrames, FrameReader
 from robodata_pipeline.media.depth import in_colour

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from robodata_pipeline.config.dataset import CameraSettings, DatasetConfig
+from robodata_pipeline.config.cameras import CameraSettings
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.source import SourceIndex
