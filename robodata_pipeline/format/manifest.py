@@ -13,6 +13,7 @@ from robodata_pipeline.storage.opening import Location, locate
 FORMAT_VERSION = 1  # of JPEG shards and of mixtures
 VIDEO_FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+EPISODES = "episodes.jsonl"
 # The bytes that each sample takes in its tar, shard after shard, validation last.
 INDEX, INDEX_TYPE = "index.bin", "<u4"
 # The XXH3 of those bytes, in the same order. A version may lack this file.
@@ -193,6 +194,11 @@ class Manifest(Record):
     def covers_exports(self) -> bool:
         """Tells whether a manifest lists its version's exports. Earlier releases' do not."""
         return "export_info" in self.model_fields_set
+
+    @property
+    def all_shards(self) -> list[str]:
+        """Lists the file names of a dataset version's training shards, then those of validation."""
+        return self.shards + self.validation.shards
 
     @property
     def all_files(self) -> dict[str, ShardInfo | FileInfo]:

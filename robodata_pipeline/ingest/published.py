@@ -8,14 +8,14 @@ from typing import Any
 from robodata_pipeline.core.cameras import InterleavedReader
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.steps import Steps, checked_steps
-from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.format.manifest import EPISODES, Manifest
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.output import Output
 
 
 def packed_episodes(output: Output, version: str) -> list[dict[str, Any]]:
     """Reads the record of each episode from a published dataset version's episodes.jsonl."""
-    content = output.version_folder(version).read("episodes.jsonl")
+    content = output.version_folder(version).read(EPISODES)
     return [json.loads(line) for line in content.splitlines()]
 
 

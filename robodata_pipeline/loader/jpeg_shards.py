@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from robodata_pipeline.core.arrays import Ints
-from robodata_pipeline.format.manifest import CHECKSUM_TYPE, CHECKSUMS, INDEX, INDEX_TYPE, Manifest
+from robodata_pipeline.format.manifest import (
+    CHECKSUM_TYPE,
+    CHECKSUMS,
+    EPISODES,
+    INDEX,
+    INDEX_TYPE,
+    Manifest,
+)
 from robodata_pipeline.format.members import split_members
 from robodata_pipeline.format.npz import NpzLayout
 from robodata_pipeline.format.sample import META, TASK, TEXTS, episode_and_step, frame_members
@@ -23,7 +30,6 @@ from robodata_pipeline.format.shuffle import GroupShuffle
 from robodata_pipeline.loader.order import FINE
 from robodata_pipeline.loader.timeline import interval_of
 from robodata_pipeline.loader.version import (
-    EPISODES,
     Encoded,
     Request,
     Rows,

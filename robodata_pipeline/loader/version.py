@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.format.manifest import EPISODES, Manifest
 from robodata_pipeline.loader.timeline import Timeline, View, interval_of
 from robodata_pipeline.storage.folder import Folder, Span
 
 if TYPE_CHECKING:
     from robodata_pipeline.loader.h264 import VideoFrame
 
-EPISODES = "episodes.jsonl"
 _BYTES_PARSED_AT_ONCE = 1 << 17
 
 # Fields of N samples, each [N, ...]. Text and encoded images are arrays of objects.

@@ -11,7 +11,7 @@ import numpy as np
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.digests import DIGESTS, EPISODE_DIGESTS
-from robodata_pipeline.format.manifest import ACTION, STATE, Manifest
+from robodata_pipeline.format.manifest import ACTION, EPISODES, STATE, Manifest
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.stats.drift import Drift, largest_drift
@@ -77,7 +77,7 @@ def _episodes(output: Output, manifest: Manifest) -> Episodes:
 
     They are keyed by episode name, for comparing with another version.
     """
-    lines = read_checked(output, manifest, "episodes.jsonl").splitlines()
+    lines = read_checked(output, manifest, EPISODES).splitlines()
     digests = [()] * len(lines)
     if DIGESTS in manifest.file_info:
         digests = np.frombuffer(read_checked(output, manifest, DIGESTS), EPISODE_DIGESTS).tolist()

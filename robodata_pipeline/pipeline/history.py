@@ -12,7 +12,7 @@ from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.exports.versions import exports_of
-from robodata_pipeline.format.manifest import MANIFEST, Manifest, json_bytes
+from robodata_pipeline.format.manifest import EPISODES, MANIFEST, Manifest, json_bytes
 from robodata_pipeline.pipeline.diff import compare_versions
 from robodata_pipeline.pipeline.paths import project_output, project_soundness
 from robodata_pipeline.publish.journal import ExportFiles, ExportUpdate, writing
@@ -84,7 +84,7 @@ def _record_of(output: Output, manifest: Manifest) -> dict[str, Any]:
         return dict(json.loads(output.folder.read(f"{HISTORY}/{manifest.version}.json")))
     # Shards may be links to an older version's, and a later build may reword the manifest.
     stored = output.version_folder(manifest.version).files()
-    return {"time": stored.get("episodes.jsonl", stored[MANIFEST]).modified}
+    return {"time": stored.get(EPISODES, stored[MANIFEST]).modified}
 
 
 def _changes(output: Output, before: Manifest | None, after: Manifest) -> dict[str, Any] | None:

@@ -21,6 +21,7 @@ from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.exports.versions import export_folders
 from robodata_pipeline.format.manifest import (
     ACTION,
+    EPISODES,
     INDEX,
     MANIFEST,
     STATE,
@@ -85,7 +86,7 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
             damage[MANIFEST] = "has counts that do not add up"
 
         reread, differences = None, list[str]()
-        if against_source and "episodes.jsonl" not in damage:
+        if against_source and EPISODES not in damage:
             project.cache.mkdir(parents=True, exist_ok=True)
             scratch = Path(
                 stack.enter_context(tempfile.TemporaryDirectory("", "verify-", project.cache))
@@ -126,7 +127,7 @@ def counts_add_up(folder: Folder, manifest: Manifest, damage: dict[str, str]) ->
     """Tells whether the manifest's totals agree with its shards and with episodes.jsonl."""
     if not manifest.shards:
         return not manifest.samples
-    lines = [] if "episodes.jsonl" in damage else folder.read("episodes.jsonl").splitlines()
+    lines = [] if EPISODES in damage else folder.read(EPISODES).splitlines()
     episodes = [json.loads(line) for line in lines]
     for split, side in (("train", manifest), ("validation", manifest.validation)):
         lengths = [
@@ -270,7 +271,7 @@ def _other_statistics(context: Context, folder: Folder, catalog: Catalog) -> Ite
 
 def _other_episodes(folder: Folder, catalog: Catalog) -> Iterator[str]:
     """Yields how a published dataset's list of episodes differs from its source's."""
-    records = map(json.loads, folder.read("episodes.jsonl").splitlines())
+    records = map(json.loads, folder.read(EPISODES).splitlines())
     packed = {
         handle_of(each["episode"], each["source"]): (each["length"], each.get("sample_steps"))
         for each in records

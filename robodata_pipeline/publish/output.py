@@ -102,8 +102,7 @@ def file_keys(manifest: Manifest, names: Collection[str]) -> dict[str, str]:
 
     Equal IDs let another version reuse a file. Only a shard's ID can recur in another version.
     """
-    shards = manifest.shards + manifest.validation.shards
-    shard_keys = dict(zip(shards, manifest.shard_keys, strict=False))
+    shard_keys = dict(zip(manifest.all_shards, manifest.shard_keys, strict=False))
     return {name: shard_keys.get(name, f"{manifest.version}/{name}") for name in names}
 
 

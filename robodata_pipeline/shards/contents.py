@@ -10,6 +10,7 @@ from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.format.manifest import (
+    EPISODES,
     FORMAT_VERSION,
     VIDEO_FORMAT_VERSION,
     Manifest,
@@ -165,7 +166,7 @@ def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
         "tasks.json": json_bytes(catalog.tasks),
         "stats.json": json_bytes(stats.measured.table),
         **stats.trainer_files,
-        "episodes.jsonl": "".join(f"{json.dumps(record)}\n" for record in records).encode(),
+        EPISODES: "".join(f"{json.dumps(record)}\n" for record in records).encode(),
     }
 
 

@@ -84,7 +84,7 @@ def pack_shards(
     """
     output = context.output
     draft, contents, plan = draft_version(context, catalog, stats, exports, warnings)
-    version, shards = draft.version, draft.shards + draft.validation.shards
+    version, shards = draft.version, draft.all_shards
     indexes = [STRETCH_INDEX] if draft.has_video_shards else [INDEX, CHECKSUMS]
     wanted = file_keys(draft, [*shards, *indexes, *contents])
     for warning in output.check_room_for([*wanted, MANIFEST]):

@@ -37,6 +37,7 @@ from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.publish.update import Destination, Update
 from robodata_pipeline.shards.plan import ShardPlan
 from robodata_pipeline.shards.videos import Published, gather_videos
+from robodata_pipeline.shards.writer import write_or_discard
 from robodata_pipeline.storage.folder import Folder, Span
 
 # The rows that one shard has in index.npz: of its stretches, and of their videos.
@@ -133,7 +134,7 @@ def _read_index(
 ) -> tuple[dict[str, IndexRows], dict[str, Published]]:
     """Reads index.npz, and returns its rows by shard and each MP4's location by cache key."""
     stretches, videos, _ = StretchIndex.from_bytes(folder.read(STRETCH_INDEX))
-    names = manifest.shards + manifest.validation.shards
+    names = manifest.all_shards
     bounds = np.searchsorted(stretches["shard"], range(1, len(names)))
     parts = zip(np.split(stretches, bounds), np.split(videos, bounds), strict=True)
     published = {
@@ -175,12 +176,7 @@ def _write_shard(job: _ShardJob) -> tuple[FileInfo | None, IndexRows]:
                 yield from packed.blocks
         yield tar.END_OF_ARCHIVE
 
-    info = None
-    if job.destination:
-        info = job.destination.put(job.name, pieces())
-    else:
-        for _ in pieces():
-            pass
+    info = write_or_discard(job.destination, job.name, pieces())
     return info, (np.stack(records), np.stack(videos))
 
 

@@ -1,6 +1,6 @@
 """Writes one shard."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,6 +68,20 @@ class ShardJob:
     destination: Destination | None  # None where only the listing is wanted
 
 
+def write_or_discard(
+    destination: Destination | None, name: str, pieces: Iterable[bytes | memoryview]
+) -> FileInfo | None:
+    """Writes a shard's bytes to the destination, and returns the file's size and checksum.
+
+    Without a destination the bytes are still made, since making them also fills the shard's index.
+    """
+    if destination:
+        return destination.put(name, pieces)
+    for _ in pieces:
+        pass
+    return None
+
+
 def write_shard(job: ShardJob) -> Written:
     """Builds one JPEG shard, and returns its samples' sizes and checksums.
 
@@ -83,10 +97,5 @@ def write_shard(job: ShardJob) -> Written:
             yield batch.content
         yield tar.END_OF_ARCHIVE
 
-    info = None
-    if job.destination:
-        info = job.destination.put(job.shard.name, pieces())
-    else:
-        for _ in pieces():
-            pass
+    info = write_or_discard(job.destination, job.shard.name, pieces())
     return Written(info, Listing.of(sizes, checksums))

@@ -10,8 +10,7 @@ from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.renaming import with_usual_names
 from robodata_pipeline.exports.versions import INFO, exports_of
-from robodata_pipeline.format.manifest import MANIFEST, FileInfo, Manifest, json_bytes
-from robodata_pipeline.loader.version import EPISODES
+from robodata_pipeline.format.manifest import EPISODES, MANIFEST, FileInfo, Manifest, json_bytes
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.handover.card import write_card
 from robodata_pipeline.pipeline.handover.checksums import CARD, SUMS, Checksums, subject_of
