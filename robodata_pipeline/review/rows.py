@@ -60,6 +60,8 @@ class Row(NamedTuple):
     idle_end: int | None = None
     pauses: int | None = None  # idle steps between those two
     lag: int | None = None  # of the state behind the action
+    smoothness: float | None = None  # the spectral arc length; nearer to 0 is smoother
+    smoothness_rank: float | None = None  # the share of its peers that are at least as smooth
     jerk: float | None = None  # in its roughest dimension, as a multiple of the usual
     jump: float | None = None  # the largest abrupt one, as a share of its dimension's range
     stuck: int | None = None  # the longest stretch in which a state dimension is flagged so

@@ -15,6 +15,7 @@ GAP_COLUMNS = ("feature", "statistic", "dimension", "shipped", "true", "off by (
 
 _LONGEST_TAG = 30
 _ALWAYS_SHOWN = "length", "idle_start", "idle_end", "pauses", "lag"
+_NEVER_SHOWN = ("smoothness_rank",)  # it is for `where`, and the table is wide enough
 
 
 class TextTable(NamedTuple):
@@ -39,7 +40,7 @@ def of_episodes(rows: Sequence[Row]) -> TextTable:
     words = len(columns)
     for name in MEASURES:
         values = [getattr(row, name) for row in rows]
-        if name in _ALWAYS_SHOWN or any(values):
+        if name in _ALWAYS_SHOWN or (any(values) and name not in _NEVER_SHOWN):
             columns[name] = [*map(_number, values)]
     return TextTable([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
 

@@ -64,7 +64,7 @@ def idle_ends(idle: Mask) -> tuple[int, int]:
 
 def _moving(values: Floats, window: int) -> Mask:
     """Marks the steps after which a state or an action changes by more than its tremor."""
-    values = _unwrapped(values[:, values.min(axis=0) < values.max(axis=0)])
+    values = unwrapped(values[:, values.min(axis=0) < values.max(axis=0)])
     if not values.size or len(values) <= 2 * window:
         return np.full(len(values), bool(values.size))
     motion, ranges = _spread_ahead(values, window), np.ptp(values, axis=0)
@@ -137,7 +137,7 @@ def _spread_ahead(values: Floats, window: int) -> Floats:
     return np.asarray((high - low)[np.minimum(np.arange(len(values)), count - 1)])
 
 
-def _unwrapped(values: Floats) -> Floats:
+def unwrapped(values: Floats) -> Floats:
     """Removes the jumps of a whole turn from dimensions that look like angles, in place."""
     ranges = np.ptp(values, axis=0)
     for turn in (2 * math.pi, 360):

@@ -14,11 +14,10 @@ from robodata_pipeline.review.measures.dimension_flags import Found
 from robodata_pipeline.review.measures.duplicates import near_duplicates
 from robodata_pipeline.review.measures.profiles import Profile, Profiles
 from robodata_pipeline.review.measures.stretches import OddStretch, steps_in
-from robodata_pipeline.review.measures.usual import Usual, doubt_of, few_of
+from robodata_pipeline.review.measures.usual import FEWEST_OF_A_TASK, Usual, doubt_of, few_of
 from robodata_pipeline.review.rows import Flag, steps_text
 
 FEWEST_TO_COMPARE = 3
-FEWEST_OF_A_TASK = 10  # for its episodes to be compared among themselves
 LENGTH_SPREADS, SHORT_BY, LONG_BY = 3, 1.6, 2
 LAG_SPREADS, LAG_SECONDS, LAG_STEPS = 4, 0.08, 2.5
 IDLE_SPREADS, IDLE_SECONDS, PAUSE_SECONDS = 4, 2, 3

@@ -17,6 +17,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.review.measures.cameras import camera_stretches
 from robodata_pipeline.review.measures.motion import FIGURES, SKETCH_PARTS, Motion, measure_motion
+from robodata_pipeline.review.measures.smoothness import smoothness
 from robodata_pipeline.review.measures.stretches import OddStretch, idle_stretches
 from robodata_pipeline.review.measures.time_gaps import clocks_of
 from robodata_pipeline.transforms.idle import idle_steps
@@ -25,12 +26,13 @@ _EPISODES_WORTH_A_WORKER, _EPISODES_PER_JOB = 50, 500
 
 
 class Profile(NamedTuple):
-    """One episode's own quality measures: idle time, lag, timestamp gaps and camera faults."""
+    """One episode's own quality measures: idle time, lag, smoothness, gaps and camera faults."""
 
     idle_start: int
     idle_end: int
     pauses: int
     lag: int | None
+    smoothness: float | None
     clocks: Sequence[Clock]
     sharpness: Sequence[float]  # for each of the catalog's cameras; 0 where no frame tells
     stretches: Sequence[OddStretch]
@@ -127,4 +129,5 @@ def _profile(
     for camera in filter(looks.__contains__, cameras):
         sharpness[camera], found = camera_stretches(episode, idle, camera, looks[camera])
         stretches += found
-    return Profile(*idle_counts, lag, clocks, [*sharpness.values()], stretches), figures
+    smooth = smoothness(episode, idle)
+    return Profile(*idle_counts, lag, smooth, clocks, [*sharpness.values()], stretches), figures

@@ -21,6 +21,7 @@ from robodata_pipeline.review.measures.profiles import (
     profile_episodes,
     profile_keys,
 )
+from robodata_pipeline.review.measures.smoothness import smoothness_ranks
 from robodata_pipeline.review.measures.time_gaps import judge_clocks
 from robodata_pipeline.review.rows import Flag, Row
 
@@ -52,6 +53,7 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
     dimensions = DimensionJudge(catalog, profiles.motion)
     ratios, of_lengths = episode_flags.length_flags(lengths, instructions)
     missing, of_gaps = judge_clocks(episodes, [profile.clocks for profile in each])
+    ranks = smoothness_ranks([profile.smoothness for profile in each], instructions)
     flags = defaultdict(list)
     for at, flag in chain(
         of_lengths,
@@ -79,6 +81,8 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
             idle_end=profile.idle_end,
             pauses=profile.pauses,
             lag=profile.lag,
+            smoothness=profile.smoothness and round(profile.smoothness, 2),
+            smoothness_rank=ranks[at],
             jerk=jerk[at],
             jump=jump[at],
             missing_steps=missing.get(at),

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from robodata_pipeline.core.arrays import Floats
 
+FEWEST_OF_A_TASK = 10  # for its episodes to be compared among themselves
 _MAD_TO_STD = 1.4826
 
 
