@@ -83,6 +83,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         lines.append("# image: {size: [224, 224]}  # height, width; without it, the source's size")
     if source.cameras and "shards" not in flags:
         lines.append("# shards: video  # H.264, in place of a JPEG for each sample")
+    lines.append("# exports: [lerobot]  # to train with lerobot-train, openpi or GR00T")
 
     # What only the user can decide stays a comment, so that the build stops until they have.
     to_decide = []
@@ -109,9 +110,11 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
     if to_decide:
         say(f"Added to {short(config_file)}, but the build stops until you decide there:")
         say("\n".join(f"  {line}" for line in to_decide))
-        say(f"Then: robodata build {name}")
+        say("Then:")
     else:
-        say(f"Added to {short(config_file)}. Next: robodata build {name}")
+        say(f"Added to {short(config_file)}. Next:")
+    say(f"  robodata review {name}  # watch its episodes, and mark, trim or reword them")
+    say(f"  robodata build {name}   # write the dataset, and print how to train on it")
 
 
 def _name_of(path: str) -> str:

@@ -103,7 +103,14 @@ class _Commands(click.Group):
 @click.version_option(package_name="robodata-pipeline")
 @config_option
 def main(config: Path | None) -> None:
-    """Turn robot recordings into WebDataset training shards."""
+    """Review robot recordings, build them into training data, and keep that up to date.
+
+    \b
+    From a recording to a trained policy:
+      robodata review PATH   watch its episodes, and mark, trim or reword them
+      robodata add PATH      add it to datasets.yaml, unless an edit already has
+      robodata build         write the dataset, and print how to train on it
+    """
     # No matrix is multiplied here, and idle BLAS threads slow every process's start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # pydantic would search every installed package for its plugins.
@@ -139,7 +146,7 @@ def demo(config: Path | None) -> None:
 @sample_options
 @config_option
 def add(path: str, name: str | None, config: Path | None, **keys: Any) -> None:
-    """Look at a dataset and add it to datasets.yaml.
+    """Add a recording to datasets.yaml, to review and train on it.
 
     PATH may be hf://datasets/owner/name or s3://bucket/prefix.
     """
@@ -154,7 +161,7 @@ def add(path: str, name: str | None, config: Path | None, **keys: Any) -> None:
 @click.option("--force", is_flag=True, help="Read the source again, and reuse nothing.")
 @config_option
 def build(names: tuple[str, ...], force: bool, config: Path | None) -> None:
-    """Bring the named datasets and mixtures up to date, or all."""
+    """Bring datasets and mixtures up to date, ready for training."""
     from robodata_pipeline.cli.build import build_datasets
 
     build_datasets(_config_file(config), names, force)
@@ -180,7 +187,7 @@ def status(names: tuple[str, ...], as_json: bool, config: Path | None) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Overwrite without asking.")
 @config_option
 def export(name: str, config: Path | None, **options: Any) -> None:
-    """Hand a dataset over, with ordinary file names, a card and checksums."""
+    """Hand a dataset over, with a card and checksums."""
     from robodata_pipeline.cli.export import export_dataset
 
     export_dataset(_config_file(config), name, **options)
@@ -211,7 +218,7 @@ def verify(name: str, source: bool, config: Path | None) -> None:
 @click.argument("version", required=False)
 @config_option
 def pin(name: str, version: str | None, config: Path | None) -> None:
-    """Hold a dataset's statistics still, so that it can grow cheaply.
+    """Hold a dataset's statistics still, so that it grows cheaply.
 
     They are those of today's episodes, or of a VERSION, which may be a label.
     """
@@ -276,7 +283,7 @@ def keep(
 @click.option("--as-written", is_flag=True, help="Accept all choices for what they name today.")
 @config_option
 def relock(name: str, remove_lost: bool, as_written: bool, config: Path | None) -> None:
-    """Have edits and chosen episodes follow their recordings after renumbering."""
+    """Have edits follow their recordings after renumbering."""
     from robodata_pipeline.cli import upkeep
 
     if remove_lost and as_written:
@@ -352,7 +359,7 @@ def dev(port: int, config: Path | None) -> None:
 @sample_options
 @workers_option
 def pack(src: str, out: Path, name: str | None, workers: int | None, **flags: Any) -> None:
-    """Pack one dataset straight into a folder, with no config and no Dagster."""
+    """Pack one dataset into a folder, with no config or Dagster."""
     from robodata_pipeline.cli.pack import pack_dataset
 
     flags["max_samples"] = flags.pop("maxcount")
@@ -385,7 +392,7 @@ def pack(src: str, out: Path, name: str | None, workers: int | None, **flags: An
 def stats(
     path: str, out: Path | None, sample: int | None, workers: int | None, **flags: Any
 ) -> None:
-    """Exact statistics of a dataset, with no config, no Dagster and no video."""
+    """Compute exact statistics, with no config, Dagster or video."""
     from robodata_pipeline.cli.stats import report_stats
 
     def group(*names: str) -> dict[str, Any]:
