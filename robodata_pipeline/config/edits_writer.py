@@ -3,16 +3,23 @@
 import itertools
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import yaml
 
 from robodata_pipeline.config.editing import save_users_file, set_in_entry
-from robodata_pipeline.config.edits import Edit, Edits, parse_edits
+from robodata_pipeline.config.edits import NO_EDIT, Edit, Edits, parse_edits
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.config.splicing import spliced, with_key, without_key
+from robodata_pipeline.config.splicing import (
+    spliced,
+    with_each_changed,
+    with_entries,
+    with_key,
+    without_key,
+)
 from robodata_pipeline.core import limits
+from robodata_pipeline.core.columns import NUMBER_OR_FLAG
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.storage.apart import check_apart
 
@@ -22,7 +29,7 @@ _NEW_FILE = b"""\
 episodes:
 """
 
-# What `with_edit` has just checked is what is read next, and a long file is slow to parse.
+# What `with_edits` has just checked is what is read next, and a long file is slow to parse.
 parse_latest = lru_cache(1)(parse_edits)
 
 
@@ -50,43 +57,76 @@ def _unused_path(folder: Path, name: str) -> str:
     return next(path for path in paths if not (folder / path).exists())
 
 
-def with_edit(content: bytes, edits: Edits, episode: str | int, edit: Edit) -> bytes:
-    """Returns an edits file's `content` with one episode's edit set. `edits` is its parsed form."""
-    file, key = edits.document.file, as_yaml(episode)
-    old, new = edits.by_episode.get(str(episode), Edit()).record(), edit.record()
+def with_edits(content: bytes, edits: Edits, wanted: Mapping[str | int, Edit]) -> bytes:
+    """Returns an edits file's `content` with these episodes' edits set. `edits` is it, parsed."""
+    file, present = edits.document.file, edits.by_episode
+    wanted = {key: edit for key, edit in wanted.items() if edit != present.get(str(key), NO_EDIT)}
+    if not wanted:
+        return content
+    changes = {
+        str(key): partial(_with_settings, as_yaml(key), present[str(key)], edit)
+        for key, edit in wanted.items()
+        if str(key) in present
+    }
+    added = {
+        as_yaml(key): as_yaml(edit.record())
+        for key, edit in wanted.items()
+        if str(key) not in present
+    }
 
     def change(text: str) -> str:
-        for setting, value in new.items():
-            if value != old.get(setting):
-                text = with_key(text, ["episodes", key, setting], as_yaml(value), inline_from=2)
-        for setting in old:
-            if setting not in new:
-                text = without_key(text, ["episodes", key, setting])
-        return text
+        return with_entries(with_each_changed(text, "episodes", changes), "episodes", added)
 
     def is_right(changed: bytes) -> bool:
-        written = parse_latest(changed, file).by_episode
-        return _effective(written) == _effective(edits.by_episode | {str(episode): edit})
+        expected = present | {str(key): edit for key, edit in wanted.items()}
+        return _effective(parse_latest(changed, file).by_episode) == _effective(expected)
 
+    key, edit = next(iter(wanted.items()))
     remedy = (
-        f"It may use an anchor here. Write this under `episodes:` yourself: {key}: {as_yaml(new)}"
+        "It may use an anchor here. Write this under `episodes:` yourself: "
+        f"{as_yaml(key)}: {as_yaml(edit.record())}"
     )
+    if len(wanted) > 1:
+        remedy = "It may use an anchor for one of these episodes. Write that out in full."
     changed = spliced(file, content, change, is_right, remedy)
     if len(changed) > limits.CONFIG_BYTES:
         raise RobodataError(f"{file} would be over {limits.CONFIG_BYTES >> 20} MiB, the limit.")
     return changed
 
 
+def _with_settings(key: str, before: Edit, after: Edit, text: str) -> str:
+    """Rewrites those settings of an episode's entry in an edits file that differ in `after`."""
+    old, new = before.record(), after.record()
+    for setting, value in new.items():
+        if value != old.get(setting):
+            text = with_key(text, ["episodes", key, setting], as_yaml(value), inline_from=2)
+    for setting in old:
+        if setting not in new:
+            text = without_key(text, ["episodes", key, setting])
+    return text
+
+
 def _effective(by_episode: Mapping[str, Edit]) -> dict[str, dict[str, object]]:
     return {episode: record for episode, edit in by_episode.items() if (record := edit.record())}
 
 
+class _Dumper(yaml.SafeDumper):
+    """A YAML writer that keeps every text on one line, and quotes one that looks like a number."""
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    style = '"' if not text.isprintable() else "'" if NUMBER_OR_FLAG.match(text) else None
+    return dumper.represent_scalar(dumper.DEFAULT_SCALAR_TAG, text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
 def as_yaml(value: object) -> str:
     """Writes any value as one line of YAML, which every YAML parser reads as the same type."""
-    style = '"' if isinstance(value, str) and not value.isprintable() else None
-    listed = yaml.safe_dump(
+    listed = yaml.dump(
         [value],
-        default_style=style,
+        Dumper=_Dumper,
         default_flow_style=True,
         allow_unicode=True,
         width=math.inf,

@@ -21,6 +21,7 @@ from robodata_pipeline.core.errors import RobodataError
 
 _Pair = tuple[yaml.Node, yaml.Node]
 _COMMENT = re.compile(r"#[^\r\n]*")
+_LINE_END = re.compile(r"\r?\n|\Z")
 
 
 def spliced(
@@ -95,6 +96,55 @@ def without_key(text: str, keys: Sequence[str]) -> str:
     return document.remove(pairs[-2][1], pairs[-1])
 
 
+def with_entries(text: str, section: str, entries: Mapping[str, str]) -> str:
+    """Returns YAML text with new keys and their one-line values added at the end of `section`."""
+    if not entries:
+        return text
+    document = _Text(text)
+    parent = next((node for _, node in document.follow([section])), None)
+    if not isinstance(parent, yaml.MappingNode) or not parent.value:
+        (key, value), *others = entries.items()
+        return with_entries(with_key(text, [section, key], value, 2), section, dict(others))
+    last_key, last_value = parent.value[-1]
+    end, indent = document.end_of(last_value), " " * last_key.start_mark.column
+    separator = ", " if parent.flow_style else f"\n{indent}"
+    added = "".join(f"{separator}{key}: {value}" for key, value in entries.items())
+    return document.insert(end if parent.flow_style else document.block_end(end, indent), added)
+
+
+def with_each_changed(text: str, section: str, changes: Mapping[str, Callable[[str], str]]) -> str:
+    """Returns YAML text with a function applied to each of several entries under `section`.
+
+    `changes` has the functions, by their entries' keys. Each gets a YAML text whose section holds
+    its entry alone, so that thousands of changes do not each parse the whole file.
+    """
+    if not changes:
+        return text
+    document, newline = _Text(text), "\r\n" if "\r\n" in text else "\n"
+    ((_, parent),) = document.follow([section])
+    is_inline = getattr(parent, "flow_style", False)
+    head = f"{section}: {{{newline}" if is_inline else f"{section}:{newline}"
+    tail = f"{newline}}}" if is_inline else ""
+    pieces, done = [], 0
+    for key, value in _pairs_of(parent):
+        if key.value not in changes:
+            continue
+        start, end = key.start_mark.index, document.end_of(value)
+        if not is_inline:  # take whole lines, with any comment that heads them
+            start = document.line_start(start)
+            above = max(document.line_start(start - 1), done)
+            start = above if text[above:start].lstrip().startswith("#") else start
+            end = document.block_end(end, " " * key.start_mark.column)
+            end = text.find("\n", end) + 1 or len(text)
+        entry = changes[key.value](head + text[start:end] + tail)
+        entry = entry[len(head) : len(entry) - len(tail)]
+        if is_inline and not entry:  # the commas around it need an entry
+            entry = f"{text[start : key.end_mark.index]}: {{}}"
+        pieces += [text[done:start], entry]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
 def with_names(text: str, section: str, names: Mapping[str, str]) -> str:
     """Returns YAML text with the keys under `section` renamed, all at once so that two can swap.
 
@@ -161,13 +211,16 @@ class _Text:
         """Finds where a YAML node's text ends. PyYAML's mark lies past trailing comments."""
         while isinstance(node, yaml.CollectionNode) and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
-        return len(self.text[: node.end_mark.index].rstrip(" \t\r\n"))
+        end: int = node.end_mark.index
+        while end and self.text[end - 1] in " \t\r\n":
+            end -= 1
+        return end
 
     def line_start(self, index: int) -> int:
         return self.text.rfind("\n", 0, index) + 1 or int(self.text.startswith("\ufeff"))
 
     def line_end(self, index: int) -> int:
-        return index + len(re.split(r"\r?\n", self.text[index:], maxsplit=1)[0])
+        return next(_LINE_END.finditer(self.text, index)).start()
 
     def block_end(self, index: int, indent: str) -> int:
         """Returns the position in a YAML text at which the line that holds `index` ends.

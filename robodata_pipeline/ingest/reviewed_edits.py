@@ -39,13 +39,13 @@ class ReviewedEdits:
         return match_edits(edits, self._identifier.source)
 
     @contextmanager
-    def saving(self, episode: EpisodeRef, saved: Callable[[], Edits]) -> Iterator[None]:
-        """Lets the `with` body save an edit, then records which recording each edit refers to.
+    def saving(self, episodes: list[EpisodeRef], saved: Callable[[], Edits]) -> Iterator[None]:
+        """Lets the `with` body save edits, then records which recording each edit refers to.
 
         The record goes into the dataset's lock file, which no one else can change meanwhile.
         """
         with self._lock_file.changing(Progress()):
-            self._identifier.identities([episode])  # refuses before anything is written
+            self._identifier.identities(episodes)  # refuses before anything is written
             yield
             others = [entry for entry in self._lock_file.read() if entry.setting != "edits"]
             self._lock_file.write(others + self._lock_of(saved()))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from robodata_pipeline.config.editing import append_entry, rewrite
 from robodata_pipeline.config.edits import Edit, parse_edits
-from robodata_pipeline.config.edits_writer import ensure_edits_file, with_edit
+from robodata_pipeline.config.edits_writer import ensure_edits_file, with_edits
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError
 
@@ -50,6 +50,7 @@ FILES = [
     "episodes: null\n",
     "---\nepisodes:\n  '1': {drop: true}\n...\n",
     '{"episodes": {"1": {"drop": true},\n "2": {"keep": [0, 5]}}}\n',
+    "episodes: {1: {drop: true},  # note-1\n  2: {keep: [1,  # note-2\n  6]}, 3: , 4: {}}",
     "{episodes: {}}",
     "{}",
 ]
@@ -62,12 +63,13 @@ EDITS = st.builds(
     | st.sampled_from(["null", "007", "no", "a: b, c}", "# x", "*a", "it's", "把方块放进盒子"]),
 )
 EPISODES = st.integers(1, 8) | st.sampled_from(["a/b.hdf5", "demo: 1", "A", "a", "007", "null"])
+BATCHES = st.dictionaries(EPISODES, EDITS, min_size=1, max_size=5)
 
 
 def edited(text, episode, encoding="utf-8", **settings):
     content = text.encode(encoding)
     edits = parse_edits(content, Path("edits.yaml"))
-    return with_edit(content, edits, episode, Edit(**settings)).decode(encoding)
+    return with_edits(content, edits, {episode: Edit(**settings)}).decode(encoding)
 
 
 def meaning(text):
@@ -76,12 +78,13 @@ def meaning(text):
 
 
 @settings(max_examples=150)
-@given(st.sampled_from(FILES), st.lists(st.tuples(EPISODES, EDITS), min_size=1, max_size=5))
-def test_any_edits_to_any_layout_keep_the_comments_and_the_other_edits(original, changes):
+@given(st.sampled_from(FILES), st.lists(BATCHES, min_size=1, max_size=3))
+def test_any_edits_to_any_layout_keep_the_comments_and_the_other_edits(original, batches):
     text, expected = original, meaning(original)
-    for episode, edit in changes:
-        text = edited(text, episode, **dict(edit))
-        expected[str(episode)] = edit.record()
+    for batch in batches:
+        edits = parse_edits(text.encode(), Path("edits.yaml"))
+        text = with_edits(text.encode(), edits, batch).decode()
+        expected |= {str(episode): edit.record() for episode, edit in batch.items()}
         assert meaning(text) == {key: one for key, one in expected.items() if one}
     assert sorted(re.findall(r"# note-\d+", text)) == sorted(re.findall(r"# note-\d+", original))
     assert text.startswith("\ufeff") == original.startswith("\ufeff")
@@ -91,6 +94,18 @@ def test_any_edits_to_any_layout_keep_the_comments_and_the_other_edits(original,
 @given(st.integers(7, 9), EDITS)
 def test_an_undo_leaves_the_file_as_it_was(episode, edit):
     assert edited(edited(BY_HAND, episode, **dict(edit)), episode) == BY_HAND
+
+
+@pytest.mark.parametrize("text", ["episodes:\n  0: {drop: true}\n", "episodes: {0: {drop: true}}"])
+def test_the_text_that_is_parsed_grows_in_step_with_the_episodes(text, monkeypatch):
+    parsed, compose = [], yaml.compose
+    monkeypatch.setattr(yaml, "compose", lambda *given: parsed.append(given[0]) or compose(*given))
+    content = text.encode()
+    for edit in (Edit(drop=True), Edit(instruction="go")):
+        edits = parse_edits(content, Path("edits.yaml"))
+        content = with_edits(content, edits, dict.fromkeys(range(100), edit))
+    assert meaning(content) == {str(number): {"instruction": "go"} for number in range(100)}
+    assert sum(map(len, parsed)) < 10 * len(content)
 
 
 def test_it_writes_as_a_person_would():

@@ -250,7 +250,7 @@ def test_another_page_in_the_same_browser_can_neither_write_nor_read(workspace):
         outcomes = page.evaluate(
             """([url, change]) => Promise.allSettled([
               fetch(`${url}api/dataset`),
-              fetch(`${url}api/episodes/0/edit`, {
+              fetch(`${url}api/edits`, {
                 method: "POST", mode: "no-cors", body: JSON.stringify(change),
               }),
             ]).then((all) => all.map((one) => one.status))""",

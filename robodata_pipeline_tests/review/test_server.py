@@ -93,7 +93,8 @@ def test_cuts_follow_the_edit_and_a_long_plot_keeps_its_spike(workspace):
     )
     with reviewing(workspace.folder) as server:
         assert server.get("episodes/0")["outcome"]["cut"] == [[0, 2]]
-        outcome = server.edit(0, keep=[10, 20])["episode"]["outcome"]
+        server.edit(0, keep=[10, 20])
+        outcome = server.get("episodes/0")["outcome"]
         assert (outcome["cut"], outcome["steps"], outcome["fps"]) == ([[10, 12]], 4, 5)
         packed = server.get("episodes/0/series?start=0&stop=30&packed=true")
         assert packed["steps"] == [12, 14, 16, 18]
@@ -116,8 +117,11 @@ def test_changes_by_hand_are_never_lost(workspace):
         assert "Started mine.yaml" in server.printed
         file.write_text(by_hand := "episodes:\n  1: {instruction: by hand}  # sure\n")
         assert "meanwhile" in server.edit(1, instruction="by the page", status=409)
-        for keep, status in (([3, 3], 400), ([-1, 2], 400), ([12, None], 409), ([0, 13], 409)):
-            server.edit(1, keep=keep, status=status)
+        for steps in ([-1, 2], [12, None], [0, 13]):
+            assert "episode 1 has 12 steps" in server.edit(1, keep=steps, status=409)
+        assert "step 3 to step 3 holds no step" in server.edit(1, keep=[3, 3], status=409)
+        backwards = [{"steps": [5, 2], "subtask": "reach"}]
+        assert "holds no step" in server.edit(1, segments=backwards, status=409)
         server.edit(1, colour="red", status=400)
         assert file.read_text() == by_hand
         server.edit(1, drop=True)
@@ -134,6 +138,27 @@ def test_changes_by_hand_are_never_lost(workspace):
         assert "mine.yaml, line" in server.get("dataset")["problem"]
         assert "mine.yaml, line" in server.edit(2, drop=True, status=409)
         assert file.read_text() == half_typed and len(server.numbers()) == 12
+
+
+def test_changes_to_many_episodes_are_saved_together_or_not_at_all(workspace):
+    write_v2(workspace.source, takes(4), [])
+    workspace.configure(edits="mine.yaml")
+    (file := workspace.folder / "mine.yaml").write_text(
+        by_hand := "episodes:\n  2: {keep: [1, 5]}\n"
+    )
+    after = {"keep": [2, 6], "tags": {"grade": "1"}, "segments": [{"steps": [0, 3], "part": "a"}]}
+    with reviewing(workspace.folder) as server:
+        source = server.get("dataset")["source"]
+        changes = [
+            {"episode": n, "identity": source, "before": {}, "after": after} for n in range(4)
+        ]
+        assert "`keep` of episode 2" in server.post("edits", {"changes": changes}, 409)
+        assert file.read_text() == by_hand
+        changes[2]["before"] = {"keep": [1, 5]}
+        assert [row["length"] for row in server.post("edits", {"changes": changes})["rows"]] == [
+            4
+        ] * 4
+    assert yaml.safe_load(file.read_text())["episodes"] == dict.fromkeys(range(4), after)
 
 
 def test_episodes_whose_numbers_shift_are_edited_by_name(workspace):
@@ -175,7 +200,7 @@ def test_every_route_needs_the_secret_of_that_very_server(workspace):
             ("/api/episodes/0", None),
             ("/api/episodes/0/series?start=0&stop=1", None),
             ("/api/episodes/0/frames?start=0&stop=1", None),
-            ("/api/episodes/0/edit", server.change(0)),
+            ("/api/edits", server.change(0)),
             ("/api/measure", {}),
         ):
             for wrong in ("", second.secret, server.secret[:-1], f"{server.secret}0", "%C3%A9"):
@@ -202,18 +227,19 @@ def test_only_its_own_page_gets_an_answer(workspace):
             for path, values in (
                 ("dataset", None),
                 ("episodes/0/frames?start=0&stop=1", None),
-                ("episodes/0/edit", drop),
+                ("edits", drop),
                 ("measure", {}),
             ):
                 assert server.ask(f"/api/{path}", values, **headers)[0] in (400, 403), headers
-        assert server.ask("/api/episodes/0/edit", drop)[0] == 403
-        assert "no longer the recording" in server.post("episodes/1/edit", drop, 409)
+        assert server.ask("/api/edits", drop)[0] == 403
+        misplaced = {"changes": [drop["changes"][0] | {"episode": 1}]}
+        assert "no longer the recording" in server.post("edits", misplaced, 409)
         assert server.ask("/static/../app.py")[0] == 404
         assert tree(workspace.folder) == before
 
         assert server.ask("/", **{"Sec-Fetch-Site": "cross-site"})[0] == 200  # by a link
         tunnel = {"Host": "localhost:8000", "Origin": "http://localhost:8000"}
-        assert server.ask("/api/episodes/0/edit", drop, **tunnel)[0] == 200
+        assert server.ask("/api/edits", drop, **tunnel)[0] == 200
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

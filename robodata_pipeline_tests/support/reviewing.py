@@ -69,10 +69,11 @@ class Server:
 
     def change(self, number, before=None, **after):
         identity = self.get(f"episodes/{number}")["identity"]
-        return {"identity": identity, "before": before or {}, "after": after}
+        change = {"episode": number, "identity": identity, "before": before or {}, "after": after}
+        return {"changes": [change]}
 
     def edit(self, number, before=None, status=200, **after):
-        return self.post(f"episodes/{number}/edit", self.change(number, before, **after), status)
+        return self.post("edits", self.change(number, before, **after), status)
 
     def frames(self, number, step):
         """Each camera's image file."""

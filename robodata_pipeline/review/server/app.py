@@ -16,7 +16,8 @@ from starlette.staticfiles import StaticFiles
 
 from robodata_pipeline.config.settings import problems
 from robodata_pipeline.core.errors import RobodataError, explain_os_error
-from robodata_pipeline.review.server.dataset import Change, NotFound, ReviewedDataset
+from robodata_pipeline.review.server.changes import Changes, save_changes
+from robodata_pipeline.review.server.dataset import NotFound, ReviewedDataset
 from robodata_pipeline.review.server.guard import guards
 from robodata_pipeline.review.server.table import Query
 
@@ -67,9 +68,8 @@ class _Routes:
         return Response(content, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
     async def edit(self, request: Request) -> Response:
-        number, body = request.path_params["number"], await request.body()
-        change = Change.model_validate_json(body)
-        return _json(await run_in_threadpool(self._dataset.change, number, change))
+        changes = Changes.model_validate_json(await request.body())
+        return _json(await run_in_threadpool(save_changes, self._dataset, changes))
 
 
 def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette:
@@ -88,7 +88,7 @@ def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette
         Route(episode, routes.episode),
         Route(f"{episode}/series", routes.series),
         Route(f"{episode}/frames", routes.frames),
-        Route(f"{episode}/edit", routes.edit, methods=["POST"]),
+        Route("/api/edits", routes.edit, methods=["POST"]),
     ]
     return Starlette(
         routes=[Mount(f"/{secret}", routes=paths)],

@@ -2,12 +2,10 @@
 
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel
-
-from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError, explain_os_error
 from robodata_pipeline.core.hashing import key_of
@@ -22,16 +20,6 @@ from robodata_pipeline.review.server.table import EpisodeTable, Query
 
 _NOT_MEASURED = {"edits", "max_bad_fraction", "watch", "schedule"}  # settings that change no row
 
-_Settings = dict[Literal["drop", "keep", "instruction"], Any]
-
-
-class Change(BaseModel):
-    """A request from the review page to change how one episode is dropped, trimmed or reworded."""
-
-    identity: str  # of the episode that the page showed, whose number may be another's by now
-    before: _Settings  # as the page showed them
-    after: _Settings
-
 
 class NotFound(RobodataError):
     """The error for a review page's request for a missing or unreadable episode."""
@@ -44,12 +32,12 @@ class ReviewedDataset:
         self._folder, self._name = config_file.parent, name
         self._id = key_of(str(config_file), name)
         # It changes with any recording, and so tells the page that its numbers may mean others.
-        self._source_key = key_of(
+        self.source_key = key_of(
             [(planned.episode.number, planned.key) for planned in measured.plan.episodes]
         )
         self._measured, self._measured_at = measured, time.time()
         self._table = EpisodeTable(measured.rows)
-        self._editor = Editor(config_file, name, measured.plan, measured.cache)
+        self.editor = Editor(config_file, name, measured.plan, measured.cache)
         self._recordings = Recordings(measured)
         self._forecaster = Forecaster(measured, self._recordings)
         self._config = measured.config
@@ -68,7 +56,7 @@ class ReviewedDataset:
         return self._table.describe(forecast) | {
             "id": self._id,
             "name": self._name,
-            "source": self._source_key,
+            "source": self.source_key,
             "edits_file": config.edits and str(config.edits).removeprefix(f"{self._folder}/"),
             "edits": key_of(records),
             "problem": mistake or forecast.stop,
@@ -88,8 +76,8 @@ class ReviewedDataset:
     def episode(self, number: int) -> dict[str, Any]:
         """Returns what the review page shows of one episode, with what edits and transforms cut."""
         forecast, _ = self._now()
-        row = _shown(self._row(number), forecast)
-        answer = {"row": row, "identity": self._identity(number), "source": self._source_key}
+        row = _shown(self.row(number), forecast)
+        answer = {"row": row, "identity": self.identity(number), "source": self.source_key}
         if recording := self._recordings.read(number):
             packed, problem = self._packed(number, forecast.edits)
             kept = slice(0) if problem else slice(*forecast.edits.of(number).keep or [None])
@@ -99,32 +87,18 @@ class ReviewedDataset:
         return answer
 
     def frames(self, number: int, start: int, stop: int) -> bytes:
-        return self._recordings.playback.frames(self._playable(number), start, stop)
+        return self._recordings.playback.frames(self.playable(number), start, stop)
 
     def series(self, number: int, start: int, stop: int, is_packed: bool) -> dict[str, Any]:
         """Returns part of an episode's state and action to plot, as recorded or as packed."""
-        recorded = self._playable(number).episode
+        recorded = self.playable(number).episode
         packed = self._packed(number, self._now()[0].edits)[0] if is_packed else None
         return series(packed or recorded, start, stop)
 
-    def change(self, number: int, change: Change) -> dict[str, Any]:
-        """Saves a change to an episode's edit, and returns what the review page should now show."""
-        row, after = self._row(number), Edit.model_validate(change.after)
-        if change.identity != self._identity(number):
-            raise RobodataError(
-                f"{row.label} is no longer the recording that the page showed. Look at it again."
-            )
-        if after.keep:
-            steps = len(self._playable(number).episode)
-            if after.keep[0] >= steps or (after.keep[1] or 0) > steps:
-                raise RobodataError(f"{row.label} has {steps:,} steps. Keep a range within them.")
-        settings: dict[str, object] = {name: getattr(after, name) for name in change.after}
-        # By this the page sees whether anyone else has changed the file since it last asked.
-        edits_before = key_of(self._now()[0].edits.records())
-        ref = self._recordings.refs[number]
-        self._editor.change(ref, Edit.model_validate(change.before), settings)
-        answer = {"dataset": self.describe(), "episode": self.episode(number)}
-        return {**answer, "edits_before": edits_before}
+    def rows(self, numbers: Iterable[int]) -> list[dict[str, Any]]:
+        """Returns these episodes' rows of the review page's table, with their present edits."""
+        forecast, _ = self._now()
+        return [_shown(self.row(number), forecast) for number in numbers]
 
     def _now(self) -> tuple[Forecast, str]:
         """Works out which episodes a build would pack, from the settings and edits now on disk.
@@ -133,7 +107,7 @@ class ReviewedDataset:
         """
         with self._reading_files:
             try:
-                config, edits = self._editor.config(), self._editor.edits()
+                config, edits = self.editor.config(), self.editor.edits()
             except RobodataError as error:
                 return self._forecast, str(error)
             except OSError as error:
@@ -143,22 +117,22 @@ class ReviewedDataset:
                 self._config = config
             return self._forecast, ""
 
-    def _identity(self, number: int) -> str:
+    def identity(self, number: int) -> str:
         """Returns a hash that identifies the recording behind an episode number.
 
         It changes if the source is renumbered so that the number refers to another recording.
         """
         recording = self._recordings.read(number)
         content = recording and digest_of(recording.episode.state, recording.episode.action)
-        return key_of(self._id, self._row(number).name, content)
+        return key_of(self._id, self.row(number).name, content)
 
-    def _row(self, number: int) -> Row:
+    def row(self, number: int) -> Row:
         if number not in self._table.by_number:
             raise NotFound(f"{self._name} has no episode {number}.")
         return self._table.by_number[number]
 
-    def _playable(self, number: int) -> PlayableEpisode:
-        row = self._row(number)
+    def playable(self, number: int) -> PlayableEpisode:
+        row = self.row(number)
         if not (recording := self._recordings.read(number)):
             raise NotFound(f"{row.label} cannot be read: {row.reason}")
         return recording

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -10,7 +11,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.document import read_bounded
 from robodata_pipeline.config.editing import rewrite
 from robodata_pipeline.config.edits import Edit, read_edits
-from robodata_pipeline.config.edits_writer import ensure_edits_file, parse_latest, with_edit
+from robodata_pipeline.config.edits_writer import ensure_edits_file, parse_latest, with_edits
 from robodata_pipeline.config.project import Project, parse_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import EpisodeRef
@@ -21,6 +22,13 @@ from robodata_pipeline.ingest.reviewed_edits import ReviewedEdits
 from robodata_pipeline.ingest.selection import label
 
 _NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has not changed are
+
+
+class EditChange(NamedTuple):
+    """New values for some settings of an episode's edit, and the edit that the user saw."""
+
+    before: Edit
+    settings: Mapping[str, object]
 
 
 class Editor:
@@ -45,38 +53,42 @@ class Editor:
             read_edits(file)  # for its message
         return self._parse_edits(read_bounded(file), file)
 
-    def change(self, episode: EpisodeRef, before: Edit, settings: Mapping[str, object]) -> None:
-        """Saves a change to an episode's edit, unless someone else has changed the same settings.
+    def change(self, changes: Mapping[int, EditChange]) -> None:
+        """Saves changes to episodes' edits, given by episode number, in one write of the file.
 
-        `before` is the edit as the review page showed it.
+        It saves none if someone else has changed one of the same settings meanwhile.
         """
+        episodes = [ref for ref in self._source.episodes if ref.number in changes]
+        names = {ref.name for ref in self._source.episodes}
 
         def apply(content: bytes) -> bytes:
-            edits = self._parse_edits(content, file)
-            present = edits.of(episode.number)
-            for name, value in settings.items():
-                if getattr(present, name) not in (getattr(before, name), value):
-                    raise RobodataError(
-                        f"`{name}` of {label(episode)} was changed in {file} meanwhile. "
-                        "The page shows that now; edit it again if you want to."
-                    )
-            key = edits.keys.get(episode.number) or self._new_key(episode)
+            edits, wanted = self._parse_edits(content, file), {}
+            for episode in episodes:
+                present, (before, settings) = edits.of(episode.number), changes[episode.number]
+                for name, value in settings.items():
+                    if getattr(present, name) not in (getattr(before, name), value):
+                        raise RobodataError(
+                            f"`{name}` of {label(episode)} was changed in {file} meanwhile. "
+                            "The page shows that now; edit it again if you want to."
+                        )
+                key = edits.keys.get(episode.number) or self._new_key(episode, names)
+                wanted[key] = present.model_copy(update=settings)
             assert edits.file
-            return with_edit(content, edits.file, key, present.model_copy(update=settings))
+            return with_edits(content, edits.file, wanted)
 
         with FileLock(self._project().state / "edits.lock"):  # another review may be running
             file = ensure_edits_file(self._project(), self._name)
-            with self._reviewed.saving(episode, lambda: parse_latest(read_bounded(file), file)):
+            with self._reviewed.saving(episodes, lambda: parse_latest(read_bounded(file), file)):
                 rewrite(file, apply)
 
-    def _new_key(self, episode: EpisodeRef) -> str | int:
+    def _new_key(self, episode: EpisodeRef, names: set[str]) -> str | int:
         """Returns the key for an episode's new entry in the edits file: its number or its name.
 
-        The name is used if the source's episodes can be renumbered, or if the number is also the
-        name of an episode.
+        The name is used if the source's episodes can be renumbered, or if the number is also among
+        the `names` of episodes.
         """
-        is_a_name = any(other.name == str(episode.number) for other in self._source.episodes)
-        return episode.name if self._source.numbers_shift or is_a_name else episode.number
+        is_ambiguous = self._source.numbers_shift or str(episode.number) in names
+        return episode.name if is_ambiguous else episode.number
 
     def _project(self) -> Project:
         return self._parse_project(read_bounded(self._config_file), self._config_file)

@@ -1,11 +1,14 @@
 // The user's edits: shown at once, marked as unsaved until the server has them, and kept for undo.
 // A change has `episode`, its `identity`, and the settings that it changes as `before` and `after`.
+// A batch is a list of changes that are saved, refused and undone together.
 
-import { showFailure } from "./dom.js";
+import { counted, showFailure } from "./dom.js";
 import { Unreachable, inTurn, post } from "./server.js";
 
+const MOST_CHANGES_STORED = 5000; // of one batch, since a tab may store only 5 MB
+
 export class Edits {
-  unsaved = []; // changes, oldest first
+  unsaved = []; // batches, oldest first
   done = [];
   undone = [];
   #storedAs;
@@ -19,12 +22,12 @@ export class Edits {
   /** Takes up what was unsaved when this tab was reloaded, or went to a restarted server. */
   resume(datasetId) {
     this.#storedAs = `unsaved ${datasetId}`;
-    for (const change of JSON.parse(sessionStorage.getItem(this.#storedAs)) ?? []) this.#send(change, this.done);
+    for (const batch of JSON.parse(sessionStorage.getItem(this.#storedAs)) ?? []) this.#send(batch, this.done);
   }
 
   /** Gives a row of the server's as it will be, with the names of its `unsaved` settings. */
   applyTo(row) {
-    const changes = this.unsaved.filter(({ episode }) => episode === row.episode);
+    const changes = this.unsaved.flatMap((batch) => batch.filter(({ episode }) => episode === row.episode));
     const settings = Object.assign({}, ...changes.map(({ after }) => after));
     const edit = { ...row.edit, ...settings };
     const isRestored = row.status === "dropped" && row.edit.drop && !edit.drop;
@@ -34,13 +37,22 @@ export class Edits {
 
   /** Gives these settings to an episode, whose `row` is as the user saw it. */
   change({ row, identity }, after) {
-    const before = Object.fromEntries(Object.keys(after).map((key) => [key, row.edit[key]]));
-    if (JSON.stringify(before) === JSON.stringify(after)) return;
-    this.undone = [];
-    this.#send({ episode: row.episode, identity, before, after }, this.done);
+    this.changeAll([{ row, identity, after }]);
   }
 
-  /** Like `redo`, it gives the number of the episode that it changed, if any. */
+  /** Gives each of several episodes the settings in its `after`, as one step to undo. */
+  changeAll(wanted) {
+    const changes = wanted.map(({ row, identity, after }) => {
+      const before = Object.fromEntries(Object.keys(after).map((key) => [key, row.edit[key]]));
+      return { episode: row.episode, identity, before, after };
+    });
+    const batch = changes.filter(({ before, after }) => JSON.stringify(before) !== JSON.stringify(after));
+    if (!batch.length) return;
+    this.undone = [];
+    this.#send(batch, this.done);
+  }
+
+  /** Like `redo`, it gives the numbers of the episodes that it changed. */
   undo() {
     return this.#reverse(this.done, this.undone);
   }
@@ -50,9 +62,9 @@ export class Edits {
   }
 
   #reverse(from, to) {
-    const change = from.pop();
-    if (change) this.#send({ ...change, before: change.after, after: change.before }, to);
-    return change?.episode;
+    const batch = from.pop() ?? [];
+    if (batch.length) this.#send(batch.map((change) => ({ ...change, before: change.after, after: change.before })), to);
+    return batch.map(({ episode }) => episode);
   }
 
   /**
@@ -60,23 +72,25 @@ export class Edits {
    * it does no harm to send a change twice. A refused one stays in the history, so that what Z
    * undoes does not depend on how soon the refusal came.
    */
-  #send(change, history) {
-    history.push(change);
-    this.#setUnsaved([...this.unsaved, change]);
+  #send(batch, history) {
+    history.push(batch);
+    this.#setUnsaved([...this.unsaved, batch]);
     inTurn(async () => {
-      const answer = await post(`episodes/${change.episode}/edit`, change).catch((error) => {
+      const answer = await post("edits", { changes: batch }).catch((error) => {
         if (error instanceof Unreachable) throw error;
-        showRefusal(change.episode, inWords(change.after), error.message);
+        const others = batch.length > 1 ? ` and ${counted(batch.length - 1, "other")}` : "";
+        showRefusal(`${batch[0].episode}${others}`, inWords(batch[0].after), error.message);
         this.#on.refused();
       });
-      if (answer) this.#on.saved(answer);
+      if (answer) await this.#on.saved(answer);
       this.#setUnsaved(this.unsaved.slice(1));
     });
   }
 
-  #setUnsaved(changes) {
-    this.unsaved = changes;
-    sessionStorage.setItem(this.#storedAs, JSON.stringify(changes));
+  #setUnsaved(batches) {
+    this.unsaved = batches;
+    const stored = batches.filter((batch) => batch.length <= MOST_CHANGES_STORED);
+    sessionStorage.setItem(this.#storedAs, JSON.stringify(stored));
     this.#on.changed();
   }
 }

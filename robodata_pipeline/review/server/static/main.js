@@ -45,8 +45,8 @@ function editInstruction() {
 
 /** Undoes or redoes, and shows the episode that this changed. */
 function travel(direction) {
-  const number = edits[direction]();
-  if (number !== undefined && view.number !== null) goTo(number);
+  const numbers = edits[direction]();
+  if (numbers.length === 1 && view.number !== null) goTo(numbers[0]);
 }
 
 function describe(now) {
@@ -82,12 +82,12 @@ function drawEdits() {
   view.draw();
 }
 
-function onSaved(answer) {
+async function onSaved(answer) {
   const hasOtherNews = answer.edits_before !== dataset.edits || answer.dataset.measured !== dataset.measured;
   if (hasOtherNews) refreshSoon();
   else describe(answer.dataset);
-  table.update(answer.episode.row);
-  view.update(answer.episode);
+  table.update(answer.rows);
+  if (answer.rows.some((row) => row.episode === view.number)) await view.refresh(false);
 }
 
 /** Takes everything from the server again, but keeps the place in the table and in the episode. */

@@ -98,10 +98,10 @@ export class Table {
     this.draw();
   }
 
-  /** Takes one row, which stays where it is, so that an edit moves nothing under the user's hands. */
-  update(row) {
-    const at = this.#indexOf(row.episode);
-    if (at >= 0) this.#page.rows[at] = row;
+  /** Takes edited rows, which stay where they are, so that an edit moves nothing under the user's hands. */
+  update(rows) {
+    const edited = new Map(rows.map((row) => [row.episode, row]));
+    this.#page.rows = this.#page.rows.map((row) => edited.get(row.episode) ?? row);
   }
 
   select(number) {
