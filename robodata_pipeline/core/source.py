@@ -17,6 +17,7 @@ from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.cameras import Camera, CameraTrack, FrameStream
 from robodata_pipeline.core.columns import Column, Tags
 from robodata_pipeline.core.labels import NO_LABELS, Labels
+from robodata_pipeline.core.slots import Slotted
 from robodata_pipeline.core.steps import NO_TASK, Readable, StepReader, path_of
 
 # With a topic's name after it, the tag of the most seconds by which its value lags a step.
@@ -49,7 +50,7 @@ def label_of(number: int, name: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class EpisodeRef:
+class EpisodeRef(Slotted):
     """A reference to an unread episode: its names, and the readers of its steps and frames."""
 
     number: int  # goes into sample keys
@@ -150,6 +151,7 @@ class SourceIndex:
     # The `dtype` and `shape` that it declares for each key of floats, for trainers that check them.
     float_features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Returns a reader that takes other columns for the state, and the part that is this episode.
+    # Set only where every column is to be measured, since it keeps the whole listing in memory.
     reader_of: Callable[[EpisodeRef, tuple[str, ...]], tuple[StepReader, int]] | None = None
     carried_over: Mapping[str, Any] = field(default_factory=dict)  # into the manifest
     origin: Mapping[str, str | None] | None = None  # the `url` and `commit` of a remote source

@@ -16,6 +16,7 @@ from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.core.identity import identity_of
+from robodata_pipeline.core.slots import Slotted
 from robodata_pipeline.core.steps import NO_TASK
 from robodata_pipeline.sources.arrow import (
     StoredColumn,
@@ -38,8 +39,8 @@ USUAL_STATE, USUAL_ACTION = [("observation.state",), ("state",)], [("action",), 
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
 
-@dataclass(frozen=True)  # slots would make it slow to pickle, and there is one for each file
-class ParquetRows:
+@dataclass(frozen=True, slots=True)
+class ParquetRows(Slotted):
     """A reader of episodes' per-step columns from one parquet file, or a few that they span."""
 
     files: tuple[str, ...]

@@ -1,8 +1,10 @@
 """Reads the metadata's lists of episodes and of tasks, as far as they can be read."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +20,36 @@ _UNREAD = ("stats/", "meta/")
 # What says where an episode lies and what its task is. Any other single value is a tag.
 _NO_TAGS = {"episode_index", "length", "task", "tasks", "dataset_from_index", "dataset_to_index"}
 _PLACES = ("data/", "videos/")
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, slots=True)
 class ListingEntry:
     """One episode's row in LeRobot's episode metadata. A nonsensical value counts as absent."""
 
-    row: Mapping[str, Any]
+    places: Mapping[str, int]  # of each key's value. Rows with the same keys share this
+    values: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "ListingEntry":
+        return cls(_places(tuple(row)), tuple(row.values()))
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return dict(zip(self.places, self.values, strict=True))
+
+    def _get(self, key: str) -> Any:
+        return self.values[self.places[key]] if key in self.places else None
 
     @property
     def length(self) -> int | None:
-        return _whole(self.row.get("length"))
+        return _whole(self._get("length"))
 
     @property
     def tasks(self) -> list[str]:
-        tasks = self.row.get("tasks") or self.row.get("task")
+        tasks = self._get("tasks") or self._get("task")
         return [
-            text.encode(errors="replace").decode()
+            sys.intern(text.encode(errors="replace").decode())
             for text in (tasks if isinstance(tasks, list) else [tasks])
             if isinstance(text, str)
         ]
@@ -54,15 +69,15 @@ class ListingEntry:
     @property
     def row_numbers(self) -> tuple[int | None, int | None]:
         """Returns an episode's range of LeRobot's `index` column, as its metadata states it."""
-        return _whole(self.row.get("dataset_from_index")), _whole(self.row.get("dataset_to_index"))
+        return _whole(self._get("dataset_from_index")), _whole(self._get("dataset_to_index"))
 
     def position(self, of: str) -> tuple[int, int] | None:
         """Returns the chunk and file number of an episode's table or video in LeRobot v3.
 
         `of` is "data" for the parquet table, or "videos/<key>" for a camera's video.
         """
-        number = _whole(self.row.get(f"{of}/file_index"))
-        return None if number is None else (_whole(self.row.get(f"{of}/chunk_index")) or 0, number)
+        number = _whole(self._get(f"{of}/file_index"))
+        return None if number is None else (_whole(self._get(f"{of}/chunk_index")) or 0, number)
 
     def times_in_video(self, key: str, duration: float) -> tuple[float, float] | None:
         """Returns the seconds at which the episode starts and ends in a camera's shared video.
@@ -70,8 +85,8 @@ class ListingEntry:
         If only one is listed, `duration` gives the other, unless it is 0: 20 rows at 10 fps that
         start at 1 s end at 3 s.
         """
-        start = _finite(self.row.get(f"videos/{key}/from_timestamp"))
-        end = _finite(self.row.get(f"videos/{key}/to_timestamp"))
+        start = _finite(self._get(f"videos/{key}/from_timestamp"))
+        end = _finite(self._get(f"videos/{key}/to_timestamp"))
         if start is not None and end is not None:
             return start, end
         if duration and start is not None:
@@ -81,7 +96,12 @@ class ListingEntry:
         return None
 
 
-_UNLISTED = ListingEntry({})
+@lru_cache(64)
+def _places(keys: tuple[str, ...]) -> dict[str, int]:
+    return {key: place for place, key in enumerate(keys)}
+
+
+_UNLISTED = ListingEntry.of({})
 
 
 @dataclass
@@ -139,7 +159,8 @@ def _rows(root: Path, file: str) -> Iterator[dict[str, Any]]:
         return
     with open_parquet(root / file) as parquet:
         columns = [name for name in parquet.schema_arrow.names if not name.startswith(_UNREAD)]
-        yield from read_columns(parquet, columns).to_pylist()
+        for batch in read_columns(parquet, columns).to_batches(_ROWS_AT_ONCE):
+            yield from batch.to_pylist()
 
 
 def _add_entries(entries: dict[int, ListingEntry], rows: Iterator[dict[str, Any]]) -> None:
@@ -153,11 +174,12 @@ def _add_entries(entries: dict[int, ListingEntry], rows: Iterator[dict[str, Any]
         number = _whole(row.get("episode_index"))
         if number is None:
             complaint = f"an episode's number is {row.get('episode_index')!r:.40}"
-        elif entries.setdefault(number, ListingEntry(row)).row != row:
+        elif number not in entries:
+            entries[number] = ListingEntry.of(row)
+        elif (earlier := entries[number].row) != row:
             complaint = f"episode {number} is listed twice, differently"
-            earlier = entries[number].row
             agreed = {key: value for key, value in row.items() if earlier.get(key) == value}
-            entries[number] = ListingEntry(agreed)
+            entries[number] = ListingEntry.of(agreed)
     if complaint:
         raise ValueError(complaint)
 

@@ -13,9 +13,6 @@ from robodata_pipeline.sources.lerobot.listing import read_listing
 from robodata_pipeline.sources.parquet import episode_rows, runs
 from robodata_pipeline.storage.fingerprints import signature_of
 
-# For each episode, the tables that hold it, each with its rows there if the table is shared.
-TablesByEpisode = dict[int, dict[str, int | None]]
-
 
 @dataclass(frozen=True, slots=True)
 class Located:
@@ -38,18 +35,24 @@ class TableFiles:
         self._root, self._info, self._template = root, info, Template(info.data_path)
         files = find_files(root, ["data", self._template.folder or "data"], TABLE_SUFFIXES)
         files = files or find_files(root, [""], TABLE_SUFFIXES)
-        self.paths = {file: self._template.parse(file) for file in files}
-        as_declared = [file for file in files if self.paths[file].as_declared]
+        self.paths: dict[str, int | None] = {}  # each table, with the episode that it is named for
+        as_declared = []
+        for file in files:
+            parsed = self._template.parse(file)
+            self.paths[file] = parsed.episode
+            if parsed.as_declared:
+                as_declared.append(file)
         self.template_fits = bool(as_declared)
         # Beside tables that are named as declared, others only stand in for one that is missing.
         self._main = as_declared or files
-        self.are_shared = any(self.paths[file].episode is None for file in self._main)
+        self.are_shared = any(self.paths[file] is None for file in self._main)
         self.listing = read_listing(root, self.are_shared)
         self.signatures = {
-            file: signature_of(root, file) for file in files if self.paths[file].episode is None
+            file: signature_of(root, file) for file in files if self.paths[file] is None
         }
         self.unreadable: dict[str, str] = {}  # each such table with its fault
         self.runs: dict[tuple[str, int], int] = {}  # as in `Located`, by table and episode
+        self._row_counts: dict[str, dict[int, int]] = {}  # of shared tables, by episode
 
         self.by_episode = self._read_episodes(self._main)
         self.episodes_found = sorted(self.by_episode)  # without those of stand-ins
@@ -57,23 +60,23 @@ class TableFiles:
             stand_ins = self._read_episodes(sorted(set(files) - set(self._main)))
             self.by_episode |= {number: stand_ins[number] for number in lacking & stand_ins.keys()}
 
-    def _read_episodes(self, files: list[str]) -> TablesByEpisode:
+    def _read_episodes(self, files: list[str]) -> dict[int, tuple[str, ...]]:
         """Maps each episode's number to those of these LeRobot parquet files that hold its rows.
 
-        Each file comes with the episode's row count, or None if its path names the episode. Files
-        that cannot be read are noted in `unreadable`.
+        Files that cannot be read are noted in `unreadable`.
         """
-        found: TablesByEpisode = defaultdict(dict)
+        found: dict[int, tuple[str, ...]] = defaultdict(tuple)
         for file in files:
-            if (number := self.paths[file].episode) is not None:
-                found[number][file] = None
+            if (number := self.paths[file]) is not None:
+                found[number] += (file,)
                 continue
             try:
                 with naming(file):
-                    for number, rows in self._count_rows(file).items():
+                    self._row_counts[file] = self._count_rows(file)
+                    for number in self._row_counts[file]:
                         if not 0 <= number < limits.EPISODE_NUMBER:
                             raise BadEpisode(f"has the episode number {number}, out of range")
-                        found[number][file] = rows
+                        found[number] += (file,)
             except BadEpisode as fault:
                 self.unreadable[file] = str(fault)
         return dict(found)
@@ -135,9 +138,13 @@ class TableFiles:
         if not holders:
             return self._explain_absence(number)
         if len(holders) > 1:
-            return self._choose_among(number, holders)
-        ((file, rows),) = holders.items()
-        return Located((file,), rows, run=self.runs.get((file, number)))
+            return self._choose_among(number, {file: self._rows(file, number) for file in holders})
+        (file,) = holders
+        return Located(holders, self._rows(file, number), run=self.runs.get((file, number)))
+
+    def _rows(self, file: str, number: int) -> int | None:
+        """Returns how many rows an episode has in a shared parquet file, or None in its own."""
+        return self._row_counts[file][number] if file in self._row_counts else None
 
     def _choose_among(self, number: int, holders: dict[str, int | None]) -> Located:
         """Chooses which parquet files to read an episode from, where several hold rows of it.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.cameras import CameraTrack
+from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.sources.arrays import NEXT_STATE
@@ -70,11 +71,13 @@ def resolve(
     steps_from = InterleavedSteps if description.is_interleaved else StepsFromRows
     drops_failed = config.episodes.failed != "keep"
     numbers, numbers_shift = _own_or_positions([episode.number for episode in episodes])
+    tasks, no_tags = description.tasks or {}, dict[str, Tag]()  # shared by all episodes
     indexed = []
     for number, episode in zip(numbers, episodes, strict=True):
         tracks, fault = _tracks(description, episode, selection, levels)
         rows, part = description.reader(episode, selection)
         succeeded = outcomes.get(episode.name)
+        tags = episode.tags if succeeded is None else {**episode.tags, SUCCESS_TAG: succeeded}
         indexed.append(
             EpisodeRef(
                 number=number,
@@ -84,7 +87,7 @@ def resolve(
                 ),
                 part=part,
                 tracks=tracks,
-                tasks=description.tasks or {},
+                tasks=tasks,
                 fault=fault,
                 failed=drops_failed and succeeded is False,
                 stem=episode.stem,
@@ -93,13 +96,12 @@ def resolve(
                 listed_steps=episode.length,
                 listed_tasks=episode.tasks,
                 fps=placed_fps or episode.fps,
-                tags=episode.tags
-                if succeeded is None
-                else {**episode.tags, SUCCESS_TAG: succeeded},
+                tags=tags or no_tags,
             )
         )
 
-    by_number = dict(zip(numbers, episodes, strict=True))
+    measures_all = "groot" in config.stats_formats
+    by_number = dict(zip(numbers, episodes, strict=True)) if measures_all else {}
 
     def reader_of(episode: EpisodeRef, keys: Keys) -> tuple[StepsFromRows, int]:
         rows, part = description.reader(by_number[episode.number], Selection(keys + action))
@@ -113,7 +115,7 @@ def resolve(
         state=state_vector,
         action=replace(state_vector, keys=(NEXT_STATE,)),
         cameras=choice.renamed(),
-        tasks=description.tasks or {},
+        tasks=tasks,
         warnings=(*choice.warnings, *description.warnings(selection)),
         left_out=choice.left_out,
         columns=readable,
@@ -136,7 +138,7 @@ def resolve(
         and not (config.state or config.action),
         stats_by_key=description.stats_by_key,
         float_features=description.float_features,
-        reader_of=reader_of,
+        reader_of=reader_of if measures_all else None,
     )
 
 

@@ -16,6 +16,7 @@ from robodata_pipeline.core.columns import Column, check_messages, holds_texts, 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.outcomes import end_early
+from robodata_pipeline.core.slots import Slotted
 from robodata_pipeline.core.steps import FailedEpisode, Steps, path_of
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
 from robodata_pipeline.sources.description import Keys, RowReader, Rows
@@ -25,8 +26,8 @@ from robodata_pipeline.sources.resolver.success import has_failed
 Order = tuple[int, ...]  # where each dimension lies in the stored values; empty for "as stored"
 
 
-@dataclass(frozen=True)  # slots would make it slow to pickle, and there is one for each episode
-class StepsFromRows:
+@dataclass(frozen=True, slots=True)
+class StepsFromRows(Slotted):
     """Assembles episodes' states, actions and instructions from the columns of a `RowReader`."""
 
     rows: RowReader
