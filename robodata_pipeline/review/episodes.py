@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 
-from robodata_pipeline.core.columns import joined_tags
+from robodata_pipeline.core.columns import Tag, joined_tags
 from robodata_pipeline.core.errors import counted, some_of
 from robodata_pipeline.core.steps import FailedEpisode
-from robodata_pipeline.format.where import Chosen, basics_of, choose_where
+from robodata_pipeline.format.where import Chosen, choose_where
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
@@ -109,15 +109,29 @@ class Review:
 
 def choose_rows(where: str, rows: Sequence[Row]) -> Chosen:
     """Evaluates an SQL condition over the tags, measures and flags of episodes' review rows."""
-    measures = [
-        {
-            **basics_of(row.episode, row.name, row.length, row.instruction),
-            **{name: getattr(row, name) for name in (*MEASURES, "score", "status")},
-            "flags": ", ".join(row.kinds),
-        }
-        for row in rows
-    ]
-    return choose_where(where, [row.tags for row in rows], measures)
+    return choose_where(where, [row.tags for row in rows], [*map(_RowMeasures, rows)])
+
+
+class _RowMeasures(Mapping[str, Tag | None]):
+    """An episode's review row, seen as the values that an SQL condition can name.
+
+    A dict for each of 100,000 rows would take more memory than the rows themselves.
+    """
+
+    __slots__ = ("_row",)
+    _NAMES = ("episode", "name", "instruction", *MEASURES, "score", "status", "flags")
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+
+    def __getitem__(self, name: str) -> Tag | None:
+        return ", ".join(self._row.kinds) if name == "flags" else getattr(self._row, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._NAMES)
+
+    def __len__(self) -> int:
+        return len(self._NAMES)
 
 
 def choose_measured(context: Context, catalog: Catalog) -> Chosen:

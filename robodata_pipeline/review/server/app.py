@@ -52,6 +52,9 @@ class _Routes:
     def episodes(self, request: Request) -> Response:
         return _json(self._dataset.episodes(Query.model_validate(_given(request))))
 
+    def numbers(self, request: Request) -> Response:
+        return _json({"numbers": self._dataset.numbers(Query.model_validate(_given(request)))})
+
     def episode(self, request: Request) -> Response:
         return _json(self._dataset.episode(request.path_params["number"]))
 
@@ -85,6 +88,7 @@ def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette
         Route("/api/dataset", routes.dataset),
         Route("/api/measure", routes.measure, methods=["POST"]),
         Route("/api/episodes", routes.episodes),
+        Route("/api/numbers", routes.numbers),
         Route(episode, routes.episode),
         Route(f"{episode}/series", routes.series),
         Route(f"{episode}/frames", routes.frames),

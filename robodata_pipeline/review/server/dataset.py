@@ -73,6 +73,10 @@ class ReviewedDataset:
         rows, offset, total = self._table.page(query, forecast)
         return {"rows": [_shown(row, forecast) for row in rows], "offset": offset, "total": total}
 
+    def numbers(self, query: Query) -> list[int]:
+        """Returns the numbers of all episodes that pass the table's filters, in its order."""
+        return [row.episode for row in self._table.matching(query, self._now()[0])]
+
     def episode(self, number: int) -> dict[str, Any]:
         """Returns what the review page shows of one episode, with what edits and transforms cut."""
         forecast, _ = self._now()

@@ -63,6 +63,11 @@ class Forecaster:
                 rows[number] = self._kept_row(number)
             except RobodataError as error:
                 rows[number], problems[number] = self._kept_row(number), str(error)
+        for row in self._measured.rows:
+            old, new = before.of(row.episode).tags, edits.of(row.episode).tags
+            if old != new:
+                tags = {name: tag for name, tag in row.tags.items() if name not in old}
+                rows[row.episode] = rows.get(row.episode, row)._replace(tags={**tags, **new})
         stop = next(iter(problems.values()), "") or self._stop(edits, rows, max_bad_fraction)
         return Forecast(edits, rows, problems, stop)
 

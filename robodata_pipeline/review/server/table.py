@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import compress
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
 from robodata_pipeline.ingest.edits import EpisodeEdits
+from robodata_pipeline.review.episodes import choose_rows
 from robodata_pipeline.review.rows import Row, worst_first
 from robodata_pipeline.review.server.forecast import Forecast
 
@@ -33,11 +35,15 @@ class Query(BaseModel):
     show: Literal["all", "flagged", "edited", "bad", "left_out"] = "all"
     kind: str = ""  # of flag
     search: str = ""
+    where: str = ""  # an SQL condition, as in a dataset's entry
     sort: Annotated[str, AfterValidator(_column)] = "score"
     descending: bool = True
     offset: int = Field(0, ge=0)
     limit: int = Field(100, ge=1, le=MOST_ROWS)
     around: int | None = None  # an episode whose page is wanted, in place of `offset`
+    # Two episodes, in either order. Only their rows and those between them are wanted.
+    first: int | None = None
+    last: int | None = None
 
 
 class EpisodeTable:
@@ -58,9 +64,20 @@ class EpisodeTable:
 
     def page(self, query: Query, forecast: Forecast) -> tuple[list[Row], int, int]:
         """Returns one page of the episode table, its first row's index, and the match count."""
+        rows = self.matching(query, forecast)
+        position = min(query.offset, max(len(rows) - 1, 0))
+        if query.around is not None:
+            position = next((at for at, row in enumerate(rows) if row.episode == query.around), 0)
+        offset = position - position % query.limit
+        return rows[offset : offset + query.limit], offset, len(rows)
+
+    def matching(self, query: Query, forecast: Forecast) -> list[Row]:
+        """Returns all rows of the episode table that pass a query's filters, in its order."""
         rows, edits = self._sorted(query.sort, query.descending), forecast.edits
         if forecast.rows:  # they keep their places, so that an edit moves nothing
             rows = [forecast.rows.get(row.episode, row) for row in rows]
+        if query.where.strip():  # first, since a subquery in it ranges over all episodes
+            rows = list(compress(rows, choose_rows(query.where, rows).kept))
         if query.show == "edited":
             edited = set(map(int, edits.records()))
             rows = [row for row in rows if row.episode in edited]
@@ -70,11 +87,10 @@ class EpisodeTable:
             rows = [row for row in rows if any(flag.kind == query.kind for flag in row.flags)]
         if words := query.search.casefold().split():
             rows = _search(rows, words, edits)
-        position = min(query.offset, max(len(rows) - 1, 0))
-        if query.around is not None:
-            position = next((at for at, row in enumerate(rows) if row.episode == query.around), 0)
-        offset = position - position % query.limit
-        return rows[offset : offset + query.limit], offset, len(rows)
+        if query.first is not None:
+            ends = [at for at, row in enumerate(rows) if row.episode in (query.first, query.last)]
+            rows = rows[ends[0] : ends[-1] + 1] if ends else []
+        return rows
 
     def _sort(self, column: str, descending: bool) -> list[Row]:
         if column == "score":
