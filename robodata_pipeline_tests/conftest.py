@@ -7,10 +7,14 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("robodata_pipeline_tests.support")
 
+from robodata_pipeline_tests.support.buckets import server, start_bucket_server  # noqa: E402, F401
 from robodata_pipeline_tests.support.workspace import Workspace  # noqa: E402
 
 RUN_ALL = bool(os.environ.get("ROBODATA_TEST_ALL"))
 REAL_DATA = (folder := os.environ.get("ROBODATA_TEST_DATA")) and Path(folder).resolve()
+
+# Google's libraries must never ask for a metadata server, and read this when they are imported.
+os.environ["NO_GCE_CHECK"] = os.environ["GCSFS_NO_TELEMETRY"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -35,6 +39,8 @@ def clean_environment(monkeypatch):
         monkeypatch.delenv(variable, raising=False)
     if s3fs := sys.modules.get("s3fs"):  # each client keeps the settings that it began with
         s3fs.S3FileSystem.clear_instance_cache()
+    if gcsfs := sys.modules.get("gcsfs.core"):
+        gcsfs.GCSFileSystem.clear_instance_cache()
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from robodata_pipeline_tests.test_install import CHECKOUT, commit_all, run
 
 CLIENT = tomllib.loads((CHECKOUT / "client/pyproject.toml").read_text())
 SCRIPTS, STORED = Path(__file__).with_name("loader"), Path(__file__).with_name("stored")
-# Imported only where PyTorch is installed, for video shards, or for s3://.
-OPTIONAL = {"torch", "av", "s3fs", "aiohttp", "botocore"}
+# Imported only where PyTorch is installed, for video shards, or for s3:// or gs://.
+OPTIONAL = {"torch", "av", "s3fs", "aiohttp", "botocore", "gcsfs", "fsspec", "google"}
 # The package names these for type checkers, and says that the client lacks them.
 BUILDING_ONLY = {"robodata_pipeline.api.building", "robodata_pipeline.api.episodes"}
 

@@ -1,4 +1,4 @@
-"""Parses the address of a source on the Hugging Face Hub or in S3."""
+"""Parses the address of a source on the Hugging Face Hub or in a bucket."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.storage.opening import open_folder
+from robodata_pipeline.storage.opening import STORES, open_folder
 
 MIRRORS = "mirrors"  # in the cache
 
@@ -23,9 +23,9 @@ _NEARLY_ON_THE_HUB = re.compile(
 @dataclass(frozen=True)
 class SourceUrl:
     text: str
-    repository: str | None  # "owner/name" on the Hub; None for S3
+    repository: str | None  # "owner/name" on the Hub; None for a bucket
     revision: str
-    path: str  # "name/folder" on the Hub, "bucket/prefix" in S3
+    path: str  # "name/folder" on the Hub, "bucket/prefix" in a bucket
 
     def __str__(self) -> str:
         return self.text
@@ -33,6 +33,10 @@ class SourceUrl:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def scheme(self) -> str:
+        return self.text.partition("://")[0]
 
     @property
     def is_pinned(self) -> bool:
@@ -54,8 +58,8 @@ def parse_url(text: object) -> SourceUrl | None:
     text = f"{scheme.lower()}://{rest}".rstrip("/")
     if re.search(r"/\.\.?(/|$)|\0", text):
         raise RobodataError("a URL cannot have `.` or `..` for a folder.")
-    if text.startswith("s3:"):
-        return SourceUrl(text, None, "", str(open_folder(text)).removeprefix("s3://"))
+    if scheme.lower() in STORES:
+        return SourceUrl(text, None, "", str(open_folder(text)).partition("://")[2])
     if match := _ON_THE_HUB.fullmatch(text):
         repository, revision, inside = match.groups()
         path = repository.partition("/")[2] + inside
@@ -63,5 +67,6 @@ def parse_url(text: object) -> SourceUrl | None:
     near = _NEARLY_ON_THE_HUB.match(text)
     raise RobodataError(
         "a source's URL must look like hf://datasets/owner/name, with @revision if you want one, "
-        "or s3://bucket/prefix." + (f" Did you mean hf://datasets/{near[1]}?" if near else "")
+        "or s3://bucket/prefix, or gs://bucket/prefix."
+        + (f" Did you mean hf://datasets/{near[1]}?" if near else "")
     )

@@ -29,7 +29,7 @@ _RELEASE_SECONDS = 10
 
 @dataclass(frozen=True)
 class RemoteOutput(Output):
-    """A dataset's output folder on S3. Files wait for upload in `scratch`, in the local cache."""
+    """A dataset's output folder in a bucket. Files wait for upload in the local `scratch`."""
 
     _leases: list["_Lease"] = field(default_factory=list, compare=False)  # one while locked
 
@@ -57,7 +57,7 @@ class RemoteOutput(Output):
 
 
 class _Lease:
-    """An expiring lock object on S3 that tells other machines that this one is writing a dataset.
+    """An expiring lock object in a bucket, which tells other machines that a dataset is in use.
 
     Ages are measured by the server's clock, so the machines' clocks need not agree.
     """
@@ -72,7 +72,7 @@ class _Lease:
 
     @contextmanager
     def lock(self, progress: Progress) -> Iterator[None]:
-        """Waits for conflicting locks on S3, and keeps renewing ours during the `with` body."""
+        """Waits for conflicting locks in a bucket, and renews ours throughout the `with` body."""
         if rival := self._claim():
             what = "gc" if rival.startswith("gc-") else "build"
             progress.note(f"Waiting for a {what} that is at work in {self._folder.parent}")
@@ -92,7 +92,7 @@ class _Lease:
             keeper.join(_RELEASE_SECONDS)  # if the server is down, the lease will expire
 
     def renew(self, trusted_seconds: float = 0) -> None:
-        """Extends this process's lock on an S3 folder, or raises if the lock has expired.
+        """Extends this process's lock on a bucket's folder, or raises if the lock has expired.
 
         After it has expired, other writers may have changed files there.
         """
@@ -110,7 +110,7 @@ class _Lease:
             )
 
     def _claim(self) -> str | None:
-        """Writes our lock object to S3, and returns the name of a conflicting live one, if any."""
+        """Uploads our lock object, and returns the name of a conflicting live one, if any."""
         others = {name: lease for name, lease in self._write().items() if name != self._name}
         dead = [
             name
@@ -122,7 +122,7 @@ class _Lease:
         return next((n for n in live if self._alone or not n.startswith("build-")), None)
 
     def _write(self) -> dict[str, Stored]:
-        """Writes our lock object to S3, and returns all of the dataset's lock objects."""
+        """Writes our lock object to the bucket, and returns all of the dataset's lock objects."""
         self._folder.write(self._name, b"")
         leases = self._folder.files()
         if ours := leases.get(self._name):
@@ -130,7 +130,7 @@ class _Lease:
         return leases
 
     def _keep(self, done: threading.Event) -> None:
-        """Renews our lock object on S3 until `done` is set, and then deletes it."""
+        """Renews our lock object in a bucket until `done` is set, and then deletes it."""
         while not done.wait(_RENEW_SECONDS):
             with suppress(RobodataError):  # the holder learns of a lapse from `check_lock`
                 self.renew()

@@ -1,1 +1,1 @@
-"""Gives folders on a disk and in S3 one interface, and has locks and fingerprints of files."""
+"""Gives folders on a disk and in a bucket one interface, and has files' locks and fingerprints."""

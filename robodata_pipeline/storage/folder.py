@@ -1,4 +1,4 @@
-"""Defines what publishing, checking and loading need of a folder, on a disk or in S3."""
+"""Defines what publishing, checking and loading need of a folder, on a disk or in a bucket."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing_extensions import Self  # noqa: UP035, since the client runs on Pyth
 
 
 class Stored(NamedTuple):
-    """The size, modification time and identity of a file on a disk or in S3."""
+    """The size, modification time and identity of a file on a disk or in a bucket."""
 
     size: int
     modified: float  # seconds, by the clock of whatever stores it
@@ -27,7 +27,7 @@ class Span(NamedTuple):
 
 
 class Folder(ABC):
-    """A folder on a disk, or a prefix in S3.
+    """A folder on a disk, or a prefix in a bucket.
 
     Names are relative and may hold slashes. A missing file raises FileNotFoundError, and a file
     appears whole or not at all. Folders can be pickled, to go to workers.
@@ -76,7 +76,7 @@ class Folder(ABC):
 
     @abstractmethod
     def copy_in(self, name: str, source: Self, source_name: str) -> None:
-        """Copies a file from another folder, by a hard link or within S3 where possible.
+        """Copies a file from another folder, by a hard link or within a bucket where possible.
 
         It is as durable as the next `write` to this folder.
         """

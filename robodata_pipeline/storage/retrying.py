@@ -1,4 +1,4 @@
-"""Repeats a request that failed, by the same rules for the Hub and for S3."""
+"""Repeats a request that failed, by the same rules for the Hub and for buckets."""
 
 import logging
 import random

@@ -1,139 +1,132 @@
-"""Reads and writes a prefix in an S3 bucket, with the standard AWS settings for access."""
+"""Makes requests to S3 through s3fs, and explains their failures."""
 
-import io
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.storage.folder import Folder, Span, Stored, merge_spans
-from robodata_pipeline.storage.s3_requests import ask
+from robodata_pipeline.storage.bucket import AGAIN, PASSING_STATUSES, ObjectStore
+from robodata_pipeline.storage.retrying import PassingFailure, note_wait
 
-_READ_BYTES = 16 << 20
+_CHECKSUMS = (
+    "Some servers lack the checksums that AWS's libraries send. Set "
+    f"AWS_REQUEST_CHECKSUM_CALCULATION=when_required, {AGAIN}"
+)
+# The first pattern that is found in an answer's status and code, as in "403 ExpiredToken", applies.
+_REMEDIES = {
+    "^507|Full|Quota": f"The server or the bucket is full. Free some space, {AGAIN}",
+    "^501|NotImplemented|SHA256Mismatch|Digest|MissingContentLength": _CHECKSUMS,
+    "Token": f"The session's credentials are out of date. Renew them, {AGAIN}",
+    "Skewed": f"This machine's clock is wrong. Set it, {AGAIN}",
+    "InvalidObjectState": f"The object is archived. Restore it, {AGAIN}",
+    "^30|Location|HeaderMalformed": f"Set AWS_DEFAULT_REGION to the bucket's region, {AGAIN}",
+    "^40[13]": "Access is denied. Check the credentials and their rights.",
+    "^429|SlowDown": f"The server limits the rate of requests. Use fewer `workers`, {AGAIN}",
+    "^5": f"The server failed. If it is yours, check its log and its free space, {AGAIN}",
+    "": f"Look that code up in the server's manual, check AWS_ENDPOINT_URL, {AGAIN}",
+}
 
 
 @dataclass(frozen=True)
-class S3Folder(Folder):
-    path: str  # "bucket/prefix"
+class S3(ObjectStore):
+    """Amazon S3 or a server like it, with the standard AWS settings for access.
 
-    def __str__(self) -> str:
-        return f"s3://{self.path}"
+    botocore's own retries are not enough: it never repeats a download that broke off, and parallel
+    requests soon use up its budget of retries.
+    """
 
-    def __truediv__(self, name: str) -> "S3Folder":
-        return S3Folder(f"{self.path}/{name}".rstrip("/"))
+    scheme, extra, endpoint_variable, metadata_option = "s3", "s3", "AWS_ENDPOINT_URL", "Metadata"
 
-    @property
-    def parent(self) -> "S3Folder":
-        return S3Folder(self.path.rpartition("/")[0])
+    def call(self, place: str, method: str, *arguments: Any, **options: Any) -> Any:
+        import aiohttp
+        import s3fs
+        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.parsers import ResponseParserError
 
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    def files(self) -> dict[str, Stored]:
-        with suppress(FileNotFoundError):
-            return {
-                key[len(self.path) + 1 :]: Stored(
-                    info["size"],
-                    info["LastModified"].timestamp(),
-                    f"{info.get('ETag')} {info['LastModified']}",
-                )
-                for key, info in self._ask("find", self.path, detail=True).items()
-                if key.startswith(f"{self.path}/") and not key.endswith("/")
-            }
-        return {}
-
-    def objects(self) -> dict[str, tuple[int, str]]:
-        """Returns the size and ETag of each object under this prefix, or with this very key."""
-        with suppress(FileNotFoundError):
-            return {
-                key: (info["size"], info["ETag"].strip('"'))
-                for key, info in self._ask("find", self.path, detail=True).items()
-                if info["type"] == "file" and not key.endswith("/")
-            }
-        return {}
-
-    def etag(self, name: str) -> str:
-        return str(self._ask("info", f"{self.path}/{name}").get("ETag", "")).strip('"')
-
-    def children(self) -> list[str]:
-        with suppress(FileNotFoundError):
-            keys = (key.rstrip("/") for key in self._ask("ls", self.path))
-            return sorted({key.rpartition("/")[2] for key in keys if key != self.path})
-        return []
-
-    def open(self, name: str) -> BinaryIO:
-        size = self._ask("size", f"{self.path}/{name}")
-        return io.BufferedReader(_Download(self, name, size), _READ_BYTES)
-
-    def read(self, name: str) -> bytes:
-        return bytes(self._ask("cat_file", f"{self.path}/{name}"))
-
-    def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes]:
-        merged = merge_spans(spans)
-        keys = [f"{self.path}/{span.name}" for span in merged]
-        starts, ends = (
-            [span.offset for span in merged],
-            [span.offset + span.size for span in merged],
-        )
-        contents = self._ask("cat_ranges", keys, starts, ends, on_error="raise")
-        if any(len(content) > span.size for content, span in zip(contents, merged, strict=True)):
-            raise RobodataError(
-                f"the server of {self} sent more than the range that was asked for. Check "
-                "AWS_ENDPOINT_URL and that no proxy answers in its place."
-            )
-        beginnings = [span[:2] for span in merged]
-        for span in spans:
-            at = bisect_right(beginnings, span[:2]) - 1
-            yield contents[at][span.offset - starts[at] : span.offset - starts[at] + span.size]
-
-    def write(self, name: str, content: bytes) -> None:
+        failures = BotoCoreError, ClientError, ResponseParserError, aiohttp.ClientError
         try:
-            self._ask("pipe_file", f"{self.path}/{name}", content)
-        except FileNotFoundError:
-            raise RobodataError(f"the bucket of {self} does not exist. Create it first.") from None
+            # fsspec keeps one of these for each process and thread.
+            client = s3fs.S3FileSystem(use_listings_cache=False)
+            client.retries = 2  # s3fs makes each of botocore's attempts this many times
+            client.s3.meta.events.register("request-created.s3", _note_repeat, unique_id=__name__)
+            return getattr(client, method)(*arguments, **options)
+        except (*failures, OSError, ValueError) as error:
+            failure = _explained(error, place)
+        # Raised out here, so that it is not chained to an error that can quote keys or signed URLs.
+        raise failure
 
-    def move_in(self, name: str, file: Path, sha256: str | None = None) -> None:
-        key = f"{self.path}/{name}"
-        if not (sha256 and self._sha256_of(key) == sha256):
-            self._ask("put_file", str(file), key, Metadata={"sha256": sha256 or "unknown"})
-        file.unlink()
+    def modified(self, info: Mapping[str, Any]) -> float:
+        return float(info["LastModified"].timestamp())
 
-    def copy_in(self, name: str, source: "S3Folder", source_name: str) -> None:
-        self._ask("cp_file", f"{source.path}/{source_name}", f"{self.path}/{name}")
+    def mark(self, info: Mapping[str, Any]) -> str:
+        return f"{info.get('ETag')} {info['LastModified']}"
 
-    def fsync(self, name: str) -> None:
-        pass  # an upload is durable once it ends
+    def tags(self, info: Mapping[str, Any]) -> list[str]:
+        return [info["ETag"].strip('"')]
 
-    def remove(self, names: Iterable[str]) -> None:
-        # One by one: deleting in bulk would take brackets and stars in a name for a pattern.
-        for name in names:
-            self._ask("rm_file", f"{self.path}/{name}")
-
-    def _sha256_of(self, key: str) -> str | None:
-        with suppress(FileNotFoundError):
-            return str(self._ask("metadata", key).get("sha256"))
-        return None
-
-    def _ask(self, method: str, *arguments: Any, **options: Any) -> Any:
-        return ask(str(self), method, *arguments, **options)
+    def metadata(self, place: str, key: str) -> Mapping[str, str]:
+        return dict(self.ask(place, "metadata", key))
 
 
-class _Download(io.RawIOBase):
-    """An object in S3 as a file, which is fetched range by range as it is read."""
+def _note_repeat(request: Any, **_: Any) -> None:
+    """Logs that botocore is retrying an S3 request, which takes minutes if the server is silent."""
+    if request.context.get("retries", {}).get("attempt", 1) > 1:
+        note_wait("a request to S3 failed or timed out. Trying again.")
 
-    def __init__(self, folder: S3Folder, name: str, size: int) -> None:
-        self._folder, self._name, self._size, self._at = folder, name, size, 0
 
-    def readable(self) -> bool:
-        return True
+def _explained(error: Exception, place: str) -> Exception:
+    """Turns an error of the S3 libraries into ours, with a cause and a remedy but no secret."""
+    import aiohttp
+    from botocore import exceptions, parsers
 
-    def readinto(self, buffer: Any) -> int:
-        wanted = Span(self._name, self._at, min(len(buffer), self._size - self._at))
-        content = next(self._folder.read_spans([wanted])) if wanted.size else b""
-        buffer[: len(content)] = content
-        self._at += len(content)
-        return len(content)
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError(2, "No such object", place)
+    no_credentials = (
+        exceptions.NoCredentialsError,
+        exceptions.PartialCredentialsError,
+        exceptions.ProfileNotFound,
+    )
+    if isinstance(error, no_credentials):
+        return RobodataError(
+            f"there are no credentials for {place}. Set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+        )
+    broken_off = (
+        exceptions.ConnectionError,
+        exceptions.HTTPClientError,
+        exceptions.IncompleteReadError,
+        parsers.ResponseParserError,
+        aiohttp.ClientError,
+        ConnectionError,
+        TimeoutError,
+    )
+    may_pass = isinstance(error, broken_off) and not isinstance(error, exceptions.SSLError)
+    answer = error.__cause__ or error  # s3fs raises the server's answers as OSError
+    if isinstance(answer, exceptions.ClientError):
+        code = _code_of(answer.response)
+        cause = f"S3 answered {code} for {place}"
+        remedy = next(text for pattern, text in _REMEDIES.items() if re.search(pattern, code))
+        may_pass |= code.startswith(PASSING_STATUSES)
+    else:
+        cause = f"cannot reach {place} ({type(error).__name__})"
+        remedy = f"Check the network and AWS_ENDPOINT_URL, {AGAIN}"
+    if may_pass and not _user_chose_retries():
+        return PassingFailure(cause, remedy)
+    return RobodataError(f"{cause}. {remedy}")
+
+
+def _code_of(response: Mapping[str, Any]) -> str:
+    """Returns an S3 error's HTTP status and code, without its message, which can quote a secret."""
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", "")
+    code = str(response.get("Error", {}).get("Code") or "")
+    return f"{status} {code}" if re.fullmatch(r"[A-Za-z][\w.]{0,63}", code) else str(status)
+
+
+def _user_chose_retries() -> bool:
+    from botocore.session import Session
+
+    profile = Session().get_scoped_config()
+    settings = ("max_attempts", "retry_mode")
+    return any(name in profile or f"AWS_{name.upper()}" in os.environ for name in settings)

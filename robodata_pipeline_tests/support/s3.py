@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, closing
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from robodata_pipeline_tests.support.workspace import free_port, running, until
@@ -15,6 +16,8 @@ KEY, SECRET = "dummy-access-key", "dummy-secret-key"
 
 
 class S3Server(ExitStack):
+    scheme, endpoint_variable = "s3", "AWS_ENDPOINT_URL"
+
     def __init__(self, folder):
         super().__init__()
         self._folder = folder
@@ -67,6 +70,23 @@ class S3Server(ExitStack):
             running(command, cwd=self._folder, stdout=log, stderr=subprocess.STDOUT)
         )
         until(self._takes_objects, 90, 0.3)
+
+    @cached_property
+    def _client(self):
+        return self.client()
+
+    def put(self, key, content):
+        self._client.put_object(Bucket="robots", Key=key, Body=content)
+
+    def get(self, key):
+        return self._client.get_object(Bucket="robots", Key=key)["Body"].read()
+
+    def delete(self, key):
+        self._client.delete_object(Bucket="robots", Key=key)
+
+    def times(self, prefix):
+        found = self._client.list_objects_v2(Bucket="robots", Prefix=prefix).get("Contents", [])
+        return {item["Key"]: item["LastModified"] for item in found if item["Key"][-1] != "/"}
 
     def kill(self):
         self.close()

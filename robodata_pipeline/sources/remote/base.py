@@ -10,10 +10,10 @@ from robodata_pipeline.config.urls import SourceUrl
 
 
 class RemoteFile(NamedTuple):
-    """The size and the hashes of one file, as the Hub or S3 lists it."""
+    """The size and the hashes of one file, as the Hub or a bucket lists it."""
 
     size: int
-    tag: str  # changes with the content: Git's id, or the ETag
+    tag: str  # changes with the content: Git's id, an ETag, an MD5 or a generation
     sha256: str | None = None
 
 
@@ -26,7 +26,7 @@ class RemoteListing(NamedTuple):
 
 @dataclass(frozen=True)
 class Remote(ABC):
-    """The interface for listing and downloading a dataset on the Hugging Face Hub or in S3."""
+    """The interface for listing and downloading a dataset on the Hub or in a bucket."""
 
     url: SourceUrl
     has_certain_hashes: ClassVar[bool]  # whether a `listed_digest` is sure to be the content's

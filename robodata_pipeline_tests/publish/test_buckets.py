@@ -14,8 +14,9 @@ from robodata_pipeline.media.mp4 import H264Encoder
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.paths import project_output
+from robodata_pipeline_tests.support.buckets import on_both_stores, on_gcs
 from robodata_pipeline_tests.support.lerobot import write_v2
-from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy, S3Server
+from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import (
     ROBODATA,
@@ -27,34 +28,29 @@ from robodata_pipeline_tests.support.workspace import (
 )
 
 PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-needs_server = pytest.mark.needs("an S3 server")
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        server.start()
-        yield server
+needs_server = pytest.mark.needs("an S3 server or an emulator of GCS")
 
 
 class Prefix:
-    """Looks at what was published with the stock client."""
+    """Looks at what was published, without fsspec."""
 
     def __init__(self, server, name):
-        self.client, self.key, self.url = server.client(), f"{name}/arm/", f"s3://robots/{name}"
+        self.server, self.key = server, f"{name}/arm/"
+        self.url = f"{server.scheme}://robots/{name}"
 
     def listing(self):
-        found = self.client.list_objects_v2(Bucket="robots", Prefix=self.key).get("Contents", [])
-        return {
-            one["Key"].removeprefix(self.key): one for one in found if not one["Key"].endswith("/")
-        }
+        found = self.server.times(self.key)
+        return {key.removeprefix(self.key): time for key, time in found.items()}
 
     def read(self, name):
-        return self.client.get_object(Bucket="robots", Key=self.key + name)["Body"].read()
+        return self.server.get(self.key + name)
+
+    def spoil(self, name):
+        self.server.put(self.key + name, self.read(name)[::-1])
 
     def delete(self, *names):
         for name in names:
-            self.client.delete_object(Bucket="robots", Key=self.key + name)
+            self.server.delete(self.key + name)
 
     def leases(self):
         return [name for name in self.listing() if name.startswith(".robodata-leases/")]
@@ -65,9 +61,7 @@ class Prefix:
 
 
 @pytest.fixture
-def prefix(server, workspace, monkeypatch):
-    for variable, value in server.environment.items():
-        monkeypatch.setenv(variable, value)
+def prefix(server, workspace):
     prefix = Prefix(server, workspace.folder.name)
     workspace.config["output"] = prefix.url
     return prefix
@@ -79,6 +73,7 @@ def build(workspace, **settings):
 
 
 @needs_server
+@on_both_stores
 def test_everything_works_there_as_here(workspace, prefix):
     write_v2(workspace.source, takes())
     old = build(workspace, chunk=3)
@@ -105,7 +100,7 @@ def test_everything_works_there_as_here(workspace, prefix):
     assert Normalizer.from_manifest(f"{prefix.url}/arm").action_dim == 2
 
     shard = f"{version}/shard-00001.tar"
-    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    prefix.spoil(shard)
     assert f"{shard} fails its checksum" in workspace.robodata("verify", "arm", status=1)
     assert "repaired 1" in workspace.robodata("build", "arm")
     workspace.robodata("verify", "arm", "--source")
@@ -138,7 +133,7 @@ def test_video_shards_grow_there_from_the_published_videos(workspace, prefix, mo
     np.testing.assert_equal(*(open_indexed(path, **options)[::7] for path in (url, local.folder)))
 
     shard = f"{version}/shard-00001.tar"
-    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    prefix.spoil(shard)
     with pytest.raises(RobodataError, match=f"{shard} holds a damaged sample"):
         list(open_dataset(url))
     assert f"{shard} fails its checksum" in workspace.robodata("verify", "arm", status=1)
@@ -158,8 +153,8 @@ def test_a_server_that_stops_leaves_the_old_version_and_the_upload_resumes(
 
     def uploaded():
         return {
-            name: one["LastModified"]
-            for name, one in prefix.listing().items()
+            name: modified
+            for name, modified in prefix.listing().items()
             if name.endswith(".tar") and old not in name
         }
 
@@ -199,6 +194,7 @@ def test_two_publishers_at_once(workspace, prefix, other_chunk):
 
 
 @needs_server
+@on_both_stores
 def test_gc_waits_for_a_build_on_another_machine(workspace, prefix):
     write_v2(workspace.source, takes(), [])
     old, _ = build(workspace, chunk=3), build(workspace)
@@ -212,6 +208,7 @@ def test_gc_waits_for_a_build_on_another_machine(workspace, prefix):
 
 @needs_server
 @pytest.mark.parametrize("mishap", ["shard", "lease deleted", "lease expired"])
+@on_both_stores
 def test_a_build_that_lost_something_publishes_nothing(workspace, prefix, monkeypatch, mishap):
     write_v2(workspace.source, takes(), [])
     old = build(workspace, chunk=3)
@@ -268,18 +265,19 @@ def test_publishers_of_exports_take_turns(workspace, prefix):
 def proxy(server, prefix, monkeypatch):
     """Stands before the server, for a client that has no retry settings."""
     with FlakyProxy(server.endpoint) as proxy:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
-        monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+        monkeypatch.setenv(server.endpoint_variable, proxy.endpoint)
+        monkeypatch.delenv("AWS_MAX_ATTEMPTS", raising=False)
         monkeypatch.delenv("AWS_RETRY_MODE", raising=False)
         yield proxy
 
 
 @needs_server
+@on_both_stores
 def test_unchanged_shards_are_copied_on_the_server_unless_damaged(workspace, prefix, proxy):
     settings = {"shuffle": "groups", "max_samples": 10, "normalization": {"method": "none"}}
     write_v2(workspace.source, takes(16), stills="JPEG")
     shard = f"{build(workspace, **settings)}/shard-00001.tar"
-    prefix.client.put_object(Bucket="robots", Key=prefix.key + shard, Body=prefix.read(shard)[::-1])
+    prefix.spoil(shard)
     write_v2(workspace.source, takes(17), stills="JPEG")
     proxy.sent = 0
     packed = workspace.run_stages().packed
@@ -368,6 +366,53 @@ def test_a_refusal_has_its_code_and_a_remedy(
 
 
 @needs_server
+@on_gcs
+@pytest.mark.parametrize(
+    ("status", "remedy"), [(401, "gcloud auth"), (403, "gcloud"), (418, "URL")]
+)
+def test_a_refusal_of_gcs_has_a_remedy(workspace, prefix, proxy, status, remedy):
+    write_v2(workspace.source, takes(1), [])
+    proxy.fail((status, "Refused"), 60)
+    message = workspace.refusal()
+    assert f"answered {status} for gs://" in message and remedy in message and KEY not in message
+
+
+@needs_server
+@on_gcs
+@pytest.mark.parametrize("fault", [503, "half an answer"])
+def test_training_outlasts_an_outage_of_gcs(workspace, prefix, proxy, fault):
+    write_v2(workspace.source, takes(), [])
+    build(workspace, max_samples=20)
+    dataset = open_dataset(f"{prefix.url}/arm")
+    proxy.fail(fault, seconds=0.9)
+    assert len({sample["__key__"] for sample in dataset}) == 54 and proxy.failures
+
+
+@needs_server
+@pytest.mark.parametrize(
+    ("given", "token"),
+    [
+        ({}, "anon"),
+        ({"GOOGLE_APPLICATION_CREDENTIALS": "key.json"}, "google_default"),
+        ({"CLOUDSDK_CONFIG": "gcloud"}, "google_default"),
+        ({"CLOUDSDK_CONFIG": "gcloud", "STORAGE_EMULATOR_HOST": "127.0.0.1:1"}, "anon"),
+    ],
+)
+def test_gcsfs_is_never_left_to_search_for_credentials(workspace, monkeypatch, given, token):
+    def refuse(self, **options):
+        raise RobodataError(options["token"])
+
+    monkeypatch.setattr("gcsfs.core.GCSFileSystem.__init__", refuse)
+    monkeypatch.setenv("HOME", str(workspace.folder))
+    for variable in ("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "STORAGE_EMULATOR_HOST"):
+        monkeypatch.setenv(variable, given.get(variable, ""))
+    (workspace.folder / "gcloud").mkdir()
+    (workspace.folder / "gcloud/application_default_credentials.json").touch()
+    with pytest.raises(RobodataError, match=token):
+        open_dataset("gs://robots/arm")
+
+
+@needs_server
 @pytest.mark.parametrize(
     ("variable", "value", "expected"),
     [
@@ -395,7 +440,13 @@ def test_no_secret_reaches_a_log_or_a_file(
 
 
 @pytest.mark.parametrize(
-    "url", [f"s3://{KEY}:{SECRET}@robots/x", f"s3://robots/x?key={SECRET}", "gs://robots"]
+    "url",
+    [
+        f"s3://{KEY}:{SECRET}@robots/x",
+        f"s3://robots/x?key={SECRET}",
+        f"gs://robots/x?access_token={SECRET}",
+        "az://robots",
+    ],
 )
 def test_a_url_that_will_not_do_is_not_repeated(workspace, url):
     workspace.config["output"] = url

@@ -1,5 +1,6 @@
-"""s3fs, against SeaweedFS. A proxy between them counts the requests."""
+"""s3fs against SeaweedFS, and gcsfs against an emulator. A proxy counts the requests."""
 
+import re
 import threading
 import time
 from functools import partial
@@ -16,40 +17,32 @@ from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.sources.remote import bucket
 from robodata_pipeline_tests.defs.test_automation import Daemon
 from robodata_pipeline_tests.sources.remote.test_hub_faults import assert_ctrl_c_ends
+from robodata_pipeline_tests.support.buckets import on_both_stores
 from robodata_pipeline_tests.support.hdf5 import write_aloha
 from robodata_pipeline_tests.support.hub import URL
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.published import assert_stats, joined
-from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy, S3Server
+from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import tree
 
-pytestmark = pytest.mark.needs("an S3 server")
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        server.start()
-        with FlakyProxy(server.endpoint) as server.proxy:
-            yield server
+pytestmark = pytest.mark.needs("an S3 server or an emulator of GCS")
 
 
 class Prefix:
     def __init__(self, server, workspace):
-        self.client, self.source = server.client(), workspace.source
+        self.server, self.source = server, workspace.source
         self.key = f"{workspace.folder.name}/my arm"
-        self.url, self._got = f"s3://robots/{self.key}", []
+        self.url, self._got = f"{server.scheme}://robots/{self.key}", []
         server.proxy.on_request = self.note
 
     def note(self, method, path):
-        name = unquote(urlsplit(path).path).partition(f"{self.key}/")[2]
-        self._got += [name] * (method == "GET" and bool(name))
+        if is_download(method, path):
+            self._got.append(unquote(urlsplit(path).path).partition(f"{self.key}/")[2])
 
     def upload(self):
         for path, content in tree(self.source).items():
-            key = f"{self.key}/{path.relative_to(self.source)}"
-            self.client.put_object(Bucket="robots", Key=key, Body=content)
+            self.server.put(f"{self.key}/{path.relative_to(self.source)}", content)
 
     def fetched(self):
         names, self._got = sorted(self._got), []
@@ -58,17 +51,23 @@ class Prefix:
 
 @pytest.fixture
 def prefix(server, workspace, monkeypatch):
-    for variable, value in (
-        server.environment | {"AWS_ENDPOINT_URL": server.proxy.endpoint}
-    ).items():
-        monkeypatch.setenv(variable, value)
-    return Prefix(server, workspace)
+    with FlakyProxy(server.endpoint) as server.proxy:
+        monkeypatch.setenv(server.endpoint_variable, server.proxy.endpoint)
+        yield Prefix(server, workspace)
 
 
+def is_download(method, path, suffix=""):
+    path = urlsplit(path).path
+    return (
+        method == "GET" and bool(re.match("/robots/.|/download/", path)) and path.endswith(suffix)
+    )
+
+
+@on_both_stores
 def test_only_new_and_changed_objects_are_fetched(workspace, prefix):
     write_v2(workspace.source, takes(3), ["top"])
     prefix.upload()
-    prefix.client.put_object(Bucket="robots", Key=f"{prefix.key}2/meta/info.json", Body=b"other")
+    prefix.server.put(f"{prefix.key}2/meta/info.json", b"other")
     assert_stats(workspace.stats(path=prefix.url)["action"], joined(takes(3), "action"))
     first = prefix.fetched()
     assert len(first) == 6 and not any(name.endswith(".mp4") for name in first)
@@ -102,7 +101,7 @@ def test_one_object_is_a_source_and_a_cut_download_resumes(workspace, prefix, se
     got = []
 
     def fail_the_third(method, path):
-        got.extend([path] * (method == "GET" and urlsplit(path).path.endswith(".hdf5")))
+        got.extend([path] * (is_download(method, path, ".hdf5")))
         server.proxy.fail("half an answer", 60 * (len(got) >= 3))
 
     server.proxy.on_request = fail_the_third
@@ -115,12 +114,13 @@ def test_one_object_is_a_source_and_a_cut_download_resumes(workspace, prefix, se
     assert before >= 3 and prefix.fetched() == ["episode_1.hdf5"] * 2
 
 
+@on_both_stores
 def test_an_object_that_changes_midway_is_not_kept(workspace, prefix, server):
     write_aloha(workspace.source, [take(0)])
     prefix.upload()
 
     def replace_it(method, path):
-        if method == "GET" and urlsplit(path).path.endswith(".hdf5"):
+        if is_download(method, path, ".hdf5"):
             server.proxy.on_request = prefix.note
             write_aloha(workspace.source, [take(0, 13)])
             prefix.upload()
@@ -131,9 +131,10 @@ def test_an_object_that_changes_midway_is_not_kept(workspace, prefix, server):
 
 
 def is_table(method, path):
-    return method == "GET" and urlsplit(path).path.endswith(".parquet")
+    return is_download(method, path, ".parquet")
 
 
+@on_both_stores
 def test_a_wrong_answer_is_not_kept(workspace, prefix, server):
     write_v2(workspace.source, takes(1), [])
     prefix.upload()
@@ -165,9 +166,12 @@ def test_ctrl_c_ends_a_download_that_stands_still(workspace, prefix, server):
         over.set()
 
 
+@on_both_stores
 def test_mistakes_are_explained(workspace, prefix, monkeypatch):
     assert f"there is nothing at {prefix.url}" in workspace.refusal(path=prefix.url)
-    assert "there is nothing at" in workspace.refusal(path="s3://no-such-bucket/arm")
+    assert "there is nothing at" in workspace.refusal(
+        path=f"{prefix.server.scheme}://no-such-bucket/arm"
+    )
     printed = workspace.robodata("add", f"s3://{KEY}:{SECRET}@robots/arm", status=1)
     assert "must look like s3://bucket/prefix" in printed and SECRET not in printed
 
