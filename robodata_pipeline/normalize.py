@@ -20,6 +20,7 @@ from robodata_pipeline.format.manifest import (
     Scaling,
 )
 from robodata_pipeline.format.mixture import MIXTURE, Mixture
+from robodata_pipeline.format.poses import convert_pose
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.opening import Location, locate
 
@@ -180,11 +181,14 @@ class Normalizer:
         """Converts robot commands to the form and the units that actions have in the shards."""
         if self._form.kind == "absolute":
             return self._action.forward(action)
-        chunk, chosen = self._action.checked(action).copy(), self._form.dimensions
-        offsets = chunk[..., chosen] - self._origin(chunk, state, previous_action)
-        if self._form.kind == "delta":
-            offsets[..., 1:, :] = np.diff(chunk[..., chosen], axis=-2)
-        chunk[..., chosen] = offsets
+        chunk, form = self._action.checked(action).copy(), self._form
+        origin, chosen = self._origin(chunk, state, previous_action), form.dimensions
+        if form.kind == "delta":
+            chunk[..., chosen] = np.diff(chunk[..., chosen], axis=-2, prepend=origin[..., chosen])
+        else:
+            chunk[..., chosen] -= origin[..., form.state_dimensions]
+        for pose in form.poses:
+            convert_pose(pose, chunk, origin, to_relative=True)
         return self._action.forward(chunk)
 
     def unnormalize_action(
@@ -194,12 +198,21 @@ class Normalizer:
         state: ArrayLike | None = None,
         previous_action: ArrayLike | None = None,
     ) -> NDArray[np.float64]:
-        """Converts normalised actions, such as a policy's prediction, to robot commands."""
-        chunk, chosen = self._action.backward(action), self._form.dimensions
-        if self._form.kind != "absolute":
-            origin, offsets = self._origin(chunk, state, previous_action), chunk[..., chosen]
-            is_delta = self._form.kind == "delta"
-            chunk[..., chosen] = origin + (offsets.cumsum(axis=-2) if is_delta else offsets)
+        """Converts normalised actions, such as a policy's prediction, to robot commands.
+
+        A relative pose's rotation comes back valid, with the sign or the angles nearest to the
+        state's, even if the prediction is no unit quaternion or has no orthonormal axes.
+        """
+        chunk, form = self._action.backward(action), self._form
+        if form.kind == "absolute":
+            return chunk
+        origin, chosen = self._origin(chunk, state, previous_action), form.dimensions
+        if form.kind == "delta":
+            chunk[..., chosen] = origin[..., chosen] + chunk[..., chosen].cumsum(axis=-2)
+        else:
+            chunk[..., chosen] += origin[..., form.state_dimensions]
+        for pose in form.poses:
+            convert_pose(pose, chunk, origin, to_relative=False)
         return chunk
 
     def prepare_image(self, rgb: ArrayLike, camera: int | str = 0) -> NDArray[np.uint8]:
@@ -255,13 +268,13 @@ class Normalizer:
     ) -> NDArray[np.float64]:
         """Returns the state or previous action that relative or delta actions are measured from.
 
-        Its shape is [..., 1, their dimensions].
+        Its shape is [..., 1, S] or [..., 1, A].
         """
         form = self._form
-        name, given, affine, chosen = (
-            ("previous_action", previous_action, self._action, form.dimensions)
+        name, given, affine = (
+            ("previous_action", previous_action, self._action)
             if form.kind == "delta"
-            else ("state", state, self._state, form.state_dimensions)
+            else ("state", state, self._state)
         )
         if given is None:
             raise ValueError(f"the actions are {form.kind}: pass {name}=, in the robot's units")
@@ -271,7 +284,7 @@ class Normalizer:
                 f"{form.kind} actions come as chunks [..., steps, A] with one {name} for each; "
                 f"got shapes {chunk.shape} and {origin.shape}"
             )
-        return origin[..., None, chosen]
+        return origin[..., None, :]
 
 
 def sample_values(

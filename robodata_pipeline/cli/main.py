@@ -382,6 +382,7 @@ def pack(src: str, out: Path, name: str | None, workers: int | None, **flags: An
 @click.option("--action-form", type=choice("absolute", "delta", "relative"))
 @click.option("--dimensions", type=KEYS, help="The action's dimensions that take that form.")
 @click.option("--state-dimensions", type=KEYS, help="What relative ones are measured from.")
+@click.option("--poses", metavar="YAML", help="Those to compose, as in an entry's action_form.")
 @click.option("--force-form", "force", is_flag=True, help="Even if the action looks like deltas.")
 @click.option("--chunk", default=50, show_default=True, help="Where figures cover chunks.")
 @click.option("--method", default="mean_std", show_default=True, help="For the warnings' values.")
@@ -401,7 +402,7 @@ def stats(
     format = flags.pop("format")
     options = group("name", "space", "unfiltered", "grippers", "layout", "fingerprints")
     flags["stats_formats"] = {} if format == "native" else {format: options}
-    form = group("dimensions", "state_dimensions", "force")
+    form = group("dimensions", "state_dimensions", "poses", "force")
     flags["action_form"] = {"kind": flags["action_form"], **form}
     flags["normalization"] = group("method")
     report_stats(path, out, sample, workers, flags)

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from robodata_pipeline.config.action_form import ActionFormSettings
 from robodata_pipeline.config.cameras import (
     Cameras,
     DepthUnit,
@@ -140,20 +141,6 @@ class NormalizationSettings(Settings):
 
     def paths(self) -> Iterator[Path]:
         return filter(None, [self.pinned_file])
-
-
-class ActionFormSettings(Settings):
-    kind: Annotated[Literal["absolute", "delta", "relative"], Word] = "absolute"
-    dimensions: Annotated[Choices, Field(min_length=1)] | None = None
-    state_dimensions: Choices | None = None
-    force: bool = False  # even where names or values say that the action holds no positions
-
-    @model_validator(mode="after")
-    def _check_kind(self) -> Self:
-        needless = self.state_dimensions or (self.kind == "absolute" and self.dimensions)
-        if needless and self.kind != "relative":
-            raise ValueError(f"the {self.kind} form takes no such dimensions. Set its `kind`")
-        return self
 
 
 class StatsFileSettings(Settings):

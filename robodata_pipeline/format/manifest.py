@@ -3,7 +3,14 @@
 import json
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError
@@ -12,6 +19,8 @@ from robodata_pipeline.storage.opening import Location, locate
 
 FORMAT_VERSION = 1  # of JPEG shards and of mixtures
 VIDEO_FORMAT_VERSION = 2
+# JPEG shards with relative poses. A reader of format 1 would add the state to their rotations.
+POSES_FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 EPISODES = "episodes.jsonl"
 # The bytes that each sample takes in its tar, shard after shard, validation last.
@@ -86,12 +95,46 @@ class Scaling(Record):
     scale: list[float]
 
 
+class Pose(Record):
+    """The dimensions of the action and of the state that hold one end effector's pose."""
+
+    position: list[int]  # three, or none
+    rotation: list[int]
+    form: str  # of the rotation
+    degrees: bool
+    state_position: list[int]
+    state_rotation: list[int]
+
+
 class ActionForm(Record):
     """Says whether actions are packed as they are, or as offsets from the state or last action."""
 
-    kind: Literal["absolute", "delta", "relative"]
-    dimensions: list[int]
-    state_dimensions: list[int]  # for `relative`: what each of `dimensions` is measured from
+    # Poses have a kind of their own, so that a reader that knows none refuses a mixture with them.
+    kind: Literal["absolute", "delta", "relative", "relative_poses"]
+    dimensions: list[int]  # those that are subtracted
+    state_dimensions: list[int]  # for relative actions: what each of `dimensions` is measured from
+    poses: list[Pose] = []  # those that are composed
+
+    @model_serializer(mode="wrap")
+    def _without_empty_poses(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Writes an action form without an empty `poses`, which would change a version's name."""
+        return {key: value for key, value in dump(self).items() if key != "poses" or value}
+
+    @property
+    def is_relative(self) -> bool:
+        """Tells whether actions are measured from the state."""
+        return self.kind.startswith("relative")
+
+    @property
+    def state_pairs(self) -> dict[int, int]:
+        """Maps each relative action dimension, those of poses too, to its state dimension."""
+        if not self.is_relative:
+            return {}
+        pairs = dict(zip(self.dimensions, self.state_dimensions, strict=True))
+        for pose in self.poses:
+            pairs |= zip(pose.position, pose.state_position, strict=True)
+            pairs |= zip(pose.rotation, pose.state_rotation, strict=True)
+        return dict(sorted(pairs.items())) if self.poses else pairs
 
     @property
     def feature(self) -> str:
@@ -282,7 +325,7 @@ def load_record(model: type[R], location: Location, usual_name: str) -> R:
     written_as = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(written_as, int):
         raise ForeignManifest(f"{file} was not written by robodata.")
-    if written_as > VIDEO_FORMAT_VERSION:
+    if written_as > POSES_FORMAT_VERSION:
         raise ForeignManifest(f"{file} was written by a newer robodata-pipeline.")
     try:
         return model.model_validate(values)

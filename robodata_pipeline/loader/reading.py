@@ -115,7 +115,7 @@ class Reader:
         If the steps are an observation history, `past_actions` has the actions of all but the last.
         `arrays` holds the values of `frames` steps for each sample.
         """
-        is_relative = self.version.manifest.normalization.action_form.kind == "relative"
+        is_relative = self.version.manifest.normalization.action_form.is_relative
         steps = arrays if self._fields.normalized else self._in_units(arrays)
         count = len(arrays["state"]) // frames
         state = steps["state"].reshape(count, frames, -1)

@@ -12,6 +12,7 @@ from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.format.manifest import (
     EPISODES,
     FORMAT_VERSION,
+    POSES_FORMAT_VERSION,
     VIDEO_FORMAT_VERSION,
     Manifest,
     Preparation,
@@ -87,8 +88,9 @@ def draft_manifest(
         f"source_{key}" if key in Manifest.model_fields else key: value
         for key, value in source.carried_over.items()
     }
+    jpeg_format = POSES_FORMAT_VERSION if stats.normalization.action_form.poses else FORMAT_VERSION
     return Manifest(
-        format_version=VIDEO_FORMAT_VERSION if is_video else FORMAT_VERSION,
+        format_version=VIDEO_FORMAT_VERSION if is_video else jpeg_format,
         name=context.name,
         version="",
         samples=sum(sizes["train"]),

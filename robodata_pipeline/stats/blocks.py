@@ -1,7 +1,7 @@
 """Writes every step of a dataset to scratch files, for reading one dimension at a time."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,10 @@ class Block:
         with open(self.path, "rb", buffering=0) as file:
             content = os.pread(file.fileno(), size, index * size)
         return np.frombuffer(content, self.dtype).astype(np.float64, copy=False)
+
+    def columns(self, feature: Feature, dimensions: Sequence[int]) -> Floats:
+        """Reads some state or action dimensions from a scratch file, as [dimensions, steps]."""
+        return np.array([self.column(feature, dimension) for dimension in dimensions])
 
     def episode(self, position: int) -> Trajectory:
         """Reads one episode's states and actions from a scratch file of several episodes."""

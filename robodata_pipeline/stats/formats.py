@@ -39,7 +39,7 @@ def request_for(
     They depend on its `action_form` and `stats_formats`.
     """
     formats = config.stats_formats
-    over_chunks = form.kind == "relative" or {"openpi", "groot_relative"} & set(formats)
+    over_chunks = form.is_relative or {"openpi", "groot_relative"} & set(formats)
     return Request(
         form=form.model_dump(),
         chunk=config.chunk if over_chunks else 0,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from robodata_pipeline.config.dataset import ActionFormSettings
+from robodata_pipeline.config.action_form import ActionFormSettings, PoseSettings
 from robodata_pipeline.core.batching import evenly_spread
 from robodata_pipeline.core.deltas import EPISODES_JUDGED, delta_dimensions
 from robodata_pipeline.core.dimensions import dimension_numbers
@@ -16,8 +16,9 @@ from robodata_pipeline.core.quantities import (
     quantities,
 )
 from robodata_pipeline.core.source import SourceIndex
-from robodata_pipeline.format.manifest import ActionForm
+from robodata_pipeline.format.manifest import ActionForm, Pose
 from robodata_pipeline.stats.blocks import Block
+from robodata_pipeline.stats.poses import check_none_subtracted, check_pose_names
 
 # Action dimensions, each with the state dimension that it is measured from.
 Pairs = Sequence[Sequence[int]]
@@ -30,10 +31,10 @@ def resolve_form(
 ) -> ActionForm:
     """Works out which action dimensions are packed as delta or relative values.
 
-    For relative actions, it also finds the state dimension that is subtracted from each.
+    For relative actions, it also finds the state dimensions that each is measured from.
     """
     kind, (state_width, action_width) = settings.kind, widths
-    states, actions = source.state.names_for(state_width), source.action.names_for(action_width)
+    actions = source.action.names_for(action_width)
     if kind == "absolute":
         return ActionForm(kind=kind, dimensions=[], state_dimensions=[])
 
@@ -41,11 +42,15 @@ def resolve_form(
         chosen = dimension_numbers(settings.dimensions, actions, action_width, "action")
     elif kind == "delta":
         chosen = list(range(action_width))
+    elif settings.poses:
+        chosen = []
     else:
         grippers = named_grippers(source.action, action_width)
         chosen = [index for index in range(action_width) if index not in grippers]
         # Now, so that no one is asked for the dimensions of an action that cannot be relative.
         _check_alike(settings, source, widths, dict.fromkeys(chosen, range(state_width)))
+        if not settings.force:
+            check_none_subtracted(source.action, action_width, chosen)
         if len(chosen) in (0, action_width):
             raise RobodataError(
                 "no name tells the gripper, which stays absolute, from the joints. List the "
@@ -55,21 +60,59 @@ def resolve_form(
     if kind == "delta":
         return ActionForm(kind=kind, dimensions=chosen, state_dimensions=[])
 
-    if settings.state_dimensions:
-        paired = dimension_numbers(settings.state_dimensions, states, state_width, "state")
+    is_aligned = bool(settings.dimensions) or state_width == action_width
+    form = ActionForm(
+        kind="relative_poses" if settings.poses else "relative",
+        dimensions=chosen,
+        state_dimensions=_paired(chosen, settings.state_dimensions, source, widths, is_aligned),
+        poses=[_resolve_pose(pose, source, widths) for pose in settings.poses],
+    )
+    listed = chosen + [at for pose in form.poses for at in pose.position + pose.rotation]
+    dimension_numbers(listed, actions, action_width, "action")  # refuses one that is there twice
+    pairs = {action: [state] for action, state in form.state_pairs.items()}
+    _check_alike(settings, source, widths, pairs)
+    if not settings.force:
+        check_pose_names(source, form, widths)
+        check_none_subtracted(source.action, action_width, chosen)
+    return form
+
+
+def _resolve_pose(settings: PoseSettings, source: SourceIndex, widths: tuple[int, int]) -> Pose:
+    """Finds the numbers of a pose's dimensions, in the action and in the state."""
+    numbers = {}
+    for part in ("position", "rotation"):
+        names, key = source.action.names_for(widths[1]), f"state_{part}"
+        numbers[part] = dimension_numbers(getattr(settings, part), names, widths[1], "action")
+        numbers[key] = _paired(numbers[part], getattr(settings, key), source, widths, key=key)
+    return Pose(form=settings.form, degrees=settings.degrees, **numbers)
+
+
+def _paired(
+    chosen: list[int],
+    given: Sequence[int | str] | None,
+    source: SourceIndex,
+    widths: tuple[int, int],
+    is_aligned: bool = True,
+    key: str = "state_dimensions",
+) -> list[int]:
+    """Returns the state dimension that each of some relative action dimensions is measured from.
+
+    That is the one `given` under `key`, else that of the same name, else that of the same number.
+    """
+    states, actions = source.state.names_for(widths[0]), source.action.names_for(widths[1])
+    if given:
+        paired = dimension_numbers(given, states, widths[0], "state")
     elif actions and all(states.count(actions[index]) == 1 for index in chosen):
         paired = [states.index(actions[index]) for index in chosen]
     else:
-        aligned = settings.dimensions or state_width == action_width
-        paired = [index for index in chosen if index < state_width and aligned]
+        paired = [index for index in chosen if index < widths[0] and is_aligned]
     if len(paired) != len(chosen):
+        flag = " (or --state-dimensions)" if key == "state_dimensions" else ""
         raise RobodataError(
             f"each of the {len(chosen)} relative action dimensions needs one of the state's "
-            f"{state_width}. List them in `state_dimensions` (or --state-dimensions)."
+            f"{widths[0]}. List them in `{key}`{flag}."
         )
-    pairs = {action: [state] for action, state in zip(chosen, paired, strict=True)}
-    _check_alike(settings, source, widths, pairs)
-    return ActionForm(kind=kind, dimensions=chosen, state_dimensions=paired)
+    return paired
 
 
 def check_no_deltas(
@@ -81,14 +124,15 @@ def check_no_deltas(
     places = [(block, at) for block in blocks for at in range(len(block.lengths))]
     trajectories = [block.episode(at) for block, at in evenly_spread(places, EPISODES_JUDGED)]
     deltas = set(delta_dimensions(source.action, trajectories))
-    if form.kind == "relative":  # from a state that is itself a delta, like is taken from like
-        states = quantities(source.state, blocks[0].widths[0])
-        pairs = zip(form.dimensions, form.state_dimensions, strict=True)
-        deltas -= {action for action, state in pairs if states[state] == DELTAS}
-    if unfit := sorted(deltas & set(form.dimensions)):
+    # From a state that is itself a delta, like is taken from like.
+    states = quantities(source.state, blocks[0].widths[0])
+    deltas -= {action for action, state in form.state_pairs.items() if states[state] == DELTAS}
+    # A pose is judged by its position, since signs and wrapped angles spoil a linear fit.
+    judged = {*form.dimensions, *(at for pose in form.poses for at in pose.position)}
+    if unfit := sorted(deltas & judged):
         raise RobodataError(
             f"the action ({', '.join(source.action.keys)}) already looks like a delta in dimension "
-            f"{some_of(unfit)}, and the {form.kind} form is for positions. Use `action_form: "
+            f"{some_of(unfit)}, and the {settings.kind} form is for positions. Use `action_form: "
             f"absolute`, which packs it as it is, or leave these out of `dimensions`. {_TO_FORCE}"
         )
 
@@ -136,8 +180,8 @@ def relative_groups(
         state = range(widths[0])[slice(*source.state.groups.get(name, (0, 0)))]
         if len(action) == len(state) > 0:
             groups[name] = list(zip(action, state, strict=True))
-    if not groups and form.kind != "relative":
+    if not groups and not form.is_relative:
         raise RobodataError(
             "groot_relative needs the groups of a meta/modality.json, or the relative action form."
         )
-    return groups or {"action": list(zip(form.dimensions, form.state_dimensions, strict=True))}
+    return groups or {"action": list(form.state_pairs.items())}

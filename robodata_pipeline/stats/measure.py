@@ -86,15 +86,17 @@ def measure(blocks: Sequence[Block], request: Request, workers: Workers) -> Meas
         for feature in (STATE, ACTION)
     }
     whole_chunks = {}
-    if request.whole_chunks or form.kind == "relative":
+    if request.whole_chunks or form.is_relative:
         whole_chunks = describe([Chunks(form, chunk, dimension) for dimension in actions])
-    if form.kind == "relative":
+    if form.is_relative:
         table[form.feature] = whole_chunks
     elif form.kind == "delta":
         table[form.feature] = describe([Chunks(form, 1, dimension) for dimension in actions])
     filtered = _inside_quantiles(blocks, plain, table, workers) if request.filtered else {}
     horizons = {
-        group: [describe([Ahead(ahead, chunk, *pair) for pair in pairs]) for ahead in range(chunk)]
+        group: [
+            describe([Ahead(form, ahead, chunk, *pair) for pair in pairs]) for ahead in range(chunk)
+        ]
         for group, pairs in request.horizons.items()
     }
     episodes = sum(len(block.lengths) for block in blocks)

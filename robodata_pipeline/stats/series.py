@@ -1,12 +1,14 @@
 """Defines the series of numbers that statistics are taken of. Each yields a block's share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from robodata_pipeline.core.arrays import Floats
+from robodata_pipeline.core.arrays import Floats, Ints
+from robodata_pipeline.core.rotations import to_quaternions
 from robodata_pipeline.format.manifest import ActionForm
+from robodata_pipeline.format.poses import StateFrame
 from robodata_pipeline.stats.blocks import Block, Feature
 
 
@@ -45,40 +47,64 @@ class Chunks:
     dimension: int
 
     def of(self, block: Block) -> Iterator[Floats]:
-        form, action = self.form, block.column("action", self.dimension)
-        kind = form.kind if self.dimension in form.dimensions else "absolute"
-        origin = np.zeros_like(action)
-        if kind == "relative":
-            paired = form.state_dimensions[form.dimensions.index(self.dimension)]
-            origin = block.column("state", paired)
-        elif kind == "delta":
-            firsts = np.cumsum(block.lengths) - block.lengths
-            origin = np.roll(action, 1)
-            origin[firsts] = action[firsts]
-        steps, lasts = np.arange(len(action)), block.last_steps()
-        for ahead in range(self.chunk):
-            values = action[np.minimum(steps + ahead, lasts)]
-            yield values - origin
-            if kind == "delta":
-                origin = values
+        steps, lasts = np.arange(block.steps), block.last_steps()
+        aheads = (np.minimum(steps + ahead, lasts) for ahead in range(self.chunk))
+        if (paired := self.form.state_pairs.get(self.dimension)) is not None:
+            yield from map(_from_state(block, self.form, self.dimension, paired), aheads)
+            return
+        action = block.column("action", self.dimension)
+        if self.dimension not in self.form.dimensions:
+            yield from map(action.take, aheads)
+            return
+        firsts = np.cumsum(block.lengths) - block.lengths
+        previous = np.roll(action, 1)
+        previous[firsts] = action[firsts]
+        for values in map(action.take, aheads):
+            yield values - previous
+            previous = values
 
 
 @dataclass(frozen=True)
 class Ahead:
-    """The differences action[t + ahead] - state[t] in one dimension, for GR00T's statistics.
+    """One dimension of action[t + ahead], relative to state[t], for GR00T's statistics.
 
     A step t counts only if a whole action chunk fits between it and the episode's end.
     """
 
+    form: ActionForm
     ahead: int
     chunk: int
     dimension: int
     state_dimension: int
 
     def of(self, block: Block) -> Iterator[Floats]:
-        starts = np.flatnonzero(np.arange(block.steps) + self.chunk - 1 <= block.last_steps())
-        state = block.column("state", self.state_dimension)
-        yield block.column("action", self.dimension)[starts + self.ahead] - state[starts]
+        steps, lasts = np.arange(block.steps), block.last_steps()
+        relative = _from_state(block, self.form, self.dimension, self.state_dimension)
+        yield relative(np.minimum(steps + self.ahead, lasts))[steps + self.chunk - 1 <= lasts]
+
+
+def _from_state(
+    block: Block, form: ActionForm, dimension: int, state_dimension: int
+) -> Callable[[Ints], Floats]:
+    """Returns a function that gives one dimension of later actions, relative to each step's state.
+
+    It takes the number of a later step for each step of a scratch file. A dimension of one of the
+    form's poses is composed, and from any other `state_dimension` is subtracted.
+    """
+    pose = next((pose for pose in form.poses if dimension in pose.position + pose.rotation), None)
+    if pose is None:
+        action, state = block.column("action", dimension), block.column("state", state_dimension)
+        return lambda later: action[later] - state
+    position, rotation = pose.state_position, pose.state_rotation
+    frame = StateFrame(pose, block.columns("state", position), block.columns("state", rotation))
+    if dimension in pose.position:
+        values, convert = block.columns("action", pose.position), frame.relative_position
+        place = pose.position.index(dimension)
+    else:
+        values = to_quaternions(block.columns("action", pose.rotation), pose.form, pose.degrees)
+        convert, place = frame.relative_rotation, pose.rotation.index(dimension)
+    # The copy lets go of the other dimensions, while a sample of the series is held.
+    return lambda later: convert(values.take(later, axis=1))[place].copy()
 
 
 Series = Values | Differences | Chunks | Ahead

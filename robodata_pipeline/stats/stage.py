@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from robodata_pipeline.config.dataset import ActionFormSettings, DatasetConfig, Dimensions
+from robodata_pipeline.config.action_form import ActionFormSettings
+from robodata_pipeline.config.dataset import DatasetConfig, Dimensions
 from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.quantities import quantities
-from robodata_pipeline.core.source import SourceIndex
+from robodata_pipeline.core.source import SourceIndex, label_of
 from robodata_pipeline.core.versions import STATS_VERSION
 from robodata_pipeline.format.manifest import (
     ACTION,
@@ -32,6 +33,7 @@ from robodata_pipeline.stats.drift import Drift, largest_drift
 from robodata_pipeline.stats.forms import check_no_deltas, resolve_form
 from robodata_pipeline.stats.given import read_pinned, usable_for
 from robodata_pipeline.stats.measure import Measured, Request, measure
+from robodata_pipeline.stats.poses import check_pose_values
 from robodata_pipeline.storage.locking import scratch_folder
 
 
@@ -79,6 +81,8 @@ def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
     form = resolve_form(config.action_form, catalog.source, catalog.widths)
     request = formats.request_for(config, catalog.source, form, catalog.widths)
     digests = [episode.info.arrays_digest for episode in catalog.train]
+    if form.poses:  # their rotations are checked in the validation episodes too
+        digests += [str(len(digests)), *(held.info.arrays_digest for held in catalog.validation)]
     # Measuring also checks that the form fits, which goes by the names too.
     checked = form.kind != "absolute" and not config.action_form.force
     vectors = zip((catalog.source.state, catalog.source.action), catalog.widths, strict=True)
@@ -169,14 +173,21 @@ def _write_blocks(job: _BlocksJob) -> list[Block]:
 
 def measure_episodes(context: Context, catalog: Catalog, request: Request) -> Measured:
     reader, width = catalog.reader(context.cache), sum(catalog.widths)
-    # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
-    batches = batched(catalog.train, lambda accepted: accepted.info.steps * width, BLOCK_VALUES)
-    meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
-    with scratch_folder(context.cache.scratch / "blocks") as scratch:
+    form = ActionForm(**request.form)
+
+    def blocks_of(episodes: list[Accepted], scratch: Path) -> list[Block]:
+        # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
+        batches = batched(episodes, lambda accepted: accepted.info.steps * width, BLOCK_VALUES)
         jobs = [_BlocksJob(reader, batch, scratch) for batch in batches]
-        blocks = [*chain.from_iterable(context.workers.map(_write_blocks, jobs, meter))]
-        form = ActionForm(**request.form)
+        meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
+        return [*chain.from_iterable(context.workers.map(_write_blocks, jobs, meter))]
+
+    with scratch_folder(context.cache.scratch / "blocks") as scratch:
+        blocks = blocks_of(catalog.train, scratch)
         check_no_deltas(context.config.action_form, catalog.source, form, blocks)
+        if form.poses:
+            names = [label_of(each.number, each.episode.name) for each in catalog.episodes]
+            check_pose_values(form, blocks + blocks_of(catalog.validation, scratch), names)
         return measure(blocks, request, context.workers)
 
 

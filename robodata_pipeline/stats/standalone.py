@@ -12,7 +12,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.core.source import EpisodeRef, SourceIndex
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex, label_of
 from robodata_pipeline.core.steps import StepReader, Steps, checked_steps
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.format.manifest import ACTION, STATE, Normalization
@@ -24,6 +24,7 @@ from robodata_pipeline.stats.blocks import Block, widths_of, write_blocks
 from robodata_pipeline.stats.formats import request_for
 from robodata_pipeline.stats.forms import check_no_deltas, resolve_form
 from robodata_pipeline.stats.measure import Measured, measure
+from robodata_pipeline.stats.poses import check_pose_values
 from robodata_pipeline.storage.atomic import held_folder
 from robodata_pipeline.storage.fingerprints import ensure_unchanged, signature_of
 
@@ -72,6 +73,10 @@ def measure_source(
         blocks = [block for result in results for block in result.blocks if block.widths == widths]
         form = resolve_form(config.action_form, source, widths)
         check_no_deltas(config.action_form, source, form, blocks)
+        if form.poses:
+            labels = {ref.number: label_of(ref.number, ref.name) for ref in episodes}
+            in_blocks = [labels[number] for number in infos if number not in left_out]
+            check_pose_values(form, blocks, in_blocks)
         request = request_for(config, source, form, widths)._replace(histograms=False)
         measured = measure(blocks, request, workers)
 

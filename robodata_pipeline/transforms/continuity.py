@@ -5,37 +5,44 @@ nearest to the step before. That leaves one choice for the whole episode, which 
 episodes around the same pose agree, also around half a turn, where a gripper points down.
 """
 
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 from robodata_pipeline.core.arrays import Floats
+from robodata_pipeline.core.rotations import from_quaternions, gimbal_lock, mirrored, to_quaternions
 
 _NEAR_HALF_A_TURN = 0.4  # radians, within which an angle counts as +π and not as -π
 _SINGULAR_WITHIN = 1e-6  # float32 leaves this much of an angle that should be zero
 
 
-def quaternions(rotations: Rotation) -> Floats:
-    """Converts rotations to quaternions without sign flips between steps, [T, 4] as w, x, y, z.
+def without_jumps(turns: Floats, form: str, degrees: bool) -> Floats:
+    """Converts an episode's quaternions, [T, 4] as w, x, y, z, to continuous values in `form`."""
+    if form.startswith("rot6d"):
+        return from_quaternions(turns.T, form).T
+    if form.startswith("quat"):
+        return _quaternions(turns)[:, [0, 1, 2, 3] if form == "quat_wxyz" else [1, 2, 3, 0]]
+    angles = _rotation_vectors(turns) if form == "axis_angle" else _euler_angles(turns, form)
+    return np.degrees(angles) if degrees else angles
+
+
+def _quaternions(turns: Floats) -> Floats:
+    """Takes the sign flips between steps out of quaternions, [T, 4] as w, x, y, z.
 
     As q and -q are the same rotation, the overall sign is chosen to make the first component whose
     mean is clearly not 0 positive.
     """
-    values = rotations.as_quat(scalar_first=True)
-    values *= _signs_that_align(values)[:, None]
+    values = turns * _signs_that_align(turns)[:, None]
     mean = values.mean(axis=0)
     leading = np.argmax(np.abs(mean) > np.sin(_NEAR_HALF_A_TURN / 2))
     return np.asarray(values if mean[leading] >= 0 else -values)
 
 
-def rotation_vectors(rotations: Rotation) -> Floats:
-    """Converts rotations to rotation vectors without jumps, [T, 3] in radians.
+def _rotation_vectors(turns: Floats) -> Floats:
+    """Converts quaternions to rotation vectors without jumps, [T, 3] in radians.
 
     Their length may pass half a turn.
     """
-    values = quaternions(rotations)
+    values = _quaternions(turns)
     sines = np.linalg.norm(values[:, 1:], axis=1)
     axes = values[:, 1:] / np.where(sines > 0, sines, 1)[:, None]
     axes = axes[_last_step_where(sines > 0)]
@@ -44,41 +51,35 @@ def rotation_vectors(rotations: Rotation) -> Floats:
     return np.asarray(axes * (signs * angles)[:, None])
 
 
-def euler_angles(rotations: Rotation, axes: str) -> Floats:
-    """Converts rotations to Euler angles without jumps, [T, 3] in radians.
+def _euler_angles(turns: Floats, form: str) -> Floats:
+    """Converts quaternions to Euler angles without jumps, [T, 3] in radians.
 
-    `axes` is spelt as in SciPy. The angles may pass half a turn.
+    The angles may pass half a turn.
     """
-    with warnings.catch_warnings():  # the angles are right there too, only not unique
-        warnings.filterwarnings("ignore", "Gimbal lock")
-        angles = rotations.as_euler(axes)
-    lock = 0 if axes[0] == axes[2] else np.pi / 2  # the middle angle at which two axes coincide
-    angles = _through_gimbal_lock(angles, axes, lock)
-
-    # The same orientations, with the middle angle on the other side of the lock.
-    mirrored = angles * [1, -1, 1] + [np.pi, 2 * lock, np.pi]
-    crosses = _distance(mirrored[1:], angles[:-1]) < _distance(angles[1:], angles[:-1])
+    angles = _through_gimbal_lock(from_quaternions(turns.T, form).T, form)
+    beyond = mirrored(angles.T, form).T
+    crosses = _distance(beyond[1:], angles[:-1]) < _distance(angles[1:], angles[:-1])
     is_beyond = np.cumsum(np.r_[False, crosses]) % 2 == 1
     if is_beyond.mean() > 0.5:
         is_beyond = ~is_beyond
-    angles = np.unwrap(np.where(is_beyond[:, None], mirrored, angles), axis=0)
-    turns = np.round((angles.mean(axis=0) - _NEAR_HALF_A_TURN) / (2 * np.pi))
-    return np.asarray(angles - 2 * np.pi * turns)
+    angles = np.unwrap(np.where(is_beyond[:, None], beyond, angles), axis=0)
+    whole_turns = np.round((angles.mean(axis=0) - _NEAR_HALF_A_TURN) / (2 * np.pi))
+    return np.asarray(angles - 2 * np.pi * whole_turns)
 
 
-def _through_gimbal_lock(angles: Floats, axes: str, lock: float) -> Floats:
+def _through_gimbal_lock(angles: Floats, form: str) -> Floats:
     """Keeps the third Euler angle steady during gimbal lock, and lets the first make up for it.
 
     In the lock, only the sum or the difference of the two counts.
     """
-    is_locked = np.abs(np.sin(angles[:, 1] - lock)) < _SINGULAR_WITHIN
+    is_locked = np.abs(np.sin(angles[:, 1] - gimbal_lock(form))) < _SINGULAR_WITHIN
     if not is_locked.any():
         return angles
     shift = angles[_last_step_where(~is_locked), 2] - angles[:, 2]
     added, subtracted = (angles + np.outer(shift, [sign, 0, 1]) for sign in (1, -1))
-    undone = Rotation.from_euler(axes, angles).inv()
-    errors = [(undone * Rotation.from_euler(axes, way)).magnitude() for way in (added, subtracted)]
-    return np.where((errors[0] <= errors[1])[:, None], added, subtracted)
+    true = to_quaternions(angles.T, form)
+    fits = [np.abs((to_quaternions(way.T, form) * true).sum(axis=0)) for way in (added, subtracted)]
+    return np.where((fits[0] >= fits[1])[:, None], added, subtracted)
 
 
 def _signs_that_align(vectors: Floats) -> Floats:
