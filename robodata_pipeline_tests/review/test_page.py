@@ -29,7 +29,7 @@ MARKUP = '<img src=x onerror="window.hit=1"><b>bold</b>'
 
 # What a person sees in one instant. The cursor's step is read off the plot's own drawn line.
 LOOK = """() => {
-  const line = document.querySelector("#state-plot .js-line").getBoundingClientRect();
+  const line = document.querySelector("#state-plot .line").getBoundingClientRect();
   const share = (x) => (x - line.left) / line.width;
   const cursor = document.querySelector("#cursor").getBoundingClientRect();
   const sides = (band) => [band.left, band.right].map(share);
@@ -37,7 +37,7 @@ LOOK = """() => {
     .map((band) => sides(band.getBoundingClientRect()));
   return {
     cursor: share(cursor.left + cursor.width / 2),
-    cameras: [...document.querySelectorAll("canvas")].map((canvas) => canvas.toDataURL()),
+    cameras: [...document.querySelectorAll("#cameras canvas")].map((canvas) => canvas.toDataURL()),
     ...Object.fromEntries(["flagged", "cut", "edited"].map((kind) => [kind, bands(kind)])),
   };
 }"""
@@ -65,7 +65,7 @@ def go_to(page, number):
 
 def wait_for(page, number):
     page.get_by_role("heading", name=re.compile(rf"^Episode {number}\b")).wait_for()
-    page.locator("#charts[aria-busy=false] .js-line").first.wait_for(state="attached")
+    page.locator("#charts[aria-busy=false] .line").first.wait_for(state="attached")
 
 
 def step_of(look, one):
@@ -192,7 +192,7 @@ def test_flags_cuts_changes_by_hand_and_text_that_looks_like_markup(workspace):
         page.locator("#flags button").filter(has_text="jump").click()
         expect(page.locator("#position")).to_contain_text(re.compile("step (19|20) /"))
         expect(page.locator("#state-legend [aria-pressed=true]")).to_contain_text(MARKUP)
-        expect(page.locator("#state-plot .js-line")).to_have_count(1)
+        expect(page.locator("#state-plot .line")).to_have_count(1)
 
         file.write_text(f"episodes:\n  7: {{keep: [10, 30], instruction: '{MARKUP}!'}}\n")
         expect(page.get_by_label("Instruction")).to_have_value(f"{MARKUP}!")

@@ -194,7 +194,6 @@ def test_every_route_needs_the_secret_of_that_very_server(workspace):
         for path, values in (
             ("/", None),
             ("/static/main.js", None),
-            ("/plotly/plotly.min.js", None),
             ("/api/dataset", None),
             ("/api/episodes", None),
             ("/api/episodes/0", None),

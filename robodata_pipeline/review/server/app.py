@@ -3,7 +3,6 @@
 import json
 import threading
 from collections.abc import Callable
-from importlib.resources import files
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -31,7 +30,9 @@ class _Steps(BaseModel):
 
     start: int = Field(ge=0)
     stop: int = Field(ge=0)
+    stride: int = Field(1, ge=1)  # of frames
     packed: bool = False
+    columns: bool = False
 
 
 class _Routes:
@@ -60,13 +61,15 @@ class _Routes:
 
     def series(self, request: Request) -> Response:
         number, steps = request.path_params["number"], _Steps.model_validate(_given(request))
-        return _json(self._dataset.series(number, steps.start, steps.stop, steps.packed))
+        wanted = range(steps.start, steps.stop)
+        return _json(self._dataset.series(number, wanted, steps.packed, steps.columns))
 
     def frames(self, request: Request) -> Response:
         number, steps = request.path_params["number"], _Steps.model_validate(_given(request))
-        if steps.stop - steps.start > MOST_STEPS_OF_FRAMES:
+        wanted = range(steps.start, steps.stop, steps.stride)
+        if wanted[MOST_STEPS_OF_FRAMES:]:
             raise RobodataError(f"ask for the frames of at most {MOST_STEPS_OF_FRAMES} steps.")
-        content = self._dataset.frames(number, steps.start, steps.stop)
+        content = self._dataset.frames(number, wanted)
         # Else the browser would write every frame that it plays to the disk.
         return Response(content, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
@@ -84,7 +87,6 @@ def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette
     paths = [
         Route("/", lambda _: FileResponse(_STATIC / "index.html")),
         Mount("/static", StaticFiles(directory=_STATIC)),
-        Mount("/plotly", StaticFiles(directory=str(files("plotly") / "package_data"))),
         Route("/api/dataset", routes.dataset),
         Route("/api/measure", routes.measure, methods=["POST"]),
         Route("/api/episodes", routes.episodes),

@@ -14,8 +14,10 @@ from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.review.server.editor import Editor
 from robodata_pipeline.review.server.forecast import Forecast, Forecaster
-from robodata_pipeline.review.server.recording import PlayableEpisode, outcome, series
+from robodata_pipeline.review.server.recording import PlayableEpisode, outcome
 from robodata_pipeline.review.server.recordings import MeasuredDataset, Recordings
+from robodata_pipeline.review.server.series import series
+from robodata_pipeline.review.server.subtasks import describe_subtasks
 from robodata_pipeline.review.server.table import EpisodeTable, Query
 
 _NOT_MEASURED = {"edits", "max_bad_fraction", "watch", "schedule"}  # settings that change no row
@@ -88,16 +90,21 @@ class ReviewedDataset:
             made = outcome(recording.episode, kept, packed) | {"problem": problem}
             captions = self._recordings.playback.captions(recording)
             answer |= {"recording": recording.describe(captions), "outcome": made}
+            answer["subtasks"] = describe_subtasks(recording.episode, forecast.edits, self._config)
         return answer
 
-    def frames(self, number: int, start: int, stop: int) -> bytes:
-        return self._recordings.playback.frames(self.playable(number), start, stop)
+    def frames(self, number: int, steps: range) -> bytes:
+        return self._recordings.playback.frames(self.playable(number), steps)
 
-    def series(self, number: int, start: int, stop: int, is_packed: bool) -> dict[str, Any]:
-        """Returns part of an episode's state and action to plot, as recorded or as packed."""
+    def series(self, number: int, steps: range, is_packed: bool, columns: bool) -> dict[str, Any]:
+        """Returns an episode's state, action and perhaps columns to plot, recorded or packed."""
         recorded = self.playable(number).episode
         packed = self._packed(number, self._now()[0].edits)[0] if is_packed else None
-        return series(packed or recorded, start, stop)
+        episode, declared = packed or recorded, self._measured.plan.source.columns
+        # A column that only segments fill is drawn from the present edit, under the scrubber.
+        labelled = self._recordings.refs[number].labels.columns.keys() - declared.keys()
+        keys = [key for key in episode.columns if columns and key not in labelled]
+        return series(episode, steps, keys, declared)
 
     def rows(self, numbers: Iterable[int]) -> list[dict[str, Any]]:
         """Returns these episodes' rows of the review page's table, with their present edits."""

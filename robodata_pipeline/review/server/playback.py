@@ -43,15 +43,15 @@ class Playback:
             cameras = self._thread.submit(self._cameras, recording).result()
         return [camera.caption for camera in cameras]
 
-    def frames(self, recording: PlayableEpisode, start: int, stop: int) -> bytes:
+    def frames(self, recording: PlayableEpisode, wanted: range) -> bytes:
         """Returns an episode's JPEGs for these steps as one byte string, for the review page.
 
         First comes the uint32 size of each image, by step and then by camera, and then the images.
         """
-        steps = range(len(recording.episode))[start:stop]
+        steps = range(len(recording.episode))[wanted.start : wanted.stop : wanted.step]
         with recording.reading_source():
             cameras = self._thread.submit(self._cameras, recording).result()
-            while self._thread.submit(_spool, cameras, steps.stop).result():
+            while self._thread.submit(_spool, cameras, max(steps, default=-1) + 1).result():
                 pass
             jpegs = (camera.jpeg(step) for step in steps for camera in cameras)
             images = self._thread.submit(lambda: [*jpegs]).result()
@@ -85,6 +85,8 @@ def _spool(cameras: list["_CameraJpegs"], stop: int) -> bool:
 class _CameraJpegs:
     """Provides one camera's frames of an episode as JPEGs, for playback on the review page.
 
+    They keep the source's resolution, since a person cannot judge a grasp at a policy's 224 pixels.
+
     A video is decoded at the step that is asked for. Other sources can only be read from the start,
     so their JPEGs are kept in a temporary file, which vanishes even if the server is killed.
     """
@@ -93,7 +95,7 @@ class _CameraJpegs:
         self, recording: PlayableEpisode, frames: CameraFrames, image: ImageSettings
     ) -> None:
         self._recording = recording
-        self._reader = FrameReader(recording.root, image.size, image.quality, goes_back=False)
+        self._reader = FrameReader(recording.root, None, image.quality, goes_back=False)
         self._frames, self._is_video = frames, self._reader.is_video(frames.stream_at(0))
         self._file, self._ends = tempfile.TemporaryFile(), [0]  # noqa: SIM115
         weakref.finalize(self, self._file.close)

@@ -5,21 +5,19 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.ranges import as_ranges
 from robodata_pipeline.ingest.cursors import CameraFrames
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.storage.fingerprints import Signature, signature_of
-
-MOST_POINTS = 4000  # of one line in a plot
-MOST_VALUES = 500_000  # of all lines
+from robodata_pipeline.transforms.idle import idle_ends, idle_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,11 @@ class PlayableEpisode:
     signatures: Mapping[str, Signature | None]  # of its files, from before its steps were read
     source_changed: threading.Event  # is set when one of them is found to differ
 
+    @cached_property
+    def idle(self) -> tuple[int, int]:
+        """Counts the steps at an episode's start and at its end in which the robot stands still."""
+        return idle_ends(idle_steps(self.episode))
+
     def describe(self, captions: Sequence[str]) -> dict[str, Any]:
         """Returns an episode's length, rate, cameras and instructions for the review page."""
         episode = self.episode
@@ -42,6 +45,7 @@ class PlayableEpisode:
             "steps": len(episode),
             "fps": episode.fps,
             "cameras": captions,
+            "idle": self.idle,
             "instructions": [
                 {"start": step, "text": episode.texts[int(episode.tasks[step])] or ""}
                 for step in changes
@@ -94,29 +98,3 @@ def _has_other_values(recorded: Episode, packed: Episode) -> bool:
         np.array_equal(packed.state, recorded.state[steps])
         and np.array_equal(packed.action, recorded.action[steps])
     )
-
-
-def series(episode: Episode, start: int, stop: int) -> dict[str, Any]:
-    """Returns an episode's state and action between two recorded steps, thinned enough to plot."""
-    (rows,) = np.nonzero((episode.source_steps >= start) & (episode.source_steps < stop))
-    points = min(MOST_POINTS, MOST_VALUES // (episode.state.shape[1] + episode.action.shape[1]))
-    is_exact = len(rows) <= points
-    firsts = np.linspace(0, len(rows), points // 2, endpoint=False).astype(np.int64)
-    steps = episode.source_steps[rows]
-
-    def lines(values: Floats, names: tuple[str, ...]) -> dict[str, Any]:
-        shown = values[rows] if is_exact else _extremes(values[rows], firsts)
-        return {"names": names or [""] * values.shape[1], "values": shown.T.tolist()}
-
-    return {
-        "steps": (steps if is_exact else steps[firsts].repeat(2)).tolist(),
-        "is_exact": is_exact,
-        "state": lines(episode.state, episode.state_names),
-        "action": lines(episode.action, episode.action_names),
-    }
-
-
-def _extremes(values: Floats, firsts: Ints) -> Floats:
-    """Thins a plotted series to each interval's minimum and maximum, so that no spike is lost."""
-    lowest, highest = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
-    return np.stack([lowest, highest], axis=1).reshape(-1, values.shape[1])

@@ -1,11 +1,12 @@
 // The open episode: its heading, flags and edits, around the player.
 
-import { badge, byId, count, element, handleOf, redraw, showFailure, spaced } from "./dom.js";
+import { badge, byId, count, counted, element, handleOf, redraw, showFailure, spaced } from "./dom.js";
 import { showRefusal } from "./edits.js";
 import { intend } from "./intents.js";
 import { Player } from "./player.js";
 import { Plots } from "./plots.js";
 import { Unreachable, get, inTurn } from "./server.js";
+import { Subtasks } from "./subtasks.js";
 import { opensEpisode, statusBadges } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { Typing } from "./typing.js";
@@ -25,23 +26,30 @@ export class EpisodeView {
     intent: (action) => this.whenShown(action),
     seek: (step) => this.player.seek(step),
     keep: (end, step) => this.#keep((range) => range.with(end, step)),
-    view: () => this.#loadPlots(),
+    view: () => {
+      this.subtasks.draw(this.#shown);
+      this.#loadPlots();
+    },
   });
 
   /** `on` has `goTo(number)`, `opened()` and `drawn()`. */
   constructor(edits, on) {
     this.#edits = edits;
     this.#on = on;
+    this.subtasks = new Subtasks(this, edits);
     const buttons = {
       drop: () => this.toggleDrop(),
       "keep-from": () => this.keepFromCursor(),
       "keep-to": () => this.keepToCursor(),
       "keep-all": () => this.#keep(() => [0, null]),
       play: () => this.player.toggle(),
+      enlarge: () => this.player.cameras.enlargeNext(),
+      "show-columns": () => this.toggleColumns(),
       "zoom-in": () => this.timeline.zoom(0.5),
       "zoom-out": () => this.timeline.zoom(2),
     };
     for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => this.whenShown(action);
+    byId("mark").onclick = () => this.subtasks.mark();
     byId("packed").onchange = () => this.#loadPlots();
   }
 
@@ -61,7 +69,10 @@ export class EpisodeView {
     if (number === this.number) return;
     this.number = number;
     this.player.open(null);
-    if (number === null) return this.#show(null);
+    if (number === null) {
+      this.player.pause();
+      return this.#show(null);
+    }
     document.body.ariaBusy = true;
     const loading = inTurn(async () => {
       const answer = this.loading === loading && (await this.#ask(number));
@@ -91,7 +102,7 @@ export class EpisodeView {
 
   reloadPictures() {
     if (this.loading || !this.#answer?.recording) return;
-    this.player.open(this.#answer.recording, this.player.step);
+    this.player.reload(this.#answer.recording);
     this.#loadPlots();
   }
 
@@ -131,6 +142,7 @@ export class EpisodeView {
   saverFor({ id }) {
     const shown = this.#shown;
     if (!shown) return null;
+    if (id === "subtask") return this.subtasks.saver();
     if (id === "instruction") {
       const own = ownInstruction(shown);
       return (text) => this.#edits.change(shown, { instruction: ["", own].includes(text.trim()) ? null : text.trim() });
@@ -146,6 +158,12 @@ export class EpisodeView {
 
   toggleDrop() {
     this.#edits.change(this.#shown, { drop: !this.#shown.row.edit.drop });
+  }
+
+  toggleColumns() {
+    byId("show-columns").ariaPressed = byId("show-columns").ariaPressed !== "true";
+    this.player.cameras.shrink();
+    this.#loadPlots();
   }
 
   keepFromCursor() {
@@ -194,11 +212,13 @@ export class EpisodeView {
     const said = instructions.length > 1 ? instructions.findLast(({ start }) => start <= step).text : "";
     if (byId("said").textContent !== said) byId("said").textContent = said;
     this.timeline.show(step);
+    this.subtasks.show(step);
     this.#plots.show(step);
   }
 
   draw() {
     this.#on.drawn();
+    this.subtasks.draw(this.#shown);
     if (!this.#answer) return;
     const { row, recording, outcome } = this.#shown;
     const hasName = ![`episode ${row.episode}`, handleOf(row)].includes(row.name);
@@ -216,8 +236,11 @@ export class EpisodeView {
     byId("unsampled-key").hidden = !outcome.unsampled.length;
     const stretches = (ranges, kind, title) => ranges.map(([start, stop]) => ({ start, stop, kind, title }));
     const flagged = row.flags.filter((flag) => flag.start !== null);
+    const [idleAtStart, idleAtEnd] = recording.idle;
     this.timeline.mark(
       [
+        ...stretches([[0, idleAtStart]], "idle", `The robot stands still for the first ${counted(idleAtStart, "step")}`),
+        ...stretches([[recording.steps - idleAtEnd, recording.steps]], "idle", `The robot stands still for the last ${counted(idleAtEnd, "step")}`),
         ...flagged.map(({ start, stop, message }) => ({ start, stop, kind: "flagged", title: message })),
         ...stretches(outcome.cut, "cut", "Cut by the transforms"),
         ...stretches(outcome.unsampled, "unsampled", "Kept, but no sample starts here"),

@@ -5,7 +5,6 @@ import { Edits } from "./edits.js";
 import { EpisodeView } from "./episode.js";
 import { intend, isBusy, queued } from "./intents.js";
 import { listenToKeys } from "./keys.js";
-import { loadPlotly } from "./plots.js";
 import { Unreachable, base, get, inTurn, post, server, shareAddress } from "./server.js";
 import { Table } from "./table.js";
 
@@ -156,8 +155,16 @@ listenToKeys({
   d: onEpisode(() => view.toggleDrop()),
   i: onEpisode(() => view.keepFromCursor()),
   o: onEpisode(() => view.keepToCursor()),
+  c: onEpisode(() => view.player.cameras.enlargeNext()),
+  p: onEpisode(() => view.toggleColumns()),
+  "[": onEpisode(() => view.subtasks.moveEnd(0)),
+  "]": onEpisode(() => view.subtasks.moveEnd(1)),
+  delete: onEpisode(() => view.subtasks.remove()),
+  backspace: onEpisode(() => view.subtasks.remove()),
   // These decide what the next key means, so they move the cursor at once.
   e: editInstruction,
+  m: () => view.subtasks.mark(),
+  n: () => view.subtasks.rename(),
   "/": () => table.startSearch(),
   "?": () => byId("keys").togglePopover(),
 });
@@ -165,7 +172,7 @@ byId("undo").onclick = queued(() => travel("undo"));
 byId("redo").onclick = queued(() => travel("redo"));
 byId("close").onclick = queued(() => goTo(null));
 byId("measure").onclick = queued(measure);
-byId("editor").oninput = drawSaving;
+byId("episode").oninput = drawSaving;
 
 addEventListener("error", (event) => report(event, event.error));
 addEventListener("unhandledrejection", (event) => report(event, event.reason));
@@ -181,6 +188,5 @@ intend(async () => {
   shareAddress(dataset.id);
   edits.resume(dataset.id);
   setTimeout(poll, POLL_EVERY);
-  loadPlotly();
 });
 followAddress();

@@ -1,35 +1,20 @@
-// The plots of state and action, and their legends. Plotly gets numbers only: it would read a
-// dimension's name as markup.
+// The plots of state, action and other columns: which lines they show, and their legends.
 
+import { COLOURS, extentOf, formatNumber, lineChart, stepLabels } from "./chart.js";
+import { columnRow, legendEntry } from "./columns.js";
 import { byId, element, redraw } from "./dom.js";
-import { Unreachable, base, get } from "./server.js";
+import { get } from "./server.js";
 
 const FEATURES = { state: "State", action: "Action" };
-const COLOURS = ["#4269d0", "#e8890c", "#e5484d", "#12a594", "#3ca951", "#e668b3", "#a463f2", "#52a9f0", "#9c6b4e", "#8b8fa3"];
-const GRID = "#80859830";
 const MOST_LINES = 100; // until some are chosen
 const MOST_LINES_WITH_COMMANDS = 3;
 const VALUES_EVERY = 120; // milliseconds; no one reads faster
 
-let library;
-/** It is large, so the table does not wait for it. */
-export function loadPlotly() {
-  library ??= new Promise((onload, reject) => {
-    const onerror = () => {
-      library = null; // so that the next plot asks again
-      reject(new Unreachable());
-    };
-    document.head.append(element("script", { src: `${base}plotly/plotly.min.js`, onload, onerror }));
-  });
-  return library;
-}
-
-const format = (value) => (value === undefined ? "" : String(Number(value.toPrecision(4))));
-
-function scaled(values) {
-  const least = Math.min(...values);
-  const range = Math.max(...values) - least;
-  return values.map((value) => (range ? (value - least) / range : 0.5));
+function line(values, colour, isDotted = false) {
+  if (!byId("scaled").checked) return { values, colour, isDotted };
+  const [least, most] = extentOf([values]);
+  const scale = (value) => (most > least ? (value - least) / (most - least) : 0.5);
+  return { values: values.map((value) => (value === null ? null : scale(value))), colour, isDotted };
 }
 
 export class Plots {
@@ -42,20 +27,22 @@ export class Plots {
 
   constructor() {
     byId("scaled").onchange = () => this.#draw();
-    new ResizeObserver(() => this.#draw()).observe(byId("charts"));
   }
 
   async load(episode, [start, stop], packed) {
     byId("charts").ariaBusy = true;
     const load = ++this.#loads;
-    const [series] = await Promise.all([get(`episodes/${episode}/series`, { start, stop, packed }), loadPlotly()]);
+    const columns = byId("show-columns").ariaPressed === "true";
+    const series = await get(`episodes/${episode}/series`, { start, stop, packed, columns });
     if (load !== this.#loads) return;
     byId("charts").ariaBusy = false;
-    const names = (one) => JSON.stringify(Object.keys(FEATURES).map((feature) => one[feature].names));
+    const names = ({ state, action }) => JSON.stringify([state.names, action.names]);
     if (this.#series && names(this.#series) !== names(series)) this.#chosen.clear();
     this.#series = series;
     this.#view = [start, stop];
+    const isRevealing = series.columns.length && !byId("column-rows").childElementCount;
     this.#draw();
+    if (isRevealing) byId("action-plot").scrollIntoView();
   }
 
   /** Shows the values at this step in the legends. */
@@ -68,8 +55,8 @@ export class Plots {
   focus(feature, dimension) {
     this.#chosen = new Set(feature && this.#series ? this.#withCounterpart(feature, dimension) : []);
     this.#draw();
-    for (const line of document.querySelectorAll(".legend [aria-pressed=true]")) {
-      line.scrollIntoView({ block: "nearest" });
+    for (const entry of document.querySelectorAll(".legend [aria-pressed=true]")) {
+      entry.scrollIntoView({ block: "nearest" });
     }
   }
 
@@ -103,87 +90,56 @@ export class Plots {
   #shown(feature) {
     const all = [...this.#series[feature].names.keys()];
     if (!this.#chosen.size) return all.slice(0, MOST_LINES);
-    return all.filter((one) => this.#chosen.has(`${feature} ${one}`));
+    return all.filter((dimension) => this.#chosen.has(`${feature} ${dimension}`));
   }
 
-  #line(feature, dimension, style = {}) {
-    const values = this.#series[feature].values[dimension];
-    return {
-      x: this.#series.steps,
-      y: byId("scaled").checked ? scaled(values) : values,
-      mode: values.length > 40 ? "lines" : "lines+markers",
-      marker: { size: 4 },
-      line: { color: this.#colour(feature, dimension), width: 1.5, ...style },
-    };
+  #line(feature, dimension, isDotted) {
+    return line(this.#series[feature].values[dimension], this.#colour(feature, dimension), isDotted);
   }
 
   #draw() {
-    if (!this.#series || !byId("charts").clientWidth) return;
+    if (!this.#series) return;
+    const { steps, columns } = this.#series;
     // Over a few state lines, their commands show the lag.
     const states = this.#shown("state");
     const commands = (this.#chosen.size && states.length <= MOST_LINES_WITH_COMMANDS ? states : [])
       .map((dimension) => this.#counterpart("state", dimension))
       .filter((dimension) => dimension >= 0)
-      .map((dimension) => this.#line("action", dimension, { dash: "dot", width: 1 }));
+      .map((dimension) => this.#line("action", dimension, true));
     for (const [feature, heading] of Object.entries(FEATURES)) {
-      const plot = byId(`${feature}-plot`);
       const lines = this.#shown(feature).map((dimension) => this.#line(feature, dimension));
       const dotted = feature === "state" ? commands : [];
-      Plotly.react(plot, [...lines, ...dotted], this.#layout(plot, feature), { staticPlot: true });
+      byId(`${feature}-plot`).replaceChildren(...lineChart([...lines, ...dotted], steps, this.#view));
       const isCapped = !this.#chosen.size && lines.length < this.#series[feature].names.length;
       const note = isCapped ? `, the first ${MOST_LINES} drawn` : dotted.length ? "; action dotted" : "";
       this.#drawLegend(feature, heading + note);
     }
+    byId("column-rows").replaceChildren(...columns.map((column) => columnRow(column, steps, this.#view, line)));
+    byId("axis").replaceChildren(...stepLabels(this.#view));
     this.#drawValues();
   }
 
-  #layout({ clientWidth, clientHeight }, feature) {
-    const axis = { gridcolor: GRID, linecolor: "#80859880", showline: true, zeroline: false };
-    const hasSteps = feature === "action";
-    const [start, stop] = this.#view;
-    return {
-      width: clientWidth,
-      height: clientHeight,
-      margin: { l: 68, r: 0, t: 4, b: hasSteps ? 20 : 12, pad: 3 },
-      showlegend: false,
-      paper_bgcolor: "#0000",
-      plot_bgcolor: "#0000",
-      font: { family: "system-ui, sans-serif", size: 11, color: "#808598" },
-      xaxis: {
-        ...axis,
-        range: [start - 0.5, stop - 0.5],
-        showticklabels: hasSteps,
-        tickformat: "d",
-        dtick: stop - start < 20 ? 1 : undefined,
-      },
-      yaxis: { ...axis, nticks: 6, title: { text: FEATURES[feature], font: { size: 12 } } },
-    };
-  }
-
   #drawLegend(feature, heading) {
-    const lines = this.#series[feature].names.map((name, dimension) => {
-      const swatch = element("i");
-      swatch.style.background = this.#colour(feature, dimension);
-      const label = `${dimension} ${name}`.trim();
+    const entries = this.#series[feature].names.map((name, dimension) => {
       const properties = {
-        title: label,
         ariaPressed: this.#chosen.size ? this.#chosen.has(`${feature} ${dimension}`) : null,
         onclick: (event) => this.#choose(feature, dimension, event.shiftKey),
       };
-      return element("button", properties, swatch, element("span", {}, label), element("data"));
+      return legendEntry("button", properties, dimension, name, this.#colour(feature, dimension));
     });
     const all = element("button", { hidden: !this.#chosen.size, onclick: () => this.focus(null) }, "Show all");
-    redraw(byId(`${feature}-legend`), [element("h3", {}, heading, all), ...lines]);
+    redraw(byId(`${feature}-legend`), [element("h3", {}, element("span", {}, heading), all), ...entries]);
   }
 
   #drawValues() {
     this.#timer = null;
     if (!this.#series) return;
-    const at = this.#series.is_exact ? this.#series.steps.indexOf(this.#step) : -1;
-    for (const feature of Object.keys(FEATURES)) {
-      for (const [dimension, cell] of byId(`${feature}-legend`).querySelectorAll("data").entries()) {
-        cell.textContent = format(this.#series[feature].values[dimension]?.[at]);
-      }
+    const { is_exact, steps, state, action, columns } = this.#series;
+    const at = is_exact ? steps.indexOf(this.#step) : -1;
+    const lines = [state, action, ...columns].flatMap(({ values }) => values ?? []);
+    for (const [position, cell] of byId("plots").querySelectorAll("data").entries()) {
+      const value = lines[position][at];
+      cell.textContent = value === undefined ? "" : value === null ? "no value" : formatNumber(value);
     }
   }
 }

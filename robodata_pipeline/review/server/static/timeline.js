@@ -1,7 +1,8 @@
 // The scrubber and all that lies over the plots: the cursor, the stretches and the kept range.
 // These are plain elements, so that playing redraws no plot. Step N spans N - 0.5 to N + 0.5.
 
-import { byId, clamp, element } from "./dom.js";
+import { band, shareOf, stepAt } from "./chart.js";
+import { byId, clamp } from "./dom.js";
 
 const FEWEST_STEPS_SHOWN = 8;
 
@@ -18,9 +19,9 @@ export class Timeline {
   /** `on` has `intent(action)`, `seek(step)`, `keep(end, step)` and `view()`. */
   constructor(on) {
     this.#on = on;
-    const timeline = byId("timeline");
-    timeline.onpointerdown = (event) => event.button === 0 && this.#drag(event);
-    timeline.onwheel = (event) => {
+    const charts = byId("charts");
+    charts.onpointerdown = (event) => event.button === 0 && event.target.closest("#timeline, .plot, #axis") && this.#drag(event);
+    charts.onwheel = (event) => {
       if (!event.ctrlKey) return; // a pinch counts as this too
       event.preventDefault();
       on.intent(() => this.zoom(Math.exp(clamp(event.deltaY, -50, 50) / 100), Math.round(this.#stepAt(event))));
@@ -28,7 +29,7 @@ export class Timeline {
     new ResizeObserver(([{ contentRect }]) => {
       this.#width = contentRect.width;
       this.#drawCursor();
-    }).observe(timeline);
+    }).observe(byId("timeline"));
   }
 
   open(steps) {
@@ -73,14 +74,8 @@ export class Timeline {
     this.#on.view();
   }
 
-  #share(step) {
-    return (step - this.view[0]) / (this.view[1] - this.view[0]);
-  }
-
-  #stepAt({ clientX }) {
-    const { left, width } = byId("timeline").getBoundingClientRect();
-    const [start, stop] = this.view;
-    return start + clamp((clientX - left) / width, 0, 1) * (stop - start);
+  #stepAt(event) {
+    return stepAt(event, byId("timeline"), this.view);
   }
 
   #drag(pressed) {
@@ -115,18 +110,12 @@ export class Timeline {
     const edited = [[0, keep[0]], [keep[1], this.#steps]].map(
       ([start, stop]) => ({ start, stop, kind: "edited", title }),
     );
-    const shown = [...this.#stretches, ...edited].filter(
-      ({ start, stop }) => Math.max(start, this.view[0]) < Math.min(stop, this.view[1]),
-    );
-    const bands = shown.map(({ start, stop, kind, title }) => {
-      const band = element("div", { className: kind, title });
-      const [left, right] = [start, stop].map((step) => clamp(this.#share(step), 0, 1));
-      Object.assign(band.style, { left: `${100 * left}%`, width: `${100 * (right - left)}%` });
-      return band;
-    });
+    const bands = [...this.#stretches, ...edited]
+      .map((stretch) => band(stretch, this.view, { className: stretch.kind, title: stretch.title }))
+      .filter(({ hidden }) => !hidden);
     byId("stretches").replaceChildren(...bands);
     for (const [end, id] of ["start-handle", "stop-handle"].entries()) {
-      const share = this.#share(keep[end]);
+      const share = shareOf(keep[end], this.view);
       byId(id).hidden = share < 0 || share > 1;
       byId(id).style.left = `${100 * share}%`;
     }
@@ -134,7 +123,7 @@ export class Timeline {
   }
 
   #drawCursor() {
-    const share = this.#share(this.#step + 0.5);
+    const share = shareOf(this.#step + 0.5, this.view);
     byId("cursor").hidden = share < 0 || share > 1;
     byId("cursor").style.transform = `translateX(${share * this.#width}px)`;
   }

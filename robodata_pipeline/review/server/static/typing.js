@@ -8,7 +8,7 @@ import { byId } from "./dom.js";
 import { intend, intents, isBusy } from "./intents.js";
 import { insertText, pressKey } from "./text.js";
 
-const FIELDS = ["instruction", "keep-start", "keep-stop"].map(byId);
+const FIELDS = ["instruction", "keep-start", "keep-stop", "subtask"].map(byId);
 const standIn = byId("stand-in");
 
 export class Typing {
@@ -94,7 +94,7 @@ export class Typing {
     event.preventDefault();
     standIn.blur();
     const next = FIELDS[FIELDS.indexOf(this.#awaited) + (shiftKey ? -1 : 1)];
-    if (next) this.start(next);
+    if (next?.closest(".bar") === this.#awaited.closest(".bar")) this.start(next);
   }
 
   #insert(text) {

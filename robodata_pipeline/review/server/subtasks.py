@@ -1,0 +1,21 @@
+"""Tells the review page which names of subtasks to offer, and whether samples will have them."""
+
+from typing import Any
+
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.core.columns import holds_texts
+from robodata_pipeline.core.episode import Episode
+from robodata_pipeline.ingest.edits import EpisodeEdits
+
+SUBTASK = "subtask"  # the column that lerobot reads, and that the page's segments fill
+
+
+def describe_subtasks(
+    episode: Episode, edits: EpisodeEdits, config: DatasetConfig
+) -> dict[str, Any]:
+    """Returns the names of subtasks in the edits file and in an episode, and if they are packed."""
+    segments = (segment for number in edits.keys for segment in edits.of(number).segments)
+    names = {str(segment.values.get(SUBTASK, "")) for segment in segments}
+    if SUBTASK in episode.columns and holds_texts(episode.columns[SUBTASK]):
+        names.update(episode.columns[SUBTASK].ravel().tolist())
+    return {"names": sorted(names - {""}), "are_in_samples": SUBTASK in config.columns}
