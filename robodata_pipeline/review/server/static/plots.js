@@ -10,6 +10,8 @@ const MOST_LINES = 100; // until some are chosen
 const MOST_LINES_WITH_COMMANDS = 3;
 const VALUES_EVERY = 120; // milliseconds; no one reads faster
 
+const showsColumns = () => byId("show-columns").ariaPressed === "true";
+
 function line(values, colour, isDotted = false) {
   if (!byId("scaled").checked) return { values, colour, isDotted };
   const [least, most] = extentOf([values]);
@@ -32,8 +34,7 @@ export class Plots {
   async load(episode, [start, stop], packed) {
     byId("charts").ariaBusy = true;
     const load = ++this.#loads;
-    const columns = byId("show-columns").ariaPressed === "true";
-    const series = await get(`episodes/${episode}/series`, { start, stop, packed, columns });
+    const series = await get(`episodes/${episode}/series`, { start, stop, packed, columns: showsColumns() });
     if (load !== this.#loads) return;
     byId("charts").ariaBusy = false;
     const names = ({ state, action }) => JSON.stringify([state.names, action.names]);
@@ -114,7 +115,9 @@ export class Plots {
       const note = isCapped ? `, the first ${MOST_LINES} drawn` : dotted.length ? "; action dotted" : "";
       this.#drawLegend(feature, heading + note);
     }
-    byId("column-rows").replaceChildren(...columns.map((column) => columnRow(column, steps, this.#view, line)));
+    const rows = columns.map((column) => columnRow(column, steps, this.#view, line));
+    if (showsColumns() && !rows.length) rows.push(element("p", {}, "This episode has no other columns."));
+    byId("column-rows").replaceChildren(...rows);
     byId("axis").replaceChildren(...stepLabels(this.#view));
     this.#drawValues();
   }
