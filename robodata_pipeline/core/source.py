@@ -17,7 +17,7 @@ from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.cameras import Camera, CameraTrack, FrameStream
 from robodata_pipeline.core.columns import Column, Tags
 from robodata_pipeline.core.labels import NO_LABELS, Labels
-from robodata_pipeline.core.slots import Slotted
+from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.core.steps import NO_TASK, Readable, StepReader, path_of
 
 # With a topic's name after it, the tag of the most seconds by which its value lags a step.

@@ -5,7 +5,7 @@ Nothing here is synced to disk: every byte is under a checksum, and all can be m
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,14 @@ from robodata_pipeline.core.columns import number_texts
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.steps import Steps
-from robodata_pipeline.ingest.entries import Arrays, damaged, finish_entry, read_entry
+from robodata_pipeline.ingest.entries import (
+    Arrays,
+    damaged,
+    finish_entry,
+    read_entry,
+    read_records,
+    write_records,
+)
 from robodata_pipeline.media.geometry import Compressed
 from robodata_pipeline.media.looks import LOOK, Look, LookMeter
 from robodata_pipeline.storage.atomic import replacing
@@ -228,6 +235,16 @@ class Cache:
             return read_entry(str(self.home / name))
         except DamagedCache:
             return None, {}
+
+    def put_records(self, name: str, records: Iterable[Sequence[Any]], key: str = "") -> None:
+        """Caches a tuple of JSON values for each episode or file, for the dataset's next build."""
+        self.home.mkdir(parents=True, exist_ok=True)
+        with replacing(self.home / name, self.home) as file:
+            write_records(file, key, records)
+
+    def get_records(self, name: str, key: str = "") -> Iterator[tuple[Any, ...]]:
+        """Yields the tuples that were cached under this name and key, as far as they are sound."""
+        return read_records(self.home / name, key)
 
     @contextmanager
     def _creating(self, key: str) -> Iterator[BinaryIO]:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, counted, some_of
-from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.hashing import key_of, key_of_many
+from robodata_pipeline.core.records import Sharing
 from robodata_pipeline.core.source import SourceIndex
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.format.manifest import Curation, Skipped
@@ -61,9 +63,9 @@ class Catalog:
     decoded: int = 0  # episodes whose frames were decoded
     transformed: int = 0
 
-    @property
+    @cached_property
     def episodes(self) -> list[Accepted]:
-        return self.train + self.validation
+        return self.train + self.validation if self.validation else self.train
 
     @property
     def cameras(self) -> list[int]:
@@ -104,8 +106,9 @@ def catalog_episodes(context: Context, plan: Plan, choose: Chooser, force: bool)
 
     It first reads, checks, edits and transforms the selected episodes, unless they are cached.
     """
-    infos, extraction = load_all(context, plan, force)
+    infos, read, decoded = load_all(context, plan, force)
     sound, ruled_out = _accept(context.config, plan, infos)
+    del infos  # `sound` has those that are still needed
     inputs = transforming.inputs_of(context.config, plan, sound)
     results, count = transforming.transform_all(context, plan.source, inputs, force)
     catalog = _chosen(context, plan, sound, ruled_out, _by_number(inputs, results), choose)
@@ -113,7 +116,7 @@ def catalog_episodes(context: Context, plan: Plan, choose: Chooser, force: bool)
     if key and key != context.cache.get(_CHECKED):
         _check_values(context, plan, catalog, [results[name] for name in inputs])
         context.cache.put(_CHECKED, key)
-    return replace(catalog, read=extraction.read, decoded=extraction.decoded, transformed=count)
+    return replace(catalog, read=read, decoded=decoded, transformed=count)
 
 
 def cached_catalog(context: Context, plan: Plan, choose: Chooser) -> Catalog | str:
@@ -123,7 +126,7 @@ def cached_catalog(context: Context, plan: Plan, choose: Chooser) -> Catalog | s
         return f"{counted(len(pending), 'episode')} new, changed or not in the cache"
     sound, ruled_out = _accept(context.config, plan, infos)
     inputs = transforming.inputs_of(context.config, plan, sound)
-    results = transforming.cached_results(context.cache, list(inputs))
+    results = transforming.cached_results(context.cache, inputs)
     if lacking := len(inputs) - len(results):
         return f"{counted(lacking, 'episode')} to transform"
     catalog = _chosen(context, plan, sound, ruled_out, _by_number(inputs, results), choose)
@@ -173,11 +176,11 @@ def _accept(
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
     ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
     left_out = ruled_out.numbers
-    sound = []
+    sound, shared = [], Sharing()
     for planned, (episode, info) in zip(plan.episodes, loaded, strict=True):
         if episode.number not in left_out:
-            info = labelled_info(episode, info, config.columns)
-            texts = texts_of(episode, info, config)
+            info = labelled_info(episode, info, config.columns, shared)
+            texts = shared(texts_of(episode, info, config))
             sound.append(Accepted.of(planned, info, texts, fps=config.fps or episode.fps))
     return sound, ruled_out
 
@@ -243,11 +246,13 @@ def _catalog(
     instructions = TaskNumbering(source.tasks, config.prompts, config.shuffle == "groups")
     train: list[Accepted] = []
     validation: list[Accepted] = []
+    shared = Sharing()
     for accepted in kept:
         tasks = {task: instructions.number(task, text) for task, text in accepted.texts.items()}
         seed, fraction = config.validation_seed, config.validation_fraction
         side = validation if is_held_out(accepted.episode, fraction, seed) else train
-        side.append(replace(accepted, tasks=tasks))
+        is_same = [*tasks.items()] == [*accepted.tasks.items()]
+        side.append(accepted if is_same else replace(accepted, tasks=shared(tasks)))
     if not train:
         raise RobodataError("every episode fell to validation. Lower `validation_fraction`.")
 
@@ -278,12 +283,12 @@ def _catalog(
     columns = settle_columns(source.columns, types)
     rates = {accepted.fps for accepted in kept}
     texts = dict(sorted(instructions.texts.items()))
-    content = [
-        [(e.number, e.episode.name, e.info.digest, e.tasks) for e in side]
+    content = (
+        ((e.number, e.episode.name, e.info.digest, e.tasks) for e in side)
         for side in (train, validation)
-    ]
+    )
     return Catalog(
-        key=key_of(content, texts, sorted(faults), ruled_out.failed),
+        key=key_of_many(content, texts, sorted(faults), ruled_out.failed),
         source=source,
         train=train,
         validation=validation,

@@ -3,13 +3,19 @@
     payload | JSON of the facts and the arrays' types | the arrays | footer
 
 The description comes last so that a frame stream's JPEGs can be written as they are made.
+
+A file with a record for each episode is written and read a few hundred records at a time instead.
+Each of its lines is a checksum and JSON: first a key, then the pages of `core.records`.
 """
 
 import json
 import math
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, takewhile
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,9 +23,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import DamagedCache
+from robodata_pipeline.core.records import pages_of, records_in
 
 # The bytes of payload, of JSON and of arrays; then the checksum of the last two.
 _FOOTER = struct.Struct("<QQQQ")
+_CHECKSUM_DIGITS = 16
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -61,6 +69,27 @@ def read_entry(path: str) -> tuple[Any, Arrays]:
         arrays[name] = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
         offset += arrays[name].nbytes
     return facts, arrays
+
+
+def write_records(file: BinaryIO, key: str, records: Iterable[Sequence[Any]]) -> None:
+    """Writes equally long tuples of JSON values to a cache file, after the key of their inputs."""
+    pages = ([(values, codes.hex()) for values, codes in page] for page in pages_of(records))
+    for value in chain([key], pages):
+        file.write(_line(json.dumps(value).encode() + b"\n"))
+
+
+def read_records(path: Path, key: str) -> Iterator[tuple[Any, ...]]:
+    """Yields the tuples in a cache file, if it was written under this key, up to any damage."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        sound = takewhile(lambda line: line == _line(line[_CHECKSUM_DIGITS:]), file)
+        lines = (json.loads(line[_CHECKSUM_DIGITS:]) for line in sound)
+        if next(lines, None) == key:
+            for page in lines:
+                yield from records_in([(values, bytes.fromhex(codes)) for values, codes in page])
+
+
+def _line(content: bytes) -> bytes:
+    return xxhash.xxh3_64_hexdigest(content).encode() + content
 
 
 def damaged(path: str) -> DamagedCache:

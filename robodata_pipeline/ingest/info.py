@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.columns import Tag
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.source import AGE_TAG, EpisodeRef
 from robodata_pipeline.core.steps import FailedEpisode
 
@@ -27,8 +28,8 @@ class EpisodeInfo(NamedTuple):
     tasks: Sequence[int] = ()  # in order of appearance
     texts: Sequence[str] = ()
     key_widths: Mapping[str, int] = {}
-    arrays_digest: str = ""  # of the state and action
-    digest: str = ""  # of all that reaches a shard
+    digest: str = ""  # of all that reaches a shard. It starts with that of the recorded arrays
+    transformed_arrays_digest: str = ""
     image_sizes: Sequence[Sequence[Sequence[int]]] = ()  # by camera, each distinct size
     images: Sequence[int] = ()  # by camera, how many steps have one
     placeholders: Sequence[Sequence[int] | None] = ()  # by camera, the size of a black stand-in
@@ -46,8 +47,7 @@ class EpisodeInfo(NamedTuple):
     exported_digest: str = ""  # of all columns
     frames_digest: str = ""
     switches_digest: str = ""  # of the steps at which its instruction changes
-    # As `ingest.columns.column_types` gives them. The cache needs this field to be the last.
-    column_types: str = "{}"
+    column_types: str = "{}"  # as `ingest.columns.column_types` gives them
 
     @classmethod
     def as_listed(cls, episode: EpisodeRef) -> "EpisodeInfo":
@@ -66,6 +66,11 @@ class EpisodeInfo(NamedTuple):
     def is_sound(self) -> bool:
         """Tells whether the episode is neither bad nor left out as failed."""
         return not (self.fault or self.failed)
+
+    @property
+    def arrays_digest(self) -> str:
+        """Returns a hash of the episode's states and actions, after any transforms."""
+        return self.transformed_arrays_digest or self.digest[:KEY_LENGTH]
 
     @property
     def widths(self) -> tuple[int, int]:

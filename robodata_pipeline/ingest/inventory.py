@@ -1,6 +1,6 @@
 """Gets a summary of every planned episode, and reads only the episodes that the cache lacks."""
 
-from typing import Any
+from typing import NamedTuple
 
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import IN_USE, Cache
@@ -16,29 +16,31 @@ _INFOS = "episode-infos"
 
 def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
     """Returns the cached summaries of episodes by key, and the episodes that must be read."""
-    types, cached = cache.get(_INFOS) or (list[str](), dict[str, list[Any]]())
-    infos: dict[str, EpisodeInfo] = {}
-    pending = []
-    for planned in plan.episodes:
-        info = planned.left_out
-        if row := cached.get(planned.key):
-            info = EpisodeInfo._make([*row[:-1], types[row[-1]]])
-        if info and (not info.is_sound or all(map(cache.has, planned.entry_keys()))):
-            infos[planned.key] = info
-        else:
-            pending.append(planned)
-    return infos, pending
+    keys = {planned.key: planned for planned in plan.episodes}
+    infos = {planned.key: planned.left_out for planned in plan.episodes if planned.left_out}
+    for key, *fields in cache.get_records(_INFOS):
+        if planned := keys.get(key):
+            info = EpisodeInfo._make(fields)
+            if not info.is_sound or all(map(cache.has, planned.entry_keys())):
+                infos[planned.key] = info
+    return infos, [planned for planned in plan.episodes if planned.key not in infos]
 
 
-def load_all(
-    context: Context, plan: Plan, force: bool
-) -> tuple[dict[str, EpisodeInfo], Extraction]:
+class Inventory(NamedTuple):
+    """The summaries of a dataset's episodes, with counts of those that were not in the cache."""
+
+    infos: dict[str, EpisodeInfo]  # by the episodes' keys
+    read: int  # episodes whose steps were read
+    decoded: int  # episodes whose frames were decoded
+
+
+def load_all(context: Context, plan: Plan, force: bool) -> Inventory:
     """Reads and checks the episodes that the cache lacks, and returns every episode's summary."""
     cache = context.cache
+    cache.mark_in_use(IN_USE, plan.entry_keys())
     infos, pending = cached_infos(cache, plan)
     if force:
         pending = [planned for planned in plan.episodes if not planned.left_out]
-    cache.mark_in_use(IN_USE, plan.entry_keys())
 
     extraction = Extraction(context, plan, pending, force)
     if pending:
@@ -56,15 +58,5 @@ def load_all(
         meter = context.progress.meter("Checking episodes", "episodes", lambda j: len(j.episodes))
         for job, results in workers.run(load_episodes, jobs, meter):
             infos |= zip((planned.key for planned in job.episodes), results, strict=True)
-        _keep_infos(cache, infos)
-    return infos, extraction
-
-
-def _keep_infos(cache: Cache, infos: dict[str, EpisodeInfo]) -> None:
-    """Caches the episodes' summaries, storing each distinct list of column types only once."""
-    types: dict[str, int] = {}
-    rows = {
-        key: [*info[:-1], types.setdefault(info.column_types, len(types))]
-        for key, info in infos.items()
-    }
-    cache.put(_INFOS, [[*types], rows])
+        cache.put_records(_INFOS, ((key, *info) for key, info in infos.items()))
+    return Inventory(infos, extraction.read, extraction.decoded)

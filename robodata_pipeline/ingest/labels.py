@@ -11,6 +11,7 @@ from robodata_pipeline.core.columns import TEXT, Column, Tag, joined_tags
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.labels import Labels, Stretch
+from robodata_pipeline.core.records import Sharing
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.ingest.columns import parse_types, types_text
 from robodata_pipeline.ingest.edits import EpisodeEdits, episodes_of_keys, why_unusable
@@ -32,6 +33,7 @@ def with_labels(
     if not (config.tags or rows or columns or any(edit.tags for edit in edited)):
         return source
     from_file, episodes = _tags_by_episode(source, config, rows), []
+    shared = Sharing()
     for episode in source.episodes:
         edit = edits.of(episode.number)
         tags = {**(config.tags or {}), **episode.labels.tags}
@@ -40,11 +42,13 @@ def with_labels(
         for segment in edit.segments:
             for key, value in segment.values.items():
                 stretches.setdefault(key, []).append((*segment.steps, value))
-        episodes.append(replace(episode, labels=Labels(tags, stretches, columns)))
+        episodes.append(replace(episode, labels=shared(Labels(tags, stretches, columns))))
     return replace(source, episodes=episodes)
 
 
-def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str]) -> EpisodeInfo:
+def labelled_info(
+    episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str], shared: Sharing
+) -> EpisodeInfo:
     """Returns an episode's summary with the user's tags and label columns added.
 
     Its hashes then cover the labelled step ranges. `packed` names the columns that are written into
@@ -52,7 +56,8 @@ def labelled_info(episode: EpisodeRef, info: EpisodeInfo, packed: Sequence[str])
     """
     labels = episode.labels
     if episode.tags or info.tags or labels.tags:
-        info = info._replace(tags={**joined_tags(episode.tags, info.tags), **labels.tags})
+        tags = {**joined_tags(episode.tags, info.tags), **labels.tags}
+        info = info._replace(tags=shared(tags))
     if not labels.columns:
         return info
     digests = {

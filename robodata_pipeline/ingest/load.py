@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from robodata_pipeline.core.cameras import FRAME_ADDRESS, Alignment, Camera
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.records import Records
 from robodata_pipeline.core.source import EpisodeRef
 from robodata_pipeline.core.steps import Steps, path_of
 from robodata_pipeline.ingest.cache import Cache
@@ -69,7 +70,6 @@ class EpisodeLoader:
             tasks=list(dict.fromkeys(steps.task.tolist())),
             texts=steps.texts,
             key_widths=steps.key_widths,
-            arrays_digest=arrays_digest,
             digest=digest + packed,
             image_sizes=[_distinct(shapes[shown[:, c], c]) for c in range(len(self._cameras))],
             images=shown.sum(axis=0).tolist(),
@@ -184,10 +184,11 @@ class LoadJob:
     sample_columns: Sequence[str]
 
 
-def load_episodes(job: LoadJob) -> list[EpisodeInfo]:
+def load_episodes(job: LoadJob) -> Records[EpisodeInfo]:
     """Checks a worker's share of the cached episodes, and returns a summary of each."""
     loader = EpisodeLoader(job.cache, job.cameras)
-    return [loader.load(planned, job.faults, job.sample_columns) for planned in job.episodes]
+    infos = (loader.load(planned, job.faults, job.sample_columns) for planned in job.episodes)
+    return Records(EpisodeInfo, infos)
 
 
 def seen_by_all(

@@ -11,6 +11,7 @@ from typing import Any
 from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import Readable
 from robodata_pipeline.core.versions import INFOS_VERSION, STEPS_VERSION, STREAMS_VERSION
@@ -26,24 +27,26 @@ from robodata_pipeline.sources.resolver.camera_settings import check_colours_kno
 from robodata_pipeline.storage.fingerprints import (
     UNSETTLED,
     Fingerprint,
+    Fingerprints,
     ensure_unchanged,
     fingerprint_files,
     signature_of,
+    unread_fingerprint,
 )
 
 HASHED_IN_A_DRY_RUN = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Planned:
+class Planned(Slotted):
     """An episode to be read, with the cache keys under which its steps and frames are kept."""
 
     episode: EpisodeRef
     key: str  # of everything about it
-    steps_key: str = ""
-    stream_keys: tuple[tuple[str, ...], ...] = ()  # by camera
-    left_out: EpisodeInfo | None = None  # why it is not read, if it is not
-    stores_jpegs: bool = False  # whether its frames' entries hold images, or only their hashes
+    steps_key: str
+    stream_keys: tuple[tuple[str, ...], ...]  # by camera
+    left_out: EpisodeInfo | None  # why it is not read, if it is not
+    stores_jpegs: bool  # whether its frames' entries hold images, or only their hashes
 
     @property
     def number(self) -> int:
@@ -165,19 +168,21 @@ def plan_episodes(context: Context, source: SourceIndex, selected: Sequence[Epis
 
 def take_fingerprints(
     context: Context, root: Path, files: Iterable[str], kept_as: str
-) -> dict[str, Fingerprint]:
+) -> Fingerprints:
     """Returns the content hash of each file that exists, reading only new and changed files."""
     if not context.cache.lasting:  # within one build, a file's name stands for its content
         signatures = ((file, signature_of(root, file)) for file in files)
-        return {file: Fingerprint(found, file) for file, found in signatures if found}
-    known = context.cache.get(kept_as) or {}
+        return Fingerprints(
+            {file: unread_fingerprint(file, found) for file, found in signatures if found}
+        )
+    known = {file: bytes.fromhex(packed) for file, packed in context.cache.get_records(kept_as)}
     before = dict(known)
     most_bytes = HASHED_IN_A_DRY_RUN if context.dry_run else math.inf
     try:
         return fingerprint_files(root, files, known, context.workers, context.progress, most_bytes)
     finally:
         if known != before and not context.dry_run:
-            context.cache.put(kept_as, known)
+            context.cache.put_records(kept_as, ((file, known[file].hex()) for file in known))
 
 
 def _plan(
@@ -187,16 +192,16 @@ def _plan(
     context: Context,
 ) -> Planned:
     files, config = episode.files(), context.config
-    missing = [file for file in files if file not in fingerprints]
+    digests = {file: found.digest for file in files if (found := fingerprints.get(file))}
+    missing = [file for file in files if file not in digests]
     if missing or not episode.is_usable:
         lacking = EpisodeInfo(f"missing {some_of(missing)}")
         left_out = lacking if episode.is_usable else EpisodeInfo.as_listed(episode)
-        return Planned(episode, key_of(left_out.fault, left_out.failed), left_out=left_out)
+        key = key_of(left_out.fault, left_out.failed)
+        return Planned(episode, key, "", (), left_out, stores_jpegs=False)
 
     def entry_key(readable: Readable, *settings: object) -> str:
-        return key_of(
-            readable.cache_key, [fingerprints[f].digest for f in readable.files], settings
-        )
+        return key_of(readable.cache_key, [digests[file] for file in readable.files], settings)
 
     steps_key = entry_key(episode.step_reader, STEPS_VERSION, episode.part)
 
@@ -219,4 +224,4 @@ def _plan(
     # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
     labels = config.columns, episode.tags
     key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, labels)
-    return Planned(episode, key, steps_key, stream_keys, stores_jpegs=bool(quality))
+    return Planned(episode, key, steps_key, stream_keys, left_out=None, stores_jpegs=bool(quality))

@@ -1,8 +1,8 @@
 """Reads episodes from the cache, for every later stage, so that all of them see the same steps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -25,13 +25,13 @@ from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.sources.arrays import NEXT_STATE
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Accepted(Planned):
     """An episode that passed its checks, with what is needed to read it from the episode cache."""
 
     info: EpisodeInfo  # after the transforms, but for what it says of images
     texts: Mapping[int, str | None]  # by its own task numbers, in order of appearance
-    tasks: Mapping[int, int] = field(default_factory=dict)  # from those numbers to the output's
+    tasks: Mapping[int, int]  # from those numbers to the output's
     fps: float | None = None
     transformed: str | None = None  # the key of the cache entry that edits and transforms made
     source_ranges: Ranges | None = None  # its source steps then
@@ -46,7 +46,8 @@ class Accepted(Planned):
         fps: float | None = None,
     ) -> Self:
         keys = planned.key, planned.steps_key, planned.stream_keys
-        return cls(planned.episode, *keys, info=info, texts=texts, fps=fps)
+        tasks = _same_numbers(tuple(texts))
+        return cls(planned.episode, *keys, None, planned.stores_jpegs, info, texts, tasks, fps)
 
     @property
     def samples(self) -> int:
@@ -56,6 +57,12 @@ class Accepted(Planned):
         """Returns the `task_index` that each of an episode's steps gets in the shards."""
         own, output = np.array(sorted(self.tasks.items())).T
         return np.asarray(output[np.searchsorted(own, episode.tasks)])
+
+
+@lru_cache(4096)
+def _same_numbers(tasks: tuple[int, ...]) -> Mapping[int, int]:
+    """Maps task numbers to themselves, in one dict for all the episodes that have those tasks."""
+    return {task: task for task in tasks}
 
 
 @dataclass(frozen=True)

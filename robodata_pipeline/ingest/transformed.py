@@ -164,7 +164,7 @@ def as_transformed(
         state_width=made.layout.state_width,
         action_width=made.layout.action_width,
         key_widths=accepted.info.key_widths if key_widths is None else key_widths,
-        arrays_digest=made.arrays_digest,
+        transformed_arrays_digest=made.arrays_digest,
         digest=accepted.info.digest + made.digest,
         repeats_state=made.repeats_state,
         column_types=made.column_types,

@@ -1,7 +1,7 @@
 """Applies a dataset's edits and transforms, once for each episode, and caches what they make."""
 
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.outcomes import count_outcomes
 from robodata_pipeline.core.ranges import as_ranges
+from robodata_pipeline.core.records import Sharing
 from robodata_pipeline.core.source import SourceIndex, Vector
 from robodata_pipeline.core.versions import TRANSFORMS_VERSION
 from robodata_pipeline.ingest.cache import TRANSFORMED_IN_USE, TRANSFORMING_SINCE, Cache
@@ -71,31 +72,24 @@ def inputs_of(config: DatasetConfig, plan: Plan, sound: Sequence[Accepted]) -> d
     return inputs
 
 
-def cached_results(cache: Cache, keys: Sequence[str]) -> dict[str, Result]:
+def cached_results(cache: Cache, keys: Collection[str]) -> dict[str, Result]:
     """Returns the cached results of transforming episodes, where their files all still exist."""
-    if not keys or not (cached := cache.get(_RESULTS)):
-        return {}
-    shared, rows = cached
-    shared = [
-        (VectorLayout(*layout[:2], *map(tuple, layout[2:])), types) for layout, types in shared
-    ]
-    results = {}
-    for key in keys:
-        sizes, row, doubted = rows.get(key, (None, None, ()))
-        result = Result(sizes, row and Transformed(*shared[row[0]], *row[1:]), doubted)
-        if sizes and all(map(cache.has, result.entries())):
-            results[key] = result
+    results, shared = {}, Sharing()
+    for key, sizes, doubted, layout, *fields in cache.get_records(_RESULTS) if keys else ():
+        if key in keys:
+            layout = layout and shared(VectorLayout(*layout[:2], *map(tuple, layout[2:])))
+            result = Result(sizes, layout and Transformed(layout, *fields), doubted)
+            if all(map(cache.has, result.entries())):
+                results[key] = result
     return results
 
 
 def _keep_results(cache: Cache, results: Mapping[str, Result]) -> None:
-    # Each layout, with its types of columns, is stored once: names are long.
-    shared: dict[tuple[Any, ...], int] = {}
-    rows = {
-        key: [sizes, made and [shared.setdefault(made[:2], len(shared)), *made[2:]], doubted]
-        for key, (sizes, made, doubted) in results.items()
-    }
-    cache.put(_RESULTS, [[*shared], rows])
+    dropped = [None] * len(Transformed._fields)
+    records = (
+        (key, sizes, doubted, *(made or dropped)) for key, (sizes, made, doubted) in results.items()
+    )
+    cache.put_records(_RESULTS, records)
 
 
 def transform_all(
@@ -103,7 +97,7 @@ def transform_all(
 ) -> tuple[dict[str, Result], int]:
     """Edits and transforms the episodes. Returns the results, and how many were not cached."""
     cache, config = context.cache, context.config
-    results = {} if force else cached_results(cache, list(inputs))
+    results = {} if force else cached_results(cache, inputs)
     if pending := [(key, given) for key, given in inputs.items() if key not in results]:
         transforms = _named(config)
         reader = EpisodeReader.of(cache, source)
@@ -174,14 +168,15 @@ class _TransformJob:
 
 
 def _transform(job: _TransformJob) -> dict[str, Result]:
-    results = {}
+    results, shared = {}, Sharing()
     for key, (accepted, edit) in job.inputs.items():
         recorded = job.reader.read(accepted)
         subject, labelled = label(accepted.episode), accepted.episode.labels.columns
         episode, sizes, doubted = _apply_all(job.transforms, edit, recorded, subject)
         made = None if episode is None else _save(job, episode, recorded, labelled)
         entries = [(at, _save(job, given, recorded, labelled).entry) for at, given in doubted]
-        results[key] = Result(sizes, made, entries)
+        made = made and Transformed._make(map(shared, made))
+        results[key] = Result(shared(sizes), made, shared(entries))
     return results
 
 

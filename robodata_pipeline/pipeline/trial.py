@@ -56,7 +56,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     tried = evenly_spread(whole, BAGS_TRIED if source.is_interleaved else TABLES_TRIED)
     without_cameras = [replace(planned.episode, tracks=()) for planned in tried]
     tables = plan_episodes(context, replace(source, cameras=()), without_cameras)
-    infos, _ = load_all(context, tables, force=False)
+    infos = load_all(context, tables, force=False).infos
     found |= {planned.episode.number: infos[planned.key] for planned in tables.episodes}
 
     read = [
@@ -64,7 +64,7 @@ def try_source(context: Context, source: SourceIndex) -> Trial:
     ]
     frames = sum(found[planned.episode.number].steps for planned in read) * len(source.cameras)
     chosen = evenly_spread(read, max(len(read) * FRAMES_TRIED // max(frames, 1), 2))
-    infos, _ = load_all(context, replace(plan, episodes=chosen), force=False)
+    infos = load_all(context, replace(plan, episodes=chosen), force=False).infos
     found |= {planned.episode.number: infos[planned.key] for planned in chosen}
 
     # Sizes that differ are no fault here: the entry can bring them to one.

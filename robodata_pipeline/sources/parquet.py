@@ -16,7 +16,7 @@ from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.core.identity import identity_of
-from robodata_pipeline.core.slots import Slotted
+from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.core.steps import NO_TASK
 from robodata_pipeline.sources.arrow import (
     StoredColumn,

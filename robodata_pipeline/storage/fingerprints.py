@@ -3,11 +3,13 @@
 import math
 import os
 import stat
+import struct
 import time
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import xxhash
 
@@ -22,6 +24,7 @@ Signature = tuple[int, ...]
 SETTLED_AFTER_NS = 2 * 10**9
 UNSETTLED = "unsettled "  # starts the key of a result that must not be cached
 
+_PACKED = struct.Struct("<4Q16s")  # a signature, and the hash of the content
 _BYTES_PER_JOB = 128 << 20
 _BYTES_PER_OPEN = 16 << 10  # opening a file takes as long as hashing this much
 
@@ -37,6 +40,33 @@ class Fingerprint(NamedTuple):
         return self.signature[0]
 
 
+class Fingerprints(Mapping[str, Fingerprint]):
+    """The hashes, sizes and times of a source's files, by path, packed into 48 bytes a file."""
+
+    def __init__(self, packed: Mapping[str, bytes]) -> None:
+        self._files, self._packed = sorted(packed), bytearray()
+        for file in self._files:
+            self._packed += packed[file]
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __getitem__(self, file: str) -> Fingerprint:
+        at = bisect_left(self._files, file)
+        if self._files[at : at + 1] != [file]:
+            raise KeyError(file)
+        values = _PACKED.unpack_from(self._packed, at * _PACKED.size)
+        return Fingerprint(values[:-1], values[-1].hex())
+
+
+def unread_fingerprint(file: str, signature: Signature) -> bytes:
+    """Returns a file's size and times as bytes, with a hash of its name in place of its content."""
+    return _PACKED.pack(*signature, xxhash.xxh3_128_digest(os.fsencode(file)))
+
+
 def signature_of(root: Path, file: str) -> Signature | None:
     """Returns a file's size, times and inode, or None if it is no regular file. Follows links."""
     try:
@@ -45,7 +75,8 @@ def signature_of(root: Path, file: str) -> Signature | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    # Anyone can set an mtime, even to one before 1970 or beyond 64 bits.
+    return status.st_size, status.st_mtime_ns % 2**64, status.st_ctime_ns, status.st_ino
 
 
 def are_settled(signatures: Iterable[Signature | None], now: int) -> bool:
@@ -75,11 +106,11 @@ def ensure_unchanged(root: Path, signatures: Mapping[str, Signature | None]) -> 
 def fingerprint_files(
     root: Path,
     files: Iterable[str],
-    known: dict[str, Any],
+    known: dict[str, bytes],
     workers: Workers,
     progress: Progress,
     most_bytes: float = math.inf,
-) -> dict[str, Fingerprint]:
+) -> Fingerprints:
     """Returns the content hash of each of `files` that exists, reading only new or changed ones.
 
     `known` holds the hashes from earlier builds. If hashing would read more than `most_bytes`,
@@ -87,19 +118,20 @@ def fingerprint_files(
     changed.
     """
     now = time.time_ns()
-    found: dict[str, Fingerprint] = {}
+    found: dict[str, bytes] = {}
     unknown: dict[str, Signature] = {}
     for file in files:
         signature = signature_of(root, file)
         if signature is None:
             known.pop(file, None)
-        elif file in known and tuple(known[file][0]) == signature:
-            found[file] = Fingerprint(signature, known[file][1])
+        elif file in known and _PACKED.unpack(known[file])[:-1] == signature:
+            found[file] = known[file]
         else:
             unknown[file] = signature
     weights = {file: signature[0] + _BYTES_PER_OPEN for file, signature in unknown.items()}
     if not unknown or sum(weights.values()) > most_bytes:
-        return found | {file: Fingerprint(unknown[file], f"unread {file}") for file in unknown}
+        found |= {file: unread_fingerprint(file, unknown[file]) for file in unknown}
+        return Fingerprints(found)
 
     workers = workers if sum(weights.values()) > _BYTES_PER_JOB else Workers(1)
     jobs = workers.batches(list(unknown), _BYTES_PER_JOB, weights.__getitem__)
@@ -108,13 +140,13 @@ def fingerprint_files(
         for file, digest in zip(batch, digests, strict=True):
             signature = unknown[file]
             ensure_unchanged(root, {file: signature})
-            found[file] = Fingerprint(signature, digest)
+            found[file] = _PACKED.pack(*signature, digest)
             if are_settled([signature], now):
-                known[file] = [list(signature), digest]
-    return found
+                known[file] = found[file]
+    return Fingerprints(found)
 
 
-def _hash_files(root: Path, files: list[str]) -> list[str]:
+def _hash_files(root: Path, files: list[str]) -> list[bytes]:
     # `hashlib.file_digest` would clear a new buffer for each of many small files.
     digests, buffer = [], memoryview(bytearray(1 << 18))
     for name in files:
@@ -122,5 +154,5 @@ def _hash_files(root: Path, files: list[str]) -> list[str]:
         with open(f"{root}/{name}", "rb", buffering=0) as file:
             while size := file.readinto(buffer):
                 digest.update(buffer[:size])
-        digests.append(digest.hexdigest())
+        digests.append(digest.digest())
     return digests

@@ -16,7 +16,7 @@ from robodata_pipeline.core.columns import Column, check_messages, holds_texts, 
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.outcomes import end_early
-from robodata_pipeline.core.slots import Slotted
+from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.core.steps import FailedEpisode, Steps, path_of
 from robodata_pipeline.sources.arrays import NEXT_STATE, step_times
 from robodata_pipeline.sources.description import Keys, RowReader, Rows
