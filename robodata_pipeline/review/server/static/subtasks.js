@@ -45,8 +45,9 @@ export class Subtasks {
     if (at >= 0 && this.#shown) this.#save(withEnd(this.#segments, at, end, step + end, this.#shown.recording.steps));
   }
 
+  /** Deletes a segment's subtask, or else the segment that has only other keys. */
   remove(at = subtaskAt(this.#segments, this.#view.player.step)) {
-    if (at >= 0) this.#save(withName(this.#segments, at, ""));
+    if (at >= 0) this.#save("subtask" in this.#segments[at] ? withName(this.#segments, at, "") : this.#segments.toSpliced(at, 1));
   }
 
   /** Gives a function that saves the field's text, as the name of the subtask that is meant now. */
@@ -146,7 +147,7 @@ export class Subtasks {
       const row = rows.findIndex(isFree);
       rows[row].push(stretch);
       const grips = ["start", "stop"].map((end) => element("i", { className: `grip ${end}` }));
-      const remove = element("button", { hidden: !segment.subtask, tabIndex: -1, title: "Delete", ariaLabel: "Delete the subtask" }, "×");
+      const remove = element("button", { tabIndex: -1, title: "Delete", ariaLabel: "Delete the segment" }, "×");
       const band = labelledBand(stretch, this.#view.timeline.view, remove, ...grips);
       band.dataset.at = at;
       band.style.setProperty("--row", row);
