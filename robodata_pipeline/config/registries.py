@@ -42,6 +42,7 @@ TRANSFORMS = Registry(
         "resample": "resample:Resample",
         "shift_action": "shift_action:ShiftAction",
         "select": "select:Select",
+        "rename": "rename:Rename",
         "rescale": "rescale:Rescale",
         "binarize": "binarize:Binarize",
         "rotation": "rotation:Rotation",
