@@ -1,7 +1,7 @@
 """Converts between what a robot senses and does, and the normalised values in the shards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.inputs import Inputs
+from robodata_pipeline.format.lineup import Lineup, SampleLayout
 from robodata_pipeline.format.manifest import (
     ACTION,
     STATE,
@@ -82,6 +83,7 @@ class _Affine:
     name: str
     offset: NDArray[np.float64]
     scale: NDArray[np.float64]
+    lineup: Lineup | None = None  # the order of the normalised values, in a mixture
 
     @classmethod
     def of(cls, name: str, scaling: Scaling) -> "_Affine":
@@ -95,9 +97,13 @@ class _Affine:
         centred = array.reshape(-1, len(offset)) - offset
         centred[:, scale == 0] = 0
         centred /= np.where(scale == 0, 1, scale)
-        return centred.astype(np.float32).reshape(array.shape)
+        own = centred.astype(np.float32).reshape(array.shape)
+        return self.lineup.to_mixture(own) if self.lineup and self.lineup.is_by_name else own
 
     def backward(self, values: ArrayLike) -> NDArray[np.float64]:
+        # By position, the robot's own dimensions may also come without the padding.
+        if self.lineup and (self.lineup.is_by_name or np.shape(values)[-1:] != self.offset.shape):
+            values = self.lineup.to_robot(values)
         return self.checked(values) * self.scale + self.offset
 
     def checked(self, values: ArrayLike) -> NDArray[np.float64]:
@@ -118,6 +124,10 @@ class Normalizer:
     Actions that were packed in another form come as chunks, [..., steps, A], with what they are
     measured from in the robot's units: `state` [..., S] for the relative form, and
     `previous_action` [..., A] for the delta form. The one that is not needed is ignored.
+
+    For a dataset of a mixture that lines dimensions up by name, normalised values are in the
+    mixture's order, and values in the robot's units are in the robot's own. `state_mask` and
+    `action_mask` tell which of a mixture's dimensions the robot has.
     """
 
     def __init__(self, normalization: Normalization) -> None:
@@ -127,16 +137,31 @@ class Normalizer:
         self.state_dim, self.action_dim = len(self._state.offset), len(self._action.offset)
         self._inputs: Inputs | None = None
         self._image_size: Size | None = None
+        self._layout: SampleLayout | None = None
+        self.state_mask, self.action_mask = (
+            np.ones(width, bool) for width in (self.state_dim, self.action_dim)
+        )
 
     @classmethod
-    def of(cls, manifest: Manifest | Inputs, image_size: Size | None = None) -> "Normalizer":
+    def of(
+        cls,
+        manifest: Manifest | Inputs,
+        image_size: Size | None = None,
+        layout: SampleLayout | None = None,
+    ) -> "Normalizer":
         """Returns a Normalizer for the dataset that an already loaded manifest describes.
 
-        `image_size` is what the loader fits the packed images into, if anything.
+        `image_size` is what the loader fits the packed images into, if anything, and `layout` where
+        a mixture puts the dataset's dimensions and cameras.
         """
         normalizer = cls(manifest.normalization)
         normalizer._inputs = Inputs.of(manifest) if isinstance(manifest, Manifest) else manifest
-        normalizer._image_size = image_size
+        normalizer._image_size, normalizer._layout = image_size, layout
+        if layout:
+            normalizer._state = replace(normalizer._state, lineup=layout.state)
+            normalizer._action = replace(normalizer._action, lineup=layout.action)
+            normalizer.state_mask = layout.state.mask.copy()
+            normalizer.action_mask = layout.action.mask.copy()
         return normalizer
 
     @classmethod
@@ -155,13 +180,12 @@ class Normalizer:
         `path` is a mixture.json or the folder that holds it.
         """
         mixture, output = Mixture.load(path), locate(path, MIXTURE)[0].parent
-        return {
-            member.name: cls.of(
-                member.inputs or Manifest.load(output / member.name / member.version),
-                mixture.image_size,
-            )
-            for member in mixture.datasets
-        }
+        normalizers = {}
+        for name, (member, *_) in mixture.by_dataset().items():
+            inputs = member.inputs or Inputs.of(Manifest.load(output / name / member.version))
+            layout = mixture.layout_of(member, inputs)
+            normalizers[name] = cls.of(inputs, mixture.image_size, layout)
+        return normalizers
 
     def normalize_state(self, state: ArrayLike) -> NDArray[np.float32]:
         """Converts states [..., S] from the robot's units to those in the shards."""
@@ -219,11 +243,43 @@ class Normalizer:
         """Turns, crops, scales, pads and compresses a live frame, as was done for training.
 
         `rgb` is the camera's whole frame, uint8 [H, W, 3] in true colours, whatever order the
-        source stored them in. `camera` is the N of camN.jpg, or a key of the manifest's `cameras`.
+        source stored them in. `camera` is the N of camN.jpg, a key of the manifest's `cameras`, or
+        a mixture's name for it.
         """
         inputs = self._described()
-        live = self._live(camera, "camera", inputs.cameras, inputs.image_sizes)
+        live = self._live(self._own_camera(camera), "camera", inputs.cameras, inputs.image_sizes)
         return live.image(rgb, inputs.image_quality)
+
+    def prepare_images(
+        self, frames: Mapping[int | str, ArrayLike]
+    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        """Makes a sample's `images` and `image_mask` from the live frames of a robot's cameras.
+
+        `frames` has one for each camera that training saw, keyed as for `prepare_image`. Each goes
+        to its place in the dataset's or mixture's samples, and the other places are black.
+        """
+        keys = self._described().cameras
+        images = {self._own_camera(key): self.prepare_image(frames[key], key) for key in frames}
+        order = self._layout.cameras if self._layout else range(len(keys))
+        shown = [at if at is not None and keys[at] else None for at in order]
+        if missing := [keys[at] for at in shown if at is not None and at not in images]:
+            raise ValueError(f"training saw {missing} too. Give a frame of each.")
+        size = self._image_size or next((image.shape[:2] for image in images.values()), (0, 0))
+        stacked = np.zeros((len(shown), *size, 3), np.uint8)
+        for slot, at in enumerate(shown):
+            if at is not None:
+                stacked[slot] = images[at]
+        return stacked, np.array([at is not None for at in shown], bool)
+
+    def _own_camera(self, camera: int | str) -> int | str:
+        """Returns the N of camN.jpg for a camera's key or a mixture's name for it, if known."""
+        numbers: dict[object, int | None] = {
+            key: at for at, key in enumerate(self._described().cameras)
+        }
+        if self._layout:
+            numbers |= zip(self._layout.camera_names, self._layout.cameras, strict=False)
+        number = numbers.get(camera)
+        return camera if number is None else number
 
     def prepare_depth(self, millimetres: ArrayLike, camera: int | str = 0) -> NDArray[np.uint16]:
         """Turns, crops, scales and pads a live depth map [H, W], as was done for training.
@@ -313,7 +369,7 @@ def sample_values(
 def _refuse_mixture(path: Location) -> None:
     """Raises if `path` is a mixture's file or folder."""
     try:
-        names = [member.name for member in Mixture.load(path).datasets]
+        names = Mixture.load(path).by_dataset()
     except (OSError, RobodataError):
         return
     raise RobodataError(

@@ -32,7 +32,7 @@ def show_results(name: str, results: Sequence[object], seconds: float) -> None:
             say(f"{name}: {'built' if result.is_new else 'up to date'}", bold=True)
             if not result.is_new:
                 return
-            say_table(summary.member_rows(result.mixture), right_from=2)
+            say_table([summary.MEMBER_COLUMNS, *summary.member_rows(result.mixture)], right_from=2)
             say(f"  mixture  {short(result.file)}")
     for notes in groups:
         warn_of(name, notes)

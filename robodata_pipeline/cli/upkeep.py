@@ -7,8 +7,10 @@ from pathlib import Path
 import click
 
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short
-from robodata_pipeline.config.project import load_project
-from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.core.errors import RobodataError, about, counted, human_bytes
+from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.format.mixture import Mixture
 from robodata_pipeline.pipeline.gc import delete_garbage, find_garbage, freed_by, left_alone
 from robodata_pipeline.pipeline.pin import pin_statistics
 from robodata_pipeline.pipeline.relock import relock_choices
@@ -18,7 +20,32 @@ MOST_LISTED = 50
 
 
 def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
-    found = verify(load_project(config_file), name, against_source, TerminalProgress(name))
+    """Checks a published dataset, or every version that a mixture names, and prints the result."""
+    from robodata_pipeline.cli.export import verify_copy  # slow to load, for `gc` and `pin`
+
+    project = load_project(config_file)
+    if name not in project.mixtures:
+        _verify_current(project, name, against_source)
+        return
+    with about(name):
+        parts = Mixture.load(project.output / name).by_dataset()
+    faults = []
+    for dataset, (member, *_) in parts.items():
+        try:
+            if Manifest.load(project.output / dataset).version == member.version:
+                _verify_current(project, dataset, against_source)
+            elif against_source:
+                raise RobodataError(f"{dataset} has a newer version. Build {name} first.")
+            else:
+                verify_copy(str(project.output / dataset / member.version))
+        except RobodataError as error:
+            faults.append(str(error))
+    if faults:
+        raise RobodataError("\n".join(faults))
+
+
+def _verify_current(project: Project, name: str, against_source: bool) -> None:
+    found = verify(project, name, against_source, TerminalProgress(name))
     manifest, lines = found.manifest, []
     if found.damage:
         lines += [f"  {short(file)} {fault}" for file, fault in found.damage.items()]

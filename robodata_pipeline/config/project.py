@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, ConfigDict, Field, RootModel
+from pydantic import AfterValidator, Field
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.config.document import Document, read_bounded
 from robodata_pipeline.config.lock_file import LockFile
+from robodata_pipeline.config.mixture import MixtureConfig, parse_mixture
 from robodata_pipeline.config.names import SAFE_NAME, check_name
 from robodata_pipeline.config.settings import LocalPath, Settings, anchor, folded
 from robodata_pipeline.config.urls import MIRRORS
@@ -55,10 +56,6 @@ class _ProjectFile(Settings):
     mixtures: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Weights(RootModel[dict[str, Annotated[float, Field(gt=0, le=1e18)]]]):
-    model_config = ConfigDict(defer_build=True)
-
-
 @dataclass(frozen=True)
 class Project:
     """The content of datasets.yaml: the project's own settings, its datasets and its mixtures."""
@@ -72,7 +69,7 @@ class Project:
     settle_seconds: float
     # A broken entry holds its error, so that it stops only itself.
     entries: Mapping[str, DatasetConfig | RobodataError]
-    mixtures: Mapping[str, Mapping[str, float] | RobodataError]
+    mixtures: Mapping[str, MixtureConfig | RobodataError]
     # These cover broken entries too: a typing mistake must not leave their files unguarded.
     sources: Mapping[str, Path]
     stats_files: Mapping[str, Path]
@@ -113,10 +110,15 @@ class Project:
         self.check_known([name], self.entries)
         return _unless_broken(self.entries[name])
 
-    def mixture(self, name: str) -> Mapping[str, float]:
-        """Returns the weight of each dataset in a mixture, or raises the mistake in its entry."""
+    def mixture_config(self, name: str) -> MixtureConfig:
+        """Returns a mixture's settings, or raises the mistake in its datasets.yaml entry."""
         self.check_known([name], self.mixtures)
         return _unless_broken(self.mixtures[name])
+
+    def mixture(self, name: str) -> list[str]:
+        """Lists the datasets that a mixture's parts name, or raises the mistake in its entry."""
+        parts = self.mixture_config(name).parts
+        return [*dict.fromkeys(match for part in parts for match in part.matches(self.entries))]
 
     def sound_datasets(self) -> dict[str, DatasetConfig]:
         """Returns the settings of each dataset whose datasets.yaml entry has no mistake."""
@@ -125,8 +127,7 @@ class Project:
 
     def members_of(self, mixture: str) -> list[str]:
         """Lists the datasets of a mixture, or none if its datasets.yaml entry has a mistake."""
-        weights = self.mixtures[mixture]
-        return [] if isinstance(weights, RobodataError) else list(weights)
+        return [] if isinstance(self.mixtures[mixture], RobodataError) else self.mixture(mixture)
 
     def choose(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
         """Splits names into those of datasets and those of mixtures. Given none, it returns all."""
@@ -194,10 +195,16 @@ def parse_project(content: bytes, file: Path) -> Project:
             )
         except RobodataError as error:
             entries[name] = error
-    mixtures: dict[str, Mapping[str, float] | RobodataError] = {}
+    mixtures: dict[str, MixtureConfig | RobodataError] = {}
     for name, values in top.mixtures.items():
         try:
-            mixtures[name] = _weights(document, name, values, entries, taken=spellings)
+            place = ("mixtures", name)
+            _check_name(document, name, name, place)
+            if name.lower() in spellings:
+                raise RobodataError(
+                    f"{document.where(place)}: this name is taken already. Rename one."
+                )
+            mixtures[name] = parse_mixture(document, name, values, entries)
         except RobodataError as error:
             mixtures[name] = error
         spellings.setdefault(name.lower(), name)
@@ -270,24 +277,6 @@ def _check_name(document: Document, name: str, first_spelling: str, place: tuple
             f"{document.where(place)}: this name differs from '{first_spelling}' in letter case "
             "alone, so the two would share a folder on some disks. Rename one."
         )
-
-
-def _weights(
-    document: Document, name: str, values: Any, datasets: Collection[str], taken: Collection[str]
-) -> dict[str, float]:
-    """Validates a mixture's datasets.yaml entry, and returns the weight of each of its datasets."""
-    place = ("mixtures", name)
-    _check_name(document, name, name, place)
-    if name.lower() in taken:
-        raise RobodataError(f"{document.where(place)}: this name is taken already. Rename one.")
-    weights = document.validate(_Weights, values or {}, place).root
-    if not weights:
-        raise RobodataError(f"{document.where(place)}: it is empty. Write `dataset: weight` lines.")
-    for member in weights:
-        if member not in datasets or not SAFE_NAME.fullmatch(member):
-            hint = did_you_mean(member, datasets) or " Add it under `datasets`."
-            raise RobodataError(f"{document.where((*place, member))}: no such dataset.{hint}")
-    return weights
 
 
 def _is_lerobot_folder(path: Path) -> bool:

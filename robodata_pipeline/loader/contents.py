@@ -2,17 +2,30 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from robodata_pipeline.core.arrays import StatsTable
-from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.format.manifest import MANIFEST, Manifest, find_version, version_manifest
+from robodata_pipeline.core.errors import RobodataError, about
+from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.format.inputs import Inputs
+from robodata_pipeline.format.lineup import SampleLayout
+from robodata_pipeline.format.manifest import (
+    MANIFEST,
+    STATE,
+    Manifest,
+    find_version,
+    version_manifest,
+)
 from robodata_pipeline.format.mixture import MIXTURE, Mixture, mixed_columns
 from robodata_pipeline.loader.decoding import Decoder, DepthDecoder, GoalDecoder, ImageDecoder
 from robodata_pipeline.loader.jpeg_shards import JpegVersion
 from robodata_pipeline.loader.reading import Fields, Padding, Reader
-from robodata_pipeline.loader.slicing import Slice, slices_where
+from robodata_pipeline.loader.slicing import episodes_where, weighted_slices
+from robodata_pipeline.loader.threads import map_reads
 from robodata_pipeline.loader.timeline import View
 from robodata_pipeline.loader.version import Version
 from robodata_pipeline.loader.video_shards import VideoVersion
@@ -30,11 +43,14 @@ class OpenSplit:
 
     split: str
     fields: Fields
-    readers: Sequence[Reader]
+    versions: Mapping[str, Version]  # by the dataset's name
+    layouts: Mapping[str, SampleLayout]  # likewise, for a mixture
+    readers: Sequence[Reader]  # of disjoint samples. Several may share a version
     weights: Sequence[float]
     decoder: Decoder
     image_size: Size | None  # that all images are fitted into
     where: str | None
+    parts_key: str | None  # a hash of the episodes of a mixture's parts, if any has a `where`
 
     @property
     def sizes(self) -> list[int]:
@@ -46,11 +62,10 @@ class Opened:
 
     def __init__(self, contents: OpenSplit) -> None:
         self._contents = contents
-        self.manifests = {
-            reader.version.manifest.name: reader.version.manifest for reader in contents.readers
-        }
+        self.manifests = {name: version.manifest for name, version in contents.versions.items()}
         self.normalizers = {
-            name: Normalizer.of(m, contents.image_size) for name, m in self.manifests.items()
+            name: Normalizer.of(manifest, contents.image_size, contents.layouts.get(name))
+            for name, manifest in self.manifests.items()
         }
 
     @property
@@ -61,15 +76,23 @@ class Opened:
         return next(iter(self.normalizers.values()))
 
     def stats(self, dataset: str | None = None) -> StatsTable:
-        """Returns stats.json, in the robot's units. For a mixture, name one of its datasets."""
-        versions = {
-            reader.version.manifest.name: reader.version for reader in self._contents.readers
-        }
+        """Returns stats.json, in the robot's units. For a mixture, name one of its datasets.
+
+        Where a mixture lines dimensions up by name, the figures are in its order, with 0 in gaps.
+        """
+        versions = self._contents.versions
         if dataset is None and len(versions) == 1:
             (dataset,) = versions
         if dataset not in versions:
             raise ValueError(f"name one of its datasets: {', '.join(versions)}")
-        return dict(json.loads(versions[dataset].file("stats.json")))
+        table = dict(json.loads(versions[dataset].file("stats.json")))
+        layout = self._contents.layouts.get(dataset)
+        for feature, figures in table.items():
+            lineup = layout and (layout.state if feature == STATE else layout.action)
+            if lineup and lineup.is_by_name:
+                for figure in figures.keys() - {"count"}:
+                    figures[figure] = lineup.to_mixture(np.array(figures[figure])).tolist()
+        return table
 
 
 def open_contents(
@@ -85,7 +108,7 @@ def open_contents(
 ) -> OpenSplit:
     """Returns the sample readers, weights and image decoder for a train or validation split.
 
-    `path` leads to a published dataset, or to a mixture, which has a reader and a weight for each
+    `path` leads to a published dataset, or to a mixture, which has readers and weights for each
     of its datasets.
     """
     if split not in _SPLITS:
@@ -99,42 +122,49 @@ def open_contents(
     found = {name} if name else {MANIFEST, MIXTURE}.intersection(folder.children())
     if len(found) > 1:
         raise RobodataError(f"{folder} holds both {MANIFEST} and {MIXTURE}. Give one's path.")
+    parts: dict[str, list[tuple[float, list[int] | None]]]  # by dataset: weights and episodes
+    layouts, padding = {}, None
     if MIXTURE in found:
         mixture = Mixture.load(folder)
-        folders = [folder.parent / member.name / member.version for member in mixture.datasets]
-        versions = [_opened(location, version_manifest(location), split) for location in folders]
+        members = mixture.by_dataset()
+        folders = [folder.parent / name / first.version for name, (first, *_) in members.items()]
+        versions = map_reads(partial(open_version, split=split), folders, folder)
         size = size or mixture.image_size or _largest_depth(versions)
-        chunk = chunk or mixture.chunk
-        weights = [member.weight for member in mixture.datasets]
-        padding, cameras = _padding(mixture, versions), _cameras(mixture, versions)
+        chunk, cameras = chunk or mixture.chunk, mixture.cameras
+        parts = {name: [(p.weight, p.episodes) for p in own] for name, own in members.items()}
+        for (name, (first, *_)), version in zip(members.items(), versions, strict=True):
+            layouts[name] = mixture.layout_of(first, Inputs.of(version.manifest))
+        padding = _padding(versions)
     else:
-        versions, weights, padding = [_opened(*find_version(folder), split)], [1], None
-        chunk = chunk or versions[0].manifest.chunk
-        cameras = [list(range(len(versions[0].manifest.cameras)))]
+        versions = [_opened(*find_version(folder), split)]
+        manifest = versions[0].manifest
+        chunk, cameras = chunk or manifest.chunk, len(manifest.cameras)
+        parts = {manifest.name: [(1, None)]}
     if not any(version.samples for version in versions):
         raise RobodataError(
             f"{folder} has no {split} samples. Build it with `validation_fraction`."
         )
-    slices: Sequence[Slice | None] = [None] * len(versions)
+    kept: Sequence[list[int] | None] = [None] * len(versions)
     if where:
-        slices = kept = slices_where(where, versions)
-        weights = [weight if own.samples else 0 for weight, own in zip(weights, kept, strict=True)]
-        if not any(weights):
-            raise RobodataError(f"{folder}: `where` keeps no {split} episode. Change it.")
-    for version in versions:
+        with about(names := ", ".join(parts)):
+            chosen, kept = episodes_where(where, versions)
+            chosen.announce(names)
+    depth = max(len(version.manifest.depth) for version in versions)
+    fields = Fields(view, is_history, chunk, normalized, depth, padding)
+    readers, weights = [], []
+    for name, version, episodes in zip(parts, versions, kept, strict=True):
         _check_format(version, chunk, decode)
         if view != View() or isinstance(version, VideoVersion):
             _ = version.timeline  # made now, or each worker would make it anew in each epoch
-    depth = max(len(version.manifest.depth) for version in versions)
-    fields = Fields(view, is_history, chunk, normalized, depth, padding)
-    readers = [
-        Reader(version, order, fields, chosen)
-        for version, order, chosen in zip(versions, cameras, slices, strict=True)
-    ]
+        for weight, subset in weighted_slices(version, parts[name], episodes):
+            readers.append(Reader(version, layouts.get(name), fields, subset))
+            weights.append(weight)
+    if not any(reader.samples for reader in readers):
+        raise RobodataError(f"{folder}: `where` keeps no {split} episode. Change it.")
     kinds = []
     if decode:
         packed = [shape for version in versions for shape in version.manifest.image_sizes]
-        sizes = [size] * len(cameras[0]) if size else packed
+        sizes = [size] * cameras if size else packed
         all_fit = not size or set(packed) == {size}
         kinds.append(ImageDecoder(sizes, all_fit))
         if view.goal:
@@ -143,7 +173,24 @@ def open_contents(
         kinds.append(
             DepthDecoder([size] * depth if size or padding else versions[0].manifest.depth_sizes)
         )
-    return OpenSplit(split, fields, readers, weights, Decoder(kinds), size, where or None)
+    taken = [episodes for own in parts.values() for _, episodes in own]
+    return OpenSplit(
+        split,
+        fields,
+        dict(zip(parts, versions, strict=True)),
+        layouts,
+        readers,
+        weights,
+        Decoder(kinds),
+        size,
+        where or None,
+        key_of(taken) if any(taken) else None,
+    )
+
+
+def open_version(folder: Folder, split: str = "train") -> Version:
+    """Opens one split of the published dataset version in `folder`, for reading its samples."""
+    return _opened(folder, version_manifest(folder), split)
 
 
 def _opened(folder: Folder, manifest: Manifest, split: str) -> Version:
@@ -172,18 +219,8 @@ def _largest_depth(versions: Sequence[Version]) -> Size | None:
     return max(sorted(sizes), key=math.prod, default=None)
 
 
-def _padding(mixture: Mixture, versions: Sequence[Version]) -> Padding:
-    has_deltas = any(
-        version.manifest.normalization.action_form.kind == "delta" for version in versions
-    )
-    columns = mixed_columns([version.manifest for version in versions])
-    return Padding(mixture.state_dim, mixture.action_dim, has_deltas, columns)
-
-
-def _cameras(mixture: Mixture, versions: Sequence[Version]) -> list[list[int | None]]:
-    """Returns, for each dataset of a mixture, which camera fills each image slot of a sample."""
-    cameras = []
-    for member, version in zip(mixture.datasets, versions, strict=True):
-        slots = range(len(version.manifest.cameras)) if member.slots is None else member.slots
-        cameras.append([slots.index(at) if at in slots else None for at in range(mixture.cameras)])
-    return cameras
+def _padding(versions: Sequence[Version]) -> Padding:
+    manifests = [version.manifest for version in versions]
+    has_deltas = any(manifest.normalization.action_form.kind == "delta" for manifest in manifests)
+    widest = max(manifest.action_dim for manifest in manifests)
+    return Padding(widest if has_deltas else 0, mixed_columns(manifests))

@@ -15,11 +15,11 @@ from robodata_pipeline.loader.memory import Recycler
 from robodata_pipeline.loader.order import (
     COARSE,
     FINE,
-    SINGLE,
     Epoch,
     Grain,
     Share,
     carried_quotas,
+    jpeg_grain,
     rounded_quotas,
     video_grain,
 )
@@ -131,17 +131,19 @@ class Dataset(Opened):
         """
         (rank, world_size), count = self._ranks(), self._samples_of_rank()
         sizes, epoch = self._contents.sizes, reading.epoch
+        slices = {at for at, reader in enumerate(self._contents.readers) if reader.chosen}
         if reading.own_share and self._advances and self._seed is not None and world_size > 1:
             share = Share(rank, world_size, self._seed)
             quotas = carried_quotas(self._weights, count, share.turn_in(epoch))
-            return Epoch(sizes, quotas, (self._seed, epoch, rank), reading.grain, share), places
+            order = Epoch(sizes, quotas, (self._seed, epoch, rank), reading.grain, share, slices)
+            return order, places
         quotas = self._rounded_quotas
         if reading.carried and self._advances:
             # Of the samples that ranks do read: a rare dataset could be all in the ones left out.
             quotas = carried_quotas(self._weights, count * world_size, epoch)
         seed = None if self._seed is None else (self._seed, epoch)
         places = range(rank * count + places.start, rank * count + places.stop)
-        return Epoch(sizes, quotas, seed, reading.grain), places
+        return Epoch(sizes, quotas, seed, reading.grain, None, slices), places
 
     def _read(self, order: Epoch, places: range, epoch: int, skip: int) -> Iterator[Iterator[Rows]]:
         """Yields an iterator for each group of an epoch's samples that are shuffled together.
@@ -149,8 +151,10 @@ class Dataset(Opened):
         Each iterator reads its group's samples in chunks.
         """
         readers = self._contents.readers
+        # A window of video is far too wide to make all its samples' arrays at once.
+        piece = FINE.window if order.grain.spacing else order.grain.window
         # A piece takes about as much memory however many steps each sample shows.
-        most = max(1, min(order.grain.window, FINE.window) // self._contents.fields.view.steps)
+        most = max(1, piece // self._contents.fields.view.steps)
         groups = [reader.groups_of for reader in readers]
         for datasets, samples in order.windows(places, skip, groups):
             yield read_mixed(readers, datasets, samples, (self._draw_seed, epoch), most)
@@ -234,10 +238,9 @@ class Dataset(Opened):
         if any(isinstance(version, VideoVersion) for version in versions):
             size = max(version.video_bytes_per_step for version in versions)
             return video_grain(self._samples_of_rank(), size, self._contents.fields.view)
-        if self._contents.where:
-            return SINGLE
         are_shuffled = all(version.manifest.settings.get("shuffle") is True for version in versions)
-        return COARSE if are_shuffled else FINE
+        size = max(version.bytes_per_sample for version in versions)
+        return jpeg_grain(are_shuffled, len(versions), size)
 
     def _order(self) -> dict[str, Any]:
         """Returns the settings that decide the order of samples, which a resumed run must share."""
@@ -246,6 +249,7 @@ class Dataset(Opened):
             "versions": versions,
             "split": self._contents.split,
             "where": self._contents.where,
+            "parts": self._contents.parts_key,
             "seed": self._seed,
             "quotas": self._rounded_quotas,
             "batch_size": self._batching and self._batching.size,

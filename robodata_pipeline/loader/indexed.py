@@ -35,10 +35,10 @@ class IndexedDataset(Opened):
         self._seed, self._epoch = seed, 0
         self._batch_size, self._memory = 0, Recycler()
         self.episodes = [
-            EpisodeIndices(name, number, range(first + own.start, first + own.stop))
-            for name, reader, first in zip(
-                self.manifests, contents.readers, self._firsts.tolist(), strict=False
+            EpisodeIndices(
+                reader.version.manifest.name, number, range(first + own.start, first + own.stop)
             )
+            for reader, first in zip(contents.readers, self._firsts.tolist(), strict=False)
             for number, own in (reader.chosen or reader.version.timeline).episodes()
         ]
 

@@ -9,7 +9,7 @@ the samples of each group of frames, which are decoded together, are given sever
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -38,12 +38,23 @@ class Grain(NamedTuple):
 COARSE = Grain(16, 512)
 # A batch of 64 meets 58 runs on average, each from anywhere in the dataset.
 FINE = Grain(4, 1024)
-# A slice of JPEG shards is numbered by episode and step, so a run would show one moment.
-SINGLE = Grain(1, 1024)
+# Reading from one more dataset costs as much as 20 samples do.
+_SAMPLES_OF_EACH = 128
+_JPEG_WINDOW_BYTES = 32 << 20
 SPACING = 256
 _VIDEO_WINDOWS = 16_384, 8_192, 4_096, 2_048
 _RUNS_IN_A_VIDEO_WINDOW = 512
 _VIDEO_WINDOW_BYTES = 256 << 20
+
+
+def jpeg_grain(are_shuffled: bool, datasets: int, bytes_per_sample: float) -> Grain:
+    """Chooses how to shuffle JPEG shards, whose samples may have been shuffled when packed.
+
+    A mixture of many datasets gets a wider window, as far as a fixed amount of memory allows.
+    """
+    grain = COARSE if are_shuffled else FINE
+    wide = min(datasets * _SAMPLES_OF_EACH, int(_JPEG_WINDOW_BYTES / bytes_per_sample))
+    return grain._replace(window=max(grain.window, wide))
 
 
 def video_grain(samples: int, bytes_per_step: float, view: View) -> Grain:
@@ -120,6 +131,9 @@ class Epoch:
     seed: tuple[int, ...] | None  # with the epoch's number. None keeps the stored order
     grain: Grain = COARSE
     share: Share | None = None  # None draws on all samples
+    # The datasets that are slices. Those are numbered by episode and step, so in JPEG shards a run
+    # would show one moment and still take a read for each sample.
+    slices: Collection[int] = ()
 
     def windows(
         self, places: range, skip: int, groups: Sequence[Callable[[Ints], Ints]] = ()
@@ -158,7 +172,8 @@ class Epoch:
     def _samples(self, dataset: int, turns: Ints) -> Ints:
         if not len(turns):
             return turns
-        size, run = self.sizes[dataset], self.grain.run
+        is_single = dataset in self.slices and not self.grain.spacing
+        size, run = self.sizes[dataset], 1 if is_single else self.grain.run
         own = self.share.places(size) if self.share else range(size)
         laps, samples = np.divmod(turns, len(own))
         for lap in np.unique(laps).tolist() if self.seed else ():

@@ -5,6 +5,7 @@ Many samples are worked on at once, since NumPy's cost for each call would outwe
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from numpy.typing import NDArray
 from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.hashing import seeded_fraction
+from robodata_pipeline.format.lineup import SampleLayout
 from robodata_pipeline.format.mixture import mask_of
 from robodata_pipeline.loader.slicing import Slice
+from robodata_pipeline.loader.threads import map_reads
 from robodata_pipeline.loader.timeline import View
 from robodata_pipeline.loader.version import Request, Rows, Stored, Version, objects
 from robodata_pipeline.normalize import Normalizer
@@ -24,11 +27,9 @@ JPEGS, GOAL_JPEGS, PNGS = "jpegs", "goal_jpegs", "pngs"
 
 @dataclass(frozen=True)
 class Padding:
-    """The sizes and columns that all samples of a mixture are padded to, so that they batch."""
+    """The fields that a mixture's samples get even if their dataset lacks them, for batching."""
 
-    state_dim: int
-    action_dim: int
-    previous_action: bool  # whether any of its datasets has that field
+    previous_action: int  # its width, or 0 if none of the datasets has that field
     columns: Mapping[str, Column]  # of all its datasets together
 
 
@@ -48,21 +49,19 @@ class Reader:
     """Reads a published dataset's samples into arrays of fields, with the images still encoded."""
 
     def __init__(
-        self, version: Version, cameras: Sequence[int | None], fields: Fields, chosen: Slice | None
+        self, version: Version, layout: SampleLayout | None, fields: Fields, chosen: Slice | None
     ) -> None:
         """Sets up the reading of samples with these `fields` from one published dataset.
 
-        `cameras` says, for each image of a sample in order, which of the dataset's cameras supplies
-        it. None leaves that image absent, as for a dataset with fewer cameras than others in its
-        mixture. With `chosen`, only that slice of the dataset is read.
+        `layout` says where its dimensions and cameras go, if it is in a mixture. With `chosen`,
+        only that slice of the dataset is read.
         """
         self.version, self._fields, self.chosen = version, fields, chosen
         self.samples = (chosen or version).samples
         maps = len(version.manifest.depth)
-        self._cameras, self._depth = (
-            cameras,
-            [at if at < maps else None for at in range(fields.depth)],
-        )
+        self._layout = layout
+        self._cameras = layout.cameras if layout else range(len(version.manifest.cameras))
+        self._depth = [at if at < maps else None for at in range(fields.depth)]
         self._normalizer = Normalizer(version.manifest.normalization)
 
     def groups_of(self, numbers: Ints) -> Ints:
@@ -107,7 +106,9 @@ class Reader:
         if self._depth:
             maps = _in_slots(stored.depth, self._depth)
             rows[PNGS], rows["depth_mask"] = _with_mask(maps[:, steps])
-        return self._padded(rows, fields.padding) if fields.padding else rows
+        if self._layout and fields.padding:
+            return self._lined_up(rows, self._layout, fields.padding)
+        return rows
 
     def _at_frames(self, arrays: Rows, frames: int) -> Rows:
         """Returns each sample's `state` at its `frames` steps, as [N, frames, S], in a dict.
@@ -142,19 +143,23 @@ class Reader:
             previous_action=arrays.get("previous_action"),
         )
 
-    def _padded(self, rows: Rows, to: Padding) -> Rows:
+    def _lined_up(self, rows: Rows, layout: SampleLayout, to: Padding) -> Rows:
+        """Gives one dataset's samples the dimensions, masks and columns that a mixture's have."""
         count = len(rows["state"])
         rows |= {
             "dataset": objects([self.version.manifest.name] * count),
-            "state": _widened(rows["state"], to.state_dim),
-            "state_mask": np.arange(to.state_dim) < rows["state_dim"][:, None],
-            "action_chunk": _widened(rows["action_chunk"], to.action_dim),
-            "action_mask": np.arange(to.action_dim) < rows["action_dim"][:, None],
+            "state": layout.state.to_mixture(rows["state"]),
+            "state_mask": layout.state.mask[None].repeat(count, axis=0),
+            "action_chunk": layout.action.to_mixture(rows["action_chunk"]),
+            "action_mask": layout.action.mask[None].repeat(count, axis=0),
         }
+        if "past_actions" in rows:
+            rows["past_actions"] = layout.action.to_mixture(rows["past_actions"])
         if to.previous_action:
-            rows.setdefault("previous_action", np.zeros((count, 0)))
-        for name in rows.keys() & {"previous_action", "past_actions"}:
-            rows[name] = _widened(rows[name], to.action_dim)
+            # It stays in the robot's own order, in which its normalizer takes it.
+            previous = np.zeros((count, to.previous_action), np.float32)
+            previous[:, : layout.action.own_width] = rows.get("previous_action", 0)
+            rows["previous_action"] = previous
         for key, column in to.columns.items():
             rows[mask_of(key)] = np.full(count, key in rows)
             blank = column.blank(count)
@@ -176,17 +181,21 @@ def read_mixed(
     `by_index` indices by episode and step. Video shards are read at once, and JPEG shards only as
     each chunk is taken.
     """
-    fetched = []
-    for at in np.unique(datasets).tolist():
-        turns = np.flatnonzero(datasets == at)
-        fetched.append((turns, readers[at].fetch(numbers[turns], by_index, turns, draw_seed)))
+    storage = readers[0].version.folder
+
+    def fetch(dataset: int) -> tuple[Ints, Callable[[slice], Rows]]:
+        turns = np.flatnonzero(datasets == dataset)
+        return turns, readers[dataset].fetch(numbers[turns], by_index, turns, draw_seed)
+
+    fetched = map_reads(fetch, np.unique(datasets).tolist(), storage)
 
     def piece_at(start: int) -> Rows:
-        parts, stop = list[Rows](), start + piece_size
+        stop, reads = start + piece_size, []
         for turns, read in fetched:
-            own = slice(*np.searchsorted(turns, [start, stop]))
-            if own.start < own.stop:
-                parts.append(read(own))
+            first, last = turns.searchsorted([start, stop]).tolist()
+            if first < last:
+                reads.append(partial(read, slice(first, last)))
+        parts = map_reads(lambda read: read(), reads, storage)
         if len(parts) == 1:
             return parts[0]
         return rows_of(_joined(parts), np.argsort(np.argsort(datasets[start:stop], kind="stable")))
@@ -230,9 +239,3 @@ def _in_slots(images: NDArray[Any], cameras: Sequence[int | None]) -> NDArray[An
 
 def _with_mask(images: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     return images, images.astype(bool)
-
-
-def _widened(values: NDArray[Any], width: int) -> NDArray[np.float32]:
-    wide = np.zeros((*values.shape[:-1], width), np.float32)
-    wide[..., : values.shape[-1]] = values
-    return wide

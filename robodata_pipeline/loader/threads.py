@@ -1,14 +1,17 @@
 """Runs the loader's work on background threads. Reading and decoding release Python's lock."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 from robodata_pipeline.core.workers import usable_cores
+from robodata_pipeline.storage.folder import Folder
+from robodata_pipeline.storage.local import LocalFolder
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # Past this many, they mostly wait for Python's lock, and keep the trainer waiting for it too.
 MOST_THREADS = 8
@@ -31,6 +34,18 @@ def thread_pool(threads: int) -> Iterator[Executor]:
         yield pool
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_reads(read: Callable[[T], R], items: Sequence[T], storage: Folder) -> list[R]:
+    """Returns `read` of each item, such as a mixture's datasets, several at once from a bucket.
+
+    One after another, 40 datasets would wait for the server 40 times as long as one. On a disk,
+    threads would only contend for Python's lock.
+    """
+    if isinstance(storage, LocalFolder) or len(items) == 1:
+        return list(map(read, items))
+    with thread_pool(MOST_THREADS) as pool:
+        return list(pool.map(read, items))
 
 
 def one_ahead(items: Iterator[T], pool: Executor) -> Iterator[T]:

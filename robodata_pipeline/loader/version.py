@@ -71,6 +71,12 @@ class Version(ABC):
                 raise self.damaged(name, "is truncated" if name in stored else "is missing")
         self._firsts = np.cumsum([0, *(manifest.shard_info[name].samples for name in self._shards)])
 
+    @property
+    def bytes_per_sample(self) -> float:
+        """Returns how many bytes of a dataset version's shards there are for each sample."""
+        shards = self.manifest.shard_info.values()
+        return sum(shard.size for shard in shards) / sum(shard.samples for shard in shards)
+
     @abstractmethod
     def fetch(self, request: Request) -> Callable[[slice], Stored]:
         """Returns a function that reads the requested training samples, one `slice` at a time.

@@ -10,6 +10,7 @@ from robodata_pipeline.core.errors import RobodataError, about, counted, some_of
 from robodata_pipeline.core.identity import UNKNOWN
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.format.manifest import Manifest
+from robodata_pipeline.format.mixture import Member, Mixture
 from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import list_source, steps_only
@@ -27,15 +28,16 @@ class _Packed(NamedTuple):
     recording: str  # its identity
 
 
-def check_no_leak(project: Project, members: Sequence[str], progress: Progress) -> None:
+def check_no_leak(project: Project, mixture: Mixture, progress: Progress) -> None:
     """Stops if one of a mixture's datasets trains on a recording that another holds out."""
-    manifests = {name: Manifest.load(project.output / name) for name in members}
+    parts = mixture.by_dataset()
+    manifests = {name: Manifest.load(project.output / name) for name in parts}
     if not any(manifest.validation.episodes for manifest in manifests.values()):
         return
     packed = [
         episode
-        for name, manifest in manifests.items()
-        for episode in _identify(project, name, manifest.version, progress)
+        for name, members in parts.items()
+        for episode in _identify(project, name, members, progress)
         if episode.recording != UNKNOWN
     ]
     held_out = {episode.recording: episode for episode in packed if episode.split == "validation"}
@@ -44,14 +46,19 @@ def check_no_leak(project: Project, members: Sequence[str], progress: Progress) 
         raise _leak_error(leaks, [held_out[leak.recording] for leak in leaks])
 
 
-def _identify(project: Project, name: str, version: str, progress: Progress) -> list[_Packed]:
-    """Lists a published dataset's episodes, each with its split and an ID of its recording.
+def _identify(
+    project: Project, name: str, members: Sequence[Member], progress: Progress
+) -> list[_Packed]:
+    """Lists the episodes that a mixture takes of a dataset, with their splits and recordings' IDs.
 
     The IDs reveal a recording that one dataset of a mixture trains on and another validates on.
     """
     config, output = project.dataset(name), project_output(project, name)
-    packed = packed_episodes(output, version)
-    splits = {record["source"]: record["split"] for record in packed}
+    packed = taken = packed_episodes(output, members[0].version)
+    if all(member.episodes for member in members):
+        numbers = {number for member in members for number in member.episodes or ()}
+        taken = [record for record in packed if record["episode"] in numbers]
+    splits = {record["source"]: record["split"] for record in taken}
     wanted = Wanted(
         lambda episodes: steps_only(episode for episode in episodes if episode.name in splits),
         are_few=config.episodes.include is not None,

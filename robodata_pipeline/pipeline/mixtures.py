@@ -5,19 +5,37 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import count
+from typing import NamedTuple
 
+from robodata_pipeline.config.mixture import Part
 from robodata_pipeline.config.project import Project
-from robodata_pipeline.core.cameras import Camera
 from robodata_pipeline.core.errors import RobodataError, about, some_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.format.inputs import Inputs
 from robodata_pipeline.format.manifest import FORMAT_VERSION, Manifest, NoManifest
-from robodata_pipeline.format.mixture import MIXTURE, Member, Mixture, mixed_columns
+from robodata_pipeline.format.mixture import (
+    LINED_UP_VERSION,
+    MIXTURE,
+    Member,
+    Mixture,
+    mixed_columns,
+)
+from robodata_pipeline.media.geometry import Size
+from robodata_pipeline.pipeline.lining_up import camera_places, dimension_places
 from robodata_pipeline.pipeline.paths import project_output
 from robodata_pipeline.storage.folder import Folder
 
-_MAIN_SLOT, _WRIST_SLOT = 0, 1
+_ALIKE_RATES = 1.05  # as 29.97 and 30 Hz are
+
+
+class _Taken(NamedTuple):
+    """The episodes that one part of a mixture takes of one dataset."""
+
+    dataset: str
+    part: Part
+    samples: int  # for training
+    # By number, how many training samples each has. None stands for all.
+    episodes: dict[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,7 @@ def publish_mixture(project: Project, name: str, progress: Progress) -> Mixed:
         for output in outputs:
             locks.enter_context(output.lock(progress))
         mixture = draft_mixture(project, name)
-        check_no_leak(project, [member.name for member in mixture.datasets], progress)
+        check_no_leak(project, mixture, progress)
         is_new = mixture != published_mixture(project.output / name)
         if is_new:
             for output in outputs:
@@ -59,80 +77,158 @@ def published_mixture(folder: Folder) -> Mixture | None:
 
 def draft_mixture(project: Project, name: str) -> Mixture:
     """Returns a mixture's record of its datasets' published versions, without writing it."""
-    weights = project.mixture(name)
-    manifests = {member: Manifest.load(project.output / member) for member in weights}
+    config = project.mixture_config(name)
+    manifests = {member: Manifest.load(project.output / member) for member in project.mixture(name)}
     if bare := [member for member, manifest in manifests.items() if not manifest.shards]:
         raise RobodataError(
             f"a mixture needs shards. Build {some_of(bare)} with `shards: true` or `video`."
         )
-    each = manifests.values()
-    mixed_columns([*each])  # refused now, and not when training starts
-    sizes = {size for manifest in each for size in manifest.image_sizes}
-    if sizes == {None}:
-        raise RobodataError("its datasets' images vary in size. Give them an `image.size`.")
-    image_size = max(sorted(filter(None, sizes)), key=math.prod, default=None)
-    chunk = min(manifest.chunk for manifest in each)
-    slots = _camera_slots(manifests)
+    taken, warnings = list[_Taken](), list[str]()
+    for part in config.parts:
+        taken += _take(project, part, manifests, warnings)
+    manifests = {own.dataset: manifests[own.dataset] for own in taken}
+    mixed_columns([*manifests.values()])  # refused now, and not when training starts
+    state = dimension_places("state", config.state, manifests)
+    action = dimension_places("action", config.action, manifests)
+    cameras = camera_places(config.cameras, manifests)
+    sizes = {
+        dataset: {
+            size
+            for size, slot in zip(manifest.image_sizes, cameras.by_dataset[dataset], strict=True)
+            if slot is not None
+        }
+        for dataset, manifest in manifests.items()
+    }
+    image_size = _largest(set().union(*sizes.values()))
+    chunk = min(manifest.chunk for manifest in manifests.values())
+    warnings += [*state.warnings, *action.warnings, *cameras.warnings]
+    warnings += _differences(manifests, chunk, sizes, image_size)
+    if not (config.state and config.action):
+        warnings += _shared_embodiments(manifests)
+    members = [
+        Member(
+            name=own.dataset,
+            version=manifests[own.dataset].version,
+            weight=own.part.weight * own.samples**config.size_exponent,
+            samples=own.samples,
+            where=own.part.where,
+            episodes=[*own.episodes] if own.episodes else None,
+            slots=cameras.by_dataset[own.dataset],
+            state_places=state.by_dataset[own.dataset] if config.state else None,
+            action_places=action.by_dataset[own.dataset] if config.action else None,
+            inputs=Inputs.of(manifests[own.dataset]),
+        )
+        for own in taken
+    ]
+    is_plain = len(members) == len(manifests) and not (
+        config.state or config.action or config.cameras or any(own.episodes for own in taken)
+    )
     return Mixture(
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if is_plain else LINED_UP_VERSION,
         name=name,
-        datasets=[
-            Member(
-                name=member,
-                version=manifest.version,
-                weight=weights[member],
-                samples=manifest.samples,
-                slots=slots[member],
-                inputs=Inputs.of(manifest),
-            )
-            for member, manifest in manifests.items()
-        ],
+        datasets=members,
+        samples=_distinct_samples(taken),
         chunk=chunk,
-        state_dim=max(manifest.state_dim for manifest in each),
-        action_dim=max(manifest.action_dim for manifest in each),
-        cameras=max((slot + 1 for taken in slots.values() for slot in taken), default=0),
+        state_dim=state.width,
+        action_dim=action.width,
+        cameras=cameras.width,
+        state_names=config.state,
+        action_names=config.action,
+        camera_names=config.cameras,
         image_size=image_size,
-        warnings=list(_warnings(manifests, chunk, image_size)),
+        warnings=warnings,
     )
 
 
-def _camera_slots(manifests: Mapping[str, Manifest]) -> dict[str, list[int]]:
-    """Assigns image slots to a mixture's cameras, so that all wrist views get the same slot."""
-    wrists = {name: _wrist_cameras(manifest) for name, manifest in manifests.items()}
-    slots = {name: list(range(len(manifest.cameras))) for name, manifest in manifests.items()}
-    for name, manifest in manifests.items():
-        if None in manifest.cameras or not any(wrists.values()):  # its entry has placed them
-            continue
-        first_of_kind, further = {False: _MAIN_SLOT, True: _WRIST_SLOT}, count(_WRIST_SLOT + 1)
-        slots[name] = [
-            first_of_kind.pop(on_arm) if on_arm in first_of_kind else next(further)
-            for on_arm in (key in wrists[name] for key in manifest.cameras)
-        ]
-    return slots
+def _take(
+    project: Project, part: Part, manifests: Mapping[str, Manifest], warnings: list[str]
+) -> list[_Taken]:
+    """Finds the episodes that a mixture's part takes of each dataset that it names.
+
+    It adds to `warnings` what the part's `where` leaves out for lack of a tag, or altogether.
+    """
+    datasets = part.matches(manifests)
+    if not part.where:
+        return [_Taken(name, part, manifests[name].samples) for name in datasets]
+    # Slow to load, for `status`.
+    from robodata_pipeline.loader.contents import open_version
+    from robodata_pipeline.loader.slicing import episodes_where
+
+    versions = [open_version(project.output / name / manifests[name].version) for name in datasets]
+    subject, taken, empty = f"the part {part.dataset}", [], []
+    with about(subject):
+        chosen, kept = episodes_where(part.where, versions)
+        chosen.check_any()
+        for name, version, numbers in zip(datasets, versions, kept, strict=True):
+            trained = dict(version.timeline.episodes())
+            episodes = {number: len(trained.get(number, ())) for number in numbers}
+            if samples := sum(episodes.values()):
+                taken.append(_Taken(name, part, samples, episodes))
+            else:
+                empty.append(name)
+        if not taken:
+            raise RobodataError("`where` keeps only validation episodes. Change the condition.")
+    if any(None in values for values in chosen.columns.values()):
+        warnings.append(f"{subject}: {chosen}")
+    if empty:
+        warnings.append(f"{subject}: `where` keeps no training episode of {some_of(empty, 100)}")
+    return taken
 
 
-def _wrist_cameras(manifest: Manifest) -> list[str]:
-    if manifest.wrist_cameras is not None:
-        return manifest.wrist_cameras
-    # The version does not record them, so its keys must tell.
-    if manifest.settings.get("format") == "shard_builder":
-        return [key for key in manifest.cameras if key == "cam1"]
-    return [key for key in manifest.cameras if key and Camera(key).is_on_arm]
+def _distinct_samples(taken: list[_Taken]) -> int:
+    """Counts a mixture's training samples, each once even if several of its parts have it."""
+    whole = {own.dataset: own.samples for own in taken if not own.episodes}
+    of_episodes = {
+        (own.dataset, number): samples
+        for own in taken
+        if own.episodes and own.dataset not in whole
+        for number, samples in own.episodes.items()
+    }
+    return sum(whole.values()) + sum(of_episodes.values())
 
 
-def _warnings(
-    manifests: Mapping[str, Manifest], chunk: int, image_size: tuple[int, int] | None
+def _largest(sizes: set[Size | None]) -> Size | None:
+    """Returns the largest of the image sizes of a mixture's cameras, which all are fitted into."""
+    if sizes == {None}:
+        raise RobodataError("its datasets' images vary in size. Give them an `image.size`.")
+    return max(sorted(filter(None, sizes)), key=math.prod, default=None)
+
+
+def _differences(
+    manifests: Mapping[str, Manifest],
+    chunk: int,
+    sizes: Mapping[str, set[Size | None]],
+    image_size: Size | None,
 ) -> Iterator[str]:
+    """Yields warnings where a mixture's datasets differ in chunk, image size, form or rate."""
     if longer := [name for name, manifest in manifests.items() if manifest.chunk > chunk]:
         yield f"the loader cuts the chunks of {some_of(longer)} to {chunk} actions"
-    other = [
-        name for name, manifest in manifests.items() if set(manifest.image_sizes) - {image_size}
-    ]
+    other = [name for name, own in sizes.items() if own - {image_size}]
     if other and image_size:
         yield (
             f"the loader fits the images of {some_of(other)} into {list(image_size)}, which is "
             "slower than packing all with one `image.size`"
         )
+    forms = {name: manifest.normalization.action_form.kind for name, manifest in manifests.items()}
+    if len(set(forms.values())) > 1:
+        yield f"its action forms differ: {some_of([f'{n} is {kind}' for n, kind in forms.items()])}"
+    by_rate: dict[float | None, list[str]] = defaultdict(list)
+    for name, manifest in manifests.items():
+        is_stated = isinstance(manifest.fps, int | float)
+        by_rate[float(f"{manifest.fps:.3g}") if is_stated else None].append(name)
+    rates = sorted(filter(None, by_rate))
+    if rates and rates[-1] > rates[0] * _ALIKE_RATES:
+        groups = [f"{rate:g} Hz in {some_of(by_rate[rate], 5)}" for rate in rates]
+        groups += [f"unknown in {some_of(by_rate[None], 5)}"] if None in by_rate else []
+        yield (
+            f"its rates differ, so a chunk of {chunk} actions lasts from {chunk / rates[-1]:.3g} "
+            f"to {chunk / rates[0]:.3g} s: {'; '.join(groups)}. The transform `resample` lowers "
+            "a dataset's rate"
+        )
+
+
+def _shared_embodiments(manifests: Mapping[str, Manifest]) -> Iterator[str]:
+    """Yields a warning for each `embodiment_id` whose datasets have vectors of different widths."""
     widths: dict[int, dict[str, tuple[int, int]]] = defaultdict(dict)
     for name, manifest in manifests.items():
         widths[manifest.embodiment_id][name] = manifest.state_dim, manifest.action_dim
@@ -140,6 +236,3 @@ def _warnings(
         if len(set(found.values())) > 1:
             listed = some_of([f"{name} (state {s}, action {a})" for name, (s, a) in found.items()])
             yield f"embodiment_id {number} stands for different widths: {listed}. Give each its own"
-    forms = {name: manifest.normalization.action_form.kind for name, manifest in manifests.items()}
-    if len(set(forms.values())) > 1:
-        yield f"its action forms differ: {some_of([f'{n} is {kind}' for n, kind in forms.items()])}"

@@ -39,15 +39,24 @@ def export_work(exported: Exported) -> str:
     return ", ".join(f"{verb} {count:,}" for verb, count in counts.items() if count) or "reused"
 
 
-MEMBER_COLUMNS = ("dataset", "version", "samples", "share")
+MEMBER_COLUMNS = ("dataset", "version", "samples", "share", "repeats")
 
 
 def member_rows(mixture: Mixture) -> list[list[str]]:
-    """Returns a table row for each dataset of a mixture, with its share of the weight."""
-    total = sum(member.weight for member in mixture.datasets)
-    return [
-        [m.name, m.version, f"{m.samples:,}", f"{m.weight / total:.1%}"] for m in mixture.datasets
-    ]
+    """Returns a table row for each part of a mixture, with its share of the samples drawn.
+
+    The last cell says how often each of the part's samples comes in an epoch of the usual length.
+    """
+    total, rows = sum(member.weight for member in mixture.datasets), []
+    for member in mixture.datasets:
+        name = f"{member.name} where {member.where}" if member.where else member.name
+        share = member.weight / total
+        repeats = share * mixture.samples / member.samples
+        times = f"{repeats:,.0f}" if repeats >= 10 else f"{repeats:.2g}"
+        rows.append(
+            [" ".join(name.split()), member.version, f"{member.samples:,}", f"{share:.1%}", times]
+        )
+    return rows
 
 
 def removal(removed: Removed) -> str:
