@@ -1,7 +1,6 @@
 """Finds and reads datasets.yaml."""
 
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field
 
+from robodata_pipeline.config.cluster import Cluster
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
 from robodata_pipeline.config.document import Document, read_bounded
 from robodata_pipeline.config.lock_file import LockFile
 from robodata_pipeline.config.mixture import MixtureConfig, parse_mixture
 from robodata_pipeline.config.names import SAFE_NAME, check_name
-from robodata_pipeline.config.settings import LocalPath, Settings, anchor, folded
+from robodata_pipeline.config.settings import LocalPath, Settings, alone, anchor, folded
 from robodata_pipeline.config.urls import MIRRORS
 from robodata_pipeline.config.variables import PATH_KEYS, Place, with_variables
 from robodata_pipeline.core import limits
@@ -38,17 +38,11 @@ def _output(text: str) -> str:
     return text
 
 
-def _scheduler(text: str) -> str:
-    if not re.fullmatch(r"(tcp|tls)://[\w.:\[\]-]+:\d{1,5}", text.strip().lower()):
-        raise ValueError("it should be a Dask scheduler, like tcp://host:8786")
-    return text.strip().lower()
-
-
 class _ProjectFile(Settings):
     output: Annotated[str, AfterValidator(_output)] = "out"
     cache: LocalPath = Path(".robodata/cache")
     workers: int | None = Field(None, ge=1, le=limits.WORKERS)
-    cluster: Annotated[str, AfterValidator(_scheduler)] | None = None
+    cluster: Annotated[Cluster, alone("scheduler")] | None = None
     pack_memory_mb: float | None = Field(None, gt=0, le=1e9)
     settle_seconds: float = Field(20, ge=0, le=86_400)
     defaults: dict[str, Any] = Field(default_factory=dict)
@@ -64,7 +58,7 @@ class Project:
     output: Folder
     cache: Path
     workers: int | None
-    cluster: str | None
+    cluster: Cluster | None
     pack_memory_mb: float | None
     settle_seconds: float
     # A broken entry holds its error, so that it stops only itself.
@@ -210,13 +204,14 @@ def parse_project(content: bytes, file: Path) -> Project:
         spellings.setdefault(name.lower(), name)
     with about(f"{file}, output"):
         output = open_folder(top.output, file.parent)
-    plain = top.model_dump(include={"workers", "cluster", "pack_memory_mb", "settle_seconds"})
+    plain = top.model_dump(include={"workers", "pack_memory_mb", "settle_seconds"})
     sources = _raw_paths(top.datasets | _raw_sources(top.datasets), file.parent, "path")
     stats_files = _raw_paths(top.datasets, file.parent, "normalization", "stats")
     return Project(
         file,
         output,
         cache,
+        cluster=top.cluster,
         **plain,
         entries=entries,
         mixtures=mixtures,

@@ -36,10 +36,7 @@ class ClusterWorkers(Workers):
             import distributed
         except ImportError:
             raise missing_extra("`cluster`", "dask") from None
-        # They would log tracebacks of the failures that are reported here in words.
-        for name in list(logging.root.manager.loggerDict):
-            if name.startswith(("distributed", "tornado", "asyncio")):
-                logging.getLogger(name).setLevel(logging.CRITICAL)
+        silence_dask()
         try:
             self._client = distributed.Client(
                 self._address, timeout=CONNECT_SECONDS, set_as_default=False
@@ -92,15 +89,21 @@ class ClusterWorkers(Workers):
         self.count = sum(self._client.nthreads().values())
         if not self.count:
             raise RobodataError(f"the cluster at {self._address} has no workers. Start some.")
-        # A worker could have another folder of this name, so it must see a file inside.
+        self._mark_shared_folders()
+        for worker, fault in self._client.run(_inspector(), code_version(), self._shared).items():
+            if fault:
+                raise RobodataError(f"the Dask worker {worker} {fault}")
+
+    def _mark_shared_folders(self) -> None:
+        """Picks or makes a file for Dask workers to look for, in each folder that they must see.
+
+        The folder's name is not enough, since a worker could have another folder of that name.
+        """
         if source := self._source:
             self._shared.append(str(next(source.iterdir(), source) if source.is_dir() else source))
         for folder in self._written:
             (token := folder / f"shared-{time.time_ns()}").touch()
             self._shared.append(str(token))
-        for worker, fault in self._client.run(_inspector(), code_version(), self._shared).items():
-            if fault:
-                raise RobodataError(f"the Dask worker {worker} {fault}")
 
     def _runs_here(self, jobs: int, alongside: bool) -> bool:
         return False
@@ -151,6 +154,13 @@ class ClusterWorkers(Workers):
             f"lost the Dask scheduler at {self._address}, or all its workers. Run again when they "
             "are back; finished episodes are kept."
         )
+
+
+def silence_dask() -> None:
+    """Turns off Dask's logging, whose tracebacks would repeat failures that we report in words."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith(("distributed", "tornado", "asyncio")):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 @cache

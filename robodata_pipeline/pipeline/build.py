@@ -205,7 +205,7 @@ def open_build(
         config = project.dataset(name).anchored(project.file.parent)
         ensure_project_id(project)
     output, cache = project_output(project, name), project_cache(project, name)
-    workers = project_workers(project, config.path, [cache.scratch, output.scratch])
+    workers = project_workers(project, config.path, [cache.scratch, output.scratch], progress)
     memory = project.pack_memory_mb and int(project.pack_memory_mb * 1e6)
     lock_file = project.lock_file(name)
     context = Context(name, config, cache, output, workers, progress, memory or None, lock_file)

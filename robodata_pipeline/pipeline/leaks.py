@@ -63,7 +63,7 @@ def _identify(
         lambda episodes: steps_only(episode for episode in episodes if episode.name in splits),
         are_few=config.episodes.include is not None,
     )
-    with about(name), project_workers(project, config.path, []) as workers:
+    with about(name), project_workers(project, config.path, [], progress) as workers:
         context = Context(name, config, project_cache(project, name), output, workers, progress)
         source = list_source(context, wanted)
         episodes = wanted.choose(source.episodes)

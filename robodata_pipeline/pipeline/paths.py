@@ -11,6 +11,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import Cache
+from robodata_pipeline.pipeline.slurm import SlurmWorkers
 from robodata_pipeline.publish.output import LocalOutput, Output
 from robodata_pipeline.publish.remote import RemoteOutput
 from robodata_pipeline.publish.soundness import Soundness
@@ -65,8 +66,10 @@ def _project_id(project: Project) -> str:
         return ""
 
 
-def project_workers(project: Project, source: Path | None, written: list[Path]) -> Workers:
-    """Returns a build's worker pool: local processes, or the project's Dask cluster.
+def project_workers(
+    project: Project, source: Path | None, written: list[Path], progress: Progress
+) -> Workers:
+    """Returns a build's worker pool: local processes, or the project's Dask or Slurm cluster.
 
     A cluster's workers must be able to reach the recordings in `source` and the `written` folders.
     """
@@ -74,4 +77,6 @@ def project_workers(project: Project, source: Path | None, written: list[Path]) 
         return Workers(project.workers)
     is_mirror = source and source.parent == project.cache / MIRRORS  # seen, if the cache is
     seen = fixed_part(source) if source and not is_mirror else None
-    return ClusterWorkers(project.cluster, seen, written)
+    if slurm := project.cluster.slurm:
+        return SlurmWorkers(slurm, project.cache, progress, seen, written)
+    return ClusterWorkers(str(project.cluster.scheduler), seen, written)

@@ -71,7 +71,7 @@ def verify(project: Project, name: str, against_source: bool, progress: Progress
         folder = output.version_folder(published.version)
         manifest = Manifest.load(folder)
         workers = stack.enter_context(
-            project_workers(project, config.path if against_source else None, [])
+            project_workers(project, config.path if against_source else None, [], progress)
         )
 
         soundness = Soundness(None, workers, progress)  # it knows no file, so it reads them all
