@@ -22,7 +22,7 @@ CHUNK = 50
 def our_samples(folder: Path) -> float:
     from robodata_pipeline.loader import open_dataset
 
-    _keep_to_cores(1)
+    keep_to_cores(1)
     dataset = open_dataset(folder)  # imports PyTorch, as importing webdataset does
     return _rate_of_passes(lambda: sum(1 for _ in dataset))
 
@@ -38,7 +38,7 @@ def stock_samples(folder: Path) -> float:
             images = [np.asarray(Image.open(io.BytesIO(one[f"cam{at}.jpg"]))) for at in range(2)]
             yield images, dict(np.load(io.BytesIO(one["meta.npz"]))), one["task.txt"].decode()
 
-    _keep_to_cores(1)
+    keep_to_cores(1)
     return _rate_of_passes(lambda: sum(1 for _ in samples()))
 
 
@@ -47,7 +47,7 @@ def our_batches(folder: Path, *frames: int) -> float:
 
     from robodata_pipeline.loader import open_dataset
 
-    _keep_to_cores(2)
+    keep_to_cores(2)
     dataset = open_dataset(folder, batch_size=BATCH, frames=frames or None)
     loader = DataLoader(dataset, batch_size=None)
     return _rate_of_passes(lambda: _count(loader, "state"))
@@ -59,7 +59,7 @@ def our_indexed(folder: Path) -> float:
 
     from robodata_pipeline.loader import open_indexed
 
-    _keep_to_cores(2)
+    keep_to_cores(2)
     dataset = open_indexed(folder)
     sampler = BatchSampler(RandomSampler(dataset), BATCH, drop_last=False)
     loader = DataLoader(dataset, batch_size=None, sampler=sampler)
@@ -81,7 +81,7 @@ def decoding_alone(folder: Path) -> float:
             simplejpeg.decode_jpeg(jpeg, buffer=pixels[thread, at % (BATCH // 2)], strict=False)
         return len(own)
 
-    _keep_to_cores(2)
+    keep_to_cores(2)
     with ThreadPoolExecutor(2) as pool:
         return _rate_of_passes(lambda: sum(pool.map(decode, range(2))))
 
@@ -91,7 +91,7 @@ def lerobot_batches(folder: Path, *frames: int) -> float:
     from lerobot.datasets.lerobot_dataset import LeRobotDataset, LeRobotDatasetMetadata
     from torch.utils.data import DataLoader
 
-    _keep_to_cores(2)
+    keep_to_cores(2)
     meta = LeRobotDatasetMetadata("local/bench", folder)
     steps: dict[str, Iterable[int]] = {"action": range(CHUNK)}
     if frames:
@@ -110,7 +110,7 @@ def lerobot_batches(folder: Path, *frames: int) -> float:
     return _count(islice(batches, 12), "action") / (time.perf_counter() - started)
 
 
-def _keep_to_cores(count: int) -> None:
+def keep_to_cores(count: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
