@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Sequence
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig
+from robodata_pipeline.format.digests import DIGESTS
 from robodata_pipeline.format.manifest import (
     EPISODES,
     FORMAT_VERSION,
@@ -23,8 +24,14 @@ from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.columns import unpacked_columns
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.info import largest_ages
+from robodata_pipeline.ingest.reader import Accepted
+from robodata_pipeline.shards.digests import episode_digests
 from robodata_pipeline.shards.plan import ShardPlan
 from robodata_pipeline.stats.stage import Statistics
+
+SideFiles = Mapping[str, Iterable[bytes]]  # by name, the content in pieces
+
+_LINES_AT_ONCE = 4096
 
 # The settings that shape the output as they stand. Paths stay out: a source may move.
 RECORDED = {
@@ -144,38 +151,57 @@ def draft_manifest(
     )
 
 
-def side_files(catalog: Catalog, stats: Statistics) -> dict[str, bytes]:
+def side_files(config: DatasetConfig, catalog: Catalog, stats: Statistics) -> SideFiles:
     """Returns the content of stats.json, tasks.json and the other files beside the shards."""
-    records = [
-        {
-            "episode": accepted.number,
-            "source": accepted.episode.name,
-            "split": split,
-            "length": accepted.info.steps,
-            "trimmed": accepted.info.all_trimmed,
-            **({"trimmed_start": start} if (start := accepted.info.trimmed_start) else {}),
-            "tasks": list(dict.fromkeys(accepted.tasks.values())),
-            "files": accepted.episode.paths(),
-            **({"tags": accepted.info.tags} if accepted.info.tags else {}),
-            **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
-            **({"sample_steps": accepted.sample_ranges} if accepted.sample_ranges else {}),
-        }
-        for split, side in (("train", catalog.train), ("validation", catalog.validation))
-        for accepted in side
-    ]
-    records.sort(key=itemgetter("episode"))
-    return {
+    whole = {
         "tasks.json": json_bytes(catalog.tasks),
         "stats.json": json_bytes(stats.measured.table),
         **stats.trainer_files,
-        EPISODES: "".join(f"{json.dumps(record)}\n" for record in records).encode(),
     }
+    return {
+        **{name: [content] for name, content in whole.items()},
+        EPISODES: _EpisodeLines(catalog),
+        DIGESTS: [episode_digests(config, catalog)],
+    }
+
+
+@dataclass(frozen=True)
+class _EpisodeLines:
+    """The content of episodes.jsonl, made anew each time that it is read, as it may be large."""
+
+    catalog: Catalog
+
+    def __iter__(self) -> Iterator[bytes]:
+        held_out = {accepted.number for accepted in self.catalog.validation}
+        ordered = sorted(self.catalog.episodes, key=lambda accepted: accepted.number)
+        for first in range(0, len(ordered), _LINES_AT_ONCE):
+            yield b"".join(
+                _episode_line(accepted, "validation" if accepted.number in held_out else "train")
+                for accepted in ordered[first : first + _LINES_AT_ONCE]
+            )
+
+
+def _episode_line(accepted: Accepted, split: str) -> bytes:
+    record = {
+        "episode": accepted.number,
+        "source": accepted.episode.name,
+        "split": split,
+        "length": accepted.info.steps,
+        "trimmed": accepted.info.all_trimmed,
+        **({"trimmed_start": start} if (start := accepted.info.trimmed_start) else {}),
+        "tasks": list(dict.fromkeys(accepted.tasks.values())),
+        "files": accepted.episode.paths(),
+        **({"tags": accepted.info.tags} if accepted.info.tags else {}),
+        **({"source_steps": accepted.source_ranges} if accepted.transformed else {}),
+        **({"sample_steps": accepted.sample_ranges} if accepted.sample_ranges else {}),
+    }
+    return f"{json.dumps(record)}\n".encode()
 
 
 def _total_seconds(catalog: Catalog) -> float | None:
     """Adds up how long a dataset's episodes last, or returns None if any has no known rate."""
-    seconds = [accepted.info.steps / accepted.fps for accepted in catalog.episodes if accepted.fps]
-    return round(math.fsum(seconds), 3) if len(seconds) == len(catalog.episodes) else None
+    total = math.fsum(each.info.steps / (each.fps or math.nan) for each in catalog.episodes)
+    return None if math.isnan(total) else round(total, 3)
 
 
 def _in_order(chosen: tuple[int | str, ...]) -> list[int | str]:

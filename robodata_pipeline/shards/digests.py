@@ -7,6 +7,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.format.digests import EPISODE_DIGESTS
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.reader import Accepted
 
 
 def episode_digests(config: DatasetConfig, catalog: Catalog) -> bytes:
@@ -16,19 +17,19 @@ def episode_digests(config: DatasetConfig, catalog: Catalog) -> bytes:
     if config.shards is not True:  # only JPEGs are hashed after they are cropped and scaled
         cameras = [camera.cache_key for camera in catalog.source.cameras]
         pictures = key_of(config.image.size, config.image.quality, cameras) if cameras else ""
-    records = []
-    for accepted in sorted(catalog.episodes, key=lambda accepted: accepted.number):
+
+    def record(accepted: Accepted) -> tuple[int, ...]:
         info, texts = accepted.info, [text or "" for text in accepted.texts.values()]
         starts = [list(steps) for steps in accepted.sample_ranges or ()]
-        records.append(
-            (
-                _hash(info.arrays_digest, info.packed_digest, starts),
-                _hash(info.exported_digest) if exports_columns else 0,
-                _hash(info.frames_digest, pictures),
-                _hash(info.switches_digest, texts),
-            )
+        return (
+            _hash(info.arrays_digest, info.packed_digest, starts),
+            _hash(info.exported_digest) if exports_columns else 0,
+            _hash(info.frames_digest, pictures),
+            _hash(info.switches_digest, texts),
         )
-    return np.array(records, EPISODE_DIGESTS).tobytes()
+
+    ordered = sorted(catalog.episodes, key=lambda accepted: accepted.number)
+    return np.fromiter(map(record, ordered), EPISODE_DIGESTS, len(ordered)).tobytes()
 
 
 def _hash(*parts: object) -> int:

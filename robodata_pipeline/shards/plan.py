@@ -13,7 +13,7 @@ import numpy as np
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.arrays import Ints
-from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.hashing import key_of, key_of_many
 from robodata_pipeline.core.versions import SHARDS_VERSION, VIDEOS_VERSION
 from robodata_pipeline.format.manifest import Normalization
 from robodata_pipeline.format.shuffle import Shuffle
@@ -180,16 +180,17 @@ def _video_key(group: Group, common: str) -> str:
 
 def _keys(group: Group, common: str) -> Iterator[str]:
     """Yields a hash of the inputs of each shard that a group of episodes is packed into."""
-    episodes = [
-        (accepted.number, accepted.info.digest, [*accepted.tasks.items(), *accepted.texts.values()])
-        for accepted in group.episodes
-    ]
+
+    def inputs(episodes: Sequence[Accepted]) -> Iterator[object]:
+        return ((e.number, e.info.digest, [*e.tasks.items(), *e.texts.values()]) for e in episodes)
+
     if group.seed is not None:  # each shard draws on every episode
-        whole = key_of(common, episodes, len(group.names))
+        whole = key_of_many(common, inputs(group.episodes), len(group.names))
         yield from (key_of(whole, number) for number in range(len(group.names)))
         return
     starts = [0, *accumulate(accepted.samples for accepted in group.episodes)]
     for shard in group.shards():
         start = shard.division.start_of(shard.number)
         first, stop = bisect_right(starts, start) - 1, bisect_left(starts, start + shard.samples)
-        yield key_of(common, episodes[first:stop], start - starts[first], shard.samples)
+        episodes = inputs(group.episodes[first:stop])
+        yield key_of_many(common, episodes, start - starts[first], shard.samples)

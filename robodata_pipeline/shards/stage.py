@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import SHARDS_VERSION
-from robodata_pipeline.format.digests import DIGESTS
 from robodata_pipeline.format.manifest import (
     CHECKSUMS,
     INDEX,
@@ -22,8 +22,7 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.files import FileSet
 from robodata_pipeline.publish.output import VERSION_LENGTH, Output, file_keys
 from robodata_pipeline.publish.update import Destination, Update
-from robodata_pipeline.shards.contents import draft_manifest, side_files
-from robodata_pipeline.shards.digests import episode_digests
+from robodata_pipeline.shards.contents import SideFiles, draft_manifest, side_files
 from robodata_pipeline.shards.packing import write_files
 from robodata_pipeline.shards.plan import ShardPlan, plan_shards
 from robodata_pipeline.shards.stretches import write_video_files
@@ -54,19 +53,19 @@ def draft_version(
     stats: Statistics,
     exports: ExportInfo,
     warnings: Sequence[str] = (),
-) -> tuple[Manifest, dict[str, bytes], ShardPlan]:
+) -> tuple[Manifest, SideFiles, ShardPlan]:
     """Returns a new dataset version's draft manifest, metadata files and plan of shards.
 
     The manifest has no checksums yet. The files are given as their content by name.
     """
     plan = plan_shards(context.name, context.config, catalog, stats.normalization)
     draft = draft_manifest(context, catalog, stats, plan, warnings)
-    draft, files = draft.model_copy(update={"export_info": exports}), side_files(catalog, stats)
-    files[DIGESTS] = episode_digests(context.config, catalog)
-    described = hashlib.sha256(
-        b"".join([draft.without_notes().to_bytes(), *files.values()])
-    ).hexdigest()
-    version = key_of(SHARDS_VERSION, catalog.key, described)[:VERSION_LENGTH]
+    draft = draft.model_copy(update={"export_info": exports})
+    files = side_files(context.config, catalog, stats)
+    described = hashlib.sha256(draft.without_notes().to_bytes())
+    for piece in chain(*files.values()):
+        described.update(piece)
+    version = key_of(SHARDS_VERSION, catalog.key, described.hexdigest())[:VERSION_LENGTH]
     return draft.model_copy(update={"version": version}), files, plan
 
 
@@ -104,7 +103,7 @@ def pack_shards(
         write = write_video_files if draft.has_video_shards else write_files
         write(context, catalog, plan, update, donor, kept)
         for name in update.lacking.intersection(contents):
-            update.add(name, destination.put(name, [contents[name]]))
+            update.add(name, destination.put(name, contents[name]))
         manifest = manifest or _with_checksums(draft, plan, update)
         _check_same(files, manifest)
         destination.folder.write(MANIFEST, manifest.to_bytes())

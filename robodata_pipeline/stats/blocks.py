@@ -58,20 +58,22 @@ class Block:
 
 
 def write_blocks(episodes: Iterable[Episode | Steps], scratch: Path) -> list[Block]:
-    batches = batched(episodes, _values_in, BLOCK_VALUES, widths_of)
+    # A block holds thousands of short episodes, whose other arrays need not wait in memory.
+    trajectories = (Trajectory(each.state.copy(), each.action.copy()) for each in episodes)
+    batches = batched(trajectories, _values_in, BLOCK_VALUES, widths_of)
     return [_write(batch, scratch) for batch in batches]
 
 
-def widths_of(steps: Episode | Steps) -> tuple[int, int]:
+def widths_of(steps: Trajectory | Steps) -> tuple[int, int]:
     return steps.state.shape[1], steps.action.shape[1]
 
 
-def _values_in(steps: Episode | Steps) -> int:
+def _values_in(steps: Trajectory) -> int:
     return steps.state.size + steps.action.size
 
 
-def _write(episodes: list[Episode | Steps], scratch: Path) -> Block:
-    widths, lengths = widths_of(episodes[0]), np.array([len(steps) for steps in episodes])
+def _write(episodes: list[Trajectory], scratch: Path) -> Block:
+    widths, lengths = widths_of(episodes[0]), np.array([len(steps.state) for steps in episodes])
     values = np.empty((sum(widths), lengths.sum()))
     np.concatenate([steps.state.T for steps in episodes], axis=1, out=values[: widths[0]])
     np.concatenate([steps.action.T for steps in episodes], axis=1, out=values[widths[0] :])

@@ -11,7 +11,7 @@ from robodata_pipeline.core.arrays import StatsTable
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.dimensions import dimension_numbers
 from robodata_pipeline.core.errors import RobodataError, about, some_of
-from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.hashing import key_of, key_of_many
 from robodata_pipeline.core.quantities import quantities
 from robodata_pipeline.core.source import SourceIndex, label_of
 from robodata_pipeline.core.versions import STATS_VERSION
@@ -80,14 +80,14 @@ def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
     """Returns which statistics to compute of a dataset's episodes, and the result's cache key."""
     form = resolve_form(config.action_form, catalog.source, catalog.widths)
     request = formats.request_for(config, catalog.source, form, catalog.widths)
-    digests = [episode.info.arrays_digest for episode in catalog.train]
+    digests = (episode.info.arrays_digest for episode in catalog.train)
     if form.poses:  # their rotations are checked in the validation episodes too
         digests += [str(len(digests)), *(held.info.arrays_digest for held in catalog.validation)]
     # Measuring also checks that the form fits, which goes by the names too.
     checked = form.kind != "absolute" and not config.action_form.force
     vectors = zip((catalog.source.state, catalog.source.action), catalog.widths, strict=True)
     names = [quantities(vector, width) for vector, width in vectors] if checked else None
-    return request, key_of(STATS_VERSION, digests, request, names)
+    return request, key_of_many(STATS_VERSION, digests, request, names)
 
 
 def _statistics(

@@ -231,5 +231,5 @@ def test_near_duplicates_are_found_among_thousands():
     sketches = random.normal(size=(4000, 6, 4)).astype(np.float32)
     sketches[:100] = sketches[-100:] + random.normal(0, 0.01, (100, 6, 4))
     pairs = {at: 3900 + at for at in range(100)}
-    found = near_duplicates(sketches, np.ones(4), np.full(4000, 50))
+    found = near_duplicates(sketches.__getitem__, np.ones(4), np.full(4000, 50))
     assert found == pairs | {copy: at for at, copy in pairs.items()}

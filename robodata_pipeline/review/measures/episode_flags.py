@@ -9,10 +9,12 @@ import numpy as np
 from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.errors import counted
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.measures.dimension_flags import Found
 from robodata_pipeline.review.measures.duplicates import near_duplicates
-from robodata_pipeline.review.measures.profiles import Profile, Profiles
+from robodata_pipeline.review.measures.figures import Figures
+from robodata_pipeline.review.measures.profiles import Profile
 from robodata_pipeline.review.measures.stretches import OddStretch, steps_in
 from robodata_pipeline.review.measures.usual import FEWEST_OF_A_TASK, Usual, doubt_of, few_of
 from robodata_pipeline.review.rows import Flag, steps_text
@@ -146,26 +148,31 @@ def camera_flags(catalog: Catalog, profiles: Sequence[Profile]) -> Found:
                     yield at, Flag("blurred", text, severity, camera=key)
 
 
-def duplicate_flags(catalog: Catalog, profiles: Profiles, unit: Floats, lengths: Ints) -> Found:
+def duplicate_flags(catalog: Catalog, figures: Figures, unit: Floats, lengths: Ints) -> Found:
     """Flags the episodes whose states and actions are the same as another's, or nearly so.
 
     Both of a pair are flagged, since nothing tells which is the original.
     """
-    episodes, same = catalog.episodes, defaultdict(list)
-    for at, accepted in enumerate(episodes):
-        same[accepted.info.arrays_digest].append(at)
-    firsts = np.array([group[0] for group in same.values()])
-    sketches = profiles.sketches if len(firsts) == len(episodes) else profiles.sketches[firsts]
-    pairs = {
-        int(firsts[at]): (int(firsts[other]), "nearly the same")
-        for at, other in near_duplicates(sketches, unit, lengths[firsts]).items()
-    }
-    for first, *others in same.values():
-        if others:
-            pairs |= dict.fromkeys(others, (first, "the same")) | {first: (others[0], "the same")}
+    episodes = catalog.episodes
+    firsts, copies = _exact_copies(episodes)
+    near = near_duplicates(lambda some: figures.sketches(firsts[some]), unit, lengths[firsts])
+    pairs = {int(firsts[at]): (int(firsts[other]), "nearly the same") for at, other in near.items()}
+    pairs |= {first: (copy, "the same") for copy, first in reversed(copies.items())}
+    pairs |= {copy: (first, "the same") for copy, first in copies.items()}
     for at, (other, how) in pairs.items():
         repeated = episodes[other].episode
         text = f"has {how} states and actions as {label(repeated)}"
         if (at < len(catalog.train)) != (other < len(catalog.train)):
             text += ", which is on the other side of the validation split"
         yield at, Flag("duplicate", text, CERTAIN, other=repeated.number)
+
+
+def _exact_copies(episodes: Sequence[Accepted]) -> tuple[Ints, dict[int, int]]:
+    """Finds the episodes whose states and actions are exactly those of an earlier one.
+
+    Returns the indices of all the others, and for each such copy the index of that earliest one.
+    """
+    digests = np.fromiter((bytes.fromhex(each.info.arrays_digest) for each in episodes), "S16")
+    _, firsts, which = np.unique(digests, return_index=True, return_inverse=True)
+    (copies,) = np.nonzero(firsts[which] != np.arange(len(episodes)))
+    return np.sort(firsts), dict(zip(copies.tolist(), firsts[which[copies]].tolist(), strict=True))

@@ -1,28 +1,35 @@
 """Measures each episode once. A profile depends on no other episode, so it stays cached."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import tempfile
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
+from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.gaps import Clock
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.records import Records, Sharing
 from robodata_pipeline.core.versions import MEASURES_VERSION, TRANSFORMS_VERSION
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.review.measures.cameras import camera_stretches
-from robodata_pipeline.review.measures.motion import FIGURES, SKETCH_PARTS, Motion, measure_motion
+from robodata_pipeline.review.measures.figures import Figures
+from robodata_pipeline.review.measures.motion import measure_motion
 from robodata_pipeline.review.measures.smoothness import smoothness
 from robodata_pipeline.review.measures.stretches import OddStretch, idle_stretches
 from robodata_pipeline.review.measures.time_gaps import clocks_of
 from robodata_pipeline.transforms.idle import idle_steps
 
 _EPISODES_WORTH_A_WORKER, _EPISODES_PER_JOB = 50, 500
+_PROFILES = "profiles"
 
 
 class Profile(NamedTuple):
@@ -38,23 +45,14 @@ class Profile(NamedTuple):
     stretches: Sequence[OddStretch]
 
 
-@dataclass(frozen=True)
-class Profiles:
+class Profiles(NamedTuple):
     """The quality measures and the motion statistics of all of a dataset's usable episodes."""
 
-    each: list[Profile]
-    figures: NDArray[np.float32]  # [N, FIGURES, S + A]
-
-    @property
-    def motion(self) -> Motion:
-        return Motion(*self.figures.swapaxes(0, 1)[:-SKETCH_PARTS])
-
-    @property
-    def sketches(self) -> NDArray[np.float32]:
-        return self.figures[:, -SKETCH_PARTS:]
+    each: Sequence[Profile]
+    figures: Figures
 
 
-def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
+def profile_keys(catalog: Catalog) -> tuple[str, Ints]:
     """Returns the cache keys of episodes' quality measures: a shared one, and one per episode.
 
     The shared key covers the code's version, the dimensions' names and the cameras.
@@ -63,58 +61,79 @@ def profile_keys(catalog: Catalog) -> tuple[str, list[str]]:
     # The transforms' version covers the rule for idle steps, which they share.
     versions = MEASURES_VERSION, TRANSFORMS_VERSION
     common = key_of(versions, source.state.names, source.action.names, catalog.cameras)
-    return common, [
-        f"{accepted.steps_key}{accepted.info.digest}{accepted.fps}" for accepted in catalog.episodes
-    ]
+    inputs = (f"{each.steps_key}{each.info.digest}{each.fps}" for each in catalog.episodes)
+    return common, np.fromiter((xxh3_64_intdigest(text.encode()) >> 1 for text in inputs), np.int64)
 
 
-def profile_episodes(context: Context, catalog: Catalog) -> Profiles:
-    """Returns the quality measures of a dataset's episodes, computing those that are not cached."""
+@contextmanager
+def profile_episodes(context: Context, catalog: Catalog) -> Iterator[Profiles]:
+    """Yields the quality measures of a dataset's episodes, computing those that are not cached."""
+    context.cache.home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=context.cache.home) as file:
+        figures = Figures(file, len(catalog.episodes), sum(catalog.widths))
+        yield Profiles(_load_or_measure(context, catalog, figures), figures)
+
+
+def _load_or_measure(context: Context, catalog: Catalog, figures: Figures) -> Records[Profile]:
+    """Returns each episode's quality measures, and writes its motion statistics to `figures`."""
     episodes, (common, keys) = catalog.episodes, profile_keys(catalog)
-    figures = np.empty((len(keys), FIGURES, sum(catalog.widths)), np.float32)
-    profiles = _fill_from_cache(context, common, keys, figures)
-    if pending := [at for at in range(len(keys)) if at not in profiles]:
+    profiles = _from_cache(context.cache.get_records(_PROFILES, common), keys, figures)
+    if pending := [at for at, profile in enumerate(profiles) if profile is None]:
         workers = context.workers if len(pending) > _EPISODES_WORTH_A_WORKER else Workers(1)
-        jobs = workers.batches([(at, episodes[at]) for at in pending], _EPISODES_PER_JOB)
+        jobs = [
+            _Job(batch, [episodes[at] for at in batch])
+            for batch in workers.batches(pending, _EPISODES_PER_JOB)
+        ]
         task = partial(_profile_all, catalog.reader(context.cache), catalog.cameras)
-        meter = context.progress.meter("Measuring episodes", "episodes", len)
+        meter = context.progress.meter("Measuring episodes", "episodes", lambda j: len(j.episodes))
         for job, results in workers.run(task, jobs, meter):
-            for (at, _), result in zip(job, results, strict=True):
-                profiles[at], figures[at] = result
-    each = [profiles[at] for at in range(len(keys))]
+            for at, profile, content in zip(job.positions, *results, strict=True):
+                profiles[at] = profile
+                figures.write(at, content)
+    each = Records(Profile, filter(None, profiles))
     if pending and context.cache.lasting:
-        context.cache.put("profiles", [common, keys, each], {"figures": figures})
-    return Profiles(each, figures)
+        records = (
+            (int(keys[at]), b64encode(figures.read(at)).decode(), *profile)
+            for at, profile in enumerate(each)
+        )
+        context.cache.put_records(_PROFILES, records, common)
+    return each
 
 
-def _fill_from_cache(
-    context: Context, common: str, keys: list[str], figures: NDArray[np.float32]
-) -> dict[int, Profile]:
-    """Loads episodes' quality measures from the cache, keyed by episode index, where it has them.
+def _from_cache(
+    records: Iterable[tuple[Any, ...]], keys: Ints, figures: Figures
+) -> list[Profile | None]:
+    """Returns each episode's cached quality measures, or None where the cache lacks its key.
 
-    It also fills those episodes' rows of the array `figures` with their cached motion statistics.
+    It also writes those episodes' cached motion statistics to `figures`.
     """
-    facts, arrays = context.cache.get_with_arrays("profiles")
-    if not facts or facts[0] != common:
-        return {}
-    _, cached_keys, cached = facts
-    places = {key: place for place, key in enumerate(cached_keys)}
-    profiles = {}
-    for at, key in enumerate(keys):
-        if (place := places.get(key)) is not None:
-            profile = Profile(*cached[place])
+    profiles: list[Profile | None] = [None] * len(keys)
+    order, shared = np.argsort(keys), Sharing()
+    ranked = keys[order]
+    for key, content, *fields in records:
+        first, stop = ranked.searchsorted(key), ranked.searchsorted(key, "right")
+        for at in order[first:stop].tolist():
+            profile = Profile(*fields)
             profiles[at] = profile._replace(
-                clocks=[*map(Clock.from_json, profile.clocks)],
-                stretches=[*map(OddStretch._make, profile.stretches)],
+                clocks=shared([*map(Clock.from_json, profile.clocks)]),
+                stretches=shared([*map(OddStretch._make, profile.stretches)]),
             )
-            figures[at] = arrays["figures"][place]
+            figures.write(at, b64decode(content))
     return profiles
 
 
+class _Job(NamedTuple):
+    positions: list[int]
+    episodes: list[Accepted]
+
+
 def _profile_all(
-    reader: EpisodeReader, cameras: list[int], job: list[tuple[int, Accepted]]
-) -> list[tuple[Profile, NDArray[np.float32]]]:
-    return [_profile(reader, cameras, accepted) for _, accepted in job]
+    reader: EpisodeReader, cameras: list[int], job: _Job
+) -> tuple[Records[Profile], list[bytes]]:
+    profiles, figures = zip(
+        *(_profile(reader, cameras, each) for each in job.episodes), strict=True
+    )
+    return Records(Profile, profiles), [values.tobytes() for values in figures]
 
 
 def _profile(

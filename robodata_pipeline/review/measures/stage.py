@@ -1,20 +1,25 @@
 """Gives each packed episode its measures and flags, and caches them."""
 
 import math
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.records import Records
 from robodata_pipeline.format.where import joined_instructions
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.review.measures import episode_flags
-from robodata_pipeline.review.measures.dimension_flags import DimensionJudge
+from robodata_pipeline.review.measures.dimension_flags import DimensionJudge, UsualMotion
+from robodata_pipeline.review.measures.figures import Figures
 from robodata_pipeline.review.measures.profiles import (
     Profile,
     Profiles,
@@ -25,32 +30,44 @@ from robodata_pipeline.review.measures.smoothness import smoothness_ranks
 from robodata_pipeline.review.measures.time_gaps import judge_clocks
 from robodata_pipeline.review.rows import Flag, Row
 
+_ROWS = "rows"
 
-def measure_episodes(context: Context, catalog: Catalog) -> list[Row]:
+
+def measure_episodes(context: Context, catalog: Catalog) -> Sequence[Row]:
     """Returns a review table row for each episode, in order, with its quality measures.
 
     The rows of unusual episodes also have flags.
     """
     cameras = [camera.key for camera in catalog.source.cameras]
-    key = key_of(catalog.key, profile_keys(catalog), cameras)
-    cached_key, cached = context.cache.get("rows") or (None, [])
-    if cached_key != key:
-        cached = [row[:-1] for row in _compare(catalog, profile_episodes(context, catalog))]
-        if context.cache.lasting and not context.dry_run:
-            context.cache.put("rows", [key, cached])
+    common, keys = profile_keys(catalog)
+    key = key_of(catalog.key, common, digest_of(keys), cameras)
     # Tags are not cached, since they change no measure.
-    return [
-        Row._make([*row[:-1], [*map(Flag._make, row[-1])], accepted.info.tags])
-        for row, accepted in zip(cached, catalog.episodes, strict=True)
-    ]
+    cached = zip(catalog.episodes, context.cache.get_records(_ROWS, key), strict=False)
+    rows = Records(Row, (_from_cache(accepted, *fields) for accepted, fields in cached))
+    if len(rows) < len(catalog.episodes):
+        with profile_episodes(context, catalog) as profiles:
+            rows = Records(Row, _compare(catalog, profiles))
+        if context.cache.lasting and not context.dry_run:
+            context.cache.put_records(_ROWS, (row[2:-1] for row in rows), key)
+    return rows
 
 
-def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
-    """Compares episodes' quality measures, and returns each one's review row with its flags."""
+def _from_cache(accepted: Accepted, *fields: Any) -> Row:
+    """Makes an episode's review row from its cached fields, those between its name and its tags."""
+    *measures, flags = fields
+    names = accepted.number, accepted.episode.name
+    return Row._make([*names, *measures, [*map(Flag._make, flags)], accepted.info.tags])
+
+
+def _compare(catalog: Catalog, profiles: Profiles) -> Iterator[Row]:
+    """Compares episodes' quality measures, and yields each one's review row with its flags."""
     episodes, each = catalog.episodes, profiles.each
     lengths = np.array([accepted.info.steps for accepted in episodes])
-    instructions = [*map(instruction_of, episodes)]
-    dimensions = DimensionJudge(catalog, profiles.motion)
+    usual = UsualMotion(profiles.figures, catalog.widths[0])
+    # First, since the search takes the most memory.
+    of_duplicates = [*episode_flags.duplicate_flags(catalog, profiles.figures, usual.unit, lengths)]
+    jerks, jumps, of_dimensions = _judge_dimensions(catalog, usual, profiles.figures)
+    instructions = [sys.intern(instruction_of(accepted)) for accepted in episodes]
     ratios, of_lengths = episode_flags.length_flags(lengths, instructions)
     missing, of_gaps = judge_clocks(episodes, [profile.clocks for profile in each])
     ranks = smoothness_ranks([profile.smoothness for profile in each], instructions)
@@ -58,39 +75,51 @@ def _compare(catalog: Catalog, profiles: Profiles) -> list[Row]:
     for at, flag in chain(
         of_lengths,
         of_gaps,
-        dimensions.flags(),
+        of_dimensions,
         episode_flags.lag_flags(catalog, each, lengths),
         episode_flags.stretch_flags(catalog, each, lengths),
         episode_flags.camera_flags(catalog, each),
-        episode_flags.duplicate_flags(catalog, profiles, dimensions.unit, lengths),
+        of_duplicates,
     ):
         flags[at].append(flag._replace(severity=round(float(flag.severity), 2)))
 
-    ratio, jerk, jump = (
-        values.round(2).tolist() for values in (ratios, dimensions.jerk(), dimensions.jump())
-    )
-    return [
+    ratio, jerk, jump = (values.round(2) for values in (ratios, jerks, jumps))
+    return (
         Row(
             episode=accepted.number,
             name=accepted.episode.name,
             status="train" if at < len(catalog.train) else "validation",
             instruction=instructions[at],
             length=accepted.info.steps,
-            length_ratio=ratio[at],
+            length_ratio=float(ratio[at]),
             idle_start=profile.idle_start,
             idle_end=profile.idle_end,
             pauses=profile.pauses,
             lag=profile.lag,
             smoothness=profile.smoothness and round(profile.smoothness, 2),
             smoothness_rank=ranks[at],
-            jerk=jerk[at],
-            jump=jump[at],
-            missing_steps=missing.get(at),
+            jerk=float(jerk[at]),
+            jump=float(jump[at]),
+            missing_steps=missing[at],
             **_of_stretches(profile, flags.get(at, ()), accepted.info.steps),
             **_of_flags(flags.get(at, [])),
+            tags=accepted.info.tags,
         )
         for at, (accepted, profile) in enumerate(zip(episodes, each, strict=True))
-    ]
+    )
+
+
+def _judge_dimensions(
+    catalog: Catalog, usual: UsualMotion, figures: Figures
+) -> tuple[Floats, Floats, list[tuple[int, Flag]]]:
+    """Returns each episode's jerk and largest jump, and the flags of single dimensions."""
+    jerks, jumps, flags = [], [], []
+    for first, motion in figures.motions():
+        judge = DimensionJudge(catalog, usual, motion)
+        jerks.append(judge.jerk())
+        jumps.append(judge.jump())
+        flags += [(first + at, flag) for at, flag in judge.flags()]
+    return np.concatenate(jerks), np.concatenate(jumps), flags
 
 
 def instruction_of(accepted: Accepted) -> str:

@@ -47,13 +47,13 @@ def clocks_of(episode: Episode, recorded: Steps) -> list[Clock]:
 
 def judge_clocks(
     episodes: Sequence[Accepted], clocks: Sequence[Sequence[Clock]]
-) -> tuple[dict[int, int], list[tuple[int, Flag]]]:
+) -> tuple[list[int | None], list[tuple[int, Flag]]]:
     """Counts each episode's lost steps from gaps in its timestamps, and flags unusual losses."""
     alike: dict[tuple[str, float | None], dict[int, Clock]] = defaultdict(dict)
     for at, of_episode in enumerate(clocks):
         for clock in of_episode:
             alike[clock.topic, episodes[at].episode.fps][at] = clock
-    missing: dict[int, int] = {}
+    missing: list[int | None] = [None] * len(episodes)
     flags = []
     for (topic, fps), found in alike.items():
         # A steady loss leaves no gap. It shows only beside the other episodes, or the stated rate.
@@ -72,7 +72,7 @@ def judge_clocks(
                 flags.append((at, Flag("time_gap", text, min(slower, WORST))))
             elif lost:
                 flags += [(at, flag) for flag in _gap_flags(clock, limit, lost / length)]
-            missing[at] = max(missing.get(at, 0), lost)
+            missing[at] = max(missing[at] or 0, lost)
     return missing, flags
 
 
