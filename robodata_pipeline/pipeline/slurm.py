@@ -128,7 +128,6 @@ class SlurmWorkers(ClusterWorkers):
         """Submits as many Slurm jobs as are wanted and neither running nor waiting."""
         if missing := max(self._wanted - self._queued, 0):
             self._jobs.submit(self._script, missing, self._slurm.sbatch)
-            self._progress.note(f"Submitted {counted(missing, 'Slurm job')} as {self._jobs.name}")
             self._queued = self._wanted
             self._poll_in(SHORTEST_POLL_SECONDS)
 
@@ -146,14 +145,17 @@ class SlurmWorkers(ClusterWorkers):
         self._poll_in(min(2 * self._poll_seconds, LONGEST_POLL_SECONDS))
         if (reasons := self._jobs.reasons()) is None:
             return
-        self._ended += max(self._queued - len(reasons), 0)
+        ended = max(self._queued - len(reasons), 0)
+        self._ended += ended
         if self._ended >= ROUNDS_WITHOUT_RESULT * self._wanted:
             raise self._jobs_fail()
+        if ended:
+            self._progress.note(f"Replacing {counted(ended, 'Slurm job')} that ended early")
         self._queued = len(reasons)
         self._fill_queue()
         waiting_for = ", ".join(sorted({*reasons} - {"None"}))
         if waiting_for and waiting_for != self._waiting_for and not self._connected:
-            self._progress.note(f"Waiting in Slurm's queue ({waiting_for})")
+            self._progress.note(f"Slurm's jobs {self._jobs.name} are waiting ({waiting_for})")
             self._waiting_for = waiting_for
 
     def _poll_in(self, seconds: int) -> None:

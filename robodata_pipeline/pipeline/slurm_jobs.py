@@ -55,8 +55,7 @@ class SlurmJobs:
 
         The result is None if Slurm's controller does not answer, as happens on a busy cluster.
         """
-        command = ["squeue", "--noheader", "--array", f"--name={self.name}", "--format=%r"]
-        command.append("--states=PENDING,CONFIGURING,RUNNING,SUSPENDED")
+        command = ["squeue", "--all", "--array", "--noheader", f"--name={self.name}", "--format=%r"]
         done = subprocess.run(command, capture_output=True, text=True)
         return None if done.returncode else done.stdout.splitlines()
 

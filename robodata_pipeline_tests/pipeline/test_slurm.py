@@ -47,11 +47,12 @@ def test_the_same_bytes_as_here_though_a_job_is_cancelled(daemons, workspace):
         until(lambda: set(slurm_jobs("RUNNING")) - {first, second})
         slurm("scancel", "--signal=CONT", "--full", second)
         printed = build.communicate(timeout=120)[0]
-    assert "Submitted 1 Slurm job" in printed and "arm: built" in printed
+    assert "Replacing 1 Slurm job" in printed and "arm: built" in printed
     assert "Traceback" not in printed
     everything_ends(cache)
     on_slurm = workspace.published().files()
-    assert "Slurm" not in workspace.robodata("build")
+    configure(workspace, queue="none")  # Slurm would refuse any job
+    assert "up to date" in workspace.robodata("build")
 
     shutil.rmtree(cache)
     shutil.rmtree(workspace.folder / "out")
@@ -66,7 +67,7 @@ def test_the_same_bytes_as_here_though_a_job_is_cancelled(daemons, workspace):
 def test_waiting_jobs_end_with_the_build(daemons, workspace, ending):
     cache = configure(workspace, sbatch="--hold")
     with running([*ROBODATA, "build"], **PIPED) as build:
-        until(lambda: "Waiting in Slurm's queue (JobHeldUser)" in build.stdout.readline(), pause=0)
+        until(lambda: "are waiting (JobHeldUser)" in build.stdout.readline(), pause=0)
         (private,) = cache.glob(".robodata-*")
         assert len(slurm_jobs()) == 2 and private.stat().st_mode & 0o077 == 0
         build.send_signal(ending)
