@@ -49,6 +49,7 @@ BENCHMARKS = {
     "commands-large": partial(commands.upkeep, 200),
     "tenfold": scaling.tenfold,
     "episodes": scaling.many_episodes,
+    "million": partial(scaling.ten_times_the_episodes, 100_000),
     "measures": measures.share_of_a_build,
     "listing": measures.listing,
     "stats": statistics.speed,

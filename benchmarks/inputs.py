@@ -82,6 +82,31 @@ def tables(root: Path, episodes: int, steps: int, width: int) -> None:
     lerobot.write_lines(root / "meta/episodes.jsonl", listed)
 
 
+def stamped_tables(root: Path, episodes: int, steps: int, width: int) -> None:
+    """Writes what `tables` does, uncompressed and ten times as fast, with other random values.
+
+    Each episode's values replace those in the bytes of one parquet file.
+    """
+    model, buffer = take(7**15, steps, width, width), io.BytesIO()
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(lerobot.table_of(model), buffer, **plain)
+    stamps = model.state.tobytes(), model.action.tobytes(), model.number.to_bytes(8, "little")
+    lerobot.write_v2(root, [take(0, steps, width, width)], [])
+    random = np.random.default_rng(0)
+    for number in range(episodes):
+        state, action = random.standard_normal((2, steps, width), np.float32)
+        values = state.tobytes(), action.tobytes(), number.to_bytes(8, "little")
+        content, path = buffer.getvalue(), lerobot.table_path(root, number)
+        for stamp, value in zip(stamps, values, strict=True):
+            content = content.replace(stamp, value)
+        if number % 1000 == 0:
+            path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+    listed = ({"episode_index": number, "length": steps} for number in range(episodes))
+    lerobot.write_lines(root / "meta/episodes.jsonl", listed)
+    lerobot.edit_json(root / "meta/info.json", lambda info: info.update(total_episodes=episodes))
+
+
 def video_dataset(
     root: Path,
     episodes: int,

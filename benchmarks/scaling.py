@@ -11,10 +11,12 @@ from benchmarks.measure import (
     Result,
     afresh,
     against,
+    against_with_cpu,
     baseline,
     best,
     let_files_settle,
     memory_together,
+    run,
 )
 
 
@@ -59,3 +61,21 @@ def many_episodes(folder: Path) -> Iterator[Result]:
     yield Result(
         f"{work}: `status` over a bare `stat`, start-up aside", ours / plain, against(ours, plain)
     )
+
+
+def ten_times_the_episodes(episodes: int, folder: Path) -> Iterator[Result]:
+    """Builds some short episodes and ten times as many. A million need 35 GB of disk."""
+    costs = []
+    for count in (episodes, 10 * episodes):
+        project = folder / str(count)
+        inputs.stamped_tables(project / "source", count, 5, 6)
+        inputs.configure(project, 2)
+        let_files_settle()
+        costs.append(cost := run(BUILD, project))
+        again = run(BUILD, project)
+        detail = f"{cost.wall:.0f} s; with nothing to do, {again.megabytes:,.0f} MB"
+        work = f"A build of {count:,} short episodes: its largest process"
+        yield Result(work, cost.megabytes, f"{detail} and {again.wall:.0f} s", " MB")
+    few, many = costs
+    work = f"A build of {10 * episodes:,} short episodes over one of {episodes:,}: time"
+    yield Result(work, many.wall / few.wall, against_with_cpu(many, few))

@@ -11,9 +11,10 @@ def as_ranges(steps: Ints) -> Ranges:
     """Turns each run of consecutive numbers into a range: 1, 2, 5 into [[1, 3], [5, 6]]."""
     if not len(steps):
         return []
-    breaks = np.flatnonzero(np.diff(steps) != 1)
-    starts, lasts = steps[np.r_[0, breaks + 1]], steps[np.r_[breaks, -1]]
-    return list(np.c_[starts, lasts + 1].tolist())
+    (breaks,) = np.nonzero(steps[1:] - steps[:-1] != 1)
+    starts = [int(steps[0]), *steps[breaks + 1].tolist()]
+    lasts = [*steps[breaks].tolist(), int(steps[-1])]
+    return [[start, last + 1] for start, last in zip(starts, lasts, strict=True)]
 
 
 def count_in(ranges: Ranges) -> int:

@@ -70,7 +70,7 @@ def _sheet(sheet: Sheet) -> dg.MarkdownMetadataValue:
 
 def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> dict[str, Any]:
     source, lengths = catalog.source, [accepted.info.steps for accepted in catalog.episodes]
-    worst = tables.of_episodes(worst_first(review.rows)[:WORST_SHOWN])
+    worst = tables.of_episodes(worst_first(review.rows, WORST_SHOWN))
     return {
         "work": summary.episodes_work(catalog),
         **{f"frames_{sheet.camera}": _sheet(sheet) for sheet in sheets},

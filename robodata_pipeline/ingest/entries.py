@@ -9,7 +9,6 @@ Each of its lines is a checksum and JSON: first a key, then the pages of `core.r
 """
 
 import json
-import math
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -66,7 +65,7 @@ def read_entry(path: str) -> tuple[Any, Arrays]:
     facts, types = json.loads(body[:described])
     arrays, offset = {}, described
     for name, (dtype, shape) in types.items():
-        arrays[name] = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
+        arrays[name] = np.ndarray(shape, dtype, body, offset)
         offset += arrays[name].nbytes
     return facts, arrays
 

@@ -74,7 +74,7 @@ def _page(review: Review, **values: Any) -> str:
     return render_report(
         name=review.name,
         review=review,
-        episodes=tables.of_episodes(worst_first(review.rows)[:MOST_LISTED]),
+        episodes=tables.of_episodes(worst_first(review.rows, MOST_LISTED)),
         most=MOST_LISTED,
         stats_columns=tables.DIMENSION_COLUMNS,
         gap_columns=tables.GAP_COLUMNS,

@@ -1,6 +1,7 @@
 """Defines an episode's row, as the terminal, the report and the review page show it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from heapq import nsmallest
 from typing import Any, Literal, NamedTuple
 
 from robodata_pipeline.core.columns import Tag
@@ -97,9 +98,16 @@ class Row(NamedTuple):
 MEASURES = Row._fields[Row._fields.index("length") : Row._fields.index("score")]
 
 
-def worst_first(rows: Iterable[Row]) -> list[Row]:
-    """Sorts episodes for review: bad, flagged by score, unflagged, then left out on purpose."""
-    return sorted(rows, key=lambda row: (row.status != "bad", not row.is_packed, -row.score))
+def worst_first(rows: Iterable[Row], most: int | None = None) -> list[Row]:
+    """Sorts episodes for review: bad, flagged by score, unflagged, then left out on purpose.
+
+    With `most`, only so many are kept.
+    """
+
+    def rank(row: Row) -> tuple[bool, bool, float]:
+        return row.status != "bad", not row.is_packed, -row.score
+
+    return sorted(rows, key=rank) if most is None else nsmallest(most, rows, key=rank)
 
 
 def steps_text(start: int, stop: int) -> str:

@@ -59,7 +59,8 @@ def _candidates(points: Floats) -> Ints:
     """
     own, group = points - points[0], np.arange(len(points))
     norms = np.einsum("ij,ij->i", own, own)
-    squares = norms[:, None] + norms - 2 * own @ own.T
+    # `@` would start threads, which take a hundred times as long where the cores are busy.
+    squares = norms[:, None] + norms - 2 * np.einsum("ik,jk->ij", own, own)
     np.fill_diagonal(squares, np.inf)
     firsts, seconds = [group[:0]], [group[:0]]
     for _ in range(min(_CANDIDATES, len(group) - 1)):

@@ -11,6 +11,7 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.labels import Labels
+from robodata_pipeline.core.records import Sharing
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.resolver.camera_settings import corrections_for, with_settings
@@ -77,6 +78,7 @@ def join_sources(
     joined = with_settings(joined, config)
 
     episodes: list[EpisodeRef] = []
+    shared = Sharing()
     listed_from: dict[str, tuple[int, ...] | None] = {}
     for member in members:
         name, source = member.name, listed.get(member.name)
@@ -107,7 +109,9 @@ def join_sources(
                         rows=RowsInFolder(folder, reader.rows),
                         state_order=state_orders.get(name, ()),
                         action_order=action_orders.get(name, ()),
-                        columns=tuple(item for item in reader.columns if item[0] in columns),
+                        columns=shared(
+                            tuple(item for item in reader.columns if item[0] in columns)
+                        ),
                     ),
                     tracks=tuple(map(tracks.get, range(len(cameras)))),
                     verbatim=episode.verbatim and RowsInFolder(folder, episode.verbatim),

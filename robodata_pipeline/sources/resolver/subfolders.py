@@ -17,19 +17,20 @@ from robodata_pipeline.core.cameras import (
     Videos,
 )
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.sources.description import Rows
 from robodata_pipeline.sources.tracks import ByIndex, ByRow, ByTime, Clip
 
 
-@dataclass(frozen=True)
-class _InFolder:
+@dataclass(frozen=True, slots=True)
+class _InFolder(Slotted):
     """A base for wrappers that point a reader of rows or frames at a subfolder."""
 
     folder: str  # like "alice/2027-01-02/", or "" for the root itself
     reader: Any
 
-    @cached_property
+    @property
     def files(self) -> tuple[str, ...]:
         return tuple(self.folder + file for file in self.reader.files)
 
@@ -40,6 +41,8 @@ class _InFolder:
 
 class RowsInFolder(_InFolder):
     """Wraps a reader of episodes' rows, so that it reads from a subfolder of the dataset."""
+
+    __slots__ = ()
 
     def read(self, root: Path, parts: Sequence[int]) -> Iterator[Rows | BadEpisode]:
         yield from self.reader.read(root / self.folder, parts)
@@ -61,6 +64,10 @@ class FramesInFolder(_InFolder):
 
     # Turns the frames or swaps their colours, where this source's differ from the others'.
     correction: Camera | None = None
+
+    @cached_property
+    def files(self) -> tuple[str, ...]:  # there may be one for each frame
+        return super().files
 
     @property
     def cache_key(self) -> tuple[object, ...]:
