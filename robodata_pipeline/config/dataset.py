@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ByteSize,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -68,6 +70,12 @@ def _yes_no_or(word: str) -> BeforeValidator:
             raise ValueError(f"it should be true, false or {word}") from None
 
     return BeforeValidator(parse)
+
+
+def _size_with_unit(value: Any) -> str:
+    if not re.fullmatch(r"(?i)[\d.]*[1-9][\d.]* ?[kmgt]i?b?", text := str(value).strip()):
+        raise ValueError("it should be a size with its unit, like 50GB")
+    return text
 
 
 def _format(value: Any) -> str | UserFunction:
@@ -236,6 +244,7 @@ class DatasetConfig(_ReadingSettings):
     exports: NamedExporters = Field(default_factory=dict)
     schedule: Annotated[ScheduleSettings, alone("cron")] | None = None
     watch: bool = False
+    download_budget: Annotated[ByteSize, BeforeValidator(_size_with_unit)] | None = None
 
     _transform_lines: tuple[str, ...] = ()
     _url: SourceUrl | None = None
@@ -256,7 +265,10 @@ class DatasetConfig(_ReadingSettings):
                 raise key_error(key, str(error)) from None
             if url:
                 config = validate(given | {key: url.mirror_in(Path())})
-                config._url = url
+                if config.download_budget and config.exports:
+                    why = "exports read the whole source again. Take out one of the two."
+                    raise key_error("download_budget", why)
+                config._url = replace(url, has_budget=bool(config.download_budget))
                 return config
         return validate(given)
 
@@ -267,6 +279,11 @@ class DatasetConfig(_ReadingSettings):
         A remote dataset's `path` is the folder that it is downloaded to.
         """
         return self._url
+
+    @property
+    def budget(self) -> int:
+        """Returns how many bytes a remote dataset's downloads may take, or 0 for no limit."""
+        return int(self.download_budget or 0) if self.url else 0
 
     def paths(self) -> Iterator[Path]:
         return (path for path in super().paths() if not self.sources or path is not self.path)

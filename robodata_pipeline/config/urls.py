@@ -10,6 +10,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.storage.opening import STORES, open_folder
 
 MIRRORS = "mirrors"  # in the cache
+BUDGETED = "-budgeted"  # ends the name of a folder there whose large files come and go
 
 REPOSITORY = r"\w[\w.-]{0,95}/\w[\w.-]{0,95}"
 # The Hub's own branches are the only revisions whose slashes need no escaping.
@@ -26,6 +27,7 @@ class SourceUrl:
     repository: str | None  # "owner/name" on the Hub; None for a bucket
     revision: str
     path: str  # "name/folder" on the Hub, "bucket/prefix" in a bucket
+    has_budget: bool = False  # whether its entry has a `download_budget`
 
     def __str__(self) -> str:
         return self.text
@@ -44,6 +46,8 @@ class SourceUrl:
 
     def mirror_in(self, cache: Path) -> Path:
         """Returns the cache folder for a remote dataset's downloads, shared by its revisions."""
+        if self.has_budget:  # apart from the downloads that others count on to stay
+            return cache / MIRRORS / (key_of(self.text)[:16] + BUDGETED)
         return cache / MIRRORS / key_of(self.repository, self.repository or self.path)[:16]
 
 

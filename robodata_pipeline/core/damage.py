@@ -20,6 +20,8 @@ def raise_if_passing(error: Exception, path: Path | None = None) -> None:
     """Raises MemoryError or OSError if reading a file failed because of the machine, not damage."""
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
         raise MemoryError from None
+    if isinstance(error, ConnectionError):
+        raise error
     quoted = _ERRNO.search(str(error))
     number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else None)
     if number is not None and number not in _OF_THE_FILE:
@@ -28,7 +30,7 @@ def raise_if_passing(error: Exception, path: Path | None = None) -> None:
 
 def why_unreadable(path: Path, kind: str) -> str:
     """Says why a file cannot be read in the format `kind`, as a phrase to follow its name."""
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the data (run `git lfs pull`)"

@@ -52,6 +52,8 @@ def explain_os_error(error: OSError) -> str:
     """Returns a user's message for a disk or memory error, with its remedy."""
     if error.errno == errno.ENOMEM:
         return OUT_OF_MEMORY
+    if isinstance(error, ConnectionError) and error.errno == errno.EIO:  # of a remote source
+        return str(error.strerror)
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full{place}. Free some space and run again; finished work is kept."

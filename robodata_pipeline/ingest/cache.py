@@ -34,7 +34,7 @@ from robodata_pipeline.storage.atomic import replacing
 
 # A dataset keeps the keys of its entries under these names, so that `gc` spares them.
 IN_USE, TRANSFORMED_IN_USE = "in-use", "transformed-in-use"
-MIRRORED = "url"  # likewise, the URL of a remote source
+MIRRORED = "source-url"  # likewise, the URL of a remote source
 # Transformed episodes are named by their content, so until they are made, a time stands for them.
 TRANSFORMING_SINCE = "transforming-since"
 

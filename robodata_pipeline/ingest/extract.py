@@ -105,9 +105,8 @@ class Extraction:
             if isinstance(reader, InterleavedReader):
                 streams = self._claim_streams(planned)
                 if self._claim(key) or streams:
-                    jobs.append(
-                        RecordingJob(*common, reader, key, self._signatures(reader), streams)
-                    )
+                    job = RecordingJob(*common, reader, key, self._signatures(reader), streams)
+                    jobs.append(replace(job, encodes_videos=bool(context.config.budget)))
         if jobs and context.workers.are_local:
             jobs = [replace(job, threads=context.workers.count // len(jobs) or 1) for job in jobs]
         self._cache_frames("Reading recordings", cache_recording, jobs, attrgetter("source_bytes"))

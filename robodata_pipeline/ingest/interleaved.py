@@ -13,7 +13,13 @@ from robodata_pipeline.core.cameras import Frame, FrameSink, FrameStream, Interl
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.ingest.cache import Cache, CachedFrame, StreamWriter
 from robodata_pipeline.ingest.info import EpisodeInfo
-from robodata_pipeline.ingest.jobs import Cached, Signatures, WantedStream, encoded
+from robodata_pipeline.ingest.jobs import (
+    Cached,
+    Signatures,
+    WantedStream,
+    cache_foreseen_videos,
+    encoded,
+)
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.storage.fingerprints import ensure_unchanged
@@ -37,6 +43,7 @@ class RecordingJob:
     signatures: Signatures
     streams: list[WantedStream]  # those that the cache lacks
     threads: int = 1  # more where there are fewer recordings than workers
+    encodes_videos: bool = False  # at once, since its files are on the disk only for now
 
     @property
     def source_bytes(self) -> int:
@@ -51,7 +58,10 @@ def cache_recording(job: RecordingJob) -> Cached:
     left_out = _cache_recording(job)
     if left_out and left_out.fault:
         left_out = _cache_recording(job)
-    return Cached({job.steps_key: left_out} if left_out else {})
+    if left_out:
+        return Cached({job.steps_key: left_out})
+    encode = partial(cache_foreseen_videos, job.root, job.cache, job.size, job.quality)
+    return Cached({}, sum(map(encode, job.streams)) if job.encodes_videos else 0)
 
 
 def _cache_recording(job: RecordingJob) -> EpisodeInfo | None:

@@ -1,5 +1,6 @@
 """Gets a summary of every planned episode, and reads only the episodes that the cache lacks."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from robodata_pipeline.core.workers import Workers
@@ -9,6 +10,7 @@ from robodata_pipeline.ingest.extract import Extraction
 from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.load import LoadJob, load_episodes
 from robodata_pipeline.ingest.plan import Plan, Planned
+from robodata_pipeline.ingest.turns import in_turns
 
 EPISODES_WORTH_A_WORKER = 500
 _INFOS = "episode-infos"
@@ -42,21 +44,36 @@ def load_all(context: Context, plan: Plan, force: bool) -> Inventory:
     if force:
         pending = [planned for planned in plan.episodes if not planned.left_out]
 
-    extraction = Extraction(context, plan, pending, force)
-    if pending:
-        workers = context.workers if len(pending) > EPISODES_WORTH_A_WORKER else Workers(1)
-        jobs = [
-            LoadJob(
-                cache,
-                plan.source.cameras,
-                batch,
-                extraction.faults_of(batch),
-                context.config.columns,
-            )
-            for batch in workers.batches(pending, EPISODES_WORTH_A_WORKER)
-        ]
-        meter = context.progress.meter("Checking episodes", "episodes", lambda j: len(j.episodes))
-        for job, results in workers.run(load_episodes, jobs, meter):
-            infos |= zip((planned.key for planned in job.episodes), results, strict=True)
+    read, decoded = [], []
+
+    def load(episodes: list[Planned]) -> None:
+        extraction = Extraction(context, plan, episodes, force)
+        infos.update(_summaries(context, plan, episodes, extraction))
+        # Each time, so that a killed build need not fetch a file to find its episode bad again.
         cache.put_records(_INFOS, ((key, *info) for key, info in infos.items()))
-    return Inventory(infos, extraction.read, extraction.decoded)
+        read.append(extraction.read)
+        decoded.append(extraction.decoded)
+
+    def files_to_read(planned: Planned) -> Iterator[str]:
+        readables = planned.episode.step_reader, *planned.episode.streams()
+        for readable, key in zip(readables, planned.entry_keys(), strict=True):
+            if force or not cache.has(key):
+                yield from readable.files
+
+    in_turns(context, plan.source.root, pending, files_to_read, load)
+    return Inventory(infos, sum(read), sum(decoded))
+
+
+def _summaries(
+    context: Context, plan: Plan, episodes: list[Planned], extraction: Extraction
+) -> Iterator[tuple[str, EpisodeInfo]]:
+    """Checks episodes that were just read into the cache, and yields their keys and summaries."""
+    workers = context.workers if len(episodes) > EPISODES_WORTH_A_WORKER else Workers(1)
+    cameras, columns = plan.source.cameras, context.config.columns
+    jobs = [
+        LoadJob(context.cache, cameras, batch, extraction.faults_of(batch), columns)
+        for batch in workers.batches(episodes, EPISODES_WORTH_A_WORKER)
+    ]
+    meter = context.progress.meter("Checking episodes", "episodes", lambda job: len(job.episodes))
+    for job, results in workers.run(load_episodes, jobs, meter):
+        yield from zip((planned.key for planned in job.episodes), results, strict=True)

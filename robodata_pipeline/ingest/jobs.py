@@ -5,6 +5,7 @@ cached, and a library can mistake a failed read for damage, so one counts only i
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -135,6 +136,24 @@ def _cache_stream(job: StreamsJob, wanted: WantedStream, codecs: Codecs) -> int:
         finally:
             ensure_unchanged(job.root, wanted.signatures)
     return video_bytes
+
+
+def cache_foreseen_videos(
+    root: Path, cache: Cache, size: Size | None, quality: int, wanted: WantedStream
+) -> int:
+    """Encodes as MP4 the frames that a camera is expected to show, and returns the bytes cached."""
+    if not (expected := wanted.foresight and wanted.foresight.expected()):
+        return 0
+    # If the episode is really at fault, the stage that checks it will say so.
+    with Codecs(size, quality) as codecs, suppress(BadEpisode):
+        frames = frames_by_step(
+            [wanted.stream], expected.alignment, lambda stream: stream.frames(root, codecs)
+        )
+        images = (encoded(frame, wanted, codecs, decodes=False) for frame in frames)
+        usable = (image if isinstance(image, Compressed) else None for image in images)
+        settings = VideoSettings(wanted.camera, size, quality, expected.fps)
+        return cache_videos(usable, settings, codecs, cache)
+    return 0
 
 
 def encoded(

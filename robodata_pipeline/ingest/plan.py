@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -108,7 +108,7 @@ def list_source(context: Context, wanted: Wanted) -> SourceIndex:
     """
     config = context.config
     if config.url and not context.dry_run:
-        context.cache.put(MIRRORED, str(config.url))
+        context.cache.put(MIRRORED, asdict(config.url))
     cached_map = partial(_cached_map, context)
     return fetch_source(config, wanted, context.progress, cached_map, dry_run=context.dry_run)
 

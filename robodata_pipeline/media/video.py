@@ -14,6 +14,7 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.arrays import Floats
 from robodata_pipeline.core.damage import why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
+from robodata_pipeline.storage.lazy_path import remote_file
 
 # FFmpeg also opens playlists, which could lead it to other files or to the network.
 _CONTAINER_OPTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
@@ -58,7 +59,8 @@ def _check_reaches(video_end: float, period: float, end: float | None) -> None:
 
 def open_container(path: Path) -> InputContainer:
     """Opens a video with FFmpeg, which may read only that file, as MP4, Matroska or AVI."""
-    opened: InputContainer = av.open(str(path), container_options=_CONTAINER_OPTIONS, **_ANY_TAGS)
+    file = remote_file(path) or str(path)
+    opened: InputContainer = av.open(file, "r", container_options=_CONTAINER_OPTIONS, **_ANY_TAGS)
     return opened
 
 

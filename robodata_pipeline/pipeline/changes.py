@@ -48,7 +48,9 @@ def pending_changes(
         except NotFetched as lacking:
             return [*faults, str(lacking)], None
         reasons = [*faults, *_changes(context, plan, published)] if published else faults
-    return reasons, estimate_work(context, plan, published) if reasons and estimate else None
+    # An estimate reads frames, which under a download budget are not here.
+    estimates = reasons and estimate and not config.budget
+    return reasons, estimate_work(context, plan, published) if estimates else None
 
 
 def _changes(context: Context, plan: Plan, published: Manifest) -> Iterator[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from robodata_pipeline.config.names import SAFE_NAME
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.config.registries import EXPORTERS
-from robodata_pipeline.config.urls import parse_url
+from robodata_pipeline.config.urls import SourceUrl
 from robodata_pipeline.core.errors import about
 from robodata_pipeline.core.hashing import KEY_LENGTH
 from robodata_pipeline.core.progress import Progress
@@ -228,7 +228,8 @@ def _of_cache(project: Project) -> Iterator[Garbage]:
             dataset = Cache(project.cache, home)
             spared_from = min(spared_from, dataset.get(TRANSFORMING_SINCE) or math.inf)
             in_use |= set(dataset.in_use())
-            urls.append(parse_url(dataset.get(MIRRORED)))
+            if mirrored := dataset.get(MIRRORED):
+                urls.append(SourceUrl(**mirrored))
     files = {
         file: stored
         for file, stored in listed.items()

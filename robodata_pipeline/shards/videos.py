@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from robodata_pipeline.ingest.disk_forecast import DiskForecast
 from robodata_pipeline.ingest.frames_by_step import frames_by_step
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.ingest.turns import in_turns
 from robodata_pipeline.ingest.videos import VideoSettings, cache_videos
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Compressed
@@ -81,6 +83,21 @@ def gather_videos(
                 )
         keys[accepted.number] = [by_camera[at] for at in (*catalog.slots, *catalog.depth)]
 
+    tracks.sort(key=lambda track: track.accepted.number)  # both splits draw on the same files
+    in_turns(context, catalog.source.root, tracks, _files_of, partial(_make, context, catalog))
+    return keys
+
+
+def _files_of(track: _Track) -> list[str]:
+    """Lists the source's files of an episode's camera, unless its videos can all be copied."""
+    own = track.accepted.episode.tracks[track.camera]
+    streams = own.streams if own and not all(track.lacking.values()) else ()
+    return [file for stream in streams for file in stream.files]
+
+
+def _make(context: Context, catalog: Catalog, tracks: list[_Track]) -> None:
+    """Has the workers copy or encode these cameras' missing MP4 files into the cache."""
+    cache, reader = context.cache, catalog.reader(context.cache)
     # So that a worker reads one camera's neighbouring episodes straight through.
     tracks.sort(key=lambda track: track.camera)
     batches = context.workers.batches(tracks, FRAMES_PER_JOB, _frame_count)
@@ -90,7 +107,6 @@ def gather_videos(
     for job, _ in context.workers.run(_gather, jobs, meter):
         cached = sum(cache.video_size(key) for track in job.tracks for key in track.lacking)
         forecast.add(job.frames(), cached)
-    return keys
 
 
 def _frame_count(track: _Track) -> int:

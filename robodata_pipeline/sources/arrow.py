@@ -19,6 +19,7 @@ from robodata_pipeline.core.arrays import Ints
 from robodata_pipeline.core.damage import raise_if_passing, why_unreadable
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.identity import is_signal
+from robodata_pipeline.storage.lazy_path import remote_file
 
 _DTYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bBhHiIqQefd"}
@@ -26,14 +27,14 @@ _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @contextmanager
-def open_parquet(path: Path | str, *, streaming: bool = False) -> Iterator[Any]:
+def open_parquet(path: Path, *, streaming: bool = False) -> Iterator[Any]:
     """Opens a parquet file, and raises BadEpisode if opening or reading it shows damage.
 
     The message is a phrase like "is missing", for the caller to prefix with the file's name.
     """
     try:
         with (
-            pa.OSFile(os.fsencode(path)) as handle,
+            remote_file(path) or pa.OSFile(os.fsencode(path)) as handle,
             pq.ParquetFile(
                 handle,
                 buffer_size=1 << 20 if streaming else 0,
@@ -45,8 +46,8 @@ def open_parquet(path: Path | str, *, streaming: bool = False) -> Iterator[Any]:
     except FileNotFoundError:
         raise BadEpisode("is missing") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise_if_passing(error, Path(path))
-        raise BadEpisode(why_unreadable(Path(path), "parquet")) from None
+        raise_if_passing(error, path)
+        raise BadEpisode(why_unreadable(path, "parquet")) from None
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -80,6 +80,8 @@ class SourceFormat(Settings):
 
     marks: ClassVar[tuple[str, ...]] = ()  # patterns of the files that give it away
     suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case, of a file that is a whole source
+    # A pattern of the large files that its readers can read from a server, through `LazyPath`.
+    read_in_parts: ClassVar[str] = "^$"
     implied_by: ClassVar[str | None] = None  # an option that settles the format
 
     @classmethod

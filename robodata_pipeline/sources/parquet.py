@@ -178,7 +178,7 @@ class _Table:
     """The wanted columns of one parquet file, read once for all the episodes in it."""
 
     def __init__(self, reader: ParquetRows, root: Path, file: str) -> None:
-        with naming(file), open_parquet(f"{root}/{file}") as parquet:
+        with naming(file), open_parquet(root / file) as parquet:
             present = parquet.schema_arrow.names
             counter = next((name for name in ("frame_index", "index") if name in present), None)
             wanted = [counter, reader.task, "timestamp"]

@@ -16,6 +16,7 @@ import xxhash
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.workers import Workers
+from robodata_pipeline.storage.lazy_path import LazyPath
 
 # Size, mtime, ctime and inode. An edit that restores the mtime still moves the ctime.
 Signature = tuple[int, ...]
@@ -69,6 +70,8 @@ def unread_fingerprint(file: str, signature: Signature) -> bytes:
 
 def signature_of(root: Path, file: str) -> Signature | None:
     """Returns a file's size, times and inode, or None if it is no regular file. Follows links."""
+    if listed := _as_listed(root, file):
+        return listed.signature
     try:
         status = os.stat(f"{root}/{file}")
     except (FileNotFoundError, NotADirectoryError):
@@ -77,6 +80,14 @@ def signature_of(root: Path, file: str) -> Signature | None:
         return None
     # Anyone can set an mtime, even to one before 1970 or beyond 64 bits.
     return status.st_size, status.st_mtime_ns % 2**64, status.st_ctime_ns, status.st_ino
+
+
+def _as_listed(root: Path, file: str) -> Fingerprint | None:
+    """Returns the server's size and hash of a remote file that is on the disk only at times."""
+    if isinstance(root, LazyPath) and (listed := (root / file).listed()):
+        size, digest = listed
+        return Fingerprint((size, int(digest[:15], 16), 0, 0), digest)
+    return None
 
 
 def are_settled(signatures: Iterable[Signature | None], now: int) -> bool:
@@ -124,6 +135,8 @@ def fingerprint_files(
         signature = signature_of(root, file)
         if signature is None:
             known.pop(file, None)
+        elif listed := _as_listed(root, file):
+            found[file] = _PACKED.pack(*signature, xxhash.xxh3_128_digest(listed.digest.encode()))
         elif file in known and _PACKED.unpack(known[file])[:-1] == signature:
             found[file] = known[file]
         else:

@@ -29,30 +29,30 @@ def record_offsets(path: Path) -> Iterator[int]:
 
     Where the chain of records breaks, it raises BadEpisode with words that follow a file name.
     """
-    with open(path, "rb", buffering=0) as file:
-        offset, size = 0, os.fstat(file.fileno()).st_size
+    with path.open("rb", buffering=0) as file:
+        offset, size = 0, file.seek(0, os.SEEK_END)
         while offset < size:
-            length = _length_at(file, offset)
+            length = _length_at(file, offset, size)
             yield offset
             offset += _HEADER.size + length + _FOOTER.size
 
 
 def read_record(path: Path, offset: int) -> bytes:
     """Reads the payload of the record at this byte. Raises BadEpisode if it is damaged."""
-    with open(path, "rb") as file:
-        payload = file.read(_length_at(file, offset))
+    with path.open("rb") as file:
+        payload = file.read(_length_at(file, offset, file.seek(0, os.SEEK_END)))
         if file.read(_FOOTER.size) != _FOOTER.pack(_masked_crc(payload)):
             raise BadEpisode(f"is damaged: the record at byte {offset:,} fails its CRC")
     return payload
 
 
-def _length_at(file: BinaryIO, offset: int) -> int:
+def _length_at(file: BinaryIO, offset: int, size: int) -> int:
     file.seek(offset)
     header = file.read(_HEADER.size)
     if len(header) == _HEADER.size:
         length, crc = _HEADER.unpack(header)
         if crc != _masked_crc(header[:8]):
             raise BadEpisode(f"is damaged: the record's length at byte {offset:,} fails its CRC")
-        if file.tell() + length + _FOOTER.size <= os.fstat(file.fileno()).st_size:
+        if file.tell() + length + _FOOTER.size <= size:
             return int(length)
     raise BadEpisode(f"is truncated in the record at byte {offset:,}")

@@ -70,6 +70,7 @@ class Bags(SourceFormat):
 
     marks = ("[!.]*.bag",)
     suffixes = SUFFIXES
+    read_in_parts = r"\.(bag|mcap)$"
 
     sync: Annotated[SyncSettings | None, BeforeValidator(_from_text)] = Field(
         None, description='Bags: how topics are paired, like "clock: log, max_age: 0.1".'

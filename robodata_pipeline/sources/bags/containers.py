@@ -96,7 +96,7 @@ def words_of(error: Exception) -> str:
 
 
 def _open(path: Path, stack: ExitStack) -> Container:
-    file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+    file = stack.enter_context(path.open("rb"))
     start = file.read(16)
     file.seek(0)
     if start.startswith(zstandard.FRAME_HEADER):  # neither SQLite nor MCAP can be read in a stream

@@ -23,11 +23,12 @@ def identity_of_files(root: Path, files: Sequence[str]) -> str:
     digest, sizes = xxhash.xxh3_64(), 0
     for name in files:
         try:
-            with open(root / name, "rb") as file:
-                size = os.fstat(file.fileno()).st_size
+            with (root / name).open("rb") as file:
+                size = file.seek(0, os.SEEK_END)
                 digest.update(size.to_bytes(8))
                 for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
-                    digest.update(os.pread(file.fileno(), _BLOCK_BYTES, start))
+                    file.seek(start)
+                    digest.update(file.read(_BLOCK_BYTES))
         except FileNotFoundError:
             return UNKNOWN
         sizes += size

@@ -1,5 +1,6 @@
 """Reads the index of each file that stands alone, and joins those that are one recording."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,7 +83,8 @@ def _read_index(root: Path, recording: BagFiles) -> dict[str, Any]:
         counts, span, labels = container.declared(), container.span(), container.labels()
         topics = +counts if counts else [channel.topic for channel in container.channels()]
     has_lone_message = counts is not None and 1 in counts.values()
-    size = path.stat().st_size
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
     return _Index(sorted(set(topics)), span or (), size, has_lone_message, labels)._asdict()
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Droid(SourceFormat):
+    read_in_parts = r"\.(h5|mp4)$"
+
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
         tables = matching(files, r"(^|/)traj\w*\.h5$")
         described = {dirname(file) for file in matching(files, r"(^|/)metadata_[^/]*\.json$")}

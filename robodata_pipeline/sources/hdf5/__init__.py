@@ -31,10 +31,12 @@ class Hdf5(SourceFormat):
     It lists no file patterns to be recognised by, since an HDF5 file's layout shows only inside it.
     """
 
+    read_in_parts = r"\.(h5|hdf5)$"
+
     instruction: InstructionKey = None
 
     def listing_reads(self, request: ScanRequest, files: Sequence[str]) -> ListingReads:
-        tables = matching(files, r"\.(h5|hdf5)$")
+        tables = matching(files, self.read_in_parts)
         return ListingReads(matching(files, r"\.json$"), tables, hide_episodes=True)
 
     def scan(self, request: ScanRequest) -> "Description":

@@ -17,6 +17,7 @@ from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.core.identity import is_signal
 from robodata_pipeline.sources.hdf5.chunks import read_rows
 from robodata_pipeline.sources.walk import natural
+from robodata_pipeline.storage.lazy_path import remote_file
 
 _MOST_SOFT_LINKS = 16
 _BLOCK_BYTES = 16 << 20
@@ -34,7 +35,7 @@ class Stretch(NamedTuple):
 def open_hdf5(path: Path) -> Iterator[Any]:
     """Opens an HDF5 file for reading. Damage, met now or later, is raised as a BadEpisode."""
     # Locks fail on read-only and network disks, and a change is noticed anyway.
-    with as_bad_episode(path), h5py.File(path, "r", locking=False) as file:
+    with as_bad_episode(path), h5py.File(remote_file(path) or path, "r", locking=False) as file:
         yield file
 
 

@@ -1,7 +1,6 @@
 """Tells which columns of a LeRobot dataset's tables hold images, and in what form."""
 
 import math
-import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -22,6 +21,7 @@ from robodata_pipeline.sources.lerobot.numbering import TABLES_SAMPLED
 from robodata_pipeline.sources.parquet import first_columns
 from robodata_pipeline.sources.parquet_images import ArrayColumn, ImageColumn, RawColumn, raw_pixels
 from robodata_pipeline.sources.unread_images import is_flat_image
+from robodata_pipeline.storage.fingerprints import signature_of
 
 _NAMED_LIKE_IMAGES = re.compile(r"(?<![a-z])(images?|imgs?|rgb|pixels)(?![a-z])", re.IGNORECASE)
 _FEWEST_PIXEL_VALUES = 8 * 8 * 3
@@ -47,9 +47,7 @@ def later_columns(
     """
 
     def size(table: str) -> int:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return os.stat(f"{root}/{table}").st_size
-        return 0
+        return (signature_of(root, table) or [0])[0]
 
     found: dict[str, StoredColumn] = {}
     sample = evenly_spread(list(tables), TABLES_SAMPLED)

@@ -1,7 +1,7 @@
 """Defines what a local mirror needs of the remote place that it copies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import ClassVar, NamedTuple
@@ -48,8 +48,10 @@ class Remote(ABC):
         """
 
     @abstractmethod
-    def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
-        """Yields a remote file's bytes from `start` on. If it stops short, the caller retries."""
+    def read(
+        self, commit: str | None, name: str, file: RemoteFile, start: int, stop: int
+    ) -> Generator[bytes, None, None]:
+        """Yields a remote file's bytes from `start` to `stop`. If it ends early, call it again."""
 
     @abstractmethod
     def listed_digest(self, file: RemoteFile) -> str | None:

@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 from robodata_pipeline.core.errors import RobodataError
@@ -37,10 +37,12 @@ class Bucket(Remote):
             if size or key not in folders
         }
 
-    def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
+    def read(
+        self, commit: str | None, name: str, file: RemoteFile, start: int, stop: int
+    ) -> Generator[bytes, None, None]:
         place = self._at(name)
         folder, base = place.parent, place.name
-        size = min(_BYTES_PER_REQUEST, file.size - start)
+        size = min(_BYTES_PER_REQUEST, stop - start)
         try:
             content = next(folder.read_spans([Span(base, start, size)]))
             # Asked after each piece, so that no piece of another object is ever kept.

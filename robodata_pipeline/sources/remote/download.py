@@ -39,19 +39,24 @@ class Download(NamedTuple):
         return self.part.stat().st_size if self.part.exists() else 0
 
 
-def download_all(
+@contextmanager
+def downloading(
     remote: Remote, commit: str | None, downloads: Sequence[Download], progress: Progress
-) -> None:
-    """Downloads files in parallel, and moves each to its target once its hash is right.
+) -> Iterator[None]:
+    """Downloads files in parallel during a `with` body, and waits for them at its end.
 
-    The caller must hold the lock on the dataset's download cache.
+    Each is moved to its target once its hash is right. The caller must hold the lock on the
+    dataset's download cache.
     """
     total = sum(max(download.file.size - download.fetched, 0) for download in downloads)
     remedy = "set `cache` to another disk, or choose fewer `episodes` or `cameras`"
     files = counted(len(downloads), "file")
     check_space(downloads[0].target.parent, total, f"fetching {files}", remedy=remedy)
-    with progress.task(f"Fetching {files}", total, "B") as advance:
-        _Downloader(remote, commit, advance).run(downloads)
+    with (
+        progress.task(f"Fetching {files}", total, "B") as advance,
+        _Downloader(remote, commit, advance).running(downloads),
+    ):
+        yield
 
 
 class _Downloader:
@@ -66,7 +71,8 @@ class _Downloader:
         self._stopped, self._writing = threading.Event(), threading.Lock()
         self._trusts_hashes = True
 
-    def run(self, downloads: Sequence[Download]) -> None:
+    @contextmanager
+    def running(self, downloads: Sequence[Download]) -> Iterator[None]:
         waiting = iter(list(downloads))  # threads can share a list's iterator
         outcomes = SimpleQueue[BaseException | None]()
 
@@ -83,6 +89,7 @@ class _Downloader:
         try:
             for thread in threads:
                 thread.start()
+            yield
             for _ in threads:
                 if error := outcomes.get():
                     raise error
@@ -134,9 +141,9 @@ class _Downloader:
         A broken connection is raised only if no bytes came at all.
         """
         with self._unless_stopped():
-            start = part.tell()
+            start, file = part.tell(), download.file
         try:
-            for piece in self._remote.read(self._commit, download.name, download.file, start):
+            for piece in self._remote.read(self._commit, download.name, file, start, file.size):
                 with self._unless_stopped():
                     written = part.write(piece)
                     self._advance(written)

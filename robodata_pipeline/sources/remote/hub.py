@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,8 +74,10 @@ class Hub(Remote):
                 files[f"{top}/{entry['path']}"] = file
         return files, answer.links.get("next", {}).get("url")
 
-    def read(self, commit: str | None, name: str, file: RemoteFile, start: int) -> Iterator[bytes]:
-        stop, headers = min(start + _BYTES_PER_REQUEST, file.size), {"Accept-Encoding": "identity"}
+    def read(
+        self, commit: str | None, name: str, file: RemoteFile, start: int, stop: int
+    ) -> Generator[bytes, None, None]:
+        stop, headers = min(start + _BYTES_PER_REQUEST, stop), {"Accept-Encoding": "identity"}
         if stop - start < file.size:
             headers["Range"] = f"bytes={start}-{stop - 1}"
         address = _client().hf_hub_url(

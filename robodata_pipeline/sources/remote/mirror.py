@@ -5,6 +5,7 @@
     snapshots/<key>/checked        there once the blobs that it found have been checked
     snapshots/<key>/files/         a link to a blob for each of them
     refs/<key>                     the snapshot that a URL last led to
+    url.json                       the URL, for workers that read from the server (budget.py)
 
 A snapshot has every file from the start, so a reader finds the layout that it would find locally.
 Snapshots share their blobs and a fetched blob never changes, so a new commit disturbs no build.
@@ -12,8 +13,9 @@ Snapshots share their blobs and a fetched blob never changes, so a new commit di
 
 import json
 import os
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
@@ -23,13 +25,14 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.sources.remote.base import Remote, RemoteFile, RemoteListing
 from robodata_pipeline.sources.remote.bucket import Bucket
-from robodata_pipeline.sources.remote.download import UNFINISHED, Download, download_all
+from robodata_pipeline.sources.remote.download import UNFINISHED, Download, downloading
 from robodata_pipeline.sources.remote.hub import Hub, is_masked
 from robodata_pipeline.storage.folder import Stored
 from robodata_pipeline.storage.local import LocalFolder
 from robodata_pipeline.storage.locking import is_locked
 
 _LISTING, _CHECKED = "listing.json", "checked"
+URL_FILE, EXCERPTS = "url.json", ".excerpts"
 
 
 class Mirror:
@@ -57,7 +60,15 @@ class Mirror:
             checked.touch()
         LocalFolder(self.folder).write(f"snapshots/{key}/{_LISTING}", json.dumps(listing).encode())
         LocalFolder(self.folder).write(self._ref, key.encode())
+        if self.url.has_budget:
+            LocalFolder(self.folder).write(URL_FILE, json.dumps(asdict(self.url)).encode())
         return snapshot
+
+    def saved_snapshot(self, key: str) -> "Snapshot":
+        """Opens the local file tree of a remote dataset that was made earlier, with no request."""
+        if not (listing := self._saved(key)):
+            raise RobodataError(f"{self.url} has changed since it was listed. Run again.")
+        return Snapshot(self, key, listing)
 
     def in_use(self) -> set[str]:
         """Lists the download cache's paths that belong to a remote dataset as it was last seen."""
@@ -69,7 +80,7 @@ class Mirror:
             self._ref,
             *(f"snapshots/{key}/{name}" for name in (_LISTING, _CHECKED)),
             *(f"snapshots/{key}/files/{name}" for name in listing.files),
-            *(f"blobs/{blob}{ending}" for blob in blobs for ending in ("", UNFINISHED)),
+            *(f"blobs/{blob}{ending}" for blob in blobs for ending in ("", UNFINISHED, EXCERPTS)),
         }
 
     def _key(self, listing: RemoteListing) -> str:
@@ -108,17 +119,21 @@ class Snapshot:
     """A local folder that mirrors one revision of a remote dataset, fetching files on demand."""
 
     def __init__(self, mirror: Mirror, key: str, listing: RemoteListing) -> None:
-        self._remote, self._blobs = mirror.remote, mirror.folder / "blobs"
+        self.remote, self.blobs = mirror.remote, mirror.folder / "blobs"
         self.commit, self.files = listing
         self.tree = mirror.folder / "snapshots" / key / "files"  # where the names start
-        self._blob_of = {name: self._remote.blob_of(name, f) for name, f in self.files.items()}
+        self._blob_of = {name: self.remote.blob_of(name, f) for name, f in self.files.items()}
+
+    def blob(self, name: str) -> Path:
+        """Returns where a remote file's content is kept in the download cache."""
+        return self.blobs / self._blob_of[name]
 
     def link(self) -> None:
         """Links each remote file's local path to its cached copy, which is empty until fetched.
 
         It needs no lock, and can be killed at any point.
         """
-        self._blobs.mkdir(parents=True, exist_ok=True)
+        self.blobs.mkdir(parents=True, exist_ok=True)
         for folder in {name.rpartition("/")[0] for name in self.files}:
             (self.tree / folder).mkdir(parents=True, exist_ok=True)
         for name, blob in self._blob_of.items():
@@ -128,7 +143,7 @@ class Snapshot:
                 if os.readlink(link) != target:  # it is of a listing that did not check out
                     os.unlink(link)
             if not os.path.exists(link):
-                open(f"{self._blobs}/{blob}", "ab").close()
+                open(f"{self.blobs}/{blob}", "ab").close()
                 with suppress(FileExistsError):
                     os.symlink(target, link)
 
@@ -137,12 +152,12 @@ class Snapshot:
 
         Large files need no such check, since their hashes were always verified on download.
         """
-        if not self._remote.has_certain_hashes:
+        if not self.remote.has_certain_hashes:
             return
         small = {name for name, file in self.files.items() if not file.sha256}
         for name in small.difference(self.lacking(small)):
-            blob, file = self._blobs / self._blob_of[name], self.files[name]
-            if self._remote.digest_of(blob, file) != self._remote.listed_digest(file):
+            blob, file = self.blob(name), self.files[name]
+            if self.remote.digest_of(blob, file) != self.remote.listed_digest(file):
                 os.truncate(blob, 0)
 
     def lacking(self, names: Iterable[str]) -> list[str]:
@@ -151,14 +166,19 @@ class Snapshot:
             name
             for name in dict.fromkeys(names)
             if name in self.files
-            and os.path.getsize(f"{self._blobs}/{self._blob_of[name]}") != self.files[name].size
+            and os.path.getsize(f"{self.blobs}/{self._blob_of[name]}") != self.files[name].size
         ]
 
-    def fetch(self, names: Collection[str], progress: Progress) -> None:
+    def fetch(self, names: Iterable[str], progress: Progress) -> None:
         """Downloads these files of a remote dataset into its cache, whose lock the caller holds."""
-        by_blob = {self._blob_of[name]: name for name in names}
-        downloads = [Download(n, self.files[n], self._blobs / blob) for blob, n in by_blob.items()]
-        download_all(self._remote, self.commit, downloads, progress)
+        with self.fetching(names, progress):
+            pass
+
+    def fetching(self, names: Iterable[str], progress: Progress) -> AbstractContextManager[None]:
+        """Downloads those of these remote files that are lacking, while a `with` body runs."""
+        by_blob = {self.blob(name): name for name in self.lacking(names)}
+        wanted = [Download(name, self.files[name], blob) for blob, name in by_blob.items()]
+        return downloading(self.remote, self.commit, wanted, progress) if wanted else nullcontext()
 
 
 def unused_files(cache: Path, urls: Iterable[SourceUrl]) -> dict[str, Stored]:

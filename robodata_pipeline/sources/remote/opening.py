@@ -2,12 +2,12 @@
 
 A file that is not fetched yet is empty, which to a reader makes only that file's episodes bad. So
 the source is listed, the files that the chosen episodes name are fetched, and it is listed again,
-until they lack nothing.
+until they lack nothing. With a download budget, large files are read from the server instead.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -54,34 +54,49 @@ def fetch_source(
     """
     if not (url := config.url):
         return open_source(config, cached_map)
+    from robodata_pipeline.sources.remote.budget import BudgetedPath
     from robodata_pipeline.sources.remote.mirror import Mirror
     from robodata_pipeline.storage.locking import locked
 
     with nullcontext() if dry_run else locked(config.path, progress):
         snapshot = Mirror(url, config.path).snapshot()
+        path = snapshot.tree / url.path
+        local = config.at(BudgetedPath(path) if config.budget else path)
+        copy = BudgetedPath(path).locate()[0] if config.budget else None
 
         def fetched(root: Path, files: Iterable[str]) -> bool:
             prefix = root.relative_to(snapshot.tree)
             lacking = snapshot.lacking(f"{prefix}/{file}" for file in files)
+            lacking = [name for name in lacking if not (copy and copy.is_opened_up(name))]
             if lacking and dry_run:
                 raise NotFetched(_to_fetch(snapshot, lacking))
             if lacking:
-                snapshot.fetch(lacking, progress)
+                whole = (
+                    copy.open_up(lacking, format.read_in_parts, config.budget) if copy else lacking
+                )
+                snapshot.fetch(whole, progress)
             return bool(lacking)
 
-        local = config.at(snapshot.tree / url.path)
         root = local.path if local.path.is_dir() else local.path.parent
         start = len(str(root.relative_to(snapshot.tree))) + 1
         sizes = {name[start:]: snapshot.files[name].size for name in snapshot.files}
         files = sorted(sizes, key=natural)
+
+        def listing() -> AbstractContextManager[CachedMap]:
+            if copy and not dry_run:
+                return copy.keeping_excerpts(config.budget, cached_map, progress)
+            return nullcontext(cached_map)
+
         while True:
             with _speaking_of(url, local.path):
-                # Told anew each time, since HDF5 layouts show only inside a file.
-                reads = format_of(local)[1].listing_reads(scan_request(local), files)
+                with listing():  # told anew each time, since HDF5 layouts show only inside a file
+                    format = format_of(local)[1]
+                    reads = format.listing_reads(scan_request(local), files)
                 tables = _one_of(reads.tables, sizes, config) if wanted.are_few else reads.tables
                 if fetched(root, [*reads.metadata, *tables]):
                     continue
-                source = open_source(local, cached_map)
+                with listing() as listing_map:
+                    source = open_source(local, listing_map)
             names = {episode.name for episode in source.episodes}
             if reads.hide_episodes and not names <= {*reads.tables} and fetched(root, reads.tables):
                 continue

@@ -22,6 +22,7 @@ class Rlds(SourceFormat):
     """The source format `rlds`, with its settings."""
 
     marks = tuple("*/" * depth + "features.json" for depth in range(3))
+    read_in_parts = r"\.tfrecord[^/]*$"
 
     split: str | None = Field(None, description="RLDS: the split to take. Default: train.")
     last_step: KeepOrDrop | None = Field(

@@ -24,6 +24,7 @@ from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.published import assert_stats, joined
 from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy
 from robodata_pipeline_tests.support.takes import take, takes
+from robodata_pipeline_tests.support.video_shards import assert_video_holds
 from robodata_pipeline_tests.support.workspace import tree
 
 pytestmark = pytest.mark.needs("an S3 server or an emulator of GCS")
@@ -128,6 +129,18 @@ def test_an_object_that_changes_midway_is_not_kept(workspace, prefix, server):
     server.proxy.on_request = replace_it
     assert "changed while it was being fetched" in workspace.refusal(path=prefix.url)
     assert workspace.build(path=prefix.url).manifest["samples"] == 13
+
+
+@on_both_stores
+def test_a_source_is_built_within_a_download_budget(workspace, prefix):
+    write_aloha(workspace.source, takes(3))
+    prefix.upload()
+    settings = {"path": prefix.url, "shards": "video", "download_budget": "600kB"}
+    assert_video_holds(workspace.build(**settings), takes(3), ["top", "wrist", "side"])
+    assert sum(map(len, tree(workspace.folder / ".robodata/cache/mirrors").values())) < 100_000
+    prefix.fetched()
+    workspace.build(**settings, chunk=3)
+    assert prefix.fetched() == []
 
 
 def is_table(method, path):
