@@ -9,6 +9,7 @@ import click
 
 from benchmarks import (
     bags,
+    budget,
     building,
     chunks,
     closed_loop,
@@ -61,6 +62,7 @@ BENCHMARKS = {
     "zarr": sources.replay_buffer,
     "files": sources.plain_files,
     "fetch": sources.fetching,
+    "budget": partial(budget.ten_times_the_budget, 80),
     "tfrecord": exporting.tfrecords,
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,
