@@ -24,24 +24,29 @@ def draw_strip(plan: Plan, size: Size | None, frames: CameraFrames, steps: Ints)
     root, files = plan.source.root, [file for stream in frames.streams for file in stream.files]
     reader = FrameReader(root, size, goes_back=False)
     try:
-        images = [_thumbnail(reader, frames, step) for step in steps.tolist()]
+        images = [thumbnail(reader, frames, step, _SIDE) for step in steps.tolist()]
     finally:
         ensure_unchanged(root, {file: plan.fingerprints[file].signature for file in files})
     width, height = len(images) * (_SIDE + _GAP) - _GAP, max(image.height for image in images)
     strip = Image.new("RGB", (width, height), "white")
     for index, image in enumerate(images):
         strip.paste(image, (index * (_SIDE + _GAP), 0))
+    return jpeg_url(strip)
+
+
+def jpeg_url(image: Image.Image) -> str:
+    """Encodes an image as a JPEG, and returns that as a data URL."""
     content = io.BytesIO()
-    strip.save(content, "jpeg")
+    image.save(content, "jpeg")
     return data_url(content.getvalue(), "jpeg")
 
 
-def _thumbnail(reader: FrameReader, frames: CameraFrames, step: int) -> Image.Image:
-    """Returns a step's image at a small size, or a magenta one if it cannot be decoded."""
+def thumbnail(reader: FrameReader, frames: CameraFrames, step: int, side: int) -> Image.Image:
+    """Returns a step's image within `side` pixels, or a magenta one if it cannot be decoded."""
     try:
         pixels = reader.pixels(frames, step)
     except BadEpisode:  # a JPEG that the build copies unchecked
         pixels = None
     if pixels is None:
-        return Image.new("RGB", (_SIDE, _SIDE * 3 // 4), "magenta")
-    return ImageOps.contain(Image.fromarray(pixels), (_SIDE, _SIDE))
+        return Image.new("RGB", (side, side * 3 // 4), "magenta")
+    return ImageOps.contain(Image.fromarray(pixels), (side, side))

@@ -202,7 +202,7 @@ class Model:
                     self.open(change[0])
         elif key == "Escape":
             self.is_open = False
-        elif self.is_open:
+        elif self.is_open or (key == "d" and self.current in self.rows):
             self.press_on_episode(key)
 
     def press_on_episode(self, key):
@@ -240,7 +240,7 @@ SHORTCUTS += ["ArrowRight", "ArrowRight", "ArrowLeft", "Shift+ArrowRight"]
 def test_random_keys_do_what_a_simple_model_does(server, seed, milliseconds, shuffled, moves):
     draw, model, sent = random.Random(seed), Model(), []
     with slow_page(server, milliseconds, shuffled) as (page, expect):
-        page.on("request", lambda asked: asked.method == "POST" and sent.append(asked))
+        page.on("request", lambda asked: "/api/edits" in asked.url and sent.append(asked))
         press(page, "j")
         model.press("j")
         for _ in range(moves):
@@ -267,10 +267,11 @@ def test_random_keys_do_what_a_simple_model_does(server, seed, milliseconds, shu
                 page.wait_for_timeout(draw.uniform(0, 2 * milliseconds))
         settle(page)
 
-        changes = [(int(asked.url.split("/")[-2]), asked.post_data_json["after"]) for asked in sent]
+        posted = [change for asked in sent for change in asked.post_data_json["changes"]]
+        changes = [(change["episode"], change["after"]) for change in posted]
         assert changes == model.changes and len(changes) > moves / 8
         in_file = edits_in(server.file)
         assert [UNEDITED | in_file.get(number, {}) for number in range(EPISODES)] == model.edits
         expect(page.locator("tbody a")).to_have_text(list(map(str, model.rows)))
-        expect(page).to_have_url(re.compile(f"#{model.current}$" if model.is_open else "/$"))
+        expect(page).to_have_url(re.compile(f"#{model.current}$" if model.is_open else "^[^#]*$"))
         expect(page.get_by_role("alert")).to_be_hidden()

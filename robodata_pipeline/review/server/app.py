@@ -18,6 +18,7 @@ from robodata_pipeline.core.errors import RobodataError, explain_os_error
 from robodata_pipeline.review.server.changes import Changes, save_changes
 from robodata_pipeline.review.server.dataset import NotFound, ReviewedDataset
 from robodata_pipeline.review.server.guard import guards
+from robodata_pipeline.review.server.selection import Selection, describe_selection
 from robodata_pipeline.review.server.table import Query
 
 MOST_STEPS_OF_FRAMES = 64
@@ -73,6 +74,21 @@ class _Routes:
         # Else the browser would write every frame that it plays to the disk.
         return Response(content, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
+    def strip(self, request: Request) -> Response:
+        camera = request.query_params.get("camera", "")
+        return _json(self._dataset.gallery.strip(request.path_params["number"], camera))
+
+    def seen(self, request: Request) -> Response:
+        return _json(self._dataset.seen.numbers())
+
+    def see(self, request: Request) -> Response:
+        self._dataset.seen.add(request.path_params["number"])
+        return _json({})
+
+    async def selection(self, request: Request) -> Response:
+        selection = Selection.model_validate_json(await request.body())
+        return _json(await run_in_threadpool(describe_selection, self._dataset, selection))
+
     async def edit(self, request: Request) -> Response:
         changes = Changes.model_validate_json(await request.body())
         return _json(await run_in_threadpool(save_changes, self._dataset, changes))
@@ -94,6 +110,10 @@ def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette
         Route(episode, routes.episode),
         Route(f"{episode}/series", routes.series),
         Route(f"{episode}/frames", routes.frames),
+        Route(f"{episode}/strip", routes.strip),
+        Route(f"{episode}/seen", routes.see, methods=["POST"]),
+        Route("/api/seen", routes.seen),
+        Route("/api/selection", routes.selection, methods=["POST"]),
         Route("/api/edits", routes.edit, methods=["POST"]),
     ]
     return Starlette(

@@ -14,8 +14,10 @@ from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.review.server.editor import Editor
 from robodata_pipeline.review.server.forecast import Forecast, Forecaster
+from robodata_pipeline.review.server.gallery import Gallery
 from robodata_pipeline.review.server.recording import PlayableEpisode, outcome
 from robodata_pipeline.review.server.recordings import MeasuredDataset, Recordings
+from robodata_pipeline.review.server.seen import SeenEpisodes
 from robodata_pipeline.review.server.series import series
 from robodata_pipeline.review.server.subtasks import describe_subtasks
 from robodata_pipeline.review.server.table import EpisodeTable, Query
@@ -41,6 +43,9 @@ class ReviewedDataset:
         self._table = EpisodeTable(measured.rows)
         self.editor = Editor(config_file, name, measured.plan, measured.cache)
         self._recordings = Recordings(measured)
+        source, thread = measured.plan.source, self._recordings.playback.thread
+        self.gallery = Gallery(source, measured.config.image.size, self.playable, thread)
+        self.seen = SeenEpisodes(self._folder / ".robodata/seen" / f"{name}.jsonl", source.episodes)
         self._forecaster = Forecaster(measured, self._recordings)
         self._config = measured.config
         self._forecast = self._forecaster.forecast(measured.plan.edits, max_bad_fraction=1)
@@ -59,6 +64,7 @@ class ReviewedDataset:
             "id": self._id,
             "name": self._name,
             "source": self.source_key,
+            "cameras": self.gallery.cameras,
             "edits_file": config.edits and str(config.edits).removeprefix(f"{self._folder}/"),
             "edits": key_of(records),
             "problem": mistake or forecast.stop,

@@ -28,7 +28,7 @@ class Playback:
     """
 
     def __init__(self, image: ImageSettings, thread: Executor) -> None:
-        self._image, self._thread = image, thread
+        self._image, self.thread = image, thread
         self._cameras = lru_cache(_EPISODES_OPEN)(self._open)
         self._watched: list[_CameraJpegs] = []
 
@@ -40,7 +40,7 @@ class Playback:
         if not any(frames.camera.is_depth for frames in recording.cameras):
             return [frames.camera.key for frames in recording.cameras]
         with recording.reading_source():
-            cameras = self._thread.submit(self._cameras, recording).result()
+            cameras = self.thread.submit(self._cameras, recording).result()
         return [camera.caption for camera in cameras]
 
     def frames(self, recording: PlayableEpisode, wanted: range) -> bytes:
@@ -50,14 +50,14 @@ class Playback:
         """
         steps = range(len(recording.episode))[wanted.start : wanted.stop : wanted.step]
         with recording.reading_source():
-            cameras = self._thread.submit(self._cameras, recording).result()
-            while self._thread.submit(_spool, cameras, max(steps, default=-1) + 1).result():
+            cameras = self.thread.submit(self._cameras, recording).result()
+            while self.thread.submit(_spool, cameras, max(steps, default=-1) + 1).result():
                 pass
             jpegs = (camera.jpeg(step) for step in steps for camera in cameras)
-            images = self._thread.submit(lambda: [*jpegs]).result()
+            images = self.thread.submit(lambda: [*jpegs]).result()
         if cameras is not self._watched:
             self._watched = cameras
-            self._thread.submit(self._read_ahead, cameras, len(recording.episode))
+            self.thread.submit(self._read_ahead, cameras, len(recording.episode))
         # A browser would turn a JPEG as its EXIF tag says, and training does not.
         images = [image.replace(b"Exif\0\0", bytes(6), 1) for image in images]
         return b"".join([np.array([*map(len, images)], "<u4").tobytes(), *images])
@@ -71,7 +71,7 @@ class Playback:
         It stops at the episode's end, or when the user opens another episode.
         """
         if cameras is self._watched and _spool(cameras, steps):
-            self._thread.submit(self._read_ahead, cameras, steps)
+            self.thread.submit(self._read_ahead, cameras, steps)
 
 
 def _spool(cameras: list["_CameraJpegs"], stop: int) -> bool:

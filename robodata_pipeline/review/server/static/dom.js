@@ -12,15 +12,16 @@ export function element(tag, properties = {}, ...children) {
 /**
  * Makes the children of `parent` like these, but keeps the elements that are there.
  * A click is lost if its element is replaced between the press and the release.
+ * One with a `data-key` is filled by other code, and stays as it is for as long as its key does.
  */
 export function redraw(parent, children) {
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
   for (const [at, fresh] of children.entries()) {
     const old = parent.childNodes[at];
     if (!old) parent.append(fresh);
-    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
+    else if (old.nodeName !== fresh.nodeName || old.dataset?.key !== fresh.dataset?.key) old.replaceWith(fresh);
     else if (old instanceof Text) old.data = fresh.data;
-    else {
+    else if (!old.dataset.key) {
       for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
       for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
       old.onclick = fresh.onclick;

@@ -40,16 +40,17 @@ export class Edits {
     this.changeAll([{ row, identity, after }]);
   }
 
-  /** Gives each of several episodes the settings in its `after`, as one step to undo. */
+  /** Gives each of several episodes the settings in its `after`, as one step to undo. Counts those that change. */
   changeAll(wanted) {
     const changes = wanted.map(({ row, identity, after }) => {
       const before = Object.fromEntries(Object.keys(after).map((key) => [key, row.edit[key]]));
       return { episode: row.episode, identity, before, after };
     });
     const batch = changes.filter(({ before, after }) => JSON.stringify(before) !== JSON.stringify(after));
-    if (!batch.length) return;
+    if (!batch.length) return 0;
     this.undone = [];
     this.#send(batch, this.done);
+    return batch.length;
   }
 
   /** Like `redo`, it gives the numbers of the episodes that it changed. */

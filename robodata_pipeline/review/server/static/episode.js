@@ -7,7 +7,7 @@ import { Player } from "./player.js";
 import { Plots } from "./plots.js";
 import { Unreachable, get, inTurn } from "./server.js";
 import { Subtasks } from "./subtasks.js";
-import { opensEpisode, statusBadges } from "./table.js";
+import { opensEpisode, statusBadges, tagBadges } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { Typing } from "./typing.js";
 
@@ -27,7 +27,7 @@ export class EpisodeView {
     seek: (step) => this.player.seek(step),
     keep: (end, step) => this.#keep((range) => range.with(end, step)),
     view: () => {
-      this.subtasks.draw(this.#shown);
+      this.subtasks.draw(this.shown);
       this.#loadPlots();
     },
   });
@@ -54,7 +54,7 @@ export class EpisodeView {
   }
 
   /** The server's answer, with the edits that are not yet saved. */
-  get #shown() {
+  get shown() {
     return this.#answer && { ...this.#answer, row: this.#edits.applyTo(this.#answer.row) };
   }
 
@@ -140,7 +140,7 @@ export class EpisodeView {
    * If someone else changes that edit in the meantime, the server refuses.
    */
   saverFor({ id }) {
-    const shown = this.#shown;
+    const shown = this.shown;
     if (!shown) return null;
     if (id === "subtask") return this.subtasks.saver();
     if (id === "instruction") {
@@ -157,7 +157,7 @@ export class EpisodeView {
   }
 
   toggleDrop() {
-    this.#edits.change(this.#shown, { drop: !this.#shown.row.edit.drop });
+    this.#edits.change(this.shown, { drop: !this.shown.row.edit.drop });
   }
 
   toggleColumns() {
@@ -177,12 +177,12 @@ export class EpisodeView {
   }
 
   nextFlag() {
-    const flags = this.#shown.row.flags;
+    const flags = this.shown.row.flags;
     if (flags.length) this.#goToFlag((this.#flag + 1) % flags.length);
   }
 
   /** `choose` makes the new range from the present one. A stop of null is the episode's end. */
-  #keep(choose, shown = this.#shown) {
+  #keep(choose, shown = this.shown) {
     if (!shown.recording) return;
     const [start, stop] = choose(shown.row.edit.keep ?? [0, null]);
     const end = stop === null || stop >= shown.recording.steps ? null : stop;
@@ -190,9 +190,9 @@ export class EpisodeView {
   }
 
   async #goToFlag(index) {
-    const { start, feature, dimension } = this.#shown.row.flags[(this.#flag = index)];
+    const { start, feature, dimension } = this.shown.row.flags[(this.#flag = index)];
     if (start !== null) this.player.seek(start);
-    if (feature && this.#shown.outcome?.is_changed && !byId("packed").checked) {
+    if (feature && this.shown.outcome?.is_changed && !byId("packed").checked) {
       byId("packed").checked = true; // a flag counts the dimensions that the transforms leave
       await this.#loadPlots();
     }
@@ -200,8 +200,8 @@ export class EpisodeView {
   }
 
   async #loadPlots() {
-    if (!this.#shown?.recording) return;
-    const packed = byId("packed").checked && this.#shown.outcome.is_changed;
+    if (!this.shown?.recording) return;
+    const packed = byId("packed").checked && this.shown.outcome.is_changed;
     await this.#plots.load(this.#answer.row.episode, this.timeline.view, packed);
   }
 
@@ -218,13 +218,13 @@ export class EpisodeView {
 
   draw() {
     this.#on.drawn();
-    this.subtasks.draw(this.#shown);
+    this.subtasks.draw(this.shown);
     if (!this.#answer) return;
-    const { row, recording, outcome } = this.#shown;
+    const { row, recording, outcome } = this.shown;
     const hasName = ![`episode ${row.episode}`, handleOf(row)].includes(row.name);
     byId("title").textContent = `Episode ${handleOf(row)}${hasName ? `: ${row.name}` : ""}`;
-    byId("status").replaceChildren(...statusBadges(row));
-    byId("outcome").textContent = recording ? describe(this.#shown) : "Its steps cannot be read";
+    byId("status").replaceChildren(...statusBadges(row), ...tagBadges(row));
+    byId("outcome").textContent = recording ? describe(this.shown) : "Its steps cannot be read";
     const reason = outcome?.problem || (row.reason && !row.edit.drop ? `Left out: ${row.reason}` : "");
     byId("reason").textContent = reason;
     byId("reason").hidden = !reason;
@@ -258,20 +258,20 @@ export class EpisodeView {
   }
 
   #drawEditor() {
-    const { row, recording } = this.#shown;
+    const { row, recording } = this.shown;
     const { drop, keep, instruction } = row.edit;
     const fill = (id, setting, edited, own = "") => {
       if (this.typing.field !== byId(id)) byId(id).value = edited ?? own;
       byId(id).classList.toggle("changed", edited !== null);
       byId(id).classList.toggle("unsaved", row.unsaved.includes(setting));
     };
-    fill("instruction", "instruction", instruction, ownInstruction(this.#shown));
+    fill("instruction", "instruction", instruction, ownInstruction(this.shown));
     fill("keep-start", "keep", keep?.[0] || null);
     fill("keep-stop", "keep", keep?.[1] ?? null);
     const varies = recording?.instructions.length > 1;
     const usual = varies
       ? "The instruction changes along the episode. A text here replaces them all."
-      : ownInstruction(this.#shown) || "Write an instruction";
+      : ownInstruction(this.shown) || "Write an instruction";
     byId("instruction").placeholder = instruction === "" ? "The edit leaves it without an instruction" : usual;
     byId("keep-stop").placeholder = recording?.steps ?? "";
     for (const id of ["keep-start", "keep-stop", "keep-from", "keep-to"]) byId(id).ariaDisabled = !recording;

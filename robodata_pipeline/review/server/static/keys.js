@@ -1,8 +1,6 @@
 // Decides at once whether a key is text or a shortcut. That depends on where the cursor is, and so
 // on earlier keys, but never on the server.
 
-import { byId } from "./dom.js";
-
 const REPEATING = /^(arrow.*|[jkz+=-])$/; // the shortcuts that go on while their key is held
 
 /** `shortcuts` has a handler for each key, by its name in lower case. */
@@ -28,7 +26,7 @@ export function listenToKeys(shortcuts) {
 
   addEventListener("keydown", onKey, { capture: true });
   // After a click, Space should play, and not press that control again.
-  addEventListener("click", ({ target, detail }) => detail && target.closest("button, [type=checkbox]")?.blur());
+  addEventListener("click", ({ target, detail }) => detail && target.closest("button, [type=checkbox]")?.blur(), true);
   addEventListener("change", ({ target }) => target.matches("select") && target.blur());
 }
 
@@ -41,8 +39,8 @@ function nameOf({ key, code }) {
 /** Tells whether the key means something to the browser here, as Ctrl+D does anywhere. */
 function isTheBrowsers(event, key) {
   const { target, altKey, ctrlKey, metaKey } = event;
-  if (key === "escape") return byId("keys").matches(":popover-open");
-  if (key === " " && target.matches("button, input, select")) return true;
+  if (key === "escape") return document.querySelector(":popover-open") !== null;
+  if ([" ", "enter"].includes(key) && target.matches("a, button, input, select")) return true;
   if (key.startsWith("arrow") && target.matches("select")) return true;
   if (event.getModifierState("AltGraph")) return /^[a-z]$/.test(key); // some layouts need it for "/"
   return altKey || ((ctrlKey || metaKey) && key !== "z");

@@ -1,43 +1,85 @@
 // Joins the parts, says what each key means, and follows the address and the edits file.
 
-import { byId, counted, element, showFailure, showProblem, showsFailure } from "./dom.js";
+import { episodeInAddress, putEpisodeInAddress } from "./address.js";
+import { byId, counted, element, redraw, showFailure, showProblem, showsFailure } from "./dom.js";
 import { Edits } from "./edits.js";
 import { EpisodeView } from "./episode.js";
 import { intend, isBusy, queued } from "./intents.js";
 import { listenToKeys } from "./keys.js";
-import { Unreachable, base, get, inTurn, post, server, shareAddress } from "./server.js";
-import { Table } from "./table.js";
+import { EpisodeList } from "./list.js";
+import { drawNextCommands } from "./next.js";
+import { Preview } from "./preview.js";
+import { Unreachable, get, inTurn, post, server, shareAddress } from "./server.js";
+import { verdictButtons, withVerdict } from "./verdicts.js";
 
 const POLL_EVERY = 2000; // milliseconds
 
 const edits = new Edits({ changed: drawEdits, saved: onSaved, refused: refreshSoon });
-const table = new Table(edits, goTo);
-const view = new EpisodeView(edits, { goTo, drawn: drawSaving, opened: () => table.select(table.current) });
+const list = new EpisodeList(edits, { goTo, judge });
+const { selection } = list;
+const view = new EpisodeView(edits, { goTo, drawn: onEpisodeDrawn, opened: onOpened });
 let dataset = null;
 
-const numberInAddress = () => (/^#\d+$/.test(location.hash) ? Number(location.hash.slice(1)) : null);
-
-/** Opens an episode, or with null only the table. Later intents need not wait for it to load. */
+/** Opens an episode, or with null only the list. Later intents need not wait for it to load. */
 function goTo(number, how = "pushState") {
-  if (number !== view.number || how !== "pushState") history[how](null, "", number === null ? base : `${base}#${number}`);
-  if (number !== null) table.select(number);
+  if (number !== view.number || how !== "pushState") putEpisodeInAddress(number, how);
+  if (number !== null) list.pointAt(number);
   view.open(number);
 }
 
+function onOpened() {
+  if (view.number !== null) list.seen.add(view.number);
+  list.pointAt(list.current);
+}
+
+function onEpisodeDrawn() {
+  drawSaving();
+  const judgeOpen = (verdict) => view.whenShown(() => judge(view.number, verdict));
+  if (view.shown) redraw(byId("verdict"), verdictButtons(view.shown.row.edit, judgeOpen));
+}
+
+/** Changes the open episode, or one on the list's page, by the settings that `settingsFor` makes of its edit. */
+function change(number, settingsFor) {
+  const shown = view.shown?.row.episode === number ? view.shown : { row: list.row(number), identity: list.source };
+  if (!shown.row) return;
+  edits.change(shown, settingsFor(shown.row.edit));
+  list.seen.add(number);
+}
+
+function judge(number, verdict) {
+  change(number, (edit) => withVerdict(edit, verdict));
+}
+
+/** Makes the handler of a key that judges the open episode, or else those selected, or else the one at the cursor. */
+const judgeAndMoveOn = (verdict) =>
+  either(
+    () => {
+      judge(view.number, verdict);
+      return goToNeighbour(1);
+    },
+    () => {
+      if (!selection.isEmpty) return selection.judge(verdict);
+      judge(list.current, verdict);
+      return list.moveCursor(1);
+    },
+  );
+
 async function goToNeighbour(direction) {
-  const number = await table.neighbour(direction);
+  const number = await list.neighbour(direction);
   if (number !== undefined) goTo(number, view.number === null ? "pushState" : "replaceState");
 }
 
 function followAddress() {
-  const number = numberInAddress();
+  const number = episodeInAddress();
   document.activeElement.blur(); // which saves what is being typed
+  list.keepInAddress();
   intend(() => goTo(number, "replaceState"));
 }
 
 function editInstruction() {
+  if (view.number === null && !selection.isEmpty) return byId("reword-all").focus();
   intend(async () => {
-    if (view.number === null) await (table.current === null ? goToNeighbour(1) : goTo(table.current));
+    if (view.number === null) await (list.current === null ? goToNeighbour(1) : goTo(list.current));
   });
   view.typing.start(byId("instruction"));
 }
@@ -57,7 +99,10 @@ function describe(now) {
   showProblem("build", now.problem && `A build would stop: ${now.problem}${frozen}`);
   const outdated = "The dataset's settings have changed. Press Measure again to see what a build would do now.";
   showProblem("settings", now.has_new_settings ? outdated : "");
-  table.describe(now);
+  showProblem("measuring", now.measuring_problem ?? "");
+  byId("measuring").hidden = !now.is_measuring;
+  drawNextCommands(now.next ?? []);
+  list.describe(now);
   view.source = now.source;
   drawSaving();
 }
@@ -65,8 +110,7 @@ function describe(now) {
 function drawSaving() {
   if (!dataset) return;
   const code = (text) => element("code", {}, text);
-  const builder = dataset.watch ? "Dagster's sensor" : code(`robodata build ${dataset.name}`);
-  const applied = dataset.problem ? [] : [", which ", builder, " applies"];
+  const applied = dataset.watch && !dataset.problem ? [", which Dagster's sensor applies"] : [];
   const saved = dataset.shows.edited ? ["Saved in ", code(dataset.edits_file), ...applied] : [];
   const typed = view.typing.hasUnsavedText ? "Unsaved text: Enter saves it, and Esc discards it" : "";
   const unsaved = edits.unsaved.length ? counted(edits.unsaved.length, "unsaved edit") : typed;
@@ -77,7 +121,7 @@ function drawSaving() {
 }
 
 function drawEdits() {
-  table.draw();
+  list.draw();
   view.draw();
 }
 
@@ -85,20 +129,20 @@ async function onSaved(answer) {
   const hasOtherNews = answer.edits_before !== dataset.edits || answer.dataset.measured !== dataset.measured;
   if (hasOtherNews) refreshSoon();
   else describe(answer.dataset);
-  table.update(answer.rows);
+  list.update(answer.rows);
   if (answer.rows.some((row) => row.episode === view.number)) await view.refresh(false);
 }
 
-/** Takes everything from the server again, but keeps the place in the table and in the episode. */
+/** Takes everything from the server again, but keeps the place in the list and in the episode. */
 async function refresh() {
   const now = await get("dataset");
   const isRemeasured = dataset?.measured !== now.measured;
   describe(now);
-  await table.refresh(isRemeasured ? (view.number ?? numberInAddress()) : null);
+  await list.refresh(isRemeasured ? (view.number ?? episodeInAddress()) : null);
   await view.refresh(isRemeasured);
 }
 
-/** Refreshes after the keys that are waiting, since they were meant for the table as it is. */
+/** Refreshes after the keys that are waiting, since they were meant for the list as it is. */
 function refreshSoon() {
   intend(() => void inTurn(refresh));
 }
@@ -136,26 +180,44 @@ function report(event, error) {
 
 const onEpisode = (action) => (event) => view.whenShown(() => action(event));
 
+/** Makes a key's handler that acts on the episode which is open by its turn, or else on the list. */
+const either = (inEpisode, inList) => (event) =>
+  intend(async () => {
+    if (view.number === null) return inList(event);
+    await view.loading;
+    if (view.shown) return inEpisode(event);
+  });
+
+const isInGallery = () => view.number === null && list.isGallery;
+const goDown = (direction) => (isInGallery() ? list.moveCursor(direction * list.across) : goToNeighbour(direction));
+const goRight = (direction) => either((event) => move(direction, event), () => list.isGallery && list.moveCursor(direction));
+const dropInList = () => (selection.isEmpty ? change(list.current, ({ drop }) => ({ drop: !drop })) : selection.toggleDrop());
+
 listenToKeys({
-  arrowdown: queued(() => goToNeighbour(1)),
-  arrowup: queued(() => goToNeighbour(-1)),
+  arrowdown: queued(() => goDown(1)),
+  arrowup: queued(() => goDown(-1)),
   j: queued(() => goToNeighbour(1)),
   k: queued(() => goToNeighbour(-1)),
+  enter: queued(() => view.number === null && list.row(list.current) && goTo(list.current)),
+  s: judgeAndMoveOn(true),
+  x: judgeAndMoveOn(false),
+  a: queued(() => view.number === null && selection.selectAll()),
+  g: queued(() => view.number === null && list.toggleView()),
   z: ({ shiftKey }) => intend(() => travel(shiftKey ? "redo" : "undo")),
-  escape: queued(() => goTo(null)),
-  arrowright: onEpisode((event) => move(1, event)),
-  arrowleft: onEpisode((event) => move(-1, event)),
+  escape: queued(() => (view.number === null ? selection.clear() : goTo(null))),
+  arrowright: goRight(1),
+  arrowleft: goRight(-1),
   home: onEpisode(() => view.player.seek(0)),
   end: onEpisode(() => view.player.seek(Infinity)),
-  " ": onEpisode(() => view.player.toggle()),
+  " ": either(() => view.player.toggle(), ({ shiftKey }) => list.row(list.current) && selection.toggle(list.current, shiftKey)),
   f: onEpisode(() => view.nextFlag()),
   "+": onEpisode(() => view.timeline.zoom(0.5)),
   "=": onEpisode(() => view.timeline.zoom(0.5)),
   "-": onEpisode(() => view.timeline.zoom(2)),
-  d: onEpisode(() => view.toggleDrop()),
+  d: either(() => view.toggleDrop(), dropInList),
   i: onEpisode(() => view.keepFromCursor()),
   o: onEpisode(() => view.keepToCursor()),
-  c: onEpisode(() => view.player.cameras.enlargeNext()),
+  c: either(() => view.player.cameras.enlargeNext(), () => list.nextCamera()),
   p: onEpisode(() => view.toggleColumns()),
   "[": onEpisode(() => view.subtasks.moveEnd(0)),
   "]": onEpisode(() => view.subtasks.moveEnd(1)),
@@ -165,7 +227,10 @@ listenToKeys({
   e: editInstruction,
   m: () => view.subtasks.mark(),
   n: () => view.subtasks.rename(),
-  "/": () => table.startSearch(),
+  "/": () => {
+    byId("search").focus();
+    byId("search").select();
+  },
   "?": () => byId("keys").togglePopover(),
 });
 byId("undo").onclick = queued(() => travel("undo"));
@@ -173,6 +238,12 @@ byId("redo").onclick = queued(() => travel("redo"));
 byId("close").onclick = queued(() => goTo(null));
 byId("measure").onclick = queued(measure);
 byId("episode").oninput = drawSaving;
+// Keys then act on what plays under the pointer. A list that scrolls beneath a resting pointer moves no cursor.
+byId("rows").onpointermove = ({ target, movementX, movementY }) => {
+  const line = target.closest("tr");
+  if (line && (movementX || movementY) && isInGallery()) intend(() => list.pointAt(Number(line.dataset.episode), false));
+};
+new Preview((number) => list.seen.add(number));
 
 addEventListener("error", (event) => report(event, event.error));
 addEventListener("unhandledrejection", (event) => report(event, event.reason));
@@ -184,7 +255,8 @@ addEventListener("beforeunload", (event) => {
 server.addEventListener("return", () => view.reloadPictures());
 
 intend(async () => {
-  await inTurn(refresh);
+  await inTurn(() => Promise.all([list.seen.load(), refresh()]));
+  list.draw();
   shareAddress(dataset.id);
   edits.resume(dataset.id);
   setTimeout(poll, POLL_EVERY);

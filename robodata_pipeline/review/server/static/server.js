@@ -78,7 +78,7 @@ export function shareAddress(datasetId) {
   channel.postMessage(base);
   channel.onmessage = ({ data }) => {
     base = data;
-    history.replaceState(null, "", base + location.hash);
+    history.replaceState(null, "", base + location.search + location.hash);
     retryNow();
   };
 }
