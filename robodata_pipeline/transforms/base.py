@@ -84,10 +84,14 @@ class OfDimensions(Transform):
         return {what: chosen for what in ("state", "action") if (chosen := getattr(self, what))}
 
     def __call__(self, episode: Episode) -> Episode:
-        for what, chosen in self._chosen().items():
+        for what in self._chosen():
             vector = NamedVector.of(episode, what)
-            episode = self.change(vector, vector.numbers(chosen)).put_in(episode)
+            episode = self.change(vector, self.dimensions(vector)).put_in(episode)
         return episode
+
+    def dimensions(self, vector: NamedVector) -> list[int]:
+        """Returns the indices of the state or action dimensions that this transform changes."""
+        return vector.numbers(getattr(self, vector.what))
 
     @abstractmethod
     def change(self, vector: NamedVector, dimensions: list[int]) -> NamedVector: ...

@@ -301,7 +301,8 @@ def test_dimensions_without_names_need_all_of_them(workspace):
     workspace.build()
     with pytest.raises(RobodataError, match=r"arm \(2\) have no names.*`rename"):
         workspace.mix(parts=["arm"], action=["x"])
-    assert "1 would get none" in workspace.refusal(transforms=[{"rename": {"action": ["x"]}}])
+    assert "1 would get none" in workspace.refusal(transforms=[{"rename": {"action": {0: "x"}}}])
+    assert "lists 2 names" in workspace.refusal(transforms=[{"rename": {"state": ["x", "y"]}}])
     assert "be named 'o1'" in workspace.refusal(transforms=[{"rename": {"state": {"o0": "o1"}}}])
     renamed = {"action": ["x", "y"], "state": {"o2": "x", 0: "y"}}
     manifest = workspace.build(transforms=[{"rename": renamed}]).manifest

@@ -74,6 +74,24 @@ def build(workspace, **settings):
 
 @needs_server
 @on_both_stores
+def test_a_mixtures_datasets_are_read_together_and_in_order(workspace, prefix):
+    write_v2(workspace.source, takes(2), ["top"])
+    here = Workspace(workspace.folder / "here")
+    here.folder.mkdir()
+    parts = ["*", {"dataset": "video", "where": "episode = 1"}]
+    for project in (workspace, here):
+        for name, shards in (("jpeg", True), ("video", "video")):
+            project.configure(name, path=workspace.source, shards=shards)
+            project.run_stages(name)
+        project.mix(parts=parts, action=["a1", "a0"])
+    (there,), (local,) = (
+        open_dataset(f"{output}/mix", batch_size=64) for output in (prefix.url, here.folder / "out")
+    )
+    assert all(np.array_equal(there[field], local[field]) for field in local)
+
+
+@needs_server
+@on_both_stores
 def test_everything_works_there_as_here(workspace, prefix):
     write_v2(workspace.source, takes())
     old = build(workspace, chunk=3)
