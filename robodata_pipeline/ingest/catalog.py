@@ -167,7 +167,7 @@ def _by_number(
 
 
 def _accept(
-    config: DatasetConfig, plan: Plan, infos: Mapping[str, EpisodeInfo]
+    config: DatasetConfig, plan: Plan, infos: Mapping[int, EpisodeInfo]
 ) -> tuple[list[Accepted], RuledOut]:
     """Returns the usable episodes, and the numbers of the bad and the failed ones.
 

@@ -64,7 +64,7 @@ class Extraction:
         return True
 
     def _signatures(self, readable: Readable) -> Signatures:
-        return {file: self._plan.fingerprints[file].signature for file in readable.files}
+        return self._plan.fingerprints.signatures(readable.files)
 
     def _claim_streams(self, planned: Planned) -> list[WantedStream]:
         cameras, jpegs = self._plan.source.cameras, planned.stores_jpegs
@@ -118,12 +118,13 @@ class Extraction:
                 wanted[planned.episode.step_reader][planned.steps_key] = planned.episode.part
         if not wanted:
             return
-        context = self._context
-        tables = [(table, parts, self._signatures(table)) for table, parts in wanted.items()]
-        batches = context.workers.batches(tables, EPISODES_PER_JOB, lambda table: len(table[1]))
-        jobs = [StepsJob(self._plan.source.root, context.cache, batch) for batch in batches]
+        context, plan, jobs = self._context, self._plan, []
+        batches = context.workers.batches([*wanted.items()], EPISODES_PER_JOB, lambda t: len(t[1]))
+        for tables in batches:
+            files = plan.fingerprints.of(file for table, _ in tables for file in table.files)
+            jobs.append(StepsJob(plan.source.root, context.cache, tables, files))
         meter = context.progress.meter(
-            "Reading steps", "episodes", lambda job: sum(len(parts) for _, parts, _ in job.tables)
+            "Reading steps", "episodes", lambda job: sum(len(parts) for _, parts in job.tables)
         )
         for faults in context.workers.map(cache_steps, jobs, meter):
             self.faults |= faults

@@ -16,7 +16,7 @@ EPISODES_WORTH_A_WORKER = 500
 _INFOS = "episode-infos"
 
 
-def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list[Planned]]:
+def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[int, EpisodeInfo], list[Planned]]:
     """Returns the cached summaries of episodes by key, and the episodes that must be read."""
     keys = {planned.key: planned for planned in plan.episodes}
     infos = {planned.key: planned.left_out for planned in plan.episodes if planned.left_out}
@@ -31,7 +31,7 @@ def cached_infos(cache: Cache, plan: Plan) -> tuple[dict[str, EpisodeInfo], list
 class Inventory(NamedTuple):
     """The summaries of a dataset's episodes, with counts of those that were not in the cache."""
 
-    infos: dict[str, EpisodeInfo]  # by the episodes' keys
+    infos: dict[int, EpisodeInfo]  # by the episodes' keys
     read: int  # episodes whose steps were read
     decoded: int  # episodes whose frames were decoded
 
@@ -66,7 +66,7 @@ def load_all(context: Context, plan: Plan, force: bool) -> Inventory:
 
 def _summaries(
     context: Context, plan: Plan, episodes: list[Planned], extraction: Extraction
-) -> Iterator[tuple[str, EpisodeInfo]]:
+) -> Iterator[tuple[int, EpisodeInfo]]:
     """Checks episodes that were just read into the cache, and yields their keys and summaries."""
     workers = context.workers if len(episodes) > EPISODES_WORTH_A_WORKER else Workers(1)
     cameras, columns = plan.source.cameras, context.config.columns

@@ -20,7 +20,7 @@ from robodata_pipeline.ingest.info import EpisodeInfo
 from robodata_pipeline.ingest.videos import VideoSettings, cache_videos
 from robodata_pipeline.media.codecs import Codecs
 from robodata_pipeline.media.geometry import Compressed, Size
-from robodata_pipeline.storage.fingerprints import Signature, ensure_unchanged
+from robodata_pipeline.storage.fingerprints import Fingerprints, Signature, ensure_unchanged
 
 Signatures = dict[str, Signature]
 
@@ -49,7 +49,8 @@ class StepsJob:
 
     root: Path
     cache: Cache
-    tables: list[tuple[StepReader, dict[str, int], Signatures]]  # with the part for each entry key
+    tables: list[tuple[StepReader, dict[str, int]]]  # with the part for each entry key
+    fingerprints: Fingerprints  # of their files
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class StreamsJob:
 def cache_steps(job: StepsJob) -> dict[str, EpisodeInfo]:
     """Reads episodes' steps into the cache. Returns why any are left out, by cache key."""
     faults: dict[str, EpisodeInfo] = {}
-    for table, parts, signatures in job.tables:
+    for table, parts in job.tables:
+        signatures = job.fingerprints.signatures(table.files)
         found = _cache_steps(job, table, parts, signatures)
         if again := {key: parts[key] for key, info in found.items() if info.fault}:
             found = {key: info for key, info in found.items() if info.failed}

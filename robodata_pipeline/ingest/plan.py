@@ -35,6 +35,7 @@ from robodata_pipeline.storage.fingerprints import (
 )
 
 HASHED_IN_A_DRY_RUN = 64 << 20
+_TASKS_WORTH_LEAVING_OUT = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +43,20 @@ class Planned(Slotted):
     """An episode to be read, with the cache keys under which its steps and frames are kept."""
 
     episode: EpisodeRef
-    key: str  # of everything about it
+    key: int  # of everything about it. As text it would take twice the memory
     steps_key: str
     stream_keys: tuple[tuple[str, ...], ...]  # by camera
     left_out: EpisodeInfo | None  # why it is not read, if it is not
     stores_jpegs: bool  # whether its frames' entries hold images, or only their hashes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles an episode for a worker, without its source's list of instructions if it is long.
+
+        That list can grow with the dataset, and would go into every job. No worker needs it.
+        """
+        kind, (episode, *others) = Slotted.__reduce__(self)
+        is_long = len(episode.tasks) > _TASKS_WORTH_LEAVING_OUT
+        return kind, (replace(episode, tasks={}) if is_long else episode, *others)
 
     @property
     def number(self) -> int:
@@ -64,7 +74,7 @@ class Plan:
     """A dataset's source and selected episodes, with their cache keys and the user's edits."""
 
     source: SourceIndex
-    fingerprints: Mapping[str, Fingerprint]
+    fingerprints: Fingerprints
     episodes: list[Planned]
     warnings: list[str]
     edits: EpisodeEdits = field(default_factory=EpisodeEdits)
@@ -197,7 +207,7 @@ def _plan(
     if missing or not episode.is_usable:
         lacking = EpisodeInfo(f"missing {some_of(missing)}")
         left_out = lacking if episode.is_usable else EpisodeInfo.as_listed(episode)
-        key = key_of(left_out.fault, left_out.failed)
+        key = int(key_of(left_out.fault, left_out.failed), 16)
         return Planned(episode, key, "", (), left_out, stores_jpegs=False)
 
     def entry_key(readable: Readable, *settings: object) -> str:
@@ -224,4 +234,6 @@ def _plan(
     # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
     labels = config.columns, episode.tags
     key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, labels)
-    return Planned(episode, key, steps_key, stream_keys, left_out=None, stores_jpegs=bool(quality))
+    return Planned(
+        episode, int(key, 16), steps_key, stream_keys, left_out=None, stores_jpegs=bool(quality)
+    )

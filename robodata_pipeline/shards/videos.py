@@ -67,6 +67,8 @@ def gather_videos(
     Returns their cache keys as keys[episode number][camera][part], since a long episode has several
     parts. A camera without a video has "".
     """
+    if not (catalog.slots or catalog.depth):
+        return {accepted.number: [] for accepted in episodes}
     cache, image = context.cache, context.config.image
     reader, keys, tracks = catalog.reader(cache), {}, []
     for accepted in episodes:

@@ -62,6 +62,16 @@ class Fingerprints(Mapping[str, Fingerprint]):
         values = _PACKED.unpack_from(self._packed, at * _PACKED.size)
         return Fingerprint(values[:-1], values[-1].hex())
 
+    def of(self, files: Iterable[str]) -> "Fingerprints":
+        """Returns the hashes, sizes and times of only some of the files."""
+        found = ((file, self[file]) for file in files)
+        return Fingerprints(
+            {file: _PACKED.pack(*own.signature, bytes.fromhex(own.digest)) for file, own in found}
+        )
+
+    def signatures(self, files: Iterable[str]) -> dict[str, Signature]:
+        return {file: self[file].signature for file in files}
+
 
 def unread_fingerprint(file: str, signature: Signature) -> bytes:
     """Returns a file's size and times as bytes, with a hash of its name in place of its content."""
