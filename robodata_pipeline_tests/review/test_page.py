@@ -38,7 +38,7 @@ LOOK = """() => {
   return {
     cursor: share(cursor.left + cursor.width / 2),
     cameras: [...document.querySelectorAll("#cameras canvas")].map((canvas) => canvas.toDataURL()),
-    ...Object.fromEntries(["flagged", "cut", "edited"].map((kind) => [kind, bands(kind)])),
+    ...Object.fromEntries(["idle", "flagged", "cut", "edited"].map((kind) => [kind, bands(kind)])),
   };
 }"""
 WATCH = f"""async () => {{

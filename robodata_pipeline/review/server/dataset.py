@@ -12,6 +12,7 @@ from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.review.rows import Row
+from robodata_pipeline.review.server.columns import SourceColumns
 from robodata_pipeline.review.server.editor import Editor
 from robodata_pipeline.review.server.forecast import Forecast, Forecaster
 from robodata_pipeline.review.server.gallery import Gallery
@@ -45,6 +46,7 @@ class ReviewedDataset:
         self._recordings = Recordings(measured)
         source, thread = measured.plan.source, self._recordings.playback.thread
         self.gallery = Gallery(source, measured.config.image.size, self.playable, thread)
+        self._columns = SourceColumns(measured.config, thread)
         self.seen = SeenEpisodes(self._folder / ".robodata/seen" / f"{name}.jsonl", source.episodes)
         self._forecaster = Forecaster(measured, self._recordings)
         self._config = measured.config
@@ -104,13 +106,10 @@ class ReviewedDataset:
 
     def series(self, number: int, steps: range, is_packed: bool, columns: bool) -> dict[str, Any]:
         """Returns an episode's state, action and perhaps columns to plot, recorded or packed."""
-        recorded = self.playable(number).episode
+        recording = self.playable(number)
         packed = self._packed(number, self._now()[0].edits)[0] if is_packed else None
-        episode, declared = packed or recorded, self._measured.plan.source.columns
-        # A column that only segments fill is drawn from the present edit, under the scrubber.
-        labelled = self._recordings.refs[number].labels.columns.keys() - declared.keys()
-        keys = [key for key in episode.columns if columns and key not in labelled]
-        return series(episode, steps, keys, declared)
+        others = self._columns.read(recording) if columns else ({}, {})
+        return series(packed or recording.episode, steps, *others)
 
     def rows(self, numbers: Iterable[int]) -> list[dict[str, Any]]:
         """Returns these episodes' rows of the review page's table, with their present edits."""

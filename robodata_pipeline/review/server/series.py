@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from robodata_pipeline.core.arrays import Ints
-from robodata_pipeline.core.columns import Column, ColumnValues, holds_texts
+from robodata_pipeline.core.columns import Column, Columns, ColumnValues, holds_texts
 from robodata_pipeline.core.episode import Episode
 
 FEWEST_POINTS, MOST_POINTS = 100, 4000  # of one line in a plot, before it is thinned
@@ -17,17 +17,17 @@ MOST_STRETCHES, LONGEST_LABEL = 1000, 300
 
 
 def series(
-    episode: Episode, wanted: range, keys: Sequence[str], declared: Mapping[str, Column]
+    episode: Episode, wanted: range, columns: Columns, declared: Mapping[str, Column]
 ) -> dict[str, Any]:
-    """Returns an episode's state, action and named columns in a range of recorded steps, to plot.
+    """Returns an episode's state, action and other columns in a range of recorded steps, to plot.
 
     Numbers become lines, which are thinned if they are long. Texts, flags and constants become
-    labelled stretches. `declared` has the source's names for the dimensions of its columns.
+    labelled stretches. `columns` are by recorded step, and `declared` names their dimensions.
     """
     recorded = episode.source_steps
     (rows,) = np.nonzero((recorded >= wanted.start) & (recorded < wanted.stop))
     steps = recorded[rows]
-    tables = {key: episode.columns[key].reshape(len(episode), -1) for key in keys}
+    tables = {key: values[recorded].reshape(len(episode), -1) for key, values in columns.items()}
     tables = {key: table for key, table in tables.items() if _is_worth_a_plot(table, episode)}
     numbers = {key: table[:, :MOST_COLUMN_LINES] for key, table in tables.items()}
     numbers = {key: table for key, table in numbers.items() if not _is_labels(table)}

@@ -76,7 +76,7 @@ export function extentOf(arrays) {
   return least <= most ? [least, most] : [0, 0];
 }
 
-const stepTicks = ([start, stop]) => roundNumbers(start, stop - 1, 12).filter(Number.isInteger);
+const stepTicks = ([start, stop]) => roundNumbers(start, stop - 1, 9).filter(Number.isInteger);
 
 /** Gives about `count` or fewer evenly spaced numbers in a range: multiples of 1, 2 or 5 times a power of ten. */
 function roundNumbers(least, most, count) {
