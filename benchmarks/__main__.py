@@ -62,7 +62,7 @@ BENCHMARKS = {
     "zarr": sources.replay_buffer,
     "files": sources.plain_files,
     "fetch": sources.fetching,
-    "budget": partial(budget.ten_times_the_budget, 80),
+    "budget": partial(budget.ten_times_the_budget, 200),
     "tfrecord": exporting.tfrecords,
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,

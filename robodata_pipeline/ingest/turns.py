@@ -58,16 +58,16 @@ def in_turns(
                 f"would repeat. Run `robodata build {context.name}` first, or choose some with "
                 "`episodes.include`."
             )
-        for number, turn in enumerate(turns, 1):
-            ahead = turns[number].files if number < len(turns) else set()
-            if copy.size_of(turn.files | ahead) > room:
-                ahead = set()
-            if len(turns) > 1:
-                context.progress.note(f"Part {number} of {len(turns)} of {human_bytes(total)}")
-            copy.release(keeping=turn.files | ahead)
-            copy.snapshot.fetch(turn.files, context.progress)
-            with copy.snapshot.fetching(ahead, Progress()):
-                convert(turn.items)
+        sizes = [copy.size_of(turn.files) for turn in turns]
+        following = [*(turn.files for turn in turns[1:]), set()]
+        with context.progress.task("Fetching and converting", sum(sizes), "B") as advance:
+            for turn, size, files in zip(turns, sizes, following, strict=True):
+                ahead = files if copy.size_of(turn.files | files) <= room else set()
+                copy.release(keeping=turn.files | ahead)
+                copy.snapshot.fetch(turn.files, context.progress)
+                with copy.snapshot.fetching(ahead, Progress()):
+                    convert(turn.items)
+                advance(size)
         copy.release(keeping=())
 
 

@@ -10,6 +10,7 @@ import io
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache, partial
@@ -24,10 +25,11 @@ from robodata_pipeline.sources.remote.download import UNFINISHED
 from robodata_pipeline.sources.remote.mirror import EXCERPTS, URL_FILE, Mirror, Snapshot
 from robodata_pipeline.sources.remote.ranges import Allowance, Excerpts, RangeReader
 from robodata_pipeline.storage.lazy_path import LazyPath
-from robodata_pipeline.storage.retrying import PassingFailure, retrying
+from robodata_pipeline.storage.retrying import PassingFailure, note_wait, retrying
 
 _IN_A_SNAPSHOT = re.compile(rf"(.*?{BUDGETED})/snapshots/(\w+)/files/?(.*)", re.DOTALL)
 _SHARE_OF_EXCERPTS = 0.25  # of the budget, at most
+_SILENT_SECONDS = 20
 
 
 class BudgetedPath(LazyPath):
@@ -71,6 +73,7 @@ class BudgetedCopy:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._allowance: Allowance | None = None  # for excerpts, while the source is being listed
+        self._listing_since = 0.0
 
     def is_opened_up(self, name: str) -> bool:
         """Tells whether a remote file is read from the server whenever it is not on the disk."""
@@ -100,6 +103,7 @@ class BudgetedCopy:
                     "MP4s, come and go. Raise the budget, or choose fewer `episodes` or `cameras`."
                 )
         for name in large:
+            self.snapshot.blob(name).touch()  # a listing may be cached under the files' times
             self._log(name).touch()
         return lasting
 
@@ -148,6 +152,7 @@ class BudgetedCopy:
             with self._allowing(None):  # nor may a worker that is forked now inherit the allowance
                 return cached_map(task, jobs)
 
+        self._listing_since = time.monotonic()
         with self._allowing(allowance):
             yield cached_map if cached_map is uncached_map else without_excerpts
         if allowance.fell_short:
@@ -172,6 +177,8 @@ class BudgetedCopy:
     def _request(self, name: str, start: int, stop: int) -> bytes:
         """Requests a byte range of a remote file, with retries."""
         snapshot, content = self.snapshot, bytearray()
+        if self._allowance and time.monotonic() - self._listing_since > _SILENT_SECONDS:
+            note_wait(f"still listing the episodes of {snapshot.remote.url}, which is done once.")
 
         def request_rest() -> None:
             file, first = snapshot.files[name], start + len(content)

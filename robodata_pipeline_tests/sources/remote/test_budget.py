@@ -1,5 +1,6 @@
 """A remote source that is larger than its `download_budget`."""
 
+import json
 import shutil
 from contextlib import suppress
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from robodata_pipeline import open_episodes
+from robodata_pipeline.media.mp4 import H264Encoder
 from robodata_pipeline_tests.support import bags, hdf5, lerobot
 from robodata_pipeline_tests.support.hub import URL
 from robodata_pipeline_tests.support.rlds import write_rlds
@@ -134,6 +136,27 @@ def test_each_format_gives_a_local_builds_bytes_within_the_budget(workspace, wat
     assert watched.budget / 4 < watched.peak <= watched.budget
     assert watched.on_disk() < watched.budget / 2
     assert watched.asked()[0] == sorted(filter(is_bulk, watched.files))
+
+
+def test_a_pool_that_takes_some_episodes_of_shared_videos(workspace, watched):
+    lerobot.write_v3(workspace.source / "one", takes(6), {"top": 2, "wrist": 3})
+    chosen = [{"dataset": "one", "episode_index": number} for number in (1, 4)]
+    (index := workspace.folder / "index.json").write_text(json.dumps({"episodes": chosen}))
+    settings = watched.publish(share=2) | {"index": str(index)}
+    assert_same(workspace.build(**settings), built_locally(workspace, settings))
+
+
+def test_the_next_files_are_fetched_while_these_are_converted(workspace, watched, monkeypatch):
+    aloha(workspace.source, 6)
+    finish = H264Encoder.finish
+
+    def finish_once_another_is_fetched(encoder):
+        until(lambda: ("episode_1.hdf5", True) in watched.sent, seconds=10)
+        return finish(encoder)
+
+    monkeypatch.setattr(H264Encoder, "finish", finish_once_another_is_fetched)
+    published = workspace.build(**watched.publish(share=0.4))  # one file in each turn
+    assert published.manifest["episodes"] == 6
 
 
 def test_later_builds_fetch_only_what_they_must(workspace, watched):
