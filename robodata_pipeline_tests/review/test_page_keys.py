@@ -200,6 +200,7 @@ class Model:
                 self.apply(*(change := source.pop()), target)
                 if self.is_open:
                     self.open(change[0])
+                self.current = change[0]
         elif key == "Escape":
             self.is_open = False
         elif self.is_open or (key == "d" and self.current in self.rows):

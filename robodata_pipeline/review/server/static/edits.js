@@ -5,8 +5,6 @@
 import { counted, showFailure } from "./dom.js";
 import { Unreachable, inTurn, post } from "./server.js";
 
-const MOST_CHANGES_STORED = 5000; // of one batch, since a tab may store only 5 MB
-
 export class Edits {
   unsaved = []; // batches, oldest first
   done = [];
@@ -90,8 +88,11 @@ export class Edits {
 
   #setUnsaved(batches) {
     this.unsaved = batches;
-    const stored = batches.filter((batch) => batch.length <= MOST_CHANGES_STORED);
-    sessionStorage.setItem(this.#storedAs, JSON.stringify(stored));
+    try {
+      sessionStorage.setItem(this.#storedAs, JSON.stringify(batches));
+    } catch {
+      sessionStorage.removeItem(this.#storedAs); // over the tab's 5 MB: they are saved all the same, but survive no reload
+    }
     this.#on.changed();
   }
 }

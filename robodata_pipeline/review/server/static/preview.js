@@ -15,13 +15,23 @@ const wait = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mill
 
 export class Preview {
   #image = null; // the strip's frame that the pointer is on
-  #onSeen;
+  #followsPointer = false; // not after a key, which may scroll the list beneath a resting pointer
+  #on;
 
-  constructor(onSeen) {
-    this.#onSeen = onSeen;
-    byId("rows").addEventListener("pointermove", ({ target }) => this.#pointAt(target.closest(".strip img")));
-    byId("rows").addEventListener("pointerleave", () => this.#pointAt(null));
-    for (const type of ["scroll", "click", "keydown"]) addEventListener(type, () => this.#pointAt(null), true);
+  /** `on` has `pointed(number)` and `seen(number)`. */
+  constructor(on) {
+    this.#on = on;
+    const follow = ({ target }) => {
+      if (!this.#followsPointer) return;
+      const line = target.closest("tr");
+      if (line) on.pointed(Number(line.dataset.episode));
+      this.#pointAt(target.closest(".strip img"));
+    };
+    for (const type of ["pointermove", "wheel", "keydown"]) {
+      addEventListener(type, () => (this.#followsPointer = type !== "keydown"), true);
+    }
+    for (const type of ["click", "keydown"]) addEventListener(type, () => this.#pointAt(null), true);
+    Object.assign(byId("rows"), { onpointermove: follow, onpointerover: follow, onpointerleave: () => this.#pointAt(null) });
   }
 
   async #pointAt(image) {
@@ -51,7 +61,7 @@ export class Preview {
         const [pictures] = await Promise.all([frames.at(step, stride), wait((1000 * stride) / rate)]);
         const picture = pictures[cameras.indexOf(strip.dataset.camera)];
         if (picture && this.#isOn(image)) show(picture, step / (steps - 1 || 1), strip);
-        if (performance.now() - began > SEEN_AFTER) this.#onSeen(episode);
+        if (performance.now() - began > SEEN_AFTER) this.#on.seen(episode);
         step = step + stride < steps ? step + stride : 0;
       }
     } finally {

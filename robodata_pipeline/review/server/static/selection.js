@@ -41,19 +41,19 @@ export class Selection {
     if (isRange && this.#anchor !== null) await this.#add({ first: this.#anchor, last: number });
     else if (!this.numbers.delete(number)) this.numbers.add(number);
     this.#anchor = number;
-    this.#tell("");
+    this.tell("");
   }
 
   async selectAll() {
     await this.#add({});
-    this.#tell("");
+    this.tell("");
   }
 
   clear() {
     if (!this.numbers.size) return;
     this.numbers.clear();
     this.#anchor = null;
-    this.#tell("");
+    this.tell("");
   }
 
   judge(success) {
@@ -92,7 +92,7 @@ export class Selection {
   }
 
   async #trimIdleStarts() {
-    this.#tell("Finding where each starts to move…");
+    this.tell("Finding where each starts to move…");
     const rows = await this.#rows({ finds_idle: true });
     const moving = rows.filter((row) => row.moves_from !== null);
     const trimmed = ({ edit, moves_from }) => (moves_from ? { keep: [moves_from, edit.keep?.[1] ?? null] } : {});
@@ -111,10 +111,11 @@ export class Selection {
     const rows = knownRows ?? (await this.#rows());
     const changed = this.#edits.changeAll(rows.map((row) => ({ row, identity, after: settingsFor(row) })));
     const others = rows.length - changed;
-    this.#tell(`${verb} ${counted(changed, "episode")}${others ? `; ${count(others)} needed no change` : ""}.`);
+    this.tell(`${verb} ${counted(changed, "episode")}${others ? `; ${count(others)} needed no change` : ""}.`);
   }
 
-  #tell(text) {
+  /** Says what became of the latest edit of the selected episodes, and draws the list again. */
+  tell(text) {
     byId("bulk-done").textContent = text;
     this.#list.draw();
   }
