@@ -33,7 +33,7 @@ export function labelledBand(stretch, view, ...children) {
   const { start, stop, label } = stretch;
   const properties = { className: "stretch", title: `${label}: steps ${start} to ${stop - 1}` };
   const made = band(stretch, view, properties, element("span", { dir: "auto" }, label), ...children);
-  made.style.setProperty("--tone", label === "false" ? "transparent" : colourOf(label));
+  made.style.setProperty("--tone", label === "false" ? "var(--line)" : colourOf(label));
   return made;
 }
 

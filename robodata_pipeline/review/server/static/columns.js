@@ -5,7 +5,7 @@ import { count, element } from "./dom.js";
 
 /** Makes a column's row. `line(values, colour)` makes one of its lines. */
 export function columnRow(column, steps, view, line) {
-  const heading = element("h3", { title: column.key }, element("span", {}, column.key));
+  const heading = element("h3", { title: column.key }, element("span", { className: "key" }, element("bdi", {}, column.key)));
   const legend = element("div", { className: "legend" }, heading);
   const plot = element("div", { className: "plot" });
   const row = element("div", { className: column.stretches ? "row lane" : "row" }, plot, legend);
