@@ -2,36 +2,35 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from benchmarks import inputs
 from benchmarks.measure import (
-    ROBODATA,
     ROUNDS,
     Result,
     Unavailable,
-    against,
     let_files_settle,
-    run,
 )
+from robodata_pipeline.cli.ports import LOOPBACK, listen
 from robodata_pipeline_tests.support import lerobot
-from robodata_pipeline_tests.support.reviewing import browsing, reviewing
+from robodata_pipeline_tests.support.reviewing import Server, browsing, press, reviewing
 from robodata_pipeline_tests.support.takes import take
 
 _EPISODES_PER_FILE = 5000
 
-_NOTE_THE_TABLE = """window.tableShown = new Promise((resolve) => {
-  const look = () => document.querySelector("tbody tr") && resolve(performance.now());
-  new MutationObserver(look).observe(document, { childList: true, subtree: true });
-})"""
-
-_RECEIVED = """() => performance.getEntriesByType("resource")
-  .filter((one) => one.name.includes("/api/"))
-  .reduce((bytes, one) => bytes + one.encodedBodySize, 0)"""
+_STRIPS_IN_VIEW_ARE_DONE = """() => {
+  const strips = [...document.querySelectorAll("#rows .strip")]
+    .filter((strip) => strip.getBoundingClientRect().top < innerHeight);
+  return strips.some((strip) => strip.querySelector("img"))
+    && strips.every((strip) => strip.ariaBusy === "false");
+}"""
 
 # The milliseconds of each paint that brought a new step.
 _PLAY = """async () => {
@@ -47,34 +46,83 @@ _PLAY = """async () => {
 }"""
 
 
+def opening(folder: Path) -> Iterator[Result]:
+    _need_chromium()
+    if not (folder / inputs.RECORDING).exists():
+        inputs.video_dataset(folder / inputs.RECORDING, 100, 150)
+    inputs.configure(folder, path=inputs.RECORDING, max_bad_fraction=0.1)
+    let_files_settle()
+    for work, look in (("the first episode plays", _play), ("a screen of the gallery", _gallery)):
+        seconds = []
+        for _ in range(ROUNDS):
+            shutil.rmtree(folder / ".robodata", ignore_errors=True)
+            with _opened(folder, look) as (_, elapsed):
+                seconds.append(elapsed)
+        detail = f"from the command, with an empty cache; the slowest took {max(seconds):.1f} s"
+        yield Result(f"The review page: {work}", min(seconds), detail, " s")
+
+
 def many_episodes(folder: Path) -> Iterator[Result]:
     _need_chromium()
-    for name, episodes in (("few", 100), ("many", 100_000)):
-        _write_tables(folder / name / "source", episodes, 10)
-        inputs.configure(folder / name)
-        let_files_settle()
-        run([*ROBODATA, "episodes", "bench"], folder / name)  # fills the cache
-    began = time.perf_counter()
-    with reviewing(folder / "many", "bench") as large:
-        start = time.perf_counter() - began
-        with reviewing(folder / "few", "bench") as small:
-            rounds = [[_open(server.url) for server in (large, small)] for _ in range(ROUNDS)]
-    (many, many_kb), (few, few_kb) = np.min(rounds, axis=0)
-
-    work = "The review page on 100,000 episodes over 100"
-    detail = f"{many_kb:.0f} kB against {few_kb:.0f} kB"
-    yield Result(f"{work}: data sent", many_kb / few_kb, detail)
-    detail = f"{against(many, few)}; from the cache, the command itself starts in {start:.0f} s"
-    yield Result(f"{work}: time until the table shows", many / few, detail)
+    _write_tables(folder / "source", 100_000, 10)
+    inputs.configure(folder)
+    let_files_settle()
+    for cache in ("an empty cache", "a warm cache"):
+        with _opened(folder, _table) as (server, seconds):
+            at_first, began = _peak_megabytes(server.process.pid), time.perf_counter()
+            measuring = _peak_while_measuring(server)
+            waited, at_last = time.perf_counter() - began, _peak_megabytes(server.process.pid)
+        work = f"The review page on 100,000 episodes, with {cache}"
+        yield Result(f"{work}: the table shows", seconds, f"measures {waited:.0f} s later", " s")
+        detail = f"{at_last:.0f} MB once measured; the measuring processes {measuring:.0f} MB"
+        yield Result(f"{work}: the server's peak memory", at_first, detail, " MB")
 
 
-def _open(url: str) -> tuple[float, float]:
-    """The seconds until a new browser has the table, and the kilobytes of data that it got."""
-    with browsing(url) as page:
-        page.add_init_script(_NOTE_THE_TABLE)
-        page.goto(url)
-        milliseconds = page.evaluate("window.tableShown")
-        return milliseconds / 1000, page.evaluate(_RECEIVED) / 1000
+@contextmanager
+def _opened(folder: Path, look: Callable[[Any], None]) -> Iterator[tuple[Server, float]]:
+    """Starts `robodata review` beside an open browser, and gives the seconds until `look` ends."""
+    with listen(0) as free:
+        port = free.getsockname()[1]
+    with browsing(f"http://{LOOPBACK}:{port}/") as page:
+        page.set_viewport_size({"width": 1366, "height": 768})
+        began = time.perf_counter()
+        with reviewing(folder, "bench", "--port", port, waits=False) as server:
+            page.goto(server.url)
+            look(page)
+            yield server, time.perf_counter() - began
+
+
+def _table(page: Any) -> None:
+    page.wait_for_function("() => document.querySelector('#rows tr')")
+
+
+def _gallery(page: Any) -> None:
+    page.wait_for_function(_STRIPS_IN_VIEW_ARE_DONE)
+
+
+def _play(page: Any) -> None:
+    """Opens the first episode, presses Space, and waits until its third frame shows."""
+    _table(page)
+    press(page, "j Space")
+    page.wait_for_function("() => document.getElementById('timeline').ariaValueNow >= 2")
+
+
+def _peak_megabytes(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def _peak_while_measuring(server: Server) -> float:
+    """Waits for a review's measures, and returns the peak megabytes of the server's children."""
+    peak = 0
+    while server.get("progress"):
+        with suppress(psutil.Error):  # one has just ended
+            children = psutil.Process(server.process.pid).children(recursive=True)
+            peak = max(peak, sum(child.memory_full_info().pss for child in children))
+        time.sleep(0.2)
+    if problem := server.get("dataset")["measuring_problem"]:
+        raise RuntimeError(problem)
+    return peak / 1e6
 
 
 def playing(folder: Path) -> Iterator[Result]:

@@ -8,9 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.names import derive_name
 from robodata_pipeline.config.settings import problems
 from robodata_pipeline.config.urls import parse_url
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.sources.detection import file_suffixes
 from robodata_pipeline.storage.patterns import fixed_part
 
 
@@ -18,6 +20,13 @@ def source_name(source: str) -> str:
     """Returns the last part of a path or a URL, or the last before a pattern's wildcards."""
     url = parse_url(source)
     return url.name if url else fixed_part(Path(os.path.abspath(source))).name
+
+
+def dataset_name(path: str) -> str:
+    """Derives a dataset's name from its path, without suffixes such as .hdf5 or .zarr.zip."""
+    name = Path(source_name(path))
+    is_file = os.path.isfile(path) or name.suffix.lower() in file_suffixes()
+    return derive_name((name.stem if is_file else name.name).removesuffix(".zarr"))
 
 
 def settings_for(

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robodata_pipeline.api.settings import source_name
+from robodata_pipeline.api.settings import dataset_name
 from robodata_pipeline.cli.flags import settings_from_flags
 from robodata_pipeline.cli.terminal import TerminalProgress, say, say_table, short, warn, warn_of
 from robodata_pipeline.config.dataset import FORMAT_OPTIONS, DatasetConfig, EpisodeSelection
 from robodata_pipeline.config.editing import append_entry, load_or_start, scalar
-from robodata_pipeline.config.names import check_name, derive_name
+from robodata_pipeline.config.names import check_name
 from robodata_pipeline.core.errors import RobodataError, about, counted, human_bytes, some_of
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.ingest.columns import unpacked_columns
@@ -23,7 +23,7 @@ from robodata_pipeline.pipeline.build import open_flat_build
 from robodata_pipeline.pipeline.trial import Trial, try_source
 from robodata_pipeline.review.colours import draw_both_readings
 from robodata_pipeline.review.summary import age_of
-from robodata_pipeline.sources.detection import file_suffixes, pattern_of_datasets
+from robodata_pipeline.sources.detection import pattern_of_datasets
 from robodata_pipeline.sources.remote.opening import Wanted, fetch_source
 from robodata_pipeline.sources.remote.version_tag import version_tag_warnings
 from robodata_pipeline.sources.resolver.camera_settings import keys_by_slot
@@ -41,7 +41,7 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
     `flags` are the user's command-line options, which become the new entry's settings.
     """
     project = load_or_start(config_file)
-    name = _name_of(path) if name is None else check_name(name)
+    name = dataset_name(path) if name is None else check_name(name)
     if name.lower() in map(str.lower, project.entries):
         raise RobodataError(
             f"{short(config_file)} already has '{name}'. Choose another with --name."
@@ -115,13 +115,6 @@ def add_dataset(config_file: Path, path: str, name: str | None, flags: Mapping[s
         say(f"Added to {short(config_file)}. Next:")
     say(f"  robodata review {name}  # watch its episodes, and mark, trim or reword them")
     say(f"  robodata build {name}   # write the dataset, and print how to train on it")
-
-
-def _name_of(path: str) -> str:
-    """Derives a dataset's name from its path, without suffixes such as .hdf5 or .zarr.zip."""
-    name = Path(source_name(path))
-    is_file = os.path.isfile(path) or name.suffix.lower() in file_suffixes()
-    return derive_name((name.stem if is_file else name.name).removesuffix(".zarr"))
 
 
 def _open(name: str, config: DatasetConfig) -> SourceIndex:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from robodata_pipeline.cli.ports import LOOPBACK, listen
+from robodata_pipeline.cli.review_pages import start_review_pages
 from robodata_pipeline.cli.terminal import say, warn
 from robodata_pipeline.config.project import CONFIG_VARIABLE, load_project
 from robodata_pipeline.defs.instance import prepare_home
@@ -21,6 +22,7 @@ def serve(config_file: Path, port: int) -> None:
     for mistake in mistakes_in(with_cron_checked(project)):
         warn(mistake)
     say(f"Starting Dagster at http://{LOOPBACK}:{port} (Ctrl-C stops it)", bold=True)
+    start_review_pages(config_file)
     environment = os.environ | {
         CONFIG_VARIABLE: str(config_file),
         "DAGSTER_HOME": str(home),

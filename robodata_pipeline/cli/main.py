@@ -318,11 +318,14 @@ def report(name: str, out: Path | None, config: Path | None) -> None:
 
 
 @main.command()
-@click.argument("name")
+@click.argument("name", metavar="NAME|PATH")
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: 3001, or else a free one.")
 @config_option
 def review(name: str, port: int | None, config: Path | None) -> None:
-    """Serve a page to watch a dataset's episodes, and to drop, trim or reword them."""
+    """Serve a page to watch a dataset's episodes, and to drop, trim or reword them.
+
+    PATH is a recording's folder, file or URL. The first edit writes it into datasets.yaml.
+    """
     from robodata_pipeline.cli.review import serve_review
 
     serve_review(_config_file(config), name, port)

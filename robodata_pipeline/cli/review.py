@@ -1,33 +1,37 @@
 """`robodata review` serves the page on which a dataset's episodes are watched and edited."""
 
+import itertools
+import os
 import secrets
-import signal
-import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import uvicorn
-
-from robodata_pipeline.cli.ports import LOOPBACK, listen
+from robodata_pipeline.api.settings import dataset_name
+from robodata_pipeline.cli.ports import listen
+from robodata_pipeline.cli.serving import address_of, serve_app
 from robodata_pipeline.cli.terminal import TerminalProgress, say, short
+from robodata_pipeline.config.dataset import DatasetConfig
+from robodata_pipeline.config.editing import load_or_start
 from robodata_pipeline.config.edits_writer import ensure_edits_file
-from robodata_pipeline.config.project import load_project
+from robodata_pipeline.config.names import SAFE_NAME
+from robodata_pipeline.config.project import Project, load_project
+from robodata_pipeline.config.urls import SourceUrl, parse_url
 from robodata_pipeline.core.errors import RobodataError, about
-from robodata_pipeline.pipeline.reviewing import review_dataset
-from robodata_pipeline.review.server.app import review_app
-from robodata_pipeline.review.server.dataset import ReviewedDataset
+from robodata_pipeline.pipeline.measuring import reviewing
+from robodata_pipeline.review.server.app import dataset_routes, guarded_app
+from robodata_pipeline.review.server.entry import Entry
+from robodata_pipeline.sources.detection import pattern_of_datasets
 from robodata_pipeline.storage.atomic import clear_leftovers
 
 USUAL_PORT = 3001  # the next after Dagster's
 
 
-def serve_review(config_file: Path, name: str, port: int | None) -> None:
-    project = load_project(config_file)
-    with about(name):
-        if (file := project.dataset(name).edits) and not file.exists():
-            say(f"Started {short(ensure_edits_file(project, name))}, which did not exist")
-    for saved_to in filter(None, (config_file, file)):
-        clear_leftovers(saved_to.resolve().parent)
+def serve_review(config_file: Path, name_or_path: str, port: int | None) -> None:
+    """Serves one dataset's review page until Ctrl-C, and then prints the commands to run next."""
+    entry = _entry_for(config_file, name_or_path)
+    if entry.is_saved():
+        _prepare_files(entry)
     try:
         server = listen(port or USUAL_PORT)
     except RobodataError:
@@ -35,19 +39,50 @@ def serve_review(config_file: Path, name: str, port: int | None) -> None:
             raise
         server = listen(0)
 
-    with server:
-
-        def measure() -> ReviewedDataset:
-            reviewed = review_dataset(load_project(config_file), name, TerminalProgress(name))
-            return ReviewedDataset(config_file, name, reviewed)
-
+    with server, reviewing(entry, TerminalProgress(entry.name)) as open_dataset:
         # It is never stored: while no server runs, anyone may take the port and hear an open tab.
         secret = secrets.token_hex(16)
-        app = review_app(measure, secret)
-        # Uvicorn raises the signal again once it has stopped, which would look like a failure.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")
-        with suppress(KeyboardInterrupt):
-            url = f"http://{LOOPBACK}:{server.getsockname()[1]}/{secret}/"
-            say(f"Review {name} at {url} (Ctrl-C stops it)", bold=True)
-            uvicorn.Server(config).run([server])
+        app = guarded_app(dataset_routes(open_dataset), secret)
+        greeting = f"Review {entry.name} at {address_of(server, secret)} (Ctrl-C stops it)"
+        serve_app(app, server, greeting)
+    with suppress(RobodataError):  # the page has shown the mistake in datasets.yaml
+        say("\n  ".join(["\nNext:", *entry.next_commands(entry.project())]))
+
+
+def _entry_for(config_file: Path, argument: str) -> Entry:
+    """Finds the datasets.yaml entry with this name or this path, or else makes one for the path."""
+    project = load_or_start(config_file)
+    if argument in project.entries:
+        return Entry(config_file, argument)
+    if SAFE_NAME.fullmatch(argument) and not os.path.exists(argument):  # it is a mistyped name
+        load_project(config_file).dataset(argument)
+
+    url, local = parse_url(argument), Path(os.path.abspath(os.path.expanduser(argument)))
+    path = url or pattern_of_datasets(local) or local
+    for name, source in _sources(project):
+        if source in ((url,) if url else (local.resolve(), Path(str(path)).resolve())):
+            return Entry(config_file, name)
+
+    taken, name = {*map(str.lower, [*project.entries, *project.mixtures])}, dataset_name(argument)
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    free = next(name for name in names if name.lower() not in taken)
+    return Entry(config_file, free, str(path).removeprefix(f"{config_file.parent}/"))
+
+
+def _sources(project: Project) -> Iterator[tuple[str, SourceUrl | Path]]:
+    """Yields each dataset's name in datasets.yaml with its source's URL or real path."""
+    for name, config in project.entries.items():
+        if isinstance(config, DatasetConfig) and config.url:
+            yield name, config.url
+        elif name in project.sources:  # which a broken entry has too
+            yield name, project.sources[name].resolve()
+
+
+def _prepare_files(entry: Entry) -> None:
+    """Starts a dataset's edits file if it is absent, and clears what killed saves left."""
+    project = entry.project()
+    with about(entry.name):
+        if (file := project.dataset(entry.name).edits) and not file.exists():
+            say(f"Started {short(ensure_edits_file(project, entry.name))}, which did not exist")
+    for saved_to in filter(None, (entry.config_file, file)):
+        clear_leftovers(saved_to.resolve().parent)

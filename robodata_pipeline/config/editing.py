@@ -40,24 +40,29 @@ def scalar(text: str) -> str:
 
 def append_entry(file: Path, name: str, lines: list[str]) -> None:
     """Adds a dataset with these lines of settings to datasets.yaml, which need not exist."""
-    before, key = load_or_start(file), scalar(name)
+    content = with_entry(read_bounded(file) if file.exists() else b"", file, name, lines)
+    after = parse_project(content, file)
+    after.check_sources_are_apart()
+    check_apart(after.sources, file)
+    save_users_file(file, content)
+
+
+def with_entry(content: bytes, file: Path, name: str, lines: list[str]) -> bytes:
+    """Returns datasets.yaml's `content` with a further dataset that has these lines of settings."""
+    before, key = parse_project(content, file), scalar(name)
 
     def is_right(content: bytes) -> bool:
         after = parse_project(content, file)
         after.dataset(name)
         return list(after.entries) == [*before.entries, name]
 
-    content = spliced(
+    return spliced(
         file,
-        read_bounded(file) if file.exists() else b"",
+        content,
         lambda text: with_key(text, ["datasets", key], lines, inline_from=2),
         is_right,
         remedy="\n    ".join([f"Add this under `datasets:`\n  {key}:", *lines]),
     )
-    after = parse_project(content, file)
-    after.check_sources_are_apart()
-    check_apart(after.sources, file)
-    save_users_file(file, content)
 
 
 def set_in_entry(file: Path, name: str, keys: Sequence[str], path: str) -> None:

@@ -35,7 +35,9 @@ class DiskForecast:
         cache, output = self.context.cache.scratch, self.context.output
         packs_here = self.context.config.shards and isinstance(output.folder, LocalFolder)
         shards = self.cached + to_come if packs_here else 0
-        if same_disk(cache, output.scratch):
+        if self.context.reviewing:
+            check_space(cache, to_come, "the cache", 0.5)
+        elif same_disk(cache, output.scratch):
             check_space(cache, to_come + shards, "the cache and the shards", 0.5)
         else:
             check_space(cache, to_come, "the cache", 0.5)

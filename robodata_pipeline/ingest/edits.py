@@ -25,6 +25,10 @@ class EpisodeEdits:
             else NO_EDIT
         )
 
+    def by_number(self) -> dict[int, Edit]:
+        """Returns the user's edits that change something, by episode number."""
+        return {number: edit for number in self.keys if (edit := self.of(number)) != NO_EDIT}
+
     def dropped(self) -> set[int]:
         return {number for number in self.keys if self.of(number).drop}
 

@@ -10,17 +10,15 @@ import numpy as np
 
 from robodata_pipeline.config.edits import Edits
 from robodata_pipeline.config.lock_file import Locked, LockFile
-from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import EpisodeRef
 from robodata_pipeline.core.steps import Steps, checked_steps
-from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.choices import Comparison, choices_in_edits, stray_error
 from robodata_pipeline.ingest.edits import EpisodeEdits, match_edits
 from robodata_pipeline.ingest.identifier import Grid, Identifier
-from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.listed import ListedSource
 from robodata_pipeline.ingest.selection import label
-from robodata_pipeline.storage.fingerprints import signature_of
 
 
 class ReviewedEdits:
@@ -30,8 +28,8 @@ class ReviewedEdits:
     changed.
     """
 
-    def __init__(self, plan: Plan, cache: Cache, lock_file: LockFile) -> None:
-        self._identifier, self._lock_file = _ShownIdentifier(plan, cache), lock_file
+    def __init__(self, listed: ListedSource, lock_file: LockFile) -> None:
+        self._identifier, self._lock_file = _ShownIdentifier(listed), lock_file
 
     def match(self, edits: Edits) -> EpisodeEdits:
         """Matches each user's edit to its episode. Raises if one was for another recording."""
@@ -62,13 +60,12 @@ class ReviewedEdits:
 class _ShownIdentifier(Identifier):
     """Computes content IDs for the episodes that a user edits on the review page.
 
-    It raises if an episode has changed in the source since the page's data was measured.
+    It raises if an episode has changed in the source since the page listed it.
     """
 
-    def __init__(self, plan: Plan, cache: Cache) -> None:
-        super().__init__(plan.source, cache, dry_run=True)
-        self._fingerprints = plan.fingerprints
-        self._steps_keys = {planned.episode.number: planned.steps_key for planned in plan.episodes}
+    def __init__(self, listed: ListedSource) -> None:
+        super().__init__(listed.source, listed.cache, dry_run=True)
+        self._listed = listed
         self._known: dict[int, str] = {}
         self._grids: dict[int, Grid | None] = {}
 
@@ -77,30 +74,38 @@ class _ShownIdentifier(Identifier):
         read = super().identities(new)
         if changed := next(filter(self._has_changed, new), None):
             raise RobodataError(
-                f"{label(changed)} has changed in the source since it was measured. Press Measure "
+                f"{label(changed)} has changed in the source since it was listed. Press Measure "
                 "again."
             )
         self._known |= read
         return self._known
 
     def grids(self, episodes: Iterable[EpisodeRef]) -> dict[int, Grid]:
-        for episode in episodes if self.source.is_interleaved else ():
-            if episode.number not in self._grids:
-                self._grids[episode.number] = Grid.of(self._shown(episode))
+        bags = episodes if self.source.is_interleaved else ()
+        new = [episode for episode in bags if episode.number not in self._grids]
+        cached = super().grids(episode for episode in new if not self._listed.is_touched(episode))
+        for episode in new:
+            grid = cached.get(episode.number) or Grid.of(self._shown(episode))
+            self._grids[episode.number] = grid
         return {number: grid for number, grid in self._grids.items() if grid}
 
-    def _shown(self, episode: EpisodeRef) -> Steps | None:
-        """Returns the cached steps of an episode, or None if the build left it out."""
-        key = self._steps_keys.get(episode.number)
-        return self.cache.load_steps(key) if key and self.cache.has(key) else None
+    def _shown(self, episode: EpisodeRef) -> Steps | BadEpisode | None:
+        """Returns an episode's steps as they were when it was listed, or None if they are lost."""
+        cached = self._listed.cached_steps(episode)
+        return cached if cached or self._listed.is_touched(episode) else self._stored(episode)
+
+    def _stored(self, episode: EpisodeRef) -> Steps | BadEpisode | None:
+        """Reads an episode's steps from the source, or gives None if its file is gone."""
+        try:
+            return next(checked_steps(episode.step_reader, self.source.root, [episode.part]))
+        except FileNotFoundError:
+            return None
 
     def _has_changed(self, episode: EpisodeRef) -> bool:
-        root, reader = self.source.root, episode.step_reader
-        planned = (file for file in reader.files if file in self._fingerprints)
-        if all(signature_of(root, file) == self._fingerprints[file].signature for file in planned):
+        if not self._listed.is_touched(episode):
             return False
         # A table that episodes share also changes when one is appended.
-        shown, (stored,) = self._shown(episode), checked_steps(reader, root, [episode.part])
+        shown, stored = self._listed.cached_steps(episode), self._stored(episode)
         if not shown or not isinstance(stored, Steps):
             return True
         return not (

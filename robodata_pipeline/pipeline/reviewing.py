@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.inventory import cached_infos
 from robodata_pipeline.ingest.plan import Plan
@@ -21,22 +19,20 @@ from robodata_pipeline.stats.stage import audit_source
 
 @dataclass(frozen=True)
 class Reviewed:
-    """A table of a dataset's episodes and their quality, plus what is needed to read them."""
+    """A table of a dataset's episodes and their quality, with the build's plan and catalog."""
 
     rows: list[Row]  # one for every episode of the source, in its order
-    config: DatasetConfig
     plan: Plan
     catalog: Catalog | None  # None if no episode is left
-    cache: Cache
 
 
 def review_dataset(project: Project, name: str, progress: Progress) -> Reviewed:
     """Returns a table of a dataset's episodes, bad ones too, with their quality measures.
 
-    The result also has what is needed to read each episode. Nothing is published.
+    Nothing is published.
     """
     with _open_leniently(project, name, progress) as build:
-        return _review(build)
+        return review_build(build)
 
 
 def report_dataset(project: Project, name: str, progress: Progress) -> str:
@@ -44,7 +40,7 @@ def report_dataset(project: Project, name: str, progress: Progress) -> str:
     from robodata_pipeline.review.report import empty_report_page, report_page
 
     with _open_leniently(project, name, progress) as build:
-        reviewed = _review(build)
+        reviewed = review_build(build)
         if reviewed.catalog is None:
             return empty_report_page(Review(name, reviewed.rows), reviewed.plan.source.format)
         return report_page(
@@ -68,7 +64,8 @@ def _open_leniently(project: Project, name: str, progress: Progress) -> Iterator
         yield build
 
 
-def _review(build: Build) -> Reviewed:
+def review_build(build: Build) -> Reviewed:
+    """Reads and measures a build's episodes, and returns their rows even if none is usable."""
     config, cache, plan = build.context.config, build.context.cache, build.plan()
     try:
         catalog = build.episodes()
@@ -80,5 +77,5 @@ def _review(build: Build) -> Reviewed:
         ruled_out = rule_out(plan.source, config, loaded)
         if {episode.number for episode, _ in loaded} - ruled_out.numbers - plan.edits.dropped():
             raise
-        return Reviewed([*with_left_out(plan, ruled_out, {})], config, plan, None, cache)
-    return Reviewed(build.review().rows, config, plan, catalog, cache)
+        return Reviewed([*with_left_out(plan, ruled_out, {})], plan, None)
+    return Reviewed(build.review().rows, plan, catalog)

@@ -6,18 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.columns import Tag, joined_tags
 from robodata_pipeline.core.errors import counted, some_of
+from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import FailedEpisode
 from robodata_pipeline.format.where import Chosen, choose_where
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
+from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.selection import is_held_out
 from robodata_pipeline.ingest.validation import RuledOut
 from robodata_pipeline.review.measures.stage import instruction_of, measure_episodes
 from robodata_pipeline.review.rows import MEASURES, FlagKind, Row, Status, worst_first
 
 IDLE_WORTH_A_NOTE = 0.01
+DROPPED_BY_EDIT: tuple[Status, str] = "dropped", "an edit drops it"
+DROPPED_BY_TRANSFORM: tuple[Status, str] = "dropped", "a transform drops it"
 
 
 @dataclass(frozen=True)
@@ -152,11 +158,12 @@ def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
             known[row.episode] = row._replace(status="excluded", reason="`where` leaves it out")
     for accepted in catalog.recorded if catalog.dropped else ():
         if (ref := accepted.episode).number not in known:
-            reason = _why_dropped(plan, ref.number)
+            is_by_edit = plan.edits.of(ref.number).drop
+            status, reason = DROPPED_BY_EDIT if is_by_edit else DROPPED_BY_TRANSFORM
             row = Row(
                 ref.number,
                 ref.name,
-                "dropped",
+                status,
                 reason,
                 instruction_of(accepted),
                 accepted.info.steps,
@@ -172,24 +179,58 @@ def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> 
 
     An episode with no row in `known` gets one that says why it is left out of the dataset.
     """
-    selected, failed = {planned.episode.number for planned in plan.episodes}, set(ruled_out.failed)
+    reasons = _Reasons({planned.number for planned in plan.episodes}, plan.edits, ruled_out)
     for ref in plan.source.episodes:
-        if ref.number in known:
-            yield known[ref.number]
-            continue
-        status: Status
-        if ref.number not in selected:
-            status, reason = "excluded", "`episodes` leaves it out"
-        elif ref.number in failed:
-            status, reason = "failed", str(FailedEpisode())
-        elif ref.number in ruled_out.faults and not plan.edits.of(ref.number).drop:
-            status, reason = "bad", ruled_out.faults[ref.number]
-        else:
-            status, reason = "dropped", _why_dropped(plan, ref.number)
-        instruction = ref.instruction or " / ".join(ref.listed_tasks)
-        tags = joined_tags(ref.tags, ref.labels.tags)
-        yield Row(ref.number, ref.name, status, reason, instruction, ref.listed_steps, tags=tags)
+        yield known.get(ref.number) or _listed_row(ref, *reasons.of(ref) or DROPPED_BY_TRANSFORM)
 
 
-def _why_dropped(plan: Plan, number: int) -> str:
-    return "an edit drops it" if plan.edits.of(number).drop else "a transform drops it"
+def listed_rows(
+    source: SourceIndex,
+    selected: Collection[int],
+    edits: EpisodeEdits,
+    ruled_out: RuledOut,
+    config: DatasetConfig,
+) -> list[Row]:
+    """Returns a review table row for every episode, from the source's listing and the edits.
+
+    No episode is read, so the rows have no measure but their length.
+    """
+    reasons, rows = _Reasons(selected, edits, ruled_out), []
+    for ref in source.episodes:
+        row = _listed_row(ref, *reasons.of(ref) or (split_of(ref, config), ""))
+        if row.is_packed and ref.number in edits.keys:
+            edit = edits.of(ref.number)
+            length = row.length and len(range(row.length)[slice(*edit.keep or [None])])
+            row = row._replace(length=length, instruction=edit.instruction or row.instruction)
+        rows.append(row)
+    return rows
+
+
+def split_of(ref: EpisodeRef, config: DatasetConfig) -> Status:
+    """Returns the split that an episode joins if it is packed: train or validation."""
+    held_out = is_held_out(ref, config.validation_fraction, config.validation_seed)
+    return "validation" if held_out else "train"
+
+
+class _Reasons:
+    """Says why an episode is left out of a dataset by its settings, its source or an edit."""
+
+    def __init__(self, selected: Collection[int], edits: EpisodeEdits, ruled_out: RuledOut) -> None:
+        self._selected, self._dropped = selected, edits.dropped()
+        self._failed, self._faults = set(ruled_out.failed), ruled_out.faults
+
+    def of(self, ref: EpisodeRef) -> tuple[Status, str] | None:
+        if ref.number not in self._selected:
+            return "excluded", "`episodes` leaves it out"
+        if ref.number in self._failed:
+            return "failed", str(FailedEpisode())
+        if ref.number in self._dropped:
+            return DROPPED_BY_EDIT
+        return ("bad", self._faults[ref.number]) if ref.number in self._faults else None
+
+
+def _listed_row(ref: EpisodeRef, status: Status, reason: str) -> Row:
+    """Returns an episode's review table row with what the source's listing says of it."""
+    instruction = ref.instruction or " / ".join(ref.listed_tasks)
+    tags = joined_tags(ref.tags, ref.labels.tags)
+    return Row(ref.number, ref.name, status, reason, instruction, ref.listed_steps, tags=tags)

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from contextlib import closing, contextmanager
 from itertools import pairwise
 from urllib.parse import urljoin
@@ -59,6 +60,14 @@ class Server:
         assert status == 200, body
         return json.loads(body)
 
+    def measured(self):
+        """Waits until measuring has ended, and gives the dataset's description."""
+        deadline = time.monotonic() + 240
+        while self.get("progress"):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return self.get("dataset")
+
     def numbers(self, query=""):
         return [row["episode"] for row in self.get(f"episodes?{query}")["rows"]]
 
@@ -84,7 +93,8 @@ class Server:
 
 
 @contextmanager
-def reviewing(folder, name="arm", *options, **popen):
+def reviewing(folder, name="arm", *options, waits=True, **popen):
+    """A review server, by default once it has measured its dataset."""
     command = [*ROBODATA, "review", name, *options]
     with running(command, cwd=folder, stdout=subprocess.PIPE, text=True, **popen) as process:
         printed = ""
@@ -92,7 +102,10 @@ def reviewing(folder, name="arm", *options, **popen):
             line = process.stdout.readline()
             assert line, f"it ended after printing {printed!r}"
             printed += line
-        yield Server(process, printed)
+        server = Server(process, printed)
+        if waits:
+            assert not server.measured()["measuring_problem"]
+        yield server
 
 
 @contextmanager

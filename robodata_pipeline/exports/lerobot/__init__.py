@@ -1,5 +1,6 @@
 """Defines the `lerobot` export."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -12,6 +13,15 @@ if TYPE_CHECKING:
     from robodata_pipeline.ingest.catalog import Catalog
     from robodata_pipeline.ingest.context import Context
     from robodata_pipeline.ingest.plan import Plan
+
+
+def training_command(repo_id: str, root: str) -> list[str]:
+    """Returns the `lerobot-train` command for a LeRobot dataset's folder, in three parts."""
+    return [
+        "lerobot-train --policy.type=act --policy.push_to_hub=false",
+        f"--dataset.repo_id={shlex.quote(repo_id)}",
+        f"--dataset.root={shlex.quote(root)}",
+    ]
 
 
 def _version(value: Any) -> Any:

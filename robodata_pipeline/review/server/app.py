@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
 from robodata_pipeline.config.settings import problems
@@ -23,7 +23,7 @@ from robodata_pipeline.review.server.table import Query
 
 MOST_STEPS_OF_FRAMES = 64
 
-_STATIC = Path(__file__).with_name("static")
+STATIC = Path(__file__).with_name("static")
 
 
 class _Steps(BaseModel):
@@ -37,19 +37,29 @@ class _Steps(BaseModel):
 
 
 class _Routes:
-    """The handlers of the review page's requests, which share the dataset as last measured."""
+    """The handlers of the review page's requests, which share the dataset as last listed."""
 
-    def __init__(self, measure: Callable[[], ReviewedDataset]) -> None:
-        self._measure, self._measuring = measure, threading.Lock()
-        self._dataset = measure()
+    def __init__(self, open_dataset: Callable[[], ReviewedDataset]) -> None:
+        self._open, self._measuring = open_dataset, threading.Lock()
+        self._dataset = open_dataset()
+        self._latest = self._dataset.measuring
 
     def dataset(self, request: Request) -> Response:
         return _json(self._dataset.describe())
 
     def measure(self, request: Request) -> Response:
         with self._measuring:
-            self._dataset = self._measure()
+            opened = self._open()
+            self._latest = opened.measuring
+            opened.measuring.wait()  # meanwhile the earlier measures serve
+            if opened.measuring_problem and not self._dataset.measuring_problem:
+                raise RobodataError(opened.measuring_problem)
+            self._dataset = opened
         return self.dataset(request)
+
+    def progress(self, request: Request) -> Response:
+        activity = self._latest.activity
+        return _json(activity and activity._asdict())
 
     def episodes(self, request: Request) -> Response:
         return _json(self._dataset.episodes(Query.model_validate(_given(request))))
@@ -94,17 +104,18 @@ class _Routes:
         return _json(await run_in_threadpool(save_changes, self._dataset, changes))
 
 
-def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette:
-    """Makes the web app for reviewing a dataset's episodes, whose page is at /SECRET/.
+def dataset_routes(open_dataset: Callable[[], ReviewedDataset]) -> Router:
+    """Makes the routes of one dataset's review page.
 
-    It calls `measure` now, and again whenever the user asks.
+    It calls `open_dataset` now, and again whenever the user asks for new measures.
     """
-    routes, episode = _Routes(measure), "/api/episodes/{number:int}"
+    routes, episode = _Routes(open_dataset), "/api/episodes/{number:int}"
     paths = [
-        Route("/", lambda _: FileResponse(_STATIC / "index.html")),
-        Mount("/static", StaticFiles(directory=_STATIC)),
+        Route("/", lambda _: FileResponse(STATIC / "index.html")),
+        Mount("/static", StaticFiles(directory=STATIC)),
         Route("/api/dataset", routes.dataset),
         Route("/api/measure", routes.measure, methods=["POST"]),
+        Route("/api/progress", routes.progress),
         Route("/api/episodes", routes.episodes),
         Route("/api/numbers", routes.numbers),
         Route(episode, routes.episode),
@@ -116,9 +127,14 @@ def review_app(measure: Callable[[], ReviewedDataset], secret: str) -> Starlette
         Route("/api/selection", routes.selection, methods=["POST"]),
         Route("/api/edits", routes.edit, methods=["POST"]),
     ]
+    return Router(paths)
+
+
+def guarded_app(routes: Router, secret: str, public: Sequence[Route] = ()) -> Starlette:
+    """Makes a web app with `routes` under /SECRET/, which answers errors with their messages."""
     return Starlette(
-        routes=[Mount(f"/{secret}", routes=paths)],
-        middleware=guards(secret),
+        routes=[Mount(f"/{secret}", routes), *public],
+        middleware=guards(secret, [route.path for route in public]),
         exception_handlers=dict.fromkeys([RobodataError, OSError, ValidationError], _explain),
     )
 

@@ -1,11 +1,11 @@
-"""Answers the review page about a dataset as it was last measured, with its present edits."""
+"""Answers the review page about a dataset as far as it is measured, with its present edits."""
 
 import threading
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
+from robodata_pipeline.core.background import Background
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import RobodataError, explain_os_error
 from robodata_pipeline.core.hashing import key_of
@@ -14,10 +14,12 @@ from robodata_pipeline.ingest.info import digest_of
 from robodata_pipeline.review.rows import Row
 from robodata_pipeline.review.server.columns import SourceColumns
 from robodata_pipeline.review.server.editor import Editor
+from robodata_pipeline.review.server.entry import Entry
 from robodata_pipeline.review.server.forecast import Forecast, Forecaster
 from robodata_pipeline.review.server.gallery import Gallery
+from robodata_pipeline.review.server.known import Findings, ListedDataset
 from robodata_pipeline.review.server.recording import PlayableEpisode, outcome
-from robodata_pipeline.review.server.recordings import MeasuredDataset, Recordings
+from robodata_pipeline.review.server.recordings import Recordings
 from robodata_pipeline.review.server.seen import SeenEpisodes
 from robodata_pipeline.review.server.series import series
 from robodata_pipeline.review.server.subtasks import describe_subtasks
@@ -33,35 +35,60 @@ class NotFound(RobodataError):
 class ReviewedDataset:
     """A dataset open in the review server, whose methods answer requests from any thread."""
 
-    def __init__(self, config_file: Path, name: str, measured: MeasuredDataset) -> None:
-        self._folder, self._name = config_file.parent, name
-        self._id = key_of(str(config_file), name)
-        # It changes with any recording, and so tells the page that its numbers may mean others.
-        self.source_key = key_of(
-            [(planned.episode.number, planned.key) for planned in measured.plan.episodes]
-        )
-        self._measured, self._measured_at = measured, time.time()
-        self._table = EpisodeTable(measured.rows)
-        self.editor = Editor(config_file, name, measured.plan, measured.cache)
-        self._recordings = Recordings(measured)
-        source, thread = measured.plan.source, self._recordings.playback.thread
-        self.gallery = Gallery(source, measured.config.image.size, self.playable, thread)
-        self._columns = SourceColumns(measured.config, thread)
-        self.seen = SeenEpisodes(self._folder / ".robodata/seen" / f"{name}.jsonl", source.episodes)
-        self._forecaster = Forecaster(measured, self._recordings)
-        self._config = measured.config
-        self._forecast = self._forecaster.forecast(measured.plan.edits, max_bad_fraction=1)
-        self._reading_files = threading.Lock()
+    def __init__(
+        self,
+        entry: Entry,
+        dataset: ListedDataset,
+        findings: Findings,
+        measuring: Background[Findings],
+    ) -> None:
+        """`findings` come from the source's listing, and serve until `measuring` gives better."""
+        self._entry, self._dataset, self.measuring = entry, dataset, measuring
+        self._folder, self._name = entry.config_file.parent, entry.name
+        self._id, self.source_key = key_of(str(entry.config_file), entry.name), dataset.listed.key
+        self.editor = Editor(entry, dataset.listed)
+        self._recordings = Recordings(dataset)
+        source, thread = dataset.listed.source, self._recordings.playback.thread
+        self.gallery = Gallery(source, dataset.config.image.size, self.playable, thread)
+        self._columns = SourceColumns(dataset.config, thread)
+        seen_file = self._folder / ".robodata/seen" / f"{entry.name}.jsonl"
+        self.seen = SeenEpisodes(seen_file, source.episodes, entry.is_saved)
+        self._config, self._reading_files = dataset.config, threading.Lock()
+        self._next_commands: list[str] = []
+        self.measuring_problem = ""
+        self._forecast = Forecast(dataset.edits, {}, {}, "")
+        self._take(findings)
+        measuring.follow(self._take, self._note_failure)
+
+    def _take(self, findings: Findings) -> None:
+        """Replaces the rows of the review table, and applies the latest edits to the new ones."""
+        if findings.source_key != self.source_key:
+            raise RobodataError("the source has changed since the page listed it.")
+        table = EpisodeTable(findings.rows)
+        forecaster = Forecaster(self._dataset, findings, self._recordings)
+        with self._reading_files:
+            self._dataset.listed.addresses = findings.addresses
+            self._forecast = forecaster.forecast(
+                self._forecast.edits, self._config.max_bad_fraction
+            )
+            self._table, self._forecaster = table, forecaster
+            self._measured_edits, self._measured_at = findings.edits, time.time()
+
+    def _note_failure(self, problem: str) -> None:
+        self.measuring_problem = problem
 
     def describe(self) -> dict[str, Any]:
         """Returns what the review page shows of a whole dataset, such as counts and any problem."""
+        is_measuring = self.measuring.activity is not None  # first, as its end brings new rows
         forecast, mistake = self._now()
         config, records = self._config, forecast.edits.records()
         now, then = (
             settings.model_dump(exclude=_NOT_MEASURED)
-            for settings in (config, self._measured.config)
+            for settings in (config, self._dataset.config)
         )
-        has_new_edits = records != self._measured.plan.edits.records()
+        has_new_edits = forecast.edits.by_number() != self._measured_edits
+        has_new_source = self._recordings.source_changed.is_set()
+        is_outdated = (has_new_edits and not is_measuring) or now != then or has_new_source
         return self._table.describe(forecast) | {
             "id": self._id,
             "name": self._name,
@@ -74,7 +101,10 @@ class ReviewedDataset:
             "watch": config.watch,
             "measured": self._measured_at,
             "has_new_settings": now != then,
-            "is_stale": has_new_edits or now != then or self._recordings.source_changed.is_set(),
+            "is_stale": is_outdated or bool(self.measuring_problem),
+            "is_measuring": is_measuring,
+            "measuring_problem": self.measuring_problem,
+            "next": self._next_commands,
         }
 
     def episodes(self, query: Query) -> dict[str, Any]:
@@ -99,6 +129,8 @@ class ReviewedDataset:
             captions = self._recordings.playback.captions(recording)
             answer |= {"recording": recording.describe(captions), "outcome": made}
             answer["subtasks"] = describe_subtasks(recording.episode, forecast.edits, self._config)
+        elif not row["reason"]:  # measuring has not come to it yet
+            row["reason"] = self._recordings.faults.get(number, "")
         return answer
 
     def frames(self, number: int, steps: range) -> bytes:
@@ -124,6 +156,7 @@ class ReviewedDataset:
         with self._reading_files:
             try:
                 config, edits = self.editor.config(), self.editor.edits()
+                self._next_commands = self._entry.next_commands(self.editor.project())
             except RobodataError as error:
                 return self._forecast, str(error)
             except OSError as error:
@@ -148,10 +181,11 @@ class ReviewedDataset:
         return self._table.by_number[number]
 
     def playable(self, number: int) -> PlayableEpisode:
-        row = self.row(number)
-        if not (recording := self._recordings.read(number)):
-            raise NotFound(f"{row.label} cannot be read: {row.reason}")
-        return recording
+        self.row(number)
+        try:
+            return self._recordings.readable(number)
+        except RobodataError as error:
+            raise NotFound(str(error)) from None
 
     def _packed(self, number: int, edits: EpisodeEdits) -> tuple[Episode | None, str]:
         """Applies an episode's edit and the transforms, ignoring whether the edit drops it.

@@ -15,11 +15,11 @@ from robodata_pipeline.config.edits_writer import ensure_edits_file, parse_lates
 from robodata_pipeline.config.project import Project, parse_project
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.source import EpisodeRef
-from robodata_pipeline.ingest.cache import Cache
 from robodata_pipeline.ingest.edits import EpisodeEdits
-from robodata_pipeline.ingest.plan import Plan
+from robodata_pipeline.ingest.listed import ListedSource
 from robodata_pipeline.ingest.reviewed_edits import ReviewedEdits
 from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.review.server.entry import Entry
 
 _NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has not changed are
 
@@ -37,14 +37,14 @@ class Editor:
     Both files are read for every answer, but parsed only when they have changed.
     """
 
-    def __init__(self, config_file: Path, name: str, plan: Plan, cache: Cache) -> None:
-        self._config_file, self._name, self._source = config_file, name, plan.source
+    def __init__(self, entry: Entry, listed: ListedSource) -> None:
+        self._entry, self._name, self._source = entry, entry.name, listed.source
         self._parse_project = lru_cache(1)(parse_project)
         self._parse_edits = lru_cache(1)(self._match)
-        self._reviewed = ReviewedEdits(plan, cache, self._project().lock_file(name))
+        self._reviewed = ReviewedEdits(listed, self.project().lock_file(entry.name))
 
     def config(self) -> DatasetConfig:
-        return self._project().dataset(self._name)
+        return self.project().dataset(self._name)
 
     def edits(self) -> EpisodeEdits:
         if not (file := self.config().edits):
@@ -76,8 +76,9 @@ class Editor:
             assert edits.file
             return with_edits(content, edits.file, wanted)
 
-        with FileLock(self._project().state / "edits.lock"):  # another review may be running
-            file = ensure_edits_file(self._project(), self._name)
+        self._entry.save()
+        with FileLock(self.project().state / "edits.lock"):  # another review may be running
+            file = ensure_edits_file(self.project(), self._name)
             with self._reviewed.saving(episodes, lambda: parse_latest(read_bounded(file), file)):
                 rewrite(file, apply)
 
@@ -90,8 +91,8 @@ class Editor:
         is_ambiguous = self._source.numbers_shift or str(episode.number) in names
         return episode.name if is_ambiguous else episode.number
 
-    def _project(self) -> Project:
-        return self._parse_project(read_bounded(self._config_file), self._config_file)
+    def project(self) -> Project:
+        return self._parse_project(self._entry.content(), self._entry.config_file)
 
     def _match(self, content: bytes, file: Path) -> EpisodeEdits:
         return self._reviewed.match(parse_latest(content, file))

@@ -1,19 +1,22 @@
-"""Works out what a build would do with edits that have changed since the dataset was measured."""
+"""Works out what a build would do with edits that have changed since the table's rows were made."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
-from robodata_pipeline.config.edits import Edit
-from robodata_pipeline.core.errors import DamagedCache, RobodataError
+from robodata_pipeline.config.edits import NO_EDIT, Edit
+from robodata_pipeline.core.columns import Tags, joined_tags
+from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.format.where import joined_instructions
 from robodata_pipeline.ingest.edits import EpisodeEdits
-from robodata_pipeline.ingest.inventory import cached_infos
-from robodata_pipeline.ingest.selection import is_held_out
-from robodata_pipeline.ingest.validation import Loaded, rule_out, validate
-from robodata_pipeline.review.measures.stage import instruction_of
+from robodata_pipeline.ingest.info import EpisodeInfo
+from robodata_pipeline.ingest.selection import select
+from robodata_pipeline.ingest.validation import validate
+from robodata_pipeline.review.episodes import DROPPED_BY_EDIT, DROPPED_BY_TRANSFORM, split_of
 from robodata_pipeline.review.rows import Row, Status
-from robodata_pipeline.review.server.recordings import MeasuredDataset, Recordings
+from robodata_pipeline.review.server.known import Findings, ListedDataset
+from robodata_pipeline.review.server.recordings import Recordings
 
 _NEVER_PACKED = ("excluded", "failed")  # whatever their edits say
 
@@ -37,74 +40,82 @@ class Forecaster:
     An episode is transformed once for each edit that it is given.
     """
 
-    def __init__(self, measured: MeasuredDataset, recordings: Recordings) -> None:
-        self._measured, self._recordings = measured, recordings
-        self._rows = {row.episode: row for row in measured.rows if row.status not in _NEVER_PACKED}
-        self._loaded: Loaded = []  # stays empty if every episode is sound, which saves much time
-        if len(self._recordings.accepted) < len(measured.plan.episodes):
-            infos, _ = cached_infos(measured.cache, measured.plan)
-            self._loaded = [
-                (planned.episode, infos[planned.key]) for planned in measured.plan.episodes
-            ]
-        # The row of a bad episode that an edit drops does not say that it is bad.
-        self._faults = rule_out(measured.plan.source, measured.config, self._loaded).faults
+    def __init__(self, dataset: ListedDataset, findings: Findings, recordings: Recordings) -> None:
+        self._dataset, self._findings, self._recordings = dataset, findings, recordings
+        self._config, self._faults = dataset.config, findings.ruled_out.faults
+        self._table = findings.rows
         self._row_with = cache(self._edited_row)
 
     def forecast(self, edits: EpisodeEdits, max_bad_fraction: float) -> Forecast:
-        before, rows, problems = self._measured.plan.edits, {}, {}
-        for number in sorted(self._rows.keys() & {*edits.keys, *before.keys}):
-            if (edit := edits.of(number)) == before.of(number):
+        """Returns the review rows that these edits change, and why a build would stop."""
+        rows, problems = {}, {}
+        for number in sorted({*edits.keys, *self._findings.edits}):
+            row, edit = self._table[number], edits.of(number)
+            if edit == (before := self._findings.edits.get(number, NO_EDIT)):
                 continue
             try:
-                if not edit.drop and number not in self._faults:
-                    self._recordings.check_fits(number, edits)
-                rows[number] = self._row_with(number, edit)
-            except DamagedCache:  # which a build would mend by itself
-                rows[number] = self._kept_row(number)
+                if row.status not in _NEVER_PACKED:
+                    if not edit.drop and number not in self._faults:
+                        self._recordings.check_fits(number, edits)
+                    row = self._row_with(number, edit)
             except RobodataError as error:
-                rows[number], problems[number] = self._kept_row(number), str(error)
-        for row in self._measured.rows:
-            old, new = before.of(row.episode).tags, edits.of(row.episode).tags
-            if old != new:
-                tags = {name: tag for name, tag in row.tags.items() if name not in old}
-                rows[row.episode] = rows.get(row.episode, row)._replace(tags={**tags, **new})
+                row, problems[number] = self._kept(row), str(error)
+            rows[number] = row._replace(tags=self._tags(row, before, edit))
         stop = next(iter(problems.values()), "") or self._stop(edits, rows, max_bad_fraction)
         return Forecast(edits, rows, problems, stop)
 
     def _edited_row(self, number: int, edit: Edit) -> Row:
-        """Returns an episode's review row with its status, instruction and length after an edit."""
-        row = self._rows[number]
-        if accepted := self._recordings.accepted.get(number):  # the row's may be an earlier edit's
-            row = row._replace(instruction=edit.instruction or instruction_of(accepted))
-        if edit.drop:
-            return row._replace(status="dropped", reason="an edit drops it")
-        if number in self._faults:
-            return row._replace(status="bad", reason=self._faults[number])
-        if (packed := self._recordings.packed(number, edit)) is None:
-            return row._replace(status="dropped", reason="a transform drops it")
-        texts = dict.fromkeys(packed.texts[task] for task in packed.tasks.tolist())
-        instruction = " / ".join(filter(None, texts))
-        return self._kept_row(number)._replace(instruction=instruction, length=len(packed))
+        """Returns an episode's review row with its status, instruction and length after an edit.
 
-    def _kept_row(self, number: int) -> Row:
-        """Returns an episode's row in the review table as it would be if the episode were kept.
-
-        Its status is then the split that it would join: train or validation.
+        It reads the episode only if it must, since one request may edit thousands.
         """
-        config, ref = self._measured.config, self._recordings.refs[number]
-        held_out = is_held_out(ref, config.validation_fraction, config.validation_seed)
-        status: Status = "validation" if held_out else "train"
-        return self._rows[number]._replace(status=status, reason="")
+        row, before = self._table[number], self._findings.edits.get(number, NO_EDIT)
+        if edit.instruction:
+            row = row._replace(instruction=edit.instruction)
+        elif before.instruction and (recording := self._recordings.read(number)):
+            kept = recording.episode.instructions[slice(*edit.keep or [None])]
+            row = row._replace(instruction=joined_instructions(kept))
+        if edit.drop:
+            return _with_status(row, *DROPPED_BY_EDIT)
+        if number in self._faults:
+            return _with_status(row, "bad", self._faults[number])
+        if row.is_packed and edit.keep == before.keep and not self._config.transforms:
+            return row
+        if (packed := self._recordings.packed(number, edit)) is None:
+            return _with_status(row, *DROPPED_BY_TRANSFORM)
+        instruction = joined_instructions(packed.instructions)
+        return self._kept(row)._replace(instruction=instruction, length=len(packed))
+
+    def _tags(self, row: Row, before: Edit, edit: Edit) -> Tags:
+        """Returns an episode's tags once `edit` replaces the edit that its review row reflects."""
+        ref = self._recordings.refs[row.episode]
+        listed = self._dataset.unedited_tags.get(ref.number, joined_tags(ref.tags, ref.labels.tags))
+        kept = {name: tag for name, tag in row.tags.items() if name not in before.tags}
+        return {**listed, **kept, **edit.tags}
+
+    def _kept(self, row: Row) -> Row:
+        """Returns an episode's review row with the split that it would join, were it kept."""
+        return _with_status(row, split_of(self._recordings.refs[row.episode], self._config), "")
 
     def _stop(self, edits: EpisodeEdits, rows: Mapping[int, Row], max_bad_fraction: float) -> str:
         """Says why a dataset's build would fail with these episode edits, if it would."""
-        if self._loaded:
-            config = self._measured.config.model_copy(update={"max_bad_fraction": max_bad_fraction})
+        if self._faults or self._findings.ruled_out.failed:
+            infos = dict.fromkeys(self._findings.ruled_out.failed, EpisodeInfo(failed=True))
+            infos |= {number: EpisodeInfo(fault) for number, fault in self._faults.items()}
+            sound = EpisodeInfo()
+            source = replace(self._dataset.listed.source, cameras=())
+            selected = select(source.episodes, self._config.episodes)
+            loaded = [(ref, infos.get(ref.number, sound)) for ref in selected]
+            config = self._config.model_copy(update={"max_bad_fraction": max_bad_fraction})
             try:
-                validate(self._measured.plan.source, config, self._loaded, edits.dropped())
+                validate(source, config, loaded, edits.dropped())
             except RobodataError as error:
                 # The indented lines list the bad episodes, as the table does.
                 return re.sub(r":(\n  .*)+\n", ". ", str(error))
-        if not any(rows.get(at, row).status == "train" for at, row in self._rows.items()):
+        if not any(rows.get(at, row).status == "train" for at, row in self._table.items()):
             return "no episode is left to train on."
         return ""
+
+
+def _with_status(row: Row, status: Status, reason: str) -> Row:
+    return row._replace(status=status, reason=reason)

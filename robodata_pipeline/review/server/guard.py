@@ -4,6 +4,7 @@ Every path begins with a secret. A cookie would not do: browsers send it to ever
 and so to any server that another user runs there.
 """
 
+from collections.abc import Collection
 from secrets import compare_digest
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -31,8 +32,8 @@ class _Guard:
     It also adds security headers to responses.
     """
 
-    def __init__(self, app: ASGIApp, secret: str) -> None:
-        self._app, self._secret = app, secret.encode()
+    def __init__(self, app: ASGIApp, secret: str, public: Collection[str]) -> None:
+        self._app, self._secret, self._public = app, secret.encode(), public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -41,14 +42,21 @@ class _Guard:
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
-        answer = self._app
+        refusal = None if scope["path"] in self._public else self._refusal(scope)
+        answer = PlainTextResponse(refusal, 403) if refusal else self._app
+        await answer(scope, receive, send_with_headers)
+
+    def _refusal(self, scope: Scope) -> str | None:
+        """Says why a request to the review server is refused, if it is."""
         given, _, path = scope["path"].removeprefix("/").partition("/")
         if not compare_digest(given.encode(), self._secret):
-            text = "Open the whole address that `robodata review` printed. It is new at each start."
-            answer = PlainTextResponse(text, 403)
-        elif path and not _is_from_the_page(scope):  # a link may lead to the page itself
-            answer = PlainTextResponse("Only the review page itself may ask this.", 403)
-        await answer(scope, receive, send_with_headers)
+            return (
+                "Open the whole address that `robodata review` printed, or `robodata dev`. It is "
+                "new at each start."
+            )
+        if path and not _is_from_the_page(scope):  # a link may lead to the page itself
+            return "Only the review page itself may ask this."
+        return None
 
 
 def _is_from_the_page(scope: Scope) -> bool:
@@ -61,11 +69,14 @@ def _is_from_the_page(scope: Scope) -> bool:
     return headers.get("origin", own) == own and site in ("same-origin", "none")
 
 
-def guards(secret: str) -> list[Middleware]:
-    """Returns the middleware that lets only the user's own review page reach the server."""
+def guards(secret: str, public: Collection[str]) -> list[Middleware]:
+    """Returns the middleware that lets only the user's own review page reach the server.
+
+    The `public` paths need no secret, and so must tell nothing.
+    """
     return [
         # A stranger's name that resolves to this machine would count as the page's own origin.
         # Any port will do, so that an SSH tunnel works.
         Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
-        Middleware(_Guard, secret),
+        Middleware(_Guard, secret, public),
     ]

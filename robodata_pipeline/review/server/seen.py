@@ -1,7 +1,7 @@
 """Remembers in a file which episodes have been watched on the review page."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from robodata_pipeline.core.source import EpisodeRef
@@ -10,24 +10,30 @@ from robodata_pipeline.core.source import EpisodeRef
 class SeenEpisodes:
     """The episodes of a dataset that someone has watched or judged on the review page.
 
-    Each is a line in a file that only grows, so that several servers can share it.
+    Each is a line in a file that only grows, so that several servers can share it. Lines
+    wait in memory until `may_write` allows it.
     """
 
-    def __init__(self, file: Path, episodes: Sequence[EpisodeRef]) -> None:
-        self._file, self._episodes = file, episodes
+    def __init__(
+        self, file: Path, episodes: Sequence[EpisodeRef], may_write: Callable[[], bool]
+    ) -> None:
+        self._file, self._episodes, self._may_write = file, episodes, may_write
+        self._waiting: list[bytes] = []
 
     def numbers(self) -> list[int]:
         """Returns the numbers that the watched episodes have in the source today."""
-        if not self._file.exists():
-            return []
-        lines = set(self._file.read_bytes().splitlines())
+        saved = self._file.read_bytes().splitlines() if self._file.exists() else []
+        lines = {*saved, *self._waiting}
         return [episode.number for episode in self._episodes if _line(episode) in lines]
 
     def add(self, number: int) -> None:
         """Records that the episode with this number has been watched."""
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        with self._file.open("ab") as file:
-            file.writelines(_line(ref) + b"\n" for ref in self._episodes if ref.number == number)
+        self._waiting += [_line(ref) for ref in self._episodes if ref.number == number]
+        if self._may_write():
+            lines, self._waiting = self._waiting, []
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("ab") as file:
+                file.writelines(line + b"\n" for line in lines)
 
 
 def _line(episode: EpisodeRef) -> bytes:

@@ -1,7 +1,7 @@
 """Sorts, filters and pages the rows, so that the browser never holds more than it shows."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import compress
 from operator import attrgetter
@@ -49,9 +49,9 @@ class Query(BaseModel):
 class EpisodeTable:
     """The review page's table of episodes, which sorts, filters and pages their rows."""
 
-    def __init__(self, rows: list[Row]) -> None:
-        self.by_number = {row.episode: row for row in rows}
-        self._rows, self._summary = rows, _summary(rows)
+    def __init__(self, by_number: Mapping[int, Row]) -> None:
+        self.by_number, self._rows = by_number, list(by_number.values())
+        self._summary = _summary(self._rows)
         self._sorted = lru_cache(4)(self._sort)
 
     def describe(self, forecast: Forecast) -> dict[str, Any]:
@@ -103,11 +103,12 @@ class EpisodeTable:
 
 def _summary(rows: list[Row]) -> dict[str, Any]:
     kinds = Counter(kind for row in rows for kind in {flag.kind for flag in row.flags})
-    columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
     return {
         "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
         "kinds": dict(sorted(kinds.items())),
-        "measures": [name for name, values in columns.items() if values.count(None) < len(rows)],
+        "measures": [
+            name for at, name in enumerate(Row._fields) if any(row[at] is not None for row in rows)
+        ],
         "has_names": any(row.name not in (row.label, row.handle) for row in rows),
     }
 

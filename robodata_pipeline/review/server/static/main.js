@@ -7,6 +7,7 @@ import { Edits } from "./edits.js";
 import { EpisodeView } from "./episode.js";
 import { intend, isBusy, queued } from "./intents.js";
 import { listenToKeys } from "./keys.js";
+import { followMeasuring } from "./measuring.js";
 import { EpisodeList } from "./list.js";
 import { drawNextCommands } from "./next.js";
 import { Preview } from "./preview.js";
@@ -51,8 +52,8 @@ function describe(now) {
   showProblem("build", now.problem && `A build would stop: ${now.problem}${frozen}`);
   const outdated = "The dataset's settings have changed. Press Measure again to see what a build would do now.";
   showProblem("settings", now.has_new_settings ? outdated : "");
-  showProblem("measuring", now.measuring_problem ?? "");
-  byId("measuring").hidden = !now.is_measuring;
+  showProblem("measuring", now.measuring_problem && `Measuring failed: ${now.measuring_problem}\nYou can still watch and edit.`);
+  if (now.is_measuring) followMeasuring(refreshSoon);
   drawNextCommands(now.next ?? []);
   list.describe(now);
   view.source = now.source;
@@ -93,7 +94,8 @@ function onRefused() {
 /** Takes everything from the server again, but keeps the place in the list and in the episode. */
 async function refresh() {
   const now = await get("dataset");
-  const isRemeasured = dataset?.measured !== now.measured;
+  // The first measures are of the same recordings, so the page and the pictures stay.
+  const isRemeasured = dataset?.measured !== now.measured && !dataset?.is_measuring;
   describe(now);
   await list.refresh(isRemeasured ? (view.number ?? episodeInAddress()) : null);
   await view.refresh(isRemeasured);
@@ -117,10 +119,12 @@ async function poll() {
 async function measure() {
   if (!dataset.is_stale && !edits.unsaved.length) return; // it was clicked twice
   byId("measure").textContent = "Measuring…";
+  const following = setInterval(followMeasuring, 500);
   try {
     await inTurn(() => post("measure"));
     await inTurn(refresh);
   } finally {
+    clearInterval(following);
     byId("measure").textContent = "Measure again";
   }
 }

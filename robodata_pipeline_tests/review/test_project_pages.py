@@ -1,0 +1,73 @@
+"""The review pages that `robodata dev` serves, and the links that lead to them."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from robodata_pipeline.review.links import review_link
+from robodata_pipeline_tests.review.test_opening import wait_until
+from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.reviewing import Server, browsing
+from robodata_pipeline_tests.support.takes import takes
+from robodata_pipeline_tests.support.workspace import living, running
+
+# As `robodata dev` does, with a sleep in Dagster's place.
+DEV = """
+import os, pathlib
+from robodata_pipeline.cli.review_pages import start_review_pages
+start_review_pages(pathlib.Path("datasets.yaml").absolute())
+os.execvp("sleep", ["sleep", "600"])
+"""
+
+
+@contextmanager
+def serving(folder):
+    with running([sys.executable, "-c", DEV], cwd=folder, stdout=subprocess.PIPE, text=True) as dev:
+        yield Server(dev, dev.stdout.readline())
+        dev.kill()
+        dev.wait()
+        wait_until(lambda: not living(dev.pid))
+
+
+@pytest.mark.needs("a server")
+def test_datasets_open_at_their_first_visit_and_only_with_the_secret(workspace):
+    write_v2(workspace.source, takes(2), [])
+    workspace.config["datasets"]["broken"] = {"path": "nowhere"}
+    workspace.configure()
+    with serving(workspace.folder) as server:
+        assert b"arm" in server.ask("/")[1] and len(living(server.process.pid)) == 2
+        status, text = server.ask("/broken/")
+        assert status == 409 and b"nowhere" in text and server.ask("/other/")[0] == 409
+        assert server.ask("/arm/api/episodes/1")[0] == 200
+
+        for path in ("/", "/arm/", "/arm/api/dataset", "/open/../arm/api/dataset"):
+            assert server.ask(path, secret="")[0] == 403
+        assert server.ask("/arm/api/dataset", **{"Sec-Fetch-Site": "same-site"})[0] == 403
+        for path in ("/open?dataset=arm", "/open.js"):
+            status, text = server.ask(path, secret="")
+            assert status == 200 and server.secret.encode() not in text and b"broken" not in text
+
+
+@pytest.mark.needs("Chromium and a server")
+def test_a_link_leads_to_its_episode_after_a_restart_and_after_new_recordings(workspace):
+    from playwright.sync_api import expect
+
+    write_v2(workspace.source, takes(2), [])
+    workspace.configure()
+    first, second = (review_link(workspace.folder / "datasets.yaml", "arm", n) for n in (1, 2))
+    with browsing(first) as page:
+        for _ in range(2):
+            with serving(workspace.folder) as server:
+                page.goto(first)
+                expect(page.locator("#locked")).to_be_visible(timeout=60_000)
+                page.context.new_page().goto(server.url)
+                expect(page.locator("#title")).to_contain_text("1", timeout=60_000)
+                assert page.url.startswith(f"{server.url}arm/") and page.url.endswith("#1")
+        with serving(workspace.folder) as server:
+            page.goto(f"{server.url}arm/")
+            page.goto(server.url)
+            write_v2(workspace.source, takes(3), [])
+            page.goto(second)
+            expect(page.locator("#title")).to_contain_text("2", timeout=60_000)
