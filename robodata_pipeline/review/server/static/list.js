@@ -11,8 +11,8 @@ import { drawTable, startsDescending } from "./table.js";
 
 const PAGE = 100;
 const SHOWS = { all: "All", flagged: "Flagged", edited: "Edited", bad: "Bad", left_out: "Left out" };
-const NO_FILTERS = { show: "all", kind: "", search: "", where: "" };
-const DEFAULTS = { view: "gallery", camera: "", ...NO_FILTERS, sort: "score", descending: "true" };
+const CAMERA_PREFIX = /^observations?[./](images?[./])?/;
+const DEFAULTS = { view: "gallery", camera: "", show: "all", kind: "", search: "", where: "", sort: "score", descending: "true" };
 
 export class EpisodeList {
   current = null; // the episode that has the cursor: it is open, was last, or was pointed at
@@ -86,7 +86,7 @@ export class EpisodeList {
       ([kind, episodes]) => new Option(`${spaced(kind)} (${count(episodes)})`, kind),
     );
     redraw(byId("kind"), [new Option("Any flag", ""), ...kinds]);
-    redraw(byId("camera"), dataset.cameras.map((camera) => new Option(camera.replace(/^observation\.images?\./, ""), camera)));
+    redraw(byId("camera"), dataset.cameras.map((camera) => new Option(camera.replace(CAMERA_PREFIX, ""), camera)));
     this.#drawFilters();
   }
 

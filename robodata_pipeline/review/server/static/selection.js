@@ -71,6 +71,7 @@ export class Selection {
   draw(total) {
     byId("bulk").hidden = this.isEmpty;
     byId("selected").textContent = `${count(this.numbers.size)} selected`;
+    byId("select-all").hidden = total < 2;
     byId("select-all").textContent = `Select all ${count(total)}`;
   }
 

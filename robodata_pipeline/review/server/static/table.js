@@ -1,6 +1,6 @@
 // Draws the list's headings and rows. The gallery has the same rows, which gallery.css lays out as cards.
 
-import { badge, byId, element, handleOf, redraw, spaced } from "./dom.js";
+import { badge, byId, counted, element, handleOf, redraw, spaced } from "./dom.js";
 import { intend, queued } from "./intents.js";
 import { shortener } from "./names.js";
 import { stripCell } from "./strips.js";
@@ -23,7 +23,8 @@ const MEASURES = {
   blurred: ["Blurred", "Blurred frames of the worst camera", ["blurred"]],
   duplicate_of: ["Repeats", "The episode that it nearly repeats", ["duplicate"]],
 };
-const MOST_TAGS = 3;
+const ROOM_FOR_TAGS = 36; // characters
+const LONG_NAME = 30; // characters, past which it takes several lines
 const FRACTIONS = new Set(["jerk", "jump", "smoothness"]);
 
 const isLeftOut = (row) => row.edit.drop || !["train", "validation"].includes(row.status);
@@ -47,12 +48,14 @@ export function statusBadges({ status, edit, problem, unsaved }) {
   ].filter(Boolean);
 }
 
-/** Makes a badge for each of an episode's tags, apart from its verdict. Those that its edit gives come first. */
+/** Makes badges for an episode's tags, apart from its verdict. Those that its edit gives always show, and the others if all fit. */
 export function tagBadges({ tags, edit }) {
-  const names = Object.keys({ ...edit.tags, ...tags }).filter((name) => name !== "success" || verdictOf(edit) === undefined);
-  const texts = names.map((name) => `${name}: ${Object.hasOwn(edit.tags, name) ? edit.tags[name] : tags[name]}`);
-  const shown = texts.length > MOST_TAGS ? [...texts.slice(0, MOST_TAGS - 1), `${texts.length - MOST_TAGS + 1} more tags`] : texts;
-  return shown.map((text) => Object.assign(badge(text, "tag"), { title: texts.join("\n") }));
+  const spelled = ([name, value]) => `${name}: ${value}`;
+  const own = Object.entries(edit.tags).filter(([name]) => name !== "success" || verdictOf(edit) === undefined).map(spelled);
+  const others = Object.entries(tags).filter(([name]) => !Object.hasOwn(edit.tags, name)).map(spelled);
+  const shown = others.join("").length > ROOM_FOR_TAGS ? [counted(others.length, "tag")] : others;
+  const title = [...own, ...others].join("\n");
+  return [...own, ...shown].map((text) => Object.assign(badge(text, "tag"), { title }));
 }
 
 /** Makes a click handler for a link to an episode, which leaves Ctrl+click and the like to the browser. */
@@ -99,7 +102,9 @@ function line(row, { dataset, camera, current, selected, seen, measures, shorten
   const isAsPacked = !isLeftOut(row) && !row.problem && !row.unsaved.length;
   const instruction = isAsPacked ? row.instruction : (row.edit.instruction ?? row.instruction);
   const words = isBad ? row.reason : instruction || row.reason;
-  const handle = handleOf(row) === row.name ? shorten(row.name) : number;
+  const name = shorten(row.name);
+  const handle = handleOf(row) === row.name ? name : number;
+  const width = name.length > LONG_NAME ? "long" : "";
   const select = (event) => {
     event.stopPropagation();
     intend(() => on.select(number, event.shiftKey));
@@ -116,8 +121,8 @@ function line(row, { dataset, camera, current, selected, seen, measures, shorten
       onclick: (event) => (isSelecting(event) ? select(event) : open(event)),
     },
     element("td", { className: "pick", onclick: select }, element("button", box)),
-    cell("episode", seen.has(number) ? row.name : `${row.name}, not seen yet`, element("a", { href: `#${number}` }, handle)),
-    ...(dataset.has_names ? [cell("name", row.name, shorten(row.name))] : []),
+    cell(`episode ${handle === name ? width : ""}`, row.name, element("a", { href: `#${number}` }, handle)),
+    ...(dataset.has_names ? [cell(`name ${width}`, row.name, name)] : []),
     cell("verdict", "", ...verdictButtons(row.edit, (verdict) => intend(() => on.judge(number, verdict)))),
     cell(
       "score",
