@@ -83,7 +83,7 @@ class Opened:
         versions = self._contents.versions
         if dataset is None and len(versions) == 1:
             (dataset,) = versions
-        if dataset not in versions:
+        if dataset is None or dataset not in versions:
             raise ValueError(f"name one of its datasets: {', '.join(versions)}")
         table = dict(json.loads(versions[dataset].file("stats.json")))
         layout = self._contents.layouts.get(dataset)
