@@ -69,7 +69,7 @@ def from_quaternions(turns: Floats, form: str, degrees: bool = False) -> Floats:
         angles = turns[1:] * (2 / np.sinc(half / np.pi))
     else:
         angles = _euler_angles(turns, form)
-    return np.degrees(angles) if degrees else angles
+    return np.asarray(np.degrees(angles) if degrees else angles)
 
 
 def nearest_equivalent(values: Floats, near: Floats, form: str, degrees: bool = False) -> Floats:

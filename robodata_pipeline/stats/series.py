@@ -97,6 +97,7 @@ def _from_state(
         return lambda later: action[later] - state
     position, rotation = pose.state_position, pose.state_rotation
     frame = StateFrame(pose, block.columns("state", position), block.columns("state", rotation))
+    convert: Callable[[Floats], Floats]
     if dimension in pose.position:
         values, convert = block.columns("action", pose.position), frame.relative_position
         place = pose.position.index(dimension)

@@ -81,13 +81,14 @@ def _request(config: DatasetConfig, catalog: Catalog) -> tuple[Request, str]:
     form = resolve_form(config.action_form, catalog.source, catalog.widths)
     request = formats.request_for(config, catalog.source, form, catalog.widths)
     digests = (episode.info.arrays_digest for episode in catalog.train)
-    if form.poses:  # their rotations are checked in the validation episodes too
-        digests += [str(len(digests)), *(held.info.arrays_digest for held in catalog.validation)]
     # Measuring also checks that the form fits, which goes by the names too.
     checked = form.kind != "absolute" and not config.action_form.force
     vectors = zip((catalog.source.state, catalog.source.action), catalog.widths, strict=True)
     names = [quantities(vector, width) for vector, width in vectors] if checked else None
-    return request, key_of_many(STATS_VERSION, digests, request, names)
+    key = key_of_many(STATS_VERSION, digests, request, names)
+    if form.poses:  # their rotations are checked in the validation episodes too
+        key = key_of_many(key, (episode.info.arrays_digest for episode in catalog.validation))
+    return request, key
 
 
 def _statistics(
