@@ -64,6 +64,7 @@ BENCHMARKS = {
     "fetch": sources.fetching,
     "budget": partial(budget.ten_times_the_budget, 200),
     "tfrecord": exporting.tfrecords,
+    "rlds-export": partial(exporting.rlds, 24),
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,
     "frames": exporting.frames,

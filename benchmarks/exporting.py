@@ -42,6 +42,21 @@ def tfrecords(folder: Path) -> Iterator[Result]:
     yield Result(work, theirs.wall / ours.wall, against(ours.wall, theirs.wall))
 
 
+def rlds(episodes: int, folder: Path) -> Iterator[Result]:
+    writer = baseline("tfds_writer", python=python_in("ROBODATA_TEST_TENSORFLOW"))
+    steps = inputs.video_dataset(folder / "source", episodes, 300)
+    inputs.configure(folder, shards=False, exports=["rlds"])
+    theirs, ours = best(
+        afresh(writer, folder, "written"), afresh(BUILD, folder, "out", ".robodata"), rounds=1
+    )
+    for root in ("written", "out/bench/exports/rlds"):
+        info = json.loads((folder / root / "bench/1.0.0/dataset_info.json").read_text())
+        assert sum(map(int, info["splits"][0]["shardLengths"])) == episodes
+    work = f"LeRobot to RLDS, {episodes} episodes: speed of the first build over TFDS's own writer"
+    detail = f"{against_with_cpu(ours, theirs)}; {episodes * steps:,} frames"
+    yield Result(work, theirs.wall / ours.wall, detail)
+
+
 def lerobot_from_lerobot(folder: Path) -> Iterator[Result]:
     writer = baseline("lerobot_writer", "video", python=python_in("ROBODATA_TEST_LEROBOT"))
     inputs.video_dataset(folder / "source", 26, 300)

@@ -14,7 +14,7 @@ from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, about, counted, first_lines, human_bytes
 from robodata_pipeline.pipeline.handover.checking import verify_path
-from robodata_pipeline.pipeline.handover.contents import LEROBOT, build_for_handover, gather
+from robodata_pipeline.pipeline.handover.contents import build_for_handover, gather
 from robodata_pipeline.pipeline.handover.disk import OnDisk
 from robodata_pipeline.storage.apart import check_apart
 from robodata_pipeline.storage.opening import open_folder
@@ -52,7 +52,7 @@ def export_dataset(
         f"({counted(manifest.episodes, 'episode')}, {human_bytes(handover.size)})"
     )
     if held_out := manifest.validation.episodes:
-        part = "validation/" if format == LEROBOT else "val-*.tar"
+        part = {"lerobot": "validation/", "rlds": "the split val", "shards": "val-*.tar"}[format]
         say(f"{name}: with {counted(held_out, 'validation episode')}, kept apart in {part}")
 
 

@@ -181,7 +181,9 @@ def status(names: tuple[str, ...], as_json: bool, config: Path | None) -> None:
 @main.command()
 @click.argument("name")
 @click.option("--to", required=True, help="A folder, FILE.tar or hf://datasets/owner/name.")
-@click.option("--format", type=choice("lerobot", "shards"), default="lerobot", show_default=True)
+@click.option(
+    "--format", type=choice("lerobot", "rlds", "shards"), default="lerobot", show_default=True
+)
 @click.option("--version", help="A stored version or its label. Default: build, and take that.")
 @click.option("--public", is_flag=True, help="On the Hub, let everyone see it.")
 @click.option("--yes", "-y", is_flag=True, help="Overwrite without asking.")

@@ -93,8 +93,8 @@ class Project:
                 # With a star, `glob` also finds a link whose target does not exist yet.
                 exports = list(folder.glob("exports/*"))
                 written += [folder, *folder.glob("exports*")]
-                # A LeRobot dataset there may be the source of any entry but the one that makes it.
-                written += [path for path in exports if not _is_lerobot_folder(path)]
+                # A whole dataset there may be the source of any entry but the one that makes it.
+                written += [path for path in exports if not _is_dataset_folder(path)]
                 own = (key for key in self.sources if key.partition(",")[0] == name)
                 check_apart({key: self.sources[key] for key in own}, *exports)
         check_apart(self.sources, *written)
@@ -274,6 +274,7 @@ def _check_name(document: Document, name: str, first_spelling: str, place: tuple
         )
 
 
-def _is_lerobot_folder(path: Path) -> bool:
-    """Tells whether a path is a LeRobot dataset itself, and not a link to one."""
-    return not path.is_symlink() and (path / "meta/info.json").is_file()
+def _is_dataset_folder(path: Path) -> bool:
+    """Tells whether a path is a LeRobot or TFDS dataset itself, and not a link to one."""
+    marks = [*path.glob("meta/info.json"), *path.glob("*/*/dataset_info.json")]
+    return not path.is_symlink() and bool(marks)

@@ -56,6 +56,7 @@ EXPORTERS = Registry(
     "exports",
     {
         "lerobot": "lerobot:LeRobotExporter",
+        "rlds": "rlds:RldsExporter",
         "tfrecord": "tfrecord:TfrecordExporter",
         "processed_demos": "demos:DemosExporter",
     },

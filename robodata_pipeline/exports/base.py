@@ -53,6 +53,16 @@ class Exporter(Settings):
     description: ClassVar[str]
     tool: ClassVar[str]  # gives the asset its icon
     has_versions: ClassVar[bool] = False  # whether its files only make sense together
+    has_validation_folder: ClassVar[bool] = True  # else its one folder holds both splits
+    # Where it has versions, these patterns pick out files by their paths:
+    opened_first: ClassVar[str] = ""  # the one without which no reader opens it
+    never_written_to: ClassVar[str] = ""  # by trainers, so that a copy may be a hard link
+    trainers_notes: ClassVar[str] = ""  # what they work out from it, and leave in its folder
+
+    @classmethod
+    def folders_for(cls, validation_episodes: int) -> int:
+        """Counts the folders that a dataset's export has: one, or one for each split."""
+        return 2 if validation_episodes and cls.has_validation_folder else 1
 
     @property
     def reads_every_column(self) -> bool:

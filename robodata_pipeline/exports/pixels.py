@@ -1,12 +1,12 @@
 """Reads one camera's pixels at each step of an episode from the source, for an export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robodata_pipeline.core.cameras import Alignment, Camera, CameraTrack
+from robodata_pipeline.core.cameras import Alignment, Camera, CameraTrack, Frame, FrameStream
 from robodata_pipeline.core.errors import naming
 from robodata_pipeline.core.steps import path_of
 from robodata_pipeline.ingest.frames_by_step import frames_by_step
@@ -20,9 +20,17 @@ def pixels_by_step(
     root: Path, camera: Camera, track: CameraTrack, alignment: Alignment, size: Size | None
 ) -> Iterator[Pixels | None]:
     """Yields a camera's image at each step of an episode, decoding each video or sequence once."""
-    names = [path_of(stream) for stream in track.streams]
     with Codecs(size) as codecs:
-        frames = frames_by_step(track.streams, alignment, lambda read: read.frames(root, codecs))
-        for stream, frame in zip(alignment.streams.tolist(), frames, strict=True):
-            with naming(names[stream]):
+        for file, frame in stored_frames(root, track.streams, alignment, codecs):
+            with naming(file):
                 yield None if frame is None else codecs.pixels(frame, camera)
+
+
+def stored_frames(
+    root: Path, streams: Sequence[FrameStream], alignment: Alignment, codecs: Codecs
+) -> Iterator[tuple[str, Frame]]:
+    """Yields a camera's frame at each step of an episode as it is stored, with its file's name."""
+    names = [path_of(stream) for stream in streams]
+    frames = frames_by_step(streams, alignment, lambda stream: stream.frames(root, codecs))
+    for stream, frame in zip(alignment.streams.tolist(), frames, strict=True):
+        yield names[stream], frame

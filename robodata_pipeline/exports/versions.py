@@ -3,8 +3,8 @@
     exports/lerobot-versions/<version>/    is named after the dataset's version, and never changes
     exports/lerobot/                       an ordinary copy of the current version
 
-The copy shares its videos with the version, as hard links. Its other files are its own, since
-trainers and lerobot's tools write those in place.
+The copy shares its videos or TFRecords with the version, as hard links. Its other files are its
+own, since trainers and lerobot's tools write those in place.
 """
 
 import json
@@ -17,6 +17,7 @@ from typing import Any
 
 from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.core.errors import RobodataError, some_of
+from robodata_pipeline.exports.base import Exporter
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.journal import (
@@ -33,12 +34,12 @@ from robodata_pipeline.storage.atomic import sync
 from robodata_pipeline.storage.folder import Folder
 from robodata_pipeline.storage.local import LocalFolder
 
-INFO = "meta/info.json"  # no reader opens a dataset without it
+INFO = "meta/info.json"
 STATS = "meta/stats.json"
 
 _BEGUN = ".robodata-begun"
-# What trainers, uploaders and file browsers work out from a dataset, and leave in its folder.
-_NOTES = re.compile(r"meta/[^/]+|\.cache/.+|(.+/)?\.DS_Store")
+# What uploaders and file browsers leave in a dataset's folder.
+_NOTES = r"\.cache/.+|(.+/)?\.DS_Store"
 
 
 def bounds_in(stats: Mapping[str, Any]) -> list[Any]:
@@ -50,10 +51,11 @@ def bounds_in(stats: Mapping[str, Any]) -> list[Any]:
 
 
 class DatasetFiles(ExportFiles):
-    """The files of one version of a LeRobot export, or of its published copy."""
+    """The files of one version of a LeRobot or RLDS export, or of its published copy."""
 
     def __init__(self, root: Folder, part: str) -> None:
         super().__init__(root, part)
+        self.exporter: type[Exporter] = EXPORTERS[re.split("[/-]", part)[1]]
         self.rewritten: list[str] = []  # by a trainer, which does not count as damage
         # No statistics file suits all releases of GR00T, and each replaces one that it dislikes.
         with suppress(LookupError, TypeError, ValueError):
@@ -63,14 +65,19 @@ class DatasetFiles(ExportFiles):
                 self.rewritten = [STATS]
 
     def added_data(self) -> list[str]:
-        """Lists the data files that other tools added to a LeRobot export.
+        """Lists the data files that other tools added to an export.
 
         Added metadata and cache files do not count.
         """
-        return [name for name in self.added() if not _NOTES.fullmatch(name)]
+        notes = re.compile(f"{_NOTES}|{self.exporter.trainers_notes}")
+        return [name for name in self.added() if not notes.fullmatch(name)]
+
+    def is_opened_first(self, name: str) -> bool:
+        """Tells whether a file is the one without which no reader opens an exported dataset."""
+        return bool(re.fullmatch(self.exporter.opened_first, name))
 
     def check_untouched(self, context: Context) -> None:
-        """Raises if another tool has added or changed files in a LeRobot export.
+        """Raises if another tool has added or changed files in an export.
 
         Changed files that `robodata verify` has marked as damaged do not count.
         """
@@ -85,7 +92,7 @@ class DatasetFiles(ExportFiles):
 
 
 class Versions:
-    """The stored versions of one split of a LeRobot export, and the copy that trainers open."""
+    """The stored versions of one split of an export, and the copy that trainers open."""
 
     def __init__(self, root: Folder, part: str) -> None:
         self.root, self.part = root, part
@@ -100,14 +107,14 @@ class Versions:
         return DatasetFiles(self.root, f"{self.part}-versions/{version}")
 
     def begin(self, version: str) -> None:
-        """Records which version of a LeRobot export is about to be written.
+        """Records which version of an export is about to be written.
 
         If this build is killed, the next one looks in that version's folder for files to reuse.
         """
         self.folder.write(_BEGUN, version.encode())
 
     def latest(self) -> list[DatasetFiles]:
-        """Returns the files of a LeRobot export's published version and of the last one started.
+        """Returns the files of an export's published version and of the last one started.
 
         The latter may be unfinished. A new export reuses what it can from both.
         """
@@ -117,7 +124,7 @@ class Versions:
         return [self.open(name) for name in dict.fromkeys(versions) if VERSION.fullmatch(name)]
 
     def superseded(self) -> list[DatasetFiles]:
-        """Returns the files of a LeRobot export's old versions, which are no longer needed.
+        """Returns the files of an export's old versions, which are no longer needed.
 
         That is every version but the published one. If none is published yet, it is every version
         but the one being written.
@@ -127,20 +134,20 @@ class Versions:
         return [self.open(version) for version in versions if version != spared]
 
     def is_due(self, version: DatasetFiles | None, force: bool) -> bool:
-        """Tells whether a LeRobot export's published folder must change to match `version`."""
+        """Tells whether an export's published folder must change to match `version`."""
         if version is None:
             return bool(self.published.records)
         is_same = not self._linked and version.keys() == self.published.keys()
         return force or not is_same or not self.published.is_whole()
 
     def prepare(self, version: DatasetFiles | None, context: Context) -> list[str]:
-        """Copies and backs up files ahead of publishing a LeRobot export, and returns warnings.
+        """Copies and backs up files ahead of publishing an export, and returns warnings.
 
         On a disk, the new version is copied to a scratch folder. Files that other tools wrote in
         the published folder are backed up, if publishing would replace them.
         """
         if version and isinstance(self.path, LocalFolder):
-            _copy(version, DatasetFiles(self.root, f"{SCRATCH}/{self.path.name}"), context)
+            _copy(version, ExportFiles(self.root, f"{SCRATCH}/{self.path.name}"), context)
         # It is opened again, since hours may have passed.
         copy = self.published = DatasetFiles(self.root, self.published.part)
         copy.check_untouched(context)
@@ -148,7 +155,7 @@ class Versions:
         return [] if self._linked else copy.set_aside(theirs)
 
     def withdraw(self, version: DatasetFiles | None, context: Context, force: bool) -> None:
-        """Takes a published LeRobot export out of use before a new version replaces it.
+        """Takes a published export out of use before a new version replaces it.
 
         The first change already makes it unreadable, so no trainer opens a half-replaced dataset.
         """
@@ -161,13 +168,14 @@ class Versions:
             self.published = DatasetFiles(self.root, self.part)
         elif not isinstance(self.path, LocalFolder):  # S3 cannot rename, so what fits stays
             keys = version.keys() if version and not force else {}
-            kept = keys.keys() - copy.lacking(keys) - {INFO}
-            copy.remove(sorted({*copy.records, *copy.added()} - kept, key=INFO.__ne__))
+            first = {*filter(copy.is_opened_first, copy.records)}
+            kept = keys.keys() - copy.lacking(keys)
+            copy.remove([*first, *sorted({*copy.records, *copy.added()} - kept - first)])
         elif self.path.path.exists():
             self.path.path.rename(context.output.scratch / f"{self.path.name}-withdrawn")
 
     def install(self, version: DatasetFiles | None, context: Context) -> None:
-        """Puts a copy of a LeRobot export's version into the folder that trainers open."""
+        """Puts a copy of an export's version into the folder that trainers open."""
         if not version:
             notes = [f"{self.path.name}/{name}" for name in (STAMP, JOURNAL)]
             self.path.parent.remove([*notes, f"{self.folder.name}/{_BEGUN}"])
@@ -179,7 +187,7 @@ class Versions:
         self.published.mark_damaged([])
 
     def _read_link(self) -> str:
-        """Returns the version that a LeRobot export's folder links to, or "" if it is no link."""
+        """Returns the version that an export's folder links to, or "" if it is no link."""
         target = ""
         with suppress(OSError):
             if isinstance(self.path, LocalFolder):
@@ -193,7 +201,7 @@ class Versions:
 def publish(
     context: Context, wanted: Mapping[Versions, DatasetFiles | None], force: bool
 ) -> list[str]:
-    """Publishes each split of a LeRobot export, or removes one given as None. Returns warnings."""
+    """Publishes each split of an export, or removes one given as None. Returns warnings."""
     due = {versions: files for versions, files in wanted.items() if versions.is_due(files, force)}
     warnings = [line for versions in due for line in versions.prepare(due[versions], context)]
     context.output.check_lock()
@@ -214,12 +222,16 @@ def publish(
     return warnings
 
 
-def _copy(version: DatasetFiles, copy: DatasetFiles, context: Context) -> None:
-    """Copies the missing files of a LeRobot export to another folder, meta/info.json last."""
+def _copy(version: DatasetFiles, copy: ExportFiles, context: Context) -> None:
+    """Copies the missing files of an export to another folder, the one that opens it last."""
     update = ExportUpdate(copy, version.keys(), context)
+    last = {*filter(version.is_opened_first, update.lacking)}
+    shared = re.compile(version.exporter.never_written_to)
     with writing([update]):
-        update.keep(version, update.lacking - {INFO}, may_share=lambda name: name.endswith(".mp4"))
-        if update.lacking == {INFO}:
+        update.keep(
+            version, update.lacking - last, may_share=lambda name: bool(shared.fullmatch(name))
+        )
+        if update.lacking == last:
             update.keep(version, may_share=lambda name: False)
     copy.stamp(version.folder.name)
 

@@ -180,7 +180,10 @@ def _of_exports(project: Project, name: str, output: Output, kept: set[str]) -> 
     # An earlier release's exports name no version, so any may belong to a kept one of that release.
     keeps_unnamed = any(not m.covers_exports for m in filter(None, map(output.installed, kept)))
     sources = {
-        found.resolve() for path in project.sources.values() for found in paths_matching(path)
+        folder
+        for path in project.sources.values()
+        for found in paths_matching(path)
+        for folder in (found.resolve(), *found.resolve().parents)  # TFDS's lies two levels down
     }
     for versions in (Versions(root, part) for kind in EXPORTERS for part in split_parts(kind)):
         for export in versions.superseded():

@@ -104,9 +104,9 @@ def plan_shards(
         for stem, together in _kept_apart(prefix, episodes, config, catalog).items():
             parts, written = [together], 0
             if is_video:
-                parts = _grouped(together, config.max_samples)
+                parts = group_episodes(together, config.max_samples)
             elif config.shuffle == "groups":
-                parts = _grouped(together, MOST_SHARDS_IN_A_GROUP * config.max_samples)
+                parts = group_episodes(together, MOST_SHARDS_IN_A_GROUP * config.max_samples)
             for part in parts:
                 samples = count_samples(part)
                 count = 1 if is_video else math.ceil(samples / config.max_samples)
@@ -146,7 +146,7 @@ def _kept_apart(
     return dict(sorted(by_source.items()))
 
 
-def _grouped(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
+def group_episodes(episodes: Sequence[Accepted], most_samples: int) -> list[list[Accepted]]:
     """Divides episodes into groups of at most `most_samples` samples, or of one longer episode.
 
     It halves the range of episode numbers at multiples of powers of two until each part fits.

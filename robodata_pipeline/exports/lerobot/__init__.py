@@ -36,6 +36,7 @@ class LeRobotExporter(Exporter):
     asset, tool = "lerobot_dataset", "huggingface"
     description = "A LeRobot dataset of the episodes"
     has_versions = True
+    opened_first, never_written_to, trainers_notes = r"meta/info\.json", r".+\.mp4", "meta/[^/]+"
 
     version: Annotated[Literal["v3.0", "v2.1"], BeforeValidator(_version)] = "v3.0"
     robot_type: str | None = None

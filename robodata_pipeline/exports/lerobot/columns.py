@@ -1,15 +1,14 @@
 """Decides where in a LeRobot dataset each of the source's columns goes, and under which name."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from robodata_pipeline.core import limits
 from robodata_pipeline.core.columns import LANGUAGE, LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, Column
-from robodata_pipeline.core.errors import RobodataError, did_you_mean, some_of
+from robodata_pipeline.exports.columns import choose_columns, column_omissions, free_name
 from robodata_pipeline.format.manifest import ACTION, STATE
 from robodata_pipeline.ingest.catalog import Catalog
-from robodata_pipeline.ingest.columns import settle_columns
 from robodata_pipeline.ingest.reader import EpisodeReader
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
@@ -49,24 +48,14 @@ class ExportedColumns:
 
 @dataclass(frozen=True)
 class ColumnPlan:
-    """The columns that a LeRobot export keeps, and why it leaves out each of the others."""
+    """The columns that a LeRobot export keeps, and warnings of those that it cannot."""
 
     columns: ExportedColumns
     # By episode number, the texts of the source's task numbers that its annotations use.
     annotations: Mapping[int, Mapping[int, str]]
     # The texts that the tasks file starts with, so that annotations keep the source's numbers.
     first_tasks: Sequence[str]
-    left_out: Mapping[str, str]  # why each column that cannot be kept is not
-    gaps: Mapping[str, str]  # for the texts and scores that only some episodes have: which do not
-
-    def warnings(self) -> Iterator[str]:
-        """Yields warnings of each column that a LeRobot export leaves out, or keeps in part."""
-        for reason in dict.fromkeys(self.left_out.values()):
-            keys = [f"'{key}'" for key, own in self.left_out.items() if own == reason]
-            which = "which" if len(keys) == 1 else "each of which"
-            yield f"the lerobot export leaves out {', '.join(keys)}, {which} {reason}"
-        for key, gap in self.gaps.items():
-            yield f"'{key}' {gap}, so the lerobot export has no value of it there"
+    warnings: Sequence[str]  # of the columns that are left out, or kept in part
 
 
 def plan_columns(
@@ -78,7 +67,7 @@ def plan_columns(
     feature names.
     """
     wanted, left_out = _choose(catalog, chosen)
-    gaps = {key: gap for key, gap in catalog.columns.lacking.items() if key in wanted}
+    warnings = [*column_omissions(catalog, wanted, left_out, "lerobot")]
     annotation_keys, annotations = _read_annotations(catalog, reader, wanted)
     labelled = catalog.episodes[0].episode.labels.columns
     if SUBTASK in labelled and SUBTASK in wanted and wanted[SUBTASK].is_text:
@@ -98,14 +87,7 @@ def plan_columns(
             taken.add(name)
             exported.features[name] = ExportedColumn(key, wanted[key], key in annotation_keys)
     listed = sorted(catalog.source.tasks.items()) if annotation_keys else []
-    return ColumnPlan(exported, annotations, [text for _, text in listed], left_out, gaps)
-
-
-def free_name(name: str, taken: Collection[str]) -> str:
-    """Returns a column name that is not `taken`, by putting `source.` before `name` as needed."""
-    while name in taken:
-        name = f"source.{name}"
-    return name
+    return ColumnPlan(exported, annotations, [text for _, text in listed], warnings)
 
 
 def _choose(
@@ -115,38 +97,16 @@ def _choose(
 
     Each reason says why that column must be left out.
     """
-    source, found = catalog.source, catalog.columns
-    unreadable = source.left_out_columns.items()
-    reasons = {key: why for key, why in unreadable if key not in found.described}
-    types = {accepted.number: accepted.info.column_types for accepted in catalog.recorded}
-    read = settle_columns(source.columns, types)
-    for key in source.columns:
-        if not any(key in keys for keys in (read.described, read.conflicts, found.described)):
-            reasons[key] = (
-                "could not be read from any episode. To see why, name it in the entry's `columns`"
-            )
-    reasons |= found.conflicts
-    for key, column in found.described.items():
-        if reason := _why_unfit(key, column, found.lacking.get(key)):
-            reasons[key] = reason
-    known = [*found.described, *reasons]
-    if chosen is None:  # a key that is the whole state or action is there already
-        vectors = source.state.keys, source.action.keys
-        chosen = [key for key in known if (key,) not in vectors]
-    elif unknown := [key for key in chosen if key not in known]:
-        hint = did_you_mean(unknown[0], known) or f" They have: {some_of(known, 50) or 'none'}."
-        raise RobodataError(
-            f"the lerobot export's `columns` names '{unknown[0]}', which the episodes lack.{hint}"
-        )
-    elif {SUBTASK, SUBTASK_INDEX} & set(chosen) and _has_numbered_subtasks(found.described):
+    described = catalog.columns.described
+    if chosen and {SUBTASK, SUBTASK_INDEX} & set(chosen) and _has_numbered_subtasks(described):
         chosen = [*chosen, SUBTASK, SUBTASK_INDEX]  # the numbers mean nothing without their texts
-    wanted = {key: found.described[key] for key in chosen if key not in reasons}
-    if SUBTASK in wanted and SUBTASK_INDEX in reasons and SUBTASK_INDEX in found.described:
+    wanted, reasons = choose_columns(catalog, chosen, "lerobot", _why_unfit)
+    if SUBTASK in wanted and SUBTASK_INDEX in reasons and SUBTASK_INDEX in described:
         wanted[SUBTASK_INDEX] = Column("int64")  # it is made anew from the texts
         del reasons[SUBTASK_INDEX]
     for key in wanted.keys() & {LANGUAGE_PERSISTENT, LANGUAGE_EVENTS}:
         wanted[key] = Column(LANGUAGE)  # lerobot goes by the name, also where a transform added it
-    return wanted, {key: reasons[key] for key in chosen if key in reasons}
+    return wanted, reasons
 
 
 def _why_unfit(key: str, column: Column, lacking: str | None) -> str | None:

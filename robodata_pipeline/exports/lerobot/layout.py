@@ -13,6 +13,7 @@ from typing import NamedTuple
 from robodata_pipeline.core.batching import batched
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
+from robodata_pipeline.exports.columns import steps_key
 from robodata_pipeline.exports.lerobot.cameras import PlannedVideo
 from robodata_pipeline.exports.lerobot.columns import ColumnPlan, ExportedColumns
 from robodata_pipeline.ingest.reader import Accepted
@@ -84,7 +85,7 @@ class ExportLayout:
         self.tasks = list(numbers)
         self.data_path, self.video_path = V3_DATA, V3_VIDEO
         if not clock.is_v3:
-            steps = [(_steps_key(accepted), [*accepted.texts.items()]) for accepted, _ in episodes]
+            steps = [(steps_key(accepted), [*accepted.texts.items()]) for accepted, _ in episodes]
             shown = [[video.key for video in videos.values()] for _, videos in episodes]
             key = key_of(steps, shown, str(clock.rate), repr(self.columns), self.tasks)[:12]
             self.data_path = V2_DATA.replace("KEY", key)
@@ -122,7 +123,7 @@ class ExportLayout:
         for number, entries in enumerate(batched(self.entries, lambda e: len(e) * width, enough)):
             content = [
                 (
-                    _steps_key(entry.accepted),
+                    steps_key(entry.accepted),
                     entry.index,
                     entry.first_row,
                     [*entry.tasks.items()],
@@ -152,18 +153,4 @@ def _name(template: str, place: tuple[int, int], index: int, feature: str = "") 
         file_index=place[1],
         episode_chunk=index // CHUNK,
         episode_index=index,
-    )
-
-
-def _steps_key(accepted: Accepted) -> tuple[object, ...]:
-    """Returns the values whose hash shows whether an episode's LeRobot rows must be rewritten.
-
-    They cover the steps both as transformed and as recorded, since the recorded timestamps decide
-    the times of LeRobot's language messages.
-    """
-    return (
-        accepted.transformed,
-        accepted.steps_key,
-        accepted.info.steps,
-        accepted.info.columns_digest,
     )

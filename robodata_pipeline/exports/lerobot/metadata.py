@@ -13,9 +13,10 @@ from robodata_pipeline.core.columns import LANGUAGE_EVENTS, LANGUAGE_PERSISTENT,
 from robodata_pipeline.core.errors import readable
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.source import Vector
+from robodata_pipeline.exports.cameras import IMAGES
+from robodata_pipeline.exports.columns import free_name, tag_types
 from robodata_pipeline.exports.lerobot import LeRobotExporter
-from robodata_pipeline.exports.lerobot.cameras import IMAGES
-from robodata_pipeline.exports.lerobot.columns import ANNOTATION, COUNTERS, SUBTASK, free_name
+from robodata_pipeline.exports.lerobot.columns import ANNOTATION, COUNTERS, SUBTASK
 from robodata_pipeline.exports.lerobot.layout import CHUNK, ExportedEpisode, ExportLayout, TableFile
 from robodata_pipeline.exports.lerobot.scores import score_file
 from robodata_pipeline.exports.lerobot.statistics import ExportStatistics
@@ -223,17 +224,12 @@ def _column_feature(name: str, column: Column) -> Row:
 
 def _tag_fields(episodes: Sequence[Accepted]) -> dict[str, tuple[str, type]]:
     """Returns each tag's name in LeRobot's episode metadata, and one type for all its values."""
-    kinds: dict[str, set[type]] = {}
-    for accepted in episodes:
-        for tag, value in accepted.info.tags.items():
-            is_too_long = isinstance(value, int) and abs(value) >= 2**63
-            kinds.setdefault(tag, set()).add(str if is_too_long else type(value))
     fields: dict[str, tuple[str, type]] = {}
     taken = set(_LISTED)
-    for tag, found in kinds.items():
+    for tag, kind in tag_types(episodes).items():
         name = free_name(tag.replace("/", "."), taken)
         taken.add(name)
-        fields[tag] = name, next(kind for kind in (str, float, int, bool) if kind in found)
+        fields[tag] = name, kind
     return fields
 
 

@@ -1,13 +1,13 @@
-"""Makes a version of the export from what earlier ones hold and what is new, and publishes it."""
+"""Plans and writes the tables, videos and metadata of a LeRobot export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
-from robodata_pipeline.core.errors import RobodataError, counted, some_of
+from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.hashing import key_of
-from robodata_pipeline.exports.base import Exported
+from robodata_pipeline.exports.cameras import camera_omissions, name_cameras
 from robodata_pipeline.exports.lerobot import LeRobotExporter
-from robodata_pipeline.exports.lerobot.cameras import PlannedVideo, name_cameras, plan_videos
+from robodata_pipeline.exports.lerobot.cameras import PlannedVideo, plan_videos
 from robodata_pipeline.exports.lerobot.columns import plan_columns
 from robodata_pipeline.exports.lerobot.layout import ExportedEpisode, ExportLayout, Timing
 from robodata_pipeline.exports.lerobot.metadata import MetadataFiles
@@ -19,13 +19,13 @@ from robodata_pipeline.exports.lerobot.videos import (
     mixed_sizes,
     write_video,
 )
-from robodata_pipeline.exports.versions import STATS, Versions, bounds_in, publish
+from robodata_pipeline.exports.versioned import PlannedFiles, VersionedExport
+from robodata_pipeline.exports.versions import STATS, bounds_in
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.media.geometry import Size
-from robodata_pipeline.publish.journal import ExportUpdate, split_parts, writing
-from robodata_pipeline.storage.folder import Folder
+from robodata_pipeline.publish.journal import ExportUpdate, split_parts
 from robodata_pipeline.storage.locking import scratch_folder
 
 TABLES_PER_JOB = 100
@@ -40,69 +40,38 @@ class _Split:
         self.keys = keys | {name: key_of(self.key, name) for name in metadata.names()}
 
 
-class LeRobotExport:
+class LeRobotExport(VersionedExport):
     """One run of the `lerobot` export, which writes the outdated files and publishes the result."""
 
     def __init__(self, context: Context, plan: Plan, catalog: Catalog, kind: str) -> None:
-        self._context, self._plan, self._catalog, self._kind = context, plan, catalog, kind
+        self._plan, self._catalog = plan, catalog
         self._options: LeRobotExporter = context.config.exports[kind]
         self._reader, self._cameras = catalog.reader(context.cache), name_cameras(catalog)
         self._clock = Timing(_rate(catalog), is_v3=self._options.version == "v3.0")
         videos = plan_videos(context, plan, catalog, self._options, self._clock.rate)
         episodes = list(zip(catalog.episodes, videos, strict=True))
         sides = episodes[: len(catalog.train)], episodes[len(catalog.train) :]
-        self._parts = split_parts(kind)
         self._columns = plan_columns(catalog, self._reader, self._options.columns, self._cameras)
         self._splits = []
-        for part, side in zip(self._parts, filter(None, sides), strict=False):
+        for part, side in zip(split_parts(kind), filter(None, sides), strict=False):
             layout = ExportLayout(side, self._clock, self._columns)
             metadata = MetadataFiles(layout, catalog, context, self._options)
             self._splits.append(_Split(part, layout, metadata))
         self.key = key_of([split.key for split in self._splits])
+        planned = {
+            split.part: PlannedFiles(split.keys, split.metadata.names()) for split in self._splits
+        }
+        super().__init__(context, kind, planned)
 
-    @property
-    def outdated(self) -> int:
-        keys = {split.part: split.keys for split in self._splits}
-        sides = (Versions(self._context.output.folder, part) for part in self._parts)
-        return sum(side.published.outdated(keys.get(side.part, {})) for side in sides)
-
-    def run(self, version: str, force: bool) -> Exported:
-        context, updates, folders = self._context, {}, dict[str, Folder]()
-        sides = {part: Versions(context.output.folder, part) for part in self._parts}
-        for versions in sides.values():
-            versions.published.check_untouched(context)
-        wanted = {split.part: sides[split.part].open(version) for split in self._splits}
-        for prefix, split in zip(("", "validation "), self._splits, strict=False):
-            files, copy = wanted[split.part], sides[split.part].path
-            files.check_untouched(context)
-            updates[split] = ExportUpdate(files, split.keys, context, force)
-            folders |= {f"{prefix}folder": copy, f"{prefix}version": files.folder}
-        due = {split: update for split, update in updates.items() if update.lacking}
-        # An episode that changes sides finds its videos in the other split's version.
-        givers = [*sides.values()] if due and not force else []
-        donors = [donor for versions in givers for donor in versions.latest()]
-        notes = [*self._omissions()]
-        for split, update in due.items():
-            notes += wanted[split.part].set_aside(wanted[split.part].rewritten)
-            sides[split.part].begin(version)
-            update.lacking.update(split.metadata.names())
-        with writing(updates.values()) as warnings:
-            for split, update in due.items():
-                for donor in donors:
-                    ours = update.lacking.difference(donor.rewritten)
-                    # Trainers write metadata in place, which must not change another version.
-                    update.keep(donor, ours, may_share=lambda name: not name.startswith("meta/"))
+    def _write(self, updates: Mapping[str, ExportUpdate]) -> None:
+        by_split = {split: updates[split.part] for split in self._splits}
+        for split, update in by_split.items():
+            if update.lacking:
                 self._write_tables(split, update)
-            self._write_videos(updates)
-            for split, update in due.items():
-                if update.lacking.intersection(split.metadata.names()):
-                    self._write_metadata(split, update)
-        for files in wanted.values():
-            files.stamp(version)
-        warnings += publish(context, {sides[part]: wanted.get(part) for part in sides}, force)
-        count = sum(len(split.keys) for split in self._splits)
-        written = sum(len(update.lacking) for update in due.values())
-        return Exported(self._kind, self.key, folders, count, written, 0, notes + warnings)
+        self._write_videos(by_split)
+        for split, update in by_split.items():
+            if update.lacking.intersection(split.metadata.names()):
+                self._write_metadata(split, update)
 
     def _write_tables(self, split: _Split, update: ExportUpdate) -> None:
         workers, progress = self._context.workers, self._context.progress
@@ -170,32 +139,14 @@ class LeRobotExport:
             update.add(name, update.destination.put(name, pieces), facts)
 
     def _omissions(self) -> Iterator[str]:
-        """Yields a warning for each thing, such as depth, that a LeRobot export leaves out."""
-        config, catalog = self._context.config, self._catalog
-        cameras, dropped = catalog.source.cameras, set(catalog.dropped)
-        infos = {accepted.number: accepted.info for accepted in catalog.recorded}
-        recorded = [info for number, info in infos.items() if number not in dropped]
-        if depth := [f"'{cameras[index].key}'" for index in catalog.depth]:
-            yield f"the lerobot export leaves out depth: {some_of(depth)}"
-        yield from self._columns.warnings()
+        catalog = self._catalog
+        yield from camera_omissions(self._context.config, catalog, self._kind)
+        yield from self._columns.warnings
         if self._columns.columns.scores and not self._options.repo_id:
             yield (
                 "lerobot reads the export's scores only if it is opened as "
                 f"{self._splits[0].metadata.repo_id}. For another name, set the export's `repo_id`"
             )
-        for index in catalog.cameras:
-            lacking = sum(info.images[index] < info.steps for info in recorded)
-            if index not in self._cameras.values():
-                yield f"the lerobot export leaves out '{cameras[index].key}', which shows nothing"
-            elif lacking:
-                yield (
-                    f"the lerobot export has black frames where '{cameras[index].key}' has no "
-                    f"image, in {counted(lacking, 'episode')}"
-                )
-        if any(accepted.samples < accepted.info.steps for accepted in catalog.episodes):
-            yield "the lerobot export keeps every step: the format has no place for `skip_pauses`"
-        if config.image.size and not config.shards and not self._options.size:
-            yield "`image.size` is for shards. The lerobot export has a `size` of its own"
         longest = max(accepted.info.steps for accepted in catalog.episodes)
         if longest / self._clock.rate > SECONDS_OF_EXACT_TIMES:
             yield (

@@ -13,7 +13,7 @@ from robodata_pipeline.exports.jobs import ExportJob
 from robodata_pipeline.exports.pixels import Pixels
 from robodata_pipeline.format.manifest import FileInfo
 from robodata_pipeline.media.tfrecord.framing import framed
-from robodata_pipeline.media.tfrecord.messages import serialize_example, serialize_tensor
+from robodata_pipeline.media.tfrecord.messages import Values, serialize_example, serialize_tensor
 
 Row = Mapping[str, NDArray[Any] | str]
 
@@ -40,11 +40,11 @@ def write_tfrecord(job: ExportJob) -> FileInfo | BadEpisode:
 def records(rows: Iterable[Row]) -> Iterator[bytes]:
     """Yields the bytes of a TFRecord example for each step, and marks the last as the end."""
     for row, following in pairwise(chain(rows, [None])):
-        features: dict[str, bytes | int] = {
-            name: value.encode() if isinstance(value, str) else serialize_tensor(value)
+        features: dict[str, Values] = {
+            name: [value.encode() if isinstance(value, str) else serialize_tensor(value)]
             for name, value in (row or {}).items()
         }
-        features["terminate_episode"] = int(following is None)
+        features["terminate_episode"] = np.array(following is None)
         yield from framed(serialize_example(features))
 
 

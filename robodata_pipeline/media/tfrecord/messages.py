@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from robodata_pipeline.core.errors import BadEpisode
+
+Values = list[bytes] | NDArray[Any]  # of one feature
 
 # Each field as its name, number and type; a * makes it repeated. A map is a list of entries.
 _MESSAGES = {
@@ -60,12 +63,17 @@ def parse_example(payload: bytes) -> dict[str, Any]:
     return {entry.key: entry.feature for entry in example.features.entries}
 
 
-def serialize_example(features: Mapping[str, bytes | int]) -> bytes:
-    """Encodes a `tf.train.Example` in which each feature is one string or one integer."""
+def serialize_example(features: Mapping[str, Values]) -> bytes:
+    """Encodes a `tf.train.Example` in which each feature is strings or an array of numbers."""
     example = _CLASSES["Example"]()
-    for key, value in features.items():
+    for key, values in features.items():
         feature = example.features.entries.add(key=key).feature
-        (feature.bytes if isinstance(value, bytes) else feature.ints).value.append(value)
+        if isinstance(values, list):
+            feature.bytes.value.extend(values)
+        elif values.dtype.kind == "f":
+            feature.floats.value.extend(values.ravel().tolist())
+        else:
+            feature.ints.value.extend(values.astype(np.int64).ravel().tolist())
     return bytes(example.SerializeToString())
 
 

@@ -15,12 +15,14 @@ from robodata_pipeline.format.manifest import Manifest
 def write_card(
     manifest: Manifest,
     episodes: Sequence[Mapping[str, Any]],
-    info: Mapping[str, Any] | None,
+    format: str,
+    info: Mapping[str, Any],
     repository: str | None,
 ) -> bytes:
     """Returns a dataset's card as Markdown, with the front matter that the Hugging Face Hub reads.
 
-    `episodes` are the lines of episodes.jsonl. `info` is LeRobot's info.json, or None for shards.
+    `episodes` are the lines of episodes.jsonl. `info` is LeRobot's info.json or TFDS's
+    dataset_info.json, and is empty for shards.
     """
     splits: dict[str, list[int]] = defaultdict(list, train=[])
     tasks, tags = Counter[str](), defaultdict[str, Counter[str]](Counter)
@@ -35,7 +37,8 @@ def write_card(
     environment.filters |= {"code": _code_span, "counted": counted}
     template = resources.files(__package__).joinpath("card.md").read_text("utf-8")
     values = {"splits": dict(splits), "tasks": tasks, "tags": tags, "repository": repository}
-    return environment.from_string(template).render(values, manifest=manifest, info=info).encode()
+    card = environment.from_string(template)
+    return card.render(values, manifest=manifest, format=format, info=info).encode()
 
 
 def _code_span(text: str) -> str:

@@ -1,15 +1,16 @@
 """Chooses the files of a dataset that is handed over, and adds its card and its checksums."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.config.registries import EXPORTERS
 from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.core.progress import Progress
-from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.renaming import with_usual_names
-from robodata_pipeline.exports.versions import INFO, exports_of
+from robodata_pipeline.exports.versions import exports_of
 from robodata_pipeline.format.manifest import EPISODES, MANIFEST, FileInfo, Manifest, json_bytes
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.handover.card import write_card
@@ -20,7 +21,7 @@ from robodata_pipeline.publish.journal import STAMP
 from robodata_pipeline.publish.labels import resolve_version
 from robodata_pipeline.publish.output import Output
 
-LEROBOT = "lerobot"
+LEROBOT, SHARDS = "lerobot", "shards"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Handover:
 
     manifest: Manifest
     files: dict[str, Copy]
-    lerobot_version: str | None  # such as "v3.0"; None for shards
+    lerobot_version: str | None  # such as "v3.0"; None for other formats
 
     @property
     def size(self) -> int:
@@ -39,21 +40,22 @@ class Handover:
 def build_for_handover(
     project: Project, name: str, format: str, progress: Progress
 ) -> tuple[str, list[str]]:
-    """Builds a dataset as LeRobot or as shards, and returns the version's name and the warnings.
+    """Builds a dataset as an export or as shards, and returns the version's name and the warnings.
 
-    If LeRobot is wanted but datasets.yaml asks for no such export, one is made with the default
-    settings. That version is stored but does not become current, as it does not match
-    datasets.yaml.
+    If datasets.yaml does not ask for that export, it is made with the default settings. That
+    version is stored but does not become current, as it does not match datasets.yaml.
     """
     config = project.dataset(name)
-    if format != LEROBOT and not config.shards:
+    if format == SHARDS and not config.shards:
         raise RobodataError(f"{name}: it has no shards. Set `shards: true` or `shards: video`.")
-    if adds_export := format == LEROBOT and LEROBOT not in config.exports:
-        exports = {LEROBOT: LeRobotExporter.model_validate({})}
+    if adds_export := format != SHARDS and format not in config.exports:
+        exports = {format: EXPORTERS[format].model_validate({})}
         config = config.model_copy(update={"exports": exports})
-        progress.note("its entry has no `lerobot` export, so one is made with the default settings")
+        progress.note(
+            f"its entry has no `{format}` export, so one is made with the default settings"
+        )
     with open_build(replace(project, entries={name: config}), name, progress) as build:
-        warnings = build.export(LEROBOT).warnings if adds_export else []
+        warnings = build.export(format).warnings if adds_export else []
         manifest = build.shards().manifest
         if not adds_export:
             build.publish()
@@ -64,7 +66,7 @@ def build_for_handover(
 def gather(
     project: Project, name: str, version: str, format: str, repository: str | None
 ) -> Handover:
-    """Collects the files to deliver for one dataset version, in LeRobot format or as shards.
+    """Collects the files to deliver for one dataset version, as LeRobot, as RLDS or as shards.
 
     `version` may be a label. `repository` is the Hub's "owner/name" if the files are to go there.
     """
@@ -73,19 +75,21 @@ def gather(
         manifest = resolve_version(output, version)
         stored = copies_of(output.files_of(manifest.version, manifest))
         episodes = [json.loads(line) for line in stored[EPISODES].read().splitlines()]
-        if format == LEROBOT:
-            files = _lerobot_files(output, manifest, repository or f"local/{name}")
-            info = json.loads(files[INFO].read())
+        if format != SHARDS:
+            files = _exported_files(output, manifest, format, repository or f"local/{name}")
         elif manifest.shards:
-            files, info = stored | _without_paths(manifest, episodes), None
+            files = stored | _without_paths(manifest, episodes)
         else:
             raise RobodataError(f"version {manifest.version} has no shards. Leave out --format.")
+        first = EXPORTERS[format].opened_first if format != SHARDS else ""
+        opened = (file for path, file in files.items() if re.fullmatch(first, path))
+        info: dict[str, Any] = next((json.loads(file.read()) for file in opened), {})
     sha256 = {path: file.sha256 for path, file in files.items()}
     added = {
         SUMS: Copy.of_bytes(Checksums(subject_of(manifest), sha256).to_bytes()),
-        CARD: Copy.of_bytes(write_card(manifest, episodes, info, repository)),
+        CARD: Copy.of_bytes(write_card(manifest, episodes, format, info, repository)),
     }
-    return Handover(manifest, added | files, info["codebase_version"] if info else None)
+    return Handover(manifest, added | files, info.get("codebase_version"))
 
 
 def _without_paths(manifest: Manifest, episodes: list[dict[str, Any]]) -> dict[str, Copy]:
@@ -100,19 +104,21 @@ def _without_paths(manifest: Manifest, episodes: list[dict[str, Any]]) -> dict[s
     return {EPISODES: listing, MANIFEST: Copy.of_bytes(public.to_bytes())}
 
 
-def _lerobot_files(output: Output, manifest: Manifest, repo_id: str) -> dict[str, Copy]:
-    """Lists the files of a dataset version's LeRobot export, with validation in a subfolder.
+def _exported_files(output: Output, manifest: Manifest, kind: str, repo_id: str) -> dict[str, Copy]:
+    """Lists the files of a dataset version's LeRobot or RLDS export, by their usual names.
 
-    Trainers read only the top-level data/ and videos/, so they do not train on validation episodes.
+    LeRobot's validation episodes go into a subfolder, which trainers do not read.
     """
-    splits = exports_of(output, manifest.version, LEROBOT)
-    if len(splits) < (2 if manifest.validation.episodes else 1):
+    splits = exports_of(output, manifest.version, kind)
+    if len(splits) < EXPORTERS[kind].folders_for(manifest.validation.episodes):
+        spelt = "LeRobot" if kind == LEROBOT else "RLDS"
         raise RobodataError(
-            f"version {manifest.version} has no LeRobot export. Use --format shards, or leave out "
+            f"version {manifest.version} has no {spelt} export. Use --format shards, or leave out "
             "--version to export the episodes as they are now."
         )
     files = {STAMP: Copy.of_bytes(json_bytes({"name": manifest.name, "version": manifest.version}))}
     for split, export in splits.items():
         prefix = "" if split == "train" else f"{split}/"
-        files |= {prefix + path: file for path, file in with_usual_names(export, repo_id).items()}
+        named = with_usual_names(export, repo_id) if kind == LEROBOT else copies_of(export)
+        files |= {prefix + path: file for path, file in named.items()}
     return files

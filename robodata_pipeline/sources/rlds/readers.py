@@ -100,7 +100,7 @@ def _has_succeeded(example: dict[str, Any]) -> bool | None:
     marks = (key for key in example if key.rpartition("/")[2] in SUCCESS)
     for key in sorted(marks, key=lambda key: (key.startswith(STEPS), key.count("/") > 1, key)):
         mark = example[key]
-        if flags := [*mark.ints.value, *mark.floats.value, *mark.bytes.value]:
+        if flags := [*mark.ints.value, *mark.floats.value, *filter(None, mark.bytes.value)]:
             return not says_failed(flags)
     paths = example[_RECORDING].bytes.value if _RECORDING in example else ()
     return False if any(map(_FILED_AS_FAILED.search, paths)) else None

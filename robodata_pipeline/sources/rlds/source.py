@@ -45,8 +45,10 @@ class Split(Description):
     def __init__(self, request: ScanRequest, options: Rlds) -> None:
         root = self.root = _version_folder(request.path)
         self._leaves, self._warnings = read_leaves(root), list[str]()
-        self._trusts_last_action = options.last_step == "keep"
         shards, other_splits = _shards(root, options.split or "train", self._warnings)
+        # In our own export, the last step has a recorded action like any other.
+        is_ours = read_json(root / INFO).get("moduleName") == "robodata_pipeline"
+        self._trusts_last_action = options.last_step == "keep" if options.last_step else is_ours
         self._warnings += [
             f"the split '{name}' ({counted(count, 'episode')}) is left out; `split` chooses one"
             for name, count in other_splits.items()
