@@ -68,6 +68,13 @@ def test_thirty_are_reworded_in_five_actions_and_one_fails_in_one(workspace):
         success, failure = {"tags": {"success": True}}, {"tags": {"success": False}, "drop": True}
         assert saved(workspace) == reworded | {0: success, 1: success, 32: failure}
 
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.get_by_role("button", name="Build and train").click()
+        expect(page.locator("#commands li").last).to_contain_text("lerobot-train")
+        page.get_by_role("button", name="Copy").first.click()
+        expect(page.get_by_role("button", name="Copied")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == "robodata build arm"
+
     workspace.run_stages()
     kept = [replace(one, task=3) if one.number in reworded else one for one in recorded]
     del kept[32]

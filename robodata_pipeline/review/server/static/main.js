@@ -54,7 +54,7 @@ function describe(now) {
   showProblem("settings", now.has_new_settings ? outdated : "");
   showProblem("measuring", now.measuring_problem && `Measuring failed: ${now.measuring_problem}\nYou can still watch and edit.`);
   if (now.is_measuring) followMeasuring(refreshSoon);
-  drawNextCommands(now.next ?? []);
+  drawNextCommands(now.next);
   list.describe(now);
   view.source = now.source;
   drawSaving();

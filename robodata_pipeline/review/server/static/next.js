@@ -13,5 +13,6 @@ function commandLine(command) {
     target.textContent = "Copied";
     setTimeout(() => (target.textContent = "Copy"), 1500);
   };
-  return element("li", {}, element("code", {}, command), element("button", { onclick }, "Copy"));
+  const words = command.split(/(?<= )/).map((word) => element("span", {}, word)); // so that no line breaks inside one
+  return element("li", {}, element("code", {}, ...words), element("button", { onclick }, "Copy"));
 }
