@@ -106,9 +106,7 @@ def _summary(rows: list[Row]) -> dict[str, Any]:
     return {
         "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
         "kinds": dict(sorted(kinds.items())),
-        "measures": [
-            name for at, name in enumerate(Row._fields) if any(row[at] is not None for row in rows)
-        ],
+        "measures": [name for at, name in enumerate(Row._fields) if any(row[at] for row in rows)],
         "has_names": any(row.name not in (row.label, row.handle) for row in rows),
     }
 
