@@ -11,9 +11,13 @@ import click
 from robodata_pipeline.cli.terminal import say, say_wrapped, short, table_lines
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError, counted, human_bytes, some_of
-from robodata_pipeline.pipeline.status import Overview, Status, dataset_status, mixture_status
-
-_WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be built"}
+from robodata_pipeline.pipeline.status import (
+    STATE_WORDS,
+    Overview,
+    Status,
+    dataset_status,
+    mixture_status,
+)
 
 
 def show_status(config_file: Path, names: Sequence[str], as_json: bool) -> None:
@@ -38,7 +42,9 @@ def show_status(config_file: Path, names: Sequence[str], as_json: bool) -> None:
 def _show_table(statuses: Sequence[Status]) -> None:
     """Prints a row for each dataset and mixture: its state, and what its current version holds."""
     rows = [["name", "state", "episodes", "hours", "Hz", "dims"]]
-    rows += [[status.name, _WORDS[status.state], *_figures(status.overview)] for status in statuses]
+    rows += [
+        [status.name, STATE_WORDS[status.state], *_figures(status.overview)] for status in statuses
+    ]
     heading, *lines = table_lines(rows, right=range(2, 6))
     say(f"{heading}  cameras", bold=True)
     for line, status in zip(lines, statuses, strict=True):
@@ -66,7 +72,7 @@ def _figures(overview: Overview | None) -> list[str]:
 
 def _show_details(status: Status) -> None:
     say()
-    say(f"{status.name}: {_WORDS[status.state]}", bold=True)
+    say(f"{status.name}: {STATE_WORDS[status.state]}", bold=True)
     for reason in status.reasons:
         say("  why      " + reason.replace("\n", "\n           "))
     if work := status.work:

@@ -26,6 +26,8 @@ from robodata_pipeline.publish.output import Output
 if TYPE_CHECKING:
     from robodata_pipeline.pipeline.estimate import Work
 
+STATE_WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be built"}
+
 
 @dataclass(frozen=True)
 class Overview:
