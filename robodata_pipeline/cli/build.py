@@ -12,13 +12,12 @@ from robodata_pipeline.cli.results import show_results
 from robodata_pipeline.cli.terminal import TerminalProgress, complain
 from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.core.errors import RobodataError, some_of, without_passwords
-from robodata_pipeline.defs.graph import force_config, make_jobs
+from robodata_pipeline.defs.graph import make_jobs
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline.defs.liveness import fail_crashed_runs
-from robodata_pipeline.defs.mount import BUILD_JOB, MIXTURE_JOB, Mount
-from robodata_pipeline.defs.resources import Watcher
+from robodata_pipeline.defs.mount import BUILD_JOB, MIXTURE_JOB, STAGES_OP, Mount
 from robodata_pipeline.defs.schedules import with_cron_checked
-from robodata_pipeline.defs.side_runs import QUIET
+from robodata_pipeline.defs.steps import QUIET, Watcher, raise_failure
 
 
 def build_datasets(config_file: Path, names: Sequence[str], force: bool = False) -> None:
@@ -57,7 +56,7 @@ class _Runner:
     def dataset(self, name: str) -> None:
         if not self._mount.datasets.has_partition_key(name):
             self._project.dataset(name)  # raises: no run could report the mistake in its name
-        self._run(BUILD_JOB, name, QUIET | force_config(self._mount, self._force))
+        self._run(BUILD_JOB, name, QUIET | {"ops": {STAGES_OP: {"config": {"force": self._force}}}})
 
     def mixture(self, name: str) -> None:
         if failed := [member for member in self._project.mixture(name) if member in self.failed]:
@@ -71,8 +70,7 @@ class _Runner:
             config, self._instance, name, raise_on_error=False
         )
         show_results(name, self._watcher.results, time.monotonic() - started)
-        if not result.success:
-            _raise_failure(result, name)
+        raise_failure(result, name)
 
 
 def _open_instance(project: Project) -> dg.DagsterInstance:
@@ -84,18 +82,3 @@ def _open_instance(project: Project) -> dg.DagsterInstance:
     except Exception as error:  # a storage plug-in may raise anything
         cause = without_passwords(str(error).strip())
         raise RobodataError(f"Dagster cannot start with the settings in {home}: {cause}") from None
-
-
-def _raise_failure(result: dg.ExecuteInProcessResult, name: str) -> None:
-    """Raises the error that made a Dagster run fail, in the words of the step that failed."""
-    for event in result.get_step_failure_events():
-        failure = event.step_failure_data
-        if failure.user_failure_data:
-            raise RobodataError(failure.user_failure_data.description)
-        if failure.error and failure.error.cls_name != "DagsterExecutionInterruptedError":
-            cause = (failure.error.cause or failure.error).message.strip()
-            raise RobodataError(
-                f"{name}: unexpected {cause}\nThis is a fault in robodata. Its traceback is in "
-                f"the log of run {result.run_id[:8]}, which `robodata dev` shows."
-            )
-    raise KeyboardInterrupt  # Dagster catches Ctrl-C and ends only the run

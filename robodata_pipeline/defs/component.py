@@ -15,7 +15,7 @@ from robodata_pipeline.defs.mount import Mount
 
 UpstreamAsset = str | dg.AssetKey | dg.AssetsDefinition | dg.AssetSpec | dg.AssetDep
 
-# A prefix goes into the names of jobs and of a resource, which must be identifiers.
+# A prefix goes into the names of jobs and ops, which must be identifiers.
 _PREFIX_PART = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 

@@ -1,7 +1,10 @@
 """Builds what the UI shows of each asset. A dataset's own text is never taken for Markdown."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -15,7 +18,8 @@ from robodata_pipeline.pipeline.mixtures import Mixed
 from robodata_pipeline.review import summary, tables
 from robodata_pipeline.review.charts import dimension_histograms, length_histogram
 from robodata_pipeline.review.episodes import Review
-from robodata_pipeline.review.rows import worst_first
+from robodata_pipeline.review.links import review_link
+from robodata_pipeline.review.rows import Row, worst_first
 from robodata_pipeline.review.sheets import Sheet
 from robodata_pipeline.shards.stage import Packed
 from robodata_pipeline.stats.stage import Statistics
@@ -34,15 +38,43 @@ def _encodable(fact: Any) -> Any:
     return readable(fact) if isinstance(fact, str) else fact
 
 
-def as_lines(lines: Sequence[str]) -> dg.MarkdownMetadataValue:
+@dataclass(frozen=True)
+class EpisodeLinks:
+    """Leads from a dataset's findings in the Dagster UI to the episodes on the review page."""
+
+    config_file: Path
+    review: Review
+    frames: Mapping[int, str]  # data URLs, of the worst flagged episodes
+
+    @cached_property
+    def by_finding(self) -> dict[str, Row]:
+        """Returns the row of each bad or flagged episode, by the words that begin its findings."""
+        bad = {
+            f"skipped episode {row.handle}": row for row in self.review.rows if row.status == "bad"
+        }
+        return bad | {row.label: row for row in self.review.flagged}
+
+    def beside(self, finding: str) -> str:
+        """Returns a Markdown link to the episode that a finding names, with its frame if drawn."""
+        if not (row := self.by_finding.get(finding.partition(": ")[0])):
+            return ""
+        url, frame = review_link(self.config_file, self.review.name, row.episode), ""
+        if image := self.frames.get(row.episode):
+            frame = f"![]({image}) "
+        return f"[{frame}Watch it]({url}) "
+
+
+def as_lines(lines: Sequence[str], links: EpisodeLinks | None = None) -> dg.MarkdownMetadataValue:
     """Formats texts as a Markdown list, cut short if it is long."""
-    listed = [f"- {_literal(line)}" for line in lines[:MOST_LISTED]]
+    listed = [
+        f"- {links.beside(line) if links else ''}{literal(line)}" for line in lines[:MOST_LISTED]
+    ]
     if more := len(lines) - len(listed):
         listed.append(f"- and {more:,} more: `robodata episodes` lists every episode and flag")
     return dg.MetadataValue.md("\n".join(listed))
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Wraps a text in a code span, so that Markdown interprets no character or URL in it."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {' '.join(readable(text).split())} {fence}"
@@ -62,17 +94,24 @@ def _picture(url: str) -> dg.MarkdownMetadataValue:
 
 def _sheet(sheet: Sheet) -> dg.MarkdownMetadataValue:
     strips = (
-        f"{_literal(f'{strip.episode}: {strip.instruction}'.rstrip(': '))}\n\n![]({strip.image})"
+        f"{literal(f'{strip.episode}: {strip.instruction}'.rstrip(': '))}\n\n![]({strip.image})"
         for strip in sheet.strips
     )
-    return dg.MetadataValue.md("\n\n".join([f"### {sheet.camera}: {_literal(sheet.key)}", *strips]))
+    return dg.MetadataValue.md("\n\n".join([f"### {sheet.camera}: {literal(sheet.key)}", *strips]))
 
 
-def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> dict[str, Any]:
+def of_episodes(catalog: Catalog, links: EpisodeLinks, sheets: Sequence[Sheet]) -> dict[str, Any]:
+    review = links.review
     source, lengths = catalog.source, [accepted.info.steps for accepted in catalog.episodes]
     worst = tables.of_episodes(worst_first(review.rows, WORST_SHOWN))
+    columns = [
+        f"{name} ({tables.UNITS[name]})" if name in tables.UNITS else name for name in worst.columns
+    ]
+    flags = [f"{row.label}: {row.flags[0].message}" for row in review.flagged]
     return {
         "work": summary.episodes_work(catalog),
+        **({"flagged": as_lines(flags, links)} if flags else {}),
+        "review_page": dg.MetadataValue.url(review_link(links.config_file, review.name)),
         **{f"frames_{sheet.camera}": _sheet(sheet) for sheet in sheets},
         "episode_lengths": _picture(length_histogram(lengths)),
         "all_episodes": f"robodata episodes {review.name}",
@@ -87,7 +126,7 @@ def of_episodes(catalog: Catalog, review: Review, sheets: Sequence[Sheet]) -> di
         "dropped_episodes": len(catalog.dropped),
         "source": source.origin["url"] if source.origin else dg.MetadataValue.path(source.root),
         "format": source.format,
-        "worst_episodes": _table(worst.columns, worst.rows),
+        "worst_episodes": _table(columns, worst.rows),
     }
 
 

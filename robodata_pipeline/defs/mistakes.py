@@ -33,10 +33,12 @@ def mistake_definitions(mount: Mount) -> dg.Definitions:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor() -> dg.SkipReason:
-        if remaining := mistakes_in(with_cron_checked(load_project(mount.project.file))):
-            # A failed tick would put a traceback on the terminal every minute.
-            return dg.SkipReason("\n".join(remaining))
-        return dg.SkipReason("All are mended. Press Reload definitions.")
+        # A failed tick would put a traceback on the terminal every minute.
+        try:
+            remaining = mistakes_in(with_cron_checked(load_project(mount.project.file)))
+        except RobodataError as error:
+            remaining = [str(error)]
+        return dg.SkipReason("\n".join(remaining) or "All are mended. Press Reload definitions.")
 
     asset = dg.AssetSpec(
         mount.key(_NAME), description=description, group_name=mount.group, kinds={"yaml"}

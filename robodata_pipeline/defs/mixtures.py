@@ -1,52 +1,78 @@
 """Defines the asset whose partitions are the mixtures of datasets.yaml."""
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import dagster as dg
 
-from robodata_pipeline.core.errors import about
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs import metadata
-from robodata_pipeline.defs.mount import Mount, partition_keys
-from robodata_pipeline.defs.progress import LoggedProgress
-from robodata_pipeline.defs.resources import builds_of, failing_readably
-from robodata_pipeline.defs.side_runs import update_upstream
-from robodata_pipeline.defs.stages import STAGES, Report, Result
+from robodata_pipeline.defs.mount import MIXTURE_JOB, REPORT_TAG, Mount
+from robodata_pipeline.defs.steps import QUIET, Watcher, raise_failure, running
 from robodata_pipeline.format.manifest import FORMAT_VERSION
-from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.mixtures import publish_mixture
-from robodata_pipeline.pipeline.status import dataset_status
+from robodata_pipeline.pipeline.status import Status, dataset_status, mixture_status
 
 
-def mixtures_asset(mount: Mount) -> dg.AssetsDefinition:
-    project, names = mount.project, partition_keys(mount.project.mixtures)
+def mixtures_asset(
+    mount: Mount, watcher: Watcher, build_job: Callable[[], dg.JobDefinition]
+) -> dg.AssetsDefinition:
+    """Defines the Dagster asset that publishes a mixture, after building its outdated datasets."""
+    project, status_asset = mount.project, mount.status_assets[MIXTURE_JOB]
     mixtures_of: dict[str, list[str]] = {}
-    for name in names:
+    for name in mount.mixtures.get_partition_keys():
         for member in project.members_of(name):
             mixtures_of.setdefault(member, []).append(name)
     members = dg.StaticPartitionMapping(mixtures_of)
 
+    def build_members(context: dg.AssetExecutionContext) -> None:
+        # A step can report only its own partition, so each dataset gets an ordinary run.
+        outdated = [
+            member
+            for member in project.members_of(context.partition_key)
+            if dataset_status(project, member).state != "current"
+        ]
+        for member in outdated:
+            context.log.info(f"{member} is out of date. Building it first, in a run of its own.")
+            result = build_job().execute_in_process(
+                QUIET, context.instance, member, raise_on_error=False
+            )
+            raise_failure(result, member)
+        if outdated:
+            # Dagster notes the versions of a step's inputs as it starts.
+            raise dg.RetryRequested(max_retries=1)
+
     @dg.asset(
-        key=mount.key("mixtures"),
-        partitions_def=dg.StaticPartitionsDefinition(names),
+        key=status_asset.key,
+        partitions_def=mount.mixtures,
         group_name=mount.group,
         kinds={"json"},
         deps=[dg.AssetDep(mount.key("manifest"), partition_mapping=members)],
         code_version=str(FORMAT_VERSION),
-        required_resource_keys={mount.resource_key},
+        check_specs=[status_asset.check_spec],
+        output_required=False,
     )
-    def mixtures(context: dg.AssetExecutionContext) -> Result:
+    def mixtures(context: dg.AssetExecutionContext) -> Iterator[Any]:
         """A small file that names some datasets' versions and weights, for the loader."""
-        name, watcher = context.partition_key, builds_of(context, mount).watcher
-        progress = LoggedProgress(context.log, watcher.progress)
-        tags: dict[str, str] = {}
-        with failing_readably(name):
-            with about(name):
-                for member in project.mixture(name):
-                    if dataset_status(project, member).state != "current":
-                        with open_build(project, member, progress) as build:
-                            tags |= update_upstream(context, mount, member, build, list(STAGES))
-            mixed = publish_mixture(project, name, progress)
+        name = context.partition_key
+        with running(context, mount, watcher) as progress:
+            try:
+                if REPORT_TAG not in context.run.tags:
+                    if context.retry_number == 0:
+                        build_members(context)
+                elif (status := mixture_status(project, name)).state != "current":
+                    yield from status_asset.report(context.instance, status)
+                    return
+                mixed = publish_mixture(project, name, progress)
+            except RobodataError:
+                yield from status_asset.report(context.instance, mixture_status(project, name))
+                raise
         watcher.results.append(mixed)
-        report = Report(key_of(mixed.mixture.model_dump()), metadata.of_mixture(mixed))
-        return report.as_result(context.asset_key, tags)
+        yield dg.MaterializeResult(
+            metadata=metadata.encodable(metadata.of_mixture(mixed)),
+            data_version=dg.DataVersion(key_of(mixed.mixture.model_dump())),
+        )
+        yield from status_asset.report(context.instance, Status(name, "current"))
 
     return mixtures

@@ -7,10 +7,14 @@ from functools import cached_property
 import dagster as dg
 
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.defs.freshness import StatusAsset
 
 BUILD_JOB, MIXTURE_JOB = "build_dataset", "build_mixture"
+STAGES_OP = "dataset_stages"
 PARTITION_TAG = "dagster/partition"
 PROJECT_TAG = "robodata/project"
+SETTLE_TAG = "robodata/wait_for_source"  # on a run that first waits until no file changes
+REPORT_TAG = "robodata/report_only"  # on a run that builds nothing, and only corrects the UI
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Mount:
         return dg.AssetKey([*self.prefix, asset])
 
     def name(self, plain: str) -> str:
-        """Adds the project's prefix to the name of a Dagster job, sensor, resource or the like."""
+        """Adds the project's prefix to the name of a Dagster job, sensor, op or the like."""
         return "__".join([*self.prefix, plain])
 
     @property
@@ -38,17 +42,13 @@ class Mount:
         return self.name("training_data")
 
     @property
-    def resource_key(self) -> str:
-        return self.name("robodata")
-
-    @property
     def run_tags(self) -> dict[str, str]:
         """Returns the tags that mark a Dagster run as one of this project's jobs."""
-        return {PROJECT_TAG: self.resource_key}
+        return {PROJECT_TAG: self.name("robodata")}
 
     def owns(self, run: dg.DagsterRun) -> bool:
         """Tells whether a Dagster run holds only this project's steps, and no one else's."""
-        return self.standalone or run.tags.get(PROJECT_TAG) == self.resource_key
+        return self.standalone or run.tags.get(PROJECT_TAG) == self.name("robodata")
 
     @property
     def upstream_deps(self) -> list[dg.AssetDep]:
@@ -74,9 +74,21 @@ class Mount:
 
         A misconfigured dataset gets one too, so that running it shows the mistake.
         """
-        return dg.StaticPartitionsDefinition(partition_keys(self.project.entries))
+        return dg.StaticPartitionsDefinition(_partition_keys(self.project.entries))
+
+    @cached_property
+    def mixtures(self) -> dg.StaticPartitionsDefinition:
+        return dg.StaticPartitionsDefinition(_partition_keys(self.project.mixtures))
+
+    @property
+    def status_assets(self) -> dict[str, StatusAsset]:
+        """Returns the Dagster assets that show what is out of date, by the job that builds it."""
+        return {
+            BUILD_JOB: StatusAsset(self.key("manifest"), self.datasets),
+            MIXTURE_JOB: StatusAsset(self.key("mixtures"), self.mixtures),
+        }
 
 
-def partition_keys(names: Iterable[str]) -> list[str]:
+def _partition_keys(names: Iterable[str]) -> list[str]:
     """Returns those of the names that Dagster accepts as partition keys."""
     return [name for name in names if name and name.isprintable() and "..." not in name]

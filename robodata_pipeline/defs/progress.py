@@ -17,7 +17,7 @@ class LoggedProgress(Progress):
     """A progress reporter that writes to a Dagster step's log, and forwards to another reporter."""
 
     def __init__(self, log: logging.Logger, also: Progress) -> None:
-        self.log, self._also = log, also
+        self._log, self._also = log, also
 
     @contextmanager
     def task(self, label: str, total: int, unit: str) -> Iterator[Advance]:
@@ -31,7 +31,7 @@ class LoggedProgress(Progress):
             if done == total or time.monotonic() - logged >= SECONDS_BETWEEN_LINES:
                 logged = time.monotonic()
                 layout = "{desc}: {n_fmt} of {total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
-                self.log.info(
+                self._log.info(
                     tqdm.format_meter(
                         done,
                         total,
@@ -47,5 +47,5 @@ class LoggedProgress(Progress):
             yield advance
 
     def note(self, message: str) -> None:
-        self.log.warning(readable(message))
+        self._log.warning(readable(message))
         self._also.note(message)

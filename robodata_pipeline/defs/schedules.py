@@ -9,8 +9,7 @@ from robodata_pipeline.config.schedule import ScheduleSettings
 from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs.history import History
-from robodata_pipeline.defs.mount import BUILD_JOB, Mount
-from robodata_pipeline.defs.resources import SETTLE_TAG
+from robodata_pipeline.defs.mount import BUILD_JOB, SETTLE_TAG, Mount
 from robodata_pipeline.pipeline.status import dataset_status
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
 
@@ -53,7 +52,10 @@ def _schedule(mount: Mount, name: str, when: ScheduleSettings) -> dg.ScheduleDef
     )
     def repack(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         # Dagster keeps to the schedule that it loaded, whatever the file says by now.
-        project = load_project(mount.project.file)
+        try:
+            project = load_project(mount.project.file)
+        except RobodataError as error:
+            return dg.SkipReason(str(error))
         written = project.dataset(name).schedule if name in project.entries else None
         if written != when:
             return dg.SkipReason(
@@ -62,12 +64,16 @@ def _schedule(mount: Mount, name: str, when: ScheduleSettings) -> dg.ScheduleDef
             )
         with about(name):
             tree = fingerprint_tree(project.dataset(name))
-        history = History.read(context.instance, mount, name)
+        history = History.read(context.instance, mount, BUILD_JOB, name)
         if reason := history.reason_to_wait(tree.key, pause=0):
             return dg.SkipReason(f"{name}: {reason}")
-        if dataset_status(project, name, tree).state == "current":
-            return dg.SkipReason(f"{name}: up to date")
+        status = dataset_status(project, name, tree)
+        history.observe(context.instance, status)
+        mount.status_assets[BUILD_JOB].sum_up(context.instance)
+        if status.state == "current" and status.version:
+            correction = history.correction(project, status.version)
+            return correction or dg.SkipReason(f"{name}: up to date")
         # The next tick may be a day away, so it is the run that waits for the source.
-        return history.request(BUILD_JOB, tree.key, {SETTLE_TAG: "true"})
+        return history.request(tree.key, {SETTLE_TAG: "true"})
 
     return repack

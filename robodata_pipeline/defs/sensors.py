@@ -1,8 +1,9 @@
-"""Defines two sensors: one launches what `status` finds out of date, one fails crashed runs."""
+"""Defines two sensors: one acts on what `status` finds, and one fails crashed runs."""
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,25 +18,28 @@ from robodata_pipeline.defs.liveness import fail_crashed_runs
 from robodata_pipeline.defs.mistakes import mistakes_in
 from robodata_pipeline.defs.mount import BUILD_JOB, MIXTURE_JOB, Mount
 from robodata_pipeline.defs.schedules import with_cron_checked
-from robodata_pipeline.pipeline.mixtures import draft_mixture
-from robodata_pipeline.pipeline.status import dataset_status, mixture_status
+from robodata_pipeline.pipeline.mixtures import draft_mixture, published_mixture
+from robodata_pipeline.pipeline.status import Status, dataset_status, mixture_status
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
 
 # Each look at a remote source is a request, or for S3 a listing that is paid for.
 SETTLES_BETWEEN_REMOTE_LOOKS = 3
+# What is not watched gets a look this seldom. After a slow look, it is this many times its length.
+SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_REMOTE_LOOKS = 20, 600
 
 
 class _Seen(NamedTuple):
     """What the Dagster sensor remembers of a dataset's files from one tick to the next."""
 
-    fingerprint: str  # of a dataset's files and settings
-    since: float  # when the sensor first saw it
+    fingerprint: str = ""  # of a dataset's files and settings
+    since: float = 0  # when the sensor first saw it
     next_look: float = 0
 
 
 class _Decision(NamedTuple):
     action: dg.RunRequest | str  # a run to launch, or the reason not to
-    seen: _Seen | None = None
+    status: Status | None = None
+    seen: _Seen = _Seen()
 
 
 def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
@@ -43,98 +47,159 @@ def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDef
 
     @dg.sensor(
         name=mount.name("watch_datasets"),
-        description="Builds the watched datasets once their files have changed and come to rest, "
-        "and publishes the mixtures that hold a watched or scheduled dataset anew.",
+        description="Records which datasets and mixtures are out of date. Builds the watched "
+        "datasets once their files have changed and come to rest, and publishes the mixtures that "
+        "hold a watched or scheduled dataset anew.",
         jobs=jobs,
         minimum_interval_seconds=max(1, min(10, int(mount.project.settle_seconds / 2))),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def watch_datasets(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        background.begin_tick()
-        project = with_cron_checked(load_project(mount.project.file))
-        seen = {name: _Seen(*pair) for name, pair in json.loads(context.cursor or "{}").items()}
-        requests, reasons = [], mistakes_in(project)
-        for name, decide in _watched(mount, project, seen):
-            history = History.read(context.instance, mount, name)
-            try:
-                with about(name):
-                    decision = background.result(name, partial(decide, history))
-            except RobodataError as error:
-                reasons.append(str(error))
-                continue
-            decision = decision or _Decision("still checking it, which is slow")
-            if decision.seen:
-                seen[name] = decision.seen
-            if isinstance(decision.action, str):
-                reasons.append(f"{name}: {decision.action}")
-            elif not history.is_under_way:  # a slow decision may be older than that run
-                requests.append(decision.action)
-        skip_reason = None if requests else "; ".join(reasons) or "nothing to do"
-        return dg.SensorResult(requests, skip_reason, json.dumps(seen))
+        try:
+            project = with_cron_checked(load_project(mount.project.file))
+        except RobodataError as error:
+            result = _on_unreadable(context, mount, str(error))
+        else:
+            result = _tick(context, mount, project, background)
+        for asset in mount.status_assets.values():
+            if asset.partitions.get_partition_keys():
+                asset.sum_up(context.instance)
+        return result
 
     return watch_datasets
 
 
-def _watched(
-    mount: Mount, project: Project, seen: dict[str, _Seen]
-) -> Iterator[tuple[str, Callable[[History], _Decision]]]:
-    """Yields the name of each dataset and mixture that the Dagster sensor watches.
+def _tick(
+    context: dg.SensorEvaluationContext,
+    mount: Mount,
+    project: Project,
+    background: Background[_Decision],
+) -> dg.SensorResult:
+    """Records the status of each dataset and mixture that is due a look, and requests runs."""
+    background.begin_tick()
+    remembered, watched = json.loads(context.cursor or "{}"), _watched(project)
+    requests, reasons, seen = [], {}, {}
+    for job, name in _loaded(mount):
+        is_watched = (job, name) in watched
+        place = f"{job}/{name}/{is_watched}"  # so that `watch: true` ends any pause
+        seen[place] = _Seen(*remembered.get(place, ()))
+        if time.time() < seen[place].next_look:
+            reasons[job, name] = "up to date when its URL was last asked"
+            continue
+        history = History.read(context.instance, mount, job, name)
+        look = partial(_look, project, history, is_watched, seen[place])
+        slow = _Decision("still checking it, which is slow", None, seen[place])
+        action, status, seen[place] = background.result(place, look) or slow
+        if status:
+            history.observe(context.instance, status)
+        if isinstance(action, str):
+            reasons[job, name] = action
+        elif history.is_under_way:  # a slow decision may be older than that run
+            reasons[job, name] = "a run is under way"
+        else:
+            requests.append(action)
+    unloaded = "reload the definitions to make it a partition"
+    lines = [f"{name}: {reasons.get((job, name), unloaded)}" for job, name in watched]
+    lines = [*(lines or ["No dataset has `watch: true`"]), *mistakes_in(project)]
+    return dg.SensorResult(requests, None if requests else "; ".join(lines), json.dumps(seen))
 
-    With each comes a function that decides, from its past runs, whether to build it now.
-    """
+
+def _loaded(mount: Mount) -> list[tuple[str, str]]:
+    """Lists the job and the name of each dataset and mixture that is a partition in Dagster."""
+    assets = mount.status_assets.items()
+    return [(job, name) for job, asset in assets for name in asset.partitions.get_partition_keys()]
+
+
+def _watched(project: Project) -> list[tuple[str, str]]:
+    """Lists the job and the name of each dataset and mixture that the sensor is to build."""
     datasets = project.sound_datasets()
-    for name, config in datasets.items():
-        if config.watch:
-            is_loaded = name in mount.project.entries
-            yield name, partial(_on_dataset, project, seen.get(name)) if is_loaded else _on_unloaded
     automated = {name for name, config in datasets.items() if config.watch or config.schedule}
-    for name in project.mixtures:
-        if automated.intersection(project.members_of(name)):
-            is_loaded = name in mount.project.mixtures
-            yield name, partial(_on_mixture, project) if is_loaded else _on_unloaded
+    mixtures = [name for name in project.mixtures if automated & {*project.members_of(name)}]
+    return [
+        *((BUILD_JOB, name) for name, config in datasets.items() if config.watch),
+        *((MIXTURE_JOB, name) for name in mixtures),
+    ]
 
 
-def _on_unloaded(history: History) -> _Decision:
-    return _Decision("reload the definitions to make it a partition")
+def _on_unreadable(context: dg.SensorEvaluationContext, mount: Mount, why: str) -> dg.SensorResult:
+    """Records that nothing can be built from a faulty datasets.yaml, and logs the fault once."""
+    is_new = False
+    for job, name in _loaded(mount):
+        history = History.read(context.instance, mount, job, name)
+        is_new |= history.observe(context.instance, Status(name, "broken", [why]))
+    if is_new:
+        context.log.error(why)
+    return dg.SensorResult(skip_reason=why, cursor="{}")
 
 
-def _on_dataset(project: Project, seen: _Seen | None, history: History) -> _Decision:
+def _look(project: Project, history: History, is_watched: bool, seen: _Seen) -> _Decision:
+    """Finds a dataset's or mixture's status, and decides whether to launch a run of it."""
+    name, began = history.name, time.time()
+    try:
+        with about(name):
+            if history.job == MIXTURE_JOB:
+                decision = _on_mixture(project, history, is_watched)
+            elif is_watched:
+                decision = _on_watched(project, history, seen)
+            else:
+                decision = _unless_outdated(project, history, dataset_status(project, name))
+    except RobodataError as error:
+        reason = str(error).removeprefix(f"{name}: ")
+        decision = _Decision(reason, Status(name, "broken", [reason]))
+    if is_watched:
+        return decision
+    config, ended = project.sound_datasets().get(name), time.time()
+    pause = SECONDS_BETWEEN_REMOTE_LOOKS if config and config.url else SECONDS_BETWEEN_LOOKS
+    pause = max(pause, SECONDS_BETWEEN_LOOKS * (ended - began))
+    return decision._replace(seen=_Seen(next_look=ended + pause))
+
+
+def _unless_outdated(project: Project, history: History, status: Status) -> _Decision:
+    """Decides on a dataset or mixture that is not to be built: at most, its UI is corrected."""
+    if status.state != "current" or not status.version:
+        return _Decision(", ".join(status.reasons), status)
+    return _Decision(history.correction(project, status.version) or "up to date", status)
+
+
+def _on_watched(project: Project, history: History, seen: _Seen) -> _Decision:
     """Decides whether to build a dataset now: its files must have changed and then settled."""
     name, began = history.name, time.time()
-    if seen and began < seen.next_look:
-        return _Decision("up to date when its URL was last asked")
     config = project.dataset(name)
     tree = fingerprint_tree(config)
-    if seen and seen.fingerprint == tree.key:
-        seconds_at_rest = began - seen.since
+    if has_changed := seen.fingerprint != tree.key:
+        seen = _Seen(tree.key, time.time())
+    if max(began - seen.since, 0) < project.settle_seconds:
+        reason: str | None = "waiting for its files to come to rest"
     else:
-        seen, seconds_at_rest = _Seen(tree.key, time.time()), 0
-    if seconds_at_rest < project.settle_seconds:
-        return _Decision("waiting for its files to come to rest", seen)
-    if reason := history.reason_to_wait(tree.key, project.settle_seconds):
-        return _Decision(reason, seen)
-    if dataset_status(project, name, tree).state == "current":
-        next_look = began + SETTLES_BETWEEN_REMOTE_LOOKS * project.settle_seconds
-        return _Decision("up to date", seen._replace(next_look=next_look) if config.url else seen)
-    return _Decision(history.request(BUILD_JOB, tree.key), seen)
+        reason = history.reason_to_wait(tree.key, project.settle_seconds)
+    if reason:
+        is_due = has_changed or not history.shown.status
+        return _Decision(reason, dataset_status(project, name, tree) if is_due else None, seen)
+    status = dataset_status(project, name, tree)
+    if status.state != "current":
+        return _Decision(history.request(tree.key), status, seen)
+    if config.url:
+        pause = SETTLES_BETWEEN_REMOTE_LOOKS * project.settle_seconds
+        seen = seen._replace(next_look=began + pause)
+    return _unless_outdated(project, history, status)._replace(seen=seen)
 
 
-def _on_mixture(project: Project, history: History) -> _Decision:
-    """Returns a Dagster run request to republish a dataset mixture, or the reason not to.
-
-    A run is requested only if the mixture is out of date and all its datasets are up to date.
-    """
+def _on_mixture(project: Project, history: History, is_watched: bool) -> _Decision:
+    """Decides whether to publish a mixture anew: all its datasets must be up to date."""
     name = history.name
     status = mixture_status(project, name)
-    if status.state != "stale":
-        return _Decision(", ".join(status.reasons) or "up to date")
+    if status.state == "current" and (published := published_mixture(project.output / name)):
+        version = key_of(published.model_dump())
+        return _unless_outdated(project, history, replace(status, version=version))
+    if status.state != "stale" or not is_watched:
+        return _Decision(", ".join(status.reasons), status)
     if any(
         dataset_status(project, member).state != "current" for member in project.members_of(name)
     ):
-        return _Decision("waiting for its datasets")
-    inputs = key_of(draft_mixture(project, name).model_dump())
+        return _Decision("waiting for its datasets", status)
+    inputs = key_of("publish", draft_mixture(project, name).model_dump())
     reason = history.reason_to_wait(inputs, project.settle_seconds)
-    return _Decision(reason or history.request(MIXTURE_JOB, inputs))
+    return _Decision(reason or history.request(inputs), status)
 
 
 def crash_sensor(mount: Mount) -> dg.SensorDefinition:

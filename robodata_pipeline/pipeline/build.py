@@ -30,7 +30,7 @@ from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree, record
 from robodata_pipeline.publish.output import FlatOutput
 from robodata_pipeline.review.episodes import Review, choose_measured, review_episodes
 from robodata_pipeline.review.previews import Preview, draw_previews
-from robodata_pipeline.review.sheets import Sheet, draw_sheets
+from robodata_pipeline.review.sheets import Sheet, draw_flagged, draw_sheets
 from robodata_pipeline.shards.stage import ExportInfo, Packed, draft_version, pack_shards
 from robodata_pipeline.sources.opening import check_exists
 from robodata_pipeline.stats.stage import Statistics, compute_statistics
@@ -123,6 +123,10 @@ class Build:
     def contact_sheets(self) -> list[Sheet]:
         self.episodes()
         return self._run(lambda: draw_sheets(self.context, self.plan(), self.episodes()))
+
+    def flagged_frames(self) -> dict[int, str]:
+        flagged = self.review().flagged
+        return self._run(lambda: draw_flagged(self.context, self.plan(), self.episodes(), flagged))
 
     def previews(self) -> list[Preview]:
         review = self.review()

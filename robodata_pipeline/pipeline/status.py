@@ -106,8 +106,6 @@ def dataset_status(
                 status = Status(name, "stale", faults, version, folder, overview, advice=advice)
                 if not faults and is_recorded(project, name, tree, version):
                     return replace(status, state="current")
-            elif not estimate:
-                return status
         # This loads the whole build, which would add half to the time of the quick answer above.
         from robodata_pipeline.pipeline.changes import pending_changes
 

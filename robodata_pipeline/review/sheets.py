@@ -1,4 +1,4 @@
-"""Draws contact sheets: for each camera, a few episodes from first frame to last, as packed."""
+"""Draws each camera's contact sheet of a few episodes as packed, and flagged episodes' frames."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -13,9 +13,10 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.plan import Plan
 from robodata_pipeline.ingest.reader import Accepted
 from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.review.rows import Flag, Row
 from robodata_pipeline.review.strips import FRAMES_SHOWN, draw_strip
 
-EPISODES_SHOWN = 3
+EPISODES_SHOWN, FLAGGED_SHOWN = 3, 12
 
 
 class Strip(NamedTuple):
@@ -57,6 +58,37 @@ def draw_sheets(context: Context, plan: Plan, catalog: Catalog) -> list[Sheet]:
     if drawn != cached:
         context.cache.put("strips", drawn)
     return sheets
+
+
+def draw_flagged(
+    context: Context, plan: Plan, catalog: Catalog, flagged: Sequence[Row]
+) -> dict[int, str]:
+    """Draws one frame of each of the worst flagged episodes, and returns data URLs by episode."""
+    cached, drawn, frames = context.cache.get("flagged_frames") or {}, {}, {}
+    worst = {row.episode: row.flags[0] for row in flagged[:FLAGGED_SHOWN]}
+    for accepted in catalog.episodes:
+        if flag := worst.get(accepted.number):
+            size, place = context.config.image.size, (flag.camera, flag.start, flag.stop)
+            key = key_of(PREVIEW_VERSION, accepted.key, accepted.transformed, place, size)
+            drawn[key] = cached.get(key) or _at_flag(context, plan, catalog, accepted, flag)
+            frames[accepted.number] = drawn[key]
+    if drawn != cached:
+        context.cache.put("flagged_frames", drawn)
+    return frames
+
+
+def _at_flag(context: Context, plan: Plan, catalog: Catalog, accepted: Accepted, flag: Flag) -> str:
+    """Draws the frame in the middle of a flag's steps, or gives "" if the episode has no image."""
+    reader, known = catalog.reader(context.cache), catalog.source.cameras
+    # The flagged camera comes first, but one that is black throughout has no images.
+    for camera in sorted(catalog.cameras, key=lambda camera: known[camera].key != flag.camera):
+        if len(steps := reader.steps_with_images(accepted, camera)):
+            episode, cameras = reader.read_with_cameras(accepted)
+            in_source = episode.source_steps[steps]
+            middle = ((flag.start or in_source[0]) + (flag.stop or in_source[-1])) // 2
+            shown = steps[[np.abs(in_source - middle).argmin()]]
+            return draw_strip(plan, context.config.image.size, cameras[camera], shown)
+    return ""
 
 
 def _start_to_end(

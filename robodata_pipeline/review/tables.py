@@ -15,6 +15,15 @@ GAP_COLUMNS = ("feature", "statistic", "dimension", "shipped", "true", "off by (
 
 _LONGEST_TAG = 30
 _ALWAYS_SHOWN = "length", "idle_start", "idle_end", "pauses", "lag"
+UNITS = {
+    **dict.fromkeys([*_ALWAYS_SHOWN, "stuck"], "steps"),
+    **dict.fromkeys(["black", "frozen", "blurred"], "frames"),
+    "length_ratio": "times the median",
+    "smoothness": "spectral arc length",
+    "jerk": "times the usual",
+    "jump": "share of the range",
+    "duplicate_of": "episode",
+}
 _NEVER_SHOWN = ("smoothness_rank",)  # it is for `where`, and the table is wide enough
 
 

@@ -13,7 +13,7 @@ from robodata_pipeline.defs import background, sensors
 from robodata_pipeline.defs.graph import standalone_definitions
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.takes import takes
-from robodata_pipeline_tests.support.workspace import truncate, until
+from robodata_pipeline_tests.support.workspace import tree, truncate, until
 
 
 class Daemon:
@@ -181,3 +181,71 @@ def test_the_materialize_button_counts_as_a_run_of_the_dataset(daemon):
     selection, tags = {dg.AssetKey("manifest")}, {"dagster/partition": "arm"}
     daemon.instance.create_run_for_job(job, asset_selection=selection, tags=tags)
     assert daemon.watch() == [] and daemon.reason == "arm: a run is under way"
+
+
+def statuses(instance, name, asset="manifest"):
+    """All that was ever recorded, oldest first."""
+    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[name])
+    records = instance.fetch_observations(wanted, 100, ascending=True).records
+    return [record.asset_observation.metadata["status"].value for record in records]
+
+
+def verdicts(instance):
+    key = dg.AssetCheckKey(dg.AssetKey("manifest"), "up_to_date")
+    return len(instance.event_log_storage.get_asset_check_execution_history(key, 100))
+
+
+def test_what_is_not_watched_is_recorded_once_for_each_change_and_not_built(workspace, instance):
+    write_v2(workspace.source, takes(2), [])
+    workspace.config["mixtures"] = {"mix": {"arm": 1}}
+    workspace.configure()
+    workspace.robodata("build")
+    daemon, published = Daemon(workspace, instance), tree(workspace.folder / "out")
+    for change in (lambda: None, lambda: workspace.configure(chunk=4), workspace.configure):
+        change()
+        assert daemon.watch() == daemon.watch() == []
+    assert statuses(instance, "arm") == [
+        "up to date",
+        "out of date: settings changed: chunk",
+        "up to date",
+    ]
+    assert verdicts(instance) == 3 and tree(workspace.folder / "out") == published
+    workspace.build(chunk=4)
+    assert daemon.watch() == [("arm", True)] and daemon.watch() == []
+    assert statuses(instance, "mix", "mixtures")[-1].startswith("out of date: its datasets")
+
+
+def test_what_is_not_watched_is_seldom_looked_at(workspace, daemon, monkeypatch):
+    monkeypatch.setattr(sensors, "SECONDS_BETWEEN_LOOKS", 600)
+    daemon.watch()
+    workspace.configure("unwatched", path="nowhere")
+    daemon.watch()
+    assert statuses(daemon.instance, "unwatched") == [
+        "out of date: it was never built, or its output is gone"
+    ]
+
+
+def test_a_run_that_corrects_the_ui_builds_nothing(workspace, instance):
+    write_v2(workspace.source, takes(2), [])
+    workspace.build()
+    daemon, published = Daemon(workspace, instance), tree(workspace.folder / "out")
+    launch = daemon.launch
+    daemon.launch = lambda tick: write_v2(workspace.source, takes(3), []) and launch(tick)
+    assert daemon.watch() == [("arm", True)]
+    assert tree(workspace.folder / "out") == published
+    assert statuses(instance, "arm")[-1].startswith("out of date")
+
+
+def test_a_syntax_error_is_reported_once(workspace, daemon, capfd):
+    workspace.configure("broken", chunks=1)
+    loaded = daemon.definitions
+    workspace.config_file.write_text("datasets: [")
+    for _ in range(3):
+        assert daemon.watch(loaded) == daemon.schedule(loaded) == []
+    assert "datasets.yaml" in daemon.reason and capfd.readouterr().err.count(daemon.reason) == 1
+    assert loaded.resolve_sensor_def("mistakes_in_config")().skip_message == daemon.reason
+    assert statuses(daemon.instance, "arm") == [f"cannot be built: {daemon.reason}"]
+    workspace.save()
+    assert daemon.watch(loaded) == [("arm", True)]
+    assert daemon.watch(loaded) == [] and daemon.reason.startswith("arm: up to date; ")
+    assert "chunks" in daemon.reason

@@ -3,10 +3,12 @@ import re
 import shutil
 from dataclasses import replace
 
+import dagster as dg
 import numpy as np
 
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.graph import standalone_definitions
+from robodata_pipeline.review.links import review_link
 from robodata_pipeline_tests.support.demos import demos, taken
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.media import decode, write_video
@@ -16,11 +18,11 @@ from robodata_pipeline_tests.support.workspace import flip_byte, truncate
 HOSTILE = "<script>alert(1)</script> **bold** `x` [a](http://example.invalid)"
 
 
-def materialize(workspace, **run_config):
+def materialize(workspace, assets=None, **run_config):
     job = standalone_definitions(load_project(workspace.config_file)).resolve_job_def(
         "build_dataset"
     )
-    result = job.execute_in_process(run_config, partition_key="arm")
+    result = job.execute_in_process(run_config, partition_key="arm", asset_selection=assets)
     failed = {
         check.check_name: check.metadata["findings"].value
         for check in result.get_asset_check_evaluations()
@@ -47,7 +49,14 @@ def test_each_check_passes_on_sound_data_and_fails_on_its_fault(workspace):
     write_video(video_path(workspace.source, 2, "wrist"), [picture(5)] * 15)
     workspace.run_stages()
     flip_byte(workspace.published().version_folder / "shard-00000.tar", 600)
-    failed, _ = materialize(workspace)
+    failed, facts = materialize(workspace)
+    links = [review_link(workspace.config_file, "arm", number) for number in range(5)]
+    assert f"[Watch it]({links[3]})" in failed["no_bad_episodes"]
+    for listed in (failed["cameras_are_live"], facts["raw_episodes"]["flagged"]):
+        found = re.findall(r"base64,([^)]+)\) Watch it\]\(([^)]+)", listed)
+        frames = {link: decode(base64.b64decode(encoded)) for encoded, link in found}
+        assert read_picture(frames[links[1]]) == (recorded[1].marks[5], "wrist")
+        assert read_picture(frames[links[2]]) == (5, "top")
     assert "episode 3" in failed["no_bad_episodes"]
     assert "episode 1: camera 'observation.images.top' is black" in failed["cameras_are_live"]
     assert "wrist' is frozen in steps 0 to 14" in failed["cameras_are_live"]
@@ -68,6 +77,7 @@ def test_flags_reach_the_checks_and_the_metadata(workspace):
     assert "episode 7: has 30 steps" in failed["no_unusual_timing"]
     worst = [record.data for record in facts["raw_episodes"]["worst_episodes"].records]
     assert [(row["episode"], row["flags"]) for row in worst[:2]] == [("4", "jump"), ("7", "short")]
+    assert worst[1]["length (steps)"] == "30" and "jump (share of the range)" in worst[0]
     assert len(worst) == 12 and facts["raw_episodes"]["flagged_episodes"] == 2
 
 
@@ -75,8 +85,10 @@ def test_launchpad_config_forces_one_stage(workspace):
     write_v2(workspace.source, takes(2))
     workspace.build()
 
+    force = {"dataset_stages": {"config": {"force": True}}}
+
     def work(forced):
-        facts = materialize(workspace, ops={forced: {"config": {"force": True}}})[1]
+        facts = materialize(workspace, [dg.AssetKey(forced)], ops=force)[1]
         return [facts[asset]["work"] for asset in ("raw_episodes", "norm_stats", "wds_shards")]
 
     assert work("raw_episodes") == ["read 2, decoded 2", "reused", "reused"]

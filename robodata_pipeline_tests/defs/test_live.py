@@ -8,7 +8,7 @@ import dagster as dg
 import numpy as np
 import pytest
 
-from robodata_pipeline.defs.stages import STAGES
+from robodata_pipeline_tests.defs.ui import STAGES
 from robodata_pipeline_tests.support.lerobot import table_path, video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.reviewing import browsing
@@ -39,13 +39,9 @@ def serving(workspace):
 
 
 def finished(instance, count):
-    """The runs but for side runs, oldest first, once that many have ended."""
-
-    def runs():
-        return [r for r in instance.get_runs(ascending=True) if "robodata/for_run" not in r.tags]
-
-    until(lambda: sum(run.is_finished for run in runs()) >= count, 120, 0.5)
-    return runs()
+    """The runs, oldest first, once that many have ended."""
+    until(lambda: sum(run.is_finished for run in instance.get_runs()) >= count, 120, 0.5)
+    return instance.get_runs(ascending=True)
 
 
 def latest(instance, asset, partition):
@@ -130,8 +126,7 @@ def test_the_pages_show_exports_checks_and_mistakes_as_they_are(workspace):
         assert instance.get_backfills()[0].status.name == "COMPLETED_SUCCESS"
         visit("/assets/tfrecords?view=partitions", "Materialized (1)", "Missing (0)")
         visit("/assets/manifest?view=partitions&partition=plain", "validation_samples")
-        visit("/assets/raw_episodes?view=checks", "cameras_are_live", "Skipped")
-        assert page.get_by_text("Failed", exact=True).count() == 0
+        visit("/assets/manifest?view=checks", "up_to_date", "lost", "cannot be built")
         visit("/asset-groups", "mistakes_in_config", "1 partition")
         visit("/assets/mistakes_in_config", "such as 'pick_v1_5'", "is not valid cron")
         visit("/automation", "mistakes_in_config")

@@ -103,7 +103,7 @@ def test_the_implicit_job_runs_them_in_many_processes(workspace, projects, insta
     subprocess.run(command, check=True, env=os.environ | home)
     assert_all_ran(workspace.folder, projects, instance)
     events = instance.all_logs(instance.get_runs()[0].run_id, dg.DagsterEventType.STEP_START)
-    assert len({event.dagster_event.pid for event in events}) == 12
+    assert len({event.dagster_event.pid for event in events}) == 4
 
 
 def test_only_a_projects_own_runs_hold_it_up(workspace, projects, instance):
@@ -124,7 +124,7 @@ def test_only_a_projects_own_runs_hold_it_up(workspace, projects, instance):
     assert [tick.skip_message for tick in ticks("left")] == ["arm: a run is under way"] * 2
     (request,), (_,) = (tick.run_requests for tick in ticks("right"))
     result = host.resolve_job_def(request.job_name).execute_in_process(
-        {"ops": {"right__raw_episodes": {"config": {"force": True}}}}, instance, "arm"
+        {"ops": {"right__dataset_stages": {"config": {"force": True}}}}, instance, "arm"
     )
     assert len(result.get_asset_materialization_events()) == 5
     assert not list((workspace.folder / "stored").iterdir())
@@ -170,8 +170,8 @@ def test_the_component_loads_from_yaml(workspace, monkeypatch):
     monkeypatch.syspath_prepend(workspace.folder)
 
     definitions = dg.load_from_defs_folder(path_within_project=workspace.folder)
-    first = definitions.resolve_assets_def(["lab", "robots", "raw_episodes"])
-    assert list(first.dependency_keys) == [dg.AssetKey(["lab", "recordings"])]
+    first = definitions.resolve_asset_graph().get(dg.AssetKey(["lab", "robots", "raw_episodes"]))
+    assert first.parent_keys == {dg.AssetKey(["lab", "recordings"])}
     job = definitions.resolve_job_def("lab__robots__build_dataset")
     job.execute_in_process(partition_key="arm")
     workspace.published().assert_holds(takes(2), [])

@@ -1,63 +1,18 @@
-"""Asks Dagster's GraphQL API what its pages ask it."""
-
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""What Dagster's pages show of stages that ran unasked, and of several datasets side by side."""
 
 import dagster as dg
 import numpy as np
 import pytest
 
-from robodata_pipeline.config.project import load_project
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.defs.graph import standalone_definitions
 from robodata_pipeline.pipeline.build import Build
 from robodata_pipeline.review.checks import CHECKS
+from robodata_pipeline_tests.defs.ui import STAGES, materialize, showing
 from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.takes import takes
 
-STAGES = ("raw_episodes", "norm_stats", "wds_shards", "manifest")
-QUERY = """{ assetNodes {
-  assetKey { path } description partitionKeys MORE
-  assetPartitionStatuses { ... on DefaultPartitionStatuses {
-    materializedPartitions failedPartitions } }
-  assetChecksOrError { ... on AssetChecks { checks { name partitionStatuses {
-    ... on AssetCheckDefaultPartitionStatuses {
-      succeededPartitions failedPartitions executionFailedPartitions skippedPartitions } } } } }
-} }"""
-
-
-def shown(instance, more_fields=""):
-    """The assets by name, and for each check its datasets by status."""
-    command = [sys.executable, "-c", "from dagster_graphql.cli import main; main()"]
-    command += ["-m", "robodata_pipeline.definitions", "-o", "answer.json"]
-    command += ["-t", QUERY.replace("MORE", more_fields)]
-    environment = os.environ | {"DAGSTER_HOME": str(instance.root_directory)}
-    subprocess.run(command, env=environment, check=True)
-    nodes = json.loads(Path("answer.json").read_text())["data"]["assetNodes"]
-    checks = {
-        check["name"]: {
-            status.removesuffix("Partitions"): sorted(datasets)
-            for status, datasets in check["partitionStatuses"].items()
-            if datasets
-        }
-        for node in nodes
-        for check in node["assetChecksOrError"]["checks"]
-    }
-    return {node["assetKey"]["path"][0]: node for node in nodes}, checks
-
-
-def materialize(workspace, instance, asset, partition):
-    job = standalone_definitions(load_project(workspace.config_file)).resolve_job_def("__ASSET_JOB")
-    return job.execute_in_process(
-        instance=instance,
-        partition_key=partition,
-        asset_selection=[dg.AssetKey(asset)],
-        raise_on_error=False,
-    )
+PASSED = {check.name: "succeeded" for check in CHECKS}
 
 
 def latest(instance, asset):
@@ -78,20 +33,19 @@ def test_work_that_is_done_upstream_is_reported(workspace, instance, asset, part
     frames = latest(instance, "raw_episodes")["frames_cam0"]
     blacken(workspace)
 
-    assert materialize(workspace, instance, asset, partition).success
+    assert materialize(workspace, instance, partition, asset)
     assert latest(instance, "raw_episodes")["frames_cam0"] != frames
     published, facts = workspace.published().manifest, latest(instance, "manifest")
     assert facts["version"] == published["version"]
     assert facts["validation_samples"] == published["validation"]["samples"] > 0
-    assets, checks = shown(instance, "staleStatusByPartition")
-    assert checks.pop("cameras_are_live") == {"failed": ["arm"]}
-    assert list(checks.values()) == [{"succeeded": ["arm"]}] * (len(CHECKS) - 1)
-    for name in (*STAGES, asset):
-        assert assets[name]["staleStatusByPartition"] == ["FRESH"], name
+    with showing(workspace, instance) as ui:
+        assert ui.states("arm")[1] == PASSED | {"cameras_are_live": "failed"}
+        for name, key in {**dict.fromkeys(STAGES, "arm"), asset: partition}.items():
+            assert ui.partition(name, key)["sync"] == "FRESH", name
 
     runs = len(instance.get_runs())
-    assert materialize(workspace, instance, asset, partition).success
-    assert len(instance.get_runs()) == runs + 1  # with nothing to report, there is no side run
+    assert materialize(workspace, instance, partition, asset)
+    assert len(instance.get_runs()) == runs + 1
 
 
 def test_it_is_reported_even_if_a_later_stage_fails(workspace, instance, monkeypatch):
@@ -101,7 +55,7 @@ def test_it_is_reported_even_if_a_later_stage_fails(workspace, instance, monkeyp
     monkeypatch.setattr(Build, "shards", refuse)
     write_v2(workspace.source, takes(2), [])
     workspace.configure()
-    assert not materialize(workspace, instance, "manifest", "arm").success
+    assert not materialize(workspace, instance, "arm", "manifest")
     assert latest(instance, "raw_episodes")["episodes"] == 2
 
 
@@ -114,7 +68,15 @@ def test_each_dataset_shows_only_what_is_true_of_it(workspace, instance):
     workspace.configure("no...partition")
     workspace.configure("late", schedule="0 x * * *")
     workspace.robodata("build", status=1)
-    assets, checks = shown(instance)
+    broken = ["late", "lost", "pick_v1.5"]
+    with showing(workspace, instance) as ui:
+        assets, (state, listed) = ui.graph(), ui.up_to_date()
+        for name in ("exported", "plain", *broken):
+            assert ui.states(name)[1] == (
+                dict.fromkeys(PASSED, "failed") if name in broken else PASSED
+            )
+            assert (f"` {name} ` ` cannot be built: " in listed) == (name in broken)
+    assert state == "FAILED"
 
     assert "processed_demos" not in assets
     assert assets["tfrecords"]["partitionKeys"] == ["exported"]
@@ -122,9 +84,6 @@ def test_each_dataset_shows_only_what_is_true_of_it(workspace, instance):
         "materializedPartitions": ["exported"],
         "failedPartitions": [],
     }
-    broken = ["late", "lost", "pick_v1.5"]
     assert sorted(assets["raw_episodes"]["assetPartitionStatuses"]["failedPartitions"]) == broken
-    each = {"succeeded": ["exported", "plain"], "skipped": broken}
-    assert list(checks.values()) == [each] * len(CHECKS)
     for mistake in ("such as 'pick_v1_5'", "'no...partition' is not", "late.schedule: '0 x * * *'"):
         assert mistake in assets["mistakes_in_config"]["description"]

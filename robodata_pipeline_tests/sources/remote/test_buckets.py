@@ -191,7 +191,8 @@ def test_mistakes_are_explained(workspace, prefix, monkeypatch):
 
 def test_the_sensor_asks_seldom_once_all_is_up_to_date(workspace, hub, monkeypatch):
     hub.commit(write_v2(workspace.source, takes(1), []))
-    workspace.build(path=URL, watch=True)
+    workspace.configure(path=URL, watch=True)
+    workspace.robodata("build")
     now, asked = time.time(), []
     home = prepare_home(load_project(workspace.config_file))
     with dg.DagsterInstance.from_config(str(home)) as instance:
