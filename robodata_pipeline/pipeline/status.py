@@ -129,7 +129,7 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
         yield some_of([f"{name} {fault}" for name, fault in faults.items()], 3)
     for kind in config.exports:
         splits = export_folders(output.folder, kind)
-        expected = 2 if manifest and manifest.validation.episodes else 1
+        expected = config.exports[kind].folders_for(manifest.validation.episodes if manifest else 0)
         if len(splits) < expected or not all(
             files.is_whole() for split in splits for files in split
         ):
