@@ -18,7 +18,7 @@ from robodata_pipeline.config.urls import SourceUrl
 from robodata_pipeline.core.errors import RobodataError, counted, human_bytes
 from robodata_pipeline.core.progress import Progress
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
-from robodata_pipeline.sources.base import CachedMap, uncached_map
+from robodata_pipeline.sources.base import CachedMap, SourceFormat, uncached_map
 from robodata_pipeline.sources.opening import format_of, open_source, scan_request
 from robodata_pipeline.sources.walk import natural
 
@@ -64,17 +64,19 @@ def fetch_source(
         local = config.at(BudgetedPath(path) if config.budget else path)
         copy = BudgetedPath(path).locate()[0] if config.budget else None
 
+        source_format: SourceFormat
+
         def fetched(root: Path, files: Iterable[str]) -> bool:
             prefix = root.relative_to(snapshot.tree)
             lacking = snapshot.lacking(f"{prefix}/{file}" for file in files)
             lacking = [name for name in lacking if not (copy and copy.is_opened_up(name))]
             if lacking and dry_run:
                 raise NotFetched(_to_fetch(snapshot, lacking))
-            if lacking:
-                whole = (
-                    copy.open_up(lacking, format.read_in_parts, config.budget) if copy else lacking
-                )
-                snapshot.fetch(whole, progress)
+            if lacking and copy:
+                pattern = source_format.read_in_parts
+                snapshot.fetch(copy.open_up(lacking, pattern, config.budget), progress)
+            elif lacking:
+                snapshot.fetch(lacking, progress)
             return bool(lacking)
 
         root = local.path if local.path.is_dir() else local.path.parent
@@ -90,8 +92,8 @@ def fetch_source(
         while True:
             with _speaking_of(url, local.path):
                 with listing():  # told anew each time, since HDF5 layouts show only inside a file
-                    format = format_of(local)[1]
-                    reads = format.listing_reads(scan_request(local), files)
+                    source_format = format_of(local)[1]
+                    reads = source_format.listing_reads(scan_request(local), files)
                 tables = _one_of(reads.tables, sizes, config) if wanted.are_few else reads.tables
                 if fetched(root, [*reads.metadata, *tables]):
                     continue

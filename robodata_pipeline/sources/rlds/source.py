@@ -1,7 +1,8 @@
 """Describes one split of a TFDS folder."""
 
 import glob
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -27,10 +28,14 @@ from robodata_pipeline.sources.rlds.readers import InRecord, RecordImages, Recor
 from robodata_pipeline.sources.tracks import ByRow
 from robodata_pipeline.sources.walk import spread
 from robodata_pipeline.storage.fingerprints import signature_of
+from robodata_pipeline.storage.lazy_path import LazyPath
 
 INFO = "dataset_info.json"
 
 _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_FILES_AT_ONCE = 32
+
+_Record = tuple[int, str | None]  # an episode's offset in its file, or else why it is missing
 
 
 class Split(Description):
@@ -56,8 +61,8 @@ class Split(Description):
         ]
         self.listed_from = {file: signature_of(root, file) for file in shards}
         episodes: list[ListedEpisode] = []
-        for file, declared in shards.items():
-            for position, (offset, fault) in enumerate(_records(root, file, declared)):
+        for file, records in zip(shards, _records_of_each(root, shards), strict=True):
+            for position, (offset, fault) in enumerate(records):
                 record = InRecord(file, offset)
                 episodes.append(ListedEpisode(f"{file}#{position}", record, len(episodes), fault))
         self.episodes = episodes
@@ -173,7 +178,17 @@ def _name_on_disk(root: Path, declared: str, split: str) -> str | None:
     return names.pop() if len(names) == 1 and declared not in names else None
 
 
-def _records(root: Path, file: str, declared: int) -> Iterator[tuple[int, str | None]]:
+def _records_of_each(root: Path, shards: dict[str, int]) -> Iterator[Iterable[_Record]]:
+    """Yields where the episodes lie in each of some TFRecord files, given their declared counts."""
+    lazily = (_records(root, file, declared) for file, declared in shards.items())
+    if not isinstance(root, LazyPath):
+        yield from lazily
+        return
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:  # each record's header takes a request
+        yield from pool.map(list, lazily)
+
+
+def _records(root: Path, file: str, declared: int) -> Iterator[_Record]:
     """Yields each episode's offset in a TFRecord file, and an error for each that is missing."""
     found = 0
     try:

@@ -1,16 +1,19 @@
 """A remote source that is larger than its `download_budget`."""
 
+import io
 import json
 import shutil
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from robodata_pipeline import open_episodes
 from robodata_pipeline.media.mp4 import H264Encoder
 from robodata_pipeline_tests.support import bags, hdf5, lerobot
 from robodata_pipeline_tests.support.hub import URL
+from robodata_pipeline_tests.support.reviewing import reviewing
 from robodata_pipeline_tests.support.rlds import write_rlds
 from robodata_pipeline_tests.support.takes import read_picture, take, takes
 from robodata_pipeline_tests.support.video_shards import assert_video_holds
@@ -232,8 +235,10 @@ def test_looking_at_episodes_downloads_none(workspace, watched):
     assert not watched.asked()[0]
     workspace.build(**settings)
     watched.asked()
-    workspace.robodata("episodes", "arm")
-    assert not watched.asked()[0]
+    with reviewing(workspace.folder) as server:
+        shown = np.asarray(Image.open(io.BytesIO(server.frames(7, 2)[0])))
+    assert read_picture(shown) == (takes(COUNT)[7].marks[2], "top")
+    assert watched.asked() == ([], {"episode_7.hdf5"})
 
 
 @pytest.mark.parametrize("write", [v3, aloha, rlds, mcap, ros1])
