@@ -42,7 +42,7 @@ def series(
         shown = (values if is_exact else _extremes(values, firsts)).T
         return {
             "names": names[: len(shown)] or [""] * len(shown),
-            "values": np.where(np.isnan(shown), None, shown.astype(object)).tolist(),  # for JSON
+            "values": np.ma.masked_invalid(shown).tolist(),  # JSON has null, but no NaN
         }
 
     def column(key: str) -> dict[str, Any]:
