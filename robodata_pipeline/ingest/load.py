@@ -119,6 +119,8 @@ class EpisodeLoader:
         """
         frames = np.zeros((steps, len(self._cameras)), FRAME_ADDRESS)
         shapes = np.zeros((*frames.shape, 2), np.uint16)
+        if not self._cameras:
+            return frames, shapes
         first_stream = 0
         for index, (camera, track, alignment) in enumerate(
             zip(self._cameras, planned.episode.tracks, alignments, strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.arrays import Floats, Ints
 from robodata_pipeline.core.cameras import Alignment, Camera
 from robodata_pipeline.core.columns import joined_tags
+from robodata_pipeline.core.deltas import Trajectory
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.ranges import Ranges, count_in
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
@@ -23,6 +24,14 @@ from robodata_pipeline.ingest.instructions import texts_of
 from robodata_pipeline.ingest.load import EpisodeLoader, length_notes, seen_by_all
 from robodata_pipeline.ingest.plan import Planned
 from robodata_pipeline.sources.arrays import NEXT_STATE
+
+
+class StepsEntry(NamedTuple):
+    """The file of the episode cache that has an episode's steps, and how many of them count."""
+
+    key: str
+    steps: int
+    is_transformed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +61,11 @@ class Accepted(Planned):
     @property
     def samples(self) -> int:
         return self.info.steps if self.sample_ranges is None else count_in(self.sample_ranges)
+
+    @property
+    def steps_entry(self) -> StepsEntry:
+        key = self.transformed or self.steps_key
+        return StepsEntry(key, self.info.steps, bool(self.transformed))
 
     def task_numbers(self, episode: Episode) -> Ints:
         """Returns the `task_index` that each of an episode's steps gets in the shards."""
@@ -87,6 +101,12 @@ class EpisodeReader:
             return self.cache.load_episode(accepted.transformed)
         steps = self.cache.load_steps(accepted.steps_key)
         return self._episode(accepted, steps.first(accepted.info.steps))
+
+    def read_trajectory(self, entry: StepsEntry) -> Trajectory:
+        """Reads only the states and actions of a cached episode, after its edits and transforms."""
+        load = self.cache.load_episode if entry.is_transformed else self.cache.load_steps
+        stored = load(entry.key)
+        return Trajectory(stored.state[: entry.steps], stored.action[: entry.steps])
 
     def read_with_addresses(self, accepted: Accepted) -> tuple[Episode, NDArray[Any]]:
         """Reads a cached episode, and where the cache has each step's JPEGs or frame hashes.

@@ -3,7 +3,7 @@
 import gc
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -163,7 +163,7 @@ def _measure(entry: Entry, cache: GuestCache, progress: Progress) -> Findings:
     return Findings(listed.key, rows, edits, ruled_out, cache_addresses(sound))
 
 
-def _explained(rows: list[Row], listed: ListedSource) -> dict[int, Row]:
+def _explained(rows: Sequence[Row], listed: ListedSource) -> dict[int, Row]:
     """Returns review rows by number, where an excluded episode's also says why it is unusable."""
     by_number = {row.episode: row for row in rows}
     # A remote source's excluded episodes are not fetched, and may only seem broken.

@@ -1,6 +1,6 @@
 """Reviews a dataset: brings its episodes into the cache, and gives each a row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ from robodata_pipeline.stats.stage import audit_source
 class Reviewed:
     """A table of a dataset's episodes and their quality, with the build's plan and catalog."""
 
-    rows: list[Row]  # one for every episode of the source, in its order
+    rows: Sequence[Row]  # one for every episode of the source, in its order
     plan: Plan
     catalog: Catalog | None  # None if no episode is left
 
@@ -77,5 +77,5 @@ def review_build(build: Build) -> Reviewed:
         ruled_out = rule_out(plan.source, config, loaded)
         if {episode.number for episode, _ in loaded} - ruled_out.numbers - plan.edits.dropped():
             raise
-        return Reviewed([*with_left_out(plan, ruled_out, {})], plan, None)
+        return Reviewed([*with_left_out(plan, ruled_out)], plan, None)
     return Reviewed(build.review().rows, plan, catalog)

@@ -1,7 +1,7 @@
 """Gives every episode of a source its row, whether it is packed or not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
@@ -9,6 +9,7 @@ from statistics import median_low
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.columns import Tag, joined_tags
 from robodata_pipeline.core.errors import counted, some_of
+from robodata_pipeline.core.records import Records
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import FailedEpisode
 from robodata_pipeline.format.where import Chosen, choose_where
@@ -31,22 +32,24 @@ class Review:
     """The measures, flags and status of every episode of a dataset, packed or not."""
 
     name: str  # of the dataset
-    rows: list[Row]  # one for every episode of the source, in its order
+    rows: Sequence[Row]  # one for every episode of the source, in its order
 
     @cached_property
-    def packed(self) -> list[Row]:
-        return [row for row in self.rows if row.is_packed]
+    def packed(self) -> Sequence[Row]:
+        if not self.left_out:
+            return self.rows
+        return Records(Row, (row for row in self.rows if row.is_packed))
 
     @cached_property
     def flagged(self) -> list[Row]:
         """Returns a dataset's usable episodes that are flagged as unusual, worst first."""
         return worst_first(row for row in self.packed if row.flags)
 
-    @property
+    @cached_property
     def left_out(self) -> Counter[Status]:
         return Counter(row.status for row in self.rows if not row.is_packed)
 
-    @property
+    @cached_property
     def idle_share(self) -> float:
         """Returns the share of a dataset's steps in which the robot stands still."""
         idle = sum(
@@ -96,12 +99,12 @@ class Review:
         moved.
         """
         cameras, duplicates = defaultdict(set), []
-        packed = {row.episode for row in self.packed}
+        left_out = {row.episode for row in self.rows if not row.is_packed}
         for row in self.flagged:
             for flag in row.flags:
                 if flag.camera:
                     cameras[flag.camera, flag.kind].add(row.handle)
-                elif flag.kind == "duplicate" and flag.other in packed:
+                elif flag.kind == "duplicate" and flag.other not in left_out:
                     duplicates.append(row.handle)
         of_all = f"of {counted(len(self.packed), 'episode')}"
         found = {f"camera '{key}' is {kind}": cameras[key, kind] for key, kind in sorted(cameras)}
@@ -152,12 +155,12 @@ def choose_measured(context: Context, catalog: Catalog) -> Chosen:
 def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
     """Measures a dataset's usable episodes, flags unusual ones, and lists those left out."""
     rows = measure_episodes(context, catalog.before_where or catalog)
-    known = {row.episode: row for row in rows}
+    positions, left_out = {row.episode: at for at, row in enumerate(rows)}, dict[int, Row]()
     for row, is_kept in zip(rows, catalog.chosen.kept if catalog.chosen else (), strict=False):
         if not is_kept:
-            known[row.episode] = row._replace(status="excluded", reason="`where` leaves it out")
+            left_out[row.episode] = row._replace(status="excluded", reason="`where` leaves it out")
     for accepted in catalog.recorded if catalog.dropped else ():
-        if (ref := accepted.episode).number not in known:
+        if (ref := accepted.episode).number not in positions:
             is_by_edit = plan.edits.of(ref.number).drop
             status, reason = DROPPED_BY_EDIT if is_by_edit else DROPPED_BY_TRANSFORM
             row = Row(
@@ -169,19 +172,26 @@ def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
                 accepted.info.steps,
                 tags=accepted.info.tags,
             )
-            known[ref.number] = row
+            left_out[ref.number] = row
     faults = {bad.episode: bad.reason for bad in catalog.skipped}
-    return Review(context.name, [*with_left_out(plan, RuledOut(faults, catalog.failed), known)])
+
+    def row_of(number: int) -> Row | None:
+        return left_out.get(number) or (rows[positions[number]] if number in positions else None)
+
+    every_row = with_left_out(plan, RuledOut(faults, catalog.failed), row_of)
+    return Review(context.name, Records(Row, every_row))
 
 
-def with_left_out(plan: Plan, ruled_out: RuledOut, known: Mapping[int, Row]) -> Iterator[Row]:
+def with_left_out(
+    plan: Plan, ruled_out: RuledOut, row_of: Callable[[int], Row | None] = lambda number: None
+) -> Iterator[Row]:
     """Yields a review table row for every episode of the source, including those not packed.
 
-    An episode with no row in `known` gets one that says why it is left out of the dataset.
+    Where `row_of` has none for its number, an episode gets a row that says why it is left out.
     """
     reasons = _Reasons({planned.number for planned in plan.episodes}, plan.edits, ruled_out)
     for ref in plan.source.episodes:
-        yield known.get(ref.number) or _listed_row(ref, *reasons.of(ref) or DROPPED_BY_TRANSFORM)
+        yield row_of(ref.number) or _listed_row(ref, *reasons.of(ref) or DROPPED_BY_TRANSFORM)
 
 
 def listed_rows(

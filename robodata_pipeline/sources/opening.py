@@ -1,5 +1,6 @@
 """Lists a dataset's source, or each of its several sources."""
 
+import gc
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ from robodata_pipeline.sources.walk import check_episode_count
 from robodata_pipeline.storage.patterns import fixed_part
 
 _MOST_FAULTS_SHOWN = 10
+_EPISODES_WORTH_COLLECTING = 10_000
 
 
 def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> SourceIndex:
@@ -47,6 +49,8 @@ def open_source(config: DatasetConfig, cached_map: CachedMap = uncached_map) -> 
             source = with_settings(_scan_and_resolve(format, config, cached_map), config)
             _check_has_cameras(source, config)
     check_episode_count(len(source.episodes))
+    if len(source.episodes) > _EPISODES_WORTH_COLLECTING:
+        gc.collect()  # a format's description has cycles, and as much memory as the index
     return source
 
 

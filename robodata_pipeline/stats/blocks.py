@@ -57,7 +57,7 @@ class Block:
         return np.repeat(np.cumsum(self.lengths) - 1, self.lengths)
 
 
-def write_blocks(episodes: Iterable[Episode | Steps], scratch: Path) -> list[Block]:
+def write_blocks(episodes: Iterable[Trajectory | Episode | Steps], scratch: Path) -> list[Block]:
     # A block holds thousands of short episodes, whose other arrays need not wait in memory.
     trajectories = (Trajectory(each.state.copy(), each.action.copy()) for each in episodes)
     batches = batched(trajectories, _values_in, BLOCK_VALUES, widths_of)

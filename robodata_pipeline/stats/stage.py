@@ -25,7 +25,7 @@ from robodata_pipeline.format.manifest import (
 )
 from robodata_pipeline.ingest.catalog import Catalog
 from robodata_pipeline.ingest.context import Context
-from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
+from robodata_pipeline.ingest.reader import Accepted, EpisodeReader, StepsEntry
 from robodata_pipeline.normalize import CONSTANT_BELOW, normalization_for
 from robodata_pipeline.stats import audit, formats
 from robodata_pipeline.stats.blocks import BLOCK_VALUES, Block, write_blocks
@@ -164,12 +164,12 @@ def audit_source(context: Context, catalog: Catalog, stats: Statistics) -> list[
 @dataclass(frozen=True)
 class _BlocksJob:
     reader: EpisodeReader
-    episodes: list[Accepted]
+    episodes: list[StepsEntry]  # of up to tens of thousands, so no more than is needed
     scratch: Path
 
 
 def _write_blocks(job: _BlocksJob) -> list[Block]:
-    return write_blocks(map(job.reader.read, job.episodes), job.scratch)
+    return write_blocks(map(job.reader.read_trajectory, job.episodes), job.scratch)
 
 
 def measure_episodes(context: Context, catalog: Catalog, request: Request) -> Measured:
@@ -177,8 +177,9 @@ def measure_episodes(context: Context, catalog: Catalog, request: Request) -> Me
     form = ActionForm(**request.form)
 
     def blocks_of(episodes: list[Accepted], scratch: Path) -> list[Block]:
+        entries = (accepted.steps_entry for accepted in episodes)
         # Where sums are cut shows in their last bits, so the cuts must not depend on the workers.
-        batches = batched(episodes, lambda accepted: accepted.info.steps * width, BLOCK_VALUES)
+        batches = batched(entries, lambda entry: entry.steps * width, BLOCK_VALUES)
         jobs = [_BlocksJob(reader, batch, scratch) for batch in batches]
         meter = context.progress.meter("Computing stats", "episodes", lambda job: len(job.episodes))
         return [*chain.from_iterable(context.workers.map(_write_blocks, jobs, meter))]

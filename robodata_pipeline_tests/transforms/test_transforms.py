@@ -287,6 +287,7 @@ def test_verify_tells_changed_code_from_a_changed_source(workspace):
 
 
 def test_verify_finds_statistics_that_are_not_of_the_episodes(workspace):
+    from robodata_pipeline.core.deltas import Trajectory
     from robodata_pipeline.stats import stage
 
     write_v2(workspace.source, LONG)
@@ -295,7 +296,9 @@ def test_verify_finds_statistics_that_are_not_of_the_episodes(workspace):
         patch.setattr(
             stage,
             "write_blocks",
-            lambda episodes, scratch: write_blocks((one.take([0, 1]) for one in episodes), scratch),
+            lambda episodes, scratch: write_blocks(
+                (Trajectory(state[:2], action[:2]) for state, action in episodes), scratch
+            ),
         )
         workspace.build()
     assert "stats.json differs" in workspace.robodata("verify", "arm", "--source", status=1)
