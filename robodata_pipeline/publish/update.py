@@ -95,15 +95,19 @@ class Update:
         faults = self.damaged_in(donor, [*sources.values()])
         sources = {name: source for name, source in sources.items() if source not in faults}
         folder = self.destination.folder
+        is_local = isinstance(folder, LocalFolder)
+        unshared = {name for name in sources if is_local and not may_share(name)}
+
+        def link(name: str) -> None:
+            folder.copy_in(name, donor.folder, sources[name])
 
         def copy(name: str) -> None:
-            if may_share(name) or not isinstance(folder, LocalFolder):
-                folder.copy_in(name, donor.folder, sources[name])
-            else:
-                folder.write(name, donor.folder.read(sources[name]))
+            folder.write(name, donor.folder.read(sources[name]))
 
+        # In turn, since a write would clear a half-made link in its folder as a leftover.
         with ThreadPoolExecutor(COPIES_AT_ONCE) as threads:
-            list(threads.map(copy, sources))
+            list(threads.map(link, sorted(sources.keys() - unshared)))
+            list(threads.map(copy, sorted(unshared)))
         self.files.records |= {name: donor.records[source] for name, source in sources.items()}
         self.lacking -= sources.keys()
         self._new |= sources.keys()
