@@ -63,7 +63,8 @@ def is_path(argument: str, config_file: Path) -> bool:
     """
     if "/" in argument or "." in argument:  # as no name can have
         return True
-    is_known = config_file.exists() and argument in load_project(config_file).entries
+    project = load_project(config_file) if config_file.exists() else None
+    is_known = project and argument in {*project.entries, *project.mixtures}
     return not is_known and Path(argument).exists()
 
 

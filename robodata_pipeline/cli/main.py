@@ -200,7 +200,7 @@ def export(name: str, config: Path | None, **options: Any) -> None:
 @click.option("--source", is_flag=True, help="Also read the source again, and compare.")
 @config_option
 def verify(name: str, source: bool, config: Path | None) -> None:
-    """Check every checksum and count of a published dataset.
+    """Check every checksum and count of a published dataset, or of a mixture's datasets.
 
     PATH is a version's folder, or a folder or tar file that was handed over. It needs no config.
     """

@@ -154,5 +154,5 @@ def mixture_status(project: Project, name: str) -> Status:
         return Status(name, "broken", [str(error).removeprefix(f"{name}: ")])
     if published == draft:
         return Status(name, "current", folder=str(folder))
-    reason = "its datasets' versions or weights changed" if published else "it was never built"
+    reason = "its settings or its datasets' versions changed" if published else "it was never built"
     return Status(name, "stale", [reason], folder=str(folder) if published else None)
