@@ -175,13 +175,14 @@ def _accept(
     """
     loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
     ruled_out = validate(plan.source, config, loaded, plan.edits.dropped())
-    left_out = ruled_out.numbers
-    sound, shared = [], Sharing()
-    for planned, (episode, info) in zip(plan.episodes, loaded, strict=True):
+    left_out, sound, shared = ruled_out.numbers, [], Sharing()
+    for at, (episode, info) in enumerate(loaded):
         if episode.number not in left_out:
             info = labelled_info(episode, info, config.columns, shared)
             texts = shared(texts_of(episode, info, config))
-            sound.append(Accepted.of(planned, info, texts, fps=config.fps or episode.fps))
+            accepted = Accepted.of(plan.episodes[at], info, texts, config.fps or episode.fps)
+            plan.episodes[at] = accepted  # it says all the same, so one record is enough
+            sound.append(accepted)
     return sound, ruled_out
 
 

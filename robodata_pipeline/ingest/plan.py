@@ -10,7 +10,7 @@ from typing import Any
 
 from robodata_pipeline.config.dataset import EpisodeSelection
 from robodata_pipeline.core.errors import RobodataError, some_of
-from robodata_pipeline.core.hashing import key_of
+from robodata_pipeline.core.hashing import KEY_LENGTH, key_of
 from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex
 from robodata_pipeline.core.steps import Readable
@@ -43,8 +43,9 @@ class Planned(Slotted):
     """An episode to be read, with the cache keys under which its steps and frames are kept."""
 
     episode: EpisodeRef
-    key: int  # of everything about it. As text it would take twice the memory
-    steps_key: str
+    # These two keys are numbers, since as text they would take twice the memory.
+    key: int  # of everything about it
+    steps_hash: int
     stream_keys: tuple[tuple[str, ...], ...]  # by camera
     left_out: EpisodeInfo | None  # why it is not read, if it is not
     stores_jpegs: bool  # whether its frames' entries hold images, or only their hashes
@@ -62,6 +63,10 @@ class Planned(Slotted):
     def number(self) -> int:
         return self.episode.number
 
+    @property
+    def steps_key(self) -> str:
+        return f"{self.steps_hash:0{KEY_LENGTH}x}"
+
     def entry_keys(self) -> list[str]:
         return [self.steps_key, *self.frame_keys()]
 
@@ -75,7 +80,7 @@ class Plan:
 
     source: SourceIndex
     fingerprints: Fingerprints
-    episodes: list[Planned]
+    episodes: list[Planned]  # once checked, the sound ones are replaced by their `Accepted`
     warnings: list[str]
     edits: EpisodeEdits = field(default_factory=EpisodeEdits)
 
@@ -208,7 +213,7 @@ def _plan(
         lacking = EpisodeInfo(f"missing {some_of(missing)}")
         left_out = lacking if episode.is_usable else EpisodeInfo.as_listed(episode)
         key = int(key_of(left_out.fault, left_out.failed), 16)
-        return Planned(episode, key, "", (), left_out, stores_jpegs=False)
+        return Planned(episode, key, 0, (), left_out, stores_jpegs=False)
 
     def entry_key(readable: Readable, *settings: object) -> str:
         return key_of(readable.cache_key, [digests[file] for file in readable.files], settings)
@@ -234,6 +239,4 @@ def _plan(
     # Entries depend on content alone. An EpisodeInfo also quotes the names of files and cameras.
     labels = config.columns, episode.tags
     key = key_of(INFOS_VERSION, steps_key, stream_keys, alignment, files, cameras, labels)
-    return Planned(
-        episode, int(key, 16), steps_key, stream_keys, left_out=None, stores_jpegs=bool(quality)
-    )
+    return Planned(episode, int(key, 16), int(steps_key, 16), stream_keys, None, bool(quality))

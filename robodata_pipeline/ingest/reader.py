@@ -54,7 +54,7 @@ class Accepted(Planned):
         texts: Mapping[int, str | None],
         fps: float | None = None,
     ) -> Self:
-        keys = planned.key, planned.steps_key, planned.stream_keys
+        keys = planned.key, planned.steps_hash, planned.stream_keys
         tasks = _same_numbers(tuple(texts))
         return cls(planned.episode, *keys, None, planned.stores_jpegs, info, texts, tasks, fps)
 

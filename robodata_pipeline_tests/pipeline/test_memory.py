@@ -13,7 +13,7 @@ from robodata_pipeline.storage import fingerprints
 from robodata_pipeline_tests.support.lerobot import write_v2
 from robodata_pipeline_tests.support.takes import takes
 
-MOST_BYTES_AN_EPISODE = 1_600
+MOST_BYTES_AN_EPISODE = 1_400
 FEW, MANY = 130, 386
 
 

@@ -8,7 +8,7 @@ import pytest
 from robodata_pipeline import BadEpisode
 from robodata_pipeline.sources.cutting import find_stretches
 from robodata_pipeline.sources.files.readers import FileRows
-from robodata_pipeline.sources.resolver.steps import StepsFromRows
+from robodata_pipeline.sources.resolver.steps import Recipe, StepsFromRows
 from robodata_pipeline.sources.tracks import ByRow, Clip
 from robodata_pipeline_tests.support.published import joined
 from robodata_pipeline_tests.support.takes import take
@@ -53,7 +53,7 @@ def test_a_marker_that_does_not_fit_the_table_is_refused(key, values, cause):
 def test_each_episode_gets_its_own_rows_frames_and_next_states(tmp_path):
     pq.write_table(pa.table({"x": np.arange(9.0)}), tmp_path / "all.parquet")
     table = FileRows((("all.parquet", ""),), ("x",), stretches=tuple(STRETCHES))
-    reader = StepsFromRows(table, state=("x",), action=())
+    reader = StepsFromRows(table, Recipe(state=("x",), action=()))
     track = ByRow((Clip("a.mp4"), Clip("b.mp4")), "the video", surplus=None)
     last, middle = reader.read(tmp_path, [2, 1])
     assert (middle.state.tolist(), middle.action.tolist()) == ([[3]], [[4]])

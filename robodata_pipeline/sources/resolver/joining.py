@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -11,14 +12,13 @@ from robodata_pipeline.core import limits
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.errors import RobodataError, some_of
 from robodata_pipeline.core.labels import Labels
-from robodata_pipeline.core.records import Sharing
 from robodata_pipeline.core.source import EpisodeRef, SourceIndex, Vector
 from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.resolver.camera_settings import corrections_for, with_settings
 from robodata_pipeline.sources.resolver.members import Member
 from robodata_pipeline.sources.resolver.pool import indexed_episodes, usual_vectors
 from robodata_pipeline.sources.resolver.slots import join_cameras
-from robodata_pipeline.sources.resolver.steps import Order, StepsFromRows
+from robodata_pipeline.sources.resolver.steps import Order, Recipe, StepsFromRows
 from robodata_pipeline.sources.resolver.subfolders import RowsInFolder, track_in_folder
 
 
@@ -77,8 +77,15 @@ def join_sources(
     )
     joined = with_settings(joined, config)
 
+    @cache
+    def joined_recipe(name: str, own: Recipe) -> Recipe:
+        return own._replace(
+            state_order=state_orders.get(name, ()),
+            action_order=action_orders.get(name, ()),
+            columns=tuple(item for item in own.columns if item[0] in columns),
+        )
+
     episodes: list[EpisodeRef] = []
-    shared = Sharing()
     listed_from: dict[str, tuple[int, ...] | None] = {}
     for member in members:
         name, source = member.name, listed.get(member.name)
@@ -104,14 +111,8 @@ def join_sources(
             episodes.append(
                 replace(
                     episode,
-                    step_reader=replace(
-                        reader,
-                        rows=RowsInFolder(folder, reader.rows),
-                        state_order=state_orders.get(name, ()),
-                        action_order=action_orders.get(name, ()),
-                        columns=shared(
-                            tuple(item for item in reader.columns if item[0] in columns)
-                        ),
+                    step_reader=type(reader)(
+                        RowsInFolder(folder, reader.rows), joined_recipe(name, reader.recipe)
                     ),
                     tracks=tuple(map(tracks.get, range(len(cameras)))),
                     verbatim=episode.verbatim and RowsInFolder(folder, episode.verbatim),

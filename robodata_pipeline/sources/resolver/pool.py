@@ -9,7 +9,7 @@ from robodata_pipeline.sources.arrays import NEXT_STATE
 from robodata_pipeline.sources.parquet import USUAL_ACTION, USUAL_STATE, ParquetRows
 from robodata_pipeline.sources.resolver.keys import plain_keys
 from robodata_pipeline.sources.resolver.members import Member
-from robodata_pipeline.sources.resolver.steps import StepsFromRows
+from robodata_pipeline.sources.resolver.steps import Recipe, StepsFromRows
 
 _USUAL_KEYS = USUAL_STATE[0][0], USUAL_ACTION[0][0]
 
@@ -50,5 +50,5 @@ def _undescribed(config: DatasetConfig, number: int, fault: str | None) -> Episo
     state, action = plain_keys(config, *_USUAL_KEYS)
     file = f"data/chunk-{number // 1000:03d}/episode_{number:06d}.parquet"
     rows = ParquetRows((file,), tuple(dict.fromkeys(state + action)))
-    reader = StepsFromRows(rows, state, () if config.action == (NEXT_STATE,) else action)
+    reader = StepsFromRows(rows, Recipe(state, () if config.action == (NEXT_STATE,) else action))
     return EpisodeRef(number, "", reader, 0, (), {}, fault)

@@ -21,7 +21,7 @@ from robodata_pipeline.sources.image_arrays import Levels
 from robodata_pipeline.sources.resolver import columns
 from robodata_pipeline.sources.resolver.cameras import choose_cameras
 from robodata_pipeline.sources.resolver.keys import choose_keys
-from robodata_pipeline.sources.resolver.steps import InterleavedSteps, StepsFromRows
+from robodata_pipeline.sources.resolver.steps import InterleavedSteps, Recipe, StepsFromRows
 from robodata_pipeline.sources.resolver.success import Outcomes, find_unsolved
 
 
@@ -70,6 +70,7 @@ def resolve(
     placed_fps = description.place_steps(selection)
     steps_from = InterleavedSteps if description.is_interleaved else StepsFromRows
     drops_failed = config.episodes.failed != "keep"
+    recipe = Recipe(state, action, carried, required, instruction, clock, drops_failed)
     numbers, numbers_shift = _own_or_positions([episode.number for episode in episodes])
     tasks, no_tags = description.tasks or {}, dict[str, Tag]()  # shared by all episodes
     indexed = []
@@ -82,9 +83,7 @@ def resolve(
             EpisodeRef(
                 number=number,
                 name=episode.name,
-                step_reader=steps_from(
-                    rows, state, action, carried, required, instruction, clock, drops_failed
-                ),
+                step_reader=steps_from(rows, recipe),
                 part=part,
                 tracks=tracks,
                 tasks=tasks,
@@ -105,7 +104,7 @@ def resolve(
 
     def reader_of(episode: EpisodeRef, keys: Keys) -> tuple[StepsFromRows, int]:
         rows, part = description.reader(by_number[episode.number], Selection(keys + action))
-        return StepsFromRows(rows, keys, action), part
+        return StepsFromRows(rows, Recipe(keys, action)), part
 
     state_vector = columns.vector_of("state", state, description)
     source = SourceIndex(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +26,9 @@ from robodata_pipeline.sources.resolver.success import has_failed
 Order = tuple[int, ...]  # where each dimension lies in the stored values; empty for "as stored"
 
 
-@dataclass(frozen=True, slots=True)
-class StepsFromRows(Slotted):
-    """Assembles episodes' states, actions and instructions from the columns of a `RowReader`."""
+class Recipe(NamedTuple):
+    """The columns that make the steps' states, actions and instructions, in all of a source."""
 
-    rows: RowReader
     state: Keys
     action: Keys  # empty where each step's action is the next state
     columns: tuple[tuple[str, Column], ...] = ()  # those that the steps carry along
@@ -41,15 +39,24 @@ class StepsFromRows(Slotted):
     state_order: Order = ()
     action_order: Order = ()
 
+
+@dataclass(frozen=True, slots=True)
+class StepsFromRows(Slotted):
+    """Assembles episodes' states, actions and instructions from the columns of a `RowReader`."""
+
+    rows: RowReader
+    recipe: Recipe
+
     @property
     def files(self) -> tuple[str, ...]:
         return self.rows.files
 
     @property
     def cache_key(self) -> tuple[object, ...]:
-        columns = [(key, column.dtype, column.shape) for key, column in self.columns]
-        vectors = self.state, self.action, self.state_order, self.action_order
-        others = columns, self.required, self.instruction, self.clock, self.drops_failed
+        recipe = self.recipe
+        columns = [(key, column.dtype, column.shape) for key, column in recipe.columns]
+        vectors = recipe.state, recipe.action, recipe.state_order, recipe.action_order
+        others = columns, recipe.required, recipe.instruction, recipe.clock, recipe.drops_failed
         return self.rows.cache_key, vectors, others
 
     def identify(self, root: Path, parts: Sequence[int]) -> Iterator[str]:
@@ -71,9 +78,10 @@ class StepsFromRows(Slotted):
             yield from [fault] * (len(parts) - done)
 
     def _steps(self, rows: Rows) -> Steps:
-        if self.drops_failed and has_failed(rows.tags):
+        recipe = self.recipe
+        if recipe.drops_failed and has_failed(rows.tags):
             raise FailedEpisode
-        for key in (*self.state, *self.action, *self.required, self.instruction):
+        for key in (*recipe.state, *recipe.action, *recipe.required, recipe.instruction):
             if key and key in rows.faults:
                 raise rows.faults[key]
         if rows.fault:
@@ -86,19 +94,21 @@ class StepsFromRows(Slotted):
             kept = np.setdiff1d(kept, np.flatnonzero(rows.skip))
         # The last row makes no step if it has no action, and there is no next state either.
         lacks_action = rows.has_final_observation or rows.has_invalid_last_action
-        at = kept[:-1] if lacks_action or not self.action else kept
+        at = kept[:-1] if lacks_action or not recipe.action else kept
         # Slicing copies nothing, which counts where a table holds many short episodes.
         taken = slice(len(at)) if len(kept) == count else at
 
-        widths = {key: math.prod(rows.columns[key].shape[1:]) for key in self.state + self.action}
-        state = _joined("state", rows, self.state, self.state_order)
-        if self.action:
-            action = _joined("action", rows, self.action, self.action_order)[taken]
+        widths = {
+            key: math.prod(rows.columns[key].shape[1:]) for key in recipe.state + recipe.action
+        }
+        state = _joined("state", rows, recipe.state, recipe.state_order)
+        if recipe.action:
+            action = _joined("action", rows, recipe.action, recipe.action_order)[taken]
         else:
             action, widths[NEXT_STATE] = state[kept[1:]], state.shape[1]
         tasks, texts = self._instructions(rows, count)
         if rows.seconds is None:
-            time = step_times(rows.columns.get(self.clock or ""), at, count)
+            time = step_times(rows.columns.get(recipe.clock or ""), at, count)
         else:
             time = rows.seconds[taken]
         columns = dict(self._columns(rows, count))
@@ -135,10 +145,11 @@ class StepsFromRows(Slotted):
 
     def _count_rows(self, rows: Rows) -> int:
         """Counts the rows of an episode's state, after checking that the action has as many."""
-        first = (self.action or self.state)[0]
+        recipe = self.recipe
+        first = (recipe.action or recipe.state)[0]
         count = len(rows.columns[first])
-        extra = int(rows.has_final_observation and bool(self.action))
-        for keys, expected in ((self.action, count), (self.state, count + extra)):
+        extra = int(rows.has_final_observation and bool(recipe.action))
+        for keys, expected in ((recipe.action, count), (recipe.state, count + extra)):
             for key in keys:
                 if (length := len(rows.columns[key])) == expected:
                     continue
@@ -155,9 +166,10 @@ class StepsFromRows(Slotted):
 
         One fewer is allowed where the last row is only an observation, with no action after it.
         """
-        may_lack_last = rows.has_final_observation or not self.action
+        recipe = self.recipe
+        may_lack_last = rows.has_final_observation or not recipe.action
         if length != count and not (may_lack_last and length == count - 1):
-            first = (self.action or self.state)[0]
+            first = (recipe.action or recipe.state)[0]
             raise BadEpisode(
                 f"{path_of(self)} has {length:,} rows of {what} but "
                 f"{len(rows.columns[first]):,} of '{first}'"
@@ -168,14 +180,15 @@ class StepsFromRows(Slotted):
 
         No texts are returned if the numbers refer to the dataset's own list of tasks.
         """
+        recipe = self.recipe
         if rows.tasks is not None:
             return rows.tasks, ()
         texts: list[str] = []
-        if self.instruction and self.instruction in rows.columns:
-            texts = rows.columns[self.instruction].tolist()
-        elif self.instruction and self.instruction in rows.tags:
-            texts = [str(rows.tags[self.instruction])]
-        elif not self.instruction or usual_instruction([self.instruction]):
+        if recipe.instruction and recipe.instruction in rows.columns:
+            texts = rows.columns[recipe.instruction].tolist()
+        elif recipe.instruction and recipe.instruction in rows.tags:
+            texts = [str(rows.tags[recipe.instruction])]
+        elif not recipe.instruction or usual_instruction([recipe.instruction]):
             # One usual name stands for the others, since a source's episodes may differ in it.
             texts = _usual_texts(rows)
         if not any(texts[1:]):  # some recorders write it in the first row only
@@ -189,14 +202,14 @@ class StepsFromRows(Slotted):
 
         A column of the wrong length, type or shape is left out, or raises BadEpisode if required.
         """
-        for key, column in self.columns:
+        for key, column in self.recipe.columns:
             if key not in rows.columns:
                 continue
             try:
                 self._check_length(f"'{key}'", len(rows.columns[key]), count, rows)
                 yield key, _as_described(key, rows.columns[key], column)
             except BadEpisode:
-                if key in self.required:
+                if key in self.recipe.required:
                     raise
 
 
