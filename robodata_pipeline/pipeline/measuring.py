@@ -14,6 +14,7 @@ from robodata_pipeline.core.background import Background
 from robodata_pipeline.core.columns import joined_tags
 from robodata_pipeline.core.errors import RobodataError, about
 from robodata_pipeline.core.progress import Progress
+from robodata_pipeline.core.records import Records
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.choosing import apply_choices
 from robodata_pipeline.ingest.context import Context
@@ -133,8 +134,8 @@ def _list(entry: Entry, context: Context) -> tuple[ListedDataset, Findings]:
     numbers = {ref.number for ref in selected}
     faults = {number: fault for number, fault in listed.faults().items() if number in numbers}
     ruled_out = RuledOut(faults, [ref.number for ref in selected if ref.failed])
-    rows = listed_rows(source, numbers, edits, ruled_out, config)
-    findings = Findings(listed.key, _explained(rows, listed), edits.by_number(), ruled_out, {})
+    rows = [*_explained(listed_rows(source, numbers, edits, ruled_out, config), listed)]
+    findings = Findings(listed.key, rows, edits.by_number(), ruled_out, {})
     return ListedDataset(config, listed, edits, unedited_tags), findings
 
 
@@ -159,15 +160,16 @@ def _measure(entry: Entry, cache: GuestCache, progress: Progress) -> Findings:
             infos = load_all(context, plan, force=False).infos
             loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
             ruled_out = rule_out(plan.source, context.config, loaded)
-    rows, edits = _explained(reviewed.rows, listed), plan.edits.by_number()
-    return Findings(listed.key, rows, edits, ruled_out, cache_addresses(sound))
+    rows = Records(Row, _explained(reviewed.rows, listed))  # so that they share equal values
+    return Findings(listed.key, rows, plan.edits.by_number(), ruled_out, cache_addresses(sound))
 
 
-def _explained(rows: Sequence[Row], listed: ListedSource) -> dict[int, Row]:
-    """Returns review rows by number, where an excluded episode's also says why it is unusable."""
-    by_number = {row.episode: row for row in rows}
+def _explained(rows: Sequence[Row], listed: ListedSource) -> Iterator[Row]:
+    """Yields review rows, where an excluded episode's also says why it is unusable, if it is."""
     # A remote source's excluded episodes are not fetched, and may only seem broken.
-    for number, fault in () if listed.source.origin else listed.faults().items():
-        if (row := by_number[number]).status == "excluded":
-            by_number[number] = row._replace(reason=f"{row.reason}, and it cannot be used: {fault}")
-    return by_number
+    faults = {} if listed.source.origin else listed.faults()
+    for row in rows:
+        if row.status == "excluded" and (fault := faults.get(row.episode)):
+            yield row._replace(reason=f"{row.reason}, and it cannot be used: {fault}")
+        else:
+            yield row

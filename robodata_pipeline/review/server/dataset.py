@@ -65,7 +65,7 @@ class ReviewedDataset:
         if findings.source_key != self.source_key:
             raise RobodataError("the source has changed since the page listed it.")
         table = EpisodeTable(findings.rows)
-        forecaster = Forecaster(self._dataset, findings, self._recordings)
+        forecaster = Forecaster(self._dataset, findings, table.by_number, self._recordings)
         with self._reading_files:
             self._dataset.listed.addresses = findings.addresses
             self._forecast = forecaster.forecast(

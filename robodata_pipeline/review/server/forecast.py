@@ -40,10 +40,16 @@ class Forecaster:
     An episode is transformed once for each edit that it is given.
     """
 
-    def __init__(self, dataset: ListedDataset, findings: Findings, recordings: Recordings) -> None:
+    def __init__(
+        self,
+        dataset: ListedDataset,
+        findings: Findings,
+        table: Mapping[int, Row],
+        recordings: Recordings,
+    ) -> None:
         self._dataset, self._findings, self._recordings = dataset, findings, recordings
         self._config, self._faults = dataset.config, findings.ruled_out.faults
-        self._table = findings.rows
+        self._table = table  # the findings' rows, by number
         self._row_with = cache(self._edited_row)
 
     def forecast(self, edits: EpisodeEdits, max_bad_fraction: float) -> Forecast:

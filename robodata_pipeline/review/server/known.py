@@ -1,6 +1,6 @@
 """Defines what the review server knows of a dataset: first from its listing, then by measuring."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from robodata_pipeline.config.dataset import DatasetConfig
@@ -17,7 +17,7 @@ class Findings:
     """The review table's rows of all of a dataset's episodes, with or without their measures."""
 
     source_key: str  # as in `ListedSource`
-    rows: Mapping[int, Row]  # by number, in the source's order
+    rows: Sequence[Row]  # in the source's order
     edits: Mapping[int, Edit]  # those that the rows reflect, by episode number
     ruled_out: RuledOut  # with the bad episodes that an edit drops, whose rows do not say so
     addresses: Mapping[int, bytes]  # of the episodes in the cache, as in `ListedSource`

@@ -1,7 +1,7 @@
 """Sorts, filters and pages the rows, so that the browser never holds more than it shows."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import compress
 from operator import attrgetter
@@ -49,8 +49,9 @@ class Query(BaseModel):
 class EpisodeTable:
     """The review page's table of episodes, which sorts, filters and pages their rows."""
 
-    def __init__(self, by_number: Mapping[int, Row]) -> None:
-        self.by_number, self._rows = by_number, list(by_number.values())
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self._rows = list(rows)
+        self.by_number = {row.episode: row for row in self._rows}
         self._summary = _summary(self._rows)
         self._sorted = lru_cache(4)(self._sort)
 
