@@ -68,6 +68,7 @@ BENCHMARKS = {
     "lerobot-copy": exporting.lerobot_from_lerobot,
     "lerobot-encode": exporting.lerobot_from_hdf5,
     "frames": exporting.frames,
+    "page-opening": page.opening,
     "page": page.many_episodes,
     "playing": page.playing,
     "loader": loading.against_webdataset,
@@ -89,7 +90,7 @@ BENCHMARKS = {
 @click.option(
     "--recording",
     type=click.Path(exists=True, resolve_path=True),
-    help="A LeRobot v2 dataset with one camera, for `video-shards` and `policies`.",
+    help="A LeRobot v2 dataset with one camera, for the benchmarks of video and the page.",
 )
 def main(
     names: tuple[str, ...], scratch: str | None, clip: str | None, recording: str | None
