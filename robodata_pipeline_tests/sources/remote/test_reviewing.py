@@ -19,6 +19,6 @@ def test_a_url_is_reviewed_and_then_built_from_the_same_downloads(workspace, hub
         server.edit(1, drop=True)
     (entry,) = yaml.safe_load((workspace.folder / "datasets.yaml").read_text())["datasets"].values()
     assert entry["path"] == URL
-    fetched = hub.fetched()
+    assert hub.fetched()  # which starts the record afresh
     assert "2 with 24 steps, 1 dropped" in workspace.robodata("build")
-    assert hub.fetched() == fetched
+    assert not hub.fetched()
