@@ -50,6 +50,7 @@ class Extraction:
         self._decode([planned for planned in episodes if planned.steps_key not in self.faults])
         self.read = sum(planned.steps_key in self._attempted for planned in episodes)
         self.decoded = sum(not self._attempted.isdisjoint(p.frame_keys()) for p in episodes)
+        self._attempted.clear()
 
     def faults_of(self, episodes: Iterable[Planned]) -> dict[str, EpisodeInfo]:
         """Returns why any steps or frames of these episodes could not be read, by cache key."""

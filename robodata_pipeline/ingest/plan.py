@@ -212,8 +212,8 @@ def _plan(
     if missing or not episode.is_usable:
         lacking = EpisodeInfo(f"missing {some_of(missing)}")
         left_out = lacking if episode.is_usable else EpisodeInfo.as_listed(episode)
-        key = int(key_of(left_out.fault, left_out.failed), 16)
-        return Planned(episode, key, 0, (), left_out, stores_jpegs=False)
+        of_reason = int(key_of(left_out.fault, left_out.failed), 16)
+        return Planned(episode, of_reason, 0, (), left_out, stores_jpegs=False)
 
     def entry_key(readable: Readable, *settings: object) -> str:
         return key_of(readable.cache_key, [digests[file] for file in readable.files], settings)

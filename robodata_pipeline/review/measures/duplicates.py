@@ -15,7 +15,7 @@ NEAR_WITHIN = 0.1  # of how far a dimension's sketch moves in the two episodes
 LENGTHS_WITHIN = 0.05
 _RESTING_SHARE = 0.2  # a dimension that hardly moves is judged by this share of the others' motion
 _CANDIDATES = 3  # for each episode, in each round
-_DIRECTIONS, _GROUP, _ROUNDS = 48, 128, 4
+_DIRECTIONS, _GROUP, _ROUNDS = 16, 128, 4
 _EPISODES_AT_ONCE = 4096
 
 Sketches = NDArray[np.float32]  # [N, parts, dimensions]: the mean of each part of an episode
@@ -30,10 +30,10 @@ def near_duplicates(
     `read` gives the sketches at some indices, and `unit` is each dimension's usual range.
     """
     count, random, found = len(lengths), np.random.default_rng(0), dict[int, int]()
-    points = _project(read, count, unit, random)
     for _ in range(1 if count <= _GROUP else _ROUNDS):
-        for group in _groups(points, np.arange(count), random):
-            sketches, pairs = read(group), _candidates(points[group].astype(np.float64))
+        for group in _groups(_project(read, count, unit, random), np.arange(count), random):
+            sketches = read(group)
+            pairs = _candidates((sketches / unit).reshape(len(group), -1))
             firsts, seconds = group[pairs]
             longer = np.maximum(lengths[firsts], lengths[seconds])
             kept = np.abs(lengths[firsts] - lengths[seconds]) <= LENGTHS_WITHIN * longer
