@@ -1,7 +1,8 @@
 """Relates a published version's episodes to the source as it is now."""
 
 import json
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,10 +14,15 @@ from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.publish.output import Output
 
 
-def packed_episodes(output: Output, version: str) -> list[dict[str, Any]]:
-    """Reads the record of each episode from a published dataset version's episodes.jsonl."""
-    content = output.version_folder(version).read(EPISODES)
-    return [json.loads(line) for line in content.splitlines()]
+def packed_lines(output: Output, version: str) -> Iterator[bytes]:
+    """Yields the lines of a published dataset version's episodes.jsonl, without holding them."""
+    with output.version_folder(version).open(EPISODES) as file:
+        yield from file
+
+
+def packed_episodes(output: Output, version: str) -> Iterator[dict[str, Any]]:
+    """Yields the record of each episode from a published dataset version's episodes.jsonl."""
+    return map(json.loads, packed_lines(output, version))
 
 
 def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> bool:
@@ -39,7 +45,8 @@ def looks_renumbered(packed: Sequence[dict[str, Any]], source: SourceIndex) -> b
 def was_renumbered_since(output: Output, published: Manifest, source: SourceIndex) -> bool:
     """Tells whether a source's episodes seem renumbered since a dataset version was published."""
     with suppress(FileNotFoundError, ValueError, LookupError):  # a damaged version tells nothing
-        return looks_renumbered(packed_episodes(output, published.version), source)
+        last = deque(packed_episodes(output, published.version), maxlen=1)
+        return looks_renumbered(last, source)
     return False
 
 

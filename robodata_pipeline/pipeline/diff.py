@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from heapq import merge
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,13 @@ import numpy as np
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.format.digests import DIGESTS, EPISODE_DIGESTS
 from robodata_pipeline.format.manifest import ACTION, EPISODES, STATE, Manifest
+from robodata_pipeline.ingest.published import packed_lines
 from robodata_pipeline.publish.output import Output
 from robodata_pipeline.sources.walk import natural
 from robodata_pipeline.stats.drift import Drift, largest_drift
 
-Episodes = dict[str, dict[str, Any]]  # by name, what a version records of each
+Facts = dict[str, Any]  # what a version records of an episode
+Episodes = Iterator[tuple[int, str, Facts]]  # with their numbers, which rise, and their names
 
 
 @dataclass(frozen=True)
@@ -39,23 +43,31 @@ class Difference:
 
 def compare_versions(output: Output, before: Manifest, after: Manifest) -> Difference:
     """Compares two versions of a dataset by their small files, without reading any shard."""
-    old, new = _episodes(output, before), _episodes(output, after)
-    shared = [name for name in new if name in old]
-    changes = {name: parts for name in shared if (parts := _changed_parts(old[name], new[name]))}
-    changes = {name: changes[name] for name in sorted(changes, key=natural)}
-    alike = [name for name in shared if name not in changes]
     is_known = (
         before.version == after.version or DIGESTS in before.file_info.keys() & after.file_info
     )
+    added, removed, changes, unknown, unchanged = [], [], {}, [], 0
+    for name, old, new in _paired(_episodes(output, before), _episodes(output, after)):
+        if old is None:
+            added.append(name)
+        elif new is None:
+            removed.append(name)
+        elif parts := _changed_parts(old, new):
+            changes[name] = parts
+        elif is_known:
+            unchanged += 1
+        else:
+            unknown.append(name)
+    changes = {name: changes[name] for name in sorted(changes, key=natural)}
     with_exports = before.covers_exports and after.covers_exports
     scalings = [(m.normalization.state, m.normalization.action) for m in (before, after)]
     return Difference(
-        added=sorted(new.keys() - old.keys(), key=natural),
-        removed=sorted(old.keys() - new.keys(), key=natural),
+        added=sorted(added, key=natural),
+        removed=sorted(removed, key=natural),
         changed=[*changes],
         changes=changes,
-        unknown=[] if is_known else sorted(alike, key=natural),
-        unchanged=len(alike) if is_known else 0,
+        unknown=sorted(unknown, key=natural),
+        unchanged=unchanged,
         settings=dict(_differing(_settings(before, with_exports), _settings(after, with_exports))),
         statistics=_movement(output, before, after),
         normalization_changed=scalings[0] != scalings[1],
@@ -69,29 +81,50 @@ def read_checked(output: Output, manifest: Manifest, name: str) -> bytes:
         content = folder.read(name)
         if hashlib.sha256(content).hexdigest() == manifest.file_info[name].sha256:
             return content
-    raise RobodataError(f"{folder / name} is missing or damaged. Restore it from a copy.")
+    raise _damaged(output, manifest, name)
+
+
+def _damaged(output: Output, manifest: Manifest, name: str) -> RobodataError:
+    file = output.version_folder(manifest.version) / name
+    return RobodataError(f"{file} is missing or damaged. Restore it from a copy.")
+
+
+def _paired(before: Episodes, after: Episodes) -> Iterator[tuple[str, Facts | None, Facts | None]]:
+    """Yields each episode's name, and what each of two dataset versions records of it, if any.
+
+    Both are read in step by number, so only the episodes that await their namesake take memory.
+    """
+    old: dict[str, Facts] = {}
+    new: dict[str, Facts] = {}
+    sides = zip(before, repeat(old)), zip(after, repeat(new))
+    for (_, name, facts), waiting in merge(*sides, key=lambda item: item[0][0]):
+        waiting[name] = facts
+        if name in old and name in new:
+            yield name, old.pop(name), new.pop(name)
+    yield from ((name, old.get(name), new.get(name)) for name in old | new)
 
 
 def _episodes(output: Output, manifest: Manifest) -> Episodes:
-    """Reads each episode's length, split, tasks and content hashes from a dataset version.
-
-    They are keyed by episode name, for comparing with another version.
-    """
-    lines = read_checked(output, manifest, EPISODES).splitlines()
-    digests = [()] * len(lines)
+    """Yields each episode's length, split, tasks and content hashes from a dataset version."""
+    checksum, digests = hashlib.sha256(), None
     if DIGESTS in manifest.file_info:
-        digests = np.frombuffer(read_checked(output, manifest, DIGESTS), EPISODE_DIGESTS).tolist()
-    episodes = {}
-    for record, row in zip(map(json.loads, lines), digests, strict=True):
-        facts = {"length": record["length"], "split": record["split"]}
-        facts["tasks"] = [*dict.fromkeys(manifest.tasks[task] for task in record["tasks"])]
-        if row:
-            values, columns, frames, instruction = row
-            facts |= {"values": values, "frames": frames, "instruction": instruction}
-            facts |= {"columns": columns} if columns else {}
-            facts["tags"] = record.get("tags", {})
-        episodes[record["source"]] = facts
-    return episodes
+        digests = np.frombuffer(read_checked(output, manifest, DIGESTS), EPISODE_DIGESTS)
+    # Damage may spoil a line before the checksum can show it.
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        for at, line in enumerate(packed_lines(output, manifest.version)):
+            checksum.update(line)
+            record = json.loads(line)
+            facts = {"length": record["length"], "split": record["split"]}
+            facts["tasks"] = [*dict.fromkeys(manifest.tasks[task] for task in record["tasks"])]
+            if digests is not None:
+                values, columns, frames, instruction = digests.item(at)
+                facts |= {"values": values, "frames": frames, "instruction": instruction}
+                facts |= {"columns": columns} if columns else {}
+                facts["tags"] = record.get("tags", {})
+            yield int(record["episode"]), str(record["source"]), facts
+        if checksum.hexdigest() == manifest.file_info[EPISODES].sha256:
+            return
+    raise _damaged(output, manifest, EPISODES)
 
 
 # The facts that show each kind of change. One counts only where both versions record it.
@@ -104,7 +137,7 @@ _EVIDENCE = {
 }
 
 
-def _changed_parts(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def _changed_parts(old: Facts, new: Facts) -> list[str]:
     """Lists what changed in an episode between two dataset versions, such as its frames.
 
     Only facts that both versions recorded are compared.

@@ -54,7 +54,7 @@ def _identify(
     The IDs reveal a recording that one dataset of a mixture trains on and another validates on.
     """
     config, output = project.dataset(name), project_output(project, name)
-    packed = taken = packed_episodes(output, members[0].version)
+    packed = taken = [*packed_episodes(output, members[0].version)]
     if all(member.episodes for member in members):
         numbers = {number for member in members for number in member.episodes or ()}
         taken = [record for record in packed if record["episode"] in numbers]
