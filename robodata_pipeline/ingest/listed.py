@@ -26,7 +26,7 @@ def cache_addresses(episodes: Iterable[Accepted]) -> dict[int, bytes]:
     As objects they would take three times the memory.
     """
     return {
-        episode.number: pickle.dumps((episode.steps_hash, episode.stream_keys, episode.info.images))
+        episode.number: pickle.dumps((episode.steps_key, episode.stream_keys, episode.info.images))
         for episode in episodes
     }
 
@@ -87,9 +87,9 @@ class ListedSource:
         """
         if address := self.addresses.get(ref.number):
             with suppress(DamagedCache):
-                steps_hash, stream_keys, images = pickle.loads(address)
+                steps_key, stream_keys, images = pickle.loads(address)
                 loader = EpisodeLoader(self.cache, self.source.cameras)
-                planned = Planned(ref, 0, steps_hash, stream_keys, None, stores_jpegs=False)
+                planned = Planned(ref, 0, int(steps_key, 16), stream_keys, None, stores_jpegs=False)
                 steps, alignments = loader.align(planned)
                 cameras = [
                     CameraFrames(camera, track.streams, alignment)
