@@ -1,6 +1,5 @@
 """Serves the review page of every dataset beside `robodata dev`, for Dagster's links to lead to."""
 
-import os
 import secrets
 import threading
 from collections import defaultdict
@@ -13,7 +12,6 @@ from robodata_pipeline.cli.ports import listen
 from robodata_pipeline.cli.serving import address_of, serve_app
 from robodata_pipeline.cli.terminal import TerminalProgress, warn
 from robodata_pipeline.config.project import load_project
-from robodata_pipeline.core.background import start_child
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.pipeline.measuring import reviewing
 from robodata_pipeline.pipeline.tree_fingerprint import fingerprint_tree
@@ -21,13 +19,6 @@ from robodata_pipeline.review.links import review_port
 from robodata_pipeline.review.server.app import dataset_routes
 from robodata_pipeline.review.server.entry import Entry
 from robodata_pipeline.review.server.project_app import project_app
-
-
-def start_review_pages(config_file: Path) -> None:
-    """Starts a process that serves every dataset's review page for as long as this one lives."""
-    lifeline = start_child(serve_review_pages, str(config_file)).stdin
-    assert lifeline
-    os.set_inheritable(os.dup(lifeline.fileno()), True)  # it must outlast the exec of Dagster
 
 
 def serve_review_pages(config_file: str) -> None:

@@ -27,17 +27,22 @@ def dataset_assets(mount: Mount, watcher: Watcher) -> dg.AssetsDefinition:
     They are one step, since only the step that declares a check can report its result. A job's
     assets must share their partitions, so here the exports have one for every dataset.
     """
-    stages = stages_of(mount.project)
+    stages, status_asset = stages_of(mount.project), mount.status_assets[BUILD_JOB]
 
     @dg.multi_asset(
         name=mount.name(STAGES_OP),
         description="Brings a dataset's chosen assets up to date, and those before them.",
         specs=[_spec(mount, asset, stage) for asset, stage in stages.items()],
-        check_specs=[*check_specs(mount), mount.status_assets[BUILD_JOB].check_spec],
+        check_specs=[*check_specs(mount), status_asset.check_spec],
         can_subset=True,
     )
     def build_stages(context: dg.AssetExecutionContext, config: ForceConfig) -> Iterator[Any]:
-        yield from _Step(context, mount, stages, watcher, config.force).events()
+        if context.has_partition_key or context.selected_asset_keys:
+            yield from _Step(context, mount, stages, watcher, config.force).events()
+        else:  # the button that executes a check names no dataset
+            context.log.info("To check a dataset anew, materialize its partition.")
+            yield dg.AssetCheckResult(**status_asset.verdict(context.instance))
+            status_asset.sum_up(context.instance)
 
     return build_stages
 

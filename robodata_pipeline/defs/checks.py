@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 import dagster as dg
 
 from robodata_pipeline.core.errors import RobodataError
-from robodata_pipeline.defs.metadata import as_lines, literal
+from robodata_pipeline.defs.metadata import literal, of_findings
 from robodata_pipeline.defs.mount import Mount
 from robodata_pipeline.defs.stages import Report
 from robodata_pipeline.review.checks import CHECKS
@@ -29,14 +29,13 @@ def check_specs(mount: Mount) -> list[dg.AssetCheckSpec]:
 
 def check_results(key: dg.AssetKey, report: Report) -> Iterator[dg.AssetCheckResult]:
     for check, found in report.findings.items():
-        listed = {"findings": as_lines([*found], report.links)} if found else {}
         yield dg.AssetCheckResult(
             asset_key=key,
             check_name=check.name,
             passed=not found,
             description=found.note,
             severity=dg.AssetCheckSeverity.WARN,
-            metadata={"count": found.total()} | listed,
+            metadata={"count": found.total()} | of_findings([*found], report.links),
         )
 
 

@@ -30,7 +30,7 @@ class StatusAsset:
 
     @property
     def check_spec(self) -> dg.AssetCheckSpec:
-        description = "`robodata status` finds nothing to build. The sensor keeps this current."
+        description = "Fails for what `robodata status` calls out of date, or says cannot be built."
         return dg.AssetCheckSpec(_CHECK, asset=self.key, description=description)
 
     def observe(self, instance: dg.DagsterInstance, status: Status) -> None:
@@ -42,7 +42,7 @@ class StatusAsset:
     def report(self, instance: dg.DagsterInstance, status: Status) -> Iterator[dg.AssetCheckResult]:
         """Records a status at the end of a Dagster step, and yields the result of `up_to_date`."""
         self.observe(instance, status)
-        yield dg.AssetCheckResult(**self._verdict(instance))
+        yield dg.AssetCheckResult(**self.verdict(instance))
         self.sum_up(instance)
 
     def sum_up(self, instance: dg.DagsterInstance) -> None:
@@ -51,10 +51,10 @@ class StatusAsset:
         Dagster shows the result of the run that was launched last, and only if that run made the
         asset's latest materialization. It shows one without a run if it is from a later second.
         """
-        verdict = self._verdict(instance)
+        verdict = self.verdict(instance)
         made = instance.get_latest_materialization_event(self.key)
         shown = instance.get_latest_asset_check_evaluation_record(self.check_spec.key)
-        if shown and shown.evaluation and shown.status.name != "PLANNED":
+        if shown and shown.evaluation:
             is_later = not made or (not shown.run_id and shown.create_timestamp > made.timestamp)
             is_valid = is_later or (made and made.run_id == shown.run_id)
             if is_valid and shown.evaluation.description == verdict["description"]:
@@ -63,17 +63,17 @@ class StatusAsset:
             time.sleep(wait + 0.01)
         instance.report_runless_asset_event(dg.AssetCheckEvaluation(**verdict))
 
-    def _verdict(self, instance: dg.DagsterInstance) -> dict[str, Any]:
+    def verdict(self, instance: dg.DagsterInstance) -> dict[str, Any]:
         """Returns the fields of a check result that lists what is out of date, and why."""
         texts = self._observed(instance)
         due = {name: text for name, text in texts.items() if text != STATE_WORDS["current"]}
-        is_broken = any(text.startswith(STATE_WORDS["broken"]) for text in due.values())
-        lines = [f"- {literal(name)} {literal(due[name])}" for name in sorted(due)]
+        lines = ["- " + literal(f"{name}: {due[name]}") for name in sorted(due)]
         return {
             "asset_key": self.key,
             "check_name": _CHECK,
             "passed": not due,
-            "severity": dg.AssetCheckSeverity.ERROR if is_broken else dg.AssetCheckSeverity.WARN,
+            # With WARN, the asset would stay green in a graph that is zoomed out to fit a laptop.
+            "severity": dg.AssetCheckSeverity.ERROR,
             "description": "\n".join(lines) or "All are up to date.",
         }
 

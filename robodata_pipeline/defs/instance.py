@@ -77,7 +77,6 @@ def _plain_path(folder: Path) -> Path:
     if not (misread := _MISREAD.search(str(folder))):
         return folder
     descriptor = os.open(folder, os.O_RDONLY)
-    os.set_inheritable(descriptor, True)  # it must outlast the exec in `robodata dev`
     plain = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
     if not plain.is_dir():
         raise RobodataError(

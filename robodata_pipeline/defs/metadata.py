@@ -54,14 +54,25 @@ class EpisodeLinks:
         }
         return bad | {row.label: row for row in self.review.flagged}
 
+    def url(self, finding: str) -> str | None:
+        """Returns the review page's address for the episode that a finding names, if any."""
+        row = self.by_finding.get(finding.partition(": ")[0])
+        return review_link(self.config_file, self.review.name, row.episode) if row else None
+
     def beside(self, finding: str) -> str:
         """Returns a Markdown link to the episode that a finding names, with its frame if drawn."""
         if not (row := self.by_finding.get(finding.partition(": ")[0])):
             return ""
-        url, frame = review_link(self.config_file, self.review.name, row.episode), ""
-        if image := self.frames.get(row.episode):
-            frame = f"![]({image}) "
-        return f"[{frame}Watch it]({url}) "
+        frame = f"![]({image}) " if (image := self.frames.get(row.episode)) else ""
+        return f"[{frame}Watch]({self.url(finding)}) "
+
+
+def of_findings(findings: Sequence[str], links: EpisodeLinks | None) -> dict[str, Any]:
+    facts: dict[str, Any] = {"findings": as_lines(findings, links)} if findings else {}
+    # Dagster folds a long list away, so the first finding also gets a link that is always in view.
+    if findings and links and (url := links.url(findings[0])):
+        facts |= {"first": readable(findings[0]), "watch_it": dg.MetadataValue.url(url)}
+    return facts
 
 
 def as_lines(lines: Sequence[str], links: EpisodeLinks | None = None) -> dg.MarkdownMetadataValue:

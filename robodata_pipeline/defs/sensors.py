@@ -34,6 +34,7 @@ class _Seen(NamedTuple):
     fingerprint: str = ""  # of a dataset's files and settings
     since: float = 0  # when the sensor first saw it
     next_look: float = 0
+    next_status: float = 0  # while it cannot be built yet, its status is not found before this
 
 
 class _Decision(NamedTuple):
@@ -44,6 +45,8 @@ class _Decision(NamedTuple):
 
 def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
     background: Background[_Decision] = Background()
+    # Of what is not watched. It stays out of the cursor, all of which the sensor's page prints.
+    pauses: dict[tuple[str, str], _Seen] = {}
 
     @dg.sensor(
         name=mount.name("watch_datasets"),
@@ -58,9 +61,10 @@ def watch_sensor(mount: Mount, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDef
         try:
             project = with_cron_checked(load_project(mount.project.file))
         except RobodataError as error:
+            pauses.clear()
             result = _on_unreadable(context, mount, str(error))
         else:
-            result = _tick(context, mount, project, background)
+            result = _tick(context, mount, project, background, pauses)
         for asset in mount.status_assets.values():
             if asset.partitions.get_partition_keys():
                 asset.sum_up(context.instance)
@@ -74,22 +78,26 @@ def _tick(
     mount: Mount,
     project: Project,
     background: Background[_Decision],
+    pauses: dict[tuple[str, str], _Seen],
 ) -> dg.SensorResult:
     """Records the status of each dataset and mixture that is due a look, and requests runs."""
     background.begin_tick()
-    remembered, watched = json.loads(context.cursor or "{}"), _watched(project)
-    requests, reasons, seen = [], {}, {}
+    cursor, watched = json.loads(context.cursor or "{}"), _watched(project)
+    requests, reasons = [], {}
     for job, name in _loaded(mount):
         is_watched = (job, name) in watched
-        place = f"{job}/{name}/{is_watched}"  # so that `watch: true` ends any pause
-        seen[place] = _Seen(*remembered.get(place, ()))
-        if time.time() < seen[place].next_look:
+        seen = _Seen(*cursor.get(name, ())) if is_watched else pauses.get((job, name), _Seen())
+        if time.time() < seen.next_look:
             reasons[job, name] = "up to date when its URL was last asked"
             continue
         history = History.read(context.instance, mount, job, name)
-        look = partial(_look, project, history, is_watched, seen[place])
-        slow = _Decision("still checking it, which is slow", None, seen[place])
-        action, status, seen[place] = background.result(place, look) or slow
+        look = partial(_look, project, history, is_watched, seen)
+        slow = _Decision("still checking it, which is slow", None, seen)
+        action, status, seen = background.result(f"{job}/{name}", look) or slow
+        if not is_watched:
+            pauses[job, name] = seen
+        elif job == BUILD_JOB:
+            cursor[name] = seen
         if status:
             history.observe(context.instance, status)
         if isinstance(action, str):
@@ -101,7 +109,7 @@ def _tick(
     unloaded = "reload the definitions to make it a partition"
     lines = [f"{name}: {reasons.get((job, name), unloaded)}" for job, name in watched]
     lines = [*(lines or ["No dataset has `watch: true`"]), *mistakes_in(project)]
-    return dg.SensorResult(requests, None if requests else "; ".join(lines), json.dumps(seen))
+    return dg.SensorResult(requests, None if requests else "; ".join(lines), json.dumps(cursor))
 
 
 def _loaded(mount: Mount) -> list[tuple[str, str]]:
@@ -146,12 +154,19 @@ def _look(project: Project, history: History, is_watched: bool, seen: _Seen) -> 
     except RobodataError as error:
         reason = str(error).removeprefix(f"{name}: ")
         decision = _Decision(reason, Status(name, "broken", [reason]))
+    except Exception as error:  # one dataset must not hold up the others
+        reason = f"unexpected {type(error).__name__}; `robodata status {name}` shows it"
+        decision = _Decision(reason, Status(name, "broken", [reason]))
     if is_watched:
         return decision
-    config, ended = project.sound_datasets().get(name), time.time()
+    return decision._replace(seen=_Seen(next_look=_after_a_pause(project, name, began)))
+
+
+def _after_a_pause(project: Project, name: str, began: float) -> float:
+    """Returns when to find a status again that no build waits for, given when this look began."""
+    config, now = project.sound_datasets().get(name), time.time()
     pause = SECONDS_BETWEEN_REMOTE_LOOKS if config and config.url else SECONDS_BETWEEN_LOOKS
-    pause = max(pause, SECONDS_BETWEEN_LOOKS * (ended - began))
-    return decision._replace(seen=_Seen(next_look=ended + pause))
+    return now + max(pause, SECONDS_BETWEEN_LOOKS * (now - began))
 
 
 def _unless_outdated(project: Project, history: History, status: Status) -> _Decision:
@@ -166,18 +181,17 @@ def _on_watched(project: Project, history: History, seen: _Seen) -> _Decision:
     name, began = history.name, time.time()
     config = project.dataset(name)
     tree = fingerprint_tree(config)
-    if has_changed := seen.fingerprint != tree.key:
+    if seen.fingerprint != tree.key:
         seen = _Seen(tree.key, time.time())
-    if max(began - seen.since, 0) < project.settle_seconds:
-        reason: str | None = "waiting for its files to come to rest"
-    else:
-        reason = history.reason_to_wait(tree.key, project.settle_seconds)
-    if reason:
-        is_due = has_changed or not history.shown.status
-        return _Decision(reason, dataset_status(project, name, tree) if is_due else None, seen)
+    is_at_rest = max(began - seen.since, 0) >= project.settle_seconds
+    reason = history.reason_to_wait(tree.key, project.settle_seconds)
+    reason = reason if is_at_rest else "waiting for its files to come to rest"
+    if reason and (history.is_under_way or began < seen.next_status):
+        return _Decision(reason, None, seen)
     status = dataset_status(project, name, tree)
-    if status.state != "current":
-        return _Decision(history.request(tree.key), status, seen)
+    seen = seen._replace(next_status=_after_a_pause(project, name, began))
+    if status.state != "current" or not is_at_rest:
+        return _Decision(reason or history.request(tree.key), status, seen)
     if config.url:
         pause = SETTLES_BETWEEN_REMOTE_LOOKS * project.settle_seconds
         seen = seen._replace(next_look=began + pause)

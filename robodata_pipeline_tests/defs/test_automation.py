@@ -217,9 +217,10 @@ def test_what_is_not_watched_is_recorded_once_for_each_change_and_not_built(work
 
 def test_what_is_not_watched_is_seldom_looked_at(workspace, daemon, monkeypatch):
     monkeypatch.setattr(sensors, "SECONDS_BETWEEN_LOOKS", 600)
-    daemon.watch()
+    loaded = daemon.definitions
+    daemon.watch(loaded)
     workspace.configure("unwatched", path="nowhere")
-    daemon.watch()
+    daemon.watch(loaded)
     assert statuses(daemon.instance, "unwatched") == [
         "out of date: it was never built, or its output is gone"
     ]

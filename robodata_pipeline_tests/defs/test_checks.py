@@ -51,9 +51,9 @@ def test_each_check_passes_on_sound_data_and_fails_on_its_fault(workspace):
     flip_byte(workspace.published().version_folder / "shard-00000.tar", 600)
     failed, facts = materialize(workspace)
     links = [review_link(workspace.config_file, "arm", number) for number in range(5)]
-    assert f"[Watch it]({links[3]})" in failed["no_bad_episodes"]
+    assert f"[Watch]({links[3]})" in failed["no_bad_episodes"]
     for listed in (failed["cameras_are_live"], facts["raw_episodes"]["flagged"]):
-        found = re.findall(r"base64,([^)]+)\) Watch it\]\(([^)]+)", listed)
+        found = re.findall(r"base64,([^)]+)\) Watch\]\(([^)]+)", listed)
         frames = {link: decode(base64.b64decode(encoded)) for encoded, link in found}
         assert read_picture(frames[links[1]]) == (recorded[1].marks[5], "wrist")
         assert read_picture(frames[links[2]]) == (5, "top")

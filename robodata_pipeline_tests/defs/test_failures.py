@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import dagster as dg
 import pytest
 
 from robodata_pipeline.review.checks import CHECKS
@@ -64,3 +65,11 @@ def test_a_source_that_was_missing_for_one_tick(workspace, instance, ui):
         tick()
         assert ui.states("arm") == (MATERIALIZED, SOUND)
         assert daemon.schedule() == [] and daemon.reason == "arm: up to date"
+
+
+def test_executing_a_check_without_a_partition_spoils_nothing(workspace, instance, ui):
+    job = Daemon(workspace, instance).definitions.resolve_job_def("__ASSET_JOB")
+    check = dg.AssetCheckKey(dg.AssetKey("manifest"), "up_to_date")
+    assert job.get_subset(asset_check_selection={check}).execute_in_process(None, instance).success
+    assert ui.up_to_date() == ("SUCCEEDED", "All are up to date.")
+    assert ui.states("arm") == (MATERIALIZED, SOUND)

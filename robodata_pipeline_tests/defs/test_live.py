@@ -1,6 +1,9 @@
 """The real webserver and daemon, and a real browser."""
 
+import os
 import re
+import signal
+import subprocess
 import urllib.request
 from contextlib import contextmanager, suppress
 
@@ -13,7 +16,14 @@ from robodata_pipeline_tests.support.lerobot import table_path, video_path, writ
 from robodata_pipeline_tests.support.media import write_video
 from robodata_pipeline_tests.support.reviewing import browsing
 from robodata_pipeline_tests.support.takes import takes
-from robodata_pipeline_tests.support.workspace import ROBODATA, free_port, running, truncate, until
+from robodata_pipeline_tests.support.workspace import (
+    ROBODATA,
+    free_port,
+    living,
+    running,
+    truncate,
+    until,
+)
 
 HOSTILE = '<script>window.hit=1</script> <img src=x onerror="window.hit=1"> **bold** [a](b) `c`'
 BACKFILL = """mutation ($asked: LaunchBackfillParams!) {
@@ -182,3 +192,17 @@ def test_the_daemon_frees_watches_and_leaves_alone(workspace):
         until(lambda: "nightly: up to date" in skips("repack_nightly"), 150, 0.5)
         assert len(instance.get_runs()) == 4
     workspace.published().assert_holds(takes(4))
+
+
+@pytest.mark.needs("a server")
+def test_dagster_ends_with_the_review_pages(workspace):
+    workspace.configure()
+    command = [*ROBODATA, "dev", "--port", free_port()]
+    with running(command, stdout=subprocess.PIPE, text=True) as dev:
+        assert any(line.startswith("Review at") for line in dev.stdout)
+        # The pages' server has a process group of its own.
+        (pages,) = (pid for pid in living(dev.pid) if os.getpgid(pid) == pid != dev.pid)
+        until(lambda: len(living(dev.pid)) > 2)
+        os.kill(pages, signal.SIGKILL)
+        dev.wait(120)
+        until(lambda: not living(dev.pid), 120, 0.5)

@@ -115,7 +115,7 @@ def assert_status_is_shown(lab, ui, name):
     text = ": ".join(filter(None, [WORDS[status.state], "; ".join(status.reasons)]))
     assert ui.partition(asset, name)["status"] == text
     state, listed = ui.up_to_date(asset)
-    assert (f"` {name} `" in listed) == (status.state != "current")
+    assert (f"` {name}: " in listed) == (status.state != "current")
     assert state == ("SUCCEEDED" if listed == "All are up to date." else "FAILED")
     if status.state != "current":
         assert " ".join(text.split()) in listed

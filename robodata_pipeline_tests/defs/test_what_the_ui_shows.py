@@ -75,7 +75,7 @@ def test_each_dataset_shows_only_what_is_true_of_it(workspace, instance):
             assert ui.states(name)[1] == (
                 dict.fromkeys(PASSED, "failed") if name in broken else PASSED
             )
-            assert (f"` {name} ` ` cannot be built: " in listed) == (name in broken)
+            assert (f"` {name}: cannot be built: " in listed) == (name in broken)
     assert state == "FAILED"
 
     assert "processed_demos" not in assets

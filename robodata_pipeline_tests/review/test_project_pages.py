@@ -15,10 +15,10 @@ from robodata_pipeline_tests.support.workspace import living, running
 
 # As `robodata dev` does, with a sleep in Dagster's place.
 DEV = """
-import os, pathlib
-from robodata_pipeline.cli.review_pages import start_review_pages
+import pathlib, time
+from robodata_pipeline.cli.dev import start_review_pages
 start_review_pages(pathlib.Path("datasets.yaml").absolute())
-os.execvp("sleep", ["sleep", "600"])
+time.sleep(600)
 """
 
 
