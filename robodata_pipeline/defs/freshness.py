@@ -54,7 +54,7 @@ class StatusAsset:
         verdict = self.verdict(instance)
         made = instance.get_latest_materialization_event(self.key)
         shown = instance.get_latest_asset_check_evaluation_record(self.check_spec.key)
-        if shown and shown.evaluation:
+        if shown and isinstance(shown.evaluation, dg.AssetCheckEvaluation):  # and not just planned
             is_later = not made or (not shown.run_id and shown.create_timestamp > made.timestamp)
             is_valid = is_later or (made and made.run_id == shown.run_id)
             if is_valid and shown.evaluation.description == verdict["description"]:

@@ -212,7 +212,7 @@ def test_what_is_not_watched_is_recorded_once_for_each_change_and_not_built(work
     assert verdicts(instance) == 3 and tree(workspace.folder / "out") == published
     workspace.build(chunk=4)
     assert daemon.watch() == [("arm", True)] and daemon.watch() == []
-    assert statuses(instance, "mix", "mixtures")[-1].startswith("out of date: its datasets")
+    assert statuses(instance, "mix", "mixtures")[-1].endswith("versions changed")
 
 
 def test_what_is_not_watched_is_seldom_looked_at(workspace, daemon, monkeypatch):

@@ -165,7 +165,9 @@ def run_the_mixture(lab, ui, name):
     has_succeeded = materialize(lab.workspace, lab.instance, "mix", "mixtures")
     assert has_succeeded == bool(lab.fresh_build("hand"))
     assert ui.states("mix")[0] == {"mixtures": "materialized" if has_succeeded else "failed"}
-    return ["mix"]
+    if not has_succeeded:  # what it published before may be up to date, which a tick then shows
+        return tick_the_sensor(lab, ui, name)
+    return ["mix", "hand"]
 
 
 def tick_the_schedule(lab, ui, name):
