@@ -100,17 +100,25 @@ def _paired(
     That is the one `given` under `key`, else that of the same name, else that of the same number.
     """
     states, actions = source.state.names_for(widths[0]), source.action.names_for(widths[1])
+    setting = f"`{key}` (or --state-dimensions)" if key == "state_dimensions" else f"`{key}`"
     if given:
         paired = dimension_numbers(given, states, widths[0], "state")
     elif actions and all(states.count(actions[index]) == 1 for index in chosen):
         paired = [states.index(actions[index]) for index in chosen]
     else:
         paired = [index for index in chosen if index < widths[0] and is_aligned]
+        for at in paired if states and actions else ():
+            # Where only some names are shared, they still show that the two orders differ.
+            if actions[at] != states[at] and (actions[at] in states or states[at] in actions):
+                raise RobodataError(
+                    f"the action's '{actions[at]}' would be measured from the state's "
+                    f"'{states[at]}', since both are dimension {at}, but the names show that the "
+                    f"two have other orders. List the state's dimensions in {setting}."
+                )
     if len(paired) != len(chosen):
-        flag = " (or --state-dimensions)" if key == "state_dimensions" else ""
         raise RobodataError(
             f"each of the {len(chosen)} relative action dimensions needs one of the state's "
-            f"{widths[0]}. List them in `{key}`{flag}."
+            f"{widths[0]}. List them in {setting}."
         )
     return paired
 

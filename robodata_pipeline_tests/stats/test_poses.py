@@ -270,3 +270,29 @@ def test_a_recorded_value_that_is_no_rotation_is_named_in_either_split(workspace
         assert expected in workspace.refusal(**settings)
         options = ["--action-form", "relative", "--poses", json.dumps(POSES)]
         assert expected in workspace.robodata("stats", workspace.source, *options, status=1)
+
+
+@pytest.mark.parametrize(
+    ("form", "key", "places"),
+    [
+        ({"dimensions": [0, 1, 2, 3, 4, 5]}, "state_dimensions", [1, 2, 3, 4, 5, 6]),
+        ({"position": [0, 1, 2], "rotation": [3, 4, 5]}, "state_rotation", [4, 5, 6]),
+    ],
+)
+def test_numbers_do_not_pair_dimensions_whose_names_show_another_order(
+    workspace, form, key, places
+):
+    def settings(form):
+        posed = {"poses": [form | {"form": "euler_xyz"}]} if "rotation" in form else form
+        names = {"state": ["gripper", "x", "y", "z", "roll", "pitch", "yaw"]}
+        names["action"] = ["x", "y", "z", "a", "b", "c", "gripper"]
+        return {
+            "transforms": [{"rename": names}],
+            "action_form": {"kind": "relative", "force": True, **posed},
+        }
+
+    write_v2(workspace.source, takes(1, state=7, action=7), [])
+    message = workspace.refusal(**settings(form))
+    assert "other orders" in message and key in message
+    packed = workspace.build(**settings(form | {key: places})).manifest["normalization"]
+    assert (packed["action_form"].get("poses") or [packed["action_form"]])[0][key] == places
