@@ -24,6 +24,7 @@ from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.core.errors import about, counted, some_of
 from robodata_pipeline.pipeline.diff import Difference, compare_versions
 from robodata_pipeline.pipeline.history import LogEntry, keep_version, read_log
+from robodata_pipeline.pipeline.mixtures import keep_mixture, stop_keeping_mixture
 from robodata_pipeline.pipeline.paths import project_output
 from robodata_pipeline.publish.labels import remove_labels, resolve_version
 
@@ -39,6 +40,12 @@ def _project_with(config_file: Path, name: str) -> Project:
     project.check_known([name], project.entries)
     check_name(name)
     return project
+
+
+def _is_mixture(project: Project, name: str) -> bool:
+    """Tells whether a name in datasets.yaml is a mixture's or a dataset's, or raises if neither."""
+    project.check_known([name], [*project.entries, *project.mixtures])
+    return check_name(name) not in project.entries
 
 
 def show_log(config_file: Path, name: str, as_json: bool) -> None:
@@ -142,7 +149,13 @@ def _other_facts(found: Difference) -> Iterator[tuple[str, str]]:
 
 
 def keep(config_file: Path, name: str, version: str | None, label: str) -> None:
-    project = _project_with(config_file, name)
+    if _is_mixture(project := load_project(config_file), name):
+        if version:
+            raise click.UsageError("A mixture has no earlier versions. Leave VERSION out.")
+        folder = short(keep_mixture(project, name, label, TerminalProgress(name)))
+        say(f"{name}: the mixture and its datasets' versions are kept as {label}", bold=True)
+        say(f"  train     open_dataset({folder!r})")
+        return
     kept = keep_version(project, name, version, label, TerminalProgress(name))
     say(f"{name}: version {kept.manifest.version} is kept as {label}", bold=True)
     exports = {kind: folder for kind, folder in kept.exports.items() if folder}
@@ -155,7 +168,11 @@ def keep(config_file: Path, name: str, version: str | None, label: str) -> None:
 
 
 def stop_keeping(config_file: Path, name: str, wanted: str) -> None:
-    output = project_output(_project_with(config_file, name), name)
+    if _is_mixture(project := load_project(config_file), name):
+        stop_keeping_mixture(project, name, wanted)
+        say(f"{name}: the mixture is no longer kept as {wanted}")
+        return
+    output = project_output(project, name)
     with about(name), output.lock(TerminalProgress(name), "gc"):
         removed = remove_labels(output, wanted)
     for label, version in removed.items():

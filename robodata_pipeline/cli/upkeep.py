@@ -32,10 +32,11 @@ def verify_dataset(config_file: Path, name: str, against_source: bool) -> None:
     faults = []
     for dataset, (member, *_) in parts.items():
         try:
-            if Manifest.load(project.output / dataset).version == member.version:
+            has_entry = dataset in project.entries
+            if has_entry and Manifest.load(project.output / dataset).version == member.version:
                 _verify_current(project, dataset, against_source)
             elif against_source:
-                raise RobodataError(f"{dataset} has a newer version. Build {name} first.")
+                raise RobodataError(f"{dataset} has changed since it was mixed. Build {name}.")
             else:
                 verify_copy(str(project.output / dataset / member.version))
         except RobodataError as error:

@@ -52,6 +52,12 @@ def parse_mixture(
     if not values:
         raise RobodataError(f"{document.where(place)}: it is empty. Write `dataset: weight` lines.")
     if _has_settings(values, datasets):
+        if weighted := [key for key in values if key in datasets and not _is_setting(key)]:
+            raise RobodataError(
+                f"{document.where((*place, weighted[0]))}: `dataset: weight` lines go with no "
+                f"other key. Write `parts: [{{dataset: {weighted[0]}, weight: ...}}]`, and "
+                "`size_exponent: 0` to keep the shares."
+            )
         config = document.validate(MixtureConfig, values, place)
         keys: list[tuple[str, ...]] = [("parts", str(at)) for at in range(len(config.parts))]
     else:
@@ -74,7 +80,10 @@ def _has_settings(values: Any, datasets: Collection[str]) -> bool:
     A dataset may itself be named `parts` or `state`, but its weight is never a list.
     """
     return isinstance(values, dict) and any(
-        isinstance(value, list)
-        or (folded(key) in MixtureConfig.model_fields and key not in datasets)
+        isinstance(value, list) or (_is_setting(key) and key not in datasets)
         for key, value in values.items()
     )
+
+
+def _is_setting(key: str) -> bool:
+    return folded(key) in MixtureConfig.model_fields

@@ -133,6 +133,9 @@ class Project:
 
     def check_known(self, names: Sequence[str], known: Collection[str]) -> None:
         for name in names:
+            if name not in known and name in self.mixtures:
+                members = some_of(self.members_of(name)) or "datasets"
+                raise RobodataError(f"this is for a dataset, but {name} is a mixture of {members}.")
             if name not in known:
                 hint = did_you_mean(name, known) or f" It has: {some_of(list(known)) or 'none'}."
                 raise RobodataError(f"{self.file} has no dataset {name!r}.{hint}")

@@ -80,9 +80,16 @@ def find_garbage(project: Project) -> list[Garbage]:
 
 
 def left_alone(project: Project) -> list[Folder]:
-    """Lists output folders that datasets.yaml no longer asks for. They may still be in use."""
-    known = {*project.entries, *project.mixtures}
-    others = (project.output / name for name in project.output.children() if name not in known)
+    """Lists output folders that datasets.yaml no longer asks for, and that no mixture needs.
+
+    They may still be in use.
+    """
+    known = {*project.entries, *project.mixtures, *(name for name, _ in _pinned(project))}
+    others = (
+        project.output / name
+        for name in project.output.children()
+        if name not in known and name.partition(".")[0] not in project.mixtures  # a kept one
+    )
     exports = (
         project.output / name / part
         for name, config in project.sound_datasets().items()

@@ -23,6 +23,7 @@ from robodata_pipeline.format.mixture import (
 from robodata_pipeline.media.geometry import Size
 from robodata_pipeline.pipeline.lining_up import camera_places, dimension_places
 from robodata_pipeline.pipeline.paths import project_output
+from robodata_pipeline.publish.labels import check_label
 from robodata_pipeline.storage.folder import Folder
 
 _ALIKE_RATES = 1.05  # as 29.97 and 30 Hz are
@@ -73,6 +74,46 @@ def published_mixture(folder: Folder) -> Mixture | None:
         return Mixture.load(folder / MIXTURE)
     except NoManifest:
         return None
+
+
+def keep_mixture(project: Project, name: str, label: str, progress: Progress) -> Folder:
+    """Copies a published mixture.json to a folder that no build changes, and returns that folder.
+
+    `gc` spares the versions that any mixture in the output names, so a long run can go on with it.
+    """
+    with about(name), ExitStack() as locks:
+        folder, mixture = _kept_folder(project, name, label), Mixture.load(project.output / name)
+        if MIXTURE in folder.children() and Mixture.load(folder) != mixture:
+            raise RobodataError(
+                f"the label {label} names an earlier mixture already, and checkpoints may rely on "
+                "that. Choose another, or first take it away with --remove."
+            )
+        for dataset, (member, *_) in sorted(mixture.by_dataset().items()):
+            output = project_output(project, dataset)
+            locks.enter_context(output.lock(progress))
+            if not output.installed(member.version):
+                raise RobodataError(f"{dataset}'s version {member.version} is gone. Build {name}.")
+        folder.write(MIXTURE, mixture.to_bytes())
+    return folder
+
+
+def stop_keeping_mixture(project: Project, name: str, label: str) -> None:
+    """Deletes the copy of a mixture.json that has this label, so `gc` may delete its versions."""
+    with about(name):
+        folder = _kept_folder(project, name, label)
+        if MIXTURE not in folder.children():
+            raise RobodataError(f"nothing is kept as {label!r}, since {folder} has no {MIXTURE}.")
+        project.output.remove([f"{folder.name}/{MIXTURE}"])
+
+
+def _kept_folder(project: Project, name: str, label: str) -> Folder:
+    """Returns the folder of a labelled mixture. It lies beside the datasets, as any mixture does.
+
+    No name in datasets.yaml has a dot, so none can take it.
+    """
+    check_label(label)
+    check_label(f"{name}.{label}")  # or the label "json" would make it pass for a file
+    return project.output / f"{name}.{label}"
 
 
 def draft_mixture(project: Project, name: str) -> Mixture:

@@ -139,7 +139,8 @@ def _output_faults(output: Output, config: DatasetConfig, version: str) -> Itera
 def mixture_status(project: Project, name: str) -> Status:
     """Says whether a published mixture has its datasets' current weights and published versions.
 
-    Whether those datasets are themselves up to date does not count.
+    Whether those datasets are themselves up to date counts only if their versions do not fit
+    together, since their next ones may.
     """
     folder = project.output / name
     try:
@@ -151,6 +152,9 @@ def mixture_status(project: Project, name: str) -> Status:
                 return Status(name, "stale", [f"{some_of(unbuilt)} must be built first"])
             draft = draft_mixture(project, name)
     except RobodataError as error:
+        members = (dataset_status(project, member) for member in project.members_of(name))
+        if stale := [member.name for member in members if member.state == "stale"]:
+            return Status(name, "stale", [f"{some_of(stale)} must be built first"])
         return Status(name, "broken", [str(error).removeprefix(f"{name}: ")])
     if published == draft:
         return Status(name, "current", folder=str(folder))

@@ -50,13 +50,18 @@ def resolve_version(output: Output, wanted: str | None = None) -> Manifest:
     )
 
 
-def add_label(output: Output, label: str, manifest: Manifest) -> None:
-    """Gives a dataset version a label, and raises if the label is unsafe or names another."""
+def check_label(label: str) -> None:
+    """Raises unless a label for a dataset's or mixture's version can be the name of a folder."""
     if not _LABEL.fullmatch(label):
         raise RobodataError(
             f"{label!r} cannot be a label, which names a folder beside the versions and `exports`. "
             "Use up to 100 ASCII letters, digits, dots, _ and -, such as 'paper-v1.0'."
         )
+
+
+def add_label(output: Output, label: str, manifest: Manifest) -> None:
+    """Gives a dataset version a label, and raises if the label is unsafe or names another."""
+    check_label(label)
     labels = read_labels(output)
     for taken, version in labels.items():
         if taken.lower() == label.lower() and (taken, version) != (label, manifest.version):

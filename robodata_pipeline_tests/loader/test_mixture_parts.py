@@ -212,7 +212,7 @@ def test_a_run_resumes_only_with_the_same_episodes_in_its_parts(robots):
     [
         ({"parts": ["droid_*"]}, r"line \d+, mixtures.mix.parts.0: no such dataset as 'droid_\*'"),
         ({"part": ["lab"]}, "Did you mean 'parts'"),
-        ({"lab": 1, "size_exponent": 1}, "lab: unknown key"),
+        ({"lab": 1, "size_exponent": 1}, "mix.lab: .*Write `parts: .{dataset: lab, weight"),
         ({"parts": ["*"], "action": ["x", "griper"]}, "'griper', which none.*mean 'gripper'"),
         ({"parts": ["*"], "action": ["x", "x"]}, "listed twice"),
         ({"parts": ["*"], "state": ["z"]}, "oxe_a has x, y, gripper\n  lab has .*\n.*`rename"),
@@ -332,3 +332,42 @@ def test_a_relative_pose_goes_back_whole_or_not_at_all(workspace):
         assert np.allclose(back[:, 0], expected, atol=1e-4, equal_nan=True)
     with pytest.raises(RobodataError, match="leaves out z of a relative pose of arm"):
         workspace.mix(parts=["arm"], action=["x", "y"])
+
+
+def test_a_run_on_a_kept_mixture_resumes_after_its_datasets_grow_or_go(workspace):
+    write_v2(workspace.source, takes(2), [])
+    workspace.config["mixtures"] = {"mix": {"parts": ["*"]}}
+    workspace.configure("gone")
+    workspace.configure("grows")
+    assert "build it first" in workspace.robodata("keep", "mix", "--as", "run", status=1)
+    build(workspace.config_file, "mix")
+    assert "open_dataset('out/mix.run')" in workspace.robodata("keep", "mix", "--as", "run")
+    whole = [sample["__key__"] for sample in open_dataset("out/mix.run")]
+    list(islice(stopped := open_dataset("out/mix.run"), 7))
+    first = workspace.published("grows").version_folder
+
+    del workspace.config["datasets"]["gone"]
+    workspace.save()
+    assert workspace.robodata("verify", "mix").count("is whole") == 2
+    write_v2(workspace.source, takes(3), [])
+    build(workspace.config_file, "mix")
+    assert "--remove" in workspace.robodata("keep", "mix", "--as", "run", status=1)
+    assert "for you to delete" not in workspace.robodata("gc", "--yes")
+    (resumed := open_dataset("out/mix.run")).load_state_dict(stopped.state_dict())
+    assert [sample["__key__"] for sample in resumed] == whole[7:]
+
+    for label in ("../grows", "json"):
+        assert "cannot be a label" in workspace.robodata("keep", "mix", "--as", label, status=1)
+    assert "mix is a mixture of grows" in workspace.robodata("log", "mix", status=1)
+    workspace.robodata("keep", "mix", "--as", "run", "--remove")
+    assert "for you to delete: out/gone" in workspace.robodata("gc", "--yes")
+    assert not first.exists() and not (workspace.folder / "out/mix.run").exists()
+
+
+def test_status_does_not_judge_a_mixture_by_versions_that_are_to_be_replaced(workspace):
+    write_v2(workspace.source, takes(1), [])
+    workspace.config["mixtures"] = {"mix": {"parts": ["arm"], "action": ["x"]}}
+    workspace.build()
+    assert "none of the names" in workspace.status("mix", status=1)["reasons"][0]
+    workspace.configure(transforms=[{"rename": {"action": ["x", "y"]}}])
+    assert workspace.status("mix")["reasons"] == ["arm must be built first"]
