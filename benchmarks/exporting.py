@@ -45,7 +45,9 @@ def tfrecords(folder: Path) -> Iterator[Result]:
 def rlds(episodes: int, folder: Path) -> Iterator[Result]:
     writer = baseline("tfds_writer", python=python_in("ROBODATA_TEST_TENSORFLOW"))
     steps = inputs.video_dataset(folder / "source", episodes, 300)
-    inputs.configure(folder, shards=False, exports=["rlds"])
+    # TensorFlow encodes JPEGs at a quality of 95.
+    exports = {"rlds": {"name": "bench"}}
+    inputs.configure(folder, shards=False, image={"quality": 95}, exports=exports)
     theirs, ours = best(
         afresh(writer, folder, "written"), afresh(BUILD, folder, "out", ".robodata"), rounds=1
     )

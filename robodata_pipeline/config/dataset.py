@@ -265,8 +265,11 @@ class DatasetConfig(_ReadingSettings):
                 raise key_error(key, str(error)) from None
             if url:
                 config = validate(given | {key: url.mirror_in(Path())})
-                if config.download_budget and config.exports:
-                    why = "exports read the whole source again. Take out one of the two."
+                if config.download_budget and config._exports_read_source:
+                    why = (
+                        "exports read the whole source again, except `rlds` without video shards. "
+                        "Take out one of the two."
+                    )
                     raise key_error("download_budget", why)
                 config._url = replace(url, has_budget=bool(config.download_budget))
                 return config
@@ -314,6 +317,20 @@ class DatasetConfig(_ReadingSettings):
     @property
     def wants_images(self) -> bool:
         return self.cameras != () or bool(self.depth)
+
+    @property
+    def stores_jpegs(self) -> bool:
+        """Tells whether a build caches each camera frame as a JPEG, or only as a hash.
+
+        Video shards name their MP4 files by those hashes, so they always need them.
+        """
+        copies_jpegs = any(export.copies_jpegs for export in self.exports.values())
+        return self.shards != "video" and (self.shards or copies_jpegs)
+
+    @property
+    def _exports_read_source(self) -> bool:
+        """Tells whether any export takes its images from the recordings, and not from the cache."""
+        return not all(self.stores_jpegs and each.copies_jpegs for each in self.exports.values())
 
     @property
     def reads_every_column(self) -> bool:

@@ -54,6 +54,7 @@ class Exporter(Settings):
     tool: ClassVar[str]  # gives the asset its icon
     has_versions: ClassVar[bool] = False  # whether its files only make sense together
     has_validation_folder: ClassVar[bool] = True  # else its one folder holds both splits
+    copies_jpegs: ClassVar[bool] = False  # whether its images are those that JPEG shards hold
     # Where it has versions, these patterns pick out files by their paths:
     opened_first: ClassVar[str] = ""  # the one without which no reader opens it
     never_written_to: ClassVar[str] = ""  # by trainers, so that a copy may be a hard link

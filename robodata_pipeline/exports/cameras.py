@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.cameras import plain_name
 from robodata_pipeline.core.errors import counted, some_of
 from robodata_pipeline.core.hashing import key_of
@@ -34,7 +33,7 @@ def name_cameras(catalog: Catalog) -> dict[str, int]:
     return names
 
 
-def camera_omissions(config: DatasetConfig, catalog: Catalog, kind: str) -> Iterator[str]:
+def camera_omissions(catalog: Catalog, kind: str) -> Iterator[str]:
     """Yields a warning for the depth, images and settings for samples that an export leaves out."""
     cameras, dropped = catalog.source.cameras, set(catalog.dropped)
     recorded = [accepted.info for accepted in catalog.recorded if accepted.number not in dropped]
@@ -50,8 +49,6 @@ def camera_omissions(config: DatasetConfig, catalog: Catalog, kind: str) -> Iter
             )
     if any(accepted.samples < accepted.info.steps for accepted in catalog.episodes):
         yield f"the {kind} export keeps every step: the format has no place for `skip_pauses`"
-    if config.image.size and not config.shards and not config.exports[kind].size:
-        yield f"`image.size` is for shards. The {kind} export has a `size` of its own"
 
 
 def image_keys(

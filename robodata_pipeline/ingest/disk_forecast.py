@@ -32,9 +32,10 @@ class DiskForecast:
         if self.jobs_done < JOBS_TO_JUDGE_BY or not self.work_done:
             return
         to_come = self.cached * (self.work - self.work_done) // self.work_done
-        cache, output = self.context.cache.scratch, self.context.output
-        packs_here = self.context.config.shards and isinstance(output.folder, LocalFolder)
-        shards = self.cached + to_come if packs_here else 0
+        cache, output, config = self.context.cache.scratch, self.context.output, self.context.config
+        copies_frames = config.shards or config.stores_jpegs  # into shards or an RLDS export
+        is_local = isinstance(output.folder, LocalFolder)
+        shards = self.cached + to_come if copies_frames and is_local else 0
         if self.context.reviewing:
             check_space(cache, to_come, "the cache", 0.5)
         elif same_disk(cache, output.scratch):

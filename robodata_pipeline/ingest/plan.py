@@ -229,7 +229,7 @@ def _plan(
             for camera, track in zip(source.cameras, episode.tracks, strict=True)
         )
 
-    quality = config.image.quality if config.shards is True else None
+    quality = config.image.quality if config.stores_jpegs else None
     stream_keys = keys_of_streams(quality)
     # A review uses the JPEGs' entries where a build has made them, but makes none.
     if context.reviewing and not all(map(context.cache.has, chain(*stream_keys))):

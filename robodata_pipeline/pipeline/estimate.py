@@ -119,13 +119,14 @@ def disk_per_episode(
     otherwise that of the samples is used.
     """
     config, found = context.config, []
+    encodes = config.shards or config.stores_jpegs
     with Codecs(config.image.size, config.image.quality) as codecs:
         glanced = [(e, steps) for e in episodes if (steps := _steps_of(context, plan, e))]
         length = mean_steps or fmean([len(steps) for _, steps in glanced] or [0])
         for planned, steps in glanced:
             images = 0.0
             for camera, track in zip(plan.source.cameras, planned.episode.tracks, strict=True):
-                for stream in track.streams[:1] if track and config.shards else ():
+                for stream in track.streams[:1] if track and encodes else ():
                     with suppress(BadEpisode):
                         frames = (frame for _, frame in stream.frames(plan.source.root, codecs))
                         images += _image_bytes(frames, length, camera, config, codecs)
@@ -173,7 +174,7 @@ def _disk_use(
     values = sum(array.nbytes for array in arrays) / len(steps)
     cache = length * (values + cameras * _CACHED_BYTES_PER_FRAME)
     if not config.shards:
-        return DiskUse(0, cache)
+        return DiskUse(images, cache + images)  # it has images only for an RLDS export
     if config.shards == "video":
         step = 4 * sum(widths_of(steps)) + cameras * PACKET.itemsize
         return DiskUse(_BYTES_PER_HEAD + length * step + images, cache)

@@ -14,7 +14,7 @@ def episode_digests(config: DatasetConfig, catalog: Catalog) -> bytes:
     """Returns the content of digests.bin: each episode's hashes, in order of episode number."""
     exports_columns = any(export.reads_every_column for export in config.exports.values())
     pictures = ""
-    if config.shards is not True:  # only JPEGs are hashed after they are cropped and scaled
+    if not config.stores_jpegs:  # only JPEGs are hashed after they are cropped and scaled
         cameras = [camera.cache_key for camera in catalog.source.cameras]
         pictures = key_of(config.image.size, config.image.quality, cameras) if cameras else ""
 

@@ -139,8 +139,10 @@ class LeRobotExport(VersionedExport):
             update.add(name, update.destination.put(name, pieces), facts)
 
     def _omissions(self) -> Iterator[str]:
-        catalog = self._catalog
-        yield from camera_omissions(self._context.config, catalog, self._kind)
+        catalog, config = self._catalog, self._context.config
+        yield from camera_omissions(catalog, self._kind)
+        if config.image.size and not (config.shards or config.stores_jpegs or self._options.size):
+            yield "`image.size` is for shards. The lerobot export has a `size` of its own"
         yield from self._columns.warnings
         if self._columns.columns.scores and not self._options.repo_id:
             yield (

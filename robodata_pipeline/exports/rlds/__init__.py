@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
-from robodata_pipeline.config.cameras import ImageSize
 from robodata_pipeline.config.settings import Keys
 from robodata_pipeline.exports.base import Export, Exporter
 
@@ -15,18 +14,18 @@ if TYPE_CHECKING:
     from robodata_pipeline.ingest.plan import Plan
 
 
-def tfds_name(name: str) -> str:
-    """Spells a dataset's name as TFDS takes it: in lower case, with no dash and no leading digit.
+def default_name(dataset: str) -> str:
+    """Returns the name under which TFDS loads a dataset's export: "robodata_my_cube" for "My-Cube".
 
-    TFDS accepts "MyCube", but then looks for a folder "my_cube".
+    Without the prefix, TFDS would download its own "bridge" or "kuka" in place of the export.
     """
-    name = re.sub(r"[^a-z0-9_]", "_", name.lower())
-    return name if name[:1].isalpha() else f"dataset_{name}"
+    return "robodata_" + re.sub(r"[^a-z0-9_]", "_", dataset.lower())
 
 
 def _checked_name(name: str) -> str:
-    if name != tfds_name(name):
-        raise ValueError(f"TFDS would not find a dataset of that name. Try '{tfds_name(name)}'")
+    # TFDS accepts "MyCube", but then looks for a folder "my_cube".
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise ValueError("TFDS needs lower-case letters, digits and _, with a letter first")
     return name
 
 
@@ -35,14 +34,12 @@ class RldsExporter(Exporter):
 
     asset, tool = "rlds_dataset", "tensorflow"
     description = "An RLDS dataset of the episodes"
-    has_versions, has_validation_folder = True, False
+    has_versions, has_validation_folder, copies_jpegs = True, False, True
     opened_first = r".+/dataset_info\.json"
     never_written_to = r".+\.tfrecord-.+"
     trainers_notes = r".+/dataset_statistics_\w+\.json"  # OpenVLA's and Octo's
 
     name: Annotated[str, Field(max_length=100), AfterValidator(_checked_name)] | None = None
-    size: ImageSize | None = None
-    quality: int = Field(95, ge=1, le=100)
     columns: Keys | None = None  # None keeps all of the source's
 
     @property

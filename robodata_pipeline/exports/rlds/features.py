@@ -1,7 +1,7 @@
 """Names and types what each episode of an RLDS export holds, and declares it in features.json."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from robodata_pipeline.core.cameras import plain_name
 from robodata_pipeline.core.columns import TEXT, Column, Tag
 from robodata_pipeline.exports.columns import free_name, tag_types
 from robodata_pipeline.ingest.catalog import Catalog
+from robodata_pipeline.media.geometry import Size
 
 STATE, ACTION, INSTRUCTION = "observation/state", "action", "language_instruction"
 IS_FIRST, IS_LAST, IS_TERMINAL = "is_first", "is_last", "is_terminal"
@@ -28,6 +29,7 @@ class Features:
     steps: Mapping[str, Column]  # all but the images. A slash nests a name
     metadata: Mapping[str, Column]
     cameras: Mapping[str, int]  # the source's camera for each image
+    sizes: Mapping[str, Sequence[Size]]  # each height and width that an image comes in
     columns: Mapping[str, str]  # the key in `Episode.columns` for some of `steps`
     tags: Mapping[str, str]  # the episode's tag for some of `metadata`
 
@@ -38,10 +40,10 @@ class Features:
             for name, tag in self.tags.items()
         }
 
-    def declaration(self, sizes: Mapping[str, Collection[tuple[int, ...]]]) -> Node:
-        """Returns the content of TFDS's features.json, given each camera's image sizes."""
+    def declaration(self) -> Node:
+        """Returns the content of TFDS's features.json, with each feature's type and shape."""
         steps = {name: _array(column) for name, column in self.steps.items()}
-        steps |= {name: _image(sizes[name]) for name in self.cameras}
+        steps |= {name: _image(sizes) for name, sizes in self.sizes.items()}
         sequence = {"feature": _nested(steps), "length": "-1"}
         metadata = _nested({name: _array(column) for name, column in self.metadata.items()})
         return _nested(
@@ -64,6 +66,7 @@ def plan_features(
     for feature, camera in cameras.items():
         name = f"observation/{plain_name(feature) or 'camera'}"
         images[f"{name}_{camera}" if name in steps or name in images else name] = camera
+    sizes = {name: _image_sizes(catalog, camera) for name, camera in images.items()}
     keys = {}
     for key, column in sorted(columns.items()):
         # An RLDS source's own marks of its ends are made anew, since steps may have been cut.
@@ -78,7 +81,7 @@ def plan_features(
         is_whole = kind is float or all(tag in each.info.tags for each in catalog.episodes)
         name = free_name(tag.replace("/", "."), metadata)
         metadata[name], tags[name] = Column(_TAG_DTYPES[kind if is_whole else str]), tag
-    return Features(steps, metadata, images, keys, tags)
+    return Features(steps, metadata, images, sizes, keys, tags)
 
 
 def is_stored_as_bytes(column: Column) -> bool:
@@ -89,12 +92,18 @@ def is_stored_as_bytes(column: Column) -> bool:
     return column.dtype == "float64"
 
 
+def _image_sizes(catalog: Catalog, camera: int) -> list[Size]:
+    """Lists each height and width that a camera's images have, after cropping and scaling."""
+    sizes = (size for accepted in catalog.episodes for size in accepted.info.image_sizes[camera])
+    return sorted({(height, width) for height, width in sizes})
+
+
 def _free_path(key: str, taken: Sequence[str]) -> str:
     """Returns a column's key as a nested name in RLDS, changed if another name is in its way."""
     in_the_way = (f"{name}/".startswith(f"{key}/") or key.startswith(f"{name}/") for name in taken)
     if all(key.split("/")) and not any(in_the_way):
         return key
-    return free_name(f"source.{key.replace('/', '.')}", taken)
+    return _free_path(f"source.{key.replace('/', '.')}", taken)
 
 
 def _nested(nodes: Mapping[str, Node]) -> Node:
@@ -119,9 +128,9 @@ def _array(column: Column) -> Node:
     return _node("tensor_feature.Tensor", tensor=tensor, description=", ".join(column.names))
 
 
-def _image(sizes: Collection[tuple[int, ...]]) -> Node:
+def _image(sizes: Sequence[Size]) -> Node:
     """Declares a TFDS `Image` of JPEGs, whose size is left open if it has several."""
-    size = next(iter(sizes)) if len(sizes) == 1 else (-1, -1)
+    size = sizes[0] if len(sizes) == 1 else (-1, -1)
     image = {"shape": _shape((*size, 3)), "dtype": "uint8", "encodingFormat": "jpeg"}
     return _node("image_feature.Image", image=image)
 

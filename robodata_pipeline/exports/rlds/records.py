@@ -1,5 +1,6 @@
 """Writes one TFRecord file of an RLDS export, in which each record is a whole episode."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,19 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robodata_pipeline.config.cameras import ImageSettings
 from robodata_pipeline.core.columns import Column, as_column
 from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import BadEpisode, RobodataError, naming
 from robodata_pipeline.exports.pixels import stored_frames
-from robodata_pipeline.exports.rlds import RldsExporter
 from robodata_pipeline.exports.rlds import features as names
 from robodata_pipeline.exports.rlds.features import Features, is_stored_as_bytes
 from robodata_pipeline.format.manifest import FileInfo
-from robodata_pipeline.ingest.cursors import CameraFrames
 from robodata_pipeline.ingest.reader import Accepted, EpisodeReader
 from robodata_pipeline.ingest.selection import label
+from robodata_pipeline.ingest.spans import SpanReader
 from robodata_pipeline.media.codecs import Codecs
-from robodata_pipeline.media.geometry import Compressed, Size
 from robodata_pipeline.media.stills import to_jpeg
 from robodata_pipeline.media.tfrecord.framing import framed
 from robodata_pipeline.media.tfrecord.messages import Values, serialize_example
@@ -36,52 +36,53 @@ class RecordsJob:
 
     name: str
     episodes: Sequence[Accepted]
-    models: Mapping[int, Accepted]  # for each camera, an episode that has images of it
     features: Features
-    settings: RldsExporter
+    image: ImageSettings
     reader: EpisodeReader
     root: Path
-    signatures: Mapping[str, Signature]
+    signatures: Mapping[str, Signature]  # of the source's files, if any must be read
     destination: Destination
 
 
-def write_records(job: RecordsJob) -> tuple[FileInfo, dict[str, list[Size]]]:
-    """Writes episodes as a TFRecord file, and returns its checksum and each camera's sizes."""
-    sizes: dict[str, set[Size]] = {name: set() for name in job.features.cameras}
+def write_records(job: RecordsJob) -> FileInfo:
+    """Writes episodes as a TFRecord file, and returns its size and checksum."""
 
     def content() -> Iterator[bytes]:
-        with Codecs(job.settings.size, job.settings.quality) as codecs:
-            for accepted in job.episodes:
-                try:
-                    record = _record(job, accepted, codecs, sizes)
-                except BadEpisode as fault:
-                    ensure_unchanged(job.root, job.signatures)
-                    raise RobodataError(f"{label(accepted.episode)}: {fault}") from None
-                yield from framed(record)
+        for accepted in job.episodes:
+            try:
+                record = _record(job, accepted)
+            except BadEpisode as fault:
+                ensure_unchanged(job.root, job.signatures)
+                raise RobodataError(f"{label(accepted.episode)}: {fault}") from None
+            yield from framed(record)
         ensure_unchanged(job.root, job.signatures)
 
-    info = job.destination.put(job.name, content())
-    return info, {name: sorted(found) for name, found in sizes.items()}
+    return job.destination.put(job.name, content())
 
 
-def _record(
-    job: RecordsJob, accepted: Accepted, codecs: Codecs, sizes: Mapping[str, set[Size]]
-) -> bytes:
-    """Encodes an episode as one `tf.train.Example`, and adds its images' sizes to `sizes`."""
-    episode, cameras = job.reader.read_with_cameras(accepted)
+def _record(job: RecordsJob, accepted: Accepted) -> bytes:
+    """Encodes an episode as one `tf.train.Example`."""
+    episode, addresses = job.reader.read_with_addresses(accepted)
     values, image_bytes = _arrays(job.features, episode), 0
+    paths = [os.fsencode(job.reader.cache.path(key)) for key in accepted.frame_keys()]
     for name, camera in job.features.cameras.items():
-        images = [*_jpegs(job, cameras[camera], codecs)] if camera in cameras else []
-        if not images or not all(images):
-            black = _black(job, camera, images, codecs)
-            images = [image or black for image in images or [None] * len(episode)]
-        shown = [*filter(None, images)]
-        sizes[name].update((image.height, image.width) for image in shown)
-        values[f"{names.STEPS}/{name}"] = jpegs = [bytes(image.content) for image in shown]
+        if not accepted.info.images[camera]:
+            jpegs = [b""] * len(episode)
+        elif accepted.stores_jpegs:
+            with SpanReader(np.array(paths, bytes)) as cached:
+                jpegs = cached.contents(addresses[:, camera])
+        else:
+            jpegs = [*_encode_jpegs(job, accepted, camera)]
+        if not all(jpegs):
+            # OpenVLA would take an empty string for a missing image, but TFDS cannot decode one.
+            height, width = (accepted.info.image_sizes[camera] or job.features.sizes[name])[0]
+            black = to_jpeg(np.zeros((height, width, 3), np.uint8), job.image.quality, 420)
+            jpegs = [jpeg or bytes(black.content) for jpeg in jpegs]
+        values[f"{names.STEPS}/{name}"] = jpegs
         if (image_bytes := image_bytes + sum(map(len, jpegs))) > MOST_IMAGE_BYTES:
             raise BadEpisode(
                 "its images take over 2 GB, and in RLDS an episode is one record, which holds no "
-                "more. Set a smaller size, as in `exports: {rlds: {size: 256}}`."
+                "more. Set a smaller size, as in `image: {size: 256}`."
             )
     return serialize_example(values)
 
@@ -119,24 +120,13 @@ def _values(array: NDArray[Any], column: Column) -> Values:
     return array.astype(column.dtype, copy=False)
 
 
-def _jpegs(job: RecordsJob, frames: CameraFrames, codecs: Codecs) -> Iterator[Compressed | None]:
-    """Yields a camera's JPEG at each step of an episode, or None where it has no image."""
-    for file, frame in stored_frames(job.root, frames.streams, frames.alignment, codecs):
-        with naming(file):
-            # Without the decoded frame, of which an episode has too many to hold.
-            yield (
-                None if frame is None else codecs.encode(frame, frames.camera)._replace(source=None)
-            )
+def _encode_jpegs(job: RecordsJob, accepted: Accepted, camera: int) -> Iterator[bytes]:
+    """Encodes a camera's image at each step of an episode as a JPEG, which is empty if it has none.
 
-
-def _black(
-    job: RecordsJob, camera: int, images: Sequence[Compressed | None], codecs: Codecs
-) -> Compressed:
-    """Returns a black JPEG as large as a camera's other images, for the steps that have none.
-
-    OpenVLA would take an empty string for a missing image, but TFDS itself cannot decode one.
+    This reads the source again, since with video shards the cache holds no images.
     """
-    if not (model := next(filter(None, images), None)):
-        frames = job.reader.read_with_cameras(job.models[camera])[1][camera]
-        model = next(filter(None, _jpegs(job, frames, codecs)))
-    return to_jpeg(np.zeros((model.height, model.width, 3), np.uint8), job.settings.quality, 420)
+    frames = job.reader.read_with_cameras(accepted)[1][camera]
+    with Codecs(job.image.size, job.image.quality) as codecs:
+        for file, frame in stored_frames(job.root, frames.streams, frames.alignment, codecs):
+            with naming(file):
+                yield b"" if frame is None else bytes(codecs.encode(frame, frames.camera).content)

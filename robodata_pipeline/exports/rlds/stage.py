@@ -5,13 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from robodata_pipeline.core.columns import Column
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.core.versions import EXPORTS_VERSION
-from robodata_pipeline.exports.cameras import (
-    camera_omissions,
-    image_keys,
-    name_cameras,
-)
-from robodata_pipeline.exports.columns import choose_columns, column_omissions, steps_key
-from robodata_pipeline.exports.rlds import RldsExporter, tfds_name
+from robodata_pipeline.exports.cameras import camera_omissions, name_cameras
+from robodata_pipeline.exports.columns import choose_columns, column_omissions
+from robodata_pipeline.exports.rlds import RldsExporter, default_name
 from robodata_pipeline.exports.rlds.features import plan_features
 from robodata_pipeline.exports.rlds.records import RecordsJob, write_records
 from robodata_pipeline.exports.versioned import PlannedFiles, VersionedExport
@@ -39,7 +35,7 @@ class RldsExport(VersionedExport):
     def __init__(self, context: Context, plan: Plan, catalog: Catalog, kind: str) -> None:
         self._plan, self._catalog, self._reader = plan, catalog, catalog.reader(context.cache)
         self._options: RldsExporter = context.config.exports[kind]
-        self._name = self._options.name or tfds_name(context.name)
+        self._name = self._options.name or default_name(context.name)
         self._columns, self._left_out = choose_columns(
             catalog, self._options.columns, kind, _why_unfit
         )
@@ -53,54 +49,35 @@ class RldsExport(VersionedExport):
         self._files = {name: own for files in self._splits.values() for name, own in files.items()}
         self._metadata = [f"{folder}/features.json", f"{folder}/dataset_info.json"]
 
-        common = key_of(
-            EXPORTS_VERSION, repr(self._features), self._options.size, self._options.quality
-        )
-        by_episode = self._episode_keys()
+        image, cameras = context.config.image, [each.cache_key for each in catalog.source.cameras]
+        common = key_of(EXPORTS_VERSION, repr(self._features), image.size, image.quality, cameras)
         keys = {
-            name: key_of(common, [by_episode[accepted.number] for accepted in episodes])
+            name: key_of(common, [*map(_record_inputs, episodes)])
             for name, episodes in self._files.items()
         }
         self.key = key_of(keys)
         keys |= {name: key_of(self.key, name) for name in self._metadata}
         super().__init__(context, kind, {split_parts(kind)[0]: PlannedFiles(keys, self._metadata)})
 
-    def _episode_keys(self) -> dict[int, str]:
-        """Hashes all that each episode's record in an RLDS export is made from, by its number."""
-        episodes, cameras = self._catalog.episodes, self._features.cameras.values()
-        images = image_keys(self._plan, self._reader, episodes, cameras)
-        return {
-            accepted.number: key_of(
-                [accepted.number, accepted.episode.name, steps_key(accepted)],
-                [[*accepted.texts.items()], accepted.info.tags],
-                [keys[position] for keys in images.values()],
-            )
-            for position, accepted in enumerate(episodes)
-        }
-
     def _write(self, updates: Mapping[str, ExportUpdate]) -> None:
-        (update,), episodes = updates.values(), self._catalog.episodes
-        models = {
-            camera: next(accepted for accepted in episodes if accepted.info.images[camera])
-            for camera in self._features.cameras.values()
-        }
-        jobs = [self._job(name, models, update) for name in self._files if name in update.lacking]
+        (update,) = updates.values()
+        jobs = [self._job(name, update) for name in self._files if name in update.lacking]
         meter = self._context.progress.meter(
             f"Exporting {self._kind}", "episodes", lambda job: len(job.episodes)
         )
-        for job, (info, sizes) in self._context.workers.run(write_records, jobs, meter):
-            update.add(job.name, info, sizes)
+        for job, info in self._context.workers.run(write_records, jobs, meter):
+            update.add(job.name, info)
         if update.lacking.intersection(self._metadata):
             self._write_metadata(update)
 
-    def _job(self, name: str, models: Mapping[int, Accepted], update: ExportUpdate) -> RecordsJob:
-        files = (file for accepted in self._files[name] for file in accepted.episode.files())
+    def _job(self, name: str, update: ExportUpdate) -> RecordsJob:
+        uncached = (accepted for accepted in self._files[name] if not accepted.stores_jpegs)
+        files = (file for accepted in uncached for file in accepted.episode.files())
         return RecordsJob(
             name=name,
             episodes=self._files[name],
-            models=models,
             features=self._features,
-            settings=self._options,
+            image=self._context.config.image,
             reader=self._reader,
             root=self._catalog.source.root,
             signatures={file: self._plan.fingerprints[file].signature for file in files},
@@ -110,10 +87,6 @@ class RldsExport(VersionedExport):
     def _write_metadata(self, update: ExportUpdate) -> None:
         """Writes TFDS's features.json and dataset_info.json, once all TFRecord files are there."""
         records = update.files.records
-        sizes = {
-            camera: {tuple(size) for name in self._files for size in records[name].facts[camera]}
-            for camera in self._features.cameras
-        }
         splits = [
             {
                 "name": split,
@@ -132,21 +105,29 @@ class RldsExport(VersionedExport):
             "fileFormat": "tfrecord",
             "splits": splits,
         }
-        contents = self._features.declaration(sizes), info
+        contents = self._features.declaration(), info
         for name, content in zip(self._metadata, contents, strict=True):
             update.add(name, update.destination.put(name, [json_bytes(content)]))
 
     def _omissions(self) -> Iterator[str]:
         catalog, kind = self._catalog, self._kind
-        yield from camera_omissions(self._context.config, catalog, kind)
+        yield from camera_omissions(catalog, kind)
         yield from column_omissions(catalog, self._columns, self._left_out, kind)
-        if not self._options.name and self._name != self._context.name:
-            yield f"the rlds export is named '{self._name}', as TFDS needs. Its `name` sets another"
         if not catalog.validation:
             yield (
                 "the rlds export has no `val` split, so OpenVLA and Octo will hold out the last 5% "
                 "of its episodes themselves. To decide that here, set `validation_fraction`"
             )
+
+
+def _record_inputs(accepted: Accepted) -> tuple[object, ...]:
+    """Returns the values whose hash shows whether an episode's RLDS record must be rewritten.
+
+    They follow from its content, so a change to another episode in its source files is none to it.
+    """
+    info, texts = accepted.info, [*accepted.texts.items()]
+    digests = info.digest, info.frames_digest, info.exported_digest
+    return accepted.number, accepted.episode.name, texts, info.tags, digests
 
 
 def _in_files(stem: str, episodes: Sequence[Accepted]) -> dict[str, list[Accepted]]:

@@ -141,6 +141,23 @@ def test_each_format_gives_a_local_builds_bytes_within_the_budget(workspace, wat
     assert watched.asked()[0] == sorted(filter(is_bulk, watched.files))
 
 
+@pytest.mark.parametrize(("write", "more"), [(v2, {}), (rlds, {"action": ["move", "grip"]})])
+def test_an_rlds_export_fetches_each_file_once(workspace, watched, write, more):
+    write(workspace.source)
+    settings = watched.publish() | {"shards": False, "exports": ["rlds"]} | more
+    ours, local = (
+        {path.name: path.read_bytes() for path in built.folder.glob("exports/rlds/*/1.0.0/*")}
+        for built in (workspace.build(**settings), built_locally(workspace, settings))
+    )
+    assert len(ours) == 3 and ours == local
+    assert watched.peak <= watched.budget
+    assert watched.asked()[0] == sorted(filter(is_bulk, watched.files))
+    workspace.build(**settings)
+    listed = watched.asked()  # a budget this small cannot keep the files' indexes
+    assert workspace.build(**settings, validation_fraction=0.3).manifest["validation"]["episodes"]
+    assert watched.asked() == listed and not listed[0]
+
+
 def test_a_pool_that_takes_some_episodes_of_shared_videos(workspace, watched):
     lerobot.write_v3(workspace.source / "one", takes(6), {"top": 2, "wrist": 3})
     chosen = [{"dataset": "one", "episode_index": number} for number in (1, 4)]
@@ -260,6 +277,7 @@ def test_what_cannot_fit_is_refused_before_any_download(workspace, watched):
     settings = watched.publish(share=0.4)
     assert "Raise `download_budget`" in workspace.refusal(**settings)
     assert "exports read the whole" in workspace.refusal(**settings, exports=["lerobot"])
+    assert "without video shards" in workspace.refusal(**settings, exports=["rlds"])
     assert "like 50GB" in workspace.refusal(**settings | {"download_budget": 50})
     shutil.rmtree(workspace.source)
     for recorded in takes(3):
