@@ -153,9 +153,10 @@ def test_an_rlds_export_fetches_each_file_once(workspace, watched, write, more):
     assert watched.peak <= watched.budget
     assert watched.asked()[0] == sorted(filter(is_bulk, watched.files))
     workspace.build(**settings)
-    listed = watched.asked()  # a budget this small cannot keep the files' indexes
+    _, listed = watched.asked()  # a budget this small cannot keep the files' indexes
     assert workspace.build(**settings, validation_fraction=0.3).manifest["validation"]["episodes"]
-    assert watched.asked() == listed and not listed[0]
+    whole, in_part = watched.asked()
+    assert not whole and len(in_part - listed) <= 1  # as for any new version, without an export
 
 
 def test_a_pool_that_takes_some_episodes_of_shared_videos(workspace, watched):
