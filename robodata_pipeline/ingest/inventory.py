@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from robodata_pipeline.core.workers import Workers
 from robodata_pipeline.ingest.cache import IN_USE, Cache
+from robodata_pipeline.ingest.choosing import identifier_for
 from robodata_pipeline.ingest.context import Context
 from robodata_pipeline.ingest.extract import Extraction
 from robodata_pipeline.ingest.info import EpisodeInfo
@@ -51,6 +52,9 @@ def load_all(context: Context, plan: Plan, force: bool) -> Inventory:
         infos.update(_summaries(context, plan, episodes, extraction))
         # Each time, so that a killed build need not fetch a file to find its episode bad again.
         cache.put_records(_INFOS, ((key, *info) for key, info in infos.items()))
+        if context.config.budget:
+            # While their files are here: a mixture or an edit would else fetch them a second time.
+            identifier_for(context, plan.source).identities(own.episode for own in episodes)
         read.append(extraction.read)
         decoded.append(extraction.decoded)
 
