@@ -15,8 +15,8 @@ import pytest
 from robodata_pipeline.config.project import load_project
 from robodata_pipeline.defs.instance import prepare_home
 from robodata_pipeline_tests.defs.test_automation import Daemon
-from robodata_pipeline_tests.support.docs import code_blocks
 from robodata_pipeline_tests.support.exported import in_lerobot
+from robodata_pipeline_tests.support.guides import Reader
 from robodata_pipeline_tests.support.hdf5 import write_aloha
 from robodata_pipeline_tests.support.lerobot import key, write_v2, write_v3
 from robodata_pipeline_tests.support.takes import take
@@ -45,44 +45,6 @@ SMALL_AND_SHORT = shlex.split(
 )
 
 
-class Reader:
-    """Does what a section of the guide says, and checks the output that it shows."""
-
-    def __init__(self, workspace):
-        self.workspace, self.variables = workspace, {}
-
-    def follow(self, heading):
-        """Returns the commands that it leaves to the caller: `robodata dev`, and other programs."""
-        left = []
-        for language, code in code_blocks(GUIDE, heading):
-            first, _, rest = code.partition("\n")
-            if language == "console":
-                for shown in code.replace("\\\n", "").split("$ ")[1:]:
-                    command, *lines = shown.splitlines()
-                    words = shlex.split(command)
-                    if words[0] == "robodata" and words[1] != "dev":
-                        self._run(words[1:], lines)
-                    else:
-                        left.append(words)
-            elif language == "python":
-                exec(code, self.variables)
-            elif first == "# add to the entry":
-                file = self.workspace.config_file
-                file.write_text(file.read_text() + rest)
-            else:
-                (self.workspace.folder / first.removeprefix("# ")).write_text(rest)
-        return left
-
-    def _run(self, arguments, shown):
-        printed = _without_versions(self.workspace.robodata(*arguments)).splitlines()
-        for line in shown:
-            assert line == "…" or _without_versions(line) in printed, "\n".join(printed)
-
-
-def _without_versions(text):
-    return re.sub(r"\b[0-9a-f]{16}\b", "VERSION", text)
-
-
 @pytest.fixture
 def reader(tmp_path, monkeypatch):
     sessions = tmp_path / "lab/sessions"
@@ -94,7 +56,7 @@ def reader(tmp_path, monkeypatch):
     info = bob / "meta/info.json"
     info.write_text(info.read_text().replace(key("top"), key("overhead")))
     monkeypatch.chdir(tmp_path / "lab")
-    return Reader(Workspace(tmp_path / "lab"))
+    return Reader(GUIDE, Workspace(tmp_path / "lab"))
 
 
 def tick_the_sensor(workspace, dev, copy):
