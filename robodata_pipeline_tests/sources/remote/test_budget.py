@@ -198,7 +198,7 @@ def test_later_builds_fetch_only_what_they_must(workspace, watched):
     edits.write_text("episodes: {5: {keep: [2, 7]}}")
     settings["edits"] = str(edits)
     workspace.build(**settings)
-    assert watched.asked() == (["episode_5.hdf5"], {"episode_5.hdf5"})
+    assert watched.asked() == (["episode_5.hdf5"], set())
 
     hdf5.write_aloha(workspace.source, [take(3, 11), take(COUNT)])
     watched.publish(share=0.35)
@@ -212,6 +212,15 @@ def test_later_builds_fetch_only_what_they_must(workspace, watched):
     assert watched.asked() == ([], set())
     assert "equal to the source" in workspace.robodata("verify", "arm", "--source")
     assert watched.peak <= watched.budget
+
+
+def test_a_mixture_that_holds_episodes_out_does_not_read_the_source_again(workspace, watched):
+    rlds(workspace.source)
+    workspace.build(**watched.publish(), action=["move", "grip"], validation_fraction=0.3)
+    watched.asked()
+    workspace.mix(arm=1)
+    whole, in_part = watched.asked()
+    assert not whole and len(in_part) <= 1  # the last episode shows whether it was renumbered
 
 
 def test_a_killed_build_goes_on_with_what_it_had_not_converted(workspace, watched):
