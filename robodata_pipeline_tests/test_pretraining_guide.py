@@ -62,10 +62,10 @@ def test_the_guide(workspace, server, real_data, tmp_path_factory, monkeypatch):
     subprocess.run(copy, check=True)
 
     dataset = open_indexed("out/pretrain.run1")
-    latest_first = sorted(dataset.episodes, key=lambda episode: -episode.number)
-    first = {episode.dataset: episode for episode in latest_first}
-    sample = dataset[first["oxe_bridge"].indices[2]]
-    poses = open_episodes(bridge)[first["oxe_bridge"].number].state.astype(float)
+    sample, poses = (
+        dataset[2],
+        open_episodes(bridge)[dataset.episodes[0].number].state.astype(float),
+    )
     ahead, back = chunk_of(poses[1:], 2, 16), Rotation.from_euler("xyz", poses[2, 3:6]).inv()
     turns = six_d(back * Rotation.from_euler("xyz", ahead[:, 3:6]))
     scaling = dataset.manifests["oxe_bridge"].normalization.action
@@ -76,7 +76,7 @@ def test_the_guide(workspace, server, real_data, tmp_path_factory, monkeypatch):
     )
     assert sample["image_mask"].tolist() == [True, False]
 
-    sample, own = dataset[first["lab"].indices[2]], alice[first["lab"].number]
+    sample, own = open_indexed("out/pretrain.run1", where="name = 'alice#1'")[2], alice[1]
 
     def recite(images, mask, state):
         assert [*map(read_picture, images[0])] == [*map(read_picture, sample["images"])]
@@ -97,7 +97,7 @@ def test_the_guide(workspace, server, real_data, tmp_path_factory, monkeypatch):
         for split in ("train", "val")
         for episode in open_episodes("out/lab/exports/rlds", split=split)
     ]
-    (found,) = [e for e in exported if e.tags["episode_name"] == f"alice#{own.number}"]
+    (found,) = [e for e in exported if e.tags["episode_name"] == "alice#1"]
     turns = six_d(Rotation.from_quat(own.action[:, 4:]))
     assert len(exported) == 12
     assert np.allclose(
