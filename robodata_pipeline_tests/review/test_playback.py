@@ -13,7 +13,15 @@ from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline_tests.review.test_server import shown
 from robodata_pipeline_tests.support import bags
 from robodata_pipeline_tests.support.hdf5 import write_aloha
-from robodata_pipeline_tests.support.lerobot import video_path, write_v2
+from robodata_pipeline_tests.support.lerobot import FPS, video_path, write_v2
+from robodata_pipeline_tests.support.media import (
+    decibels,
+    decode,
+    read_video,
+    resized,
+    scenery,
+    write_video,
+)
 from robodata_pipeline_tests.support.reviewing import reviewing
 from robodata_pipeline_tests.support.rlds import write_rlds
 from robodata_pipeline_tests.support.shard_builder import write_shard_builder
@@ -73,6 +81,18 @@ def test_a_file_that_has_changed_or_gone_gives_a_message_and_no_picture(workspac
         assert server.get("dataset")["is_stale"]  # which shows the button that the message names
         assert not server.post("measure", {})["is_stale"]
         assert server.ask("/api/episodes/0/frames?start=0&stop=4")[0] == 200
+
+
+@pytest.mark.needs("a server")
+def test_large_frames_are_sent_smaller_and_others_as_they_are(workspace):
+    write_v2(workspace.source, [take(0, 3)])
+    large = scenery((1440, 1920))
+    write_video(video_path(workspace.source, 0, "top"), [large] * 3, fps=FPS)
+    workspace.configure()
+    with reviewing(workspace.folder, waits=False) as server:
+        top, wrist = map(decode, server.frames(0, 2))
+    assert decibels(top, resized(large, (960, 1280))) > 25
+    assert wrist.shape == next(read_video(video_path(workspace.source, 0, "wrist"))).shape
 
 
 def sheets(workspace, meanwhile):

@@ -14,11 +14,13 @@ from robodata_pipeline.config.cameras import ImageSettings
 from robodata_pipeline.core.errors import BadEpisode
 from robodata_pipeline.ingest.cursors import CameraFrames, FrameReader
 from robodata_pipeline.media.depth import in_colour
+from robodata_pipeline.media.pixels import jpeg_size
 from robodata_pipeline.review.server.recording import PlayableEpisode
 
 _EPISODES_OPEN = 2  # so that two tabs do not close each other's
 _STEPS_AT_ONCE = 8  # that are read ahead before a waiting request has its turn
 _FRAMES_FOR_LIMITS, _STEPS_FOR_LIMITS = 5, 300
+_LONGEST_SIDE = 1280  # pixels; a browser cannot keep up with larger frames
 
 
 class Playback:
@@ -85,7 +87,7 @@ def _spool(cameras: list["_CameraJpegs"], stop: int) -> bool:
 class _CameraJpegs:
     """Provides one camera's frames of an episode as JPEGs, for playback on the review page.
 
-    They keep the source's resolution, since a person cannot judge a grasp at a policy's 224 pixels.
+    They ignore `image.size`, since a person cannot judge a grasp at a policy's 224 pixels.
 
     A video is decoded at the step that is asked for. Other sources can only be read from the start,
     so their JPEGs are kept in a temporary file, which vanishes even if the server is killed.
@@ -100,6 +102,10 @@ class _CameraJpegs:
         self._file, self._ends = tempfile.TemporaryFile(), [0]  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._limits = self._depth_limits() if frames.camera.is_depth else None
+        size = None if frames.camera.is_depth else jpeg_size(self._encode(0))
+        if size and (excess := max(size) / _LONGEST_SIDE) > 1:
+            smaller = round(size[0] / excess), round(size[1] / excess)
+            self._reader = FrameReader(recording.root, smaller, image.quality, goes_back=False)
         self.caption = frames.camera.key
         if self._limits:
             near, far = self._limits
