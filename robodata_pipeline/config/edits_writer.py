@@ -63,6 +63,10 @@ def with_edits(content: bytes, edits: Edits, wanted: Mapping[str | int, Edit]) -
     wanted = {key: edit for key, edit in wanted.items() if edit != present.get(str(key), NO_EDIT)}
     if not wanted:
         return content
+    # An edit is about as long in JSON, which tells at once what would take minutes to find out.
+    added_bytes = sum(len(str(key)) for key in wanted if str(key) not in present)
+    grown = (_bytes_of(edit) - _bytes_of(present.get(str(key))) for key, edit in wanted.items())
+    _check_size(file, len(content) + added_bytes + sum(grown))
     changes = {
         str(key): partial(_with_settings, as_yaml(key), present[str(key)], edit)
         for key, edit in wanted.items()
@@ -89,9 +93,20 @@ def with_edits(content: bytes, edits: Edits, wanted: Mapping[str | int, Edit]) -
     if len(wanted) > 1:
         remedy = "It may use an anchor for one of these episodes. Write that out in full."
     changed = spliced(file, content, change, is_right, remedy)
-    if len(changed) > limits.CONFIG_BYTES:
-        raise RobodataError(f"{file} would be over {limits.CONFIG_BYTES >> 20} MiB, the limit.")
+    _check_size(file, len(changed))
     return changed
+
+
+def _bytes_of(edit: Edit | None) -> int:
+    return len(edit.model_dump_json(exclude_defaults=True)) if edit else 0
+
+
+def _check_size(file: Path, size: int) -> None:
+    if size > limits.CONFIG_BYTES:
+        raise RobodataError(
+            f"{file} would be over {limits.CONFIG_BYTES >> 20} MiB, the limit. For so many "
+            "episodes, use `where`, `tags_file`, `prompts` or `trim_idle` in datasets.yaml."
+        )
 
 
 def _with_settings(key: str, before: Edit, after: Edit, text: str) -> str:

@@ -220,3 +220,11 @@ def test_nothing_is_written_into_a_source(workspace):
     workspace.configure(edits="source/edits.yaml")
     with pytest.raises(RobodataError, match="inside the source"):
         ensure_edits_file(load_project(workspace.config_file), "arm")
+
+
+def test_too_many_edits_are_refused_before_the_file_is_rewritten():
+    # This file cannot be spliced, so any attempt would give another message.
+    content = b"episodes: {0: &same {drop: true}, 1: *same}"
+    wanted = dict.fromkeys(range(5_000), Edit(instruction="x" * 1_000))
+    with pytest.raises(RobodataError, match=r"over 4 MiB.*`prompts`"):
+        with_edits(content, parse_edits(content, Path("edits.yaml")), {**wanted, 1: Edit()})
