@@ -1,8 +1,9 @@
 """Reads all columns of a reviewed episode, also those that its dataset's entry does not list."""
 
+import threading
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.core.columns import Column, Columns
@@ -19,30 +20,28 @@ class SourceColumns:
     """Reads every per-step column of an episode from its source, for the review page's plots.
 
     A build lists and caches only the columns that it needs, so the first call lists the source
-    again. `thread` is the one in which the review server reads the source.
+    again. Steps are read in `thread`, as frames are. The listing is not, or they would wait for it.
     """
 
     def __init__(self, config: DatasetConfig, thread: Executor) -> None:
-        self._config, self._thread = config, thread
-        self._cached = lru_cache(1)(self._read)  # each zoom asks again
-
-    def read(self, recording: PlayableEpisode) -> tuple[Columns, Mapping[str, Column]]:
-        """Returns an episode's columns as recorded, and the source's description of them."""
-        with recording.reading_source():
-            return self._thread.submit(self._cached, recording).result()
-
-    @cached_property
-    def _source(self) -> SourceIndex:
-        config = self._config.with_every_column()
-        return fetch_source(config, wanted_by(config.episodes), Progress())
+        self._config, self._thread = config.with_every_column(), thread
+        self._source: SourceIndex | None = None
+        self._listing = threading.Lock()
+        self.read = lru_cache(1)(self._read)  # each zoom asks again
 
     def _read(self, recording: PlayableEpisode) -> tuple[Columns, Mapping[str, Column]]:
-        source, episode = self._source, recording.episode
-        ref = next((ref for ref in source.episodes if ref.name == episode.name), None)
+        """Returns an episode's columns as recorded, and the source's description of them."""
+        config, name = self._config, recording.episode.name
+        with self._listing:
+            source = self._source or fetch_source(config, wanted_by(config.episodes), Progress())
+            self._source = source
+        ref = next((ref for ref in source.episodes if ref.name == name), None)
         if ref is None:
             recording.source_changed.set()
-            raise RobodataError(f"the source no longer has {episode.name}. Press Measure again.")
-        steps = next(checked_steps(ref.step_reader, source.root, [ref.part]))
+            raise RobodataError(f"the source no longer has {name}. Press Measure again.")
+        with recording.reading_source():
+            reading = checked_steps(ref.step_reader, source.root, [ref.part])
+            steps = self._thread.submit(lambda: next(reading)).result()
         if isinstance(steps, BadEpisode):
-            raise RobodataError(f"the columns of {episode.name} cannot be read: {steps}")
+            raise RobodataError(f"the columns of {name} cannot be read: {steps}")
         return steps.columns, source.columns
