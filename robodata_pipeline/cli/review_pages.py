@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from starlette.routing import Router
@@ -40,10 +41,13 @@ class _OpenDatasets:
     """The datasets of a project whose review pages have been visited, each with its routes."""
 
     def __init__(self, config_file: Path, reviews: ExitStack) -> None:
-        self._config_file, self._reviews = config_file, reviews
+        self._config_file = config_file
         self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._routes: dict[str, Router] = {}
         self._trees: dict[str, str] = {}
+        self._opener = cache(
+            lambda entry: reviews.enter_context(reviewing(entry, TerminalProgress(entry.name)))
+        )
 
     def routes(self, name: str, is_new_visit: bool) -> Router:
         """Returns the routes of a dataset's review page, and lists its episodes if need be.
@@ -57,6 +61,5 @@ class _OpenDatasets:
         config = entry.project().dataset(name).model_copy(update={"edits": None})
         with self._opening[name]:
             if (tree := fingerprint_tree(config).key) != self._trees.get(name):
-                open_dataset = self._reviews.enter_context(reviewing(entry, TerminalProgress(name)))
-                self._routes[name], self._trees[name] = dataset_routes(open_dataset), tree
+                self._routes[name], self._trees[name] = dataset_routes(self._opener(entry)), tree
             return self._routes[name]

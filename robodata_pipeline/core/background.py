@@ -1,18 +1,22 @@
 """Runs long work in a child process that gives way to its parent, and never outlives it."""
 
 import fcntl
+import gc
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+from multiprocessing import parent_process
+from multiprocessing.connection import Connection
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar, cast
 
 from robodata_pipeline.core.errors import OUT_OF_MEMORY, RobodataError, explain_os_error
 from robodata_pipeline.core.progress import Advance, Progress
+from robodata_pipeline.core.workers import process_context
 
 # On a busy core it gets a tenth of the time. At 19 it would all but stop beside a training run.
 _NICENESS = 10
@@ -20,36 +24,33 @@ _NICENESS = 10
 T = TypeVar("T")
 
 
-def start_child(
-    main: Callable[..., None], *arguments: str, pass_fds: Sequence[int] = ()
-) -> "subprocess.Popen[bytes]":
+def start_child(main: Callable[..., None], *arguments: str) -> "subprocess.Popen[bytes]":
     """Calls a top-level function in a new Python process, which ends when its `stdin` is closed.
 
     The system closes that when this process ends, however it ends. Ctrl-C does not reach the child.
     """
     code = (
-        f"import sys, {__name__}; {__name__}._exit_with_parent(); "
+        f"import sys, {__name__}; {__name__}._exit_when_closed(0); "
         f"import {main.__module__}; {main.__module__}.{main.__name__}(*sys.argv[1:])"
     )
     return subprocess.Popen(
         [sys.executable, "-P", "-c", code, *arguments],
         stdin=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        pass_fds=pass_fds,
         process_group=0,
     )
 
 
-def _exit_with_parent() -> None:
-    """Makes this process exit when the pipe on its standard input is closed.
+def _exit_when_closed(pipe: int) -> None:
+    """Makes this process exit when the other end of a pipe is closed, as its parent's death does.
 
     It asks for a signal, since a thread that waited for this would keep workers from forking.
     """
     signal.signal(signal.SIGIO, lambda *_: os._exit(0))
-    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     with suppress(BlockingIOError):
-        os.read(0, 1)  # returns only if the pipe was closed already
+        os.read(pipe, 1)  # returns only if the pipe was closed already
         os._exit(0)
 
 
@@ -66,18 +67,16 @@ class Background(Generic[T]):
     The function and its result must be fit to be pickled.
     """
 
-    def __init__(self, task: Callable[[Progress], T]) -> None:
+    def __init__(self, task: Callable[[Progress], T], may_fork: bool) -> None:
         self.activity: Activity | None = Activity("Starting")  # None once it has ended
-        self._task, self._ended = task, threading.Event()
-        from_child, to_parent = os.pipe()
-        from_parent, to_child = os.pipe()
-        theirs = from_parent, to_parent
-        self._process = start_child(_serve, *map(str, theirs), pass_fds=theirs)
-        for end in theirs:
-            os.close(end)
-        self._ours = from_child, to_child
-        niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
-        os.setpriority(os.PRIO_PROCESS, self._process.pid, niceness)
+        self._ended, self._is_stopped = threading.Event(), False
+        context = process_context(may_fork)
+        self._from_child, to_parent = context.Pipe(duplex=False)
+        with to_parent:
+            self._process = context.Process(target=_serve, args=(task, to_parent))
+            self._process.start()
+        self._pid = cast(int, self._process.pid)
+        os.setpriority(os.PRIO_PROCESS, self._pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
 
     def follow(self, succeeded: Callable[[T], None], failed: Callable[[str], None]) -> None:
         """Starts a thread that hands the child process's result, or its error, to a callback."""
@@ -86,7 +85,8 @@ class Background(Generic[T]):
             try:
                 succeeded(self._result())
             except RobodataError as error:
-                failed(str(error))
+                if not self._is_stopped:
+                    failed(str(error))
             finally:
                 self.stop()
 
@@ -98,20 +98,24 @@ class Background(Generic[T]):
 
     def stop(self) -> None:
         """Kills the background process and its workers, even in mid-job."""
-        with self._process, suppress(ProcessLookupError):
-            if self._process.poll() is None:
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self._is_stopped = True
+        if self._process.is_alive():
+            self._process.kill()
+            with suppress(ProcessLookupError):  # it had yet to make its group
+                os.killpg(self._pid, signal.SIGKILL)
+        self._process.join()
         self.activity = None
         self._ended.set()
 
     def _result(self) -> T:
         try:
-            with open(self._ours[0], "rb") as from_child:
-                with open(self._ours[1], "wb") as to_child:
-                    pickle.dump(self._task, to_child)
+            with (
+                self._from_child,
+                open(self._from_child.fileno(), "rb", closefd=False) as from_child,
+            ):
                 while isinstance(message := pickle.load(from_child), Activity):
                     self.activity = message
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except (EOFError, pickle.UnpicklingError):
             raise RobodataError(
                 "its process died, perhaps for lack of memory. The terminal may say more."
             ) from None
@@ -149,12 +153,17 @@ class _Reporter(Progress):
         self.send(Activity(message))
 
 
-def _serve(from_parent: str, to_parent: str) -> None:
-    """Runs, in a background process, the function that its parent sends, and sends the outcome."""
-    with open(int(from_parent), "rb") as incoming, open(int(to_parent), "wb") as outgoing:
+def _serve(task: Callable[[Progress], object], to_parent: Connection) -> None:
+    """Runs a function in a background process, and sends its parent the result or the error."""
+    os.setpgid(0, 0)  # so that Ctrl-C does not reach it, and its workers can be killed with it
+    parent = parent_process()
+    assert parent
+    _exit_when_closed(parent.sentinel)
+    gc.freeze()  # searching what a fork inherits would copy all of its memory
+    with open(to_parent.fileno(), "wb", closefd=False) as outgoing:
         reporter = _Reporter(outgoing)
         try:
-            outcome = pickle.load(incoming)(reporter)
+            outcome = task(reporter)
         except RobodataError as error:
             outcome = RobodataError(str(error))
         except OSError as error:

@@ -1,7 +1,6 @@
 """Runs independent jobs on all cores."""
 
 import itertools
-import multiprocessing
 import os
 import signal
 import sys
@@ -9,7 +8,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from multiprocessing.connection import Connection
-from multiprocessing.context import SpawnContext, SpawnProcess
+from multiprocessing.context import ForkContext, SpawnContext, SpawnProcess
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -128,10 +127,7 @@ class Workers:
         return future.result()
 
     def _start(self, task: Callable[[Job], Result]) -> ProcessPoolExecutor:
-        # A fork saves each worker a second of imports, but is unsafe beside other threads.
-        context = multiprocessing.get_context("fork" if _is_only_thread() else "spawn")
-        if isinstance(context, SpawnContext) and task.__module__ != "__main__":
-            context = _SpawnWithoutMain()
+        context = process_context(imports_main=task.__module__ == "__main__")
         self._lifeline = context.Pipe(duplex=False)
         self._pool = ProcessPoolExecutor(self.count, context, _serve, self._lifeline)
         return self._pool
@@ -155,6 +151,16 @@ class _ProcessWithoutMain(SpawnProcess):
 
 class _SpawnWithoutMain(SpawnContext):
     Process = _ProcessWithoutMain
+
+
+def process_context(
+    may_fork: bool = True, imports_main: bool = False
+) -> ForkContext | SpawnContext:
+    """Returns the quickest safe way to start a child process of this one: to fork, or to spawn."""
+    # A fork saves the child a second of imports, but is unsafe beside other threads.
+    if may_fork and _is_only_thread():
+        return ForkContext()
+    return SpawnContext() if imports_main else _SpawnWithoutMain()
 
 
 def _is_only_thread() -> bool:

@@ -1,6 +1,7 @@
 """Reads the episodes of a source that was listed a while ago, and notices files changed since."""
 
 import pickle
+import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -40,14 +41,17 @@ class ListedSource:
     def __init__(self, source: SourceIndex, cache: Cache) -> None:
         self.source, self.cache = source, cache
         self.addresses: Mapping[int, bytes] = {}  # as `cache_addresses` gives them
+        self.changed = threading.Event()  # is set once a file is found to have changed
         # A remote source's files never change once fetched, but a download budget deletes some.
         watched = () if source.origin else source.episodes
         files = dict.fromkeys(file for ref in watched for file in _main_files(ref))
         self._stamps = {file: _stamp(signature_of(source.root, file)) for file in files}
         ensure_unchanged(source.root, source.listed_from)
-        names = [ref.name for ref in source.episodes]
-        # It changes with any recording, after which an episode's number may mean another.
-        self.key = key_of(names, [*self._stamps.values()], source.origin and str(source.root))
+        names, rates = [ref.name for ref in source.episodes], [ref.fps for ref in source.episodes]
+        # It changes whenever an episode's number, or a bag's step, may have come to mean another.
+        self.key = key_of(
+            names, rates, [*self._stamps.values()], source.origin and str(source.root)
+        )
 
     def faults(self) -> dict[int, str]:
         """Returns, by number, why episodes are unusable, as far as listing their files shows."""
@@ -65,6 +69,7 @@ class ListedSource:
         for file in found:
             if file in self._stamps and _stamp(found[file]) != self._stamps[file]:
                 found[file] = ()
+                self.changed.set()
         return found
 
     def is_touched(self, episode: EpisodeRef) -> bool:

@@ -3,12 +3,14 @@
 A review outlives its build, so meanwhile the source can change under it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 
+from robodata_pipeline.config.editing import rewrite
 from robodata_pipeline.config.edits import Edits
+from robodata_pipeline.config.edits_writer import parse_latest
 from robodata_pipeline.config.lock_file import Locked, LockFile
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
 from robodata_pipeline.core.progress import Progress
@@ -33,24 +35,36 @@ class ReviewedEdits:
 
     def match(self, edits: Edits) -> EpisodeEdits:
         """Matches each user's edit to its episode. Raises if one was for another recording."""
-        self._lock_of(edits)
+        self._lock_of(edits, self._lock_file.read())
         return match_edits(edits, self._identifier.source)
 
-    @contextmanager
-    def saving(self, episodes: list[EpisodeRef], saved: Callable[[], Edits]) -> Iterator[None]:
-        """Lets the `with` body save edits, then records which recording each edit refers to.
+    def save(
+        self, file: Path, episodes: list[EpisodeRef], change: Callable[[bytes], bytes]
+    ) -> None:
+        """Changes these episodes' edits in the edits file, and records each edit's recording.
 
-        The record goes into the dataset's lock file, which no one else can change meanwhile.
+        The record goes into the dataset's lock file. Any refusal comes before either is written.
         """
-        with self._lock_file.changing(Progress()):
-            self._identifier.identities(episodes)  # refuses before anything is written
-            yield
-            others = [entry for entry in self._lock_file.read() if entry.setting != "edits"]
-            self._lock_file.write(others + self._lock_of(saved()))
+        lock: list[Locked] = []
 
-    def _lock_of(self, edits: Edits) -> list[Locked]:
+        def change_and_check(content: bytes) -> bytes:
+            earlier = parse_latest(content, file).by_episode
+            changed = change(content)
+            self._identifier.identities(episodes)
+            edits = parse_latest(changed, file)
+            # A line for a key that is new was left by an edit that is gone or switched off.
+            added = edits.by_episode.keys() - earlier.keys()
+            lock[:] = self._lock_of(edits, [line for line in locked if line.episode not in added])
+            return changed
+
+        with self._lock_file.changing(Progress()):
+            locked = self._lock_file.read()
+            rewrite(file, change_and_check)
+            self._lock_file.write([line for line in locked if line.setting != "edits"] + lock)
+
+    def _lock_of(self, edits: Edits, locked: list[Locked]) -> list[Locked]:
         choices = choices_in_edits(self._identifier.source, edits)
-        comparison = Comparison(choices, self._lock_file.read(), self._identifier)
+        comparison = Comparison(choices, locked, self._identifier)
         if comparison.strays:
             error = stray_error(self._lock_file.dataset, comparison.strays)
             raise RobodataError(f"{error} Then press Measure again.")

@@ -2,9 +2,8 @@
 
 import gc
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,56 +42,40 @@ from robodata_pipeline.sources.opening import check_exists
 from robodata_pipeline.sources.resolver.camera_settings import check_colours_known
 from robodata_pipeline.storage.atomic import held_folder
 
-_SECONDS_BETWEEN_LOOKS = 0.5
-
 
 @contextmanager
 def reviewing(entry: Entry, progress: Progress) -> Iterator[Callable[[], ReviewedDataset]]:
     """Yields a function that lists a dataset for the review page, and starts to measure it.
 
-    A local recording that datasets.yaml lacks is measured into a temporary cache, which is copied
-    to the project's once the entry is saved. Measuring stops when the `with` body ends.
+    A local recording that datasets.yaml lacks is measured into a temporary cache. When the `with`
+    body ends, measuring stops, and that cache is copied to the project's if the entry was saved.
     """
-    started: list[Background[Findings]] = []
-    closing, temporary = threading.Event(), None
+    temporary = None
 
     def open_dataset() -> ReviewedDataset:
         project = entry.project()
-        cache = temporary if temporary and not entry.is_saved() else _cache(project, entry.name)
+        cache = temporary or _cache(project, entry.name)
         with about(entry.name):
             dataset, findings = _list(entry, _context(project, entry.name, cache, progress))
-        started.append(Background(partial(_measure, entry, cache)))
-        return ReviewedDataset(entry, dataset, findings, started[-1])
+        task = partial(_measure, project, entry.name, cache, dataset.listed.key)
+        # A fork would share the connections to a remote source.
+        measuring = Background(task, may_fork=not dataset.config.url)
+        running.close()  # the new one would wait for the earlier one's lock
+        running.callback(measuring.stop)
+        return ReviewedDataset(entry, dataset, findings, measuring)
 
     def hand_over(cache: GuestCache) -> None:
-        while not closing.wait(_SECONDS_BETWEEN_LOOKS) and not _is_saved(entry):
-            pass
-        if _is_saved(entry):
-            for background in started:
-                background.wait()
-            _cache(entry.project(), entry.name).copy_from(cache)
+        with suppress(RobodataError):  # the page has shown the mistake in datasets.yaml
+            if entry.is_saved():
+                _cache(entry.project(), entry.name).copy_from(cache)
 
     with ExitStack() as stack:
         if entry.new_path and not entry.project().dataset(entry.name).url:
             folder = stack.enter_context(held_folder(Path(tempfile.gettempdir())))
             temporary = GuestCache(folder, folder / "dataset")
-            handing_over = threading.Thread(target=hand_over, args=[temporary], daemon=True)
-            handing_over.start()
-            stack.callback(handing_over.join)
-        try:
+            stack.callback(hand_over, temporary)
+        with ExitStack() as running:
             yield open_dataset
-        finally:
-            closing.set()
-            for background in started:
-                background.stop()
-
-
-def _is_saved(entry: Entry) -> bool:
-    """Tells whether datasets.yaml has a reviewed dataset. A half-typed file does not."""
-    try:
-        return entry.is_saved()
-    except RobodataError:
-        return False
 
 
 def _cache(project: Project, name: str) -> GuestCache:
@@ -135,11 +118,13 @@ def _list(entry: Entry, context: Context) -> tuple[ListedDataset, Findings]:
     faults = {number: fault for number, fault in listed.faults().items() if number in numbers}
     ruled_out = RuledOut(faults, [ref.number for ref in selected if ref.failed])
     rows = [*_explained(listed_rows(source, numbers, edits, ruled_out, config), listed)]
-    findings = Findings(listed.key, rows, edits.by_number(), ruled_out, {})
+    findings = Findings(rows, edits.by_number(), ruled_out, {})
     return ListedDataset(config, listed, edits, unedited_tags), findings
 
 
-def _measure(entry: Entry, cache: GuestCache, progress: Progress) -> Findings:
+def _measure(
+    project: Project, name: str, cache: GuestCache, source_key: str, progress: Progress
+) -> Findings:
     """Reads, checks and measures all of a dataset's episodes, and returns their review rows."""
     # Only the measuring process needs these, and the page opens sooner without them.
     from robodata_pipeline.pipeline.build import Build
@@ -147,11 +132,13 @@ def _measure(entry: Entry, cache: GuestCache, progress: Progress) -> Findings:
 
     gc.set_threshold(200_000)  # as in the commands: listings make many objects and no garbage
     # The server has checked the lock file. At this priority, holding its lock would delay edits.
-    context = replace(_context(entry.project(), entry.name, cache, progress), lock_file=None)
+    context = replace(_context(project, name, cache, progress), lock_file=None)
     with cache.writing(progress), context.workers:
         build = Build(context)
         plan = build.plan()
         listed = ListedSource(plan.source, cache)
+        if listed.key != source_key:
+            raise RobodataError("the source has changed since the page listed it.")
         reviewed = review_build(build)
         catalog = reviewed.catalog
         sound = (catalog.before_where or catalog).recorded if catalog else []
@@ -161,7 +148,7 @@ def _measure(entry: Entry, cache: GuestCache, progress: Progress) -> Findings:
             loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
             ruled_out = rule_out(plan.source, context.config, loaded)
     rows = Records(Row, _explained(reviewed.rows, listed))  # so that they share equal values
-    return Findings(listed.key, rows, plan.edits.by_number(), ruled_out, cache_addresses(sound))
+    return Findings(rows, plan.edits.by_number(), ruled_out, cache_addresses(sound))
 
 
 def _explained(rows: Sequence[Row], listed: ListedSource) -> Iterator[Row]:

@@ -25,6 +25,7 @@ from robodata_pipeline.review.rows import MEASURES, FlagKind, Row, Status, worst
 IDLE_WORTH_A_NOTE = 0.01
 DROPPED_BY_EDIT: tuple[Status, str] = "dropped", "an edit drops it"
 DROPPED_BY_TRANSFORM: tuple[Status, str] = "dropped", "a transform drops it"
+LEFT_OUT_BY_WHERE: tuple[Status, str] = "excluded", "`where` leaves it out"
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,8 @@ def review_episodes(context: Context, plan: Plan, catalog: Catalog) -> Review:
     positions, left_out = {row.episode: at for at, row in enumerate(rows)}, dict[int, Row]()
     for row, is_kept in zip(rows, catalog.chosen.kept if catalog.chosen else (), strict=False):
         if not is_kept:
-            left_out[row.episode] = row._replace(status="excluded", reason="`where` leaves it out")
+            status, reason = LEFT_OUT_BY_WHERE
+            left_out[row.episode] = row._replace(status=status, reason=reason)
     for accepted in catalog.recorded if catalog.dropped else ():
         if (ref := accepted.episode).number not in positions:
             is_by_edit = plan.edits.of(ref.number).drop

@@ -98,15 +98,13 @@ class Row(NamedTuple):
 MEASURES = Row._fields[Row._fields.index("length") : Row._fields.index("score")]
 
 
+def rank(row: Row) -> tuple[bool, bool, float]:
+    """Returns an episode's sort key for review: bad, flagged by score, unflagged, then left out."""
+    return row.status != "bad", not row.is_packed, -row.score
+
+
 def worst_first(rows: Iterable[Row], most: int | None = None) -> list[Row]:
-    """Sorts episodes for review: bad, flagged by score, unflagged, then left out on purpose.
-
-    With `most`, only so many are kept.
-    """
-
-    def rank(row: Row) -> tuple[bool, bool, float]:
-        return row.status != "bad", not row.is_packed, -row.score
-
+    """Sorts episodes for review, the worst first. With `most`, only so many are kept."""
     return sorted(rows, key=rank) if most is None else nsmallest(most, rows, key=rank)
 
 

@@ -79,3 +79,32 @@ def test_statuses_lengths_instructions_and_stops_are_those_of_a_build(workspace)
         file.write_text("")
         assert server.numbers("show=bad") == [5]
         assert "1 of 6 episodes is bad. Mend" in server.get("dataset")["problem"]
+
+
+def test_marks_and_cuts_move_episodes_in_and_out_of_the_entrys_where(workspace):
+    write_v2(workspace.source, [take(number, 12) for number in range(5)], [])
+    good, bad = ({"tags": {"success": verdict}} for verdict in (True, False))
+    (file := workspace.folder / "edits.yaml").write_text(yaml.dump({"episodes": {0: good}}))
+    workspace.configure(edits=file.name, where="success and length > 5")
+    rounds = [
+        ({0: good, 2: good}, [0, 2]),
+        ({0: bad, 1: good}, [1]),
+        ({0: good | {"keep": [0, 4]}, 3: good, 4: good | {"drop": True}}, [3]),
+        ({0: bad}, "keeps 0 of 5"),
+        ({}, "names 'success'"),
+        ({0: good, 1: {"keep": [0, 13]}}, "reaches past the end"),
+    ]
+    with reviewing(workspace.folder) as server:
+        for edits, expected in rounds:
+            file.write_text(yaml.dump({"episodes": edits}))
+            problem = server.get("dataset")["problem"]
+            if isinstance(expected, str):
+                assert expected in problem
+                with pytest.raises(RobodataError, match=expected):
+                    workspace.run_stages()
+                continue
+            workspace.run_stages()
+            assert [line["episode"] for line in workspace.published().episodes()] == expected
+            rows = server.get("episodes?sort=episode&descending=false")["rows"]
+            assert [row["episode"] for row in rows if row["status"] == "train"] == expected
+            assert not problem

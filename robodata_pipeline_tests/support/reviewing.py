@@ -62,10 +62,11 @@ class Server:
 
     def measured(self):
         """Waits until measuring has ended, and gives the dataset's description."""
-        deadline = time.monotonic() + 240
+        began = time.monotonic()
         while self.get("progress"):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+            waited = time.monotonic() - began
+            assert waited < 240
+            time.sleep(0.1 + waited / 10)  # asking takes processor time from the measuring
         return self.get("dataset")
 
     def numbers(self, query=""):

@@ -62,10 +62,8 @@ class ReviewedDataset:
 
     def _take(self, findings: Findings) -> None:
         """Replaces the rows of the review table, and applies the latest edits to the new ones."""
-        if findings.source_key != self.source_key:
-            raise RobodataError("the source has changed since the page listed it.")
         table = EpisodeTable(findings.rows)
-        forecaster = Forecaster(self._dataset, findings, table.by_number, self._recordings)
+        forecaster = Forecaster(self._dataset, findings, table.row, self._recordings)
         with self._reading_files:
             self._dataset.listed.addresses = findings.addresses
             self._forecast = forecaster.forecast(
@@ -87,7 +85,7 @@ class ReviewedDataset:
             for settings in (config, self._dataset.config)
         )
         has_new_edits = forecast.edits.by_number() != self._measured_edits
-        has_new_source = self._recordings.source_changed.is_set()
+        has_new_source = self._dataset.listed.changed.is_set()
         is_outdated = (has_new_edits and not is_measuring) or now != then or has_new_source
         return self._table.describe(forecast) | {
             "id": self._id,
@@ -109,13 +107,12 @@ class ReviewedDataset:
 
     def episodes(self, query: Query) -> dict[str, Any]:
         """Returns one filtered and sorted page of the review page's table of episodes."""
-        forecast, _ = self._now()
-        rows, offset, total = self._table.page(query, forecast)
-        return {"rows": [_shown(row, forecast) for row in rows], "offset": offset, "total": total}
+        numbers, offset, total = self._table.page(query, self._now()[0])
+        return {"rows": self.rows(numbers), "offset": offset, "total": total}
 
     def numbers(self, query: Query) -> list[int]:
         """Returns the numbers of all episodes that pass the table's filters, in its order."""
-        return [row.episode for row in self._table.matching(query, self._now()[0])]
+        return self._table.matching(query, self._now()[0])
 
     def episode(self, number: int) -> dict[str, Any]:
         """Returns what the review page shows of one episode, with what edits and transforms cut."""
@@ -176,9 +173,9 @@ class ReviewedDataset:
         return key_of(self._id, self.row(number).name, content)
 
     def row(self, number: int) -> Row:
-        if number not in self._table.by_number:
+        if number not in self._table.positions:
             raise NotFound(f"{self._name} has no episode {number}.")
-        return self._table.by_number[number]
+        return self._table.row(number)
 
     def playable(self, number: int) -> PlayableEpisode:
         self.row(number)

@@ -9,7 +9,6 @@ from filelock import FileLock
 
 from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.document import read_bounded
-from robodata_pipeline.config.editing import rewrite
 from robodata_pipeline.config.edits import Edit, read_edits
 from robodata_pipeline.config.edits_writer import ensure_edits_file, parse_latest, with_edits
 from robodata_pipeline.config.project import Project, parse_project
@@ -20,6 +19,7 @@ from robodata_pipeline.ingest.listed import ListedSource
 from robodata_pipeline.ingest.reviewed_edits import ReviewedEdits
 from robodata_pipeline.ingest.selection import label
 from robodata_pipeline.review.server.entry import Entry
+from robodata_pipeline.storage.apart import check_apart
 
 _NO_EDITS = EpisodeEdits()  # always the same, as the edits of a file that has not changed are
 
@@ -76,11 +76,12 @@ class Editor:
             assert edits.file
             return with_edits(content, edits.file, wanted)
 
-        self._entry.save()
-        with FileLock(self.project().state / "edits.lock"):  # another review may be running
+        project = self.project()
+        check_apart(project.sources, project.state)
+        with FileLock(project.state / "edits.lock"):  # other reviews may write datasets.yaml too
+            self._entry.save()
             file = ensure_edits_file(self.project(), self._name)
-            with self._reviewed.saving(episodes, lambda: parse_latest(read_bounded(file), file)):
-                rewrite(file, apply)
+            self._reviewed.save(file, episodes, apply)
 
     def _new_key(self, episode: EpisodeRef, names: set[str]) -> str | int:
         """Returns the key for an episode's new entry in the edits file: its number or its name.

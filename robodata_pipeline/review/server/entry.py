@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.document import read_bounded
 from robodata_pipeline.config.editing import append_entry, scalar, with_entry
 from robodata_pipeline.config.project import Project, find_config, load_project, parse_project
+from robodata_pipeline.config.urls import SourceUrl
+from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.exports.lerobot import LeRobotExporter, training_command
 from robodata_pipeline.storage.local import LocalFolder
 
@@ -70,10 +73,25 @@ class Entry:
 
 @lru_cache(1)
 def _including(entry: Entry, content: bytes) -> bytes:
-    """Returns the text of a datasets.yaml with a reviewed dataset added, unless it has it."""
-    if entry.name in parse_project(content, entry.config_file).entries:
-        return content
-    return with_entry(content, entry.config_file, entry.name, entry.lines)
+    """Returns the text of a datasets.yaml with a reviewed dataset added, unless it has it.
+
+    Raises if another recording has been added under that name, which would then get the edits.
+    """
+    file, name = entry.config_file, entry.name
+    project = parse_project(content, file)
+    if name not in project.entries:
+        return with_entry(content, file, name, entry.lines)
+    alone = parse_project(with_entry(b"", file, name, entry.lines), file)
+    if _source_of(project.dataset(name)) != _source_of(alone.dataset(name)):
+        raise RobodataError(
+            f"{file} now has another dataset named '{name}', whose path is not {entry.new_path}. "
+            "Start `robodata review` again."
+        )
+    return content
+
+
+def _source_of(config: DatasetConfig) -> SourceUrl | Path | None:
+    return config.url or (config.path and config.path.resolve())
 
 
 def _typed(path: Path) -> str:

@@ -16,7 +16,6 @@ from robodata_pipeline.review.rows import Row
 class Findings:
     """The review table's rows of all of a dataset's episodes, with or without their measures."""
 
-    source_key: str  # as in `ListedSource`
     rows: Sequence[Row]  # in the source's order
     edits: Mapping[int, Edit]  # those that the rows reflect, by episode number
     ruled_out: RuledOut  # with the bad episodes that an edit drops, whose rows do not say so

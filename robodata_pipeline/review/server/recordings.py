@@ -24,7 +24,6 @@ class Recordings:
     def __init__(self, dataset: ListedDataset) -> None:
         self._config, self._listed = dataset.config, dataset.listed
         self._source = dataset.listed.source
-        self.source_changed = threading.Event()
         self.refs = {ref.number: ref for ref in self._source.episodes}
         self.faults: dict[int, str] = {}  # by number, why episodes could not be read
         self._infos: dict[int, EpisodeInfo] = {}  # each later edit checks all ranges again
@@ -52,7 +51,7 @@ class Recordings:
             self.faults[number] = str(fault)
             return None
         self._infos[number] = recorded[1]
-        return PlayableEpisode(*recorded, self._source.root, signatures, self.source_changed)
+        return PlayableEpisode(*recorded, self._source.root, signatures, listed.changed)
 
     def readable(self, number: int) -> PlayableEpisode:
         """Reads an episode as it was recorded, or raises RobodataError with the reason."""
