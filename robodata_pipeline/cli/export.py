@@ -13,6 +13,7 @@ from robodata_pipeline.cli.terminal import TerminalProgress, say, short, warn_of
 from robodata_pipeline.config.project import Project, load_project
 from robodata_pipeline.config.urls import REPOSITORY
 from robodata_pipeline.core.errors import RobodataError, about, counted, first_lines, human_bytes
+from robodata_pipeline.format.mixture import MIXTURE, Mixture
 from robodata_pipeline.pipeline.handover.checking import verify_path
 from robodata_pipeline.pipeline.handover.contents import build_for_handover, gather
 from robodata_pipeline.pipeline.handover.disk import OnDisk
@@ -71,9 +72,14 @@ def is_path(argument: str, config_file: Path) -> bool:
 def verify_copy(path: str) -> None:
     """Checks a built dataset's folder or tar file against its checksums, and prints if OK.
 
-    Raises with a list of the faulty files otherwise. It needs no datasets.yaml.
+    Raises with a list of the faulty files otherwise. It needs no datasets.yaml. For a mixture's
+    folder, it checks each version that the mixture names.
     """
     place = open_folder(path)
+    if MIXTURE in place.children():
+        for name, (member, *_) in Mixture.load(place).by_dataset().items():
+            verify_copy(str(place.parent / name / member.version))
+        return
     with about(short(place)):
         checksums, faults = verify_path(place, TerminalProgress(place.name))
     if faults:

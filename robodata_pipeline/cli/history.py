@@ -152,9 +152,9 @@ def keep(config_file: Path, name: str, version: str | None, label: str) -> None:
     if _is_mixture(project := load_project(config_file), name):
         if version:
             raise click.UsageError("A mixture has no earlier versions. Leave VERSION out.")
-        folder = short(keep_mixture(project, name, label, TerminalProgress(name)))
+        path = short(keep_mixture(project, name, label, TerminalProgress(name)))
         say(f"{name}: the mixture and its datasets' versions are kept as {label}", bold=True)
-        say(f"  train     open_dataset({folder!r})")
+        say(f"  train     open_dataset({path!r})")
         return
     kept = keep_version(project, name, version, label, TerminalProgress(name))
     say(f"{name}: version {kept.manifest.version} is kept as {label}", bold=True)

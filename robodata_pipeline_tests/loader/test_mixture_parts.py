@@ -353,6 +353,7 @@ def test_a_run_on_a_kept_mixture_resumes_after_its_datasets_grow_or_go(workspace
     build(workspace.config_file, "mix")
     assert "--remove" in workspace.robodata("keep", "mix", "--as", "run", status=1)
     assert "for you to delete" not in workspace.robodata("gc", "--yes")
+    assert workspace.robodata("verify", "out/mix.run").count("is whole") == 2
     (resumed := open_dataset("out/mix.run")).load_state_dict(stopped.state_dict())
     assert [sample["__key__"] for sample in resumed] == whole[7:]
 
