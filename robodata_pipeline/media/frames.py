@@ -2,6 +2,7 @@
 
 import re
 import struct
+from functools import cache
 from typing import Any
 
 import av
@@ -22,7 +23,8 @@ _BILINEAR = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.
 _AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 # The colour matrices of ITU-T H.273 that FFmpeg's scaler lacks.
 _MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
-_USUAL_MATRICES = {1, 2, 5, 6}  # BT.709, untagged, and the two names of BT.601
+_JPEG_MATRICES = {2, 5, 6}  # untagged, and the two names of BT.601
+_USUAL_MATRICES = {1, *_JPEG_MATRICES}  # and BT.709
 _JPEG_COLOURS: dict[str, Any] = {
     "dst_colorspace": Colorspace.ITU601,
     "dst_color_range": ColorRange.JPEG,
@@ -105,14 +107,17 @@ class FrameEncoder:
         top, left, height, width = fit(source, size)
         # Scaling down leaves colour detail in every pixel, which halved chroma would blur.
         halved = size == source and "420" in frame.format.name and not (height % 2 or width % 2)
-        scaled = self._convert(
-            frame,
-            width=height if turn.transpose else width,
-            height=width if turn.transpose else height,
-            format="yuv420p" if halved else "yuv444p",
-            **colours,
-        )
-        planes = [_pixels(plane) for plane in scaled.planes]
+        if halved and colours is _JPEG_COLOURS and _differs_from_jpeg_in_range_only(frame):
+            planes = _in_full_range(frame)
+        else:
+            scaled = self._convert(
+                frame,
+                width=height if turn.transpose else width,
+                height=width if turn.transpose else height,
+                format="yuv420p" if halved else "yuv444p",
+                **colours,
+            )
+            planes = [_pixels(plane) for plane in scaled.planes]
         if any(turn):
             planes = [np.ascontiguousarray(turn.apply(plane)) for plane in planes]
         if (height, width) != size:
@@ -185,6 +190,35 @@ class FrameEncoder:
                 f"has a colour space that FFmpeg cannot convert ({frame.format.name}, tagged "
                 f"{matrix}): correct the video's tag, or encode it again as BT.709"
             ) from None
+
+
+def _differs_from_jpeg_in_range_only(frame: av.VideoFrame) -> bool:
+    """Tells whether a video frame has a JPEG's layout and colours, but levels from 16 to 235."""
+    is_limited = frame.color_range != ColorRange.JPEG
+    return frame.format.name == "yuv420p" and frame.colorspace in _JPEG_MATRICES and is_limited
+
+
+def _in_full_range(frame: av.VideoFrame) -> list[NDArray[Any]]:
+    """Returns a video frame's Y, U and V with their levels stretched to 0 to 255.
+
+    The result is that of FFmpeg's scaler, in under half its time.
+    """
+    planes = zip(map(_pixels, frame.planes), _full_range_tables(), strict=True)
+    return [
+        np.ndarray(plane.shape, np.uint8, plane.tobytes().translate(table))
+        for plane, table in planes
+    ]
+
+
+@cache
+def _full_range_tables() -> list[bytes]:
+    """Returns, for Y, U and V, the JPEG level that FFmpeg's scaler makes of each video level."""
+    ramp = av.VideoFrame(512, 2, "yuv420p")
+    ramp.colorspace, ramp.color_range = Colorspace.ITU601, ColorRange.MPEG
+    for plane in ramp.planes:
+        _pixels(plane)[:] = np.arange(plane.width) % 256
+    stretched = VideoReformatter().reformat(ramp, threads=1, **_JPEG_COLOURS)
+    return [_pixels(plane)[0, :256].tobytes() for plane in stretched.planes]
 
 
 def _pixels(plane: VideoPlane, dtype: str = "u1") -> NDArray[Any]:

@@ -99,7 +99,9 @@ def test_changing_it_decodes_that_camera_alone(workspace, monkeypatch):
     write_v2(workspace.source, takes(2))
     workspace.build(image=cropping([0, 0, 40, 40], "wrist"))
     opened, real_open = [], av.open
-    monkeypatch.setattr(av, "open", lambda path, **kw: opened.append(path) or real_open(path, **kw))
+    monkeypatch.setattr(
+        av, "open", lambda *args, **kw: opened.append(args[0]) or real_open(*args, **kw)
+    )
 
     workspace.configure(image=cropping([0, 8, 40, 40], "wrist"))
     outcome = workspace.run_stages()
