@@ -181,3 +181,38 @@ def test_measures_fill_in_without_moving_the_rows_or_the_episode(workspace):
         expect(page.locator("#measuring")).to_be_hidden()
         assert page.locator("#rows a").all_text_contents() == order and page.url.endswith("#1")
         expect(page.locator("#timeline")).to_have_attribute("aria-valuenow", "2")
+
+
+@pytest.mark.needs("Chromium and a server")
+def test_edits_go_on_while_measuring_again_and_stay_off_renumbered_rows(workspace):
+    rewrite(workspace.source, (recorded := recordings(4)), "v3")
+    file = workspace.folder / "edits/arm.yaml"
+    with held_review(workspace) as (server, gate), slow_page(server, 0) as (page, expect):
+        press(page, "j Escape")
+        gate.touch()
+        server.measured()
+        gate.unlink()
+        server.edit(3, keep=[1, 5])  # which the transform has yet to see
+        page.get_by_role("button", name="Measure again").click()
+        wait_until(lambda: server.get("progress"))
+        press(page, "d")
+        wait_until(lambda: edits_in(file).get(0) == {"drop": True})
+        gate.touch()
+        expect(page.locator("#measure")).not_to_have_text("Measuring…")
+
+        # The new listing's description has come, and its rows have not.
+        page.evaluate(
+            "Object.defineProperty(document, 'hidden', {value: true, configurable: true})"
+        )
+        settle(page)
+        file.write_text("episodes:\n")
+        rewrite(workspace.source, recorded[1:], "v3")
+        server.post("measure", {})
+        held = []
+        page.route("**/api/episodes?*", lambda route: held.append(route))
+        page.evaluate("delete document.hidden")  # a hidden page asks for no news
+        wait_until(lambda: page.wait_for_timeout(50) or held)
+        press(page, "d")
+        held[0].continue_()
+        expect(page.get_by_role("alert")).to_contain_text("no longer the recording")
+        assert edits_in(file) == {}

@@ -108,7 +108,12 @@ class ReviewedDataset:
     def episodes(self, query: Query) -> dict[str, Any]:
         """Returns one filtered and sorted page of the review page's table of episodes."""
         numbers, offset, total = self._table.page(query, self._now()[0])
-        return {"rows": self.rows(numbers), "offset": offset, "total": total}
+        return {
+            "rows": self.rows(numbers),
+            "offset": offset,
+            "total": total,
+            "source": self.source_key,
+        }
 
     def numbers(self, query: Query) -> list[int]:
         """Returns the numbers of all episodes that pass the table's filters, in its order."""

@@ -53,7 +53,7 @@ export class EpisodeList {
 
   /** The key of the recordings that it lists. */
   get source() {
-    return this.#dataset.source;
+    return this.#page.source;
   }
 
   get isGallery() {
@@ -78,7 +78,6 @@ export class EpisodeList {
   describe(dataset) {
     const earlier = this.#dataset;
     this.#dataset = dataset;
-    if (earlier && earlier.source !== dataset.source) this.selection.clear();
     // "Worst first" would reorder the episodes under the user's hands once their measures come.
     if (!earlier && dataset.is_measuring && this.query.sort === "score") this.#choose({ sort: "episode", descending: "false" });
     if (!(this.query.kind in dataset.kinds) && !dataset.is_measuring) this.query.kind = "";
@@ -97,10 +96,11 @@ export class EpisodeList {
     const page = await get("episodes", { ...query, limit: PAGE, around: around ?? "" }).catch((error) => {
       if (error instanceof Unreachable) throw error;
       problem = error.message;
-      return { total: 0, offset: 0, rows: [] };
+      return { total: 0, offset: 0, rows: [], source: this.source };
     });
     if (query !== this.query) return;
     showProblem("filter", problem);
+    if (page.source !== this.source) this.selection.clear();
     this.#page = page;
     query.offset = page.offset;
     this.draw();

@@ -116,16 +116,19 @@ async function poll() {
   }
 }
 
+/** Measures again once the unsaved edits are in the file. It takes no turn, so keys and edits go on meanwhile. */
 async function measure() {
-  if (!dataset.is_stale && !edits.unsaved.length) return; // it was clicked twice
-  byId("measure").textContent = "Measuring…";
+  const button = byId("measure");
+  if (button.ariaBusy || (!dataset.is_stale && !edits.unsaved.length)) return; // it was clicked twice
+  Object.assign(button, { ariaBusy: true, textContent: "Measuring…" });
   const following = setInterval(followMeasuring, 500);
   try {
-    await inTurn(() => post("measure"));
+    await inTurn(() => {});
+    await post("measure");
     await inTurn(refresh);
   } finally {
     clearInterval(following);
-    byId("measure").textContent = "Measure again";
+    Object.assign(button, { ariaBusy: null, textContent: "Measure again" });
   }
 }
 
@@ -138,7 +141,7 @@ listenToKeys(shortcuts(actions, list, view));
 byId("undo").onclick = queued(() => actions.travel("undo"));
 byId("redo").onclick = queued(() => actions.travel("redo"));
 byId("close").onclick = queued(() => goTo(null));
-byId("measure").onclick = queued(measure);
+byId("measure").onclick = queued(() => void measure());
 byId("episode").oninput = drawSaving;
 new Preview({
   pointed: (number) => intend(() => view.number === null && list.isGallery && list.pointAt(number, false)),
