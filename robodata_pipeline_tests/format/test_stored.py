@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from robodata_pipeline.loader import open_dataset, open_indexed
 from robodata_pipeline_tests.support.depth import distances
@@ -131,3 +132,44 @@ def test_format_2(workspace):
             assert sample["reward"] == mark / 4
     depth = open_indexed("out/deep")[:]["depth"]
     assert np.array_equal(depth[:, 0], distances(VIDEO_TAKES[0], (32, 32)))
+
+
+POSE_NAMES = ["x", "y", "z", "rx", "ry", "rz", "gripper"]
+POSE_TAKES = [take(number, 3, 7, 7) for number in range(2)]
+
+
+def write_pose_sources(workspace):
+    """Writes and configures the sources of stored/format-3: both kinds of shards, and a mixture."""
+    pose = {"position": POSE_NAMES[:3], "rotation": POSE_NAMES[3:6], "form": "axis_angle"}
+    parts = ["pictures", {"dataset": "video", "where": "episode = 1"}]
+    workspace.config["mixtures"] = {"mix": {"parts": parts, "action": POSE_NAMES[::-1]}}
+    write_v2(workspace.source, POSE_TAKES, ["top"])
+    for name, shards in (("pictures", True), ("video", "video")):
+        workspace.configure(
+            name,
+            shards=shards,
+            chunk=2,
+            image={"size": 40},
+            transforms=[{"rename": {"state": POSE_NAMES, "action": POSE_NAMES}}],
+            action_form={"kind": "relative", "poses": [pose]},
+        )
+
+
+def test_relative_poses_and_a_mixture_that_is_lined_up_by_name(workspace):
+    shutil.copytree(STORED / "format-3", workspace.folder / "out")
+    write_pose_sources(workspace)
+    for name in ("pictures", "video"):
+        assert "equal to the source" in workspace.robodata("verify", name, "--source")
+
+    mixture = open_indexed("out/mix")
+    assert len(mixture) == 9
+    for sample in (mixture[index] for index in range(9)):
+        name, episode, step = sample["__key__"].split("_")
+        recorded, step = POSE_TAKES[int(episode)], int(step)
+        commands = mixture.normalizers[name].unnormalize_action(
+            sample["action_chunk"], state=recorded.state[step]
+        )
+        expected = chunk_of(recorded.action, step, 2)
+        assert np.allclose(commands[:, [0, 1, 2, 6]], expected[:, [0, 1, 2, 6]], atol=1e-4)
+        turns = [Rotation.from_rotvec(values[:, 3:6]) for values in (commands, expected)]
+        assert (turns[0].inv() * turns[1]).magnitude().max() < 1e-4
