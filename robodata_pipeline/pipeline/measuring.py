@@ -1,8 +1,9 @@
 """Opens a dataset for the review page from its listing, and measures it in the background."""
 
 import gc
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -50,6 +51,8 @@ def reviewing(entry: Entry, progress: Progress) -> Iterator[Callable[[], Reviewe
     A local recording that datasets.yaml lacks is measured into a temporary cache. When the `with`
     body ends, measuring stops, and that cache is copied to the project's if the entry was saved.
     """
+    # Arrow's own allocator would hold on to tens of megabytes from each table that was read.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     temporary = None
 
     def open_dataset() -> ReviewedDataset:
@@ -117,7 +120,7 @@ def _list(entry: Entry, context: Context) -> tuple[ListedDataset, Findings]:
     numbers = {ref.number for ref in selected}
     faults = {number: fault for number, fault in listed.faults().items() if number in numbers}
     ruled_out = RuledOut(faults, [ref.number for ref in selected if ref.failed])
-    rows = [*_explained(listed_rows(source, numbers, edits, ruled_out, config), listed)]
+    rows = _explained(listed_rows(source, numbers, edits, ruled_out, config), listed)
     findings = Findings(rows, edits.by_number(), ruled_out, {})
     return ListedDataset(config, listed, edits, unedited_tags), findings
 
@@ -147,16 +150,18 @@ def _measure(
             infos = load_all(context, plan, force=False).infos
             loaded = [(planned.episode, infos[planned.key]) for planned in plan.episodes]
             ruled_out = rule_out(plan.source, context.config, loaded)
-    rows = Records(Row, _explained(reviewed.rows, listed))  # so that they share equal values
+    rows = _explained(reviewed.rows, listed)
     return Findings(rows, plan.edits.by_number(), ruled_out, cache_addresses(sound))
 
 
-def _explained(rows: Sequence[Row], listed: ListedSource) -> Iterator[Row]:
-    """Yields review rows, where an excluded episode's also says why it is unusable, if it is."""
+def _explained(rows: Iterable[Row], listed: ListedSource) -> Records[Row]:
+    """Returns review rows, where an excluded episode's also says why it is unusable, if it is."""
     # A remote source's excluded episodes are not fetched, and may only seem broken.
     faults = {} if listed.source.origin else listed.faults()
-    for row in rows:
+
+    def explained(row: Row) -> Row:
         if row.status == "excluded" and (fault := faults.get(row.episode)):
-            yield row._replace(reason=f"{row.reason}, and it cannot be used: {fault}")
-        else:
-            yield row
+            return row._replace(reason=f"{row.reason}, and it cannot be used: {fault}")
+        return row
+
+    return Records(Row, map(explained, rows))

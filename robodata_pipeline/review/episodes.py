@@ -119,23 +119,25 @@ class Review:
 
 def choose_rows(where: str, rows: Sequence[Row]) -> Chosen:
     """Evaluates an SQL condition over the tags, measures and flags of episodes' review rows."""
-    return choose_where(where, [row.tags for row in rows], [*map(_RowMeasures, rows)])
+    measures = [_RowMeasures(rows, position) for position in range(len(rows))]
+    return choose_where(where, [row.tags for row in rows], measures)
 
 
 class _RowMeasures(Mapping[str, Tag | None]):
     """An episode's review row, seen as the values that an SQL condition can name.
 
-    A dict for each of 100,000 rows would take more memory than the rows themselves.
+    It looks the row up when asked, since 100,000 rows or dicts at once would take much memory.
     """
 
-    __slots__ = ("_row",)
+    __slots__ = ("_position", "_rows")
     _NAMES = ("episode", "name", "instruction", *MEASURES, "score", "status", "flags")
 
-    def __init__(self, row: Row) -> None:
-        self._row = row
+    def __init__(self, rows: Sequence[Row], position: int) -> None:
+        self._rows, self._position = rows, position
 
     def __getitem__(self, name: str) -> Tag | None:
-        return ", ".join(self._row.kinds) if name == "flags" else getattr(self._row, name)
+        row = self._rows[self._position]
+        return ", ".join(row.kinds) if name == "flags" else getattr(row, name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._NAMES)
@@ -202,20 +204,19 @@ def listed_rows(
     edits: EpisodeEdits,
     ruled_out: RuledOut,
     config: DatasetConfig,
-) -> list[Row]:
-    """Returns a review table row for every episode, from the source's listing and the edits.
+) -> Iterator[Row]:
+    """Yields a review table row for every episode, from the source's listing and the edits.
 
     No episode is read, so the rows have no measure but their length.
     """
-    reasons, rows = _Reasons(selected, edits, ruled_out), []
+    reasons = _Reasons(selected, edits, ruled_out)
     for ref in source.episodes:
         row = _listed_row(ref, *reasons.of(ref) or (split_of(ref, config), ""))
         if row.is_packed and ref.number in edits.keys:
             edit = edits.of(ref.number)
             length = row.length and len(range(row.length)[slice(*edit.keep or [None])])
             row = row._replace(length=length, instruction=edit.instruction or row.instruction)
-        rows.append(row)
-    return rows
+        yield row
 
 
 def split_of(ref: EpisodeRef, config: DatasetConfig) -> Status:

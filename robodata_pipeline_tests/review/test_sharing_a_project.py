@@ -76,3 +76,13 @@ def test_a_bulk_cut_is_refused_once_a_bag_has_another_rate(workspace):
         server.post("measure", {})
         change = {"episode": 0, "identity": source, "before": {}, "after": {"keep": [4, None]}}
         assert "no longer the recording" in server.post("edits", {"changes": [change]}, 409)
+
+
+def test_half_a_line_of_a_killed_server_hides_no_episode_that_is_seen_later(workspace):
+    write_v2(workspace.source, takes(2), [])
+    workspace.configure()
+    (file := workspace.folder / ".robodata/seen/arm.jsonl").parent.mkdir(parents=True)
+    file.write_text('["episode 0", ')
+    with reviewing(workspace.folder, waits=False) as server:
+        server.post("episodes/1/seen", {})
+        assert server.get("seen") == [1]

@@ -8,6 +8,7 @@ from functools import cache
 from robodata_pipeline.config.edits import NO_EDIT, Edit
 from robodata_pipeline.core.columns import Tags, joined_tags
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.records import Records
 from robodata_pipeline.format.where import joined_instructions
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.ingest.info import EpisodeInfo
@@ -126,7 +127,8 @@ class Forecaster:
 
     def _apply_where(self, where: str, edited: dict[int, Row]) -> None:
         """Puts into `edited` the review rows that the dataset's `where` now keeps or leaves out."""
-        usable = [row for row in map(self._before_where, self._all(edited)) if row.is_packed]
+        rows = map(self._before_where, self._all(edited))
+        usable = Records(Row, (row for row in rows if row.is_packed))
         chosen = choose_rows(where, usable)
         for row, is_kept in zip(usable, chosen.kept, strict=True):
             row = row if is_kept else _with_status(row, *LEFT_OUT_BY_WHERE)

@@ -33,7 +33,8 @@ class SeenEpisodes:
             lines, self._waiting = self._waiting, []
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("ab") as file:
-                file.writelines(line + b"\n" for line in lines)
+                # The break comes first, since a killed server may have left half a line.
+                file.writelines(b"\n" + line for line in lines)
 
 
 def _line(episode: EpisodeRef) -> bytes:

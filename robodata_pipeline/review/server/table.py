@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from robodata_pipeline.core.records import Records
 from robodata_pipeline.ingest.edits import EpisodeEdits
 from robodata_pipeline.review.episodes import choose_rows
 from robodata_pipeline.review.rows import Row, rank
@@ -91,7 +92,7 @@ class EpisodeTable:
     def _filtered(self, query: Query, forecast: Forecast) -> Iterable[Row]:
         rows: Iterable[Row] = (forecast.rows.get(row.episode, row) for row in self._rows)
         if query.where.strip():  # first, since a subquery in it ranges over all episodes
-            rows = list(rows)
+            rows = Records(Row, rows) if forecast.rows else self._rows
             rows = compress(rows, choose_rows(query.where, rows).kept)
         if query.show == "edited":
             edited = forecast.edits.by_number()
