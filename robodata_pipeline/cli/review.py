@@ -3,8 +3,9 @@
 import itertools
 import os
 import secrets
+import shlex
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from robodata_pipeline.api.settings import dataset_name
@@ -39,7 +40,8 @@ def serve_review(config_file: Path, name_or_path: str, port: int | None) -> None
             raise
         server = listen(0)
 
-    with server, reviewing(entry, TerminalProgress(entry.name)) as open_dataset:
+    progress = TerminalProgress(entry.name)
+    with server, _pointing_to_add(name_or_path, entry), reviewing(entry, progress) as open_dataset:
         # It is never stored: while no server runs, anyone may take the port and hear an open tab.
         secret = secrets.token_hex(16)
         app = guarded_app(dataset_routes(open_dataset), secret)
@@ -47,6 +49,19 @@ def serve_review(config_file: Path, name_or_path: str, port: int | None) -> None
         serve_app(app, server, greeting)
     with suppress(RobodataError):  # the page has shown the mistake in datasets.yaml
         say("\n  ".join(["\nNext:", *entry.next_commands(entry.project())]))
+
+
+@contextmanager
+def _pointing_to_add(path: str, entry: Entry) -> Iterator[None]:
+    """Extends an error that names an option, such as --state, with the command that takes it."""
+    try:
+        yield
+    except RobodataError as error:
+        if not entry.new_path or "(or --" not in str(error):
+            raise
+        raise RobodataError(
+            f"{error}\nGive such options to `robodata add {shlex.quote(path)}`, and review it then."
+        ) from None
 
 
 def _entry_for(config_file: Path, argument: str) -> Entry:

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from robodata_pipeline_tests.support.lerobot import video_path, write_v2
 from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.reviewing import press, reviewing, settle, slow_page
 from robodata_pipeline_tests.support.takes import TASKS, read_picture, take
+from robodata_pipeline_tests.support.workspace import ROBODATA
 
 pytestmark = pytest.mark.needs("Chromium and a server")
 
@@ -123,6 +125,15 @@ def test_strips_play_under_the_pointer_and_the_page_remembers(workspace):
         expect(page.locator("tr.unseen a")).to_have_text(["0"])
         assert strip_of(page, 1) == wrist
 
+        (unseen := page.get_by_role("button", name="Unseen")).click()
+        expect(page.locator("tbody a")).to_have_text(["0"])
+        card(page, 0).click()
+        expect(page.get_by_label("Where")).to_be_visible()  # since it still hides episode 2
+        page.get_by_label("First step to keep").fill("7")
+        press(page, "Enter Escape")
+        expect(unseen.locator("span")).to_have_text("1")
+        expect(card(page, 0).locator(".strip")).to_have_css("--start", re.compile(r"^33\.3"))
+
 
 def moving_in(number, *stretches):
     """A take of 100 steps that moves in these ranges of steps, and is still in the others."""
@@ -176,3 +187,26 @@ def test_long_names_keep_the_part_in_which_they_differ(workspace):
     workspace.configure(cameras=[])
     with reviewing(workspace.folder) as server, slow_page(server, 0) as (page, expect):
         expect(page.locator("td.name")).to_have_text(["…monday/…", "…tuesday/…"])
+
+
+def test_two_cameras_and_a_collections_long_names_fit_a_laptop(workspace):
+    long = "put_the_black_bowl_on_the_plate_in_the_kitchen_with_the_left_arm_and_then_let_go"
+    for seed, person in enumerate(("alice", "bob")):
+        write_v2(workspace.source / f"{person}_{long}", [replace(take(seed, 8), number=0)])
+    workspace.configure(path=f"{workspace.source}/*")
+    with reviewing(workspace.folder) as server, slow_page(server, 0) as (page, _):
+        page.set_viewport_size({"width": 1366, "height": 768})
+        assert sorted(page.locator("tbody a").all_inner_texts()) == ["alice_…", "bob_…"]
+        page.locator("tbody tr").first.click()
+        page.locator("#state-plot path").first.wait_for(state="attached")
+        assert page.locator("#heading").bounding_box()["height"] < 40
+        assert page.locator("#state-plot").bounding_box()["height"] > 150
+        assert page.locator("#cameras canvas").first.bounding_box()["width"] > 340
+
+
+def test_a_path_that_needs_options_leads_to_add(workspace):
+    write_v2(workspace.source, [take(0, 4)], ["top"])
+    video_path(workspace.source, 0, "top").unlink()
+    command = [*ROBODATA, "review", str(workspace.source)]
+    done = subprocess.run(command, cwd=workspace.folder, capture_output=True, text=True, timeout=60)
+    assert "--cameras" in done.stderr and f"`robodata add {workspace.source}`" in done.stderr

@@ -62,7 +62,7 @@ class ReviewedDataset:
 
     def _take(self, findings: Findings) -> None:
         """Replaces the rows of the review table, and applies the latest edits to the new ones."""
-        table = EpisodeTable(findings.rows)
+        table = EpisodeTable(findings.rows, self.seen.numbers)
         forecaster = Forecaster(self._dataset, findings, table.row, self._recordings)
         with self._reading_files:
             self._dataset.listed.addresses = findings.addresses

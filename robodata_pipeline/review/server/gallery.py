@@ -35,8 +35,8 @@ class Gallery:
         self._size, self._read, self._thread = size, read, thread
         self.strip = lru_cache(_STRIPS_KEPT)(self._strip)
 
-    def _strip(self, number: int, camera: str) -> list[str]:
-        """Returns evenly spaced frames of one camera in an episode, as data URLs of JPEGs."""
+    def _strip(self, number: int, camera: str) -> dict[str, object]:
+        """Returns an episode's length, and evenly spaced frames of a camera as JPEG data URLs."""
         recording = self._read(number)
         frames = next((found for found in recording.cameras if found.camera.key == camera), None)
         if frames is None:
@@ -48,4 +48,4 @@ class Gallery:
                 self._thread.submit(thumbnail, reader, frames, step, _SIDE).result()
                 for step in steps
             ]
-        return [jpeg_url(image) for image in images]
+        return {"frames": [jpeg_url(image) for image in images], "steps": len(recording.episode)}

@@ -32,7 +32,7 @@ def _column(name: str) -> str:
 class Query(BaseModel):
     """The filter, order and page that the review page asks of the episodes' table."""
 
-    show: Literal["all", "flagged", "edited", "bad", "left_out"] = "all"
+    show: Literal["all", "flagged", "edited", "bad", "left_out", "unseen"] = "all"
     kind: str = ""  # of flag
     search: str = ""
     where: str = ""  # an SQL condition, as in a dataset's entry
@@ -49,7 +49,9 @@ class Query(BaseModel):
 class EpisodeTable:
     """The review page's table of episodes, which sorts, filters and pages their rows."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[Row], seen: Callable[[], Iterable[int]]) -> None:
+        """`seen` gives the numbers of the episodes that have been watched so far."""
+        self._seen = seen
         self._rows = rows  # not as a list, which would take several times the memory
         self.positions = {row.episode: at for at, row in enumerate(rows)}
         self._summary = _summary(rows)
@@ -97,6 +99,9 @@ class EpisodeTable:
         if query.show == "edited":
             edited = forecast.edits.by_number()
             rows = (row for row in rows if row.episode in edited)
+        elif query.show == "unseen":
+            seen = set(self._seen())
+            rows = (row for row in rows if row.episode not in seen)
         elif query.show != "all":
             rows = filter(_SHOWS[query.show], rows)
         if query.kind:
@@ -124,7 +129,7 @@ def _summary(rows: Sequence[Row]) -> dict[str, Any]:
         "shows": {show: sum(map(test, rows)) for show, test in _SHOWS.items()},
         "kinds": dict(sorted(kinds.items())),
         "measures": [name for name in Row._fields if name in filled],
-        "has_names": any(row.name not in (row.label, row.handle) for row in rows),
+        "has_names": any(row.name not in (row.label, row.handle, ".") for row in rows),
     }
 
 

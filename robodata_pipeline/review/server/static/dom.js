@@ -20,10 +20,11 @@ export function redraw(parent, children) {
     const old = parent.childNodes[at];
     if (!old) parent.append(fresh);
     else if (old.nodeName !== fresh.nodeName || old.dataset?.key !== fresh.dataset?.key) old.replaceWith(fresh);
-    else if (old instanceof Text) old.data = fresh.data;
-    else if (!old.dataset.key) {
+    else if (old instanceof Text) {
+      if (old.data !== fresh.data) old.data = fresh.data;
+    } else if (!old.dataset.key) {
       for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-      for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+      for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
       old.onclick = fresh.onclick;
       redraw(old, [...fresh.childNodes]);
     }
@@ -35,6 +36,10 @@ export const spaced = (key) => key.replaceAll("_", " ");
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
+export const wait = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** Tells whether a key is Enter or Esc, and is not meant for an input method. */
+export const endsTyping = ({ key, isComposing, keyCode }) => !isComposing && keyCode !== 229 && ["Enter", "Escape"].includes(key);
 
 const problems = new Map(); // by topic
 
@@ -54,6 +59,3 @@ export function showProblem(topic, text) {
 /** Tells of something that went wrong once. It stays until the user dismisses it. */
 export const showFailure = (text) => showProblem(text, text);
 export const showsFailure = () => [...problems].some(([topic, text]) => topic === text);
-
-/** Returns an episode's number, or its name in a collection, where the number is a long hash. */
-export const handleOf = (row) => (row.episode >= 1e15 && row.name.includes("#") ? row.name : row.episode);

@@ -1,8 +1,9 @@
 // The open episode: its heading, flags and edits, around the player.
 
-import { badge, byId, count, counted, element, handleOf, redraw, showFailure, spaced } from "./dom.js";
+import { badge, byId, count, counted, element, redraw, showFailure, spaced } from "./dom.js";
 import { showRefusal } from "./edits.js";
 import { intend } from "./intents.js";
+import { handleOf, isHashed, ownName } from "./names.js";
 import { Player } from "./player.js";
 import { Plots } from "./plots.js";
 import { Unreachable, get, inTurn } from "./server.js";
@@ -38,7 +39,6 @@ export class EpisodeView {
     this.#on = on;
     this.subtasks = new Subtasks(this, edits);
     const buttons = {
-      drop: () => this.toggleDrop(),
       "keep-from": () => this.keepFromCursor(),
       "keep-to": () => this.keepToCursor(),
       "keep-all": () => this.#keep(() => [0, null]),
@@ -156,10 +156,6 @@ export class EpisodeView {
     };
   }
 
-  toggleDrop() {
-    this.#edits.change(this.shown, { drop: !this.shown.row.edit.drop });
-  }
-
   toggleColumns() {
     byId("show-columns").ariaPressed = byId("show-columns").ariaPressed !== "true";
     this.player.cameras.shrink();
@@ -221,8 +217,7 @@ export class EpisodeView {
     this.subtasks.draw(this.shown);
     if (!this.#answer) return;
     const { row, recording, outcome } = this.shown;
-    const hasName = ![`episode ${row.episode}`, handleOf(row)].includes(row.name);
-    byId("title").textContent = `Episode ${handleOf(row)}${hasName ? `: ${row.name}` : ""}`;
+    byId("title").replaceChildren(...titleOf(row));
     byId("status").replaceChildren(...statusBadges(row), ...tagBadges(row));
     byId("outcome").textContent = recording ? describe(this.shown) : "Its steps cannot be read";
     const reason = outcome?.problem || (row.reason && !row.edit.drop ? `Left out: ${row.reason}` : "");
@@ -253,7 +248,7 @@ export class EpisodeView {
     const { identity } = this.#answer;
     const onclick = () => this.whenShown(() => this.#answer.identity === identity && this.#goToFlag(index));
     const link = { href: `#${other}`, onclick: opensEpisode(() => this.#on.goTo(other)) };
-    const links = other === null ? [] : [element("a", link, `Open episode ${other}`)];
+    const links = other === null ? [] : [element("a", link, isHashed(other) ? "Open it" : `Open episode ${other}`)];
     return element("li", {}, element("button", { onclick }, badge(spaced(kind), "flag"), " ", message), ...links);
   }
 
@@ -280,6 +275,13 @@ export class EpisodeView {
     byId("drop").firstChild.firstChild.data = drop ? "Restore" : "Drop";
     byId("episode").classList.toggle("dropped", drop);
   }
+}
+
+/** Makes the parts of an episode's heading. Its name is apart, to lose its start if there is no room. */
+function titleOf(row) {
+  const name = element("span", { title: row.name }, element("bdi", {}, row.name));
+  if (handleOf(row) === row.name) return ["Episode ", name];
+  return ownName(row) ? [`Episode ${row.episode}: `, name] : [`Episode ${row.episode}`];
 }
 
 /** Gives the source's instruction, if the whole episode has one. */

@@ -1,16 +1,16 @@
 // The list of episodes, as a gallery or a table. The server sorts and filters, and sends one page at a time.
 
 import { choicesInAddress, putChoicesInAddress } from "./address.js";
-import { byId, count, element, redraw, showProblem, spaced } from "./dom.js";
+import { byId, count, element, endsTyping, redraw, showProblem, spaced } from "./dom.js";
 import { intend, queued } from "./intents.js";
 import { Seen } from "./seen.js";
 import { Selection } from "./selection.js";
 import { Unreachable, get, inTurn } from "./server.js";
-import { fillStrips } from "./strips.js";
+import { drawStrips } from "./strips.js";
 import { drawTable, startsDescending } from "./table.js";
 
 const PAGE = 100;
-const SHOWS = { all: "All", flagged: "Flagged", edited: "Edited", bad: "Bad", left_out: "Left out" };
+const SHOWS = { all: "All", flagged: "Flagged", edited: "Edited", bad: "Bad", left_out: "Left out", unseen: "Unseen" };
 const CAMERA_PREFIX = /^observations?[./](images?[./])?/;
 const DEFAULTS = { view: "gallery", camera: "", show: "all", kind: "", search: "", where: "", sort: "score", descending: "true" };
 
@@ -34,7 +34,7 @@ export class EpisodeList {
     for (const name of ["search", "where"]) {
       const field = byId(name);
       field.onkeydown = (event) => {
-        if (event.isComposing || event.keyCode === 229 || !["Enter", "Escape"].includes(event.key)) return;
+        if (!endsTyping(event)) return;
         if (event.key === "Escape") field.value = "";
         filterBy(name, field.value);
         field.blur();
@@ -212,12 +212,17 @@ export class EpisodeList {
     byId("camera").hidden = !this.isGallery || this.#dataset.cameras.length < 2;
     byId("camera").value = this.#camera;
     byId("kind").value = this.query.kind;
+    this.#drawShows();
+  }
+
+  #drawShows() {
+    const counts = { ...this.#dataset.shows, unseen: this.#dataset.shows.all - this.seen.numbers.size };
     const buttons = Object.entries(SHOWS).map(([show, label]) =>
       element(
         "button",
         { ariaPressed: show === this.query.show, onclick: queued(() => this.#filter({ show })) },
         label,
-        element("span", { className: "quiet" }, count(this.#dataset.shows[show])),
+        element("span", { className: "quiet" }, count(counts[show])),
       ),
     );
     redraw(byId("shows"), buttons);
@@ -240,7 +245,8 @@ export class EpisodeList {
       select: (number, isRange) => this.selection.toggle(number, isRange),
     });
     this.selection.draw(total);
-    fillStrips();
+    drawStrips();
+    this.#drawShows();
     byId("no-rows").hidden = total > 0;
     const last = offset + rows.length;
     byId("range").textContent = `${count(Math.min(offset + 1, last))}–${count(last)} of ${count(total)}`;

@@ -49,7 +49,8 @@ function describe(now) {
   byId("dataset").textContent = now.name;
   byId("measure").hidden = !now.is_stale;
   const frozen = now.is_editable ? "" : "\nUntil that is mended, the page shows the edits as it last read them, and saves none.";
-  showProblem("build", now.problem && `A build would stop: ${now.problem}${frozen}`);
+  const dropping = now.problem.includes("max_bad_fraction") ? "\nTo drop the bad episodes here, choose Bad, and press A and then D." : "";
+  showProblem("build", now.problem && `A build would stop: ${now.problem}${frozen || dropping}`);
   const outdated = "The dataset's settings have changed. Press Measure again to see what a build would do now.";
   showProblem("settings", now.has_new_settings ? outdated : "");
   showProblem("measuring", now.measuring_problem && `Measuring failed: ${now.measuring_problem}\nYou can still watch and edit.`);
@@ -141,6 +142,7 @@ listenToKeys(shortcuts(actions, list, view));
 byId("undo").onclick = queued(() => actions.travel("undo"));
 byId("redo").onclick = queued(() => actions.travel("redo"));
 byId("close").onclick = queued(() => goTo(null));
+byId("drop").onclick = () => view.whenShown(() => actions.toggleDrop(view.number));
 byId("measure").onclick = queued(() => void measure());
 byId("episode").oninput = drawSaving;
 new Preview({

@@ -1,6 +1,6 @@
 // Shows how far the server has come with measuring, which goes on while the user works.
 
-import { byId } from "./dom.js";
+import { byId, wait } from "./dom.js";
 import { get } from "./server.js";
 
 const POLL_EVERY = 500; // milliseconds
@@ -18,7 +18,7 @@ export async function followMeasuring(ended = () => {}) {
       const share = activity.share === null ? "" : ` ${Math.floor(activity.share * 100)}%`;
       badge.textContent = `Measuring: ${activity.label.replace(/^./, (letter) => letter.toLowerCase())}${share}`;
       badge.hidden = false;
-      await new Promise((resolve) => setTimeout(resolve, POLL_EVERY));
+      await wait(POLL_EVERY);
     }
   } finally {
     badge.hidden = true;

@@ -1,17 +1,30 @@
-// Shortens long names by what they all have in common, so that what differs stays in view.
+// What the page calls an episode. Long names lose what they all have in common, so that what differs stays in view.
 
-const SHORT = 24; // characters of a shared start or end that are worth no "…"
+const SHORT = 16; // shared characters that are worth no "…"
 
-/** Gives a function that shortens any of these names. It cuts only between their words. */
-export function shortener(names) {
-  const split = names.map((name) => name.split(/(?<=[/#_ .-])/));
-  const fewest = Math.min(...split.map((words) => words.length));
-  const isShared = (at) => split.every((words) => words.at(at) === split[0].at(at));
-  let [leading, trailing] = [0, 0];
-  while (names.length > 1 && leading < fewest - 1 && isShared(leading)) leading++;
-  while (names.length > 1 && leading + trailing < fewest - 1 && isShared(-1 - trailing)) trailing++;
-  const start = split[0]?.slice(0, leading).join("") ?? "";
-  const end = trailing ? split[0].slice(-trailing).join("") : "";
-  const cut = (shared) => (shared.length > SHORT ? "…" : shared);
-  return (name) => cut(start) + name.slice(start.length, name.length - end.length) + cut(end);
+/** Tells whether an episode's number is a long hash, as in a collection. */
+export const isHashed = (number) => number >= 1e15;
+
+/** Gives an episode's number, or its name if the number is a long hash. */
+export const handleOf = (row) => (isHashed(row.episode) && row.name.includes("#") ? row.name : row.episode);
+
+/** Gives an episode's name if that says more than its handle. The name is "." if the source's folder is the episode. */
+export const ownName = (row) => ([`episode ${row.episode}`, handleOf(row), "."].includes(row.name) ? "" : row.name);
+
+/** Gives a Map from each of these names to its short form. It cuts only between their words. */
+export function shortNames(names) {
+  const split = names.map((name) => name.split(/(?<=[/_ .-])|(?=#)/));
+  const shorten = (words) => {
+    const isShared = (at) => split.every((others) => others.at(at) === words.at(at));
+    let [short, shared] = ["", ""];
+    const cut = () => (shared.length > SHORT ? "…" : shared);
+    for (const [at, word] of words.entries()) {
+      if (isShared(at) || isShared(at - words.length)) shared += word;
+      else [short, shared] = [short + cut() + word, ""];
+    }
+    return short + cut();
+  };
+  const short = split.map(shorten);
+  const areDistinct = names.length > 1 && new Set(short).size === names.length;
+  return new Map(names.map((name, at) => [name, areDistinct ? short[at] : name]));
 }

@@ -1,6 +1,8 @@
 // Decides when playback shows its next picture, and how many steps it skips to get there.
 // Fast playback keeps to the clock, with fewer pictures if need be. Other speeds wait for each one.
 
+export const UNKNOWN_FPS = 10; // the rate at which a recording without one plays
+
 const MOST_A_SECOND = 60; // pictures
 const MOST_WHEN_FAST = 30;
 const FEWEST_A_SECOND = 4;

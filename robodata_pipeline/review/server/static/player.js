@@ -3,9 +3,7 @@
 import { Cameras } from "./cameras.js";
 import { byId, clamp } from "./dom.js";
 import { Frames } from "./frames.js";
-import { Pace } from "./pace.js";
-
-const UNKNOWN_FPS = 10;
+import { Pace, UNKNOWN_FPS } from "./pace.js";
 
 const nextPaint = () => new Promise(requestAnimationFrame);
 

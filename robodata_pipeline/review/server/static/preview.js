@@ -1,17 +1,15 @@
 // Plays the episode under the pointer in a small window beside its strip, from the frame that is pointed at.
 
-import { byId, clamp } from "./dom.js";
+import { byId, clamp, wait } from "./dom.js";
 import { Frames } from "./frames.js";
+import { UNKNOWN_FPS } from "./pace.js";
 import { get } from "./server.js";
 
 const SPEED = 3;
 const SHOWN_A_SECOND = 15;
-const UNKNOWN_FPS = 10;
 const WAIT = 200; // milliseconds before it starts, so that a passing pointer starts nothing
 const SEEN_AFTER = 1000; // milliseconds of playing
 const GAP = 8; // pixels
-
-const wait = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export class Preview {
   #image = null; // the strip's frame that the pointer is on

@@ -1,6 +1,6 @@
 // The episodes that are selected in the list, on any of its pages, and the bar that edits them all at once.
 
-import { byId, count, counted } from "./dom.js";
+import { byId, count, counted, endsTyping } from "./dom.js";
 import { intend, queued } from "./intents.js";
 import { get, inTurn, post } from "./server.js";
 import { withVerdict } from "./verdicts.js";
@@ -129,10 +129,10 @@ function tagValue(text) {
 
 /** Has Enter pass a field's text to `action`, and Esc leave the field. Both empty it. */
 function onEnter(field, action) {
-  field.onkeydown = ({ key, isComposing, keyCode }) => {
-    if (isComposing || keyCode === 229 || !["Enter", "Escape"].includes(key)) return;
+  field.onkeydown = (event) => {
+    if (!endsTyping(event)) return;
     const text = field.value.trim();
-    if (key === "Enter") intend(() => action(text));
+    if (event.key === "Enter") intend(() => action(text));
     field.value = "";
     field.blur();
   };

@@ -52,7 +52,7 @@ export function shortcuts(actions, list, view) {
     s: judgeAndMoveOn(true),
     x: judgeAndMoveOn(false),
     d: either(
-      () => view.toggleDrop(),
+      () => actions.toggleDrop(view.number),
       () => (selection.isEmpty ? actions.toggleDrop(list.current) : selection.toggleDrop()),
     ),
     " ": either(

@@ -1,4 +1,5 @@
 // Fills the gallery's strips of frames: those in view first, then those up to a screen further down.
+// It shades the part of each that its edit cuts.
 
 import { byId, element } from "./dom.js";
 import { Unreachable, get, server } from "./server.js";
@@ -15,7 +16,19 @@ export function stripCell({ episode, status, reason }, camera, source) {
   return cell;
 }
 
-export function fillStrips() {
+/** Fills the new strips of the list, and shades all by the `data-keep` of their rows. */
+export function drawStrips() {
+  byId("rows").querySelectorAll(".strip[data-steps]").forEach(shade);
+  fillStrips();
+}
+
+function shade({ dataset: { steps }, parentNode: row, style }) {
+  const [start, stop] = JSON.parse(row.dataset.keep) ?? [0, null];
+  style.setProperty("--start", `${(100 * start) / steps}%`);
+  style.setProperty("--stop", `${(100 * (stop ?? steps)) / steps}%`);
+}
+
+function fillStrips() {
   let cell;
   while (loading < AT_ONCE && (cell = nextCell())) fill(cell);
 }
@@ -33,8 +46,10 @@ async function fill(cell) {
   cell.ariaBusy = true;
   loading++;
   try {
-    const frames = await get(`episodes/${episode}/strip`, { camera });
+    const { frames, steps } = await get(`episodes/${episode}/strip`, { camera });
     cell.replaceChildren(...frames.map((src) => element("img", { src, alt: "", draggable: false })));
+    cell.dataset.steps = steps;
+    if (cell.isConnected) shade(cell);
   } catch (error) {
     if (error instanceof Unreachable) return void (cell.ariaBusy = null);
     cell.replaceChildren(element("span", {}, fault || error.message));

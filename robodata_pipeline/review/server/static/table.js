@@ -1,8 +1,8 @@
 // Draws the list's headings and rows. The gallery has the same rows, which gallery.css lays out as cards.
 
-import { badge, byId, counted, element, handleOf, redraw, spaced } from "./dom.js";
+import { badge, byId, counted, element, redraw, spaced } from "./dom.js";
 import { intend, queued } from "./intents.js";
-import { shortener } from "./names.js";
+import { handleOf, isHashed, shortNames } from "./names.js";
 import { stripCell } from "./strips.js";
 import { verdictButtons, verdictOf } from "./verdicts.js";
 
@@ -24,7 +24,7 @@ const MEASURES = {
   duplicate_of: ["Repeats", "The episode that it nearly repeats", ["duplicate"]],
 };
 const ROOM_FOR_TAGS = 36; // characters
-const LONG_NAME = 30; // characters, past which it takes several lines
+const LONG_NAME = 18; // characters, past which it may take several lines
 const FRACTIONS = new Set(["jerk", "jump", "smoothness"]);
 
 const isLeftOut = (row) => row.edit.drop || !["train", "validation"].includes(row.status);
@@ -32,8 +32,8 @@ const isLeftOut = (row) => row.edit.drop || !["train", "validation"].includes(ro
 /** Tells whether a column has its worst values highest, and so is first sorted downwards. */
 export const startsDescending = (key) => key === "score" || (key in MEASURES && key !== "smoothness");
 
-/** Makes the badges for an episode's status, verdict and other edits. */
-export function statusBadges({ status, edit, problem, unsaved }) {
+/** Makes the badges for an episode's status, verdict, these `kinds` of flag and its edits, the most urgent first. */
+export function statusBadges({ status, edit, problem, unsaved }, kinds = []) {
   const verdict = verdictOf(edit);
   const isShown = status !== "train" && !(status === "dropped" && edit.drop);
   return [
@@ -43,7 +43,8 @@ export function statusBadges({ status, edit, problem, unsaved }) {
     verdict === true && badge("success", "verdict good"),
     verdict === false && (edit.drop ? badge("failure", "verdict bad") : badge("failure, but kept", "bad")),
     edit.drop && verdict !== false && badge("dropped", "edit"),
-    edit.keep && badge(`trimmed to ${edit.keep[0]}–${edit.keep[1] ?? "end"}`, "edit"),
+    ...kinds.map((kind) => badge(spaced(kind), "flag")),
+    edit.keep && Object.assign(badge("trimmed", "edit"), { title: `Keeps ${edit.keep[0]} to ${edit.keep[1] ?? "the end"}` }),
     edit.instruction !== null && badge("reworded", "edit"),
   ].filter(Boolean);
 }
@@ -89,20 +90,20 @@ export function drawTable(shown, on) {
     heading("instruction", "Instruction"),
     ...measures.map((key) => heading(key, ...MEASURES[key])),
   ]);
-  const shorten = shortener(rows.map((row) => row.name));
-  redraw(byId("rows"), rows.map((row) => line(row, { ...shown, measures, shorten }, on)));
+  const names = shortNames(rows.map((row) => row.name));
+  redraw(byId("rows"), rows.map((row) => line(row, { ...shown, measures, names }, on)));
 }
 
 const cell = (className, title, ...content) => element("td", { className, title }, ...content);
 
-function line(row, { dataset, camera, current, selected, seen, measures, shorten }, on) {
+function line(row, { dataset, camera, current, selected, seen, measures, names }, on) {
   const number = row.episode;
   const kinds = [...new Set(row.flags.map((flag) => flag.kind))];
   const isBad = row.status === "bad"; // it has no measures, so its reason gets their room
   const isAsPacked = !isLeftOut(row) && !row.problem && !row.unsaved.length;
   const instruction = isAsPacked ? row.instruction : (row.edit.instruction ?? row.instruction);
   const words = isBad ? row.reason : instruction || row.reason;
-  const name = shorten(row.name);
+  const name = names.get(row.name);
   const handle = handleOf(row) === row.name ? name : number;
   const width = name.length > LONG_NAME ? "long" : "";
   const select = (event) => {
@@ -127,8 +128,7 @@ function line(row, { dataset, camera, current, selected, seen, measures, shorten
     cell(
       "score",
       row.problem || row.reason || row.flags.map((flag) => flag.message).join("\n"),
-      ...statusBadges(row),
-      ...kinds.map((kind) => badge(spaced(kind), "flag")),
+      ...statusBadges(row, kinds),
       ...tagBadges(row),
     ),
     Object.assign(cell("instruction", words, words), { colSpan: isBad ? 1 + measures.length : 1 }),
@@ -136,7 +136,7 @@ function line(row, { dataset, camera, current, selected, seen, measures, shorten
   );
   // Before the measures, so that it keeps its place, and its frames, when their columns come.
   if (camera) made.querySelector(".instruction").after(stripCell(row, camera, dataset.source));
-  made.dataset.episode = number;
+  Object.assign(made.dataset, { episode: number, keep: JSON.stringify(row.edit.keep) });
   return made;
 }
 
@@ -144,5 +144,5 @@ function measureCell(key, row, kinds) {
   const standsOut = MEASURES[key][2].some((kind) => kinds.includes(kind));
   const value = FRACTIONS.has(key) ? row[key]?.toFixed(2) : row[key];
   const emphasis = standsOut ? "stands-out" : Number(value) === 0 ? "zero" : "";
-  return cell(`number ${key} ${emphasis}`, "", value ?? "");
+  return cell(`number ${key} ${emphasis}`, "", isHashed(value) ? "another" : (value ?? ""));
 }
