@@ -10,7 +10,7 @@ from pathlib import Path
 
 from robodata_pipeline.cli.ports import LOOPBACK, listen
 from robodata_pipeline.cli.review_pages import serve_review_pages
-from robodata_pipeline.cli.terminal import complain, say, warn
+from robodata_pipeline.cli.terminal import complain, warn
 from robodata_pipeline.config.project import CONFIG_VARIABLE, load_project
 from robodata_pipeline.core.background import start_child
 from robodata_pipeline.defs.instance import prepare_home
@@ -25,8 +25,7 @@ def serve(config_file: Path, port: int) -> None:
 
     for mistake in mistakes_in(with_cron_checked(project)):
         warn(mistake)
-    say(f"Starting Dagster at http://{LOOPBACK}:{port} (Ctrl-C stops it)", bold=True)
-    start_review_pages(config_file)
+    start_review_pages(config_file, port)
     os.environ |= {
         CONFIG_VARIABLE: str(config_file),
         "DAGSTER_HOME": str(home),
@@ -42,9 +41,12 @@ def serve(config_file: Path, port: int) -> None:
     runpy.run_module("dagster", run_name="__main__")
 
 
-def start_review_pages(config_file: Path) -> None:
-    """Serves every dataset's review page from a child process, which ends together with this."""
-    pages = start_child(serve_review_pages, str(config_file))
+def start_review_pages(config_file: Path, dagster_port: int) -> None:
+    """Serves every dataset's review page from a child process, which ends together with this.
+
+    The child prints the address that admits a browser to those pages and leads on to Dagster.
+    """
+    pages = start_child(serve_review_pages, str(config_file), str(dagster_port))
 
     def stop_after_pages() -> None:
         pages.wait()

@@ -22,7 +22,7 @@ from robodata_pipeline.review.server.entry import Entry
 from robodata_pipeline.review.server.project_app import project_app
 
 
-def serve_review_pages(config_file: str) -> None:
+def serve_review_pages(config_file: str, dagster_port: str) -> None:
     """Serves the review pages of a datasets.yaml, and opens each dataset at its first visit."""
     file = Path(config_file)
     try:
@@ -32,9 +32,12 @@ def serve_review_pages(config_file: str) -> None:
         server = listen(0)
     with server, ExitStack() as reviews:
         secret, datasets = secrets.token_hex(16), _OpenDatasets(file, reviews)
-        app = project_app(lambda: [*load_project(file).entries], datasets.routes, secret)
-        address = address_of(server, secret)
-        serve_app(app, server, f"Review at {address} (open it once, and Dagster's links work)")
+        app = project_app(
+            lambda: [*load_project(file).entries], datasets.routes, secret, int(dagster_port)
+        )
+        address = f"{address_of(server, secret)}#dagster"
+        greeting = f"Open {address} for Dagster, on port {dagster_port} (Ctrl-C stops it)"
+        serve_app(app, server, greeting)
 
 
 class _OpenDatasets:

@@ -199,7 +199,7 @@ def test_dagster_ends_with_the_review_pages(workspace):
     workspace.configure()
     command = [*ROBODATA, "dev", "--port", free_port()]
     with running(command, stdout=subprocess.PIPE, text=True) as dev:
-        assert any(line.startswith("Review at") for line in dev.stdout)
+        assert any(line.startswith("Open http") for line in dev.stdout)
         # The pages' server has a process group of its own.
         (pages,) = (pid for pid in living(dev.pid) if os.getpgid(pid) == pid != dev.pid)
         until(lambda: len(living(dev.pid)) > 2)

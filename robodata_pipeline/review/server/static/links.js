@@ -16,4 +16,5 @@ if (notice) {
   follow();
 } else {
   localStorage.setItem(STORED_AS, location.pathname);
+  if (location.hash === "#dagster") location.replace(document.getElementById("dagster").href);
 }
