@@ -21,7 +21,6 @@ from robodata_pipeline.core.episode import Episode
 from robodata_pipeline.core.errors import DamagedCache
 from robodata_pipeline.core.steps import Steps
 from robodata_pipeline.ingest.entries import (
-    Arrays,
     damaged,
     finish_entry,
     read_entry,
@@ -219,22 +218,18 @@ class Cache:
         except DamagedCache:
             Path(path).unlink(missing_ok=True)
 
-    def put(self, name: str, value: Any, arrays: Arrays | None = None) -> None:
-        """Caches a JSON value, and any arrays, under a name for the dataset's next build."""
+    def put(self, name: str, value: Any) -> None:
+        """Caches a JSON value under a name for the dataset's next build."""
         self.home.mkdir(parents=True, exist_ok=True)
         with replacing(self.home / name, self.home) as file:
-            finish_entry(file, value, arrays or {})
+            finish_entry(file, value, {})
 
     def get(self, name: str) -> Any:
         """Returns the JSON value that a build of the dataset cached under `name`, or None."""
-        return self.get_with_arrays(name)[0]
-
-    def get_with_arrays(self, name: str) -> tuple[Any, Arrays]:
-        """Returns the JSON value and arrays cached under `name`, or (None, {}) if unreadable."""
         try:
-            return read_entry(str(self.home / name))
+            return read_entry(str(self.home / name))[0]
         except DamagedCache:
-            return None, {}
+            return None
 
     def put_records(self, name: str, records: Iterable[Sequence[Any]], key: str = "") -> None:
         """Caches a tuple of JSON values for each episode or file, for the dataset's next build."""
@@ -243,7 +238,7 @@ class Cache:
             write_records(file, key, records)
 
     def get_records(self, name: str, key: str = "") -> Iterator[tuple[Any, ...]]:
-        """Yields the tuples that were cached under this name and key, as far as they are sound."""
+        """Yields each episode's or file's cached tuple, up to any damage, if `key` matches."""
         return read_records(self.home / name, key)
 
     @contextmanager
