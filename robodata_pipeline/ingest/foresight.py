@@ -5,8 +5,8 @@ checks a video's frames also encodes them. A wrong one costs a second pass, and 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from robodata_pipeline.config.dataset import DatasetConfig
 from robodata_pipeline.config.edits import Edit
 from robodata_pipeline.core.cameras import Alignment
 from robodata_pipeline.core.errors import BadEpisode, RobodataError
+from robodata_pipeline.core.records import Slotted
 from robodata_pipeline.core.source import EpisodeRef
 from robodata_pipeline.ingest.reader import EpisodeReader, as_recorded
 from robodata_pipeline.ingest.transforming import transform_episode
@@ -26,8 +27,8 @@ class Expected(NamedTuple):
     fps: float | None
 
 
-@dataclass(frozen=True)
-class Foresight:
+@dataclass(frozen=True, slots=True)
+class Foresight(Slotted):
     """Predicts which of a camera's frames an episode's steps will show, before they are decoded."""
 
     reader: EpisodeReader
@@ -36,6 +37,14 @@ class Foresight:
     edit: Edit
     steps_key: str
     camera: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles an episode for a worker, without its source's list of instructions if it can.
+
+        That list can grow with the dataset, and would go into every job. Only transforms need it.
+        """
+        ref = self.ref if self.config.transforms else replace(self.ref, tasks={})
+        return Slotted.__reduce__(replace(self, ref=ref))
 
     def expected(self) -> Expected | None:
         """Predicts which frame each step of an episode will show after its edit and transforms.

@@ -88,8 +88,9 @@ def signature_of(root: Path, file: str) -> Signature | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    # Anyone can set an mtime, even to one before 1970 or beyond 64 bits.
-    return status.st_size, status.st_mtime_ns % 2**64, status.st_ctime_ns, status.st_ino
+    # Anyone can set an mtime, even to one before 1970 or beyond 64 bits. Some network disks report
+    # it as the ctime too.
+    return status.st_size, status.st_mtime_ns % 2**64, max(status.st_ctime_ns, 0), status.st_ino
 
 
 def _as_listed(root: Path, file: str) -> Fingerprint | None:
