@@ -31,9 +31,9 @@ def in_turns(
 ) -> None:
     """Calls `convert` on episodes or their cameras, while the files that they need are on the disk.
 
-    Without a download budget that is one call. With one, each call gets as many items as half the
-    budget holds, while the next call's files are downloaded. Items that share a file should be
-    neighbours, or it is downloaded again.
+    Without a `download_budget`, one call gets all `items`. With one, each call gets those whose
+    files fit in half the budget, and the next call's files are downloaded meanwhile. Items that
+    share a file should be next to each other in the list, or that file is downloaded again.
     """
     budget = context.config.budget
     if not items:
@@ -46,10 +46,10 @@ def in_turns(
     copy, folder = BudgetedPath(root).locate()
 
     def names_of(item: Item) -> set[str]:
-        return set(filter(copy.is_opened_up, (f"{folder}/{file}" for file in files_of(item))))
+        return set(filter(copy.is_transient, (f"{folder}/{file}" for file in files_of(item))))
 
     with locked(context.config.path, context.progress):
-        room = budget - copy.lasting_bytes()
+        room = budget - copy.permanent_bytes()
         turns = list(_divide(items, names_of, copy, room))
         total = copy.size_of(set[str]().union(*(turn.files for turn in turns)))
         if context.reviewing and total > budget:
@@ -76,16 +76,17 @@ def _divide(
 ) -> Iterator[_Turn[Item]]:
     """Splits episodes, in order, into groups whose remote files take half of `room` bytes at most.
 
-    An episode that needs more is in a group with only those that add no file.
+    An episode whose own files are larger shares its group only with those in the same files.
     """
     turn, size = _Turn[Item]([], set()), 0
     for item in items:
         names = names_of(item)
-        if (own := copy.size_of(names)) > room:
+        if (own := copy.size_of(names)) > max(room, 0):
             raise RobodataError(
                 f"one episode needs {some_of(sorted(names), 3)} at once, which is "
                 f"{human_bytes(own)}. Beside metadata, `download_budget` leaves "
-                f"{human_bytes(max(room, 0))}. Raise it."
+                f"{human_bytes(max(room, 0))}. Raise it, or run `robodata gc` to delete the "
+                "metadata of the source's earlier revisions."
             )
         added = copy.size_of(names - turn.files)
         if added and size and size + added > room / 2:

@@ -1,9 +1,9 @@
 """Keeps the local copy of a remote source within its `download_budget`.
 
-Large files, such as videos, are not downloaded to be listed. They are *opened up* instead: from
-then on readers get their bytes from the server, the server's hash stands in for their fingerprint,
-and a build downloads them for as long as it converts them. Beside the blob of each lies
-`<key>.excerpts`, with the parts that the listing read.
+Large files, such as videos, are *transient*: they are on the disk only while a build converts their
+episodes. At other times readers request byte ranges from the server, and the server's hash always
+serves as their fingerprint. A file is transient if `<key>.excerpts` lies beside its blob. That file
+holds the byte ranges that were read to list the episodes.
 """
 
 import io
@@ -24,6 +24,7 @@ from robodata_pipeline.sources.base import CachedMap, matching, uncached_map
 from robodata_pipeline.sources.remote.download import UNFINISHED
 from robodata_pipeline.sources.remote.mirror import EXCERPTS, URL_FILE, Mirror, Snapshot
 from robodata_pipeline.sources.remote.ranges import Allowance, Excerpts, RangeReader
+from robodata_pipeline.storage.atomic import replacing
 from robodata_pipeline.storage.lazy_path import LazyPath
 from robodata_pipeline.storage.retrying import PassingFailure, note_wait, retrying
 
@@ -39,17 +40,17 @@ class BudgetedPath(LazyPath):
         """Returns the local copy of a remote source that holds this path, and its name there."""
         parts = _IN_A_SNAPSHOT.fullmatch(str(self))
         assert parts, self
-        return _copy_in(parts[1], parts[2]), parts[3]
+        return _load_copy(parts[1], parts[2]), parts[3]
 
     def listed(self) -> tuple[int, str] | None:
         copy, name = self.locate()
-        if not copy.is_opened_up(name):
+        if not copy.is_transient(name):
             return None
         return copy.snapshot.files[name].size, copy.snapshot.blob(name).name
 
     def open_remote(self) -> BinaryIO | None:
         copy, name = self.locate()
-        is_remote = copy.is_opened_up(name) and copy.snapshot.lacking([name])
+        is_remote = copy.is_transient(name) and copy.snapshot.lacking([name])
         return cast(BinaryIO, copy.reader(name)) if is_remote else None
 
     def open(  # type: ignore[override]
@@ -61,73 +62,80 @@ class BudgetedPath(LazyPath):
 
 
 @lru_cache(16)
-def _copy_in(mirror: str, key: str) -> "BudgetedCopy":
+def _load_copy(mirror: str, key: str) -> "BudgetedCopy":
     """Loads a remote source's URL and list of files from the cache, once in each process."""
     url = SourceUrl(**json.loads(Path(mirror, URL_FILE).read_bytes()))
     return BudgetedCopy(Mirror(url, Path(mirror)).saved_snapshot(key))
 
 
 class BudgetedCopy:
-    """The local copy of one state of a remote source, whose large files come and go."""
+    """A local copy of a remote source's revision, whose large files are deleted after use."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._allowance: Allowance | None = None  # for excerpts, while the source is being listed
         self._listing_since = 0.0
 
-    def is_opened_up(self, name: str) -> bool:
+    def is_transient(self, name: str) -> bool:
         """Tells whether a remote file is read from the server whenever it is not on the disk."""
-        return name in self.snapshot.files and os.path.exists(self._log(name))
+        return name in self.snapshot.files and os.path.exists(self._excerpts_file(name))
 
-    def open_up(self, names: Sequence[str], pattern: str, budget: int) -> list[str]:
-        """Lets the remote files whose names match `pattern` be read from the server.
+    def mark_transient(self, names: Sequence[str], pattern: str, budget: int) -> list[str]:
+        """Marks the remote files that match `pattern` as ones to keep on the disk only briefly.
 
-        Returns the other names, which must be downloaded for good. Raises if those together, or
-        any one file, exceed the budget.
+        Returns the other names, whose downloads must stay. Raises if those together, or any one
+        file, exceed the budget.
         """
         large = set(matching(names, pattern))
-        lasting = [name for name in names if name not in large]
+        permanent = [name for name in names if name not in large]
         largest = max(large or names, key=lambda name: self.size_of([name]))
         if large and self.size_of([largest]) > budget:
             raise RobodataError(
                 f"{largest} has {human_bytes(self.size_of([largest]))}, and files are downloaded "
                 f"whole. Raise `download_budget` from {human_bytes(budget)} to twice that or more."
             )
-        if lasting:
+        if permanent:
             self.release(keeping=())
-            if self.size_of(lasting) + self.lasting_bytes() > budget:
+            if self.size_of(permanent) + self.permanent_bytes() > budget:
                 raise RobodataError(
-                    f"{some_of(lasting, 3)} must stay on the disk, and with "
-                    f"{human_bytes(self.size_of(lasting))} do not fit in `download_budget`. Only "
+                    f"{some_of(permanent, 3)} must stay on the disk, and with "
+                    f"{human_bytes(self.size_of(permanent))} do not fit in `download_budget`. Only "
                     "TFRecord, HDF5, MCAP and .bag files, and LeRobot's and DROID's tables and "
                     "MP4s, come and go. Raise the budget, or choose fewer `episodes` or `cameras`."
                 )
         for name in large:
             self.snapshot.blob(name).touch()  # a listing may be cached under the files' times
-            self._log(name).touch()
-        return lasting
+            self._excerpts_file(name).touch()
+        return permanent
 
     def size_of(self, names: Collection[str]) -> int:
         return sum(self.snapshot.files[name].size for name in names)
 
-    def lasting_bytes(self) -> int:
+    def permanent_bytes(self) -> int:
         """Sums the sizes of the downloads that stay on the disk: metadata and files' indexes."""
-        passing = {file.name for file in self._passing()}
+        transient = {file.name for file in self._transient_downloads()}
         files = os.scandir(self.snapshot.blobs)
-        return sum(file.stat().st_size for file in files if file.name not in passing)
+        return sum(file.stat().st_size for file in files if file.name not in transient)
 
     def release(self, keeping: Collection[str]) -> None:
         """Frees the disk of a remote source's large files, whole or partial, but for `keeping`."""
         kept = {self.snapshot.blob(name).name for name in keeping}
-        for file in self._passing():
+        for file in self._transient_downloads():
             if file.name.removesuffix(UNFINISHED) not in kept:
-                # Not truncated, so that whoever has it open can read on.
-                os.unlink(file)
-                if not file.name.endswith(UNFINISHED):
-                    Path(file).touch()
+                self._discard(Path(file))
 
-    def _passing(self) -> list[os.DirEntry[str]]:
-        """Lists the downloads of large files that take space now, of any state of the source."""
+    def _discard(self, download: Path) -> None:
+        """Deletes an unfinished download, or puts an empty file in the place of a finished one."""
+        if download.name.endswith(UNFINISHED):
+            download.unlink()
+            return
+        # Not truncated, so that whoever has it open can read on. Nor deleted first, or a reader
+        # without the lock, such as the review page, could find the episode's file missing.
+        with replacing(download, self.snapshot.blobs):
+            pass
+
+    def _transient_downloads(self) -> list[os.DirEntry[str]]:
+        """Lists the downloaded videos and other large files of any revision of a remote source."""
         files = {file.name: file for file in os.scandir(self.snapshot.blobs)}
         return [
             file
@@ -141,7 +149,8 @@ class BudgetedCopy:
     ) -> Iterator[CachedMap]:
         """Saves on the disk what is read from a remote source's server during the `with` body.
 
-        It gives a `cached_map` whose jobs save nothing, where their results are cached anyway.
+        The body lists the episodes, so a later listing needs no request. It gets a `cached_map`
+        during whose jobs no bytes are saved, since the jobs' results are cached anyway.
         """
         files = list(os.scandir(self.snapshot.blobs))
         saved = sum(file.stat().st_size for file in files if file.name.endswith(EXCERPTS))
@@ -163,6 +172,7 @@ class BudgetedCopy:
 
     @contextmanager
     def _allowing(self, allowance: Allowance | None) -> Iterator[None]:
+        """Sets how much of what is read from the server may be saved, during a `with` body."""
         before, self._allowance = self._allowance, allowance
         try:
             yield
@@ -171,7 +181,7 @@ class BudgetedCopy:
 
     def reader(self, name: str) -> RangeReader:
         """Opens a remote file for reading from its server, or from the parts that were saved."""
-        excerpts = Excerpts(self._log(name), self._allowance)
+        excerpts = Excerpts(self._excerpts_file(name), self._allowance)
         return RangeReader(self.snapshot.files[name].size, partial(self._request, name), excerpts)
 
     def _request(self, name: str, start: int, stop: int) -> bytes:
@@ -194,5 +204,5 @@ class BudgetedCopy:
             retrying(request_rest)
         return bytes(content[: stop - start])
 
-    def _log(self, name: str) -> Path:
+    def _excerpts_file(self, name: str) -> Path:
         return self.snapshot.blob(name).with_suffix(EXCERPTS)

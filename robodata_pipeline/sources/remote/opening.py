@@ -69,12 +69,12 @@ def fetch_source(
         def fetched(root: Path, files: Iterable[str]) -> bool:
             prefix = root.relative_to(snapshot.tree)
             lacking = snapshot.lacking(f"{prefix}/{file}" for file in files)
-            lacking = [name for name in lacking if not (copy and copy.is_opened_up(name))]
+            lacking = [name for name in lacking if not (copy and copy.is_transient(name))]
             if lacking and dry_run:
                 raise NotFetched(_to_fetch(snapshot, lacking))
             if lacking and copy:
                 pattern = source_format.read_in_parts
-                snapshot.fetch(copy.open_up(lacking, pattern, config.budget), progress)
+                snapshot.fetch(copy.mark_transient(lacking, pattern, config.budget), progress)
             elif lacking:
                 snapshot.fetch(lacking, progress)
             return bool(lacking)

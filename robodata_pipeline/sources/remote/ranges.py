@@ -18,7 +18,7 @@ _HEADER = struct.Struct("<QQQ")  # an excerpt's offset in the remote file, its s
 
 
 class Allowance:
-    """A number of bytes of disk space that several threads use up."""
+    """Counts the disk space that is left for saving parts of remote files, in several threads."""
 
     def __init__(self, size: int) -> None:
         self._left, self._lock = size, threading.Lock()
@@ -36,14 +36,14 @@ class Allowance:
 class Excerpts:
     """The byte ranges of one remote file that were read to list its episodes, kept on the disk.
 
-    They are such things as an MP4's index. A later listing asks for the same ranges, and so makes
-    no request. New ones are appended to the file `log` only as far as there is an `allowance`.
+    An example is an MP4's index. A later listing asks for the same ranges, and so makes no request.
+    New ranges are appended to the file at `path` while `allowance` has disk space left.
     """
 
-    def __init__(self, log: Path, allowance: Allowance | None) -> None:
-        self._log, self._allowance = log, allowance
+    def __init__(self, path: Path, allowance: Allowance | None) -> None:
+        self._path, self._allowance = path, allowance
         self.known: dict[tuple[int, int], bytes] = {}  # by offset and size
-        content, end = log.read_bytes(), 0
+        content, end = path.read_bytes(), 0
         while end + _HEADER.size <= len(content):
             offset, size, checksum = _HEADER.unpack_from(content, end)
             excerpt = content[end + _HEADER.size : end + _HEADER.size + size]
@@ -51,14 +51,14 @@ class Excerpts:
                 break
             self.known[offset, size], end = excerpt, end + _HEADER.size + size
         if allowance and end < len(content):  # a write was cut off
-            os.truncate(log, end)
+            os.truncate(path, end)
 
     def add(self, offset: int, excerpt: bytes) -> None:
         """Saves a byte range of a remote file on the disk, if there is room for it."""
         if self._allowance and self._allowance.take(_HEADER.size + len(excerpt)):
             header = _HEADER.pack(offset, len(excerpt), xxh3_64_intdigest(excerpt, offset))
-            with open(self._log, "ab") as log:
-                log.write(header + excerpt)
+            with open(self._path, "ab") as file:
+                file.write(header + excerpt)
             self.known[offset, len(excerpt)] = excerpt
 
 
@@ -98,7 +98,7 @@ class RangeReader(io.RawIOBase):
         return size
 
     def _from_server(self, start: int, size: int) -> bytes:
-        """Returns a byte range of a remote file, and reads further ahead while reads follow on."""
+        """Returns a byte range of a remote file. Sequential reads request ever more in advance."""
         end = self._start + len(self._received)
         if not self._start <= start <= end - size:
             follows_on = self._start <= start <= end
