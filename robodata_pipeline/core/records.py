@@ -1,6 +1,6 @@
-"""Keeps small the records of which there is one for each episode, since a million are real.
+"""Saves memory on per-episode records, such as summaries, for datasets of a million episodes.
 
-Most of their values are equal from one episode to the next, so each is stored once and shared.
+Most values repeat from one episode to the next, so each is stored once and shared between records.
 Nothing may change such a value in place.
 """
 
@@ -40,20 +40,26 @@ def _values_getter(kind: type) -> Callable[[Slotted], tuple[Any, ...]]:
 
 
 class Sharing:
-    """Replaces a list or a dict by an equal one that was seen before, as `sys.intern` does text."""
+    """Saves memory by returning one shared object for equal lists or dicts, like `sys.intern`.
+
+    Values are compared by `repr`, so it must show all of them. That of a NumPy array does not.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[str, Any] = {}
 
     def __call__(self, value: T) -> T:
-        if len(self._seen) == _MOST_SHARED:  # they hardly repeat
+        if len(self._seen) == _MOST_SHARED:  # so many distinct values are not worth keeping
             self._seen.clear()
         earlier: T = self._seen.setdefault(repr(value), value)
         return earlier
 
 
 class Records(Sequence[Record]):
-    """A read-only list of named tuples, stored by field, in which a repeated value takes a byte."""
+    """A read-only list of named tuples that saves memory by storing repeated values only once.
+
+    Values are compared by `repr`, so it must show all of them. That of a NumPy array does not.
+    """
 
     def __init__(self, kind: type[Record], records: Iterable[Record]) -> None:
         self._make = partial(tuple.__new__, kind)
@@ -81,14 +87,14 @@ class Records(Sequence[Record]):
 
 
 def pages_of(records: Iterable[Sequence[Any]]) -> Iterator[Page]:
-    """Splits equally long tuples into pages that hold each field's distinct values once."""
+    """Compresses tuples, 256 at a time, into each field's distinct values and indices to them."""
     remaining = iter(records)
     while batch := list(islice(remaining, _PAGE_RECORDS)):
         yield [_distinct_values(field) for field in zip(*batch, strict=True)]
 
 
 def records_in(page: Page) -> Iterator[tuple[Any, ...]]:
-    """Yields the tuples that a page of distinct values was made from."""
+    """Rebuilds tuples from each field's distinct values and the indices to them."""
     return zip(*(map(values.__getitem__, codes) for values, codes in page), strict=True)
 
 

@@ -50,10 +50,10 @@ def load_all(context: Context, plan: Plan, force: bool) -> Inventory:
     def load(episodes: list[Planned]) -> None:
         extraction = Extraction(context, plan, episodes, force)
         infos.update(_summaries(context, plan, episodes, extraction))
-        # Each time, so that a killed build need not fetch a file to find its episode bad again.
+        # After each turn, so that a restarted build does not fetch a bad episode's files again.
         cache.put_records(_INFOS, ((key, *info) for key, info in infos.items()))
         if context.config.budget:
-            # While their files are here: a mixture or an edit would else fetch them a second time.
+            # Mixtures and edits need the recordings' IDs, and would fetch these files again.
             identifier_for(context, plan.source).identities(own.episode for own in episodes)
         read.append(extraction.read)
         decoded.append(extraction.decoded)

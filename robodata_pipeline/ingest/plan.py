@@ -43,9 +43,9 @@ class Planned(Slotted):
     """An episode to be read, with the cache keys under which its steps and frames are kept."""
 
     episode: EpisodeRef
-    # These two keys are numbers, since as text they would take twice the memory.
-    key: int  # of everything about it
-    steps_hash: int
+    # These two cache keys are numbers, since as text they would take twice the memory.
+    key: int  # of its summary, which depends on everything about it
+    steps_hash: int  # of its steps
     stream_keys: tuple[tuple[str, ...], ...]  # by camera
     left_out: EpisodeInfo | None  # why it is not read, if it is not
     stores_jpegs: bool  # whether its frames' entries hold images, or only their hashes
@@ -80,7 +80,7 @@ class Plan:
 
     source: SourceIndex
     fingerprints: Fingerprints
-    episodes: list[Planned]  # once checked, the sound ones are replaced by their `Accepted`
+    episodes: list[Planned]  # each that passes its checks is then replaced by its `Accepted`
     warnings: list[str]
     edits: EpisodeEdits = field(default_factory=EpisodeEdits)
 

@@ -1,4 +1,4 @@
-"""Runs a build's jobs on Dask workers that it starts through Slurm when it first needs them."""
+"""Runs a build's work on Dask workers that it starts through Slurm when it first needs them."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ _NO_STATUS_PAGE = "127.0.0.1:0"  # Dask always opens a port for one
 
 
 class SlurmWorkers(ClusterWorkers):
-    """Runs a build's jobs in Slurm jobs, and replaces those that are pre-empted or time out."""
+    """Runs a build's work in Slurm jobs, and replaces those that are pre-empted or time out."""
 
     def __init__(
         self,
@@ -39,7 +39,10 @@ class SlurmWorkers(ClusterWorkers):
         self.count = slurm.jobs * slurm.cores
         self._slurm, self._cache, self._progress = slurm, cache, progress
         self._stack, self._script = ExitStack(), ""  # the script is empty until workers are needed
-        self._wanted = self._queued = self._ended = self._connected = 0
+        self._wanted = 0  # Slurm jobs that the work can keep busy
+        self._queued = 0  # Slurm jobs that run or wait
+        self._ended = 0  # Slurm jobs that have ended since work last got done
+        self._connected = 0  # Dask workers
         self._next_poll, self._poll_seconds, self._waiting_for = 0.0, SHORTEST_POLL_SECONDS, ""
 
     def __enter__(self) -> Self:
@@ -125,7 +128,7 @@ class SlurmWorkers(ClusterWorkers):
         return arguments
 
     def _fill_queue(self) -> None:
-        """Submits as many Slurm jobs as are wanted and neither running nor waiting."""
+        """Submits Slurm jobs until as many run or wait as the build can keep busy."""
         if missing := max(self._wanted - self._queued, 0):
             self._jobs.submit(self._script, missing, self._slurm.sbatch)
             self._queued = self._wanted

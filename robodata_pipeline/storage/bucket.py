@@ -56,7 +56,7 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def tags(self, info: Mapping[str, Any]) -> list[str]:
-        """Returns the texts that change with an object's content, first its MD5 if it has one."""
+        """Returns a bucket object's ETag, or its MD5 and generation, to tell if it has changed."""
 
     @abstractmethod
     def metadata(self, place: str, key: str) -> Mapping[str, str]:
@@ -96,7 +96,7 @@ class BucketFolder(Folder):
         return {}
 
     def objects(self) -> dict[str, tuple[int, str]]:
-        """Returns the size and tag of each object under this prefix, or with this very key."""
+        """Returns the size and ETag (or the like) of each object at or under a bucket's prefix."""
         with suppress(FileNotFoundError):
             return {
                 key: (info["size"], self.store.tags(info)[0])
@@ -106,7 +106,7 @@ class BucketFolder(Folder):
         return {}
 
     def has_tag(self, name: str, tag: str) -> bool:
-        """Tells whether an object in a bucket still has the ETag, MD5 or generation once listed."""
+        """Tells whether an object in a bucket still has this ETag, MD5 or generation number."""
         info = self._ask("info", f"{self.path}/{name}")
         return info["type"] == "file" and tag in self.store.tags(info)
 
@@ -118,7 +118,7 @@ class BucketFolder(Folder):
 
     def open(self, name: str) -> BinaryIO:
         size = self._ask("size", f"{self.path}/{name}")
-        return io.BufferedReader(_Download(self, name, size), _READ_BYTES)
+        return io.BufferedReader(_ObjectReader(self, name, size), _READ_BYTES)
 
     def read(self, name: str) -> bytes:
         return bytes(self._ask("cat_file", f"{self.path}/{name}"))
@@ -175,7 +175,7 @@ class BucketFolder(Folder):
         return self.store.ask(str(self), method, *arguments, **options)
 
 
-class _Download(io.RawIOBase):
+class _ObjectReader(io.RawIOBase):
     """An object in a bucket as a file, which is fetched range by range as it is read."""
 
     def __init__(self, folder: BucketFolder, name: str, size: int) -> None:

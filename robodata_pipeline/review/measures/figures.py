@@ -30,15 +30,17 @@ class Figures:
         return self._episodes
 
     def write(self, at: int, content: bytes) -> None:
+        """Stores the bytes of one episode's motion statistics, given its index in the dataset."""
         self._file.seek(at * self._size)
         self._file.write(content)
 
     def read(self, at: int, count: int = 1) -> bytes:
+        """Returns the bytes of `count` episodes' motion statistics, from the index `at` on."""
         self._file.flush()
         return os.pread(self._file.fileno(), count * self._size, at * self._size)
 
     def motions(self) -> Iterator[tuple[int, Motion]]:
-        """Yields the motion statistics of consecutive episodes, with the first one's position."""
+        """Yields episodes' motion statistics in batches, each with its first episode's index."""
         count = _BYTES_AT_ONCE // self._size + 1
         for first in range(0, self._episodes, count):
             figures = self._as_array(self.read(first, count))

@@ -27,19 +27,19 @@ _ROWS_AT_ONCE = 1024
 class ListingEntry:
     """One episode's row in LeRobot's episode metadata. A nonsensical value counts as absent."""
 
-    places: Mapping[str, int]  # of each key's value. Rows with the same keys share this
+    indices: Mapping[str, int]  # of each key in `values`. Rows with the same keys share this
     values: tuple[Any, ...]
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "ListingEntry":
-        return cls(_places(tuple(row)), tuple(row.values()))
+        return cls(_indices(tuple(row)), tuple(row.values()))
 
     @property
     def row(self) -> dict[str, Any]:
-        return dict(zip(self.places, self.values, strict=True))
+        return dict(zip(self.indices, self.values, strict=True))
 
     def _get(self, key: str) -> Any:
-        return self.values[self.places[key]] if key in self.places else None
+        return self.values[self.indices[key]] if key in self.indices else None
 
     @property
     def length(self) -> int | None:
@@ -97,8 +97,8 @@ class ListingEntry:
 
 
 @lru_cache(64)
-def _places(keys: tuple[str, ...]) -> dict[str, int]:
-    return {key: place for place, key in enumerate(keys)}
+def _indices(keys: tuple[str, ...]) -> dict[str, int]:
+    return {key: index for index, key in enumerate(keys)}
 
 
 _UNLISTED = ListingEntry.of({})

@@ -27,7 +27,7 @@ Order = tuple[int, ...]  # where each dimension lies in the stored values; empty
 
 
 class Recipe(NamedTuple):
-    """The columns that make the steps' states, actions and instructions, in all of a source."""
+    """Names the source's columns from which each step's state, action and instruction are read."""
 
     state: Keys
     action: Keys  # empty where each step's action is the next state
