@@ -148,7 +148,7 @@ def demo(config: Path | None) -> None:
 def add(path: str, name: str | None, config: Path | None, **keys: Any) -> None:
     """Add a recording to datasets.yaml, to review and train on it.
 
-    PATH may be hf://datasets/owner/name or s3://bucket/prefix.
+    PATH may be hf://datasets/owner/name, s3://bucket/prefix or gs://bucket/prefix.
     """
     from robodata_pipeline.cli.add import add_dataset
 

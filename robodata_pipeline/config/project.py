@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 def _output(text: str) -> str:
     if not text.strip() or "\0" in text:
-        raise ValueError("it should be a folder, or s3://bucket/prefix")
+        raise ValueError("it should be a folder, s3://bucket/prefix or gs://bucket/prefix")
     return text
 
 

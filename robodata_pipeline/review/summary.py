@@ -105,5 +105,7 @@ def summary_lines(
             stats_work(stats),
         ),
         *([("", stats.drift.in_short(), "")] if stats.drift else []),
-        ("shards", f"{shards}, {size}" if manifest.shards else "none", shards_work(packed)),
+        ("shards", f"{shards}, {size}", shards_work(packed))
+        if manifest.shards
+        else ("shards", "none", ""),
     ]

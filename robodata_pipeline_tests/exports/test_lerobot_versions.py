@@ -143,6 +143,13 @@ def test_the_summary_names_the_folder_and_the_version(workspace):
     assert f"version: {EXPORT}-versions/{version_of(workspace).name}\n" in printed
 
 
+def test_the_summary_claims_no_work_on_shards_where_there_are_none(workspace):
+    write_v2(workspace.source, takes(1))
+    workspace.configure(exports=["lerobot"], shards=False)
+    lines = [line.split() for line in workspace.robodata("build").splitlines()]
+    assert ["shards", "none"] in lines
+
+
 def append_an_episode(root):
     shutil.copy(next(root.glob("videos/**/*.mp4")), root / "videos/appended.mp4")
     edit_info(root, total_episodes=3)
