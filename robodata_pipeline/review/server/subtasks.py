@@ -13,9 +13,10 @@ SUBTASK = "subtask"  # the column that lerobot reads, and that the page's segmen
 def describe_subtasks(
     episode: Episode, edits: EpisodeEdits, config: DatasetConfig
 ) -> dict[str, Any]:
-    """Returns the names of subtasks in the edits file and in an episode, and if they are packed."""
+    """Returns the subtask names in the edits and in an episode, and whether samples lack them."""
     segments = (segment for number in edits.keys for segment in edits.of(number).segments)
     names = {str(segment.values.get(SUBTASK, "")) for segment in segments}
     if SUBTASK in episode.columns and holds_texts(episode.columns[SUBTASK]):
         names.update(episode.columns[SUBTASK].ravel().tolist())
-    return {"names": sorted(names - {""}), "are_in_samples": SUBTASK in config.columns}
+    need_a_column = bool(config.shards) and SUBTASK not in config.columns
+    return {"names": sorted(names - {""}), "need_a_column": need_a_column}

@@ -49,7 +49,7 @@ function describe(now) {
   byId("dataset").textContent = now.name;
   byId("measure").hidden = !now.is_stale;
   const frozen = now.is_editable ? "" : "\nUntil that is mended, the page shows the edits as it last read them, and saves none.";
-  const dropping = now.problem.includes("max_bad_fraction") ? "\nTo drop the bad episodes here, choose Bad, and press A and then D." : "";
+  const dropping = now.problem.includes("max_bad_fraction") ? "\nTo drop the bad episodes: with none open, choose Bad, press A, then D." : "";
   showProblem("build", now.problem && `A build would stop: ${now.problem}${frozen || dropping}`);
   const outdated = "The dataset's settings have changed. Press Measure again to see what a build would do now.";
   showProblem("settings", now.has_new_settings ? outdated : "");

@@ -79,7 +79,7 @@ export class Subtasks {
       byId("subtask-names").replaceChildren(...[...names].map((value) => element("option", { value })));
     }
     field.classList.toggle("unsaved", shown.row.unsaved.includes("segments"));
-    byId("subtasks-advice").hidden = shown.subtasks.are_in_samples || !this.#segments.some((segment) => "subtask" in segment);
+    byId("subtasks-advice").hidden = !shown.subtasks.need_a_column || !this.#segments.some((segment) => "subtask" in segment);
     this.#drawLane();
     this.show(this.#view.player.step);
   }
