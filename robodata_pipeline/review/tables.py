@@ -51,6 +51,9 @@ def of_episodes(rows: Sequence[Row]) -> TextTable:
         values = [getattr(row, name) for row in rows]
         if name in _ALWAYS_SHOWN or (any(values) and name not in _NEVER_SHOWN):
             columns[name] = [*map(_number, values)]
+    if "duplicate_of" in columns:  # in a collection, the numbers are hashes
+        handles = {str(row.episode): str(row.handle) for row in rows}
+        columns["duplicate_of"] = [handles.get(cell, cell) for cell in columns["duplicate_of"]]
     return TextTable([*columns], [*map(list, zip(*columns.values(), strict=True))], words)
 
 

@@ -1,5 +1,6 @@
 """The review table's `where` filter, and the numbers of the episodes to select."""
 
+import json
 from urllib.parse import urlencode
 
 import pytest
@@ -31,3 +32,23 @@ def test_where_sees_measures_and_the_tags_as_they_are_now(workspace):
 
         status, body = server.ask(f"/api/episodes?{urlencode({'where': 'lenght > 3'})}")
         assert status == 409 and b"Did you mean 'length'" in body
+
+
+def test_a_collection_is_listed_by_name_and_its_edits_reach_the_build(workspace):
+    days = ["day1", "day2", "day3", "day10"]
+    for at, day in enumerate(days):
+        write_v2(
+            workspace.folder / "sessions" / day, [take(n, 10 + 2 * at + n) for n in (0, 1)], []
+        )
+    workspace.configure(path="sessions/*")
+    with reviewing(workspace.folder) as server:
+        rows = server.get("episodes?sort=episode&descending=false")["rows"]
+        names = [f"{day}#{number}" for day in days for number in (0, 1)]
+        assert [row["name"] for row in rows] == names
+        server.edit(rows[3]["episode"], drop=True, tags={"success": False})
+        server.edit(rows[6]["episode"], keep=[2, 5])
+    workspace.robodata("build")
+    packed = json.loads(workspace.robodata("episodes", "arm", "--json"))
+    lengths = {row["name"]: row["length"] for row in packed if row["status"] == "train"}
+    assert sorted(lengths) == sorted({*names} - {"day2#1"}) and lengths["day10#0"] == 3
+    assert workspace.published().manifest["samples"] == 10 + 11 + 12 + 14 + 15 + 3 + 17

@@ -113,6 +113,8 @@ class EpisodeTable:
 
 def _sorted_numbers(rows: Sequence[Row], column: str, descending: bool) -> list[int]:
     """Sorts episodes' numbers by a column of the review table. Those without a value come last."""
+    if column == "episode":  # in the source's order, since a collection's numbers are hashes
+        return [row.episode for row in rows][:: -1 if descending else 1]
     if column == "score":
         ranks = {row.episode: rank(row) for row in rows}
         return sorted(ranks, key=ranks.__getitem__)[:: 1 if descending else -1]

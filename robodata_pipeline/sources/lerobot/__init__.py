@@ -16,7 +16,7 @@ class LeRobot(SourceFormat):
     """The source format `lerobot`, with its settings for pooling several datasets."""
 
     marks = ("meta/info.json",)
-    read_in_parts = r"/(data|videos)/.*\.(parquet|mp4)$"
+    read_in_parts = r"/(data|videos)/(?!(.*/)?meta/).*\.(parquet|mp4)$"
     implied_by = "index"
 
     index: LocalPath | None = Field(
