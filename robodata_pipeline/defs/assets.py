@@ -8,7 +8,7 @@ from pydantic import Field
 
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.defs.checks import check_results, check_specs, unchecked
-from robodata_pipeline.defs.freshness import VERSION_TAG, latest_version
+from robodata_pipeline.defs.freshness import VERSION_TAG, latest_materialization, version_in
 from robodata_pipeline.defs.metadata import encodable
 from robodata_pipeline.defs.mount import BUILD_JOB, REPORT_TAG, STAGES_OP, Mount
 from robodata_pipeline.defs.stages import Report, Stage, stages_of
@@ -68,13 +68,9 @@ def with_exports_narrowed(mount: Mount, assets: dg.AssetsDefinition) -> dg.Asset
     wanting = {mount.key(name): stage.only_for for name, stage in stages_of(mount.project).items()}
 
     def narrowed(spec: dg.AssetSpec) -> dg.AssetSpec:
-        if not (names := wanting.get(spec.key)):
-            return spec
-        same_name = dg.StaticPartitionMapping({name: name for name in names})
-        return spec.replace_attributes(
-            partitions_def=dg.StaticPartitionsDefinition(names),
-            deps=[dg.AssetDep(dep.asset_key, partition_mapping=same_name) for dep in spec.deps],
-        )
+        if names := wanting.get(spec.key):
+            return spec.replace_attributes(partitions_def=dg.StaticPartitionsDefinition(names))
+        return spec
 
     return assets.map_asset_specs(narrowed)
 
@@ -155,7 +151,8 @@ class _Step:
         tags = {VERSION_TAG: report.version}
         plain = dg.AssetMaterialization(key, metadata=facts, partition=self._name, tags=tags)
         if key not in self._context.selected_asset_keys:
-            if report.version != latest_version(self._context.instance, key, self._name):
+            shown = latest_materialization(self._context.instance, key, self._name)
+            if report.version != version_in(shown):
                 self._changed_unasked.add(asset)
             yield plain
             return

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
@@ -19,13 +19,17 @@ class Background(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._calls: dict[str, Future[T]] = {}
+        self._calls: dict[Hashable, Future[T]] = {}
         self._deadline = 0.0
 
     def begin_tick(self) -> None:
         self._deadline = time.monotonic() + SECONDS_FOR_ALL
 
-    def result(self, name: str, call: Callable[[], T]) -> T | None:
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def result(self, name: Hashable, call: Callable[[], T]) -> T | None:
         """Runs `call` in a thread and waits briefly. Returns its result, or None if unfinished.
 
         Asking again under the same `name` waits for the running call instead of starting another.

@@ -7,9 +7,9 @@ partitions, since outside a run Dagster stores only one result for each partitio
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import dagster as dg
 
@@ -18,7 +18,7 @@ from robodata_pipeline.defs.metadata import literal
 from robodata_pipeline.pipeline.status import STATE_WORDS, Status
 
 VERSION_TAG = "dagster/data_version"  # as Dagster documents it for reported materializations
-_CHECK, _LABEL = "up_to_date", "status"
+_CHECK, _LABEL, _UNKNOWN = "up_to_date", "status", "not looked at yet"
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class StatusAsset:
 
     def verdict(self, instance: dg.DagsterInstance) -> dict[str, Any]:
         """Returns the fields of a check result that lists what is out of date, and why."""
-        texts = self._observed(instance)
+        texts = self.recorded(instance)
         due = {name: text for name, text in texts.items() if text != STATE_WORDS["current"]}
         lines = ["- " + literal(f"{name}: {due[name]}") for name in sorted(due)]
         return {
@@ -77,15 +77,15 @@ class StatusAsset:
             "description": "\n".join(lines) or "All are up to date.",
         }
 
-    def _observed(self, instance: dg.DagsterInstance) -> dict[str, str]:
-        """Returns the latest recorded status of each dataset or mixture that has one."""
-        texts: dict[str, str] = {}
-        while names := [name for name in self.partitions.get_partition_keys() if name not in texts]:
+    def recorded(self, instance: dg.DagsterInstance) -> dict[str, str]:
+        """Returns the latest recorded status of each dataset or mixture, by its name."""
+        keys, texts = self.partitions.get_partition_keys(), dict[str, str]()
+        while names := [name for name in keys if name not in texts]:
             wanted = dg.AssetRecordsFilter(self.key, asset_partitions=names)
             if not (records := instance.fetch_observations(wanted, len(names)).records):
                 break
-            texts |= {str(record.partition_key): _text_in(record) for record in reversed(records)}
-        return texts
+            texts |= {str(record.partition_key): status_in(record) for record in reversed(records)}
+        return dict.fromkeys(keys, _UNKNOWN) | texts
 
 
 def status_text(status: Status) -> str:
@@ -94,57 +94,20 @@ def status_text(status: Status) -> str:
     return readable(f"{words}: {'; '.join(status.reasons)}") if status.reasons else words
 
 
-def _text_in(record: dg.EventLogRecord) -> str:
+def status_in(record: dg.EventLogRecord) -> str:
+    """Returns the dataset's or mixture's status that a Dagster observation holds."""
     facts = record.asset_observation.metadata if record.asset_observation else {}
-    return str(facts[_LABEL].value) if _LABEL in facts else "not known"
+    return str(facts[_LABEL].value) if _LABEL in facts else _UNKNOWN
 
 
-def latest_version(instance: dg.DagsterInstance, key: dg.AssetKey, name: str) -> str | None:
-    """Returns the data version that Dagster shows for one partition of an asset, if any."""
-    return _version(_latest(instance, key, name))
-
-
-def _latest(instance: dg.DagsterInstance, key: dg.AssetKey, name: str) -> dg.EventLogRecord | None:
-    wanted = dg.AssetRecordsFilter(key, asset_partitions=[name])
+def latest_materialization(
+    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str
+) -> dg.EventLogRecord | None:
+    wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition])
     return next(iter(instance.fetch_materializations(wanted, limit=1).records), None)
 
 
-def _version(record: dg.EventLogRecord | None) -> str | None:
+def version_in(record: dg.EventLogRecord | None) -> str | None:
+    """Returns the data version of a Dagster materialization, if there is one."""
     event = record.asset_materialization if record else None
     return (event.tags or {}).get(VERSION_TAG) if event else None
-
-
-@dataclass(frozen=True)
-class Shown:
-    """What the Dagster UI shows of one dataset or mixture: its status, and its built version."""
-
-    status: str | None  # None if a later run has not reported it
-    version: str | None  # None unless every asset and check shows one whole build
-
-    @classmethod
-    def read(
-        cls,
-        instance: dg.DagsterInstance,
-        asset: StatusAsset,
-        others: Sequence[dg.AssetKey],
-        name: str,
-        failed_at: float,
-    ) -> Self:
-        """Reads a dataset's or mixture's latest events, of `asset` and its `others`, from Dagster.
-
-        `failed_at` is when its latest run was launched, if that did not succeed, and otherwise 0.
-        """
-        published = _latest(instance, asset.key, name)
-        published_at = published.timestamp if published else 0.0
-        wanted = dg.AssetRecordsFilter(
-            asset.key, asset_partitions=[name], after_timestamp=max(failed_at, published_at)
-        )
-        status = next(map(_text_in, instance.fetch_observations(wanted, limit=1).records), None)
-        # The user's own jobs can fail it too, and `failed_at` does not cover those.
-        states = instance.get_status_by_partition(asset.key, [name], asset.partitions) or {}
-        has_failed = failed_at > published_at or states.get(name) == dg.AssetPartitionStatus.FAILED
-        if not published or has_failed:
-            return cls(status, None)
-        records = (_latest(instance, key, name) for key in others)
-        is_whole = all(record and record.run_id == published.run_id for record in records)
-        return cls(status, _version(published) if is_whole else None)

@@ -7,11 +7,12 @@ import dagster as dg
 
 from robodata_pipeline.config.project import Project
 from robodata_pipeline.defs.assets import dataset_assets, with_exports_narrowed
+from robodata_pipeline.defs.liveness import crash_sensor
 from robodata_pipeline.defs.mistakes import mistake_definitions
 from robodata_pipeline.defs.mixtures import mixtures_asset
 from robodata_pipeline.defs.mount import BUILD_JOB, MIXTURE_JOB, Mount
 from robodata_pipeline.defs.schedules import dataset_schedules, with_cron_checked
-from robodata_pipeline.defs.sensors import crash_sensor, watch_sensor
+from robodata_pipeline.defs.sensors import watch_sensor
 from robodata_pipeline.defs.steps import Watcher
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import dagster as dg
 
 from robodata_pipeline.config.project import Project
+from robodata_pipeline.defs.mount import Mount
 
 
 @contextmanager
@@ -38,3 +39,17 @@ def fail_crashed_runs(project: Project, instance: dg.DagsterInstance) -> list[st
                 instance.report_run_failed(run, "Its process died. Finished episodes are kept.")
                 crashed.append(run.run_id)
     return crashed
+
+
+def crash_sensor(mount: Mount) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=mount.name("free_crashed_runs"),
+        description="Marks a run whose process died as failed, so that its dataset can run again.",
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def free_crashed_runs(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        crashed = fail_crashed_runs(mount.project, context.instance)
+        return dg.SkipReason(f"Marked as failed: {', '.join(crashed) or 'none'}")
+
+    return free_crashed_runs

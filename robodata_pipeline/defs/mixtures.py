@@ -8,7 +8,7 @@ import dagster as dg
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.core.hashing import key_of
 from robodata_pipeline.defs import metadata
-from robodata_pipeline.defs.mount import MIXTURE_JOB, REPORT_TAG, Mount
+from robodata_pipeline.defs.mount import INPUTS_TAG, MIXTURE_JOB, REPORT_TAG, Mount
 from robodata_pipeline.defs.steps import QUIET, Watcher, raise_failure, running
 from robodata_pipeline.format.manifest import FORMAT_VERSION
 from robodata_pipeline.pipeline.mixtures import publish_mixture
@@ -58,12 +58,13 @@ def mixtures_asset(
         name = context.partition_key
         with running(context, mount, watcher) as progress:
             try:
-                if REPORT_TAG not in context.run.tags:
-                    if context.retry_number == 0:
-                        build_members(context)
-                elif (status := mixture_status(project, name)).state != "current":
-                    yield from status_asset.report(context.instance, status)
-                    return
+                if REPORT_TAG in context.run.tags:
+                    if (status := mixture_status(project, name)).state != "current":
+                        yield from status_asset.report(context.instance, status)
+                        return
+                # The sensor's runs build no dataset, which may be unwatched or still being copied.
+                elif INPUTS_TAG not in context.run.tags and context.retry_number == 0:
+                    build_members(context)
                 mixed = publish_mixture(project, name, progress)
             except RobodataError:
                 yield from status_asset.report(context.instance, mixture_status(project, name))

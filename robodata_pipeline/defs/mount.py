@@ -13,6 +13,7 @@ BUILD_JOB, MIXTURE_JOB = "build_dataset", "build_mixture"
 STAGES_OP = "dataset_stages"
 PARTITION_TAG = "dagster/partition"
 PROJECT_TAG = "robodata/project"
+INPUTS_TAG = "robodata/inputs"  # on a run that a sensor or schedule launched: a hash of its cause
 SETTLE_TAG = "robodata/wait_for_source"  # on a run that first waits until no file changes
 REPORT_TAG = "robodata/report_only"  # on a run that builds nothing, and only corrects the UI
 

@@ -1,5 +1,6 @@
 """Defines each dataset's schedule, which launches a build only if `status` finds one due."""
 
+import time
 from dataclasses import replace
 
 import dagster as dg
@@ -64,15 +65,15 @@ def _schedule(mount: Mount, name: str, when: ScheduleSettings) -> dg.ScheduleDef
             )
         with about(name):
             tree = fingerprint_tree(project.dataset(name))
-        history = History.read(context.instance, mount, BUILD_JOB, name)
-        if reason := history.reason_to_wait(tree.key, pause=0):
+        present = replace(mount, project=project)
+        history = History(context.instance, present, BUILD_JOB, name)
+        if reason := history.reason_to_wait(tree.key, pause=0, current_at=time.time()):
             return dg.SkipReason(f"{name}: {reason}")
         status = dataset_status(project, name, tree)
         history.observe(context.instance, status)
-        mount.status_assets[BUILD_JOB].sum_up(context.instance)
-        if status.state == "current" and status.version:
-            correction = history.correction(project, status.version)
-            return correction or dg.SkipReason(f"{name}: up to date")
+        present.status_assets[BUILD_JOB].sum_up(context.instance)
+        if status.state == "current":
+            return history.correction(status.version) or dg.SkipReason(f"{name}: up to date")
         # The next tick may be a day away, so it is the run that waits for the source.
         return history.request(tree.key, {SETTLE_TAG: "true"})
 

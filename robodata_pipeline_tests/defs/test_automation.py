@@ -4,13 +4,16 @@ import errno
 import shutil
 import threading
 import time
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 
 from robodata_pipeline.config.project import load_project
-from robodata_pipeline.defs import background, sensors
+from robodata_pipeline.defs import background, definitions_for, history, sensors
 from robodata_pipeline.defs.graph import standalone_definitions
+from robodata_pipeline.ingest import plan
+from robodata_pipeline.pipeline.status import Status
 from robodata_pipeline_tests.support.lerobot import table_path, write_v2
 from robodata_pipeline_tests.support.takes import takes
 from robodata_pipeline_tests.support.workspace import tree, truncate, until
@@ -64,7 +67,8 @@ def daemon(workspace, instance):
     return Daemon(workspace, instance)
 
 
-def test_there_and_back_again_and_deleted_output(workspace, daemon):
+def test_there_and_back_again_and_deleted_output(workspace, daemon, monkeypatch):
+    monkeypatch.setattr(history, "MOST_ATTEMPTS", 1)  # a run that helped uses up no attempt
     for change in (
         lambda: None,
         lambda: write_v2(workspace.source, takes(3), []),
@@ -250,3 +254,93 @@ def test_a_syntax_error_is_reported_once(workspace, daemon, capfd):
     assert daemon.watch(loaded) == [("arm", True)]
     assert daemon.watch(loaded) == [] and daemon.reason.startswith("arm: up to date; ")
     assert "chunks" in daemon.reason
+
+
+def test_a_dataset_that_stays_out_of_date_is_not_built_for_ever(workspace, daemon, monkeypatch):
+    """As large recordings do on a file server whose clock is ahead."""
+    monkeypatch.setattr(plan, "HASHED_IN_A_DRY_RUN", 0)
+    behind = time.time_ns() - 3600 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: behind)
+    assert [daemon.watch() for _ in range(4)] == [[("arm", True)]] * 3 + [[]]
+    assert "3 runs left it out of date" in daemon.reason
+
+
+def test_a_mixture_that_the_sensor_publishes_builds_no_dataset(workspace, daemon):
+    workspace.config["mixtures"] = {"mix": {"arm": 1, "unwatched": 1}}
+    workspace.save()
+    workspace.robodata("build", "arm", "unwatched")
+    published, launch = tree(workspace.folder / "out/unwatched"), daemon.launch
+    daemon.launch = lambda tick: write_v2(workspace.source, takes(3), []) and launch(tick)
+    assert daemon.watch() == [("mix", True)]
+    assert tree(workspace.folder / "out/unwatched") == published
+
+
+def listed(instance):
+    key = dg.AssetCheckKey(dg.AssetKey("manifest"), "up_to_date")
+    return instance.get_latest_asset_check_evaluation_record(key).evaluation.description
+
+
+def test_the_check_covers_the_file_as_it_is_without_a_reload(workspace, daemon):
+    workspace.config["mixtures"] = {"gone": {"unwatched": 1}}
+    workspace.save()
+    workspace.robodata("build", "arm")
+    assert "unwatched: not looked at yet" in listed(daemon.instance)
+    loaded = daemon.definitions
+    del workspace.config["datasets"]["unwatched"], workspace.config["mixtures"]
+    workspace.configure("new", watch=True)
+    assert daemon.watch(loaded) == [] and "new: reload the definitions" in daemon.reason
+    (line,) = listed(daemon.instance).splitlines()
+    assert "new: out of date: it was never built" in line
+    assert statuses(daemon.instance, "gone", "mixtures") == []
+
+
+def test_a_slow_look_that_a_run_overtook_is_not_recorded(workspace, daemon, monkeypatch):
+    answers, dataset_status = threading.Event(), sensors.dataset_status
+
+    def slow(project, name, tree=None):
+        status = dataset_status(project, name, tree)
+        if name == "unwatched" and status.state == "stale":
+            assert answers.wait(30)
+        return status
+
+    monkeypatch.setattr(sensors, "dataset_status", slow)
+    monkeypatch.setattr(background, "SECONDS_FOR_ONE", 0.3)
+    loaded = daemon.definitions
+    daemon.watch(loaded)
+    workspace.robodata("build", "unwatched")
+    answers.set()
+    daemon.watch(loaded)
+    assert statuses(daemon.instance, "unwatched") == ["up to date"]
+
+
+def test_many_datasets_and_mixtures_take_a_small_share_of_time(workspace, daemon, monkeypatch):
+    clock = SimpleNamespace(now=1e9, busy=0, time=lambda: clock.now)
+
+    def slow(project, name):
+        clock.now, clock.busy = clock.now + 1, clock.busy + 1
+        return Status(name, "stale", ["it changed"])
+
+    monkeypatch.setattr(sensors, "time", clock)
+    monkeypatch.setattr(sensors, "SECONDS_BETWEEN_LOOKS", 20)
+    monkeypatch.setattr(sensors, "dataset_status", slow)
+    monkeypatch.setattr(sensors, "mixture_status", slow)
+    workspace.config["mixtures"] = {f"mix{number}": {"arm": 1} for number in range(4)}
+    workspace.config["datasets"] = {f"d{number}": {"path": "source"} for number in range(4)}
+    workspace.configure(schedule="0 2 * * *")
+    loaded = daemon.definitions
+    for _ in range(20):
+        assert daemon.watch(loaded) == []
+        clock.now += 20
+    assert 9 < clock.busy < 0.1 * (clock.now - 1e9)
+
+
+def test_the_ui_is_not_corrected_while_a_job_of_the_users_may_be_building(workspace, instance):
+    write_v2(workspace.source, takes(2), [])
+    workspace.build()
+    theirs = dg.Definitions(jobs=[dg.define_asset_job("theirs")])
+    host = dg.Definitions.merge(definitions_for(workspace.config_file), theirs)
+    job, daemon = host.resolve_job_def("theirs"), Daemon(workspace, instance)
+    run = instance.create_run_for_job(job, tags={"dagster/partition": "arm"})
+    assert daemon.watch(host) == []
+    instance.report_run_failed(run)
+    assert daemon.watch(host) == [("arm", True)]

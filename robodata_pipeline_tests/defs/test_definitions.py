@@ -16,6 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
 def test_the_graph(workspace):
     workspace.config["mixtures"] = {"all": {"one": 1}, "faulty": {"two": 1}}
     workspace.configure("one", schedule={"cron": "0 2 * * *", "timezone": "europe/berlin"})
+    workspace.config["datasets"]["one"]["exports"] = {"tfrecord": {}}
     workspace.configure("both", exports={"tfrecord": {}, "processed_demos": {}})
     workspace.configure("late", schedule="0 x * * *")
     workspace.configure("broken", chunks=1)
@@ -43,6 +44,8 @@ def test_the_graph(workspace):
     del specs["mistakes_in_config"]
     for spec in specs.values():
         assert spec.description and spec.code_version and spec.kinds
+    assert specs["tfrecords"].partitions_def.get_partition_keys() == ["one", "both"]
+    assert specs["processed_demos"].partitions_def.get_partition_keys() == ["both"]
     assert specs["manifest"].partitions_def.get_partition_keys() == [
         "one",
         "both",

@@ -114,7 +114,7 @@ def test_materializing_and_a_backfill_in_the_browser(workspace):
 @pytest.mark.needs("Chromium and a server")
 def test_the_pages_show_exports_checks_and_mistakes_as_they_are(workspace):
     write_v2(workspace.source, takes(3))
-    workspace.configure("plain", validation_fraction=0.3)
+    workspace.configure("plain", validation_fraction=0.3, exports={"rlds": {}})
     workspace.configure("exported", exports={"tfrecord": {}})
     workspace.configure("lost", path="nowhere")
     workspace.configure("pick_v1.5")
@@ -129,7 +129,8 @@ def test_the_pages_show_exports_checks_and_mistakes_as_they_are(workspace):
                 page.get_by_text(text).first.wait_for()
             page.screenshot(path=workspace.folder / f"{re.sub(r'[^a-z_]+', '-', address[1:])}.png")
 
-        assets = [dg.AssetKey(name).to_graphql_input() for name in (*STAGES, "tfrecords")]
+        chosen = (*STAGES, "tfrecords", "rlds_dataset")
+        assets = [dg.AssetKey(name).to_graphql_input() for name in chosen]
         backfill = {"assetSelection": assets, "partitionNames": ["plain", "exported"]}
         page.request.post("/graphql", data={"query": BACKFILL, "variables": {"asked": backfill}})
         until(lambda: instance.get_backfills()[0].status.name.startswith("COMPLETED"), 240, 1)

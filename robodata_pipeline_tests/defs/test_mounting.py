@@ -199,3 +199,17 @@ def test_the_example(workspace, instance):
     result = job.execute_in_process(instance=instance, partition_key="arm")
     made = [event.asset_key.to_user_string() for event in result.get_asset_materialization_events()]
     assert made == ["recordings", *(f"robots/{stage}" for stage in STAGES), "policy"]
+
+
+def test_a_job_of_the_host_may_leave_out_exports_that_only_some_ask_for(workspace, instance):
+    write_v2(workspace.source, takes(2), [])
+    workspace.configure("other", exports={"rlds": {}})
+    workspace.configure(exports={"tfrecord": {}})
+    policy = dg.asset(name="policy", deps=["manifest"])(lambda: None)
+    job = dg.define_asset_job("train", [*STAGES, "policy"])
+    own = dg.Definitions(assets=[policy], jobs=[job], resources={"io_manager": dg.mem_io_manager})
+    host = dg.Definitions.merge(own, definitions_for("datasets.yaml"))
+    dg.Definitions.validate_loadable(host)
+    result = host.resolve_job_def("train").execute_in_process(None, instance, "arm")
+    made = [event.asset_key.to_user_string() for event in result.get_asset_materialization_events()]
+    assert made == [*STAGES, "policy"] and not (workspace.folder / "out/arm/exports").exists()

@@ -25,19 +25,22 @@ from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import Workspace, tree, truncate
 
 SEEDS = os.environ.get("ROBODATA_TEST_SEEDS", "1").split()
-ASSETS = {"arm": STAGES, "hand": (*STAGES, "tfrecords")}
+ASSETS = {"arm": STAGES, "hand": (*STAGES, "tfrecords"), "arm2": (*STAGES, "rlds_dataset")}
+MIXTURES = {"mix": ["hand"], "arms": ["arm", "arm2"]}
 WORDS = {"current": "up to date", "stale": "out of date", "broken": "cannot be built"}
 
 
 class Lab:
-    """`arm` is scheduled, `hand` is built only by hand, and `mix` holds `hand`."""
+    """`arm` is scheduled and `arm2` watched, and so `arms` follows. The rest is built by hand."""
 
     def __init__(self, workspace, instance, seed):
         self.workspace, self.instance, self.random = workspace, instance, random.Random(seed)
         self.recorded = {name: takes(3) for name in ASSETS}
         self.daemon, self.damaged = Daemon(workspace, instance), set()
-        workspace.config |= {"settle_seconds": 0, "mixtures": {"mix": {"hand": 1}}}
+        workspace.config["settle_seconds"] = 0
+        workspace.config["mixtures"] = {"mix": {"hand": 1}, "arms": {"parts": ["arm*"]}}
         workspace.configure("arm", "arm", schedule="0 2 * * *")
+        workspace.configure("arm2", "arm2", watch=True, exports={"rlds": {}})
         workspace.configure("hand", "hand", exports={"tfrecord": {}})
         for name in ASSETS:
             self.repair(name)
@@ -162,12 +165,13 @@ def run_some_assets(lab, ui, name):
 
 
 def run_the_mixture(lab, ui, name):
-    has_succeeded = materialize(lab.workspace, lab.instance, "mix", "mixtures")
-    assert has_succeeded == bool(lab.fresh_build("hand"))
-    assert ui.states("mix")[0] == {"mixtures": "materialized" if has_succeeded else "failed"}
+    (mixture,) = (mixture for mixture, members in MIXTURES.items() if name in members)
+    has_succeeded = materialize(lab.workspace, lab.instance, mixture, "mixtures")
+    assert has_succeeded == all(map(lab.fresh_build, MIXTURES[mixture]))
+    assert ui.states(mixture)[0] == {"mixtures": "materialized" if has_succeeded else "failed"}
     if not has_succeeded:  # what it published before may be up to date, which a tick then shows
         return tick_the_sensor(lab, ui, name)
-    return ["mix", "hand"]
+    return [mixture, *MIXTURES[mixture]]
 
 
 def tick_the_schedule(lab, ui, name):
@@ -176,10 +180,19 @@ def tick_the_schedule(lab, ui, name):
 
 
 def tick_the_sensor(lab, ui, name):
-    published = tree(lab.workspace.folder / "out")
-    assert all(has_succeeded for _, has_succeeded in lab.daemon.watch())
-    assert tree(lab.workspace.folder / "out") == published
-    return [*ASSETS, "mix"]
+    """Ticks until it launches nothing more. It builds what is watched, and nothing else."""
+    unwatched = [lab.workspace.folder / "out" / name for name in ("arm", "hand", "mix")]
+    published, can_be_built = [*map(tree, unwatched)], bool(lab.fresh_build("arm2"))
+    for _ in range(5):
+        if not (launched := lab.daemon.watch()):
+            break
+        for name, has_succeeded in launched:
+            assert has_succeeded == (can_be_built or name != "arm2")
+    assert not launched and [*map(tree, unwatched)] == published
+    if can_be_built:
+        assert lab.status("arm2").state == "current"
+        assert lab.status("arm").state != "current" or lab.status("arms").state == "current"
+    return [*ASSETS, *MIXTURES]
 
 
 @pytest.mark.needs("a server")

@@ -205,6 +205,18 @@ def test_the_sensor_asks_seldom_once_all_is_up_to_date(workspace, hub, monkeypat
     assert asked == [1, 1, 0, 0, 1]
 
 
+def test_the_sensor_downloads_nothing_of_what_is_not_watched(workspace, hub):
+    hub.commit(write_v2(workspace.source, takes(1), []))
+    workspace.configure(path=URL)
+    home = prepare_home(load_project(workspace.config_file))
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        daemon = Daemon(workspace, instance)
+        loaded = daemon.definitions
+        assert daemon.watch(loaded) == [] and hub.requests and not hub.fetched()
+        hub.requests.clear()
+        assert daemon.watch(loaded) == [] and not hub.requests
+
+
 @pytest.mark.parametrize("place", ["hub", "s3"])
 def test_the_sensor_and_schedules_notice_changes(workspace, prefix, hub, place):
     def record(count):
