@@ -49,7 +49,9 @@ def make_jobs(mount: Mount, watcher: Watcher) -> dg.Definitions:
         assets.append(mixtures_asset(mount, watcher, lambda: inner.resolve_job_def(build_job)))
         jobs.append(_job(mount, MIXTURE_JOB, assets[1], "Publishes one mixture."))
     resources = {"io_manager": dg.mem_io_manager}  # every job needs one, though ours store nothing
-    inner = dg.Definitions(assets=[*assets, *mount.upstream_specs], jobs=jobs, resources=resources)
+    # Without these, Dagster would confuse an upstream asset named `manifest` with our own.
+    upstream = [dg.AssetSpec(dep.asset_key) for dep in mount.upstream_deps]
+    inner = dg.Definitions(assets=[*assets, *upstream], jobs=jobs, resources=resources)
     return inner
 
 

@@ -61,14 +61,6 @@ class Mount:
             {dep.asset_key: dep for deps in self.upstream.values() for dep in deps}.values()
         )
 
-    @property
-    def upstream_specs(self) -> list[dg.AssetSpec]:
-        """Returns placeholder specs for the user's Dagster assets that write datasets' recordings.
-
-        Without them, Dagster would confuse an undefined asset named `manifest` with robodata's own.
-        """
-        return [dg.AssetSpec(dep.asset_key) for dep in self.upstream_deps]
-
     @cached_property
     def datasets(self) -> dg.StaticPartitionsDefinition:
         """Defines a Dagster partition for each dataset in datasets.yaml.

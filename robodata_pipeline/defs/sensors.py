@@ -187,11 +187,10 @@ def _look(
             else:
                 status = dataset_status(history.mount.project, name)
                 decision = _without_building(history, status, seen)
-    except RobodataError as error:
-        reason = str(error).removeprefix(f"{name}: ")
-        decision = _Decision(reason, Status(name, "broken", [reason]))
     except Exception as error:  # one dataset must not hold up the others
         reason = f"unexpected {type(error).__name__}; `robodata status {name}` shows it"
+        if isinstance(error, RobodataError):
+            reason = str(error).removeprefix(f"{name}: ")
         decision = _Decision(reason, Status(name, "broken", [reason]))
     return decision._replace(seconds=time.time() - began)
 
