@@ -195,10 +195,11 @@ def of_export(exported: Exported) -> dict[str, Any]:
 
 
 def of_mixture(mixed: Mixed) -> dict[str, Any]:
-    return _warnings(mixed.mixture.warnings) | {
+    return {
+        "datasets": _table(summary.MEMBER_COLUMNS, summary.member_rows(mixed.mixture)),
+        **_warnings(mixed.mixture.warnings),
         "work": "published" if mixed.is_new else "reused",
         "path": dg.MetadataValue.path(str(mixed.file)),
-        "datasets": _table(summary.MEMBER_COLUMNS, summary.member_rows(mixed.mixture)),
     }
 
 

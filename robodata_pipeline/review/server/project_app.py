@@ -61,7 +61,8 @@ def project_app(
                 await asyncio.sleep(0.2)
             else:
                 connection.close()
-                return RedirectResponse(f"http://127.0.0.1:{dagster_port}/")
+                # The graph, since the front page leaves out the runs of `robodata build`.
+                return RedirectResponse(f"http://127.0.0.1:{dagster_port}/asset-groups")
 
     async def to_dataset(scope: Scope, receive: Receive, send: Send) -> None:
         name = scope["path_params"]["name"]
