@@ -64,12 +64,12 @@ def many_episodes(folder: Path) -> Iterator[Result]:
 
 
 def ten_times_the_episodes(episodes: int, folder: Path) -> Iterator[Result]:
-    """Builds some short episodes and ten times as many. A million need 35 GB of disk."""
+    """Builds some short episodes and ten times as many. A million need 50 GB of disk."""
     costs = []
     for count in (episodes, 10 * episodes):
         project = folder / str(count)
         inputs.stamped_tables(project / "source", count, 5, 6)
-        inputs.configure(project, 2)
+        inputs.configure(project, 2, chunk=5)
         let_files_settle()
         costs.append(cost := run(BUILD, project))
         again = run(BUILD, project)
