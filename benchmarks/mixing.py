@@ -37,7 +37,7 @@ def against_one(folder: Path) -> Iterator[Result]:
     inputs.video_dataset(folder / "source", DATASETS * EPISODES_EACH, STEPS, size=(224, 224))
     for label, shards in (("JPEG", True), ("video", "video")):
         paths = _build(folder, shards)
-        rounds = [list(map(_read_apart, paths)) for _ in range(ROUNDS)]
+        rounds = [list(map(read_apart, paths)) for _ in range(ROUNDS)]
         many, one = (max(own, key=lambda read: read.rate) for own in zip(*rounds, strict=True))
         work = f"A mixture of {DATASETS} datasets, {label} shards at 224 px"
         detail = f"{one.first_batch:.2f} s for one dataset"
@@ -71,7 +71,7 @@ def _build(folder: Path, shards: bool | str) -> list[Path]:
     return [Path(build(file, name).manifest_path) for name in ("many", "one")]
 
 
-def _read_apart(path: Path) -> Reading:
+def read_apart(path: Path) -> Reading:
     command = [sys.executable, "-m", "benchmarks.mixing", str(path)]
     return Reading(*json.loads(subprocess.check_output(command, cwd=CHECKOUT)))
 
