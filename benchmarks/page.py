@@ -134,7 +134,7 @@ def playing(folder: Path) -> Iterator[Result]:
         for speed, how in (("1", "at 30 Hz"), ("2", "at double speed")):
             with browsing(server.url) as page:  # a new one, which has fetched no frame yet
                 page.goto(f"{server.url}#0")
-                page.locator("#action-plot .js-line").first.wait_for(state="attached")
+                page.locator("#action-plot .line").first.wait_for(state="attached")
                 page.get_by_label("Speed").select_option(speed)
                 gaps = np.diff(page.evaluate(_PLAY))
             detail = (

@@ -2,22 +2,32 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.measure import BUILD, ROBODATA, Result, afresh, against, best, run
 from benchmarks.mixing import read_apart
+from robodata_pipeline_tests.support import lerobot
+from robodata_pipeline_tests.support.takes import take
 
 POSES = [{"position": [0, 1, 2], "rotation": [3, 4, 5], "form": "axis_angle"}]
-FORMS = {"poses": {"kind": "relative", "poses": POSES}, "subtracted": {"kind": "relative"}}
+FORMS = {
+    "poses": {"kind": "relative", "poses": POSES},
+    "subtracted": {"kind": "relative", "dimensions": [0, 1, 2, 3, 4, 5]},
+}
 
 
 def against_subtracting(episodes: int, folder: Path) -> Iterator[Result]:
     steps = inputs.video_dataset(folder / "source", episodes, 200, size=(224, 224))
+    for wide in (take(number, steps, 6, 6) for number in range(episodes)):
+        angles = replace(wide, state=wide.state / 10, action=wide.action / 10)  # within a turn
+        path = lerobot.table_path(folder / "source", wide.number)
+        lerobot.write_table(path, lerobot.table_of(angles))
     work = f"Relative poses over subtracting, {episodes * steps:,} samples"
     stats = [*ROBODATA, "stats", "source", "--action-form", "relative"]
-    commands = [*stats, "--poses", json.dumps(POSES)], stats
+    commands = [*stats, "--poses", json.dumps(POSES)], [*stats, "--dimensions", "0,1,2,3,4,5"]
     poses, plain = best(*(partial(run, command, folder) for command in commands))
     yield Result(
         f"{work}: time of `stats`", poses.wall / plain.wall, against(poses.wall, plain.wall)
