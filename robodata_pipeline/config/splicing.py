@@ -39,7 +39,10 @@ def spliced(
     marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     encoding = marks.get(content[:2], "utf-8")
     with suppress(RobodataError, yaml.YAMLError, KeyError):
-        if is_right(changed := change(content.decode(encoding)).encode(encoding)):
+        text = content.decode(encoding)
+        newline = "\r" if "\r" in text and "\n" not in text else "\n"  # `change` knows LF and CRLF
+        changed = change(text.replace(newline, "\n")).replace("\n", newline).encode(encoding)
+        if is_right(changed):
             return changed
     raise RobodataError(f"cannot edit {file} as it is written. {remedy}")
 

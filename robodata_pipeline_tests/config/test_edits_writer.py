@@ -40,6 +40,7 @@ episodes:   # note-2
 FILES = [
     BY_HAND,
     BY_HAND.replace("\n", "\r\n"),
+    BY_HAND.replace("\n", "\r"),
     "\ufeffepisodes:\n  1:\n    drop: true\n    keep: [2, 3]",
     "",
     "\ufeff",
@@ -88,7 +89,8 @@ def test_any_edits_to_any_layout_keep_the_comments_and_the_other_edits(original,
         assert meaning(text) == {key: one for key, one in expected.items() if one}
     assert sorted(re.findall(r"# note-\d+", text)) == sorted(re.findall(r"# note-\d+", original))
     assert text.startswith("\ufeff") == original.startswith("\ufeff")
-    assert text.count("\r\n") == (text.count("\n") if "\r\n" in original else 0)
+    line_ends = re.compile(r"\r\n?|\n")
+    assert set(line_ends.findall(text)) <= set(line_ends.findall(original) or ["\n"])
 
 
 @given(st.integers(7, 9), EDITS)
