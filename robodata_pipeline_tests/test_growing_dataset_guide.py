@@ -41,7 +41,7 @@ WANTED = [name for name in BY_NAME if name not in FAILED and not name.startswith
 SMALL_AND_SHORT = shlex.split(
     "--policy.device=cpu --policy.pretrained_backbone_weights=null --policy.dim_model=32 "
     "--policy.dim_feedforward=32 --policy.chunk_size=4 --policy.n_action_steps=4 "
-    "--trackio.enable=false --batch_size=2 --num_workers=0 --steps=2 --log_freq=1"
+    "--batch_size=2 --num_workers=0 --steps=2 --log_freq=1"
 )
 
 

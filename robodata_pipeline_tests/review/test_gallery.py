@@ -72,7 +72,8 @@ def test_thirty_are_reworded_in_five_actions_and_one_fails_in_one(workspace):
 
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         page.get_by_role("button", name="Build and train").click()
-        expect(page.locator("#commands li").last).to_contain_text("lerobot-train")
+        for words in ("lerobot-train", "--policy.push_to_hub=false", "--trackio.enable=false"):
+            expect(page.locator("#commands li").last).to_contain_text(words)
         page.get_by_role("button", name="Copy").first.click()
         expect(page.get_by_role("button", name="Copied")).to_be_visible()
         assert page.evaluate("navigator.clipboard.readText()") == "robodata build arm"

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 
 def training_command(repo_id: str, root: str) -> list[str]:
-    """Returns the `lerobot-train` command for a LeRobot dataset's folder, in three parts."""
+    """Returns the `lerobot-train` command for a LeRobot dataset's folder, in three parts.
+
+    By default lerobot uploads the policy, and with Trackio the run's log. This does neither.
+    """
     return [
-        "lerobot-train --policy.type=act --policy.push_to_hub=false",
+        "lerobot-train --policy.type=act --policy.push_to_hub=false --trackio.enable=false",
         f"--dataset.repo_id={shlex.quote(repo_id)}",
         f"--dataset.root={shlex.quote(root)}",
     ]
