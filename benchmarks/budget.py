@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from unittest.mock import patch
 
 from benchmarks import inputs
@@ -52,8 +53,10 @@ def _first_build(folder: Path) -> tuple[Cost, int]:
     def watch() -> None:
         while not done.wait(0.05):
             with suppress(FileNotFoundError):  # a file went while the others were counted
-                files = (path for path in (folder / MIRRORS).rglob("*") if not path.is_symlink())
-                sizes.append(sum(path.stat().st_size for path in files if path.is_file()))
+                found = map(Path.lstat, (folder / MIRRORS).rglob("*"))
+                # By inode, or a download that is renamed meanwhile would count under both names.
+                files = {file.st_ino: file.st_size for file in found if S_ISREG(file.st_mode)}
+                sizes.append(sum(files.values()))
 
     for output in ("out", ".robodata"):
         shutil.rmtree(folder / output, ignore_errors=True)
