@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 CLIENT_FILES = $(filter-out %.typed,$(shell sed -n 's|^"../\(robodata[^"]*\).*|\1|p' client/pyproject.toml))
 
+# Without bytecode, every process that a test starts is slow.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo ui test lint bench constraints
 
 install: .venv/installed
