@@ -111,6 +111,7 @@ def test_strips_play_under_the_pointer_and_the_page_remembers(workspace):
         page.get_by_label("Where").fill("episode < 2")
         press(page, "Enter")
         page.get_by_role("button", name="Episode", exact=True).click()
+        expect(page.locator("th.episode")).to_have_attribute("aria-sort", "ascending")
         page.get_by_role("button", name="Episode", exact=True).click()
         expect(page.locator("tbody a")).to_have_text(["1", "0"])
         expect(page.get_by_role("alert")).not_to_contain_text("where")
