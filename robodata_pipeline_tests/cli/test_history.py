@@ -14,9 +14,9 @@ from robodata_pipeline.loader import open_dataset
 from robodata_pipeline.review.folding import fold_warnings
 from robodata_pipeline_tests.exports.test_lerobot import TOP
 from robodata_pipeline_tests.format.test_stored import STORED
-from robodata_pipeline_tests.publish.test_buckets import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet
 from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.publishing import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import tree, truncate
 

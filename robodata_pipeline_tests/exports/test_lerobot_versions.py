@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from robodata_pipeline.core.errors import RobodataError
 from robodata_pipeline.publish.journal import JOURNAL, STAMP
 from robodata_pipeline_tests.exports.test_lerobot import BOTH, VERSIONS, export
-from robodata_pipeline_tests.publish.test_buckets import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.exported import EXPORT, ExportedSet, lines
 from robodata_pipeline_tests.support.lerobot import edit_info, edit_json, key, write_v2
+from robodata_pipeline_tests.support.publishing import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import (
     ROBODATA,

@@ -18,11 +18,11 @@ from robodata_pipeline.media.tfrecord.framing import read_record, record_offsets
 from robodata_pipeline.media.tfrecord.messages import parse_example
 from robodata_pipeline.sources.rlds.features import read_leaves
 from robodata_pipeline_tests.exports.test_lerobot_versions import contents
-from robodata_pipeline_tests.publish.test_buckets import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.buckets import on_both_stores
 from robodata_pipeline_tests.support.columns import add_columns
 from robodata_pipeline_tests.support.lerobot import key, write_v2
 from robodata_pipeline_tests.support.media import encode
+from robodata_pipeline_tests.support.publishing import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.takes import TASKS, picture, read_picture, takes
 from robodata_pipeline_tests.support.tensorflow import ask_tfds
 from robodata_pipeline_tests.support.workspace import flip_byte

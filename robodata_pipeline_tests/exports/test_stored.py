@@ -8,9 +8,9 @@ from robodata_pipeline.storage.opening import open_folder
 from robodata_pipeline_tests.exports.test_lerobot import TOP
 from robodata_pipeline_tests.exports.test_lerobot_versions import contents
 from robodata_pipeline_tests.format.test_stored import STORED
-from robodata_pipeline_tests.publish.test_buckets import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.exported import ExportedSet
 from robodata_pipeline_tests.support.lerobot import write_v2
+from robodata_pipeline_tests.support.publishing import needs_server, prefix  # noqa: F401
 from robodata_pipeline_tests.support.takes import take
 
 RECORDED = [take(number, 3) for number in range(3)]  # 0 is dropped, and 1 is held out

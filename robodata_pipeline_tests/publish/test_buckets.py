@@ -1,5 +1,6 @@
+"""Publishing to a bucket gives what a folder does, also with several publishers at once."""
+
 import shutil
-import subprocess
 import time
 from dataclasses import replace
 
@@ -14,62 +15,16 @@ from robodata_pipeline.media.mp4 import H264Encoder
 from robodata_pipeline.normalize import Normalizer
 from robodata_pipeline.pipeline.build import open_build
 from robodata_pipeline.pipeline.paths import project_output
-from robodata_pipeline_tests.support.buckets import on_both_stores, on_gcs
+from robodata_pipeline_tests.support.buckets import on_both_stores
 from robodata_pipeline_tests.support.lerobot import write_v2
-from robodata_pipeline_tests.support.s3 import KEY, SECRET, FlakyProxy
+from robodata_pipeline_tests.support.publishing import PIPED, build, needs_server
 from robodata_pipeline_tests.support.takes import take, takes
 from robodata_pipeline_tests.support.workspace import (
     ROBODATA,
     Workspace,
-    free_port,
     running,
-    tree,
     until,
 )
-
-PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-needs_server = pytest.mark.needs("an S3 server or an emulator of GCS")
-
-
-class Prefix:
-    """Looks at what was published, without fsspec."""
-
-    def __init__(self, server, name):
-        self.server, self.key = server, f"{name}/arm/"
-        self.url = f"{server.scheme}://robots/{name}"
-
-    def listing(self):
-        found = self.server.times(self.key)
-        return {key.removeprefix(self.key): time for key, time in found.items()}
-
-    def read(self, name):
-        return self.server.get(self.key + name)
-
-    def spoil(self, name):
-        self.server.put(self.key + name, self.read(name)[::-1])
-
-    def delete(self, *names):
-        for name in names:
-            self.server.delete(self.key + name)
-
-    def leases(self):
-        return [name for name in self.listing() if name.startswith(".robodata-leases/")]
-
-    def version(self, version):
-        names = (name for name in self.listing() if name.startswith(version))
-        return {name.removeprefix(f"{version}/"): self.read(name) for name in names}
-
-
-@pytest.fixture
-def prefix(server, workspace):
-    prefix = Prefix(server, workspace.folder.name)
-    workspace.config["output"] = prefix.url
-    return prefix
-
-
-def build(workspace, **settings):
-    workspace.configure(**settings)
-    return workspace.run_stages().packed.manifest.version
 
 
 @needs_server
@@ -161,40 +116,6 @@ def test_video_shards_grow_there_from_the_published_videos(workspace, prefix, mo
 
 
 @needs_server
-def test_a_server_that_stops_leaves_the_old_version_and_the_upload_resumes(
-    workspace, server, prefix
-):
-    write_v2(workspace.source, [take(number, 500) for number in range(4)], [])
-    old = build(workspace)
-    whole = prefix.version(old)
-    workspace.configure(max_samples=10)
-
-    def uploaded():
-        return {
-            name: modified
-            for name, modified in prefix.listing().items()
-            if name.endswith(".tar") and old not in name
-        }
-
-    with running([*ROBODATA, "build"], **PIPED) as process:
-        before = until(lambda: len(found := uploaded()) > 5 and found, pause=0.01)
-        server.kill()
-        printed = process.communicate(timeout=120)[0]
-    server.start()
-    assert (
-        process.returncode == 1 and "cannot reach s3://" in printed and "Traceback" not in printed
-    )
-    assert (
-        f"version {old} is whole" in workspace.robodata("verify", "arm")
-        and prefix.version(old) == whole
-    )
-
-    workspace.run_stages()
-    assert before.items() < uploaded().items() and len(uploaded()) == 200
-    assert "200 shards" in workspace.robodata("verify", "arm")
-
-
-@needs_server
 @pytest.mark.parametrize("other_chunk", [50, 7])
 def test_two_publishers_at_once(workspace, prefix, other_chunk):
     write_v2(workspace.source, [take(number, 100) for number in range(4)], [])
@@ -279,16 +200,6 @@ def test_publishers_of_exports_take_turns(workspace, prefix):
     assert "equal" in other.robodata("verify", "arm", "--source", "--config", other.config_file)
 
 
-@pytest.fixture
-def proxy(server, prefix, monkeypatch):
-    """Stands before the server, for a client that has no retry settings."""
-    with FlakyProxy(server.endpoint) as proxy:
-        monkeypatch.setenv(server.endpoint_variable, proxy.endpoint)
-        monkeypatch.delenv("AWS_MAX_ATTEMPTS", raising=False)
-        monkeypatch.delenv("AWS_RETRY_MODE", raising=False)
-        yield proxy
-
-
 @needs_server
 @on_both_stores
 def test_unchanged_shards_are_copied_on_the_server_unless_damaged(workspace, prefix, proxy):
@@ -304,170 +215,3 @@ def test_unchanged_shards_are_copied_on_the_server_unless_damaged(workspace, pre
     assert proxy.sent < sum(map(len, version.values())) / 5
     (here := Workspace(workspace.folder / "here")).folder.mkdir()
     assert version == here.build(path=workspace.source, **settings).files()
-
-
-@needs_server
-@pytest.mark.parametrize("fault", [500, 503, "no answer", "half an answer"])
-def test_training_outlasts_an_outage(workspace, prefix, proxy, monkeypatch, fault):
-    write_v2(workspace.source, takes(), [])
-    build(workspace, max_samples=20)
-    dataset = open_dataset(f"{prefix.url}/arm")
-    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)  # so that a short outage outlasts s3fs
-    proxy.fail(fault, seconds=3)
-    assert len({sample["__key__"] for sample in dataset}) == 54 and proxy.failures
-
-
-@needs_server
-def test_a_build_outlasts_an_outage(workspace, prefix, proxy):
-    write_v2(workspace.source, takes(), [])
-
-    def fail_at_the_first_shard(method, path):
-        if method == "PUT" and path.endswith(".tar") and not proxy.failures:
-            proxy.fail(500, seconds=2)
-
-    proxy.on_request = fail_at_the_first_shard
-    build(workspace)
-    assert proxy.failures and "is whole" in workspace.robodata("verify", "arm")
-
-
-@needs_server
-@pytest.mark.parametrize(
-    ("setting", "attempts"),
-    [("AWS_MAX_ATTEMPTS=2", 2), ("AWS_RETRY_MODE=standard", 3), ("max_attempts=1", 1)],
-)
-def test_the_users_retry_settings_win(workspace, prefix, proxy, monkeypatch, setting, attempts):
-    if setting.startswith("AWS_"):
-        monkeypatch.setenv(*setting.split("="))
-    else:
-        (file := workspace.folder / "aws-config").write_text(f"[default]\n{setting}")
-        monkeypatch.setenv("AWS_CONFIG_FILE", str(file))
-    proxy.fail(500, seconds=600)
-    with pytest.raises(RobodataError, match="S3 answered 500"):
-        Normalizer.from_manifest(f"{prefix.url}/arm")
-    assert proxy.failures == attempts
-
-
-@needs_server
-def test_a_long_outage_ends_in_an_error(prefix, proxy, monkeypatch, caplog):
-    monkeypatch.setattr("robodata_pipeline.storage.retrying.RETRY_SECONDS", 2)
-    proxy.fail(503, seconds=600)
-    started = time.monotonic()
-    with pytest.raises(RobodataError, match="S3 answered 503"):
-        Normalizer.from_manifest(f"{prefix.url}/arm")
-    assert 2 < time.monotonic() - started < 40
-    assert "Trying again for up to 2 s" in caplog.text
-
-
-@needs_server
-@pytest.mark.parametrize(
-    ("status", "code", "remedy"),
-    [
-        (501, "NotImplemented", "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"),
-        (400, "XAmzContentSHA256Mismatch", "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"),
-        (507, "XMinioStorageFull", "is full"),
-        (403, "QuotaExceeded", "is full"),
-        (500, "InternalError", "its free space"),
-        (400, "ExpiredToken", "Renew them"),
-        (403, "RequestTimeTooSkewed", "clock is wrong"),
-        (418, "Teapot", "Look that code up"),
-    ],
-)
-def test_a_refusal_has_its_code_and_a_remedy(
-    workspace, prefix, proxy, monkeypatch, status, code, remedy
-):
-    write_v2(workspace.source, takes(1), [])
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    proxy.on_request = lambda method, path: proxy.fail((status, code), 60 * (method == "PUT"))
-    message = workspace.refusal()
-    assert f"S3 answered {status} {code} for s3://" in message and remedy in message
-    assert "network" not in message and KEY not in message
-
-
-@needs_server
-@on_gcs
-@pytest.mark.parametrize(
-    ("status", "remedy"), [(401, "gcloud auth"), (403, "gcloud"), (418, "URL")]
-)
-def test_a_refusal_of_gcs_has_a_remedy(workspace, prefix, proxy, status, remedy):
-    write_v2(workspace.source, takes(1), [])
-    proxy.fail((status, "Refused"), 60)
-    message = workspace.refusal()
-    assert f"answered {status} for gs://" in message and remedy in message and KEY not in message
-
-
-@needs_server
-@on_gcs
-@pytest.mark.parametrize("fault", [503, "half an answer"])
-def test_training_outlasts_an_outage_of_gcs(workspace, prefix, proxy, fault):
-    write_v2(workspace.source, takes(), [])
-    build(workspace, max_samples=20)
-    dataset = open_dataset(f"{prefix.url}/arm")
-    proxy.fail(fault, seconds=0.9)
-    assert len({sample["__key__"] for sample in dataset}) == 54 and proxy.failures
-
-
-@needs_server
-@pytest.mark.parametrize(
-    ("given", "token"),
-    [
-        ({}, "anon"),
-        ({"GOOGLE_APPLICATION_CREDENTIALS": "key.json"}, "google_default"),
-        ({"CLOUDSDK_CONFIG": "gcloud"}, "google_default"),
-        ({"CLOUDSDK_CONFIG": "gcloud", "STORAGE_EMULATOR_HOST": "127.0.0.1:1"}, "anon"),
-    ],
-)
-def test_gcsfs_is_never_left_to_search_for_credentials(workspace, monkeypatch, given, token):
-    def refuse(self, **options):
-        raise RobodataError(options["token"])
-
-    monkeypatch.setattr("gcsfs.core.GCSFileSystem.__init__", refuse)
-    monkeypatch.setenv("HOME", str(workspace.folder))
-    for variable in ("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "STORAGE_EMULATOR_HOST"):
-        monkeypatch.setenv(variable, given.get(variable, ""))
-    (workspace.folder / "gcloud").mkdir()
-    (workspace.folder / "gcloud/application_default_credentials.json").touch()
-    with pytest.raises(RobodataError, match=token):
-        open_dataset("gs://robots/arm")
-
-
-@needs_server
-@pytest.mark.parametrize(
-    ("variable", "value", "expected"),
-    [
-        ("AWS_SECRET_ACCESS_KEY", f"{SECRET}-wrong", "is denied"),
-        ("AWS_ACCESS_KEY_ID", "", "no credentials"),
-        ("AWS_ENDPOINT_URL", f"http://{KEY}:{SECRET}@127.0.0.1:{{port}}", "cannot reach"),
-        ("UNRELATED", "", "arm: built"),
-    ],
-    ids=["denied", "none", "unreachable", "fine"],
-)
-def test_no_secret_reaches_a_log_or_a_file(
-    workspace, prefix, monkeypatch, variable, value, expected
-):
-    write_v2(workspace.source, takes(1), [])
-    workspace.configure()
-    monkeypatch.setenv(variable, value.format(port=free_port()))
-    printed = workspace.start("build").communicate(timeout=120)[0]
-    assert expected in printed
-    stored = [
-        *tree(workspace.folder).values(),
-        *map(prefix.read, prefix.listing()),
-        printed.encode(),
-    ]
-    assert not any(secret.encode() in content for content in stored for secret in (KEY, SECRET))
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        f"s3://{KEY}:{SECRET}@robots/x",
-        f"s3://robots/x?key={SECRET}",
-        f"gs://robots/x?access_token={SECRET}",
-        "az://robots",
-    ],
-)
-def test_a_url_that_will_not_do_is_not_repeated(workspace, url):
-    workspace.config["output"] = url
-    workspace.configure()
-    message = workspace.robodata("build", status=1)
-    assert "s3://bucket/prefix" in message and SECRET not in message

@@ -1,0 +1,1 @@
+from robodata_pipeline_tests.support.publishing import prefix, proxy  # noqa: F401
