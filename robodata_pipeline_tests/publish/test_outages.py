@@ -124,7 +124,7 @@ def test_a_refusal_has_its_code_and_a_remedy(
 ):
     write_v2(workspace.source, takes(1), [])
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    proxy.on_request = lambda method, path: proxy.fail((status, code), 60 * (method == "PUT"))
+    proxy.on_request = lambda method, path: (status, code) if method == "PUT" else None
     message = workspace.refusal()
     assert f"S3 answered {status} {code} for s3://" in message and remedy in message
     assert "network" not in message and KEY not in message

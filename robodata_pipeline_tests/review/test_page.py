@@ -2,15 +2,15 @@
 
 import base64
 import re
-import threading
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
 from robodata_pipeline_tests.support.lerobot import edit_json, write_v2
+from robodata_pipeline_tests.support.loopback import LoopbackServer
 from robodata_pipeline_tests.support.media import decode
 from robodata_pipeline_tests.support.reviewing import (
     browsing,
@@ -238,15 +238,13 @@ def test_another_page_in_the_same_browser_can_neither_write_nor_read(workspace):
     write_v2(workspace.source, takes(2))
     workspace.configure()
     (site := workspace.folder / "site").mkdir()
-    handler = partial(SimpleHTTPRequestHandler, directory=site)
     with (
-        ThreadingHTTPServer(("127.0.0.1", 0), handler) as other,
+        LoopbackServer(partial(SimpleHTTPRequestHandler, directory=site)) as other,
         reviewing(workspace.folder) as server,
-        browsing(other_url := f"http://127.0.0.1:{other.server_port}") as page,
+        browsing(other.endpoint) as page,
     ):
-        threading.Thread(target=other.serve_forever, daemon=True).start()
         page.route(f"{server.url}**", lambda route: route.continue_())
-        page.goto(other_url)
+        page.goto(other.endpoint)
         outcomes = page.evaluate(
             """([url, change]) => Promise.allSettled([
               fetch(`${url}api/dataset`),

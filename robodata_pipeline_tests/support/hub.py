@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
+
+from robodata_pipeline_tests.support.loopback import LoopbackServer
 
 TOKEN = "hf_dummy_token_of_the_tests"
 SIGNATURE = "dummy-signature"
@@ -16,12 +16,11 @@ URL = f"hf://datasets/{REPOSITORY}"
 LARGE = (".mp4", ".parquet", ".h5", ".hdf5", ".zip")
 
 
-class HubServer(ThreadingHTTPServer):
+class HubServer(LoopbackServer):
     """It has one private dataset. Large files are redirected to a signed URL, as the Hub's are."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), HubHandler)
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(HubHandler)
         self.commits, self.branches = {}, {}
         self.requests = []
         self.sent = []  # each file's name, with the first byte that was asked for
@@ -31,11 +30,6 @@ class HubServer(ThreadingHTTPServer):
         self.intercept = lambda what: None
         # Given a name and its bytes, yields the pieces to send, or an HTTP status.
         self.send = lambda name, content: [content]
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
     def environment(self, home):
         return {
@@ -142,9 +136,8 @@ class HubHandler(BaseHTTPRequestHandler):
         self.send_response(206 if is_range else 200)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
-        with suppress(ConnectionError):  # the client was killed
-            for piece in pieces:
-                self.wfile.write(piece)
+        for piece in pieces:
+            self.wfile.write(piece)
         return None
 
     def _answer(self, status, value=None, headers=None):
@@ -152,9 +145,8 @@ class HubHandler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, text in {"Content-Length": str(len(content)), **(headers or {})}.items():
             self.send_header(name, text)
-        with suppress(ConnectionError):  # the client gave up
-            self.end_headers()
-            self.wfile.write(content)
+        self.end_headers()
+        self.wfile.write(content)
 
     def log_message(self, *arguments):
         pass

@@ -4,12 +4,12 @@ import http.client
 import json
 import os
 import subprocess
-import threading
 import time
 from contextlib import ExitStack, closing
 from functools import cached_property
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
+from robodata_pipeline_tests.support.loopback import LoopbackServer
 from robodata_pipeline_tests.support.workspace import free_port, running, until
 
 KEY, SECRET = "dummy-access-key", "dummy-secret-key"
@@ -105,19 +105,14 @@ class S3Server(ExitStack):
             return False
 
 
-class FlakyProxy(ThreadingHTTPServer):
+class FlakyProxy(LoopbackServer):
     def __init__(self, target):
-        super().__init__(("127.0.0.1", 0), _Relay)
+        super().__init__(_Relay)
         self.target = target.removeprefix("http://")
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.sent = 0  # bytes, towards the server
+        # May return a fault, as `fail` takes, for that request alone.
         self.on_request = lambda method, path: None
         self.fault, self.failing_until, self.failures = None, 0, 0
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
     def fail(self, fault, seconds):
         """`fault` is an HTTP status, one with a code, "no answer", "half an answer" or "zeros"."""
@@ -131,8 +126,9 @@ class _Relay(BaseHTTPRequestHandler):
         proxy, self.close_connection = self.server, True
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.sent += len(sent)
-        proxy.on_request(self.command, self.path)
-        fault = proxy.fault if time.monotonic() < proxy.failing_until else None
+        fault = proxy.on_request(self.command, self.path)
+        if time.monotonic() < proxy.failing_until:
+            fault = proxy.fault
         proxy.failures += bool(fault)
         if isinstance(fault, int):
             self.send_error(fault)

@@ -103,12 +103,11 @@ def test_one_object_is_a_source_and_a_cut_download_resumes(workspace, prefix, se
 
     def fail_the_third(method, path):
         got.extend([path] * (is_download(method, path, ".hdf5")))
-        server.proxy.fail("half an answer", 60 * (len(got) >= 3))
+        return "half an answer" if len(got) >= 3 else None
 
     server.proxy.on_request = fail_the_third
     assert "cannot reach" in workspace.refusal(path=f"{prefix.url}/episode_1.hdf5")
     before = len(got)
-    server.proxy.fail(None, 0)
     server.proxy.on_request = prefix.note
     published = workspace.build(path=f"{prefix.url}/episode_1.hdf5")
     published.assert_holds(takes(2)[1:], ["top", "wrist", "side"], tasks=[""] * 3)
@@ -154,7 +153,7 @@ def test_a_wrong_answer_is_not_kept(workspace, prefix, server):
     faults = ["zeros"]
 
     def spoil_once(method, path):
-        server.proxy.fail(faults.pop() if faults and is_table(method, path) else None, 60)
+        return faults.pop() if faults and is_table(method, path) else None
 
     server.proxy.on_request = spoil_once
     workspace.build(path=prefix.url).assert_holds(takes(1), [])
@@ -172,7 +171,13 @@ def test_ctrl_c_ends_a_download_that_stands_still(workspace, prefix, server):
     write_v2(workspace.source, takes(2), [])
     prefix.upload()
     stalled, over = threading.Event(), threading.Event()
-    server.proxy.on_request = lambda *request: is_table(*request) and (stalled.set(), over.wait(60))
+
+    def stall(method, path):
+        if is_table(method, path):
+            stalled.set()
+            over.wait(60)
+
+    server.proxy.on_request = stall
     try:
         assert_ctrl_c_ends(["stats", prefix.url], stalled)
     finally:
