@@ -96,7 +96,7 @@ def write_files(
 class _Packer:
     """A writer of shards that shares the work among the workers.
 
-    It takes one pass if the samples fit in memory, and else two.
+    It takes one pass if what the samples are made from fits in memory, and else two.
     """
 
     def __init__(
@@ -112,6 +112,9 @@ class _Packer:
         self._memory = context.pack_memory or page_cache.usable_memory() // 2
         self.sizes = Assembler(table, sample).sample_sizes()
         self._total = int(self.sizes.sum(dtype=np.int64))
+        # Only what is read must stay in memory. Without large images, that is far less than what
+        # is written, since each action lies in many samples' chunks.
+        self._most_in_one_pass = self._memory * self._total // table.bytes_to_read()
 
     def pack(self, shards: list[Shard]) -> Iterator[tuple[Shard, Written]]:
         """Returns an iterator that writes the shards and yields each with its size and checksum.
@@ -125,7 +128,7 @@ class _Packer:
         for shard, size in zip(shards, sizes.tolist(), strict=True):
             by_division[shard.division] += size
         # Two passes rely on one machine's file cache, which a cluster does not have.
-        in_buckets = workers.are_local and max(by_division.values()) > self._memory
+        in_buckets = workers.are_local and max(by_division.values()) > self._most_in_one_pass
         if isinstance(destination.folder, LocalFolder):
             stored = int(sizes[[shard.name in self._wanted for shard in shards]].sum())
             if in_buckets and same_disk(destination.scratch, self._table.folder):
@@ -142,12 +145,12 @@ class _Packer:
     ) -> Iterator[tuple[Shard, Written]]:
         """Writes shards straight from the episode cache, as many at a time as fit in memory."""
         workers, divisions = self._context.workers, list(sizes)
-        memory = self._memory if workers.are_local else sum(sizes.values())
-        for together in slices(list(sizes.values()), memory):
+        at_once = self._most_in_one_pass if workers.are_local else sum(sizes.values())
+        for together in slices(list(sizes.values()), at_once):
             chosen = set(divisions[together])
             some = [shard for shard in shards if shard.division in chosen]
             rows = range(some[0].division.rows.start, some[-1].division.rows.stop)
-            fits = self.sizes[rows.start : rows.stop].sum(dtype=np.int64) <= 2 * memory
+            fits = self.sizes[rows.start : rows.stop].sum(dtype=np.int64) <= 2 * at_once
             uses_many_rows = sum(shard.samples for shard in some) > len(rows) // 10
             if workers.are_local and fits and uses_many_rows:
                 with SpanReader(self._table.stream_paths()) as reader:

@@ -145,6 +145,12 @@ class RowTable:
             count = min(self.rows_at_once, rows.stop - first)
             yield np.fromfile(path, self._step, count, offset=first * size)
 
+    def bytes_to_read(self) -> int:
+        """Counts the bytes that packing all samples reads: this table, and its images and texts."""
+        own = sum((self.folder / name).stat().st_size for name in ("steps", "actions"))
+        copied = (steps["copied"]["size"].sum(dtype=np.int64) for steps in self.all_steps())
+        return own + int(sum(copied))
+
     def actions(self, steps: NDArray[Any], chunk: int) -> Floats:
         """Reads each sample's previous action and its action chunk, as [N, 1 + chunk, A].
 

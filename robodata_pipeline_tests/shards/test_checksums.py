@@ -23,14 +23,18 @@ def checksums_by_tarfile(shard):
     return [xxh3_64_intdigest(content[a:b]) for a, b in pairwise([*starts, len(content)])]
 
 
-@pytest.mark.parametrize("memory", [{}, {"pack_memory_mb": 0.1}], ids=["one pass", "two passes"])
+@pytest.mark.parametrize("passes", [1, 2])
 @pytest.mark.parametrize(
     "lost",
     [["checksums.bin"], ["shard-00001.tar"], ["checksums.bin", "val-00000.tar"], ["index.bin"]],
 )
-def test_each_sample_has_one_and_a_repair_writes_only_what_is_lost(workspace, memory, lost):
+def test_each_sample_has_one_and_a_repair_writes_only_what_is_lost(
+    workspace, passes, lost, monkeypatch
+):
     write_v2(workspace.source, takes(6), ["top"], stills="JPEG")
-    workspace.config |= memory
+    if passes == 2:
+        workspace.config |= {"pack_memory_mb": 0.002}
+        monkeypatch.delattr("robodata_pipeline.shards.packing.write_shard")
     published = workspace.build(**SETTINGS)
     shards = published.shards() + published.shards("validation")
     expected = [one for shard in shards for one in checksums_by_tarfile(published.folder / shard)]

@@ -90,10 +90,18 @@ def test_packing_in_buckets_gives_the_same_bytes(workspace, workers, monkeypatch
     settings = {"max_samples": 9, "validation_fraction": 0.3}
     whole = workspace.build(**settings).files()
     shutil.rmtree(workspace.folder / "out")
-    workspace.config |= {"workers": workers, "pack_memory_mb": 0.2}
+    workspace.config |= {"workers": workers, "pack_memory_mb": 0.03}
     monkeypatch.delattr("robodata_pipeline.shards.packing.write_shard")
     published = workspace.build(**settings)
     assert published.files() == whole
     for shard in published.shards()[::2]:
         (published.folder / shard).unlink()
     assert workspace.build(**settings).files() == whole
+
+
+def test_shards_larger_than_memory_take_one_pass_if_their_inputs_fit(workspace, monkeypatch):
+    write_v2(workspace.source, takes(8), cameras=[])
+    workspace.config |= {"pack_memory_mb": 0.03}
+    monkeypatch.delattr("robodata_pipeline.shards.packing.write_spill_file")
+    published = workspace.build(max_samples=9)
+    assert sum((published.folder / shard).stat().st_size for shard in published.shards()) > 300_000
