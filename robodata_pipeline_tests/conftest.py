@@ -43,6 +43,15 @@ def clean_environment(monkeypatch):
         gcsfs.GCSFileSystem.clear_instance_cache()
 
 
+@pytest.fixture(autouse=True)
+def usual_priority():
+    """Fails a test that leaves real-time priority behind, with which a later one would hang."""
+    policy = getattr(os, "sched_getscheduler", lambda _: None)
+    before = policy(0)
+    yield
+    assert policy(0) == before
+
+
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,7 +1,10 @@
 """What a LeRobot export holds."""
 
 import json
+import os
+from contextlib import suppress
 
+import av
 import h5py
 import numpy as np
 import pytest
@@ -127,6 +130,25 @@ def test_colours_and_sizes_survive(workspace, codec, size):
     assert exported.info["features"][key("top")]["shape"] == [*size, 3]
     assert exported.info["features"][key("top")]["info"]["video.codec"] == codec
     assert_faithful(exported.episodes[0].images(key("top"))[1], image)
+
+
+@pytest.mark.needs("root on Linux, where the AV1 encoder takes real-time priority")
+def test_encoding_av1_leaves_every_thread_its_priority(workspace, monkeypatch):
+    write_images(workspace, [scenery((96, 128))] * 3)
+    policies = []
+
+    class WatchedFrame:
+        @staticmethod
+        def from_numpy_buffer(*arguments, make=av.VideoFrame.from_numpy_buffer):
+            for thread in os.listdir("/proc/self/task"):
+                with suppress(ProcessLookupError):
+                    policies.append(os.sched_getscheduler(int(thread)))
+            return make(*arguments)
+
+    usual = os.sched_getscheduler(0)
+    monkeypatch.setattr(av, "VideoFrame", WatchedFrame)
+    export(workspace, {"codec": "av1"}, fps=10)
+    assert set(policies) == {usual}
 
 
 @pytest.mark.parametrize(

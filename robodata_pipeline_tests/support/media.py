@@ -1,10 +1,13 @@
 import io
 import os
+from contextlib import nullcontext
 from fractions import Fraction
 
 import av
 import numpy as np
 from PIL import Image
+
+from robodata_pipeline.core.priority import keeping_priority
 
 os.environ["SVT_LOG"] = "1"  # the AV1 encoder's banner
 
@@ -63,7 +66,8 @@ def write_video(
                     format=pixels, dst_colorspace=matrix, dst_color_range=colour[1]
                 )
             frame.pts = ticks[index] if ticks else index
-            container.mux(stream.encode(frame))
+            with nullcontext() if index else keeping_priority():  # the first opens the encoder
+                container.mux(stream.encode(frame))
         container.mux(stream.encode())
 
 

@@ -10,6 +10,7 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from robodata_pipeline.core.errors import RobodataError
+from robodata_pipeline.core.priority import keeping_priority
 from robodata_pipeline.exports.lerobot import LeRobotExporter
 from robodata_pipeline.exports.lerobot.coding import Coding
 from robodata_pipeline.exports.lerobot.packets import MP4_OPTIONS
@@ -66,7 +67,8 @@ def encode_video(
         context.pix_fmt, context.thread_count = pixels, 1
         context.colorspace, context.color_range = coding.matrix, coding.levels
         try:
-            context.open()
+            with keeping_priority():
+                context.open()
         except av.ArgumentError:
             raise RobodataError(
                 f"the {codec} encoder refuses {size[1]}x{size[0]} pixels at {float(rate):g} fps "

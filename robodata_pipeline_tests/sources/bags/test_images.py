@@ -11,6 +11,7 @@ import pytest
 import zstandard
 from PIL import Image
 
+from robodata_pipeline.core.priority import keeping_priority
 from robodata_pipeline_tests.support import bags
 from robodata_pipeline_tests.support.bags import compressed, raw, still_arm
 from robodata_pipeline_tests.support.media import (
@@ -217,6 +218,8 @@ def video(format, count=24, options=None):
     encoder = av.CodecContext.create(name, "w")
     encoder.height, encoder.width, encoder.pix_fmt = 96, 160, "yuv420p"
     encoder.time_base, encoder.options = Fraction(1, 10), options or usual
+    with keeping_priority():
+        encoder.open()
     packets = []
     for mark in range(count):
         frame = av.VideoFrame.from_ndarray(picture(mark, size=(96, 160)), "rgb24")
