@@ -14,12 +14,13 @@ from typing import NamedTuple
 import yaml
 
 from benchmarks import inputs
-from benchmarks.measure import CHECKOUT, ROUNDS, Result
+from benchmarks.measure import CHECKOUT, Result
 from benchmarks.readers import BATCH, keep_to_cores
 from robodata_pipeline import build
 from robodata_pipeline.loader import open_dataset
 
 DATASETS, EPISODES_EACH, STEPS = 40, 2, 200
+ROUNDS = 6  # with three, a slow minute of the machine can move a ratio by a third
 SAMPLES_READ = 49_152  # three of the widest shuffle windows
 NAMES = ["x", "y", "z", "roll", "pitch", "yaw", "gripper", "torso"]
 
@@ -36,9 +37,7 @@ class Reading(NamedTuple):
 def against_one(folder: Path) -> Iterator[Result]:
     inputs.video_dataset(folder / "source", DATASETS * EPISODES_EACH, STEPS, size=(224, 224))
     for label, shards in (("JPEG", True), ("video", "video")):
-        paths = _build(folder, shards)
-        rounds = [list(map(read_apart, paths)) for _ in range(ROUNDS)]
-        many, one = (max(own, key=lambda read: read.rate) for own in zip(*rounds, strict=True))
+        many, one = quickest_readings(_build(folder, shards))
         work = f"A mixture of {DATASETS} datasets, {label} shards at 224 px"
         detail = f"{one.first_batch:.2f} s for one dataset"
         yield Result(f"{work}: first batch", many.first_batch, detail, " s")
@@ -71,7 +70,13 @@ def _build(folder: Path, shards: bool | str) -> list[Path]:
     return [Path(build(file, name).manifest_path) for name in ("many", "one")]
 
 
-def read_apart(path: Path) -> Reading:
+def quickest_readings(paths: list[Path]) -> list[Reading]:
+    """Reads the datasets in turns, each time in a new process, and returns each one's quickest."""
+    rounds = [list(map(_read_apart, paths)) for _ in range(ROUNDS)]
+    return [max(own, key=lambda read: read.rate) for own in zip(*rounds, strict=True)]
+
+
+def _read_apart(path: Path) -> Reading:
     command = [sys.executable, "-m", "benchmarks.mixing", str(path)]
     return Reading(*json.loads(subprocess.check_output(command, cwd=CHECKOUT)))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.measure import BUILD, ROBODATA, Result, afresh, against, best, run
-from benchmarks.mixing import read_apart
+from benchmarks.mixing import quickest_readings
 from robodata_pipeline_tests.support import lerobot
 from robodata_pipeline_tests.support.takes import take
 
@@ -42,6 +42,7 @@ def against_subtracting(episodes: int, folder: Path) -> Iterator[Result]:
         poses, plain = best(*builds, rounds=1)
         detail = against(poses.wall, plain.wall)
         yield Result(f"{work}: time of a build, {label}", poses.wall / plain.wall, detail)
-        ours, other = (read_apart(project / "out/bench").rate for project in projects)
+        readings = quickest_readings([project / "out/bench" for project in projects])
+        ours, other = (reading.rate for reading in readings)
         detail = f"{ours:,.0f} samples a second against {other:,.0f}"
         yield Result(f"{work}: speed of batches, {label}", 100 * ours / other, detail, "%")
