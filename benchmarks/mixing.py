@@ -20,7 +20,7 @@ from robodata_pipeline import build
 from robodata_pipeline.loader import open_dataset
 
 DATASETS, EPISODES_EACH, STEPS = 40, 2, 200
-ROUNDS = 6  # with three, a slow minute of the machine can move a ratio by a third
+ROUNDS = 6  # more than elsewhere, since single readings of one dataset can differ twofold
 SAMPLES_READ = 49_152  # three of the widest shuffle windows
 NAMES = ["x", "y", "z", "roll", "pitch", "yaw", "gripper", "torso"]
 
